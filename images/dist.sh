@@ -9,6 +9,8 @@ source scripts/lib.sh
 
 readonly MAX_AGENT_BYTES=3500000
 tools=$PWD/target/cross
+# Not shared with native builds, which would rebuild these ones' macros and have theirs rebuilt.
+export CARGO_TARGET_DIR=$tools/build
 programs=$1
 shift
 
@@ -53,7 +55,7 @@ for target in "$@"; do
             PATH=$from_source/bin:$PATH RUSTC_BOOTSTRAP=1 \
                 "${build[@]}" -Zbuild-std=std,panic_abort -- -C link-self-contained=no
         fi
-        install -D "${CARGO_TARGET_DIR:-target}/$target/release/$program" "dist/$target/$program"
+        install -D "$CARGO_TARGET_DIR/$target/release/$program" "dist/$target/$program"
     done
     bytes=$(stat --format %s "dist/$target/drupelet")
     say "dist/$target/drupelet: $bytes bytes"

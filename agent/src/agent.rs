@@ -56,10 +56,8 @@ async fn work(config: Config) -> anyhow::Result<()> {
     }
 
     let outbox = Outbox::default();
-    let custom = Custom::default().refreshed(&config.facts_dir).await;
-    let survey = facts::survey(&root, &config, &custom, None);
-    survey.publish(&outbox);
-    let engine = Arc::new(Engine { board: survey.board(), ..engine(&config, &membership) });
+    let board = facts::survey(&root, &config, &Custom::default(), None).board();
+    let engine = Arc::new(Engine { board, ..engine(&config, &membership) });
 
     let held = state.assignment().unwrap_or_else(|error| {
         warn!("{error:#}; every container stays as it is until the master answers");
@@ -70,6 +68,10 @@ async fn work(config: Config) -> anyhow::Result<()> {
     tokio::spawn(keep(state.clone(), assigned, desire, outbox.clone()));
     tokio::spawn(supervisor::run(engine.clone(), desired, outbox.clone()));
 
+    // The workloads do not wait for the user's programs. The first report does, to be whole.
+    let custom = Custom::default().refreshed(&config.facts_dir).await;
+    let survey = facts::survey(&root, &config, &custom, None);
+    survey.publish(&outbox);
     let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
     tokio::select! {
         result = link.run() => result,

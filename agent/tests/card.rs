@@ -174,3 +174,13 @@ fn a_cloud_config_adds_tags_and_a_later_mistake_keeps_the_last_good_settings() {
         assert_configured();
     }
 }
+
+#[test]
+fn the_last_good_settings_of_format_1_are_read() {
+    let board = Board::with("drupe.toml", "token =");
+    fs::create_dir_all(board.0.path().join("var/lib/drupe-card")).unwrap();
+    board.put("var/lib/drupe-card/last-good", include_str!("golden/last-good-1"));
+    assert!(board.boot().ends_with("the board uses its last good settings"));
+    let agent = board.agent();
+    assert_eq!((agent.name.unwrap(), &*agent.labels["controlPlane"]), ("barn-1".into(), "true"));
+}

@@ -25,9 +25,7 @@ fn program(name: &str, words: &str) -> Command {
             .into()
     });
     let mut command = command(dir.join(name), words);
-    command
-        .env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"))
-        .current_dir(sandbox::path(""));
+    command.env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"));
     command
 }
 
@@ -42,18 +40,18 @@ pub fn drupelet(name: &str, words: &str) -> Command {
 
 pub fn kubectl(words: &str) -> Command {
     let mut command = command("kubectl", words);
-    command
-        .env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"))
-        .current_dir(sandbox::path(""));
+    command.env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"));
     command
 }
 
 /// Starts the master, or starts it again, and waits until it answers.
 pub fn master() -> Daemon {
-    let daemon = Daemon::start(
-        "master",
-        &mut drupe(&format!("serve --data-dir master --api {API} --mqtt 127.0.0.1:8883")),
-    );
+    master_with("--mqtt 127.0.0.1:8883")
+}
+
+pub fn master_with(flags: &str) -> Daemon {
+    let serve = format!("serve --data-dir master --api {API} {flags}");
+    let daemon = Daemon::start("master", &mut drupe(&serve));
     eventually(|| drupe("get namespaces").outcome(), |(succeeded, ..)| *succeeded);
     daemon
 }

@@ -31,7 +31,7 @@ pub fn is_inside() -> bool {
     std::env::var_os(INSIDE).is_some()
 }
 
-/// Runs this program in a sandbox, and returns what it printed.
+/// Runs this program in a sandbox, from the sandbox's own folder, and returns what it printed.
 pub fn run_again(arguments: &[&str]) -> String {
     let dir =
         tempfile::Builder::new().prefix("drupe-").tempdir_in("/tmp").expect("a temporary folder");
@@ -42,6 +42,7 @@ pub fn run_again(arguments: &[&str]) -> String {
         for path in /run /var/tmp "$DRUPE_SANDBOX" /etc/docker /etc/drupe /var/lib/containers; do
             if [ -d "$path" ]; then mount -t tmpfs tmpfs "$path"; fi
         done
+        cd "$DRUPE_SANDBOX"
         "$@" &
         wait $!"#;
     let is_root = nix::unistd::geteuid().is_root();
@@ -71,7 +72,7 @@ pub fn write(name: &str, contents: impl AsRef<[u8]>) -> String {
 /// Runs a shell script in this sandbox's folder, and returns what it printed.
 #[track_caller]
 pub fn shell(script: &str) -> String {
-    Command::new("sh").args(["-ec", script]).current_dir(path("")).succeeds()
+    Command::new("sh").args(["-ec", script]).succeeds()
 }
 
 /// A file of the project.

@@ -27,8 +27,8 @@ const CLOUD_CONFIGS: [&str; 3] = ["user-data", "cloud-config.yml", "cloud-config
 pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
     let memory = State::open(&root.join(MEMORY));
     match read(boot) {
-        Ok((source, tags)) => {
-            install(&source, tags.clone(), boot, root)?;
+        Ok((card, source, tags)) => {
+            install(card, tags.clone(), boot, root)?;
             memory?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
         }
         Err(cause) => {
@@ -37,14 +37,15 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
                 bail!("{cause}\n  the board is not configured");
             };
             let (text, tags): (String, _) = serde_json::from_slice(&saved)?;
-            install(&Source::new(FILE, text.as_bytes()).map_err(Error::msg)?, tags, boot, root)?;
+            let card = Source::new(FILE, text.as_bytes()).and_then(|source| Card::parse(&source));
+            install(card.map_err(Error::msg)?, tags, boot, root)?;
             bail!("{cause}\n  the board uses its last good settings")
         }
     }
 }
 
-/// A file that has been checked, and the tags from any cloud-config.
-fn read(boot: &Path) -> Result<(Source, Labels), String> {
+/// The settings, their file, and the tags from any cloud-config.
+fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
     let source = NAMES.iter().find_map(|name| Source::read(&boot.join(name)).transpose());
     let source = source.ok_or(format!(
         "there is no {FILE} on the card; write one, or use `drupe image configure`"
@@ -55,11 +56,10 @@ fn read(boot: &Path) -> Result<(Source, Labels), String> {
             source.error("it needs a `token` from `drupe token create`, or `master = true`")
         );
     }
-    Ok((source, fleet_metadata(boot)?))
+    Ok((card, source, fleet_metadata(boot)?))
 }
 
-fn install(source: &Source, tags: Labels, boot: &Path, root: &Path) -> anyhow::Result<()> {
-    let mut card = Card::parse(source).map_err(Error::msg)?;
+fn install(mut card: Card, tags: Labels, boot: &Path, root: &Path) -> anyhow::Result<()> {
     card.labels = tags.into_iter().chain(card.labels).collect();
     write(&files::system(&card), root)?;
     write(&files::drupe(&card, boot), root)

@@ -31,7 +31,7 @@ impl Guest {
         qemu.args(
             format!("{machine} card.img {number}.qcow2 {number} {arguments}").split_whitespace(),
         );
-        qemu.env("NET", forwards.join(",")).current_dir(sandbox::path(""));
+        qemu.env("NET", forwards.join(","));
         Self { console: Daemon::start("console", &mut qemu), number }
     }
 
@@ -44,7 +44,7 @@ impl Guest {
                 "ssh",
                 &format!("{options} -p {} root@127.0.0.1", forwarded(self.number, 22)),
             );
-            ssh.arg(script).current_dir(sandbox::path("")).output().unwrap()
+            ssh.arg(script).output().unwrap()
         };
         // 255 is SSH's own failure.
         let output = eventually(ssh, |output| output.status.code() != Some(255));

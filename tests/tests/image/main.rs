@@ -17,12 +17,7 @@ use serde_json::{Value, json};
 const HOST: &str = "10.0.2.2";
 
 fn master_for_guests() -> Daemon {
-    let master = Daemon::start(
-        "master",
-        &mut drupe(&format!("serve --data-dir master --api {API} --advertise {HOST}")),
-    );
-    eventually(|| drupe("get nodes").outcome(), |(succeeded, ..)| *succeeded);
-    master
+    master_with(&format!("--advertise {HOST}"))
 }
 
 /// A registry with busybox for the architecture, as `library/busybox:1`.
@@ -195,7 +190,7 @@ mod arm64 {
         sandbox::write(
             "drupe.toml",
             format!(
-                "master = true\nadvertise = ['localhost']\nssh-keys = ['{}']\n",
+                "master = true\nconsole-login = true\nadvertise = ['localhost']\nssh-keys = ['{}']\n",
                 shell("cat key.pub").trim()
             ),
         );
@@ -208,6 +203,7 @@ mod arm64 {
         assert_has(&kubeconfig, "https://localhost:6443");
         sandbox::write("master/admin.kubeconfig", kubeconfig);
         eventually_eq(|| column("nodes", 1), ["Ready"]);
+        guest.console.wait_for_log("root@drupe");
     }
 
     #[test]

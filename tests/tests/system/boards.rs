@@ -51,11 +51,7 @@ fn check_passes_on_a_fit_board_and_leaves_nothing_behind() {
 fn each_failed_check_comes_with_its_mend() {
     sandboxed!();
     // Its MQTT port is not where boards will look for it.
-    let _master = Daemon::start(
-        "master",
-        &mut drupe(&format!("serve --data-dir master --api {API} --mqtt 127.0.0.2:8883")),
-    );
-    eventually(|| drupe("get nodes").outcome(), |(succeeded, ..)| *succeeded);
+    let _master = master_with("--mqtt 127.0.0.2:8883");
     std::fs::create_dir(sandbox::path("pi")).unwrap();
     command("mount", "-t tmpfs -o ro tmpfs").arg(sandbox::path("pi")).succeeds();
     command("mount", "-t tmpfs tmpfs /sys/fs/cgroup").succeeds();
@@ -134,7 +130,7 @@ fn without_the_memory_cgroup_a_limited_pod_runs_and_the_node_says_how_to_mend_it
 
 /// Gives `outer` the other's program and arguments, to run in the sandbox's folder.
 fn under<'a>(outer: &'a mut Command, inner: &Command) -> &'a mut Command {
-    outer.arg(inner.get_program()).args(inner.get_args()).current_dir(sandbox::path(""))
+    outer.arg(inner.get_program()).args(inner.get_args())
 }
 
 #[test]
@@ -191,7 +187,7 @@ fn the_armv6_agent_joins_and_starts_a_container_on_a_pi_zeros_processor() {
     assert_has(&command("readelf", "--arch-specific").arg(&agent).succeeds(), "Tag_CPU_arch: v6");
     let mut emulated = command("qemu-arm-static", "-cpu arm1176");
     emulated.arg(agent).args(["--name", "zero", "--state-dir", "zero", "--token", &token("")]);
-    let _agent = Daemon::start("zero", emulated.current_dir(sandbox::path("")));
+    let _agent = Daemon::start("zero", &mut emulated);
 
     apply(&pod(
         "app",

@@ -7,7 +7,6 @@ fn a_fleet_stored_in_format_1_runs_on() {
     sandboxed!();
     command("tar", "--extract --gzip --file")
         .arg(sandbox::project("tests/golden/fleet-1.tar.gz"))
-        .current_dir(sandbox::path(""))
         .succeeds();
     let runtime = Runtime::start(Flavour::Podman);
 

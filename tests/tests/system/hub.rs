@@ -17,6 +17,14 @@ fn two_boards() -> (Daemon, Daemon, Runtime) {
     (board("victim", ""), master, runtime)
 }
 
+/// Sends the file `packets` as it is, as the board `mine`.
+fn send_packets() -> Command {
+    let words = "s_client -quiet -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem";
+    let mut client = command("timeout", &format!("120 openssl {words}"));
+    client.stdin(std::fs::File::open("packets").unwrap());
+    client
+}
+
 /// `credentials` names a folder with a key and a certificate.
 fn mosquitto(program: &str, credentials: Option<&str>, words: &str) -> Command {
     let mut client = command(
@@ -25,7 +33,6 @@ fn mosquitto(program: &str, credentials: Option<&str>, words: &str) -> Command {
             "20 stdbuf -oL mosquitto_{program} -d -V 5 -h 127.0.0.1 -p 8883 --cafile mine/ca.pem {words}"
         ),
     );
-    client.current_dir(sandbox::path(""));
     client.args(credentials.iter().flat_map(|dir| {
         ["--cert".into(), format!("{dir}/cert.pem"), "--key".into(), format!("{dir}/key.pem")]
     }));
@@ -163,14 +170,7 @@ fn a_flood_is_slowed_and_an_oversized_packet_is_refused() {
     // Mosquitto obeys the limit that the hub announces, so OpenSSL sends the packet that does not.
     let connect = b"\x10\x11\0\x04MQTT\x05\x02\0\x3c\0\0\x04mine";
     sandbox::write("packets", [&connect[..], b"\x30\xff\xff\xff\x7f"].concat());
-    let mut client = command(
-        "timeout",
-        "20 openssl s_client -quiet -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem",
-    );
-    client
-        .current_dir(sandbox::path(""))
-        .stdin(std::fs::File::open(sandbox::path("packets")).unwrap());
-    assert!(client.output().unwrap().stdout.ends_with(b"\xe0\x02\x95\0"));
+    assert!(send_packets().output().unwrap().stdout.ends_with(b"\xe0\x02\x95\0"));
     assert_undisturbed(victim);
 }
 
@@ -187,14 +187,7 @@ fn a_board_that_stops_reading_is_still_disconnected_when_its_node_is_deleted() {
     for buffer in ["tcp_wmem", "tcp_rmem"] {
         std::fs::write(format!("/proc/sys/net/ipv4/{buffer}"), "4096 8192 8192").unwrap();
     }
-    let mut client = command(
-        "openssl",
-        "s_client -quiet -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem",
-    );
-    client
-        .current_dir(sandbox::path(""))
-        .stdin(std::fs::File::open(sandbox::path("packets")).unwrap());
-    let mut client = client.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut client = send_packets().stdout(std::process::Stdio::piped()).spawn().unwrap();
     let sockets = || command("ss", "-Htn state established sport = :8883").succeeds();
     eventually(sockets, |lines| {
         lines.lines().any(|line| line.split_whitespace().take(2).all(|queue| queue != "0"))
