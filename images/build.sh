@@ -10,9 +10,10 @@ umask 022
 # The layout, in MiB. Cards in the field have it, so it can never change.
 readonly BOOT=4 SLOT_A=260 SLOT_B=1796 DATA=3332 END=3588
 
-work=target/image/$arch
+mkdir -p "target/image/$arch" dist
+# systemctl cannot work in a root whose path has a link.
+work=$(realpath "target/image/$arch")
 base=$work/base root=$work/root boot=$work/boot image=$work/card.img
-mkdir -p "$work" dist
 
 make_base() {
     local recipe
