@@ -12,7 +12,7 @@ ARCH := arm64
 IMAGE_TARGET := $(if $(filter arm64,$(ARCH)),$(ARM64),$(ARMV7))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test test-full lint footprint dist test-cross image test-image boards
+.PHONY: demo test test-full lint footprint bench-plan dist test-cross image test-image boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -27,7 +27,7 @@ test: lint
 	cargo test --locked --workspace
 
 ## test-full: also the slow checks.
-test-full: test footprint dist image test-image
+test-full: test footprint bench-plan dist image test-image
 
 lint:
 	@scripts/install.sh test
@@ -40,6 +40,11 @@ footprint:
 	@scripts/install.sh test
 	cargo build --locked --release
 	cargo run --locked -q -p drupe-tests --bin footprint -- target/release
+
+## bench-plan: the processor time of `drupe plan`, on 1,000 nodes and on 10,000.
+bench-plan:
+	cargo build --locked --release
+	cargo run --locked -q -p drupe-tests --bin placing -- target/release/drupe
 
 ## dist: static programs for every target, Debian packages, and their checksums.
 dist:

@@ -77,7 +77,7 @@ before_agent() {
     if [ -e $owes_kubeconfig ]; then on_card hand_out_kubeconfig && rm $owes_kubeconfig; fi
     [ ! -e /var/lib/drupelet/membership ] || return 0
     [ ! -e /run/drupe/token.env ] || return 0
-    token=$(drupe token create --uses 1 --ttl 0 --label node-role.kubernetes.io/control-plane= 2>/dev/null) || return
+    token=$(drupe token create --uses 1 --ttl 0 --role master 2>/dev/null) || return
     umask 077
     echo "DRUPE_TOKEN=${token%@*}@127.0.0.1:6443" >/run/drupe/token.env
 }

@@ -5,14 +5,14 @@
 
 use std::time::Instant;
 
-use drupe_model::meta::Metadata;
-use drupe_model::{Kind, Namespace, Object, Time};
+use drupe_model::{Key, Object, Time};
 use drupe_wire::message::{Down, Up};
 
-use crate::admission::BUILT_IN_NAMESPACES;
 use crate::controllers::Controllers;
+use crate::failure::Failure;
 use crate::link::Boards;
 use crate::store::{Change, Store};
+use crate::why::{self, Why};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -39,27 +39,8 @@ pub struct Outcome {
 impl Cluster {
     /// `store` is empty, and `saved` is what the disk holds.
     pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
-        let mut controllers = Controllers::default();
-        // Nodes go first, so that their pods have somewhere to be counted.
-        let (nodes, others): (Vec<_>, _) =
-            saved.into_iter().partition(|object| object.kind() == Kind::Node);
-        for object in nodes.into_iter().chain(others) {
-            store.put(object);
-        }
-        for change in store.take_journal() {
-            controllers.observe(&change, &store);
-        }
-
+        let controllers = Controllers::load(&mut store, saved, now.wall);
         let boards = Boards::new(&mut store, now.wall);
-        for name in BUILT_IN_NAMESPACES {
-            if store.find::<Namespace>("", name).is_none() {
-                let metadata = Metadata { name: name.into(), ..Metadata::default() };
-                let mut namespace = Namespace { metadata, ..Namespace::default() }.into();
-                drupe_model::defaults::fill(&mut namespace);
-                store.christen(&mut namespace, now.wall);
-                store.put(namespace);
-            }
-        }
         Self { store, controllers, boards }
     }
 
@@ -76,17 +57,16 @@ impl Cluster {
     /// Runs the controllers until they have nothing left to do.
     pub fn settle(&mut self, now: Now) -> Outcome {
         let mut outcome = Outcome::default();
-        loop {
-            for change in self.store.take_journal() {
-                self.controllers.observe(&change, &self.store);
-                self.boards.observe(&change, &mut outcome);
-                outcome.changes.push(change);
-            }
-            if !self.controllers.step(&mut self.store, now) {
-                self.boards.flush(&self.store, now.steady, &mut outcome);
-                return outcome;
-            }
-        }
+        self.controllers.settle(&mut self.store, now, |change| {
+            self.boards.observe(&change, &mut outcome);
+            outcome.changes.push(change);
+        });
+        self.boards.flush(&self.store, now.steady, &mut outcome);
+        outcome
+    }
+
+    pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {
+        why::explain(&self.store, &mut self.controllers, key)
     }
 
     /// When [`Self::settle`] is next due, if nothing else happens.

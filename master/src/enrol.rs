@@ -124,6 +124,7 @@ fn newcomer(name: &str, public_key: String, token: &Token, now: Time) -> Node {
     let message = "The board has enrolled, but has not reached the MQTT port yet";
     node.status.conditions.set(READY, Truth::Unknown, "NodeStatusNeverUpdated", message, now);
     node.relabel();
+    node.follow_roles(&Node::default());
     node
 }
 

@@ -58,9 +58,10 @@ impl Failure {
             name: key.name.clone(),
             causes: vec![],
         };
+        let name = if key.name.is_empty() { String::new() } else { format!(" {:?}", key.name) };
         Self {
             details: details.into(),
-            ..Self::new(code, format!("{plural}{dot}{group} {:?} {what}", key.name))
+            ..Self::new(code, format!("{plural}{dot}{group}{name} {what}"))
         }
     }
 

@@ -13,12 +13,15 @@ pub const ADMIN_FILE: &str = "admin.kubeconfig";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/drupe";
 
 /// What the current context says.
+#[derive(Clone)]
 pub struct Access {
     pub server: Endpoint,
     /// The name in the server's certificate.
     pub server_name: String,
     /// PEM.
     pub authorities: Vec<u8>,
+    /// Only a name for people to read. The token says who they are.
+    pub user: String,
     pub token: String,
     pub namespace: Option<String>,
 }
@@ -29,6 +32,7 @@ impl Access {
             server,
             server_name: MASTER_NAME.into(),
             authorities: authorities.into(),
+            user: "drupe-admin".into(),
             token,
             namespace: None,
         }
@@ -115,6 +119,7 @@ impl Access {
             server_name: cluster["tls-server-name"].as_str().unwrap_or(&server.host).into(),
             server,
             authorities,
+            user: context["user"].as_str().unwrap_or_default().into(),
             token: user["token"]
                 .as_str()
                 .ok_or_else(|| lacks("token for its current user"))?
@@ -123,18 +128,22 @@ impl Access {
         })
     }
 
-    /// Replaces the file in one step. Only its owner can read it.
-    pub fn write(&self, path: &Path) -> anyhow::Result<()> {
-        let Self { server, server_name, token, .. } = self;
+    pub fn text(&self) -> String {
+        let Self { server, server_name, user, token, .. } = self;
         let authorities = BASE64_STANDARD.encode(&self.authorities);
-        let text = format!(
+        let namespace = self
+            .namespace
+            .as_ref()
+            .map(|name| format!(", namespace: {name:?}"))
+            .unwrap_or_default();
+        format!(
             "\
 apiVersion: v1
 kind: Config
 current-context: drupe
 contexts:
 - name: drupe
-  context: {{cluster: drupe, user: drupe-admin}}
+  context: {{cluster: drupe, user: {user:?}{namespace}}}
 clusters:
 - name: drupe
   cluster:
@@ -143,13 +152,17 @@ clusters:
     tls-server-name: {server_name}
     certificate-authority-data: {authorities}
 users:
-- name: drupe-admin
+- name: {user:?}
   user:
     token: {token}
 "
-        );
+        )
+    }
+
+    /// Replaces the file in one step. Only its owner can read it.
+    pub fn write(&self, path: &Path) -> anyhow::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(self.text().as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(path)?;
         Ok(())

@@ -22,7 +22,10 @@ mod kubeconfig;
 mod link;
 mod listen;
 mod pki;
+pub mod plan;
+pub mod rights;
 mod serve;
 pub mod store;
+pub mod why;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -117,6 +117,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         hosts,
         api_port: api_address.port(),
         mqtt_port: mqtt_address.port(),
+        planning: Arc::default(),
     };
     tokio::spawn(api::serve(api_listener, api_tls.into(), api));
     tokio::spawn(hub.clone().serve(mqtt_listener, hub_tls.into(), engine.clone()));

@@ -19,6 +19,8 @@ records! {
         pub workload: Option<Workload>,
         pub hostname: String,
         pub host_network: bool,
+        pub host_pid: bool,
+        pub host_ipc: bool,
         pub restart: Restart,
         /// The time between SIGTERM and SIGKILL.
         pub grace_seconds: u32,
@@ -45,6 +47,7 @@ records! {
         pub args: Vec<String>,
         pub env: Vec<(String, String)>,
         pub working_dir: String,
+        pub privileged: bool,
         pub ports: Vec<Port>,
         pub mounts: Vec<Mount>,
         pub cpu_request_millis: u64,

@@ -78,6 +78,9 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, attempt: u32) -> 
         "HostConfig": {
             "NetworkMode": if pod.host_network { "host" } else { "bridge" },
             "UTSMode": if pod.host_network { "host" } else { "" },
+            "PidMode": if pod.host_pid { "host" } else { "" },
+            "IpcMode": if pod.host_ipc { "host" } else { "" },
+            "Privileged": container.privileged,
             "PortBindings": bindings,
             "Mounts": mounts.collect::<Vec<_>>(),
             "Memory": memory,

@@ -9,9 +9,12 @@ use serde_json::Value;
 use crate::meta::{Conditions, Metadata};
 use crate::pod::PodSpec;
 use crate::selector::LabelSelector;
+use crate::{Kind, Pod};
 
 /// Tells the ReplicaSets of one Deployment apart, and their pods.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+/// The same, for the pods of a DaemonSet.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 
 records! {
@@ -66,12 +69,62 @@ records! {
         pub unavailable_replicas: u32,
         pub conditions: Conditions,
     }
+
+    pub struct DaemonSetSpec {
+        pub min_ready_seconds: u32,
+        pub selector: LabelSelector,
+        pub template: PodTemplate,
+        pub update_strategy: Strategy,
+    }
+}
+
+/// Clients expect every one of these fields, even when it is zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DaemonSetStatus {
+    pub observed_generation: u64,
+    pub desired_number_scheduled: u32,
+    pub current_number_scheduled: u32,
+    pub updated_number_scheduled: u32,
+    pub number_misscheduled: u32,
+    pub number_ready: u32,
+    pub number_available: u32,
+    pub number_unavailable: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StrategyType {
     RollingUpdate,
+    /// For Deployments.
     Recreate,
+    /// For DaemonSets.
+    OnDelete,
+}
+
+impl PodTemplate {
+    /// A pod made from it, for the workload that has this metadata.
+    pub fn instance(&self, kind: Kind, owner: &Metadata) -> Pod {
+        let metadata = Metadata {
+            generate_name: format!("{}-", owner.name),
+            namespace: owner.namespace.clone(),
+            labels: self.metadata.labels.clone(),
+            annotations: self.metadata.annotations.clone(),
+            owner_references: vec![owner.as_controller(kind)],
+            ..Metadata::default()
+        };
+        Pod { metadata, spec: self.spec.clone(), ..Pod::default() }
+    }
+}
+
+impl Strategy {
+    /// How many pods there may be beyond the wanted number, and how many short of it.
+    pub fn margins(&self, wanted: u32) -> (u32, u32) {
+        let Some(rolling) = &self.rolling_update else { return (0, 0) };
+        let surge = rolling.max_surge.map_or(0, |share| share.rounded_up(wanted));
+        let unavailable = rolling.max_unavailable.map_or(0, |share| share.rounded_down(wanted));
+        // Percentages can both round to nothing, and then nothing could move.
+        (surge, if surge == 0 { unavailable.max(1) } else { unavailable }.min(wanted))
+    }
 }
 
 /// A number of pods, or a percentage of the replicas.

@@ -23,14 +23,20 @@ pub fn object(value: &Value, findings: &mut Findings) -> Option<Object> {
     result.map_err(|problem| findings.refuse(problem)).ok()
 }
 
+/// The same strict reading, for a record of another system.
+pub(crate) fn record<T: de::DeserializeOwned>(value: &Value, findings: &mut Findings) -> Option<T> {
+    let shared = RefCell::new(&mut *findings);
+    let result = T::deserialize(Field { value, path: String::new(), findings: &shared });
+    result.map_err(|problem| findings.refuse(problem)).ok()
+}
+
 fn kind(value: &Value) -> Result<Kind, Problem> {
     if !value.is_object() {
         return Err(Problem::new("", format!("is {}, not a manifest", describe(value)))
             .mend("a manifest has apiVersion, kind, metadata and spec"));
     }
-    let names = || {
-        [Kind::Deployment, Kind::Pod, Kind::ReplicaSet, Kind::Namespace].map(Kind::name).into_iter()
-    };
+    let names =
+        || Kind::ALL.iter().filter(|kind| kind.verbs().contains(&"update")).map(|kind| kind.name());
     let Some(name) = value["kind"].as_str() else {
         return Err(
             Problem::new("kind", "is required").mend("add a line such as `kind: Deployment`")

@@ -2,8 +2,8 @@
 
 use drupe_wire::records;
 
-use crate::Time;
 use crate::meta::Metadata;
+use crate::{Key, Time};
 
 records! {
     pub struct Event {
@@ -29,5 +29,12 @@ records! {
 
     pub struct EventSource {
         pub component: String,
+    }
+}
+
+impl ObjectReference {
+    pub fn to(key: &Key, uid: String) -> Self {
+        let (api_version, kind) = (key.kind.api_version().into(), key.kind.name().into());
+        Self { api_version, kind, namespace: key.namespace.clone(), name: key.name.clone(), uid }
     }
 }

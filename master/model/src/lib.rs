@@ -1,22 +1,32 @@
 //! Drupe's objects, in Kubernetes' shapes, and the way from a user's file to a valid one:
 //!
 //! [`file`] (text to JSON, with line numbers) → [`decode`] (JSON to types) → [`defaults`] →
-//! [`validate`]. [`read`] runs the last three. Nothing here does I/O.
+//! [`validate`]. [`read`] runs the last three. Other systems' files go through [`foreign`] first.
+//! Nothing here does I/O.
 
+pub mod affinity;
 pub mod apps;
+pub mod collection;
 pub mod decode;
 pub mod defaults;
 pub mod event;
+pub mod fence;
 pub mod file;
+pub mod foreign;
+mod lines;
 pub mod lower;
 pub mod meta;
 pub mod node;
 pub mod object;
 pub mod patch;
+pub mod people;
 pub mod pod;
+pub mod probe;
 pub mod problem;
 pub mod quantity;
+pub mod secret;
 pub mod selector;
+pub mod settings;
 pub mod time;
 pub mod token;
 mod unsupported;
@@ -24,7 +34,8 @@ pub mod validate;
 
 pub use drupe_wire::Labels;
 pub use object::{
-    Deployment, Event, Key, Kind, Namespace, Node, Object, Pod, ReplicaSet, Token, Typed,
+    AuditRecord, Credential, DaemonSet, Deployment, Event, Grant, Key, Kind, Namespace, Node,
+    Object, Pod, ReplicaSet, Secret, ServiceAccount, Settings, Token, Typed, User,
 };
 pub use problem::{Findings, Problem};
 pub use time::Time;

@@ -3,18 +3,46 @@
 use drupe_wire::assignment as wire;
 use drupe_wire::limits::ITEM_BYTES;
 
-use crate::Pod;
-use crate::apps::TEMPLATE_HASH_LABEL;
+use crate::apps::{REVISION_LABEL, TEMPLATE_HASH_LABEL};
+use crate::meta::Metadata;
 use crate::pod::{Container, PodSpec};
-use crate::quantity::{CPU, MEMORY, Quantity};
+use crate::quantity::{CPU, MEMORY, Quantity, UNITS};
+use crate::{Pod, Problem};
+
+/// Docker refuses a lower limit.
+const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
+
+/// What Kubernetes accepts and placement understands, but no board could run. `root` is the path
+/// of the spec.
+pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
+    let ([container], []) = (&spec.containers[..], &spec.init_containers[..]) else {
+        let field =
+            if spec.init_containers.is_empty() { "containers[1]" } else { "initContainers" };
+        let problem = Problem::new(
+            format!("{root}.{field}"),
+            "cannot run: boards take one container in each pod",
+        );
+        return Some(problem.mend("give each container a workload of its own"));
+    };
+    let limit = container.resources.limits.get(MEMORY)?;
+    (1..MIN_MEMORY_LIMIT).contains(&limit.units()).then(|| {
+        let cause = format!("is {limit}, but no container starts in less than 6Mi");
+        Problem::new(format!("{root}.containers[0].resources.limits.memory"), cause).mend(UNITS)
+    })
+}
+
+/// Of the pod with this metadata.
+pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
+    let owner = metadata.controller()?;
+    let revision =
+        [TEMPLATE_HASH_LABEL, REVISION_LABEL].iter().find_map(|key| metadata.labels.get(*key));
+    let revision = revision.cloned().unwrap_or_default();
+    let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
+    Some(wire::Workload { name: name.into(), revision })
+}
 
 pub fn pod(pod: &Pod) -> wire::Pod {
     let Pod { metadata, spec, .. } = pod;
-    let workload = metadata.controller().map(|owner| {
-        let revision = metadata.labels.get(TEMPLATE_HASH_LABEL).cloned().unwrap_or_default();
-        let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
-        wire::Workload { name: name.into(), revision }
-    });
     let hostname = match &*spec.hostname {
         "" => metadata.name[..metadata.name.floor_char_boundary(63)].trim_end_matches(['-', '.']),
         hostname => hostname,
@@ -24,9 +52,11 @@ pub fn pod(pod: &Pod) -> wire::Pod {
         uid: metadata.uid.clone(),
         namespace: metadata.namespace.clone(),
         name: metadata.name.clone(),
-        workload,
+        workload: workload(metadata),
         hostname: hostname.into(),
         host_network: spec.host_network,
+        host_pid: spec.host_pid,
+        host_ipc: spec.host_ipc,
         restart: spec.restart_policy.unwrap_or_default(),
         grace_seconds: grace.unwrap_or_default(),
         containers: spec.containers.iter().map(|c| container(c, spec)).collect(),
@@ -67,6 +97,7 @@ fn container(container: &Container, spec: &PodSpec) -> wire::Container {
         args: container.args.iter().map(|word| variables.expand(word)).collect(),
         env: variables.defined,
         working_dir: container.working_dir.clone(),
+        privileged: container.security_context.privileged,
         ports: ports.collect(),
         mounts: mounts.collect(),
         cpu_request_millis: resources.requests.get(CPU).map_or(0, Quantity::millis),

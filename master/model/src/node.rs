@@ -7,9 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::meta::Conditions;
 use crate::quantity::Quantities;
-use crate::{Labels, Node, Time};
+use crate::{Labels, Node, Time, collection};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The labels that give a node its role. The first two are also the keys of the roles' taints.
+pub const MANAGER_LABEL: &str = "node-role.kubernetes.io/control-plane";
+pub const PUBLIC_LABEL: &str = "node-role.kubernetes.io/public";
+pub const REGISTRY_LABEL: &str = "node-role.kubernetes.io/registry";
+pub const COLLECTION_LABEL: &str = "drupe.io/collection";
+/// The key of the taint that a cordon counts as.
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const READY: &str = "Ready";
 
 records! {
@@ -68,11 +75,17 @@ records! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
+}
+
+impl Taint {
+    pub fn no_schedule(key: &str) -> Self {
+        Self { key: key.into(), effect: Some(Effect::NoSchedule), ..Self::default() }
+    }
 }
 
 impl Identity {
@@ -98,6 +111,41 @@ impl Attributes {
 impl Node {
     pub fn is_ready(&self) -> bool {
         self.status.conditions.is_true(READY)
+    }
+
+    /// A master's node, or one that runs the registry.
+    pub fn is_manager(&self) -> bool {
+        [MANAGER_LABEL, REGISTRY_LABEL].iter().any(|role| self.metadata.labels.contains_key(*role))
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.metadata.labels.contains_key(PUBLIC_LABEL)
+    }
+
+    pub fn collection(&self) -> String {
+        let label = self.metadata.labels.get(COLLECTION_LABEL);
+        label.map_or(collection::DEFAULT.into(), |value| collection::from_label_value(value))
+    }
+
+    /// Gives the node what comes with each role that it has gained, and takes what came with each
+    /// that it has lost. In between, an administrator may change those taints like any other.
+    pub fn follow_roles(&mut self, before: &Self) {
+        let roles = [
+            (MANAGER_LABEL, before.is_manager(), self.is_manager()),
+            (PUBLIC_LABEL, before.is_public(), self.is_public()),
+        ];
+        for (key, _, has) in roles.into_iter().filter(|(_, had, has)| had != has) {
+            self.spec.taints.retain(|taint| taint.key != key);
+            self.spec.taints.extend(has.then(|| Taint::no_schedule(key)));
+        }
+        match (before.is_public(), self.is_public()) {
+            (false, true) => {
+                self.status.attributes.operator.insert("public_ip".into(), "true".into())
+            }
+            (true, false) => self.status.attributes.operator.remove("public_ip"),
+            _ => return,
+        };
+        self.relabel();
     }
 
     /// Derives the labels from the attributes.

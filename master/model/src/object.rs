@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::event::Event;
 use crate::meta::Metadata;
-use crate::{apps, node, pod, token};
+pub use crate::people::{AuditRecord, Grant, ServiceAccount, User};
+pub use crate::secret::Secret;
+pub use crate::settings::Settings;
+use crate::{apps, node, people, pod, token};
 
 /// What users want, in `spec`, and what Drupe sees, in `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub type Namespace = Resource<NamespaceSpec, NamespaceStatus>;
 pub type Pod = Resource<pod::PodSpec, pod::PodStatus>;
 pub type ReplicaSet = Resource<apps::ReplicaSetSpec, apps::ReplicaSetStatus>;
 pub type Deployment = Resource<apps::DeploymentSpec, apps::DeploymentStatus>;
+pub type DaemonSet = Resource<apps::DaemonSetSpec, apps::DaemonSetStatus>;
+pub type Credential = Resource<people::CredentialSpec, people::CredentialStatus>;
 pub type Token = Resource<token::TokenSpec, token::TokenStatus>;
 
 records! {
@@ -129,9 +134,17 @@ kinds! {
     Pod: "v1", "pods", ["po"], true;
     ReplicaSet: "apps/v1", "replicasets", ["rs"], true;
     Deployment: "apps/v1", "deployments", ["deploy"], true;
+    DaemonSet: "apps/v1", "daemonsets", ["ds"], true;
+    Secret: "v1", "secrets", [], true;
+    Credential: "drupe.io/v1", "credentials", [], false;
+    Grant: "drupe.io/v1", "grants", [], false;
+    ServiceAccount: "v1", "serviceaccounts", ["sa"], true;
+    User: "drupe.io/v1", "users", [], false;
     Namespace: "v1", "namespaces", ["ns"], false;
     Node: "v1", "nodes", ["no"], false;
     Token: "drupe.io/v1", "tokens", [], false;
+    Settings: "drupe.io/v1", "settings", [], false;
+    AuditRecord: "drupe.io/v1", "auditrecords", ["audit"], false;
 }
 
 #[derive(Serialize)]
@@ -153,9 +166,19 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether `get all` shows it.
-    pub fn is_in_all(self) -> bool {
-        matches!(self, Self::Pod | Self::ReplicaSet | Self::Deployment)
+    /// Whether it is a pod or makes pods. `get all` shows these.
+    pub fn is_work(self) -> bool {
+        matches!(self, Self::Pod | Self::ReplicaSet | Self::Deployment | Self::DaemonSet)
+    }
+
+    /// What the API lets clients do to it.
+    pub fn verbs(self) -> &'static [&'static str] {
+        match self {
+            Self::Event | Self::AuditRecord => &["get", "list", "watch"],
+            Self::Settings => &["get", "list", "patch", "update", "watch"],
+            Self::Node => &["delete", "get", "list", "patch", "update", "watch"],
+            _ => &["create", "delete", "get", "list", "patch", "update", "watch"],
+        }
     }
 
     /// As kubectl prints it: `pod`, or `deployment.apps`.
@@ -178,7 +201,63 @@ impl Object {
             (Self::Deployment(a), Self::Deployment(b)) => a.spec == b.spec,
             (Self::Node(a), Self::Node(b)) => a.spec == b.spec,
             (Self::Token(a), Self::Token(b)) => a.spec == b.spec,
+            (Self::DaemonSet(a), Self::DaemonSet(b)) => a.spec == b.spec,
+            (Self::Credential(a), Self::Credential(b)) => a.spec == b.spec,
+            (Self::Grant(a), Self::Grant(b)) => a.spec == b.spec,
+            (Self::Settings(a), Self::Settings(b)) => a.spec == b.spec,
+            (Self::Secret(a), Self::Secret(b)) => {
+                (&a.r#type, a.immutable, &a.data) == (&b.r#type, b.immutable, &b.data)
+            }
             _ => self.kind() == other.kind(),
+        }
+    }
+
+    /// Users cannot write a status.
+    pub fn take_status_of(&mut self, other: &Self) {
+        macro_rules! copy {
+            ($($kind:ident),*) => {
+                match (self, other) {
+                    $((Self::$kind(ours), Self::$kind(theirs)) => Arc::make_mut(ours).status = theirs.status.clone(),)*
+                    _ => {}
+                }
+            };
+        }
+        copy!(Pod, ReplicaSet, Deployment, DaemonSet, Namespace, Node, Token, Credential);
+    }
+
+    /// The pod that it is, or the template of those that it makes.
+    pub fn template(&self) -> Option<(&Metadata, &pod::PodSpec)> {
+        let template = match self {
+            Self::Pod(pod) => return Some((&pod.metadata, &pod.spec)),
+            Self::ReplicaSet(set) => &set.spec.template,
+            Self::Deployment(deployment) => &deployment.spec.template,
+            Self::DaemonSet(set) => &set.spec.template,
+            _ => return None,
+        };
+        Some((&template.metadata, &template.spec))
+    }
+
+    pub fn template_mut(&mut self) -> Option<(&mut Metadata, &mut pod::PodSpec)> {
+        let template = match self {
+            Self::Pod(pod) => {
+                let Pod { metadata, spec, .. } = Arc::make_mut(pod);
+                return Some((metadata, spec));
+            }
+            Self::ReplicaSet(set) => &mut Arc::make_mut(set).spec.template,
+            Self::Deployment(deployment) => &mut Arc::make_mut(deployment).spec.template,
+            Self::DaemonSet(set) => &mut Arc::make_mut(set).spec.template,
+            _ => return None,
+        };
+        Some((&mut template.metadata, &mut template.spec))
+    }
+
+    /// What a workload knows its pods by.
+    pub fn selector(&self) -> Option<&crate::selector::LabelSelector> {
+        match self {
+            Self::ReplicaSet(set) => Some(&set.spec.selector),
+            Self::Deployment(deployment) => Some(&deployment.spec.selector),
+            Self::DaemonSet(set) => Some(&set.spec.selector),
+            _ => None,
         }
     }
 

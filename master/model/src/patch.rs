@@ -9,6 +9,7 @@ fn merge_key(list: &str) -> Option<&'static str> {
         "ports" => Some("containerPort"),
         "volumeMounts" => Some("mountPath"),
         "ownerReferences" => Some("uid"),
+        "topologySpreadConstraints" => Some("topologyKey"),
         _ => None,
     }
 }

@@ -6,25 +6,38 @@ pub use drupe_wire::assignment::{PathKind, Protocol, Pull, Restart};
 use drupe_wire::records;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::affinity::{Affinity, SpreadConstraint};
 use crate::meta::Conditions;
-use crate::node::{Effect, Taint};
+use crate::node::{Effect, MANAGER_LABEL, Taint};
+use crate::probe::Probe;
 use crate::quantity::Quantities;
 use crate::{Labels, Pod, Time};
 
 pub const SCHEDULED: &str = "PodScheduled";
+/// The reason of that condition when the pod itself named its node.
+pub const NODE_NAMED: &str = "NodeNamed";
 pub const READY: &str = "Ready";
+/// Mirantis' name for the managers' taint.
+const MANAGER_ALIAS: &str = "com.docker.ucp.manager";
 
 records! {
     pub struct PodSpec {
+        pub init_containers: Vec<Container>,
         pub containers: Vec<Container>,
         pub volumes: Vec<Volume>,
         pub restart_policy: Option<Restart>,
         pub termination_grace_period_seconds: Option<u32>,
         pub host_network: bool,
+        #[serde(rename = "hostPID")]
+        pub host_pid: bool,
+        #[serde(rename = "hostIPC")]
+        pub host_ipc: bool,
         pub hostname: String,
         pub node_name: String,
         pub node_selector: Labels,
         pub tolerations: Vec<Toleration>,
+        pub affinity: Affinity,
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
     }
 
     pub struct Container {
@@ -38,6 +51,16 @@ records! {
         pub ports: Vec<ContainerPort>,
         pub resources: ResourceRequirements,
         pub volume_mounts: Vec<VolumeMount>,
+        /// `Always` makes an init container a sidecar, which keeps running beside the others.
+        pub restart_policy: Option<Restart>,
+        pub security_context: SecurityContext,
+        pub startup_probe: Option<Box<Probe>>,
+        pub readiness_probe: Option<Box<Probe>>,
+        pub liveness_probe: Option<Box<Probe>>,
+    }
+
+    pub struct SecurityContext {
+        pub privileged: bool,
     }
 
     pub struct EnvVar {
@@ -75,6 +98,7 @@ records! {
         pub r#type: PathKind,
     }
 
+    #[derive(Eq, Hash)]
     pub struct Toleration {
         pub key: String,
         pub operator: Option<TolerationOperator>,
@@ -147,7 +171,7 @@ pub enum Phase {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TolerationOperator {
     Equal,
     Exists,
@@ -162,10 +186,41 @@ fn effect_or_empty<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Effect>,
 }
 
 impl Toleration {
+    /// Of every taint with this key.
+    pub fn of(key: &str) -> Self {
+        Self { key: key.into(), operator: Some(TolerationOperator::Exists), ..Self::default() }
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
+        let key = if self.key == MANAGER_ALIAS && taint.key == MANAGER_LABEL {
+            MANAGER_LABEL
+        } else {
+            &self.key
+        };
         self.effect.is_none_or(|effect| Some(effect) == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
+            && (key.is_empty() || key == taint.key)
             && (self.operator == Some(TolerationOperator::Exists) || self.value == taint.value)
+    }
+
+    /// Whether it asks for the managers by name, which a catch-all does not.
+    pub fn names_managers(&self) -> bool {
+        [MANAGER_LABEL, MANAGER_ALIAS].contains(&&*self.key)
+    }
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == Some(Restart::Always)
+    }
+
+    /// Each with its field's name.
+    pub fn probes(&self) -> impl Iterator<Item = (&'static str, &Probe)> {
+        let probes = [
+            ("startupProbe", &self.startup_probe),
+            ("readinessProbe", &self.readiness_probe),
+            ("livenessProbe", &self.liveness_probe),
+        ];
+        probes.into_iter().filter_map(|(field, probe)| Some((field, probe.as_deref()?)))
     }
 }
 
@@ -175,25 +230,52 @@ impl PodSpec {
         self.tolerations.iter().find(|toleration| toleration.tolerates(taint))
     }
 
-    /// Not if it is for no time at all: such a pod would be placed and evicted without end.
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.toleration(taint)
-            .is_some_and(|found| found.toleration_seconds.is_none_or(|seconds| seconds > 0))
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers)
     }
 
-    /// What the pod takes of a node, in thousandths, by the resource's name.
+    pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.init_containers.iter_mut().chain(&mut self.containers)
+    }
+
+    /// The most that the pod takes of a node at any time, in thousandths, by the resource's name.
     pub fn requests(&self) -> BTreeMap<&str, u64> {
-        let mut total = BTreeMap::<&str, u64>::new();
-        for (name, amount) in self.containers.iter().flat_map(|c| &c.resources.requests) {
-            let sum = total.entry(name).or_default();
-            *sum = sum.saturating_add(amount.millis());
+        let (mut running, mut peak) = (BTreeMap::<&str, u64>::new(), BTreeMap::<&str, u64>::new());
+        let stays = (self.init_containers.iter().map(|c| (c, c.is_sidecar())))
+            .chain(self.containers.iter().map(|c| (c, true)));
+        for (container, stays) in stays {
+            for (name, amount) in &container.resources.requests {
+                let running = running.entry(name).or_default();
+                let with_it = running.saturating_add(amount.millis());
+                peak.entry(name).and_modify(|peak| *peak = with_it.max(*peak)).or_insert(with_it);
+                if stays {
+                    *running = with_it;
+                }
+            }
         }
-        total
+        peak
     }
 
-    /// The ports that the pod takes on its node.
+    /// The ports that the pod keeps on its node.
     pub fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
-        self.containers.iter().flat_map(|c| &c.ports).filter(|port| port.host_port != 0)
+        (self.init_containers.iter().filter(|c| c.is_sidecar()).chain(&self.containers))
+            .flat_map(|container| &container.ports)
+            .filter(|port| port.host_port != 0)
+    }
+
+    /// The first field that gives the pod power over its board.
+    pub fn privilege(&self) -> Option<&'static str> {
+        let fields = [
+            (
+                "a privileged container",
+                self.all_containers().any(|c| c.security_context.privileged),
+            ),
+            ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
+            ("hostNetwork", self.host_network),
+            ("hostPID", self.host_pid),
+            ("hostIPC", self.host_ipc),
+        ];
+        fields.into_iter().find_map(|(field, is_used)| is_used.then_some(field))
     }
 }
 

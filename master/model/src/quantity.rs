@@ -17,6 +17,10 @@ pub const MEMORY: &str = "memory";
 pub const DISK: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 
+/// The mend for an amount of memory that is far too small.
+pub(crate) const UNITS: &str =
+    "a plain number is bytes, and m is thousandths; write Mi for mebibytes";
+
 /// It keeps its spelling for people, and compares by value.
 #[derive(Clone, Debug)]
 pub struct Quantity {

@@ -1,5 +1,6 @@
 //! Choosing objects by their labels, in a manifest or in a query.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,11 +12,13 @@ use crate::problem::quote;
 
 records! {
     /// Every part must match, so an empty selector matches everything.
+    #[derive(Eq, Hash)]
     pub struct LabelSelector {
         pub match_labels: Labels,
         pub match_expressions: Vec<Requirement>,
     }
 
+    #[derive(Eq, Hash)]
     pub struct Requirement {
         pub key: String,
         pub operator: Option<Operator>,
@@ -23,24 +26,68 @@ records! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
     Exists,
     DoesNotExist,
+    Gt,
+    Lt,
+    /// Drupe's own: `In` and `NotIn` for patterns, in which `*` is any text and `?` any character.
+    Like,
+    NotLike,
 }
 
 impl Requirement {
+    pub fn new<T: Into<String>>(
+        key: &str,
+        operator: Operator,
+        values: impl IntoIterator<Item = T>,
+    ) -> Self {
+        let values = values.into_iter().map(Into::into).collect();
+        Self { key: key.into(), operator: Some(operator), values }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
+        self.admits(labels.get(&self.key).map(String::as_str))
+    }
+
+    /// `value` is absent if the label is.
+    pub fn admits(&self, value: Option<&str>) -> bool {
+        let any = |test: fn(&str, &str) -> bool| {
+            value.is_some_and(|value| self.values.iter().any(|wanted| test(wanted, value)))
+        };
+        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
         match self.operator {
-            Some(Operator::In) => listed,
-            Some(Operator::NotIn) => !listed,
+            Some(Operator::In) => any(str::eq),
+            Some(Operator::NotIn) => !any(str::eq),
             Some(Operator::Exists) => value.is_some(),
             Some(Operator::DoesNotExist) => value.is_none(),
+            Some(Operator::Gt) => order() == Some(Ordering::Greater),
+            Some(Operator::Lt) => order() == Some(Ordering::Less),
+            Some(Operator::Like) => any(is_like),
+            Some(Operator::NotLike) => !any(is_like),
             None => false,
+        }
+    }
+}
+
+/// On a mismatch, only the latest `*` takes one more character, so no pattern is slow.
+fn is_like(pattern: &str, text: &str) -> bool {
+    let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
+    let mut retry: Option<(&[u8], &[u8])> = None;
+    loop {
+        match (pattern, text, retry) {
+            ([b'*', rest @ ..], ..) => (pattern, retry) = (rest, Some((rest, text))),
+            ([wanted, rest @ ..], [found, more @ ..], _) if wanted == found || *wanted == b'?' => {
+                (pattern, text) = (rest, more);
+            }
+            ([], [], _) => return true,
+            (.., Some((rest, [_, more @ ..]))) => {
+                (pattern, text, retry) = (rest, more, Some((rest, more)))
+            }
+            _ => return false,
         }
     }
 }
@@ -49,6 +96,11 @@ impl LabelSelector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
+        (self.match_labels.iter().map(|(key, value)| Requirement::new(key, Operator::In, [value])))
+            .chain(self.match_expressions.iter().cloned())
     }
 }
 
@@ -108,18 +160,28 @@ impl FromStr for LabelSelector {
     }
 }
 
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (key, values) = (&self.key, self.values.join(","));
+        match (self.operator, self.values.len()) {
+            (Some(Operator::In), 1) => write!(f, "{key}={values}"),
+            (Some(Operator::NotIn), 1) => write!(f, "{key}!={values}"),
+            (Some(Operator::In), _) => write!(f, "{key} in ({values})"),
+            (Some(Operator::NotIn), _) => write!(f, "{key} notin ({values})"),
+            (Some(Operator::Gt), _) => write!(f, "{key}>{values}"),
+            (Some(Operator::Lt), _) => write!(f, "{key}<{values}"),
+            (Some(Operator::Like), _) => write!(f, "{key} like ({values})"),
+            (Some(Operator::NotLike), _) => write!(f, "{key} notlike ({values})"),
+            (Some(Operator::DoesNotExist), _) => write!(f, "!{key}"),
+            (Some(Operator::Exists) | None, _) => f.write_str(key),
+        }
+    }
+}
+
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.match_expressions.iter().map(
-            |Requirement { key, operator, values }| match operator {
-                Some(Operator::In) => format!("{key} in ({})", values.join(",")),
-                Some(Operator::NotIn) => format!("{key} notin ({})", values.join(",")),
-                Some(Operator::DoesNotExist) => format!("!{key}"),
-                Some(Operator::Exists) | None => key.clone(),
-            },
-        );
-        f.write_str(&labels.chain(expressions).collect::<Vec<_>>().join(","))
+        let parts: Vec<_> = self.requirements().map(|part| part.to_string()).collect();
+        f.write_str(&parts.join(","))
     }
 }
 
@@ -146,6 +208,15 @@ mod tests {
             assert_eq!(selector.matches(&labels), expected, "{query}");
             assert_eq!(selector.to_string().parse(), Ok(selector));
         }
+    }
+
+    #[test]
+    fn a_pattern_matches_the_whole_value() {
+        let matching =
+            [("*", ""), ("a*b*c", "aXbbYc"), ("web_?.*", "web_1.service"), ("*ab", "aab")];
+        assert!(matching.iter().all(|(pattern, text)| is_like(pattern, text)));
+        let others = [("", "a"), ("?", ""), ("a*", "ba"), ("*a", "ab"), ("a.*", "a")];
+        assert!(!others.iter().any(|(pattern, text)| is_like(pattern, text)));
     }
 
     #[test]

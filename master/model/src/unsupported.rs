@@ -15,6 +15,8 @@ pub(crate) enum Treatment {
 
 use Treatment::{Drop, Refuse, Warn};
 
+use crate::foreign::MARATHON_FIELDS;
+
 /// The model's type, what to do, and the fields. In `field=value`, the value is Kubernetes'
 /// default, which files exported from it are full of. That value is dropped without a word.
 const FIELDS: &[(&str, Treatment, &str)] = &[
@@ -32,9 +34,8 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
     (
         "PodSpec",
         Refuse,
-        "affinity topologySpreadConstraints schedulerName=default-scheduler schedulingGates \
-         initContainers ephemeralContainers securityContext imagePullSecrets hostPID=false \
-         hostIPC=false hostUsers=true shareProcessNamespace=false hostAliases dnsConfig \
+        "schedulerName=default-scheduler schedulingGates ephemeralContainers securityContext \
+         imagePullSecrets hostUsers=true shareProcessNamespace=false hostAliases dnsConfig \
          hostnameOverride setHostnameAsFQDN=false activeDeadlineSeconds runtimeClassName \
          readinessGates overhead resources resourceClaims",
     ),
@@ -46,9 +47,21 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
     (
         "Container",
         Refuse,
-        "livenessProbe readinessProbe startupProbe lifecycle securityContext envFrom volumeDevices \
-         restartPolicy restartPolicyRules stdin=false stdinOnce=false tty=false",
+        "lifecycle envFrom volumeDevices restartPolicyRules stdin=false stdinOnce=false tty=false",
     ),
+    (
+        "SecurityContext",
+        Refuse,
+        "capabilities runAsUser runAsGroup runAsNonRoot=false readOnlyRootFilesystem=false \
+         allowPrivilegeEscalation=true procMount=Default seLinuxOptions seccompProfile \
+         appArmorProfile windowsOptions",
+    ),
+    ("Probe", Refuse, "grpc terminationGracePeriodSeconds"),
+    ("HttpGet", Refuse, "host"),
+    ("TcpSocket", Refuse, "host"),
+    ("DaemonSetSpec", Warn, "revisionHistoryLimit=10"),
+    ("ServiceAccount", Warn, "secrets automountServiceAccountToken=false"),
+    ("ServiceAccount", Refuse, "imagePullSecrets"),
     ("EnvVar", Refuse, "valueFrom"),
     ("ResourceRequirements", Refuse, "claims"),
     ("VolumeMount", Refuse, "subPath subPathExpr mountPropagation=None recursiveReadOnly=Disabled"),
@@ -61,12 +74,13 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
 ];
 
 pub(crate) fn treatment(record: &str, field: &str, value: &Value) -> Option<&'static Treatment> {
-    let (treatment, default) = FIELDS.iter().filter(|row| row.0 == record).find_map(|row| {
-        row.2.split(' ').find_map(|entry| {
-            let (name, default) = entry.split_once('=').unwrap_or((entry, ""));
-            (name == field).then_some((&row.1, default))
-        })
-    })?;
+    let (treatment, default) =
+        FIELDS.iter().chain(MARATHON_FIELDS).filter(|row| row.0 == record).find_map(|row| {
+            row.2.split(' ').find_map(|entry| {
+                let (name, default) = entry.split_once('=').unwrap_or((entry, ""));
+                (name == field).then_some((&row.1, default))
+            })
+        })?;
     let asks_nothing = match value {
         Value::Null => true,
         Value::Array(items) => items.is_empty(),
@@ -84,8 +98,13 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_field_that_users_hear_about() {
-        let manual = include_str!("../../../docs/workloads.md");
-        for (_, _, fields) in FIELDS.iter().filter(|row| !matches!(row.1, Drop)) {
+        let tables = [
+            (FIELDS, include_str!("../../../docs/workloads.md")),
+            (MARATHON_FIELDS, include_str!("../../../docs/converting.md")),
+        ];
+        let rows =
+            tables.iter().flat_map(|(rows, manual)| rows.iter().map(move |row| (row, manual)));
+        for ((_, _, fields), manual) in rows.filter(|(row, _)| !matches!(row.1, Drop)) {
             for field in fields.split(' ').filter_map(|entry| entry.split('=').next()) {
                 assert!(manual.contains(&format!("`{field}`")), "{field}");
             }

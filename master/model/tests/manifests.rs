@@ -1,6 +1,6 @@
 //! Users' files, from their bytes to a verdict.
 
-use drupe_model::{Object, file};
+use drupe_model::{Object, file, lower};
 use serde_json::Value;
 
 /// The objects, or the first error as `LINE: MESSAGE`.
@@ -30,8 +30,7 @@ fn verdicts_agree_with_kubernetes() {
         let case: Value = line.parse().unwrap();
         let (name, yaml) = (case["name"].as_str().unwrap(), case["yaml"].as_str().unwrap());
         let expected = case["accepted"] == true && !hides_a_mistake.contains(&name);
-        // What they say of a pod's template holds for any workload.
-        let result = read(yaml.replace("DaemonSet", "Deployment"));
+        let result = read(yaml);
         assert_eq!(result.is_ok(), expected, "{name}: {result:?}");
         cases += 1;
     }
@@ -71,10 +70,6 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
             "9: spec.containers[0].resources.limits.memory is \"1GB\", which is not an amount",
         ),
         (
-            "    resources:\n      limits: {memory: 512m}",
-            "9: spec.containers[0].resources.limits.memory is 512m, but no container starts",
-        ),
-        (
             "    volumeMounts:\n    - {name: v, mountPath: /v}",
             "9: spec.containers[0].volumeMounts[0].name is \"v\", but no volume has",
         ),
@@ -89,13 +84,48 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
             "  tolerations: [{key: a, effect: NoShedule}]",
             "8: spec.tolerations[0].effect cannot be \"NoShedule\"; did you mean NoSchedule?",
         ),
-        ("  - {name: d, image: i}", "8: spec.containers[1] is a second container"),
+        (
+            "  - {name: c, image: i}",
+            "8: spec.containers[1].name is the name of an earlier container too",
+        ),
+        (
+            "    livenessProbe: {periodSeconds: 5}",
+            "8: spec.containers[0].livenessProbe needs exactly one of",
+        ),
+        (
+            "    readinessProbe: {httpGet: {port: web}}",
+            "8: spec.containers[0].readinessProbe.httpGet.port is \"web\", but the container has no port",
+        ),
+        (
+            "    securityContext: {runAsUser: 0}",
+            "8: spec.containers[0].securityContext.runAsUser is not supported",
+        ),
+        (
+            "    restartPolicy: Always",
+            "8: spec.containers[0].restartPolicy can only be Always, and only in an init",
+        ),
         ("  hostname:\u{a0}a\n  hostNetwork: true", "8: this line has a no-break"),
         ("  hostname: a\n  hostname: b", "9: duplicate"),
     ];
     for (rest, start) in cases {
         let error = read(pod(rest)).unwrap_err();
         assert!(error.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn what_is_valid_but_could_not_run_is_named() {
+    let cases = [
+        (
+            "    resources:\n      limits: {memory: 512m}",
+            "spec.containers[0].resources.limits.memory is 512m, but no container starts",
+        ),
+        ("  - {name: d, image: i}", "spec.containers[1] cannot run"),
+        ("  initContainers: [{name: d, image: i}]", "spec.initContainers cannot run"),
+    ];
+    for (rest, start) in cases {
+        let problem = lower::unrunnable("spec", read(pod(rest)).unwrap()[0].template().unwrap().1);
+        assert!(problem.unwrap().to_string().starts_with(start), "{rest}");
     }
 }
 
@@ -159,7 +189,7 @@ fn files_that_would_explode_are_refused() {
     let cases = [
         (format!("a0: &a0 [x]\n{aliases}"), "too complex"),
         ("[".repeat(100_000), "limit"),
-        (" ".repeat(file::MAX_FILE_BYTES + 1), "over 16 MiB"),
+        (" ".repeat(file::MAX_FILE_BYTES + 1), "over 64 MiB"),
         (
             pod(&format!("    env:\n    - {{name: V0, value: x}}\n{variables}")),
             "with its variables expanded",

@@ -3,58 +3,124 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drupe_model::quantity::Quantity;
+use drupe_model::pod::ContainerPort;
+use drupe_model::quantity::{CPU, MEMORY, PODS};
 use drupe_model::{Node, Pod};
 
 #[derive(Debug)]
 pub struct Host {
     pub node: Arc<Node>,
-    pods: Vec<Arc<Pod>>,
-    /// The sum of the pods' requests, in thousandths.
-    requested: BTreeMap<String, u64>,
+    pub is_ready: bool,
+    /// Each pod, with its [`family`].
+    pods: Vec<(Arc<Pod>, Option<u64>)>,
+    pub ports: Vec<ContainerPort>,
+    pub most_pods: u64,
+    /// Every pod is weighed against these two, so they need no look-up.
+    pub cpu: Stock,
+    pub memory: Stock,
+    others: BTreeMap<String, Stock>,
+}
+
+/// In thousandths. The sum is wide, so that a huge request can be taken back exactly.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stock {
+    pub allocatable: u64,
+    pub requested: u128,
+}
+
+impl Stock {
+    pub fn free(self) -> u64 {
+        self.allocatable.saturating_sub(self.requested.try_into().unwrap_or(u64::MAX))
+    }
+}
+
+/// The same for the replicas of one revision of a workload, until they are deleted.
+pub fn family(pod: &Pod) -> Option<u64> {
+    pod.metadata
+        .controller()
+        .filter(|_| !pod.metadata.is_deleted())
+        .map(|owner| crate::hash(&owner.uid))
 }
 
 impl Host {
-    pub(crate) fn new(node: Arc<Node>) -> Self {
-        Self { node, pods: Vec::new(), requested: BTreeMap::new() }
+    pub fn new(node: Arc<Node>) -> Self {
+        let (pods, ports, cpu, memory, others) = Default::default();
+        let mut host = Self {
+            node: node.clone(),
+            is_ready: false,
+            pods,
+            ports,
+            most_pods: 0,
+            cpu,
+            memory,
+            others,
+        };
+        host.set_node(node);
+        host
+    }
+
+    pub fn set_node(&mut self, node: Arc<Node>) {
+        for stock in self.others.values_mut().chain([&mut self.cpu, &mut self.memory]) {
+            stock.allocatable = 0;
+        }
+        for (resource, amount) in &node.status.allocatable {
+            self.stock_mut(resource).allocatable = amount.millis();
+        }
+        (self.most_pods, self.is_ready) = (self.stock(PODS).allocatable / 1000, node.is_ready());
+        self.node = node;
     }
 
     pub fn name(&self) -> &str {
         &self.node.metadata.name
     }
 
-    pub(crate) fn pods(&self) -> &[Arc<Pod>] {
-        &self.pods
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
+        self.pods.iter().map(|(pod, _)| pod)
     }
 
-    pub(crate) fn allocatable(&self, resource: &str) -> u64 {
-        self.node.status.allocatable.get(resource).map_or(0, Quantity::millis)
+    pub fn count_family(&self, family: u64) -> usize {
+        self.pods.iter().filter(|(_, theirs)| *theirs == Some(family)).count()
     }
 
-    pub(crate) fn free(&self, resource: &str) -> u64 {
-        self.allocatable(resource)
-            .saturating_sub(self.requested.get(resource).copied().unwrap_or(0))
-    }
-
-    pub(crate) fn add(&mut self, pod: Arc<Pod>) {
-        self.remove(&pod);
-        for (resource, amount) in pod.spec.requests() {
-            let sum = self.requested.entry(resource.into()).or_default();
-            *sum = sum.saturating_add(amount);
+    pub fn stock(&self, resource: &str) -> Stock {
+        match resource {
+            CPU => self.cpu,
+            MEMORY => self.memory,
+            _ => self.others.get(resource).copied().unwrap_or_default(),
         }
-        self.pods.push(pod);
     }
 
-    pub(crate) fn remove(&mut self, pod: &Pod) {
-        let same = |other: &Arc<Pod>| {
+    fn stock_mut(&mut self, resource: &str) -> &mut Stock {
+        match resource {
+            CPU => &mut self.cpu,
+            MEMORY => &mut self.memory,
+            _ => self.others.entry(resource.into()).or_default(),
+        }
+    }
+
+    pub fn add(&mut self, pod: Arc<Pod>) {
+        for (resource, amount) in pod.spec.requests() {
+            self.stock_mut(resource).requested += u128::from(amount);
+        }
+        self.ports.extend(pod.spec.host_ports().cloned());
+        let family = family(&pod);
+        self.pods.push((pod, family));
+    }
+
+    /// Returns the pod as it was added.
+    pub fn remove(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
+        let is_it = |other: &Arc<Pod>| {
             other.metadata.name == pod.metadata.name
                 && other.metadata.namespace == pod.metadata.namespace
         };
-        let Some(index) = self.pods.iter().position(same) else { return };
-        for (resource, amount) in self.pods.swap_remove(index).spec.requests() {
-            if let Some(sum) = self.requested.get_mut(resource) {
-                *sum = sum.saturating_sub(amount);
-            }
+        let index = self.pods().position(is_it)?;
+        let (removed, _) = self.pods.swap_remove(index);
+        for (resource, amount) in removed.spec.requests() {
+            self.stock_mut(resource).requested -= u128::from(amount);
         }
+        if removed.spec.host_ports().next().is_some() {
+            self.ports = self.pods().flat_map(|pod| pod.spec.host_ports()).cloned().collect();
+        }
+        Some(removed)
     }
 }

@@ -1,66 +1,98 @@
 //! Chooses a node for a pod, and keeps the reasons. Plain functions: no I/O, clock or chance.
 //!
-//! [`rules::judge`] says whether one node can take a pod. [`Fleet::place`] asks it of every node,
-//! and takes the best of those that can.
+//! A [`Fleet`] is the nodes and their pods. A [`Round`] places pods on it, one after another. For
+//! each, `rules` judges a node, `search` says which nodes to judge, `score` ranks those that
+//! pass, and `explain` puts all that into words.
 
+mod atlas;
+mod census;
+mod demand;
+mod explain;
+mod fleet;
 mod host;
-pub mod rules;
+mod rules;
 mod score;
-mod verdict;
+mod search;
+mod wishes;
+mod words;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drupe_model::{Node, Pod};
+use drupe_model::Pod;
 
-pub use host::Host;
-pub use verdict::Verdict;
+use self::census::Census;
+use self::demand::Demand;
+pub use self::explain::{Explanation, Group};
+pub use self::fleet::Fleet;
+use self::rules::Trial;
+pub use self::wishes::Wishes;
 
-use crate::rules::Demand;
-
-/// The nodes, and what is bound to each.
-#[derive(Debug, Default)]
-pub struct Fleet {
-    hosts: BTreeMap<String, Host>,
+/// While it lasts pods are only added, so what it has counted for one serves for the next.
+pub struct Round<'a> {
+    fleet: &'a mut Fleet,
+    census: Census,
 }
 
-impl Fleet {
-    /// Adds the node, or updates it and keeps its pods.
-    pub fn set_node(&mut self, node: Arc<Node>) {
-        match self.hosts.get_mut(&node.metadata.name) {
-            Some(host) => host.node = node,
-            None => _ = self.hosts.insert(node.metadata.name.clone(), Host::new(node)),
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub node: Option<String>,
+    /// The nodes that pass every rule. A large fleet is not searched to its end, and has no such list.
+    pub feasible: Option<Vec<String>>,
+    /// If no node passes: how many fail for each reason, in kube-scheduler's words.
+    pub refusal: Option<String>,
+    /// Why that node, or else the smallest change that would make the pod fit.
+    pub advice: String,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(fleet: &'a mut Fleet) -> Self {
+        Self { fleet, census: Census::default() }
+    }
+
+    fn trial<'t>(&'t mut self, pod: &'t Pod) -> Trial<'t> {
+        let demand = Demand::new(pod, self.fleet, &mut self.census);
+        Trial { fleet: self.fleet, census: &self.census, demand }
+    }
+
+    /// It binds nothing.
+    pub fn place(&mut self, pod: &Pod) -> Verdict {
+        let trial = self.trial(pod);
+        let (hosts, found) = (trial.fleet.hosts(), trial.search());
+        let name = |&host: &usize| hosts[host].name().to_owned();
+        let chosen = trial.rank(&found).into_iter().min().map(|rank| rank.host);
+        Verdict {
+            node: chosen.as_ref().map(name),
+            feasible: (hosts.len() <= search::SAMPLE).then(|| found.iter().map(name).collect()),
+            refusal: chosen.is_none().then(|| trial.summary()),
+            advice: chosen.map_or_else(|| trial.advice(), |host| trial.choice(host, found.len())),
         }
     }
 
-    pub fn remove_node(&mut self, name: &str) {
-        self.hosts.remove(name);
+    /// Judges every node, by every rule.
+    pub fn explain(&mut self, pod: &Pod) -> Explanation {
+        self.trial(pod).explain()
     }
 
-    /// Counts the pod on the node that it names, once however often it is told.
+    /// The pod names its node, and is not yet bound.
     pub fn bind(&mut self, pod: Arc<Pod>) {
-        if let Some(host) = self.hosts.get_mut(&pod.spec.node_name) {
-            host.add(pod);
+        if let Ok(host) = self.fleet.position(&pod.spec.node_name) {
+            self.census.add(host, &pod, self.fleet);
+            self.fleet.bind(pod);
         }
     }
+}
 
-    pub fn release(&mut self, pod: &Pod) {
-        if let Some(host) = self.hosts.get_mut(&pod.spec.node_name) {
-            host.remove(pod);
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.refusal {
+            Some(refusal) => write!(f, "{refusal}. {}", self.advice),
+            None => f.write_str(&self.advice),
         }
     }
+}
 
-    pub fn place<'a>(&'a self, pod: &'a Pod) -> Verdict<'a> {
-        let demand = Demand::of(pod);
-        let (mut feasible, mut rejected) = (Vec::new(), Vec::new());
-        for host in self.hosts.values() {
-            match rules::judge(&demand, host) {
-                Ok(()) => feasible.push(host),
-                Err(reasons) => rejected.push((host, reasons)),
-            }
-        }
-        // Of equals, the first by name wins.
-        let chosen = feasible.iter().copied().min_by_key(|host| score::cost(&demand, host));
-        Verdict { pod, chosen, feasible, rejected }
-    }
+/// The same on every run, unlike that of a `HashMap`.
+fn hash(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

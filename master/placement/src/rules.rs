@@ -1,91 +1,96 @@
 //! The hard rules, in the order in which kube-scheduler tries them.
 
-use std::collections::BTreeMap;
-
-use drupe_model::Pod;
-use drupe_model::node::{Effect, Taint};
+use drupe_model::node::Taint;
 use drupe_model::pod::ContainerPort;
-use drupe_model::quantity::PODS;
 
-use crate::Host;
+use crate::census::{Census, Tally};
+use crate::demand::Demand;
+use crate::fleet::Fleet;
+use crate::host::Host;
+use crate::wishes::Clause;
 
-/// A pod, with what is worked out once for all nodes.
-pub struct Demand<'a> {
-    pub(crate) pod: &'a Pod,
-    pub(crate) requests: BTreeMap<&'a str, u64>,
-    tolerates_cordon: bool,
-}
-
-impl<'a> Demand<'a> {
-    pub fn of(pod: &'a Pod) -> Self {
-        let cordon = Taint {
-            key: "node.kubernetes.io/unschedulable".into(),
-            effect: Some(Effect::NoSchedule),
-            ..Taint::default()
-        };
-        Self { pod, requests: pod.spec.requests(), tolerates_cordon: pod.spec.tolerates(&cordon) }
-    }
+/// One pod, against the fleet as it is.
+pub struct Trial<'a> {
+    pub fleet: &'a Fleet,
+    pub census: &'a Census,
+    pub demand: Demand<'a>,
 }
 
 /// Why a node cannot take a pod.
-#[derive(Debug, PartialEq)]
-pub enum Rejection<'a> {
-    OtherNodeNamed,
+#[derive(Clone, Copy)]
+pub enum Objection<'a> {
+    OtherNamed,
     Cordoned,
     NotReady,
     Taint(&'a Taint),
-    Label {
-        key: &'a str,
-        wanted: &'a str,
-        actual: Option<&'a str>,
-    },
+    Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
-    TooManyPods,
+    TooManyPods(u64),
     /// Amounts are in thousandths.
     Insufficient {
         resource: &'a str,
         wanted: u64,
         free: u64,
     },
+    NoDomain(&'a str),
+    Skew {
+        tally: &'a Tally,
+        skew: u32,
+        most: u32,
+    },
+    NoPartner(&'a Tally),
+    Shuns(&'a Tally),
+    ShunnedBy(&'a Tally),
 }
 
-/// Stops at the first rule that fails, with each way in which it does.
-pub fn judge<'a>(demand: &Demand<'a>, host: &'a Host) -> Result<(), Vec<Rejection<'a>>> {
-    let (spec, node) = (&demand.pod.spec, &host.node);
-    let named = !spec.node_name.is_empty();
-    reject((named && spec.node_name != host.name()).then_some(Rejection::OtherNodeNamed))?;
+impl Trial<'_> {
+    /// The one function that judges a node. It does only as much work as is read of it.
+    pub fn objections(&self, index: usize) -> impl Iterator<Item = Objection<'_>> {
+        let host = &self.fleet.hosts()[index];
+        (self.demand.wishes.objections(&host.node, host.is_ready))
+            .chain(self.room(host))
+            .chain(self.spread(index))
+            .chain(self.neighbours(index))
+    }
 
-    // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
-    reject(
-        (!named && node.spec.unschedulable && !demand.tolerates_cordon)
-            .then_some(Rejection::Cordoned),
-    )?;
-    reject((!node.is_ready()).then_some(Rejection::NotReady))?;
-    let repels = |taint: &&Taint| match taint.effect {
-        Some(Effect::NoExecute) => !spec.tolerates(taint),
-        Some(Effect::NoSchedule) => !named && !spec.tolerates(taint),
-        Some(Effect::PreferNoSchedule) | None => false,
-    };
-    reject(node.spec.taints.iter().find(repels).map(Rejection::Taint))?;
+    pub fn fits(&self, host: usize) -> bool {
+        self.objections(host).next().is_none()
+    }
 
-    reject(spec.node_selector.iter().find_map(|(key, wanted)| {
-        let actual = node.metadata.labels.get(key).map(String::as_str);
-        (actual != Some(wanted)).then_some(Rejection::Label { key, wanted, actual })
-    }))?;
+    fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {
+        let taken = (self.demand.ports.iter())
+            .filter(|port| host.ports.iter().any(|other| other.clashes_with(port)))
+            .map(|port| Objection::PortTaken(port));
+        let full = (host.pods().len() as u64 >= host.most_pods)
+            .then_some(Objection::TooManyPods(host.most_pods));
+        let lacking = self.demand.requests.iter().filter_map(|&(resource, wanted)| {
+            let free = host.stock(resource).free();
+            (wanted > free).then_some(Objection::Insufficient { resource, wanted, free })
+        });
+        taken.chain(full).chain(lacking)
+    }
 
-    let taken = || host.pods().iter().flat_map(|pod| pod.spec.host_ports());
-    let clash = spec.host_ports().find(|port| taken().any(|other| other.clashes_with(port)));
-    reject(clash.map(Rejection::PortTaken))?;
+    fn spread(&self, host: usize) -> impl Iterator<Item = Objection<'_>> {
+        self.demand.spreads.iter().filter(|spread| spread.rule.is_hard()).filter_map(
+            move |spread| {
+                let (tally, most) = (&self.census.tallies[spread.tally], spread.rule.max_skew);
+                let Some(count) = tally.count(host) else {
+                    return Some(Objection::NoDomain(&tally.key));
+                };
+                let skew = (count + spread.own).saturating_sub(spread.least);
+                (skew > most).then_some(Objection::Skew { tally, skew, most })
+            },
+        )
+    }
 
-    let full = host.pods().len() as u64 >= host.allocatable(PODS) / 1000;
-    let lacking = demand.requests.iter().filter_map(|(&resource, &wanted)| {
-        let free = host.free(resource);
-        (wanted > free).then_some(Rejection::Insufficient { resource, wanted, free })
-    });
-    reject(full.then_some(Rejection::TooManyPods).into_iter().chain(lacking))
-}
-
-fn reject<'a>(reasons: impl IntoIterator<Item = Rejection<'a>>) -> Result<(), Vec<Rejection<'a>>> {
-    let reasons: Vec<_> = reasons.into_iter().collect();
-    if reasons.is_empty() { Ok(()) } else { Err(reasons) }
+    fn neighbours(&self, host: usize) -> impl Iterator<Item = Objection<'_>> {
+        let (demand, tally) = (&self.demand, |&tally: &usize| &self.census.tallies[tally]);
+        let lacks = move |tally: &&Tally| {
+            tally.count(host).is_none_or(|count| count == 0 && !demand.is_pioneer)
+        };
+        let has = move |tally: &&Tally| tally.count(host) > Some(0);
+        (demand.partners.iter().map(tally).filter(lacks).map(Objection::NoPartner))
+            .chain(demand.shunned.iter().map(tally).filter(has).map(Objection::Shuns))
+            .chain(demand.shunning.iter().map(tally).filter(has).map(Objection::ShunnedBy))
+    }
 }

@@ -62,19 +62,14 @@ fn group(api_version: &str) -> Option<Value> {
 fn resources(api_version: &str) -> Value {
     let mut resources = Vec::new();
     for kind in kinds(api_version) {
-        let verbs: &[&str] = match kind {
-            Kind::Event => &["get", "list", "watch"],
-            Kind::Node => &["delete", "get", "list", "patch", "update", "watch"],
-            _ => &["create", "delete", "get", "list", "patch", "update", "watch"],
-        };
         resources.push(json!({
             "name": kind.plural(),
             "singularName": kind.name().to_lowercase(),
             "kind": kind.name(),
             "namespaced": kind.is_namespaced(),
             "shortNames": kind.short_names(),
-            "categories": Vec::from_iter(kind.is_in_all().then_some("all")),
-            "verbs": verbs,
+            "categories": Vec::from_iter(kind.is_work().then_some("all")),
+            "verbs": kind.verbs(),
         }));
         if kind == Kind::Pod {
             resources.push(json!({ "name": "pods/log", "singularName": "", "kind": "Pod", "namespaced": true, "verbs": ["get"] }));

@@ -5,6 +5,7 @@ use drupe_model::{Kind, Object};
 
 use super::target::Target;
 use crate::failure::Failure;
+use crate::rights::Rights;
 
 type Field = fn(&Object) -> String;
 
@@ -12,6 +13,7 @@ type Field = fn(&Object) -> String;
 pub struct Filter {
     pub kind: Kind,
     pub namespace: Option<String>,
+    rights: Rights,
     labels: LabelSelector,
     /// A field, whether it must equal the value or differ from it, and the value.
     fields: Vec<(Field, bool, String)>,
@@ -32,6 +34,9 @@ const FIELDS: &[(&str, Option<Kind>, Field)] = &[
     ("metadata.namespace", None, |object| object.metadata().namespace.clone()),
     field!("spec.nodeName", Pod, pod => pod.spec.node_name),
     field!("status.phase", Pod, pod => pod.status.phase.map(|p| format!("{p:?}")).unwrap_or_default()),
+    field!("spec.subject", Grant, grant => grant.spec.subject),
+    field!("spec.subject", Credential, credential => credential.spec.subject),
+    field!("type", Secret, secret => secret.r#type),
     field!("spec.unschedulable", Node, node => node.spec.unschedulable),
     field!("status.phase", Namespace, namespace => namespace.status.phase),
     field!("involvedObject.kind", Event, event => event.involved_object.kind),
@@ -59,13 +64,20 @@ impl Filter {
             .chain(by_name)
             .map(|term| parse_term(target.kind, &term))
             .collect::<Result<_, _>>()?;
-        Ok(Self { kind: target.kind, namespace: target.namespace.clone(), labels, fields })
+        Ok(Self {
+            kind: target.kind,
+            namespace: target.namespace.clone(),
+            rights: target.rights.clone(),
+            labels,
+            fields,
+        })
     }
 
     pub fn matches(&self, object: &Object) -> bool {
         let metadata = object.metadata();
         object.kind() == self.kind
             && self.namespace.as_ref().is_none_or(|namespace| *namespace == metadata.namespace)
+            && self.rights.sees(object)
             && self.labels.matches(&metadata.labels)
             && self.fields.iter().all(|(field, equal, value)| (field(object) == *value) == *equal)
     }

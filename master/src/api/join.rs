@@ -20,14 +20,8 @@ fn endpoints(hosts: &[String], port: u16) -> Vec<Endpoint> {
 }
 
 /// Returns the token's text.
-pub fn mint(api: &Api, object: &mut drupe_model::Token) -> Result<String, Failure> {
-    if !object.metadata.name.is_empty() {
-        return Err(Failure::new(
-            400,
-            "the master names tokens; make one with `drupe token create`",
-        ));
-    }
-    Ok(enrol::mint(object, &api.authority, endpoints(&api.hosts, api.api_port)).to_string())
+pub fn mint(api: &Api, object: &mut drupe_model::Token) -> String {
+    enrol::mint(object, &api.authority, endpoints(&api.hosts, api.api_port)).to_string()
 }
 
 pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {

@@ -11,13 +11,13 @@ use futures_util::{StreamExt, stream};
 
 use super::read::fetch;
 use super::target::Target;
-use super::{Answer, Api};
+use super::{Answer, Api, auth};
 use crate::failure::Failure;
 
 const FIRST_ANSWER: Duration = Duration::from_secs(30);
 
 pub async fn read(api: &Api, target: Target) -> Answer {
-    let object = fetch(api, target.key()).await?;
+    let object = fetch(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let request = request(pod, &target)?;
     let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
@@ -45,7 +45,9 @@ pub async fn read(api: &Api, target: Target) -> Answer {
         }
         std::future::ready(has_room.then_some(piece))
     });
-    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(limited)).into_response())
+    let lapse = auth::lapse(api.feed.clone(), target.rights, target.checked_at);
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(limited.take_until(lapse)))
+        .into_response())
 }
 
 fn request(pod: &Pod, target: &Target) -> Result<LogRequest, Failure> {

@@ -1,9 +1,11 @@
 //! The HTTPS API: a subset of Kubernetes' REST API, and the door at which boards enrol.
 
+mod auth;
 pub mod discovery;
 mod filter;
 mod join;
 mod logs;
+pub mod placement;
 mod read;
 pub mod table;
 mod target;
@@ -14,17 +16,17 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::AUTHORIZATION;
 use axum::http::{Method, StatusCode};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json};
 use bytes::Bytes;
+use drupe_model::Kind;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio_rustls::TlsAcceptor;
 
 use self::target::Target;
@@ -36,6 +38,7 @@ use crate::pki::Authority;
 
 /// For a request's head, for its body, and between requests.
 const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_BODY_BYTES: usize = 1024 * 1024;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 pub struct Api {
@@ -48,6 +51,8 @@ pub struct Api {
     pub hosts: Vec<String>,
     pub api_port: u16,
     pub mqtt_port: u16,
+    /// A plan copies every pod, so only one is made at a time.
+    pub planning: Arc<Mutex<()>>,
 }
 
 type Answer = Result<Response, Failure>;
@@ -59,8 +64,9 @@ struct Recognised(Arc<Notify>);
 pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
     let api = Arc::new(api);
     let router = discovery::routes()
+        .route(placement::PLAN_PATH, post(placement::plan))
         .fallback(objects)
-        .layer(middleware::from_fn_with_state(api.clone(), authenticate))
+        .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
         .route(drupe_wire::enrol::PATH, post(join::enrol).get(join::probe))
         .with_state(api);
 
@@ -90,51 +96,43 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
     .await;
 }
 
-async fn authenticate(
-    State(api): State<Arc<Api>>,
-    Extension(recognised): Extension<Recognised>,
-    request: Request,
-    next: Next,
-) -> Answer {
-    let header = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
-    let token = header.and_then(|header| header.strip_prefix(b"Bearer "));
-    if token.is_none_or(|token| hex::encode(drupe_wire::sha256(token)) != api.admin_sha256) {
-        return Err(Failure::new(
-            401,
-            "no valid token; use the admin.kubeconfig from the master's --data-dir",
-        ));
-    }
-    recognised.0.notify_one();
-    Ok(next.run(request).await)
-}
-
 async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let target = Target::parse(&head)?;
-    match (&head.method, target.name.is_some(), target.subresource.as_deref()) {
-        (&Method::GET, true, Some("log")) if target.kind == drupe_model::Kind::Pod => {
-            logs::read(&api, target).await
-        }
-        (_, _, Some(other)) => {
-            Err(Failure::new(404, format!("Drupe has no {}/{other}", target.kind.plural())))
-        }
-        (&Method::GET, ..) if target.flag("watch")? => read::watch(&api, target).await,
-        (&Method::GET, true, _) => read::get(&api, target).await,
-        (&Method::GET, false, _) => read::list(&api, target).await,
-        (method, ..) if target.kind == drupe_model::Kind::Event => {
-            Err(not_allowed(method, &target))
-        }
-        (&Method::POST, false, _) => write::create(&api, target, body).await,
-        (&Method::PUT | &Method::PATCH, true, _) => {
-            write::update(&api, target, head.method, body).await
-        }
-        (&Method::DELETE, true, _) => write::delete(&api, target, body).await,
-        (method, ..) => Err(not_allowed(method, &target)),
+    let (kind, method) = (target.kind, &head.method);
+    let verb = match (method, target.name.is_some()) {
+        (&Method::GET, _) if target.flag("watch")? => "watch",
+        (&Method::GET, true) => "get",
+        (&Method::GET, false) => "list",
+        (&Method::POST, false) => "create",
+        (&Method::PUT, true) => "update",
+        (&Method::PATCH, true) => "patch",
+        (&Method::DELETE, true) => "delete",
+        _ => "",
+    };
+    match *method {
+        Method::GET => target.rights.may_look(&target.key())?,
+        _ => target.rights.may_touch(&target.key())?,
     }
-}
-
-fn not_allowed(method: &Method, target: &Target) -> Failure {
-    Failure::new(405, format!("{method} is not allowed on this path of {}", target.kind.plural()))
+    match (verb, target.subresource.as_deref()) {
+        ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
+        ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,
+        (_, Some(other)) => {
+            Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())))
+        }
+        ("watch", _) => read::watch(&api, target).await,
+        ("get", _) => read::get(&api, target).await,
+        ("list", _) => read::list(&api, target).await,
+        // Admission says how a node comes to be.
+        ("create", _) if kind == Kind::Node => write::create(&api, target, body).await,
+        _ if !kind.verbs().contains(&verb) => Err(Failure::new(
+            405,
+            format!("{method} is not allowed on this path of {}", kind.plural()),
+        )),
+        ("create", _) => write::create(&api, target, body).await,
+        ("delete", _) => write::delete(&api, target, body).await,
+        _ => write::update(&api, target, verb == "patch", body).await,
+    }
 }
 
 async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {

@@ -9,14 +9,15 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use drupe_model::{Key, Object, Time};
+use drupe_model::{Object, Time};
+use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::filter::Filter;
 use super::target::Target;
-use super::{Answer, Api, table};
+use super::{Answer, Api, auth, table};
 use crate::failure::Failure;
 use crate::feed::Feed;
 use crate::store::Change;
@@ -24,16 +25,23 @@ use crate::store::Change;
 /// Clients watch again when one ends, so this only clears away those that have vanished.
 const LONGEST_WATCH_SECONDS: u64 = 3600;
 
-pub async fn fetch(api: &Api, key: Key) -> Result<Object, Failure> {
-    api.engine
-        .call(move |cluster, _| {
-            cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))
-        })
-        .await
+pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
+    let key = target.key();
+    let job = api.engine.call(move |cluster, _| {
+        cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))
+    });
+    let object = job.await?;
+    if !target.rights.sees(&object) {
+        return Err(Failure::forbidden(
+            &object.key(),
+            &format!("{} has no role that shows it", target.rights.name),
+        ));
+    }
+    Ok(object)
 }
 
 pub async fn get(api: &Api, target: Target) -> Answer {
-    Ok(Json(present(&target, &fetch(api, target.key()).await?)).into_response())
+    Ok(Json(present(&target, &fetch(api, &target).await?)).into_response())
 }
 
 fn present(target: &Target, object: &Object) -> Value {
@@ -93,6 +101,7 @@ pub async fn watch(api: &Api, target: Target) -> Answer {
     };
     let seconds =
         target.value("timeoutSeconds")?.filter(|&seconds| seconds > 0).unwrap_or(u64::MAX);
+    let lapse = auth::lapse(api.feed.clone(), target.rights.clone(), target.checked_at);
     let watch = Watch {
         feed: api.feed.clone(),
         target,
@@ -108,7 +117,8 @@ pub async fn watch(api: &Api, target: Target) -> Answer {
             watch,
         ))
     });
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines)).into_response())
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(lapse)))
+        .into_response())
 }
 
 struct Watch {

@@ -1,6 +1,7 @@
 //! Objects as rows. The server chooses the columns, so kubectl and `drupe get` show the same.
 
 use drupe_model::apps::PodTemplate;
+use drupe_model::event::ObjectReference;
 use drupe_model::pod::SCHEDULED;
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token};
@@ -36,7 +37,7 @@ pub struct Row {
 }
 
 /// The usual columns and the wide ones.
-fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
+pub fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
     const WORKLOAD: &[&str] = &["Containers", "Images", "Selector"];
     match kind {
         Kind::Event => {
@@ -45,6 +46,25 @@ fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
         Kind::Pod => [&["Name", "Ready", "Status", "Restarts", "Age"], &["IP", "Node"]],
         Kind::ReplicaSet => [&["Name", "Desired", "Current", "Ready", "Age"], WORKLOAD],
         Kind::Deployment => [&["Name", "Ready", "Up-to-date", "Available", "Age"], WORKLOAD],
+        Kind::DaemonSet => [
+            &[
+                "Name",
+                "Desired",
+                "Current",
+                "Ready",
+                "Up-to-date",
+                "Available",
+                "Node Selector",
+                "Age",
+            ],
+            WORKLOAD,
+        ],
+        Kind::Secret => [&["Name", "Type", "Data", "Age"], &[]],
+        Kind::User | Kind::ServiceAccount => [&["Name", "Age"], &[]],
+        Kind::Credential => [&["Name", "Subject", "Expires", "Age"], &[]],
+        Kind::Grant => [&["Name", "Subject", "Role", "Namespace", "Collection", "Age"], &[]],
+        Kind::Settings => [&["Name", "Planes", "Admins-On-Managers", "Users-On-Managers"], &[]],
+        Kind::AuditRecord => [&["Time", "User", "Verb", "Namespace", "Object", "Fields"], &[]],
         Kind::Namespace => [&["Name", "Status", "Age"], &[]],
         Kind::Node => [
             &["Name", "Status", "Roles", "Age", "Version"],
@@ -96,21 +116,16 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 
-fn cells(object: &Object, now: Time) -> Vec<String> {
+pub fn cells(object: &Object, now: Time) -> Vec<String> {
     let since = |time: Option<Time>| time.map(|time| time.age(now)).unwrap_or_default();
     let (name, age) = (&object.metadata().name, since(object.metadata().creation_timestamp));
     match object {
         Object::Event(event) => {
-            let about = format!(
-                "{}/{}",
-                event.involved_object.kind.to_lowercase(),
-                event.involved_object.name
-            );
             row![
                 since(event.last_timestamp),
                 event.r#type,
                 event.reason,
-                about,
+                short(&event.involved_object),
                 event.message,
                 event.source.component,
                 event.count
@@ -148,6 +163,51 @@ fn cells(object: &Object, now: Time) -> Vec<String> {
             ]
             .concat()
         }
+        Object::DaemonSet(set) => {
+            let (spec, status) = (&set.spec, &set.status);
+            let counts = row![
+                name,
+                status.desired_number_scheduled,
+                status.current_number_scheduled,
+                status.number_ready,
+                status.updated_number_scheduled,
+                status.number_available
+            ];
+            let selector = pairs(&spec.template.spec.node_selector).join(",");
+            [counts, row![selector, age], workload(&spec.template, &spec.selector)].concat()
+        }
+        Object::Secret(secret) => row![name, secret.r#type, secret.data.len(), age],
+        Object::User(_) | Object::ServiceAccount(_) => row![name, age],
+        Object::Credential(credential) => {
+            row![name, credential.spec.subject, expires(credential.expiry()), age]
+        }
+        Object::Grant(grant) => {
+            let spec = &grant.spec;
+            let role = spec.role.map(|role| role.to_string()).unwrap_or_default();
+            let namespace = if spec.namespace.is_empty() { "<all>" } else { &spec.namespace };
+            row![name, spec.subject, role, namespace, spec.collection, age]
+        }
+        Object::Settings(settings) => {
+            let spec = settings.spec;
+            row![
+                name,
+                spec.enable_placement_options,
+                spec.allow_admins_on_managers,
+                spec.allow_users_on_managers
+            ]
+        }
+        Object::AuditRecord(record) => {
+            let time =
+                record.metadata.creation_timestamp.map(|time| time.to_string()).unwrap_or_default();
+            row![
+                time,
+                record.user,
+                record.verb,
+                record.object.namespace,
+                short(&record.object),
+                record.fields.join(",")
+            ]
+        }
         Object::Namespace(namespace) => row![name, namespace.status.phase, age],
         Object::Node(node) => {
             let (info, address) =
@@ -164,18 +224,25 @@ fn cells(object: &Object, now: Time) -> Vec<String> {
         }
         Object::Token(token) => {
             let most = token.spec.max_uses.map(|most| format!("/{most}")).unwrap_or_default();
-            let expires = token.expiry().map_or("never".into(), |time| time.to_string());
             let labels = pairs(&token.spec.node_labels).join(",");
             row![
                 name,
                 token_status(token, now),
                 format!("{}{most}", token.status.uses),
-                expires,
+                expires(token.expiry()),
                 labels,
                 age
             ]
         }
     }
+}
+
+fn short(object: &ObjectReference) -> String {
+    format!("{}/{}", object.kind.to_lowercase(), object.name)
+}
+
+pub fn expires(time: Option<Time>) -> String {
+    time.map_or("never".into(), |time| time.to_string())
 }
 
 fn workload(template: &PodTemplate, selector: &LabelSelector) -> Vec<String> {
@@ -215,7 +282,8 @@ pub fn node_status(node: &Node) -> String {
 pub fn roles(node: &Node) -> String {
     let roles =
         node.metadata.labels.keys().filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"));
-    roles.collect::<Vec<_>>().join(",")
+    let is_private = !node.is_manager() && !node.is_public();
+    is_private.then_some("private").into_iter().chain(roles).collect::<Vec<_>>().join(",")
 }
 
 pub fn token_status(token: &Token, now: Time) -> &'static str {

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::http::header::WARNING;
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use drupe_model::patch::strategic_merge;
-use drupe_model::{Key, Object, Problem};
+use drupe_model::{Key, Kind, Object, Problem, lower};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::target::Target;
-use super::{Answer, Api, join, read_body};
-use crate::admission;
+use super::{Answer, Api, MAX_BODY_BYTES, join, read_body};
 use crate::failure::Failure;
+use crate::{admission, rights};
 
-const MAX_BODY_BYTES: usize = 1024 * 1024;
+const MAX_WARNINGS: usize = 50;
 /// Each operation of a JSON patch can double an object.
 const MAX_COPIES: usize = 4;
 /// No object is deeper. Without a limit, a patch could nest values until the stack overflows.
@@ -52,6 +52,10 @@ fn read_object(target: &Target, value: &Value) -> Result<(Object, Vec<Problem>),
         Key { name: value["metadata"]["name"].as_str().unwrap_or_default().into(), ..path.clone() };
     let (mut object, warnings) =
         drupe_model::read(value).map_err(|problems| Failure::invalid(&key, &problems))?;
+    let root = if path.kind == Kind::Pod { "spec" } else { "spec.template.spec" };
+    if let Some(problem) = object.template().and_then(|(_, spec)| lower::unrunnable(root, spec)) {
+        return Err(Failure::invalid(&key, &[problem]));
+    }
     let metadata = object.metadata_mut();
     if metadata.namespace.is_empty() || !path.kind.is_namespaced() {
         metadata.namespace.clone_from(&path.namespace);
@@ -68,9 +72,10 @@ fn read_object(target: &Target, value: &Value) -> Result<(Object, Vec<Problem>),
 
 fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Response {
     let mut response = (status, Json(object)).into_response();
-    for warning in warnings {
-        let text =
-            drupe_wire::text::tidy(&warning.to_string()).replace('\\', "\\\\").replace('"', "\\\"");
+    let more =
+        warnings.len().checked_sub(MAX_WARNINGS + 1).map(|more| format!("and {} more", more + 1));
+    for warning in warnings.iter().take(MAX_WARNINGS).map(Problem::to_string).chain(more) {
+        let text = drupe_wire::text::tidy(&warning).replace('\\', "\\\\").replace('"', "\\\"");
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()) {
             response.headers_mut().append(WARNING, value);
         }
@@ -79,43 +84,58 @@ fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Respons
 }
 
 pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
-    let (mut object, warnings) =
+    let (mut object, mut warnings) =
         read_object(&target, &read_json(&target, body, &["application/json", ""]).await?)?;
+    if matches!(target.kind, Kind::Token | Kind::Credential) && !object.metadata().name.is_empty() {
+        let cause =
+            "the master names it; make one with `drupe token create` or `drupe user kubeconfig`";
+        return Err(Failure::new(400, cause));
+    }
     let secret = match &mut object {
-        Object::Token(token) => Some(join::mint(api, Arc::make_mut(token))?),
-        _ => None,
+        Object::Token(token) => join::mint(api, Arc::make_mut(token)),
+        Object::Credential(credential) => rights::mint(Arc::make_mut(credential)),
+        _ => String::new(),
     };
     let job = api.engine.call(move |cluster, now| {
-        let object = admission::create(&mut cluster.store, object, now.wall)?;
-        Ok(if target.is_dry_run() { object } else { cluster.store.put(object) })
+        let (store, now) = (&mut cluster.store, now.wall);
+        let rights = target.rights.refreshed(store, now)?;
+        let object = admission::admit(store, &rights, None, object, now, &mut warnings)?;
+        Ok((
+            if target.is_dry_run() { object } else { store.put_as(&rights.name, object, now) },
+            warnings,
+        ))
     });
-    let mut object = job.await?;
-    if let (Object::Token(token), Some(secret)) = (&mut object, secret) {
-        Arc::make_mut(token).status.token = secret;
+    let (mut object, warnings) = job.await?;
+    match &mut object {
+        Object::Token(token) => Arc::make_mut(token).status.token = secret,
+        Object::Credential(credential) => Arc::make_mut(credential).status.token = secret,
+        _ => {}
     }
     Ok(respond(StatusCode::CREATED, &object, &warnings))
 }
 
-pub async fn update(api: &Api, target: Target, method: Method, body: Body) -> Answer {
-    let accepted: &[&str] = if method == Method::PUT {
-        &["application/json", ""]
-    } else {
+pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> Answer {
+    let accepted: &[&str] = if is_patch {
         &[STRATEGIC_PATCH, MERGE_PATCH, JSON_PATCH]
+    } else {
+        &["application/json", ""]
     };
     let body = read_json(&target, body, accepted).await?;
     // The patch is applied inside the job, so it cannot conflict with a board's report.
     let job = api.engine.call(move |cluster, now| {
-        let key = target.key();
-        let old = cluster.store.get(&key).ok_or_else(|| Failure::not_found(&key))?;
-        let is_patch = method == Method::PATCH;
+        let (key, store, now) = (target.key(), &mut cluster.store, now.wall);
+        let rights = target.rights.refreshed(store, now)?;
+        let old = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        // Before the patch, whose errors could tell what the object holds.
+        rights.may_change(store, &old)?;
         let patched =
             is_patch.then(|| patch(old.to_json(), &body, &target.content_type)).transpose()?;
         let (new, mut warnings) = read_object(&target, patched.as_ref().unwrap_or(&body))?;
-        let mut new = admission::update(old, new, now.wall, &mut warnings)?;
+        let mut new = admission::admit(store, &rights, Some(&old), new, now, &mut warnings)?;
         if is_patch {
             admission::pin_labels(&mut new, &body);
         }
-        Ok((if target.is_dry_run() { new } else { cluster.store.put(new) }, warnings))
+        Ok((if target.is_dry_run() { new } else { store.put_as(&rights.name, new, now) }, warnings))
     });
     let (object, warnings) = job.await?;
     Ok(respond(StatusCode::OK, &object, &warnings))
@@ -185,13 +205,15 @@ pub async fn delete(api: &Api, target: Target, body: Body) -> Answer {
     let job = api.engine.call(move |cluster, now| {
         let (key, store) = (target.key(), &mut cluster.store);
         let object = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        let rights = target.rights.refreshed(store, now.wall)?;
+        admission::may_delete(store, &rights, &object)?;
         admission::require_version(
             &object,
             &uid.unwrap_or_default(),
             &resource_version.unwrap_or_default(),
         )?;
-        admission::may_delete(&key)?;
         if !dry_run {
+            store.audit(&rights.name, "delete", &object, Vec::new(), now.wall);
             admission::delete(store, &key, grace, now.wall);
         }
         Ok(store.get(&key).cloned().unwrap_or(object))

@@ -18,7 +18,7 @@ use crate::failure::Failure;
     after_help = "Examples:\n  drupe apply -f examples/web.yaml\n  drupe apply -f examples --dry-run"
 )]
 pub struct Options {
-    /// A file, a folder of .yaml, .yml and .json files, or - for standard input
+    /// A file, a folder of .yaml, .yml, .json and .service files, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
     /// Have the master check everything, and change nothing
@@ -29,7 +29,7 @@ pub struct Options {
     output: Option<Json>,
 }
 
-struct Step {
+pub struct Step {
     manifest: Manifest,
     key: Key,
     live: Option<Object>,
@@ -39,16 +39,13 @@ pub async fn run(
     options: Options,
     client: impl FnOnce() -> anyhow::Result<Client>,
 ) -> anyhow::Result<()> {
-    let mut manifests = manifests::read(&options.files)?;
-    manifests.sort_by_key(|manifest| manifest.object.kind() != Kind::Namespace);
+    let manifests = manifests::read(&options.files)?;
+    manifests::warn(&manifests);
     let mut client = client()?;
     let rehearsed = rehearse(manifests, &mut client).await?;
 
     let mut results = Vec::new();
     for (step, mut result) in rehearsed {
-        for warning in &step.manifest.warnings {
-            remark(&format!("warning: {}", step.manifest.locate(warning)));
-        }
         if !options.dry_run {
             result = step.send(&mut client, "").await?;
         }
@@ -69,22 +66,31 @@ pub async fn run(
 }
 
 /// Has the master check every object before any is changed, and returns what each would become.
-async fn rehearse(
-    manifests: Vec<Manifest>,
+pub async fn rehearse(
+    mut manifests: Vec<Manifest>,
     client: &mut Client,
 ) -> anyhow::Result<Vec<(Step, Object)>> {
     let (mut rehearsed, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    // What others need comes first, and the settings that judge workloads come before those.
+    manifests.sort_by_key(|manifest| {
+        let order = [Kind::Namespace, Kind::User, Kind::ServiceAccount, Kind::Settings];
+        order.iter().position(|kind| *kind == manifest.object.kind()).unwrap_or(order.len())
+    });
     for manifest in manifests {
         let key = manifest.key(client)?;
         if !seen.insert(key.clone()) {
-            errors.push(
-                manifest
-                    .locate(&Problem::new("metadata.name", format!("defines {key} a second time"))),
-            );
+            errors.push(manifest.repeats());
         }
         let step = Step { live: client.find(&key).await?, manifest, key };
         let failure = match step.send(client, "All").await {
             Ok(result) => {
+                // The file's own warnings have been shown.
+                if step.key.kind == Kind::Settings {
+                    client
+                        .warnings
+                        .iter()
+                        .for_each(|warning| remark(&format!("warning: {warning}")));
+                }
                 rehearsed.push((step, result));
                 continue;
             }
@@ -93,12 +99,14 @@ async fn rehearse(
         let home = Key::new(Kind::Namespace, "", &step.key.namespace);
         let mut problems: Vec<_> =
             failure.details.causes.iter().map(|c| Problem::new(&c.field, &c.message)).collect();
+        // What it lacks is made by an earlier object of the same files.
+        if failure.code == 404 && seen.iter().any(|key| failure == Failure::not_found(key)) {
+            let mut result = step.manifest.object.clone();
+            result.metadata_mut().namespace.clone_from(&step.key.namespace);
+            rehearsed.push((step, result));
+            continue;
+        }
         if failure == Failure::not_found(&home) {
-            if seen.contains(&home) {
-                let result = step.manifest.object.clone();
-                rehearsed.push((step, result));
-                continue;
-            }
             let problem = Problem::new(
                 "metadata.namespace",
                 format!("is {}, which does not exist", home.name),
@@ -126,8 +134,20 @@ impl Step {
                     .and_then(|json| json.parse().ok());
                 let mut patch = patch::between(&previous.unwrap_or_default(), &wanted);
                 // The master filled this in for the old strategy, and the new one forbids it.
-                if wanted["spec"]["strategy"]["type"] == "Recreate" {
-                    patch["spec"]["strategy"]["rollingUpdate"] = Value::Null;
+                for (field, kind) in [("strategy", "Recreate"), ("updateStrategy", "OnDelete")] {
+                    if wanted["spec"][field]["type"] == kind {
+                        patch["spec"][field]["rollingUpdate"] = Value::Null;
+                    }
+                }
+                // What was once in stringData is kept in data.
+                for (name, _) in patch["stringData"]
+                    .as_object()
+                    .cloned()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(_, value)| value.is_null())
+                {
+                    patch["data"][&name] = wanted["data"][&name].clone();
                 }
                 (Method::PATCH, self.key.clone(), patch)
             }

@@ -27,7 +27,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Client {
-    access: Access,
+    pub access: Access,
     /// From `--namespace`.
     pub chosen_namespace: Option<String>,
     connection: Option<SendRequest<String>>,
@@ -92,6 +92,17 @@ impl Client {
             Err(error) if is_not_found(&error) => Ok(None),
             result => result.map(Some),
         }
+    }
+
+    pub async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
+        let object = object.into();
+        let scope = Key { name: String::new(), ..object.key() };
+        let created = self.send(Method::POST, &path(&scope, &[]), Some(&object.to_json())).await?;
+        Ok(Object::deserialize(scope.kind, created)?)
+    }
+
+    pub async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
+        self.send(Method::DELETE, &path(key, &[]), None).await.map(drop)
     }
 
     /// `scope` is a key with no name.

@@ -3,13 +3,14 @@
 use drupe_model::{Key, Labels, Object};
 
 use super::client::{Client, path};
-use super::output::{self, Format, align, remark, say};
+use super::output::{self, Data, Format, align, remark, say};
 use super::select::Selector;
 use crate::api::table::{Table, or_none, pairs};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Kinds: nodes, pods, deployments, replicasets, namespaces, events, tokens, or all.
+Kinds: nodes, pods, deployments, daemonsets, replicasets, all, secrets, namespaces, events,
+tokens, users, serviceaccounts, credentials, grants, settings, audit.
 
 Examples:
   drupe get nodes -L arch,ssd,public_ip
@@ -48,11 +49,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     // A list stays a list however many it holds, so that scripts can rely on its shape.
     let is_list = keys.iter().any(|key| key.name.is_empty());
     let value = if is_list { output::list(items) } else { output::one_or_list(items) };
-    match format {
-        Format::Yaml => say(serde_saphyr::to_string(&value)?.trim_end())?,
-        _ => output::json(&value)?,
-    }
-    Ok(())
+    if format == Format::Yaml { Data::Yaml } else { Data::Json }.print(&value)
 }
 
 async fn tables(options: &Options, keys: &[Key], client: &mut Client) -> anyhow::Result<()> {

@@ -4,21 +4,30 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_model::file::{self, Document, MAX_FILE_BYTES};
-use drupe_model::{Key, Object, Problem};
+use drupe_model::file::{Document, MAX_FILE_BYTES};
+use drupe_model::{Key, Object, Problem, foreign};
 
 use super::client::Client;
+use super::output::remark;
+
+/// Of errors, and of warnings.
+const SHOWN: usize = 20;
 
 pub struct Manifest {
     file: String,
     pub document: Document,
     pub object: Object,
-    pub warnings: Vec<Problem>,
+    warnings: Vec<Problem>,
 }
 
 impl Manifest {
     pub fn locate(&self, problem: &Problem) -> String {
-        locate(&self.file, &self.document, problem)
+        self.document.note(problem).at(&self.file)
+    }
+
+    pub fn repeats(&self) -> String {
+        let cause = format!("defines {} a second time", self.object.key());
+        self.locate(&Problem::new("metadata.name", cause))
     }
 
     /// Its own namespace, or else the client's.
@@ -40,19 +49,19 @@ impl Manifest {
     }
 }
 
-fn locate(file: &str, document: &Document, problem: &Problem) -> String {
-    let mend = problem.mend.as_ref().map(|mend| format!("\n  {mend}")).unwrap_or_default();
-    format!(
-        "{file}:{}: {} {}{mend}",
-        document.line(&problem.path),
-        problem.subject(),
-        problem.cause
-    )
+pub fn warn(manifests: &[Manifest]) {
+    let mut warnings = manifests.iter().flat_map(|manifest| {
+        let converted = manifest.document.warnings.iter().map(|note| note.at(&manifest.file));
+        converted.chain(manifest.warnings.iter().map(|problem| manifest.locate(problem)))
+    });
+    warnings.by_ref().take(SHOWN).for_each(|warning| remark(&format!("warning: {warning}")));
+    if warnings.next().is_some() {
+        remark("warning: and more");
+    }
 }
 
 /// Several errors as one, each on its own line.
 pub fn refuse(errors: &[String]) -> anyhow::Result<()> {
-    const SHOWN: usize = 20;
     let mut text = errors[..errors.len().min(SHOWN)].join("\nerror: ");
     if errors.len() > SHOWN {
         text += &format!("\nand {} more", errors.len() - SHOWN);
@@ -66,8 +75,9 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     for path in paths.iter().map(|path| files(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         let (file, bytes) =
             contents(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let documents = file::parse(&bytes).unwrap_or_else(|error| {
-            errors.push(error.at(&file));
+        let name = path.file_name().and_then(|name| name.to_str());
+        let documents = foreign::read(name, &bytes).unwrap_or_else(|notes| {
+            errors.extend(notes.iter().map(|note| note.at(&file)));
             Vec::new()
         });
         for document in documents {
@@ -76,7 +86,7 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
                     manifests.push(Manifest { file: file.clone(), document, object, warnings })
                 }
                 Err(problems) => {
-                    errors.extend(problems.iter().map(|problem| locate(&file, &document, problem)))
+                    errors.extend(problems.iter().map(|problem| document.note(problem).at(&file)))
                 }
             }
         }
@@ -95,17 +105,30 @@ fn files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> =
         entries.with_context(|| format!("cannot read {}", path.display()))?;
     files.retain(|file| {
-        file.extension()
-            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|e| end.eq_ignore_ascii_case(e)))
+        file.extension().is_some_and(|end| {
+            ["yaml", "yml", "json", "service"].iter().any(|e| end.eq_ignore_ascii_case(e))
+        })
     });
+    // A template is applied by its instances, which are links to it.
+    files.retain(|file| !file.to_string_lossy().ends_with("@.service"));
     files.sort();
     Ok(files)
+}
+
+/// As in fleetctl, `web@1.service` is read from `web@.service` unless it has a file of its own.
+fn template_of(path: &Path) -> Option<PathBuf> {
+    let (prefix, _) = path.file_name()?.to_str()?.strip_suffix(".service")?.split_once('@')?;
+    Some(path.with_file_name(format!("{prefix}@.service")))
+        .filter(|template| !path.exists() && template.exists())
 }
 
 fn contents(path: &Path) -> std::io::Result<(String, Vec<u8>)> {
     let (name, source): (_, Box<dyn Read>) = match path.to_str() {
         Some("-") => ("stdin".into(), Box::new(std::io::stdin())),
-        _ => (path.display().to_string(), Box::new(std::fs::File::open(path)?)),
+        _ => (
+            path.display().to_string(),
+            Box::new(std::fs::File::open(template_of(path).as_deref().unwrap_or(path))?),
+        ),
     };
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;

@@ -1,17 +1,24 @@
-//! The command line of `drupe`. Apart from `serve`, every command is a client of the API.
+//! The command line of `drupe`. Apart from `serve`, a command that needs the master is a client of its API.
 
 mod apply;
 mod client;
+mod convert;
 mod delete;
 mod describe;
 mod get;
+mod grant;
 mod image;
 mod label;
 mod logs;
 mod manifests;
+mod node;
 mod output;
+mod plan;
 mod select;
+mod settings;
 mod token;
+mod user;
+mod why;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -50,8 +57,14 @@ enum Command {
     /// Make, list and revoke the tokens with which boards join
     #[command(subcommand)]
     Token(token::Command),
-    /// Create or update the objects in YAML or JSON files. If one is bad, none is applied
+    /// Create or update what is in manifests, fleet units or Marathon apps. If one is bad, none is applied
     Apply(apply::Options),
+    /// Show what would start, move or stay pending, and change nothing
+    Plan(plan::Options),
+    /// Say why a pod is where it is, or what would make it fit
+    Why(why::Options),
+    /// Check files with no master, and print them as Kubernetes manifests
+    Convert(convert::Options),
     /// List objects
     Get(get::Options),
     /// Show objects in detail, with their events
@@ -62,6 +75,16 @@ enum Command {
     Label(label::Options),
     /// Print a pod's output
     Logs(logs::Options),
+    /// Change a node's role or collection
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Add users and service accounts, and make and revoke their credentials
+    #[command(subcommand)]
+    User(user::Command),
+    /// Give a user or a service account a role, or take it away
+    Grant(grant::Options),
+    /// Show or change the cluster's settings
+    Settings(settings::Options),
     /// Prepare SD card images
     #[command(subcommand)]
     Image(image::Command),
@@ -95,6 +118,13 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Serve(options) => serve::run(options).await,
             Command::Token(command) => token::run(command, client()?).await,
             Command::Apply(options) => apply::run(options, client).await,
+            Command::Plan(options) => plan::run(options, cli.namespace.as_deref(), client).await,
+            Command::Why(options) => why::run(options, client()?).await,
+            Command::Convert(options) => convert::run(options),
+            Command::Node(command) => node::run(command, client()?).await,
+            Command::User(command) => user::run(command, client()?).await,
+            Command::Grant(options) => grant::run(options, client()?).await,
+            Command::Settings(options) => settings::run(options, client()?).await,
             Command::Get(options) => get::run(options, client()?).await,
             Command::Describe(options) => describe::run(options, client()?).await,
             Command::Delete(options) => delete::run(options, client()?).await,

@@ -21,6 +21,22 @@ pub enum Json {
     Json,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Data {
+    Json,
+    Yaml,
+}
+
+impl Data {
+    pub fn print(self, value: &Value) -> anyhow::Result<()> {
+        match self {
+            Self::Json => json(value)?,
+            Self::Yaml => say(serde_saphyr::to_string(value)?.trim_end())?,
+        }
+        Ok(())
+    }
+}
+
 /// Text in which nothing but line breaks can act on a terminal.
 pub fn inert(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
@@ -36,8 +52,8 @@ pub fn remark(text: &str) {
     _ = writeln!(io::stderr(), "{}", inert(text));
 }
 
-pub fn json(value: &Value) -> io::Result<()> {
-    writeln!(io::stdout(), "{value:#}")
+pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
 }
 
 pub fn list(items: Vec<Value>) -> Value {

@@ -65,7 +65,7 @@ impl Selector {
             return words.iter().map(pair).collect();
         }
         let kinds: Vec<_> = match &**first {
-            "all" => Kind::ALL.iter().copied().filter(|kind| kind.is_in_all()).collect(),
+            "all" => Kind::ALL.iter().copied().filter(|kind| kind.is_work()).collect(),
             list => list.split(',').map(kind).collect::<Result<_, _>>()?,
         };
         if names.is_empty() {

@@ -1,13 +1,15 @@
 //! `drupe token`.
 
 use anyhow::bail;
-use drupe_model::{Kind, Labels, Token};
+use drupe_model::node::COLLECTION_LABEL;
+use drupe_model::{Kind, Labels, Token, collection};
 use drupe_wire::names;
 use hyper::Method;
 use serde_json::{Value, json};
 
 use super::client::{Client, path};
 use super::get;
+use super::node::{Role, collection_path};
 use super::output::{self, Format, Json, remark, say};
 use super::select::Selector;
 
@@ -15,6 +17,12 @@ use super::select::Selector;
 pub enum Command {
     /// Make a token. It goes to stdout, and the line to run on the board to stderr
     Create {
+        /// The role of each board that joins
+        #[arg(long, default_value = "private")]
+        role: Role,
+        /// The collection of each board that joins [default: /shared]
+        #[arg(long, value_name = "PATH", value_parser = collection_path)]
+        collection: Option<String>,
         /// Give each board that joins this label, as if by `drupe label`. Repeat it for more
         #[arg(long = "label", value_name = "KEY=VALUE", value_parser = names::parse_label)]
         labels: Vec<(String, String)>,
@@ -63,7 +71,11 @@ pub fn seconds(text: &str) -> Result<u32, &'static str> {
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     match command {
-        Command::Create { labels, ttl, uses, output } => {
+        Command::Create { role, collection, mut labels, ttl, uses, output } => {
+            labels.extend(role.label().map(|key| (key.into(), String::new())));
+            labels.extend(
+                collection.map(|path| (COLLECTION_LABEL.into(), collection::label_value(&path))),
+            );
             let created = create(&mut client, Labels::from_iter(labels), ttl, uses).await?;
             if output.is_some() {
                 return Ok(output::json(&created)?);
@@ -93,9 +105,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
                         "{cause}\n  give the whole token, or its name from `drupe token list`"
                     ),
                 };
-                client
-                    .send(Method::DELETE, &path(&client.key(Kind::Token, &name), &[]), None)
-                    .await?;
+                client.delete(&client.key(Kind::Token, &name)).await?;
                 say(&format!("token {name} revoked"))?;
             }
         }

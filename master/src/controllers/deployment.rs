@@ -6,9 +6,9 @@ use drupe_model::apps::{
 use drupe_model::meta::{Metadata, Truth};
 use drupe_model::{Deployment, Kind, ReplicaSet, Time};
 
-use super::Action;
-use super::rollout::{margins, next_scale, size};
-use crate::store::{NAME_ALPHABET, Notice};
+use super::rollout::{next_scale, size};
+use super::{Action, template_hash};
+use crate::store::Notice;
 
 const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
@@ -92,10 +92,7 @@ fn has_template(set: &ReplicaSet, deployment: &Deployment) -> bool {
 
 fn empty_set(deployment: &Deployment, salt: u64) -> ReplicaSet {
     let Deployment { metadata, spec, .. } = deployment;
-    let digest = drupe_wire::sha256(&drupe_wire::encode(&(&spec.template, salt)));
-    let letter = |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
-    let hash: String = digest[..10].iter().map(letter).collect();
-
+    let hash = template_hash(&spec.template, salt);
     let (mut selector, mut template) = (spec.selector.clone(), spec.template.clone());
     selector.match_labels.insert(TEMPLATE_HASH_LABEL.into(), hash.clone());
     template.metadata.labels.insert(TEMPLATE_HASH_LABEL.into(), hash.clone());
@@ -148,7 +145,7 @@ fn judge_progress(
 ) -> Option<Time> {
     let Deployment { spec, status, .. } = deployment;
     let wanted = spec.replicas.unwrap_or_default();
-    let enough = status.available_replicas >= wanted - margins(spec).1;
+    let enough = status.available_replicas >= wanted - spec.strategy.margins(wanted).1;
     let reason = if enough { "MinimumReplicasAvailable" } else { "MinimumReplicasUnavailable" };
     status.conditions.set("Available", enough, reason, "", now);
 

@@ -1,6 +1,7 @@
 //! Controllers bring objects in line with their specs. Each is a plain function from objects and
 //! the time to actions. This file decides when to call which, and carries the actions out.
 
+pub mod daemon_set;
 mod deployment;
 mod eviction;
 mod replica_set;
@@ -10,21 +11,24 @@ mod scheduler;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use drupe_model::apps::PodTemplate;
 use drupe_model::meta::Metadata;
-use drupe_model::{Key, Kind, Node, Object, Pod, ReplicaSet, Time, Typed};
+use drupe_model::{
+    Key, Kind, Namespace, Node, Object, Pod, ReplicaSet, Settings, Time, Typed, settings,
+};
 
 use self::scheduler::Scheduler;
 use crate::admission;
 use crate::alarms::Alarms;
 use crate::cluster::Now;
-use crate::store::{Change, Notice, Store};
+use crate::store::{Change, NAME_ALPHABET, Notice, Store};
 
 /// Also how soon a jump of the wall clock is noticed.
 const LONGEST_SLEEP: i64 = 3600;
 const RETRY_CREATE: i64 = 60;
 
 #[derive(Debug)]
-enum Action {
+pub enum Action {
     /// The key is the owner's, which hears of a failure.
     Create(Key, Object),
     Update(Object),
@@ -42,14 +46,53 @@ pub struct Controllers {
     /// Sorted by kind, which puts dependents before their owners.
     due: BTreeSet<Key>,
     alarms: Alarms<Key>,
-    scheduler: Scheduler,
+    /// Nodes that have just become managers, and must be cleared.
+    promoted: Vec<String>,
+    pub scheduler: Scheduler,
 }
 
 impl Controllers {
+    /// Fills an empty store with `saved`, and with whichever built-in objects that lacks.
+    pub fn load(store: &mut Store, saved: Vec<Object>, now: Time) -> Self {
+        let mut controllers = Self::default();
+        // Nodes go first, so that their pods have somewhere to be counted.
+        let (nodes, others): (Vec<_>, _) =
+            saved.into_iter().partition(|object| object.kind() == Kind::Node);
+        for object in nodes.into_iter().chain(others) {
+            store.put(object);
+            store.take_journal().iter().for_each(|change| controllers.observe(change, store));
+        }
+        let named = |name: &str| Metadata { name: name.into(), ..Metadata::default() };
+        let namespaces = admission::BUILT_IN_NAMESPACES
+            .map(|name| Namespace { metadata: named(name), ..Namespace::default() }.into());
+        let settings = Settings { metadata: named(settings::NAME), ..Settings::default() };
+        for mut object in namespaces.into_iter().chain([Object::from(settings)]) {
+            if store.get(&object.key()).is_none() {
+                drupe_model::defaults::fill(&mut object);
+                store.christen(&mut object, now);
+                store.put(object);
+            }
+        }
+        controllers
+    }
+
+    /// Runs until there is nothing left to do, and passes on each change that it has seen.
+    pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
+        loop {
+            for change in store.take_journal() {
+                self.observe(&change, store);
+                seen(change);
+            }
+            if !self.step(store, now) {
+                return;
+            }
+        }
+    }
+
     /// Notes whom a change concerns.
-    pub fn observe(&mut self, change: &Change, store: &Store) {
+    fn observe(&mut self, change: &Change, store: &Store) {
         let key = change.object().key();
-        if key.kind == Kind::Event {
+        if matches!(key.kind, Kind::Event | Kind::AuditRecord) {
             return;
         }
         self.scheduler.observe(change);
@@ -66,16 +109,34 @@ impl Controllers {
         if change.new.is_none() && key.kind.is_namespaced() {
             self.due.insert(Key::new(Kind::Namespace, "", &key.namespace));
         }
-        if let (Some(old), Some(new)) = change.sides::<Node>()
-            && old.spec.taints != new.spec.taints
-        {
-            self.due.extend(store.pods_on(&key.name).map(|pod| pod.metadata.key(Kind::Pod)));
+        let all = |kind| store.list(kind, None).map(Object::key);
+        let (old, new) = change.sides::<Node>();
+        let [before, after] = [old, new]
+            .map(|node| node.map(|node| (&node.metadata.labels, &node.spec, node.is_ready())));
+        if before != after {
+            self.due.extend(
+                store
+                    .pods_on(&key.name)
+                    .map(|pod| pod.metadata.key(Kind::Pod))
+                    .chain(all(Kind::DaemonSet)),
+            );
+        }
+        if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
+            self.promoted.push(key.name.clone());
+        }
+        if key.kind == Kind::Settings && change.old.is_some() {
+            self.due.extend(all(Kind::Pod).chain(all(Kind::DaemonSet)));
         }
         self.due.insert(key);
     }
 
     /// Runs one controller, and says whether there was one to run.
-    pub fn step(&mut self, store: &mut Store, now: Now) -> bool {
+    fn step(&mut self, store: &mut Store, now: Now) -> bool {
+        if let Some(node) = self.promoted.pop() {
+            let actions = eviction::clear_manager(&node, store.pods_on(&node));
+            apply(store, actions, now.wall);
+            return true;
+        }
         self.due.extend(std::iter::from_fn(|| self.alarms.pop_due(now.steady)));
         let Some(key) = self.due.pop_first() else {
             // Placing comes last, when every pod that is to be made or deleted has been.
@@ -100,10 +161,18 @@ impl Controllers {
 }
 
 fn decide(object: &Object, store: &Store, now: Time) -> Vec<Action> {
+    let has_planes = || store.switches().enable_placement_options;
     match object {
+        Object::DaemonSet(set) => daemon_set::decide(
+            set,
+            controlled(store, &set.metadata),
+            store.all(),
+            has_planes(),
+            now,
+        ),
         Object::Pod(pod) => {
             let node = pod.node().and_then(|name| store.find("", name));
-            node.map(|node| eviction::decide(pod, node, now)).unwrap_or_default()
+            node.map(|node| eviction::decide(pod, node, has_planes(), now)).unwrap_or_default()
         }
         Object::ReplicaSet(set) => {
             replica_set::decide(set, controlled::<Pod>(store, &set.metadata), now)
@@ -126,8 +195,15 @@ fn decide(object: &Object, store: &Store, now: Time) -> Vec<Action> {
                 .map(|object| Action::Remove(object.key()))
                 .collect()
         }
-        Object::Namespace(_) | Object::Event(_) | Object::Node(_) | Object::Token(_) => Vec::new(),
+        _ => Vec::new(),
     }
+}
+
+/// Names one revision of a workload.
+fn template_hash(template: &PodTemplate, salt: u64) -> String {
+    let digest = drupe_wire::sha256(&drupe_wire::encode(&(template, salt)));
+    let letter = |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
+    digest[..10].iter().map(letter).collect()
 }
 
 fn controlled<'a, T: Typed>(store: &'a Store, owner: &'a Metadata) -> Vec<&'a T> {

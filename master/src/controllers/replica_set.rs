@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use drupe_model::apps::ReplicaSetStatus;
-use drupe_model::meta::Metadata;
 use drupe_model::pod::Phase;
 use drupe_model::{Kind, Pod, ReplicaSet, Time};
 
@@ -33,8 +32,8 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
 
     let wanted = set.spec.replicas.unwrap_or_default() as usize;
     let key = set.metadata.key(Kind::ReplicaSet);
-    actions
-        .extend((active.len()..wanted).map(|_| Action::Create(key.clone(), replica(set).into())));
+    let replica = || set.spec.template.instance(Kind::ReplicaSet, &set.metadata);
+    actions.extend((active.len()..wanted).map(|_| Action::Create(key.clone(), replica().into())));
     if active.len() > wanted {
         let surplus = by_worth(active).into_iter().skip(wanted);
         actions.extend(surplus.map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
@@ -42,25 +41,12 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
     actions
 }
 
-fn count(pods: usize) -> u32 {
+pub fn count(pods: usize) -> u32 {
     pods.try_into().unwrap_or(u32::MAX)
 }
 
-fn replica(set: &ReplicaSet) -> Pod {
-    let template = set.spec.template.clone();
-    let metadata = Metadata {
-        generate_name: format!("{}-", set.metadata.name),
-        namespace: set.metadata.namespace.clone(),
-        labels: template.metadata.labels,
-        annotations: template.metadata.annotations,
-        owner_references: vec![set.metadata.as_controller(Kind::ReplicaSet)],
-        ..Metadata::default()
-    };
-    Pod { metadata, spec: template.spec, ..Pod::default() }
-}
-
 /// Changing a pod's labels takes it out of its set, and leaves it running to be looked at.
-fn release(pod: &Pod) -> Action {
+pub fn release(pod: &Pod) -> Action {
     let mut pod = pod.clone();
     pod.metadata.owner_references.retain(|owner| !owner.controller);
     Action::Update(pod.into())

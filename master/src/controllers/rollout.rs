@@ -1,20 +1,9 @@
 //! The arithmetic of a rollout: which ReplicaSet to scale next, and to what.
 
-use drupe_model::apps::DeploymentSpec;
 use drupe_model::{Deployment, ReplicaSet};
 
 pub fn size(set: &ReplicaSet) -> u32 {
     set.spec.replicas.unwrap_or_default()
-}
-
-/// How many pods there may be beyond the wanted number, and how many short of it.
-pub fn margins(spec: &DeploymentSpec) -> (u32, u32) {
-    let Some(rolling) = &spec.strategy.rolling_update else { return (0, 0) };
-    let wanted = spec.replicas.unwrap_or_default();
-    let surge = rolling.max_surge.map_or(0, |share| share.rounded_up(wanted));
-    let unavailable = rolling.max_unavailable.map_or(0, |share| share.rounded_down(wanted));
-    // Percentages can both round to nothing, and then nothing could move.
-    (surge, if surge == 0 { unavailable.max(1) } else { unavailable }.min(wanted))
 }
 
 /// `old` is sorted from the oldest revision.
@@ -32,7 +21,7 @@ pub fn next_scale<'a>(
         let only = active.next().or_else(|| all().last());
         only.filter(|_| active.next().is_none()).map(|set| (set, wanted))
     } else if spec.strategy.rolling_update.is_some() {
-        roll(wanted, margins(spec), new?, old)
+        roll(wanted, spec.strategy.margins(wanted), new?, old)
     } else {
         let has_pods = |set: &&&ReplicaSet| {
             set.status.replicas > Some(0) || set.status.terminating_replicas > 0

@@ -1,11 +1,11 @@
 //! Binds pending pods, and tries again whenever something happens that could make room.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drupe_model::pod::SCHEDULED;
+use drupe_model::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::{Key, Object, Pod, Time, Typed};
-use drupe_placement::Fleet;
+use drupe_placement::{Explanation, Fleet, Round, Verdict};
 
 use super::Action;
 use crate::store::{Change, Notice, Store};
@@ -19,71 +19,109 @@ pub struct Scheduler {
     untried: Queue,
     /// Those that fitted nowhere when they were last tried.
     unfit: Queue,
+    /// The same, for those that another pod's arrival could help.
+    lonely: Queue,
+    /// Each pod's latest, if they are wanted.
+    pub verdicts: Option<BTreeMap<Key, Verdict>>,
+}
+
+/// Whether placement sees no difference between them.
+fn is_alike(a: &Pod, b: &Pod) -> bool {
+    let (ours, theirs) = (&a.metadata, &b.metadata);
+    (&ours.namespace, &ours.labels, &ours.annotations, ours.is_deleted(), &a.spec)
+        == (&theirs.namespace, &theirs.labels, &theirs.annotations, theirs.is_deleted(), &b.spec)
 }
 
 impl Scheduler {
     pub fn observe(&mut self, change: &Change) {
-        match (change.object(), change.new.is_some()) {
-            (Object::Node(node), true) => self.fleet.set_node(node.clone()),
-            (Object::Node(node), false) => self.fleet.remove_node(&node.metadata.name),
-            (Object::Pod(pod), exists) if pod.node().is_some() => {
-                if exists && !pod.is_finished() {
-                    return self.fleet.bind(pod.clone());
-                }
-                self.fleet.release(pod);
+        let (exists, name) = (change.new.is_some(), &change.object().metadata().name);
+        let was = change.old.as_ref().and_then(Pod::of);
+        match change.object() {
+            Object::Node(node) if exists => self.fleet.set_node(node.clone()),
+            Object::Node(_) => self.fleet.remove_node(name),
+            Object::Namespace(space) => {
+                self.fleet.set_namespace(name, exists.then(|| space.metadata.labels.clone()))
             }
-            (object @ Object::Pod(pod), exists) => {
-                let entry = (pod.metadata.creation_timestamp, object.key());
-                if !exists {
+            Object::Settings(settings) => {
+                self.fleet.has_planes = settings.spec.enable_placement_options
+            }
+            Object::Pod(pod) if pod.node().is_some() && (!exists || pod.is_finished()) => {
+                _ = self.fleet.release(pod)
+            }
+            Object::Pod(pod) if pod.node().is_some() => {
+                self.fleet.bind(pod.clone());
+                match was.filter(|was| was.node().is_some()) {
+                    None => return self.untried.append(&mut self.lonely),
+                    Some(was) if is_alike(was, pod) => return,
+                    Some(_) => {}
+                }
+            }
+            object @ Object::Pod(pod) => {
+                if !exists || was.is_none_or(|was| !is_alike(was, pod)) {
+                    let entry = (pod.metadata.creation_timestamp, object.key());
                     self.unfit.remove(&entry);
-                } else if change.old.as_ref().is_none_or(|old| !old.has_spec_of(object)) {
-                    self.unfit.remove(&entry);
-                    self.untried.insert(entry);
+                    self.lonely.remove(&entry);
+                    self.untried.extend(exists.then_some(entry));
                 }
                 return;
             }
             _ => return,
         }
         self.untried.append(&mut self.unfit);
+        self.untried.append(&mut self.lonely);
     }
 
     pub fn run(&mut self, store: &Store, now: Time) -> Vec<Action> {
-        let mut actions = Vec::new();
+        let (mut actions, mut round) = (Vec::new(), Round::new(&mut self.fleet));
         // Replicas come in runs. If one fits nowhere, the next will not, for the same reasons.
-        let mut last_refusal: Option<(&Pod, String)> = None;
+        let mut last_refusal: Option<(&Pod, Verdict)> = None;
         for entry in std::mem::take(&mut self.untried) {
             let key = entry.1.clone();
             let Some(pod) = store.get(&key).and_then(Pod::of).filter(|pod| pod.node().is_none())
             else {
                 continue;
             };
-            let (node, why) = match last_refusal.take().filter(|(last, _)| last.spec == pod.spec) {
-                Some((_, why)) => (None, why),
-                None => {
-                    let verdict = self.fleet.place(pod);
-                    (verdict.chosen.map(|host| host.name().to_owned()), verdict.explain())
-                }
-            };
-            let mut updated = pod.clone();
-            if let Some(node) = node {
-                updated.spec.node_name = node;
-                updated.status.conditions.set(SCHEDULED, true, "", &why, now);
-                self.fleet.bind(Arc::new(updated.clone()));
-                actions.push(Action::Record(key, Notice::normal("scheduler", "Scheduled", why)));
+            let repeated = last_refusal.take().filter(|(last, _)| is_alike(last, pod));
+            let verdict = repeated.map_or_else(|| round.place(pod), |(_, verdict)| verdict);
+            let (mut updated, why) = (pod.clone(), verdict.to_string());
+            if let Some(node) = &verdict.node {
+                let reason = if pod.spec.node_name.is_empty() { "" } else { NODE_NAMED };
+                updated.spec.node_name.clone_from(node);
+                updated.status.conditions.set(SCHEDULED, true, reason, &why, now);
+                let updated = Arc::new(updated);
+                round.bind(updated.clone());
+                actions.push(Action::Record(
+                    key.clone(),
+                    Notice::normal("scheduler", "Scheduled", why),
+                ));
+                actions.push(Action::Update(Object::Pod(updated)));
             } else {
                 updated.status.conditions.set(SCHEDULED, false, "Unschedulable", &why, now);
-                self.unfit.insert(entry);
-                last_refusal = Some((pod, why.clone()));
-                if updated == *pod {
-                    continue;
+                let spec = &pod.spec;
+                let needs_others = !spec.affinity.pod_affinity.required.is_empty()
+                    || !spec.topology_spread_constraints.is_empty();
+                if needs_others { &mut self.lonely } else { &mut self.unfit }.insert(entry);
+                last_refusal = Some((pod, verdict.clone()));
+                if updated != *pod {
+                    actions.push(Action::Record(
+                        key.clone(),
+                        Notice::warning("scheduler", "FailedScheduling", why),
+                    ));
+                    actions.push(Action::Update(updated.into()));
                 }
-                actions.push(Action::Record(
-                    key,
-                    Notice::warning("scheduler", "FailedScheduling", why),
-                ));
             }
-            actions.push(Action::Update(updated.into()));
+            if let Some(verdicts) = &mut self.verdicts {
+                verdicts.insert(key, verdict);
+            }
         }
         actions
+    }
+
+    /// What would become of the pod now, if the `absent` ones were not there.
+    pub fn explain(&mut self, pod: &Pod, absent: &[&Pod]) -> Explanation {
+        let taken: Vec<_> = absent.iter().filter_map(|pod| self.fleet.release(pod)).collect();
+        let explanation = Round::new(&mut self.fleet).explain(pod);
+        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        explanation
     }
 }

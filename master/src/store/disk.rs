@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use drupe_model::meta::Conditions;
 use drupe_model::pod::{Phase, PodStatus, SCHEDULED};
-use drupe_model::{Deployment, Key, Kind, Object, Pod, ReplicaSet};
+use drupe_model::{DaemonSet, Deployment, Key, Kind, Object, Pod, ReplicaSet};
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::Change;
@@ -157,12 +157,15 @@ pub fn intent(object: &Object) -> Option<Object> {
         Object::Deployment(deployment) => {
             Deployment { status: Default::default(), ..(**deployment).clone() }.into()
         }
+        Object::DaemonSet(set) => {
+            DaemonSet { status: Default::default(), ..(**set).clone() }.into()
+        }
         Object::Node(node) => {
             let mut node = (**node).clone();
             node.status.conditions = Conditions::default();
             node.into()
         }
-        Object::Pod(_) | Object::Namespace(_) | Object::Token(_) => object.clone(),
+        _ => object.clone(),
     };
     kept.metadata_mut().resource_version.clear();
     Some(kept)

@@ -28,9 +28,20 @@ impl Notice {
 }
 
 impl Store {
+    /// For a copy whose events nobody will read.
+    pub fn without_events(self) -> Self {
+        Self { keeps_events: false, ..self }
+    }
+
     /// Saying the same of the same object again only raises the count.
     pub fn record(&mut self, about: &Key, notice: Notice, now: Time) {
-        let Some(uid) = self.get(about).map(|object| object.metadata().uid.clone()) else { return };
+        let Some(uid) = self
+            .get(about)
+            .filter(|_| self.keeps_events)
+            .map(|object| object.metadata().uid.clone())
+        else {
+            return;
+        };
         let hash =
             drupe_wire::sha256(format!("{uid}\n{}\n{}", notice.reason, notice.message).as_bytes());
         let name = format!(
@@ -54,13 +65,7 @@ impl Store {
                 namespace: namespace.into(),
                 ..Metadata::default()
             },
-            involved_object: ObjectReference {
-                api_version: about.kind.api_version().into(),
-                kind: about.kind.name().into(),
-                namespace: about.namespace.clone(),
-                name: about.name.clone(),
-                uid,
-            },
+            involved_object: ObjectReference::to(about, uid),
             r#type: if notice.warning { "Warning" } else { "Normal" }.into(),
             reason: notice.reason,
             message: notice.message,

@@ -1,11 +1,13 @@
 //! Every object, in memory, with a journal of what has changed.
 
+mod audit;
 pub mod disk;
 mod events;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
+use drupe_model::settings::{self, Switches};
+use drupe_model::{Key, Kind, Object, Pod, Settings, Time, Typed};
 
 pub use self::events::Notice;
 
@@ -38,6 +40,8 @@ pub struct Store {
     bound_pods: Index,
     /// Oldest first.
     events: VecDeque<Key>,
+    keeps_events: bool,
+    audit_records: usize,
     version: u64,
     journal: Vec<Change>,
     rng: fastrand::Rng,
@@ -73,6 +77,8 @@ impl Store {
             dependents,
             bound_pods,
             events,
+            keeps_events: true,
+            audit_records: 0,
             version,
             journal,
             rng: fastrand::Rng::with_seed(seed),
@@ -110,13 +116,25 @@ impl Store {
             .map(|(_, object)| object)
     }
 
-    /// Ownership does not reach across namespaces.
+    pub fn all<'a, T: Typed + 'a>(&'a self) -> impl Iterator<Item = &'a T> {
+        self.list(T::KIND, None).filter_map(T::of)
+    }
+
+    pub fn switches(&self) -> Switches {
+        self.find::<Settings>("", settings::NAME).map(|settings| settings.spec).unwrap_or_default()
+    }
+
+    /// Ownership does not reach from one namespace into another.
     pub fn dependents<'a>(
         &'a self,
         owner: &'a drupe_model::meta::Metadata,
     ) -> impl Iterator<Item = &'a Object> {
         (self.dependents.get(&owner.uid))
-            .filter(|key| owner.namespace.is_empty() || key.namespace == owner.namespace)
+            .filter(|key| {
+                owner.namespace.is_empty()
+                    || key.namespace.is_empty()
+                    || key.namespace == owner.namespace
+            })
             .filter_map(|key| self.get(key))
     }
 
@@ -188,6 +206,10 @@ impl Store {
     fn index(&mut self, key: &Key, object: &Object, present: bool) {
         for owner in &object.metadata().owner_references {
             self.dependents.set(&owner.uid, key, present);
+        }
+        if key.kind == Kind::AuditRecord {
+            self.audit_records =
+                if present { self.audit_records + 1 } else { self.audit_records - 1 };
         }
         if let Some(node) = Pod::of(object).and_then(Pod::node) {
             self.bound_pods.set(node, key, present);

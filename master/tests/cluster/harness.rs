@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use drupe::admission;
 use drupe::cluster::{Cluster, Now};
+use drupe::rights::Rights;
 use drupe::store::Store;
 use drupe::store::disk::intent;
 use drupe_model::meta::Metadata;
@@ -206,15 +207,30 @@ impl Harness {
         }
     }
 
-    /// Creates or replaces, as a user.
+    /// Creates or replaces, as the administrator.
     pub fn apply(&mut self, manifest: Value) {
         let (object, store) = (drupe_model::read(&manifest).unwrap().0, &mut self.cluster.store);
-        let admitted = match store.get(&object.key()) {
-            Some(old) => admission::update(old, object, self.now.wall, &mut Vec::new()),
-            None => admission::create(store, object, self.now.wall),
-        };
+        let old = store.get(&object.key()).cloned();
+        let admitted = admission::admit(
+            store,
+            &Rights::admin(),
+            old.as_ref(),
+            object,
+            self.now.wall,
+            &mut Vec::new(),
+        );
         store.put(admitted.unwrap());
         self.settle();
+    }
+
+    pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+        let mut value = self.cluster.store.get(&Key::new(kind, "default", name)).unwrap().to_json();
+        json_patch::merge(&mut value, &patch);
+        self.apply(value);
+    }
+
+    pub fn label(&mut self, node: &str, labels: Value) {
+        self.patch(Kind::Node, node, json!({ "metadata": { "labels": labels } }));
     }
 
     pub fn delete(&mut self, kind: Kind, name: &str) {
@@ -228,7 +244,7 @@ impl Harness {
     }
 
     pub fn all<T: Typed>(&self) -> Vec<T> {
-        self.cluster.store.list(T::KIND, None).filter_map(T::of).cloned().collect()
+        self.cluster.store.all().cloned().collect()
     }
 
     /// Each pod's node, or `-`, sorted and joined.
@@ -251,6 +267,13 @@ pub fn deployment(image: &str, replicas: usize, mut spec: Value) -> Value {
     spec["selector"] = json!({ "matchLabels": { "app": "web" } });
     spec["template"] = json!({ "metadata": { "labels": { "app": "web" } }, "spec": { "containers": [{ "name": "c", "image": image }] } });
     json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "web", "namespace": "default" }, "spec": spec })
+}
+
+pub fn daemon_set(image: &str, strategy: Value) -> Value {
+    let mut set = deployment(image, 0, json!({ "updateStrategy": strategy }));
+    set["kind"] = json!("DaemonSet");
+    set["spec"].as_object_mut().unwrap().remove("replicas");
+    set
 }
 
 pub fn node(name: &str, spec: Value) -> Value {

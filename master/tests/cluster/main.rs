@@ -1,6 +1,7 @@
 //! Controllers, placement and the link together, in virtual time.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
+mod daemons;
 mod harness;
 
 use drupe_model::{Deployment, Kind, Node, Pod, ReplicaSet};
@@ -141,14 +142,18 @@ fn no_execute_evicts_when_the_toleration_runs_out() {
 }
 
 #[test]
-fn no_manifest_makes_pods_come_and_go_without_end() {
+fn no_manifest_makes_pods_come_and_go_without_a_pause() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(node("a", json!({ "taints": [{ "key": "t", "effect": "NoExecute" }] })));
     let mut manifest = deployment("v1", 1, json!({}));
     manifest["spec"]["template"]["spec"]["tolerations"] =
         json!([{ "key": "t", "effect": "NoExecute", "tolerationSeconds": 0 }]);
     harness.apply(manifest.clone());
-    assert_eq!(harness.places(), "-");
+    let first = harness.all::<Pod>();
+    harness.wait(9);
+    assert_eq!((&*harness.places(), &harness.all::<Pod>()), ("a", &first));
+    harness.wait(1);
+    assert_ne!(harness.all::<Pod>()[0].metadata.uid, first[0].metadata.uid);
 
     manifest["spec"]["selector"]["matchExpressions"] =
         json!([{ "key": "pod-template-hash", "operator": "DoesNotExist" }]);

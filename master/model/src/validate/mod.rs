@@ -1,16 +1,21 @@
 //! What makes an object valid on its own. Rules that involve other objects belong to admission.
 
+mod people;
+mod placement;
 mod pod;
+mod probe;
 
 use drupe_wire::names;
 
-use crate::apps::{DeploymentSpec, PodTemplate, Share, StrategyType, TEMPLATE_HASH_LABEL};
+use crate::apps::{
+    DeploymentSpec, PodTemplate, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
+};
 use crate::meta::Metadata;
-use crate::node::NodeSpec;
+use crate::node::{COLLECTION_LABEL, MANAGER_LABEL, NodeSpec, PUBLIC_LABEL};
 use crate::pod::Restart;
 use crate::problem::{join, quote};
-use crate::selector::{LabelSelector, Operator};
-use crate::{Findings, Kind, Labels, Object, Problem};
+use crate::selector::{LabelSelector, Operator, Requirement};
+use crate::{Findings, Kind, Labels, Object, Problem, collection, settings};
 
 pub const MAX_REPLICAS: u32 = 10_000;
 /// Of any list or map in an object.
@@ -20,6 +25,14 @@ const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 pub fn object(object: &Object, findings: &mut Findings) {
     identity(object.kind(), object.metadata(), findings);
     tags("metadata", object.metadata(), findings);
+    if let Some((template, _)) = object.template() {
+        placement::misplaced(
+            "metadata.annotations",
+            &object.metadata().annotations,
+            template,
+            findings,
+        );
+    }
     match object {
         Object::Pod(p) => pod::pod("", &p.metadata, &p.spec, findings),
         Object::ReplicaSet(set) => {
@@ -30,15 +43,50 @@ pub fn object(object: &Object, findings: &mut Findings) {
             workload(spec.replicas, &spec.selector, &spec.template, findings);
             rollout(spec, findings);
         }
-        Object::Node(node) => {
-            attributes("metadata.labels", &node.metadata.labels, |p| findings.refuse(p));
-            taints(&node.spec, findings);
+        Object::DaemonSet(set) => {
+            workload(None, &set.spec.selector, &set.spec.template, findings);
+            strategy(
+                "spec.updateStrategy",
+                &set.spec.update_strategy,
+                StrategyType::OnDelete,
+                findings,
+            );
+            if !set.spec.template.spec.node_name.is_empty() {
+                let problem =
+                    Problem::new("spec.template.spec.nodeName", "cannot be in a DaemonSet");
+                findings.refuse(problem.mend("use nodeSelector"));
+            }
         }
+        Object::Node(node) => taints(&node.spec, findings),
         Object::Token(token) => {
             labels("spec.nodeLabels", &token.spec.node_labels, findings);
-            attributes("spec.nodeLabels", &token.spec.node_labels, |p| findings.refuse(p));
+            operator_labels("spec.nodeLabels", &token.spec.node_labels, findings);
         }
-        Object::Namespace(_) | Object::Event(_) => {}
+        Object::Secret(secret) => people::secret(secret, findings),
+        Object::Grant(grant) => people::grant(&grant.spec, findings),
+        Object::Credential(credential) => {
+            findings.name("spec.subject", &credential.spec.subject, people::subject);
+        }
+        Object::User(user) if user.metadata.name == crate::people::ADMIN => {
+            findings.refuse(Problem::new("metadata.name", "is that of the built-in administrator"));
+        }
+        Object::Settings(object) if object.metadata.name != settings::NAME => {
+            findings.refuse(Problem::new("metadata.name", format!("must be {}", settings::NAME)));
+        }
+        _ => {}
+    }
+}
+
+/// What an operator may say of a node. A Node in a file for `plan` may be of any cluster.
+pub fn operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
+    attributes(path, labels, |problem| findings.refuse(problem));
+    if let Some(value) = labels.get(COLLECTION_LABEL) {
+        let collection = collection::from_label_value(value);
+        findings.name(&join(path, COLLECTION_LABEL), &collection, collection::check);
+    }
+    if labels.contains_key(MANAGER_LABEL) && labels.contains_key(PUBLIC_LABEL) {
+        let problem = Problem::new(join(path, PUBLIC_LABEL), "makes a master a public agent too");
+        findings.refuse(problem.mend("choose one role, with `drupe node role`"));
     }
 }
 
@@ -46,8 +94,8 @@ fn identity(kind: Kind, metadata: &Metadata, findings: &mut Findings) {
     let rule = if kind == Kind::Namespace { names::dns_label } else { names::dns_name };
     if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
         findings.name("metadata.generateName", &format!("{}x", metadata.generate_name), rule);
-    } else if kind != Kind::Token {
-        // The master names tokens.
+    } else if !matches!(kind, Kind::Token | Kind::Credential) {
+        // The master names those two.
         findings.name("metadata.name", &metadata.name, rule);
     }
     if !metadata.namespace.is_empty() {
@@ -154,26 +202,50 @@ fn workload(
 
 fn label_selector(path: &str, selector: &LabelSelector, findings: &mut Findings) {
     labels(&join(path, "matchLabels"), &selector.match_labels, findings);
-    for (path, requirement) in
+    for (path, wanted) in
         items(&join(path, "matchExpressions"), &selector.match_expressions, findings)
     {
-        findings.name(&join(&path, "key"), &requirement.key, names::label_key);
-        let values = join(&path, "values");
-        match (requirement.operator, requirement.values.is_empty()) {
-            (None, _) => findings.refuse(Problem::new(join(&path, "operator"), "is required")),
-            (Some(Operator::In | Operator::NotIn), true) => {
-                findings.refuse(Problem::new(&values, "is required with In and NotIn"));
-            }
-            (Some(Operator::Exists | Operator::DoesNotExist), false) => {
-                findings
-                    .refuse(Problem::new(&values, "must be empty with Exists and DoesNotExist"));
-            }
-            _ => {}
+        if matches!(wanted.operator, Some(Operator::Gt | Operator::Lt)) {
+            findings.refuse(Problem::new(
+                join(&path, "operator"),
+                "can be Gt or Lt only in a node affinity",
+            ));
         }
-        for (path, value) in items(&values, &requirement.values, findings) {
-            findings.name(&path, value, names::label_value);
-        }
+        requirement(&path, wanted, findings);
     }
+}
+
+fn requirement(path: &str, wanted: &Requirement, findings: &mut Findings) {
+    findings.name(&join(path, "key"), &wanted.key, names::label_key);
+    let Some(operator) = wanted.operator else {
+        return findings.refuse(Problem::new(join(path, "operator"), "is required"));
+    };
+    let values = join(path, "values");
+    let fault = match (operator, &wanted.values[..]) {
+        (Operator::Exists | Operator::DoesNotExist, list) => {
+            (!list.is_empty()).then_some("must be empty")
+        }
+        (Operator::Gt | Operator::Lt, [number]) if number.parse::<i64>().is_ok() => None,
+        (Operator::Gt | Operator::Lt, [_]) => {
+            findings.warn(Problem::new(&values, "is no whole number, so its term matches no node"));
+            None
+        }
+        (Operator::Gt | Operator::Lt, _) => Some("must be one whole number"),
+        (_, list) => list.is_empty().then_some("is required"),
+    };
+    if let Some(fault) = fault {
+        findings.refuse(Problem::new(&values, format!("{fault} with {operator:?}")));
+    }
+    let is_pattern = matches!(operator, Operator::Like | Operator::NotLike);
+    for (path, value) in items(&values, &wanted.values, findings) {
+        findings.name(&path, value, if is_pattern { pattern } else { names::label_value });
+    }
+}
+
+fn pattern(text: &str) -> names::Verdict {
+    let is_pattern =
+        text.len() <= 63 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*?".contains(c));
+    is_pattern.then_some(()).ok_or("must be up to 63 letters, digits, '-', '_', '.', '*' or '?'")
 }
 
 fn rollout(spec: &DeploymentSpec, findings: &mut Findings) {
@@ -193,12 +265,23 @@ fn rollout(spec: &DeploymentSpec, findings: &mut Findings) {
             "must be more than minReadySeconds",
         ));
     }
-    let Some(rolling) = &spec.strategy.rolling_update else { return };
-    let unavailable = "spec.strategy.rollingUpdate.maxUnavailable";
-    if spec.strategy.r#type == Some(StrategyType::Recreate) {
+    strategy("spec.strategy", &spec.strategy, StrategyType::Recreate, findings);
+}
+
+/// `other` is the type that this kind has besides `RollingUpdate`.
+fn strategy(path: &str, strategy: &Strategy, other: StrategyType, findings: &mut Findings) {
+    if strategy.r#type.is_some_and(|kind| kind != other && kind != StrategyType::RollingUpdate) {
         findings.refuse(Problem::new(
-            "spec.strategy.rollingUpdate",
-            "cannot go with the type Recreate",
+            join(path, "type"),
+            format!("must be RollingUpdate or {other:?}"),
+        ));
+    }
+    let Some(rolling) = &strategy.rolling_update else { return };
+    let unavailable = join(path, "rollingUpdate.maxUnavailable");
+    if strategy.r#type == Some(other) {
+        findings.refuse(Problem::new(
+            join(path, "rollingUpdate"),
+            format!("cannot go with the type {other:?}"),
         ));
     } else if [rolling.max_surge, rolling.max_unavailable].into_iter().flatten().all(Share::is_zero)
     {

@@ -1,67 +1,49 @@
 //! What makes a pod, or a pod's template, valid.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use drupe_wire::{limits, names};
 
-use super::{attributes, is_too_long, items, key_name, labels};
+use super::{is_too_long, items, key_name, placement, probe};
 use crate::meta::Metadata;
-use crate::node::Effect;
-use crate::pod::{Container, PodSpec, ResourceRequirements, Toleration, TolerationOperator};
+use crate::pod::{Container, PodSpec, ResourceRequirements};
 use crate::problem::{join, quote};
-use crate::quantity::{CPU, DISK, MEMORY};
+use crate::quantity::{CPU, DISK, MEMORY, UNITS};
 use crate::{Findings, Pod, Problem, lower};
 
 /// Room for the names and ids that a pod gets later.
 const NAMES_BYTES: usize = 2048;
-/// Docker refuses a lower limit.
-const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
-
-const UNITS: &str = "a plain number is bytes, and m is thousandths; write Mi for mebibytes";
 
 pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
     let path = |field| join(root, &join("spec", field));
-    for key in ["drupe.io/roles", "drupe.io/plane"] {
-        if metadata.annotations.contains_key(key) {
-            findings.refuse(
-                Problem::new(
-                    join(root, &format!("metadata.annotations.{key}")),
-                    "is not supported by Drupe",
-                )
-                .mend("use nodeSelector and tolerations"),
-            );
-        }
-    }
     if spec.containers.is_empty() {
         findings.refuse(Problem::new(path("containers"), "is required"));
-    } else if spec.containers.len() > 1 {
-        findings.refuse(
-            Problem::new(
-                path("containers[1]"),
-                "is a second container, and Drupe runs one in each pod",
-            )
-            .mend("give it a workload of its own"),
-        );
     }
-    for (path, c) in items(&path("containers"), &spec.containers, findings) {
-        container(&path, c, spec, findings);
+    let (mut names, mut host_ports) = (BTreeSet::new(), BTreeSet::new());
+    for (field, list) in
+        [("initContainers", &spec.init_containers), ("containers", &spec.containers)]
+    {
+        for (path, c) in items(&path(field), list, findings) {
+            container(&path, c, spec, findings);
+            if !names.insert(&c.name) {
+                findings.refuse(Problem::new(
+                    join(&path, "name"),
+                    "is the name of an earlier container too",
+                ));
+            }
+            let is_init = field == "initContainers";
+            lifetime(&path, c, is_init, findings);
+            // As in Kubernetes, an init container's ports are compared only with each other.
+            let taken = if is_init { &mut BTreeSet::new() } else { &mut host_ports };
+            ports(&join(&path, "ports"), c, spec.host_network, taken, findings);
+        }
     }
     volumes(&path("volumes"), spec, findings);
     if !spec.hostname.is_empty() {
         findings.name(&path("hostname"), &spec.hostname, names::dns_label);
     }
-    if !spec.node_name.is_empty() {
-        findings.name(&path("nodeName"), &spec.node_name, names::dns_name);
-    }
-    // `arm/v7` is no valid label at all, and then its right spelling is the first thing to say.
-    let is_invalid = spec.node_selector.values().any(|value| names::label_value(value).is_err());
-    attributes(&path("nodeSelector"), &spec.node_selector, |problem| {
-        if is_invalid { findings.refuse(problem) } else { findings.warn(problem) }
-    });
-    labels(&path("nodeSelector"), &spec.node_selector, findings);
-    for (path, t) in items(&path("tolerations"), &spec.tolerations, findings) {
-        toleration(&path, t, findings);
-    }
+    placement::rules(root, metadata, spec, findings);
 
     if findings.errors.is_empty() && size(spec) > limits::ITEM_BYTES - NAMES_BYTES {
         findings.refuse(
@@ -96,7 +78,7 @@ fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut F
         findings.name(&join(&path, "name"), &variable.name, variable_name);
         findings.name(&join(&path, "value"), &variable.value, process_text);
     }
-    ports(&join(path, "ports"), container, spec.host_network, findings);
+    probe::probes(path, container, findings);
     resources(&join(path, "resources"), &container.resources, findings);
 
     let mounts = &container.volume_mounts;
@@ -116,6 +98,19 @@ fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut F
                 .mend("add it under the pod's volumes"),
             );
         }
+    }
+}
+
+fn lifetime(path: &str, container: &Container, is_init: bool, findings: &mut Findings) {
+    if container.restart_policy.is_some() && !(is_init && container.is_sidecar()) {
+        let cause = "can only be Always, and only in an init container";
+        findings.refuse(Problem::new(join(path, "restartPolicy"), cause));
+    }
+    if let Some((field, _)) =
+        container.probes().next().filter(|_| is_init && !container.is_sidecar())
+    {
+        findings
+            .refuse(Problem::new(join(path, field), "cannot be in an init container that ends"));
     }
 }
 
@@ -140,7 +135,7 @@ fn variable_name(text: &str) -> names::Verdict {
     well_formed.then_some(()).ok_or("must be ASCII with no '=' or space")
 }
 
-fn process_text(text: &str) -> names::Verdict {
+pub(super) fn process_text(text: &str) -> names::Verdict {
     (!text.contains('\0')).then_some(()).ok_or("cannot hold a NUL character")
 }
 
@@ -157,8 +152,14 @@ fn mount_path(text: &str) -> names::Verdict {
     plain.then_some(()).ok_or("cannot hold a comma, a double quote or a control character")
 }
 
-fn ports(path: &str, container: &Container, host_network: bool, findings: &mut Findings) {
-    for (i, (path, port)) in items(path, &container.ports, findings).into_iter().enumerate() {
+fn ports<'a>(
+    path: &str,
+    container: &'a Container,
+    host_network: bool,
+    taken: &mut BTreeSet<(&'a str, u16, &'a str)>,
+    findings: &mut Findings,
+) {
+    for (path, port) in items(path, &container.ports, findings) {
         let mut refuse =
             |field, cause: &str| findings.refuse(Problem::new(join(&path, field), cause));
         if port.container_port == 0 {
@@ -170,8 +171,8 @@ fn ports(path: &str, container: &Container, host_network: bool, findings: &mut F
         if !port.host_ip.is_empty() && port.host_ip.parse::<IpAddr>().is_err() {
             refuse("hostIP", &format!("is {}, which is no IP address", quote(&port.host_ip)));
         }
-        if port.host_port != 0 && container.ports[..i].iter().any(|other| other.clashes_with(port))
-        {
+        let protocol = port.protocol.unwrap_or_default().as_str();
+        if port.host_port != 0 && !taken.insert((&port.host_ip, port.host_port, protocol)) {
             refuse("hostPort", &format!("takes port {} a second time", port.host_port));
         }
         if !port.name.is_empty() {
@@ -211,16 +212,6 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
                 &request_path,
                 format!("is {request}, over the limit of {limit}"),
             ));
-        } else if let Some(limit) =
-            limit.filter(|l| name == MEMORY && (1..MIN_MEMORY_LIMIT).contains(&l.units()))
-        {
-            findings.refuse(
-                Problem::new(
-                    &limit_path,
-                    format!("is {limit}, but no container starts in less than 6Mi"),
-                )
-                .mend(UNITS),
-            );
         } else if name == CPU && request.units() > 1024 {
             findings.warn(
                 Problem::new(written, format!("is {request}, which is {} cores", request.units()))
@@ -251,26 +242,5 @@ fn volumes(path: &str, spec: &PodSpec, findings: &mut Findings) {
             Some(source) => findings.name(&join(&path, "hostPath.path"), &source.path, mount_path),
             None => findings.refuse(Problem::new(join(&path, "hostPath"), "is required")),
         }
-    }
-}
-
-fn toleration(path: &str, toleration: &Toleration, findings: &mut Findings) {
-    let exists = toleration.operator == Some(TolerationOperator::Exists);
-    if !toleration.key.is_empty() {
-        findings.name(&join(path, "key"), &toleration.key, names::label_key);
-    } else if !exists {
-        findings
-            .refuse(Problem::new(join(path, "operator"), "must be Exists when there is no key"));
-    }
-    findings.name(&join(path, "value"), &toleration.value, names::label_value);
-    if exists && !toleration.value.is_empty() {
-        findings
-            .refuse(Problem::new(join(path, "value"), "must be empty with the operator Exists"));
-    }
-    if toleration.toleration_seconds.is_some() && toleration.effect != Some(Effect::NoExecute) {
-        findings.refuse(Problem::new(
-            join(path, "effect"),
-            "must be NoExecute when tolerationSeconds is set",
-        ));
     }
 }

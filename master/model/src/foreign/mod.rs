@@ -1,0 +1,65 @@
+//! Other systems' files, lowered to manifests. What cannot be lowered exactly is refused by name.
+
+mod docker_run;
+mod fleet;
+mod marathon;
+mod pattern;
+mod unit;
+
+use serde_json::{Value, json};
+
+pub(crate) use self::marathon::FIELDS as MARATHON_FIELDS;
+use crate::apps::{DaemonSetSpec, DeploymentSpec, PodTemplate, Strategy};
+use crate::file::{self, Document, Note};
+use crate::meta::Metadata;
+use crate::selector::LabelSelector;
+use crate::{DaemonSet, Deployment, Object};
+
+/// The manifests in a file of any kind that Drupe reads. `name` is the file's, if it has one.
+pub fn read(name: Option<&str>, bytes: &[u8]) -> Result<Vec<Document>, Vec<Note>> {
+    let text = file::text(bytes).map_err(|note| vec![note])?;
+    if unit::is_unit(name, &text) {
+        return fleet::convert(name, &text).map(|document| vec![document]);
+    }
+    let documents = file::parse_text(text).map_err(|note| vec![note])?;
+    let lower = |document: Document| match marathon::is_app(&document.value) {
+        true => marathon::convert(&document),
+        false => Ok(document),
+    };
+    documents.into_iter().map(lower).collect()
+}
+
+/// A Deployment, or with no `replicas` a DaemonSet, whose pods have the label `app`.
+fn workload(
+    metadata: Metadata,
+    mut template: PodTemplate,
+    replicas: Option<u32>,
+    strategy: Strategy,
+) -> Value {
+    let selector = own_pods(&metadata.name);
+    template.metadata.labels.extend(selector.match_labels.clone());
+    let object = if replicas.is_some() {
+        let spec = DeploymentSpec { replicas, selector, template, strategy, ..Default::default() };
+        Object::from(Deployment { metadata, spec, ..Deployment::default() })
+    } else {
+        let spec = DaemonSetSpec { selector, template, ..DaemonSetSpec::default() };
+        Object::from(DaemonSet { metadata, spec, ..DaemonSet::default() })
+    };
+    let full = object.to_json();
+    json!({ "apiVersion": full["apiVersion"], "kind": full["kind"], "metadata": full["metadata"], "spec": full["spec"] })
+}
+
+fn own_pods(name: &str) -> LabelSelector {
+    LabelSelector { match_labels: [("app".into(), name.into())].into(), ..Default::default() }
+}
+
+/// Fit for a workload and its container: `/prod/web` is `prod-web`, and `web@1` is `web-1`.
+fn plain_name(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+/// Keeps the text from being read as Kubernetes' `$(NAME)` and `$$`.
+fn literal(text: &str) -> String {
+    if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.into() }
+}

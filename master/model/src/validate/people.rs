@@ -1,0 +1,81 @@
+//! What makes users, grants and Secrets valid.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drupe_wire::names;
+
+use super::is_too_long;
+use crate::people::{GrantSpec, Role};
+use crate::problem::join;
+use crate::{Findings, Problem, Secret, collection};
+
+const MAX_SECRET_BYTES: usize = 512 * 1024;
+
+pub(super) fn subject(text: &str) -> names::Verdict {
+    let checked = match text.split_once('/') {
+        Some((namespace, name)) => names::dns_label(namespace).and(names::dns_name(name)),
+        None => names::dns_name(text),
+    };
+    checked.or(Err("must be a user's name, or a service account's as NAMESPACE/NAME"))
+}
+
+pub(super) fn grant(spec: &GrantSpec, findings: &mut Findings) {
+    findings.name("spec.subject", &spec.subject, subject);
+    if !spec.namespace.is_empty() {
+        findings.name("spec.namespace", &spec.namespace, names::dns_label);
+    }
+    match spec.role {
+        None => findings.refuse(
+            Problem::new("spec.role", "is required")
+                .mend("choose from viewer, deployer, admin, scheduler, privileged"),
+        ),
+        Some(Role::Scheduler) => {
+            findings.name("spec.collection", &spec.collection, collection::check);
+        }
+        Some(_) if spec.collection.is_empty() => {}
+        Some(_) => {
+            findings.refuse(Problem::new("spec.collection", "goes only with the role scheduler"));
+        }
+    }
+}
+
+/// No error repeats a value.
+pub(super) fn secret(secret: &Secret, findings: &mut Findings) {
+    is_too_long("data", secret.data.len(), findings);
+    let mut bytes = 0;
+    for (key, value) in &secret.data {
+        findings.name(&join("data", key), key, file_name);
+        match BASE64_STANDARD.decode(value.replace(['\r', '\n'], "")) {
+            Ok(value) => bytes += value.len(),
+            Err(_) => findings.refuse(
+                Problem::new(join("data", key), "is not base64")
+                    .mend("put plain text under stringData"),
+            ),
+        }
+    }
+    if bytes > MAX_SECRET_BYTES {
+        findings.refuse(Problem::new("data", format!("holds over {} KiB", MAX_SECRET_BYTES >> 10)));
+    }
+    let needed: &[&str] = match &*secret.r#type {
+        "kubernetes.io/dockerconfigjson" => &[".dockerconfigjson"],
+        "kubernetes.io/ssh-auth" => &["ssh-privatekey"],
+        "kubernetes.io/tls" => &["tls.crt", "tls.key"],
+        "kubernetes.io/service-account-token" => {
+            return findings.refuse(
+                Problem::new("type", "is not supported by Drupe")
+                    .mend("use `drupe user kubeconfig NAMESPACE/NAME`"),
+            );
+        }
+        _ => &[],
+    };
+    for key in needed.iter().filter(|key| !secret.data.contains_key(**key)) {
+        findings.refuse(Problem::new(join("data", key), "is required for this type"));
+    }
+}
+
+fn file_name(text: &str) -> names::Verdict {
+    let is_name = (1..=253).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        && text != "."
+        && !text.starts_with("..");
+    is_name.then_some(()).ok_or("must be a file's name of letters, digits, '-', '_' and '.'")
+}

@@ -1,0 +1,99 @@
+//! The nodes, and what is bound to each.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drupe_model::{Labels, Node, Pod};
+
+use crate::atlas::Atlas;
+use crate::host::Host;
+
+const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+#[derive(Debug, Default)]
+pub struct Fleet {
+    /// Whether each pod is bound to its plane.
+    pub has_planes: bool,
+    /// By name, so that no answer depends on the order in which they came.
+    hosts: Vec<Host>,
+    /// Dropped when a node or a label changes, and made again when it is needed.
+    atlas: OnceCell<Atlas>,
+    pub(crate) namespaces: BTreeMap<String, Labels>,
+    pub(crate) pods: usize,
+    /// How many of them attract or repel others.
+    pub(crate) opinionated: usize,
+}
+
+impl Fleet {
+    pub(crate) fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub(crate) fn atlas(&self) -> &Atlas {
+        self.atlas.get_or_init(|| Atlas::new(&self.hosts))
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize, usize> {
+        self.hosts.binary_search_by(|host| host.name().cmp(name))
+    }
+
+    /// Adds the node, or updates it and keeps its pods.
+    pub fn set_node(&mut self, node: Arc<Node>) {
+        match self.position(&node.metadata.name) {
+            Ok(index) => {
+                if self.hosts[index].node.metadata.labels != node.metadata.labels {
+                    self.atlas.take();
+                }
+                self.hosts[index].set_node(node);
+            }
+            Err(index) => {
+                self.atlas.take();
+                self.hosts.insert(index, Host::new(node));
+            }
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        let Ok(index) = self.position(name) else { return };
+        self.atlas.take();
+        self.hosts.remove(index).pods().for_each(|pod| self.forget(pod));
+    }
+
+    /// With no labels, it is gone.
+    pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
+        self.namespaces.remove(name);
+        if let Some(mut labels) = labels {
+            labels.insert(NAMESPACE_NAME_LABEL.into(), name.into());
+            self.namespaces.insert(name.into(), labels);
+        }
+    }
+
+    /// Counts the pod on the node that it names, once however often it is told.
+    pub fn bind(&mut self, pod: Arc<Pod>) {
+        self.release(&pod);
+        if let Ok(index) = self.position(&pod.spec.node_name) {
+            self.pods += 1;
+            self.opinionated += usize::from(is_opinionated(&pod));
+            self.hosts[index].add(pod);
+        }
+    }
+
+    /// Returns the pod as it was counted, if it was.
+    pub fn release(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
+        let index = self.position(&pod.spec.node_name).ok()?;
+        self.hosts[index].remove(pod).inspect(|pod| self.forget(pod))
+    }
+
+    fn forget(&mut self, pod: &Pod) {
+        self.pods -= 1;
+        self.opinionated -= usize::from(is_opinionated(pod));
+    }
+}
+
+pub(crate) fn is_opinionated(pod: &Pod) -> bool {
+    let affinity = &pod.spec.affinity;
+    [&affinity.pod_affinity, &affinity.pod_anti_affinity]
+        .iter()
+        .any(|rules| !rules.required.is_empty() || !rules.preferred.is_empty())
+}

@@ -1,0 +1,71 @@
+//! Deleting an object, and what depends on it.
+
+use drupe_model::{Key, Kind, Namespace, Object, Pod, Time, Typed};
+
+use super::BUILT_IN_NAMESPACES;
+use crate::failure::Failure;
+use crate::rights::Rights;
+use crate::store::Store;
+
+pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(), Failure> {
+    let key = object.key();
+    if key.kind == Kind::Namespace && BUILT_IN_NAMESPACES.contains(&&*key.name) {
+        return Err(Failure::forbidden(&key, "this namespace is built in"));
+    }
+    match object {
+        // Whoever finds that their token has leaked must be able to end it.
+        Object::Credential(credential) if credential.spec.subject == rights.name => Ok(()),
+        _ => rights.may_change(store, object),
+    }
+}
+
+/// Deletes the object and all that depends on it.
+///
+/// A pod that may be running is only marked, and goes once its board has stopped it. With a
+/// `grace` of zero it goes at once. A namespace goes once it is empty.
+pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
+    let mut doomed = vec![key.clone()];
+    while let Some(key) = doomed.pop() {
+        let grace = grace.take();
+        let Some(object) = store.get(&key).cloned() else { continue };
+        if !object.metadata().is_deleted() {
+            doomed.extend(store.dependents(object.metadata()).map(Object::key));
+        }
+        match &object {
+            Object::Pod(pod) if pod.node().is_some() && !pod.is_finished() && grace != Some(0) => {
+                store.put(mark_pod(pod, grace, now));
+            }
+            Object::Namespace(namespace) if !namespace.metadata.is_deleted() => {
+                let mut namespace = Namespace::clone(namespace);
+                namespace.metadata.deletion_timestamp = Some(now);
+                namespace.status.phase = "Terminating".into();
+                store.put(namespace);
+                let kinds = Kind::ALL.iter().filter(|kind| kind.is_namespaced());
+                doomed.extend(
+                    kinds.flat_map(|&kind| store.list(kind, Some(&key.name))).map(Object::key),
+                );
+            }
+            Object::Namespace(_) => {}
+            Object::Node(_) => {
+                // Nothing can confirm that they have stopped, now that the board is shut out.
+                let pods: Vec<_> =
+                    store.pods_on(&key.name).map(|pod| pod.metadata.key(Pod::KIND)).collect();
+                pods.iter().chain([&key]).for_each(|key| store.remove(key));
+            }
+            _ => store.remove(&key),
+        }
+    }
+}
+
+/// Deleting again can shorten the grace period, but never lengthen it.
+fn mark_pod(pod: &Pod, grace: Option<u32>, now: Time) -> Pod {
+    let mut pod = pod.clone();
+    let current = pod.metadata.deletion_grace_period_seconds;
+    let wanted =
+        grace.or(current).or(pod.spec.termination_grace_period_seconds).unwrap_or_default();
+    if current.is_none_or(|current| wanted < current) {
+        pod.metadata.deletion_grace_period_seconds = Some(wanted);
+        pod.metadata.deletion_timestamp = Some(now.plus(wanted));
+    }
+    pod
+}

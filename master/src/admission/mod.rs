@@ -1,0 +1,164 @@
+//! The rules that involve more than one object. Every write by a user passes through here.
+
+mod delete;
+mod node;
+mod work;
+
+use std::sync::Arc;
+
+use drupe_model::meta::{Metadata, OwnerReference};
+use drupe_model::people::subject_key;
+use drupe_model::pod::PodSpec;
+use drupe_model::{Key, Kind, Object, Problem, Time};
+
+pub use self::delete::{delete, may_delete};
+pub use self::node::pin_labels;
+use crate::failure::Failure;
+use crate::rights::Rights;
+use crate::store::Store;
+
+/// Everything is in memory, so a runaway script must not be able to add without end.
+const MAX_OBJECTS: usize = 250_000;
+const SYSTEM_NAMESPACE: &str = "kube-system";
+pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
+
+/// Judges a person's write, which replaces `old` or else creates. Returns the object as it would
+/// be stored.
+pub fn admit(
+    store: &mut Store,
+    rights: &Rights,
+    old: Option<&Object>,
+    mut new: Object,
+    now: Time,
+    warnings: &mut Vec<Problem>,
+) -> Result<Object, Failure> {
+    old.into_iter().chain([&new]).try_for_each(|object| rights.may_change(store, object))?;
+    work::admit(store, rights, old, &mut new)?;
+    tie_to_subject(store, &mut new)?;
+    if let Object::Settings(settings) = &new
+        && settings.spec.enable_placement_options
+        && !store.switches().enable_placement_options
+    {
+        warnings.extend(work::stranded_by_planes(store));
+    }
+    match old {
+        Some(old) => update(old, new, now, warnings),
+        None => create(store, new, now),
+    }
+}
+
+/// Grants and credentials go with their subject and namespace. So a later one of the same name
+/// inherits nothing.
+fn tie_to_subject(store: &Store, object: &mut Object) -> Result<(), Failure> {
+    let (subject, namespace) = match &*object {
+        Object::Grant(grant) => (&grant.spec.subject, &*grant.spec.namespace),
+        Object::Credential(credential) => (&credential.spec.subject, ""),
+        _ => return Ok(()),
+    };
+    let home = (!namespace.is_empty()).then(|| Key::new(Kind::Namespace, "", namespace));
+    let owners = [subject_key(subject)].into_iter().chain(home).map(|key| {
+        let owner = store.get(&key).filter(|owner| !owner.metadata().is_deleted());
+        let reference =
+            owner.ok_or_else(|| Failure::not_found(&key))?.metadata().as_controller(key.kind);
+        Ok(OwnerReference { controller: false, ..reference })
+    });
+    object.metadata_mut().owner_references = owners.collect::<Result<_, Failure>>()?;
+    Ok(())
+}
+
+/// What holds for any new object, a controller's too. Returns it as it would be stored.
+pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object, Failure> {
+    let metadata = object.metadata_mut();
+    metadata.resource_version.clear();
+    (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
+    store.christen(&mut object, now);
+
+    let key = object.key();
+    if key.kind == Kind::Node {
+        return Err(Failure::forbidden(
+            &key,
+            "a node appears when its board joins; see `drupe token create`",
+        ));
+    }
+    if key.kind.is_namespaced() {
+        let home = Key::new(Kind::Namespace, "", &key.namespace);
+        if store.get(&home).ok_or_else(|| Failure::not_found(&home))?.metadata().is_deleted() {
+            return Err(Failure::forbidden(&key, "its namespace is being deleted"));
+        }
+    }
+    if store.get(&key).is_some() {
+        return Err(Failure::already_exists(&key));
+    }
+    if store.object_count() >= MAX_OBJECTS {
+        return Err(Failure::forbidden(
+            &key,
+            &format!("the master holds its limit of {MAX_OBJECTS} objects"),
+        ));
+    }
+    Ok(object)
+}
+
+/// Returns the object as it would be stored, with its status and the master's own fields kept.
+fn update(
+    old: &Object,
+    mut new: Object,
+    now: Time,
+    warnings: &mut Vec<Problem>,
+) -> Result<Object, Failure> {
+    let (key, was) = (old.key(), old.metadata());
+    let metadata = new.metadata_mut();
+    require_version(old, &metadata.uid, &metadata.resource_version)?;
+    *metadata = Metadata {
+        labels: std::mem::take(&mut metadata.labels),
+        annotations: std::mem::take(&mut metadata.annotations),
+        owner_references: std::mem::take(&mut metadata.owner_references),
+        ..was.clone()
+    };
+
+    let fixed = |path: &str, cause: &str| {
+        let mend = format!("delete the {} and create it again", key.kind.name());
+        Err(Failure::invalid(&key, &[Problem::new(path, cause).mend(mend)]))
+    };
+    if old.selector() != new.selector() {
+        return fixed("spec.selector", "cannot change");
+    }
+    let keeps_spec = old.has_spec_of(&new);
+    match (old, &mut new) {
+        (Object::Pod(old), Object::Pod(new)) if !may_become(&old.spec, &new.spec) => {
+            return fixed("spec", "can change only in its images, and by gaining tolerations");
+        }
+        (Object::Grant(_) | Object::Credential(_), _) if !keeps_spec => {
+            return fixed("spec", "cannot change");
+        }
+        (Object::Secret(old), _) if old.immutable && !keeps_spec => {
+            return fixed("data", "cannot change in an immutable Secret");
+        }
+        (Object::Secret(old), Object::Secret(new)) if old.r#type != new.r#type => {
+            return fixed("type", "cannot change");
+        }
+        (Object::Node(old), Object::Node(new)) => {
+            node::update(old, Arc::make_mut(new), now, warnings)?
+        }
+        _ => new.take_status_of(old),
+    }
+    Ok(new)
+}
+
+/// An empty uid or version asks for nothing.
+pub fn require_version(object: &Object, uid: &str, version: &str) -> Result<(), Failure> {
+    let metadata = object.metadata();
+    let agrees = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+    if agrees(uid, &metadata.uid) && agrees(version, &metadata.resource_version) {
+        return Ok(());
+    }
+    Err(Failure::conflict(&object.key()))
+}
+
+fn may_become(old: &PodSpec, new: &PodSpec) -> bool {
+    let mut allowed = PodSpec { tolerations: new.tolerations.clone(), ..old.clone() };
+    for (container, changed) in allowed.all_containers_mut().zip(new.all_containers()) {
+        container.image.clone_from(&changed.image);
+        container.image_pull_policy = changed.image_pull_policy;
+    }
+    allowed == *new && old.tolerations.iter().all(|kept| new.tolerations.contains(kept))
+}

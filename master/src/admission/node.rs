@@ -1,0 +1,59 @@
+//! What an operator's edit does to a node.
+
+use std::sync::Arc;
+
+use drupe_model::node::Effect;
+use drupe_model::{Findings, Kind, Node, Object, Problem, Time, validate};
+
+use crate::failure::Failure;
+
+/// Whatever the user changed in the labels becomes the operator's word.
+pub fn update(
+    old: &Node,
+    new: &mut Node,
+    now: Time,
+    warnings: &mut Vec<Problem>,
+) -> Result<(), Failure> {
+    let mut findings = Findings::default();
+    validate::operator_labels("metadata.labels", &new.metadata.labels, &mut findings);
+    if !findings.errors.is_empty() {
+        return Err(Failure::invalid(&old.metadata.key(Kind::Node), &findings.errors));
+    }
+    new.status = old.status.clone();
+    let wanted = std::mem::take(&mut new.metadata.labels);
+    let operator = &mut new.status.attributes.operator;
+    operator.retain(|key, _| wanted.contains_key(key));
+    operator.extend(
+        wanted
+            .clone()
+            .into_iter()
+            .filter(|(key, value)| old.metadata.labels.get(key) != Some(value)),
+    );
+    new.relabel();
+    for (key, value) in new.metadata.labels.iter().filter(|(key, _)| !wanted.contains_key(*key)) {
+        let problem = Problem::new(
+            format!("metadata.labels.{key}"),
+            format!("is now {value:?}, as the board says"),
+        );
+        warnings.push(problem.mend("a board's own label can be overruled, but not removed"));
+    }
+    new.follow_roles(old);
+
+    // Tolerations count their seconds from here.
+    for taint in new.spec.taints.iter_mut().filter(|taint| taint.effect == Some(Effect::NoExecute))
+    {
+        let before =
+            old.spec.taints.iter().find(|was| (&was.key, was.effect) == (&taint.key, taint.effect));
+        taint.time_added = taint.time_added.or(before.and_then(|was| was.time_added)).or(Some(now));
+    }
+    Ok(())
+}
+
+/// A patch that names a node's label makes it the operator's, even if the board says the same today.
+pub fn pin_labels(object: &mut Object, patch: &serde_json::Value) {
+    let Object::Node(node) = object else { return };
+    let Node { metadata, status, .. } = Arc::make_mut(node);
+    let named =
+        metadata.labels.iter().filter(|(key, _)| patch["metadata"]["labels"][key].is_string());
+    status.attributes.operator.extend(named.map(|(key, value)| (key.clone(), value.clone())));
+}

@@ -1,0 +1,127 @@
+//! What a person's pods may be, and where they may go.
+
+use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence};
+use drupe_model::meta::Metadata;
+use drupe_model::node::MANAGER_LABEL;
+use drupe_model::people::Role;
+use drupe_model::pod::{PodSpec, Toleration};
+use drupe_model::{Key, Kind, Node, Object, Problem, collection};
+use drupe_placement::Wishes;
+
+use super::SYSTEM_NAMESPACE;
+use crate::failure::Failure;
+use crate::rights::Rights;
+use crate::store::Store;
+
+const NOT_ON_MANAGERS: &str = "users may not deploy on manager nodes; an administrator can run `drupe settings allowUsersOnManagers=true`";
+
+fn names_managers(spec: &PodSpec) -> bool {
+    spec.tolerations.iter().any(Toleration::names_managers)
+}
+
+pub fn admit(
+    store: &Store,
+    rights: &Rights,
+    old: Option<&Object>,
+    new: &mut Object,
+) -> Result<(), Failure> {
+    let (key, switches) = (new.key(), store.switches());
+    let before = old.and_then(Object::template);
+    let is_system = rights.is_admin() && key.namespace == SYSTEM_NAMESPACE;
+    let is_invited = switches.allow_users_on_managers
+        || (rights.is_admin() && switches.allow_admins_on_managers);
+    // Applying the same file again must not take away what its first time was given.
+    let is_due = is_system || (is_invited && before.is_none_or(|(_, spec)| names_managers(spec)));
+    if let Some((_, spec)) = new.template_mut().filter(|(_, spec)| is_due && !names_managers(spec))
+    {
+        spec.tolerations.push(Toleration::of(MANAGER_LABEL));
+    }
+
+    let keeps_spec = old.is_some_and(|old| old.has_spec_of(new));
+    let Some((metadata, spec)) = new.template_mut().filter(|_| !rights.is_admin()) else {
+        return Ok(());
+    };
+    let fences = |metadata: &Metadata| Fence::all(&metadata.annotations, true).collect::<Vec<_>>();
+    let keeps_pods =
+        before.is_some_and(|(was, had)| fences(was) == fences(metadata) && had == spec);
+    if keeps_spec && keeps_pods {
+        return Ok(());
+    }
+
+    // Whoever changes a workload must have been allowed to write all of it.
+    if let Some(field) = spec.privilege() {
+        rights.require(&key, Role::Privileged, &key.namespace).map_err(|failure| Failure {
+            message: failure.message.replacen(
+                "is forbidden:",
+                &format!("is forbidden: it has {field}, and"),
+                1,
+            ),
+            ..failure
+        })?;
+    }
+    if names_managers(spec) && !is_invited {
+        return Err(Failure::forbidden(
+            &key,
+            &format!("it tolerates the managers' taint, and {NOT_ON_MANAGERS}"),
+        ));
+    }
+    // Scaling an administrator's workload runs nothing of the editor's, so that stays as it is.
+    if keeps_pods && !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
+        return Ok(());
+    }
+    confine(&key, metadata, rights)?;
+    let Some(node) = store.find::<Node>("", &spec.node_name) else { return Ok(()) };
+    let (wishes, name) =
+        (Wishes::new(metadata, spec, switches.enable_placement_options), &node.metadata.name);
+    if node.spec.taints.iter().any(|taint| taint.key == MANAGER_LABEL && !wishes.tolerates(taint)) {
+        return Err(Failure::forbidden(
+            &key,
+            &format!("its node is {name}, and {NOT_ON_MANAGERS}"),
+        ));
+    }
+    wishes
+        .trespass(node)
+        .map_or(Ok(()), |how| Err(Failure::forbidden(&key, &format!("its node {name} {how}"))))
+}
+
+/// Writes into the pod where its author may schedule, unless it names less than that already.
+fn confine(key: &Key, metadata: &mut Metadata, rights: &Rights) -> Result<(), Failure> {
+    let (granted, name) = (rights.collections(&key.namespace), &rights.name);
+    let confined =
+        metadata.annotations.entry(COLLECTIONS_ANNOTATION.into()).or_insert(granted.join(","));
+    let mut paths =
+        confined.split(',').map(|path| if path.is_empty() { collection::DEFAULT } else { path });
+    match paths.find(|path| !granted.iter().any(|outer| collection::contains(outer, path))) {
+        Some(path) => Err(Failure::forbidden(
+            key,
+            &format!(
+                "{name} may not schedule on {path}; an administrator can run `drupe grant {name} scheduler --collection {path} -n {}`",
+                key.namespace
+            ),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A warning for each workload that has a board now, and would have none once planes are on.
+pub fn stranded_by_planes(store: &Store) -> Vec<Problem> {
+    let nodes: Vec<_> = store.all::<Node>().collect();
+    let workloads =
+        Kind::ALL.iter().filter(|kind| kind.is_work()).flat_map(|&kind| store.list(kind, None));
+    let stranded =
+        workloads.filter(|object| object.metadata().controller().is_none()).filter_map(|object| {
+            let (metadata, spec) = object.template()?;
+            let has_board = |has_planes| {
+                let wishes = Wishes::new(metadata, spec, has_planes);
+                nodes.iter().any(|node| wishes.admits(node))
+            };
+            let cause =
+                format!("leaves {} in {} with no board", object.key(), object.metadata().namespace);
+            let label = drupe_model::fence::plane(&metadata.annotations).ok()?;
+            (!has_board(true) && has_board(false)).then(|| {
+                Problem::new("spec.enablePlacementOptions", cause)
+                    .mend(format!("label a node {label}=true"))
+            })
+        });
+    stranded.collect()
+}

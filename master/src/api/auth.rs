@@ -1,0 +1,65 @@
+//! From a bearer token to rights, and the end of streams whose rights have changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::Next;
+use drupe_model::{Object, Time};
+
+use super::{Answer, Api, Recognised};
+use crate::feed::Feed;
+use crate::rights::{self, Rights};
+
+/// The store's version at which the request's rights were read.
+#[derive(Clone, Copy)]
+pub struct CheckedAt(pub u64);
+
+pub async fn authenticate(
+    State(api): State<Arc<Api>>,
+    Extension(recognised): Extension<Recognised>,
+    mut request: Request,
+    next: Next,
+) -> Answer {
+    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = header.and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
+    let sha256 = hex::encode(drupe_wire::sha256(token.as_bytes()));
+    let (rights, version) = if sha256 == api.admin_sha256 {
+        (Rights::admin(), 0)
+    } else {
+        let name = rights::credential_name(token).ok_or_else(rights::unknown_token)?.to_owned();
+        let job = api.engine.call(move |cluster, now| {
+            Ok((Rights::of(&cluster.store, &name, &sha256, now.wall)?, cluster.store.version()))
+        });
+        job.await?
+    };
+    recognised.0.notify_one();
+    request.extensions_mut().insert(rights);
+    request.extensions_mut().insert(CheckedAt(version));
+    Ok(next.run(request).await)
+}
+
+/// Completes when the credential expires or is revoked, or its holder loses a grant. It also does
+/// if it has lost track, since a client that is still allowed only has to ask again.
+pub async fn lapse(feed: Arc<Feed>, rights: Rights, CheckedAt(mut version): CheckedAt) {
+    let Some(credential) = &rights.credential else { return std::future::pending().await };
+    let is_theirs = |object: &Object| match object {
+        Object::Credential(gone) => gone.metadata.uid == credential.metadata.uid,
+        Object::Grant(gone) => gone.spec.subject == rights.name,
+        _ => false,
+    };
+    let revocation = async {
+        while let Ok(changes) = feed.after(version).await {
+            if changes.iter().any(|change| change.new.is_none() && is_theirs(change.object())) {
+                return;
+            }
+            version = changes.last().map_or(version, |change| change.version);
+        }
+    };
+    let seconds = credential
+        .expiry()
+        .map_or(u32::MAX.into(), |expiry| (expiry.0 - Time::now().0).max(0).unsigned_abs());
+    _ = tokio::time::timeout(Duration::from_secs(seconds), revocation).await;
+}

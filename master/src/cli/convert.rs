@@ -1,0 +1,26 @@
+//! `drupe convert`.
+
+use std::path::PathBuf;
+
+use super::manifests;
+use super::output::{self, Data};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  drupe convert -f web@1.service\n  drupe convert -f marathon-app.json -o json"
+)]
+pub struct Options {
+    /// A manifest, a fleet unit, a Marathon app, a folder of them, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// How to print the List
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Data,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let manifests = manifests::read(&options.files)?;
+    manifests::warn(&manifests);
+    let items = manifests.into_iter().map(|manifest| manifest.document.value).collect();
+    options.output.print(&output::list(items))
+}

@@ -1,0 +1,87 @@
+//! The record of who changed what. It is committed with the change itself.
+
+use drupe_model::event::ObjectReference;
+use drupe_model::meta::{LAST_APPLIED, Metadata};
+use drupe_model::{AuditRecord, Kind, Object, Time};
+use serde_json::Value;
+use tracing::info;
+
+use super::Store;
+
+const MAX_RECORDS: usize = 5000;
+const MAX_FIELDS: usize = 8;
+/// They follow from the fields that are named.
+const DERIVED: [&str; 4] = ["status", "resourceVersion", "generation", LAST_APPLIED];
+
+impl Store {
+    /// Like [`Self::put`], for a person's write.
+    pub fn put_as(&mut self, user: &str, object: Object, now: Time) -> Object {
+        let (old, version) = (self.get(&object.key()).cloned(), self.version());
+        let new = self.put(object);
+        if self.version() != version {
+            let mut fields = Vec::new();
+            if let Some(old) = &old {
+                differences("", &old.to_json(), &new.to_json(), &mut fields);
+            }
+            self.audit(user, if old.is_some() { "update" } else { "create" }, &new, fields, now);
+        }
+        new
+    }
+
+    pub fn audit(
+        &mut self,
+        user: &str,
+        verb: &str,
+        object: &Object,
+        fields: Vec<String>,
+        now: Time,
+    ) {
+        let (key, uid) = (object.key(), object.metadata().uid.clone());
+        info!(
+            "{user}: {verb} {key} {}",
+            [key.namespace.clone(), fields.join(",")].join(" ").trim()
+        );
+        let mut record = Object::from(AuditRecord {
+            // Versions only grow, so the names sort from the oldest.
+            metadata: Metadata {
+                name: format!("{:020}", self.version() + 1),
+                ..Metadata::default()
+            },
+            user: user.into(),
+            verb: verb.into(),
+            object: ObjectReference::to(&key, uid),
+            fields,
+        });
+        self.christen(&mut record, now);
+        self.put(record);
+        if self.audit_records > MAX_RECORDS {
+            let oldest = self.list(Kind::AuditRecord, None).next().map(Object::key);
+            oldest.iter().for_each(|key| self.remove(key));
+        }
+    }
+}
+
+fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    let is_branch = |value: &Value| value.is_object() || value.is_null();
+    match (old, new) {
+        _ if old == new || found.len() == MAX_FIELDS => {}
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            for (i, (old, new)) in old.iter().zip(new).enumerate() {
+                differences(&format!("{path}[{i}]"), old, new, found);
+            }
+        }
+        _ if is_branch(old) && is_branch(new) => {
+            let names = [old, new]
+                .into_iter()
+                .filter_map(Value::as_object)
+                .flat_map(|fields| fields.keys());
+            for name in names
+                .filter(|name| !DERIVED.contains(&name.as_str()))
+                .collect::<std::collections::BTreeSet<_>>()
+            {
+                differences(&format!("{path}.{name}"), &old[name], &new[name], found);
+            }
+        }
+        _ => found.push(path.trim_start_matches('.').into()),
+    }
+}
