@@ -80,6 +80,7 @@ impl Planner {
         });
         let (running, mut store) = (running.collect(), Store::new(0, 0).without_events());
         let mut controllers = Controllers::load(&mut store, objects, now.wall);
+        controllers.accept_bindings();
         controllers.scheduler.verdicts = Some(BTreeMap::new());
         Self { store, controllers, now, running }
     }

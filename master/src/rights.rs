@@ -17,6 +17,8 @@ pub struct Rights {
     /// Absent for the built-in administrator.
     pub credential: Option<Credential>,
     grants: Vec<GrantSpec>,
+    /// The version of the latest grant. What happened before it is not theirs to watch.
+    pub since: u64,
 }
 
 /// Gives the object its name and the hash of a new token, and returns that token.
@@ -40,19 +42,18 @@ pub fn unknown_token() -> Failure {
     )
 }
 
-fn grants_of(store: &Store, subject: &str) -> Vec<GrantSpec> {
+fn grants_of<'a>(store: &'a Store, subject: &'a str) -> impl Iterator<Item = &'a Grant> {
     let owned = store
         .get(&subject_key(subject))
         .into_iter()
         .flat_map(|owner| store.dependents(owner.metadata()));
-    let grants = owned.filter_map(Grant::of).map(|grant| &grant.spec);
-    grants.filter(|spec| spec.subject == subject).cloned().collect()
+    owned.filter_map(Grant::of).filter(move |grant| grant.spec.subject == subject)
 }
 
 impl Rights {
     pub fn admin() -> Self {
         let everything = GrantSpec { role: Some(Role::Admin), ..GrantSpec::default() };
-        Self { name: ADMIN.into(), credential: None, grants: vec![everything] }
+        Self { name: ADMIN.into(), credential: None, grants: vec![everything], since: 0 }
     }
 
     /// Comparing hashes leaks nothing of the token, however long it takes.
@@ -61,8 +62,16 @@ impl Rights {
             .filter(|credential| credential.status.secret_sha256 == token_sha256)
             .filter(|credential| credential.expiry().is_none_or(|expiry| now < expiry))
             .ok_or_else(unknown_token)?;
-        let name = credential.spec.subject.clone();
-        Ok(Self { grants: grants_of(store, &name), name, credential: Some(credential.clone()) })
+        let grants = || grants_of(store, &credential.spec.subject);
+        Ok(Self {
+            name: credential.spec.subject.clone(),
+            credential: Some(credential.clone()),
+            grants: grants().map(|grant| grant.spec.clone()).collect(),
+            since: grants()
+                .filter_map(|grant| grant.metadata.resource_version.parse().ok())
+                .max()
+                .unwrap_or(0),
+        })
     }
 
     /// As they are now. A request can take a minute to arrive.
@@ -166,8 +175,10 @@ impl Rights {
     pub fn may_change(&self, store: &Store, object: &Object) -> Result<(), Failure> {
         let key = object.key();
         let conferred = match object {
-            Object::Grant(grant) => vec![grant.spec.clone()],
-            Object::Credential(credential) => grants_of(store, &credential.spec.subject),
+            Object::Grant(grant) => vec![&grant.spec],
+            Object::Credential(credential) => {
+                grants_of(store, &credential.spec.subject).map(|grant| &grant.spec).collect()
+            }
             _ => return self.may_touch(&key),
         };
         self.require(&key, Role::Admin, &realm(object))?;
@@ -186,7 +197,7 @@ fn reader(kind: Kind) -> Role {
 }
 
 /// The namespace whose administrators manage an object that is in none. Empty if only the cluster's do.
-fn realm(object: &Object) -> String {
+pub fn realm(object: &Object) -> String {
     match object {
         Object::Grant(grant) => grant.spec.namespace.clone(),
         Object::Credential(credential) => subject_key(&credential.spec.subject).namespace,

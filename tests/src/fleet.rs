@@ -108,6 +108,20 @@ pub fn wait_for_pods(app: &str, statuses: &[&str]) -> Vec<Value> {
     get(&what)["items"].as_array().cloned().unwrap_or_default()
 }
 
+/// Waits until the app's pods run on exactly these nodes. One that does not run counts by its status.
+#[track_caller]
+pub fn wait_for_places(app: &str, places: &[&str]) {
+    let look = || {
+        let table = drupe(&format!("get pods -l app={app} -o wide --no-headers")).succeeds();
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let mut found: Vec<_> =
+            rows.map(|row| row[if row[2] == "Running" { 6 } else { 2 }].to_owned()).collect();
+        found.sort();
+        found
+    };
+    eventually_eq(look, places);
+}
+
 pub fn logs(pod: &str) -> String {
     drupe(&format!("logs {pod}")).outcome().1
 }

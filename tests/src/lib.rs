@@ -1,6 +1,7 @@
 //! Runs real masters, agents, runtimes and clients for the whole-system tests and measurements.
 
 pub mod fleet;
+pub mod person;
 pub mod process;
 pub mod runtime;
 pub mod sandbox;

@@ -12,6 +12,7 @@ pub const ROLES_ANNOTATION: &str = "drupe.io/roles";
 pub const PLANE_ANNOTATION: &str = "drupe.io/plane";
 /// The master writes it on the work of everyone but an administrator: where its author may schedule.
 pub const COLLECTIONS_ANNOTATION: &str = "drupe.io/collections";
+pub const MAX_COLLECTIONS: usize = 32;
 
 /// Each plane's name, and the label that makes a board eligible for it.
 pub const PLANES: [(&str, &str); 3] =

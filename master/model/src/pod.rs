@@ -10,7 +10,7 @@ use crate::affinity::{Affinity, SpreadConstraint};
 use crate::meta::Conditions;
 use crate::node::{Effect, MANAGER_LABEL, Taint};
 use crate::probe::Probe;
-use crate::quantity::Quantities;
+use crate::quantity::{self, Quantities};
 use crate::{Labels, Pod, Time};
 
 pub const SCHEDULED: &str = "PodScheduled";
@@ -253,7 +253,7 @@ impl PodSpec {
                 }
             }
         }
-        peak
+        peak.into_iter().map(|(name, millis)| (name, quantity::countable(name, millis))).collect()
     }
 
     /// The ports that the pod keeps on its node.

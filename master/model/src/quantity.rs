@@ -53,6 +53,11 @@ impl Quantity {
     }
 }
 
+/// Rounds up to what is counted: thousandths of a core, and whole units of anything else.
+pub fn countable(resource: &str, millis: u64) -> u64 {
+    if resource == CPU { millis } else { millis.div_ceil(1000).saturating_mul(1000) }
+}
+
 /// The suffix as a power of two and a power of ten.
 fn scale(suffix: &str) -> Option<(u32, i32)> {
     let position = |units: [&'static str; 6]| (1u8..).zip(units).find(|(_, unit)| *unit == suffix);

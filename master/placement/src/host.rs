@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drupe_model::pod::ContainerPort;
-use drupe_model::quantity::{CPU, MEMORY, PODS};
+use drupe_model::quantity::{CPU, MEMORY, PODS, countable};
 use drupe_model::{Node, Pod};
 
 #[derive(Debug)]
@@ -64,7 +64,7 @@ impl Host {
             stock.allocatable = 0;
         }
         for (resource, amount) in &node.status.allocatable {
-            self.stock_mut(resource).allocatable = amount.millis();
+            self.stock_mut(resource).allocatable = countable(resource, amount.millis());
         }
         (self.most_pods, self.is_ready) = (self.stock(PODS).allocatable / 1000, node.is_ready());
         self.node = node;

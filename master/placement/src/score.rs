@@ -83,6 +83,7 @@ impl Trial<'_> {
         percent_of_most(hosts.iter().map(liking).collect())
     }
 
+    #[expect(clippy::cast_possible_truncation, reason = "it is from 0 to 100")]
     fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
         let liking = |&host: &usize| {
             let count =
@@ -90,8 +91,11 @@ impl Trial<'_> {
             self.demand.weights.iter().map(|&(tally, weight)| weight * count(tally)).sum()
         };
         let sums: Vec<i64> = hosts.iter().map(liking).collect();
-        let least = sums.iter().copied().min().unwrap_or(0);
-        percent_of_most(sums.into_iter().map(|sum| sum - least).collect())
+        let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
+        // In floating point, as there, where 29 of 100 come to 28.
+        let points =
+            |sum: &i64| (100.0 * ((sum - least) as f64 / (most - least).max(1) as f64)) as i64;
+        sums.iter().map(points).collect()
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "a rounded count of pods fits")]

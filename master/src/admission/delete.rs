@@ -1,10 +1,11 @@
 //! Deleting an object, and what depends on it.
 
+use drupe_model::people::Role;
 use drupe_model::{Key, Kind, Namespace, Object, Pod, Time, Typed};
 
 use super::BUILT_IN_NAMESPACES;
 use crate::failure::Failure;
-use crate::rights::Rights;
+use crate::rights::{self, Rights};
 use crate::store::Store;
 
 pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(), Failure> {
@@ -15,6 +16,7 @@ pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(),
     match object {
         // Whoever finds that their token has leaked must be able to end it.
         Object::Credential(credential) if credential.spec.subject == rights.name => Ok(()),
+        Object::Credential(_) => rights.require(&key, Role::Admin, &rights::realm(object)),
         _ => rights.may_change(store, object),
     }
 }

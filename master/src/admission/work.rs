@@ -1,6 +1,6 @@
 //! What a person's pods may be, and where they may go.
 
-use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence};
+use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence, MAX_COLLECTIONS};
 use drupe_model::meta::Metadata;
 use drupe_model::node::MANAGER_LABEL;
 use drupe_model::people::Role;
@@ -37,7 +37,12 @@ pub fn admit(
         spec.tolerations.push(Toleration::of(MANAGER_LABEL));
     }
 
-    let keeps_spec = old.is_some_and(|old| old.has_spec_of(new));
+    // A new owner could scale it, and a pod that leaves its owner is replaced. Both add pods.
+    let ties = |object: &Object| {
+        let metadata = object.metadata();
+        metadata.controller().map(|owner| (owner.clone(), metadata.labels.clone()))
+    };
+    let keeps_spec = old.is_some_and(|old| old.has_spec_of(new) && ties(old) == ties(new));
     let Some((metadata, spec)) = new.template_mut().filter(|_| !rights.is_admin()) else {
         return Ok(());
     };
@@ -65,23 +70,33 @@ pub fn admit(
             &format!("it tolerates the managers' taint, and {NOT_ON_MANAGERS}"),
         ));
     }
-    // Scaling an administrator's workload runs nothing of the editor's, so that stays as it is.
-    if keeps_pods && !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
-        return Ok(());
+    let wishes =
+        |metadata: &Metadata| Wishes::new(metadata, spec, switches.enable_placement_options);
+    let mut confined = metadata.clone();
+    confine(&key, &mut confined, rights)?;
+    let (before, wishes) = (wishes(metadata), wishes(&confined));
+    // To confine an administrator's pods would restart them, which scaling must not.
+    if !keeps_pods {
+        *metadata = confined;
+    } else if let Some(node) =
+        store.all::<Node>().find(|node| before.admits(node) && !wishes.admits(node))
+    {
+        return Err(out_of_reach(&key, node, &wishes));
     }
-    confine(&key, metadata, rights)?;
-    let Some(node) = store.find::<Node>("", &spec.node_name) else { return Ok(()) };
-    let (wishes, name) =
-        (Wishes::new(metadata, spec, switches.enable_placement_options), &node.metadata.name);
-    if node.spec.taints.iter().any(|taint| taint.key == MANAGER_LABEL && !wishes.tolerates(taint)) {
-        return Err(Failure::forbidden(
-            &key,
-            &format!("its node is {name}, and {NOT_ON_MANAGERS}"),
-        ));
+    let is_guarded = |node: &Node| {
+        node.spec.taints.iter().any(|taint| taint.key == MANAGER_LABEL && !wishes.tolerates(taint))
+    };
+    match store.find::<Node>("", &spec.node_name) {
+        Some(node) if is_guarded(node) || wishes.trespass(node).is_some() => {
+            Err(out_of_reach(&key, node, &wishes))
+        }
+        _ => Ok(()),
     }
-    wishes
-        .trespass(node)
-        .map_or(Ok(()), |how| Err(Failure::forbidden(&key, &format!("its node {name} {how}"))))
+}
+
+fn out_of_reach(key: &Key, node: &Node, wishes: &Wishes) -> Failure {
+    let why = wishes.trespass(node).unwrap_or(format!("is a manager, and {NOT_ON_MANAGERS}"));
+    Failure::forbidden(key, &format!("it can run on {}, which {why}", node.metadata.name))
 }
 
 /// Writes into the pod where its author may schedule, unless it names less than that already.
@@ -89,6 +104,12 @@ fn confine(key: &Key, metadata: &mut Metadata, rights: &Rights) -> Result<(), Fa
     let (granted, name) = (rights.collections(&key.namespace), &rights.name);
     let confined =
         metadata.annotations.entry(COLLECTIONS_ANNOTATION.into()).or_insert(granted.join(","));
+    if confined.split(',').count() > MAX_COLLECTIONS {
+        let cause = format!(
+            "{name} has over {MAX_COLLECTIONS} collections; choose some in the pod's annotation {COLLECTIONS_ANNOTATION}"
+        );
+        return Err(Failure::forbidden(key, &cause));
+    }
     let mut paths =
         confined.split(',').map(|path| if path.is_empty() { collection::DEFAULT } else { path });
     match paths.find(|path| !granted.iter().any(|outer| collection::contains(outer, path))) {

@@ -97,6 +97,12 @@ pub async fn watch(api: &Api, target: Target) -> Answer {
     let filter = Filter::new(&target)?;
     let (existing, version) = match target.value("resourceVersion")? {
         None | Some(0) => snapshot(api, filter.clone()).await?,
+        Some(version) if version < target.rights.since => {
+            return Err(Failure::new(
+                410,
+                "that resource version is from before your latest grant; list again",
+            ));
+        }
         Some(version) => (Vec::new(), version),
     };
     let seconds =

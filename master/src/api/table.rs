@@ -282,8 +282,7 @@ pub fn node_status(node: &Node) -> String {
 pub fn roles(node: &Node) -> String {
     let roles =
         node.metadata.labels.keys().filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"));
-    let is_private = !node.is_manager() && !node.is_public();
-    is_private.then_some("private").into_iter().chain(roles).collect::<Vec<_>>().join(",")
+    roles.collect::<Vec<_>>().join(",")
 }
 
 pub fn token_status(token: &Token, now: Time) -> &'static str {

@@ -64,10 +64,13 @@ impl Selector {
             };
             return words.iter().map(pair).collect();
         }
-        let kinds: Vec<_> = match &**first {
-            "all" => Kind::ALL.iter().copied().filter(|kind| kind.is_work()).collect(),
-            list => list.split(',').map(kind).collect::<Result<_, _>>()?,
-        };
+        let mut kinds = Vec::new();
+        for word in first.split(',') {
+            match word {
+                "all" => kinds.extend(Kind::ALL.iter().filter(|kind| kind.is_work())),
+                word => kinds.push(kind(word)?),
+            }
+        }
         if names.is_empty() {
             let namespace = if self.all_namespaces { "" } else { client.namespace() };
             return Ok(kinds.into_iter().map(|kind| Key::new(kind, namespace, "")).collect());

@@ -64,7 +64,7 @@ fn deadline(pod: &Pod, taint: &Taint, now: Time) -> Option<Time> {
     let bound =
         pod.status.conditions.get(SCHEDULED).and_then(|condition| condition.last_transition_time);
     match taint.time_added.filter(|added| Some(*added) > bound) {
-        Some(added) => Some(added.plus(seconds)),
+        Some(added) => Some(added.plus(seconds.max(0))),
         None => Some(bound.unwrap_or(now).plus(seconds.max(SHORTEST_STAY))),
     }
 }

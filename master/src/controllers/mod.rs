@@ -76,6 +76,11 @@ impl Controllers {
         controllers
     }
 
+    /// Takes the bound pods to be where they may be, until something changes.
+    pub fn accept_bindings(&mut self) {
+        self.due.retain(|key| key.kind != Kind::Pod);
+    }
+
     /// Runs until there is nothing left to do, and passes on each change that it has seen.
     pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
         loop {

@@ -38,8 +38,8 @@ impl Store {
     ) {
         let (key, uid) = (object.key(), object.metadata().uid.clone());
         info!(
-            "{user}: {verb} {key} {}",
-            [key.namespace.clone(), fields.join(",")].join(" ").trim()
+            "{}",
+            format!("{user}: {verb} {key} {} {}", key.namespace, fields.join(",")).trim_end()
         );
         let mut record = Object::from(AuditRecord {
             // Versions only grow, so the names sort from the oldest.

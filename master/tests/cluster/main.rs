@@ -157,7 +157,13 @@ fn no_manifest_makes_pods_come_and_go_without_a_pause() {
 
     manifest["spec"]["selector"]["matchExpressions"] =
         json!([{ "key": "pod-template-hash", "operator": "DoesNotExist" }]);
-    assert_eq!(drupe_model::read(&manifest).unwrap_err()[0].path, "spec.selector.matchExpressions");
+    let mut set = harness::daemon_set("v1", json!({}));
+    for path in ["/spec/selector/matchLabels", "/spec/template/metadata/labels"] {
+        set.pointer_mut(path).unwrap()["controller-revision-hash"] = json!("x");
+    }
+    for manifest in [manifest, set] {
+        assert_eq!(drupe_model::read(&manifest).unwrap_err()[0].path, "spec.selector");
+    }
 }
 
 #[test]

@@ -73,19 +73,23 @@ fn a_docker_run_becomes_a_container() {
 ExecStartPre=-/usr/bin/docker rm %p
 ExecStartPre=/usr/bin/docker pull ${IMAGE}
 ExecStart=/bin/sh -c 'exec docker run --rm -it --name %p -p 127.0.0.1:53:5353/udp -v /srv:/data:ro \
-  -m128m --cpus=0.5 -e "A=b c" --pid host ${IMAGE} serve --id %i'
-Environment=IMAGE=app:1
+  -m128m --cpus=0.5 -e "A=b c" -e B --pid host ${IMAGE} serve --id %i'
+ExecStop=/usr/bin/docker container stop -t 300 %p
+Environment=IMAGE=app:1 B=2
 "#;
     let spec = convert("dns@1.service", text).unwrap()["spec"]["template"]["spec"].take();
     let container = json!({
         "name": "dns-1", "image": "app:1", "imagePullPolicy": "Always", "args": ["serve", "--id", "1"],
-        "env": [{ "name": "A", "value": "b c" }],
+        "env": [{ "name": "A", "value": "b c" }, { "name": "B", "value": "2" }],
         "ports": [{ "containerPort": 5353, "hostIP": "127.0.0.1", "hostPort": 53, "protocol": "UDP" }],
-        "resources": { "limits": { "cpu": "0.5", "memory": "128Mi" } },
+        "resources": { "limits": { "cpu": "0.5", "memory": "128Mi" }, "requests": { "cpu": "0", "memory": "0" } },
         "volumeMounts": [{ "name": "volume-1", "mountPath": "/data", "readOnly": true }],
     });
     let volumes = json!([{ "name": "volume-1", "hostPath": { "path": "/srv" } }]);
-    assert_eq!(spec, json!({ "containers": [container], "hostPID": true, "volumes": volumes }));
+    assert_eq!(
+        spec,
+        json!({ "containers": [container], "hostPID": true, "terminationGracePeriodSeconds": 300, "volumes": volumes })
+    );
 }
 
 #[test]
@@ -120,6 +124,7 @@ fn what_fleet_would_drop_or_drupe_cannot_do_is_refused_by_name() {
         ("docker run -e IP=${COREOS_PUBLIC_IPV4} app", "uses $COREOS_PUBLIC_IPV4"),
         ("docker run -h %H app", "has %H"),
         ("/bin/sh -c 'docker run app; rm x'", "is a shell script"),
+        ("/bin/sh -c 'docker run app # old'", "is a shell script"),
         ("docker run App", "once converted, spec.template.spec.containers[0].image"),
     ];
     for (command, part) in commands {

@@ -60,7 +60,7 @@ fn an_app_becomes_a_deployment() {
         "cmd": "serve $PORT0 $(date)", "cpus": 0.25, "mem": 64.5, "instances": 2,
         "networks": [{ "mode": "container/bridge" }],
         "container": { "portMappings": [{ "containerPort": 8080, "hostPort": 80 }] },
-        "healthChecks": [{ "protocol": "MESOS_HTTP", "path": "/up", "gracePeriodSeconds": 5 }],
+        "healthChecks": [{ "protocol": "HTTP", "port": 80, "path": "/up", "gracePeriodSeconds": 5 }],
         "upgradeStrategy": { "minimumHealthCapacity": 0.5, "maximumOverCapacity": 0 },
     }));
     let deployment = convert("a.json", &text).unwrap();
@@ -89,6 +89,9 @@ fn an_app_becomes_a_deployment() {
     for (actual, expected) in expected {
         assert_eq!(*actual, expected);
     }
+    let single =
+        convert("a.json", &text.replace(r#""instances": 2"#, r#""instances": 1"#)).unwrap();
+    assert_eq!(single["spec"]["strategy"]["rollingUpdate"]["maxSurge"], 1);
 }
 
 #[test]
@@ -122,6 +125,10 @@ fn what_cannot_be_lowered_exactly_is_refused_by_name() {
         (json!({ "env": { "A": { "secret": "a" } } }), "env.A must be text"),
         (json!({ "cmd": "ls $MESOS_SANDBOX" }), "uses $MESOS_SANDBOX"),
         (json!({ "healthChecks": [{ "portIndex": 0 }] }), "names no port"),
+        (
+            json!({ "healthChecks": [{ "protocol": "COMMAND", "command": { "value": "ping $HOST" } }] }),
+            "command uses $HOST",
+        ),
         (json!({ "gpus": 1 }), "gpus is not supported"),
     ];
     for (fields, part) in cases {

@@ -27,32 +27,42 @@ fn plan(items: impl IntoIterator<Item = Value>) -> Vec<Value> {
     pods("", &[("all.json", &list(items))])
 }
 
-/// `data/placement.jsonl.gz` holds the answers of kube-scheduler 1.34.3 to generated cases.
-#[test]
-fn every_recorded_case_agrees_with_kube_scheduler() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files/data/placement.jsonl.gz");
+/// The names of the cases in which Drupe's answer is not the recorded one.
+fn disagreements(recording: &str, count: usize) -> Vec<String> {
+    let path = format!("{}/tests/files/data/{recording}.jsonl.gz", env!("CARGO_MANIFEST_DIR"));
     let cases =
-        String::from_utf8(Command::new("gzip").args(["-dc", path]).output().unwrap().stdout)
+        String::from_utf8(Command::new("gzip").args(["-dc", &path]).output().unwrap().stdout)
             .unwrap();
-    assert_eq!(cases.lines().count(), 400);
-    for line in cases.lines() {
-        let case: Value = line.parse().unwrap();
-        let given = [&case["nodes"], &case["pods"]].map(|items| items.as_array().unwrap().clone());
+    assert_eq!(cases.lines().count(), count);
+    let differs = |case: &Value| {
+        let given = ["namespaces", "nodes", "pods"]
+            .map(|part| case[part].as_array().cloned().unwrap_or_default());
         let [ours] = &plan(given.concat().into_iter().chain([case["pod"].clone()]))[..] else {
-            panic!("{line}")
+            panic!("{case}")
         };
         let mut feasible = case["feasible"].as_array().unwrap().clone();
         feasible.sort_by_key(Value::to_string);
         let chosen = Some(&case["chosen"]).filter(|node| !node.is_null()).unwrap_or(&ours["node"]);
-        let message =
-            case["message"].as_str().and_then(|text| text.split(". no new claims").next());
-        assert_eq!(
-            json!([ours["feasible"], ours["node"], ours["message"]]),
-            json!([feasible, chosen, message]),
-            "{}",
-            case["name"]
-        );
-    }
+        // The sentences after the first are about preemption.
+        let message = case["message"].as_str().and_then(|text| text.split(". ").next());
+        json!([ours["feasible"], ours["node"], ours["message"]])
+            != json!([feasible, chosen, message])
+    };
+    let cases = cases.lines().map(|line| line.parse().unwrap());
+    cases.filter(differs).map(|case| case["name"].as_str().unwrap().into()).collect()
+}
+
+/// `data/README.md` says how both recordings were made.
+#[test]
+fn every_recorded_case_agrees_with_kube_scheduler() {
+    assert_eq!(disagreements("placement", 400), [""; 0]);
+}
+
+#[test]
+fn recorded_preferences_agree_but_for_a_namespace_selector_that_only_excludes() {
+    let names = disagreements("preferences", 362);
+    let is_known = |name: &String| name == "namespaces-017" || name.starts_with("minimal-ns-");
+    assert!(names.len() == 9 && names.iter().all(is_known), "{names:?}");
 }
 
 #[test]
@@ -194,7 +204,7 @@ fn a_refusal_ends_with_the_smallest_change() {
 }
 
 #[test]
-fn a_misspelt_rule_is_refused_and_widens_nothing() {
+fn a_misspelt_or_boundless_rule_is_refused() {
     let annotated = |annotations: Value| {
         let mut pod = pod("p", "p", json!({}));
         pod["metadata"]["annotations"] = annotations;
@@ -202,6 +212,8 @@ fn a_misspelt_rule_is_refused_and_widens_nothing() {
     };
     let mut on_the_workload = deployment("a", 1, json!({}));
     on_the_workload["metadata"]["annotations"] = json!({ "drupe.io/plane": "control" });
+    let mut huge = deployment("a", 10_000, json!({}));
+    huge["spec"]["template"]["metadata"]["annotations"] = json!({ "note": "x".repeat(10_000) });
     let cores =
         json!({ "matchExpressions": [{ "key": "cores", "operator": "Gt", "values": ["2", "5"] }] });
     let cases = [
@@ -214,6 +226,11 @@ fn a_misspelt_rule_is_refused_and_widens_nothing() {
             annotated(json!({ "drupe.io/plane": "controlPlane" })),
             "choose from control, data, router",
         ),
+        (
+            annotated(json!({ "drupe.io/collections": "/a,".repeat(40) + "/b" })),
+            "has over 32 paths",
+        ),
+        (huge, "is over 64 MiB in its 10000 copies"),
         (on_the_workload, "metadata.annotations.drupe.io/plane has no effect here"),
         (
             pod("p", "p", json!({ "affinity": { "podAntiAfinity": {} } })),

@@ -31,6 +31,7 @@ on_both_runtimes!(
     a_crashed_container_restarts_while_another_pods_pull_hangs,
     the_restart_policy_ends_a_pod_for_good,
     ports_and_the_host_network_are_reachable,
+    a_pod_gets_the_privileges_that_it_asks_for_and_no_others,
     host_paths_are_mounted_as_asked,
     limits_reach_the_kernel,
     a_deleted_pod_gets_sigterm_and_then_sigkill,
@@ -147,6 +148,32 @@ fn the_restart_policy_ends_a_pod_for_good(flavour: Flavour) {
         );
     }
     assert_has(&drupe("describe pod typo").succeeds(), "executable file");
+}
+
+fn a_pod_gets_the_privileges_that_it_asks_for_and_no_others(flavour: Flavour) {
+    let (_agent, _master, runtime) = &one_board(flavour);
+    let script = "readlink /proc/self/ns/pid; readlink /proc/self/ns/ipc; echo done";
+    let own = sandbox::shell(script);
+    for (name, asks) in [("plain", false), ("nosy", true)] {
+        apply(&shell(
+            name,
+            script,
+            json!({ "restartPolicy": "Never", "hostPID": asks, "hostIPC": asks }),
+        ));
+        let output = eventually(|| logs(name), |text| text.contains("done"));
+        assert!(own.lines().take(2).all(|line| output.contains(line) == asks), "{output}");
+    }
+
+    // Docker cannot start it where the tests themselves lack a capability, so this asks the runtime.
+    apply(&pod("mighty", json!({ "containers": { "securityContext": { "privileged": true } } })));
+    let ids = eventually(|| runtime.run("ps --all --quiet"), |ids| ids.lines().count() == 3);
+    let privileged = ids
+        .lines()
+        .map(|id| runtime.inspect(id))
+        .filter(|it| it["HostConfig"]["Privileged"] == true);
+    let pods: Vec<_> =
+        privileged.map(|it| it["Config"]["Labels"]["io.drupe.pod"].clone()).collect();
+    assert_eq!(pods, ["default/mighty"]);
 }
 
 fn ports_and_the_host_network_are_reachable(flavour: Flavour) {

@@ -10,11 +10,14 @@ mod formats;
 mod hub;
 mod joining;
 mod kubectl;
+mod people;
 mod placement;
 mod recovery;
+mod scenarios;
 
 mod prelude {
     pub use drupe_tests::fleet::*;
+    pub use drupe_tests::person::Person;
     pub use drupe_tests::process::{Daemon, Run, command};
     pub use drupe_tests::runtime::{Flavour, IMAGE, REGISTRY, Runtime, registry};
     pub use drupe_tests::{assert_has, eventually, eventually_eq, sandbox, sandboxed};

@@ -47,7 +47,7 @@ fn a_pod_that_fits_nowhere_says_why_and_is_placed_once_it_fits() {
     let _fleet = one_board(Flavour::Podman);
     apply(&pod("picky", json!({ "nodeSelector": { "site": "barn" } })));
     wait_for_pods("picky", &["Pending"]);
-    let why = "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector. No node has site=barn.";
+    let why = "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector. pi would fit with site=barn";
     assert_has(&drupe("describe pod picky").succeeds(), why);
     assert_has(&drupe("get events").succeeds(), "FailedScheduling");
 
@@ -90,7 +90,7 @@ fn a_silent_board_goes_not_ready_gets_no_pods_and_comes_back() {
     agent.signal(Signal::SIGSTOP);
     wait_for_node("pi", "NotReady");
     apply(&pod("late", json!({})));
-    assert_has(&drupe("describe pod late").succeeds(), "Node pi is not ready");
+    assert_has(&drupe("describe pod late").succeeds(), "pi would fit if it were Ready");
 
     agent.signal(Signal::SIGCONT);
     wait_for_pods("late", &["Running"]);
@@ -119,4 +119,37 @@ fn a_node_reports_what_this_machine_is() {
     let cores: u32 = command("getconf", "_NPROCESSORS_ONLN").succeeds().trim().parse().unwrap();
     assert_eq!(status["allocatable"]["cpu"], format!("{}m", cores * 1000 - 100));
     assert_ne!(status["allocatable"]["memory"], status["capacity"]["memory"]);
+}
+
+#[test]
+fn a_plan_foretells_what_the_master_does_and_changes_nothing() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let _boards = [board("a", "--label site=barn"), board("b", ""), board("c", "")];
+    apply(&deployment("web", 3, json!({})));
+    apply(&deployment("cows", 1, json!({ "nodeSelector": { "site": "barn" } })));
+    wait_for_places("web", &["a", "b", "c"]);
+    wait_for_places("cows", &["a"]);
+    let before = get("all,nodes,audit");
+
+    for flags in ["--drain a", "--lose a"] {
+        let plan = drupe(&format!("plan {flags}")).succeeds();
+        for part in ["a -> b", "a -> none", "Pods: 1 move, 1 stay pending."] {
+            assert_has(&plan, part);
+        }
+    }
+    let changed = deployment("web", 2, json!({ "nodeSelector": { "site": "barn" } }));
+    sandbox::write("web.json", changed.to_string());
+    assert_has(&drupe("plan -f web.json").succeeds(), "Pods: 1 move, 1 restart, 1 stop.");
+    assert_has(&drupe("plan --drain d").fails(), "nodes \"d\" not found");
+    assert_eq!(get("all,nodes,audit"), before);
+
+    // What `get` prints is a fleet that needs no master.
+    sandbox::write("fleet.yaml", drupe("get all,nodes -o yaml").succeeds());
+    assert_has(
+        &drupe("plan --kubeconfig none -f fleet.yaml -f web.json").succeeds(),
+        "Pods: 1 move, 1 restart, 1 stop.",
+    );
+    apply(&changed);
+    wait_for_places("web", &["a", "a"]);
 }

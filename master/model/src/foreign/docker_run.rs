@@ -1,6 +1,7 @@
 //! From the words after `docker run` to a pod.
 
 use super::literal;
+use crate::Labels;
 use crate::pod::{
     Container, ContainerPort, EnvVar, HostPath, PodSpec, Protocol, Pull, Volume, VolumeMount,
 };
@@ -31,7 +32,8 @@ pub struct Run {
     pub warnings: Vec<String>,
 }
 
-pub fn parse(words: &[String]) -> Result<Run, String> {
+/// `variables` are those of the `docker` command itself.
+pub fn parse(words: &[String], variables: &Labels) -> Result<Run, String> {
     let (mut run, mut words) = (Run::default(), words.iter().map(String::as_str));
     let image = loop {
         let word = words.next().ok_or("names no image")?;
@@ -41,10 +43,17 @@ pub fn parse(words: &[String]) -> Result<Run, String> {
         for (flag, attached) in flags(word)? {
             let value = attached
                 .or_else(|| if SWITCHES.contains(&flag) { Some("true") } else { words.next() });
-            run.apply(flag, value.unwrap_or_default())
+            run.apply(flag, value.unwrap_or_default(), variables)
                 .map_err(|cause| format!("has --{flag}, {cause}"))?;
         }
     };
+    if run.spec.host_network && !std::mem::take(&mut run.container.ports).is_empty() {
+        run.warnings.push("has --publish, which does nothing on the host's network".into());
+    }
+    // Docker's limits reserve nothing.
+    let resources = &mut run.container.resources;
+    resources.requests =
+        resources.limits.keys().map(|name| (name.clone(), Quantity::from_millis(0))).collect();
     run.container.image = image.into();
     run.container.args = words.map(literal).collect();
     Ok(run)
@@ -74,7 +83,7 @@ fn flags(word: &str) -> Result<Vec<(&str, Option<&str>)>, String> {
 }
 
 impl Run {
-    fn apply(&mut self, flag: &str, value: &str) -> Result<(), String> {
+    fn apply(&mut self, flag: &str, value: &str, variables: &Labels) -> Result<(), String> {
         let Self { spec, container, warnings } = self;
         let wrong = |form: &str| format!("whose value {} is not {form}", quote(value));
         match (flag, value) {
@@ -103,7 +112,9 @@ impl Run {
                     Some(value.parse().map_err(|_| wrong("seconds"))?);
             }
             ("env", _) => {
-                let (name, text) = value.split_once('=').ok_or_else(|| wrong("NAME=VALUE"))?;
+                let inherited = || variables.get(value).map(|text| (value, &**text));
+                let (name, text) =
+                    value.split_once('=').or_else(inherited).ok_or_else(|| wrong("NAME=VALUE"))?;
                 container.env.push(EnvVar { name: name.into(), value: literal(text) });
             }
             ("publish", _) => container.ports.push(port(value).ok_or_else(|| {

@@ -59,6 +59,7 @@ struct Unit<'a> {
     variables: Labels,
     run: Option<(u64, Run)>,
     pulls: bool,
+    grace: Option<u32>,
     metadata: BTreeMap<String, BTreeSet<String>>,
     machine_id: Option<(&'a Entry, String)>,
     machine_of: Option<(&'a Entry, String)>,
@@ -110,10 +111,13 @@ impl<'a> Unit<'a> {
         if let [shell, flag, script] = &words[..]
             && matches!((&*program(shell), &**flag), ("sh" | "bash", "-c"))
         {
-            if script.contains(|c| "$`;&|<>()*?\\".contains(c)) {
+            if script.contains(|c| "$`;&|<>()*?#~{[\\".contains(c)) {
                 return Err("is a shell script\n  make it a plain `docker run`".into());
             }
             words = unit::words(script.trim().trim_start_matches("exec "))?;
+        }
+        if words.get(1).is_some_and(|word| word == "container") {
+            words.remove(1);
         }
         let (verb, rest) = match &words[..] {
             [docker, verb, rest @ ..] if matches!(&*program(docker), "docker" | "podman") => {
@@ -123,12 +127,20 @@ impl<'a> Unit<'a> {
         };
         match (&*entry.key, verb) {
             ("ExecStart", "run") if self.run.is_none() => {
-                let run = docker_run::parse(rest)?;
+                let run = docker_run::parse(rest, &self.variables)?;
                 self.warnings.extend(run.warnings.iter().map(|warning| entry.note(warning)));
                 self.run = Some((entry.line, run));
             }
             ("ExecStart", _) => return Err("must be the unit's one `docker run`".into()),
             (_, "pull") => self.pulls = true,
+            ("ExecStop", "stop") if rest.len() > 1 => {
+                let flags = rest[..rest.len() - 1].concat();
+                let seconds =
+                    ["--timeout", "--time", "-t"].iter().find_map(|flag| flags.strip_prefix(flag));
+                let seconds = seconds.and_then(|text| text.trim_start_matches('=').parse().ok());
+                self.grace = Some(seconds.ok_or("takes only -t SECONDS and the container's name")?);
+            }
+            ("ExecStop", "kill") if rest.len() > 1 => return Err("cannot choose a signal".into()),
             (_, "kill" | "rm" | "stop") => {}
             _ => return Err("is not supported, but for docker's pull, kill, rm and stop".into()),
         }
@@ -298,6 +310,8 @@ impl<'a> Unit<'a> {
             Pull::IfNotPresent
         });
         spec.containers = vec![container];
+        spec.termination_grace_period_seconds =
+            self.grace.or(spec.termination_grace_period_seconds);
         self.place(&mut spec);
 
         let labels = [(UNIT_LABEL.into(), unit_label(&format!("{}.service", self.stem)))].into();

@@ -8,7 +8,7 @@ mod probe;
 use drupe_wire::names;
 
 use crate::apps::{
-    DeploymentSpec, PodTemplate, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
+    DeploymentSpec, PodTemplate, REVISION_LABEL, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
 };
 use crate::meta::Metadata;
 use crate::node::{COLLECTION_LABEL, MANAGER_LABEL, NodeSpec, PUBLIC_LABEL};
@@ -20,6 +20,10 @@ use crate::{Findings, Kind, Labels, Object, Problem, collection, settings};
 pub const MAX_REPLICAS: u32 = 10_000;
 /// Of any list or map in an object.
 pub const MAX_LIST_ITEMS: usize = 256;
+/// Each pod holds a copy of its template, and all are in memory.
+const MAX_WORKLOAD_BYTES: usize = 64 * 1024 * 1024;
+/// What a DaemonSet counts as.
+const DAEMON_COPIES: usize = 1000;
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 pub fn object(object: &Object, findings: &mut Findings) {
@@ -44,6 +48,7 @@ pub fn object(object: &Object, findings: &mut Findings) {
             rollout(spec, findings);
         }
         Object::DaemonSet(set) => {
+            own_label(REVISION_LABEL, &set.spec.selector, findings);
             workload(None, &set.spec.selector, &set.spec.template, findings);
             strategy(
                 "spec.updateStrategy",
@@ -173,6 +178,13 @@ fn workload(
             format!("is {replicas}, but the most is {MAX_REPLICAS}"),
         ));
     }
+    let copies = replicas.map_or(DAEMON_COPIES, |replicas| replicas.min(MAX_REPLICAS) as usize);
+    if drupe_wire::encode(template).len().saturating_mul(copies) > MAX_WORKLOAD_BYTES {
+        let cause = format!("is over {} MiB in its {copies} copies", MAX_WORKLOAD_BYTES >> 20);
+        findings.refuse(
+            Problem::new("spec.template", cause).mend("shorten its annotations and variables"),
+        );
+    }
     label_selector("spec.selector", selector, findings);
     if *selector == LabelSelector::default() {
         findings.refuse(
@@ -236,9 +248,14 @@ fn requirement(path: &str, wanted: &Requirement, findings: &mut Findings) {
     if let Some(fault) = fault {
         findings.refuse(Problem::new(&values, format!("{fault} with {operator:?}")));
     }
-    let is_pattern = matches!(operator, Operator::Like | Operator::NotLike);
+    let rule = match operator {
+        Operator::Like | Operator::NotLike => pattern,
+        // Kubernetes lets a preference have a number below zero, which no label can be.
+        Operator::Gt | Operator::Lt if path.contains(".preference.") => return,
+        _ => names::label_value,
+    };
     for (path, value) in items(&values, &wanted.values, findings) {
-        findings.name(&path, value, if is_pattern { pattern } else { names::label_value });
+        findings.name(&path, value, rule);
     }
 }
 
@@ -248,17 +265,18 @@ fn pattern(text: &str) -> names::Verdict {
     is_pattern.then_some(()).ok_or("must be up to 63 letters, digits, '-', '_', '.', '*' or '?'")
 }
 
-fn rollout(spec: &DeploymentSpec, findings: &mut Findings) {
-    // Its ReplicaSets could otherwise disown each pod that they make, and make another, without end.
-    if spec
-        .selector
-        .match_expressions
-        .iter()
-        .any(|requirement| requirement.key == TEMPLATE_HASH_LABEL)
-    {
-        let cause = format!("cannot use {TEMPLATE_HASH_LABEL}, which the Deployment sets itself");
-        findings.refuse(Problem::new("spec.selector.matchExpressions", cause));
+/// With it in the selector, a workload could disown each pod that it makes, and make another, without end.
+fn own_label(key: &str, selector: &LabelSelector, findings: &mut Findings) {
+    if selector.requirements().any(|requirement| requirement.key == key) {
+        findings.refuse(Problem::new(
+            "spec.selector",
+            format!("cannot use {key}, which the workload sets itself"),
+        ));
     }
+}
+
+fn rollout(spec: &DeploymentSpec, findings: &mut Findings) {
+    own_label(TEMPLATE_HASH_LABEL, &spec.selector, findings);
     if spec.progress_deadline_seconds <= Some(spec.min_ready_seconds) {
         findings.refuse(Problem::new(
             "spec.progressDeadlineSeconds",

@@ -4,7 +4,9 @@ use drupe_wire::names;
 
 use super::{attributes, items, label_selector, labels, requirement};
 use crate::affinity::{NAME_FIELD, NodeAffinity, NodeTerm, PodAffinity, PodTerm, SpreadConstraint};
-use crate::fence::{self, COLLECTIONS_ANNOTATION, PLANE_ANNOTATION, ROLES_ANNOTATION, Roles};
+use crate::fence::{
+    self, COLLECTIONS_ANNOTATION, MAX_COLLECTIONS, PLANE_ANNOTATION, ROLES_ANNOTATION, Roles,
+};
 use crate::meta::Metadata;
 use crate::node::Effect;
 use crate::pod::{PodSpec, Toleration, TolerationOperator};
@@ -52,6 +54,13 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
     let collections = annotations.get(COLLECTIONS_ANNOTATION).map_or("", String::as_str);
     if let Err(rule) = collections.split_terminator(',').try_for_each(collection::check) {
         refuse(COLLECTIONS_ANNOTATION, rule.into(), "put a comma and no space between two");
+    }
+    if collections.split(',').count() > MAX_COLLECTIONS {
+        refuse(
+            COLLECTIONS_ANNOTATION,
+            format!("has over {MAX_COLLECTIONS} paths"),
+            "name one that contains them",
+        );
     }
     // A misspelt one would place the pod as if it had asked for nothing.
     for key in annotations.keys().filter(|key| !POD_ANNOTATIONS.contains(&key.as_str())) {

@@ -50,9 +50,13 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     let mut container = container(app, &name, findings);
     let parts = [network, volumes, health].map(|part| part(app, &mut spec, &mut container));
     parts.into_iter().filter_map(Result::err).for_each(|problem| findings.refuse(problem));
-    if let Some(variable) = unset_variable(&app.cmd, &container) {
-        let cause = format!("uses ${variable}, which only Mesos sets");
-        findings.refuse(Problem::new("cmd", cause).mend("set it under env, or write its value"));
+    let check =
+        app.health_checks.first().map(|check| ("healthChecks[0].command", &check.command.value));
+    for (path, script) in [("cmd", &app.cmd)].into_iter().chain(check) {
+        if let Some(variable) = unset_variable(script, &container) {
+            let cause = format!("uses ${variable}, which only Mesos sets");
+            findings.refuse(Problem::new(path, cause).mend("set it under env, or write its value"));
+        }
     }
     spec.containers = vec![container];
     for (i, constraint) in app.constraints.iter().enumerate() {
@@ -77,12 +81,13 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
             .warn(Problem::new(format!("labels.{key}"), "is no valid label here, and is left out"));
     }
     let template = PodTemplate { metadata: Metadata { annotations, ..Metadata::default() }, spec };
+    let instances = app.instances.unwrap_or(1);
     let metadata = Metadata { name, labels, ..Metadata::default() };
     workload(
         metadata,
         template,
-        Some(app.instances.unwrap_or(1)),
-        strategy(&app.upgrade_strategy, findings),
+        Some(instances),
+        strategy(&app.upgrade_strategy, instances, findings),
     )
 }
 
@@ -232,8 +237,11 @@ fn open(
     }
     let named =
         (!name.is_empty()).then(|| format!("PORT_{}", name.to_uppercase().replace('-', "_")));
-    for name in
-        (index == 0).then(|| "PORT".into()).into_iter().chain([format!("PORT{index}")]).chain(named)
+    for name in (index == 0)
+        .then(|| "PORT".into())
+        .into_iter()
+        .chain([format!("PORT{index}"), format!("PORT_{container_port}")])
+        .chain(named)
     {
         if container.env.iter().all(|variable| variable.name != name) {
             container.env.push(EnvVar { name, value: host_port.to_string() });
@@ -247,10 +255,17 @@ fn unset_variable<'a>(script: &'a str, container: &Container) -> Option<&'a str>
     let used = script.split('$').skip(1).filter_map(|rest| {
         rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
     });
+    let is_port = |name: &str| {
+        name.strip_prefix("PORT")
+            .is_some_and(|rest| rest == "S" || !rest.starts_with(char::is_alphabetic))
+    };
     used.filter(|name| {
         *name == "HOST"
-            || ["PORT", "MESOS_", "MARATHON_"].iter().any(|start| name.starts_with(start))
+            || is_port(name)
+            || name.starts_with("MESOS_")
+            || name.starts_with("MARATHON_")
     })
+    .filter(|name| !script.contains(&format!("{name}=")))
     .find(|name| container.env.iter().all(|variable| variable.name != *name))
 }
 
@@ -309,7 +324,14 @@ fn probe(check: &HealthCheck, container: &Container) -> Result<Probe, Problem> {
             container.ports.chunk_by(|a, b| a.host_port == b.host_port && a.protocol != b.protocol);
         let indexed = mappings.nth(check.port_index as usize).map(|ports| ports[0].container_port);
         let missing = || Problem::new("healthChecks[0].portIndex", "names no port of the app");
-        check.port.or(indexed).map(|port| Some(Port::Number(port))).ok_or_else(missing)
+        // Mesos checks from inside the container, and Marathon from outside.
+        let inside = |port| {
+            let mapped = container.ports.iter().find(|mapping| mapping.host_port == port);
+            mapped
+                .filter(|_| !check.protocol.starts_with("MESOS_"))
+                .map_or(port, |mapping| mapping.container_port)
+        };
+        check.port.map(inside).or(indexed).map(|port| Some(Port::Number(port))).ok_or_else(missing)
     };
     match check.protocol.trim_start_matches("MESOS_") {
         "COMMAND" => {
@@ -336,7 +358,7 @@ fn probe(check: &HealthCheck, container: &Container) -> Result<Probe, Problem> {
     Ok(probe)
 }
 
-fn strategy(upgrade: &UpgradeStrategy, findings: &mut Findings) -> Strategy {
+fn strategy(upgrade: &UpgradeStrategy, instances: u32, findings: &mut Findings) -> Strategy {
     let [healthy, over] =
         [&upgrade.minimum_health_capacity, &upgrade.maximum_over_capacity].map(|share| {
             share
@@ -346,9 +368,13 @@ fn strategy(upgrade: &UpgradeStrategy, findings: &mut Findings) -> Strategy {
     if healthy.max(over) > 100 {
         findings.refuse(Problem::new("upgradeStrategy", "takes shares from 0 to 1"));
     }
-    // With no room either way, Marathon starts one more instance.
-    let surge = if (healthy, over) == (100, 0) { Share::Pods(1) } else { Share::Percent(over) };
     let unavailable = Share::Percent(100u32.saturating_sub(healthy));
+    // With no room either way, Marathon starts one more instance.
+    let surge = if over == 0 && unavailable.rounded_down(instances) == 0 {
+        Share::Pods(1)
+    } else {
+        Share::Percent(over)
+    };
     let rolling = RollingUpdate { max_surge: Some(surge), max_unavailable: Some(unavailable) };
     Strategy { r#type: None, rolling_update: Some(rolling) }
 }
