@@ -35,7 +35,8 @@ raspi3b)
     fdtput --type s "$tree" /soc/usb@7e980000 status disabled
     fdtput --type s "$tree" /soc/usb@7e980000 drupe,hidden yes
     # QEMU's model of the Pi's watchdog resets the board as soon as it is armed.
-    exec qemu-system-aarch64 -M raspi3b "${common[@]}" -serial null -serial mon:stdio \
+    # With a thread each, the three cores that wait for Linux would keep the host busy.
+    exec qemu-system-aarch64 -M raspi3b -accel tcg,thread=single "${common[@]}" -serial null -serial mon:stdio \
         -kernel "$(from_boot u-boot-rpi_arm64.bin)" -dtb "$tree" \
         -append module_blacklist=bcm2835_wdt -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"
     ;;

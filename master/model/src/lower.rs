@@ -65,7 +65,7 @@ pub fn pod(pod: &Pod) -> wire::Pod {
     }
 }
 
-fn container(container: &Container, spec: &PodSpec) -> wire::Container {
+pub(crate) fn container(container: &Container, spec: &PodSpec) -> wire::Container {
     let mut variables = Variables { defined: Vec::new(), budget: ITEM_BYTES };
     for variable in &container.env {
         let value = variables.expand(&variable.value);

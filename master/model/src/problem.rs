@@ -81,7 +81,7 @@ impl Findings {
 }
 
 pub(crate) fn join(path: &str, field: &str) -> String {
-    if path.is_empty() { field.into() } else { format!("{path}.{field}") }
+    if path.is_empty() { field.into() } else { [path, ".", field].concat() }
 }
 
 /// A user's value, short enough for a message.

@@ -148,7 +148,7 @@ pub struct Tally {
     pub key: String,
     /// Each host's domain.
     domains: Rc<[Option<usize>]>,
-    counts: HashMap<usize, u32>,
+    counts: BTreeMap<usize, u32>,
     /// How many domains have each count.
     sizes: BTreeMap<u32, usize>,
     /// Where the counted pods are.

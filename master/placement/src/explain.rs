@@ -7,7 +7,7 @@ use drupe_model::selector::{Operator, Requirement};
 use serde::{Deserialize, Serialize};
 
 use crate::rules::{Objection, Trial};
-use crate::search::SAMPLE;
+use crate::search::SMALL_FLEET;
 use crate::words::Mend;
 
 /// Past this many changes, the rest are only counted.
@@ -128,7 +128,7 @@ impl Trial<'_> {
             _ if is_named || self.demand.wishes.named.is_some() => {
                 format!("{name} is the node that the pod names")
             }
-            _ if size > SAMPLE => {
+            _ if size > SMALL_FLEET => {
                 format!("{name} {has}is the best of {fitting} nodes that were found to fit")
             }
             1 if size == 1 => format!("{name} {has}is the only node"),

@@ -62,7 +62,8 @@ impl<'a> Round<'a> {
         let chosen = trial.rank(&found).into_iter().min().map(|rank| rank.host);
         Verdict {
             node: chosen.as_ref().map(name),
-            feasible: (hosts.len() <= search::SAMPLE).then(|| found.iter().map(name).collect()),
+            feasible: (hosts.len() <= search::SMALL_FLEET)
+                .then(|| found.iter().map(name).collect()),
             refusal: chosen.is_none().then(|| trial.summary()),
             advice: chosen.map_or_else(|| trial.advice(), |host| trial.choice(host, found.len())),
         }

@@ -7,13 +7,15 @@ use crate::atlas::{Hosts, shortlist};
 use crate::rules::Trial;
 
 /// A fleet of up to this many nodes is judged whole.
-pub const SAMPLE: usize = 100;
+pub const SMALL_FLEET: usize = 100;
+/// The best of so few is nearly the best of all, and each look at a node is a miss of the cache.
+const SAMPLE: usize = 16;
 
 impl Trial<'_> {
     /// Hosts that fit, in the order of their names.
     pub fn search(&self) -> Vec<usize> {
         let size = self.fleet.hosts().len();
-        if size <= SAMPLE {
+        if size <= SMALL_FLEET {
             return (0..size).filter(|&host| self.fits(host)).collect();
         }
         let mut found = Vec::new();

@@ -79,7 +79,7 @@ pub async fn rehearse(
     for manifest in manifests {
         let key = manifest.key(client)?;
         if !seen.insert(key.clone()) {
-            errors.push(manifest.repeats());
+            errors.push(manifest.source.repeats(&key));
         }
         let step = Step { live: client.find(&key).await?, manifest, key };
         let failure = match step.send(client, "All").await {
@@ -115,7 +115,7 @@ pub async fn rehearse(
         } else if problems.is_empty() {
             problems.push(Problem::new("", format!("was refused: {failure}")));
         }
-        errors.extend(problems.iter().map(|problem| step.manifest.locate(problem)));
+        errors.extend(problems.iter().map(|problem| step.manifest.source.locate(problem)));
     }
     manifests::refuse(&errors)?;
     Ok(rehearsed)
@@ -158,7 +158,7 @@ impl Step {
 
     /// The manifest, with a copy of itself in the annotation.
     fn wanted(&self) -> Value {
-        let mut value = self.manifest.document.value.clone();
+        let mut value = self.manifest.source.document.value.clone();
         // A file that came from `get` holds what the master has set since.
         for (parent, names) in [
             ("", &["status"][..]),

@@ -21,6 +21,6 @@ pub struct Options {
 pub fn run(options: Options) -> anyhow::Result<()> {
     let manifests = manifests::read(&options.files)?;
     manifests::warn(&manifests);
-    let items = manifests.into_iter().map(|manifest| manifest.document.value).collect();
+    let items = manifests.into_iter().map(|manifest| manifest.source.document.value).collect();
     options.output.print(&output::list(items))
 }

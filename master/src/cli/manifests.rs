@@ -14,33 +14,39 @@ use super::output::remark;
 const SHOWN: usize = 20;
 
 pub struct Manifest {
-    file: String,
-    pub document: Document,
+    pub source: Source,
     pub object: Object,
     warnings: Vec<Problem>,
 }
 
-impl Manifest {
+/// An object as it was written.
+pub struct Source {
+    file: String,
+    pub document: Document,
+}
+
+impl Source {
     pub fn locate(&self, problem: &Problem) -> String {
         self.document.note(problem).at(&self.file)
     }
 
-    pub fn repeats(&self) -> String {
-        let cause = format!("defines {} a second time", self.object.key());
-        self.locate(&Problem::new("metadata.name", cause))
+    pub fn repeats(&self, key: &Key) -> String {
+        self.locate(&Problem::new("metadata.name", format!("defines {key} a second time")))
     }
+}
 
+impl Manifest {
     /// Its own namespace, or else the client's.
     pub fn key(&self, client: &Client) -> anyhow::Result<Key> {
         let key = self.object.key();
         if key.name.is_empty() {
-            bail!(self.locate(&Problem::new("metadata.name", "is required")));
+            bail!(self.source.locate(&Problem::new("metadata.name", "is required")));
         }
         match &client.chosen_namespace {
             _ if key.namespace.is_empty() => Ok(client.key(key.kind, &key.name)),
             Some(chosen) if *chosen != key.namespace => {
                 let cause = format!("is {}, but --namespace is {chosen}", key.namespace);
-                bail!(self.locate(
+                bail!(self.source.locate(
                     &Problem::new("metadata.namespace", cause).mend("leave out one of them")
                 ))
             }
@@ -51,8 +57,9 @@ impl Manifest {
 
 pub fn warn(manifests: &[Manifest]) {
     let mut warnings = manifests.iter().flat_map(|manifest| {
-        let converted = manifest.document.warnings.iter().map(|note| note.at(&manifest.file));
-        converted.chain(manifest.warnings.iter().map(|problem| manifest.locate(problem)))
+        let converted =
+            manifest.source.document.warnings.iter().map(|note| note.at(&manifest.source.file));
+        converted.chain(manifest.warnings.iter().map(|problem| manifest.source.locate(problem)))
     });
     warnings.by_ref().take(SHOWN).for_each(|warning| remark(&format!("warning: {warning}")));
     if warnings.next().is_some() {
@@ -82,9 +89,11 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
         });
         for document in documents {
             match drupe_model::read(&document.value) {
-                Ok((object, warnings)) => {
-                    manifests.push(Manifest { file: file.clone(), document, object, warnings })
-                }
+                Ok((object, warnings)) => manifests.push(Manifest {
+                    source: Source { file: file.clone(), document },
+                    object,
+                    warnings,
+                }),
                 Err(problems) => {
                     errors.extend(problems.iter().map(|problem| document.note(problem).at(&file)))
                 }

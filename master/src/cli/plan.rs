@@ -94,20 +94,26 @@ fn from_files(
         nodes.map(|manifest| manifest.object.metadata().name.clone()).collect();
     let (mut existing, mut changes, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut namespaces = BTreeSet::new();
-    for manifest in &mut manifests {
-        let is_namespaced = manifest.object.kind().is_namespaced();
-        let metadata = manifest.object.metadata_mut();
+    let mut sources = Vec::new();
+    for Manifest { source, mut object, .. } in manifests {
+        let is_namespaced = object.kind().is_namespaced();
+        let metadata = object.metadata_mut();
         if is_namespaced && metadata.namespace.is_empty() {
             metadata.namespace = namespace.into();
         }
         namespaces.extend(is_namespaced.then(|| metadata.namespace.clone()));
-        let exists =
-            restore(manifest, &nodes).map_err(|problem| anyhow!(manifest.locate(&problem)))?;
-        let (manifest, key) = (&*manifest, manifest.object.key());
+        let exists = restore(&mut object, &source.document.value["status"], &nodes);
+        let (exists, key) =
+            (exists.map_err(|problem| anyhow!(source.locate(&problem)))?, object.key());
         if !key.name.is_empty() && !seen.insert((exists, key)) {
-            bail!(manifest.repeats());
+            bail!(source.repeats(&object.key()));
         }
-        if exists { existing.push(manifest.object.clone()) } else { changes.push(manifest) }
+        if exists {
+            existing.push(object)
+        } else {
+            changes.push((object, sources.len()))
+        }
+        sources.push(source);
     }
     // Those that the files define come later, and take the place of these.
     let implied = namespaces.into_iter().map(|name| {
@@ -117,23 +123,22 @@ fn from_files(
 
     let (mut planner, rights) =
         (Planner::new(implied.chain(existing).collect(), crate::engine::now()), Rights::admin());
-    for manifest in changes {
-        let applied = planner.apply(&rights, manifest.object.clone());
-        applied.map_err(|failure| {
-            anyhow!(manifest.locate(&Problem::new("", format!("was refused: {failure}"))))
-        })?;
+    for (object, source) in changes {
+        let refusal = |failure| Problem::new("", format!("was refused: {failure}"));
+        planner
+            .apply(&rights, object)
+            .map_err(|failure| anyhow!(sources[source].locate(&refusal(failure))))?;
     }
     let plan = planner.finish(&options.drain, &options.lose, &rights);
     // Freeing a large fleet piece by piece takes long, and the program is about to end.
-    std::mem::forget((planner, manifests));
+    std::mem::forget((planner, sources));
     Ok(plan?)
 }
 
 /// Gives the object the status that the file implies. Returns whether it is part of the fleet as
 /// it is, and not a change to it.
-fn restore(manifest: &mut Manifest, nodes: &BTreeSet<String>) -> Result<bool, Problem> {
-    let status = &manifest.document.value["status"];
-    match &mut manifest.object {
+fn restore(object: &mut Object, status: &Value, nodes: &BTreeSet<String>) -> Result<bool, Problem> {
+    match object {
         Object::Node(node) => restore_node(Arc::make_mut(node), status).map(|()| true),
         Object::Pod(pod) if nodes.contains(&pod.spec.node_name) => {
             let pod = Arc::make_mut(pod);

@@ -26,6 +26,8 @@ const MAX_WORKLOAD_BYTES: usize = 64 * 1024 * 1024;
 const DAEMON_COPIES: usize = 1000;
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
+const NO_BOARD_HAS: &str = "has a value that no board has";
+
 pub fn object(object: &Object, findings: &mut Findings) {
     identity(object.kind(), object.metadata(), findings);
     tags("metadata", object.metadata(), findings);
@@ -84,7 +86,11 @@ pub fn object(object: &Object, findings: &mut Findings) {
 
 /// What an operator may say of a node. A Node in a file for `plan` may be of any cluster.
 pub fn operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
-    attributes(path, labels, |problem| findings.refuse(problem));
+    for (key, value) in labels {
+        if let Err(rule) = names::attribute(key, value) {
+            findings.refuse(Problem::new(join(path, key), NO_BOARD_HAS).mend(rule));
+        }
+    }
     if let Some(value) = labels.get(COLLECTION_LABEL) {
         let collection = collection::from_label_value(value);
         findings.name(&join(path, COLLECTION_LABEL), &collection, collection::check);
@@ -140,15 +146,6 @@ fn key_name(path: &str, key: &str, findings: &mut Findings) {
     if let Err(rule) = names::label_key(key) {
         findings
             .refuse(Problem::new(path, format!("has the key {}, but a key {rule}", quote(key))));
-    }
-}
-
-/// Reports values that `ssd`, `public_ip` and `arch` never have.
-fn attributes(path: &str, labels: &Labels, mut report: impl FnMut(Problem)) {
-    for (key, value) in labels {
-        if let Err(rule) = names::attribute(key, value) {
-            report(Problem::new(join(path, key), "has a value that no board has").mend(rule));
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use drupe_wire::names;
 
-use super::{attributes, items, label_selector, labels, requirement};
+use super::{NO_BOARD_HAS, items, label_selector, labels, requirement};
 use crate::affinity::{NAME_FIELD, NodeAffinity, NodeTerm, PodAffinity, PodTerm, SpreadConstraint};
 use crate::fence::{
     self, COLLECTIONS_ANNOTATION, MAX_COLLECTIONS, PLANE_ANNOTATION, ROLES_ANNOTATION, Roles,
@@ -88,14 +88,13 @@ pub(super) fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &m
 
 /// `arm/v7` is no valid label at all, and then its right spelling is the first thing to say.
 fn spelling(path: &str, key: &str, value: &str, findings: &mut Findings) {
-    attributes("", &[(key.into(), value.into())].into(), |problem| {
-        let problem = Problem { path: path.into(), ..problem };
-        if names::label_value(value).is_ok() {
-            findings.warn(problem)
-        } else {
-            findings.refuse(problem)
-        }
-    });
+    let Err(rule) = names::attribute(key, value) else { return };
+    let problem = Problem::new(path, NO_BOARD_HAS).mend(rule);
+    if names::label_value(value).is_ok() {
+        findings.warn(problem)
+    } else {
+        findings.refuse(problem)
+    }
 }
 
 fn toleration(path: &str, toleration: &Toleration, findings: &mut Findings) {

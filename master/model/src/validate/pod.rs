@@ -10,7 +10,7 @@ use crate::meta::Metadata;
 use crate::pod::{Container, PodSpec, ResourceRequirements};
 use crate::problem::{join, quote};
 use crate::quantity::{CPU, DISK, MEMORY, UNITS};
-use crate::{Findings, Pod, Problem, lower};
+use crate::{Findings, Problem, lower};
 
 /// Room for the names and ids that a pod gets later.
 const NAMES_BYTES: usize = 2048;
@@ -60,7 +60,7 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
 }
 
 fn size(spec: &PodSpec) -> usize {
-    drupe_wire::encode(&lower::pod(&Pod { spec: spec.clone(), ..Pod::default() })).len()
+    spec.all_containers().map(|c| drupe_wire::encode(&lower::container(c, spec)).len()).sum()
 }
 
 fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut Findings) {
