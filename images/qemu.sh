@@ -16,8 +16,7 @@ from_boot() {
     echo "$card.$1"
 }
 
-# Not QEMU's usual 52:, which marks an address as made up. Linux would replace that on USB.
-mac=$(printf '40:54:00:00:%02x:%02x' $((number >> 8)) $((number & 255)))
+mac=$(printf '52:54:00:00:%02x:%02x' $((number >> 8)) $((number & 255)))
 common=(-display none -monitor none -netdev "user,id=net${NET:+,$NET}")
 drive="file=${card//,/,,},format=qcow2"
 
