@@ -35,6 +35,8 @@ raspi3b)
     fdtput --type s "$tree" /soc/usb@7e980000 drupe,hidden yes
     # QEMU's model of the Pi's watchdog resets the board as soon as it is armed.
     # With a thread each, the three cores that wait for Linux would keep the host busy.
+    # An SD card has no command to flush, so without writing through, killing QEMU would lose what the board synced.
+    drive+=,cache.writeback=off,cache.no-flush=on
     exec qemu-system-aarch64 -M raspi3b -accel tcg,thread=single "${common[@]}" -serial null -serial mon:stdio \
         -kernel "$(from_boot u-boot-rpi_arm64.bin)" -dtb "$tree" \
         -append module_blacklist=bcm2835_wdt -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"

@@ -61,7 +61,7 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
     println!("figure: {machine}: power-on to Ready in {} s", start.elapsed().as_secs());
     let second = Guest::power_on(machine, 2, "");
     eventually_eq(ready, ["Ready"; 2]);
-    // For the Pi's emulated adapter, Linux makes up an address.
+    // The Pi's emulated adapter does not always keep the address that it is given.
     if machine == "virt" {
         assert_eq!(column("nodes", 0), ["drupe-00000001", "drupe-00000002"]);
     }
