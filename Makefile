@@ -1,5 +1,5 @@
 # Programs that are not Debian packages are installed here.
-export PATH := $(CURDIR)/target/tools/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/traefik/bin:$(PATH):/usr/sbin:/sbin
 
 ARM64 := aarch64-unknown-linux-musl
 ARMV7 := armv7-unknown-linux-musleabihf
@@ -11,6 +11,9 @@ TARGETS := $(ARM64) $(ARMV7) $(ARMV6) $(AMD64)
 ARCH := arm64
 IMAGE_TARGET := $(if $(filter arm64,$(ARCH)),$(ARM64),$(ARMV7))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+# Most tests wait for a runtime more than they compute.
+export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 
 .PHONY: demo test test-full lint footprint bench-plan dist test-cross image test-image boards
 
@@ -24,7 +27,8 @@ demo:
 test: lint
 	images/dist.sh drupelet $(ARMV6)
 	cargo build --locked --workspace
-	cargo test --locked --workspace
+	cargo test --locked --workspace --no-fail-fast -- $$(command -v traefik >/dev/null || echo --skip traefik)
+	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
 test-full: test footprint bench-plan dist image test-image

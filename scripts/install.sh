@@ -41,6 +41,13 @@ need_kubectl() {
     fi
 }
 
+# Debian has no Traefik. Without it, `make test` says that it leaves that test out.
+need_traefik() {
+    if have traefik || ! have micromamba; then return; fi
+    say "Installing Traefik from conda-forge into target/traefik."
+    micromamba create --yes --quiet --prefix "$PWD/target/traefik" --channel conda-forge traefik=3
+}
+
 need_for_dist() {
     need dpkg dpkg-deb
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -94,7 +101,7 @@ need curl curl
 for job in "$@"; do
     case $job in
     demo) needs=(static_busybox runtime) ;;
-    test) needs=(static_busybox podman kubectl for_dist for_cards for_tests) ;;
+    test) needs=(static_busybox podman kubectl traefik for_dist for_cards for_tests) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
     *) die "usage: install.sh demo|test|dist|image..." ;;

@@ -130,7 +130,9 @@ async fn join(config: &Config, state: &State, root: &Root) -> anyhow::Result<Mem
 
 fn engine(config: &Config, membership: &Membership) -> Engine {
     let socket = config.runtime.as_ref().unwrap_or(&membership.runtime);
-    Engine::new(socket.clone(), &membership.cluster, &membership.name)
+    // The runtime is given paths in it, and has another working folder.
+    let pods_dir = std::path::absolute(config.state_dir.join("pods")).unwrap_or_default();
+    Engine { pods_dir, ..Engine::new(socket.clone(), &membership.cluster, &membership.name) }
 }
 
 /// Puts each assignment on disk before it is acted on. A full or failing disk delays nothing.
@@ -172,6 +174,7 @@ pub async fn leave(config: Config) -> anyhow::Result<()> {
                 engine.stop(&instance.id, instance.grace_seconds).await?;
                 engine.remove(&instance.id).await?;
             }
+            engine.pods_with_files().for_each(|pod| engine.remove_files(&pod));
             info!(
                 "left the fleet; to remove the node too, run `drupe delete node {}`",
                 membership.name

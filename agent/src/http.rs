@@ -1,5 +1,7 @@
 //! One HTTP request on a connection of its own, which is all that the agent ever needs.
 
+use bytes::Bytes;
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -8,14 +10,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// The connection closes when the response is dropped, which is how a request is cancelled.
 pub async fn send(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<String>,
+    request: Request<Bytes>,
 ) -> hyper::Result<Response<Incoming>> {
     let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
         .max_buf_size(32 * 1024)
         .handshake(TokioIo::new(stream))
         .await?;
     tokio::spawn(connection);
-    sender.send_request(request).await
+    sender.send_request(request.map(Full::new)).await
 }
 
 /// The master and the runtimes all explain a failure as `{"message": ...}`.

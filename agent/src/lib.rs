@@ -16,6 +16,7 @@ pub mod link;
 mod outbox;
 pub mod reconcile;
 pub mod runtime;
+mod services;
 pub mod state;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -80,7 +80,7 @@ impl State {
 
     pub fn assignment(&self) -> anyhow::Result<Option<Set>> {
         let Some(cbor) = self.read(ASSIGNMENT)? else { return Ok(None) };
-        Ok(Some(drupe_wire::decode::<Vec<Bytes>>(&cbor)?.into_iter().collect()))
+        Ok(Some(drupe_wire::tree::decode::<Vec<Bytes>>(&cbor)?.into_iter().collect()))
     }
 
     pub fn save_assignment(&self, assignment: &Set) -> anyhow::Result<()> {

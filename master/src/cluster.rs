@@ -11,6 +11,7 @@ use drupe_wire::message::{Down, Up};
 use crate::controllers::Controllers;
 use crate::failure::Failure;
 use crate::link::Boards;
+use crate::progress::{self, Progress};
 use crate::store::{Change, Store};
 use crate::why::{self, Why};
 
@@ -67,6 +68,10 @@ impl Cluster {
 
     pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {
         why::explain(&self.store, &mut self.controllers, key)
+    }
+
+    pub fn progress(&mut self, key: &Key, now: Now) -> Result<Progress, Failure> {
+        progress::of(&self.store, &mut self.controllers, key, now.wall)
     }
 
     /// When [`Self::settle`] is next due, if nothing else happens.

@@ -23,6 +23,7 @@ mod link;
 mod listen;
 mod pki;
 pub mod plan;
+pub mod progress;
 pub mod rights;
 mod serve;
 pub mod store;

@@ -60,7 +60,11 @@ pub struct Stop {
 
 /// Whether objects of this kind bear on where pods go.
 pub fn concerns(kind: Kind) -> bool {
-    kind.is_work() || matches!(kind, Kind::Node | Kind::Namespace | Kind::Settings)
+    kind.is_work()
+        || matches!(
+            kind,
+            Kind::Node | Kind::Namespace | Kind::PersistentVolumeClaim | Kind::Settings
+        )
 }
 
 pub struct Planner {
@@ -175,6 +179,31 @@ impl Planner {
             })
             .collect();
         started.sort_by_key(|(pod, _)| pod.metadata.creation_timestamp);
+        // A DaemonSet's pods are updated where they are.
+        let renewed =
+            self.running.iter().filter(|pod| sees(&pod.metadata.key(Kind::Pod))).filter_map(
+                |was| {
+                    let pod = self
+                        .store
+                        .find::<Pod>(&was.metadata.namespace, &was.metadata.name)
+                        .filter(|pod| pod.revision() != was.revision())?;
+                    let Stop { name, namespace, node } = stop(pod);
+                    let (advice, replaces) = ("it is updated in place".into(), Some(stop(pod)));
+                    Some((
+                        pod,
+                        Start {
+                            name,
+                            namespace,
+                            node: Some(node),
+                            feasible: None,
+                            message: None,
+                            advice,
+                            replaces,
+                        },
+                    ))
+                },
+            );
+        started.extend(renewed);
         // Those that stay on their node are paired first, so that only real moves are called moves.
         for must_stay in [true, false].into_iter().filter(|_| !stopped.is_empty()) {
             for (pod, start) in started.iter_mut().filter(|(_, start)| start.replaces.is_none()) {
@@ -202,8 +231,12 @@ impl Planner {
         let is_awaited = !self.running.is_empty();
         self.controllers.settle(&mut self.store, self.now, |change| {
             if let (old, Some(new)) = change.sides::<Pod>() {
-                let is_new = old.is_none_or(|old| old.node().is_none())
-                    && new.metadata.controller().is_some();
+                let has_news = |old: &Pod| {
+                    old.node().is_none()
+                        || old.revision() != new.revision()
+                        || old.status.rollout.next != new.status.rollout.next
+                };
+                let is_new = old.is_none_or(has_news) && new.metadata.controller().is_some();
                 if is_awaited && new.node().is_some() && (is_new || new.metadata.is_deleted()) {
                     told.push(new.metadata.key(Kind::Pod));
                 }
@@ -225,6 +258,9 @@ impl Planner {
 /// Makes it a pod that has long been ready.
 pub fn run(pod: &mut Pod) {
     pod.status.phase = Some(Phase::Running);
+    pod.status.rollout.revision = pod.revision().into();
+    pod.status.rollout.pulled =
+        pod.status.rollout.next.as_ref().map(|next| next.revision.clone()).unwrap_or_default();
     pod.status.conditions.set(READY, true, "", "", Time(0));
 }
 

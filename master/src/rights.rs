@@ -149,7 +149,9 @@ impl Rights {
     pub fn sees(&self, object: &Object) -> bool {
         let metadata = object.metadata();
         match object {
-            Object::Node(_) | Object::Settings(_) => !self.grants.is_empty(),
+            Object::Node(_) | Object::Settings(_) | Object::IngressClass(_) => {
+                !self.grants.is_empty()
+            }
             Object::Namespace(_) => self.has(Role::Viewer, &metadata.name),
             Object::Grant(grant) if grant.spec.subject == self.name => true,
             Object::Credential(credential) if credential.spec.subject == self.name => true,
@@ -164,7 +166,7 @@ impl Rights {
     pub fn may_touch(&self, key: &Key) -> Result<(), Failure> {
         match key.kind {
             Kind::Grant | Kind::Credential => Ok(()),
-            kind if kind.is_work() || kind == Kind::Secret => {
+            kind if kind.is_namespaced() && kind != Kind::ServiceAccount => {
                 self.require(key, Role::Deployer, &key.namespace)
             }
             _ => self.require(key, Role::Admin, &key.namespace),

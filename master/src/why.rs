@@ -24,7 +24,7 @@ pub struct Why {
     pub explanation: Explanation,
 }
 
-fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) -> Vec<&'a Pod> {
+pub(crate) fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) -> Vec<&'a Pod> {
     match object {
         Object::Pod(pod) => vec![pod],
         _ if depth == 0 => Vec::new(),

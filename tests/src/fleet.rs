@@ -50,7 +50,11 @@ pub fn master() -> Daemon {
 }
 
 pub fn master_with(flags: &str) -> Daemon {
-    let serve = format!("serve --data-dir master --api {API} {flags}");
+    master_at(API, flags)
+}
+
+pub fn master_at(api: &str, flags: &str) -> Daemon {
+    let serve = format!("serve --data-dir master --api {api} {flags}");
     let daemon = Daemon::start("master", &mut drupe(&serve));
     eventually(|| drupe("get namespaces").outcome(), |(succeeded, ..)| *succeeded);
     daemon
@@ -165,4 +169,28 @@ pub fn deployment(name: &str, replicas: u32, spec: Value) -> Value {
             "template": { "metadata": { "labels": labels }, "spec": pod_spec(spec) },
         },
     })
+}
+
+pub fn daemon_set(name: &str, spec: Value) -> Value {
+    let mut set = deployment(name, 0, spec);
+    set["kind"] = json!("DaemonSet");
+    set["spec"].as_object_mut().and_then(|spec| spec.remove("replicas"));
+    set
+}
+
+/// A container's command, which then sleeps until it is told to stop.
+pub fn script(script: &str) -> Value {
+    json!(["sh", "-c", format!("trap exit TERM; {script}\nsleep infinity & wait")])
+}
+
+/// Applies YAML.
+#[track_caller]
+pub fn apply_text(text: &str) -> String {
+    drupe("apply -f").arg(sandbox::write("manifest.yaml", text.replace("IMAGE", IMAGE))).succeeds()
+}
+
+/// What a script prints in the pod, even if it fails.
+pub fn exec(pod: &str, script: &str) -> String {
+    let (_, stdout, stderr) = drupe(&format!("exec {pod} -- sh -c")).arg(script).outcome();
+    stdout + &stderr
 }

@@ -1,5 +1,6 @@
 //! Runs real masters, agents, runtimes and clients for the whole-system tests and measurements.
 
+pub mod apart;
 pub mod fleet;
 pub mod person;
 pub mod process;

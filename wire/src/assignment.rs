@@ -1,14 +1,19 @@
 //! What a board should run. The master has already applied defaults and expanded variables.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::records;
+use crate::sync::Digest;
+use crate::{Labels, records};
 
 /// An item of an assignment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Assigned {
-    Pod(Pod),
+    Pod(Box<Pod>),
+    /// A piece of a [`Folder`].
+    Blob(Bytes),
+    Service(Service),
 }
 
 records! {
@@ -25,10 +30,52 @@ records! {
         /// The time between SIGTERM and SIGKILL.
         pub grace_seconds: u32,
         pub containers: Vec<Container>,
+        pub folders: Vec<Folder>,
+        pub logins: Vec<Login>,
+        /// Lines for `/etc/hosts`.
+        pub hosts: Vec<String>,
+        /// Why no container can be made yet, such as a Secret that does not exist.
+        pub lacks: String,
+        pub trial: Option<Trial>,
+        /// The version that will replace it, whose images are to be pulled meanwhile.
+        pub next: Option<Next>,
         /// Keep its containers for their logs, but never start one again.
         pub finished: bool,
         /// Stop and remove its containers, then report it as removed.
         pub deleted: bool,
+    }
+
+    /// A new version, and what to run if it fails.
+    pub struct Trial {
+        /// Differs between two tries of one version.
+        pub id: u64,
+        /// How long it has to become ready, once its images are there.
+        pub seconds: u32,
+        pub fallback: Box<Pod>,
+    }
+
+    pub struct Next {
+        pub revision: String,
+        pub images: Vec<(String, Pull)>,
+    }
+
+    /// Files that containers can mount. Its pieces, joined, are a list of [`File`].
+    pub struct Folder {
+        pub name: String,
+        pub pieces: Vec<Digest>,
+    }
+
+    pub struct File {
+        pub path: String,
+        pub mode: u32,
+        pub data: Bytes,
+    }
+
+    /// For a private registry.
+    pub struct Login {
+        pub registry: String,
+        /// The value of Docker's `X-Registry-Auth`.
+        pub auth: String,
     }
 
     /// What a pod is a replica of. Pods with the same name and revision have the same template.
@@ -54,6 +101,85 @@ records! {
         /// Zero means no limit, here and below.
         pub cpu_limit_millis: u64,
         pub memory_limit_bytes: u64,
+        /// If it is not the pod's.
+        pub restart: Option<Restart>,
+        /// The containers that it waits for.
+        pub after: Vec<(String, Milestone)>,
+        pub network: Network,
+        /// Variables that get the address of the container whose network it shares.
+        pub address_variables: Vec<String>,
+        /// Names by which the pod's other containers reach it.
+        pub aliases: Vec<String>,
+        pub name_servers: Vec<String>,
+        pub sysctls: Labels,
+        pub security: Security,
+        /// Each as a path on the board and one in the container.
+        pub devices: Vec<(String, String)>,
+        pub stdin: bool,
+        pub tty: bool,
+        /// Runs the runtime's own init as process 1.
+        pub init: bool,
+        /// If it is not the pod's.
+        pub hostname: String,
+        pub host_pid: bool,
+        /// If present, each `VOLUME` of the image that has no mount is a claim whose name starts so.
+        pub image_claims: String,
+        pub shared_memory_bytes: u64,
+        pub stop_signal: String,
+        pub startup: Option<Probe>,
+        pub readiness: Option<Probe>,
+        pub liveness: Option<Probe>,
+        /// If present, it stands for the whole spec. So a changed Secret restarts nothing.
+        pub spec_hash: String,
+    }
+
+    pub struct Security {
+        /// As in `1000`, `1000:100` or a name.
+        pub user: String,
+        pub groups: Vec<String>,
+        pub must_not_be_root: bool,
+        pub add_capabilities: Vec<String>,
+        pub drop_capabilities: Vec<String>,
+        pub read_only_root: bool,
+        /// In Docker's spelling, as in `no-new-privileges`.
+        pub options: Vec<String>,
+    }
+
+    /// With no command and no path, it tests that the port is open.
+    pub struct Probe {
+        pub command: Vec<String>,
+        pub port: u16,
+        pub path: String,
+        pub https: bool,
+        pub headers: Vec<(String, String)>,
+        pub delay_seconds: u32,
+        pub period_seconds: u32,
+        pub timeout_seconds: u32,
+        pub successes: u32,
+        pub failures: u32,
+    }
+
+    /// A name for pods on this board. Its address is that of the assigned pod with its uid.
+    pub struct Service {
+        pub uid: String,
+        pub namespace: String,
+        pub name: String,
+        pub ports: Vec<ServicePort>,
+    }
+
+    pub struct ServicePort {
+        pub port: u16,
+        /// Zero means none.
+        pub node_port: u16,
+        pub protocol: Protocol,
+        pub backends: Vec<Backend>,
+    }
+
+    pub struct Backend {
+        /// The pod's uid.
+        pub pod: String,
+        pub container: String,
+        pub port: u16,
     }
 
     /// A port of the board that leads to the container.
@@ -70,7 +196,48 @@ records! {
         pub path: String,
         pub read_only: bool,
         pub kind: PathKind,
+        /// Takes the place of the host path.
+        pub volume: Option<Volume>,
+        /// What the board mounts below the host path later shows in the container too.
+        pub follows_host: bool,
     }
+}
+
+/// The agent makes this image itself. Its program does nothing, and so holds a network open.
+pub const PAUSE_IMAGE: &str = "localhost/drupe-pause:1";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Volume {
+    /// One of the pod's folders by its name, or a path in one.
+    Folder(String),
+    /// Empty at first, and removed with the pod.
+    Scratch(String),
+    /// In RAM, of at most this many bytes unless that is zero.
+    Memory(u64),
+    /// Never removed.
+    Claim(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Network {
+    /// Its own, unless the pod is on the host's.
+    #[default]
+    Own,
+    Host,
+    None,
+    /// That of this container of the pod.
+    Of(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Milestone {
+    /// It runs, and has passed its startup probe.
+    Started,
+    Ready,
+    /// It has ended with code 0.
+    Completed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,7 +256,7 @@ pub enum Pull {
     Never,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Protocol {
     #[default]
@@ -124,11 +291,45 @@ pub enum PathKind {
     BlockDevice,
 }
 
+impl From<Network> for String {
+    fn from(network: Network) -> Self {
+        match network {
+            Network::Own => "own".into(),
+            Network::Host => "host".into(),
+            Network::None => "none".into(),
+            Network::Of(name) => format!("container:{name}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let shared = text.strip_prefix("container:").map(|name| Self::Of(name.into()));
+        let plain = [Self::Own, Self::Host, Self::None]
+            .into_iter()
+            .find(|it| String::from(it.clone()) == text);
+        shared.or(plain).ok_or("must be own, host, none or container:NAME")
+    }
+}
+
 impl Pod {
+    pub fn revision(&self) -> &str {
+        self.workload.as_ref().map_or("", |workload| &workload.revision)
+    }
+
+    pub fn is_on_host(&self, container: &Container) -> bool {
+        self.host_network || container.network == Network::Host
+    }
+
     /// Changes exactly when the container must be made anew.
     ///
     /// Running containers carry it as a label: a change to this function restarts whole fleets.
     pub fn spec_hash(&self, container: &Container) -> String {
+        if !container.spec_hash.is_empty() {
+            return container.spec_hash.clone();
+        }
         let spec = crate::encode(&(&self.hostname, self.host_network, container));
         hex::encode(&crate::sha256(&spec)[..8])
     }

@@ -5,7 +5,9 @@
 pub mod address;
 pub mod assignment;
 pub mod card;
+pub mod devices;
 pub mod enrol;
+pub mod frames;
 pub mod limits;
 pub mod message;
 pub mod names;
@@ -16,6 +18,7 @@ pub mod text;
 pub mod tls;
 pub mod token;
 pub mod topic;
+pub mod tree;
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};

@@ -12,6 +12,8 @@ pub const OFFER_BYTES: usize = 128 * 1024;
 pub const ITEMS: usize = 512;
 pub const ASSIGNMENT_BYTES: usize = 16 * 1024 * 1024;
 pub const REPORT_BYTES: usize = 256 * 1024;
+/// One piece of a folder of files.
+pub const BLOB_BYTES: usize = 48 * 1024;
 
 /// The unfinished pods on one board.
 pub const PODS: u32 = 110;
@@ -21,6 +23,7 @@ pub const LABELS: usize = 64;
 pub const LABEL_BYTES: usize = 8 * 1024;
 /// The addresses that a board reports, and those of the masters that it remembers.
 pub const ADDRESSES: usize = 16;
+pub const DEVICES: usize = 64;
 /// Any free text from a board, such as a runtime's error.
 pub const TEXT_BYTES: usize = 512;
 

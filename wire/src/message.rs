@@ -21,6 +21,10 @@ pub enum Up {
     Receipt(Receipt),
     Event(Event),
     Chunk(Chunk),
+    /// Answers [`Down::Input`], of which only one is on its way at a time.
+    Taken {
+        stream: u64,
+    },
 }
 
 /// From the master to a board.
@@ -35,6 +39,11 @@ pub enum Down {
     /// Answers [`Up::Report`].
     Receipt(Receipt),
     Logs(LogRequest),
+    Open(StreamRequest),
+    Input {
+        stream: u64,
+        input: Input,
+    },
     /// The stream may be sent up to this offset.
     Credit {
         stream: u64,
@@ -45,7 +54,39 @@ pub enum Down {
     },
 }
 
+/// What a stream is for. All but the last answer in [`crate::frames`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Job {
+    Exec(Vec<String>),
+    /// To the container's own process.
+    Attach,
+    /// A TCP connection to this port of the pod.
+    Forward(u16),
+    /// One [`crate::report::Usage`].
+    #[default]
+    Usage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Input {
+    Data(Bytes),
+    Resize { width: u16, height: u16 },
+    End,
+}
+
 records! {
+    pub struct StreamRequest {
+        pub stream: u64,
+        pub job: Job,
+        /// The pod's uid.
+        pub pod: String,
+        pub container: String,
+        pub stdin: bool,
+        pub tty: bool,
+    }
+
     pub struct Hello {
         /// Random, and the same as in this connection's last will.
         pub connection: u64,

@@ -22,6 +22,8 @@ records! {
         /// The capacity, less a reserve for the system.
         pub allocatable: Resources,
         pub addresses: Vec<Address>,
+        /// Those that [`crate::devices`] knows, by their paths under `/dev`.
+        pub devices: Vec<String>,
         pub os: String,
         pub kernel: String,
         /// As in `podman://4.3.1`.
@@ -53,6 +55,31 @@ records! {
         pub containers: Vec<ContainerStatus>,
         /// The pod was deleted, and nothing is left of it.
         pub removed: bool,
+        /// The one that all its containers have. Empty while they change.
+        pub revision: String,
+        /// Why the assigned revision does not run, or why the next cannot be pulled.
+        pub failure: String,
+        /// It has given up its trial, and runs the fallback.
+        pub fell_back: bool,
+        /// The id of the trial that it has given up.
+        pub trial: u64,
+        /// The next revision, once its images are on the board.
+        pub pulled: String,
+    }
+
+    /// The answer to a request for usage. It is never part of a report.
+    pub struct Usage {
+        pub cpu_millis: u64,
+        pub memory_bytes: u64,
+        pub containers: Vec<ContainerUsage>,
+    }
+
+    pub struct ContainerUsage {
+        /// The pod's uid.
+        pub pod: String,
+        pub name: String,
+        pub cpu_millis: u64,
+        pub memory_bytes: u64,
     }
 
     pub struct ContainerStatus {

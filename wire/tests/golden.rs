@@ -2,13 +2,21 @@
 //!
 //! `golden/level-1.txt` was encoded by another CBOR library, Python's cbor2, and sets every field.
 
-use drupe_wire::assignment::Assigned;
+use drupe_wire::assignment::{Assigned, File};
 use drupe_wire::message::{Down, Hello, Up};
-use drupe_wire::report::Reported;
+use drupe_wire::report::{Reported, Usage};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::token::Token;
-use drupe_wire::{decode, encode, enrol};
+use drupe_wire::{decode, encode, enrol, tree};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+/// By both decoders.
+fn rewritten<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> [String; 2] {
+    [decode::<T>, tree::decode::<T>]
+        .map(|read| hex::encode(encode(&read(bytes).expect("a sample"))))
+}
 
 #[test]
 fn every_message_of_level_1_is_read_whole_and_written_the_same() {
@@ -16,20 +24,24 @@ fn every_message_of_level_1_is_read_whole_and_written_the_same() {
         let words: Vec<_> = line.split(' ').collect();
         let bytes = hex::decode(words[2]).unwrap();
         let again = match words[0] {
-            "up" => encode(&decode::<Up>(&bytes).unwrap()),
-            "down" => encode(&decode::<Down>(&bytes).unwrap()),
-            "assigned" => encode(&decode::<Assigned>(&bytes).unwrap()),
-            _ => encode(&decode::<Reported>(&bytes).unwrap()),
+            "up" => rewritten::<Up>(&bytes),
+            "down" => rewritten::<Down>(&bytes),
+            "assigned" => rewritten::<Assigned>(&bytes),
+            "folder" => rewritten::<Vec<File>>(&bytes),
+            "usage" => rewritten::<Usage>(&bytes),
+            _ => rewritten::<Reported>(&bytes),
         };
-        assert_eq!(hex::encode(again), words[2], "{}", words[1]);
+        assert_eq!(again, [words[2]; 2], "{}", words[1]);
     }
 }
 
 #[test]
 fn an_unknown_field_is_skipped_and_an_unknown_kind_is_an_error() {
     let newer = encode(&json!({ "hello": { "session": 2, "novelty": [{ "a": 1 }] } }));
-    assert_eq!(decode::<Up>(&newer).unwrap(), Up::Hello(Hello { session: 2, ..Hello::default() }));
-    assert!(decode::<Up>(&encode(&json!({ "novelty": {} }))).is_err());
+    for decode in [decode::<Up>, tree::decode::<Up>] {
+        assert_eq!(decode(&newer).unwrap(), Up::Hello(Hello { session: 2, ..Hello::default() }));
+        assert!(decode(&encode(&json!({ "novelty": {} }))).is_err());
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use drupe_wire::assignment::{Container, Mount, Pod};
 
-use crate::runtime::{Engine, Phase};
+use crate::runtime::{Engine, Phase, Run};
 
 const IMAGE: &str = "localhost/drupelet-check:1";
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -46,8 +46,8 @@ async fn run(engine: &Engine) -> anyhow::Result<()> {
     let uid = hex::encode(drupe_wire::random::<8>());
     let pod = Pod { uid, name: "check".into(), hostname: "check".into(), ..Pod::default() };
 
-    engine.make_empty_image(IMAGE).await.context("cannot store an image")?;
-    engine.create(&pod, &container, 0).await.context("cannot create a container")?;
+    engine.import(IMAGE, Vec::new()).await.context("cannot store an image")?;
+    engine.create(&pod, &container, &Run::default()).await.context("cannot create a container")?;
     let find = async || {
         engine.instances(Some(&pod.uid)).await?.pop().context("the container has vanished")
     };

@@ -65,7 +65,7 @@ pub async fn run(config: &Config, image: Option<String>) -> Report {
             report.require("runtime", version.map_err(Into::into));
             report.require("container", container::start(&engine).await);
             if let Some(image) = image {
-                let pulled = engine.pull(&image).await.map(|()| format!("pulled {image}"));
+                let pulled = engine.pull(&image, &[]).await.map(|()| format!("pulled {image}"));
                 report.require(
                     "registry",
                     pulled.context("check the image's name, and the board's DNS, proxy and clock"),

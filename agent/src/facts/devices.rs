@@ -1,5 +1,7 @@
 //! What is attached to the board.
 
+use drupe_wire::{devices, limits};
+
 use super::root::Root;
 
 /// A label, and how the names of its devices start.
@@ -37,4 +39,12 @@ pub fn detect(root: &Root) -> Vec<(&'static str, bool, String)> {
         _ => (label, true, format!("/dev has {}", found.join(", "))),
     };
     buses.into_iter().chain([("camera", cameras)]).map(verdict).collect()
+}
+
+/// The devices that pods can ask for, by their paths under `/dev`.
+pub fn offered(root: &Root) -> Vec<String> {
+    let nested = root.list("/dev/net").into_iter().map(|name| format!("net/{name}"));
+    let known =
+        root.list("/dev").into_iter().chain(nested).filter(|path| devices::users(path).is_some());
+    known.take(limits::DEVICES).collect()
 }

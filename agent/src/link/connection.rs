@@ -132,7 +132,7 @@ async fn pump(events: &mut EventLoop, arrive: &mpsc::Sender<Down>, patience: Dur
 
 fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
     if let Event::Incoming(Packet::Publish(publish)) = event {
-        match drupe_wire::decode(&publish.payload) {
+        match drupe_wire::tree::decode(&publish.payload) {
             Ok(message) => _ = arrive.try_send(message),
             Err(error) => debug!("ignoring a message: {error}"),
         }

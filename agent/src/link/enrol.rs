@@ -173,7 +173,7 @@ async fn ask(
         .uri(PATH)
         .header(HOST, master.to_string())
         .header(CONTENT_TYPE, "application/json")
-        .body(request.unwrap_or_default().to_owned())?;
+        .body(request.unwrap_or_default().to_owned().into())?;
     let response = http::send(stream, request).await?;
     let status = response.status();
     let body = Limited::new(response.into_body(), limits::ENROLMENT_BYTES).collect().await;

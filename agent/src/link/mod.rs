@@ -2,6 +2,7 @@
 
 mod connection;
 pub mod enrol;
+mod jobs;
 pub mod session;
 mod streams;
 pub mod tls;
@@ -114,7 +115,7 @@ impl Link {
     fn receive(&mut self, message: Down) -> Option<Up> {
         let reaction = self.session.receive(message);
         if let Some(assignment) = reaction.assignment {
-            info!("new assignment; pods in it: {}", assignment.items().count());
+            info!("new assignment; items in it: {}", assignment.items().count());
             self.assign.send_replace(assignment);
         }
         reaction.reply

@@ -91,7 +91,8 @@ impl Session {
             },
             Down::Welcome(welcome) if welcome.session != self.id => self.greet(),
             Down::Reset {} => self.greet(),
-            Down::Welcome(_) | Down::Logs(_) | Down::Credit { .. } | Down::Cancel { .. } => {}
+            // A welcome that repeats, and the messages of streams.
+            _ => {}
         }
         Reaction::default()
     }

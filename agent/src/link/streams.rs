@@ -1,25 +1,33 @@
-//! Answers the master's requests for logs, never faster than their reader takes them.
+//! Answers the master's requests for streams, never faster than their reader takes them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use drupe_wire::limits::{CHUNK_BYTES, STREAMS, WINDOW_BYTES};
-use drupe_wire::message::{Chunk, Down, LogRequest, Up};
+use drupe_wire::message::{Chunk, Down, Input, Up};
 use drupe_wire::text::tidy;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
 
 use super::connection::Publisher;
+use super::jobs;
 use crate::runtime::Engine;
+
+/// Between two chunks of any streams. The hub takes 100 packets a second, and a report must never
+/// wait behind a backlog of them.
+const PACE: Duration = Duration::from_millis(15);
 
 pub struct Streams {
     engine: Arc<Engine>,
     publisher: Publisher,
+    turn: Arc<Mutex<()>>,
     open: BTreeMap<u64, Stream>,
 }
 
 struct Stream {
     limit: watch::Sender<u64>,
+    input: mpsc::Sender<Input>,
     task: JoinHandle<()>,
 }
 
@@ -31,28 +39,16 @@ impl Drop for Stream {
 
 impl Streams {
     pub fn new(engine: Arc<Engine>, publisher: Publisher) -> Self {
-        Self { engine, publisher, open: BTreeMap::new() }
+        Self { engine, publisher, turn: Arc::default(), open: BTreeMap::new() }
     }
 
     pub async fn receive(&mut self, message: &Down) {
         self.open.retain(|_, stream| !stream.task.is_finished());
         match message {
-            Down::Logs(request) if self.open.contains_key(&request.stream) => {}
-            Down::Logs(request) => {
-                let (limit, credit) = watch::channel(WINDOW_BYTES);
-                let writer = Writer {
-                    publisher: self.publisher.clone(),
-                    stream: request.stream,
-                    offset: 0,
-                    credit,
-                };
-                if self.open.len() >= STREAMS {
-                    return writer
-                        .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
-                        .await;
-                }
-                let task = tokio::spawn(serve_logs(self.engine.clone(), request.clone(), writer));
-                self.open.insert(request.stream, Stream { limit, task });
+            Down::Logs(request) => self.start(request.stream, message).await,
+            Down::Open(request) => self.start(request.stream, message).await,
+            Down::Input { stream, input } => {
+                _ = self.open.get(stream).map(|stream| stream.input.try_send(input.clone()))
             }
             Down::Credit { stream, limit } => {
                 if let Some(stream) = self.open.get(stream) {
@@ -64,31 +60,76 @@ impl Streams {
             Down::Welcome(_) | Down::Assignment(_) | Down::Receipt(_) => {}
         }
     }
-}
 
-async fn serve_logs(engine: Arc<Engine>, request: LogRequest, mut writer: Writer) {
-    let result = async {
-        let mut logs = engine.logs(&request).await?;
-        // Tells the master that the request was good, even if the container is silent.
-        writer.send(Chunk::default()).await;
-        while let Some(data) = logs.next().await? {
-            writer.write(&data).await?;
+    async fn start(&mut self, stream: u64, request: &Down) {
+        if self.open.contains_key(&stream) {
+            return;
         }
-        Ok(())
-    };
-    let result = result.await;
-    writer.end(result).await;
+        let ((limit, credit), (input, inputs)) = (watch::channel(WINDOW_BYTES), mpsc::channel(1));
+        let line = Line { publisher: self.publisher.clone(), turn: self.turn.clone(), stream };
+        let (reader, mut writer) = (
+            Reader { line: line.clone(), inputs, owes: false },
+            Writer { line, offset: 0, credit },
+        );
+        if self.open.len() >= STREAMS {
+            return writer
+                .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
+                .await;
+        }
+        let (engine, request) = (self.engine.clone(), request.clone());
+        let task = tokio::spawn(async move {
+            let result = jobs::serve(&engine, request, reader, &mut writer).await;
+            writer.end(result).await;
+        });
+        self.open.insert(stream, Stream { limit, input, task });
+    }
 }
 
-struct Writer {
+#[derive(Clone)]
+struct Line {
     publisher: Publisher,
+    turn: Arc<Mutex<()>>,
     stream: u64,
+}
+
+impl Line {
+    async fn send(&self, message: Up) {
+        let _turn = self.turn.lock().await;
+        self.publisher.send(&message).await;
+        tokio::time::sleep(PACE).await;
+    }
+}
+
+pub struct Reader {
+    line: Line,
+    inputs: mpsc::Receiver<Input>,
+    /// The last input has not been acknowledged.
+    owes: bool,
+}
+
+impl Reader {
+    /// Asking for more is what tells the master that the last was taken.
+    pub async fn next(&mut self) -> Option<Input> {
+        if std::mem::replace(&mut self.owes, true) {
+            self.line.send(Up::Taken { stream: self.line.stream }).await;
+        }
+        self.inputs.recv().await
+    }
+}
+
+pub struct Writer {
+    line: Line,
     offset: u64,
     credit: watch::Receiver<u64>,
 }
 
 impl Writer {
-    async fn write(&mut self, data: &[u8]) -> anyhow::Result<()> {
+    /// Tells the master that the request was good, even if nothing follows for long.
+    pub async fn accept(&self) {
+        self.send(Chunk::default()).await;
+    }
+
+    pub async fn write(&mut self, data: &[u8]) -> anyhow::Result<()> {
         for piece in data.chunks(CHUNK_BYTES) {
             let end = self.offset + piece.len() as u64;
             self.credit.wait_for(|limit| *limit >= end).await?;
@@ -104,8 +145,8 @@ impl Writer {
     }
 
     async fn send(&self, chunk: Chunk) {
-        self.publisher
-            .send(&Up::Chunk(Chunk { stream: self.stream, offset: self.offset, ..chunk }))
+        self.line
+            .send(Up::Chunk(Chunk { stream: self.line.stream, offset: self.offset, ..chunk }))
             .await;
     }
 }

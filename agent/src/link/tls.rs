@@ -24,6 +24,8 @@ pub enum Trust {
     /// Before enrolment: the CA with this SHA-256, which the master sends with its certificate.
     Fingerprint([u8; 32]),
     Authorities(RootCertStore),
+    /// For probes, which test only that a container answers.
+    Anyone,
 }
 
 impl Trust {
@@ -86,6 +88,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let mut pinned = RootCertStore::empty();
         let roots = match &self.trust {
+            Trust::Anyone => return Ok(ServerCertVerified::assertion()),
             Trust::Authorities(roots) => roots,
             Trust::Fingerprint(fingerprint) => {
                 let authority = chain.iter().find(|ca| drupe_wire::sha256(ca) == *fingerprint);

@@ -1,31 +1,36 @@
 //! Decides, one step at a time, how to bring a pod's containers in line with its assignment.
 //!
-//! This file and `status` are plain functions of what the runtime lists and of the time.
+//! This file, `trial` and `status` are plain functions of what the runtime lists and of the time.
 //! `worker` carries out their steps, and `supervisor` keeps one worker for each pod.
 
+mod probes;
 mod status;
 pub(crate) mod supervisor;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{Container, Pod, Pull, Restart};
+use drupe_wire::assignment::{Container, Milestone, Network, Pod, Pull, Restart};
 
-use crate::runtime::{Instance, Phase};
+use self::trial::Stage;
+use crate::runtime::{Instance, Phase, Run};
 
 const FIRST_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(300);
 /// A container that ran this long starts again with a clean record.
 const STEADY_RUN: Duration = Duration::from_secs(600);
+/// A container on trial is not ready sooner. Otherwise one that crashes at once would seem to work.
+const SETTLING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step<'a> {
     /// Make sure that the image is on the board.
     Fetch(&'a Container, Pull),
-    Create(&'a Container, u32),
+    Create(&'a Container, Run<'a>),
     Start(&'a Instance),
     /// With the grace period in seconds.
     Stop(&'a Instance, u32),
@@ -34,7 +39,7 @@ pub enum Step<'a> {
     Wait(Option<Instant>),
 }
 
-/// Why a step failed.
+/// Why a step failed, or why none can be taken.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     /// One of Kubernetes' reasons for a waiting container.
@@ -45,16 +50,29 @@ pub struct Failure {
 /// The runtime itself said that the container cannot start.
 pub const START_ERROR: &str = "RunContainerError";
 
+/// What the probes have found of one run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    pub has_started: bool,
+    pub is_ready: bool,
+    /// Why it must be stopped.
+    pub failure: Option<String>,
+}
+
 /// What is remembered of one pod. None of it needs to outlast the agent.
 #[derive(Debug, Default)]
 pub struct Progress {
-    /// The pod keeps data on a disk that is missing. Running it would write beside the disk.
-    pub lacks_disk: bool,
+    /// A disk or a device is missing, so nothing of the pod may run.
+    pub obstacle: Option<Failure>,
+    /// What the version on trial lacks, and its fallback does not.
+    pub blocker: Option<String>,
+    /// By the id of each run that has probes.
+    pub health: BTreeMap<String, Health>,
     containers: BTreeMap<String, Record>,
-    /// The steps that have failed since a container last started.
-    failures: u32,
-    /// The last step's failure, and when to try again.
-    setback: Option<(Failure, Instant)>,
+    stage: Stage,
+    /// Every image has been fetched by its own policy already.
+    has_pulled: bool,
+    fallen_from: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +85,10 @@ struct Record {
     crashes: u32,
     /// The run whose end has been counted, and when the next may start.
     ended: Option<(String, Instant)>,
+    /// The steps that have failed since it last started.
+    failures: u32,
+    /// The last step's failure, and when to try again.
+    setback: Option<(Failure, Instant)>,
 }
 
 /// Nothing after no failure, then 10 s, doubling up to five minutes, as in Kubernetes.
@@ -75,14 +97,10 @@ fn delay(failures: u32) -> Duration {
     doubled.unwrap_or_default().min(LONGEST_DELAY)
 }
 
-fn restarts(pod: &Pod, exit_code: i32) -> bool {
-    let wanted =
-        pod.restart == Restart::Always || (pod.restart == Restart::OnFailure && exit_code != 0);
+fn restarts(pod: &Pod, container: &Container, exit_code: i32) -> bool {
+    let policy = container.restart.unwrap_or(pod.restart);
+    let wanted = policy == Restart::Always || (policy == Restart::OnFailure && exit_code != 0);
     wanted && !pod.finished && !pod.deleted
-}
-
-fn is_running(instance: &Instance) -> bool {
-    matches!(instance.phase, Phase::Running { .. })
 }
 
 /// The container's runs, newest first.
@@ -90,8 +108,40 @@ fn runs<'a>(found: &'a [Instance], container: &'a Container) -> impl Iterator<It
     found.iter().rev().filter(|instance| instance.container == container.name)
 }
 
+/// The running container whose network this one shares.
+fn peer<'a>(container: &Container, found: &'a [Instance]) -> Option<&'a Instance> {
+    let Network::Of(name) = &container.network else { return None };
+    found.iter().rfind(|run| run.container == *name && run.is_running())
+}
+
+/// The latest run, unless it was made from another spec, or in a network that is gone.
+fn current<'a>(pod: &Pod, container: &'a Container, found: &'a [Instance]) -> Option<&'a Instance> {
+    let has_network = |run: &Instance| {
+        pod.finished || run.peer.as_ref() == peer(container, found).map(|peer| &peer.id)
+    };
+    runs(found, container)
+        .next()
+        .filter(|run| run.spec_hash == pod.spec_hash(container) && has_network(run))
+}
+
 fn discard(instance: &Instance, grace_seconds: u32) -> Step<'_> {
-    if is_running(instance) { Step::Stop(instance, grace_seconds) } else { Step::Remove(instance) }
+    if instance.is_running() { Step::Stop(instance, grace_seconds) } else { Step::Remove(instance) }
+}
+
+impl Failure {
+    fn is_of_image(&self) -> bool {
+        self.reason.contains("Image")
+    }
+}
+
+impl Step<'_> {
+    fn container(&self) -> Option<&str> {
+        match self {
+            Self::Fetch(container, _) | Self::Create(container, _) => Some(&container.name),
+            Self::Start(run) | Self::Stop(run, _) | Self::Remove(run) => Some(&run.container),
+            Self::Wait(_) => None,
+        }
+    }
 }
 
 impl Progress {
@@ -102,102 +152,205 @@ impl Progress {
         found: &'a [Instance],
         now: Instant,
     ) -> Step<'a> {
-        let step = match pod {
-            Some(pod) if !pod.deleted && self.lacks_disk => {
-                let running = found.iter().find(|instance| is_running(instance));
-                running.map_or(Step::Wait(None), |instance| Step::Stop(instance, pod.grace_seconds))
+        let steps = match pod {
+            Some(pod) if !pod.deleted && !pod.finished && self.obstacle.is_none() => {
+                self.converge(pod, found, now)
             }
-            Some(pod) if !pod.deleted => self.converge(pod, found, now),
-            _ => found.last().map_or(Step::Wait(None), |instance| {
-                discard(instance, pod.map_or(instance.grace_seconds, |pod| pod.grace_seconds))
-            }),
+            _ => {
+                // What others depend on was listed first, and is stopped last.
+                let place = |run: &&Instance| {
+                    pod.and_then(|pod| pod.containers.iter().position(|c| c.name == run.container))
+                };
+                let is_kept =
+                    |run: &&Instance| !run.is_running() && pod.is_some_and(|pod| !pod.deleted);
+                let last = found
+                    .iter()
+                    .filter(|run| !is_kept(run))
+                    .max_by_key(|run| (run.is_running(), place(run), run.peer.is_some()));
+                Vec::from_iter(last.map(|run| {
+                    discard(run, pod.map_or(run.grace_seconds, |pod| pod.grace_seconds))
+                }))
+            }
         };
-        match &self.setback {
-            _ if matches!(step, Step::Wait(_)) => step,
-            Some(_) if pod.is_some_and(|pod| self.has_failed_for_good(pod)) => Step::Wait(None),
-            Some((_, retry)) if now < *retry => Step::Wait(Some(*retry)),
-            _ => step,
-        }
-    }
-
-    fn converge<'a>(&mut self, pod: &'a Pod, found: &'a [Instance], now: Instant) -> Step<'a> {
-        let mut wake = None;
-        for container in &pod.containers {
-            let record = self.containers.entry(container.name.clone()).or_default();
-            match record.next(pod, container, found, now) {
-                Step::Wait(until) => wake = wake.into_iter().chain(until).min(),
-                step => return step,
+        let mut wakes =
+            Vec::from_iter(if let Stage::Starting(due) = self.stage { Some(due) } else { None });
+        for step in steps {
+            let name = step.container().unwrap_or_default();
+            match (&step, self.containers.get(name).and_then(|record| record.setback.as_ref())) {
+                (Step::Wait(until), _) => wakes.extend(until),
+                (_, Some((failure, _)))
+                    if pod.is_some_and(|pod| has_failed_for_good(pod, failure)) => {}
+                (_, Some((_, retry))) if now < *retry => wakes.push(*retry),
+                _ => return step,
             }
         }
+        Step::Wait(wakes.into_iter().min())
+    }
+
+    /// Each container's next step, the most urgent first.
+    fn converge<'a>(&mut self, pod: &'a Pod, found: &'a [Instance], now: Instant) -> Vec<Step<'a>> {
+        let strays =
+            found.iter().filter(|run| pod.containers.iter().all(|c| c.name != run.container));
+        let mut steps: Vec<_> = strays
+            .filter(|_| pod.lacks.is_empty())
+            .map(|run| discard(run, pod.grace_seconds))
+            .collect();
+        steps.extend(
+            pod.containers.iter().map(|container| self.step_for(pod, container, found, now)),
+        );
         // The run before the current one stays, for its logs.
-        let stale = pod.containers.iter().find_map(|container| runs(found, container).nth(2));
-        stale.map_or(Step::Wait(wake), |instance| discard(instance, pod.grace_seconds))
-    }
-
-    pub fn record(&mut self, step: &Step<'_>, outcome: Result<(), Failure>, now: Instant) {
-        match step {
-            Step::Fetch(container, _) | Step::Create(container, _) => {
-                let record = self.containers.entry(container.name.clone()).or_default();
-                record.has_image = matches!(step, Step::Fetch(..)) && outcome.is_ok();
-                record.fetched |= record.has_image;
-            }
-            Step::Start(_) if outcome.is_ok() => self.failures = 0,
-            Step::Start(_) | Step::Stop(..) | Step::Remove(_) | Step::Wait(_) => {}
-        }
-        self.setback = outcome.err().map(|failure| {
-            self.failures = self.failures.saturating_add(1);
-            (failure, now + delay(self.failures))
+        let stale = pod.containers.iter().filter_map(|container| runs(found, container).nth(2));
+        steps.extend(stale.map(|run| discard(run, pod.grace_seconds)));
+        // Nothing stops before the images are here, and nothing starts while an old run has its port.
+        steps.sort_by_key(|step| match step {
+            Step::Fetch(..) => 0,
+            Step::Stop(..) => 1,
+            _ => 2,
         });
+        steps
     }
 
-    fn has_failed_for_good(&self, pod: &Pod) -> bool {
-        let cannot_start =
-            self.setback.as_ref().is_some_and(|(failure, _)| failure.reason == START_ERROR);
-        cannot_start && pod.restart == Restart::Never
-    }
-}
-
-impl Record {
-    fn next<'a>(
+    fn step_for<'a>(
         &mut self,
-        pod: &Pod,
+        pod: &'a Pod,
         container: &'a Container,
         found: &'a [Instance],
         now: Instant,
     ) -> Step<'a> {
-        if pod.finished {
-            return Step::Wait(None);
-        }
-        let latest = runs(found, container).next();
-        let mut pull = container.pull;
-        if let Some(run) = latest.filter(|run| run.spec_hash == pod.spec_hash(container)) {
+        let may_start = self.awaited(pod, container, found, now).is_none();
+        let is_on_trial = matches!(self.stage, Stage::Starting(_));
+        let (latest, record) = (
+            runs(found, container).next(),
+            self.containers.entry(container.name.clone()).or_default(),
+        );
+        if let Some(run) = current(pod, container, found) {
             match &run.phase {
                 Phase::Created => return Step::Start(run),
+                Phase::Running { .. }
+                    if self.health.get(&run.id).is_some_and(|health| health.failure.is_some()) =>
+                {
+                    return Step::Stop(run, pod.grace_seconds);
+                }
                 Phase::Running { .. } => {
-                    self.running_since.get_or_insert(now);
+                    let settled = *record.running_since.get_or_insert(now) + SETTLING;
+                    return Step::Wait((is_on_trial && now < settled).then_some(settled));
+                }
+                Phase::Exited(exit) if !restarts(pod, container, exit.code) => {
                     return Step::Wait(None);
                 }
-                Phase::Exited(exit) if !restarts(pod, exit.code) => return Step::Wait(None),
                 Phase::Exited(_) => {}
             }
-            let due = self.restart_time(run, now);
+            let due = record.restart_time(run, now);
             if now < due {
                 return Step::Wait(Some(due));
             }
-            self.fetched = true;
+            record.fetched = true;
         }
         // A restart must not wait for a registry, nor spend metered data on one.
-        if self.fetched && pull == Pull::Always {
-            pull = Pull::IfNotPresent;
-        }
+        let has_fetched = record.fetched
+            || self.has_pulled
+            || latest.is_some_and(|run| run.spec_hash == pod.spec_hash(container));
+        let pull = if has_fetched && container.pull == Pull::Always {
+            Pull::IfNotPresent
+        } else {
+            container.pull
+        };
         match latest {
+            _ if !pod.lacks.is_empty() => Step::Wait(None),
             // The old version runs on until the new image is here.
-            _ if !self.has_image => Step::Fetch(container, pull),
-            Some(run) if is_running(run) => Step::Stop(run, pod.grace_seconds),
-            _ => Step::Create(container, latest.map_or(0, |run| run.attempt.saturating_add(1))),
+            _ if !record.has_image => Step::Fetch(container, pull),
+            Some(run) if run.is_running() => Step::Stop(run, pod.grace_seconds),
+            _ if !may_start => Step::Wait(None),
+            _ => {
+                let attempt = latest.map_or(0, |run| run.attempt.saturating_add(1));
+                Step::Create(
+                    container,
+                    Run { attempt, peer: peer(container, found), fallen_from: self.fallen_from },
+                )
+            }
         }
     }
 
+    /// The first container that has not come as far as this one needs.
+    fn awaited<'a>(
+        &self,
+        pod: &Pod,
+        container: &'a Container,
+        found: &[Instance],
+        now: Instant,
+    ) -> Option<&'a str> {
+        let network = if let Network::Of(name) = &container.network {
+            Some((name, Milestone::Started))
+        } else {
+            None
+        };
+        let mut needs = network
+            .into_iter()
+            .chain(container.after.iter().map(|(name, milestone)| (name, *milestone)));
+        let has_reached = |name: &str, milestone| {
+            let other = pod.containers.iter().find(|other| other.name == name)?;
+            let run = current(pod, other, found)?;
+            Some(match (&run.phase, milestone) {
+                (Phase::Running { .. }, Milestone::Started) => {
+                    self.health.get(&run.id).is_none_or(|health| health.has_started)
+                }
+                (Phase::Running { .. }, Milestone::Ready) => self.is_ready(pod, other, found, now),
+                (Phase::Exited(exit), _) => exit.code == 0 && !restarts(pod, other, 0),
+                _ => false,
+            })
+        };
+        needs
+            .find(|(name, milestone)| has_reached(name, *milestone) != Some(true))
+            .map(|(name, _)| &**name)
+    }
+
+    /// One that has done its work for the others counts too.
+    fn is_ready(&self, pod: &Pod, container: &Container, found: &[Instance], now: Instant) -> bool {
+        let since = self.containers.get(&container.name).and_then(|record| record.running_since);
+        let has_settled = !matches!(self.stage, Stage::Starting(_))
+            || since.is_some_and(|since| now >= since + SETTLING);
+        runs(found, container).next().is_some_and(|run| match &run.phase {
+            Phase::Running { .. } => {
+                has_settled
+                    && self
+                        .health
+                        .get(&run.id)
+                        .is_none_or(|health| health.is_ready && health.failure.is_none())
+            }
+            Phase::Exited(exit) => {
+                exit.code == 0
+                    && container.restart.is_some_and(|own| own != Restart::Always)
+                    && current(pod, container, found).is_some()
+            }
+            Phase::Created => false,
+        })
+    }
+
+    pub fn record(&mut self, step: &Step<'_>, outcome: Result<(), Failure>, now: Instant) {
+        let Some(name) = step.container() else { return };
+        let record = self.containers.entry(name.into()).or_default();
+        match step {
+            Step::Fetch(..) | Step::Create(..) => {
+                record.has_image = matches!(step, Step::Fetch(..)) && outcome.is_ok();
+                record.fetched |= record.has_image;
+            }
+            Step::Start(_) if outcome.is_ok() => {
+                (record.failures, record.running_since) = (0, None)
+            }
+            Step::Start(_) | Step::Stop(..) | Step::Remove(_) | Step::Wait(_) => {}
+        }
+        record.setback = outcome.err().map(|failure| {
+            record.failures = record.failures.saturating_add(1);
+            (failure, now + delay(record.failures))
+        });
+    }
+}
+
+fn has_failed_for_good(pod: &Pod, failure: &Failure) -> bool {
+    failure.reason == START_ERROR && pod.restart == Restart::Never && !pod.deleted
+}
+
+impl Record {
     fn restart_time(&mut self, run: &Instance, now: Instant) -> Instant {
         if let Some((_, due)) = self.ended.as_ref().filter(|(id, _)| *id == run.id) {
             return *due;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::{ContainerStatus, Exit, PodStatus, State};
 
-use super::{Progress, delay, is_running, restarts, runs};
+use super::{Failure, Progress, Stage, current, delay, has_failed_for_good, restarts, runs};
 use crate::runtime::{Instance, Phase};
 
 impl Progress {
@@ -14,19 +14,26 @@ impl Progress {
         if pod.deleted && found.is_empty() {
             return PodStatus { uid: pod.uid.clone(), removed: true, ..PodStatus::default() };
         }
+        let is_whole =
+            pod.containers.iter().all(|container| current(pod, container, found).is_some());
+        let ip = found.iter().filter(|run| run.is_running()).find_map(|run| run.ip);
         PodStatus {
             uid: pod.uid.clone(),
-            ip: found
-                .iter()
-                .filter(|run| is_running(run))
-                .find_map(|run| Some(run.ip?.to_string()))
-                .unwrap_or_default(),
+            ip: ip.map(|ip| ip.to_string()).unwrap_or_default(),
             containers: pod
                 .containers
                 .iter()
                 .map(|c| self.container_status(pod, c, found, now))
                 .collect(),
-            removed: false,
+            revision: if is_whole { pod.revision().into() } else { String::new() },
+            failure: if let Stage::Failed(cause) = &self.stage {
+                cause.clone()
+            } else {
+                String::new()
+            },
+            fell_back: self.fallen_from.is_some(),
+            trial: self.fallen_from.unwrap_or_default(),
+            ..PodStatus::default()
         }
     }
 
@@ -38,13 +45,13 @@ impl Progress {
         now: Instant,
     ) -> ContainerStatus {
         let latest = runs(found, container).next();
-        let is_current = latest.is_some_and(|run| run.spec_hash == pod.spec_hash(container));
+        let is_current = current(pod, container, found).is_some();
         let state = match latest.map(|run| &run.phase) {
             Some(Phase::Running { started }) => State::Running { started: started.clone() },
-            Some(Phase::Exited(exit)) if is_current && !restarts(pod, exit.code) => {
+            Some(Phase::Exited(exit)) if is_current && !restarts(pod, container, exit.code) => {
                 State::Exited(exit.clone())
             }
-            _ => self.waiting(pod, container, now),
+            _ => self.waiting(pod, container, found, now),
         };
         let mut exits = runs(found, container).filter_map(|run| match &run.phase {
             Phase::Exited(exit) => Some(exit.clone()),
@@ -54,42 +61,43 @@ impl Progress {
             name: container.name.clone(),
             id: latest.map(|run| run.id.clone()).unwrap_or_default(),
             restarts: latest.map_or(0, |run| run.attempt),
-            ready: matches!(state, State::Running { .. }) && !pod.deleted,
+            ready: self.is_ready(pod, container, found, now) && !pod.deleted,
             last: exits.nth(matches!(state, State::Exited(_)).into()),
             state,
         }
     }
 
-    fn waiting(&self, pod: &Pod, container: &Container, now: Instant) -> State {
-        if self.lacks_disk {
-            let message = "it keeps data on the board's data disk, which is not mounted".into();
-            return State::Waiting { reason: "DataDiskMissing".into(), message };
+    fn waiting(&self, pod: &Pod, container: &Container, found: &[Instance], now: Instant) -> State {
+        let waiting = |reason: &str, message| State::Waiting { reason: reason.into(), message };
+        if let Some(Failure { reason, message }) = &self.obstacle {
+            return waiting(reason, message.clone());
         }
-        if let Some((failure, _)) = &self.setback {
-            let message = failure.message.clone();
-            if self.has_failed_for_good(pod) {
-                return State::Exited(Exit {
-                    code: 128,
-                    reason: "StartError".into(),
-                    message,
-                    ..Exit::default()
-                });
-            }
-            let retrying_pull = failure.reason == "ErrImagePull" && self.failures > 1;
-            let reason = if retrying_pull { "ImagePullBackOff" } else { failure.reason };
-            return State::Waiting { reason: reason.into(), message };
+        if !pod.lacks.is_empty() {
+            return waiting("CreateContainerConfigError", pod.lacks.clone());
         }
-        match self.containers.get(&container.name) {
-            Some(record) if record.ended.as_ref().is_some_and(|(_, due)| now < *due) => {
-                State::Waiting {
-                    reason: "CrashLoopBackOff".into(),
-                    message: format!(
-                        "it keeps ending, so the next start waits {} s",
-                        delay(record.crashes - 1).as_secs()
-                    ),
-                }
+        let Some(record) = self.containers.get(&container.name) else { return State::default() };
+        match &record.setback {
+            Some((failure, _)) if has_failed_for_good(pod, failure) => State::Exited(Exit {
+                code: 128,
+                reason: "StartError".into(),
+                message: failure.message.clone(),
+                ..Exit::default()
+            }),
+            Some((failure, _)) if failure.reason == "ErrImagePull" && record.failures > 1 => {
+                waiting("ImagePullBackOff", failure.message.clone())
             }
-            _ => State::default(),
+            Some((failure, _)) => waiting(failure.reason, failure.message.clone()),
+            None if record.ended.as_ref().is_some_and(|(_, due)| now < *due) => {
+                let seconds = delay(record.crashes - 1).as_secs();
+                waiting(
+                    "CrashLoopBackOff",
+                    format!("it keeps ending, so the next start waits {seconds} s"),
+                )
+            }
+            None => match self.awaited(pod, container, found, now) {
+                Some(other) => waiting("PodInitializing", format!("it waits for {other}")),
+                None => State::default(),
+            },
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drupe_wire::assignment::{Assigned, Pod};
+use bytes::Bytes;
+use drupe_wire::assignment::{Assigned, Pod, Service};
 use drupe_wire::report::{Condition, RUNTIME_UNAVAILABLE};
-use drupe_wire::sync::Set;
+use drupe_wire::sync::{Digest, Set};
 use drupe_wire::text::tidy;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -16,6 +17,7 @@ use super::worker::{Goal, Worker};
 use crate::backoff::Backoff;
 use crate::outbox::Outbox;
 use crate::runtime::{self, Changes, Engine};
+use crate::services::{self, Directory};
 
 /// Makes up for an event that the runtime never sent.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
@@ -23,16 +25,20 @@ const LOOK_AGAIN: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Desired {
     pods: BTreeMap<String, Arc<Pod>>,
+    services: Vec<Service>,
+    blobs: BTreeMap<Digest, Bytes>,
     /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
     is_whole: bool,
 }
 
 impl From<Option<&Set>> for Desired {
     fn from(assignment: Option<&Set>) -> Self {
-        let mut desired = Self { pods: BTreeMap::new(), is_whole: assignment.is_some() };
+        let mut desired = Self { is_whole: assignment.is_some(), ..Self::default() };
         for item in assignment.into_iter().flat_map(Set::items) {
-            match drupe_wire::decode(item) {
-                Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::new(pod)),
+            match drupe_wire::tree::decode(item) {
+                Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
+                Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
+                Ok(Assigned::Service(service)) => desired.services.push(service),
                 Err(error) => {
                     warn!("part of the assignment is beyond this agent ({error}); upgrade it");
                     desired.is_whole = false;
@@ -43,7 +49,15 @@ impl From<Option<&Set>> for Desired {
     }
 }
 
+impl Desired {
+    pub fn join(&self, pieces: &[Digest]) -> Option<Vec<u8>> {
+        let pieces = pieces.iter().map(|digest| Some(&**self.blobs.get(digest)?));
+        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
+    }
+}
+
 struct Supervisor {
+    directory: watch::Sender<Directory>,
     engine: Arc<Engine>,
     outbox: Outbox,
     desired: watch::Receiver<Desired>,
@@ -55,7 +69,9 @@ struct Supervisor {
 
 pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox: Outbox) {
     let (workers, tasks, found) = Default::default();
-    let mut supervisor = Supervisor { engine, outbox, desired, workers, tasks, found };
+    let directory = watch::Sender::default();
+    tokio::spawn(services::run(directory.subscribe(), outbox.clone()));
+    let mut supervisor = Supervisor { directory, engine, outbox, desired, workers, tasks, found };
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     loop {
         let complaint = match supervisor.attach().await {
@@ -83,6 +99,7 @@ impl Supervisor {
         let changes = self.engine.changes().await?;
         self.found =
             self.engine.instances(None).await?.into_iter().map(|instance| instance.pod).collect();
+        self.found.extend(self.engine.pods_with_files());
         Ok(changes)
     }
 
@@ -98,9 +115,16 @@ impl Supervisor {
     /// Returns when the runtime hangs up.
     async fn follow(&mut self, mut changes: Changes) {
         let mut look_again = tokio::time::interval(LOOK_AGAIN);
+        let (mut directory, mut names) = (self.directory.subscribe(), Vec::new());
         self.assign();
         loop {
             tokio::select! {
+                // Each pod's hosts file has them.
+                Ok(()) = directory.changed() => {
+                    if std::mem::replace(&mut names, directory.borrow().names()) != names {
+                        self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
+                    }
+                }
                 Ok(()) = self.desired.changed() => self.assign(),
                 Some(Ok(uid)) = self.tasks.join_next() => {
                     self.workers.remove(&uid);
@@ -119,7 +143,9 @@ impl Supervisor {
     }
 
     fn assign(&mut self) {
+        let receiver = self.desired.clone();
         let desired = self.desired.borrow_and_update();
+        self.directory.send_modify(|directory| directory.services.clone_from(&desired.services));
         let mut uids: BTreeSet<String> = desired.pods.keys().cloned().collect();
         if desired.is_whole {
             uids.extend(self.found.iter().chain(self.workers.keys()).cloned());
@@ -134,8 +160,17 @@ impl Supervisor {
                 goal.as_ref().map_or(uid.clone(), |pod| format!("{}/{}", pod.namespace, pod.name));
             let (goals, nudge) = (watch::Sender::new(goal), Arc::new(Notify::new()));
             let (engine, outbox) = (self.engine.clone(), self.outbox.clone());
-            let worker = Worker { uid: uid.clone(), name, engine, outbox, nudge: nudge.clone() };
-            self.tasks.spawn(worker.run(goals.subscribe()));
+            let (desired, directory) = (receiver.clone(), self.directory.clone());
+            let worker = Worker {
+                uid: uid.clone(),
+                name,
+                engine,
+                outbox,
+                desired,
+                directory,
+                nudge: nudge.clone(),
+            };
+            self.tasks.spawn(Arc::new(worker).run(goals.subscribe()));
             self.workers.insert(uid, (goals, nudge));
         }
     }

@@ -1,5 +1,6 @@
 //! Drives the decisions in virtual time, against a runtime that is only a list.
 
+use drupe_wire::assignment::Trial;
 use drupe_wire::report::{Exit, State};
 
 use super::*;
@@ -11,6 +12,7 @@ struct Board {
     now: Instant,
     /// Steps whose description starts with this fail.
     broken: &'static str,
+    has_pulled: bool,
 }
 
 impl Board {
@@ -34,6 +36,7 @@ impl Board {
             progress: Progress::default(),
             now: Instant::now(),
             broken: "nothing",
+            has_pulled: false,
         }
     }
 
@@ -42,10 +45,14 @@ impl Board {
         let mut steps = Vec::new();
         loop {
             let (pod, found) = (self.pod.clone(), self.found.clone());
-            let step = self.progress.next(Some(&pod), &found, self.now);
+            let pod = self.progress.choose(&pod, &found, self.has_pulled, self.now);
+            let step = self.progress.next(Some(pod), &found, self.now);
+            if self.progress.is_due_to_fail(pod, &found) {
+                continue;
+            }
             let text = match step {
                 Step::Fetch(_, pull) => format!("fetch {pull:?}"),
-                Step::Create(_, attempt) => format!("create {attempt}"),
+                Step::Create(_, Run { attempt, .. }) => format!("create {attempt}"),
                 Step::Start(run) => format!("start {}", run.id),
                 Step::Stop(run, grace) => format!("stop {} in {grace}", run.id),
                 Step::Remove(run) => format!("remove {}", run.id),
@@ -71,16 +78,16 @@ impl Board {
 
     fn apply(&mut self, step: &Step<'_>) {
         match *step {
-            Step::Create(container, attempt) => self.found.push(Instance {
-                id: attempt.to_string(),
-                pod: String::new(),
-                container: container.name.clone(),
-                attempt,
-                spec_hash: self.pod.spec_hash(container),
-                grace_seconds: 30,
-                ip: None,
-                phase: Phase::Created,
-            }),
+            Step::Create(container, Run { attempt, fallen_from, .. }) => {
+                self.found.push(Instance {
+                    id: attempt.to_string(),
+                    container: container.name.clone(),
+                    attempt,
+                    spec_hash: Pod::default().spec_hash(container),
+                    fallen_from,
+                    ..Instance::default()
+                })
+            }
             Step::Start(_) => {
                 self.found.last_mut().unwrap().phase = Phase::Running { started: String::new() }
             }
@@ -168,10 +175,10 @@ fn a_pod_that_never_restarts_fails_if_it_cannot_start() {
 #[test]
 fn a_pod_stops_and_waits_while_its_data_disk_is_missing() {
     let mut board = Board::running(Restart::Always);
-    board.progress.lacks_disk = true;
+    board.progress.obstacle = Some(Failure { reason: "DataDiskMissing", message: String::new() });
     assert_eq!(board.settle(), ["stop 0 in 7"]);
     assert!(matches!(board.state(), State::Waiting { reason, .. } if reason == "DataDiskMissing"));
-    board.progress.lacks_disk = false;
+    board.progress.obstacle = None;
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 1", "start 1"]);
 }
 
@@ -189,4 +196,63 @@ fn a_deleted_pod_is_stopped_removed_and_only_then_reported_as_removed() {
     assert!(!board.progress.status(&board.pod, &board.found, board.now).removed);
     assert_eq!(board.settle(), ["stop 0 in 7", "remove 0"]);
     assert!(board.progress.status(&board.pod, &board.found, board.now).removed);
+}
+
+/// A board that runs `a`, and has just pulled and started `b` in its place.
+fn on_trial() -> Board {
+    let mut board = Board::running(Restart::Always);
+    board.pod.trial = Some(Trial { id: 2, seconds: 90, fallback: Box::new(board.pod.clone()) });
+    (board.pod.containers[0].image, board.progress) = ("b".into(), Progress::default());
+    assert_eq!(board.progress.images_ahead(&board.pod), [("b".into(), Pull::Always)]);
+    board.exit(1);
+    assert_eq!(
+        board.settle(),
+        ["fetch IfNotPresent", "create 1", "start 1"],
+        "the old version is looked after meanwhile"
+    );
+    board.has_pulled = true;
+    assert_eq!(
+        board.settle(),
+        ["fetch IfNotPresent", "stop 1 in 7", "create 2", "start 2", "remove 0", "wait 3"]
+    );
+    board
+}
+
+fn runs_the_old_version(board: &Board) -> bool {
+    let (run, old) = (board.found.last().unwrap(), &board.pod.trial.as_ref().unwrap().fallback);
+    run.is_running() && run.spec_hash == old.spec_hash(&old.containers[0])
+}
+
+#[test]
+fn a_version_that_crashes_twice_gives_way_and_a_new_agent_knows_it() {
+    let mut board = on_trial();
+    for falls_back in [false, true] {
+        board.exit(1);
+        board.settle();
+        assert_eq!(runs_the_old_version(&board), falls_back);
+    }
+    board.progress = Progress::default();
+    assert_eq!(board.settle(), [""; 0]);
+}
+
+#[test]
+fn a_version_that_is_never_ready_gives_way_when_its_time_is_up() {
+    let mut board = on_trial();
+    board.progress.health.insert("2".into(), Health::default());
+    assert_eq!(board.settle(), ["wait 87"]);
+    board.settle();
+    assert!(runs_the_old_version(&board));
+}
+
+#[test]
+fn a_version_that_has_passed_its_trial_stays_whatever_happens() {
+    let mut board = on_trial();
+    board.settle();
+    board.now += STEADY_RUN;
+    for _ in 0..4 {
+        board.settle();
+        board.settle();
+        assert!(!runs_the_old_version(&board));
+        board.exit(1);
+    }
 }

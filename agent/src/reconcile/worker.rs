@@ -1,23 +1,29 @@
 //! Looks after one pod, so that nothing it waits for holds up another.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{Container, Pod, Pull};
+use drupe_wire::assignment::{File, Login, PAUSE_IMAGE, Pod, Pull};
 use drupe_wire::message::Event;
+use drupe_wire::report::PodStatus;
 use drupe_wire::text::tidy;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tracing::{debug, info, warn};
 
-use super::{Failure, Progress, START_ERROR, Step};
+use super::probes::Probes;
+use super::supervisor::Desired;
+use super::{Failure, Progress, START_ERROR, Stage, Step, delay};
 use crate::backoff::until;
 use crate::outbox::Outbox;
-use crate::runtime::{Engine, Error};
+use crate::runtime::{Engine, Error, Hardware, Instance};
+use crate::services::{Directory, Presence};
 
 /// The pause when the runtime cannot list, or has not yet acted on what it agreed to.
 const PAUSE: Duration = Duration::from_secs(2);
 
-const DISK_CHECK: Duration = Duration::from_secs(5);
+const HARDWARE_CHECK: Duration = Duration::from_secs(2);
 
 /// The assigned pod, or nothing once it is no longer assigned.
 pub type Goal = Option<Arc<Pod>>;
@@ -28,19 +34,66 @@ pub struct Worker {
     pub name: String,
     pub engine: Arc<Engine>,
     pub outbox: Outbox,
+    pub desired: watch::Receiver<Desired>,
+    pub directory: watch::Sender<Directory>,
     /// Says that the pod's containers may have changed.
     pub nudge: Arc<Notify>,
 }
 
+/// Ends when it is dropped.
+pub struct Task(JoinHandle<()>);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Pulls images while the pod runs on.
+struct Ahead {
+    images: Vec<(String, Pull)>,
+    logins: Vec<Login>,
+    /// Absent until all are there, or one has failed.
+    outcome: watch::Receiver<Option<Result<(), String>>>,
+    _task: Task,
+}
+
+/// What makes a goal another version, for which all that was learnt is void.
+fn version(goal: &Goal) -> Option<(Vec<String>, &str, bool)> {
+    let pod = goal.as_deref()?;
+    Some((pod.containers.iter().map(|c| pod.spec_hash(c)).collect(), pod.revision(), pod.deleted))
+}
+
+fn obstacle(hardware: &Hardware, started_with: &Hardware) -> Option<Failure> {
+    if hardware.has_disk == Some(false) {
+        let message = "it keeps data on the board's data disk, which is not mounted".into();
+        return Some(Failure { reason: "DataDiskMissing", message });
+    }
+    // A container would keep the file of a device that has been plugged in anew, which is dead.
+    let is_new =
+        |path, inode| started_with.devices.iter().any(|(same, old)| same == path && old != inode);
+    let (path, _) =
+        hardware.devices.iter().find(|(path, inode)| inode.is_none() || is_new(path, inode))?;
+    Some(Failure { reason: "DeviceMissing", message: format!("{path} is not plugged in") })
+}
+
 impl Worker {
     /// Ends, with the pod's uid, once the pod is unassigned and its containers are gone.
-    pub async fn run(self, mut goals: watch::Receiver<Goal>) -> String {
-        let (mut goal, mut progress) = (None, Progress::default());
-        let mut last_found = None;
+    pub async fn run(self: Arc<Self>, mut goals: watch::Receiver<Goal>) -> String {
+        let (mut goal, mut progress, mut probes) = (None, Progress::default(), Probes::default());
+        let (mut last_found, mut ahead, mut started_with) = (None, None, None);
         loop {
-            if goal != *goals.borrow_and_update() {
-                (goal, progress) = (goals.borrow().clone(), Progress::default());
+            let latest = goals.borrow_and_update().clone();
+            if version(&latest) != version(&goal) {
+                progress = Progress::default();
             }
+            goal = latest;
             let found = match self.engine.instances(Some(&self.uid)).await {
                 Ok(found) => found,
                 Err(error) => {
@@ -49,16 +102,61 @@ impl Worker {
                     continue;
                 }
             };
-            let (pod, now) = (goal.as_deref(), Instant::now());
-            let has_disk = pod.and_then(|pod| self.engine.board.has_data_for(pod));
-            progress.lacks_disk = has_disk == Some(false);
+            let now = Instant::now();
+            let pulled = self.pull_ahead(&mut ahead, goal.as_deref(), &progress);
+            progress.blocker = goal.as_deref().and_then(|goal| self.blocker(goal));
+            let (had_failed, stage) =
+                (progress.fallen_from.is_some(), discriminant(&progress.stage));
+            let pod = goal
+                .as_deref()
+                .map(|goal| progress.choose(goal, &found, pulled == Some(Ok(())), now));
+            let hardware = pod.map(|pod| self.engine.board.hardware_for(pod)).unwrap_or_default();
+            started_with.take_if(|_| !found.iter().any(Instance::is_running));
+            progress.obstacle =
+                obstacle(&hardware, started_with.get_or_insert_with(|| hardware.clone()));
+            progress.health = probes.sync(&self, pod, &found);
             let step = progress.next(pod, &found, now);
-            match pod {
-                Some(pod) => self.outbox.set_pod(&progress.status(pod, &found, now)),
-                None => self.outbox.remove_pod(&self.uid),
+
+            let Some((goal, pod)) =
+                goal.as_deref().zip(pod).filter(|(goal, _)| !goal.deleted || !found.is_empty())
+            else {
+                if self.report_end(goal.as_deref(), &found) {
+                    return self.uid.clone();
+                }
+                if last_found.replace(found.clone()).is_some_and(|last| last == found)
+                    && !matches!(step, Step::Wait(_))
+                {
+                    tokio::time::sleep(PAUSE).await;
+                }
+                tokio::select! {
+                    outcome = self.take(&step, None) => progress.record(&step, outcome, Instant::now()),
+                    Ok(()) = goals.changed() => {}
+                }
+                continue;
+            };
+            let mut status = progress.status(pod, &found, now);
+            match (pulled.filter(|_| stage == discriminant(&progress.stage)), &goal.next) {
+                _ if progress.stage == Stage::Pulling
+                    && let Some(cause) = &progress.blocker =>
+                {
+                    status.failure.clone_from(cause)
+                }
+                (Some(Err(cause)), _) => status.failure = cause,
+                (Some(Ok(())), Some(next)) => status.pulled.clone_from(&next.revision),
+                _ => {}
             }
-            if pod.is_none() && found.is_empty() {
-                return self.uid;
+            if status.fell_back && !had_failed {
+                self.tell(
+                    true,
+                    "RolledBack",
+                    &format!("Going back to the last good version, because {}", status.failure),
+                );
+            }
+            self.publish(&status, &found);
+            let files = self.write_files(goal, pod, &found);
+            // What the step has just learnt may end a trial, and a new stage has other images to pull.
+            if stage != discriminant(&progress.stage) || progress.is_due_to_fail(pod, &found) {
+                continue;
             }
 
             let acts_on_instance =
@@ -68,14 +166,17 @@ impl Worker {
             }
             // Only what may take long is cut short. A create that was could still succeed unseen.
             let may_interrupt = matches!(step, Step::Fetch(..) | Step::Stop(..) | Step::Wait(_));
-            let outcome = tokio::select! {
-                outcome = self.take(&step, pod) => outcome,
-                Ok(()) = goals.changed(), if may_interrupt => continue,
-                () = self.disk_changes(pod, has_disk), if may_interrupt && has_disk.is_some() => continue,
+            let outcome = match files {
+                Err(error) if matches!(step, Step::Create(..)) => {
+                    Err(failure("CreateContainerConfigError")(error))
+                }
+                _ => tokio::select! {
+                    outcome = self.take(&step, Some(pod)) => outcome,
+                    Ok(()) = goals.changed(), if may_interrupt => continue,
+                    () = self.unblocks(goal), if may_interrupt && progress.blocker.is_some() => continue,
+                    () = self.hardware_changes(pod, &hardware), if may_interrupt && hardware != Hardware::default() => continue,
+                },
             };
-            if matches!(step, Step::Wait(_)) {
-                continue;
-            }
             if let Err(Failure { reason, message }) = &outcome {
                 self.tell(true, reason, message);
             }
@@ -84,18 +185,135 @@ impl Worker {
         }
     }
 
-    async fn disk_changes(&self, pod: Option<&Pod>, from: Option<bool>) {
-        while pod.and_then(|pod| self.engine.board.has_data_for(pod)) == from {
-            tokio::time::sleep(DISK_CHECK).await;
+    /// For a pod that is unassigned, or deleted and gone. Says whether the work is over.
+    fn report_end(&self, goal: Option<&Pod>, found: &[Instance]) -> bool {
+        self.directory.send_if_modified(|directory| directory.pods.remove(&self.uid).is_some());
+        if found.is_empty() {
+            self.engine.remove_files(&self.uid);
+        }
+        match goal {
+            Some(_) => self.outbox.set_pod(&PodStatus {
+                uid: self.uid.clone(),
+                removed: true,
+                ..PodStatus::default()
+            }),
+            None => self.outbox.remove_pod(&self.uid),
+        }
+        goal.is_none() && found.is_empty()
+    }
+
+    fn publish(&self, status: &PodStatus, found: &[Instance]) {
+        self.outbox.set_pod(status);
+        let running = found.iter().filter(|run| run.is_running());
+        let presence = Presence {
+            is_ready: status.containers.iter().all(|container| container.ready),
+            containers: running
+                .map(|run| (run.container.clone(), (run.address(found), run.pid)))
+                .collect(),
+        };
+        self.directory.send_if_modified(|directory| {
+            let is_news = directory.pods.get(&self.uid) != Some(&presence);
+            directory.pods.insert(self.uid.clone(), presence);
+            is_news
+        });
+    }
+
+    /// `pod` is the version of `goal` that runs.
+    fn write_files(&self, goal: &Pod, pod: &Pod, found: &[Instance]) -> Result<(), Error> {
+        for container in &pod.containers {
+            let text = self.directory.borrow().hosts(pod, container, found);
+            _ = self.engine.write_hosts(&self.uid, &container.name, &text);
+        }
+        if !pod.lacks.is_empty() {
+            return Ok(());
+        }
+        let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
+        self.engine.keep_folders(
+            &self.uid,
+            versions.flat_map(|pod| &pod.folders).map(|folder| &*folder.name),
+        );
+        pod.folders.iter().try_for_each(|folder| {
+            let bytes = self.desired.borrow().join(&folder.pieces);
+            let files: Option<Vec<File>> =
+                bytes.and_then(|bytes| drupe_wire::tree::decode(&bytes).ok());
+            let files = files.ok_or_else(|| {
+                Error::Unfit(format!("the files of {} have not arrived", folder.name))
+            })?;
+            self.engine.write_folder(&self.uid, &folder.name, &files)
+        })
+    }
+
+    /// Keeps the pull going that the goal calls for, and returns how it has ended.
+    fn pull_ahead(
+        self: &Arc<Self>,
+        ahead: &mut Option<Ahead>,
+        goal: Option<&Pod>,
+        progress: &Progress,
+    ) -> Option<Result<(), String>> {
+        let (images, logins) =
+            goal.map(|goal| (progress.images_ahead(goal), goal.logins.clone())).unwrap_or_default();
+        ahead.take_if(|ahead| (&ahead.images, &ahead.logins) != (&images, &logins));
+        if images.is_empty() {
+            return Some(Ok(()));
+        }
+        let ahead = ahead.get_or_insert_with(|| {
+            let ((sender, outcome), worker) = (watch::channel(None), self.clone());
+            let (list, keys) = (images.clone(), logins.clone());
+            let task = Task::spawn(async move {
+                let report = |outcome| {
+                    sender.send_replace(Some(outcome));
+                    worker.nudge.notify_one();
+                };
+                let mut failures = 0;
+                for (image, pull) in &list {
+                    while let Err(failure) = worker.fetch(image, *pull, &keys).await {
+                        worker.tell(true, failure.reason, &failure.message);
+                        report(Err(tidy(&format!(
+                            "{image} cannot be pulled: {}",
+                            failure.message
+                        ))));
+                        failures += 1;
+                        tokio::time::sleep(delay(failures)).await;
+                    }
+                }
+                report(Ok(()));
+            });
+            Ahead { images, logins, outcome, _task: task }
+        });
+        ahead.outcome.borrow().clone()
+    }
+
+    /// What the new version lacks, and its fallback does not.
+    fn blocker(&self, goal: &Pod) -> Option<String> {
+        let lack = |pod: &Pod| {
+            let hardware = self.engine.board.hardware_for(pod);
+            let missing = obstacle(&hardware, &hardware).map(|failure| failure.message);
+            Some(pod.lacks.clone()).filter(|lacks| !lacks.is_empty()).or(missing)
+        };
+        let fallback = &goal.trial.as_ref()?.fallback;
+        lack(goal).filter(|_| lack(fallback).is_none())
+    }
+
+    async fn unblocks(&self, goal: &Pod) {
+        while self.blocker(goal).is_some() {
+            tokio::time::sleep(HARDWARE_CHECK).await;
+        }
+    }
+
+    async fn hardware_changes(&self, pod: &Pod, from: &Hardware) {
+        while self.engine.board.hardware_for(pod) == *from {
+            tokio::time::sleep(HARDWARE_CHECK).await;
         }
     }
 
     async fn take(&self, step: &Step<'_>, pod: Option<&Pod>) -> Result<(), Failure> {
         match (step, pod) {
-            (Step::Fetch(container, pull), _) => self.fetch(container, *pull).await,
-            (Step::Create(container, attempt), Some(pod)) => self
+            (Step::Fetch(container, pull), Some(pod)) => {
+                self.fetch(&container.image, *pull, &pod.logins).await
+            }
+            (Step::Create(container, run), Some(pod)) => self
                 .engine
-                .create(pod, container, *attempt)
+                .create(pod, container, run)
                 .await
                 .map_err(failure("CreateContainerError")),
             (Step::Start(instance), _) => {
@@ -119,14 +337,13 @@ impl Worker {
                     () = self.nudge.notified() => Ok(()),
                 }
             }
-            (Step::Create(..), None) => {
+            (Step::Fetch(..) | Step::Create(..), None) => {
                 unreachable!("only an assigned pod has containers to create")
             }
         }
     }
 
-    async fn fetch(&self, container: &Container, pull: Pull) -> Result<(), Failure> {
-        let image = &container.image;
+    async fn fetch(&self, image: &str, pull: Pull, logins: &[Login]) -> Result<(), Failure> {
         let present = self.engine.has_image(image).await.map_err(failure("ImageInspectError"))?;
         match pull {
             Pull::IfNotPresent | Pull::Never if present => return Ok(()),
@@ -134,10 +351,13 @@ impl Worker {
                 let message = format!("{image} is not on the board, and imagePullPolicy is Never");
                 return Err(Failure { reason: "ErrImageNeverPull", message });
             }
+            _ if image == PAUSE_IMAGE => {
+                return self.engine.pull(image, &[]).await.map_err(failure("ErrImagePull"));
+            }
             Pull::IfNotPresent | Pull::Always => {}
         }
         self.tell(false, "Pulling", &format!("Pulling image {image}"));
-        match self.engine.pull(image).await {
+        match self.engine.pull(image, logins).await {
             Ok(()) => self.tell(false, "Pulled", &format!("Pulled image {image}")),
             // A board with no link must still start what it has.
             Err(error) if present => {
@@ -153,7 +373,7 @@ impl Worker {
     }
 
     /// Logs it here, and queues it for the master.
-    fn tell(&self, warning: bool, reason: &str, message: &str) {
+    pub fn tell(&self, warning: bool, reason: &str, message: &str) {
         let (name, message) = (&self.name, tidy(message));
         if warning {
             warn!("{name}: {message}")

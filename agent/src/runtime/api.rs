@@ -8,14 +8,17 @@ use drupe_wire::text::tidy;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode};
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use crate::http;
 
 /// A Pi Zero with a slow card can take a minute to make a container.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_HEAD_BYTES: usize = 4096;
 const MAX_ANSWER_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +31,9 @@ pub enum Error {
     Broken(String),
     #[error("{message}")]
     Refused { status: StatusCode, message: String },
+    /// The board is not as the container needs it.
     #[error("{0}")]
-    HostPath(String),
+    Unfit(String),
 }
 
 impl Error {
@@ -42,13 +46,22 @@ impl Error {
     }
 }
 
-fn broken(cause: impl ToString) -> Error {
+pub fn broken(cause: impl ToString) -> Error {
     Error::Broken(cause.to_string())
 }
 
 pub fn query(path: &str, parameters: &[(&str, &str)]) -> String {
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
     format!("{path}?{query}")
+}
+
+/// Paths carry no API version. Docker 20.10 knows none above 1.41, and Docker 29 none below 1.44.
+pub fn request(method: Method, path: &str) -> Builder {
+    Request::builder()
+        .method(method)
+        .uri(path)
+        .header(HOST, "localhost")
+        .header(CONTENT_TYPE, "application/json")
 }
 
 pub struct Api {
@@ -68,8 +81,11 @@ impl Api {
         patience: Duration,
     ) -> Result<Value, Error> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer =
-            within(patience, collect(self.open(method, path, body, patience).await?)).await?;
+        let answer = within(
+            patience,
+            collect(self.open(request(method, path), body.into(), patience).await?),
+        )
+        .await?;
         if answer.is_empty() {
             Ok(Value::Null)
         } else {
@@ -77,20 +93,45 @@ impl Api {
         }
     }
 
-    /// Paths carry no API version. Docker 20.10 knows none above 1.41, and Docker 29 none below 1.44.
+    fn unreachable(&self, cause: impl ToString) -> Error {
+        Error::Unreachable { socket: self.socket.clone(), cause: cause.to_string() }
+    }
+
+    /// A POST after whose answer the connection carries a process's input and output.
+    pub async fn hijack(&self, path: &str, body: &str) -> Result<UnixStream, Error> {
+        let exchange = async {
+            let mut stream = UnixStream::connect(&self.socket).await?;
+            let headers = "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json";
+            let request = format!(
+                "POST {path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            stream.write_all(request.as_bytes()).await?;
+            // A byte at a time, so that none of the output is read with it.
+            let mut head = Vec::new();
+            while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
+                head.push(stream.read_u8().await?);
+            }
+            std::io::Result::Ok((stream, head))
+        };
+        let (mut stream, head) =
+            within(PATIENCE, async { exchange.await.map_err(|e| self.unreachable(e)) }).await?;
+        if matches!(head.get(9..12), Some(b"101" | b"200")) {
+            return Ok(stream);
+        }
+        let mut body = Vec::with_capacity(MAX_HEAD_BYTES);
+        _ = tokio::time::timeout(Duration::from_secs(1), stream.read_buf(&mut body)).await;
+        Err(Error::refused(StatusCode::BAD_REQUEST, &http::error_message(&body)))
+    }
+
     pub async fn open(
         &self,
-        method: Method,
-        path: &str,
-        body: String,
+        request: Builder,
+        body: Bytes,
         patience: Duration,
     ) -> Result<Incoming, Error> {
-        let request = (Request::builder().method(method).uri(path))
-            .header(HOST, "localhost")
-            .header(CONTENT_TYPE, "application/json")
-            .body(body)
-            .map_err(broken)?;
-        let unreachable = |cause: String| Error::Unreachable { socket: self.socket.clone(), cause };
+        let request = request.body(body).map_err(broken)?;
+        let unreachable = |cause: String| self.unreachable(cause);
         within(patience, async {
             let stream =
                 UnixStream::connect(&self.socket).await.map_err(|e| unreachable(e.to_string()))?;

@@ -4,55 +4,44 @@
 //! filtered by both. So nothing else on the machine is ever seen, let alone touched.
 
 mod api;
+mod board;
+mod exec;
+mod images;
 mod logs;
+mod pause;
 mod spec;
+mod usage;
+mod volumes;
 
-use std::path::{Path, PathBuf};
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
+use bytes::Bytes;
 use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 
 pub use self::api::Error;
-use self::api::{Api, Lines, PATIENCE, query};
+use self::api::{Api, Lines, PATIENCE, query, request};
+pub use self::board::{Board, Hardware};
+pub use self::exec::Process;
+pub use self::spec::Run;
 use self::spec::label;
-use crate::facts::Root;
-
-/// A pull may take hours, as long as it never stands still for this long.
-const PULL_STALL: Duration = Duration::from_secs(300);
 
 pub struct Engine {
     pub(crate) api: Api,
     pub(crate) cluster: String,
     pub(crate) node: String,
     pub board: Board,
-}
-
-/// What the hardware means for containers.
-#[derive(Clone, Debug, Default)]
-pub struct Board {
-    /// As in `linux/arm/v6`. Runtimes guess wrongly on a Pi Zero, and under a 64-bit kernel.
-    pub platform: Option<&'static str>,
-    /// Without the memory cgroup, Podman would refuse a container that has a limit.
-    pub limits_memory: bool,
-    pub data_mount: Option<PathBuf>,
-}
-
-impl Board {
-    /// Whether the data disk is there, if the pod keeps anything on it.
-    pub fn has_data_for(&self, pod: &Pod) -> Option<bool> {
-        let disk = self.data_mount.as_deref()?;
-        let mut mounts = pod.containers.iter().flat_map(|container| &container.mounts);
-        let uses_it = mounts.any(|mount| Path::new(&mount.host_path).starts_with(disk));
-        uses_it.then(|| Root::live().mounted_at(disk).is_some())
-    }
+    /// Where each pod has a folder for its files.
+    pub pods_dir: PathBuf,
 }
 
 /// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub id: String,
     pub pod: String,
@@ -61,15 +50,37 @@ pub struct Instance {
     pub attempt: u32,
     pub spec_hash: String,
     pub grace_seconds: u32,
-    pub ip: Option<std::net::IpAddr>,
+    pub ip: Option<IpAddr>,
+    /// Of its first process, as the board sees it.
+    pub pid: u64,
+    pub has_tty: bool,
+    /// The id of the run whose network it shares.
+    pub peer: Option<String>,
+    /// The trial in whose place it runs.
+    pub fallen_from: Option<u64>,
     pub phase: Phase,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Phase {
+    #[default]
     Created,
-    Running { started: String },
+    Running {
+        started: String,
+    },
     Exited(Exit),
+}
+
+impl Instance {
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
+    /// Where the board reaches it. `others` are the runs of its pod.
+    pub fn address(&self, others: &[Self]) -> IpAddr {
+        let owner = others.iter().find(|other| Some(&other.id) == self.peer.as_ref());
+        owner.unwrap_or(self).ip.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into())
+    }
 }
 
 /// The socket of the first runtime that answers, or only `chosen` if there is one.
@@ -100,6 +111,7 @@ impl Engine {
             cluster: cluster.into(),
             node: node.into(),
             board: Board::default(),
+            pods_dir: PathBuf::new(),
         }
     }
 
@@ -183,65 +195,38 @@ impl Engine {
             spec_hash: label(label::SPEC_HASH)?.into(),
             grace_seconds: label(label::GRACE)?.parse().ok()?,
             ip: networks.find_map(|(_, network)| text(&network["IPAddress"]).parse().ok()),
+            pid: state["Pid"].as_u64().unwrap_or_default(),
+            has_tty: details["Config"]["Tty"] == true,
+            peer: label(label::PEER).map(Into::into),
+            fallen_from: label(label::FALLEN_FROM).and_then(|id| id.parse().ok()),
             phase,
         })
-    }
-
-    pub async fn has_image(&self, image: &str) -> Result<bool, Error> {
-        let escaped: Vec<String> = image
-            .split('/')
-            .map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect())
-            .collect();
-        match self.api.get(&format!("/images/{}/json", escaped.join("/"))).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
-            result => result.map(|_| true),
-        }
-    }
-
-    pub async fn pull(&self, image: &str) -> Result<(), Error> {
-        // With no tag, Docker would pull every tag there is.
-        let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
-        let image = if tagged { image.into() } else { format!("{image}:latest") };
-        let mut parameters = vec![("fromImage", &*image)];
-        parameters.extend(self.board.platform.map(|platform| ("platform", platform)));
-        let path = query("/images/create", &parameters);
-        self.follow(self.api.open(Method::POST, &path, String::new(), PULL_STALL).await?).await
-    }
-
-    /// Reads the progress of a pull or an import to its end.
-    async fn follow(&self, body: hyper::body::Incoming) -> Result<(), Error> {
-        let mut progress = Lines::new(body);
-        // A failure comes as a line of a response that began with 200.
-        while let Some(line) = api::within(PULL_STALL, progress.next()).await? {
-            if let Some(message) = line["error"].as_str() {
-                return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, message));
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes an image with nothing in it, which needs no registry.
-    pub async fn make_empty_image(&self, name: &str) -> Result<(), Error> {
-        let path = query("/images/create", &[("fromSrc", "-"), ("repo", name)]);
-        // A tar file of no entries is its two closing blocks.
-        self.follow(self.api.open(Method::POST, &path, "\0".repeat(1024), PATIENCE).await?).await
-    }
-
-    pub async fn remove_image(&self, name: &str) -> Result<(), Error> {
-        gone_is_good(
-            self.api.call(Method::DELETE, &format!("/images/{name}"), None, PATIENCE).await,
-        )
     }
 
     pub async fn create(
         &self,
         pod: &Pod,
         container: &Container,
-        attempt: u32,
+        run: &Run<'_>,
     ) -> Result<(), Error> {
-        container.mounts.iter().try_for_each(spec::prepare_host_path).map_err(Error::HostPath)?;
-        let path = query("/containers/create", &[("name", &spec::name(pod, container, attempt))]);
-        let body = spec::body(self, pod, container, attempt);
+        let image = self.inspect_image(&container.image).await?;
+        if container.security.must_not_be_root {
+            images::require_non_root(container, &image)?;
+        }
+        let mut body = spec::body(self, pod, container, run);
+        // Probes take the place of the image's check. Podman 4 keeps a timer even for this one.
+        if !image["Config"]["Healthcheck"].is_null() {
+            body["Healthcheck"] = json!({ "Test": ["NONE"] });
+        }
+        // Docker shares the host name with the network, and refuses to be asked.
+        if let Some(peer) = run.peer
+            && self.version().await?.starts_with("podman")
+        {
+            body["HostConfig"]["UTSMode"] = format!("container:{}", peer.id).into();
+        }
+        self.mount(pod, container, &image, &mut body["HostConfig"]).await?;
+        let path =
+            query("/containers/create", &[("name", &spec::name(pod, container, run.attempt))]);
         self.api.call(Method::POST, &path, Some(body), PATIENCE).await.map(drop)
     }
 
@@ -267,7 +252,9 @@ impl Engine {
 
     pub async fn changes(&self) -> Result<Changes, Error> {
         let path = query("/events", &[("filters", r#"{"type":["container"]}"#)]);
-        Ok(Changes(Lines::new(self.api.open(Method::GET, &path, String::new(), PATIENCE).await?)))
+        Ok(Changes(Lines::new(
+            self.api.open(request(Method::GET, &path), Bytes::new(), PATIENCE).await?,
+        )))
     }
 }
 
@@ -279,6 +266,10 @@ impl Changes {
     pub async fn next(&mut self) -> Option<String> {
         loop {
             let event = self.0.next().await.ok()??;
+            // Each probe by command would otherwise cause a look.
+            if text(&event["Action"]).starts_with("exec") {
+                continue;
+            }
             // Not every event of Podman's carries the labels, but all carry the name.
             if let Some(uid) = spec::pod_of(text(&event["Actor"]["Attributes"]["name"])) {
                 return Some(uid.into());

@@ -1,13 +1,18 @@
 //! From an assigned container to what the runtime is asked to create.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::FileTypeExt;
-
-use drupe_wire::assignment::{Container, Mount, PathKind, Pod};
+use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, Pod};
 use serde_json::{Map, Value, json};
 
-use super::Engine;
+use super::{Engine, Instance};
+
+/// What tells one run of a container from the next.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run<'a> {
+    pub attempt: u32,
+    /// The run whose network it shares.
+    pub peer: Option<&'a Instance>,
+    pub fallen_from: Option<u64>,
+}
 
 /// The labels are how an agent adopts containers, so every later agent must read them.
 pub mod label {
@@ -21,6 +26,8 @@ pub mod label {
     pub const SPEC_HASH: &str = "io.drupe.spec-hash";
     /// For stopping a container whose pod is no longer known.
     pub const GRACE: &str = "io.drupe.grace-seconds";
+    pub const PEER: &str = "io.drupe.peer";
+    pub const FALLEN_FROM: &str = "io.drupe.fallen-from";
 }
 
 /// Podman keeps one log file of this size for each run, and Docker two.
@@ -36,7 +43,8 @@ pub fn pod_of(name: &str) -> Option<&str> {
     name.strip_prefix("drupe_")?.split('_').nth(2)
 }
 
-pub fn body(engine: &Engine, pod: &Pod, container: &Container, attempt: u32) -> Value {
+/// All but its mounts.
+pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> Value {
     let (mut exposed, mut bindings) = (Map::new(), Map::new());
     for port in &container.ports {
         let key = format!("{}/{}", port.container, port.protocol.as_str());
@@ -45,9 +53,6 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, attempt: u32) -> 
         }
         exposed.insert(key, json!({}));
     }
-    let mounts = container.mounts.iter().map(|mount| {
-        json!({ "Type": "bind", "Source": mount.host_path, "Target": mount.path, "ReadOnly": mount.read_only })
-    });
     let memory = if engine.board.limits_memory { container.memory_limit_bytes } else { 0 };
     // The kernel's smallest quota is a millisecond.
     let quota = container.cpu_limit_millis.saturating_mul(CPU_PERIOD_MICROS / 1000);
@@ -55,14 +60,39 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, attempt: u32) -> 
     let shares = (container.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144);
     // Null leaves the image's own. Both runtimes drop the image's CMD when given an entry point.
     let words = |words: &[String]| if words.is_empty() { Value::Null } else { json!(words) };
-    json!({
+    let (is_on_host, security) = (pod.is_on_host(container), &container.security);
+    let network = match (run.peer, &container.network) {
+        _ if is_on_host => "host".into(),
+        (Some(peer), _) => format!("container:{}", peer.id),
+        (None, Network::None) => "none".into(),
+        (None, _) => "bridge".into(),
+    };
+    let is_pause =
+        |name: &str| pod.containers.iter().any(|c| c.name == name && c.image == PAUSE_IMAGE);
+    let ipc = match run.peer {
+        _ if pod.host_ipc => "host",
+        Some(peer) if is_pause(&peer.container) => &network,
+        _ if is_pause(&container.name) => "shareable",
+        _ => "",
+    };
+    let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
+    let env = (container.env.iter().map(|(name, value)| (name, value)))
+        .chain(container.address_variables.iter().map(|name| (name, &address)));
+    let devices = (container.devices.iter())
+        .map(|(host, path)| json!({ "PathOnHost": host, "PathInContainer": path, "CgroupPermissions": "rwm" }));
+    let hostname = if container.hostname.is_empty() { &pod.hostname } else { &container.hostname };
+    let mut body = json!({
         "Image": container.image,
         "Entrypoint": words(&container.command),
         "Cmd": words(&container.args),
-        "Env": container.env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
+        "Env": env.map(|(name, value)| format!("{name}={value}")).collect::<Value>(),
         "WorkingDir": container.working_dir,
-        "Hostname": if pod.host_network { "" } else { &pod.hostname },
+        "Hostname": if is_on_host || run.peer.is_some() { "" } else { hostname },
+        "User": security.user,
+        "OpenStdin": container.stdin,
+        "Tty": container.tty,
         "ExposedPorts": exposed,
+        "StopSignal": container.stop_signal,
         "StopTimeout": pod.grace_seconds,
         "Labels": {
             label::FORMAT: "1",
@@ -71,51 +101,43 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, attempt: u32) -> 
             label::POD: format!("{}/{}", pod.namespace, pod.name),
             label::POD_UID: pod.uid,
             label::CONTAINER: container.name,
-            label::ATTEMPT: attempt.to_string(),
+            label::ATTEMPT: run.attempt.to_string(),
             label::SPEC_HASH: pod.spec_hash(container),
             label::GRACE: pod.grace_seconds.to_string(),
         },
-        "HostConfig": {
-            "NetworkMode": if pod.host_network { "host" } else { "bridge" },
-            "UTSMode": if pod.host_network { "host" } else { "" },
-            "PidMode": if pod.host_pid { "host" } else { "" },
-            "IpcMode": if pod.host_ipc { "host" } else { "" },
-            "Privileged": container.privileged,
-            "PortBindings": bindings,
-            "Mounts": mounts.collect::<Vec<_>>(),
-            "Memory": memory,
-            "MemorySwap": memory,
-            "CpuPeriod": period,
-            "CpuQuota": quota,
-            "CpuShares": shares,
-            "LogConfig": { "Type": "json-file", "Config": { "max-size": LOG_FILE_SIZE, "max-file": "2" } },
-        },
-    })
-}
-
-/// Makes the path if its kind asks for that, and checks that it is of that kind.
-pub fn prepare_host_path(mount: &Mount) -> Result<(), String> {
-    let Mount { host_path: path, kind, .. } = mount;
-    let found = fs::metadata(path).or_else(|error| {
-        match kind {
-            _ if error.kind() != ErrorKind::NotFound => Err(error),
-            PathKind::Any | PathKind::DirectoryOrCreate => fs::create_dir_all(path),
-            PathKind::FileOrCreate => fs::File::create_new(path).map(drop),
-            _ => Err(error),
-        }?;
-        fs::metadata(path)
     });
-    let found =
-        found.map_err(|error| format!("the host path {path} is not usable: {error}"))?.file_type();
-    let fits = match kind {
-        PathKind::Any => true,
-        PathKind::Directory | PathKind::DirectoryOrCreate => found.is_dir(),
-        PathKind::File | PathKind::FileOrCreate => found.is_file(),
-        PathKind::Socket => found.is_socket(),
-        PathKind::CharDevice => found.is_char_device(),
-        PathKind::BlockDevice => found.is_block_device(),
-    };
-    if fits { Ok(()) } else { Err(format!("the host path {path} is not of the type {kind:?}")) }
+    body["HostConfig"] = json!({
+        "NetworkMode": network,
+        "UTSMode": if is_on_host { "host" } else { "" },
+        "PidMode": if pod.host_pid || container.host_pid { "host" } else { "" },
+        "IpcMode": ipc,
+        "PortBindings": bindings,
+        "Dns": container.name_servers,
+        "Sysctls": container.sysctls,
+        "Privileged": container.privileged,
+        "CapAdd": security.add_capabilities,
+        "CapDrop": security.drop_capabilities,
+        "GroupAdd": security.groups,
+        "ReadonlyRootfs": security.read_only_root,
+        "SecurityOpt": security.options,
+        "Devices": devices.collect::<Value>(),
+        "Init": container.init,
+        "ShmSize": container.shared_memory_bytes,
+        "Memory": memory,
+        "MemorySwap": memory,
+        "CpuPeriod": period,
+        "CpuQuota": quota,
+        "CpuShares": shares,
+        "LogConfig": { "Type": "json-file", "Config": { "max-size": LOG_FILE_SIZE, "max-file": "2" } },
+    });
+    let marks = [
+        (label::PEER, run.peer.map(|peer| peer.id.clone())),
+        (label::FALLEN_FROM, run.fallen_from.map(|id| id.to_string())),
+    ];
+    for (key, value) in marks.into_iter().filter(|(_, value)| value.is_some()) {
+        body["Labels"][key] = value.into();
+    }
+    body
 }
 
 #[cfg(test)]
@@ -126,7 +148,12 @@ mod tests {
     #[test]
     fn the_labels_of_format_1_stay_as_they_are() {
         let pod: Pod = serde_json::from_str(include_str!("../../tests/golden/pod.json")).unwrap();
-        let body = body(&Engine::new("/none".into(), "c1", "pi-1"), &pod, &pod.containers[0], 3);
+        let body = body(
+            &Engine::new("/none".into(), "c1", "pi-1"),
+            &pod,
+            &pod.containers[0],
+            &Run { attempt: 3, ..Run::default() },
+        );
         let golden: Value =
             serde_json::from_str(include_str!("../../tests/golden/labels.json")).unwrap();
         assert_eq!(body["Labels"], golden);

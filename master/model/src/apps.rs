@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::meta::{Conditions, Metadata};
 use crate::pod::PodSpec;
+use crate::rollout::{Next, Trial};
 use crate::selector::LabelSelector;
 use crate::{Kind, Pod};
 
@@ -37,6 +38,13 @@ records! {
         pub ready_replicas: u32,
         pub available_replicas: u32,
         pub terminating_replicas: u32,
+        /// Those whose boards have gone back to the last good version.
+        pub failed_replicas: u32,
+        /// The ready ones whose boards have the next version's images.
+        pub pulled_replicas: u32,
+        /// The Deployment sets these two, for the pods.
+        pub trial: Option<Trial>,
+        pub next: Option<Next>,
     }
 
     pub struct DeploymentSpec {
@@ -75,6 +83,7 @@ records! {
         pub selector: LabelSelector,
         pub template: PodTemplate,
         pub update_strategy: Strategy,
+        pub revision_history_limit: Option<u32>,
     }
 }
 
@@ -99,6 +108,14 @@ pub enum StrategyType {
     Recreate,
     /// For DaemonSets.
     OnDelete,
+}
+
+/// Of a pod or a template.
+pub fn revision(metadata: &Metadata) -> &str {
+    [TEMPLATE_HASH_LABEL, REVISION_LABEL]
+        .iter()
+        .find_map(|key| metadata.labels.get(*key))
+        .map_or("", String::as_str)
 }
 
 impl PodTemplate {

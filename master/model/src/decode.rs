@@ -11,7 +11,7 @@ use serde::de::{self, IntoDeserializer, Visitor};
 use serde_json::Value;
 
 use crate::problem::{closest, join, quote};
-use crate::unsupported::{Treatment, treatment};
+use crate::unsupported::{Treatment, instead_of, treatment};
 use crate::{Findings, Kind, Object, Problem};
 
 /// The object's `status` is ignored, as in Kubernetes.
@@ -44,7 +44,7 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
     };
     let kind = Kind::from_name(name).ok_or_else(|| {
         Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
-            .mend(choices(name, names()))
+            .mend(instead_of(name).map_or_else(|| choices(name, names()), Into::into))
     })?;
     let cause = match &value["apiVersion"] {
         version if version == kind.api_version() => return Ok(kind),
@@ -55,7 +55,7 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
         .mend(format!("write `apiVersion: {}`", kind.api_version())))
 }
 
-fn describe(value: &Value) -> String {
+pub(crate) fn describe(value: &Value) -> String {
     match value {
         Value::Null => "empty".into(),
         Value::Bool(value) => format!("the boolean {value}"),
@@ -66,7 +66,7 @@ fn describe(value: &Value) -> String {
     }
 }
 
-fn choices<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub(crate) fn choices<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     match closest(word, known.clone()) {
         Some(near) => format!("did you mean {near}?"),
         None => format!(

@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::Object;
 use crate::apps::{Share, Strategy, StrategyType};
 use crate::pod::{Phase, PodSpec, Pull};
-use crate::probe::{Probe, Scheme};
+use crate::probe::{Port, Probe, Scheme};
+use crate::service::ServiceType;
 
 pub fn fill(object: &mut Object) {
     if let Some((_, spec)) = object.template_mut() {
@@ -31,6 +32,14 @@ pub fn fill(object: &mut Object) {
             strategy(&mut Arc::make_mut(set).spec.update_strategy, Share::Pods(0), Share::Pods(1));
         }
         Object::Namespace(namespace) => Arc::make_mut(namespace).status.phase = "Active".into(),
+        Object::Service(service) => {
+            let spec = &mut Arc::make_mut(service).spec;
+            spec.r#type.get_or_insert(ServiceType::ClusterIP);
+            for port in &mut spec.ports {
+                port.protocol.get_or_insert_default();
+                port.target_port.get_or_insert(Port::Number(port.port));
+            }
+        }
         Object::Secret(secret) => {
             let secret = Arc::make_mut(secret);
             let plain = std::mem::take(&mut secret.string_data).into_iter();

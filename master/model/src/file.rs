@@ -61,6 +61,18 @@ impl Document {
         Self { value, warnings, origin: Origin::Converted { line } }
     }
 
+    /// To kubectl, `yes` and `no` are booleans. To Compose they are text.
+    pub(crate) fn into_yaml_1_2(mut self) -> Self {
+        if let Origin::Written(source, 0) = &self.origin
+            && let Some(value) = yaml::<Value>(&source.text, true)
+                .ok()
+                .and_then(|all| all.into_iter().find(|value| !value.is_null()))
+        {
+            self.value = value;
+        }
+        self
+    }
+
     pub fn note(&self, problem: &Problem) -> Note {
         let mend = problem.mend.as_ref().map(|mend| format!("\n  {mend}")).unwrap_or_default();
         let context =
@@ -73,8 +85,9 @@ impl Document {
     pub fn line(&self, path: &str) -> u64 {
         match &self.origin {
             Origin::Written(source, index) => {
-                let all =
-                    source.lines.get_or_init(|| lines::of(yaml(&source.text).unwrap_or_default()));
+                let all = source
+                    .lines
+                    .get_or_init(|| lines::of(yaml(&source.text, false).unwrap_or_default()));
                 all.get(*index).map_or(1, |lines| lines.find(path))
             }
             Origin::Converted { line } => *line,
@@ -98,7 +111,7 @@ pub(crate) fn text(bytes: &[u8]) -> Result<String, Note> {
 pub(crate) fn parse_text(text: String) -> Result<Vec<Document>, Note> {
     let values = match json(&text) {
         Some(value) => vec![value],
-        None => yaml::<Value>(&text).map_err(|error| syntax_error(&error, &text))?,
+        None => yaml::<Value>(&text, false).map_err(|error| syntax_error(&error, &text))?,
     };
     let items = values.into_iter().flat_map(|mut value| {
         let is_list = value["kind"] == "List";
@@ -147,7 +160,10 @@ fn count_keys(value: &Value) -> usize {
     }
 }
 
-fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
+fn yaml<T: serde::de::DeserializeOwned>(
+    text: &str,
+    strict_booleans: bool,
+) -> Result<Vec<T>, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -159,6 +175,7 @@ fn yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saph
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_NODES_FROM_ALIASES },
         // kubectl reads YAML 1.1, where 0644 is octal.
         legacy_octal_numbers: true,
+        strict_booleans: strict_booleans,
         with_snippet: false,
     };
     serde_saphyr::from_multiple_with_options(text, options)

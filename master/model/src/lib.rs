@@ -9,6 +9,7 @@ pub mod apps;
 pub mod collection;
 pub mod decode;
 pub mod defaults;
+pub mod environment;
 pub mod event;
 pub mod fence;
 pub mod file;
@@ -23,19 +24,25 @@ pub mod people;
 pub mod pod;
 pub mod probe;
 pub mod problem;
+pub mod protobuf;
 pub mod quantity;
+pub mod rollout;
 pub mod secret;
+pub mod security;
 pub mod selector;
+pub mod service;
 pub mod settings;
 pub mod time;
 pub mod token;
 mod unsupported;
 pub mod validate;
+pub mod volume;
 
 pub use drupe_wire::Labels;
 pub use object::{
-    AuditRecord, Credential, DaemonSet, Deployment, Event, Grant, Key, Kind, Namespace, Node,
-    Object, Pod, ReplicaSet, Secret, ServiceAccount, Settings, Token, Typed, User,
+    AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
+    Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, Object, PersistentVolumeClaim,
+    Pod, ReplicaSet, Secret, Service, ServiceAccount, Settings, Token, Typed, User,
 };
 pub use problem::{Findings, Problem};
 pub use time::Time;

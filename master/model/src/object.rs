@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 pub use crate::event::Event;
 use crate::meta::Metadata;
 pub use crate::people::{AuditRecord, Grant, ServiceAccount, User};
-pub use crate::secret::Secret;
+pub use crate::rollout::ControllerRevision;
+pub use crate::secret::{ConfigMap, Secret};
+pub use crate::service::{EndpointSlice, Ingress, IngressClass, Service};
 pub use crate::settings::Settings;
-use crate::{apps, node, people, pod, token};
+use crate::{apps, node, people, pod, token, volume};
 
 /// What users want, in `spec`, and what Drupe sees, in `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub type ReplicaSet = Resource<apps::ReplicaSetSpec, apps::ReplicaSetStatus>;
 pub type Deployment = Resource<apps::DeploymentSpec, apps::DeploymentStatus>;
 pub type DaemonSet = Resource<apps::DaemonSetSpec, apps::DaemonSetStatus>;
 pub type Credential = Resource<people::CredentialSpec, people::CredentialStatus>;
+pub type PersistentVolumeClaim = Resource<volume::ClaimSpec, volume::ClaimStatus>;
 pub type Token = Resource<token::TokenSpec, token::TokenStatus>;
 
 records! {
@@ -134,7 +137,14 @@ kinds! {
     Pod: "v1", "pods", ["po"], true;
     ReplicaSet: "apps/v1", "replicasets", ["rs"], true;
     Deployment: "apps/v1", "deployments", ["deploy"], true;
+    ControllerRevision: "apps/v1", "controllerrevisions", [], true;
     DaemonSet: "apps/v1", "daemonsets", ["ds"], true;
+    EndpointSlice: "discovery.k8s.io/v1", "endpointslices", [], true;
+    Service: "v1", "services", ["svc"], true;
+    Ingress: "networking.k8s.io/v1", "ingresses", ["ing"], true;
+    IngressClass: "networking.k8s.io/v1", "ingressclasses", [], false;
+    PersistentVolumeClaim: "v1", "persistentvolumeclaims", ["pvc"], true;
+    ConfigMap: "v1", "configmaps", ["cm"], true;
     Secret: "v1", "secrets", [], true;
     Credential: "drupe.io/v1", "credentials", [], false;
     Grant: "drupe.io/v1", "grants", [], false;
@@ -166,15 +176,22 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether it is a pod or makes pods. `get all` shows these.
+    /// Whether it is a pod or makes pods.
     pub fn is_work(self) -> bool {
         matches!(self, Self::Pod | Self::ReplicaSet | Self::Deployment | Self::DaemonSet)
+    }
+
+    /// Whether `get all` shows it.
+    pub fn is_in_all(self) -> bool {
+        self.is_work() || self == Self::Service
     }
 
     /// What the API lets clients do to it.
     pub fn verbs(self) -> &'static [&'static str] {
         match self {
-            Self::Event | Self::AuditRecord => &["get", "list", "watch"],
+            Self::Event | Self::AuditRecord | Self::EndpointSlice | Self::ControllerRevision => {
+                &["get", "list", "watch"]
+            }
             Self::Settings => &["get", "list", "patch", "update", "watch"],
             Self::Node => &["delete", "get", "list", "patch", "update", "watch"],
             _ => &["create", "delete", "get", "list", "patch", "update", "watch"],
@@ -205,6 +222,13 @@ impl Object {
             (Self::Credential(a), Self::Credential(b)) => a.spec == b.spec,
             (Self::Grant(a), Self::Grant(b)) => a.spec == b.spec,
             (Self::Settings(a), Self::Settings(b)) => a.spec == b.spec,
+            (Self::Service(a), Self::Service(b)) => a.spec == b.spec,
+            (Self::Ingress(a), Self::Ingress(b)) => a.spec == b.spec,
+            (Self::IngressClass(a), Self::IngressClass(b)) => a.spec == b.spec,
+            (Self::PersistentVolumeClaim(a), Self::PersistentVolumeClaim(b)) => a.spec == b.spec,
+            (Self::ConfigMap(a), Self::ConfigMap(b)) => {
+                (a.immutable, &a.data, &a.binary_data) == (b.immutable, &b.data, &b.binary_data)
+            }
             (Self::Secret(a), Self::Secret(b)) => {
                 (&a.r#type, a.immutable, &a.data) == (&b.r#type, b.immutable, &b.data)
             }
@@ -222,7 +246,17 @@ impl Object {
                 }
             };
         }
-        copy!(Pod, ReplicaSet, Deployment, DaemonSet, Namespace, Node, Token, Credential);
+        copy!(
+            Pod,
+            ReplicaSet,
+            Deployment,
+            DaemonSet,
+            Namespace,
+            Node,
+            Token,
+            Credential,
+            PersistentVolumeClaim
+        );
     }
 
     /// The pod that it is, or the template of those that it makes.

@@ -3,10 +3,13 @@
 use serde_json::{Map, Value};
 
 /// The field that tells a list's items apart. Lists without one are replaced whole.
-fn merge_key(list: &str) -> Option<&'static str> {
+fn merge_key(list: &str, items: &[Value]) -> Option<&'static str> {
     match list {
+        // A Service's.
+        "ports" if items.iter().any(|item| item.get("port").is_some()) => Some("port"),
         "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" => Some("name"),
         "ports" => Some("containerPort"),
+        "hostAliases" => Some("ip"),
         "volumeMounts" => Some("mountPath"),
         "ownerReferences" => Some("uid"),
         "topologySpreadConstraints" => Some("topologyKey"),
@@ -31,7 +34,7 @@ pub fn strategic_merge(target: &mut Value, patch: &Value) -> Result<(), String> 
     }
     for (name, change) in patch.iter().filter(|(name, _)| !is_directive(name)) {
         let field = fields.entry(name).or_insert(Value::Null);
-        match (change, merge_key(name)) {
+        match (change, change.as_array().and_then(|items| merge_key(name, items))) {
             (Value::Array(changes), Some(key)) => merge_list(field, changes, name, key)?,
             _ => strategic_merge(field, change)?,
         }
@@ -41,8 +44,11 @@ pub fn strategic_merge(target: &mut Value, patch: &Value) -> Result<(), String> 
     }
     for (directive, order) in patch {
         if let Some(name) = directive.strip_prefix("$setElementOrder/")
-            && let (Some(Value::Array(items)), Value::Array(order), Some(key)) =
-                (fields.get_mut(name), order, merge_key(name))
+            && let (Some(Value::Array(items)), Value::Array(order), Some(key)) = (
+                fields.get_mut(name),
+                order,
+                order.as_array().and_then(|items| merge_key(name, items)),
+            )
         {
             items.sort_by_cached_key(|item| {
                 order.iter().position(|named| named[key] == item[key]).unwrap_or(usize::MAX)

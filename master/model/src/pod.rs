@@ -2,21 +2,29 @@
 
 use std::collections::BTreeMap;
 
-pub use drupe_wire::assignment::{PathKind, Protocol, Pull, Restart};
+pub use drupe_wire::assignment::{Milestone, Network, PathKind, Protocol, Pull, Restart};
 use drupe_wire::records;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::affinity::{Affinity, SpreadConstraint};
+use crate::environment::{EnvFrom, EnvVar, Reference};
 use crate::meta::Conditions;
 use crate::node::{Effect, MANAGER_LABEL, Taint};
 use crate::probe::Probe;
-use crate::quantity::{self, Quantities};
-use crate::{Labels, Pod, Time};
+use crate::quantity::{self, Quantities, Quantity};
+use crate::rollout::PodRollout;
+use crate::security::{PodSecurityContext, SecurityContext};
+use crate::volume::{Volume, VolumeMount};
+use crate::{Key, Kind, Labels, Pod, Time};
 
 pub const SCHEDULED: &str = "PodScheduled";
 /// The reason of that condition when the pod itself named its node.
 pub const NODE_NAMED: &str = "NodeNamed";
+/// In a host alias, Docker's word for the board's own address.
+pub const HOST_GATEWAY: &str = "host-gateway";
 pub const READY: &str = "Ready";
+/// The reason of that condition when the board is out of reach.
+pub const CUT_OFF: &str = "NodeNotReady";
 /// Mirantis' name for the managers' taint.
 const MANAGER_ALIAS: &str = "com.docker.ucp.manager";
 
@@ -33,6 +41,9 @@ records! {
         #[serde(rename = "hostIPC")]
         pub host_ipc: bool,
         pub hostname: String,
+        pub host_aliases: Vec<HostAlias>,
+        pub security_context: PodSecurityContext,
+        pub image_pull_secrets: Vec<Reference>,
         pub node_name: String,
         pub node_selector: Labels,
         pub tolerations: Vec<Toleration>,
@@ -47,6 +58,7 @@ records! {
         pub command: Vec<String>,
         pub args: Vec<String>,
         pub working_dir: String,
+        pub env_from: Vec<EnvFrom>,
         pub env: Vec<EnvVar>,
         pub ports: Vec<ContainerPort>,
         pub resources: ResourceRequirements,
@@ -57,15 +69,36 @@ records! {
         pub startup_probe: Option<Box<Probe>>,
         pub readiness_probe: Option<Box<Probe>>,
         pub liveness_probe: Option<Box<Probe>>,
+        pub stdin: bool,
+        pub tty: bool,
+        pub compose: Option<Box<Compose>>,
     }
 
-    pub struct SecurityContext {
-        pub privileged: bool,
+    /// What a Compose file can say of a service, and a pod cannot. It has a network of its own.
+    pub struct Compose {
+        /// The names by which the others reach it.
+        pub aliases: Vec<String>,
+        pub network: Network,
+        pub restart: Restart,
+        pub depends_on: BTreeMap<String, Milestone>,
+        /// As in `nobody` or `1000:100`.
+        pub user: String,
+        pub groups: Vec<String>,
+        /// Each path in the container, with the one on the board.
+        pub devices: Labels,
+        pub dns: Vec<String>,
+        pub sysctls: Labels,
+        pub init: bool,
+        pub hostname: String,
+        #[serde(rename = "hostPID")]
+        pub host_pid: bool,
+        pub shm_size: Option<Quantity>,
+        pub stop_signal: String,
     }
 
-    pub struct EnvVar {
-        pub name: String,
-        pub value: String,
+    pub struct HostAlias {
+        pub ip: String,
+        pub hostnames: Vec<String>,
     }
 
     pub struct ContainerPort {
@@ -80,22 +113,6 @@ records! {
     pub struct ResourceRequirements {
         pub requests: Quantities,
         pub limits: Quantities,
-    }
-
-    pub struct VolumeMount {
-        pub name: String,
-        pub mount_path: String,
-        pub read_only: bool,
-    }
-
-    pub struct Volume {
-        pub name: String,
-        pub host_path: Option<HostPath>,
-    }
-
-    pub struct HostPath {
-        pub path: String,
-        pub r#type: PathKind,
     }
 
     #[derive(Eq, Hash)]
@@ -117,7 +134,9 @@ records! {
         #[serde(rename = "podIP")]
         pub pod_ip: String,
         pub start_time: Option<Time>,
+        pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
+        pub rollout: PodRollout,
     }
 
     /// At most one of these is set.
@@ -263,16 +282,63 @@ impl PodSpec {
             .filter(|port| port.host_port != 0)
     }
 
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.volumes
+            .iter()
+            .filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
+    }
+
+    /// The ConfigMaps, Secrets and claims that it uses.
+    pub fn references(&self) -> impl Iterator<Item = (Kind, &str)> {
+        let variables = self.all_containers().flat_map(|container| {
+            (container
+                .env
+                .iter()
+                .filter_map(EnvVar::key_reference)
+                .map(|(kind, it)| (kind, &*it.name)))
+            .chain(
+                container
+                    .env_from
+                    .iter()
+                    .filter_map(EnvFrom::reference)
+                    .map(|(kind, it)| (kind, &*it.name)),
+            )
+        });
+        (self.volumes.iter().filter_map(Volume::files).map(|(kind, name, _)| (kind, name)))
+            .chain(self.image_pull_secrets.iter().map(|it| (Kind::Secret, &*it.name)))
+            .chain(self.claims().map(|name| (Kind::PersistentVolumeClaim, name)))
+            .chain(variables)
+    }
+
+    /// Of an object in its namespace.
+    pub fn uses(&self, key: &Key) -> bool {
+        self.references().any(|each| each == (key.kind, &key.name))
+    }
+
     /// The first field that gives the pod power over its board.
     pub fn privilege(&self) -> Option<&'static str> {
+        let contexts = || self.all_containers().map(|container| &container.security_context);
+        let compose = || self.all_containers().filter_map(|container| container.compose.as_deref());
+        let is_unlisted = |path: &String| {
+            let resource =
+                path.strip_prefix("/dev/").map(drupe_wire::devices::resource).unwrap_or_default();
+            drupe_wire::devices::path(&resource).is_none()
+                || self.requests().get(&*resource) < Some(&1000)
+        };
         let fields = [
             (
                 "a privileged container",
                 self.all_containers().any(|c| c.security_context.privileged),
             ),
             ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
-            ("hostNetwork", self.host_network),
-            ("hostPID", self.host_pid),
+            ("hostNetwork", self.host_network || compose().any(|it| it.network == Network::Host)),
+            ("added capabilities", contexts().any(SecurityContext::adds_capabilities)),
+            ("no seccomp profile", contexts().any(|it| it.is_unconfined(&self.security_context))),
+            (
+                "a device that is no resource",
+                compose().flat_map(|it| it.devices.values()).any(is_unlisted),
+            ),
+            ("hostPID", self.host_pid || compose().any(|it| it.host_pid)),
             ("hostIPC", self.host_ipc),
         ];
         fields.into_iter().find_map(|(field, is_used)| is_used.then_some(field))

@@ -34,44 +34,89 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
     (
         "PodSpec",
         Refuse,
-        "schedulerName=default-scheduler schedulingGates ephemeralContainers securityContext \
-         imagePullSecrets hostUsers=true shareProcessNamespace=false hostAliases dnsConfig \
-         hostnameOverride setHostnameAsFQDN=false activeDeadlineSeconds runtimeClassName \
-         readinessGates overhead resources resourceClaims",
+        "schedulerName=default-scheduler schedulingGates ephemeralContainers hostUsers=true \
+         shareProcessNamespace=false dnsConfig hostnameOverride setHostnameAsFQDN=false \
+         activeDeadlineSeconds runtimeClassName readinessGates overhead resources resourceClaims",
     ),
     (
         "Container",
         Warn,
         "terminationMessagePath=/dev/termination-log terminationMessagePolicy=File resizePolicy",
     ),
+    ("Container", Drop, "stdinOnce"),
+    ("Container", Refuse, "lifecycle volumeDevices restartPolicyRules"),
+    ("SecurityContext", Refuse, "procMount=Default seLinuxOptions appArmorProfile windowsOptions"),
     (
-        "Container",
-        Refuse,
-        "lifecycle envFrom volumeDevices restartPolicyRules stdin=false stdinOnce=false tty=false",
+        "PodSecurityContext",
+        Warn,
+        "fsGroupChangePolicy supplementalGroupsPolicy=Merge seLinuxChangePolicy",
     ),
-    (
-        "SecurityContext",
-        Refuse,
-        "capabilities runAsUser runAsGroup runAsNonRoot=false readOnlyRootFilesystem=false \
-         allowPrivilegeEscalation=true procMount=Default seLinuxOptions seccompProfile \
-         appArmorProfile windowsOptions",
-    ),
+    ("PodSecurityContext", Refuse, "seLinuxOptions appArmorProfile windowsOptions"),
+    ("Profile", Refuse, "localhostProfile"),
     ("Probe", Refuse, "grpc terminationGracePeriodSeconds"),
     ("HttpGet", Refuse, "host"),
     ("TcpSocket", Refuse, "host"),
-    ("DaemonSetSpec", Warn, "revisionHistoryLimit=10"),
+    (
+        "ServiceSpec",
+        Drop,
+        "clusterIPs ipFamilies ipFamilyPolicy externalTrafficPolicy internalTrafficPolicy",
+    ),
+    (
+        "ServiceSpec",
+        Warn,
+        "clusterIP sessionAffinity=None sessionAffinityConfig loadBalancerIP loadBalancerClass \
+         allocateLoadBalancerNodePorts=true healthCheckNodePort trafficDistribution",
+    ),
+    (
+        "ServiceSpec",
+        Refuse,
+        "externalName externalIPs loadBalancerSourceRanges publishNotReadyAddresses=false",
+    ),
+    ("IngressBackend", Refuse, "resource"),
+    ("IngressClassSpec", Refuse, "parameters"),
+    (
+        "ClaimSpec",
+        Refuse,
+        "volumeName volumeMode=Filesystem selector dataSource dataSourceRef volumeAttributesClassName",
+    ),
     ("ServiceAccount", Warn, "secrets automountServiceAccountToken=false"),
     ("ServiceAccount", Refuse, "imagePullSecrets"),
-    ("EnvVar", Refuse, "valueFrom"),
+    ("FieldReference", Drop, "apiVersion"),
+    ("EnvSource", Refuse, "fileKeyRef"),
     ("ResourceRequirements", Refuse, "claims"),
-    ("VolumeMount", Refuse, "subPath subPathExpr mountPropagation=None recursiveReadOnly=Disabled"),
+    ("VolumeMount", Refuse, "subPathExpr recursiveReadOnly=Disabled"),
+    ("Volume", Refuse, "projected downwardAPI ephemeral image nfs csi iscsi"),
+];
+
+/// Kubernetes' kinds that Drupe lacks, and what to do without them.
+const KINDS: &[(&str, &str)] = &[
     (
-        "Volume",
-        Refuse,
-        "emptyDir configMap secret persistentVolumeClaim projected downwardAPI ephemeral image nfs \
-         csi iscsi",
+        "Role RoleBinding ClusterRole ClusterRoleBinding",
+        "remove it; if the pod needs the API, use `drupe grant`",
+    ),
+    ("StatefulSet", "use a Deployment with a PersistentVolumeClaim, or a DaemonSet"),
+    (
+        "Job CronJob",
+        "use a Pod with restartPolicy: OnFailure, or a container that sleeps between runs",
+    ),
+    (
+        "PersistentVolume StorageClass",
+        "remove it; a PersistentVolumeClaim makes its own volume on the board",
+    ),
+    (
+        "CustomResourceDefinition APIService",
+        "Drupe's API cannot be extended, and has metrics.k8s.io built in",
+    ),
+    ("NetworkPolicy", "Drupe does not keep the pods of a board apart"),
+    (
+        "HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange",
+        "remove it, if the workload can do without",
     ),
 ];
+
+pub(crate) fn instead_of(kind: &str) -> Option<&'static str> {
+    KINDS.iter().find(|(kinds, _)| kinds.split(' ').any(|each| each == kind)).map(|(_, mend)| *mend)
+}
 
 pub(crate) fn treatment(record: &str, field: &str, value: &Value) -> Option<&'static Treatment> {
     let (treatment, default) =
@@ -84,8 +129,7 @@ pub(crate) fn treatment(record: &str, field: &str, value: &Value) -> Option<&'st
     let asks_nothing = match value {
         Value::Null => true,
         Value::Array(items) => items.is_empty(),
-        // `emptyDir: {}` is a whole volume.
-        Value::Object(fields) => fields.is_empty() && record != "Volume",
+        Value::Object(fields) => fields.is_empty(),
         Value::String(text) => text.is_empty() || text == default,
         Value::Bool(_) | Value::Number(_) => default.parse::<Value>().is_ok_and(|d| d == *value),
     };
@@ -102,6 +146,9 @@ mod tests {
             (FIELDS, include_str!("../../../docs/workloads.md")),
             (MARATHON_FIELDS, include_str!("../../../docs/converting.md")),
         ];
+        for kind in KINDS.iter().flat_map(|(kinds, _)| kinds.split(' ')) {
+            assert!(tables[0].1.contains(&format!("`{kind}`")), "{kind}");
+        }
         let rows =
             tables.iter().flat_map(|(rows, manual)| rows.iter().map(move |row| (row, manual)));
         for ((_, _, fields), manual) in rows.filter(|(row, _)| !matches!(row.1, Drop)) {

@@ -77,8 +77,15 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
             "  volumes:\n  - {name: v, hostPath: {path: '/a,ro=false'}}",
             "9: spec.volumes[0].hostPath.path is \"/a,ro=false\", but cannot hold a comma",
         ),
-        ("  volumes:\n  - {name: v, emptyDir: {}}", "9: spec.volumes[0].emptyDir is not supported"),
-        ("  securityContext: {runAsUser: 1000}", "8: spec.securityContext is not supported"),
+        ("  volumes:\n  - {name: v, nfs: {server: a}}", "9: spec.volumes[0].nfs is not supported"),
+        (
+            "  securityContext: {seLinuxOptions: {user: a}}",
+            "8: spec.securityContext.seLinuxOptions is not supported",
+        ),
+        (
+            "  initContainers: [{name: d, image: i, compose: {hostPID: true}}]",
+            "8: spec.initContainers[0].compose cannot be in an init",
+        ),
         ("  hostUsers: false", "8: spec.hostUsers is not supported"),
         (
             "  tolerations: [{key: a, effect: NoShedule}]",
@@ -97,8 +104,8 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
             "8: spec.containers[0].readinessProbe.httpGet.port is \"web\", but the container has no port",
         ),
         (
-            "    securityContext: {runAsUser: 0}",
-            "8: spec.containers[0].securityContext.runAsUser is not supported",
+            "    securityContext: {procMount: Unmasked}",
+            "8: spec.containers[0].securityContext.procMount is not supported",
         ),
         (
             "    restartPolicy: Always",
@@ -120,8 +127,10 @@ fn what_is_valid_but_could_not_run_is_named() {
             "    resources:\n      limits: {memory: 512m}",
             "spec.containers[0].resources.limits.memory is 512m, but no container starts",
         ),
-        ("  - {name: d, image: i}", "spec.containers[1] cannot run"),
-        ("  initContainers: [{name: d, image: i}]", "spec.initContainers cannot run"),
+        (
+            "  initContainers: [{name: d, image: i, resources: {limits: {memory: 1Mi}}}]",
+            "spec.initContainers[0].resources",
+        ),
     ];
     for (rest, start) in cases {
         let problem = lower::unrunnable("spec", read(pod(rest)).unwrap()[0].template().unwrap().1);

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drupe_model::{Labels, Node, Pod};
+use drupe_model::{Labels, Node, PersistentVolumeClaim, Pod};
 
 use crate::atlas::Atlas;
 use crate::host::Host;
@@ -20,9 +20,18 @@ pub struct Fleet {
     /// Dropped when a node or a label changes, and made again when it is needed.
     atlas: OnceCell<Atlas>,
     pub(crate) namespaces: BTreeMap<String, Labels>,
+    /// By namespace and name.
+    claims: BTreeMap<(String, String), Claim>,
     pub(crate) pods: usize,
     /// How many of them attract or repel others.
     pub(crate) opinionated: usize,
+}
+
+#[derive(Debug)]
+pub(crate) enum Claim {
+    Unused,
+    On(String),
+    Everywhere,
 }
 
 impl Fleet {
@@ -69,10 +78,32 @@ impl Fleet {
         }
     }
 
+    pub fn set_claim(&mut self, claim: &PersistentVolumeClaim, exists: bool) {
+        let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
+        self.claims.remove(&key);
+        let state = match claim.node() {
+            Some(node) => Claim::On(node.into()),
+            None if claim.is_on_each_board() => Claim::Everywhere,
+            None => Claim::Unused,
+        };
+        self.claims.extend(exists.then_some((key, state)));
+    }
+
+    pub(crate) fn claim(&self, pod: &Pod, name: &str) -> Option<&Claim> {
+        self.claims.get(&(pod.metadata.namespace.clone(), name.into()))
+    }
+
     /// Counts the pod on the node that it names, once however often it is told.
     pub fn bind(&mut self, pod: Arc<Pod>) {
         self.release(&pod);
         if let Ok(index) = self.position(&pod.spec.node_name) {
+            for name in pod.spec.claims() {
+                if let Some(claim @ Claim::Unused) =
+                    self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()))
+                {
+                    *claim = Claim::On(pod.spec.node_name.clone());
+                }
+            }
             self.pods += 1;
             self.opinionated += usize::from(is_opinionated(&pod));
             self.hosts[index].add(pod);

@@ -5,7 +5,7 @@ use drupe_model::pod::ContainerPort;
 
 use crate::census::{Census, Tally};
 use crate::demand::Demand;
-use crate::fleet::Fleet;
+use crate::fleet::{Claim, Fleet};
 use crate::host::Host;
 use crate::wishes::Clause;
 
@@ -32,6 +32,11 @@ pub enum Objection<'a> {
         wanted: u64,
         free: u64,
     },
+    NoClaim(&'a str),
+    DataElsewhere {
+        claim: &'a str,
+        node: &'a str,
+    },
     NoDomain(&'a str),
     Skew {
         tally: &'a Tally,
@@ -49,6 +54,7 @@ impl Trial<'_> {
         let host = &self.fleet.hosts()[index];
         (self.demand.wishes.objections(&host.node, host.is_ready))
             .chain(self.room(host))
+            .chain(self.data(host))
             .chain(self.spread(index))
             .chain(self.neighbours(index))
     }
@@ -68,6 +74,17 @@ impl Trial<'_> {
             (wanted > free).then_some(Objection::Insufficient { resource, wanted, free })
         });
         taken.chain(full).chain(lacking)
+    }
+
+    fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {
+        let pod = self.demand.pod;
+        pod.spec.claims().filter_map(move |claim| match self.fleet.claim(pod, claim) {
+            None => Some(Objection::NoClaim(claim)),
+            Some(Claim::On(node)) if node != host.name() => {
+                Some(Objection::DataElsewhere { claim, node })
+            }
+            Some(_) => None,
+        })
     }
 
     fn spread(&self, host: usize) -> impl Iterator<Item = Objection<'_>> {

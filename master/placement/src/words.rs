@@ -50,6 +50,8 @@ impl Objection<'_> {
             Self::NoDomain(_) => {
                 "node(s) didn't match pod topology spread constraints (missing required label)"
             }
+            Self::NoClaim(claim) => return format!("persistentvolumeclaim {claim:?} not found"),
+            Self::DataElsewhere { .. } => "node(s) didn't match PersistentVolume's node affinity",
             Self::Skew { .. } => "node(s) didn't match pod topology spread constraints",
             Self::NoPartner(_) => "node(s) didn't match pod affinity rules",
             Self::Shuns(_) => "node(s) didn't match pod anti-affinity rules",
@@ -74,6 +76,12 @@ impl Objection<'_> {
                     amount(resource, free),
                     amount(resource, wanted)
                 )
+            }
+            Self::NoClaim(claim) => {
+                format!("cannot give it the claim {claim}, which does not exist")
+            }
+            Self::DataElsewhere { claim, node } => {
+                format!("is not {node}, which has the data of the claim {claim}")
             }
             Self::NoDomain(key) => format!("has no label {key}, over which the pod spreads"),
             Self::Skew { tally, skew, most } => {
@@ -105,6 +113,10 @@ impl Objection<'_> {
             }
             Self::Skew { tally, skew, .. } => {
                 (3, format!("with a maxSkew of {skew} over {}", tally.key))
+            }
+            Self::NoClaim(claim) => (4, format!("with a PersistentVolumeClaim named {claim}")),
+            Self::DataElsewhere { claim, node } => {
+                (40, format!("with a new claim in place of {claim}, whose data is on {node}"))
             }
             Self::NoDomain(key) => (4, format!("with a label {key}")),
             Self::NoPartner(tally) if !node.metadata.labels.contains_key(&tally.key) => {

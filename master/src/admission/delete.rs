@@ -17,8 +17,26 @@ pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(),
         // Whoever finds that their token has leaked must be able to end it.
         Object::Credential(credential) if credential.spec.subject == rights.name => Ok(()),
         Object::Credential(_) => rights.require(&key, Role::Admin, &rights::realm(object)),
+        Object::ConfigMap(_) | Object::Secret(_) => {
+            rights.may_change(store, object).and_then(|()| keep_for_fallback(store, &key))
+        }
         _ => rights.may_change(store, object),
     }
+}
+
+fn keep_for_fallback(store: &Store, key: &Key) -> Result<(), Failure> {
+    let mut pods = store
+        .list(Kind::Pod, Some(&key.namespace))
+        .filter_map(Pod::of)
+        .filter(|pod| pod.is_active());
+    let may_need = |pod: &&Pod| {
+        pod.status.rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(key))
+            && !pod.spec.uses(key)
+    };
+    pods.find(may_need).map_or(Ok(()), |pod| {
+        let why = format!("pod/{} is on trial, and needs it to go back; wait until it has been ready for ten minutes", pod.metadata.name);
+        Err(Failure::forbidden(key, &why))
+    })
 }
 
 /// Deletes the object and all that depends on it.

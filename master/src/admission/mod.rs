@@ -2,6 +2,7 @@
 
 mod delete;
 mod node;
+mod service;
 mod work;
 
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use std::sync::Arc;
 use drupe_model::meta::{Metadata, OwnerReference};
 use drupe_model::people::subject_key;
 use drupe_model::pod::PodSpec;
-use drupe_model::{Key, Kind, Object, Problem, Time};
+use drupe_model::volume::NODE_ANNOTATION;
+use drupe_model::{Key, Kind, Object, Problem, Time, Typed};
 
 pub use self::delete::{delete, may_delete};
 pub use self::node::pin_labels;
+pub use self::work::may_enter;
 use crate::failure::Failure;
 use crate::rights::Rights;
 use crate::store::Store;
@@ -34,7 +37,11 @@ pub fn admit(
 ) -> Result<Object, Failure> {
     old.into_iter().chain([&new]).try_for_each(|object| rights.may_change(store, object))?;
     work::admit(store, rights, old, &mut new)?;
+    work::may_feed(store, rights, &new.key())?;
     tie_to_subject(store, &mut new)?;
+    if let Object::Service(new) = &mut new {
+        service::allocate(store, old.and_then(Typed::of), Arc::make_mut(new))?;
+    }
     if let Object::Settings(settings) = &new
         && settings.spec.enable_placement_options
         && !store.switches().enable_placement_options
@@ -129,6 +136,20 @@ fn update(
         }
         (Object::Grant(_) | Object::Credential(_), _) if !keeps_spec => {
             return fixed("spec", "cannot change");
+        }
+        (Object::ConfigMap(old), _) if old.immutable && !keeps_spec => {
+            return fixed("data", "cannot change in an immutable ConfigMap");
+        }
+        (Object::PersistentVolumeClaim(old), Object::PersistentVolumeClaim(new)) => {
+            if old.is_on_each_board() != new.is_on_each_board() {
+                return fixed("spec.storageClassName", "cannot change");
+            }
+            // Replacing the manifest must not part a pod from its data.
+            let new = Arc::make_mut(new);
+            new.metadata
+                .annotations
+                .extend(old.node().map(|node| (NODE_ANNOTATION.into(), node.into())));
+            new.status = old.status.clone();
         }
         (Object::Secret(old), _) if old.immutable && !keeps_spec => {
             return fixed("data", "cannot change in an immutable Secret");

@@ -1,6 +1,8 @@
 //! What a person's pods may be, and where they may go.
 
-use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence, MAX_COLLECTIONS};
+use drupe_model::fence::{
+    COLLECTIONS_ANNOTATION, Fence, MAX_COLLECTIONS, PLANE_ANNOTATION, PLANES, ROLES_ANNOTATION,
+};
 use drupe_model::meta::Metadata;
 use drupe_model::node::MANAGER_LABEL;
 use drupe_model::people::Role;
@@ -26,6 +28,7 @@ pub fn admit(
     new: &mut Object,
 ) -> Result<(), Failure> {
     let (key, switches) = (new.key(), store.switches());
+    open_for_debugging(store, new);
     let before = old.and_then(Object::template);
     let is_system = rights.is_admin() && key.namespace == SYSTEM_NAMESPACE;
     let is_invited = switches.allow_users_on_managers
@@ -97,6 +100,64 @@ pub fn admit(
 fn out_of_reach(key: &Key, node: &Node, wishes: &Wishes) -> Failure {
     let why = wishes.trespass(node).unwrap_or(format!("is a manager, and {NOT_ON_MANAGERS}"));
     Failure::forbidden(key, &format!("it can run on {}, which {why}", node.metadata.name))
+}
+
+/// Whoever is inside a pod has all that it has, so they must have been allowed to write it.
+pub fn may_enter(store: &Store, rights: &Rights, pod: &Object) -> Result<(), Failure> {
+    let mut running = pod.clone();
+    if let Object::Pod(pod) = &mut running {
+        let spec = pod.running_spec().clone();
+        std::sync::Arc::make_mut(pod).spec =
+            PodSpec { node_name: pod.spec.node_name.clone(), ..spec };
+    }
+    [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, rights, None, pod))
+}
+
+/// A script in a ConfigMap runs with the power of the pods that mount it.
+pub fn may_feed(store: &Store, rights: &Rights, key: &Key) -> Result<(), Failure> {
+    if !matches!(key.kind, Kind::ConfigMap | Kind::Secret) {
+        return Ok(());
+    }
+    let work = Kind::ALL
+        .iter()
+        .filter(|kind| kind.is_work())
+        .flat_map(|kind| store.list(*kind, Some(&key.namespace)));
+    let is_powerful_user = |spec: &PodSpec| spec.uses(key) && spec.privilege().is_some();
+    rights.require(key, Role::Privileged, &key.namespace).or_else(|failure| {
+        match work
+            .into_iter()
+            .find(|object| object.template().is_some_and(|(_, spec)| is_powerful_user(spec)))
+        {
+            Some(user) => Err(Failure {
+                message: format!("{}; the privileged {} uses it", failure.message, user.key()),
+                ..failure
+            }),
+            None => Ok(()),
+        }
+    })
+}
+
+/// `kubectl debug node` cannot name a role or a plane, and means the node whatever those are.
+fn open_for_debugging(store: &Store, pod: &mut Object) {
+    let is_debugger = pod
+        .metadata()
+        .labels
+        .get("app.kubernetes.io/managed-by")
+        .is_some_and(|by| by == "kubectl-debug");
+    let Some((metadata, spec)) = Some(pod).filter(|_| is_debugger).and_then(Object::template_mut)
+    else {
+        return;
+    };
+    let is_in = |label: &str| {
+        store.find::<Node>("", &spec.node_name).is_some_and(|node| {
+            node.metadata.labels.get(label).is_some_and(|value| value == "true")
+        })
+    };
+    let plane =
+        PLANES.iter().find(|(_, label)| is_in(label)).map(|(plane, _)| (PLANE_ANNOTATION, *plane));
+    for (key, value) in plane.into_iter().chain([(ROLES_ANNOTATION, "*,public")]) {
+        metadata.annotations.entry(key.into()).or_insert(value.into());
+    }
 }
 
 /// Writes into the pod where its author may schedule, unless it names less than that already.

@@ -8,8 +8,11 @@ use axum::{Json, Router};
 use drupe_model::Kind;
 use serde_json::{Value, json};
 
+use super::metrics;
+
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let versions: BTreeSet<_> = Kind::ALL.iter().map(|kind| kind.api_version()).collect();
+    let versions: BTreeSet<_> =
+        Kind::ALL.iter().map(|kind| kind.api_version()).chain([metrics::VERSION]).collect();
     let groups: Vec<_> = versions.iter().filter_map(|version| group(version)).collect();
     let openapi = |version: &&str| {
         (
@@ -68,12 +71,30 @@ fn resources(api_version: &str) -> Value {
             "kind": kind.name(),
             "namespaced": kind.is_namespaced(),
             "shortNames": kind.short_names(),
-            "categories": Vec::from_iter(kind.is_work().then_some("all")),
+            "categories": Vec::from_iter(kind.is_in_all().then_some("all")),
             "verbs": kind.verbs(),
         }));
-        if kind == Kind::Pod {
-            resources.push(json!({ "name": "pods/log", "singularName": "", "kind": "Pod", "namespaced": true, "verbs": ["get"] }));
-        }
+        // Each with the group and the kind of its body, and its verbs.
+        let subresources: &[(&str, &str, &str, &[&str])] = match kind {
+            Kind::Pod => &[
+                ("log", "", "Pod", &["get"]),
+                ("exec", "", "PodExecOptions", &["create", "get"]),
+                ("attach", "", "PodAttachOptions", &["create", "get"]),
+                ("eviction", "policy", "Eviction", &["create"]),
+            ],
+            Kind::Deployment | Kind::ReplicaSet => {
+                &[("scale", "autoscaling", "Scale", &["get", "patch", "update"])]
+            }
+            _ => &[],
+        };
+        resources.extend(subresources.iter().map(|(name, group, body, verbs)| {
+            let name = format!("{}/{name}", kind.plural());
+            json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": true, "verbs": verbs })
+        }));
+    }
+    for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == metrics::VERSION) {
+        let body = format!("{}Metrics", kind.name());
+        resources.push(json!({ "name": kind.plural(), "singularName": "", "kind": body, "namespaced": kind.is_namespaced(), "verbs": ["get", "list"] }));
     }
     json!({ "kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources })
 }

@@ -1,10 +1,9 @@
 //! A pod's logs, fetched from its board over the board's own link.
 
-use std::time::Duration;
-
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use drupe_model::pod::Container;
 use drupe_model::{Pod, Time, Typed};
 use drupe_wire::message::{Down, LogRequest};
 use futures_util::{StreamExt, stream};
@@ -14,26 +13,15 @@ use super::target::Target;
 use super::{Answer, Api, auth};
 use crate::failure::Failure;
 
-const FIRST_ANSWER: Duration = Duration::from_secs(30);
-
 pub async fn read(api: &Api, target: Target) -> Answer {
     let object = fetch(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
-    let request = request(pod, &target)?;
+    let (node, container) = locate(pod, &target)?;
+    let request = request(pod, container, &target)?;
     let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
-    let Some(node) = pod.node() else {
-        let name = &pod.metadata.name;
-        return Err(Failure::new(
-            400,
-            format!("pod {name} is on no board yet; `drupe describe pod {name}` says why"),
-        ));
-    };
-
     let mut reader =
         api.hub.open_stream(node, |stream| Down::Logs(LogRequest { stream, ..request }))?;
-    let first = tokio::time::timeout(FIRST_ANSWER, reader.next()).await;
-    let first = first.map_err(|_| Failure::new(504, format!("{node} did not answer")))?;
-    let first = first.map_err(|cause| Failure::new(400, cause))?;
+    let first = reader.first().await?;
     let rest = stream::try_unfold(reader, async |mut reader| {
         Ok::<_, String>(reader.next().await?.map(|bytes| (bytes, reader)))
     });
@@ -50,22 +38,31 @@ pub async fn read(api: &Api, target: Target) -> Answer {
         .into_response())
 }
 
-fn request(pod: &Pod, target: &Target) -> Result<LogRequest, Failure> {
-    let wanted = target.text("container");
-    let container = (pod
-        .spec
-        .containers
-        .iter()
-        .find(|container| wanted.is_empty() || container.name == wanted))
-    .ok_or_else(|| {
-        Failure::new(400, format!("pod {} has no container {wanted:?}", pod.metadata.name))
-    })?;
+/// The pod's node, and the container that the request means.
+pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Failure> {
+    let (name, wanted, spec) = (&pod.metadata.name, target.text("container"), pod.running_spec());
+    let nowhere =
+        || Failure::new(400, format!("pod {name} is on no board yet; `drupe why {name}` says why"));
+    let container = if wanted.is_empty() {
+        let port = target.value::<u16>("port")?;
+        let has_port =
+            |c: &&Container| c.ports.iter().any(|each| Some(each.container_port) == port);
+        spec.containers.iter().find(has_port).or(spec.containers.first())
+    } else {
+        pod.spec.all_containers().chain(spec.all_containers()).find(|c| c.name == wanted)
+    };
+    let container = container
+        .ok_or_else(|| Failure::new(400, format!("pod {name} has no container {wanted:?}")))?;
+    Ok((pod.node().ok_or_else(nowhere)?, container.name.clone()))
+}
+
+fn request(pod: &Pod, container: String, target: &Target) -> Result<LogRequest, Failure> {
     let ago =
         target.value::<u32>("sinceSeconds")?.map(|seconds| Time::now().plus(-i64::from(seconds)));
     Ok(LogRequest {
         stream: 0,
         pod: pod.metadata.uid.clone(),
-        container: container.name.clone(),
+        container,
         follow: target.flag("follow")?,
         previous: target.flag("previous")?,
         timestamps: target.flag("timestamps")?,

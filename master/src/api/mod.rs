@@ -2,11 +2,14 @@
 
 mod auth;
 pub mod discovery;
+pub mod exec;
 mod filter;
 mod join;
 mod logs;
+pub mod metrics;
 pub mod placement;
 mod read;
+mod scale;
 pub mod table;
 mod target;
 mod write;
@@ -19,7 +22,7 @@ use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode};
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use drupe_model::Kind;
@@ -65,6 +68,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
     let api = Arc::new(api);
     let router = discovery::routes()
         .route(placement::PLAN_PATH, post(placement::plan))
+        .route(&format!("/apis/{}/{{*path}}", metrics::VERSION), get(metrics::read))
         .fallback(objects)
         .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
         .route(drupe_wire::enrol::PATH, post(join::enrol).get(join::probe))
@@ -79,7 +83,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
             http.timer(TokioTimer::new())
                 .header_read_timeout(PATIENCE)
                 .max_buf_size(MAX_HEAD_BYTES);
-            http.serve_connection(stream, service).await.ok()
+            http.serve_connection(stream, service).with_upgrades().await.ok()
         });
         async move {
             let recognition = async {
@@ -100,6 +104,12 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let target = Target::parse(&head)?;
     let (kind, method) = (target.kind, &head.method);
+    if kind == Kind::Pod
+        && matches!(target.subresource.as_deref(), Some("exec" | "attach" | "portforward"))
+    {
+        target.rights.may_touch(&target.key())?;
+        return exec::open(&api, target, head).await;
+    }
     let verb = match (method, target.name.is_some()) {
         (&Method::GET, _) if target.flag("watch")? => "watch",
         (&Method::GET, true) => "get",
@@ -114,9 +124,23 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         Method::GET => target.rights.may_look(&target.key())?,
         _ => target.rights.may_touch(&target.key())?,
     }
+    let is_scalable = matches!(kind, Kind::Deployment | Kind::ReplicaSet);
     match (verb, target.subresource.as_deref()) {
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
         ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,
+        ("get", Some("rollout")) => {
+            let job = api.engine.call(move |cluster, now| cluster.progress(&target.key(), now));
+            Ok(Json(job.await?).into_response())
+        }
+        ("get", Some("scale")) if is_scalable => {
+            Ok(Json(scale::view(&read::fetch(&api, &target).await?)).into_response())
+        }
+        ("update" | "patch", Some("scale")) if is_scalable => {
+            write::update(&api, target, verb == "patch", body).await
+        }
+        (_, Some("eviction")) if kind == Kind::Pod && method == Method::POST => {
+            write::delete(&api, target, body).await
+        }
         (_, Some(other)) => {
             Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())))
         }

@@ -57,7 +57,7 @@ fn present(target: &Target, object: &Object) -> Value {
 }
 
 /// The matching objects, and the version at which they were so.
-async fn snapshot(api: &Api, filter: Filter) -> Result<(Vec<Object>, u64), Failure> {
+pub async fn snapshot(api: &Api, filter: Filter) -> Result<(Vec<Object>, u64), Failure> {
     let job = api.engine.call(move |cluster, _| {
         let all = cluster.store.list(filter.kind, filter.namespace.as_deref());
         Ok((

@@ -2,8 +2,9 @@
 
 use drupe_model::apps::PodTemplate;
 use drupe_model::event::ObjectReference;
-use drupe_model::pod::SCHEDULED;
+use drupe_model::pod::{ContainerStatus, Phase, SCHEDULED};
 use drupe_model::selector::LabelSelector;
+use drupe_model::service::ServicePort;
 use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,6 +60,13 @@ pub fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
             ],
             WORKLOAD,
         ],
+        Kind::ConfigMap => [&["Name", "Data", "Age"], &[]],
+        Kind::ControllerRevision => [&["Name", "Revision", "Age"], &[]],
+        Kind::Service => [&["Name", "Type", "Port(s)", "Age"], &["Selector"]],
+        Kind::EndpointSlice => [&["Name", "AddressType", "Ports", "Endpoints", "Age"], &[]],
+        Kind::Ingress => [&["Name", "Class", "Hosts", "Age"], &[]],
+        Kind::IngressClass => [&["Name", "Controller", "Age"], &[]],
+        Kind::PersistentVolumeClaim => [&["Name", "Status", "Node", "StorageClass", "Age"], &[]],
         Kind::Secret => [&["Name", "Type", "Data", "Age"], &[]],
         Kind::User | Kind::ServiceAccount => [&["Name", "Age"], &[]],
         Kind::Credential => [&["Name", "Subject", "Expires", "Age"], &[]],
@@ -132,9 +140,18 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
             ]
         }
         Object::Pod(pod) => {
+            let lasting = || {
+                pod.spec
+                    .init_containers
+                    .iter()
+                    .filter(|c| c.is_sidecar())
+                    .chain(&pod.spec.containers)
+            };
+            let statuses =
+                pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
             let ready =
-                pod.status.container_statuses.iter().filter(|container| container.ready).count();
-            let ready = format!("{ready}/{}", pod.spec.containers.len());
+                statuses.filter(|status| status.ready && lasting().any(|c| c.name == status.name));
+            let ready = format!("{}/{}", ready.count(), lasting().count());
             row![
                 name,
                 ready,
@@ -176,6 +193,53 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
             let selector = pairs(&spec.template.spec.node_selector).join(",");
             [counts, row![selector, age], workload(&spec.template, &spec.selector)].concat()
         }
+        Object::ConfigMap(map) => row![name, map.data.len() + map.binary_data.len(), age],
+        Object::ControllerRevision(each) => row![name, each.revision, age],
+        Object::Service(service) => {
+            let port = |port: &ServicePort| {
+                let outer = if port.node_port == 0 {
+                    String::new()
+                } else {
+                    format!(":{}", port.node_port)
+                };
+                format!(
+                    "{}{outer}/{}",
+                    port.port,
+                    port.protocol.unwrap_or_default().as_str().to_uppercase()
+                )
+            };
+            let (spec, kind) = (&service.spec, service.spec.r#type.map(|kind| format!("{kind:?}")));
+            row![
+                name,
+                kind.unwrap_or_default(),
+                list(&spec.ports, port),
+                age,
+                pairs(&spec.selector).join(",")
+            ]
+        }
+        Object::EndpointSlice(slice) => {
+            row![
+                name,
+                slice.address_type,
+                list(&slice.ports, |it| it.port.to_string()),
+                list(&slice.endpoints, |it| it.addresses.concat()),
+                age
+            ]
+        }
+        Object::Ingress(it) => row![
+            name,
+            it.spec.ingress_class_name,
+            list(&it.spec.rules, |rule| rule.host.clone()),
+            age
+        ],
+        Object::IngressClass(class) => row![name, class.spec.controller, age],
+        Object::PersistentVolumeClaim(claim) => row![
+            name,
+            claim.status.phase,
+            claim.node().unwrap_or_default(),
+            claim.spec.storage_class_name,
+            age
+        ],
         Object::Secret(secret) => row![name, secret.r#type, secret.data.len(), age],
         Object::User(_) | Object::ServiceAccount(_) => row![name, age],
         Object::Credential(credential) => {
@@ -237,6 +301,10 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
     }
 }
 
+fn list<T>(items: &[T], text: impl Fn(&T) -> String) -> String {
+    items.iter().map(text).collect::<Vec<_>>().join(",")
+}
+
 fn short(object: &ObjectReference) -> String {
     format!("{}/{}", object.kind.to_lowercase(), object.name)
 }
@@ -252,20 +320,37 @@ fn workload(template: &PodTemplate, selector: &LabelSelector) -> Vec<String> {
 }
 
 pub fn pod_status(pod: &Pod) -> String {
-    let reason = pod.status.container_statuses.iter().find_map(|container| {
+    let status = &pod.status;
+    let reason = |container: &ContainerStatus| {
         let state = &container.state;
-        state.waiting.as_ref().map(|w| &w.reason).or(state.terminated.as_ref().map(|t| &t.reason))
-    });
-    let is_cut_off = pod
-        .status
-        .conditions
-        .get(drupe_model::pod::READY)
-        .is_some_and(|c| c.reason == "NodeNotReady");
-    match (reason, pod.status.phase) {
+        state
+            .waiting
+            .as_ref()
+            .map(|w| w.reason.clone())
+            .or(state.terminated.as_ref().map(|t| t.reason.clone()))
+    };
+    let is_running =
+        status.container_statuses.iter().any(|container| container.state.running.is_some());
+    // A Compose service that has done its work says nothing of the stack.
+    let mut telling =
+        status.container_statuses.iter().filter(|container| !(container.ready && is_running));
+    let init = status.init_container_statuses.iter().position(|container| !container.ready);
+    match (
+        init.filter(|_| !is_running && status.phase != Some(Phase::Succeeded)),
+        telling.find_map(reason),
+    ) {
         _ if pod.metadata.is_deleted() => "Terminating".into(),
-        _ if is_cut_off => "NodeNotReady".into(),
-        (Some(reason), _) => reason.clone(),
-        (None, phase) => phase.map(|phase| format!("{phase:?}")).unwrap_or_default(),
+        _ if pod.is_cut_off() => "NodeNotReady".into(),
+        _ if status.rollout.fell_back => "RolledBack".into(),
+        (Some(done), _) => match reason(&status.init_container_statuses[done]) {
+            Some(reason) if !["ContainerCreating", "PodInitializing"].contains(&&*reason) => {
+                format!("Init:{reason}")
+            }
+            _ => format!("Init:{done}/{}", status.init_container_statuses.len()),
+        },
+        (None, reason) => {
+            reason.or(status.phase.map(|phase| format!("{phase:?}"))).unwrap_or_default()
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Whose a request is and what it is about, read from its path, query and headers.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
@@ -23,7 +22,7 @@ pub struct Target {
     pub content_type: String,
     /// The client wants rows to print, and not objects.
     pub wants_table: bool,
-    query: BTreeMap<String, String>,
+    query: Vec<(String, String)>,
 }
 
 impl Target {
@@ -77,7 +76,12 @@ impl Target {
 
     /// Empty if it is absent.
     pub fn text(&self, name: &str) -> &str {
-        self.query.get(name).map_or("", String::as_str)
+        self.query.iter().rfind(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    /// Of a parameter that is repeated.
+    pub fn texts(&self, name: &str) -> Vec<String> {
+        self.query.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
     }
 
     pub fn value<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {

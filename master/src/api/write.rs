@@ -8,12 +8,12 @@ use axum::http::header::WARNING;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use drupe_model::patch::strategic_merge;
-use drupe_model::{Key, Kind, Object, Problem, lower};
+use drupe_model::{Key, Kind, Object, Problem, lower, protobuf};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, join, read_body};
+use super::{Answer, Api, MAX_BODY_BYTES, join, read_body, scale};
 use crate::failure::Failure;
 use crate::{admission, rights};
 
@@ -23,6 +23,7 @@ const MAX_COPIES: usize = 4;
 /// No object is deeper. Without a limit, a patch could nest values until the stack overflows.
 const MAX_PATH_DEPTH: usize = 16;
 
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const JSON_PATCH: &str = "application/json-patch+json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
@@ -32,13 +33,14 @@ async fn read_json(target: &Target, body: Body, accepted: &[&str]) -> Result<Val
     if bytes.is_empty() {
         return Ok(Value::Null);
     }
+    if target.content_type == PROTOBUF && accepted.contains(&"") {
+        return protobuf::to_json(&bytes)
+            .map_err(|cause| Failure::new(415, format!("{cause}; with kubectl, use `apply -f`")));
+    }
     if !accepted.contains(&&*target.content_type) {
         return Err(Failure::new(
             415,
-            format!(
-                "Drupe does not read {:?} here, but {}; with kubectl, use `apply -f` or `delete`",
-                target.content_type, accepted[0]
-            ),
+            format!("Drupe does not read {:?} here, but {}", target.content_type, accepted[0]),
         ));
     }
     serde_json::from_slice(&bytes)
@@ -121,6 +123,7 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         &["application/json", ""]
     };
     let body = read_json(&target, body, accepted).await?;
+    let is_scale = target.subresource.is_some();
     // The patch is applied inside the job, so it cannot conflict with a board's report.
     let job = api.engine.call(move |cluster, now| {
         let (key, store, now) = (target.key(), &mut cluster.store, now.wall);
@@ -128,9 +131,11 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         let old = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
         // Before the patch, whose errors could tell what the object holds.
         rights.may_change(store, &old)?;
-        let patched =
-            is_patch.then(|| patch(old.to_json(), &body, &target.content_type)).transpose()?;
-        let (new, mut warnings) = read_object(&target, patched.as_ref().unwrap_or(&body))?;
+        let shown = if is_scale { scale::view(&old) } else { old.to_json() };
+        let written =
+            if is_patch { patch(shown, &body, &target.content_type)? } else { body.clone() };
+        let (new, mut warnings) =
+            read_object(&target, &if is_scale { scale::apply(&old, &written) } else { written })?;
         let mut new = admission::admit(store, &rights, Some(&old), new, now, &mut warnings)?;
         if is_patch {
             admission::pin_labels(&mut new, &body);
@@ -138,7 +143,11 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         Ok((if target.is_dry_run() { new } else { store.put_as(&rights.name, new, now) }, warnings))
     });
     let (object, warnings) = job.await?;
-    Ok(respond(StatusCode::OK, &object, &warnings))
+    Ok(if is_scale {
+        Json(scale::view(&object)).into_response()
+    } else {
+        respond(StatusCode::OK, &object, &warnings)
+    })
 }
 
 fn patch(mut value: Value, patch: &Value, content_type: &str) -> Result<Value, Failure> {
@@ -185,7 +194,9 @@ struct Preconditions {
 }
 
 pub async fn delete(api: &Api, target: Target, body: Body) -> Answer {
-    let options = read_json(&target, body, &["application/json", ""]).await?;
+    let (body, is_eviction) =
+        (read_json(&target, body, &["application/json", ""]).await?, target.subresource.is_some());
+    let options = if is_eviction { &body["deleteOptions"] } else { &body };
     let options = Option::<DeleteOptions>::deserialize(options)
         .map_err(|error| Failure::new(400, format!("the body is not DeleteOptions: {error}")))?
         .unwrap_or_default();
@@ -218,5 +229,11 @@ pub async fn delete(api: &Api, target: Target, body: Body) -> Answer {
         }
         Ok(store.get(&key).cloned().unwrap_or(object))
     });
-    Ok(Json(job.await?).into_response())
+    let object = job.await?;
+    let success = serde_json::json!({ "apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201 });
+    Ok(if is_eviction {
+        (StatusCode::CREATED, Json(success)).into_response()
+    } else {
+        Json(object).into_response()
+    })
 }

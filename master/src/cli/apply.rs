@@ -11,16 +11,19 @@ use serde_json::{Value, json};
 use super::client::{Client, path};
 use super::manifests::{self, Manifest};
 use super::output::{self, Json, remark, say};
+use super::stack;
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  drupe apply -f examples/web.yaml\n  drupe apply -f examples --dry-run"
+    after_help = "Examples:\n  drupe apply -f examples/web.yaml\n  drupe apply -f compose.yaml --node-selector site=barn\n  drupe apply -f examples --dry-run"
 )]
 pub struct Options {
     /// A file, a folder of .yaml, .yml, .json and .service files, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    boards: manifests::Boards,
     /// Have the master check everything, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -39,7 +42,7 @@ pub async fn run(
     options: Options,
     client: impl FnOnce() -> anyhow::Result<Client>,
 ) -> anyhow::Result<()> {
-    let manifests = manifests::read(&options.files)?;
+    let manifests = manifests::read(&options.files, &options.boards)?;
     manifests::warn(&manifests);
     let mut client = client()?;
     let rehearsed = rehearse(manifests, &mut client).await?;
@@ -48,6 +51,7 @@ pub async fn run(
     for (step, mut result) in rehearsed {
         if !options.dry_run {
             result = step.send(&mut client, "").await?;
+            stack::prune(&result, &mut client).await?;
         }
         if options.output.is_none() {
             say(&format!(
@@ -73,7 +77,15 @@ pub async fn rehearse(
     let (mut rehearsed, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     // What others need comes first, and the settings that judge workloads come before those.
     manifests.sort_by_key(|manifest| {
-        let order = [Kind::Namespace, Kind::User, Kind::ServiceAccount, Kind::Settings];
+        let order = [
+            Kind::Namespace,
+            Kind::User,
+            Kind::ServiceAccount,
+            Kind::Settings,
+            Kind::Secret,
+            Kind::ConfigMap,
+            Kind::PersistentVolumeClaim,
+        ];
         order.iter().position(|kind| *kind == manifest.object.kind()).unwrap_or(order.len())
     });
     for manifest in manifests {

@@ -9,22 +9,28 @@ use drupe_model::{Key, Kind, Object};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, WARNING};
-use hyper::{Method, Request};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, WARNING};
+use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
+use tokio_tungstenite::{WebSocketStream, client_async};
 
 use crate::api::discovery::prefix;
+use crate::api::exec::PROTOCOL;
 use crate::api::table::Table;
 use crate::failure::Failure;
 use crate::kubeconfig::Access;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
 pub struct Client {
     pub access: Access,
@@ -60,6 +66,11 @@ pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
 
 pub fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == 404)
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+    serde_json::from_slice(body)
+        .unwrap_or_else(|_| Failure::new(status.as_u16(), format!("the server answered {status}")))
 }
 
 impl Client {
@@ -174,14 +185,40 @@ impl Client {
         if head.status.is_success() {
             return Ok(body);
         }
-        let failure = serde_json::from_slice(&body.collect().await?.to_bytes());
-        bail!(failure.unwrap_or_else(|_| Failure::new(
-            head.status.as_u16(),
-            format!("the server answered {}", head.status)
-        )))
+        bail!(refusal(head.status, &body.collect().await?.to_bytes()))
+    }
+
+    pub async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
+        Ok(Object::deserialize(
+            key.kind,
+            self.send(Method::PATCH, &path(key, &[]), Some(&patch)).await?,
+        )?)
+    }
+
+    /// A WebSocket in Kubernetes' channel protocol, on a connection of its own.
+    pub async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
+        let mut request = format!("wss://{}{path}", self.access.server).into_client_request()?;
+        request
+            .headers_mut()
+            .insert(AUTHORIZATION, format!("Bearer {}", self.access.token).parse()?);
+        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, PROTOCOL.parse()?);
+        let opened = timeout(ANSWER_TIMEOUT, client_async(request, self.dial().await?));
+        match opened.await.context("the master did not answer")? {
+            Ok((socket, _)) => Ok(socket),
+            Err(tungstenite::Error::Http(response)) => {
+                bail!(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+            }
+            Err(error) => Err(error).context("lost the connection to the master"),
+        }
     }
 
     async fn connect(&self) -> anyhow::Result<SendRequest<String>> {
+        let (sender, connection) = handshake(TokioIo::new(self.dial().await?)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
         let Access { server, server_name, authorities, .. } = &self.access;
         let roots = drupe_wire::tls::roots(authorities)
             .context("the kubeconfig's certificate authority is unreadable")?;
@@ -193,15 +230,12 @@ impl Client {
             tcp.set_nodelay(true)?;
             TlsConnector::from(tls).connect(name, tcp).await
         };
-        let stream = timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+        timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             let mend = match error.kind() {
                 std::io::ErrorKind::InvalidData => "this kubeconfig is not that master's; use the one in its --data-dir",
                 _ => "check that `drupe serve` runs there, and that the kubeconfig's server is its address",
             };
             anyhow!("cannot reach the master at {server}: {error}\n  {mend}")
-        })?;
-        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        Ok(sender)
+        })
     }
 }

@@ -10,16 +10,18 @@ use super::output::{self, Data};
     after_help = "Examples:\n  drupe convert -f web@1.service\n  drupe convert -f marathon-app.json -o json"
 )]
 pub struct Options {
-    /// A manifest, a fleet unit, a Marathon app, a folder of them, or - for standard input
+    /// A manifest, a Compose file, a fleet unit, a Marathon app, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    boards: manifests::Boards,
     /// How to print the List
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Data,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let manifests = manifests::read(&options.files)?;
+    let manifests = manifests::read(&options.files, &options.boards)?;
     manifests::warn(&manifests);
     let items = manifests.into_iter().map(|manifest| manifest.source.document.value).collect();
     options.output.print(&output::list(items))

@@ -12,6 +12,7 @@ use super::client::{Client, is_not_found, path};
 use super::manifests;
 use super::output::{self, Json, remark, say};
 use super::select::Selector;
+use super::stack;
 
 /// How long to wait for a board, beyond the pod's grace period.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -79,13 +80,17 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     for object in deleted.iter().filter(|object| options.wait && object.metadata().is_deleted()) {
         wait_until_gone(object, &mut client).await?;
     }
+    for object in &deleted {
+        stack::prune(object, &mut client).await?;
+    }
     manifests::refuse(&errors)
 }
 
 async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>> {
     if !options.files.is_empty() {
-        let keys =
-            manifests::read(&options.files)?.into_iter().map(|manifest| manifest.key(client));
+        let keys = manifests::read(&options.files, &Default::default())?
+            .into_iter()
+            .map(|manifest| manifest.key(client));
         let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
         // Namespaces go after what is in them.
         keys.sort_by_key(|key| key.kind);
@@ -103,7 +108,7 @@ async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>
     Ok(found.iter().map(Object::key).collect())
 }
 
-async fn wait_until_gone(object: &Object, client: &mut Client) -> anyhow::Result<()> {
+pub async fn wait_until_gone(object: &Object, client: &mut Client) -> anyhow::Result<()> {
     let (key, metadata, start) = (object.key(), object.metadata(), Instant::now());
     let patience =
         PATIENCE + Duration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(30).into());

@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use drupe_model::{Key, Kind, Object, Pod, Typed};
 use http_body_util::BodyExt;
 use hyper::Method;
@@ -68,14 +68,16 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> {
+/// `what` is a pod's name, or KIND/NAME of a workload.
+pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> {
     let (kind, name) = what.split_once('/').unwrap_or(("pod", what));
     let key = client.key(select::kind(kind)?, name);
     let selector = match client.get(&key).await? {
         Object::Pod(_) => return Ok(key),
-        Object::Deployment(deployment) => deployment.spec.selector.to_string(),
-        Object::ReplicaSet(set) => set.spec.selector.to_string(),
-        _ => bail!("{key} has no logs; name a pod or a deployment"),
+        other => other
+            .selector()
+            .with_context(|| format!("{key} is no pod and no workload"))?
+            .to_string(),
     };
     let pods = client.list(&client.key(Kind::Pod, ""), &[("labelSelector", &selector)]).await?;
     let pod = (pods.iter().filter_map(Pod::of))

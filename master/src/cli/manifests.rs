@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use drupe_model::file::{Document, MAX_FILE_BYTES};
+use drupe_model::foreign::compose::{STACK_LABEL, Surroundings};
+use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Object, Problem, foreign};
 
 use super::client::Client;
 use super::output::remark;
+use super::stack;
 
 /// Of errors, and of warnings.
 const SHOWN: usize = 20;
@@ -76,14 +79,40 @@ pub fn refuse(errors: &[String]) -> anyhow::Result<()> {
     if errors.is_empty() { Ok(()) } else { Err(anyhow!(text)) }
 }
 
+/// Which boards a Compose stack goes to.
+#[derive(Default, clap::Args)]
+pub struct Boards {
+    /// Run a Compose stack on the boards with these labels, as in site=barn [default: its x-drupe, or all]
+    #[arg(long, value_name = "SELECTOR", alias = "selector", value_parser = selector)]
+    node_selector: Option<LabelSelector>,
+}
+
+fn selector(text: &str) -> Result<LabelSelector, String> {
+    Some(text.parse()?)
+        .filter(|it| *it != LabelSelector::default())
+        .ok_or("it is empty; leave the flag out to mean every board".into())
+}
+
 /// Each path is a file, a folder of files, or `-` for standard input.
-pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+pub fn read(paths: &[PathBuf], boards: &Boards) -> anyhow::Result<Vec<Manifest>> {
+    let environment = || {
+        std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+    };
     let (mut manifests, mut errors) = (Vec::new(), Vec::new());
     for path in paths.iter().map(|path| files(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         let (file, bytes) =
             contents(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let name = path.file_name().and_then(|name| name.to_str());
-        let documents = foreign::read(name, &bytes).unwrap_or_else(|notes| {
+        let folder = Path::new(".").join(&path).with_file_name("");
+        let full = folder.canonicalize().unwrap_or_default();
+        let around = Surroundings {
+            folder: full.file_name().unwrap_or_default().to_string_lossy().into(),
+            environment: environment().collect(),
+            selector: boards.node_selector.clone(),
+            read: &|path| stack::read(&folder.join(path)),
+        };
+        let documents = foreign::read(name, &bytes, &around).unwrap_or_else(|notes| {
             errors.extend(notes.iter().map(|note| note.at(&file)));
             Vec::new()
         });
@@ -102,6 +131,12 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     }
     refuse(&errors)?;
     ensure!(!manifests.is_empty(), "found no object in {}", paths[0].display());
+    let has_stack =
+        manifests.iter().any(|it| it.object.metadata().labels.contains_key(STACK_LABEL));
+    ensure!(
+        has_stack || boards.node_selector.is_none(),
+        "--node-selector is for Compose files\n  give a manifest a nodeSelector of its own"
+    );
     Ok(manifests)
 }
 

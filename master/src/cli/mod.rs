@@ -5,6 +5,9 @@ mod client;
 mod convert;
 mod delete;
 mod describe;
+mod drain;
+mod exec;
+mod forward;
 mod get;
 mod grant;
 mod image;
@@ -14,9 +17,14 @@ mod manifests;
 mod node;
 mod output;
 mod plan;
+mod rollout;
+mod scale;
 mod select;
 mod settings;
+mod stack;
+mod taint;
 mod token;
+mod top;
 mod user;
 mod why;
 
@@ -25,6 +33,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use self::client::Client;
 use crate::serve;
@@ -57,7 +66,7 @@ enum Command {
     /// Make, list and revoke the tokens with which boards join
     #[command(subcommand)]
     Token(token::Command),
-    /// Create or update what is in manifests, fleet units or Marathon apps. If one is bad, none is applied
+    /// Create or update what is in manifests, Compose files, fleet units or Marathon apps. If one is bad, none is applied
     Apply(apply::Options),
     /// Show what would start, move or stay pending, and change nothing
     Plan(plan::Options),
@@ -75,6 +84,25 @@ enum Command {
     Label(label::Options),
     /// Print a pod's output
     Logs(logs::Options),
+    /// Run a command in a pod
+    Exec(exec::Options),
+    /// Reach a pod's port from this machine, through its board's link
+    PortForward(forward::Options),
+    /// Show the processor and memory that nodes or pods use now
+    Top(top::Options),
+    /// Set a Deployment's number of pods
+    Scale(scale::Options),
+    /// Follow, undo, restart, pause or resume a rollout
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Add or remove a node's taints
+    Taint(taint::Options),
+    /// Keep new pods off nodes
+    Cordon(drain::Nodes),
+    /// Let new pods onto nodes again
+    Uncordon(drain::Nodes),
+    /// Cordon nodes, and move their pods elsewhere
+    Drain(drain::Options),
     /// Change a node's role or collection
     #[command(subcommand)]
     Node(node::Command),
@@ -96,6 +124,9 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    if let Some(exec::Ended(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
     // A reader that has seen enough may close the pipe.
     if error
         .downcast_ref::<std::io::Error>()
@@ -108,12 +139,12 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let mut runtime = match cli.command {
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
+    let is_master = matches!(cli.command, Command::Serve(_));
+    let mut runtime =
+        if is_master { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let client = || Client::new(cli.kubeconfig.clone(), cli.namespace.clone());
-    runtime.enable_all().build()?.block_on(async {
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(async {
         match cli.command {
             Command::Serve(options) => serve::run(options).await,
             Command::Token(command) => token::run(command, client()?).await,
@@ -130,7 +161,23 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Delete(options) => delete::run(options, client()?).await,
             Command::Label(options) => label::run(options, client()?).await,
             Command::Logs(options) => logs::run(options, client()?).await,
+            Command::Exec(options) => exec::run(options, client()?).await,
+            Command::PortForward(options) => forward::run(options, client()?).await,
+            Command::Top(options) => top::run(options, client()?).await,
+            Command::Scale(options) => scale::run(options, client()?).await,
+            Command::Rollout(command) => rollout::run(command, client()?).await,
+            Command::Taint(options) => taint::run(options, client()?).await,
+            Command::Cordon(nodes) => drain::cordon(&nodes, true, &mut client()?).await.map(drop),
+            Command::Uncordon(nodes) => {
+                drain::cordon(&nodes, false, &mut client()?).await.map(drop)
+            }
+            Command::Drain(options) => drain::run(options, client()?).await,
             Command::Image(command) => image::run(command, client).await,
         }
-    })
+    });
+    // A read of standard input cannot be cancelled, and must not keep `exec` from ending.
+    if !is_master {
+        runtime.shutdown_background();
+    }
+    outcome
 }

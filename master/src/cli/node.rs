@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drupe_model::node::{COLLECTION_LABEL, MANAGER_LABEL, PUBLIC_LABEL};
-use drupe_model::{Key, Kind, Pod, Typed, collection};
+use drupe_model::{Key, Kind, Object, Pod, Typed, collection};
 use hyper::Method;
 use serde_json::{Value, json};
 
@@ -74,9 +74,13 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn active_pods(node: &str, client: &mut Client) -> anyhow::Result<BTreeSet<Key>> {
+pub async fn pods(node: &str, client: &mut Client) -> anyhow::Result<Vec<Object>> {
     let on_node = format!("spec.nodeName={node}");
-    let pods = client.list(&Key::new(Kind::Pod, "", ""), &[("fieldSelector", &on_node)]).await?;
+    client.list(&Key::new(Kind::Pod, "", ""), &[("fieldSelector", &on_node)]).await
+}
+
+async fn active_pods(node: &str, client: &mut Client) -> anyhow::Result<BTreeSet<Key>> {
+    let pods = pods(node, client).await?;
     Ok(pods
         .iter()
         .filter_map(Pod::of)

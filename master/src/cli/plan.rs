@@ -34,6 +34,8 @@ pub struct Options {
     /// Suppose that this is applied. It takes what `apply` takes
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required_unless_present_any = ["drain", "lose"])]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    boards: manifests::Boards,
     /// Suppose that this node is drained. Repeat it for more
     #[arg(long, value_name = "NODE")]
     drain: Vec<String>,
@@ -50,8 +52,11 @@ pub async fn run(
     namespace: Option<&str>,
     client: impl FnOnce() -> anyhow::Result<Client>,
 ) -> anyhow::Result<()> {
-    let manifests =
-        if options.files.is_empty() { Vec::new() } else { manifests::read(&options.files)? };
+    let manifests = if options.files.is_empty() {
+        Vec::new()
+    } else {
+        manifests::read(&options.files, &options.boards)?
+    };
     manifests::warn(&manifests);
     let plan = if manifests.iter().any(|manifest| manifest.object.kind() == Kind::Node) {
         from_files(manifests, &options, namespace.unwrap_or("default"))?

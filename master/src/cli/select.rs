@@ -67,7 +67,7 @@ impl Selector {
         let mut kinds = Vec::new();
         for word in first.split(',') {
             match word {
-                "all" => kinds.extend(Kind::ALL.iter().filter(|kind| kind.is_work())),
+                "all" => kinds.extend(Kind::ALL.iter().filter(|kind| kind.is_in_all())),
                 word => kinds.push(kind(word)?),
             }
         }

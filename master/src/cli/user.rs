@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use drupe_model::meta::Metadata;
 use drupe_model::people::{CredentialSpec, GrantSpec, Role, subject_key};
 use drupe_model::{Credential, Grant, Kind, Object, ServiceAccount, Typed, User, collection};
+use drupe_wire::address::Endpoint;
 
 use super::client::Client;
 use super::node::collection_path;
@@ -43,6 +44,9 @@ pub enum Command {
         /// Write it to this new file, which only you can read
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Where its holder reaches the master [default: where you do]
+        #[arg(long, value_name = "HOST:PORT")]
+        server: Option<Endpoint>,
     },
     /// End all of someone's credentials. `drupe delete credential` ends one
     Revoke {
@@ -54,8 +58,8 @@ pub enum Command {
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     match command {
         Command::Add { name, role, collection } => add(name, role, collection, &mut client).await,
-        Command::Kubeconfig { name, ttl, output } => {
-            kubeconfig(name, ttl, output, &mut client).await
+        Command::Kubeconfig { name, ttl, output, server } => {
+            kubeconfig(name, ttl, output, server, &mut client).await
         }
         Command::Revoke { name } => {
             let theirs = format!("spec.subject={name}");
@@ -120,6 +124,7 @@ async fn kubeconfig(
     subject: String,
     ttl: u32,
     output: Option<PathBuf>,
+    server: Option<Endpoint>,
     client: &mut Client,
 ) -> anyhow::Result<()> {
     let output = output.map(std::path::absolute).transpose()?;
@@ -140,6 +145,7 @@ async fn kubeconfig(
     let created = client.create(Credential { spec, ..Credential::default() }).await?;
     let credential = Credential::of(&created).context("the master answered with another kind")?;
     let access = Access {
+        server: server.unwrap_or_else(|| client.access.server.clone()),
         user: subject,
         token: credential.status.token.clone(),
         namespace,

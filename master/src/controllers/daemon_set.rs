@@ -6,18 +6,29 @@ use drupe_model::affinity::NodeTerm;
 use drupe_model::apps::{DaemonSetStatus, REVISION_LABEL};
 use drupe_model::node::{CORDON_TAINT, Effect};
 use drupe_model::pod::Toleration;
-use drupe_model::{DaemonSet, Kind, Node, Pod, Time};
+use drupe_model::rollout::Trial;
+use drupe_model::{DaemonSet, Kind, Node, Pod, Time, defaults};
 use drupe_placement::Wishes;
 
-use super::{Action, replica_set, template_hash};
+use super::history::History;
+use super::{Action, daemon_update, replica_set, template_hash};
 
 /// One node's part of the set.
-struct Post<'a> {
-    node: &'a Node,
-    current: Option<&'a Pod>,
-    outdated: Option<&'a Pod>,
+pub struct Post<'a> {
+    pub node: &'a Node,
+    pub current: Option<&'a Pod>,
+    pub outdated: Option<&'a Pod>,
     /// A pod there is still stopping.
-    is_clearing: bool,
+    pub is_clearing: bool,
+}
+
+/// What is known of the fleet besides the set's own pods.
+pub struct Surroundings<'a, 'f> {
+    pub nodes: Vec<&'a Node>,
+    pub has_planes: bool,
+    pub history: &'f History<'a>,
+    /// Whether the first pod would fit its node in the second's place.
+    pub fits: &'f mut dyn FnMut(&Pod, &Pod) -> bool,
 }
 
 /// Its pod, before it is tied to a node. A cordon is no reason to go without a daemon.
@@ -27,88 +38,78 @@ pub fn model(set: &DaemonSet) -> Pod {
     pod.spec
         .tolerations
         .push(Toleration { effect: Some(Effect::NoSchedule), ..Toleration::of(CORDON_TAINT) });
+    defaults::pod_only(&mut pod.spec);
     pod
 }
 
 /// The node that the pod was made for.
-fn target(pod: &Pod) -> &str {
+pub fn target(pod: &Pod) -> &str {
     let term = pod.spec.affinity.node_affinity.required_terms().first();
     let named = term.and_then(|term| term.match_fields.first()?.values.first());
     pod.node().or(named.map(String::as_str)).unwrap_or_default()
 }
 
+pub fn for_node(model: &Pod, node: &str) -> Pod {
+    let mut pod = model.clone();
+    pod.spec.affinity.node_affinity.require(NodeTerm::named(node));
+    pod
+}
+
+pub fn is_available(pod: &Pod, set: &DaemonSet, now: Time) -> bool {
+    let seconds = set.spec.min_ready_seconds;
+    pod.ready_since().is_some_and(|since| seconds == 0 || since.plus(seconds) <= now)
+}
+
 pub fn decide<'a>(
     set: &DaemonSet,
     pods: Vec<&'a Pod>,
-    nodes: impl Iterator<Item = &'a Node>,
-    has_planes: bool,
+    around: Surroundings<'a, '_>,
     now: Time,
 ) -> Vec<Action> {
-    let (model, mut actions) = (model(set), Vec::new());
+    let (model, key) = (model(set), set.metadata.key(Kind::DaemonSet));
     let (pods, strays): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|pod| set.spec.selector.matches(&pod.metadata.labels));
-    actions.extend(strays.into_iter().map(replica_set::release));
-    let (posts, surplus) = posts(&model, &pods, nodes, has_planes);
-    let delete = |pod: &Pod| Action::Delete(pod.metadata.key(Kind::Pod));
-    actions.extend(surplus.iter().copied().map(delete));
+    let (posts, surplus) = posts(&model, &pods, &around);
+    let mut actions: Vec<_> = strays.into_iter().map(replica_set::release).collect();
+    actions.extend(surplus.iter().map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
 
-    let available_from =
-        |pod: &Pod| pod.ready_since().map(|since| since.plus(set.spec.min_ready_seconds));
-    let is_available = |pod: Option<&Pod>| {
-        pod.and_then(available_from)
-            .is_some_and(|time| set.spec.min_ready_seconds == 0 || time <= now)
+    let soon =
+        pods.iter().filter(|pod| !is_available(pod, set, now)).filter_map(|pod| pod.ready_since());
+    actions.extend(soon.min().map(|since| Action::WakeAt(since.plus(set.spec.min_ready_seconds))));
+    let count = |test: &dyn Fn(&Pod) -> bool| {
+        replica_set::count(
+            posts
+                .iter()
+                .filter(|post| post.current.into_iter().chain(post.outdated).any(test))
+                .count(),
+        )
     };
-    actions.extend(
-        pods.iter()
-            .filter(|pod| !is_available(Some(pod)))
-            .filter_map(|pod| available_from(pod))
-            .min()
-            .map(Action::WakeAt),
-    );
-    let serves = |post: &Post| is_available(post.current) || is_available(post.outdated);
-    let count = |test: &dyn Fn(&Post) -> bool| {
-        replica_set::count(posts.iter().filter(|post| test(post)).count())
-    };
-    let (wanted, available) = (count(&|_| true), count(&serves));
+    let (wanted, available) =
+        (replica_set::count(posts.len()), count(&|pod| is_available(pod, set, now)));
     let status = DaemonSetStatus {
         observed_generation: set.metadata.generation,
         desired_number_scheduled: wanted,
-        current_number_scheduled: count(&|post| post.current.or(post.outdated).is_some()),
-        updated_number_scheduled: count(&|post| post.current.is_some()),
-        number_misscheduled: replica_set::count(surplus.len()),
-        number_ready: count(&|post| {
-            post.current.iter().chain(&post.outdated).any(|pod| pod.ready_since().is_some())
+        current_number_scheduled: count(&|_| true),
+        updated_number_scheduled: count(&|pod| {
+            pod.revision() == model.revision() && pod.runs_own_revision()
         }),
+        number_misscheduled: replica_set::count(surplus.len()),
+        number_ready: count(&|pod| pod.ready_since().is_some()),
         number_available: available,
         number_unavailable: wanted - available,
     };
     actions.push(Action::Update(DaemonSet { status, ..set.clone() }.into()));
 
-    // A board that is offline holds nobody up, and is brought along when it is back.
-    let (surge, unavailable) = set.spec.update_strategy.margins(wanted);
-    let mut may_add = surge.saturating_sub(count(&|post| {
-        post.node.is_ready() && post.current.and(post.outdated).is_some()
-    }));
-    let mut may_stop =
-        unavailable.saturating_sub(count(&|post| post.node.is_ready() && !serves(post)));
-    let spend = |budget: &mut u32| budget.checked_sub(1).map(|left| *budget = left).is_some();
-    let rolls = set.spec.update_strategy.rolling_update.is_some();
-    for post in posts.iter().filter(|post| post.node.is_ready()) {
-        let create = || {
-            let mut pod = model.clone();
-            pod.spec.affinity.node_affinity.require(NodeTerm::named(&post.node.metadata.name));
-            Action::Create(set.metadata.key(Kind::DaemonSet), pod.into())
-        };
-        actions.extend(match (post.current, post.outdated) {
-            (None, None) => (!post.is_clearing).then(create),
-            (_, Some(old)) if rolls && (is_available(post.current) || !serves(post)) => {
-                Some(delete(old))
-            }
-            (None, Some(_)) if spend(&mut may_add) => Some(create()),
-            (None, Some(old)) if spend(&mut may_stop) => Some(delete(old)),
-            _ => None,
-        });
+    let trial =
+        around.history.fallback().map(|good| Trial::new(good.into(), &set.metadata, &model.spec));
+    for post in posts.iter().filter(|post| {
+        post.node.is_ready() && !post.is_clearing && post.current.or(post.outdated).is_none()
+    }) {
+        let mut pod = for_node(&model, &post.node.metadata.name);
+        pod.status.rollout.trial.clone_from(&trial);
+        actions.push(Action::Create(key.clone(), pod.into()));
     }
+    actions.extend(daemon_update::decide(set, &model, &posts, around, now));
     actions
 }
 
@@ -116,38 +117,39 @@ pub fn decide<'a>(
 fn posts<'a>(
     model: &Pod,
     pods: &[&'a Pod],
-    nodes: impl Iterator<Item = &'a Node>,
-    has_planes: bool,
+    around: &Surroundings<'a, '_>,
 ) -> (Vec<Post<'a>>, Vec<&'a Pod>) {
-    let wishes = Wishes::new(&model.metadata, &model.spec, has_planes);
+    let (wishes, requests) =
+        (Wishes::new(&model.metadata, &model.spec, around.has_planes), model.spec.requests());
+    let devices: Vec<_> = requests
+        .into_keys()
+        .filter(|name| name.starts_with(drupe_wire::devices::RESOURCE_PREFIX))
+        .collect();
     let mut by_node = BTreeMap::<_, Vec<&Pod>>::new();
     pods.iter().for_each(|pod| by_node.entry(target(pod)).or_default().push(pod));
     let (mut posts, mut surplus) = (Vec::new(), Vec::new());
-    for node in nodes {
-        // A NoSchedule taint keeps a new pod away, and lets one that is there stay.
-        let is_settled = || {
-            by_node
-                .get(&*node.metadata.name)
-                .into_iter()
-                .flatten()
-                .any(|pod| pod.is_active() && pod.node().is_some())
-        };
-        if !(wishes.admits(node) || (wishes.selects(node) && is_settled())) {
+    for &node in &around.nodes {
+        // A NoSchedule taint or an unplugged device keeps a new pod away, and lets one that is there stay.
+        let is_open = wishes.admits(node)
+            && devices.iter().all(|device| node.status.allocatable.contains_key(*device));
+        let theirs = by_node.get(&*node.metadata.name).into_iter().flatten();
+        if !(is_open
+            || (wishes.selects(node)
+                && theirs.into_iter().any(|pod| pod.is_active() && pod.node().is_some())))
+        {
             continue;
         }
         let mut post = Post { node, current: None, outdated: None, is_clearing: false };
         for pod in by_node.remove(&*node.metadata.name).unwrap_or_default() {
-            let is_current = pod.metadata.labels.get(REVISION_LABEL)
-                == model.metadata.labels.get(REVISION_LABEL);
-            match if is_current { &mut post.current } else { &mut post.outdated } {
+            match if pod.revision() == model.revision() {
+                &mut post.current
+            } else {
+                &mut post.outdated
+            } {
                 _ if !pod.is_active() => post.is_clearing |= pod.metadata.is_deleted(),
                 slot @ None => *slot = Some(pod),
                 Some(_) => surplus.push(pod),
             }
-        }
-        // It cannot be replaced there, so it is left alone.
-        if !wishes.admits(node) && post.current.is_none() {
-            post.current = post.outdated.take();
         }
         posts.push(post);
     }

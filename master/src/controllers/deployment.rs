@@ -1,18 +1,23 @@
 //! Gives each of a Deployment's templates a ReplicaSet, and moves the pods from one to the next.
 
 use drupe_model::apps::{
-    DeploymentStatus, REVISION_ANNOTATION, ReplicaSetSpec, TEMPLATE_HASH_LABEL,
+    self, DeploymentStatus, REVISION_ANNOTATION, ReplicaSetSpec, TEMPLATE_HASH_LABEL,
 };
 use drupe_model::meta::{Metadata, Truth};
+use drupe_model::rollout::{Next, Trial};
 use drupe_model::{Deployment, Kind, ReplicaSet, Time};
 
 use super::rollout::{next_scale, size};
 use super::{Action, template_hash};
 use crate::store::Notice;
 
-const PROGRESSING: &str = "Progressing";
+pub const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const UPDATING: &str = "ReplicaSetUpdated";
+pub const STALLED: &str = "ProgressDeadlineExceeded";
+/// On a set that once served alone.
+const GOOD: &str = "drupe.io/has-worked";
+const RETRY_SECONDS: u32 = 5;
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
 /// Takes one step. The change that it makes brings it back for the next.
@@ -20,6 +25,7 @@ pub fn decide(
     deployment: &Deployment,
     mut old: Vec<&ReplicaSet>,
     is_taken: impl Fn(&str) -> bool,
+    obstacle: impl FnOnce() -> Option<String>,
     now: Time,
 ) -> Vec<Action> {
     let key = deployment.metadata.key(Kind::Deployment);
@@ -29,9 +35,19 @@ pub fn decide(
     let next_revision = old.last().map_or(0, |set| revision(set)).saturating_add(1);
 
     if let Some(new) = new {
-        let current = refreshed(new.clone(), deployment, revision(new).max(next_revision));
-        if current != *new {
-            return vec![Action::Update(current.into())];
+        let current = guarded(
+            refreshed(new.clone(), deployment, revision(new).max(next_revision)),
+            deployment,
+            &old,
+        );
+        let sets =
+            old.iter().map(|set| (*set, prepared(set, new, deployment))).chain([(new, current)]);
+        let updates: Vec<_> = sets
+            .filter(|(was, set)| *was != set)
+            .map(|(_, set)| Action::Update(set.into()))
+            .collect();
+        if !updates.is_empty() {
+            return updates;
         }
     } else if !deployment.spec.paused {
         // The usual name is taken if someone has edited or disowned the set that had it.
@@ -42,7 +58,16 @@ pub fn decide(
         );
     }
 
-    if let Some((set, replicas)) = next_scale(deployment, new, &old) {
+    let scale = next_scale(deployment, new, &old);
+    // No working pod is given up for one that is known not to start.
+    let is_leap = scale.is_some_and(|(set, replicas)| {
+        let is_unproved = new.is_some_and(|new| new != set && new.status.available_replicas == 0);
+        is_unproved
+            && replicas
+                < set.status.available_replicas.min(deployment.spec.replicas.unwrap_or_default())
+    });
+    let obstacle = is_leap.then(obstacle).flatten();
+    if let Some((set, replicas)) = scale.filter(|_| obstacle.is_none()) {
         let direction = if replicas > size(set) { "up" } else { "down" };
         let message = format!(
             "Scaled {direction} replica set {} from {} to {replicas}",
@@ -61,7 +86,14 @@ pub fn decide(
     if let Some(new) = new {
         updated.metadata.annotations.insert(REVISION_ANNOTATION.into(), revision(new).to_string());
     }
-    let deadline = judge_progress(&mut updated, &deployment.status, now);
+    let has_failed = new.is_some_and(|set| set.status.failed_replicas > 0);
+    let retry = obstacle.as_ref().map(|_| now.plus(RETRY_SECONDS));
+    let halt = (obstacle
+        .map(|cause| format!("The old pods stay, because the new ones could not start: {cause}")))
+    .or(has_failed.then(|| {
+        "The rollout is halted, because a board went back to the last good version".into()
+    }));
+    let deadline = judge_progress(&mut updated, &deployment.status, halt, now).or(retry);
     let history = deployment.spec.revision_history_limit.unwrap_or_default() as usize;
     let forgotten = (old.iter().rev().filter(|set| size(set) == 0).skip(history))
         .filter(|set| set.status.terminating_replicas == 0)
@@ -119,6 +151,47 @@ fn refreshed(mut set: ReplicaSet, deployment: &Deployment, revision: u64) -> Rep
     set
 }
 
+/// The current set, with the last good version for its pods to fall back to, until it is good itself.
+fn guarded(mut new: ReplicaSet, deployment: &Deployment, old: &[&ReplicaSet]) -> ReplicaSet {
+    let (status, marks) = (&mut new.status, &mut new.metadata.annotations);
+    if status.failed_replicas > 0 {
+        marks.remove(GOOD);
+    } else if status.available_replicas > 0 && old.iter().all(|set| size(set) == 0) {
+        marks.insert(GOOD.into(), "true".into());
+    }
+    let good = old
+        .iter()
+        .rfind(|set| set.metadata.annotations.contains_key(GOOD))
+        .filter(|_| !marks.contains_key(GOOD));
+    status.trial = good.map(|set| {
+        Trial::new(set.spec.template.clone().into(), &deployment.metadata, &new.spec.template.spec)
+    });
+    status.next = None;
+    new
+}
+
+/// An old set, told to pull the new images if its pods may stop before new ones run.
+fn prepared(old: &ReplicaSet, new: &ReplicaSet, deployment: &Deployment) -> ReplicaSet {
+    let (spec, (was, is)) = (&deployment.spec, (&old.spec.template.spec, &new.spec.template.spec));
+    let stops_first = spec.strategy.rolling_update.is_none()
+        || spec.strategy.margins(spec.replicas.unwrap_or_default()).1 > 0;
+    // On other boards, or with other rules, the images may not even exist for these ones.
+    let stays = (&was.node_selector, &was.affinity.node_affinity, &was.node_name)
+        == (&is.node_selector, &is.affinity.node_affinity, &is.node_name);
+    let needed =
+        is.all_containers().filter(|new| was.all_containers().all(|old| old.image != new.image));
+    let images: Vec<_> =
+        needed.map(|c| (c.image.clone(), c.image_pull_policy.unwrap_or_default())).collect();
+    let mut old = old.clone();
+    old.status.next =
+        (stops_first && stays && size(&old) > 0 && !images.is_empty()).then(|| Next {
+            revision: apps::revision(&new.metadata).into(),
+            images,
+            image_pull_secrets: is.image_pull_secrets.clone(),
+        });
+    old
+}
+
 fn count(
     deployment: &Deployment,
     new: Option<&ReplicaSet>,
@@ -129,7 +202,9 @@ fn count(
     DeploymentStatus {
         observed_generation: deployment.metadata.generation,
         replicas: sum(|set| set.status.replicas.unwrap_or_default()),
-        updated_replicas: new.and_then(|set| set.status.replicas).unwrap_or_default(),
+        updated_replicas: new
+            .and_then(|set| Some(set.status.replicas?.saturating_sub(set.status.failed_replicas)))
+            .unwrap_or_default(),
         ready_replicas: sum(|set| set.status.ready_replicas),
         available_replicas,
         unavailable_replicas: sum(size).saturating_sub(available_replicas),
@@ -141,6 +216,7 @@ fn count(
 fn judge_progress(
     deployment: &mut Deployment,
     before: &DeploymentStatus,
+    halt: Option<String>,
     now: Time,
 ) -> Option<Time> {
     let Deployment { spec, status, .. } = deployment;
@@ -166,6 +242,9 @@ fn judge_progress(
             "The rollout is paused",
             now,
         );
+    } else if let Some(message) = halt {
+        // It is the one reason on which kubectl stops waiting.
+        conditions.set(PROGRESSING, false, STALLED, &message, now);
     } else if [replicas, updated, available] == [wanted; 3] {
         conditions.set(PROGRESSING, true, COMPLETE, "Every pod has the current template", now);
     } else if changed || (moved && !reason_is(COMPLETE)) {
@@ -181,6 +260,6 @@ fn judge_progress(
         return Some(deadline);
     }
     let message = "The rollout has stalled; its new pods say why";
-    conditions.set(PROGRESSING, false, "ProgressDeadlineExceeded", message, now);
+    conditions.set(PROGRESSING, false, STALLED, message, now);
     None
 }

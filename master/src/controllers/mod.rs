@@ -2,8 +2,11 @@
 //! the time to actions. This file decides when to call which, and carries the actions out.
 
 pub mod daemon_set;
-mod deployment;
+pub mod daemon_update;
+pub mod deployment;
+mod endpoints;
 mod eviction;
+pub mod history;
 mod replica_set;
 mod rollout;
 mod scheduler;
@@ -14,9 +17,11 @@ use std::time::{Duration, Instant};
 use drupe_model::apps::PodTemplate;
 use drupe_model::meta::Metadata;
 use drupe_model::{
-    Key, Kind, Namespace, Node, Object, Pod, ReplicaSet, Settings, Time, Typed, settings,
+    Key, Kind, Namespace, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet, Settings, Time,
+    Typed, settings,
 };
 
+use self::history::History;
 use self::scheduler::Scheduler;
 use crate::admission;
 use crate::alarms::Alarms;
@@ -116,8 +121,17 @@ impl Controllers {
         }
         let all = |kind| store.list(kind, None).map(Object::key);
         let (old, new) = change.sides::<Node>();
-        let [before, after] = [old, new]
-            .map(|node| node.map(|node| (&node.metadata.labels, &node.spec, node.is_ready())));
+        let [before, after] = [old, new].map(|node| {
+            node.map(|node| {
+                (
+                    &node.metadata.labels,
+                    &node.spec,
+                    &node.status.allocatable,
+                    node.ip(),
+                    node.is_ready(),
+                )
+            })
+        });
         if before != after {
             self.due.extend(
                 store
@@ -125,6 +139,10 @@ impl Controllers {
                     .map(|pod| pod.metadata.key(Kind::Pod))
                     .chain(all(Kind::DaemonSet)),
             );
+        }
+        if key.kind == Kind::Pod || old.map(Node::ip) != new.map(Node::ip) {
+            let namespace = (key.kind == Kind::Pod).then_some(&*key.namespace);
+            self.due.extend(store.list(Kind::Service, namespace).map(Object::key));
         }
         if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
             self.promoted.push(key.name.clone());
@@ -150,8 +168,10 @@ impl Controllers {
             apply(store, actions, now.wall);
             return acted;
         };
-        let actions =
-            store.get(&key).map(|object| decide(object, store, now.wall)).unwrap_or_default();
+        let actions = store
+            .get(&key)
+            .map(|object| decide(object, store, &mut self.scheduler, now.wall))
+            .unwrap_or_default();
         let wake = apply(store, actions, now.wall).map(|time| {
             let seconds = time.0.saturating_sub(now.wall.0).clamp(1, LONGEST_SLEEP);
             now.steady + Duration::from_secs(seconds.unsigned_abs())
@@ -165,19 +185,46 @@ impl Controllers {
     }
 }
 
-fn decide(object: &Object, store: &Store, now: Time) -> Vec<Action> {
+fn decide(object: &Object, store: &Store, scheduler: &mut Scheduler, now: Time) -> Vec<Action> {
     let has_planes = || store.switches().enable_placement_options;
     match object {
-        Object::DaemonSet(set) => daemon_set::decide(
-            set,
-            controlled(store, &set.metadata),
-            store.all(),
-            has_planes(),
-            now,
-        ),
+        Object::DaemonSet(set) => {
+            let fits = &mut |new: &Pod, old: &Pod| scheduler.fits(new, old);
+            let pods = controlled(store, &set.metadata);
+            let history = History::new(set, controlled(store, &set.metadata), &pods);
+            let (nodes, has_planes) = (store.all().collect(), has_planes());
+            let around = daemon_set::Surroundings { nodes, has_planes, history: &history, fits };
+            let actions = daemon_set::decide(set, pods, around, now);
+            history.save().into_iter().chain(actions).collect()
+        }
         Object::Pod(pod) => {
-            let node = pod.node().and_then(|name| store.find("", name));
-            node.map(|node| eviction::decide(pod, node, has_planes(), now)).unwrap_or_default()
+            let Some(node) = pod.node().and_then(|name| store.find("", name)) else {
+                return Vec::new();
+            };
+            let evictions = eviction::decide(pod, node, has_planes(), now);
+            rollout::end_trial(pod, now)
+                .into_iter()
+                .chain(scheduler::claim_data(pod, store))
+                .chain(evictions)
+                .collect()
+        }
+        Object::Service(service) => {
+            let pods = store
+                .list(Kind::Pod, Some(&service.metadata.namespace))
+                .filter_map(Pod::of)
+                .filter(|pod| service.selects(pod));
+            let placed = pods.filter_map(|pod| Some((pod, store.find("", pod.node()?)?)));
+            endpoints::decide(service, placed, controlled(store, &service.metadata))
+        }
+        Object::PersistentVolumeClaim(claim) => {
+            let mut claim = PersistentVolumeClaim::clone(claim);
+            claim.status.phase = if claim.node().is_some() || claim.is_on_each_board() {
+                "Bound"
+            } else {
+                "Pending"
+            }
+            .into();
+            vec![Action::Update(claim.into())]
         }
         Object::ReplicaSet(set) => {
             replica_set::decide(set, controlled::<Pod>(store, &set.metadata), now)
@@ -186,7 +233,14 @@ fn decide(object: &Object, store: &Store, now: Time) -> Vec<Action> {
             let is_taken = |name: &str| {
                 store.find::<ReplicaSet>(&deployment.metadata.namespace, name).is_some()
             };
-            deployment::decide(deployment, controlled(store, &deployment.metadata), is_taken, now)
+            let obstacle = || scheduler.obstacle(deployment, store);
+            deployment::decide(
+                deployment,
+                controlled(store, &deployment.metadata),
+                is_taken,
+                obstacle,
+                now,
+            )
         }
         Object::Namespace(namespace) if namespace.metadata.is_deleted() => {
             let contents = |kind| store.list(kind, Some(&namespace.metadata.name));
@@ -211,7 +265,7 @@ fn template_hash(template: &PodTemplate, salt: u64) -> String {
     digest[..10].iter().map(letter).collect()
 }
 
-fn controlled<'a, T: Typed>(store: &'a Store, owner: &'a Metadata) -> Vec<&'a T> {
+pub fn controlled<'a, T: Typed>(store: &'a Store, owner: &'a Metadata) -> Vec<&'a T> {
     (store.dependents(owner))
         .filter(|object| object.metadata().controller().is_some_and(|c| c.uid == owner.uid))
         .filter_map(T::of)

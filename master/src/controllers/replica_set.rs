@@ -24,21 +24,42 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
         replicas: Some(count(active.len())),
         ready_replicas: count(available.len() + soon.len()),
         available_replicas: count(available.len()),
-        terminating_replicas: count(pods.iter().filter(|pod| pod.metadata.is_deleted()).count()),
+        // A board that is offline holds no rollout up.
+        terminating_replicas: count(
+            pods.iter().filter(|pod| pod.metadata.is_deleted() && !pod.is_cut_off()).count(),
+        ),
+        failed_replicas: count(active.iter().filter(|pod| pod.status.rollout.fell_back).count()),
+        pulled_replicas: count(
+            active.iter().filter(|pod| pod.ready_since().is_some() && has_pulled(pod, set)).count(),
+        ),
+        ..set.status.clone()
     };
     let mut actions = vec![Action::Update(ReplicaSet { status, ..set.clone() }.into())];
     actions.extend(soon.into_iter().min().map(Action::WakeAt));
     actions.extend(strays.into_iter().map(release));
+    for pod in active.iter().filter(|pod| pod.status.rollout.next != set.status.next) {
+        let mut pod = Pod::clone(pod);
+        pod.status.rollout.next.clone_from(&set.status.next);
+        actions.push(Action::Update(pod.into()));
+    }
 
     let wanted = set.spec.replicas.unwrap_or_default() as usize;
     let key = set.metadata.key(Kind::ReplicaSet);
-    let replica = || set.spec.template.instance(Kind::ReplicaSet, &set.metadata);
+    let replica = || {
+        let mut pod = set.spec.template.instance(Kind::ReplicaSet, &set.metadata);
+        pod.status.rollout.trial.clone_from(&set.status.trial);
+        pod
+    };
     actions.extend((active.len()..wanted).map(|_| Action::Create(key.clone(), replica().into())));
     if active.len() > wanted {
-        let surplus = by_worth(active).into_iter().skip(wanted);
+        let surplus = by_worth(active, set).into_iter().skip(wanted);
         actions.extend(surplus.map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
     }
     actions
+}
+
+fn has_pulled(pod: &Pod, set: &ReplicaSet) -> bool {
+    set.status.next.as_ref().is_some_and(|next| next.revision == pod.status.rollout.pulled)
 }
 
 pub fn count(pods: usize) -> u32 {
@@ -52,14 +73,15 @@ pub fn release(pod: &Pod) -> Action {
     Action::Update(pod.into())
 }
 
-/// Most worth keeping first: the ready, the running and the placed; then one on each node before
+/// Most worth keeping first: the ready, the running, the placed and those with no successor pulled; then one on each node before
 /// a second on any; then the oldest.
-fn by_worth(mut pods: Vec<&Pod>) -> Vec<&Pod> {
+fn by_worth<'a>(mut pods: Vec<&'a Pod>, set: &ReplicaSet) -> Vec<&'a Pod> {
     let health = |pod: &Pod| {
         Reverse((
             pod.ready_since().is_some(),
             pod.status.phase == Some(Phase::Running),
             pod.node().is_some(),
+            !has_pulled(pod, set),
         ))
     };
     pods.sort_by_key(|pod| (health(pod), pod.metadata.creation_timestamp));

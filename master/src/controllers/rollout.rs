@@ -1,9 +1,32 @@
 //! The arithmetic of a rollout: which ReplicaSet to scale next, and to what.
 
-use drupe_model::{Deployment, ReplicaSet};
+use drupe_model::rollout::{self, PROVEN_SECONDS, Stage};
+use drupe_model::{Deployment, Pod, ReplicaSet, Time};
+
+use super::Action;
 
 pub fn size(set: &ReplicaSet) -> u32 {
     set.spec.replicas.unwrap_or_default()
+}
+
+/// A pod that has worked for long enough no longer needs a version to fall back to.
+pub fn end_trial(pod: &Pod, now: Time) -> Option<Action> {
+    let trial = pod.status.rollout.trial.as_ref().filter(|_| pod.works())?;
+    let end = pod.ready_since().max(trial.since)?.plus(PROVEN_SECONDS);
+    if now < end {
+        return Some(Action::WakeAt(end));
+    }
+    let mut pod = pod.clone();
+    pod.status.rollout.trial = None;
+    Some(Action::Update(pod.into()))
+}
+
+/// How many of the set's ready pods still lack the images that will replace them.
+fn unprepared(set: &ReplicaSet) -> u32 {
+    set.status
+        .next
+        .as_ref()
+        .map_or(0, |_| set.status.ready_replicas.saturating_sub(set.status.pulled_replicas))
 }
 
 /// `old` is sorted from the oldest revision.
@@ -20,8 +43,26 @@ pub fn next_scale<'a>(
         let mut active = all().filter(|set| size(set) > 0);
         let only = active.next().or_else(|| all().last());
         only.filter(|_| active.next().is_none()).map(|set| (set, wanted))
+    } else if new?.status.failed_replicas > 0 {
+        // It is halted, and can still be scaled. What that adds is of the old version.
+        let all = || old.iter().copied().chain(new);
+        let (total, most) = (
+            all().map(size).sum::<u32>(),
+            wanted.saturating_add(spec.strategy.margins(wanted).0.min(wanted)),
+        );
+        match total.checked_sub(most).filter(|surplus| *surplus > 0) {
+            Some(surplus) => {
+                all().find(|set| size(set) > 0).map(|set| (set, size(set).saturating_sub(surplus)))
+            }
+            None => old
+                .iter()
+                .rfind(|set| size(set) > 0)
+                .map(|set| (*set, size(set) + wanted.saturating_sub(total))),
+        }
     } else if spec.strategy.rolling_update.is_some() {
-        roll(wanted, spec.strategy.margins(wanted), new?, old)
+        roll(wanted, spec.strategy.margins(wanted), stage_size(deployment, new?, old), new?, old)
+    } else if old.iter().any(|set| size(set) > 0 && unprepared(set) > 0) {
+        None
     } else {
         let has_pods = |set: &&&ReplicaSet| {
             set.status.replicas > Some(0) || set.status.terminating_replicas > 0
@@ -34,27 +75,53 @@ pub fn next_scale<'a>(
     scale.filter(|(set, replicas)| size(set) != *replicas)
 }
 
+/// The most new pods that there may be, until that many are available.
+fn stage_size(deployment: &Deployment, new: &ReplicaSet, old: &[&ReplicaSet]) -> u32 {
+    let wanted = deployment.spec.replicas.unwrap_or_default();
+    let stages = rollout::stages(&deployment.metadata.annotations).unwrap_or_default().into_iter();
+    let mut sizes = stages.filter_map(|stage| {
+        if let Stage::Share(share) = stage { Some(share.rounded_up(wanted)) } else { None }
+    });
+    let open = sizes
+        .find(|&stage| new.status.available_replicas < stage)
+        .filter(|_| old.iter().any(|set| size(set) > 0));
+    open.map_or(wanted, |stage| stage.max(size(new)).min(wanted))
+}
+
 fn roll<'a>(
     wanted: u32,
     (surge, unavailable): (u32, u32),
+    stage: u32,
     new: &'a ReplicaSet,
     old: &[&'a ReplicaSet],
 ) -> Option<(&'a ReplicaSet, u32)> {
     let total = size(new) + old.iter().map(|set| size(set)).sum::<u32>();
     let room = wanted.saturating_add(surge).saturating_sub(total);
-    let grown = size(new).saturating_add(room).min(wanted);
+    let grown = size(new).saturating_add(room).min(stage);
     if grown != size(new) {
         return Some((new, grown));
     }
 
     // Old pods may go only as far as the new ones have proved themselves.
     let available = |set: &ReplicaSet| set.status.available_replicas.min(size(set));
-    let spare = (total - size(new) + available(new)).saturating_sub(wanted - unavailable);
+    let standing = total - size(new) + available(new);
+    let spare = standing
+        .saturating_sub(wanted - unavailable)
+        .min((total - size(new)).saturating_sub(wanted - stage));
     let broken = |set: &ReplicaSet| size(set) - available(set);
     // Those that do not work anyway go first.
     let (set, most) = match old.iter().find(|set| broken(set) > 0) {
         Some(set) => (set, broken(set)),
-        None => old.iter().find(|set| size(set) > 0).map(|set| (set, size(set)))?,
+        // One that no new pod stands in for goes only once its board has the new images.
+        None => old.iter().find(|set| size(set) > 0).map(|set| {
+            (
+                set,
+                size(set)
+                    .saturating_sub(unprepared(set))
+                    .max(standing.saturating_sub(wanted))
+                    .min(size(set)),
+            )
+        })?,
     };
     Some((set, size(set) - most.min(spare)))
 }

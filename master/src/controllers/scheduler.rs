@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drupe_model::pod::{NODE_NAMED, SCHEDULED};
-use drupe_model::{Key, Object, Pod, Time, Typed};
+use drupe_model::volume::NODE_ANNOTATION;
+use drupe_model::{
+    Deployment, Key, Kind, Object, PersistentVolumeClaim, Pod, Time, Typed, defaults, lower,
+};
 use drupe_placement::{Explanation, Fleet, Round, Verdict};
 
 use super::Action;
@@ -32,6 +35,19 @@ fn is_alike(a: &Pod, b: &Pod) -> bool {
         == (&theirs.namespace, &theirs.labels, &theirs.annotations, theirs.is_deleted(), &b.spec)
 }
 
+/// Ties each claim that had no node to the pod's.
+pub fn claim_data(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
+    let claims = pod
+        .spec
+        .claims()
+        .filter_map(|name| store.find::<PersistentVolumeClaim>(&pod.metadata.namespace, name));
+    claims.filter(|claim| claim.node().is_none() && !claim.is_on_each_board()).map(|claim| {
+        let mut claim = claim.clone();
+        claim.metadata.annotations.insert(NODE_ANNOTATION.into(), pod.spec.node_name.clone());
+        Action::Update(claim.into())
+    })
+}
+
 impl Scheduler {
     pub fn observe(&mut self, change: &Change) {
         let (exists, name) = (change.new.is_some(), &change.object().metadata().name);
@@ -42,6 +58,7 @@ impl Scheduler {
             Object::Namespace(space) => {
                 self.fleet.set_namespace(name, exists.then(|| space.metadata.labels.clone()))
             }
+            Object::PersistentVolumeClaim(claim) => self.fleet.set_claim(claim, exists),
             Object::Settings(settings) => {
                 self.fleet.has_planes = settings.spec.enable_placement_options
             }
@@ -90,6 +107,7 @@ impl Scheduler {
                 updated.status.conditions.set(SCHEDULED, true, reason, &why, now);
                 let updated = Arc::new(updated);
                 round.bind(updated.clone());
+                actions.extend(claim_data(&updated, store));
                 actions.push(Action::Record(
                     key.clone(),
                     Notice::normal("scheduler", "Scheduled", why),
@@ -115,6 +133,28 @@ impl Scheduler {
             }
         }
         actions
+    }
+
+    /// Whether `new`, which names its node, would fit in the place of `old`.
+    pub fn fits(&mut self, new: &Pod, old: &Pod) -> bool {
+        let taken = self.fleet.release(old);
+        let fits = Round::new(&mut self.fleet).place(new).node.is_some();
+        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        fits
+    }
+
+    /// Why the Deployment's new pods could not start, even with all its old ones out of the way.
+    pub fn obstacle(&mut self, deployment: &Deployment, store: &Store) -> Option<String> {
+        let mut pod = deployment.spec.template.instance(Kind::Deployment, &deployment.metadata);
+        defaults::pod_only(&mut pod.spec);
+        let lacks = lower::pod(&pod, &|key| store.get(key), &mut Vec::new()).lacks;
+        let own =
+            store.dependents(&deployment.metadata).flat_map(|set| store.dependents(set.metadata()));
+        let taken: Vec<_> =
+            own.filter_map(Pod::of).filter_map(|pod| self.fleet.release(pod)).collect();
+        let verdict = Round::new(&mut self.fleet).place(&pod);
+        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        Some(lacks).filter(|lacks| !lacks.is_empty()).or(verdict.refusal)
     }
 
     /// What would become of the pod now, if the `absent` ones were not there.

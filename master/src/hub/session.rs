@@ -227,6 +227,7 @@ impl Session {
         let node = self.node.clone();
         match drupe_wire::decode(payload) {
             Ok(Up::Chunk(chunk)) => hub.take_chunk(&node, chunk),
+            Ok(Up::Taken { stream }) => hub.take_receipt(&node, stream),
             Ok(message) => {
                 let job = engine.call(move |cluster, now| {
                     cluster.receive(&node, message, now);

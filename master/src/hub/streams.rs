@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use drupe_wire::limits::{STREAMS, WINDOW_BYTES};
-use drupe_wire::message::{Chunk, Down};
+use drupe_wire::message::{Chunk, Down, Input};
 use drupe_wire::text::tidy;
 use tokio::sync::Notify;
 
 use super::Hub;
 use crate::failure::Failure;
+
+const FIRST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// The streams of one connection. They end with it.
 #[derive(Default)]
@@ -26,11 +28,14 @@ struct Inbox {
     has_news: bool,
     end: Option<Result<(), String>>,
     wake: Arc<Notify>,
+    /// The board is ready for more input.
+    taken: Arc<Notify>,
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
         self.wake.notify_one();
+        self.taken.notify_one();
     }
 }
 
@@ -42,7 +47,30 @@ pub struct Reader {
     wake: Arc<Notify>,
 }
 
+/// The way into a stream.
+pub struct Writer {
+    hub: Arc<Hub>,
+    node: String,
+    id: u64,
+}
+
+impl Writer {
+    /// Returns once the board has taken it, or the stream is gone.
+    pub async fn send(&self, input: Input) {
+        let Some(taken) = self.hub.with_inbox(&self.node, self.id, |inbox| inbox.taken.clone())
+        else {
+            return;
+        };
+        self.hub.send(&self.node, &Down::Input { stream: self.id, input });
+        taken.notified().await;
+    }
+}
+
 impl Hub {
+    pub(super) fn take_receipt(&self, node: &str, stream: u64) {
+        self.with_inbox(node, stream, |inbox| inbox.taken.notify_one());
+    }
+
     /// `request` makes the message that asks the board for the stream of this id.
     pub fn open_stream(
         self: &Arc<Self>,
@@ -95,6 +123,18 @@ impl Hub {
 }
 
 impl Reader {
+    pub fn writer(&self) -> Writer {
+        Writer { hub: self.hub.clone(), node: self.node.clone(), id: self.id }
+    }
+
+    /// Like [`Self::next`], for the board's verdict on the request.
+    pub async fn first(&mut self) -> Result<Option<Bytes>, Failure> {
+        let first = tokio::time::timeout(FIRST_ANSWER, self.next()).await;
+        first
+            .map_err(|_| Failure::new(504, format!("{} did not answer", self.node)))?
+            .map_err(|cause| Failure::new(400, cause))
+    }
+
     /// The next bytes, which may be none, or `None` at the stream's end.
     pub async fn next(&mut self) -> Result<Option<Bytes>, String> {
         loop {

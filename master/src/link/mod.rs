@@ -1,28 +1,27 @@
 //! The master's half of the protocol, for every board, with no socket, disk or clock.
 
+mod assignment;
 mod observe;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use drupe_model::{Kind, Node, Pod, Time, lower};
-use drupe_wire::assignment::Assigned;
+use drupe_model::{Key, Kind, Node, Pod, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
-use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
+use drupe_wire::sync::{Offer, Receiver, Refusal, Sender};
 
 use crate::alarms::Alarms;
 use crate::cluster::Outcome;
 use crate::store::{Change, Notice, Store};
-
-/// A board keeps the containers of this many finished pods, for their logs.
-const FINISHED_PODS: usize = 50;
 
 #[derive(Default)]
 pub struct Boards {
     boards: BTreeMap<String, Board>,
     /// Boards whose pods have changed in a way that their assignment must follow.
     outdated: BTreeSet<String>,
+    /// Objects that have changed, and that some assignments may hold.
+    touched: BTreeSet<Key>,
     /// Boards that may have an offer to be sent.
     due: BTreeSet<String>,
     retries: Alarms<String>,
@@ -74,7 +73,10 @@ impl Boards {
                 self.due.insert(node.into());
             }
             (Up::Event(event), Some(_)) => observe::event(store, node, &event, now),
-            (Up::Gone { .. } | Up::Receipt(_) | Up::Event(_) | Up::Chunk(_), _) => {}
+            (
+                Up::Gone { .. } | Up::Receipt(_) | Up::Event(_) | Up::Chunk(_) | Up::Taken { .. },
+                _,
+            ) => {}
         }
     }
 
@@ -93,7 +95,7 @@ impl Boards {
         board.session = Some(Session {
             connection: hello.connection,
             id: hello.session,
-            assignment: Sender::new(hello.session, assignment(store, node), hello.assignment),
+            assignment: Sender::new(hello.session, assignment::of(store, node), hello.assignment),
             is_confirmed: unchanged.is_some(),
         });
         if let Some(report) = unchanged {
@@ -119,7 +121,7 @@ impl Boards {
             Err(Refusal::Late) => {}
             Err(refusal @ Refusal::TooLarge(_)) => {
                 let notice = Notice::warning("master", "ReportRefused", refusal.to_string());
-                store.record(&drupe_model::Key::new(Kind::Node, "", node), notice, now);
+                store.record(&Key::new(Kind::Node, "", node), notice, now);
             }
         }
     }
@@ -139,6 +141,14 @@ impl Boards {
             }
             outcome.expelled.push(name.clone());
         }
+        if let (Some(old), Some(new)) = change.sides::<Node>()
+            && old.ip() != new.ip()
+        {
+            self.outdated.insert(new.metadata.name.clone());
+        }
+        if matches!(change.object().kind(), Kind::ConfigMap | Kind::Secret | Kind::Service) {
+            self.touched.insert(change.object().key());
+        }
         // Most changes are of status, which came from the board and need not go back to it.
         let (old, new) = change.sides::<Pod>();
         let [before, after] = [old, new].map(|pod| {
@@ -148,6 +158,12 @@ impl Boards {
                 metadata.generation,
                 metadata.deletion_grace_period_seconds,
                 metadata.controller(),
+                (
+                    &metadata.labels,
+                    &pod?.status.rollout.trial,
+                    &pod?.status.rollout.next,
+                    pod?.running_spec(),
+                ),
                 pod?.is_finished(),
             ))
         });
@@ -159,13 +175,25 @@ impl Boards {
     pub fn flush(&mut self, store: &Store, now: Instant, outcome: &mut Outcome) {
         outcome.messages.append(&mut self.replies);
         self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
+        for key in std::mem::take(&mut self.touched) {
+            let uses_it = |pod: &&Pod| {
+                let rollout = &pod.status.rollout;
+                key.kind == Kind::Service
+                    || rollout.next.is_some()
+                    || pod.spec.uses(&key)
+                    || rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(&key))
+            };
+            let pods =
+                store.list(Kind::Pod, Some(&key.namespace)).filter_map(Pod::of).filter(uses_it);
+            self.outdated.extend(pods.filter_map(Pod::node).map(Into::into));
+        }
         let outdated = std::mem::take(&mut self.outdated);
         for node in outdated.union(&std::mem::take(&mut self.due)) {
             let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
                 continue;
             };
             if outdated.contains(node) {
-                session.assignment.update(assignment(store, node));
+                session.assignment.update(assignment::of(store, node));
             }
             outcome.messages.extend(
                 session.assignment.poll(now).map(|offer| (node.clone(), Down::Assignment(offer))),
@@ -177,12 +205,4 @@ impl Boards {
     pub fn deadline(&self) -> Option<Instant> {
         self.retries.next()
     }
-}
-
-fn assignment(store: &Store, node: &str) -> Set {
-    let (mut finished, live): (Vec<_>, Vec<_>) =
-        store.pods_on(node).partition(|pod| pod.is_finished());
-    finished.sort_by_key(|pod| pod.metadata.creation_timestamp);
-    let pods = live.into_iter().chain(finished.into_iter().rev().take(FINISHED_PODS));
-    pods.map(|pod| drupe_wire::encode(&Assigned::Pod(lower::pod(pod)))).collect()
 }

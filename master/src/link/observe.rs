@@ -17,7 +17,7 @@ use drupe_wire::message::Event;
 use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
 use drupe_wire::sync::Set;
 use drupe_wire::text::tidy;
-use drupe_wire::{limits, names};
+use drupe_wire::{devices, limits, names};
 use tracing::info;
 
 use crate::store::{Notice, Store};
@@ -45,12 +45,17 @@ pub fn report(store: &mut Store, name: &str, report: &Set, now: Time) {
     for (mut pod, status) in reported {
         if status.removed && pod.metadata.is_deleted() {
             store.remove(&pod.metadata.key(Kind::Pod));
-        } else if !pod.is_finished() && !status.removed {
+        } else if !pod.is_finished() && !status.removed && !is_stale(&pod, status) {
             apply_status(&mut pod, status, &node, now);
             store.put(pod);
         }
     }
     store.put(node);
+}
+
+/// A board that has not yet heard of an update in place still tells how the last one failed.
+fn is_stale(pod: &Pod, status: &report::PodStatus) -> bool {
+    status.fell_back && status.trial != pod.metadata.generation
 }
 
 /// The board is out of reach. Its pods may well be running, but nobody can vouch for them.
@@ -61,7 +66,7 @@ pub fn silence(store: &mut Store, name: &str, why: &str, now: Time) {
     let pods: Vec<_> =
         store.pods_on(name).filter(|pod| pod.ready_since().is_some()).cloned().collect();
     for mut pod in pods {
-        pod.status.conditions.set(pod::READY, false, "NodeNotReady", why, now);
+        pod.status.conditions.set(pod::READY, false, pod::CUT_OFF, why, now);
         pod.status.container_statuses.iter_mut().for_each(|container| container.ready = false);
         store.put(pod);
     }
@@ -103,6 +108,12 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
     status.attributes.detected = claims(&facts.detected);
     status.capacity = quantities(&facts.capacity);
     status.allocatable = quantities(&facts.allocatable);
+    for path in facts.devices.iter().take(limits::DEVICES) {
+        let Some(users) = devices::users(path) else { continue };
+        for amounts in [&mut status.capacity, &mut status.allocatable] {
+            amounts.insert(devices::resource(path), Quantity::from_millis(u64::from(users) * 1000));
+        }
+    }
     status.addresses = (facts.addresses.iter().take(limits::ADDRESSES))
         .filter_map(|address| {
             Some((if address.public { "ExternalIP" } else { "InternalIP" }, ip(&address.ip)?))
@@ -208,7 +219,14 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
     let runtime =
         node.status.node_info.container_runtime_version.split(':').next().unwrap_or_default();
     let unreported = report::ContainerStatus::default();
-    let containers: Vec<_> = (pod.spec.containers.iter())
+    let rollout = &mut pod.status.rollout;
+    (rollout.revision, rollout.pulled) = (tidy(&reported.revision), tidy(&reported.pulled));
+    (rollout.failure, rollout.fell_back) =
+        (tidy(&reported.failure), reported.fell_back && rollout.trial.is_some());
+    let spec = pod.running_spec();
+    let is_sidecar: Vec<_> =
+        spec.init_containers.iter().map(|container| container.is_sidecar()).collect();
+    let mut init: Vec<_> = (spec.all_containers())
         .map(|spec| {
             let status =
                 reported.containers.iter().find(|c| c.name == spec.name).unwrap_or(&unreported);
@@ -234,8 +252,15 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
         })
         .collect();
 
+    let containers = init.split_off(is_sidecar.len());
+    let exit_code = |c: &ContainerStatus| c.state.terminated.as_ref()?.exit_code;
+    let failed_init = init
+        .iter()
+        .zip(&is_sidecar)
+        .filter(|(_, is_sidecar)| !**is_sidecar)
+        .find_map(|(c, _)| exit_code(c).filter(|&code| code != 0));
     let exits: Option<Vec<_>> =
-        containers.iter().map(|c| c.state.terminated.as_ref()?.exit_code).collect();
+        failed_init.map(|code| vec![code]).or(containers.iter().map(exit_code).collect());
     let has_run =
         |c: &ContainerStatus| c.state.waiting.is_none() || c.last_state.terminated.is_some();
     // A pod that should restart has not finished, whatever its board says.
@@ -248,7 +273,7 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
         None if containers.iter().all(has_run) => Phase::Running,
         None => Phase::Pending,
     });
-    let ready = containers.iter().all(|container| container.ready);
+    let ready = init.iter().chain(&containers).all(|container| container.ready);
     status.conditions.set(
         pod::READY,
         ready,
@@ -256,12 +281,13 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
         "",
         now,
     );
-    status.container_statuses = containers;
+    (status.init_container_statuses, status.container_statuses) = (init, containers);
     status.start_time =
         status.conditions.get(pod::SCHEDULED).and_then(|bound| bound.last_transition_time);
     status.host_ip = node.ip().unwrap_or_default().into();
     let own_ip = ip(&reported.ip).unwrap_or_default();
     status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
+    pod.status.rollout.has_worked |= pod.works();
 }
 
 fn state(state: &State) -> ContainerState {

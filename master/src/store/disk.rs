@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use drupe_model::meta::Conditions;
 use drupe_model::pod::{Phase, PodStatus, SCHEDULED};
+use drupe_model::rollout::PodRollout;
 use drupe_model::{DaemonSet, Deployment, Key, Kind, Object, Pod, ReplicaSet};
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{
+    Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
 
 use super::Change;
 
@@ -108,7 +111,7 @@ impl Disk {
     }
 
     fn write(&self, writes: &[(Key, Option<Object>)]) -> anyhow::Result<()> {
-        let transaction = self.database.begin_write()?;
+        let transaction = begin(&self.database)?;
         let mut table = transaction.open_table(OBJECTS)?;
         for (key, object) in writes {
             let name = format!("{}/{}/{}", key.kind.name(), key.namespace, key.name);
@@ -131,8 +134,15 @@ fn create(builder: &redb::Builder, path: &Path) -> anyhow::Result<()> {
     Ok(std::fs::File::open(path.parent().context("it has no folder")?)?.sync_all()?)
 }
 
+/// In one phase, a damaged last commit would look like an unfinished one, and be dropped in silence.
+fn begin(database: &Database) -> anyhow::Result<WriteTransaction> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
+}
+
 fn set(database: &Database, name: &str, value: &str) -> anyhow::Result<()> {
-    let transaction = database.begin_write()?;
+    let transaction = begin(database)?;
     transaction.open_table(OBJECTS)?;
     transaction.open_table(SETTINGS)?.insert(name, value)?;
     Ok(transaction.commit()?)
@@ -141,12 +151,18 @@ fn set(database: &Database, name: &str, value: &str) -> anyhow::Result<()> {
 /// What must survive a restart. Boards and controllers supply the rest again.
 pub fn intent(object: &Object) -> Option<Object> {
     let mut kept = match object {
-        Object::Event(_) => return None,
+        Object::Event(_) | Object::EndpointSlice(_) => return None,
         Object::Pod(pod) if !pod.is_finished() => {
             let binding = pod.status.conditions.get(SCHEDULED).filter(|_| pod.node().is_some());
+            let rollout = &pod.status.rollout;
             let status = PodStatus {
                 phase: Some(if binding.is_some() { Phase::Unknown } else { Phase::Pending }),
                 conditions: Conditions(binding.cloned().into_iter().collect()),
+                rollout: PodRollout {
+                    trial: rollout.trial.clone(),
+                    next: rollout.next.clone(),
+                    ..PodRollout::default()
+                },
                 ..PodStatus::default()
             };
             Pod { metadata: pod.metadata.clone(), spec: pod.spec.clone(), status }.into()

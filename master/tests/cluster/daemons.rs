@@ -69,3 +69,87 @@ fn on_delete_replaces_nothing_by_itself() {
     harness.delete(Kind::Pod, &harness.all::<drupe_model::Pod>()[0].metadata.name);
     assert_eq!(images(&harness), ["v1", "v2"]);
 }
+
+#[test]
+fn stages_go_by_label_and_by_share_and_a_failure_halts_them() {
+    let set = |image| {
+        let mut set = daemon_set(image, json!({ "rollingUpdate": { "maxUnavailable": "100%" } }));
+        set["metadata"]["annotations"] = json!({ "drupe.io/stages": "canary=true; 50%" });
+        set
+    };
+    let mut harness = Harness::new(&["a", "b", "c", "d", "e", "f"]);
+    let updated = |harness: &Harness, image| -> String {
+        let pods = harness
+            .all::<drupe_model::Pod>()
+            .into_iter()
+            .filter(|pod| pod.spec.containers[0].image == image);
+        pods.map(|pod| pod.spec.node_name).collect()
+    };
+    harness.apply(set("v1"));
+    harness.apply(set("v2"));
+    assert_eq!(updated(&harness, "v2"), "", "no board is a canary");
+    harness.label("e", json!({ "canary": "true" }));
+    assert_eq!(images(&harness), ["v2"; 6]);
+
+    for bad in ["broken", "crashing"] {
+        harness.apply(set(bad));
+        harness.wait(3600);
+        assert_eq!(updated(&harness, bad), "e");
+    }
+    harness.restart();
+    ["a", "b", "c", "d", "e", "f"].into_iter().for_each(|name| _ = harness.connect(name));
+    assert_eq!(updated(&harness, "crashing"), "e");
+
+    harness.apply(set("v2"));
+    let mut by_share = set("broken");
+    by_share["metadata"]["annotations"]["drupe.io/stages"] = json!("30%");
+    harness.apply(by_share);
+    assert_eq!(updated(&harness, "broken").len(), 2);
+}
+
+#[test]
+fn a_pod_that_is_down_jumps_no_stage() {
+    let mut harness = Harness::new(&["a", "b"]);
+    harness.label("a", json!({ "canary": "true" }));
+    for image in ["broken", "crashing"] {
+        let mut set = daemon_set(image, json!({}));
+        set["metadata"]["annotations"] = json!({ "drupe.io/stages": "canary=true" });
+        set["spec"]["minReadySeconds"] = json!(60);
+        harness.apply(set);
+    }
+    assert_eq!(images(&harness), ["broken", "crashing"]);
+}
+
+#[test]
+fn a_halt_outlasts_the_pod_that_caused_it_and_a_new_pod_can_go_back_too() {
+    let mut harness = Harness::new(&["a", "b"]);
+    harness.apply(daemon_set("v1", json!({})));
+    harness.apply(daemon_set("crashing", json!({})));
+    let failed = harness.boards["a"].pods().remove(0);
+    harness.delete(Kind::Pod, &failed.name);
+    assert_eq!(
+        harness.boards["a"].pods()[0].trial.as_ref().unwrap().fallback.containers[0].image,
+        "v1"
+    );
+    harness.delete(Kind::Node, "a");
+    assert_eq!(images(&harness), ["v1"]);
+}
+
+#[test]
+fn a_board_that_the_new_version_does_not_fit_keeps_the_old_and_holds_up_no_other() {
+    let mut harness = Harness::new(&["a", "b"]);
+    harness.boards.get_mut("b").unwrap().facts.devices = vec!["ttyACM0".into()];
+    harness.apply(daemon_set("v1", json!({})));
+    let mut set = daemon_set("v2", json!({}));
+    set["spec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({ "limits": { "devices.drupe.io/ttyACM0": 1 } });
+    harness.apply(set);
+    assert_eq!(images(&harness), ["v1", "v2"]);
+    let set = &harness.all::<DaemonSet>()[0];
+    let progress =
+        harness.cluster.progress(&set.metadata.key(Kind::DaemonSet), harness.now).unwrap();
+    assert_eq!(
+        (set.status.updated_number_scheduled, progress.failed, progress.is_halted),
+        (1, 1, true)
+    );
+}

@@ -32,12 +32,16 @@ pub struct Board {
 impl Board {
     pub fn pods(&self) -> Vec<assignment::Pod> {
         let items = self.assignment.held().into_iter().flat_map(Set::items);
-        items.map(|item| decode(item).unwrap()).map(|Assigned::Pod(pod)| pod).collect()
+        items
+            .map(|item| decode(item).unwrap())
+            .filter_map(|item| if let Assigned::Pod(pod) = item { Some(*pod) } else { None })
+            .collect()
     }
 
-    /// Every image runs at once, but for one called `broken`.
+    /// Every image runs at once, but `broken` is never ready, `crashing` falls back, and `missing` is not pulled ahead.
     fn report(&self) -> Set {
         let status = |pod: assignment::Pod| {
+            let fell_back = pod.trial.as_ref().filter(|_| pod.containers[0].image == "crashing");
             let ready = pod.containers[0].image != "broken";
             let state =
                 if ready { State::Running { started: String::new() } } else { State::default() };
@@ -48,10 +52,21 @@ impl Board {
                 ..ContainerStatus::default()
             }];
             Reported::Pod(PodStatus {
-                uid: pod.uid,
+                uid: pod.uid.clone(),
+                revision: fell_back
+                    .map_or(pod.revision(), |trial| trial.fallback.revision())
+                    .into(),
+                fell_back: fell_back.is_some(),
+                trial: fell_back.map_or(0, |trial| trial.id),
+                pulled: pod
+                    .next
+                    .iter()
+                    .filter(|next| next.images[0].0 != "missing")
+                    .map(|next| &*next.revision)
+                    .collect(),
                 containers,
                 removed: pod.deleted,
-                ip: String::new(),
+                ..PodStatus::default()
             })
         };
         let runtime = Condition {

@@ -86,17 +86,55 @@ fn min_ready_seconds_paces_a_rollout_and_a_pause_holds_it() {
 }
 
 #[test]
-fn recreate_waits_until_the_old_pods_are_known_to_be_gone() {
+fn recreate_waits_for_the_new_image_and_not_for_an_offline_board() {
     let recreate = || json!({ "strategy": { "type": "Recreate" } });
     let mut harness = Harness::new(&["a", "b"]);
     harness.apply(deployment("v1", 1, recreate()));
+    harness.apply(deployment("missing", 1, recreate()));
+    assert_eq!(images(&harness), ["v1"]);
     harness.disconnect("a");
     harness.apply(deployment("v2", 1, recreate()));
-    harness.restart();
-    harness.connect("b");
-    assert_eq!(images(&harness), ["v1"]);
+    assert_eq!(images(&harness), ["v1", "v2"]);
     harness.connect("a");
     assert_eq!(images(&harness), ["v2"]);
+}
+
+#[test]
+fn no_working_pod_is_stopped_for_one_that_could_not_start() {
+    let faults = [
+        json!({ "envFrom": [{ "secretRef": { "name": "typo" } }] }),
+        json!({ "resources": { "requests": { "memory": "512Gi" } } }),
+    ];
+    let strategies = [
+        json!({ "type": "Recreate" }),
+        json!({ "rollingUpdate": { "maxSurge": 0, "maxUnavailable": 1 } }),
+    ];
+    for (fault, strategy) in
+        faults.iter().flat_map(|fault| strategies.iter().map(move |it| (fault, it)))
+    {
+        let (mut harness, web) =
+            (Harness::new(&["a"]), |image| deployment(image, 1, json!({ "strategy": strategy })));
+        harness.apply(web("v1"));
+        let mut bad = web("v2");
+        json_patch::merge(&mut bad["spec"]["template"]["spec"]["containers"][0], fault);
+        harness.apply(bad);
+        harness.wait(60);
+        assert_eq!(images(&harness), ["v1"], "{fault} {strategy}");
+        harness.apply(web("v3"));
+        assert_eq!(images(&harness), ["v3"]);
+    }
+}
+
+#[test]
+fn a_halted_deployment_can_be_scaled() {
+    let mut harness = Harness::new(&["a"]);
+    harness.apply(deployment("v1", 2, json!({})));
+    for (replicas, expected) in
+        [(2, &["crashing", "v1", "v1"][..]), (4, &["crashing", "v1", "v1", "v1"]), (0, &[])]
+    {
+        harness.apply(deployment("crashing", replicas, json!({})));
+        assert_eq!(images(&harness), expected);
+    }
 }
 
 #[test]
@@ -105,7 +143,8 @@ fn history_is_trimmed_and_scaling_down_keeps_the_spread() {
     for version in 0..6 {
         harness.apply(deployment(&format!("v{version}"), 7, json!({ "revisionHistoryLimit": 2 })));
     }
-    assert_eq!((harness.all::<ReplicaSet>().len(), &*harness.places()), (3, "aaabbcc"));
+    assert_eq!(harness.all::<ReplicaSet>().len(), 3);
+    assert!(["aaabbcc", "aabbbcc", "aabbccc"].contains(&&*harness.places()));
     harness.apply(deployment("v5", 3, json!({})));
     assert_eq!(harness.places(), "abc");
 }

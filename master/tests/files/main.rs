@@ -1,6 +1,7 @@
 //! `drupe plan` and `drupe convert` on files alone, with no master.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
+mod compose;
 mod fleet_units;
 mod marathon;
 mod placing;
@@ -63,6 +64,7 @@ fn assert_refused(result: Result<Value, String>, part: &str) {
 #[test]
 fn how_a_file_was_saved_makes_no_difference() {
     let samples = [
+        ("compose.yaml", "name: a\nservices:\n  a:\n    image: x\n    environment:\n      - A=é\n"),
         (
             "a.service",
             "[Unit]\nDescription=Café\n\n[Service]\nExecStart=/bin/docker run \\\n -e A=é x\n[X-Fleet]\nMachineMetadata=\"a=1\" \"b=2\"\n",

@@ -157,7 +157,7 @@ fn bad_requests_get_a_status_and_change_nothing() {
     let doubling =
         json!(vec![json!({ "op": "copy", "from": "/spec", "path": "/spec/containers/-" }); 40]);
     let cases = [
-        (read("/api/v1/secrets"), 404, "NotFound"),
+        (read("/api/v1/limitranges"), 404, "NotFound"),
         (read(&format!("{PODS}?labelSelector=a+b")), 400, "BadRequest"),
         (read(&format!("{PODS}?fieldSelector=spec.colour=red")), 400, "BadRequest"),
         (call("POST", "/api/v1/namespaces/nonesuch/pods", &pod("q", json!({}))), 404, "NotFound"),

@@ -128,7 +128,7 @@ fn mistakes_on_the_command_line_come_with_their_mend() {
         ("delete pods", "give names, a selector with -l, or --all"),
         ("delete pod/", "a name is empty"),
         ("label pod p", "KEY=VALUE"),
-        ("logs p", "`drupe describe pod p` says why"),
+        ("logs p", "`drupe why p` says why"),
         ("apply -f nonesuch.yaml", "cannot read nonesuch.yaml"),
         ("token create --ttl 24", "such as 12h"),
         ("serve --data-dir other --api 127.0.0.1:6443", "choose another address with --api"),
@@ -152,7 +152,7 @@ fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
         for part in [
             "pi-storage has ssd=true",
             "pi-gateway has public_ip=true",
-            "No node has accelerator=tpu",
+            "would fit with accelerator=tpu",
             "Hello from a container",
         ] {
             assert_has(&output, part);

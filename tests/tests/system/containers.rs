@@ -5,26 +5,6 @@ use std::net::TcpListener;
 
 use crate::prelude::*;
 
-macro_rules! on_both_runtimes {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            use super::*;
-
-            #[test]
-            fn podman() {
-                sandboxed!();
-                $test(Flavour::Podman);
-            }
-
-            #[test]
-            fn docker() {
-                sandboxed!();
-                $test(Flavour::Docker);
-            }
-        }
-    )*};
-}
-
 on_both_runtimes!(
     command_args_and_env_mean_what_they_do_in_kubernetes,
     an_image_is_pulled_from_a_registry_and_cached,

@@ -30,3 +30,17 @@ fn a_fleet_stored_in_format_1_runs_on() {
     let _newcomer = agent("new", &format!("--token {token}"));
     wait_for_node("new", "Ready");
 }
+
+#[test]
+fn a_user_and_her_stack_stored_in_format_1_work_on() {
+    sandboxed!();
+    command("tar", "--extract --gzip --file")
+        .arg(sandbox::project("tests/golden/work-1.tar.gz"))
+        .succeeds();
+    let _fleet = one_board(Flavour::Podman);
+    let ada = |words: &str| drupe(&format!("--kubeconfig ada.kubeconfig {words}")).outcome().1;
+    eventually_eq(|| ada("logs daemonset/farm"), "hello\nhunter2\n");
+    assert_has(&ada("get services"), "80:30000/TCP");
+    // A second revision would mean that an upgrade rolls out every workload anew.
+    assert_eq!(column("controllerrevisions", 0).len(), 1);
+}

@@ -75,7 +75,7 @@ fn its_taints_repel_and_evict() {
     wait_for_pods("db", &["Running"]);
     assert_has(
         &drupe("describe pod other").succeeds(),
-        "Node pi has the taint dedicated=db:NoSchedule",
+        "pi would fit with a toleration of dedicated=db:NoSchedule",
     );
 
     kubectl("taint node pi dedicated-").succeeds();

@@ -1,10 +1,31 @@
 //! Whole-system tests, by what a user does. Each runs real programs in a sandbox of its own.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
+macro_rules! on_both_runtimes {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn podman() {
+                sandboxed!();
+                $test(Flavour::Podman);
+            }
+
+            #[test]
+            fn docker() {
+                sandboxed!();
+                $test(Flavour::Docker);
+            }
+        }
+    )*};
+}
+
 mod api;
 mod boards;
 mod cards;
 mod commands;
+mod compose;
 mod containers;
 mod formats;
 mod hub;
@@ -12,14 +33,22 @@ mod joining;
 mod kubectl;
 mod people;
 mod placement;
+mod pods;
 mod recovery;
+mod rollouts;
 mod scenarios;
+mod services;
+mod storage;
+mod streams;
+mod verbs;
 
 mod prelude {
+    pub use drupe_tests::apart::{self, Board};
     pub use drupe_tests::fleet::*;
     pub use drupe_tests::person::Person;
     pub use drupe_tests::process::{Daemon, Run, command};
     pub use drupe_tests::runtime::{Flavour, IMAGE, REGISTRY, Runtime, registry};
+    pub use drupe_tests::sandbox::shell as sh;
     pub use drupe_tests::{assert_has, eventually, eventually_eq, sandbox, sandboxed};
     pub use nix::sys::signal::Signal;
     pub use serde_json::{Value, json};

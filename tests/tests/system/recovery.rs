@@ -142,14 +142,17 @@ fn a_damaged_store_is_refused_and_left_as_it_is() {
     let mut first = master();
     apply(&deployment("precious", 1, json!({})));
     assert_has(&drupe("serve --data-dir master").fails(), "another master is using");
-    assert!(first.end(Signal::SIGTERM));
+    // After a power cut too, damage to the last write must not pass for a write that never ended.
+    first.end(Signal::SIGKILL);
 
     let good = std::fs::read(sandbox::path("master/store.redb")).unwrap();
     let mut flipped = good.clone();
     (0..good.len()).filter(|&i| good[i..].starts_with(b"precious")).for_each(|i| flipped[i] ^= 1);
     for bad in [&[][..], &good[..good.len() / 2], &flipped] {
         sandbox::write("master/store.redb", bad);
-        assert_has(&drupe("serve --data-dir master").fails(), "if it is damaged, put back a copy");
+        let mut next = Daemon::start("master", &mut drupe("serve --data-dir master"));
+        assert!(!next.wait());
+        assert_has(&next.log(), "if it is damaged, put back a copy");
         assert_eq!(std::fs::read(sandbox::path("master/store.redb")).unwrap().len(), bad.len());
     }
 }

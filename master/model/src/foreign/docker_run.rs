@@ -2,11 +2,11 @@
 
 use super::literal;
 use crate::Labels;
-use crate::pod::{
-    Container, ContainerPort, EnvVar, HostPath, PodSpec, Protocol, Pull, Volume, VolumeMount,
-};
+use crate::environment::EnvVar;
+use crate::pod::{Container, ContainerPort, PodSpec, Protocol, Pull};
 use crate::problem::quote;
 use crate::quantity::{CPU, MEMORY, Quantity};
+use crate::volume::{HostPath, Volume, VolumeMount};
 
 const SHORT_FLAGS: &[(char, &str)] = &[
     ('d', "detach"),
@@ -115,7 +115,7 @@ impl Run {
                 let inherited = || variables.get(value).map(|text| (value, &**text));
                 let (name, text) =
                     value.split_once('=').or_else(inherited).ok_or_else(|| wrong("NAME=VALUE"))?;
-                container.env.push(EnvVar { name: name.into(), value: literal(text) });
+                container.env.push(EnvVar::new(name, literal(text)));
             }
             ("publish", _) => container.ports.push(port(value).ok_or_else(|| {
                 wrong("[IP:]HOST-PORT:PORT[/udp]; Drupe has no ranges, and picks no port")
@@ -158,12 +158,13 @@ pub fn mount(
         name: name.clone(),
         mount_path: path.into(),
         read_only,
+        ..VolumeMount::default()
     });
     let host_path = Some(HostPath { path: host.into(), ..HostPath::default() });
-    spec.volumes.push(Volume { name, host_path });
+    spec.volumes.push(Volume { name, host_path, ..Volume::default() });
 }
 
-fn port(text: &str) -> Option<ContainerPort> {
+pub fn port(text: &str) -> Option<ContainerPort> {
     let (ports, protocol) = match text.split_once('/') {
         None => (text, None),
         Some((ports, "tcp")) => (ports, None),
@@ -182,7 +183,7 @@ fn port(text: &str) -> Option<ContainerPort> {
 }
 
 /// Docker's units are binary, in either case, with or without a `b`.
-fn bytes(text: &str) -> Option<u64> {
+pub fn bytes(text: &str) -> Option<u64> {
     let upper = text.to_uppercase();
     let number = upper.trim_end_matches('B').trim_end_matches('I');
     let unit = if number.ends_with(['K', 'M', 'G']) { "i" } else { "" };

@@ -323,6 +323,7 @@ impl<'a> Unit<'a> {
             .collect();
         // As in fleet, a unit never runs twice, so it cannot conflict with itself.
         let strategy = Strategy { r#type: Some(StrategyType::Recreate), rolling_update: None };
+        let strategy = if self.is_global { Strategy::default() } else { strategy };
         let metadata = Metadata { name, annotations, ..Metadata::default() };
         let value = workload(metadata, template, (!self.is_global).then_some(1), strategy);
         Ok(Document::converted(value, line, self.warnings))

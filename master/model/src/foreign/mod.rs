@@ -1,13 +1,15 @@
 //! Other systems' files, lowered to manifests. What cannot be lowered exactly is refused by name.
 
+pub mod compose;
 mod docker_run;
 mod fleet;
 mod marathon;
 mod pattern;
 mod unit;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::compose::Surroundings;
 pub(crate) use self::marathon::FIELDS as MARATHON_FIELDS;
 use crate::apps::{DaemonSetSpec, DeploymentSpec, PodTemplate, Strategy};
 use crate::file::{self, Document, Note};
@@ -16,17 +18,26 @@ use crate::selector::LabelSelector;
 use crate::{DaemonSet, Deployment, Object};
 
 /// The manifests in a file of any kind that Drupe reads. `name` is the file's, if it has one.
-pub fn read(name: Option<&str>, bytes: &[u8]) -> Result<Vec<Document>, Vec<Note>> {
+pub fn read(
+    name: Option<&str>,
+    bytes: &[u8],
+    around: &Surroundings<'_>,
+) -> Result<Vec<Document>, Vec<Note>> {
     let text = file::text(bytes).map_err(|note| vec![note])?;
     if unit::is_unit(name, &text) {
         return fleet::convert(name, &text).map(|document| vec![document]);
     }
-    let documents = file::parse_text(text).map_err(|note| vec![note])?;
-    let lower = |document: Document| match marathon::is_app(&document.value) {
-        true => marathon::convert(&document),
-        false => Ok(document),
-    };
-    documents.into_iter().map(lower).collect()
+    let mut documents = Vec::new();
+    for document in file::parse_text(text).map_err(|note| vec![note])? {
+        if marathon::is_app(&document.value) {
+            documents.push(marathon::convert(&document)?);
+        } else if compose::is_stack(&document.value) {
+            documents.extend(compose::convert(&document.into_yaml_1_2(), around)?);
+        } else {
+            documents.push(document);
+        }
+    }
+    Ok(documents)
 }
 
 /// A Deployment, or with no `replicas` a DaemonSet, whose pods have the label `app`.
@@ -42,11 +53,21 @@ fn workload(
         let spec = DeploymentSpec { replicas, selector, template, strategy, ..Default::default() };
         Object::from(Deployment { metadata, spec, ..Deployment::default() })
     } else {
-        let spec = DaemonSetSpec { selector, template, ..DaemonSetSpec::default() };
+        let spec = DaemonSetSpec {
+            selector,
+            template,
+            update_strategy: strategy,
+            ..DaemonSetSpec::default()
+        };
         Object::from(DaemonSet { metadata, spec, ..DaemonSet::default() })
     };
-    let full = object.to_json();
-    json!({ "apiVersion": full["apiVersion"], "kind": full["kind"], "metadata": full["metadata"], "spec": full["spec"] })
+    manifest(&object)
+}
+
+fn manifest(object: &Object) -> Value {
+    let mut value = object.to_json();
+    value.as_object_mut().map(|fields| fields.remove("status"));
+    value
 }
 
 fn own_pods(name: &str) -> LabelSelector {

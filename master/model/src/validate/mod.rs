@@ -1,12 +1,16 @@
 //! What makes an object valid on its own. Rules that involve other objects belong to admission.
 
+mod environment;
 mod people;
 mod placement;
 mod pod;
 mod probe;
+mod service;
+mod volume;
 
 use drupe_wire::names;
 
+pub use self::people::MAX_DATA_BYTES;
 use crate::apps::{
     DeploymentSpec, PodTemplate, REVISION_LABEL, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
 };
@@ -14,6 +18,7 @@ use crate::meta::Metadata;
 use crate::node::{COLLECTION_LABEL, MANAGER_LABEL, NodeSpec, PUBLIC_LABEL};
 use crate::pod::Restart;
 use crate::problem::{join, quote};
+use crate::rollout::{self, STAGES_ANNOTATION, Stage, TRIAL_ANNOTATION};
 use crate::selector::{LabelSelector, Operator, Requirement};
 use crate::{Findings, Kind, Labels, Object, Problem, collection, settings};
 
@@ -38,6 +43,9 @@ pub fn object(object: &Object, findings: &mut Findings) {
             template,
             findings,
         );
+    }
+    if matches!(object.kind(), Kind::Deployment | Kind::DaemonSet) {
+        pacing(object, findings);
     }
     match object {
         Object::Pod(p) => pod::pod("", &p.metadata, &p.spec, findings),
@@ -69,6 +77,9 @@ pub fn object(object: &Object, findings: &mut Findings) {
             labels("spec.nodeLabels", &token.spec.node_labels, findings);
             operator_labels("spec.nodeLabels", &token.spec.node_labels, findings);
         }
+        Object::ConfigMap(map) => people::config_map(map, findings),
+        Object::Service(it) => service::service(it, findings),
+        Object::PersistentVolumeClaim(claim) => volume::claim(claim, findings),
         Object::Secret(secret) => people::secret(secret, findings),
         Object::Grant(grant) => people::grant(&grant.spec, findings),
         Object::Credential(credential) => {
@@ -101,8 +112,45 @@ pub fn operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
     }
 }
 
+/// A misspelt one would roll a version out faster than was meant.
+fn pacing(workload: &Object, findings: &mut Findings) {
+    let annotations = &workload.metadata().annotations;
+    let mut refuse = |key: &str, cause: &str| {
+        findings.refuse(Problem::new(join("metadata.annotations", key), cause))
+    };
+    match rollout::stages(annotations) {
+        Err(cause) => refuse(STAGES_ANNOTATION, &cause),
+        Ok(stages)
+            if workload.kind() == Kind::Deployment
+                && stages.iter().any(|it| matches!(it, Stage::Boards(_))) =>
+        {
+            refuse(
+                STAGES_ANNOTATION,
+                "has a selector, but a Deployment's stages are shares such as 10%",
+            );
+        }
+        Ok(_) => {}
+    }
+    if annotations
+        .get(TRIAL_ANNOTATION)
+        .is_some_and(|text| !matches!(text.parse(), Ok(5..=86_400_u32)))
+    {
+        refuse(TRIAL_ANNOTATION, "must be from 5 to 86400");
+    }
+    let known = [STAGES_ANNOTATION, TRIAL_ANNOTATION];
+    for key in annotations.keys().filter(|key| !known.contains(&key.as_str())) {
+        if let Some(near) = crate::problem::closest(key, known) {
+            refuse(key, &format!("is unknown; did you mean {near}?"));
+        }
+    }
+}
+
 fn identity(kind: Kind, metadata: &Metadata, findings: &mut Findings) {
-    let rule = if kind == Kind::Namespace { names::dns_label } else { names::dns_name };
+    let rule = if matches!(kind, Kind::Namespace | Kind::Service) {
+        names::dns_label
+    } else {
+        names::dns_name
+    };
     if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
         findings.name("metadata.generateName", &format!("{}x", metadata.generate_name), rule);
     } else if !matches!(kind, Kind::Token | Kind::Credential) {

@@ -1,14 +1,13 @@
-//! What makes users, grants and Secrets valid.
+//! What makes users, grants, ConfigMaps and Secrets valid.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drupe_wire::names;
 
 use super::is_too_long;
 use crate::people::{GrantSpec, Role};
 use crate::problem::join;
-use crate::{Findings, Problem, Secret, collection};
+use crate::{ConfigMap, Findings, Labels, Problem, Secret, collection, secret};
 
-const MAX_SECRET_BYTES: usize = 512 * 1024;
+pub const MAX_DATA_BYTES: usize = 512 * 1024;
 
 pub(super) fn subject(text: &str) -> names::Verdict {
     let checked = match text.split_once('/') {
@@ -38,23 +37,33 @@ pub(super) fn grant(spec: &GrantSpec, findings: &mut Findings) {
     }
 }
 
-/// No error repeats a value.
-pub(super) fn secret(secret: &Secret, findings: &mut Findings) {
-    is_too_long("data", secret.data.len(), findings);
-    let mut bytes = 0;
-    for (key, value) in &secret.data {
-        findings.name(&join("data", key), key, file_name);
-        match BASE64_STANDARD.decode(value.replace(['\r', '\n'], "")) {
-            Ok(value) => bytes += value.len(),
-            Err(_) => findings.refuse(
-                Problem::new(join("data", key), "is not base64")
-                    .mend("put plain text under stringData"),
+/// `plain` and `encoded` are each a field's name and its values. No error repeats a value.
+fn values(plain: (&str, &Labels), encoded: (&str, &Labels), findings: &mut Findings) {
+    let mut bytes: usize = plain.1.values().map(String::len).sum();
+    for (field, map) in [plain, encoded] {
+        is_too_long(field, map.len(), findings);
+        map.keys().for_each(|key| findings.name(&join(field, key), key, file_name));
+    }
+    for (key, value) in encoded.1 {
+        match secret::decode(value) {
+            Some(value) => bytes += value.len(),
+            None => findings.refuse(
+                Problem::new(join(encoded.0, key), "is not base64")
+                    .mend(format!("put plain text under {}", plain.0)),
             ),
         }
     }
-    if bytes > MAX_SECRET_BYTES {
-        findings.refuse(Problem::new("data", format!("holds over {} KiB", MAX_SECRET_BYTES >> 10)));
+    if bytes > MAX_DATA_BYTES {
+        findings.refuse(Problem::new("data", format!("holds over {} KiB", MAX_DATA_BYTES >> 10)));
     }
+}
+
+pub(super) fn config_map(map: &ConfigMap, findings: &mut Findings) {
+    values(("data", &map.data), ("binaryData", &map.binary_data), findings);
+}
+
+pub(super) fn secret(secret: &Secret, findings: &mut Findings) {
+    values(("stringData", &secret.string_data), ("data", &secret.data), findings);
     let needed: &[&str] = match &*secret.r#type {
         "kubernetes.io/dockerconfigjson" => &[".dockerconfigjson"],
         "kubernetes.io/ssh-auth" => &["ssh-privatekey"],
@@ -72,7 +81,7 @@ pub(super) fn secret(secret: &Secret, findings: &mut Findings) {
     }
 }
 
-fn file_name(text: &str) -> names::Verdict {
+pub(super) fn file_name(text: &str) -> names::Verdict {
     let is_name = (1..=253).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         && text != "."

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use drupe_wire::{limits, names};
+use drupe_wire::{devices, limits, names};
 
-use super::{is_too_long, items, key_name, placement, probe};
+use super::{environment, is_too_long, items, key_name, placement, probe, volume};
 use crate::meta::Metadata;
-use crate::pod::{Container, PodSpec, ResourceRequirements};
+use crate::pod::{Container, HOST_GATEWAY, Network, PodSpec, ResourceRequirements};
 use crate::problem::{join, quote};
 use crate::quantity::{CPU, DISK, MEMORY, UNITS};
 use crate::{Findings, Problem, lower};
@@ -39,13 +39,30 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
             ports(&join(&path, "ports"), c, spec.host_network, taken, findings);
         }
     }
-    volumes(&path("volumes"), spec, findings);
+    volume::volumes(&path("volumes"), spec, findings);
+    for (path, secret) in items(&path("imagePullSecrets"), &spec.image_pull_secrets, findings) {
+        findings.name(&join(&path, "name"), &secret.name, names::dns_name);
+    }
+    for (path, each) in
+        items(&path("securityContext.sysctls"), &spec.security_context.sysctls, findings)
+    {
+        findings.name(&join(&path, "name"), &each.name, sysctl);
+    }
+    for (path, alias) in items(&path("hostAliases"), &spec.host_aliases, findings) {
+        if alias.ip.parse::<IpAddr>().is_err() && alias.ip != HOST_GATEWAY {
+            findings.refuse(Problem::new(join(&path, "ip"), "is no IP address"));
+        }
+        alias
+            .hostnames
+            .iter()
+            .for_each(|name| findings.name(&join(&path, "hostnames"), name, word));
+    }
     if !spec.hostname.is_empty() {
         findings.name(&path("hostname"), &spec.hostname, names::dns_label);
     }
     placement::rules(root, metadata, spec, findings);
 
-    if findings.errors.is_empty() && size(spec) > limits::ITEM_BYTES - NAMES_BYTES {
+    if findings.errors.is_empty() && lower::size(spec) > limits::ITEM_BYTES - NAMES_BYTES {
         findings.refuse(
             Problem::new(
                 path("containers"),
@@ -54,13 +71,9 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
                     (limits::ITEM_BYTES - NAMES_BYTES) >> 10
                 ),
             )
-            .mend("move long text into the image, or into a file on the board"),
+            .mend("move long text into a ConfigMap, and mount that"),
         );
     }
-}
-
-fn size(spec: &PodSpec) -> usize {
-    spec.all_containers().map(|c| drupe_wire::encode(&lower::container(c, spec)).len()).sum()
 }
 
 fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut Findings) {
@@ -74,34 +87,17 @@ fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut F
     if !container.working_dir.is_empty() {
         findings.name(&join(path, "workingDir"), &container.working_dir, absolute_path);
     }
-    for (path, variable) in items(&join(path, "env"), &container.env, findings) {
-        findings.name(&join(&path, "name"), &variable.name, variable_name);
-        findings.name(&join(&path, "value"), &variable.value, process_text);
-    }
+    environment::variables(path, container, spec, findings);
+    security(path, container, spec, findings);
     probe::probes(path, container, findings);
     resources(&join(path, "resources"), &container.resources, findings);
-
-    let mounts = &container.volume_mounts;
-    for (i, (path, mount)) in
-        items(&join(path, "volumeMounts"), mounts, findings).into_iter().enumerate()
-    {
-        findings.name(&join(&path, "mountPath"), &mount.mount_path, mount_path);
-        if mounts[..i].iter().any(|other| other.mount_path == mount.mount_path) {
-            findings.refuse(Problem::new(join(&path, "mountPath"), "is mounted twice"));
-        }
-        if !spec.volumes.iter().any(|volume| volume.name == mount.name) {
-            findings.refuse(
-                Problem::new(
-                    join(&path, "name"),
-                    format!("is {}, but no volume has that name", quote(&mount.name)),
-                )
-                .mend("add it under the pod's volumes"),
-            );
-        }
-    }
+    volume::mounts(&join(path, "volumeMounts"), container, spec, findings);
 }
 
 fn lifetime(path: &str, container: &Container, is_init: bool, findings: &mut Findings) {
+    if is_init && container.compose.is_some() {
+        findings.refuse(Problem::new(join(path, "compose"), "cannot be in an init container"));
+    }
     if container.restart_policy.is_some() && !(is_init && container.is_sidecar()) {
         let cause = "can only be Always, and only in an init container";
         findings.refuse(Problem::new(join(path, "restartPolicy"), cause));
@@ -130,9 +126,63 @@ fn image_name(text: &str) -> names::Verdict {
         .ok_or("must be an image's name in lower case, such as docker.io/library/nginx:1.27")
 }
 
-fn variable_name(text: &str) -> names::Verdict {
-    let well_formed = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && c != '=');
-    well_formed.then_some(()).ok_or("must be ASCII with no '=' or space")
+fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Findings) {
+    let capabilities = &container.security_context.capabilities;
+    for (field, names) in [("add", &capabilities.add), ("drop", &capabilities.drop)] {
+        for (path, name) in
+            items(&format!("{path}.securityContext.capabilities.{field}"), names, findings)
+        {
+            findings.name(&path, name, word);
+        }
+    }
+    let Some(compose) = &container.compose else { return };
+    let path = join(path, "compose");
+    let lists = [("aliases", &compose.aliases), ("groups", &compose.groups), ("dns", &compose.dns)];
+    for (path, text) in lists
+        .into_iter()
+        .flat_map(|(field, list)| items(&join(&path, field), list, findings))
+        .collect::<Vec<_>>()
+    {
+        findings.name(&path, text, word);
+    }
+    compose.sysctls.keys().for_each(|name| findings.name(&join(&path, "sysctls"), name, sysctl));
+    compose
+        .devices
+        .iter()
+        .flat_map(|(a, b)| [a, b])
+        .for_each(|each| findings.name(&join(&path, "devices"), each, device_path));
+    // Each may wait only for one before it, so none waits for ever.
+    let earlier = || spec.containers.iter().take_while(|other| other.name != container.name);
+    let peer = if let Network::Of(name) = &compose.network { Some(name) } else { None };
+    if let Some(name) = compose
+        .depends_on
+        .keys()
+        .chain(peer)
+        .find(|name| earlier().all(|other| other.name != **name))
+    {
+        findings.refuse(Problem::new(
+            &path,
+            format!("needs {}, which is no earlier container", quote(name)),
+        ));
+    }
+}
+
+fn word(text: &str) -> names::Verdict {
+    let is_word =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
+    is_word.then_some(()).ok_or("must be letters, digits, '-', '_', '.' or ':'")
+}
+
+fn sysctl(text: &str) -> names::Verdict {
+    word(text)?;
+    text.starts_with("net.")
+        .then_some(())
+        .ok_or("must start with net., as only those are the pod's own")
+}
+
+fn device_path(text: &str) -> names::Verdict {
+    mount_path(text)?;
+    (!text.contains(':')).then_some(()).ok_or("cannot hold a colon")
 }
 
 pub(super) fn process_text(text: &str) -> names::Verdict {
@@ -146,7 +196,7 @@ fn absolute_path(text: &str) -> names::Verdict {
 }
 
 /// Podman joins a mount's paths and options with commas, so such a path could add options.
-fn mount_path(text: &str) -> names::Verdict {
+pub(super) fn mount_path(text: &str) -> names::Verdict {
     absolute_path(text)?;
     let plain = !text.contains(|c: char| c.is_control() || ",\"".contains(c));
     plain.then_some(()).ok_or("cannot hold a comma, a double quote or a control character")
@@ -191,6 +241,12 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
         let written = if limit == Some(request) { &limit_path } else { &request_path };
         if name.contains('/') {
             key_name(written, name, findings);
+            if name.starts_with(devices::RESOURCE_PREFIX) && devices::path(name).is_none() {
+                findings.refuse(
+                    Problem::new(written, "is no device that boards offer")
+                        .mend("`drupe describe node` lists those"),
+                );
+            }
             if limit != Some(request) {
                 findings.refuse(Problem::new(
                     &limit_path,
@@ -227,20 +283,6 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
             );
         } else if name == DISK && limit.is_some() {
             findings.warn(Problem::new(&limit_path, "counts in placement, but is not enforced"));
-        }
-    }
-}
-
-fn volumes(path: &str, spec: &PodSpec, findings: &mut Findings) {
-    for (i, (path, volume)) in items(path, &spec.volumes, findings).into_iter().enumerate() {
-        findings.name(&join(&path, "name"), &volume.name, names::dns_label);
-        if spec.volumes[..i].iter().any(|other| other.name == volume.name) {
-            findings
-                .refuse(Problem::new(join(&path, "name"), "is the name of an earlier volume too"));
-        }
-        match &volume.host_path {
-            Some(source) => findings.name(&join(&path, "hostPath.path"), &source.path, mount_path),
-            None => findings.refuse(Problem::new(join(&path, "hostPath"), "is required")),
         }
     }
 }

@@ -13,7 +13,6 @@ pub(super) fn probes(path: &str, container: &Container, findings: &mut Findings)
             findings.refuse(Problem::new(join(&path, "successThreshold"), "must be 1"));
         }
         handler(&path, probe, container, findings);
-        findings.warn(Problem::new(path, "is stored, but boards do not run probes yet"));
     }
 }
 

@@ -119,16 +119,8 @@ async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String
             page.field("Type", &secret.r#type);
             page.field("Keys", secret.data.keys().cloned().collect::<Vec<_>>().join("\n"));
         }
-        Object::Credential(_)
-        | Object::Grant(_)
-        | Object::Settings(_)
-        | Object::AuditRecord(_)
-        | Object::User(_)
-        | Object::ServiceAccount(_) => {
-            let cells = columns(object.kind())[0].iter().zip(cells(object, page.now));
-            cells
-                .filter(|(name, _)| !matches!(**name, "Name" | "Age"))
-                .for_each(|(name, cell)| page.field(name, cell));
+        Object::ConfigMap(map) => {
+            map.data.iter().for_each(|(key, text)| page.field(key, text.trim_end()))
         }
         Object::Namespace(namespace) => page.field("Status", &namespace.status.phase),
         Object::Token(token) => {
@@ -138,6 +130,12 @@ async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String
             page.field("Node Labels", pairs(&token.spec.node_labels).join("\n"));
         }
         Object::Event(event) => page.field(&event.reason, &event.message),
+        _ => {
+            let cells = columns(object.kind()).concat().into_iter().zip(cells(object, page.now));
+            cells
+                .filter(|(name, _)| !matches!(*name, "Name" | "Age"))
+                .for_each(|(name, cell)| page.field(name, cell));
+        }
     }
     let about = format!("involvedObject.uid={}", metadata.uid);
     page.events(client.list(&Key::new(Kind::Event, "", ""), &[("fieldSelector", &about)]).await?);

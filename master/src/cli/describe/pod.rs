@@ -17,10 +17,15 @@ impl Page {
         self.field("Placement", placement(pod));
         self.optional("IP", &pod.status.pod_ip);
         self.rules(&pod.spec);
-        for container in &pod.spec.containers {
+        self.optional("Rollout Failure", &pod.status.rollout.failure);
+        for container in pod.spec.all_containers() {
             self.container(container, &pod.spec);
-            if let Some(status) =
-                pod.status.container_statuses.iter().find(|s| s.name == container.name)
+            if let Some(status) = pod
+                .status
+                .init_container_statuses
+                .iter()
+                .chain(&pod.status.container_statuses)
+                .find(|s| s.name == container.name)
             {
                 self.field("  State", state(&status.state));
                 self.optional("  Last State", state(&status.last_state));
@@ -35,8 +40,7 @@ impl Page {
         self.rules(&template.spec);
         template
             .spec
-            .containers
-            .iter()
+            .all_containers()
             .for_each(|container| self.container(container, &template.spec));
     }
 
@@ -119,7 +123,19 @@ impl Page {
         self.optional("  Args", words(&container.args));
         self.optional(
             "  Environment",
-            lines(&container.env, |variable| format!("{}={}", variable.name, variable.value)),
+            lines(&container.env, |variable| {
+                match (variable.key_reference(), variable.field_path()) {
+                    (Some((kind, from)), _) => format!(
+                        "{} from {} in the {} {}",
+                        variable.name,
+                        from.key,
+                        kind.name(),
+                        from.name
+                    ),
+                    (_, Some(path)) => format!("{} from {path}", variable.name),
+                    _ => format!("{}={}", variable.name, variable.value),
+                }
+            }),
         );
         self.optional(
             "  Ports",

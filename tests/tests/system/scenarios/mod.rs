@@ -1,6 +1,7 @@
 //! The ways of running nodes that Drupe takes from other systems. Each step is a test.
 
 mod managers;
+mod nodes;
 mod planes;
 mod roles;
 mod selectors;

@@ -10,10 +10,11 @@ pub use self::app::FIELDS;
 use self::app::{App, HealthCheck, UpgradeStrategy};
 use super::{docker_run, literal, plain_name, workload};
 use crate::apps::{PodTemplate, RollingUpdate, Share, Strategy};
+use crate::environment::EnvVar;
 use crate::fence::{ROLES_ANNOTATION, Roles};
 use crate::file::{Document, Note};
 use crate::meta::Metadata;
-use crate::pod::{Container, ContainerPort, EnvVar, PodSpec, Protocol, Pull};
+use crate::pod::{Container, ContainerPort, PodSpec, Protocol, Pull};
 use crate::probe::{Exec, HttpGet, Port, Probe, Scheme, TcpSocket};
 use crate::problem::quote;
 use crate::quantity::{CPU, DISK, MEMORY, Quantity};
@@ -117,7 +118,7 @@ fn container(app: &App, name: &str, findings: &mut Findings) -> Container {
     }
     for (name, value) in &app.env {
         match value.as_str() {
-            Some(text) => container.env.push(EnvVar { name: name.clone(), value: literal(text) }),
+            Some(text) => container.env.push(EnvVar::new(name, literal(text))),
             None => findings.refuse(Problem::new(
                 format!("env.{name}"),
                 "must be text; a secret is not supported",
@@ -244,7 +245,7 @@ fn open(
         .chain(named)
     {
         if container.env.iter().all(|variable| variable.name != name) {
-            container.env.push(EnvVar { name, value: host_port.to_string() });
+            container.env.push(EnvVar::new(name, host_port.to_string()));
         }
     }
     Ok(())

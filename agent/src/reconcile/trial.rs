@@ -1,0 +1,135 @@
+//! Whether a new version is on trial, has passed it, or gives way to the last good one.
+
+use std::time::{Duration, Instant};
+
+use drupe_wire::assignment::{Container, Pod, Pull};
+
+use super::{Progress, STEADY_RUN, runs};
+use crate::runtime::{Instance, Phase};
+
+/// One crash, or one failed start, may be bad luck.
+const STRIKES: u32 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Stage {
+    /// The old version runs on, until the new one's images are there.
+    #[default]
+    Pulling,
+    /// With the time by which it must be ready.
+    Starting(Instant),
+    /// With the time at which it will have passed.
+    Ready(Instant),
+    Passed,
+    Failed(String),
+}
+
+/// Those of the pod's containers that its fallback has otherwise, or not at all.
+fn changed<'a>(pod: &'a Pod, fallback: &'a Pod) -> impl Iterator<Item = &'a Container> {
+    pod.containers.iter().filter(|new| {
+        fallback.containers.iter().all(|old| fallback.spec_hash(old) != pod.spec_hash(new))
+    })
+}
+
+impl Progress {
+    /// The images to pull while the pod runs on.
+    pub fn images_ahead(&self, pod: &Pod) -> Vec<(String, Pull)> {
+        match (&pod.trial, &pod.next) {
+            (Some(trial), _) if self.stage == Stage::Pulling => {
+                changed(pod, &trial.fallback).map(|c| (c.image.clone(), c.pull)).collect()
+            }
+            (_, Some(next)) => next.images.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The version to run now: the assigned one, or its fallback.
+    pub fn choose<'a>(
+        &mut self,
+        pod: &'a Pod,
+        found: &[Instance],
+        has_pulled: bool,
+        now: Instant,
+    ) -> &'a Pod {
+        let Some(trial) = pod.trial.as_ref().filter(|_| !pod.deleted) else {
+            self.stage = Stage::Passed;
+            return pod;
+        };
+        let deadline = now + Duration::from_secs(trial.seconds.into());
+        let has_begun = || {
+            changed(pod, &trial.fallback)
+                .any(|c| runs(found, c).next().is_some_and(|run| run.spec_hash == pod.spec_hash(c)))
+        };
+        let is_ready =
+            || pod.containers.iter().all(|container| self.is_ready(pod, container, found, now));
+        let stage = match self.stage.clone() {
+            Stage::Pulling if found.iter().any(|run| run.fallen_from == Some(trial.id)) => {
+                Stage::Failed("it failed before the agent last started".into())
+            }
+            Stage::Pulling
+                if found.is_empty()
+                    || has_begun()
+                    || (has_pulled && pod.lacks.is_empty() && self.blocker.is_none()) =>
+            {
+                Stage::Starting(deadline)
+            }
+            Stage::Starting(_) | Stage::Ready(_) if let Some(fault) = self.fault(pod, found) => {
+                Stage::Failed(fault)
+            }
+            Stage::Starting(due)
+                if let Some(cause) = self.blocker.clone().filter(|_| now >= due) =>
+            {
+                Stage::Failed(cause)
+            }
+            // Its time does not run while it waits for an image, or for what the fallback needs too.
+            Stage::Starting(_)
+                if self.blocker.is_none() && (found.is_empty() || self.obstacle.is_some()) =>
+            {
+                Stage::Starting(deadline)
+            }
+            Stage::Starting(_) if is_ready() => Stage::Ready(now + STEADY_RUN),
+            Stage::Starting(due) if now >= due => {
+                Stage::Failed(format!("it was not ready within {} s", trial.seconds))
+            }
+            Stage::Ready(due) if now >= due => Stage::Passed,
+            stage => stage,
+        };
+        let falls_back = |stage: &Stage| matches!(stage, Stage::Pulling | Stage::Failed(_));
+        if falls_back(&stage) != falls_back(&self.stage) {
+            (self.containers, self.has_pulled) =
+                (Default::default(), has_pulled || falls_back(&stage));
+        }
+        self.fallen_from = matches!(stage, Stage::Failed(_)).then_some(trial.id);
+        self.stage = stage;
+        if falls_back(&self.stage) { &trial.fallback } else { pod }
+    }
+
+    pub fn is_due_to_fail(&self, pod: &Pod, found: &[Instance]) -> bool {
+        matches!(self.stage, Stage::Starting(_) | Stage::Ready(_))
+            && self.fault(pod, found).is_some()
+    }
+
+    fn fault(&self, pod: &Pod, found: &[Instance]) -> Option<String> {
+        pod.containers.iter().filter(|_| self.obstacle.is_none()).find_map(|container| {
+            let (record, name) = (self.containers.get(&container.name)?, &container.name);
+            let run = runs(found, container)
+                .next()
+                .filter(|run| run.spec_hash == pod.spec_hash(container));
+            let setback = record
+                .setback
+                .as_ref()
+                .filter(|(failure, _)| record.failures >= STRIKES && !failure.is_of_image());
+            match run.map(|run| (&run.phase, self.health.get(&run.id))) {
+                Some((_, Some(health))) if health.failure.is_some() => health.failure.clone(),
+                Some((Phase::Exited(exit), _))
+                    if record.crashes >= STRIKES
+                        || (exit.code != 0 && !super::restarts(pod, container, exit.code)) =>
+                {
+                    Some(format!("{name} ended with code {}", exit.code))
+                }
+                _ => {
+                    setback.map(|(failure, _)| format!("{name} cannot start: {}", failure.message))
+                }
+            }
+        })
+    }
+}

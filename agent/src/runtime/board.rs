@@ -1,0 +1,50 @@
+//! What the hardware means for containers.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use drupe_wire::assignment::{Mount, Pod, Volume};
+
+use crate::facts::Root;
+
+#[derive(Clone, Debug, Default)]
+pub struct Board {
+    /// As in `linux/arm/v6`. Runtimes guess wrongly on a Pi Zero, and under a 64-bit kernel.
+    pub platform: Option<&'static str>,
+    /// Without the memory cgroup, Podman would refuse a container that has a limit.
+    pub limits_memory: bool,
+    pub data_mount: Option<PathBuf>,
+}
+
+/// The state of what one pod needs, and that can be unplugged.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hardware {
+    /// Absent if the pod keeps nothing on the data disk.
+    pub has_disk: Option<bool>,
+    /// Each path, with an inode that is new each time the device is plugged in.
+    pub devices: Vec<(String, Option<u64>)>,
+}
+
+impl Board {
+    pub fn hardware_for(&self, pod: &Pod) -> Hardware {
+        let is_on = |disk: &Path, mount: &Mount| {
+            Path::new(&mount.host_path).starts_with(disk)
+                || matches!(mount.volume, Some(Volume::Claim(_)))
+        };
+        let mut mounts = pod.containers.iter().flat_map(|container| &container.mounts);
+        let may_claim = pod.containers.iter().any(|container| !container.image_claims.is_empty());
+        let disk = self
+            .data_mount
+            .as_deref()
+            .filter(|disk| may_claim || mounts.any(|mount| is_on(disk, mount)));
+        let paths = pod.containers.iter().flat_map(|container| &container.devices);
+        Hardware {
+            has_disk: disk.map(|disk| Root::live().mounted_at(disk).is_some()),
+            devices: paths
+                .map(|(path, _)| {
+                    (path.clone(), std::fs::metadata(path).ok().map(|file| file.ino()))
+                })
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! How much the board and its containers use. It is measured only when someone asks.
+
+use std::time::{Duration, Instant};
+
+use drupe_wire::report::{ContainerUsage, Usage};
+use sysinfo::System;
+
+use super::api::{Error, broken};
+use super::{Engine, Instance};
+
+/// Processor time is the difference between two looks.
+const WINDOW: Duration = Duration::from_millis(500);
+
+impl Engine {
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        let (mut system, mut before) = (System::new().map_err(broken)?, Vec::new());
+        for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
+            before.extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now())));
+        }
+        system.refresh_cpu_usage();
+        tokio::time::sleep(WINDOW).await;
+        system.refresh_cpu_usage();
+        system.refresh_memory();
+        let percent: f32 = system.cpus().iter().map(sysinfo::Cpu::usage).sum();
+
+        let mut containers = Vec::new();
+        for (run, earlier, then) in before {
+            let Some((nanos, memory_bytes)) = self.stats(&run).await else { continue };
+            let micros = u64::try_from(then.elapsed().as_micros()).unwrap_or(u64::MAX).max(1);
+            let cpu_millis = nanos.saturating_sub(earlier) / micros;
+            containers.push(ContainerUsage {
+                pod: run.pod,
+                name: run.container,
+                cpu_millis,
+                memory_bytes,
+            });
+        }
+        #[expect(
+            clippy::cast_possible_truncation,
+            clippy::cast_sign_loss,
+            reason = "it is a few hundred percent"
+        )]
+        let cpu_millis = (percent * 10.0) as u64;
+        Ok(Usage { cpu_millis, memory_bytes: system.used_memory(), containers })
+    }
+
+    /// Nanoseconds of processor time so far, and the memory that could not be given back.
+    async fn stats(&self, run: &Instance) -> Option<(u64, u64)> {
+        let stats = self
+            .api
+            .get(&format!("/containers/{}/stats?stream=false&one-shot=true", run.id))
+            .await
+            .ok()?;
+        let memory = &stats["memory_stats"];
+        let cache = ["total_inactive_file", "inactive_file"]
+            .iter()
+            .find_map(|name| memory["stats"][name].as_u64());
+        let bytes = memory["usage"].as_u64().unwrap_or(0).saturating_sub(cache.unwrap_or(0));
+        Some((stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()?, bytes))
+    }
+}

@@ -1,0 +1,97 @@
+//! Passes TCP connections and UDP datagrams from a door to a backend.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use drupe_wire::assignment::Protocol;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{Route, inside};
+
+/// Connections and UDP clients, of all Services together. Each takes two files and 16 KiB.
+static FLOWS: Semaphore = Semaphore::const_new(400);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A UDP client that gets no answer for this long is forgotten.
+const IDLE: Duration = Duration::from_secs(30);
+const DATAGRAM_BYTES: usize = 9000;
+
+pub async fn listen(route: Arc<Route>) -> io::Result<JoinHandle<()>> {
+    // The first takes IPv4 too, where the kernel has IPv6.
+    let port = route.door.port;
+    let anywhere: [SocketAddr; 2] =
+        [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    if route.door.protocol == Protocol::Udp {
+        let socket = bind(&route, move || std::net::UdpSocket::bind(&anywhere[..])).await?;
+        socket.set_nonblocking(true)?;
+        return Ok(tokio::spawn(datagrams(Arc::new(UdpSocket::from_std(socket)?), route)));
+    }
+    let listener = bind(&route, move || std::net::TcpListener::bind(&anywhere[..])).await?;
+    listener.set_nonblocking(true)?;
+    Ok(tokio::spawn(connections(TcpListener::from_std(listener)?, route)))
+}
+
+async fn bind<T: Send + 'static>(
+    route: &Route,
+    make: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    match route.door.inside {
+        Some(pid) => inside(pid, make).await,
+        None => make(),
+    }
+}
+
+async fn connections(listener: TcpListener, route: Arc<Route>) {
+    loop {
+        let Ok((mut client, _)) = listener.accept().await else {
+            sleep(Duration::from_secs(1)).await;
+            continue;
+        };
+        let (Ok(permit), Some(address)) = (FLOWS.try_acquire(), route.next()) else { continue };
+        tokio::spawn(async move {
+            let mut backend = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+            client.set_nodelay(true)?;
+            backend.set_nodelay(true)?;
+            // A client that vanishes would hold its place for ever.
+            nix::sys::socket::setsockopt(&client, nix::sys::socket::sockopt::KeepAlive, &true)?;
+            tokio::io::copy_bidirectional(&mut client, &mut backend).await.map(|_| drop(permit))
+        });
+    }
+}
+
+async fn datagrams(door: Arc<UdpSocket>, route: Arc<Route>) {
+    let (mut buffer, mut flows) =
+        (vec![0; DATAGRAM_BYTES], BTreeMap::<SocketAddr, Weak<UdpSocket>>::new());
+    loop {
+        let Ok((length, client)) = door.recv_from(&mut buffer).await else { continue };
+        let known = flows.get(&client).and_then(Weak::upgrade);
+        let Some(backend) = known.or_else(|| open_flow(&door, client, &route)) else { continue };
+        if flows.insert(client, Arc::downgrade(&backend)).is_none() {
+            flows.retain(|_, flow| flow.strong_count() > 0);
+        }
+        _ = backend.send(&buffer[..length]).await;
+    }
+}
+
+/// A socket to one backend, whose answers go back to the client.
+fn open_flow(door: &Arc<UdpSocket>, client: SocketAddr, route: &Route) -> Option<Arc<UdpSocket>> {
+    let (permit, socket) =
+        (FLOWS.try_acquire().ok()?, std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?);
+    socket.connect(route.next()?).and_then(|()| socket.set_nonblocking(true)).ok()?;
+    let (backend, door) = (Arc::new(UdpSocket::from_std(socket).ok()?), Arc::downgrade(door));
+    let answers = backend.clone();
+    tokio::spawn(async move {
+        let (mut buffer, _permit) = (vec![0; DATAGRAM_BYTES], permit);
+        while let Ok(Ok(length)) = timeout(IDLE, answers.recv(&mut buffer)).await
+            && let Some(door) = door.upgrade()
+        {
+            _ = door.send_to(&buffer[..length], client).await;
+        }
+    });
+    Some(backend)
+}

@@ -1,0 +1,397 @@
+//! From one service to a container.
+
+use drupe_wire::{devices, names};
+
+use super::Stack;
+use super::field::{Field, Outcome, Pair};
+use crate::environment::{EnvFrom, EnvVar, Reference};
+use crate::foreign::{literal, plain_name};
+use crate::pod::{Compose, Container, Milestone, Pull, Restart};
+use crate::probe::{Exec, Probe};
+use crate::problem::{closest, quote};
+use crate::quantity::{CPU, MEMORY, Quantity};
+use crate::security::{Profile, ProfileType};
+use crate::{Labels, Secret};
+
+/// Every key that is read. `docs/compose.md` lists the same.
+pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
+    environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
+    ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
+    volumes tmpfs configs secrets devices shm_size cap_add cap_drop privileged read_only security_opt pid \
+    mem_limit mem_reservation cpus deploy";
+/// The stack runs the same without these.
+pub const IGNORED: &str = "labels annotations logging ulimits develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
+
+impl<'a> Stack<'a> {
+    /// A mistake in one key does not hide those in the others.
+    pub(super) fn service(&mut self, name: &str, service: &Field<'a>) -> Outcome<Container> {
+        let mut container = Container { name: plain_name(name), ..Container::default() };
+        self.findings.name(&service.path, &container.name, names::dns_label);
+        let is_a_job = self.awaits_end_of(name)?;
+        let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
+        let mut compose = Compose { aliases: vec![name.into()], restart, ..Compose::default() };
+        let entries = service.entries()?.into_iter().filter(|(_, field)| !field.value.is_null());
+        for (key, field) in entries {
+            if let Err(problem) = self.apply(key, &field, &mut container, &mut compose) {
+                self.findings.refuse(problem);
+            }
+        }
+        if let Err(problem) = self.environment(service, &mut container) {
+            self.findings.refuse(problem);
+        }
+        match (service.get("image"), service.get("build")) {
+            (Some(_), None) => {}
+            (Some(_), Some(build)) => self.findings.warn(
+                build
+                    .problem("is not run, so the boards pull the image")
+                    .mend("push it first, with `docker compose build --push`"),
+            ),
+            (None, Some(build)) => self.findings.refuse(
+                build.problem("has no image beside it, and boards build nothing").mend(format!(
+                    "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
+                    container.name
+                )),
+            ),
+            (None, None) => self.findings.refuse(service.problem("has no image")),
+        }
+        // With the image's entry point taken away, the command is the program.
+        if service.get("entrypoint").is_some() && container.command.is_empty() {
+            container.command = std::mem::take(&mut container.args);
+        }
+        // Docker's limits reserve nothing.
+        for name in
+            [CPU, MEMORY].into_iter().filter(|name| container.resources.limits.contains_key(*name))
+        {
+            container.resources.requests.entry(name.into()).or_insert(Quantity::from_millis(0));
+        }
+        self.settle_network(service, &mut container, &mut compose);
+        Ok(Container { compose: Some(compose.into()), ..container })
+    }
+
+    fn apply(
+        &mut self,
+        key: &str,
+        field: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) -> Outcome {
+        let (security, resources) = (&mut container.security_context, &mut container.resources);
+        let words = || Ok(field.words()?.iter().map(|word| literal(word)).collect());
+        match key {
+            "build" | "profiles" | "environment" | "env_file" => {}
+            "image" => container.image = field.text()?,
+            "pull_policy" => {
+                container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
+            }
+            "platform" => self.platform(field)?,
+            "command" => container.args = words()?,
+            "entrypoint" => container.command = words()?,
+            "working_dir" => container.working_dir = field.text()?,
+            "user" => compose.user = field.text()?,
+            "group_add" => compose.groups = field.texts()?,
+            "restart" => {
+                compose.restart =
+                    field.parse("no, always, unless-stopped or on-failure", restart)?
+            }
+            "depends_on" => self.dependencies(field, compose)?,
+            "healthcheck" => container.readiness_probe = self.health_check(field)?.map(Box::new),
+            "stop_signal" => compose.stop_signal = field.text()?,
+            "stop_grace_period" => {
+                let grace = &mut self.spec.termination_grace_period_seconds;
+                *grace = Some(field.seconds()?).max(*grace);
+            }
+            "init" => compose.init = field.flag()?,
+            "tty" => container.tty = field.flag()?,
+            "stdin_open" => container.stdin = field.flag()?,
+            "volumes" | "tmpfs" | "configs" | "secrets" => {
+                for item in field.items() {
+                    container.volume_mounts.extend(self.mount(key, &item)?);
+                }
+            }
+            "devices" => {
+                field.items().iter().try_for_each(|item| self.device(item, container, compose))?
+            }
+            "shm_size" => compose.shm_size = Some(field.bytes()?),
+            "cap_add" => security.capabilities.add = field.texts()?,
+            "cap_drop" => security.capabilities.drop = field.texts()?,
+            "privileged" => security.privileged = field.flag()?,
+            "read_only" => security.read_only_root_filesystem = field.flag()?,
+            "security_opt" => {
+                for item in field.items() {
+                    match &*item.text()?.replace('=', ":") {
+                        "no-new-privileges" | "no-new-privileges:true" => {
+                            security.allow_privilege_escalation = Some(false)
+                        }
+                        "seccomp:unconfined" => {
+                            security.seccomp_profile =
+                                Some(Profile { r#type: Some(ProfileType::Unconfined) })
+                        }
+                        _ => return Err(item.wrong("no-new-privileges or seccomp:unconfined")),
+                    }
+                }
+            }
+            "pid" => {
+                compose.host_pid = field.parse("host", |text| (text == "host").then_some(true))?
+            }
+            "mem_limit" => _ = resources.limits.insert(MEMORY.into(), field.bytes()?),
+            "mem_reservation" => _ = resources.requests.insert(MEMORY.into(), field.bytes()?),
+            "cpus" => _ = resources.limits.insert(CPU.into(), cores(field)?),
+            "deploy" => deploy(field, container)?,
+            _ if IGNORED.split(' ').any(|ignored| ignored == key) => {
+                self.findings.warn(field.problem("has no effect in Drupe, and is left out"))
+            }
+            _ => {
+                field.known(key, KEYS)?;
+                self.connect(key, field, container, compose)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What is not written in the file itself may be a password, so it goes in a Secret.
+    fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
+        let mut hidden = Labels::new();
+        for item in service.get("env_file").iter().flat_map(Field::items) {
+            let path = if item.value.is_object() {
+                item.only("path required").and_then(|()| item.need("path"))?
+            } else {
+                item.clone()
+            };
+            match self.file(&path)? {
+                Some(data) => hidden.extend(
+                    item.variables
+                        .parse(&data)
+                        .map_err(|cause| path.problem(format!("is unreadable: {cause}")))?,
+                ),
+                None if item.flag_of("required")? == Some(false) => {}
+                None => {
+                    return Err(
+                        path.problem(format!("is {}, which does not exist", quote(&path.text()?)))
+                    );
+                }
+            }
+        }
+        for Pair { name, value, field } in
+            service.get("environment").map_or(Ok(Vec::new()), |field| field.pairs())?
+        {
+            hidden.remove(&name);
+            container.env.retain(|other| other.name != name);
+            match value {
+                Some(value) if !field.has_variable() => {
+                    container.env.push(EnvVar::new(name, literal(&value)))
+                }
+                _ => hidden.extend(
+                    value
+                        .or_else(|| field.variables.defined.get(&name).cloned())
+                        .map(|value| (name, value)),
+                ),
+            }
+        }
+        if !hidden.is_empty() {
+            let name = self.add(Secret { string_data: hidden, ..Secret::default() }.into());
+            container.env_from.push(EnvFrom {
+                secret_ref: Some(Reference { name, optional: false }),
+                ..EnvFrom::default()
+            });
+        }
+        Ok(())
+    }
+
+    /// The service that the field names.
+    pub(super) fn other(&self, name: &str, field: &Field<'_>) -> Outcome<Field<'a>> {
+        let services = self.root.need("services")?;
+        services.get(name).filter(|other| self.is_active(other) == Ok(true)).ok_or_else(|| {
+            let problem =
+                field.problem(format!("names {}, which is no service of the stack", quote(name)));
+            let names = services.entries().unwrap_or_default().into_iter().map(|(name, _)| name);
+            match closest(name, names) {
+                Some(near) if near != name => problem.mend(format!("did you mean {near}?")),
+                _ => problem,
+            }
+        })
+    }
+
+    fn awaits_end_of(&self, name: &str) -> Outcome<bool> {
+        let services = self.root.need("services")?.entries()?;
+        let mut conditions = services
+            .iter()
+            .filter_map(|(_, service)| service.get("depends_on")?.get(name)?.get("condition"));
+        Ok(conditions.any(|condition| {
+            condition.text().is_ok_and(|text| milestone(&text) == Some(Milestone::Completed))
+        }))
+    }
+
+    fn dependencies(&self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
+        for (name, options) in field.named()? {
+            options.only("condition required restart")?;
+            let other = match self.other(&name, &options) {
+                Err(_) if options.flag_of("required")? == Some(false) => continue,
+                other => other?,
+            };
+            let form = "service_started, service_healthy or service_completed_successfully";
+            let milestone = options
+                .get("condition")
+                .map_or(Ok(Milestone::Started), |condition| condition.parse(form, milestone))?;
+            if milestone == Milestone::Ready && other.get("healthcheck").is_none() {
+                let problem = options
+                    .problem(format!("waits for the health of {name}, which has no healthcheck"));
+                return Err(
+                    problem.mend("write one in this file; Drupe does not run an image's own")
+                );
+            }
+            compose.depends_on.insert(plain_name(&name), milestone);
+        }
+        Ok(())
+    }
+
+    /// As in Compose, a service that fails it is unhealthy, and is not restarted.
+    fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
+        check.only("test interval timeout retries start_period start_interval disable")?;
+        if check.flag_of("disable")? == Some(true) {
+            return Ok(None);
+        }
+        let (test, shell) = (check.need("test")?, |script: &str| {
+            vec!["/bin/sh".into(), "-c".into(), literal(script)]
+        });
+        let command = match &test.texts()?[..] {
+            [script] if test.value.is_string() => shell(script),
+            [kind] if kind == "NONE" => return Ok(None),
+            [kind, script @ ..] if kind == "CMD-SHELL" => shell(&script.join(" ")),
+            [kind, words @ ..] if kind == "CMD" => words.iter().map(|word| literal(word)).collect(),
+            _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
+        };
+        let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
+        let retries = check
+            .get("retries")
+            .map_or(Ok(3), |field| field.parse("a number", |text| text.parse().ok()))?;
+        let (period_seconds, timeout_seconds) = (seconds("interval", 30)?, seconds("timeout", 30)?);
+        let warm_up =
+            period_seconds.saturating_mul(retries).saturating_add(seconds("start_period", 0)?);
+        self.warm_up_seconds = self.warm_up_seconds.max(warm_up);
+        Ok(Some(Probe {
+            exec: Some(Exec { command }),
+            period_seconds,
+            timeout_seconds,
+            failure_threshold: retries,
+            ..Probe::default()
+        }))
+    }
+
+    /// One that boards offer is asked for too, so that the stack goes only where it is.
+    fn device(
+        &mut self,
+        item: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) -> Outcome {
+        let (host, inside) =
+            item.parse("/dev/NAME or /dev/NAME:/dev/NAME, for reading and writing", |text| {
+                match text.split(':').collect::<Vec<_>>()[..] {
+                    [host] => Some((host.to_owned(), host.to_owned())),
+                    [host, inside] | [host, inside, "rw" | "rwm"] => {
+                        Some((host.into(), inside.into()))
+                    }
+                    _ => None,
+                }
+            })?;
+        let offered = host.strip_prefix("/dev/").filter(|path| devices::users(path).is_some());
+        if let Some(resource) =
+            offered.map(devices::resource).filter(|resource| self.devices.insert(resource.clone()))
+        {
+            container.resources.limits.insert(resource.clone(), Quantity::from_millis(1000));
+            container.resources.requests.insert(resource, Quantity::from_millis(1000));
+        }
+        compose.devices.insert(inside, host);
+        Ok(())
+    }
+
+    /// A board pulls for its own processor, so the stack goes only to those that have this one.
+    fn platform(&mut self, field: &Field<'a>) -> Outcome {
+        let arch =
+            field.parse("linux/arm64, linux/arm/v7, linux/arm/v6 or linux/amd64", |text| {
+                ["arm64", "arm", "amd64"]
+                    .into_iter()
+                    .find(|arch| text.trim_start_matches("linux/").split('/').next() == Some(arch))
+            })?;
+        match self.spec.node_selector.insert("kubernetes.io/arch".into(), arch.into()) {
+            Some(other) if other != arch => Err(field.problem(format!(
+                "is for {arch} and another service for {other}, but they share a board"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
+    if let Some(placement) = deploy.get("placement") {
+        return Err(placement
+            .problem("is for one service, but the stack runs whole")
+            .mend("give a selector under x-drupe"));
+    }
+    deploy.only("resources replicas")?;
+    deploy.get("replicas").iter().try_for_each(|field| {
+        field.parse("1, on each board", |text| (text == "1").then_some(()))
+    })?;
+    let Some(resources) = deploy.get("resources") else { return Ok(()) };
+    resources.only("limits reservations")?;
+    for (key, amounts) in [
+        ("limits", &mut container.resources.limits),
+        ("reservations", &mut container.resources.requests),
+    ] {
+        let Some(field) = resources.get(key) else { continue };
+        field.only("cpus memory")?;
+        amounts.extend(
+            field.get("cpus").map(|it| cores(&it)).transpose()?.map(|amount| (CPU.into(), amount)),
+        );
+        amounts.extend(
+            field
+                .get("memory")
+                .map(|it| it.bytes())
+                .transpose()?
+                .map(|amount| (MEMORY.into(), amount)),
+        );
+    }
+    Ok(())
+}
+
+fn cores(field: &Field<'_>) -> Outcome<Quantity> {
+    field.parse("a number of cores", |text| text.parse().ok())
+}
+
+fn pull(text: &str) -> Option<Pull> {
+    match text {
+        "always" => Some(Pull::Always),
+        "missing" | "if_not_present" => Some(Pull::IfNotPresent),
+        "never" => Some(Pull::Never),
+        _ => None,
+    }
+}
+
+fn restart(text: &str) -> Option<Restart> {
+    match text.split(':').next()? {
+        "always" | "unless-stopped" => Some(Restart::Always),
+        "on-failure" => Some(Restart::OnFailure),
+        "no" => Some(Restart::Never),
+        _ => None,
+    }
+}
+
+fn milestone(text: &str) -> Option<Milestone> {
+    match text {
+        "service_started" => Some(Milestone::Started),
+        "service_healthy" => Some(Milestone::Ready),
+        "service_completed_successfully" => Some(Milestone::Completed),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_key() {
+        let manual = include_str!("../../../../../docs/compose.md");
+        for key in super::KEYS.split(' ').chain(super::IGNORED.split(' ')) {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+}

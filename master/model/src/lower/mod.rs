@@ -1,0 +1,257 @@
+//! From a pod to what its board is told, so that the agent needs none of Kubernetes' rules.
+
+mod container;
+mod environment;
+mod files;
+
+use bytes::Bytes;
+use drupe_wire::assignment::{self as wire, PAUSE_IMAGE};
+
+pub(crate) use self::files::short_hash;
+use crate::meta::Metadata;
+use crate::pod::{Container, HOST_GATEWAY, HostAlias, Milestone, Network, PodSpec, Restart};
+use crate::quantity::{MEMORY, UNITS};
+use crate::{Key, Kind, Node, Object, Pod, Problem, Service, Typed, apps, defaults};
+
+/// Docker refuses a lower limit.
+const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
+/// The container that holds a shared network. No user's can have capitals.
+const PAUSE: &str = "POD";
+/// `kubectl rollout restart` changes this and nothing else.
+pub const RESTARTED_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
+
+pub type Lookup<'a> = &'a dyn Fn(&Key) -> Option<&'a Object>;
+
+/// One version of one pod, on its way to a board.
+struct Lowering<'a> {
+    pod: &'a Pod,
+    /// The version's.
+    template: &'a Metadata,
+    spec: &'a PodSpec,
+    lookup: Lookup<'a>,
+    lacks: Option<String>,
+}
+
+/// What Kubernetes accepts and placement understands, but no board could run. `root` is the path
+/// of the spec.
+pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
+    let lists = [("initContainers", &spec.init_containers), ("containers", &spec.containers)];
+    lists.iter().find_map(|(field, list)| {
+        let mut limits =
+            list.iter().enumerate().filter_map(|(i, c)| Some((i, c.resources.limits.get(MEMORY)?)));
+        let (i, limit) =
+            limits.find(|(_, limit)| (1..MIN_MEMORY_LIMIT).contains(&limit.units()))?;
+        let cause = format!("is {limit}, but no container starts in less than 6Mi");
+        Some(
+            Problem::new(format!("{root}.{field}[{i}].resources.limits.memory"), cause).mend(UNITS),
+        )
+    })
+}
+
+/// Of its containers, before anything is looked up.
+pub(crate) fn size(spec: &PodSpec) -> usize {
+    let pod = Pod::default();
+    let mut lowering =
+        Lowering { pod: &pod, template: &pod.metadata, spec, lookup: &|_| None, lacks: None };
+    spec.all_containers().map(|c| drupe_wire::encode(&lowering.container(c)).len()).sum()
+}
+
+/// Of the pod with this metadata.
+pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
+    let (owner, revision) = (metadata.controller()?, apps::revision(metadata));
+    let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
+    Some(wire::Workload { name: name.into(), revision: revision.into() })
+}
+
+/// Adds the pieces of its files to `blobs`.
+pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, blobs: &mut Vec<Bytes>) -> wire::Pod {
+    let mut version = |template, spec: &PodSpec| {
+        let lookup = &|key: &Key| lookup(key);
+        Lowering { pod, template, spec, lookup, lacks: None }.finish(blobs)
+    };
+    let (mut lowered, rollout) = (version(&pod.metadata, &pod.spec), &pod.status.rollout);
+    lowered.trial = rollout.trial.as_ref().map(|trial| {
+        let mut spec = trial.fallback.spec.clone();
+        defaults::pod_only(&mut spec);
+        let fallback = Box::new(version(&trial.fallback.metadata, &spec));
+        wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
+    });
+    if let Some(next) = &rollout.next {
+        lowered.next =
+            Some(wire::Next { revision: next.revision.clone(), images: next.images.clone() });
+        lowered
+            .logins
+            .splice(..0, files::logins(&next.image_pull_secrets, &pod.metadata.namespace, lookup));
+    }
+    lowered
+}
+
+/// The Service, and the pod that gives it an address. `pods` are the board's that it selects.
+pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
+    let Metadata { uid, namespace, name, .. } = service.metadata.clone();
+    let ports = service.spec.ports.iter().map(|port| {
+        let backend = |pod: &&Pod| {
+            let (container, port) = port.target(pod)?;
+            Some(wire::Backend {
+                pod: pod.metadata.uid.clone(),
+                container: container.name.clone(),
+                port,
+            })
+        };
+        let (protocol, backends) =
+            (port.protocol.unwrap_or_default(), pods.iter().filter_map(backend).collect());
+        wire::ServicePort { port: port.port, node_port: port.node_port, protocol, backends }
+    });
+    let (hostname, containers) = (name.clone(), vec![pause()]);
+    let home = wire::Pod {
+        uid: uid.clone(),
+        namespace: namespace.clone(),
+        name: format!("service-{name}"),
+        hostname,
+        containers,
+        ..wire::Pod::default()
+    };
+    [
+        wire::Assigned::Pod(home.into()),
+        wire::Assigned::Service(wire::Service { uid, namespace, name, ports: ports.collect() }),
+    ]
+}
+
+fn pause() -> wire::Container {
+    wire::Container {
+        name: PAUSE.into(),
+        image: PAUSE_IMAGE.into(),
+        command: vec!["/pause".into()],
+        restart: Some(Restart::Always),
+        stop_signal: "SIGKILL".into(),
+        ..wire::Container::default()
+    }
+}
+
+impl<'a> Lowering<'a> {
+    fn lack(&mut self, what: String) {
+        self.lacks.get_or_insert(what);
+    }
+
+    fn need(&mut self, kind: Kind, name: &str, is_optional: bool) -> Option<&'a Object> {
+        let found = (self.lookup)(&Key::new(kind, &self.pod.metadata.namespace, name));
+        if found.is_none() && !is_optional {
+            self.lack(format!("the {} {name} does not exist", kind.name()));
+        }
+        found
+    }
+
+    fn node(&self) -> Option<&'a Node> {
+        (self.lookup)(&Key::new(Kind::Node, "", &self.pod.spec.node_name)).and_then(Node::of)
+    }
+
+    fn finish(mut self, blobs: &mut Vec<Bytes>) -> wire::Pod {
+        let (metadata, spec) = (&self.pod.metadata, self.spec);
+        let hostname = match &*spec.hostname {
+            "" => {
+                metadata.name[..metadata.name.floor_char_boundary(63)].trim_end_matches(['-', '.'])
+            }
+            hostname => hostname,
+        };
+        let grace =
+            metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
+        let board = self.node().and_then(Node::ip).unwrap_or("127.0.0.1");
+        let address = |alias: &HostAlias| alias.ip.replace(HOST_GATEWAY, board);
+        let revision = apps::revision(self.template).into();
+        wire::Pod {
+            uid: metadata.uid.clone(),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            workload: workload(metadata).map(|workload| wire::Workload { revision, ..workload }),
+            hostname: hostname.into(),
+            host_network: spec.host_network,
+            host_pid: spec.host_pid,
+            host_ipc: spec.host_ipc,
+            restart: spec.restart_policy.unwrap_or_default(),
+            grace_seconds: grace.unwrap_or_default(),
+            containers: self.containers(),
+            folders: spec.volumes.iter().filter_map(|volume| self.folder(volume, blobs)).collect(),
+            logins: files::logins(&spec.image_pull_secrets, &metadata.namespace, self.lookup),
+            hosts: spec
+                .host_aliases
+                .iter()
+                .map(|alias| format!("{} {}", address(alias), alias.hostnames.join(" ")))
+                .collect(),
+            lacks: self.lacks.unwrap_or_default(),
+            finished: self.pod.is_finished(),
+            deleted: metadata.is_deleted(),
+            ..wire::Pod::default()
+        }
+    }
+
+    /// In the order of their start. Init containers become ones that others wait for.
+    fn containers(&mut self) -> Vec<wire::Container> {
+        let (spec, mut lowered, mut after) = (self.spec, Vec::new(), Vec::new());
+        let retries = if spec.restart_policy == Some(Restart::Never) {
+            Restart::Never
+        } else {
+            Restart::OnFailure
+        };
+        for (index, written) in spec.all_containers().enumerate() {
+            let mut container = self.container(written);
+            container.after.clone_from(&after);
+            container
+                .after
+                .extend(written.compose.iter().flat_map(|compose| compose.depends_on.clone()));
+            if index < spec.init_containers.len() {
+                let (restart, milestone) = if written.is_sidecar() {
+                    (Restart::Always, Milestone::Started)
+                } else {
+                    (retries, Milestone::Completed)
+                };
+                (container.restart, after) =
+                    (Some(restart), vec![(written.name.clone(), milestone)]);
+            }
+            container.spec_hash = self.stable_hash(written, &container);
+            lowered.push(container);
+        }
+
+        let needs_pause = lowered.len() > 1
+            || lowered.iter().any(|container| !container.address_variables.is_empty());
+        if needs_pause
+            && !spec.host_network
+            && spec.containers.iter().all(|container| container.compose.is_none())
+        {
+            let mut pause = pause();
+            for container in &mut lowered {
+                pause.ports.append(&mut container.ports);
+                pause.sysctls.append(&mut container.sysctls);
+                container.network = Network::Of(PAUSE.into());
+            }
+            lowered.insert(0, pause);
+        }
+        lowered
+    }
+
+    /// Empty if the agent's own hash of the container will do. It will not if that has values from
+    /// other objects, which must restart nothing, or if the pod asks for what the container does not show.
+    fn stable_hash(&self, written: &Container, lowered: &wire::Container) -> String {
+        let has_references = !written.env_from.is_empty()
+            || written.env.iter().any(|variable| variable.value_from.is_some());
+        let of_pod = (
+            self.template.annotations.get(RESTARTED_ANNOTATION),
+            self.spec.host_pid,
+            self.spec.host_ipc,
+        );
+        // It may have read what they wrote.
+        let earlier: Vec<_> = self
+            .spec
+            .init_containers
+            .iter()
+            .take_while(|init| init.name != written.name)
+            .filter(|init| !init.is_sidecar())
+            .collect();
+        if !has_references && of_pod == (None, false, false) && earlier.is_empty() {
+            return String::new();
+        }
+        let (env, command, args) = Default::default();
+        let rest = wire::Container { env, command, args, ..lowered.clone() };
+        let parts = (rest, written, earlier, of_pod, &self.spec.hostname, self.spec.host_network);
+        hex::encode(&drupe_wire::sha256(&drupe_wire::encode(&parts))[..8])
+    }
+}

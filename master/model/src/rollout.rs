@@ -1,0 +1,134 @@
+//! What keeps a rollout safe: stages, pulling ahead, and a version to fall back to.
+
+use std::sync::Arc;
+
+use drupe_wire::assignment::Pull;
+use drupe_wire::records;
+
+use crate::apps::{PodTemplate, Share};
+use crate::environment::Reference;
+use crate::meta::Metadata;
+use crate::pod::PodSpec;
+use crate::problem::quote;
+use crate::selector::LabelSelector;
+use crate::{Labels, Pod, Time};
+
+/// On a workload, as in `canary=true; 10%; 50%`. The rest of the fleet comes last.
+pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
+/// On a workload: how long a board gives a new version to become ready.
+pub const TRIAL_ANNOTATION: &str = "drupe.io/trial-seconds";
+/// A version that has been ready for this long is no longer given up.
+pub const PROVEN_SECONDS: u32 = 600;
+pub(crate) const USUAL_TRIAL_SECONDS: u32 = 90;
+const MAX_STAGES: usize = 16;
+
+records! {
+    /// A pod's part in a rollout. The master writes the first two, and its board the rest.
+    pub struct PodRollout {
+        pub trial: Option<Trial>,
+        pub next: Option<Next>,
+        /// The one that runs.
+        pub revision: String,
+        /// Its own revision has been ready.
+        pub has_worked: bool,
+        pub failure: String,
+        pub fell_back: bool,
+        /// The next revision, once its images are on the board.
+        pub pulled: String,
+    }
+
+    pub struct Trial {
+        pub fallback: Arc<PodTemplate>,
+        pub seconds: u32,
+        pub since: Option<Time>,
+    }
+
+    pub struct Next {
+        pub revision: String,
+        pub images: Vec<(String, Pull)>,
+        pub image_pull_secrets: Vec<Reference>,
+    }
+
+    /// One template that a DaemonSet has had.
+    pub struct ControllerRevision {
+        pub metadata: Metadata,
+        pub revision: u64,
+        /// The patch that brings it back.
+        pub data: serde_json::Value,
+    }
+}
+
+pub enum Stage {
+    Boards(LabelSelector),
+    /// Of all, together with the stages before it.
+    Share(Share),
+}
+
+pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
+    let parts = annotations.get(STAGES_ANNOTATION).into_iter().flat_map(|text| text.split(';'));
+    let stage = |text: &str| match text.strip_suffix('%').map(str::parse) {
+        Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(Share::Percent(percent))),
+        None if text.contains(['=', '(']) => text.parse().map(Stage::Boards),
+        _ => Err(format!(
+            "has {}, which is no selector such as canary=true and no share such as 10%",
+            quote(text)
+        )),
+    };
+    let stages: Vec<_> = parts.map(str::trim).map(stage).collect::<Result<_, _>>()?;
+    if stages.len() > MAX_STAGES {
+        Err(format!("has over {MAX_STAGES} stages"))
+    } else {
+        Ok(stages)
+    }
+}
+
+impl Trial {
+    /// `workload` has the annotation, and `spec` is the new version's.
+    pub fn new(fallback: Arc<PodTemplate>, workload: &Metadata, spec: &PodSpec) -> Self {
+        let patience = spec.all_containers().flat_map(|c| c.probes()).map(|(field, probe)| {
+            let rounds = if field == "startupProbe" {
+                probe.failure_threshold
+            } else {
+                probe.success_threshold
+            };
+            probe.period_seconds.saturating_mul(rounds).saturating_add(probe.initial_delay_seconds)
+        });
+        let usual = patience.max().unwrap_or(0).saturating_add(USUAL_TRIAL_SECONDS);
+        let seconds = workload.annotations.get(TRIAL_ANNOTATION).and_then(|text| text.parse().ok());
+        Self { fallback, seconds: seconds.unwrap_or(usual), since: None }
+    }
+}
+
+impl Pod {
+    /// Empty for a pod of no workload.
+    pub fn revision(&self) -> &str {
+        crate::apps::revision(&self.metadata)
+    }
+
+    /// Whether it runs its own revision, and is ready.
+    pub fn works(&self) -> bool {
+        self.ready_since().is_some() && self.runs_own_revision()
+    }
+
+    pub fn runs_own_revision(&self) -> bool {
+        let rollout = &self.status.rollout;
+        rollout.trial.is_none() || (rollout.revision == self.revision() && !rollout.fell_back)
+    }
+
+    /// Its own, unless its board runs the fallback.
+    pub fn running_spec(&self) -> &PodSpec {
+        let rollout = &self.status.rollout;
+        let trial = rollout.trial.as_ref().filter(|trial| {
+            rollout.fell_back || rollout.revision == crate::apps::revision(&trial.fallback.metadata)
+        });
+        trial.map_or(&self.spec, |trial| &trial.fallback.spec)
+    }
+
+    /// Its board was connected, and no longer is.
+    pub fn is_cut_off(&self) -> bool {
+        self.status
+            .conditions
+            .get(crate::pod::READY)
+            .is_some_and(|condition| condition.reason == crate::pod::CUT_OFF)
+    }
+}

@@ -1,0 +1,133 @@
+//! What makes volumes, their mounts and their claims valid.
+
+use drupe_wire::names;
+
+use super::{items, people::file_name, pod::mount_path};
+use crate::pod::{Container, PodSpec};
+use crate::problem::{join, quote};
+use crate::volume::{AccessMode, EACH_BOARD, FileSource, Medium, Volume};
+use crate::{Findings, PersistentVolumeClaim, Problem};
+
+fn relative_path(text: &str) -> names::Verdict {
+    mount_path(&format!("/{text}")).or(Err("cannot hold '..', a comma or a double quote"))?;
+    text.split('/')
+        .all(|part| !matches!(part, "" | "."))
+        .then_some(())
+        .ok_or("must be a relative path")
+}
+
+fn is_in_memory(volume: &Volume) -> bool {
+    volume.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
+}
+
+pub(super) fn mounts(path: &str, container: &Container, spec: &PodSpec, findings: &mut Findings) {
+    let mounts = &container.volume_mounts;
+    for (i, (path, mount)) in items(path, mounts, findings).into_iter().enumerate() {
+        findings.name(&join(&path, "mountPath"), &mount.mount_path, mount_path);
+        if mounts[..i].iter().any(|other| other.mount_path == mount.mount_path) {
+            findings.refuse(Problem::new(join(&path, "mountPath"), "is mounted twice"));
+        }
+        match spec.volumes.iter().find(|volume| volume.name == mount.name) {
+            None => findings.refuse(
+                Problem::new(
+                    join(&path, "name"),
+                    format!("is {}, but no volume has that name", quote(&mount.name)),
+                )
+                .mend("add it under the pod's volumes"),
+            ),
+            Some(_) if mount.sub_path.is_empty() => {}
+            Some(_) => findings.name(&join(&path, "subPath"), &mount.sub_path, relative_path),
+        }
+    }
+}
+
+pub(super) fn volumes(path: &str, spec: &PodSpec, findings: &mut Findings) {
+    for (i, (path, volume)) in items(path, &spec.volumes, findings).into_iter().enumerate() {
+        findings.name(&join(&path, "name"), &volume.name, names::dns_label);
+        if spec.volumes[..i].iter().any(|other| other.name == volume.name) {
+            findings
+                .refuse(Problem::new(join(&path, "name"), "is the name of an earlier volume too"));
+        }
+        let Volume {
+            host_path, empty_dir, config_map, secret, persistent_volume_claim: claim, ..
+        } = volume;
+        let sources = [
+            host_path.is_some(),
+            empty_dir.is_some(),
+            config_map.is_some(),
+            secret.is_some(),
+            claim.is_some(),
+        ];
+        if sources.into_iter().filter(|is_set| *is_set).count() != 1 {
+            let cause = "needs exactly one of emptyDir: {}, hostPath, configMap, secret and persistentVolumeClaim";
+            findings.refuse(Problem::new(&path, cause));
+        }
+        host_path.iter().for_each(|source| {
+            findings.name(&join(&path, "hostPath.path"), &source.path, mount_path)
+        });
+        claim.iter().for_each(|source| {
+            findings.name(
+                &join(&path, "persistentVolumeClaim.claimName"),
+                &source.claim_name,
+                names::dns_name,
+            )
+        });
+        if let Some((_, name, source)) = volume.files() {
+            let (path, field) = if secret.is_some() {
+                (join(&path, "secret"), "secretName")
+            } else {
+                (join(&path, "configMap"), "name")
+            };
+            findings.name(&join(&path, field), name, names::dns_name);
+            files(&path, source, findings);
+        }
+        let mounts = spec
+            .all_containers()
+            .flat_map(|c| &c.volume_mounts)
+            .filter(|mount| mount.name == volume.name);
+        if is_in_memory(volume) && mounts.count() > 1 {
+            let problem = Problem::new(
+                join(&path, "emptyDir.medium"),
+                "is Memory, which can be mounted only once",
+            );
+            findings.refuse(problem.mend("leave it out, to share a folder on the disk"));
+        } else if !is_in_memory(volume)
+            && empty_dir.as_ref().is_some_and(|dir| dir.size_limit.is_some())
+        {
+            findings.warn(Problem::new(
+                join(&path, "emptyDir.sizeLimit"),
+                "is enforced only with the medium Memory",
+            ));
+        }
+    }
+}
+
+fn files(path: &str, source: &FileSource, findings: &mut Findings) {
+    for (path, item) in items(&join(path, "items"), &source.items, findings) {
+        findings.name(&join(&path, "key"), &item.key, file_name);
+        findings.name(&join(&path, "path"), &item.path, relative_path);
+    }
+    if source
+        .items
+        .iter()
+        .map(|item| item.mode)
+        .chain([source.default_mode])
+        .any(|mode| mode > Some(0o777))
+    {
+        findings.refuse(
+            Problem::new(path, "has a mode over 0777").mend("write it in octal, with a 0 first"),
+        );
+    }
+}
+
+pub(super) fn claim(claim: &PersistentVolumeClaim, findings: &mut Findings) {
+    if !claim.is_on_each_board()
+        && claim.spec.access_modes.iter().any(|mode| *mode != AccessMode::ReadWriteOnce)
+    {
+        let problem =
+            Problem::new("spec.accessModes", "asks for several boards, but a volume is on one");
+        findings.warn(problem.mend(format!(
+            "all its pods will run there; the class {EACH_BOARD} gives each board its own"
+        )));
+    }
+}

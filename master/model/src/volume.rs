@@ -1,0 +1,120 @@
+//! What a pod can mount.
+
+use drupe_wire::assignment::PathKind;
+use drupe_wire::records;
+use serde::{Deserialize, Serialize};
+
+use crate::pod::ResourceRequirements;
+use crate::quantity::Quantity;
+use crate::{Kind, PersistentVolumeClaim};
+
+/// On a claim: the node that has its data.
+pub const NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
+/// A claim of this class is a volume of its own on each board, and ties no pod to one.
+pub const EACH_BOARD: &str = "each-board";
+
+records! {
+    pub struct VolumeMount {
+        pub name: String,
+        pub mount_path: String,
+        pub sub_path: String,
+        pub read_only: bool,
+        pub mount_propagation: Propagation,
+    }
+
+    /// Exactly one source is set.
+    pub struct Volume {
+        pub name: String,
+        pub host_path: Option<HostPath>,
+        pub empty_dir: Option<EmptyDir>,
+        pub config_map: Option<FileSource>,
+        pub secret: Option<FileSource>,
+        pub persistent_volume_claim: Option<ClaimSource>,
+    }
+
+    pub struct HostPath {
+        pub path: String,
+        pub r#type: PathKind,
+    }
+
+    pub struct EmptyDir {
+        pub medium: Medium,
+        pub size_limit: Option<Quantity>,
+    }
+
+    /// A ConfigMap is named by the first field, and a Secret by the second.
+    pub struct FileSource {
+        pub name: String,
+        pub secret_name: String,
+        /// Empty means every key, under its own name.
+        pub items: Vec<KeyToPath>,
+        pub default_mode: Option<u32>,
+        pub optional: bool,
+    }
+
+    pub struct KeyToPath {
+        pub key: String,
+        pub path: String,
+        pub mode: Option<u32>,
+    }
+
+    pub struct ClaimSource {
+        pub claim_name: String,
+        pub read_only: bool,
+    }
+
+    pub struct ClaimSpec {
+        pub access_modes: Vec<AccessMode>,
+        pub resources: ResourceRequirements,
+        pub storage_class_name: String,
+    }
+
+    pub struct ClaimStatus {
+        /// `Pending` until a pod has used it, and then `Bound`.
+        pub phase: String,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Propagation {
+    #[default]
+    None,
+    HostToContainer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Medium {
+    #[default]
+    #[serde(rename = "")]
+    Disk,
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadWriteMany,
+    ReadOnlyMany,
+}
+
+impl Volume {
+    /// The ConfigMap or the Secret, with its name.
+    pub fn files(&self) -> Option<(Kind, &str, &FileSource)> {
+        let (kind, source) = crate::environment::either(&self.config_map, &self.secret)?;
+        Some((kind, if kind == Kind::Secret { &source.secret_name } else { &source.name }, source))
+    }
+}
+
+impl PersistentVolumeClaim {
+    pub fn is_on_each_board(&self) -> bool {
+        self.spec.storage_class_name == EACH_BOARD
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.metadata
+            .annotations
+            .get(NODE_ANNOTATION)
+            .filter(|_| !self.is_on_each_board())
+            .map(String::as_str)
+    }
+}

@@ -1,0 +1,101 @@
+//! `metrics.k8s.io`, for `top`. Boards measure when they are asked, so an idle link stays idle.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use drupe_model::{Object, Pod, Time, Typed};
+use drupe_wire::message::{Down, StreamRequest};
+use drupe_wire::report::Usage;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::filter::Filter;
+use super::target::Target;
+use super::{Answer, Api, PATIENCE, read};
+use crate::failure::Failure;
+
+pub const VERSION: &str = "metrics.k8s.io/v1beta1";
+const BOARDS_AT_ONCE: usize = 256;
+
+/// A board that does not answer is left out.
+async fn usage(api: &Api, node: &str) -> Option<Usage> {
+    let mut reader = api
+        .hub
+        .open_stream(node, |stream| {
+            Down::Open(StreamRequest { stream, ..StreamRequest::default() })
+        })
+        .ok()?;
+    let mut bytes = Vec::new();
+    while let Some(piece) =
+        reader.next().await.ok()?.filter(|_| bytes.len() < drupe_wire::limits::REPORT_BYTES)
+    {
+        bytes.extend(piece);
+    }
+    drupe_wire::decode(&bytes).ok()
+}
+
+fn node_of(object: &Object) -> Option<&str> {
+    Pod::of(object).map_or(Some(&object.metadata().name), Pod::node)
+}
+
+fn entry(object: &Object, usage: &Usage) -> Option<Value> {
+    let amounts = |cpu: u64, memory: u64| json!({ "cpu": format!("{}m", cpu.min(1 << 40)), "memory": format!("{}Ki", memory >> 10) });
+    let metadata = object.metadata();
+    let mut entry = json!({
+        "apiVersion": VERSION, "kind": format!("{}Metrics", object.kind().name()), "timestamp": Time::now(), "window": "1s",
+        "metadata": { "name": metadata.name, "namespace": metadata.namespace, "labels": metadata.labels },
+    });
+    let Some(pod) = Pod::of(object) else {
+        entry["usage"] = amounts(usage.cpu_millis, usage.memory_bytes);
+        return Some(entry);
+    };
+    let containers = pod.running_spec().all_containers().filter_map(|container| {
+        let used = usage
+            .containers
+            .iter()
+            .find(|used| used.pod == metadata.uid && used.name == container.name)?;
+        Some(
+            json!({ "name": container.name, "usage": amounts(used.cpu_millis, used.memory_bytes) }),
+        )
+    });
+    entry["containers"] =
+        Some(containers.collect::<Vec<_>>()).filter(|list| !list.is_empty())?.into();
+    Some(entry)
+}
+
+/// Its paths and selectors are those of nodes and pods.
+pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
+    let (mut head, _) = request.into_parts();
+    let as_core = head.uri.to_string().replacen(&format!("/apis/{VERSION}"), "/api/v1", 1);
+    head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is unreadable"))?;
+    let target = Target::parse(&head)?;
+    target.rights.may_look(&target.key())?;
+    if !matches!(target.kind, drupe_model::Kind::Node | drupe_model::Kind::Pod) {
+        return Err(Failure::new(404, "only nodes and pods have metrics"));
+    }
+    let (objects, _) = read::snapshot(&api, Filter::new(&target)?).await?;
+    let nodes: std::collections::BTreeSet<String> =
+        objects.iter().filter_map(node_of).map(Into::into).collect();
+    let asked =
+        stream::iter(nodes).map(|node| {
+            let api = api.clone();
+            async move {
+                Some((tokio::time::timeout(PATIENCE / 4, usage(&api, &node)).await.ok()??, node))
+            }
+        });
+    let answers: Vec<_> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
+    let usages: BTreeMap<_, _> =
+        answers.into_iter().flatten().map(|(usage, node)| (node, usage)).collect();
+    let mut items =
+        objects.iter().filter_map(|object| entry(object, usages.get(node_of(object)?)?));
+    let answer = match target.name {
+        Some(_) => items.next().ok_or_else(|| Failure::not_found(&target.key()))?,
+        None => {
+            json!({ "apiVersion": VERSION, "kind": format!("{}MetricsList", target.kind.name()), "metadata": {}, "items": items.collect::<Value>() })
+        }
+    };
+    Ok(Json(answer).into_response())
+}

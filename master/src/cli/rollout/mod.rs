@@ -1,0 +1,149 @@
+//! `drupe rollout`.
+
+mod status;
+
+use anyhow::{Context, bail, ensure};
+use drupe_model::apps::{PodTemplate, REVISION_ANNOTATION, TEMPLATE_HASH_LABEL};
+use drupe_model::lower::RESTARTED_ANNOTATION;
+use drupe_model::{Key, Kind, Object, Time, patch};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::client::Client;
+use super::output::{align, say};
+use super::select::Selector;
+
+#[derive(clap::Subcommand)]
+#[command(
+    after_help = "Examples:\n  drupe rollout status daemonset/sensor\n  drupe rollout undo deployment/web"
+)]
+pub enum Command {
+    /// Follow it until every board that is online is updated, or one has failed
+    Status(status::Options),
+    /// List the versions that can be gone back to
+    History(Workload),
+    /// Go back to an earlier version
+    Undo {
+        #[command(flatten)]
+        workload: Workload,
+        /// [default: the one before this]
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<u64>,
+    },
+    /// Start every pod anew, as a rollout
+    Restart(Workload),
+    /// Stop a Deployment's rollout where it is
+    Pause(Workload),
+    /// Go on with a paused rollout
+    Resume(Workload),
+}
+
+#[derive(clap::Args)]
+pub struct Workload {
+    /// A Deployment or a DaemonSet
+    #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
+    what: Vec<String>,
+}
+
+impl Workload {
+    fn key(&self, client: &Client) -> anyhow::Result<Key> {
+        match &Selector::none().keys(&self.what, client)?[..] {
+            [key]
+                if matches!(key.kind, Kind::Deployment | Kind::DaemonSet)
+                    && !key.name.is_empty() =>
+            {
+                Ok(key.clone())
+            }
+            _ => bail!("name one workload, as deployment/NAME or daemonset/NAME"),
+        }
+    }
+}
+
+pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
+    let (key, spec, verb) = match command {
+        Command::Status(options) => return status::run(options, client).await,
+        Command::History(workload) => {
+            let versions =
+                history(&client.get(&workload.key(&client)?).await?, &mut client).await?;
+            let row = |(number, template): &(u64, PodTemplate)| {
+                vec![
+                    number.to_string(),
+                    template.spec.all_containers().map(|c| &*c.image).collect::<Vec<_>>().join(","),
+                ]
+            };
+            let rows = [vec!["REVISION".into(), "IMAGES".into()]]
+                .into_iter()
+                .chain(versions.iter().map(row));
+            return Ok(say(&align(&rows.collect::<Vec<_>>()))?);
+        }
+        Command::Undo { workload, to_revision } => {
+            let key = workload.key(&client)?;
+            let object = client.get(&key).await?;
+            let versions = history(&object, &mut client).await?;
+            let (_, template) = match to_revision {
+                Some(wanted) => versions.iter().find(|(number, _)| *number == wanted),
+                None => versions.iter().nth_back(1),
+            }
+            .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists those it has"))?;
+            (
+                key,
+                json!({ "template": patch::between(&object.to_json()["spec"]["template"], &json!(template)) }),
+                "rolled back",
+            )
+        }
+        Command::Restart(workload) => {
+            let metadata = json!({ "annotations": { RESTARTED_ANNOTATION: Time::now() } });
+            (workload.key(&client)?, json!({ "template": { "metadata": metadata } }), "restarted")
+        }
+        Command::Pause(workload) => (workload.key(&client)?, json!({ "paused": true }), "paused"),
+        Command::Resume(workload) => {
+            (workload.key(&client)?, json!({ "paused": false }), "resumed")
+        }
+    };
+    ensure!(
+        key.kind == Kind::Deployment || spec.get("paused").is_none(),
+        "a DaemonSet has no pause\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to go on"
+    );
+    client.patch(&key, json!({ "spec": spec })).await?;
+    Ok(say(&format!("{key} {verb}"))?)
+}
+
+/// Those of the kind that the workload's selector matches.
+async fn selected(
+    workload: &Object,
+    kind: Kind,
+    client: &mut Client,
+) -> anyhow::Result<Vec<Object>> {
+    let selector = workload.selector().map(ToString::to_string).unwrap_or_default();
+    client
+        .list(&Key::new(kind, &workload.metadata().namespace, ""), &[("labelSelector", &selector)])
+        .await
+}
+
+/// Each revision's number and template, the oldest first.
+async fn history(
+    workload: &Object,
+    client: &mut Client,
+) -> anyhow::Result<Vec<(u64, PodTemplate)>> {
+    let kind = if workload.kind() == Kind::Deployment {
+        Kind::ReplicaSet
+    } else {
+        Kind::ControllerRevision
+    };
+    let version = |object: &Object| match object {
+        _ if object.metadata().controller()?.uid != workload.metadata().uid => None,
+        Object::ControllerRevision(each) => {
+            Some((each.revision, PodTemplate::deserialize(&each.data["spec"]["template"]).ok()?))
+        }
+        Object::ReplicaSet(set) => {
+            let mut template = set.spec.template.clone();
+            template.metadata.labels.remove(TEMPLATE_HASH_LABEL);
+            Some((set.metadata.annotations.get(REVISION_ANNOTATION)?.parse().ok()?, template))
+        }
+        _ => None,
+    };
+    let mut versions: Vec<_> =
+        selected(workload, kind, client).await?.iter().filter_map(version).collect();
+    versions.sort_by_key(|(number, _)| *number);
+    Ok(versions)
+}

@@ -1,0 +1,75 @@
+//! `drupe rollout status`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use drupe_model::{Key, Kind};
+use hyper::Method;
+
+use super::Workload;
+use crate::cli::client::{Client, path};
+use crate::cli::output::{self, Json, say};
+use crate::progress::Progress;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    workload: Workload,
+    /// Keep watching. With false, say how it stands and end
+    #[arg(short, long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    watch: bool,
+    /// Give up after this long, as in 90s or 5m
+    #[arg(long, value_name = "TIME", value_parser = crate::cli::token::seconds)]
+    timeout: Option<u32>,
+    /// Print only how it ends
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Json>,
+}
+
+pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
+    let (key, start, mut shown) = (options.workload.key(&client)?, Instant::now(), String::new());
+    let progress = loop {
+        let answer = client.send(Method::GET, &(path(&key, &[]) + "/rollout"), None).await?;
+        let progress: Progress = serde_json::from_value(answer)?;
+        let Progress { updated, pending, failed, offline, .. } = progress;
+        let mut text =
+            format!("{updated} updated, {pending} pending, {failed} failed, {offline} offline");
+        text.extend(progress.notes.iter().map(|note| format!("\n  {note}")));
+        if options.output.is_none() && text != shown {
+            say(&text)?;
+            shown = text;
+        }
+        let is_late =
+            options.timeout.is_some_and(|seconds| start.elapsed().as_secs() >= seconds.into());
+        if progress.is_done || progress.is_halted || is_late || !options.watch {
+            break progress;
+        }
+        tokio::time::sleep(INTERVAL).await;
+    };
+    options.output.map(|_| output::json(&progress)).transpose()?;
+    match progress {
+        Progress { is_halted: true, .. } => bail!(
+            "the rollout of {key} is halted\n  apply a version that works, or run `drupe rollout undo {}`",
+            short(&key)
+        ),
+        Progress { is_done: false, .. } if options.watch => {
+            bail!("{key} is not rolled out yet, and its rollout goes on")
+        }
+        Progress { is_done: true, offline, .. } if options.output.is_none() => {
+            let rest = if offline > 0 {
+                "; the boards that are offline follow when they are back"
+            } else {
+                ""
+            };
+            Ok(say(&format!("{key} is rolled out{rest}"))?)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn short(key: &Key) -> String {
+    format!("{}/{}", Kind::name(key.kind).to_lowercase(), key.name)
+}

@@ -1,0 +1,39 @@
+//! `drupe scale`.
+
+use anyhow::ensure;
+use drupe_model::Kind;
+use serde_json::json;
+
+use super::client::Client;
+use super::output::say;
+use super::select::Selector;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  drupe scale deployment/web --replicas 3")]
+pub struct Options {
+    /// A kind and any names, or KIND/NAME
+    #[arg(value_name = "KIND NAME", required = true)]
+    what: Vec<String>,
+    #[command(flatten)]
+    selector: Selector,
+    /// How many pods there should be
+    #[arg(long, value_name = "COUNT")]
+    replicas: u32,
+}
+
+pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
+    let keys = options.selector.keys(&options.what, &client)?;
+    options.selector.require_narrow(&keys, false)?;
+    for key in &keys {
+        ensure!(
+            matches!(key.kind, Kind::Deployment | Kind::ReplicaSet),
+            "a {} has no replicas\n  name a Deployment",
+            key.kind.name()
+        );
+    }
+    for object in options.selector.fetch(&keys, &mut client).await? {
+        client.patch(&object.key(), json!({ "spec": { "replicas": options.replicas } })).await?;
+        say(&format!("{} scaled", object.key()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The part of Compose that needs a disk or the master.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use drupe_model::foreign::compose::{
+    Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, STACK_LABEL,
+};
+use drupe_model::{Key, Kind, Object};
+
+use super::client::Client;
+
+/// The file at the path, or all that are below it.
+pub fn read(path: &Path) -> Found {
+    let (mut files, mut pending, mut entries, mut bytes) =
+        (Vec::new(), vec![path.to_owned()], 0, 0);
+    let mut visit = || {
+        while let Some(next) = pending.pop() {
+            let metadata = next.metadata()?;
+            if metadata.is_dir() {
+                let inside =
+                    next.read_dir()?.take(MAX_MOUNT_FILES + 1).map(|entry| Ok(entry?.path()));
+                let inside = inside.collect::<io::Result<Vec<_>>>()?;
+                entries += inside.len();
+                pending.extend(inside);
+            } else if metadata.is_file() {
+                let mut data = Vec::new();
+                bytes += std::fs::File::open(&next)?
+                    .take(MAX_MOUNT_BYTES as u64 + 1)
+                    .read_to_end(&mut data)?;
+                let path = next.strip_prefix(path).unwrap_or(&next).to_string_lossy().into();
+                files.push(LocalFile {
+                    path,
+                    is_executable: metadata.permissions().mode() & 0o100 != 0,
+                    data,
+                });
+            } else {
+                return Err(io::Error::other(format!(
+                    "{} is neither a file nor a folder",
+                    next.display()
+                )));
+            }
+            if entries > MAX_MOUNT_FILES || bytes > MAX_MOUNT_BYTES {
+                return Err(io::Error::other(format!(
+                    "it is over {} KiB or {MAX_MOUNT_FILES} files",
+                    MAX_MOUNT_BYTES >> 10
+                )));
+            }
+        }
+        Ok(())
+    };
+    match path.metadata() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        _ => visit().map_err(|error| error.to_string())?,
+    }
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(Some(files))
+}
+
+/// If the object is a stack, deletes the files of those versions that it can no longer go back to.
+pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
+    let metadata = object.metadata();
+    let (Some(stack), Some(selector)) = (metadata.labels.get(STACK_LABEL), object.selector())
+    else {
+        return Ok(());
+    };
+    let scope = |kind| Key::new(kind, &metadata.namespace, "");
+    let mut unused = client
+        .list(&scope(Kind::Secret), &[("labelSelector", &format!("{STACK_LABEL}={stack}"))])
+        .await?;
+    for kind in [Kind::ControllerRevision, Kind::Pod] {
+        if !unused.is_empty() {
+            let mut users =
+                client.list(&scope(kind), &[("labelSelector", &selector.to_string())]).await?;
+            users.retain(|user| !user.metadata().is_deleted());
+            let text = serde_json::to_string(&users)?;
+            unused.retain(|each| !text.contains(&each.metadata().name));
+        }
+    }
+    for each in unused {
+        client.delete(&each.key()).await?;
+    }
+    Ok(())
+}

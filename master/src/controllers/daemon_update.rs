@@ -1,0 +1,155 @@
+//! Brings a DaemonSet's boards to its current version, a few at a time.
+//!
+//! Without `maxSurge`, a pod is updated in place. Its board then has both versions in one
+//! assignment, so it can pull first and go back, even if stopping the old one cuts its link.
+
+use std::sync::Arc;
+
+use drupe_model::apps::{self, PodTemplate};
+use drupe_model::meta::Metadata;
+use drupe_model::pod::PodSpec;
+use drupe_model::rollout::{self, PodRollout, Stage, Trial};
+use drupe_model::selector::LabelSelector;
+use drupe_model::{DaemonSet, Kind, Pod, Time};
+
+use super::Action;
+use super::daemon_set::{Post, Surroundings, for_node, is_available};
+use super::replica_set::count;
+use crate::store::Notice;
+
+/// Beyond its trial, how long a board that vanished in its update holds the others back.
+const RETURN_SECONDS: u32 = 120;
+
+pub fn decide(
+    set: &DaemonSet,
+    model: &Pod,
+    posts: &[Post],
+    around: Surroundings,
+    now: Time,
+) -> Vec<Action> {
+    let (key, is_up) = (set.metadata.key(Kind::DaemonSet), |pod: &Pod| is_available(pod, set, now));
+    let is_done = |post: &Post| post.current.is_some_and(|pod| pod.works() && is_up(pod));
+    // A board that is offline holds nobody up, and is brought along when it is back.
+    let (online, offline): (Vec<_>, Vec<_>) = posts.iter().partition(|post| post.node.is_ready());
+    let awaited: Vec<_> = offline
+        .iter()
+        .filter_map(|post| awaited_until(post.current?))
+        .filter(|until| now < *until)
+        .collect();
+    let mut actions = Vec::from_iter(awaited.iter().min().copied().map(Action::WakeAt));
+    let replaced = online.iter().filter(|post| is_done(post)).filter_map(|post| post.outdated);
+    actions.extend(replaced.map(|old| Action::Delete(old.metadata.key(Kind::Pod))));
+    if set.spec.update_strategy.rolling_update.is_none() || around.history.is_halted() {
+        return actions;
+    }
+
+    let mut queue: Vec<_> = online
+        .iter()
+        .filter(|post| post.current.is_none())
+        .filter_map(|post| Some((post.node, post.outdated?)))
+        .collect();
+    let started = online.len() - queue.len();
+    let busy = started - online.iter().filter(|post| is_done(post)).count() + awaited.len();
+    let (surge, unavailable) = set.spec.update_strategy.margins(count(posts.len()));
+    let (stage, most) = open_stage(set, &online, &is_done);
+    let mut budget = surge.max(unavailable).saturating_sub(count(busy));
+    let mut room = most.saturating_sub(count(started));
+    // The boards that are in trouble go first, so that a mend is tried where the fault was.
+    queue.sort_by_key(|(_, old)| (is_up(old), old.works()));
+    let mut misfit = None;
+    for (node, old) in queue {
+        let trial = trial(old, set, now);
+        // Its board runs this version already, or is on its way back to it.
+        let is_return = trial
+            .as_ref()
+            .is_some_and(|it| apps::revision(&it.fallback.metadata) == model.revision());
+        let is_in_stage =
+            room > 0 && stage.as_ref().is_none_or(|it| it.matches(&node.metadata.labels));
+        // A pod that is down already takes nothing more away.
+        let has_turn = is_return || (is_in_stage && (budget > 0 || !is_up(old)));
+        if old.node().is_none() {
+            actions.push(Action::Delete(old.metadata.key(Kind::Pod)));
+        } else if has_turn {
+            let mut new = for_node(model, &node.metadata.name);
+            new.status.rollout.trial = trial.filter(|_| !is_return);
+            let updated = in_place(old, &new);
+            if !(around.fits)(&updated, old) {
+                misfit.get_or_insert(&node.metadata.name);
+                continue;
+            }
+            (budget, room) = (budget.saturating_sub(1), room.saturating_sub(1));
+            actions.push(if surge > 0 {
+                Action::Create(key.clone(), new.into())
+            } else {
+                Action::Update(updated.into())
+            });
+        }
+    }
+    let message =
+        misfit.map(|node| format!("The new version does not fit on {node}, so the old one stays"));
+    actions.extend(message.map(|message| {
+        Action::Record(key, Notice::warning("controller", "FailedPlacement", message))
+    }));
+    actions
+}
+
+/// For a pod whose board has gone silent. The update itself may be what cut its link.
+fn awaited_until(pod: &Pod) -> Option<Time> {
+    let rollout = &pod.status.rollout;
+    let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
+    Some(trial.since?.plus(trial.seconds).plus(RETURN_SECONDS))
+}
+
+/// Of the first stage that is not done: which boards it has, and how many may be updated in all.
+fn open_stage(
+    set: &DaemonSet,
+    online: &[&Post],
+    is_done: &dyn Fn(&Post) -> bool,
+) -> (Option<LabelSelector>, u32) {
+    let [all, done] = [online.len(), online.iter().filter(|post| is_done(post)).count()].map(count);
+    let mut stages = rollout::stages(&set.metadata.annotations).unwrap_or_default().into_iter();
+    let open = stages.find_map(|stage| match stage {
+        Stage::Share(share) => {
+            (done < share.rounded_up(all)).then(|| (None, share.rounded_up(all)))
+        }
+        Stage::Boards(selector) => {
+            let mut members = online
+                .iter()
+                .filter(|post| selector.matches(&post.node.metadata.labels))
+                .peekable();
+            // A stage with no board online has proved nothing, so it is not passed over.
+            let is_open = members.peek().is_none() || !members.all(|post| is_done(post));
+            is_open.then_some((Some(selector.clone()), u32::MAX))
+        }
+    });
+    open.unwrap_or((None, u32::MAX))
+}
+
+/// With the version that last worked on the old pod's board, if one has.
+fn trial(old: &Pod, set: &DaemonSet, now: Time) -> Option<Trial> {
+    let own = || {
+        let metadata = Metadata {
+            labels: old.metadata.labels.clone(),
+            annotations: old.metadata.annotations.clone(),
+            ..Metadata::default()
+        };
+        Arc::new(PodTemplate { metadata, spec: old.spec.clone() })
+    };
+    let earlier = old.status.rollout.trial.as_ref().map(|trial| trial.fallback.clone());
+    let fallback = if old.works() {
+        own()
+    } else {
+        earlier.or_else(|| old.status.rollout.has_worked.then(own))?
+    };
+    Some(Trial { since: Some(now), ..Trial::new(fallback, &set.metadata, &set.spec.template.spec) })
+}
+
+pub fn in_place(old: &Pod, new: &Pod) -> Pod {
+    let mut pod = old.clone();
+    pod.metadata.labels.clone_from(&new.metadata.labels);
+    pod.metadata.annotations.clone_from(&new.metadata.annotations);
+    pod.spec = PodSpec { node_name: old.spec.node_name.clone(), ..new.spec.clone() };
+    let revision = old.status.rollout.revision.clone();
+    pod.status.rollout = PodRollout { revision, ..new.status.rollout.clone() };
+    pod
+}

@@ -1,0 +1,99 @@
+//! Keeps a DaemonSet's templates and how each has fared, from which a rollout is halted or undone.
+
+use drupe_model::apps::{PodTemplate, REVISION_LABEL};
+use drupe_model::meta::Metadata;
+use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Action, template_hash};
+
+/// On a revision. A pod could say the same, but it can be deleted.
+const OUTCOME: &str = "drupe.io/outcome";
+const WORKED: &str = "worked";
+const FAILED: &str = "failed";
+
+fn outcome(revision: &ControllerRevision) -> &str {
+    revision.metadata.annotations.get(OUTCOME).map_or("", String::as_str)
+}
+
+pub struct History<'a> {
+    set: &'a DaemonSet,
+    current: ControllerRevision,
+    /// The oldest first.
+    earlier: Vec<&'a ControllerRevision>,
+}
+
+impl<'a> History<'a> {
+    pub fn new(
+        set: &'a DaemonSet,
+        mut earlier: Vec<&'a ControllerRevision>,
+        pods: &[&Pod],
+    ) -> Self {
+        let hash = template_hash(&set.spec.template, 0);
+        earlier.sort_by_key(|each| each.revision);
+        let known =
+            earlier.iter().position(|each| each.metadata.labels.get(REVISION_LABEL) == Some(&hash));
+        let mut current =
+            known.map_or_else(|| revision(set, &hash), |index| earlier.remove(index).clone());
+        let next = earlier.last().map_or(1, |each| each.revision + 1);
+        // Coming back to a version gives it another try.
+        if current.revision < next {
+            current.revision = next;
+            current.metadata.annotations.retain(|_, outcome| outcome != FAILED);
+        }
+        let own = || pods.iter().filter(|pod| pod.revision() == hash);
+        if own().any(|pod| pod.status.rollout.fell_back) {
+            current.metadata.annotations.insert(OUTCOME.into(), FAILED.into());
+        } else if own().any(|pod| pod.works()) {
+            current.metadata.annotations.entry(OUTCOME.into()).or_insert(WORKED.into());
+        }
+        Self { set, current, earlier }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        outcome(&self.current) == FAILED
+    }
+
+    fn last_good(&self) -> Option<&'a ControllerRevision> {
+        let good = self.earlier.iter().rfind(|each| outcome(each) == WORKED);
+        good.copied().filter(|_| outcome(&self.current) != WORKED)
+    }
+
+    /// For a board that has had no version, while the current one has not proved itself.
+    pub fn fallback(&self) -> Option<PodTemplate> {
+        let good = self.last_good()?;
+        let mut template = PodTemplate::deserialize(&good.data["spec"]["template"]).ok()?;
+        template.metadata.labels.clone_from(&good.metadata.labels);
+        Some(template)
+    }
+
+    pub fn save(self) -> Vec<Action> {
+        let limit = self.set.spec.revision_history_limit.unwrap_or(10) as usize;
+        let forgotten =
+            self.earlier.iter().rev().skip(limit).filter(|each| Some(**each) != self.last_good());
+        let mut actions: Vec<_> = forgotten
+            .map(|each| Action::Remove(each.metadata.key(Kind::ControllerRevision)))
+            .collect();
+        actions.push(match self.current.metadata.uid.is_empty() {
+            true => Action::Create(self.set.metadata.key(Kind::DaemonSet), self.current.into()),
+            false => Action::Update(self.current.into()),
+        });
+        actions
+    }
+}
+
+fn revision(set: &DaemonSet, hash: &str) -> ControllerRevision {
+    let (mut template, mut labels) =
+        (json!(set.spec.template), set.spec.template.metadata.labels.clone());
+    template["$patch"] = "replace".into();
+    labels.insert(REVISION_LABEL.into(), hash.into());
+    let metadata = Metadata {
+        generate_name: format!("{}-", set.metadata.name),
+        namespace: set.metadata.namespace.clone(),
+        labels,
+        owner_references: vec![set.metadata.as_controller(Kind::DaemonSet)],
+        ..Metadata::default()
+    };
+    ControllerRevision { metadata, revision: 0, data: json!({ "spec": { "template": template } }) }
+}

@@ -1,0 +1,146 @@
+//! How far a rollout has come, for `drupe rollout status`.
+
+use std::collections::BTreeSet;
+
+use drupe_model::apps::{self, REVISION_ANNOTATION};
+use drupe_model::pod::SCHEDULED;
+use drupe_model::rollout::STAGES_ANNOTATION;
+use drupe_model::{Key, Node, Object, Pod, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::controllers::deployment::{PROGRESSING, STALLED};
+use crate::controllers::history::History;
+use crate::controllers::{Controllers, controlled, daemon_set, daemon_update};
+use crate::failure::Failure;
+use crate::store::Store;
+use crate::why::pods_of;
+
+const MAX_NOTES: usize = 5;
+
+/// It counts a DaemonSet's boards, or a Deployment's replicas.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub updated: usize,
+    pub pending: usize,
+    pub failed: usize,
+    pub offline: usize,
+    /// Only boards that are offline are left.
+    pub is_done: bool,
+    /// It goes no further as it is.
+    pub is_halted: bool,
+    /// What has failed, or what is waited for.
+    pub notes: Vec<String>,
+}
+
+/// What is wrong with the pod's new version, and whether that halts the rollout.
+fn fault(pod: &Pod, is_new: bool) -> Option<(String, bool)> {
+    let (status, rollout) = (&pod.status, &pod.status.rollout);
+    if !rollout.failure.is_empty() && (is_new || !rollout.fell_back) {
+        return Some((format!("keeps the last good version, because {}", rollout.failure), true));
+    }
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let mut waiting =
+        containers.filter_map(|container| container.state.waiting.as_ref()).filter(|_| is_new);
+    let waiting = waiting.find(|it| it.reason.contains("Err") || it.reason.ends_with("BackOff"))?;
+    let halts = matches!(&*waiting.reason, "ImagePullBackOff" | "ErrImageNeverPull");
+    Some((format!("has {}: {}", waiting.reason, waiting.message), halts))
+}
+
+pub(crate) fn of(
+    store: &Store,
+    controllers: &mut Controllers,
+    key: &Key,
+    now: Time,
+) -> Result<Progress, Failure> {
+    let (object, mut progress) =
+        (store.get(key).ok_or_else(|| Failure::not_found(key))?, Progress::default());
+    let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
+    let mut model = None;
+    let (wanted, revision, min_ready_seconds) = match object {
+        Object::DaemonSet(set) => {
+            let wanted = set.status.desired_number_scheduled as usize;
+            progress.is_halted =
+                History::new(set, controlled(store, &set.metadata), &pods).is_halted();
+            // A board that is online gets its pod at once.
+            let pods = store.dependents(&set.metadata).filter_map(drupe_model::Typed::of);
+            progress.offline =
+                wanted.saturating_sub(pods.map(daemon_set::target).collect::<BTreeSet<_>>().len());
+            (
+                wanted,
+                model.insert(daemon_set::model(set)).revision().to_owned(),
+                set.spec.min_ready_seconds,
+            )
+        }
+        Object::Deployment(it) => {
+            let condition = it.status.conditions.get(PROGRESSING);
+            progress.is_halted =
+                it.spec.paused || condition.is_some_and(|condition| condition.reason == STALLED);
+            progress.notes.extend(
+                condition.filter(|_| progress.is_halted).map(|condition| condition.message.clone()),
+            );
+            let mut sets = store.dependents(&it.metadata).map(Object::metadata);
+            let new = sets.find(|set| {
+                set.annotations.get(REVISION_ANNOTATION) == annotations.get(REVISION_ANNOTATION)
+            });
+            (
+                it.spec.replicas.unwrap_or_default() as usize,
+                new.map_or("", apps::revision).into(),
+                it.spec.min_ready_seconds,
+            )
+        }
+        _ => {
+            return Err(Failure::new(
+                400,
+                format!("{key} has no rollout; name a Deployment or a DaemonSet"),
+            ));
+        }
+    };
+
+    let (mut old_pods, mut has_misfit) = (0, false);
+    for pod in pods {
+        let (is_new, node) = (pod.revision() == revision, pod.node().unwrap_or(&pod.metadata.name));
+        if store.find::<Node>("", node).is_some_and(|node| !node.is_ready()) {
+            progress.offline += 1;
+        } else if let Some((cause, halts)) = fault(pod, is_new) {
+            (progress.failed, progress.is_halted) =
+                (progress.failed + 1, progress.is_halted || halts);
+            progress.notes.push(format!("{node} {cause}"));
+        } else if !is_new
+            && model.as_ref().is_some_and(|model| {
+                !controllers
+                    .scheduler
+                    .fits(&daemon_update::in_place(pod, &daemon_set::for_node(model, node)), pod)
+            })
+        {
+            (progress.failed, has_misfit) = (progress.failed + 1, true);
+            progress.notes.push(format!(
+                "{node} keeps its version, because the new one does not fit; `drupe why` says more"
+            ));
+        } else if !is_new {
+            old_pods += 1;
+        } else if pod.works()
+            && pod.ready_since().is_some_and(|since| since.plus(min_ready_seconds) <= now)
+        {
+            progress.updated += 1;
+        } else if pod.node().is_none() {
+            progress.notes.extend(
+                pod.status
+                    .conditions
+                    .get(SCHEDULED)
+                    .map(|it| format!("{node} has no board: {}", it.message)),
+            );
+        }
+    }
+    progress.pending = wanted.saturating_sub(progress.updated + progress.failed + progress.offline);
+    progress.is_done = progress.pending + progress.failed + old_pods == 0;
+    progress.is_halted =
+        !progress.is_done && (progress.is_halted || progress.pending + old_pods == 0 && has_misfit);
+    progress.notes.truncate(MAX_NOTES);
+    let stages =
+        annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0 && progress.notes.is_empty());
+    progress.notes.extend(stages.map(|stages| {
+        format!("It goes by the stages {stages}, and each needs a board that is online")
+    }));
+    Ok(progress)
+}

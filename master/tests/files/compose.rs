@@ -1,0 +1,156 @@
+//! Compose files, as `drupe convert` lowers them.
+
+use super::*;
+
+/// The stack's objects, with the DaemonSet last. `web` is the rest of its one service.
+fn stack(web: &str, rest: &str) -> Result<Value, String> {
+    let file = format!("name: farm\nservices:\n  web: {{image: x, {web}}}\n{rest}");
+    let list: Value =
+        drupe("convert -o json", &[("compose.yaml", file.as_bytes())])?.parse().unwrap();
+    Ok(list["items"].clone())
+}
+
+fn pod_spec(web: &str, rest: &str) -> Value {
+    stack(web, rest).unwrap().as_array().unwrap().last().unwrap()["spec"]["template"]["spec"]
+        .clone()
+}
+
+#[test]
+fn each_spelling_means_what_it_does_in_compose() {
+    let port = |host, inside| json!({ "hostPort": host, "containerPort": inside });
+    let cases = [
+        (
+            "ports: [22:22, '81-82:91-92']",
+            "/ports",
+            json!([port(22, 22), port(81, 91), port(82, 92)]),
+        ),
+        (
+            "ports: ['[::1]:53:54/udp']",
+            "/ports/0",
+            json!({ "hostIP": "::1", "hostPort": 53, "containerPort": 54, "protocol": "UDP" }),
+        ),
+        ("ports: [{target: 80, published: '8080'}]", "/ports/0", port(8080, 80)),
+        (
+            "environment: {A: no, B: 1, C: $$(B)}",
+            "/env",
+            json!([{ "name": "A", "value": "no" }, { "name": "B", "value": "1" }, { "name": "C", "value": "$$(B)" }]),
+        ),
+        ("environment: [A=b=c, UNSET]", "/env", json!([{ "name": "A", "value": "b=c" }])),
+        (r#"command: a "b c" d\ e"#, "/args", json!(["a", "b c", "d e"])),
+        ("entrypoint: '', command: [a]", "/command", json!(["a"])),
+        (
+            "volumes: ['/:/host:ro,rslave']",
+            "/volumeMounts/0/mountPropagation",
+            json!("HostToContainer"),
+        ),
+        ("restart: no", "/compose/restart", json!("Never")),
+        ("privileged: yes", "/securityContext/privileged", json!(true)),
+        (
+            "healthcheck: {test: [CMD, a], interval: 1m30s}",
+            "/readinessProbe/periodSeconds",
+            json!(90),
+        ),
+        ("healthcheck: {disable: true}", "/readinessProbe", Value::Null),
+        (
+            "deploy: {resources: {limits: {cpus: 0.5, memory: 64M}}}",
+            "/resources/limits",
+            json!({ "cpu": "0.5", "memory": "64Mi" }),
+        ),
+        (
+            "devices: [/dev/ttyUSB0:/dev/zigbee]",
+            "/resources/limits",
+            json!({ "devices.drupe.io/ttyUSB0": "1" }),
+        ),
+        (
+            "container_name: a, networks: {n: {aliases: [b]}}",
+            "/compose/aliases",
+            json!(["web", "a", "b"]),
+        ),
+    ];
+    for (web, path, expected) in cases {
+        assert_eq!(
+            pod_spec(web, "")["containers"][0].pointer(path).unwrap_or(&Value::Null),
+            &expected,
+            "{web}"
+        );
+    }
+}
+
+#[test]
+fn the_selector_comes_from_the_file_or_the_flag() {
+    assert_eq!(pod_spec("", "")["affinity"], Value::Null);
+    assert_eq!(
+        pod_spec("", "x-drupe: {selector: {ssd: true}}"),
+        pod_spec("", "x-drupe: {selector: ssd=true}")
+    );
+    let file = b"{name: a, services: {a: {image: x}}, x-drupe: {selector: site=field}}";
+    let fleet = list([
+        node("a", "site=barn"),
+        node("b", "site=field"),
+        node("c", "site=barn"),
+        node("d", "node-role.kubernetes.io/public="),
+    ]);
+    for (flag, expected) in
+        [("", "b"), (" --node-selector site=barn", "ac"), (" --node-selector site!=barn", "b")]
+    {
+        assert_eq!(
+            places(&pods(flag, &[("nodes.json", &fleet), ("compose.yaml", file)])),
+            expected
+        );
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    let cases = [
+        ("", "  app: {build: .}", "compose.yaml:4: services.app.build has no image beside it"),
+        ("ports: ['80']", "", "random port"),
+        ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
+        ("enviroment: {}", "", "did you mean environment?"),
+        ("volumes_from: [a]", "", "services.web.volumes_from is not supported"),
+        ("volumes: [data:/d]", "", "not under the file's volumes"),
+        ("volumes: [./absent:/d:ro]", "", "where there is no file"),
+        ("volumes: [~/a:/d]", "", "home folder"),
+        ("volumes: ['${UNSET}:/d']", "", "SOURCE:/PATH"),
+        ("env_file: absent", "", "does not exist"),
+        ("depends_on: [wbe]", "", "did you mean web?"),
+        ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a circle"),
+        (
+            "depends_on: {db: {condition: service_healthy}}",
+            "  db: {image: x}",
+            "has no healthcheck",
+        ),
+        ("user: '${WHO:?say who}'", "", "needs WHO in the environment or in .env: say who"),
+        ("", "networks: {n: {internal: true}}", "networks.n.internal is not supported"),
+        // None of these may send the stack to every board.
+        ("x-drupe: {selector: a=b}", "", "belongs at the top"),
+        ("", "x-drup: {selector: a=b}", "did you mean x-drupe?"),
+        ("", "x-drupe: {selecter: a=b}", "did you mean selector?"),
+        ("", "x-drupe: {selector: '${UNSET}'}", "would be every board"),
+        ("deploy: {placement: {constraints: [a]}}", "", "under x-drupe"),
+    ];
+    for (web, rest, part) in cases {
+        assert_refused(stack(web, rest), part);
+    }
+}
+
+#[test]
+fn files_travel_up_to_a_limit_and_an_empty_folder_is_a_volume() {
+    let file =
+        b"{name: a, services: {a: {image: x, volumes: ['${PWD}/key@.bin:/k:ro', './data:/data']}}}";
+    let convert = |size| {
+        drupe("convert -o json", &[("compose.yaml", file), ("key@.bin", &vec![0xff; size])])
+            .map(|text| text.parse::<Value>().unwrap())
+    };
+    let items = convert(3).unwrap()["items"].take();
+    assert_eq!(items[0]["data"], json!({ "0": "////" }));
+    assert_eq!(items[1]["spec"]["storageClassName"], "each-board");
+    assert_refused(convert(128 * 1024 + 1), "over 128 KiB");
+}
+
+#[test]
+fn volumes_with_like_names_stay_apart() {
+    let items = stack("volumes: [a_b:/1, a-b:/2, ./a/b:/3]", "volumes: {a_b: , a-b: }").unwrap();
+    assert_eq!(items.as_array().unwrap().len(), 4);
+    assert_eq!(items[1]["metadata"]["name"], "farm.a-b");
+}

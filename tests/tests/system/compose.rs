@@ -1,0 +1,108 @@
+//! A Compose stack, on real runtimes.
+
+use crate::prelude::*;
+
+on_both_runtimes!(
+    an_images_own_volume_outlives_its_container,
+    a_stack_runs_whole_and_an_edit_restarts_only_its_service
+);
+
+const STACK: &str = r#"
+name: farm
+x-common: &common
+  image: ${IMAGE}
+  stop_grace_period: 0s
+services:
+  web:
+    <<: *common
+    entrypoint: sh -c 'grep -w web /etc/hosts && touch /conf/own && wget -qO /tmp/index.html db_1:81 && cat /etc/motd /conf/sub/a >>/tmp/index.html && echo $$A $$B $$C >>/tmp/index.html && exec httpd -f -h /tmp'
+    ports: ["${PORT:-8080}:80"]
+    volumes: ["./motd:/etc/motd:ro", "./conf:/conf"]
+    env_file: web.env
+    environment: {A: yes, B: "${PASSWORD}"}
+    depends_on: {db_1: {condition: service_healthy}}
+  db_1:
+    <<: *common
+    entrypoint: [httpd, -f, -p, "81", -h, /data]
+    volumes: ["data:/data"]
+    healthcheck: {test: "wget -qO- 127.0.0.1:81", interval: 1s}
+    depends_on: {setup: {condition: service_completed_successfully}}
+  setup:
+    <<: *common
+    entrypoint: sh -c 'echo row >>/data/index.html'
+    volumes: ["data:/data"]
+  admin:
+    <<: *common
+    entrypoint: sleep infinity
+    network_mode: host
+    cap_add: [NET_ADMIN]
+    devices: ["/dev/zero:/dev/sensor"]
+    tmpfs: /scratch
+  beside:
+    <<: *common
+    entrypoint: sleep infinity
+    network_mode: service:db_1
+    user: "1000:100"
+volumes:
+  data:
+"#;
+
+fn a_stack_runs_whole_and_an_edit_restarts_only_its_service(flavour: Flavour) {
+    let (_agent, _master, runtime) = &one_board(flavour);
+    let _other = board("other", "--label site=field");
+    sh(
+        "mkdir -p app/conf/sub; cd app; echo hello >motd; echo nested >conf/sub/a; echo C=from-file >web.env",
+    );
+    sandbox::write("app/.env", format!("IMAGE={IMAGE}\nPASSWORD=hunter2\n"));
+    sandbox::write("app/compose.yaml", STACK);
+    let deploy = || drupe("apply -f app/compose.yaml --node-selector site!=field").succeeds();
+    let page = || command("curl", "--silent 127.0.0.1:8080").outcome().1;
+    deploy();
+    drupe("rollout status daemonset/farm --timeout 120s").succeeds();
+    eventually_eq(page, "row\nhello\nnested\nyes hunter2 from-file\n");
+    wait_for_places("farm", &["pi"]);
+    assert!(!drupe("get all,configmaps -o json").succeeds().contains("hunter2"));
+    assert_eq!(
+        exec(
+            "ds/farm -c admin",
+            "ip link add probe type bridge; head -c 2 /dev/sensor | wc -c; grep -c ' /scratch tmpfs' /proc/mounts; wget -qO- db_1:81"
+        ),
+        "2\n1\nrow\n"
+    );
+    sh("ip link show probe");
+    assert_eq!(
+        exec("ds/farm -c beside", "id -u; id -g; wget -qO- 127.0.0.1:81"),
+        "1000\n100\nrow\n"
+    );
+    assert!(deploy().lines().all(|line| line.ends_with("unchanged")));
+
+    let before = runtime.running();
+    sandbox::write("app/motd", "edited\n");
+    deploy();
+    eventually_eq(page, "row\nedited\nnested\nyes hunter2 from-file\n");
+    assert_eq!(runtime.running().iter().filter(|id| !before.contains(id)).count(), 1);
+    drupe("rollout undo daemonset/farm").succeeds();
+    eventually_eq(page, "row\nhello\nnested\nyes hunter2 from-file\n");
+
+    drupe("delete -f app/compose.yaml").succeeds();
+    wait_for_pods("farm", &[]);
+    assert_eq!((column("configmaps,secrets", 0), runtime.running()), Default::default());
+    deploy();
+    eventually(page, |page| page.starts_with("row\nrow\n"));
+}
+
+fn an_images_own_volume_outlives_its_container(flavour: Flavour) {
+    let (_agent, _master, runtime) = &one_board(flavour);
+    runtime
+        .flavour
+        .cli("import busybox.tar localhost/db:1 --change")
+        .arg("VOLUME /data")
+        .succeeds();
+    for (version, expected) in [("v1", "v1\n"), ("v2", "v1\nv2\n")] {
+        let command = script(&format!("echo {version} >>/data/log; cat /data/log"));
+        apply(
+            &json!({ "name": "db", "services": { "db": { "image": "localhost/db:1", "command": command } } }),
+        );
+        eventually_eq(|| logs("daemonset/db"), expected);
+    }
+}

@@ -1,0 +1,168 @@
+//! exec, attach, cp, logs, port-forward and top, over the board's link.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use crate::prelude::*;
+
+on_both_runtimes!(kubectl_execs_copies_attaches_and_measures, drupe_execs_forwards_and_measures,);
+
+fn one_pod(flavour: Flavour, work: &str) -> (Daemon, Daemon, Runtime) {
+    let fleet = one_board(flavour);
+    apply(&pod("p", json!({ "containers": { "command": script(work) } })));
+    wait_for_pods("p", &["Running"]);
+    fleet
+}
+
+/// Runs a command line at a terminal of 33 rows, and types into it once it has printed `ready`.
+pub fn at_terminal(line: &str, ready: &str, keys: &str) -> String {
+    let path = format!(
+        "{}:$PATH",
+        std::path::Path::new(drupe("").get_program()).parent().unwrap().display()
+    );
+    sh(&format!(
+        "export PATH={path} KUBECONFIG=master/admin.kubeconfig; : >screen
+        (until grep -q '{ready}' screen; do sleep 0.1; done; printf '{keys}'; until grep -q ^code= screen; do sleep 0.1; done) |
+        timeout 90 script -qfc 'stty rows 33 cols 99; {line}; echo; echo code=$?' screen"
+    ))
+}
+
+fn kubectl_execs_copies_attaches_and_measures(flavour: Flavour) {
+    let _fleet = one_pod(flavour, "");
+    let output = kubectl("exec p -- sh -c").arg("echo out; echo err >&2; exit 7").output().unwrap();
+    assert_eq!((output.status.code(), &*output.stdout), (Some(7), &b"out\n"[..]));
+    assert!(output.stderr.starts_with(b"err\n"), "{output:?}");
+    let (succeeded, stdout, stderr) = kubectl("exec p -- nonesuch").outcome();
+    assert!(!succeeded && (stdout + &stderr).contains("nonesuch"));
+
+    sh("head -c 3000000 /dev/urandom >sent");
+    kubectl("cp sent p:/tmp/there").succeeds();
+    kubectl("cp p:tmp/there back").succeeds();
+    sh("cmp sent back");
+
+    let screen = at_terminal(
+        "kubectl exec -it p -- sh",
+        "/ #",
+        "until stty size | grep 33; do sleep 1; done; exit\\n",
+    );
+    assert_has(&screen, "33 99");
+    let screen = at_terminal(
+        &format!("kubectl run once -it --rm --restart=Never --image={IMAGE} --command -- sh"),
+        "command prompt",
+        "echo $((6*7))th; exit\\n",
+    );
+    assert_has(&screen, "42th");
+    assert_eq!(column("pods", 0), ["p"]);
+
+    let table = kubectl("top pod --no-headers").succeeds();
+    assert!(
+        matches!(table.split_whitespace().collect::<Vec<_>>()[..], ["p", cpu, memory] if cpu.ends_with('m') && memory.ends_with("Mi")),
+        "{table}"
+    );
+}
+
+fn drupe_execs_forwards_and_measures(flavour: Flavour) {
+    let work = "head -c 2000000 /dev/urandom >/tmp/big; httpd -p 127.0.0.1:80 -h /tmp; while :; do :; done &";
+    let _fleet = one_pod(flavour, work);
+    let mut cat = drupe("exec -i p -- sh -c");
+    let output = cat
+        .arg("tr a-z A-Z; exit 3")
+        .stdin(std::fs::File::open(sandbox::write("in", "abc")).unwrap())
+        .output()
+        .unwrap();
+    assert_eq!(
+        (output.status.code(), &*output.stdout, &*output.stderr),
+        (Some(3), &b"ABC"[..], &b""[..])
+    );
+    assert_has(
+        &at_terminal(
+            "drupe exec -it p -- sh",
+            "/ #",
+            "until stty size | grep 33; do sleep 1; done; exit\\n",
+        ),
+        "33 99",
+    );
+    assert_has(&drupe("exec p -c other -- true").fails(), "has no container \"other\"");
+
+    let forward = Daemon::start("forward", &mut drupe("port-forward p 8080:80 8081:81"));
+    forward.wait_for_log("8081 -> 81");
+    let sum = || sh("for i in $(seq 12); do curl -s 127.0.0.1:8080/big | md5sum & done | sort -u");
+    eventually(sum, |sum| *sum == exec("p", "md5sum </tmp/big"));
+    command("curl", "127.0.0.1:8081").fails();
+    assert_has(&forward.wait_for_log("warning"), "refused");
+
+    let millicores = |table: String| {
+        table.split_whitespace().nth(4).unwrap().trim_end_matches('m').parse::<u32>().unwrap()
+    };
+    assert!((20..2000).contains(&millicores(drupe("top pods").succeeds())));
+    assert!(millicores(drupe("top nodes").succeeds()) >= 20);
+}
+
+#[test]
+fn kubectl_follows_the_previous_run() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let once = script("test -e /s/ran || { touch /s/ran; echo first; exit 1; }; echo second");
+    let container =
+        json!({ "command": once, "volumeMounts": [{ "name": "s", "mountPath": "/s" }] });
+    apply(&pod(
+        "p",
+        json!({ "containers": container, "volumes": [{ "name": "s", "emptyDir": {} }] }),
+    ));
+    eventually_eq(|| logs("p"), "second\n");
+    assert_eq!(kubectl("logs p -f --previous").succeeds(), "first\n");
+}
+
+#[test]
+fn readers_that_stall_starve_neither_the_boards_status_nor_its_memory() {
+    sandboxed!();
+    let (agent, master, _runtime) = &one_pod(Flavour::Podman, "");
+    let kib = |daemon: &Daemon| {
+        sh(&format!("awk '/VmHWM/ {{ print $2 }}' /proc/{}/status", daemon.pid()))
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = [kib(agent), kib(master)];
+
+    // Each floods both ways: nothing reads its output, and it reads no input.
+    let floods = [(); 4].map(|()| {
+        let zeros = std::fs::File::open("/dev/zero").unwrap();
+        let mut child = kubectl("exec -i p -- cat /dev/zero")
+            .stdin(zeros)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut vec![0; 1 << 20]).unwrap();
+        child
+    });
+    apply(&pod("next", json!({})));
+    wait_for_pods("next", &["Running"]);
+    assert_eq!(exec("next", "echo heard"), "heard\n");
+    let growth = [kib(agent) - before[0], kib(master) - before[1]];
+    assert!(growth[0] < 8 * 1024 && growth[1] < 32 * 1024, "{growth:?} KiB");
+    for mut child in floods {
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+}
+
+#[test]
+fn entering_a_pod_takes_the_right_to_have_made_it() {
+    sandboxed!();
+    let _fleet = one_pod(Flavour::Podman, "");
+    kubectl("create configmap theirs").succeeds();
+    let volumes = json!([{ "name": "v", "configMap": { "name": "theirs" } }]);
+    apply(&pod("root", json!({ "hostPID": true, "volumes": volumes })));
+    wait_for_pods("root", &["Running"]);
+    let (viewer, deployer) =
+        (Person::add("viewer", "--role viewer"), Person::add("deployer", "--role deployer"));
+    assert_eq!(deployer.kubectl("exec p -- echo in").succeeds(), "in\n");
+    assert_has(&deployer.kubectl("exec root -- true").fails(), "hostPID");
+    assert_has(
+        &deployer.kubectl("label configmap theirs a=b").fails(),
+        "privileged pod/root uses it",
+    );
+    assert_has(&viewer.drupe("exec p -- true").fails(), "viewer");
+    assert_has(&drupe("get audit").succeeds(), "exec");
+}

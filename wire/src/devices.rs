@@ -1,0 +1,35 @@
+//! The devices that a pod can ask for as a resource, and so with no privilege.
+
+/// Before a device's path under `/dev`, with dots for slashes.
+pub const RESOURCE_PREFIX: &str = "devices.drupe.io/";
+
+/// How their names start. Only one pod at a time can use these.
+const EXCLUSIVE: [&str; 9] =
+    ["ttyUSB", "ttyACM", "ttyAMA", "serial0", "serial1", "video", "hidraw", "apex_", "hailo"];
+const SHARED: [&str; 6] = ["gpiochip", "gpiomem", "i2c-", "spidev", "media", "vchiq"];
+/// Whole names. Two are folders, and give all that is in them.
+pub const SHARED_PATHS: [&str; 3] = ["dri", "net/tun", "snd"];
+
+/// How many pods can have the device with this path under `/dev`. Absent if none may ask for it.
+pub fn users(path: &str) -> Option<u32> {
+    let is_plain =
+        path.len() <= 32 && path.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_one_of =
+        |starts: &[&str]| is_plain && starts.iter().any(|start| path.starts_with(start));
+    match () {
+        () if is_one_of(&EXCLUSIVE) => Some(1),
+        () if is_one_of(&SHARED) || SHARED_PATHS.contains(&path) => Some(crate::limits::PODS),
+        () => None,
+    }
+}
+
+pub fn resource(path: &str) -> String {
+    format!("{RESOURCE_PREFIX}{}", path.replace('/', "."))
+}
+
+/// The path under `/dev` that a resource stands for.
+pub fn path(resource: &str) -> Option<&str> {
+    let name = resource.strip_prefix(RESOURCE_PREFIX)?;
+    let nested = SHARED_PATHS.into_iter().find(|path| path.replace('/', ".") == name);
+    nested.or(users(name).map(|_| name))
+}
