@@ -1,5 +1,5 @@
 # Programs that are not Debian packages are installed here.
-export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/traefik/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/traefik/bin:$(CURDIR)/target/deny/bin:$(PATH):/usr/sbin:/sbin
 
 ARM64 := aarch64-unknown-linux-musl
 ARMV7 := armv7-unknown-linux-musleabihf
@@ -15,7 +15,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Most tests wait for a runtime more than they compute.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 
-.PHONY: demo test test-full lint footprint bench-plan dist test-cross image test-image boards
+.PHONY: demo test test-full test-soak idle lint audit footprint bench-plan dist test-cross image test-image boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -31,19 +31,38 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test footprint bench-plan dist image test-image
+test-full: test test-soak footprint idle bench-plan dist image test-image
+
+## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
+test-soak:
+	@scripts/install.sh test
+	cargo build --locked --workspace
+	SEEDS=0..10000 ROUNDS=300000 cargo test --locked --workspace --test simulation --test fuzz --test soak -- --nocapture
+	SESSIONS=5000 cargo test --locked --workspace --test system damaged_sessions
 
 lint:
 	@scripts/install.sh test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test image -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test image --test soak -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck -x
+	cargo deny --locked check licenses sources
+
+## audit: fails on a security advisory that deny.toml does not answer. It fetches RustSec's list.
+audit:
+	@scripts/install.sh test
+	cargo deny --locked check advisories
 
 ## footprint: the memory and size of release builds, beside Docker Swarm's.
 footprint:
 	@scripts/install.sh test
 	cargo build --locked --release
 	cargo run --locked -q -p drupe-tests --bin footprint -- target/release
+
+## idle: the traffic, writes, memory and processor time of an idle board, beside Docker Swarm's.
+idle:
+	@scripts/install.sh test
+	cargo build --locked --release
+	cargo run --locked -q -p drupe-tests --bin idle -- target/release
 
 ## bench-plan: the processor time of `drupe plan`, on 1,000 nodes and on 10,000.
 bench-plan:

@@ -48,6 +48,16 @@ need_traefik() {
     micromamba create --yes --quiet --prefix "$PWD/target/traefik" --channel conda-forge traefik=3
 }
 
+need_cargo_deny() {
+    if have cargo-deny; then return; fi
+    say "Installing cargo-deny into target/deny."
+    if have micromamba; then
+        micromamba create --yes --quiet --prefix "$PWD/target/deny" --channel conda-forge cargo-deny
+    else
+        cargo install --locked --root target/deny cargo-deny
+    fi
+}
+
 need_for_dist() {
     need dpkg dpkg-deb
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -80,10 +90,12 @@ need_for_tests() {
     # From Debian 13, the command is a package of its own.
     if ! have docker && apt-cache show docker-cli >/dev/null 2>&1; then missing+=(docker-cli); fi
     need docker-registry docker-registry
+    need faketime faketime
     need git git
     need iproute2 ip
     need mosquitto-clients mosquitto_sub
     need openssl openssl
+    need procps pgrep
     need python3-yaml /usr/lib/python3/dist-packages/yaml
     need shellcheck shellcheck
     for tool in fmt:rustfmt clippy:clippy; do
@@ -101,7 +113,7 @@ need curl curl
 for job in "$@"; do
     case $job in
     demo) needs=(static_busybox runtime) ;;
-    test) needs=(static_busybox podman kubectl traefik for_dist for_cards for_tests) ;;
+    test) needs=(static_busybox podman kubectl traefik cargo_deny for_dist for_cards for_tests) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
     *) die "usage: install.sh demo|test|dist|image..." ;;

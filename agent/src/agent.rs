@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use drupe_wire::report::Condition;
-use drupe_wire::sync::Set;
 use drupe_wire::text::tidy;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +15,7 @@ use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::facts::custom::Custom;
 use crate::facts::{self, Root, Survey};
+use crate::link::session::Held;
 use crate::link::{Link, enrol};
 use crate::outbox::Outbox;
 use crate::reconcile::supervisor::{self, Desired};
@@ -63,8 +63,16 @@ async fn work(config: Config) -> anyhow::Result<()> {
         warn!("{error:#}; every container stays as it is until the master answers");
         None
     });
-    let (desire, desired) = watch::channel(Desired::from(held.as_ref()));
-    let (assign, assigned) = watch::channel(Set::default());
+    if let Some(damage) = state.damage() {
+        let message = tidy(&format!("{damage}; the card may be failing"));
+        outbox.set_condition(&Condition {
+            kind: "StateDamaged".into(),
+            present: Some(true),
+            message,
+        });
+    }
+    let (desire, desired) = watch::channel(Desired::from(held.as_ref().map(|held| &held.set)));
+    let (assign, assigned) = watch::channel(Held::default());
     tokio::spawn(keep(state.clone(), assigned, desire, outbox.clone()));
     tokio::spawn(supervisor::run(engine.clone(), desired, outbox.clone()));
 
@@ -132,13 +140,17 @@ fn engine(config: &Config, membership: &Membership) -> Engine {
     let socket = config.runtime.as_ref().unwrap_or(&membership.runtime);
     // The runtime is given paths in it, and has another working folder.
     let pods_dir = std::path::absolute(config.state_dir.join("pods")).unwrap_or_default();
-    Engine { pods_dir, ..Engine::new(socket.clone(), &membership.cluster, &membership.name) }
+    Engine {
+        pods_dir,
+        ledger: config.state_dir.join("images"),
+        ..Engine::new(socket.clone(), &membership.cluster, &membership.name)
+    }
 }
 
 /// Puts each assignment on disk before it is acted on. A full or failing disk delays nothing.
 async fn keep(
     state: Arc<State>,
-    mut assigned: watch::Receiver<Set>,
+    mut assigned: watch::Receiver<Held>,
     desire: watch::Sender<Desired>,
     outbox: Outbox,
 ) {
@@ -153,7 +165,7 @@ async fn keep(
             () = backoff.wait(fault.clone().unwrap_or_default()), if fault.is_some() => {}
         }
         let (state, assignment) = (state.clone(), assigned.borrow_and_update().clone());
-        let desired = Desired::from(Some(&assignment));
+        let desired = Desired::from(Some(&assignment.set));
         let saved = tokio::task::spawn_blocking(move || state.save_assignment(&assignment)).await;
         fault = saved.map_err(Into::into).flatten().err().map(|error| {
             tidy(&format!(

@@ -9,6 +9,7 @@ pub mod agent;
 mod backoff;
 pub mod card;
 pub mod check;
+mod clock;
 pub mod config;
 pub mod facts;
 mod http;

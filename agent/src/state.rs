@@ -8,13 +8,17 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use drupe_wire::address::Endpoint;
-use drupe_wire::sync::Set;
+use drupe_wire::sync::Stamp;
+use drupe_wire::tree;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
+
+use crate::link::session::Held;
 
 const MAGIC: &str = "drupelet-state";
 const VERSION: &str = "1";
@@ -36,11 +40,22 @@ pub struct Membership {
     pub runtime: PathBuf,
 }
 
+/// After the items, in the same file, so that both change in one write.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Extra {
+    Stamp(Stamp),
+}
+
 pub struct State {
     dir: PathBuf,
     /// The folder itself.
     handle: File,
     is_locked: bool,
+    /// A certificate that a full or failing card did not take. The board needs it to report that.
+    unsaved_certificate: Mutex<Option<Vec<u8>>>,
+    /// The first that was found since the start.
+    damage: OnceLock<String>,
 }
 
 impl State {
@@ -59,12 +74,35 @@ impl State {
             }
             result => result.with_context(|| format!("cannot lock {shown}"))?,
         }
-        Ok(Self { dir: dir.into(), handle, is_locked: true })
+        Ok(Self::new(dir, handle, true))
     }
 
     /// For reading beside an agent that may be running. Nothing is locked, made or mended.
     pub fn inspect(dir: &Path) -> Option<Self> {
-        Some(Self { dir: dir.into(), handle: File::open(dir).ok()?, is_locked: false })
+        Some(Self::new(dir, File::open(dir).ok()?, false))
+    }
+
+    fn new(dir: &Path, handle: File, is_locked: bool) -> Self {
+        let (unsaved_certificate, damage) = Default::default();
+        Self { dir: dir.into(), handle, is_locked, unsaved_certificate, damage }
+    }
+
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.get().map(String::as_str)
+    }
+
+    pub fn certificate(&self) -> anyhow::Result<Option<Vec<u8>>> {
+        let unsaved = self.unsaved_certificate().clone();
+        unsaved.map_or_else(|| self.read(CERTIFICATE), |pem| Ok(Some(pem)))
+    }
+
+    pub fn save_certificate(&self, pem: &[u8]) {
+        let fault = self.write(CERTIFICATE, pem).inspect_err(|error| warn!("{error:#}")).err();
+        *self.unsaved_certificate() = fault.map(|_| pem.into());
+    }
+
+    fn unsaved_certificate(&self) -> MutexGuard<'_, Option<Vec<u8>>> {
+        self.unsaved_certificate.lock().expect("nothing panics while holding it")
     }
 
     pub fn membership(&self) -> anyhow::Result<Option<Membership>> {
@@ -78,13 +116,21 @@ impl State {
         self.write(MEMBERSHIP, &serde_json::to_vec_pretty(membership)?)
     }
 
-    pub fn assignment(&self) -> anyhow::Result<Option<Set>> {
+    pub fn assignment(&self) -> anyhow::Result<Option<Held>> {
         let Some(cbor) = self.read(ASSIGNMENT)? else { return Ok(None) };
-        Ok(Some(drupe_wire::tree::decode::<Vec<Bytes>>(&cbor)?.into_iter().collect()))
+        let mut items: Vec<Bytes> = tree::decode(&cbor)?;
+        let stamp =
+            items.last().and_then(|last| tree::decode(last).ok()).map(|Extra::Stamp(stamp)| stamp);
+        items.pop_if(|_| stamp.is_some());
+        Ok(Some(Held { set: items.into_iter().collect(), stamp }))
     }
 
-    pub fn save_assignment(&self, assignment: &Set) -> anyhow::Result<()> {
-        self.write(ASSIGNMENT, &drupe_wire::encode(&assignment.items().collect::<Vec<_>>()))
+    pub fn save_assignment(&self, held: &Held) -> anyhow::Result<()> {
+        let stamp = held.stamp.map(|stamp| drupe_wire::encode(&Extra::Stamp(stamp)));
+        self.write(
+            ASSIGNMENT,
+            &drupe_wire::encode(&held.set.items().chain(&stamp).collect::<Vec<_>>()),
+        )
     }
 
     /// Forgets the fleet. Other files in the folder stay.
@@ -111,11 +157,15 @@ impl State {
             [Ok(first), Ok(second)] if first == second => return Ok(Some(first)),
             [Ok(first), _] => first,
             [Err(cause), Ok(second)] => {
-                warn!("{}: {cause}; using its second copy", paths[0].display());
+                let damage = format!("{}: {cause}; using its second copy", paths[0].display());
+                warn!("{damage}");
+                _ = self.damage.set(damage);
                 second
             }
             [Err(cause), Err(_)] => {
-                bail!("{}: {cause}, and so is its second copy", paths[0].display())
+                let damage = format!("{}: {cause}, and so is its second copy", paths[0].display());
+                _ = self.damage.set(damage.clone());
+                bail!(damage)
             }
         };
         if self.is_locked

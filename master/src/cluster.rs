@@ -3,12 +3,14 @@
 //! A caller changes the store or passes in a board's message, then calls [`Cluster::settle`], and
 //! makes the outcome's changes durable before it lets anything else of the outcome be seen.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use drupe_model::{Key, Object, Time};
 use drupe_wire::message::{Down, Up};
 
 use crate::controllers::Controllers;
+use crate::enrol;
 use crate::failure::Failure;
 use crate::link::Boards;
 use crate::progress::{self, Progress};
@@ -45,9 +47,28 @@ impl Cluster {
         Self { store, controllers, boards }
     }
 
+    /// `runs` has the last commit of each run of the master, this one's too.
+    pub fn remember(&mut self, runs: BTreeMap<u64, u64>) {
+        self.boards.runs = runs;
+    }
+
+    pub fn set_trust(&mut self, sha256: String, now: Now) {
+        self.boards.trust_sha256 = sha256;
+        self.boards.renew(&self.store, now);
+    }
+
+    /// The operator's yes to a board that is ahead of the store, or to one that replaces another.
+    pub fn accept(&mut self, node: &str, key: &str, now: Now) -> Result<(), Failure> {
+        if self.boards.overrule(&mut self.store, node, now) {
+            Ok(())
+        } else {
+            enrol::replace(&mut self.store, node, key)
+        }
+    }
+
     /// `node` is the name that the sender has proved to be its own.
     pub fn receive(&mut self, node: &str, message: Up, now: Now) {
-        self.boards.receive(&mut self.store, node, message, now.wall);
+        self.boards.receive(&mut self.store, node, message, now);
     }
 
     /// The board's connection has ended, whether or not it left a will.
@@ -58,11 +79,12 @@ impl Cluster {
     /// Runs the controllers until they have nothing left to do.
     pub fn settle(&mut self, now: Now) -> Outcome {
         let mut outcome = Outcome::default();
+        self.boards.catch_up(&mut self.store, now);
         self.controllers.settle(&mut self.store, now, |change| {
             self.boards.observe(&change, &mut outcome);
             outcome.changes.push(change);
         });
-        self.boards.flush(&self.store, now.steady, &mut outcome);
+        self.boards.flush(&self.store, now, &mut outcome);
         outcome
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use drupe_model::Time;
+use drupe_wire::message::Down;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
@@ -71,8 +72,11 @@ impl Jobs {
             disk.commit(&outcome.changes)?;
 
             feed.publish(outcome.changes);
-            for (node, message) in &outcome.messages {
-                hub.send(node, message);
+            for (node, mut message) in outcome.messages {
+                if let Down::Assignment(offer) = &mut message {
+                    offer.stamp = disk.stamp();
+                }
+                hub.send(&node, &message);
             }
             outcome.expelled.iter().for_each(|node| hub.expel(node));
             replies.into_iter().for_each(|reply| reply());

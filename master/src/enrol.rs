@@ -1,17 +1,21 @@
 //! Who may become a node, and who may connect as one.
 
 use drupe_model::meta::{Metadata, Truth};
-use drupe_model::node::READY;
-use drupe_model::{Node, Object, Time, Token};
+use drupe_model::node::{Identity, READY};
+use drupe_model::token::is_of_unknown_age;
+use drupe_model::{Key, Kind, Node, Object, Time, Token};
 use drupe_wire::address::Endpoint;
-use drupe_wire::enrol::{Credential, Request};
+use drupe_wire::enrol::{Credential, Request, WAIT};
 use drupe_wire::{names, random, sha256};
 use tracing::info;
 
 use crate::failure::Failure;
 use crate::pki::{Authority, BOARD_CERTIFICATE_SECONDS};
-use crate::store::Store;
+use crate::store::{Notice, Store};
 
+const MAX_CLAIMANTS: usize = 4;
+/// Between a board's certificates, each of which is a write to the master's disk.
+const CERTIFY_EVERY: u32 = 10;
 const NEW_TOKEN: &str = "make a new one with `drupe token create`";
 
 /// Gives the object its name and the hash of a new secret, and returns the token for boards.
@@ -51,27 +55,49 @@ pub fn enrol(
     let (name, public_key) = (&request.name, hex::encode(&request.public_key));
     let (mut node, token) = match store.find::<Node>("", name) {
         Some(node) if node.status.identity.public_key == public_key => (node.clone(), None),
+        Some(node)
+            if node.status.identity.claimants.contains(&public_key) && !node.is_connected() =>
+        {
+            return Err(awaits_acceptance(name, &public_key));
+        }
         existing => {
             // The token comes first, so that a stranger learns nothing of which names exist.
             let token = redeem(store, request.token.as_ref(), now)?;
-            if existing.is_some() {
-                return Err(Failure::new(
-                    409,
-                    format!(
-                        "another board has joined as {name}; choose another --name, or if this board replaces it, \
-                     run `drupe delete node {name}` first"
-                    ),
-                ));
+            match existing.cloned() {
+                None => (newcomer(name, public_key, &token, now), Some(token)),
+                Some(node) => return Err(claim(store, node, public_key, token, now)),
             }
-            (newcomer(name, public_key, &token, now), Some(token))
         }
     };
+    if request.displaced && node.is_connected() {
+        let message = format!(
+            "two boards have the identity of {name}, as when an enrolled card is cloned; the one that is connected stays, so flash the other anew"
+        );
+        store.record(
+            &node.metadata.key(Kind::Node),
+            Notice::warning("master", "Cloned", &message),
+            now,
+        );
+        return Err(Failure::new(WAIT, message));
+    }
 
-    let identity = &mut node.status.identity;
-    let is_fresh = identity.certificate_expiry > Some(now.plus(BOARD_CERTIFICATE_SECONDS / 2));
+    let (identity, trust) = (&mut node.status.identity, authority.trust_sha256());
+    let is_fresh = !is_aging(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
     if is_fresh && request.holds.as_ref() == Some(&identity.certificate_sha256) {
+        identity.previous_certificate_sha256.clear();
+        if request.trusts.as_ref() == Some(&trust) {
+            identity.trust_sha256 = trust;
+        }
+        store.put(node);
         return Ok(None);
     }
+    let issued = identity.certificate_expiry.map(|expiry| expiry.plus(-BOARD_CERTIFICATE_SECONDS));
+    if is_fresh && issued.is_some_and(|time| !time.is_older_than(CERTIFY_EVERY, now)) {
+        return Err(Failure::new(429, "this board has just had a certificate"));
+    }
+    // With no certificate at all, it cannot connect until it has saved this whole answer.
+    identity.trust_sha256 = if request.holds.is_none() { trust } else { String::new() };
+    identity.issuer_sha256 = authority.issuer_sha256();
     let expiry = now.plus(BOARD_CERTIFICATE_SECONDS);
     let certificate = (authority.certify_board(name, &request.public_key, expiry))
         .map_err(|error| Failure::new(500, format!("cannot make a certificate: {error}")))?;
@@ -90,6 +116,88 @@ pub fn enrol(
     Ok(Some(certificate.pem()))
 }
 
+fn is_aging(identity: &Identity, now: Time) -> bool {
+    identity
+        .certificate_expiry
+        .is_some_and(|expiry| expiry <= now.plus(BOARD_CERTIFICATE_SECONDS / 2))
+}
+
+/// Whether the board should enrol again.
+pub fn is_due(node: &Node, trust_sha256: &str, now: Time) -> bool {
+    is_aging(&node.status.identity, now) || node.status.identity.trust_sha256 != trust_sha256
+}
+
+/// A token alone takes no node's place, since that would give it the node's roles and Secrets.
+fn claim(
+    store: &mut Store,
+    mut node: Node,
+    public_key: String,
+    token: Token,
+    now: Time,
+) -> Failure {
+    let name = node.metadata.name.clone();
+    if node.is_connected() {
+        return Failure::new(
+            409,
+            format!(
+                "another board has joined as {name}; choose another --name, or if this board replaces it, turn that one off"
+            ),
+        );
+    }
+    let (key, claimants) = (short(&public_key), &mut node.status.identity.claimants);
+    let message = format!(
+        "A board with the token {} and the key {key} asks to replace this one; `drupe node accept {name}` lets it",
+        token.metadata.name
+    );
+    let refusal = awaits_acceptance(&name, &public_key);
+    claimants.push(public_key);
+    claimants.drain(..claimants.len().saturating_sub(MAX_CLAIMANTS));
+    store.record(
+        &node.metadata.key(Kind::Node),
+        Notice::warning("master", "Replacement", message),
+        now,
+    );
+    store.put(node);
+    store.put(token);
+    refusal
+}
+
+/// What a person compares.
+fn short(public_key: &str) -> String {
+    hex::encode(&sha256(public_key.as_bytes())[..8])
+}
+
+fn awaits_acceptance(name: &str, public_key: &str) -> Failure {
+    let key = short(public_key);
+    Failure::new(
+        WAIT,
+        format!(
+            "another board has joined as {name}; to have this one replace it, run `drupe node accept {name} --key {key}`"
+        ),
+    )
+}
+
+/// Gives the node, with its labels and pods, to a board that has asked for it. An empty `key` means the only one.
+pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> {
+    let missing = || Failure::not_found(&Key::new(Kind::Node, "", name));
+    let mut node = store.find::<Node>("", name).ok_or_else(missing)?.clone();
+    let claimants = std::mem::take(&mut node.status.identity.claimants);
+    let public_key = match &claimants[..] {
+        [] => {
+            let message = format!("{name} is not ahead of the master, and no board has asked to replace it");
+            return Err(Failure::new(409, message));
+        }
+        [only] if key.is_empty() => only,
+        all => all.iter().find(|each| short(each) == key).ok_or_else(|| {
+            let keys = Vec::from_iter(all.iter().map(|each| short(each))).join(", ");
+            Failure::new(409, format!("the boards that ask to replace {name} have the keys {keys}; name yours with --key, as its log does"))
+        })?,
+    };
+    node.status.identity = Identity { public_key: public_key.clone(), ..Identity::default() };
+    store.put(node);
+    Ok(())
+}
+
 /// Returns the token with this use counted.
 fn redeem(store: &Store, credential: Option<&Credential>, now: Time) -> Result<Token, Failure> {
     let refuse = |why: &str| Err(Failure::new(403, why));
@@ -105,6 +213,11 @@ fn redeem(store: &Store, credential: Option<&Credential>, now: Time) -> Result<T
     else {
         return refuse(&format!("the token is wrong, or has been revoked; {NEW_TOKEN}"));
     };
+    if is_of_unknown_age(&token.metadata, token.spec.ttl_seconds, now) {
+        return refuse(&format!(
+            "the master's clock is before the token was made; set it, or {NEW_TOKEN}"
+        ));
+    }
     if let Some(expiry) = token.expiry().filter(|_| token.is_expired(now)) {
         return refuse(&format!("the token expired at {expiry}; {NEW_TOKEN}"));
     }

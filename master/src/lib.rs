@@ -10,6 +10,7 @@
 pub mod admission;
 mod alarms;
 mod api;
+pub mod backup;
 pub mod cli;
 pub mod cluster;
 mod controllers;
@@ -17,7 +18,7 @@ mod engine;
 mod enrol;
 pub mod failure;
 mod feed;
-mod hub;
+pub mod hub;
 mod kubeconfig;
 mod link;
 mod listen;

@@ -1,6 +1,7 @@
 //! The cluster's certificate authority.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, RwLock};
 
 use anyhow::Context;
 use drupe_model::Time;
@@ -14,49 +15,157 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use serde::{Deserialize, Serialize};
+use tokio_rustls::TlsAcceptor;
 
+use crate::kubeconfig::Access;
 use crate::store::disk::Disk;
 
 pub const BOARD_CERTIFICATE_SECONDS: i64 = 365 * 86_400;
 
+const SETTING: &str = "authority";
+
 /// As it is kept in the store.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Saved {
     cluster: String,
+    #[serde(flatten)]
+    current: Pair,
+    /// While the CA is being replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    next: Option<Pair>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Pair {
     key: String,
     certificate: String,
 }
 
+impl Pair {
+    fn generate(cluster: &str) -> anyhow::Result<Self> {
+        let key = KeyPair::generate()?;
+        Ok(Self {
+            certificate: authority_params(cluster).self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+}
+
+/// During a change, the old CA still vouches for the master, and the new one for boards.
 pub struct Authority {
-    /// The cluster's id.
-    pub cluster: String,
+    saved: Saved,
+    /// Of both.
     pub pem: String,
     der: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
+    board_issuer: Issuer<'static, KeyPair>,
+}
+
+/// The CA as it is now, and the listeners' TLS, which follows it.
+pub struct Pki {
+    disk: Arc<Disk>,
+    hosts: Vec<String>,
+    kubeconfig: PathBuf,
+    live: RwLock<(Arc<Authority>, [Arc<ServerConfig>; 2])>,
+}
+
+impl Pki {
+    pub fn new(
+        disk: Arc<Disk>,
+        authority: Authority,
+        hosts: Vec<String>,
+        kubeconfig: PathBuf,
+    ) -> anyhow::Result<Self> {
+        let listeners = authority.listeners(&hosts)?;
+        Ok(Self { disk, hosts, kubeconfig, live: RwLock::new((authority.into(), listeners)) })
+    }
+
+    pub fn authority(&self) -> Arc<Authority> {
+        self.live.read().expect("nothing panics while holding it").0.clone()
+    }
+
+    /// For the API and for the hub.
+    pub fn acceptors(&self) -> [TlsAcceptor; 2] {
+        self.live.read().expect("nothing panics while holding it").1.clone().map(Into::into)
+    }
+
+    pub fn start_change(&self) -> anyhow::Result<()> {
+        let saved = self.authority().saved.clone();
+        self.replace(Saved { next: Some(Pair::generate(&saved.cluster)?), ..saved })
+    }
+
+    pub fn finish_change(&self) -> anyhow::Result<()> {
+        let Saved { cluster, current, next } = self.authority().saved.clone();
+        self.replace(Saved { cluster, current: next.unwrap_or(current), next: None })
+    }
+
+    fn replace(&self, saved: Saved) -> anyhow::Result<()> {
+        let authority = Authority::of(saved)?;
+        let (listeners, authorities) =
+            (authority.listeners(&self.hosts)?, authority.pem.clone().into());
+        self.disk.set(SETTING, &serde_json::to_string(&authority.saved)?)?;
+        *self.live.write().expect("nothing panics while holding it") =
+            (authority.into(), listeners);
+        let update = Access::read(std::slice::from_ref(&self.kubeconfig))
+            .and_then(|access| Access { authorities, ..access }.write(&self.kubeconfig));
+        update.context(
+            "the CA has changed, but admin.kubeconfig has not; restart the master to mend it",
+        )
+    }
 }
 
 impl Authority {
     pub fn load_or_create(disk: &Disk) -> anyhow::Result<Self> {
-        let saved: Saved = match disk.setting("authority")? {
-            Some(json) => serde_json::from_str(&json).context("cannot read the CA in the store")?,
-            None => {
-                let (cluster, key) = (hex::encode(drupe_wire::random::<8>()), KeyPair::generate()?);
-                let certificate = authority_params(&cluster).self_signed(&key)?.pem();
-                let saved = Saved { cluster, key: key.serialize_pem(), certificate };
-                disk.set("authority", &serde_json::to_string(&saved)?)?;
-                saved
-            }
+        if let Some(json) = disk.setting(SETTING)? {
+            return Self::of(
+                serde_json::from_str(&json).context("cannot read the CA in the store")?,
+            );
+        }
+        let cluster = hex::encode(drupe_wire::random::<8>());
+        let saved = Saved { current: Pair::generate(&cluster)?, cluster, next: None };
+        disk.set(SETTING, &serde_json::to_string(&saved)?)?;
+        Self::of(saved)
+    }
+
+    fn of(saved: Saved) -> anyhow::Result<Self> {
+        let issuer = |pair: &Pair| {
+            KeyPair::from_pem(&pair.key)
+                .map(|key| Issuer::new(authority_params(&saved.cluster), key))
         };
         Ok(Self {
-            issuer: Issuer::new(authority_params(&saved.cluster), KeyPair::from_pem(&saved.key)?),
-            der: CertificateDer::from_pem_slice(saved.certificate.as_bytes())?,
-            pem: saved.certificate,
-            cluster: saved.cluster,
+            issuer: issuer(&saved.current)?,
+            board_issuer: issuer(saved.next.as_ref().unwrap_or(&saved.current))?,
+            der: CertificateDer::from_pem_slice(saved.current.certificate.as_bytes())?,
+            pem: [&saved.current]
+                .into_iter()
+                .chain(&saved.next)
+                .map(|pair| &*pair.certificate)
+                .collect(),
+            saved,
         })
+    }
+
+    /// The cluster's id.
+    pub fn cluster(&self) -> &str {
+        &self.saved.cluster
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.saved.next.is_some()
     }
 
     pub fn fingerprint(&self) -> [u8; 32] {
         drupe_wire::sha256(&self.der)
+    }
+
+    pub fn trust_sha256(&self) -> String {
+        hex::encode(drupe_wire::sha256(self.pem.as_bytes()))
+    }
+
+    /// Of the CA that signs for boards.
+    pub fn issuer_sha256(&self) -> String {
+        let pair = self.saved.next.as_ref().unwrap_or(&self.saved.current);
+        hex::encode(drupe_wire::sha256(pair.certificate.as_bytes()))
     }
 
     /// The certificate is built here from the name and the key, so a board has no say in the rest.
@@ -70,11 +179,11 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.not_after =
             params.not_before + std::time::Duration::from_secs(expiry.0.unsigned_abs());
-        params.signed_by(&BoardKey(public_key), &self.issuer)
+        params.signed_by(&BoardKey(public_key), &self.board_issuer)
     }
 
     /// TLS for the API and for the hub, in that order. Their key is new at each start, and never on disk.
-    pub fn listeners(&self, hosts: &[String]) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
+    fn listeners(&self, hosts: &[String]) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
         let mut params = params(MASTER_NAME);
         // Boards go by the first name. The others serve clients that know nothing of it.
         let names = [MASTER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);

@@ -120,7 +120,7 @@ pub(crate) fn of(
         } else if !is_new {
             old_pods += 1;
         } else if pod.works()
-            && pod.ready_since().is_some_and(|since| since.plus(min_ready_seconds) <= now)
+            && pod.ready_since().is_some_and(|since| since.is_older_than(min_ready_seconds, now))
         {
             progress.updated += 1;
         } else if pod.node().is_none() {

@@ -1,6 +1,7 @@
 //! Who is asking, and what their grants let them see and change.
 
 use drupe_model::people::{ADMIN, GrantSpec, Role, subject_key};
+use drupe_model::token::is_of_unknown_age;
 use drupe_model::{Credential, Grant, Key, Kind, Object, Time, Typed};
 use drupe_wire::{random, sha256};
 
@@ -60,6 +61,8 @@ impl Rights {
     pub fn of(store: &Store, name: &str, token_sha256: &str, now: Time) -> Result<Self, Failure> {
         let credential = (store.find::<Credential>("", name))
             .filter(|credential| credential.status.secret_sha256 == token_sha256)
+            .filter(|credential| !credential.status.has_expired)
+            .filter(|it| !is_of_unknown_age(&it.metadata, it.spec.ttl_seconds, now))
             .filter(|credential| credential.expiry().is_none_or(|expiry| now < expiry))
             .ok_or_else(unknown_token)?;
         let grants = || grants_of(store, &credential.spec.subject);

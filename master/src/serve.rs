@@ -22,7 +22,7 @@ use crate::engine::{self, Engine};
 use crate::feed::Feed;
 use crate::hub::Hub;
 use crate::kubeconfig::{ADMIN_FILE, Access, DEFAULT_DATA_DIR};
-use crate::pki::Authority;
+use crate::pki::{Authority, Pki};
 use crate::store::Store;
 use crate::store::disk::Disk;
 use crate::{admission, enrol};
@@ -81,7 +81,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             dir.display()
         )
     })?;
-    let disk = Disk::open(&dir.join(STORE_FILE))?;
+    let disk = Arc::new(Disk::open(&dir.join(STORE_FILE))?);
     let (api_listener, mqtt_listener) =
         (bind(options.api, "--api").await?, bind(options.mqtt, "--mqtt").await?);
     let (api_address, mqtt_address) = (api_listener.local_addr()?, mqtt_listener.local_addr()?);
@@ -94,13 +94,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
 
     let authority = Authority::load_or_create(&disk)?;
-    let [api_tls, hub_tls] = authority.listeners(&hosts)?;
     let kubeconfig = dir.join(ADMIN_FILE);
     let admin_sha256 = admin_access(&disk, &kubeconfig, &authority, api_address)
         .with_context(|| format!("cannot write {}", kubeconfig.display()))?;
 
     let store = Store::new(disk.count_start()?, u64::from_le_bytes(drupe_wire::random()));
-    let cluster = Cluster::new(store, disk.load()?, engine::now());
+    let mut cluster = Cluster::new(store, disk.load()?, engine::now());
+    cluster.remember(disk.runs()?);
+    cluster.set_trust(authority.trust_sha256(), engine::now());
+    let pki = Arc::new(Pki::new(disk.clone(), authority, hosts.clone(), kubeconfig.clone())?);
     let (feed, hub) = (Arc::new(Feed::new(cluster.store.version())), Arc::new(Hub::default()));
     let (engine, jobs) = engine::channel();
     info!(
@@ -112,15 +114,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         engine: engine.clone(),
         feed: feed.clone(),
         hub: hub.clone(),
-        authority,
+        pki: pki.clone(),
+        disk: disk.clone(),
         admin_sha256,
+        seats: Default::default(),
         hosts,
         api_port: api_address.port(),
         mqtt_port: mqtt_address.port(),
-        planning: Arc::default(),
+        copying: Arc::default(),
     };
-    tokio::spawn(api::serve(api_listener, api_tls.into(), api));
-    tokio::spawn(hub.clone().serve(mqtt_listener, hub_tls.into(), engine.clone()));
+    tokio::spawn(api::serve(api_listener, api));
+    tokio::spawn(hub.clone().serve(mqtt_listener, pki, engine.clone()));
     tokio::spawn(reassure_systemd(engine));
 
     // Everything acknowledged is on disk already, so there is nothing to finish on a signal.
@@ -209,7 +213,9 @@ fn admin_access(
     let access =
         Access::admin(Endpoint { host: host.to_string(), port: api.port() }, &authority.pem, token);
     // What users have added to the file, such as a namespace, stays while the rest is right.
-    if saved.is_none_or(|saved| saved.server != access.server) {
+    if saved.is_none_or(|saved| {
+        (&saved.server, &saved.authorities) != (&access.server, &access.authorities)
+    }) {
         disk.set("admin-token-sha256", &hash(&access.token))?;
         access.write(path)?;
     }

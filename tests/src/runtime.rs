@@ -1,7 +1,11 @@
 //! A real Podman or Docker of the sandbox's own, and a registry beside it.
 
-use std::process::Command;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::process::{Command, Stdio};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::process::{Daemon, Run, command};
@@ -76,6 +80,44 @@ impl Runtime {
 
     pub fn run(&self, words: &str) -> String {
         self.flavour.cli(words).succeeds()
+    }
+
+    /// From now on, Podman starts when a client connects and ends when none has for a second, as under systemd.
+    pub fn on_demand(&mut self) {
+        self.daemon.end(Signal::SIGTERM);
+        _ = std::fs::remove_file(self.flavour.socket());
+        let listener =
+            UnixListener::bind(self.flavour.socket()).expect("the socket's path is free");
+        let podman = self.flavour.cli("system service --time 1");
+        std::thread::spawn(move || {
+            while poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+                != Ok(0)
+            {
+                let mut service = Command::new("sh");
+                service.args([
+                    "-c",
+                    r#"exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 exec "$@""#,
+                    "sh",
+                ]);
+                let socket = OwnedFd::from(listener.try_clone().expect("a second handle"));
+                _ = service
+                    .arg(podman.get_program())
+                    .args(podman.get_args())
+                    .stdin(socket)
+                    .stderr(Stdio::null())
+                    .status();
+            }
+        });
+    }
+
+    /// Docker as the manager and only node of a swarm, with ten sleeping containers.
+    pub fn swarm_of_ten() -> Self {
+        let docker = Self::start(Flavour::Docker);
+        docker.run("swarm init --advertise-addr 127.0.0.1 --listen-addr 127.0.0.1");
+        let service = "service create --detach --no-resolve-image --network host --replicas 10 --entrypoint sleep";
+        docker.run(&format!("{service} {IMAGE} infinity"));
+        eventually(|| docker.running().len(), |&running| running == 10);
+        docker
     }
 
     pub fn resume(&mut self) {

@@ -50,6 +50,7 @@ pub fn run_again(arguments: &[&str]) -> String {
     command
         .args(["env", "-i", "RUST_BACKTRACE=1"])
         .arg(format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default()))
+        .args(std::env::var("SESSIONS").map(|count| format!("SESSIONS={count}")))
         .args([INSIDE, "HOME"].map(|name| format!("{name}={}", dir.path().display())))
         .args(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"])
         .args(["sh", "-c", script, "sh"])

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::address::Endpoint;
 
 pub const PATH: &str = "/enrol/v1";
+/// The status of an answer that means: not now, but ask again.
+pub const WAIT: u16 = 423;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +26,12 @@ pub struct Request {
     /// The SHA-256, in hex, of the certificate that the board has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holds: Option<String>,
+    /// The same, of the PEM text of the CAs that it trusts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusts: Option<String>,
+    /// Another connection has taken its place, and it asks only whether that is still there.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub displaced: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::records;
-use crate::sync::{Digest, Offer, Receipt};
+use crate::sync::{Digest, Offer, Receipt, Stamp};
 
 /// From a board to the master.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Down {
     Assignment(Offer),
     /// Answers [`Up::Report`].
     Receipt(Receipt),
+    /// The board should enrol again, for a new certificate or new CAs.
+    Renew {},
     Logs(LogRequest),
     Open(StreamRequest),
     Input {
@@ -98,12 +100,18 @@ records! {
         pub assignment: Option<Digest>,
         /// Of the report that the board would send.
         pub report: Option<Digest>,
+        /// That came with the assignment.
+        pub stamp: Option<Stamp>,
     }
 
     pub struct Welcome {
         pub session: u64,
         /// Of the report that the master holds, if any.
         pub report: Option<Digest>,
+        /// In seconds, in place of the board's own. Zero leaves that.
+        pub keep_alive: u16,
+        /// The master's clock, in seconds since 1970.
+        pub time: i64,
     }
 
     /// Something that happened to a pod. It may be lost; what matters is in the report too.

@@ -35,6 +35,17 @@ records! {
         /// Of every item in the set.
         pub digests: Vec<Digest>,
         pub items: Vec<Bytes>,
+        /// Of an assignment.
+        pub stamp: Option<Stamp>,
+    }
+
+    /// A point in the life of the master's store. By it, a master finds that it has forgotten some.
+    #[derive(Copy)]
+    pub struct Stamp {
+        /// Random, for each start of the master.
+        pub run: u64,
+        /// Counts that run's commits.
+        pub commit: u64,
     }
 
     pub struct Receipt {
@@ -113,7 +124,7 @@ impl Sender {
         self.seq += 1;
         self.changed = false;
         self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, patience });
-        Some(Offer { session: self.session, seq: self.seq, digests, items })
+        Some(Offer { session: self.session, seq: self.seq, digests, items, stamp: None })
     }
 
     /// When [`Self::poll`] is next due, if nothing else happens.

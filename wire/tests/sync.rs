@@ -67,7 +67,13 @@ fn a_large_set_arrives_in_pieces() {
 fn a_set_beyond_the_limits_is_refused() {
     let mut receiver = Receiver::new(None, 10);
     let item = Bytes::from(vec![0; 11]);
-    let heavy = Offer { session: 0, seq: 1, digests: vec![Digest::of(&item)], items: vec![item] };
+    let heavy = Offer {
+        session: 0,
+        seq: 1,
+        digests: vec![Digest::of(&item)],
+        items: vec![item],
+        stamp: None,
+    };
     let long = Offer { digests: (0..513).map(Digest).collect(), ..heavy.clone() };
     for offer in [heavy, long] {
         assert_eq!(receiver.accept(offer), Err(Refusal::TooLarge(10)));

@@ -7,16 +7,17 @@ use drupe_wire::address::Endpoint;
 use drupe_wire::message::{Down, Up};
 use drupe_wire::{limits, topic};
 use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, LastWill, Packet};
+use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, DisconnectReasonCode, LastWill, Packet};
 use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError};
 use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use super::streams::Streams;
 use super::{CONNECT_TIMEOUT, Link, tls};
 use crate::backoff::until;
+use crate::clock;
 
 /// Packets waiting to be written. A sender waits while it is full.
 const OUTGOING: usize = 8;
@@ -29,6 +30,10 @@ pub enum Ended {
     Unreachable(String),
     /// The master did not accept the board's certificate.
     Refused(String),
+    /// The same identity has connected from elsewhere.
+    Displaced,
+    /// The master wants another keep-alive, which takes a new connection.
+    Adjusted,
     Lost {
         cause: String,
         since: Instant,
@@ -53,13 +58,14 @@ impl Publisher {
 pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConfig>) -> Ended {
     let name = link.membership.name.clone();
     let will = drupe_wire::encode(&link.session.connect());
+    let keep_alive = Duration::from_secs(link.keep_alive.into());
     let mut network = NetworkOptions::new();
     network.set_tcp_nodelay(true);
     let mut options = MqttOptions::new(&name, &broker.host, broker.port);
     options
         .set_transport(Transport::Tls(TlsConfiguration::Rustls(tls)))
         .set_network_options(network)
-        .set_keep_alive(link.keep_alive)
+        .set_keep_alive(keep_alive)
         .set_connection_timeout(CONNECT_TIMEOUT.as_secs())
         .set_max_packet_size(Some(limits::PACKET_BYTES))
         // The default sets 14 MiB aside for acknowledgements, which QoS 0 never has.
@@ -76,17 +82,16 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
 
     // Publishing from the task that polls would deadlock once the queue is full.
     let (arrive, mut arrived) = mpsc::channel(INCOMING);
-    let patience = link.keep_alive * 2;
-    let cause = tokio::select! {
-        cause = pump(&mut events, &arrive, patience) => cause,
-        never = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => never,
+    let ended = tokio::select! {
+        ended = pump(&mut events, &arrive, keep_alive * 2, since) => ended,
+        () = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => Ended::Adjusted,
     };
     // What came just before the end still counts. A deleted node's last assignment comes so.
     events.state.events.drain(..).for_each(|event| pass_on(event, &arrive));
     while let Ok(message) = arrived.try_recv() {
         link.receive(message);
     }
-    Ended::Lost { cause, since }
+    ended
 }
 
 fn failure(error: &ConnectionError) -> Ended {
@@ -119,13 +124,23 @@ fn describe(error: &ConnectionError) -> String {
 }
 
 /// Drives the socket until it fails.
-async fn pump(events: &mut EventLoop, arrive: &mpsc::Sender<Down>, patience: Duration) -> String {
+async fn pump(
+    events: &mut EventLoop,
+    arrive: &mpsc::Sender<Down>,
+    patience: Duration,
+    since: Instant,
+) -> Ended {
+    let lost = |cause| Ended::Lost { cause, since };
     loop {
         // Keep-alives stop while a write is stuck, so they cannot notice that by themselves.
         match timeout(patience, events.poll()).await {
             Ok(Ok(event)) => pass_on(event, arrive),
-            Ok(Err(error)) => return describe(&error),
-            Err(_) => return "the link has stalled".into(),
+            Ok(Err(ConnectionError::MqttState(StateError::ServerDisconnect {
+                reason_code: DisconnectReasonCode::SessionTakenOver,
+                ..
+            }))) => return Ended::Displaced,
+            Ok(Err(error)) => return lost(describe(&error)),
+            Err(_) => return lost("the link has stalled".into()),
         }
     }
 }
@@ -139,7 +154,8 @@ fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
     }
 }
 
-async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) -> String {
+/// Returns if the keep-alive must change.
+async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) {
     let mut streams = Streams::new(link.engine.clone(), publisher.clone());
     let mut news = link.outbox.news();
     let mut report = link.outbox.report();
@@ -156,7 +172,18 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
         let deadline = link.session.deadline();
         tokio::select! {
             Some(message) = arrived.recv() => {
-                streams.receive(&message).await;
+                match &message {
+                    Down::Welcome(welcome) => {
+                        clock::catch_up(welcome.time);
+                        let asked = Some(welcome.keep_alive).filter(|seconds| limits::KEEP_ALIVE_SECONDS.contains(seconds));
+                        let wanted = asked.unwrap_or(link.own_keep_alive);
+                        if std::mem::replace(&mut link.keep_alive, wanted) != wanted {
+                            return info!("the keep-alive is now {wanted} s");
+                        }
+                    }
+                    Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!("cannot renew the certificate: {error}")),
+                    other => streams.receive(other).await,
+                }
                 if let Some(reply) = link.receive(message) {
                     publisher.send(&reply).await;
                 }

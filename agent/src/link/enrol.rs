@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use drupe_wire::address::Endpoint;
-use drupe_wire::enrol::{Credential, PATH, Request, Response};
+use drupe_wire::enrol::{Credential, PATH, Request, Response, WAIT};
 use drupe_wire::text::tidy;
 use drupe_wire::tls::{MASTER_NAME, pem};
 use drupe_wire::token::Token;
@@ -31,6 +31,9 @@ use crate::state::{self, Membership, State};
 pub enum Error {
     #[error("{0}")]
     Unreachable(String),
+    /// The master wants to be asked again.
+    #[error("{0}")]
+    Wait(String),
     /// Asking again will not help until someone acts.
     #[error("{0}")]
     Refused(String),
@@ -56,12 +59,14 @@ pub async fn join(
         Membership { name, cluster: String::new(), masters, brokers: Vec::new(), runtime };
     let mut backoff = Backoff::up_to(LONGEST_WAIT);
     loop {
-        match enrol(state, &applicant, Trust::Fingerprint(token.fingerprint), Some(token)).await {
+        match enrol(state, &applicant, Trust::Fingerprint(token.fingerprint), Some(token), false)
+            .await
+        {
             Ok(membership) => {
                 info!("joined as {}", membership.name);
                 return Ok(membership);
             }
-            Err(Error::Unreachable(cause)) => backoff.wait(cause).await,
+            Err(Error::Unreachable(cause) | Error::Wait(cause)) => backoff.wait(cause).await,
             Err(error) => bail!(error),
         }
     }
@@ -72,13 +77,14 @@ pub async fn refresh(
     state: &State,
     membership: &Membership,
     token: Option<&Token>,
+    displaced: bool,
 ) -> Result<Membership, Error> {
     let mut membership = membership.clone();
     // A new token is how a person on the spot tells a board where its master has gone.
     let new =
         token.iter().flat_map(|token| &token.masters).filter(|m| !membership.masters.contains(m));
     membership.masters.extend(new.cloned().collect::<Vec<_>>());
-    enrol(state, &membership, Trust::saved(state)?, token).await
+    enrol(state, &membership, Trust::saved(state)?, token, displaced).await
 }
 
 async fn enrol(
@@ -86,12 +92,13 @@ async fn enrol(
     known: &Membership,
     trust: Trust,
     token: Option<&Token>,
+    displaced: bool,
 ) -> Result<Membership, Error> {
-    let request = request(state, &known.name, token)?;
+    let request = request(state, &known.name, token, displaced)?;
     let response = ask_any(&known.masters, trust.anonymous(), Some(&request)).await?;
     state.write(state::AUTHORITIES, response.authorities.as_bytes())?;
     if let Some(certificate) = response.certificate {
-        state.write(state::CERTIFICATE, certificate.as_bytes())?;
+        state.save_certificate(certificate.as_bytes());
     }
     let few = |all: Vec<Endpoint>| all.into_iter().take(limits::ADDRESSES).collect();
     let membership = Membership {
@@ -104,7 +111,12 @@ async fn enrol(
     Ok(membership)
 }
 
-fn request(state: &State, name: &str, token: Option<&Token>) -> anyhow::Result<String> {
+fn request(
+    state: &State,
+    name: &str,
+    token: Option<&Token>,
+    displaced: bool,
+) -> anyhow::Result<String> {
     let key = state.read(state::KEY)?.context("the board's key is missing")?;
     let random = SystemRandom::new();
     let key = EcdsaKeyPair::from_pkcs8(
@@ -118,7 +130,7 @@ fn request(state: &State, name: &str, token: Option<&Token>) -> anyhow::Result<S
         .sign(&random, &Request::statement(name, &public_key))
         .or(Err(anyhow!("cannot sign")))?;
     // A certificate that is lost or damaged is simply replaced.
-    let certificate = state.read(state::CERTIFICATE).ok().flatten();
+    let certificate = state.certificate().ok().flatten();
     let certificate = certificate.and_then(|pem| CertificateDer::from_pem_slice(&pem).ok());
     Ok(serde_json::to_string(&Request {
         name: name.into(),
@@ -126,6 +138,8 @@ fn request(state: &State, name: &str, token: Option<&Token>) -> anyhow::Result<S
         signature: signature.as_ref().into(),
         token: token.map(|token| Credential { id: token.id, secret: token.secret }),
         holds: certificate.map(|der| hex::encode(sha256(&der))),
+        trusts: state.read(state::AUTHORITIES).ok().flatten().map(|pem| hex::encode(sha256(&pem))),
+        displaced,
     })?)
 }
 
@@ -142,7 +156,7 @@ async fn ask_any(
     let (mut causes, mut strangers) = (Vec::new(), 0);
     for master in masters {
         let cause = match timeout(CONNECT_TIMEOUT, ask(master, tls.clone(), request)).await {
-            Ok(Ok(answer)) => return answer.map_err(Error::Refused),
+            Ok(Ok(answer)) => return answer,
             Ok(Err(error)) => error,
             Err(_) => anyhow!("no answer"),
         };
@@ -164,7 +178,7 @@ async fn ask(
     master: &Endpoint,
     tls: Arc<rustls::ClientConfig>,
     request: Option<&str>,
-) -> anyhow::Result<Result<Response, String>> {
+) -> anyhow::Result<Result<Response, Error>> {
     let tcp = TcpStream::connect((master.host.as_str(), master.port)).await?;
     // The handshake checks the master, so the secret goes to no one else.
     let stream = TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, tcp).await?;
@@ -185,5 +199,8 @@ async fn ask(
     if status.is_server_error() || status == hyper::StatusCode::TOO_MANY_REQUESTS {
         bail!(message);
     }
-    Ok(Err(format!("the master refused this board: {message}")))
+    Ok(Err(match status.as_u16() {
+        WAIT => Error::Wait(message),
+        _ => Error::Refused(format!("the master refused this board: {message}")),
+    }))
 }

@@ -11,13 +11,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use drupe_wire::message::{Down, Up};
-use drupe_wire::sync::Set;
 use drupe_wire::token::Token;
 use tokio::sync::watch;
 use tracing::info;
 
 use self::connection::Ended;
-use self::session::Session;
+use self::session::{Held, Session};
 use crate::backoff::{Backoff, jitter};
 use crate::config::Config;
 use crate::outbox::Outbox;
@@ -38,11 +37,13 @@ pub struct Link {
     /// Lets a deleted node join as new, but only straight after a start: deleting a running
     /// node must not be undone by the token on its command line.
     token: Option<Token>,
-    keep_alive: Duration,
+    own_keep_alive: u16,
+    /// The master may have asked for another.
+    keep_alive: u16,
     session: Session,
     engine: Arc<Engine>,
     outbox: Outbox,
-    assign: watch::Sender<Set>,
+    assign: watch::Sender<Held>,
 }
 
 impl Link {
@@ -52,14 +53,23 @@ impl Link {
         membership: Membership,
         engine: Arc<Engine>,
         outbox: Outbox,
-        held: Option<Set>,
-        assign: watch::Sender<Set>,
+        held: Option<Held>,
+        assign: watch::Sender<Held>,
     ) -> Self {
-        let (token, keep_alive) =
-            (config.token.clone(), Duration::from_secs(config.keep_alive.into()));
+        let (token, keep_alive) = (config.token.clone(), config.keep_alive);
         let session =
             Session::new(held, fastrand::Rng::with_seed(u64::from_le_bytes(drupe_wire::random())));
-        Self { state, membership, token, keep_alive, session, engine, outbox, assign }
+        Self {
+            state,
+            membership,
+            token,
+            own_keep_alive: keep_alive,
+            keep_alive,
+            session,
+            engine,
+            outbox,
+            assign,
+        }
     }
 
     /// No fault of the link ends this, because the pods must be looked after meanwhile.
@@ -76,13 +86,20 @@ impl Link {
                     }
                     (format!("lost the master: {cause}"), false)
                 }
+                Ended::Adjusted => continue,
+                Ended::Displaced => {
+                    self.wait_for_twin().await;
+                    ("another connection had taken this board's place".into(), false)
+                }
                 Ended::Unreachable(cause) => (cause, false),
                 Ended::Refused(cause) => (cause, true),
             };
             // Enrolling again renews a certificate, and tells where the broker has moved to.
             failures = failures.wrapping_add(1);
             if refused || failures.is_multiple_of(4) {
-                match enrol::refresh(&self.state, &self.membership, self.token.as_ref()).await {
+                match enrol::refresh(&self.state, &self.membership, self.token.as_ref(), false)
+                    .await
+                {
                     Ok(membership) => self.membership = membership,
                     Err(enrol::Error::Refused(cause)) => {
                         tracing::warn!("{cause}");
@@ -93,6 +110,25 @@ impl Link {
             }
             backoff.wait(complaint).await;
         }
+    }
+
+    /// Dialling again would throw the other board out, and it this one, for ever.
+    async fn wait_for_twin(&self) {
+        let mut backoff = Backoff::up_to(REFUSED_WAIT);
+        while let Err(enrol::Error::Wait(cause)) =
+            enrol::refresh(&self.state, &self.membership, None, true).await
+        {
+            backoff.wait(cause).await;
+        }
+    }
+
+    /// The second time shows the master that the first answer was saved.
+    async fn renew(&mut self) -> Result<(), enrol::Error> {
+        for _ in 0..2 {
+            self.membership = enrol::refresh(&self.state, &self.membership, None, false).await?;
+        }
+        info!("its certificate and CAs are up to date");
+        Ok(())
     }
 
     /// Tries each broker in turn, and stays with the first that lets the board in.
@@ -115,7 +151,7 @@ impl Link {
     fn receive(&mut self, message: Down) -> Option<Up> {
         let reaction = self.session.receive(message);
         if let Some(assignment) = reaction.assignment {
-            info!("new assignment; items in it: {}", assignment.items().count());
+            info!("new assignment; items in it: {}", assignment.set.items().count());
             self.assign.send_replace(assignment);
         }
         reaction.reply

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use drupe_wire::message::{Down, Hello, Up};
-use drupe_wire::sync::{Receiver, Refusal, Sender, Set};
+use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set, Stamp};
 use drupe_wire::{LEVEL, limits};
 
 const HELLO_EVERY: Duration = Duration::from_secs(15);
@@ -13,6 +13,7 @@ pub struct Session {
     connection: u64,
     id: u64,
     assignment: Receiver,
+    stamp: Option<Stamp>,
     phase: Phase,
 }
 
@@ -31,17 +32,25 @@ enum Phase {
 #[derive(Debug, Default, PartialEq)]
 pub struct Reaction {
     pub reply: Option<Up>,
-    pub assignment: Option<Set>,
+    pub assignment: Option<Held>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Held {
+    pub set: Set,
+    pub stamp: Option<Stamp>,
 }
 
 impl Session {
-    pub fn new(held: Option<Set>, rng: fastrand::Rng) -> Self {
-        let assignment = Receiver::new(held, limits::ASSIGNMENT_BYTES);
+    pub fn new(held: Option<Held>, rng: fastrand::Rng) -> Self {
+        let stamp = held.as_ref().and_then(|held| held.stamp);
+        let assignment = Receiver::new(held.map(|held| held.set), limits::ASSIGNMENT_BYTES);
         Self {
             rng,
             connection: 0,
             id: 0,
             assignment,
+            stamp,
             phase: Phase::Greeting { last_hello: None, report: Set::default() },
         }
     }
@@ -78,17 +87,22 @@ impl Session {
         };
         match message {
             Down::Receipt(receipt) => sender.acknowledge(&receipt),
-            Down::Assignment(offer) => match self.assignment.accept(offer) {
-                Ok((receipt, new)) => {
-                    return Reaction {
-                        reply: Some(Up::Receipt(receipt)),
-                        assignment: new.cloned(),
-                    };
+            Down::Assignment(offer @ Offer { stamp, .. }) => {
+                match self.assignment.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
+                    Ok((receipt, is_new)) => {
+                        let is_news = receipt.missing.is_empty()
+                            && (std::mem::replace(&mut self.stamp, stamp) != stamp || is_new);
+                        let set = self.assignment.held().filter(|_| is_news).cloned();
+                        return Reaction {
+                            reply: Some(Up::Receipt(receipt)),
+                            assignment: set.map(|set| Held { set, stamp }),
+                        };
+                    }
+                    // A late hello may have left the master in an older session.
+                    Err(Refusal::OtherSession) => self.greet(),
+                    Err(Refusal::Late | Refusal::TooLarge(_)) => {}
                 }
-                // A late hello may have left the master in an older session.
-                Err(Refusal::OtherSession) => self.greet(),
-                Err(Refusal::Late | Refusal::TooLarge(_)) => {}
-            },
+            }
             Down::Welcome(welcome) if welcome.session != self.id => self.greet(),
             Down::Reset {} => self.greet(),
             // A welcome that repeats, and the messages of streams.
@@ -111,6 +125,7 @@ impl Session {
                     level: LEVEL,
                     assignment: self.assignment.digest(),
                     report: Some(described.digest()),
+                    stamp: self.stamp,
                 }))
             }
             Phase::Welcomed { report: sender } => {
@@ -144,7 +159,7 @@ mod tests {
 
     fn welcome(session: &mut Session, id: u64) {
         let report = Some(Set::default().digest());
-        session.receive(Down::Welcome(Welcome { session: id, report }));
+        session.receive(Down::Welcome(Welcome { session: id, report, ..Welcome::default() }));
     }
 
     #[test]

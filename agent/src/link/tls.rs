@@ -49,7 +49,8 @@ impl Trust {
 
 /// For MQTT, with the board's own certificate.
 pub fn member(state: &State) -> anyhow::Result<Arc<ClientConfig>> {
-    let certificate = CertificateDer::from_pem_slice(&required(state, state::CERTIFICATE)?)?;
+    let certificate = state.certificate()?.context("the board has no certificate")?;
+    let certificate = CertificateDer::from_pem_slice(&certificate)?;
     let key = PrivateKeyDer::from_pem_slice(&required(state, state::KEY)?)?;
     Ok(finish(Trust::saved(state)?.builder().with_client_auth_cert(vec![certificate], key)?))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,6 +22,10 @@ use crate::services::{self, Directory};
 
 /// Makes up for an event that the runtime never sent.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
+
+/// For the simplest request there is.
+const PING: Duration = Duration::from_secs(20);
+const HUNG_UP: &str = "the container runtime hung up";
 
 #[derive(Default)]
 pub struct Desired {
@@ -50,6 +55,15 @@ impl From<Option<&Set>> for Desired {
 }
 
 impl Desired {
+    /// Every image that the board runs, may go back to, or is to pull ahead. Absent if that is not known.
+    pub fn images(&self) -> Option<Vec<String>> {
+        let pods = || self.pods.values().map(|pod| &**pod).filter(|pod| !pod.deleted);
+        let versions = pods().chain(pods().filter_map(|pod| Some(&*pod.trial.as_ref()?.fallback)));
+        let ahead = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
+        let own = versions.flat_map(|pod| &pod.containers).map(|container| &container.image);
+        self.is_whole.then(|| own.chain(ahead.map(|(image, _)| image)).cloned().collect())
+    }
+
     pub fn join(&self, pieces: &[Digest]) -> Option<Vec<u8>> {
         let pieces = pieces.iter().map(|digest| Some(&**self.blobs.get(digest)?));
         Some(pieces.collect::<Option<Vec<_>>>()?.concat())
@@ -63,23 +77,29 @@ struct Supervisor {
     desired: watch::Receiver<Desired>,
     workers: BTreeMap<String, (watch::Sender<Goal>, Arc<Notify>)>,
     tasks: JoinSet<String>,
+    watches_exits: Arc<AtomicBool>,
     /// The pods that had containers when the runtime was reached, until their workers end.
     found: BTreeSet<String>,
 }
 
 pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox: Outbox) {
-    let (workers, tasks, found) = Default::default();
+    let (workers, tasks, found, watches_exits) = Default::default();
     let directory = watch::Sender::default();
     tokio::spawn(services::run(directory.subscribe(), outbox.clone()));
-    let mut supervisor = Supervisor { directory, engine, outbox, desired, workers, tasks, found };
+    let mut supervisor =
+        Supervisor { directory, engine, outbox, desired, workers, tasks, found, watches_exits };
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     loop {
         let complaint = match supervisor.attach().await {
             Ok(changes) => {
                 supervisor.set_fault(None);
                 backoff.reset();
-                supervisor.follow(changes).await;
-                "the container runtime hung up".into()
+                let complaint = supervisor.follow(changes).await;
+                // One that has only restarted may be back at the next try.
+                if complaint != HUNG_UP {
+                    supervisor.set_fault(Some(&complaint));
+                }
+                complaint
             }
             Err(error) => {
                 let complaint =
@@ -93,10 +113,13 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
 }
 
 impl Supervisor {
-    async fn attach(&mut self) -> Result<Changes, runtime::Error> {
-        self.outbox.set_runtime(self.engine.version().await?);
+    async fn attach(&mut self) -> Result<Option<Changes>, runtime::Error> {
+        let version = self.engine.version().await?;
+        let is_on_demand = self.engine.starts_on_demand(&version).await;
+        self.watches_exits.store(is_on_demand, Ordering::Relaxed);
+        self.outbox.set_runtime(version);
         // Listening comes before listing, so that nothing falls between them.
-        let changes = self.engine.changes().await?;
+        let changes = if is_on_demand { None } else { Some(self.engine.changes().await?) };
         self.found =
             self.engine.instances(None).await?.into_iter().map(|instance| instance.pod).collect();
         self.found.extend(self.engine.pods_with_files());
@@ -112,9 +135,26 @@ impl Supervisor {
         });
     }
 
-    /// Returns when the runtime hangs up.
-    async fn follow(&mut self, mut changes: Changes) {
-        let mut look_again = tokio::time::interval(LOOK_AGAIN);
+    /// Returns what has gone wrong with the runtime. With no `changes`, it is left in peace.
+    async fn follow(&mut self, mut changes: Option<Changes>) -> String {
+        let (mut look_again, has_events) = (tokio::time::interval(LOOK_AGAIN), changes.is_some());
+        let engine = self.engine.clone();
+        let mut failure = std::pin::pin!(async {
+            loop {
+                engine.trouble().await;
+                match tokio::time::timeout(PING, engine.version()).await {
+                    Ok(Ok(_)) => {}
+                    Ok(Err(error)) => break format!("{error}; start the container runtime"),
+                    Err(_) => {
+                        break format!(
+                            "the container runtime has not answered for {} s",
+                            PING.as_secs()
+                        );
+                    }
+                }
+            }
+        });
+        self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
         let (mut directory, mut names) = (self.directory.subscribe(), Vec::new());
         self.assign();
         loop {
@@ -131,13 +171,14 @@ impl Supervisor {
                     self.found.remove(&uid);
                     self.assign();
                 }
-                uid = changes.next() => {
-                    let Some(uid) = uid else { return };
+                complaint = &mut failure => return complaint,
+                uid = async { changes.as_mut()?.next().await }, if has_events => {
+                    let Some(uid) = uid else { return HUNG_UP.into() };
                     if let Some((_, nudge)) = self.workers.get(&uid) {
                         nudge.notify_one();
                     }
                 }
-                _ = look_again.tick() => self.workers.values().for_each(|(_, nudge)| nudge.notify_one()),
+                _ = look_again.tick(), if has_events => self.workers.values().for_each(|(_, nudge)| nudge.notify_one()),
             }
         }
     }
@@ -169,6 +210,7 @@ impl Supervisor {
                 desired,
                 directory,
                 nudge: nudge.clone(),
+                watches_exits: self.watches_exits.clone(),
             };
             self.tasks.spawn(Arc::new(worker).run(goals.subscribe()));
             self.workers.insert(uid, (goals, nudge));

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use drupe_wire::assignment::{File, Login, PAUSE_IMAGE, Pod, Pull};
@@ -17,7 +18,7 @@ use super::supervisor::Desired;
 use super::{Failure, Progress, START_ERROR, Stage, Step, delay};
 use crate::backoff::until;
 use crate::outbox::Outbox;
-use crate::runtime::{Engine, Error, Hardware, Instance};
+use crate::runtime::{Engine, Error, Hardware, Instance, first_exit};
 use crate::services::{Directory, Presence};
 
 /// The pause when the runtime cannot list, or has not yet acted on what it agreed to.
@@ -38,6 +39,8 @@ pub struct Worker {
     pub directory: watch::Sender<Directory>,
     /// Says that the pod's containers may have changed.
     pub nudge: Arc<Notify>,
+    /// The runtime sends no events, so the worker must see for itself that a container ends.
+    pub watches_exits: Arc<AtomicBool>,
 }
 
 /// Ends when it is dropped.
@@ -173,6 +176,7 @@ impl Worker {
                 _ => tokio::select! {
                     outcome = self.take(&step, Some(pod)) => outcome,
                     Ok(()) = goals.changed(), if may_interrupt => continue,
+                    () = first_exit(&found), if matches!(step, Step::Wait(_)) && self.watches_exits.load(Ordering::Relaxed) => continue,
                     () = self.unblocks(goal), if may_interrupt && progress.blocker.is_some() => continue,
                     () = self.hardware_changes(pod, &hardware), if may_interrupt && hardware != Hardware::default() => continue,
                 },
@@ -329,7 +333,9 @@ impl Worker {
                 self.engine.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
             }
             (Step::Remove(instance), _) => {
-                self.engine.remove(&instance.id).await.map_err(failure("RemoveContainerError"))
+                self.engine.remove(&instance.id).await.map_err(failure("RemoveContainerError"))?;
+                self.sweep_images().await;
+                Ok(())
             }
             (Step::Wait(deadline), _) => {
                 tokio::select! {
@@ -340,6 +346,13 @@ impl Worker {
             (Step::Fetch(..) | Step::Create(..), None) => {
                 unreachable!("only an assigned pod has containers to create")
             }
+        }
+    }
+
+    async fn sweep_images(&self) {
+        let wanted = self.desired.borrow().images();
+        if let Some(wanted) = wanted {
+            self.engine.sweep_images(&wanted).await;
         }
     }
 

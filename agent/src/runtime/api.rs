@@ -13,11 +13,13 @@ use hyper::{Method, Request, StatusCode};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::sync::Notify;
 
 use crate::http;
 
 /// A Pi Zero with a slow card can take a minute to make a container.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+const SLOW: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: usize = 4096;
 const MAX_ANSWER_BYTES: usize = 4 * 1024 * 1024;
 
@@ -66,6 +68,7 @@ pub fn request(method: Method, path: &str) -> Builder {
 
 pub struct Api {
     pub socket: PathBuf,
+    pub trouble: Notify,
 }
 
 impl Api {
@@ -94,6 +97,7 @@ impl Api {
     }
 
     fn unreachable(&self, cause: impl ToString) -> Error {
+        self.trouble.notify_waiters();
         Error::Unreachable { socket: self.socket.clone(), cause: cause.to_string() }
     }
 
@@ -132,7 +136,7 @@ impl Api {
     ) -> Result<Incoming, Error> {
         let request = request.body(body).map_err(broken)?;
         let unreachable = |cause: String| self.unreachable(cause);
-        within(patience, async {
+        let mut exchange = std::pin::pin!(within(patience, async {
             let stream =
                 UnixStream::connect(&self.socket).await.map_err(|e| unreachable(e.to_string()))?;
             let response =
@@ -143,8 +147,12 @@ impl Api {
                 return Ok(body);
             }
             Err(Error::refused(status, &http::error_message(&collect(body).await?)))
-        })
-        .await
+        }));
+        if let Ok(answer) = tokio::time::timeout(SLOW, &mut exchange).await {
+            return answer;
+        }
+        self.trouble.notify_waiters();
+        exchange.await
     }
 }
 

@@ -40,17 +40,23 @@ impl Engine {
         self.api.get(&format!("/images/{}/json", escaped.join("/"))).await
     }
 
-    pub async fn has_image(&self, image: &str) -> Result<bool, Error> {
+    /// Null if the board does not have it.
+    pub(super) async fn find_image(&self, image: &str) -> Result<Value, Error> {
         match self.inspect_image(image).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
-            result => result.map(|_| true),
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Value::Null),
+            result => result,
         }
+    }
+
+    pub async fn has_image(&self, image: &str) -> Result<bool, Error> {
+        Ok(!self.find_image(image).await?.is_null())
     }
 
     pub async fn pull(&self, image: &str, logins: &[Login]) -> Result<(), Error> {
         if image == PAUSE_IMAGE {
             return self.import(image, pause::archive(self.board.platform)).await;
         }
+        let (name, before) = (image, self.find_image(image).await?["Id"].take());
         // With no tag, Docker would pull every tag there is.
         let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
         let image = if tagged { image.into() } else { format!("{image}:latest") };
@@ -60,7 +66,12 @@ impl Engine {
         if let Some(login) = logins.iter().find(|login| login.registry == registry(&image)) {
             request = request.header("X-Registry-Auth", &login.auth);
         }
-        follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await
+        follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await?;
+        let after = self.find_image(name).await?["Id"].take();
+        if after != before {
+            self.note_pull(text(&after), name);
+        }
+        Ok(())
     }
 
     /// Makes an image of a tar file's entries, which needs no registry.

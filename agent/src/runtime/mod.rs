@@ -6,7 +6,9 @@
 mod api;
 mod board;
 mod exec;
+mod exits;
 mod images;
+mod ledger;
 mod logs;
 mod pause;
 mod spec;
@@ -28,6 +30,7 @@ pub use self::api::Error;
 use self::api::{Api, Lines, PATIENCE, query, request};
 pub use self::board::{Board, Hardware};
 pub use self::exec::Process;
+pub use self::exits::first_exit;
 pub use self::spec::Run;
 use self::spec::label;
 
@@ -38,6 +41,8 @@ pub struct Engine {
     pub board: Board,
     /// Where each pod has a folder for its files.
     pub pods_dir: PathBuf,
+    /// The file that lists the images that it has pulled.
+    pub ledger: PathBuf,
 }
 
 /// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
@@ -107,7 +112,8 @@ pub const MEND: &str = "install Podman and run `systemctl enable --now podman.so
 impl Engine {
     pub fn new(socket: PathBuf, cluster: &str, node: &str) -> Self {
         Self {
-            api: Api { socket },
+            api: Api { socket, trouble: Default::default() },
+            ledger: PathBuf::new(),
             cluster: cluster.into(),
             node: node.into(),
             board: Board::default(),
@@ -210,6 +216,7 @@ impl Engine {
         run: &Run<'_>,
     ) -> Result<(), Error> {
         let image = self.inspect_image(&container.image).await?;
+        self.note_use(text(&image["Id"]));
         if container.security.must_not_be_root {
             images::require_non_root(container, &image)?;
         }
@@ -248,6 +255,11 @@ impl Engine {
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let path = format!("/containers/{id}?force=true&v=true");
         gone_is_good(self.api.call(Method::DELETE, &path, None, PATIENCE).await)
+    }
+
+    /// Returns when a request has failed to arrive, or is slow to be answered.
+    pub async fn trouble(&self) {
+        self.api.trouble.notified().await;
     }
 
     pub async fn changes(&self) -> Result<Changes, Error> {

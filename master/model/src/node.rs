@@ -5,7 +5,7 @@ use std::fmt;
 use drupe_wire::records;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::Conditions;
+use crate::meta::{Conditions, Truth};
 use crate::quantity::Quantities;
 use crate::{Labels, Node, Time, collection};
 
@@ -18,6 +18,12 @@ pub const COLLECTION_LABEL: &str = "drupe.io/collection";
 /// The key of the taint that a cordon counts as.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const READY: &str = "Ready";
+/// The reason of that condition when the board has an assignment that the store has forgotten.
+pub const AHEAD: &str = "AheadOfMaster";
+/// The keys of the taints that a node counts as having while it is not ready.
+pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
+pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+pub const KEEP_ALIVE_ANNOTATION: &str = "drupe.io/keep-alive";
 
 records! {
     pub struct NodeSpec {
@@ -40,6 +46,8 @@ records! {
         pub node_info: NodeInfo,
         pub attributes: Attributes,
         pub identity: Identity,
+        /// It has stayed down while most others were up.
+        pub is_lost: bool,
     }
 
     pub struct NodeAddress {
@@ -72,6 +80,12 @@ records! {
         /// What the board held when it last asked for a new one, which it may have failed to save.
         pub previous_certificate_sha256: String,
         pub certificate_expiry: Option<Time>,
+        /// Of the CA that signed the certificate.
+        pub issuer_sha256: String,
+        /// Of the CAs, once the board is known to have saved them and its certificate.
+        pub trust_sha256: String,
+        /// The keys of other boards that have asked to take this one's place.
+        pub claimants: Vec<String>,
     }
 }
 
@@ -111,6 +125,19 @@ impl Attributes {
 impl Node {
     pub fn is_ready(&self) -> bool {
         self.status.conditions.is_true(READY)
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.status.conditions.get(READY).is_some_and(|ready| ready.status != Some(Truth::Unknown))
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        self.status.conditions.get(READY).is_some_and(|ready| ready.reason == AHEAD)
+    }
+
+    pub fn keep_alive(&self) -> Option<u16> {
+        let seconds = self.metadata.annotations.get(KEEP_ALIVE_ANNOTATION)?.parse().ok();
+        seconds.filter(|seconds| drupe_wire::limits::KEEP_ALIVE_SECONDS.contains(seconds))
     }
 
     /// A master's node, or one that runs the registry.

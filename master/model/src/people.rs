@@ -30,6 +30,8 @@ records! {
 
     pub struct CredentialStatus {
         pub secret_sha256: String,
+        /// As in a token.
+        pub has_expired: bool,
         /// The bearer token. It appears once, in the answer to its creation.
         pub token: String,
     }

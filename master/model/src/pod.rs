@@ -310,6 +310,22 @@ impl PodSpec {
             .chain(variables)
     }
 
+    /// Whether it has data or a device, which no other board could give it.
+    pub fn is_rooted(&self) -> bool {
+        let is_on_board =
+            |name: &str| self.volumes.iter().any(|it| it.name == name && it.host_path.is_some());
+        let is_rooted = |container: &Container| {
+            container.volume_mounts.iter().any(|mount| !mount.read_only && is_on_board(&mount.name))
+                || container.compose.is_some()
+                || container
+                    .resources
+                    .requests
+                    .keys()
+                    .any(|name| drupe_wire::devices::path(name).is_some())
+        };
+        self.claims().next().is_some() || self.all_containers().any(is_rooted)
+    }
+
     /// Of an object in its namespace.
     pub fn uses(&self, key: &Key) -> bool {
         self.references().any(|each| each == (key.kind, &key.name))

@@ -16,6 +16,12 @@ impl Time {
         Self(Timestamp::now().as_second())
     }
 
+    /// Whether these seconds have gone by since. If the clock has been set back past it, they count
+    /// as gone, or the wait could last for years.
+    pub fn is_older_than(self, seconds: u32, now: Self) -> bool {
+        !(self..self.plus(seconds)).contains(&now)
+    }
+
     pub fn plus(self, seconds: impl Into<i64>) -> Self {
         Self(self.0.saturating_add(seconds.into()))
     }

@@ -2,6 +2,7 @@
 
 use drupe_wire::records;
 
+use crate::meta::Metadata;
 use crate::{Labels, Time, Token};
 
 records! {
@@ -17,9 +18,20 @@ records! {
     pub struct TokenStatus {
         pub secret_sha256: String,
         pub uses: u32,
+        /// So that a clock that is set back does not revive it.
+        pub has_expired: bool,
         /// The token itself. It appears once, in the answer to its creation.
         pub token: String,
     }
+}
+
+/// Whether a short-lived secret may have expired while a master with no clock was off. Those for
+/// cards live longer, and must work on such a master.
+pub fn is_of_unknown_age(metadata: &Metadata, ttl_seconds: Option<u32>, now: Time) -> bool {
+    const SHORT_LIFE: u32 = 30 * 86_400;
+    const CLOCK_SLACK: u32 = 600;
+    ttl_seconds.is_some_and(|seconds| seconds < SHORT_LIFE)
+        && metadata.creation_timestamp > Some(now.plus(CLOCK_SLACK))
 }
 
 impl Token {
@@ -28,7 +40,7 @@ impl Token {
     }
 
     pub fn is_expired(&self, now: Time) -> bool {
-        self.expiry().is_some_and(|expiry| now >= expiry)
+        self.status.has_expired || self.expiry().is_some_and(|expiry| now >= expiry)
     }
 
     pub fn is_used_up(&self) -> bool {

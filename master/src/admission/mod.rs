@@ -10,6 +10,7 @@ use std::sync::Arc;
 use drupe_model::meta::{Metadata, OwnerReference};
 use drupe_model::people::subject_key;
 use drupe_model::pod::PodSpec;
+use drupe_model::token::TokenStatus;
 use drupe_model::volume::NODE_ANNOTATION;
 use drupe_model::{Key, Kind, Object, Problem, Time, Typed};
 
@@ -159,6 +160,12 @@ fn update(
         }
         (Object::Node(old), Object::Node(new)) => {
             node::update(old, Arc::make_mut(new), now, warnings)?
+        }
+        // A new life brings back the cards that hold it, as after a clock that ran ahead.
+        (Object::Token(old), Object::Token(new)) => {
+            let has_expired =
+                old.status.has_expired && old.spec.ttl_seconds == new.spec.ttl_seconds;
+            Arc::make_mut(new).status = TokenStatus { has_expired, ..old.status.clone() };
         }
         _ => new.take_status_of(old),
     }

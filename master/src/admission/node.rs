@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use drupe_model::node::Effect;
+use drupe_model::node::{Effect, KEEP_ALIVE_ANNOTATION};
 use drupe_model::{Findings, Kind, Node, Object, Problem, Time, validate};
+use drupe_wire::limits::KEEP_ALIVE_SECONDS;
 
 use crate::failure::Failure;
 
@@ -16,6 +17,13 @@ pub fn update(
 ) -> Result<(), Failure> {
     let mut findings = Findings::default();
     validate::operator_labels("metadata.labels", &new.metadata.labels, &mut findings);
+    if new.metadata.annotations.contains_key(KEEP_ALIVE_ANNOTATION) && new.keep_alive().is_none() {
+        let (least, most) = KEEP_ALIVE_SECONDS.into_inner();
+        findings.refuse(Problem::new(
+            format!("metadata.annotations.{KEEP_ALIVE_ANNOTATION}"),
+            format!("must be from {least} to {most} seconds"),
+        ));
+    }
     if !findings.errors.is_empty() {
         return Err(Failure::invalid(&old.metadata.key(Kind::Node), &findings.errors));
     }

@@ -1,6 +1,7 @@
 //! From a bearer token to rights, and the end of streams whose rights have changed.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use axum::Extension;
@@ -10,12 +11,36 @@ use axum::middleware::Next;
 use drupe_model::{Object, Time};
 
 use super::{Answer, Api, Recognised};
+use crate::failure::Failure;
 use crate::feed::Feed;
 use crate::rights::{self, Rights};
 
 /// The store's version at which the request's rights were read.
 #[derive(Clone, Copy)]
 pub struct CheckedAt(pub u64);
+
+/// Half of the engine's queue, so that no user can fill it, nor take the sockets that boards need.
+const CONNECTIONS_PER_USER: usize = 128;
+
+/// Each user's connections hold clones of one `Arc`, which so counts them.
+#[derive(Default)]
+pub struct Seats(Mutex<BTreeMap<String, Weak<()>>>);
+
+impl Seats {
+    fn take(&self, user: &str) -> Result<Arc<()>, Failure> {
+        let mut seats = self.0.lock().expect("nothing panics while holding it");
+        seats.retain(|_, seat| seat.strong_count() > 0);
+        let seat = seats.get(user).and_then(Weak::upgrade).unwrap_or_default();
+        if Arc::strong_count(&seat) > CONNECTIONS_PER_USER {
+            return Err(Failure::new(
+                429,
+                format!("{user} has {CONNECTIONS_PER_USER} connections open; close some"),
+            ));
+        }
+        seats.insert(user.into(), Arc::downgrade(&seat));
+        Ok(seat)
+    }
+}
 
 pub async fn authenticate(
     State(api): State<Arc<Api>>,
@@ -35,7 +60,10 @@ pub async fn authenticate(
         });
         job.await?
     };
-    recognised.0.notify_one();
+    if recognised.seat.get().is_none() && !rights.is_admin() {
+        _ = recognised.seat.set(api.seats.take(&rights.name)?);
+    }
+    recognised.signal.notify_one();
     request.extensions_mut().insert(rights);
     request.extensions_mut().insert(CheckedAt(version));
     Ok(next.run(request).await)

@@ -11,6 +11,7 @@ use drupe_model::Time;
 use drupe_wire::address::Endpoint;
 use drupe_wire::{enrol as wire, limits};
 
+use super::target::Target;
 use super::{Answer, Api, read_body};
 use crate::enrol;
 use crate::failure::Failure;
@@ -21,7 +22,7 @@ fn endpoints(hosts: &[String], port: u16) -> Vec<Endpoint> {
 
 /// Returns the token's text.
 pub fn mint(api: &Api, object: &mut drupe_model::Token) -> String {
-    enrol::mint(object, &api.authority, endpoints(&api.hosts, api.api_port)).to_string()
+    enrol::mint(object, &api.pki.authority(), endpoints(&api.hosts, api.api_port)).to_string()
 }
 
 pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
@@ -32,9 +33,20 @@ pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     enrol::check(&request)?;
     let shared = api.clone();
     let job = api.engine.call(move |cluster, now| {
-        enrol::enrol(&mut cluster.store, &shared.authority, &request, now.wall)
+        enrol::enrol(&mut cluster.store, &shared.pki.authority(), &request, now.wall)
     });
     Ok(Json(directions(&api, &head.headers, job.await?)).into_response())
+}
+
+pub async fn accept(api: &Api, target: Target) -> Answer {
+    let job = api.engine.call(move |cluster, now| {
+        let key = target.key();
+        cluster.accept(&key.name, target.text("key"), now)?;
+        let node = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        cluster.store.audit(&target.rights.name, "accept", &node, Vec::new(), now.wall);
+        Ok(node)
+    });
+    Ok(Json(job.await?).into_response())
 }
 
 /// Tells anyone what enrolling would, but for a certificate. None of it is secret.
@@ -54,7 +66,8 @@ fn directions(api: &Api, headers: &HeaderMap, certificate: Option<String>) -> wi
             list.insert(0, first);
         }
     }
-    let (cluster, authorities) = (api.authority.cluster.clone(), api.authority.pem.clone());
+    let authority = api.pki.authority();
+    let (cluster, authorities) = (authority.cluster().into(), authority.pem.clone());
     wire::Response {
         cluster,
         certificate,

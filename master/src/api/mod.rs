@@ -1,6 +1,7 @@
 //! The HTTPS API: a subset of Kubernetes' REST API, and the door at which boards enrol.
 
 mod auth;
+pub mod authority;
 pub mod discovery;
 pub mod exec;
 mod filter;
@@ -14,7 +15,7 @@ pub mod table;
 mod target;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -30,14 +31,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify};
-use tokio_rustls::TlsAcceptor;
 
 use self::target::Target;
 use crate::engine::Engine;
 use crate::failure::Failure;
 use crate::feed::Feed;
 use crate::hub::Hub;
-use crate::pki::Authority;
+use crate::pki::Pki;
+use crate::store::disk::Disk;
 
 /// For a request's head, for its body, and between requests.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -48,34 +49,42 @@ pub struct Api {
     pub engine: Engine,
     pub feed: Arc<Feed>,
     pub hub: Arc<Hub>,
-    pub authority: Authority,
+    pub pki: Arc<Pki>,
+    pub disk: Arc<Disk>,
     pub admin_sha256: String,
+    pub seats: auth::Seats,
     /// Where boards reach this master.
     pub hosts: Vec<String>,
     pub api_port: u16,
     pub mqtt_port: u16,
-    /// A plan copies every pod, so only one is made at a time.
-    pub planning: Arc<Mutex<()>>,
+    /// A plan or a backup copies the store, so only one is made at a time.
+    pub copying: Arc<Mutex<()>>,
 }
 
 type Answer = Result<Response, Failure>;
 
 /// Fired by a connection's first authenticated request. Until then it counts as a stranger.
 #[derive(Clone, Default)]
-struct Recognised(Arc<Notify>);
+struct Recognised {
+    signal: Arc<Notify>,
+    /// Its place among its user's connections.
+    seat: Arc<OnceLock<Arc<()>>>,
+}
 
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
-    let api = Arc::new(api);
+pub async fn serve(listener: TcpListener, api: Api) {
+    let (pki, api) = (api.pki.clone(), Arc::new(api));
     let router = discovery::routes()
         .route(placement::PLAN_PATH, post(placement::plan))
         .route(&format!("/apis/{}/{{*path}}", metrics::VERSION), get(metrics::read))
+        .route(authority::PATH, get(authority::change).post(authority::change))
+        .route(crate::backup::PATH, get(authority::backup))
         .fallback(objects)
         .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
         .route(drupe_wire::enrol::PATH, post(join::enrol).get(join::probe))
         .with_state(api);
 
     crate::listen::accept(listener, |tcp, lobby| {
-        let (tls, recognised) = (tls.clone(), Recognised::default());
+        let ([tls, _], recognised) = (pki.acceptors(), Recognised::default());
         let service = TowerToHyperService::new(router.clone().layer(Extension(recognised.clone())));
         let mut connection = Box::pin(async move {
             let stream = TokioIo::new(tls.accept(tcp).await.ok()?);
@@ -89,7 +98,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, api: Api) {
             let recognition = async {
                 tokio::select! {
                     _ = &mut connection => None,
-                    () = recognised.0.notified() => Some(()),
+                    () = recognised.signal.notified() => Some(()),
                 }
             };
             if lobby.admit(recognition).await.is_some() {
@@ -137,6 +146,9 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         }
         ("update" | "patch", Some("scale")) if is_scalable => {
             write::update(&api, target, verb == "patch", body).await
+        }
+        (_, Some("accept")) if kind == Kind::Node && method == Method::POST => {
+            join::accept(&api, target).await
         }
         (_, Some("eviction")) if kind == Kind::Pod && method == Method::POST => {
             write::delete(&api, target, body).await

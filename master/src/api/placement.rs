@@ -33,7 +33,7 @@ pub async fn plan(
             Failure::new(400, format!("the body is no request for a plan: {error}"))
         })?;
     // It is held until the work ends, even if the client goes.
-    let turn = api.planning.clone().lock_owned().await;
+    let turn = api.copying.clone().lock_owned().await;
     let job = api.engine.call(|cluster, now| {
         let kinds = Kind::ALL.iter().filter(|kind| plan::concerns(**kind));
         Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))

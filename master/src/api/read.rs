@@ -41,7 +41,21 @@ pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
 }
 
 pub async fn get(api: &Api, target: Target) -> Answer {
-    Ok(Json(present(&target, &fetch(api, &target).await?)).into_response())
+    let mut object = fetch(api, &target).await?;
+    // It changes with every packet, so it is no part of what is stored or watched.
+    if let Object::Node(node) = &mut object
+        && let Some(summary) = api.hub.traffic(&node.metadata.name)
+    {
+        let is_connected = node.is_connected();
+        Arc::make_mut(node).status.conditions.set(
+            "Traffic",
+            is_connected,
+            "",
+            &summary,
+            Time::now(),
+        );
+    }
+    Ok(Json(present(&target, &object)).into_response())
 }
 
 fn present(target: &Target, object: &Object) -> Value {

@@ -361,7 +361,18 @@ pub fn placement(pod: &Pod) -> &str {
 
 pub fn node_status(node: &Node) -> String {
     let ready = if node.is_ready() { "Ready" } else { "NotReady" };
-    if node.spec.unschedulable { format!("{ready},SchedulingDisabled") } else { ready.into() }
+    let marks = [
+        (true, ready),
+        (node.spec.unschedulable, "SchedulingDisabled"),
+        (node.is_ahead(), drupe_model::node::AHEAD),
+        (!node.status.identity.claimants.is_empty(), "Replacement"),
+    ];
+    marks
+        .iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, word)| *word)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 pub fn roles(node: &Node) -> String {

@@ -1,6 +1,8 @@
 //! The command line of `drupe`. Apart from `serve`, a command that needs the master is a client of its API.
 
 mod apply;
+mod backup;
+mod ca;
 mod client;
 mod convert;
 mod delete;
@@ -103,7 +105,7 @@ enum Command {
     Uncordon(drain::Nodes),
     /// Cordon nodes, and move their pods elsewhere
     Drain(drain::Options),
-    /// Change a node's role or collection
+    /// Change a node's role, collection or keep-alive, or accept a board
     #[command(subcommand)]
     Node(node::Command),
     /// Add users and service accounts, and make and revoke their credentials
@@ -113,6 +115,13 @@ enum Command {
     Grant(grant::Options),
     /// Show or change the cluster's settings
     Settings(settings::Options),
+    /// Save all that a running master has stored
+    Backup(backup::Save),
+    /// Make a master's data folder from a backup
+    Restore(backup::Restore),
+    /// Replace the fleet's CA, with no restart
+    #[command(subcommand)]
+    Ca(ca::Command),
     /// Prepare SD card images
     #[command(subcommand)]
     Image(image::Command),
@@ -172,6 +181,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
                 drain::cordon(&nodes, false, &mut client()?).await.map(drop)
             }
             Command::Drain(options) => drain::run(options, client()?).await,
+            Command::Backup(options) => backup::save(options, client()?).await,
+            Command::Restore(options) => backup::restore(options),
+            Command::Ca(command) => ca::run(command, client()?).await,
             Command::Image(command) => image::run(command, client).await,
         }
     });

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use drupe_model::node::{COLLECTION_LABEL, MANAGER_LABEL, PUBLIC_LABEL};
-use drupe_model::{Key, Kind, Object, Pod, Typed, collection};
+use drupe_model::node::{COLLECTION_LABEL, KEEP_ALIVE_ANNOTATION, MANAGER_LABEL, PUBLIC_LABEL};
+use drupe_model::{Key, Kind, Node, Object, Pod, Typed, collection};
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::client::{Client, path};
+use super::client::{Client, path, with_query};
 use super::output::say;
 
 #[derive(clap::Subcommand)]
@@ -20,6 +20,23 @@ pub enum Command {
         /// A path such as /shared/site-a
         #[arg(value_parser = collection_path)]
         path: String,
+    },
+    /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
+    KeepAlive {
+        node: String,
+        /// From 5 to 3600, or 0 for the board's own setting
+        seconds: u16,
+    },
+    /// Let a new board replace a node's old one, or a restored master overrule a board
+    Accept {
+        #[arg(value_name = "NODE", required_unless_present = "all_ahead")]
+        nodes: Vec<String>,
+        /// Every node that is AheadOfMaster
+        #[arg(long)]
+        all_ahead: bool,
+        /// Which board, if several ask to replace the node. Each one's log has its key
+        #[arg(long, default_value = "", hide_default_value = true, conflicts_with = "all_ahead")]
+        key: String,
     },
 }
 
@@ -52,6 +69,20 @@ pub fn collection_path(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     let (node, labels, outcome): (_, Value, _) = match command {
+        Command::Accept { nodes, all_ahead, key } => {
+            return accept(nodes, all_ahead, &key, client).await;
+        }
+        Command::KeepAlive { node, seconds } => {
+            let (key, value) =
+                (client.key(Kind::Node, &node), (seconds > 0).then(|| seconds.to_string()));
+            client
+                .patch(
+                    &key,
+                    json!({ "metadata": { "annotations": { KEEP_ALIVE_ANNOTATION: value } } }),
+                )
+                .await?;
+            return Ok(say(&format!("{key} configured"))?);
+        }
         Command::Role { node, role } => {
             let labels = [MANAGER_LABEL, PUBLIC_LABEL]
                 .map(|key| (key, (role.label() == Some(key)).then_some("")));
@@ -70,6 +101,33 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     say(&format!("{key} {outcome}"))?;
     for pod in before.difference(&active_pods(&node, &mut client).await?) {
         say(&format!("{pod} in {} is evicted", pod.namespace))?;
+    }
+    Ok(())
+}
+
+async fn accept(
+    mut names: Vec<String>,
+    all_ahead: bool,
+    board: &str,
+    mut client: Client,
+) -> anyhow::Result<()> {
+    if all_ahead {
+        let nodes = client.list(&client.key(Kind::Node, ""), &[]).await?;
+        names.extend(
+            nodes
+                .iter()
+                .filter_map(Node::of)
+                .filter(|node| node.is_ahead())
+                .map(|node| node.metadata.name.clone()),
+        );
+    }
+    anyhow::ensure!(!names.is_empty(), "no node is ahead of the master");
+    for name in names {
+        let key = client.key(Kind::Node, &name);
+        client
+            .send(Method::POST, &with_query(path(&key, &[]) + "/accept", &[("key", board)]), None)
+            .await?;
+        say(&format!("{key} accepted"))?;
     }
     Ok(())
 }

@@ -56,8 +56,7 @@ pub fn for_node(model: &Pod, node: &str) -> Pod {
 }
 
 pub fn is_available(pod: &Pod, set: &DaemonSet, now: Time) -> bool {
-    let seconds = set.spec.min_ready_seconds;
-    pod.ready_since().is_some_and(|since| seconds == 0 || since.plus(seconds) <= now)
+    pod.ready_since().is_some_and(|since| since.is_older_than(set.spec.min_ready_seconds, now))
 }
 
 pub fn decide<'a>(

@@ -12,9 +12,9 @@ use drupe_model::rollout::{self, PodRollout, Stage, Trial};
 use drupe_model::selector::LabelSelector;
 use drupe_model::{DaemonSet, Kind, Pod, Time};
 
-use super::Action;
 use super::daemon_set::{Post, Surroundings, for_node, is_available};
 use super::replica_set::count;
+use super::{Action, LOOK_AGAIN};
 use crate::store::Notice;
 
 /// Beyond its trial, how long a board that vanished in its update holds the others back.
@@ -31,11 +31,8 @@ pub fn decide(
     let is_done = |post: &Post| post.current.is_some_and(|pod| pod.works() && is_up(pod));
     // A board that is offline holds nobody up, and is brought along when it is back.
     let (online, offline): (Vec<_>, Vec<_>) = posts.iter().partition(|post| post.node.is_ready());
-    let awaited: Vec<_> = offline
-        .iter()
-        .filter_map(|post| awaited_until(post.current?))
-        .filter(|until| now < *until)
-        .collect();
+    let awaited: Vec<_> =
+        offline.iter().filter_map(|post| awaited_until(post.current?, now)).collect();
     let mut actions = Vec::from_iter(awaited.iter().min().copied().map(Action::WakeAt));
     let replaced = online.iter().filter(|post| is_done(post)).filter_map(|post| post.outdated);
     actions.extend(replaced.map(|old| Action::Delete(old.metadata.key(Kind::Pod))));
@@ -85,19 +82,21 @@ pub fn decide(
             });
         }
     }
-    let message =
-        misfit.map(|node| format!("The new version does not fit on {node}, so the old one stays"));
-    actions.extend(message.map(|message| {
-        Action::Record(key, Notice::warning("controller", "FailedPlacement", message))
-    }));
+    if let Some(node) = misfit {
+        let message = format!("The new version does not fit on {node}, so the old one stays");
+        let notice = Notice::warning("controller", "FailedPlacement", message);
+        // Another workload may make room, which this one does not hear of.
+        actions.extend([Action::Record(key, notice), Action::WakeAt(now.plus(LOOK_AGAIN))]);
+    }
     actions
 }
 
 /// For a pod whose board has gone silent. The update itself may be what cut its link.
-fn awaited_until(pod: &Pod) -> Option<Time> {
+fn awaited_until(pod: &Pod, now: Time) -> Option<Time> {
     let rollout = &pod.status.rollout;
     let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
-    Some(trial.since?.plus(trial.seconds).plus(RETURN_SECONDS))
+    let seconds = trial.seconds.saturating_add(RETURN_SECONDS);
+    trial.since.filter(|since| !since.is_older_than(seconds, now)).map(|since| since.plus(seconds))
 }
 
 /// Of the first stage that is not done: which boards it has, and how many may be updated in all.

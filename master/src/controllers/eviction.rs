@@ -1,12 +1,15 @@
 //! Takes a pod off a node on which it may no longer be.
 
-use drupe_model::node::{Effect, MANAGER_LABEL, Taint};
+use drupe_model::node::{Effect, MANAGER_LABEL, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT};
 use drupe_model::pod::SCHEDULED;
-use drupe_model::{Kind, Node, Pod, Time};
+use drupe_model::{Kind, Node, Pod, ReplicaSet, Time};
 use drupe_placement::Wishes;
 
-use super::Action;
-use crate::store::Notice;
+use super::outage::{Outages, USUAL_PATIENCE};
+use super::scheduler::Scheduler;
+use super::{Action, LOOK_AGAIN};
+use crate::cluster::Now;
+use crate::store::{Notice, Store};
 
 /// For a pod placed on a node that had the taint already. With no time at all, it would be placed
 /// and evicted without end.
@@ -33,6 +36,39 @@ pub fn decide(pod: &Pod, node: &Node, has_planes: bool, now: Time) -> Vec<Action
             format!("Evicted from {name}, which has the taint {taint}"),
         ),
     }
+}
+
+/// Replaces a Deployment's pod whose board has been down for too long.
+pub fn abandon(
+    pod: &Pod,
+    store: &Store,
+    outages: &Outages,
+    scheduler: &mut Scheduler,
+    now: Now,
+) -> Vec<Action> {
+    let owner = pod.metadata.controller().filter(|owner| owner.kind == Kind::ReplicaSet.name());
+    let set = owner.and_then(|it| store.find::<ReplicaSet>(&pod.metadata.namespace, &it.name));
+    let node = pod.node().and_then(|name| store.find::<Node>("", name));
+    let down = pod.node().and_then(|name| outages.length(name, now.steady));
+    let (Some(set), Some(node), Some(down)) = (set, node, down) else { return Vec::new() };
+    let key = if node.is_connected() { NOT_READY_TAINT } else { UNREACHABLE_TAINT };
+    let taint = Taint { key: key.into(), effect: Some(Effect::NoExecute), ..Taint::default() };
+    let [usual, seconds] = [USUAL_PATIENCE, down].map(|time| time.as_secs().cast_signed());
+    let patience = pod.spec.toleration(&taint).map_or(Some(usual), |it| it.toleration_seconds);
+    let Some(patience) = patience.filter(|_| pod.is_active() && !pod.spec.is_rooted()) else {
+        return Vec::new();
+    };
+    if seconds < patience {
+        return vec![Action::WakeAt(now.wall.plus(patience - seconds))];
+    }
+    let mut twin = pod.clone();
+    twin.spec.node_name.clone_from(&set.spec.template.spec.node_name);
+    // With nowhere to go, it is better left running where it is.
+    if outages.is_too_early(node, down, store) || !scheduler.fits(&twin, pod) {
+        return vec![Action::WakeAt(now.wall.plus(LOOK_AGAIN))];
+    }
+    let name = &node.metadata.name;
+    evict(pod, "NodeLost", format!("Replaced, since {name} has been down for {seconds} s"))
 }
 
 /// The role moves work away once, which its taint alone would not.

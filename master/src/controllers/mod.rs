@@ -7,6 +7,7 @@ pub mod deployment;
 mod endpoints;
 mod eviction;
 pub mod history;
+mod outage;
 mod replica_set;
 mod rollout;
 mod scheduler;
@@ -17,11 +18,12 @@ use std::time::{Duration, Instant};
 use drupe_model::apps::PodTemplate;
 use drupe_model::meta::Metadata;
 use drupe_model::{
-    Key, Kind, Namespace, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet, Settings, Time,
-    Typed, settings,
+    Credential, Key, Kind, Namespace, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet,
+    Settings, Time, Token, Typed, settings,
 };
 
 use self::history::History;
+use self::outage::Outages;
 use self::scheduler::Scheduler;
 use crate::admission;
 use crate::alarms::Alarms;
@@ -30,7 +32,8 @@ use crate::store::{Change, NAME_ALPHABET, Notice, Store};
 
 /// Also how soon a jump of the wall clock is noticed.
 const LONGEST_SLEEP: i64 = 3600;
-const RETRY_CREATE: i64 = 60;
+/// After something could not be done for want of room.
+const LOOK_AGAIN: i64 = 60;
 
 #[derive(Debug)]
 pub enum Action {
@@ -53,6 +56,9 @@ pub struct Controllers {
     alarms: Alarms<Key>,
     /// Nodes that have just become managers, and must be cleared.
     promoted: Vec<String>,
+    outages: Outages,
+    /// Pods whose boards are down, and when to look at each again.
+    stranded: Alarms<Key>,
     pub scheduler: Scheduler,
 }
 
@@ -128,11 +134,12 @@ impl Controllers {
                     &node.spec,
                     &node.status.allocatable,
                     node.ip(),
-                    node.is_ready(),
+                    (node.is_ready(), node.is_connected(), node.is_ahead(), node.status.is_lost),
                 )
             })
         });
         if before != after {
+            self.outages.changed.push(key.name.clone());
             self.due.extend(
                 store
                     .pods_on(&key.name)
@@ -160,32 +167,72 @@ impl Controllers {
             apply(store, actions, now.wall);
             return true;
         }
+        match self.outages.update(store, now.steady) {
+            Some(true) => {
+                let message = "Most boards are down at once. The fault may be the master's, so no pod is moved until half are back";
+                store.record(
+                    &Key::new(Kind::Settings, "", settings::NAME),
+                    Notice::warning("controller", "FleetDown", message),
+                    now.wall,
+                );
+                return true;
+            }
+            Some(false) => {
+                let pods = self.outages.nodes().flat_map(|node| store.pods_on(node));
+                self.due.extend(pods.map(|pod| pod.metadata.key(Kind::Pod)));
+                self.due.extend(self.outages.nodes().map(|node| Key::new(Kind::Node, "", node)));
+            }
+            _ => {}
+        }
         self.due.extend(std::iter::from_fn(|| self.alarms.pop_due(now.steady)));
         let Some(key) = self.due.pop_first() else {
             // Placing comes last, when every pod that is to be made or deleted has been.
             let actions = self.scheduler.run(store, now.wall);
             let acted = !actions.is_empty();
             apply(store, actions, now.wall);
-            return acted;
+            return acted || self.rescue(store, now);
         };
+        let object = store.get(&key);
+        let node = object.and_then(Pod::of).and_then(Pod::node);
+        let is_stranded = node.is_some_and(|node| self.outages.length(node, now.steady).is_some());
+        self.stranded.set(&key, is_stranded.then_some(now.steady));
+        let actions = object
+            .map(|object| decide(object, store, &mut self.scheduler, &self.outages, now))
+            .unwrap_or_default();
+        self.alarms.set(&key, apply(store, actions, now.wall).map(|time| alarm(time, now)));
+        true
+    }
+
+    /// Looks at one stranded pod. Its replacement is placed before the next, or all would count on the same room.
+    fn rescue(&mut self, store: &mut Store, now: Now) -> bool {
+        let Some(key) = self.stranded.pop_due(now.steady) else { return false };
         let actions = store
             .get(&key)
-            .map(|object| decide(object, store, &mut self.scheduler, now.wall))
-            .unwrap_or_default();
-        let wake = apply(store, actions, now.wall).map(|time| {
-            let seconds = time.0.saturating_sub(now.wall.0).clamp(1, LONGEST_SLEEP);
-            now.steady + Duration::from_secs(seconds.unsigned_abs())
-        });
-        self.alarms.set(&key, wake);
+            .and_then(Pod::of)
+            .map(|pod| eviction::abandon(pod, store, &self.outages, &mut self.scheduler, now));
+        let wake = apply(store, actions.unwrap_or_default(), now.wall);
+        self.stranded.set(&key, wake.map(|time| alarm(time, now)));
         true
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.alarms.next()
+        self.alarms.next().into_iter().chain(self.stranded.next()).min()
     }
 }
 
-fn decide(object: &Object, store: &Store, scheduler: &mut Scheduler, now: Time) -> Vec<Action> {
+fn alarm(time: Time, now: Now) -> Instant {
+    let seconds = time.0.saturating_sub(now.wall.0).clamp(1, LONGEST_SLEEP);
+    now.steady + Duration::from_secs(seconds.unsigned_abs())
+}
+
+fn decide(
+    object: &Object,
+    store: &Store,
+    scheduler: &mut Scheduler,
+    outages: &Outages,
+    now: Now,
+) -> Vec<Action> {
+    let Now { wall: now, steady } = now;
     let has_planes = || store.switches().enable_placement_options;
     match object {
         Object::DaemonSet(set) => {
@@ -201,13 +248,13 @@ fn decide(object: &Object, store: &Store, scheduler: &mut Scheduler, now: Time) 
             let Some(node) = pod.node().and_then(|name| store.find("", name)) else {
                 return Vec::new();
             };
-            let evictions = eviction::decide(pod, node, has_planes(), now);
             rollout::end_trial(pod, now)
                 .into_iter()
                 .chain(scheduler::claim_data(pod, store))
-                .chain(evictions)
+                .chain(eviction::decide(pod, node, has_planes(), now))
                 .collect()
         }
+        Object::Node(node) => Vec::from_iter(outages.mark(node, steady, now)),
         Object::Service(service) => {
             let pods = store
                 .list(Kind::Pod, Some(&service.metadata.namespace))
@@ -226,6 +273,16 @@ fn decide(object: &Object, store: &Store, scheduler: &mut Scheduler, now: Time) 
             .into();
             vec![Action::Update(claim.into())]
         }
+        Object::Token(token) => expire(token.expiry(), now, || {
+            let mut token = Token::clone(token);
+            token.status.has_expired = true;
+            token.into()
+        }),
+        Object::Credential(credential) => expire(credential.expiry(), now, || {
+            let mut credential = Credential::clone(credential);
+            credential.status.has_expired = true;
+            credential.into()
+        }),
         Object::ReplicaSet(set) => {
             replica_set::decide(set, controlled::<Pod>(store, &set.metadata), now)
         }
@@ -258,6 +315,12 @@ fn decide(object: &Object, store: &Store, scheduler: &mut Scheduler, now: Time) 
     }
 }
 
+fn expire(expiry: Option<Time>, now: Time, marked: impl FnOnce() -> Object) -> Vec<Action> {
+    Vec::from_iter(
+        expiry.map(|time| if now < time { Action::WakeAt(time) } else { Action::Update(marked()) }),
+    )
+}
+
 /// Names one revision of a workload.
 fn template_hash(template: &PodTemplate, salt: u64) -> String {
     let digest = drupe_wire::sha256(&drupe_wire::encode(&(template, salt)));
@@ -288,7 +351,7 @@ fn apply(store: &mut Store, actions: Vec<Action>, now: Time) -> Option<Time> {
                             now,
                         );
                         // The rest would fail alike.
-                        return Some(now.plus(RETRY_CREATE));
+                        return Some(now.plus(LOOK_AGAIN));
                     }
                 }
             }

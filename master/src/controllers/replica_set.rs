@@ -14,11 +14,10 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
         pods.into_iter().partition(|pod| set.spec.selector.matches(&pod.metadata.labels));
     let active: Vec<_> = pods.iter().copied().filter(|pod| pod.is_active()).collect();
 
-    let available_from =
-        |pod: &&Pod| pod.ready_since().map(|since| since.plus(set.spec.min_ready_seconds));
-    let is_available = |time: &Time| set.spec.min_ready_seconds == 0 || *time <= now;
+    let seconds = set.spec.min_ready_seconds;
+    let ready = active.iter().filter_map(|pod| pod.ready_since());
     let (available, soon): (Vec<_>, Vec<_>) =
-        active.iter().filter_map(available_from).partition(is_available);
+        ready.partition(|since| since.is_older_than(seconds, now));
     let status = ReplicaSetStatus {
         observed_generation: set.metadata.generation,
         replicas: Some(count(active.len())),
@@ -35,7 +34,7 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
         ..set.status.clone()
     };
     let mut actions = vec![Action::Update(ReplicaSet { status, ..set.clone() }.into())];
-    actions.extend(soon.into_iter().min().map(Action::WakeAt));
+    actions.extend(soon.into_iter().min().map(|since| Action::WakeAt(since.plus(seconds))));
     actions.extend(strays.into_iter().map(release));
     for pod in active.iter().filter(|pod| pod.status.rollout.next != set.status.next) {
         let mut pod = Pod::clone(pod);

@@ -12,9 +12,9 @@ pub fn size(set: &ReplicaSet) -> u32 {
 /// A pod that has worked for long enough no longer needs a version to fall back to.
 pub fn end_trial(pod: &Pod, now: Time) -> Option<Action> {
     let trial = pod.status.rollout.trial.as_ref().filter(|_| pod.works())?;
-    let end = pod.ready_since().max(trial.since)?.plus(PROVEN_SECONDS);
-    if now < end {
-        return Some(Action::WakeAt(end));
+    let since = pod.ready_since().max(trial.since)?;
+    if !since.is_older_than(PROVEN_SECONDS, now) {
+        return Some(Action::WakeAt(since.plus(PROVEN_SECONDS)));
     }
     let mut pod = pod.clone();
     pod.status.rollout.trial = None;

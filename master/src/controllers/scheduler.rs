@@ -135,7 +135,7 @@ impl Scheduler {
         actions
     }
 
-    /// Whether `new`, which names its node, would fit in the place of `old`.
+    /// Whether `new` would find a node if `old` were gone.
     pub fn fits(&mut self, new: &Pod, old: &Pod) -> bool {
         let taken = self.fleet.release(old);
         let fits = Round::new(&mut self.fleet).place(new).node.is_some();

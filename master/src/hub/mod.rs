@@ -1,9 +1,10 @@
 //! The embedded MQTT server. Boards talk to the master through it, and never to each other, so it
 //! needs no routing: only who is connected.
 
-mod codec;
+pub mod codec;
 mod session;
-pub mod streams;
+pub(crate) mod streams;
+mod traffic;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,16 +14,18 @@ use drupe_wire::message::Down;
 use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode as Reason;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
-use tokio_rustls::TlsAcceptor;
 
+use self::traffic::Traffic;
 use crate::engine::Engine;
+use crate::pki::Pki;
 
 /// Messages waiting for one board. A board that falls further behind is disconnected.
 const QUEUE: usize = 32;
 
 #[derive(Default)]
-pub struct Hub {
+pub(crate) struct Hub {
     connections: Mutex<HashMap<String, Connection>>,
+    traffic: Mutex<HashMap<String, Arc<Traffic>>>,
 }
 
 struct Connection {
@@ -37,6 +40,7 @@ struct Registration {
     orders: mpsc::Receiver<Order>,
     lease: oneshot::Receiver<()>,
     ticket: mpsc::WeakSender<Order>,
+    traffic: Arc<Traffic>,
 }
 
 enum Order {
@@ -45,9 +49,10 @@ enum Order {
 }
 
 impl Hub {
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: TlsAcceptor, engine: Engine) {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, pki: Arc<Pki>, engine: Engine) {
         crate::listen::accept(listener, |tcp, lobby| {
-            session::run(tcp, lobby, tls.clone(), self.clone(), engine.clone())
+            let [_, tls] = pki.acceptors();
+            session::run(tcp, lobby, tls, self.clone(), engine.clone())
         })
         .await;
     }
@@ -64,7 +69,12 @@ impl Hub {
         }
     }
 
+    pub fn traffic(&self, node: &str) -> Option<String> {
+        self.meters().get(node).map(|traffic| traffic.summary())
+    }
+
     pub fn expel(&self, node: &str) {
+        self.meters().remove(node);
         if let Some(connection) = self.connections().remove(node) {
             connection.close(Reason::AdministrativeAction);
         }
@@ -72,7 +82,11 @@ impl Hub {
 
     fn register(&self, node: &str) -> Registration {
         let ((orders, taken), (_lease, lease)) = (mpsc::channel(QUEUE), oneshot::channel());
-        let registration = Registration { orders: taken, lease, ticket: orders.downgrade() };
+        let traffic =
+            self.meters().entry(node.into()).or_insert_with(|| Traffic::new().into()).clone();
+        traffic.connect();
+        let registration =
+            Registration { orders: taken, lease, traffic, ticket: orders.downgrade() };
         let connection = Connection { orders, streams: streams::Open::default(), _lease };
         if let Some(previous) = self.connections().insert(node.into(), connection) {
             previous.close(Reason::SessionTakenOver);
@@ -88,6 +102,10 @@ impl Hub {
             connections.remove(node);
         }
         !connections.contains_key(node)
+    }
+
+    fn meters(&self) -> MutexGuard<'_, HashMap<String, Arc<Traffic>>> {
+        self.traffic.lock().expect("nothing panics while holding it")
     }
 
     fn connections(&self) -> MutexGuard<'_, HashMap<String, Connection>> {

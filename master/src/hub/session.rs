@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::debug;
 
+use super::traffic::Traffic;
 use super::{Hub, Order, Registration, codec};
 use crate::engine::Engine;
 use crate::enrol;
@@ -46,6 +47,7 @@ struct Session {
     patience: Duration,
     will: Option<Bytes>,
     filters: Vec<String>,
+    traffic: Option<Arc<Traffic>>,
 }
 
 /// Why a session ends, if the board is still there to be told.
@@ -64,11 +66,12 @@ pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, 
             .is_some_and(|certificate| enrol::is_current(&cluster.store, &node, &certificate));
         Ok(is_member.then(|| registry.register(&node)))
     });
-    let Ok(Some(Registration { orders, lease, ticket })) = admitted.await else {
+    let Ok(Some(Registration { orders, lease, ticket, traffic })) = admitted.await else {
         debug!("refused a connection as {}", session.node);
         return session.refuse(Code::NotAuthorized).await;
     };
 
+    session.traffic = Some(traffic);
     let end = tokio::select! {
         Err(end) = session.converse(orders, &hub, &engine) => end,
         () = async { _ = lease.await; sleep(LINGER).await } => None,
@@ -95,7 +98,8 @@ pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, 
 async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Session> {
     let stream = tls.accept(tcp).await.inspect_err(|error| debug!("TLS failed: {error}")).ok()?;
     let (unread, node, will, filters) = Default::default();
-    let mut session = Session { stream, unread, node, patience: LINGER, will, filters };
+    let mut session =
+        Session { stream, unread, node, patience: LINGER, will, filters, traffic: None };
     let first = loop {
         match codec::next(&mut session.unread).transpose() {
             Some(first) => break first,
@@ -154,6 +158,7 @@ impl Session {
                 && let Some(packet) = codec::next(&mut self.unread)?
             {
                 let bytes = u32::try_from(before - self.unread.len()).unwrap_or(u32::MAX);
+                self.traffic.iter().for_each(|traffic| traffic.add(bytes as usize));
                 let second = Duration::from_secs(1);
                 spent = spent.max(Instant::now())
                     + (second * bytes / BYTES_PER_SECOND).max(second / PACKETS_PER_SECOND);
@@ -290,8 +295,10 @@ impl Session {
     }
 
     async fn write(&mut self, packet: &Packet) -> Result<(), End> {
+        let bytes = codec::encode(packet);
+        self.traffic.iter().for_each(|traffic| traffic.add(bytes.len()));
         let write = async {
-            self.stream.write_all(&codec::encode(packet)).await?;
+            self.stream.write_all(&bytes).await?;
             self.stream.flush().await
         };
         timeout(self.patience, write).await.or(Err(None))?.or(Err(None))

@@ -1,19 +1,30 @@
 //! The master's half of the protocol, for every board, with no socket, disk or clock.
 
+mod allowance;
 mod assignment;
 mod observe;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drupe_model::{Key, Kind, Node, Pod, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender};
 
+use self::allowance::Allowance;
 use crate::alarms::Alarms;
-use crate::cluster::Outcome;
+use crate::cluster::{Now, Outcome};
+use crate::enrol;
 use crate::store::{Change, Notice, Store};
+
+/// Facts go to disk.
+const FACTS: Allowance = Allowance::new(10, 30);
+/// A session takes a whole assignment to be made, and a node that becomes Ready wakes every DaemonSet.
+const RETURNS: Allowance = Allowance::new(40, 1);
+/// Each pushes another board's event out.
+const EVENTS: Allowance = Allowance::new(200, 1);
+const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub struct Boards {
@@ -25,13 +36,23 @@ pub struct Boards {
     /// Boards that may have an offer to be sent.
     due: BTreeSet<String>,
     retries: Alarms<String>,
+    /// Boards whose reports have changed too often, and wait to be taken.
+    postponed: Alarms<String>,
     replies: Vec<(String, Down)>,
+    /// The last commit of each run of the master that the store remembers.
+    pub runs: BTreeMap<u64, u64>,
+    /// Of the CAs that boards should have.
+    pub trust_sha256: String,
+    next_renewal: Option<Instant>,
 }
 
 struct Board {
     /// Kept across sessions, so that a reconnect need not repeat it.
     report: Receiver,
     session: Option<Session>,
+    facts: Allowance,
+    returns: Allowance,
+    events: Allowance,
 }
 
 struct Session {
@@ -40,6 +61,8 @@ struct Session {
     assignment: Sender,
     /// Whether the report that is held is known to be the board's current one.
     is_confirmed: bool,
+    /// The board knows more than the store does. It is sent nothing until an operator says so.
+    is_ahead: bool,
 }
 
 impl Boards {
@@ -57,7 +80,7 @@ impl Boards {
         Self::default()
     }
 
-    pub fn receive(&mut self, store: &mut Store, node: &str, message: Up, now: Time) {
+    pub fn receive(&mut self, store: &mut Store, node: &str, message: Up, now: Now) {
         if store.find::<Node>("", node).is_none() {
             return;
         }
@@ -65,14 +88,18 @@ impl Boards {
         match (message, session) {
             (Up::Hello(hello), _) => self.welcome(store, node, &hello, now),
             (Up::Gone { connection }, Some(session)) if connection == session.connection => {
-                self.lose(store, node, now);
+                self.lose(store, node, now.wall);
             }
             (Up::Report(offer), _) => self.take_report(store, node, offer, now),
             (Up::Receipt(receipt), Some(session)) => {
                 session.assignment.acknowledge(&receipt);
                 self.due.insert(node.into());
             }
-            (Up::Event(event), Some(_)) => observe::event(store, node, &event, now),
+            (Up::Event(event), Some(_)) => {
+                if self.boards.get_mut(node).is_some_and(|board| board.events.take(now.steady)) {
+                    observe::event(store, node, &event, now.wall);
+                }
+            }
             (
                 Up::Gone { .. } | Up::Receipt(_) | Up::Event(_) | Up::Chunk(_) | Up::Taken { .. },
                 _,
@@ -80,40 +107,59 @@ impl Boards {
         }
     }
 
-    fn welcome(&mut self, store: &mut Store, node: &str, hello: &Hello, now: Time) {
+    fn welcome(&mut self, store: &mut Store, node: &str, hello: &Hello, now: Now) {
         let board = (self.boards.entry(node.into())).or_insert_with(|| Board {
             report: Receiver::new(None, limits::REPORT_BYTES),
             session: None,
+            facts: FACTS,
+            returns: RETURNS,
+            events: EVENTS,
         });
+        // The board says it again.
+        if !board.returns.take(now.steady) {
+            return;
+        }
         let report = board.report.digest();
-        self.replies.push((node.into(), Down::Welcome(Welcome { session: hello.session, report })));
+        let known = store.find::<Node>("", node);
+        let keep_alive = known.and_then(Node::keep_alive).unwrap_or_default();
+        let welcome = Welcome { session: hello.session, report, keep_alive, time: now.wall.0 };
+        self.replies.push((node.into(), Down::Welcome(welcome)));
         if board.session.as_ref().is_some_and(|session| session.id == hello.session) {
             return;
         }
+        if known.is_some_and(|node| enrol::is_due(node, &self.trust_sha256, now.wall)) {
+            self.replies.push((node.into(), Down::Renew {}));
+        }
+        let set = assignment::of(store, node);
+        let is_forgotten = hello
+            .stamp
+            .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
+        let is_ahead = is_forgotten && hello.assignment != Some(set.digest());
+        // Even the right assignment is sent again, so that the board gets a stamp that is known.
+        let held = hello.assignment.filter(|_| !is_forgotten);
         board.report.begin(hello.session);
         let unchanged = board.report.held().filter(|_| report == hello.report);
         board.session = Some(Session {
             connection: hello.connection,
             id: hello.session,
-            assignment: Sender::new(hello.session, assignment::of(store, node), hello.assignment),
+            assignment: Sender::new(hello.session, set, held),
+            is_ahead,
             is_confirmed: unchanged.is_some(),
         });
-        if let Some(report) = unchanged {
-            observe::report(store, node, report, now);
-        }
+        self.look(store, node, now);
         self.due.insert(node.into());
     }
 
-    fn take_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Time) {
-        let Some(Board { report, session: Some(session) }) = self.boards.get_mut(node) else {
+    fn take_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
+        let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
             return self.replies.push((node.into(), Down::Reset {}));
         };
         match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
             Ok((receipt, changed)) => {
                 let is_news = receipt.missing.is_empty() && (changed || !session.is_confirmed);
-                if let Some(report) = report.held().filter(|_| is_news) {
-                    session.is_confirmed = true;
-                    observe::report(store, node, report, now);
+                session.is_confirmed |= is_news;
+                if is_news {
+                    self.look(store, node, now);
                 }
                 self.replies.push((node.into(), Down::Receipt(receipt)));
             }
@@ -121,9 +167,58 @@ impl Boards {
             Err(Refusal::Late) => {}
             Err(refusal @ Refusal::TooLarge(_)) => {
                 let notice = Notice::warning("master", "ReportRefused", refusal.to_string());
-                store.record(&Key::new(Kind::Node, "", node), notice, now);
+                store.record(&Key::new(Kind::Node, "", node), notice, now.wall);
             }
         }
+    }
+
+    /// Takes in the board's report, if that is known to be current.
+    fn look(&mut self, store: &mut Store, node: &str, now: Now) {
+        let Some(Board { report, session: Some(session), facts, returns, .. }) =
+            self.boards.get_mut(node)
+        else {
+            return;
+        };
+        let Some(report) = report.held().filter(|_| session.is_confirmed) else { return };
+        let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
+        let was_ready = is_ready(store);
+        if let Some(due) = returns.empty_until(now.steady).filter(|_| !was_ready) {
+            return self.postponed.set(&node.into(), Some(due));
+        }
+        let due = facts.empty_until(now.steady);
+        if observe::report(store, node, report, session.is_ahead, due.is_none(), now.wall) {
+            facts.take(now.steady);
+        }
+        if !was_ready && is_ready(store) {
+            returns.take(now.steady);
+        }
+        self.postponed.set(&node.into(), due);
+    }
+
+    pub fn catch_up(&mut self, store: &mut Store, now: Now) {
+        while let Some(node) = self.postponed.pop_due(now.steady) {
+            self.look(store, &node, now);
+        }
+    }
+
+    /// Lets a board that is ahead have the master's assignment. Says whether it was.
+    pub fn overrule(&mut self, store: &mut Store, node: &str, now: Now) -> bool {
+        let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
+            return false;
+        };
+        let was_ahead = std::mem::take(&mut session.is_ahead);
+        self.look(store, node, now);
+        self.outdated.insert(node.into());
+        was_ahead
+    }
+
+    /// Reminds each board whose certificate or CAs are out of date.
+    pub fn renew(&mut self, store: &Store, now: Now) {
+        self.next_renewal = Some(now.steady + RENEW_EVERY);
+        let due = store.all::<Node>().filter(|node| {
+            node.is_connected() && enrol::is_due(node, &self.trust_sha256, now.wall)
+        });
+        self.replies.extend(due.map(|node| (node.metadata.name.clone(), Down::Renew {})));
     }
 
     pub fn lose(&mut self, store: &mut Store, node: &str, now: Time) {
@@ -145,6 +240,16 @@ impl Boards {
             && old.ip() != new.ip()
         {
             self.outdated.insert(new.metadata.name.clone());
+        }
+        if let (Some(old), Some(new)) = change.sides::<Node>() {
+            let name = &new.metadata.name;
+            if old.keep_alive() != new.keep_alive() && new.is_connected() {
+                self.replies.push((name.clone(), Down::Reset {}));
+            }
+            if old.status.identity.public_key != new.status.identity.public_key {
+                self.boards.remove(name);
+                outcome.expelled.push(name.clone());
+            }
         }
         if matches!(change.object().kind(), Kind::ConfigMap | Kind::Secret | Kind::Service) {
             self.touched.insert(change.object().key());
@@ -172,7 +277,11 @@ impl Boards {
         }
     }
 
-    pub fn flush(&mut self, store: &Store, now: Instant, outcome: &mut Outcome) {
+    pub fn flush(&mut self, store: &Store, now: Now, outcome: &mut Outcome) {
+        if self.next_renewal.is_none_or(|due| due <= now.steady) {
+            self.renew(store, now);
+        }
+        let now = now.steady;
         outcome.messages.append(&mut self.replies);
         self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
         for key in std::mem::take(&mut self.touched) {
@@ -192,6 +301,9 @@ impl Boards {
             let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
                 continue;
             };
+            if session.is_ahead {
+                continue;
+            }
             if outdated.contains(node) {
                 session.assignment.update(assignment::of(store, node));
             }
@@ -203,6 +315,6 @@ impl Boards {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.retries.next()
+        [self.retries.next(), self.postponed.next(), self.next_renewal].into_iter().flatten().min()
     }
 }

@@ -24,20 +24,33 @@ use crate::store::{Notice, Store};
 
 const MAX_CONDITIONS: usize = 16;
 
-pub fn report(store: &mut Store, name: &str, report: &Set, now: Time) {
-    let Some(mut node) = store.find::<Node>("", name).cloned() else { return };
+/// Says whether the facts have changed.
+pub fn report(
+    store: &mut Store,
+    name: &str,
+    report: &Set,
+    is_ahead: bool,
+    takes_facts: bool,
+    now: Time,
+) -> bool {
+    let Some(old) = store.find::<Node>("", name) else { return false };
+    let mut node = old.clone();
     let (mut conditions, mut statuses) = (BTreeMap::new(), BTreeMap::new());
     // A newer agent may report kinds of item that this master does not know.
     for item in report.items().filter_map(|item| drupe_wire::decode(item).ok()) {
         match item {
-            Reported::Facts(facts) => apply_facts(&mut node, &facts),
+            Reported::Facts(facts) if takes_facts => apply_facts(&mut node, &facts),
+            Reported::Facts(_) => {}
             Reported::Condition(condition) => {
                 _ = conditions.insert(condition.kind.clone(), condition)
             }
             Reported::Pod(status) => _ = statuses.insert(status.uid.clone(), status),
         }
     }
-    apply_conditions(store, &mut node, conditions, now);
+    let has_changed = node != *old;
+    apply_conditions(store, &mut node, conditions, is_ahead, now);
+    // The board is alive, so whoever asked for its place was mistaken.
+    node.status.identity.claimants.clear();
 
     let reported: Vec<_> = (store.pods_on(name))
         .filter_map(|pod| Some((pod.clone(), statuses.get(&pod.metadata.uid)?)))
@@ -51,6 +64,7 @@ pub fn report(store: &mut Store, name: &str, report: &Set, now: Time) {
         }
     }
     store.put(node);
+    has_changed
 }
 
 /// A board that has not yet heard of an update in place still tells how the last one failed.
@@ -150,6 +164,7 @@ fn apply_conditions(
     store: &mut Store,
     node: &mut Node,
     mut reported: BTreeMap<String, report::Condition>,
+    is_ahead: bool,
     now: Time,
 ) {
     let runtime = reported.remove(RUNTIME_UNAVAILABLE);
@@ -172,6 +187,10 @@ fn apply_conditions(
         node.status.conditions.set(&condition.kind, status, "", &message, now);
     }
     match runtime {
+        _ if is_ahead => {
+            let message = "The board runs work that this store has forgotten, and keeps it. Apply what is missing, then run `drupe node accept`";
+            set_ready(store, node, Truth::False, node::AHEAD, message, now);
+        }
         Some(fault) if fault.present == Some(false) => {
             set_ready(
                 store,

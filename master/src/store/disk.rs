@@ -4,21 +4,27 @@ use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::{Context, anyhow, bail};
 use drupe_model::meta::Conditions;
 use drupe_model::pod::{Phase, PodStatus, SCHEDULED};
 use drupe_model::rollout::PodRollout;
 use drupe_model::{DaemonSet, Deployment, Key, Kind, Object, Pod, ReplicaSet};
+use drupe_wire::sync::Stamp;
 use redb::{
-    Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+    Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+    WriteTransaction,
 };
 
 use super::Change;
+use crate::backup::Backup;
 
 const FORMAT: &str = "1";
-/// The format, the number of starts, and the cluster's keys.
+/// The format, the number of starts, the stamps, and the cluster's keys.
 const SETTINGS: TableDefinition<&str, &str> = TableDefinition::new("settings");
+const STAMP: &str = "stamp";
+const RUN: &str = "run-";
 /// JSON, under `KIND/NAMESPACE/NAME`.
 const OBJECTS: TableDefinition<&str, &str> = TableDefinition::new("objects");
 /// Objects are read from memory, so the cache serves only writes.
@@ -30,6 +36,9 @@ const VERSIONS_PER_START: u64 = 1_000_000_000_000;
 pub struct Disk {
     database: Database,
     path: PathBuf,
+    /// Random, for this start.
+    run: u64,
+    stamp: Mutex<Option<Stamp>>,
 }
 
 impl Disk {
@@ -38,7 +47,9 @@ impl Disk {
         let mut builder = Database::builder();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
         if !path.try_exists()? {
-            create(&builder, path).with_context(|| format!("cannot create {shown}"))?;
+            let settings = [("format".into(), FORMAT.into())].into();
+            create(&builder, path, &Backup { settings, ..Backup::default() })
+                .with_context(|| format!("cannot create {shown}"))?;
         }
         let database = builder.open(path).map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => {
@@ -46,7 +57,10 @@ impl Disk {
             }
             error => anyhow!("cannot open {shown}: {error}\n  if it is damaged, put back a copy; it has not been changed"),
         })?;
-        let disk = Self { database, path: path.into() };
+        let run = u64::from_le_bytes(drupe_wire::random());
+        let mut disk = Self { database, path: path.into(), run, stamp: Mutex::default() };
+        disk.stamp =
+            Mutex::new(disk.setting(STAMP)?.map(|json| serde_json::from_str(&json)).transpose()?);
         match disk.setting("format")?.as_deref() {
             Some(FORMAT) => Ok(disk),
             Some(other) => {
@@ -54,6 +68,39 @@ impl Disk {
             }
             None => bail!("{shown} is not a store of Drupe's"),
         }
+    }
+
+    pub fn restore(path: &Path, mut backup: Backup) -> anyhow::Result<()> {
+        let format = backup.settings.get("format").map(String::as_str);
+        anyhow::ensure!(format == Some(FORMAT), "the backup is of a newer store; upgrade drupe");
+        // The lost master may have started again since, and clients may hold its versions.
+        let starts: u64 = backup.settings.get("starts").map_or(Ok(0), |starts| starts.parse())?;
+        backup.settings.insert("starts".into(), starts.saturating_add(1000).to_string());
+        create(&Database::builder(), path, &backup)
+            .with_context(|| format!("cannot create {}", path.display()))
+    }
+
+    /// As of one moment, while writes go on.
+    pub fn backup(&self) -> anyhow::Result<Backup> {
+        let transaction = self.database.begin_read()?;
+        Ok(Backup {
+            settings: rows(&transaction, SETTINGS)?,
+            objects: rows(&transaction, OBJECTS)?,
+        })
+    }
+
+    /// Of the last commit.
+    pub fn stamp(&self) -> Option<Stamp> {
+        *self.stamp.lock().expect("nothing panics while holding it")
+    }
+
+    /// The last commit of each run that has had one. This run has no last yet.
+    pub fn runs(&self) -> anyhow::Result<BTreeMap<u64, u64>> {
+        let settings = rows(&self.database.begin_read()?, SETTINGS)?;
+        let runs = settings.iter().filter_map(|(name, commit)| {
+            Some((name.strip_prefix(RUN)?.parse().ok()?, commit.parse().ok()?))
+        });
+        Ok(runs.chain([(self.run, u64::MAX)]).collect())
     }
 
     pub fn setting(&self, name: &str) -> anyhow::Result<Option<String>> {
@@ -120,18 +167,44 @@ impl Disk {
                 None => table.remove(&*name)?,
             };
         }
-        drop(table);
-        Ok(transaction.commit()?)
+        let commit =
+            self.stamp().filter(|last| last.run == self.run).map_or(1, |last| last.commit + 1);
+        let (stamp, mut settings) =
+            (Stamp { run: self.run, commit }, transaction.open_table(SETTINGS)?);
+        settings.insert(STAMP, &*serde_json::to_string(&stamp)?)?;
+        settings.insert(&*format!("{RUN}{}", self.run), &*commit.to_string())?;
+        drop((table, settings));
+        transaction.commit()?;
+        *self.stamp.lock().expect("nothing panics while holding it") = Some(stamp);
+        Ok(())
     }
 }
 
 /// Made under another name first, so that an empty or partial store always means damage.
-fn create(builder: &redb::Builder, path: &Path) -> anyhow::Result<()> {
+fn create(builder: &redb::Builder, path: &Path, contents: &Backup) -> anyhow::Result<()> {
     let partial = path.with_added_extension("new");
     OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
-    set(&builder.create(&partial)?, "format", FORMAT)?;
+    let database = builder.create(&partial)?;
+    let transaction = begin(&database)?;
+    for (definition, rows) in [(SETTINGS, &contents.settings), (OBJECTS, &contents.objects)] {
+        let mut table = transaction.open_table(definition)?;
+        rows.iter().try_for_each(|(name, value)| table.insert(&**name, &**value).map(drop))?;
+    }
+    transaction.commit()?;
+    drop(database);
     std::fs::rename(partial, path)?;
     Ok(std::fs::File::open(path.parent().context("it has no folder")?)?.sync_all()?)
+}
+
+fn rows(
+    transaction: &ReadTransaction,
+    table: TableDefinition<&str, &str>,
+) -> anyhow::Result<BTreeMap<String, String>> {
+    let table = transaction.open_table(table)?;
+    table
+        .iter()?
+        .map(|row| Ok(row.map(|(name, value)| (name.value().into(), value.value().into()))?))
+        .collect()
 }
 
 /// In one phase, a damaged last commit would look like an unfinished one, and be dropped in silence.
@@ -143,7 +216,6 @@ fn begin(database: &Database) -> anyhow::Result<WriteTransaction> {
 
 fn set(database: &Database, name: &str, value: &str) -> anyhow::Result<()> {
     let transaction = begin(database)?;
-    transaction.open_table(OBJECTS)?;
     transaction.open_table(SETTINGS)?.insert(name, value)?;
     Ok(transaction.commit()?)
 }

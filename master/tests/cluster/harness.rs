@@ -134,7 +134,14 @@ impl Harness {
         let (assignment, report) = (board.assignment.digest(), Some(board.report().digest()));
         self.cluster.receive(
             name,
-            Up::Hello(Hello { connection: session, session, level: 1, assignment, report }),
+            Up::Hello(Hello {
+                connection: session,
+                session,
+                level: 1,
+                assignment,
+                report,
+                stamp: None,
+            }),
             self.now,
         );
         self.settle();

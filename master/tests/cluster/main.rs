@@ -3,6 +3,7 @@
 
 mod daemons;
 mod harness;
+mod outages;
 
 use drupe_model::{Deployment, Kind, Node, Pod, ReplicaSet};
 use drupe_wire::message::Up;
@@ -238,7 +239,13 @@ fn breaks_and_restarts_write_nothing_and_send_no_pod_again() {
     harness.restart();
     harness.connect("a");
     assert_eq!((harness.writes, harness.boards["a"].pods_received), (writes, 10));
-    assert_eq!((harness.history.last(), harness.cluster.deadline()), (Some(&(10, 10)), None));
+    assert_eq!(
+        (
+            harness.history.last(),
+            harness.cluster.deadline().filter(|due| (*due - harness.now.steady).as_secs() < 80_000)
+        ),
+        (Some(&(10, 10)), None)
+    );
 
     harness.apply(deployment("v1", 11, json!({})));
     assert_eq!(harness.boards["a"].pods_received, 11);

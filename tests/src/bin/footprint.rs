@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use drupe_tests::fleet::{self, apply, board, deployment, master, wait_for_pods};
 use drupe_tests::process::{Run, command};
-use drupe_tests::runtime::{Flavour, IMAGE, Runtime};
-use drupe_tests::{eventually, sandbox};
+use drupe_tests::runtime::{Flavour, Runtime};
+use drupe_tests::sandbox;
 use serde_json::json;
 
 /// Long enough for a keep-alive and a survey of the hardware.
@@ -28,11 +28,7 @@ fn megabytes(path: impl AsRef<Path>) -> f64 {
 
 /// The resident size and the file's size of dockerd, as the manager and only node of a swarm.
 fn swarm() -> (f64, f64) {
-    let docker = Runtime::start(Flavour::Docker);
-    docker.run("swarm init --advertise-addr 127.0.0.1 --listen-addr 127.0.0.1");
-    let service = "service create --detach --no-resolve-image --network host --replicas 10 --entrypoint sleep";
-    docker.run(&format!("{service} {IMAGE} infinity"));
-    eventually(|| docker.running().len(), |&running| running == 10);
+    let docker = Runtime::swarm_of_ten();
     std::thread::sleep(IDLE);
     let figures = (
         resident_mib(docker.daemon.pid()),

@@ -3,7 +3,7 @@
 
 mod guest;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drupe_tests::fleet::*;
 use drupe_tests::process::{Daemon, Run};
@@ -138,6 +138,51 @@ mod arm64 {
     fn raspi3b() {
         sandboxed!();
         two_boards_join_serve_and_outlive_a_power_cut("arm64", "raspi3b");
+    }
+
+    /// Its clock starts in 1970 each time, as that of a Pi does.
+    #[test]
+    fn ten_power_cuts_in_pulls_and_updates() {
+        sandboxed!();
+        let (_master, _registry) = (master_for_guests(), registry_with_busybox("arm64"));
+        let podman = Runtime::start(Flavour::Podman);
+        for version in 0..=10 {
+            shell(&format!(
+                "mkdir -p www; echo {version} >www/index.html; head -c 4M /dev/urandom >www/bulk; sha256sum www/* >sums; cp arm.tar new.tar; tar -rf new.tar www sums"
+            ));
+            podman.run("import --arch arm64 new.tar localhost/new");
+            podman.publish("localhost/new", &format!("{REGISTRY}/app:{version}"));
+        }
+        sandbox::write("card.toml", format!("[registry]\ninsecure = ['{HOST}:5000']\n"));
+        configure("arm64", "--config card.toml");
+        let roll_out = |version: usize| {
+            let container = json!({
+                "image": format!("{HOST}:5000/app:{version}"),
+                "command": script("sha256sum -c sums && httpd -p 80 -h /www || exit"),
+                "ports": [{ "containerPort": 80, "hostPort": 8000 }],
+            });
+            apply(&daemon_set("web", json!({ "containers": container })));
+        };
+        let power_on = || Guest::power_on("virt", 1, "-rtc base=1970-01-02");
+        let (mut guest, mut rng) = (power_on(), fastrand::Rng::with_seed(1));
+        roll_out(0);
+        eventually_eq(|| guest.page(), "0\n");
+        let behind = drupe_model::Time::now().0 - guest.run("date +%s").parse::<i64>().unwrap();
+        assert!(behind.abs() < 600, "the board's clock is {behind} s behind");
+
+        for version in 1..=10 {
+            roll_out(version);
+            let moment =
+                format!("{} image {HOST}:5000/app:{version}", ["Pulled", "Pulling"][version % 2]);
+            eventually(|| drupe("get events").succeeds(), |events| events.contains(&moment));
+            // The moment is what is random here; nothing is waited for.
+            std::thread::sleep(Duration::from_millis(rng.u64(..[12_000, 4000][version % 2])));
+            drop(guest);
+            guest = power_on();
+            eventually_eq(|| guest.page(), format!("{version}\n"));
+            eventually_eq(|| column("nodes", 1), ["Ready"]);
+            println!("figure: version {version} serves after its power cut");
+        }
     }
 
     #[test]

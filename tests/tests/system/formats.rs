@@ -2,12 +2,15 @@
 
 use crate::prelude::*;
 
+fn unpack(sample: &str) {
+    let file = sandbox::project(&format!("tests/golden/{sample}.tar.gz"));
+    command("tar", "--extract --gzip --file").arg(file).succeeds();
+}
+
 #[test]
 fn a_fleet_stored_in_format_1_runs_on() {
     sandboxed!();
-    command("tar", "--extract --gzip --file")
-        .arg(sandbox::project("tests/golden/fleet-1.tar.gz"))
-        .succeeds();
+    unpack("fleet-1");
     let runtime = Runtime::start(Flavour::Podman);
 
     // The board first, so that only its own state can have started the pods.
@@ -34,13 +37,26 @@ fn a_fleet_stored_in_format_1_runs_on() {
 #[test]
 fn a_user_and_her_stack_stored_in_format_1_work_on() {
     sandboxed!();
-    command("tar", "--extract --gzip --file")
-        .arg(sandbox::project("tests/golden/work-1.tar.gz"))
-        .succeeds();
+    unpack("work-1");
     let _fleet = one_board(Flavour::Podman);
     let ada = |words: &str| drupe(&format!("--kubeconfig ada.kubeconfig {words}")).outcome().1;
     eventually_eq(|| ada("logs daemonset/farm"), "hello\nhunter2\n");
     assert_has(&ada("get services"), "80:30000/TCP");
     // A second revision would mean that an upgrade rolls out every workload anew.
     assert_eq!(column("controllerrevisions", 0).len(), 1);
+}
+
+#[test]
+fn a_backup_in_format_1_brings_back_its_fleet() {
+    sandboxed!();
+    unpack("backup-1");
+    let (runtime, _agent) = (Runtime::start(Flavour::Podman), agent("pi", ""));
+    eventually_eq(|| runtime.running().len(), 2);
+    drupe("restore backup --data-dir master").succeeds();
+    let _master = master();
+    wait_for_node("pi", "NotReady,AheadOfMaster");
+    assert_has(&drupe("ca status").succeeds(), "Every board has the new CA");
+    drupe("node accept pi").succeeds();
+    wait_for_pods("saved", &["Running"]);
+    eventually_eq(|| runtime.running().len(), 1);
 }

@@ -174,6 +174,39 @@ fn a_flood_is_slowed_and_an_oversized_packet_is_refused() {
     assert_undisturbed(victim);
 }
 
+/// `SESSIONS` sets how many.
+#[test]
+fn damaged_sessions_harm_nobody() {
+    sandboxed!();
+    let (victim, master, _runtime) = &two_boards();
+    let mut hello = b"\0\x10drupe/v1/mine/up\0".to_vec();
+    hello.extend(drupe_wire::encode(&Up::Hello(Hello { session: 1, ..Hello::default() })));
+    let hello = [&[0x30, u8::try_from(hello.len()).unwrap()][..], &hello].concat();
+    let connect = b"\x10\x11\0\x04MQTT\x05\x02\0\x05\0\0\x04mine";
+    let packets: [&[u8]; 6] = [
+        connect,
+        &hello,
+        b"\x82\x18\0\x01\0\0\x12drupe/v1/mine/down\0",
+        b"\xa2\x06\0\x01\0\0\x01x",
+        b"\xc0\0",
+        b"\x40\x02\0\x01",
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..std::env::var("SESSIONS").map_or(100, |count| count.parse().unwrap()) {
+        let mut bytes = connect.to_vec();
+        (0..6).for_each(|_| bytes.extend(rng.choice(packets).unwrap()));
+        for _ in 0..rng.u8(..3) {
+            let place = rng.usize(..bytes.len());
+            bytes[place] = rng.u8(..);
+        }
+        // Whatever length was promised, the packet ends, and then the session does.
+        sandbox::write("packets", [bytes, b"\xe0\0".repeat(20_000)].concat());
+        send_packets().output().unwrap();
+    }
+    assert!(!master.log().contains("panic"));
+    assert_undisturbed(victim);
+}
+
 #[test]
 fn a_board_that_stops_reading_is_still_disconnected_when_its_node_is_deleted() {
     sandboxed!();

@@ -153,13 +153,14 @@ fn a_deleted_node_is_disconnected_and_joins_again_only_as_new() {
 }
 
 #[test]
-fn a_board_that_lost_its_certificate_gets_another_by_its_key() {
+fn a_board_that_lost_its_certificate_gets_another_by_its_key_even_if_it_cannot_save_it() {
     sandboxed!();
     let (first, _master, _runtime) = &mut one_board(Flavour::Podman);
     first.end(Signal::SIGTERM);
     wait_for_node("pi", "NotReady");
     sandbox::write("pi/cert.pem", "");
     sandbox::write("pi/cert.pem.copy", "");
+    sh("mount --bind -o ro pi pi");
     let _second = agent("pi", "");
     wait_for_node("pi", "Ready");
 }

@@ -27,6 +27,7 @@ mod cards;
 mod commands;
 mod compose;
 mod containers;
+mod field;
 mod formats;
 mod hub;
 mod joining;

@@ -192,3 +192,25 @@ fn each_change_is_recorded_with_its_author_and_without_its_values() {
     assert!(!(log + &get("audit").to_string()).contains("-pw"));
     assert_has(&drupe("delete audit --all").fails(), "not allowed");
 }
+
+#[test]
+fn a_user_who_hoards_connections_shuts_out_only_herself() {
+    sandboxed!();
+    let _master = master();
+    let (greedy, other) =
+        (Person::add("greedy", "--role viewer"), Person::add("other", "--role viewer"));
+    let token = sh("awk '/token:/ { print $2 }' greedy.kubeconfig");
+    let mut curl =
+        command("curl", "-sk --parallel --parallel-immediate --parallel-max 200 --oauth2-bearer");
+    let hoard = Daemon::start(
+        "curl",
+        curl.arg(token.trim()).arg(format!("https://{API}/api/v1/pods?watch=true&n=[1-140]")),
+    );
+    eventually(
+        || greedy.drupe("get pods").outcome().2,
+        |error| error.contains("128 connections open"),
+    );
+    other.drupe("get pods").succeeds();
+    drop(hoard);
+    eventually_eq(|| greedy.drupe("get pods").outcome().0, true);
+}

@@ -74,6 +74,7 @@ fn a_board_starts_its_assignment_with_no_master_even_from_a_damaged_file() {
     let _master = drupe_tests::fleet::master();
     wait_for_pods("app", &["Running"; 2]);
     assert_eq!(runtime.running(), running);
+    assert_has(&drupe("describe node pi").succeeds(), "the card may be failing");
 }
 
 #[test]

@@ -1,0 +1,56 @@
+//! Sets the clock of a board that has no other source of time, since HTTPS needs one.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, clock_settime};
+use tracing::{info, warn};
+
+/// Certificates allow for an hour or so.
+const TOLERANCE_SECONDS: u64 = 600;
+/// The start of 2026. A clock that says less has never been set.
+const EARLIEST: i64 = 1_767_225_600;
+const SYNCHRONISED: &str = "/run/systemd/timesync/synchronized";
+
+/// What the clock said before this agent first set it.
+static ORIGINAL: OnceLock<i64> = OnceLock::new();
+
+/// It goes back only to undo its own step: a master with no clock must not take a board to 1970.
+fn is_wrong(own: i64, master: i64, original: Option<i64>) -> bool {
+    own.abs_diff(master) > TOLERANCE_SECONDS
+        && master > original.map_or(own, |original| own.min(original.max(EARLIEST)))
+}
+
+pub fn catch_up(master: i64) {
+    let own =
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
+    if !is_wrong(own, master, ORIGINAL.get().copied()) || Path::new(SYNCHRONISED).exists() {
+        return;
+    }
+    let behind = master.saturating_sub(own);
+    let time = TimeSpec::from_duration(std::time::Duration::from_secs(master.unsigned_abs()));
+    match clock_settime(ClockId::CLOCK_REALTIME, time) {
+        Ok(()) => {
+            _ = ORIGINAL.set(own);
+            info!("the clock was {behind} s behind the master's, and is set to that");
+        }
+        Err(error) => warn!(
+            "the clock is {behind} s behind the master's, and cannot be set ({error}); pulls over HTTPS may fail"
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_board_follows_its_master_forward_and_back_only_from_a_mistake() {
+        let (today, future) = (EARLIEST + 86_400, 2 * EARLIEST);
+        assert!(is_wrong(0, today, None) && is_wrong(future, today, Some(0)));
+        assert!(!is_wrong(today, today + 600, None) && !is_wrong(future, today, None));
+        assert!(!is_wrong(today, 3600, Some(0)));
+    }
+}

@@ -1,0 +1,43 @@
+//! The whole store as one file, which a live master can write.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+pub const PATH: &str = "/apis/drupe.io/v1/backup";
+const MAGIC: &str = "drupe-backup";
+const VERSION: &str = "1";
+
+/// The store's two tables, as they are.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Backup {
+    pub settings: BTreeMap<String, String>,
+    pub objects: BTreeMap<String, String>,
+}
+
+impl Backup {
+    /// JSON, under a line with the format's version and a checksum.
+    pub fn seal(&self) -> Vec<u8> {
+        let body = serde_json::to_vec(self).expect("it is maps of text");
+        [
+            format!("{MAGIC} {VERSION} {}\n", hex::encode(drupe_wire::sha256(&body))).into_bytes(),
+            body,
+        ]
+        .concat()
+    }
+
+    pub fn unseal(file: &[u8]) -> anyhow::Result<Self> {
+        let (head, body) =
+            file.split_at(file.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        match String::from_utf8_lossy(head).split_whitespace().collect::<Vec<_>>()[..] {
+            [MAGIC, VERSION, sum] => ensure!(
+                sum == hex::encode(drupe_wire::sha256(body)),
+                "it is damaged or cut short; use another backup"
+            ),
+            [MAGIC, ..] => bail!("it is in a newer format; upgrade drupe"),
+            _ => bail!("it was not written by `drupe backup`"),
+        }
+        serde_json::from_slice(body).context("it is damaged; use another backup")
+    }
+}

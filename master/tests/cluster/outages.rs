@@ -1,0 +1,170 @@
+//! Boards that go silent, one at a time and all at once.
+
+use drupe_model::token::is_of_unknown_age;
+use drupe_model::{Event, Kind, Pod, Time, Token};
+use drupe_wire::message::{self, Hello, Up};
+use serde_json::json;
+
+use crate::harness::{Harness, daemon_set, deployment, pod};
+
+fn one_on_each() -> Harness {
+    let mut harness = Harness::new(&["a", "b", "c"]);
+    harness.apply(deployment("v1", 3, json!({})));
+    harness
+}
+
+#[test]
+fn a_lost_boards_replica_is_replaced_after_five_minutes_whatever_the_clock_does() {
+    let mut harness = one_on_each();
+    harness.disconnect("a");
+    harness.now.wall = harness.now.wall.plus(86_400);
+    harness.wait(299);
+    assert_eq!(harness.places(), "abc");
+    harness.wait(1);
+    assert_eq!(harness.places(), "abbc");
+    harness.connect("a");
+    assert_eq!(harness.places(), "bbc");
+}
+
+#[test]
+fn what_no_other_board_could_replace_stays() {
+    let mount = json!([{ "name": "v", "mountPath": "/v" }]);
+    let specs = [
+        json!({ "nodeSelector": { "kubernetes.io/hostname": "a" } }),
+        json!({ "tolerations": [{ "key": "node.kubernetes.io/unreachable", "operator": "Exists" }] }),
+        json!({ "volumes": [{ "name": "v", "hostPath": { "path": "/v" } }], "containers": [{ "name": "c", "image": "v1", "volumeMounts": mount }] }),
+        json!({ "containers": [{ "name": "c", "image": "v1", "resources": { "limits": { "devices.drupe.io/i2c-1": 1 } } }] }),
+    ];
+    let replica = |spec| {
+        let mut web = deployment("v1", 1, json!({}));
+        json_patch::merge(&mut web["spec"]["template"]["spec"], spec);
+        web
+    };
+    for manifest in
+        specs.iter().map(replica).chain([pod("bare", json!({})), daemon_set("v1", json!({}))])
+    {
+        let mut harness = Harness::new(&["a", "b"]);
+        harness.boards.values_mut().for_each(|board| board.facts.devices = vec!["i2c-1".into()]);
+        harness.settle();
+        harness.apply(manifest.clone());
+        harness.disconnect("a");
+        harness.wait(86_400);
+        harness.connect("a");
+        assert!(harness.places().starts_with('a'), "{manifest}");
+    }
+}
+
+#[test]
+fn when_most_boards_vanish_nothing_moves_until_they_are_back_and_the_rest_have_had_their_time() {
+    let mut harness = one_on_each();
+    ["a", "b"].into_iter().for_each(|name| harness.disconnect(name));
+    harness.wait(3600);
+    harness.connect("b");
+    harness.wait(299);
+    assert_eq!(harness.places(), "abc");
+    harness.wait(1);
+    assert_eq!(harness.places(), "abbc");
+
+    // One that has long been gone does not make the next look like a wider fault.
+    harness.disconnect("b");
+    harness.wait(300);
+    assert_eq!(harness.places(), "abbccc");
+}
+
+#[test]
+fn a_clock_that_is_set_back_revives_no_token() {
+    let mut harness = Harness::new(&[]);
+    harness.apply(json!({ "apiVersion": "drupe.io/v1", "kind": "Token", "metadata": { "name": "t" }, "spec": { "ttlSeconds": 7200 } }));
+    harness.wait(7199);
+    assert!(!harness.all::<Token>()[0].is_expired(harness.now.wall));
+    harness.wait(1);
+    harness.now.wall = Time(0);
+    harness.restart();
+    assert!(harness.all::<Token>()[0].is_expired(harness.now.wall));
+
+    // Had the master been off at its end, it would know only that the clock is wrong.
+    let made = &harness.all::<Token>()[0].metadata;
+    assert!(is_of_unknown_age(made, Some(7200), Time(0)));
+    assert!(!is_of_unknown_age(made, Some(365 * 86_400), Time(0)));
+    harness.patch(Kind::Token, "t", json!({ "spec": { "ttlSeconds": 7201 } }));
+    assert!(!harness.all::<Token>()[0].is_expired(harness.now.wall));
+}
+
+#[test]
+fn only_as_many_pods_leave_a_lost_board_as_have_room_elsewhere() {
+    let mut harness = Harness::new(&["a", "b", "c"]);
+    let mut web = deployment("v1", 7, json!({}));
+    web["spec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({ "requests": { "cpu": "300m" } });
+    harness.apply(web);
+    assert_eq!(harness.places(), "aaabbcc");
+    harness.disconnect("a");
+    harness.wait(3600);
+    harness.connect("a");
+    assert_eq!(harness.places(), "abbbccc");
+}
+
+#[test]
+fn boards_that_are_slow_to_be_missed_are_waited_for() {
+    let mut harness = one_on_each();
+    for name in ["b", "c"] {
+        harness.disconnect(name);
+        harness.patch(
+            Kind::Node,
+            name,
+            json!({ "metadata": { "annotations": { "drupe.io/keep-alive": "900" } } }),
+        );
+        harness.connect(name);
+    }
+    harness.disconnect("a");
+    harness.wait(1349);
+    assert_eq!(harness.places(), "abc");
+    harness.wait(60);
+    assert_eq!(harness.places(), "abbc");
+}
+
+#[test]
+fn boards_that_have_long_been_gone_raise_no_doubt_after_a_restart() {
+    let mut harness = Harness::new(&["a", "b", "x", "y"]);
+    for name in ["x", "y"] {
+        harness.disconnect(name);
+        harness.wait(300);
+    }
+    harness.apply(deployment("v1", 2, json!({})));
+    harness.restart();
+    harness.connect("b");
+    harness.wait(300);
+    assert_eq!(harness.places(), "abb");
+}
+
+#[test]
+fn a_flood_of_events_and_sessions_is_cut_short() {
+    let mut harness = one_on_each();
+    let pod = harness.all::<Pod>().into_iter().find(|pod| pod.node() == Some("a")).unwrap();
+    for round in 0..5000 {
+        let (pod, reason, message) = (pod.metadata.uid.clone(), "Noise".into(), round.to_string());
+        let event = message::Event { pod, warning: false, reason, message };
+        harness.cluster.receive("a", Up::Event(event), harness.now);
+        harness.cluster.receive(
+            "a",
+            Up::Hello(Hello { session: round, ..Hello::default() }),
+            harness.now,
+        );
+    }
+    let messages = harness.cluster.settle(harness.now).messages;
+    assert!((30..=41).contains(&messages.len()), "{}", messages.len());
+    assert_eq!(harness.all::<Event>().iter().filter(|event| event.reason == "Noise").count(), 200);
+}
+
+#[test]
+fn a_board_that_keeps_changing_its_facts_cannot_wear_out_the_masters_card() {
+    let mut harness = Harness::new(&["a"]);
+    let before = harness.writes;
+    for round in 0..1000 {
+        harness.boards.get_mut("a").unwrap().facts.declared.insert("n".into(), round.to_string());
+        harness.settle();
+    }
+    assert!(harness.writes - before <= 11, "{}", harness.writes - before);
+    harness.wait(60);
+    assert_eq!(harness.all::<drupe_model::Node>()[0].metadata.labels["n"], "999");
+}

@@ -1,0 +1,218 @@
+//! Feeds damaged samples to all that Drupe parses itself. None may panic.
+//!
+//! `ROUNDS` sets how many each target gets, and `SEED` which ones.
+#![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
+
+use std::time::Instant;
+
+use drupe::cluster::{Cluster, Now};
+use drupe::store::Store;
+use drupe_model::foreign::compose::Surroundings;
+use drupe_model::quantity::Quantity;
+use drupe_model::selector::LabelSelector;
+use drupe_model::{Node, Object, Time};
+use drupe_wire::message::{Down, Hello, Up};
+use drupe_wire::sync::{Offer, Set};
+use fastrand::Rng;
+
+/// What parsers trip on.
+const SPICE: &str = "é 😀 \u{feff} \n \0 - 0 -1 1e999 4294967295 18446744073709551616 % $ ${ $( \\ \" ' : , [ ] { } ( ) * & ! / .. = null";
+
+fn mutate(bytes: &mut Vec<u8>, samples: &[Vec<u8>], rng: &mut Rng) {
+    let mut span = |bytes: &[u8]| {
+        let start = rng.usize(..=bytes.len());
+        let most = rng.choice([1, 4, 40]).unwrap();
+        start..bytes.len().min(start + rng.usize(..=most))
+    };
+    let (place, other) = (span(bytes), &samples[bytes.len() % samples.len()]);
+    let piece = other[span(other)].to_vec();
+    let new = match rng.u8(..5) {
+        0 => Vec::new(),
+        1 => vec![rng.u8(..)],
+        2 => piece,
+        _ => rng.choice(SPICE.split(' ').collect::<Vec<_>>()).unwrap().into(),
+    };
+    bytes.splice(place, new);
+}
+
+/// `target` says whether it took the input. What it takes is mutated further, so damage goes deep.
+fn fuzz<T: AsRef<[u8]>>(
+    samples: impl IntoIterator<Item = T>,
+    mut target: impl FnMut(&[u8]) -> bool,
+) {
+    let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let mut pool: Vec<_> = samples.into_iter().map(|sample| sample.as_ref().to_vec()).collect();
+    assert!(pool.iter().all(|sample| target(sample)), "a sample is refused as it is");
+    let (mut rng, originals) = (Rng::with_seed(number("SEED", 0)), pool.len());
+    for _ in 0..number("ROUNDS", 2000) {
+        let mut input = rng.choice(&pool).unwrap().clone();
+        (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, &pool, &mut rng));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| target(&input)));
+        if outcome.unwrap_or_else(|_| panic!("the input was b\"{}\"", input.escape_ascii())) {
+            pool.push(input);
+        }
+        if pool.len() > 10 * originals + 50 {
+            pool.swap_remove(rng.usize(originals..pool.len()));
+        }
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}
+
+fn golden(kind: &str) -> impl Iterator<Item = Vec<u8>> {
+    let lines = include_str!("../../wire/tests/golden/level-1.txt")
+        .lines()
+        .filter(move |line| line.starts_with(kind));
+    lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap())
+}
+
+/// From a file of any kind to what a board would be told.
+fn is_valid_file(name: &str, bytes: &[u8]) -> bool {
+    let around = Surroundings {
+        folder: "a".into(),
+        environment: [("A".into(), "1".into())].into(),
+        selector: None,
+        read: &|_| Ok(None),
+    };
+    let Ok(documents) = drupe_model::foreign::read(Some(name), bytes, &around) else {
+        return false;
+    };
+    !documents.is_empty()
+        && documents.iter().all(|document| match drupe_model::read(&document.value) {
+            Ok(_) => true,
+            Err(problems) => {
+                problems.iter().all(|problem| document.note(problem).message.is_empty())
+            }
+        })
+}
+
+#[test]
+fn mqtt_packets() {
+    let samples = [
+        &b"\x10\x1a\0\x04MQTT\x05\x06\0\x3c\0\0\x04mine\0\0\x03a/b\0\x01x"[..],
+        b"\x82\x07\0\x01\0\0\x01x\0\xc0\0",
+        b"\x32\x0d\0\x01a\0\x01\x05\x02\0\0\0\x01hi\xe0\0",
+        b"\xa2\x06\0\x01\0\0\x01x\xe0\x02\x04\0",
+    ];
+    fuzz(samples, |bytes| {
+        let mut unread = bytes.into();
+        std::iter::from_fn(|| drupe::hub::codec::next(&mut unread).transpose())
+            .take(100)
+            .all(|packet| packet.is_ok())
+    });
+}
+
+#[test]
+fn messages_to_the_master() {
+    let now = Now { wall: Time(1), steady: Instant::now() };
+    let mut node = Node::default();
+    node.metadata.name = "a".into();
+    let mut cluster = Cluster::new(Store::new(0, 0), vec![Object::from(node)], now);
+    let mut session = 0;
+    fuzz(golden("up").chain(golden("reported")), |bytes| {
+        session += 1;
+        let set = Set::from_iter([bytes.to_vec().into()]);
+        let digests = set.items().map(|item| drupe_wire::sync::Digest::of(item)).collect();
+        let report =
+            Offer { session, seq: 1, digests, items: set.items().cloned().collect(), stamp: None };
+        let message = drupe_wire::decode::<Up>(bytes).ok();
+        let is_read =
+            message.is_some() || drupe_wire::decode::<drupe_wire::report::Reported>(bytes).is_ok();
+        let now = Now { steady: now.steady + std::time::Duration::from_secs(60 * session), ..now };
+        for message in [Up::Hello(Hello { session, ..Hello::default() }), Up::Report(report)]
+            .into_iter()
+            .chain(message)
+        {
+            cluster.receive("a", message, now);
+        }
+        cluster.settle(now);
+        is_read
+    });
+}
+
+#[test]
+fn messages_to_a_board() {
+    fuzz(golden("down").chain(golden("assigned")), |bytes| {
+        drupe_wire::tree::decode::<Down>(bytes).is_ok()
+            || drupe_wire::tree::decode::<drupe_wire::assignment::Assigned>(bytes).is_ok()
+    });
+}
+
+#[test]
+fn tokens() {
+    let token = format!(
+        "drupe1-01020304-{}-{}@pi.example:6443,[fd00::2]:443",
+        "a".repeat(32),
+        "b".repeat(64)
+    );
+    fuzz([token], |bytes| text(bytes).parse::<drupe_wire::token::Token>().is_ok());
+}
+
+#[test]
+fn selectors_and_quantities() {
+    fuzz(["a=b,!c,d in (e, f),g/h!=i", "x notin (y)"], |bytes| {
+        text(bytes).parse::<LabelSelector>().is_ok()
+    });
+    fuzz(["1.5Gi", "250m", "12e3", "0.001"], |bytes| {
+        text(bytes).parse::<Quantity>().is_ok_and(|it| it.units() <= it.millis())
+    });
+}
+
+#[test]
+fn manifests() {
+    let samples = [
+        include_str!("../../examples/web.yaml"),
+        include_str!("../../examples/database.yaml"),
+        include_str!("../../examples/proxy/traefik.yaml"),
+    ];
+    fuzz(samples, |bytes| is_valid_file("a.yaml", bytes));
+}
+
+#[test]
+fn patches() {
+    let web = drupe_model::file::parse(include_bytes!("../../examples/web.yaml"))
+        .unwrap()
+        .remove(0)
+        .value;
+    let patch = r#"{"spec":{"strategy":{"$retainKeys":["type"],"type":"Recreate"},"template":{"spec":{"$setElementOrder/containers":[{"name":"web"}],"containers":[{"name":"web","env":[{"$patch":"delete","name":"B"}]}],"nodeSelector":null}}}}"#;
+    fuzz([patch], |bytes| {
+        let (Ok(patch), mut object) = (serde_json::from_slice(bytes), web.clone()) else {
+            return false;
+        };
+        _ = drupe_model::patch::strategic_merge(&mut object, &patch);
+        _ = drupe_model::read(&object);
+        true
+    });
+}
+
+#[test]
+fn protobuf_bodies() {
+    let field =
+        |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len().try_into().unwrap()], bytes].concat();
+    let head = field(1, &[field(1, b"v1"), field(2, b"ConfigMap")].concat());
+    let entry = field(2, &[field(1, b"key"), field(2, b"value")].concat());
+    let body = field(2, &[field(1, &field(1, b"name")), entry].concat());
+    fuzz([[&b"k8s\0"[..], &head, &body].concat()], |bytes| {
+        drupe_model::protobuf::to_json(bytes).map(|json| drupe_model::read(&json)).is_ok()
+    });
+}
+
+#[test]
+fn fleet_units() {
+    let unit = "[Service]\nEnvironment=A=1\nExecStart=/usr/bin/docker run -m 64m -p 80:80/udp -v /a:/b:ro -e B=${A} --name %p-%i x $A \"a b\"\n[X-Fleet]\nMachineMetadata=\"a=1\" \"b=2\"\nConflicts=web@*.service\n";
+    fuzz([unit], |bytes| is_valid_file("web@1.service", bytes));
+}
+
+#[test]
+fn marathon_apps() {
+    let app = r#"{"id":"/a/b","cpus":0.5,"mem":64,"instances":2,"cmd":"echo $A","env":{"A":"1"},"container":{"docker":{"image":"x"}},"constraints":[["hostname","UNIQUE"],["rack","LIKE","r-[1-3]|a.*"],["site","GROUP_BY","2"]],"upgradeStrategy":{"minimumHealthCapacity":0.5}}"#;
+    fuzz([app], |bytes| is_valid_file("a.json", bytes));
+}
+
+#[test]
+fn compose_files() {
+    let file = "services:\n  a: {image: 'x:${A:-2}', ports: ['1-3:4-6/udp'], volumes: ['v:/v:ro', './d:/d'], tmpfs: '/t:size=1m', command: a 'b c', depends_on: [b], devices: [/dev/i2c-1], extra_hosts: ['h:::1']}\n  b: {image: y, environment: [B=$A], mem_limit: 64m, healthcheck: {test: a, interval: 1m30s, retries: 3}}\nvolumes: {v: }\nx-drupe: {selector: a=b, stages: [10%], max-unavailable: 5%}\n";
+    fuzz([file], |bytes| is_valid_file("compose.yaml", bytes));
+}

@@ -1,0 +1,221 @@
+//! A board: the agent's own session and decisions, over a disk and a runtime that are only values.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use drupe_wire::assignment::{Assigned, Pod};
+use drupe_wire::message::{Down, Up};
+use drupe_wire::report::{
+    Condition, Exit, Facts, PodStatus, RUNTIME_UNAVAILABLE, Reported, Resources,
+};
+use drupe_wire::sync::Set;
+use drupelet::link::session::{Held, Session};
+use drupelet::reconcile::{Progress, Step};
+use drupelet::runtime::{Instance, Phase};
+use fastrand::Rng;
+
+pub const CPU_MILLIS: u64 = 1000;
+/// Images whose name starts so end as soon as they start.
+pub const BAD: &str = "bad";
+
+#[derive(Default)]
+pub struct Board {
+    disk: Option<Held>,
+    /// Each with whether its image is bad.
+    pub containers: Vec<(Instance, bool)>,
+    pub agent: Option<Agent>,
+    /// The running containers that it has stopped since they were last asked for.
+    pub stopped: Vec<Instance>,
+}
+
+pub struct Agent {
+    pub session: Session,
+    /// Absent while it holds no assignment.
+    pods: Option<BTreeMap<String, Pod>>,
+    workers: BTreeMap<String, Worker>,
+    report: Set,
+    /// When it must next look at its containers.
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Worker {
+    version: (Vec<String>, bool),
+    progress: Progress,
+}
+
+fn pods(held: &Held) -> BTreeMap<String, Pod> {
+    let items = held.set.items().map(|item| drupe_wire::tree::decode(item).unwrap());
+    items
+        .filter_map(|item| {
+            if let Assigned::Pod(pod) = item { Some((pod.uid.clone(), *pod)) } else { None }
+        })
+        .collect()
+}
+
+fn exited(code: i32) -> Phase {
+    Phase::Exited(Exit { code, ..Exit::default() })
+}
+
+impl Board {
+    pub fn start_agent(&mut self, rng: &mut Rng, now: Instant) {
+        let (session, pods) =
+            (Session::new(self.disk.clone(), rng.fork()), self.disk.as_ref().map(pods));
+        self.agent = Some(Agent {
+            session,
+            pods,
+            workers: BTreeMap::new(),
+            report: Set::default(),
+            due: Some(now),
+        });
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Instance> {
+        self.containers.iter().map(|(run, _)| run).filter(|run| run.is_running())
+    }
+
+    pub fn kill_containers(&mut self, most: usize, now: Instant) {
+        let running = self.containers.iter_mut().filter(|(run, _)| run.is_running());
+        running.take(most).for_each(|(run, _)| run.phase = exited(137));
+        self.agent.iter_mut().for_each(|agent| agent.due = Some(now));
+    }
+
+    /// The receipt leaves before the assignment is on disk, as it does in the agent.
+    pub fn receive(
+        &mut self,
+        message: Down,
+        mut crashes: impl FnMut() -> bool,
+        now: Instant,
+    ) -> Option<Up> {
+        let agent = self.agent.as_mut()?;
+        let reaction = agent.session.receive(message);
+        if let Some(held) = reaction.assignment {
+            (agent.pods, agent.due) = (Some(pods(&held)), Some(now));
+            let dies_first = crashes();
+            if !dies_first {
+                self.disk = Some(held);
+            }
+            self.agent.take_if(|_| dies_first || crashes());
+        }
+        reaction.reply
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Up> {
+        let agent = self.agent.as_mut()?;
+        agent.session.poll(&agent.report, now)
+    }
+
+    pub fn deadline(&self, is_linked: bool) -> Option<Instant> {
+        let agent = self.agent.as_ref()?;
+        agent.due.into_iter().chain(agent.session.deadline().filter(|_| is_linked)).min()
+    }
+
+    /// Takes each pod's steps until it must wait. The agent may die after any of them.
+    pub fn reconcile(&mut self, mut crashes: impl FnMut() -> bool, now: Instant) {
+        let Some(mut agent) = self.agent.take_if(|agent| agent.due.is_some_and(|due| due <= now))
+        else {
+            return;
+        };
+        let assigned = agent.pods.iter().flatten().map(|(uid, _)| uid.clone());
+        let found =
+            self.containers.iter().filter(|_| agent.pods.is_some()).map(|(run, _)| run.pod.clone());
+        let uids: std::collections::BTreeSet<_> = assigned.chain(found).collect();
+        agent.workers.retain(|uid, _| uids.contains(uid));
+        let (mut statuses, mut wakes) = (Vec::new(), Vec::new());
+        for uid in uids {
+            let goal = agent.pods.as_ref().and_then(|pods| pods.get(&uid));
+            let version = goal
+                .map(|pod| (pod.containers.iter().map(|c| pod.spec_hash(c)).collect(), pod.deleted))
+                .unwrap_or_default();
+            let worker = agent.workers.entry(uid.clone()).or_default();
+            if worker.version != version {
+                *worker = Worker { version, ..Worker::default() };
+            }
+            let Some((status, wake)) =
+                self.work(&uid, goal, &mut worker.progress, &mut crashes, now)
+            else {
+                return;
+            };
+            let pulled =
+                goal.and_then(|pod| Some(pod.next.as_ref()?.revision.clone())).unwrap_or_default();
+            statuses.extend(status.map(|status| Reported::Pod(PodStatus { pulled, ..status })));
+            wakes.extend(wake);
+        }
+        let allocatable =
+            Resources { cpu_millis: CPU_MILLIS, memory_bytes: 1 << 30, disk_bytes: 0, pods: 110 };
+        let runtime = Condition {
+            kind: RUNTIME_UNAVAILABLE.into(),
+            present: Some(false),
+            ..Condition::default()
+        };
+        statuses.extend([
+            Reported::Facts(Facts { allocatable, ..Facts::default() }.into()),
+            Reported::Condition(runtime),
+        ]);
+        (agent.report, agent.due) =
+            (statuses.iter().map(drupe_wire::encode).collect(), wakes.into_iter().min());
+        self.agent = Some(agent);
+    }
+
+    fn work(
+        &mut self,
+        uid: &str,
+        goal: Option<&Pod>,
+        progress: &mut Progress,
+        crashes: &mut impl FnMut() -> bool,
+        now: Instant,
+    ) -> Option<(Option<PodStatus>, Option<Instant>)> {
+        let mut has_waited = false;
+        for _ in 0..100 {
+            let found: Vec<_> = self
+                .containers
+                .iter()
+                .map(|(run, _)| run.clone())
+                .filter(|run| run.pod == uid)
+                .collect();
+            let pod = goal.map(|goal| progress.choose(goal, &found, true, now));
+            let step = progress.next(pod, &found, now);
+            match (&step, pod) {
+                _ if pod.is_some_and(|pod| progress.is_due_to_fail(pod, &found)) => continue,
+                // What one look has learnt can change the next.
+                (Step::Wait(_), _) if !std::mem::replace(&mut has_waited, true) => continue,
+                (Step::Wait(until), _) => {
+                    return Some((pod.map(|pod| progress.status(pod, &found, now)), *until));
+                }
+                (Step::Create(container, run), Some(pod)) => {
+                    let instance = Instance {
+                        id: format!("{uid}-{}", run.attempt),
+                        pod: uid.into(),
+                        container: container.name.clone(),
+                        attempt: run.attempt,
+                        spec_hash: pod.spec_hash(container),
+                        fallen_from: run.fallen_from,
+                        ..Instance::default()
+                    };
+                    self.containers.push((instance, container.image.starts_with(BAD)));
+                }
+                (Step::Start(run), _) => {
+                    let (run, is_bad) = self.container(run);
+                    run.phase =
+                        if *is_bad { exited(1) } else { Phase::Running { started: String::new() } };
+                }
+                (Step::Stop(run, _), _) => {
+                    self.stopped.push(Instance::clone(run));
+                    self.container(run).0.phase = exited(143);
+                }
+                (Step::Remove(run), _) => self.containers.retain(|(other, _)| other.id != run.id),
+                (Step::Fetch(..) | Step::Create(..), _) => {}
+            }
+            if crashes() {
+                return None;
+            }
+            progress.record(&step, Ok(()), now);
+            has_waited = false;
+        }
+        panic!("the steps for {uid} have no end");
+    }
+
+    fn container(&mut self, run: &Instance) -> &mut (Instance, bool) {
+        self.containers.iter_mut().find(|(other, _)| other.id == run.id).unwrap()
+    }
+}

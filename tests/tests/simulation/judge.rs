@@ -1,0 +1,96 @@
+//! What must hold, whatever the faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use drupe::store::{Change, Store};
+use drupe_model::{Key, Kind, Node, Object, Pod};
+use drupelet::runtime::Instance;
+
+use crate::board::CPU_MILLIS;
+
+#[derive(Default)]
+pub struct Judge {
+    /// Each workload as it was last written.
+    pub written: BTreeMap<Key, Option<Object>>,
+    /// No workload changes any more, so only a lost board is a cause to delete a pod.
+    pub is_frozen: bool,
+    /// The node of each pod that is not deleted, by its uid.
+    bindings: BTreeMap<String, String>,
+    /// Pods that have been deleted, given another version, or put on trial.
+    may_stop: BTreeSet<String>,
+    down_since: BTreeMap<String, Instant>,
+}
+
+impl Judge {
+    pub fn restarted(&mut self, store: &Store, now: Instant) {
+        for (key, written) in &self.written {
+            let is_kept = match (store.get(key), written) {
+                (Some(stored), Some(written)) => stored.has_spec_of(written),
+                (stored, written) => stored.is_none() && written.is_none(),
+            };
+            assert!(is_kept, "{key} is not as it was acknowledged");
+        }
+        let stored = store.all::<Pod>().filter(|pod| !pod.metadata.is_deleted());
+        let stored =
+            stored.filter_map(|pod| Some((pod.metadata.uid.clone(), pod.node()?.to_owned())));
+        assert_eq!(BTreeMap::from_iter(stored), self.bindings, "a binding is lost");
+        self.down_since =
+            store.all::<Node>().map(|node| (node.metadata.name.clone(), now)).collect();
+    }
+
+    pub fn committed(&mut self, store: &Store, changes: &[Change], now: Instant) {
+        for change in changes {
+            match change.sides::<Node>().1 {
+                Some(node) if node.is_ready() => _ = self.down_since.remove(&node.metadata.name),
+                Some(node) => _ = self.down_since.entry(node.metadata.name.clone()).or_insert(now),
+                None => {}
+            }
+            let ((old, new), uid) = (change.sides::<Pod>(), &change.object().metadata().uid);
+            match new.filter(|pod| !pod.metadata.is_deleted()) {
+                Some(pod) => {
+                    let Some(node) = pod.node() else { continue };
+                    assert_eq!(
+                        self.bindings.entry(uid.clone()).or_insert(node.into()),
+                        node,
+                        "a pod has moved"
+                    );
+                    if pod.status.rollout.trial.is_some()
+                        || old.is_some_and(|old| old.revision() != pod.revision())
+                    {
+                        self.may_stop.insert(uid.clone());
+                    }
+                    self.check_rules(store, pod, node);
+                }
+                None => {
+                    let Some(node) = self.bindings.remove(uid) else { continue };
+                    let is_lost = self
+                        .down_since
+                        .get(&node)
+                        .is_some_and(|since| now - *since >= Duration::from_secs(300));
+                    assert!(
+                        is_lost || !self.is_frozen,
+                        "{} was deleted for no cause",
+                        change.object().key()
+                    );
+                    self.may_stop.insert(uid.clone());
+                }
+            }
+        }
+    }
+
+    fn check_rules(&self, store: &Store, pod: &Pod, node: &str) {
+        let labels = &store.get(&Key::new(Kind::Node, "", node)).unwrap().metadata().labels;
+        assert!(
+            pod.spec.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value)),
+            "a selector is broken"
+        );
+        let taken: u64 =
+            store.pods_on(node).filter_map(|pod| pod.spec.requests().get("cpu").copied()).sum();
+        assert!(taken <= CPU_MILLIS, "{node} is overcommitted");
+    }
+
+    pub fn stopped(&self, run: &Instance) {
+        assert!(self.may_stop.contains(&run.pod), "{} was stopped for no cause", run.id);
+    }
+}

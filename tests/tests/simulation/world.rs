@@ -1,0 +1,225 @@
+//! The master, the boards and the network between them, in virtual time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use drupe::cluster::{Cluster, Now};
+use drupe::store::Store;
+use drupe::store::disk::intent;
+use drupe_model::meta::Metadata;
+use drupe_model::{Key, Node, Object, Time};
+use drupe_wire::message::{Down, Up};
+use fastrand::Rng;
+
+use crate::board::Board;
+use crate::judge::Judge;
+
+/// One and a half keep-alives.
+const SILENCE: Duration = Duration::from_secs(45);
+
+enum Message {
+    Up(Up),
+    Down(Down),
+}
+
+#[derive(Default)]
+pub struct Link {
+    /// Nothing passes until then.
+    pub cut_until: Option<Instant>,
+    /// The last will of the connection that the board thinks it has.
+    will: Option<Up>,
+    /// When the hub gives that connection up, and when the board dials again.
+    redial: Option<Instant>,
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub now: Instant,
+    born: Instant,
+    /// What the master's clock is off by, in seconds.
+    pub skew: i64,
+    pub master: Option<Cluster>,
+    disk: BTreeMap<Key, Object>,
+    pub boards: Vec<(String, Board, Link)>,
+    in_flight: Vec<(Instant, usize, Message)>,
+    /// In percent: of messages that are lost, and as many repeated and late; of writes with a crash beside them.
+    pub loss: u8,
+    pub crashes: u8,
+    pub last_message: Instant,
+    pub judge: Judge,
+}
+
+impl World {
+    pub fn new(mut rng: Rng) -> Self {
+        let (now, names) = (Instant::now(), ["a", "b", "c", "d", "e"][..rng.usize(1..=5)].iter());
+        let (mut disk, mut boards) = (BTreeMap::new(), Vec::new());
+        for &name in names {
+            let mut node = Node {
+                metadata: Metadata { name: name.into(), uid: name.into(), ..Metadata::default() },
+                ..Node::default()
+            };
+            node.status
+                .attributes
+                .operator
+                .insert("ssd".into(), (name == "a" || rng.bool()).to_string());
+            node.relabel();
+            disk.insert(Object::from(node.clone()).key(), node.into());
+            boards.push((name.into(), Board::default(), Link::default()));
+        }
+        let (in_flight, judge) = Default::default();
+        Self {
+            rng,
+            now,
+            born: now,
+            skew: 0,
+            master: None,
+            disk,
+            boards,
+            in_flight,
+            loss: 0,
+            crashes: 0,
+            last_message: now,
+            judge,
+        }
+    }
+
+    pub fn time(&self) -> Now {
+        let seconds = (self.now - self.born).as_secs().cast_signed();
+        Now { wall: Time(1_800_000_000 + self.skew + seconds), steady: self.now }
+    }
+
+    fn soon(&mut self, most_seconds: u64) -> Instant {
+        self.now + Duration::from_millis(self.rng.u64(1..=most_seconds * 1000))
+    }
+
+    /// Starts whatever is not running.
+    pub fn revive(&mut self) {
+        if self.master.is_none() {
+            let store = Store::new(self.rng.u64(..1 << 60), self.rng.u64(..));
+            let master = Cluster::new(store, self.disk.values().cloned().collect(), self.time());
+            self.judge.restarted(&master.store, self.now);
+            self.master = Some(master);
+        }
+        for (_, board, _) in self.boards.iter_mut().filter(|(_, board, _)| board.agent.is_none()) {
+            board.start_agent(&mut self.rng, self.now);
+        }
+    }
+
+    /// Says whether the master's changes reached its disk.
+    pub fn commit(&mut self) -> bool {
+        let now = self.time();
+        let Some(master) = &mut self.master else { return false };
+        let outcome = master.settle(now);
+        let durable = |side: &Option<Object>| side.as_ref().and_then(intent);
+        let writes: Vec<_> =
+            outcome.changes.iter().filter(|it| durable(&it.old) != durable(&it.new)).collect();
+        let mut crashes = || !writes.is_empty() && self.rng.u8(..100) < self.crashes;
+        let (dies_before, dies_after) = (crashes(), crashes());
+        if !dies_before {
+            self.judge.committed(&master.store, &outcome.changes, self.now);
+            for change in &writes {
+                match durable(&change.new) {
+                    Some(object) => self.disk.insert(object.key(), object),
+                    None => self.disk.remove(&change.object().key()),
+                };
+            }
+        }
+        self.master.take_if(|_| dies_before || dies_after);
+        for (node, message) in outcome.messages.into_iter().filter(|_| !dies_before && !dies_after)
+        {
+            let index = self.boards.iter().position(|(name, ..)| *name == node).unwrap();
+            self.send(index, &|| Message::Down(message.clone()));
+        }
+        !dies_before
+    }
+
+    fn send(&mut self, board: usize, message: &dyn Fn() -> Message) {
+        self.last_message = self.now;
+        let [is_lost, is_repeated, is_late] = [(); 3].map(|()| self.rng.u8(..100) < self.loss);
+        for _ in 0..u8::from(!is_lost) + u8::from(is_repeated) {
+            let arrival = self.soon(if is_late { 40 } else { 1 });
+            self.in_flight.push((arrival, board, message()));
+        }
+    }
+
+    pub fn run_for(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        for _ in 0..100_000 {
+            (0..self.boards.len()).for_each(|index| self.tend(index));
+            self.commit();
+            if self.now == end {
+                return;
+            }
+            let boards = self.boards.iter().flat_map(|(_, board, link)| {
+                [board.deadline(link.will.is_some()), link.redial, link.cut_until]
+            });
+            let times = boards.chain([self.master.as_ref().and_then(Cluster::deadline)]).flatten();
+            self.now = times
+                .chain(self.in_flight.iter().map(|(time, ..)| *time))
+                .fold(end, Instant::min)
+                .max(self.now);
+        }
+        panic!("time has stopped");
+    }
+
+    /// Does all that is due for one board and its link.
+    fn tend(&mut self, index: usize) {
+        let (now, redial) = (self.time(), self.soon(10));
+        let (name, board, link) = &mut self.boards[index];
+        let (mut dice, chance) = (self.rng.fork(), self.crashes);
+        let mut crashes = || dice.u8(..100) < chance;
+        link.cut_until.take_if(|until| *until <= now.steady);
+        let is_open = link.cut_until.is_none() && self.master.is_some() && board.agent.is_some();
+        if !is_open && link.will.is_some() {
+            link.redial.get_or_insert(if link.cut_until.is_some() {
+                now.steady + SILENCE
+            } else {
+                now.steady
+            });
+        }
+        let mut sent = Vec::new();
+        if link.redial.take_if(|time| *time <= now.steady).is_some() {
+            match (link.will.take(), &mut board.agent) {
+                (Some(will), _) => {
+                    self.master.iter_mut().for_each(|master| master.disconnect(name, now));
+                    // A broker may pass the will on much later.
+                    self.in_flight.push((redial, index, Message::Up(will)));
+                }
+                (None, Some(agent)) if is_open => link.will = Some(agent.session.connect()),
+                (None, _) => {}
+            }
+        }
+        if is_open && link.will.is_none() {
+            link.redial.get_or_insert(redial);
+        }
+
+        let is_linked = is_open && link.will.is_some();
+        for (_, _, message) in
+            self.in_flight.extract_if(.., |(time, to, _)| *to == index && *time <= now.steady)
+        {
+            match (message, &mut self.master) {
+                (Message::Up(up), Some(master)) if is_linked => master.receive(name, up, now),
+                (Message::Down(down), _) if is_linked => {
+                    sent.extend(board.receive(down, &mut crashes, now.steady))
+                }
+                _ => {}
+            }
+        }
+        board.reconcile(&mut crashes, now.steady);
+        sent.extend(link.will.as_ref().and_then(|_| board.poll(now.steady)));
+        if board.agent.is_none() && link.will.is_some() {
+            link.redial = Some(now.steady);
+        }
+        board.stopped.drain(..).for_each(|run| self.judge.stopped(&run));
+        sent.into_iter().for_each(|up| self.send(index, &|| Message::Up(up.clone())));
+    }
+
+    /// Their connections end with them.
+    pub fn crash(&mut self, board: Option<usize>) {
+        match board {
+            Some(index) => self.boards[index].1.agent = None,
+            None => self.master = None,
+        }
+        self.run_for(1);
+    }
+}
