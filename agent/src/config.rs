@@ -170,7 +170,15 @@ mod tests {
             ("[labels]\na.b = 'c'", "f.toml:2: put the label key"),
             ("[labels]\n'drupe.io/x' = 'y'", "f.toml:2: a board cannot give itself"),
             ("[labels]\ntoken = 'secret'", "f.toml:2: token is a setting"),
-            ("version = 2", "f.toml: this Drupe reads only `version = 1`"),
+            ("version = 2", "f.toml: this Drupe reads only `version = 1`, with no quotes"),
+            (
+                "name = 4",
+                "f.toml:1: invalid type: integer `4`, expected a string; put quotes around it",
+            ),
+            (
+                "name = 'a'\rversion = 2\r",
+                "f.toml: this Drupe reads only `version = 1`, with no quotes",
+            ),
             ("\nname = “a”", "f.toml:2: this line has curly quotes"),
             ("keep-alive = 1", "f.toml:1: keep-alive is 1, but must be from 5 to 3600"),
             ("runtime = 'tcp://a:1'", "the runtime \"tcp://a:1\" is no Unix socket"),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use drupe_model::apps::{self, REVISION_ANNOTATION};
+use drupe_model::apps;
 use drupe_model::pod::SCHEDULED;
 use drupe_model::rollout::STAGES_ANNOTATION;
 use drupe_model::{Key, Node, Object, Pod, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::controllers::deployment::{PROGRESSING, STALLED};
+use crate::controllers::deployment::{PROGRESSING, STALLED, has_template};
 use crate::controllers::history::History;
 use crate::controllers::{Controllers, controlled, daemon_set, daemon_update};
 use crate::failure::Failure;
@@ -29,6 +29,7 @@ pub struct Progress {
     pub is_done: bool,
     /// It goes no further as it is.
     pub is_halted: bool,
+    pub is_paused: bool,
     /// What has failed, or what is waited for.
     pub notes: Vec<String>,
 }
@@ -62,6 +63,9 @@ pub(crate) fn of(
             let wanted = set.status.desired_number_scheduled as usize;
             progress.is_halted =
                 History::new(set, controlled(store, &set.metadata), &pods).is_halted();
+            if wanted == 0 {
+                progress.notes.push(format!("No board matches; `drupe why {}` says why", key.name));
+            }
             // A board that is online gets its pod at once.
             let pods = store.dependents(&set.metadata).filter_map(drupe_model::Typed::of);
             progress.offline =
@@ -79,10 +83,9 @@ pub(crate) fn of(
             progress.notes.extend(
                 condition.filter(|_| progress.is_halted).map(|condition| condition.message.clone()),
             );
-            let mut sets = store.dependents(&it.metadata).map(Object::metadata);
-            let new = sets.find(|set| {
-                set.annotations.get(REVISION_ANNOTATION) == annotations.get(REVISION_ANNOTATION)
-            });
+            progress.is_paused = it.spec.paused;
+            let mut sets = controlled(store, &it.metadata).into_iter();
+            let new = sets.find(|set| has_template(set, it)).map(|set| &set.metadata);
             (
                 it.spec.replicas.unwrap_or_default() as usize,
                 new.map_or("", apps::revision).into(),
@@ -123,6 +126,8 @@ pub(crate) fn of(
             && pod.ready_since().is_some_and(|since| since.is_older_than(min_ready_seconds, now))
         {
             progress.updated += 1;
+        } else if !pod.runs_own_revision() {
+            progress.notes.push(format!("{node} is pulling the new version"));
         } else if pod.node().is_none() {
             progress.notes.extend(
                 pod.status

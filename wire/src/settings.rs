@@ -59,11 +59,19 @@ impl Source {
     /// The version is checked first, because a newer file's new keys would only be confusing.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         let located = |error: toml::de::Error| {
-            self.error_at(error.span().map_or(0, |span| span.start), error.message())
+            let mend = match error.message() {
+                cause if cause.ends_with("expected a string") => "; put quotes around it",
+                cause if cause.ends_with("expected a sequence") => "; put [ and ] around it",
+                _ => "",
+            };
+            self.error_at(
+                error.span().map_or(0, |span| span.start),
+                &[error.message(), mend].concat(),
+            )
         };
         match toml::from_str::<toml::Table>(&self.text).map_err(located)?.get("version") {
             None | Some(Value::Integer(1)) => toml::from_str(&self.text).map_err(located),
-            Some(_) => Err(self.error("this Drupe reads only `version = 1`")),
+            Some(_) => Err(self.error("this Drupe reads only `version = 1`, with no quotes")),
         }
     }
 

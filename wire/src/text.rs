@@ -19,6 +19,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
+    // Lines that end in a carriage return alone would be read as one.
+    .map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") })
     .ok_or(NotText)
 }
 

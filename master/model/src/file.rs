@@ -185,6 +185,9 @@ fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Note {
     let line = error.location().map(|at| at.line());
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let message = message.split_once(" at line ").map_or(&*message, |(start, _)| start);
+    let is_number = ["number out of range", "finite number"].iter().any(|it| message.contains(it));
+    let message =
+        if is_number { "this is too large for a number; put quotes around it" } else { message };
     // The parser may stumble only on the line after.
     let mut nearby = (1..)
         .zip(text.lines())

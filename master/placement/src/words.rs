@@ -144,9 +144,13 @@ impl Objection<'_> {
                     (6, format!("after `drupe node role {} public`", node.metadata.name))
                 }
                 Some(Fence::Plane(label)) => (4, format!("with {label}=true")),
-                Some(Fence::Collections(_)) => {
-                    (9, format!("with a grant on {}", node.collection()))
-                }
+                Some(Fence::Collections(_)) => (
+                    9,
+                    format!(
+                        "with a grant on {}, and that in the pod's drupe.io/collections",
+                        node.collection()
+                    ),
+                ),
                 None if clause.unmet(node).is_empty() => (9, "without the pod's empty term".into()),
                 None => {
                     return clause
@@ -164,7 +168,7 @@ impl Objection<'_> {
 
 fn labels(clause: &Clause, node: &Node) -> String {
     match &clause.fence {
-        Some(Fence::Private) => "is public, and the pod has not the role slave_public".into(),
+        Some(Fence::Private) => "is public, and the pod lacks the role slave_public".into(),
         Some(Fence::Public) => "is not public, and the pod has only the role slave_public".into(),
         Some(Fence::Plane(label)) => {
             format!("lacks {label}=true, and so is not in the pod's plane")

@@ -51,8 +51,10 @@ pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Fa
     } else {
         pod.spec.all_containers().chain(spec.all_containers()).find(|c| c.name == wanted)
     };
-    let container = container
-        .ok_or_else(|| Failure::new(400, format!("pod {name} has no container {wanted:?}")))?;
+    let container = container.ok_or_else(|| {
+        let names = Vec::from_iter(spec.all_containers().map(|c| &*c.name)).join(", ");
+        Failure::new(400, format!("pod {name} has no container {wanted:?}; it has {names}"))
+    })?;
     Ok((pod.node().ok_or_else(nowhere)?, container.name.clone()))
 }
 

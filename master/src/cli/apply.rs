@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use drupe_model::foreign::compose::STACK_LABEL;
 use drupe_model::meta::LAST_APPLIED;
-use drupe_model::{Key, Kind, Object, Problem, patch};
+use drupe_model::{DaemonSet, Key, Kind, Object, Problem, patch};
 use hyper::Method;
 use serde_json::{Value, json};
 
@@ -49,6 +50,16 @@ pub async fn run(
 
     let mut results = Vec::new();
     for (step, mut result) in rehearsed {
+        if let (Some(Object::DaemonSet(old)), Object::DaemonSet(new)) = (&step.live, &result)
+            && old.metadata.labels.contains_key(STACK_LABEL)
+            && is_confined(old)
+            && !is_confined(new)
+        {
+            let key = &step.key;
+            remark(&format!(
+                "warning: {key} had a selector, and now runs on every private board\n  to keep one, put it in the file's x-drupe.selector"
+            ));
+        }
         if !options.dry_run {
             result = step.send(&mut client, "").await?;
             stack::prune(&result, &mut client).await?;
@@ -67,6 +78,11 @@ pub async fn run(
         output::json(&output::one_or_list(results))?;
     }
     Ok(())
+}
+
+fn is_confined(set: &DaemonSet) -> bool {
+    let spec = &set.spec.template.spec;
+    !spec.node_selector.is_empty() || spec.affinity.node_affinity != Default::default()
 }
 
 /// Has the master check every object before any is changed, and returns what each would become.

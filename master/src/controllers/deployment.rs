@@ -16,7 +16,7 @@ const COMPLETE: &str = "NewReplicaSetAvailable";
 const UPDATING: &str = "ReplicaSetUpdated";
 pub const STALLED: &str = "ProgressDeadlineExceeded";
 /// On a set that once served alone.
-const GOOD: &str = "drupe.io/has-worked";
+pub const GOOD: &str = "drupe.io/has-worked";
 const RETRY_SECONDS: u32 = 5;
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
@@ -113,7 +113,7 @@ fn revision(set: &ReplicaSet) -> u64 {
         .unwrap_or(0)
 }
 
-fn has_template(set: &ReplicaSet, deployment: &Deployment) -> bool {
+pub fn has_template(set: &ReplicaSet, deployment: &Deployment) -> bool {
     let [ours, theirs] = [&set.spec.template, &deployment.spec.template].map(|template| {
         let mut metadata = template.metadata.clone();
         metadata.labels.remove(TEMPLATE_HASH_LABEL);

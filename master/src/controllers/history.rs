@@ -10,10 +10,10 @@ use super::{Action, template_hash};
 
 /// On a revision. A pod could say the same, but it can be deleted.
 const OUTCOME: &str = "drupe.io/outcome";
-const WORKED: &str = "worked";
+pub const WORKED: &str = "worked";
 const FAILED: &str = "failed";
 
-fn outcome(revision: &ControllerRevision) -> &str {
+pub fn outcome(revision: &ControllerRevision) -> &str {
     revision.metadata.annotations.get(OUTCOME).map_or("", String::as_str)
 }
 

@@ -81,6 +81,7 @@ fn a_stack_runs_whole_and_an_edit_restarts_only_its_service(flavour: Flavour) {
     deploy();
     eventually_eq(page, "row\nedited\nnested\nyes hunter2 from-file\n");
     assert_eq!(runtime.running().iter().filter(|id| !before.contains(id)).count(), 1);
+    assert_has(&drupe("apply -f app/compose.yaml --dry-run").outcome().2, "had a selector");
     drupe("rollout undo daemonset/farm").succeeds();
     eventually_eq(page, "row\nhello\nnested\nyes hunter2 from-file\n");
 

@@ -71,6 +71,15 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
         kubectl(&format!("rollout undo {kind}/web")).succeeds();
         status(kind).succeeds();
     }
+    // A mend that fails too is no version to go back to.
+    for first in ["exit 4", "exit 5"] {
+        apply(&version(kind, "v2", first));
+        status(kind).fails();
+    }
+    drupe(&format!("rollout undo {kind}/web")).succeeds();
+    status(kind).succeeds();
+    eventually_eq(pages, ["v1\n"; 3]);
+
     apply(&version(kind, "v3", ""));
     kubectl(&format!("rollout status {kind}/web --timeout 120s")).succeeds();
     assert_eq!(pages(), ["v3\n"; 3]);

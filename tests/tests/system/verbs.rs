@@ -40,6 +40,7 @@ fn scales_and_rolls(client: fn(&str) -> Command) {
     client("rollout pause deployment/web").succeeds();
     apply(&says("v3"));
     assert_eq!(column("replicasets", 0).len(), 3);
+    assert_has(&drupe("rollout status deployment/web").fails(), "drupe rollout resume");
     client("rollout resume deployment/web").succeeds();
     settles_on("v3");
     assert_eq!(

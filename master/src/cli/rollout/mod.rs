@@ -12,6 +12,8 @@ use serde_json::json;
 use super::client::Client;
 use super::output::{align, say};
 use super::select::Selector;
+use crate::controllers::deployment::GOOD;
+use crate::controllers::history::{WORKED, outcome};
 
 #[derive(clap::Subcommand)]
 #[command(
@@ -26,7 +28,7 @@ pub enum Command {
     Undo {
         #[command(flatten)]
         workload: Workload,
-        /// [default: the one before this]
+        /// [default: the last that worked, or else the one before this]
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
@@ -65,13 +67,14 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         Command::History(workload) => {
             let versions =
                 history(&client.get(&workload.key(&client)?).await?, &mut client).await?;
-            let row = |(number, template): &(u64, PodTemplate)| {
+            let row = |Version { number, has_worked, template }: &Version| {
                 vec![
                     number.to_string(),
+                    if *has_worked { "yes" } else { "no" }.into(),
                     template.spec.all_containers().map(|c| &*c.image).collect::<Vec<_>>().join(","),
                 ]
             };
-            let rows = [vec!["REVISION".into(), "IMAGES".into()]]
+            let rows = [vec!["REVISION".into(), "WORKED".into(), "IMAGES".into()]]
                 .into_iter()
                 .chain(versions.iter().map(row));
             return Ok(say(&align(&rows.collect::<Vec<_>>()))?);
@@ -80,16 +83,14 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             let key = workload.key(&client)?;
             let object = client.get(&key).await?;
             let versions = history(&object, &mut client).await?;
-            let (_, template) = match to_revision {
-                Some(wanted) => versions.iter().find(|(number, _)| *number == wanted),
-                None => versions.iter().nth_back(1),
+            let current = object.to_json()["spec"]["template"].take();
+            let earlier = versions.iter().filter(|each| json!(each.template) != current);
+            let Version { template, .. } = match to_revision {
+                Some(wanted) => versions.iter().find(|each| each.number == wanted),
+                None => earlier.max_by_key(|each| (each.has_worked, each.number)),
             }
             .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists those it has"))?;
-            (
-                key,
-                json!({ "template": patch::between(&object.to_json()["spec"]["template"], &json!(template)) }),
-                "rolled back",
-            )
+            (key, json!({ "template": patch::between(&current, &json!(template)) }), "rolled back")
         }
         Command::Restart(workload) => {
             let metadata = json!({ "annotations": { RESTARTED_ANNOTATION: Time::now() } });
@@ -120,11 +121,14 @@ async fn selected(
         .await
 }
 
-/// Each revision's number and template, the oldest first.
-async fn history(
-    workload: &Object,
-    client: &mut Client,
-) -> anyhow::Result<Vec<(u64, PodTemplate)>> {
+struct Version {
+    number: u64,
+    has_worked: bool,
+    template: PodTemplate,
+}
+
+/// The oldest first.
+async fn history(workload: &Object, client: &mut Client) -> anyhow::Result<Vec<Version>> {
     let kind = if workload.kind() == Kind::Deployment {
         Kind::ReplicaSet
     } else {
@@ -133,17 +137,20 @@ async fn history(
     let version = |object: &Object| match object {
         _ if object.metadata().controller()?.uid != workload.metadata().uid => None,
         Object::ControllerRevision(each) => {
-            Some((each.revision, PodTemplate::deserialize(&each.data["spec"]["template"]).ok()?))
+            let template = PodTemplate::deserialize(&each.data["spec"]["template"]).ok()?;
+            Some(Version { number: each.revision, has_worked: outcome(each) == WORKED, template })
         }
         Object::ReplicaSet(set) => {
             let mut template = set.spec.template.clone();
             template.metadata.labels.remove(TEMPLATE_HASH_LABEL);
-            Some((set.metadata.annotations.get(REVISION_ANNOTATION)?.parse().ok()?, template))
+            let marks = &set.metadata.annotations;
+            let number = marks.get(REVISION_ANNOTATION)?.parse().ok()?;
+            Some(Version { number, has_worked: marks.contains_key(GOOD), template })
         }
         _ => None,
     };
     let mut versions: Vec<_> =
         selected(workload, kind, client).await?.iter().filter_map(version).collect();
-    versions.sort_by_key(|(number, _)| *number);
+    versions.sort_by_key(|each| each.number);
     Ok(versions)
 }

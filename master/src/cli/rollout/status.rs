@@ -51,6 +51,9 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     };
     options.output.map(|_| output::json(&progress)).transpose()?;
     match progress {
+        Progress { is_halted: true, is_paused: true, .. } => {
+            bail!("the rollout of {key} is paused\n  run `drupe rollout resume {}`", short(&key))
+        }
         Progress { is_halted: true, .. } => bail!(
             "the rollout of {key} is halted\n  apply a version that works, or run `drupe rollout undo {}`",
             short(&key)
