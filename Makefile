@@ -15,7 +15,11 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Most tests wait for a runtime more than they compute.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 
-.PHONY: demo test test-full test-soak idle lint audit footprint bench-plan dist test-cross image test-image boards
+# These are about the hub itself, or start masters of their own. `broker::` has Mosquitto's guards.
+OF_THE_HUB := hub:: masters::
+
+.PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools
+.PHONY: dist test-cross image test-image boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -31,7 +35,7 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test test-soak footprint idle bench-plan dist image test-image
+test-full: test test-mosquitto test-soak footprint idle bench-plan dist image test-image
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
@@ -68,6 +72,26 @@ idle:
 bench-plan:
 	cargo build --locked --release
 	cargo run --locked -q -p drupe-tests --bin placing -- target/release/drupe
+
+## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT port.
+test-mosquitto:
+	@scripts/install.sh test
+	cargo build --locked --workspace
+	BROKER=mosquitto cargo test --locked --workspace --test system -- $(addprefix --skip ,$(OF_THE_HUB))
+
+## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
+scale: measuring-tools
+	target/measure/scale target/release $(or $(BOARDS),1000 10000)
+
+## bench: Drupe beside Nomad, Docker Swarm and Kubernetes. ONLY='Drupe Nomad' picks some.
+bench: measuring-tools
+	@scripts/install.sh bench
+	PATH=$(CURDIR)/target/peers/bin:$$PATH target/measure/bench target/release $(ONLY)
+
+measuring-tools:
+	@scripts/install.sh test
+	cargo build --locked --release
+	cargo build --locked --profile measure -p drupe-tests --bin boards --bin scale --bin bench
 
 ## dist: static programs for every target, Debian packages, and their checksums.
 dist:

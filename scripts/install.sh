@@ -58,6 +58,14 @@ need_cargo_deny() {
     fi
 }
 
+need_peers() {
+    if [ -x target/peers/bin/nomad ] && [ -x target/peers/bin/kube-scheduler ]; then return; fi
+    if have nomad && have kube-apiserver && have kube-scheduler; then return; fi
+    have micromamba || die "install nomad, kube-apiserver and kube-scheduler, or micromamba to fetch them"
+    say "Installing Nomad and Kubernetes' control plane from conda-forge into target/peers."
+    micromamba create --yes --quiet --prefix "$PWD/target/peers" --channel conda-forge nomad=1.11 kubernetes-server=1.34
+}
+
 need_for_dist() {
     need dpkg dpkg-deb
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -90,9 +98,12 @@ need_for_tests() {
     # From Debian 13, the command is a package of its own.
     if ! have docker && apt-cache show docker-cli >/dev/null 2>&1; then missing+=(docker-cli); fi
     need docker-registry docker-registry
+    need etcd-client etcdctl
+    need etcd-server etcd
     need faketime faketime
     need git git
     need iproute2 ip
+    need mosquitto mosquitto
     need mosquitto-clients mosquitto_sub
     need openssl openssl
     need procps pgrep
@@ -114,9 +125,10 @@ for job in "$@"; do
     case $job in
     demo) needs=(static_busybox runtime) ;;
     test) needs=(static_busybox podman kubectl traefik cargo_deny for_dist for_cards for_tests) ;;
+    bench) needs=(peers) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
-    *) die "usage: install.sh demo|test|dist|image..." ;;
+    *) die "usage: install.sh demo|test|bench|dist|image..." ;;
     esac
     for what in "${needs[@]}"; do "need_$what"; done
 done

@@ -30,7 +30,7 @@ const CUSTOM_FACTS_EVERY: Duration = Duration::from_secs(300);
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
-        result = work(config) => return result,
+        result = work(config, SURVEY_EVERY) => return result,
         _ = terminate.recv() => {}
         _ = tokio::signal::ctrl_c() => {}
     }
@@ -38,7 +38,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn work(config: Config) -> anyhow::Result<()> {
+/// A simulation of thousands of boards cannot afford that each keeps surveying.
+pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> {
     let state = Arc::new(State::open(&config.state_dir)?);
     let root = Root::live();
     // Joining can take for ever, so systemd is not made to wait for it.
@@ -83,7 +84,7 @@ async fn work(config: Config) -> anyhow::Result<()> {
     let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
     tokio::select! {
         result = link.run() => result,
-        never = watch_board(&root, &config, custom, survey, &outbox) => never,
+        never = watch_board(&root, &config, custom, survey, survey_every, &outbox) => never,
     }
 }
 
@@ -100,11 +101,12 @@ async fn watch_board(
     config: &Config,
     mut custom: Custom,
     mut survey: Survey,
+    every: Duration,
     outbox: &Outbox,
 ) -> anyhow::Result<()> {
     let mut refreshed = Instant::now();
     loop {
-        tokio::time::sleep(SURVEY_EVERY).await;
+        tokio::time::sleep(every).await;
         if refreshed.elapsed() >= CUSTOM_FACTS_EVERY {
             (custom, refreshed) = (custom.refreshed(&config.facts_dir).await, Instant::now());
         }

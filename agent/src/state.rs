@@ -36,6 +36,9 @@ pub struct Membership {
     pub cluster: String,
     pub masters: Vec<Endpoint>,
     pub brokers: Vec<Endpoint>,
+    /// In place of the name, in the client id and the topics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mailbox: Option<String>,
     /// Looking again could find another runtime, and start every pod a second time.
     pub runtime: PathBuf,
 }

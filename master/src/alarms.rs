@@ -27,6 +27,13 @@ impl<K: Ord + Clone> Alarms<K> {
         }
     }
 
+    pub fn has<Q: Ord + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: std::borrow::Borrow<Q>,
+    {
+        self.by_key.contains_key(key)
+    }
+
     pub fn next(&self) -> Option<Instant> {
         self.by_time.first().map(|(time, _)| *time)
     }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use drupe_model::{Key, Object, Time};
 use drupe_wire::message::{Down, Up};
 
-use crate::controllers::Controllers;
+use crate::controllers::{Controllers, Rests};
 use crate::enrol;
 use crate::failure::Failure;
 use crate::link::Boards;
@@ -42,7 +42,8 @@ pub struct Outcome {
 impl Cluster {
     /// `store` is empty, and `saved` is what the disk holds.
     pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
-        let controllers = Controllers::load(&mut store, saved, now.wall);
+        let mut controllers = Controllers::load(&mut store, saved, now.wall);
+        controllers.rests = Some(Rests::default());
         let boards = Boards::new(&mut store, now.wall);
         Self { store, controllers, boards }
     }
@@ -53,7 +54,12 @@ impl Cluster {
     }
 
     pub fn set_trust(&mut self, sha256: String, now: Now) {
-        self.boards.trust_sha256 = sha256;
+        self.boards.wanted.trust_sha256 = sha256;
+        self.boards.renew(&self.store, now);
+    }
+
+    pub fn set_directory(&mut self, digest: String, now: Now) {
+        self.boards.wanted.directory_digest = digest;
         self.boards.renew(&self.store, now);
     }
 

@@ -18,7 +18,7 @@ use crate::hub::Hub;
 use crate::store::disk::Disk;
 
 /// Jobs that wait, and jobs in one commit. Beyond it, senders wait, and stop reading their sockets.
-const QUEUE: usize = 256;
+const QUEUE: usize = 1024;
 
 type Reply = Box<dyn FnOnce()>;
 type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
@@ -50,6 +50,15 @@ impl Engine {
         });
         _ = self.0.send(job).await;
         answer.await.unwrap_or_else(|_| Err(Failure::new(503, "the master is stopping")))
+    }
+
+    /// The same, for a job that has no answer.
+    pub async fn tell(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
+        let job = self.call(|cluster, now| {
+            job(cluster, now);
+            Ok(())
+        });
+        _ = job.await;
     }
 }
 

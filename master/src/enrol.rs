@@ -50,6 +50,7 @@ pub fn enrol(
     store: &mut Store,
     authority: &Authority,
     request: &Request,
+    directory_digest: &str,
     now: Time,
 ) -> Result<Option<String>, Failure> {
     let (name, public_key) = (&request.name, hex::encode(&request.public_key));
@@ -82,6 +83,7 @@ pub fn enrol(
     }
 
     let (identity, trust) = (&mut node.status.identity, authority.trust_sha256());
+    identity.directory_digest = directory_digest.into();
     let is_fresh = !is_aging(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
     if is_fresh && request.holds.as_ref() == Some(&identity.certificate_sha256) {
         identity.previous_certificate_sha256.clear();
@@ -99,8 +101,12 @@ pub fn enrol(
     identity.trust_sha256 = if request.holds.is_none() { trust } else { String::new() };
     identity.issuer_sha256 = authority.issuer_sha256();
     let expiry = now.plus(BOARD_CERTIFICATE_SECONDS);
-    let certificate = (authority.certify_board(name, &request.public_key, expiry))
-        .map_err(|error| Failure::new(500, format!("cannot make a certificate: {error}")))?;
+    let certificate = (authority.certify_board(
+        &mailbox(name, &identity.public_key),
+        &request.public_key,
+        expiry,
+    ))
+    .map_err(|error| Failure::new(500, format!("cannot make a certificate: {error}")))?;
     identity.previous_certificate_sha256 =
         request.holds.clone().filter(|held| identity.accepts(held)).unwrap_or_default();
     identity.certificate_sha256 = hex::encode(sha256(certificate.der()));
@@ -122,9 +128,27 @@ fn is_aging(identity: &Identity, now: Time) -> bool {
         .is_some_and(|expiry| expiry <= now.plus(BOARD_CERTIFICATE_SECONDS / 2))
 }
 
+/// What every board should have.
+#[derive(Default)]
+pub struct Wanted {
+    /// Of the CAs.
+    pub trust_sha256: String,
+    /// Of the masters' addresses.
+    pub directory_digest: String,
+}
+
 /// Whether the board should enrol again.
-pub fn is_due(node: &Node, trust_sha256: &str, now: Time) -> bool {
-    is_aging(&node.status.identity, now) || node.status.identity.trust_sha256 != trust_sha256
+pub fn is_due(node: &Node, wanted: &Wanted, now: Time) -> bool {
+    let identity = &node.status.identity;
+    is_aging(identity, now)
+        || identity.trust_sha256 != wanted.trust_sha256
+        || identity.directory_digest != wanted.directory_digest
+}
+
+/// The name in a board's certificate. A broker knows no more of the board, so it holds the key's
+/// hash too: the certificate of a deleted or replaced board then opens topics that nobody uses.
+pub fn mailbox(name: &str, public_key: &str) -> String {
+    format!("{name}_{}", hex::encode(&sha256(public_key.as_bytes())[..16]))
 }
 
 /// A token alone takes no node's place, since that would give it the node's roles and Secrets.

@@ -32,10 +32,12 @@ impl Lobby {
     }
 }
 
-pub async fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream, Lobby) -> F)
+pub async fn accept<F>(listener: std::net::TcpListener, serve: impl Fn(TcpStream, Lobby) -> F)
 where
     F: Future<Output = ()> + Send + 'static,
 {
+    let listener =
+        TcpListener::from_std(listener).expect("the runtime takes a socket that it made");
     let (places, crowded) = (Arc::new(Semaphore::new(STRANGERS)), Arc::new(Notify::new()));
     loop {
         let stream = match listener.accept().await {

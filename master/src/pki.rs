@@ -5,15 +5,15 @@ use std::sync::{Arc, RwLock};
 
 use anyhow::Context;
 use drupe_model::Time;
-use drupe_wire::tls::{self, MASTER_NAME};
+use drupe_wire::tls::{self, BROKER_NAME, MASTER_NAME};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SignatureAlgorithm, date_time_ymd,
 };
-use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{ClientConfig, ServerConfig};
 use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
@@ -21,6 +21,9 @@ use crate::kubeconfig::Access;
 use crate::store::disk::Disk;
 
 pub const BOARD_CERTIFICATE_SECONDS: i64 = 365 * 86_400;
+
+/// Who the master is to a broker. No board's name has this form.
+pub const MASTER_LOGIN: &str = "drupe_master";
 
 const SETTING: &str = "authority";
 
@@ -43,7 +46,7 @@ struct Pair {
 
 impl Pair {
     fn generate(cluster: &str) -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             certificate: authority_params(cluster).self_signed(&key)?.pem(),
             key: key.serialize_pem(),
@@ -116,7 +119,7 @@ impl Pki {
 
 impl Authority {
     pub fn load_or_create(disk: &Disk) -> anyhow::Result<Self> {
-        if let Some(json) = disk.setting(SETTING)? {
+        if let Some(json) = disk.setting(SETTING) {
             return Self::of(
                 serde_json::from_str(&json).context("cannot read the CA in the store")?,
             );
@@ -182,6 +185,30 @@ impl Authority {
         params.signed_by(&BoardKey(public_key), &self.board_issuer)
     }
 
+    /// A certificate and its key, in PEM.
+    pub fn certify_broker(&self) -> anyhow::Result<[String; 2]> {
+        let (mut params, key) = (params(BROKER_NAME), new_key()?);
+        params.subject_alt_names = CertificateParams::new([BROKER_NAME.into()])?.subject_alt_names;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        Ok([params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])
+    }
+
+    /// TLS for the master as a broker's client, with a key that is never on disk.
+    pub fn broker_client(&self) -> anyhow::Result<Arc<ClientConfig>> {
+        let (mut params, key) = (params(MASTER_LOGIN), new_key()?);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let certificate = params.signed_by(&key, &self.issuer)?.der().clone();
+        let (builder, key) = (
+            tls::client().with_root_certificates(self.roots()?),
+            PrivatePkcs8KeyDer::from(key.serialize_der()),
+        );
+        Ok(builder.with_client_auth_cert(vec![certificate], key.into())?.into())
+    }
+
+    fn roots(&self) -> anyhow::Result<rustls::RootCertStore> {
+        tls::roots(self.pem.as_bytes()).context("the CA's certificate is unreadable")
+    }
+
     /// TLS for the API and for the hub, in that order. Their key is new at each start, and never on disk.
     fn listeners(&self, hosts: &[String]) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
         let mut params = params(MASTER_NAME);
@@ -190,7 +217,7 @@ impl Authority {
         params.subject_alt_names =
             CertificateParams::new([&names, hosts].concat())?.subject_alt_names;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.der().clone();
         let key = || PrivatePkcs8KeyDer::from(key.serialize_der()).into();
 
@@ -198,10 +225,9 @@ impl Authority {
         let api = tls::server()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.clone(), self.der.clone()], key())?;
-        let roots =
-            tls::roots(self.pem.as_bytes()).context("the CA's certificate is unreadable")?;
         let boards =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build()?;
+            WebPkiClientVerifier::builder_with_provider(self.roots()?.into(), tls::provider())
+                .build()?;
         let hub = tls::server()
             .with_client_cert_verifier(boards)
             .with_single_cert(vec![certificate], key())?;
@@ -212,6 +238,11 @@ impl Authority {
             Arc::new(config)
         }))
     }
+}
+
+/// rcgen would take P-384, whose arithmetic is twenty times as slow in ring.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// Valid from 1970, which is the time on a board that has no clock.

@@ -18,15 +18,32 @@ pub struct Board {
     _podman: Daemon,
 }
 
+/// Without a MAC address of its own, it would take that of each new board.
+pub fn make_switch() {
+    shell(&format!(
+        "ip link add switch address 02:00:00:00:00:01 type bridge; ip address add {SWITCH}/24 dev switch; ip link set switch up"
+    ));
+}
+
+/// A network namespace of this name, on the switch.
+pub fn make_host(name: &str, address: &str) {
+    shell(&format!(
+        "ip netns add {name}; ip link add name {name} type veth peer name eth0 netns {name}; ip link set dev {name} master switch up
+        for step in 'link set lo up' 'link set eth0 up' 'address add {address}/24 dev eth0' 'route add default via {SWITCH}'; do ip -n {name} $step; done"
+    ));
+}
+
+pub fn plug(name: &str, is_in: bool) {
+    shell(&format!("ip link set dev {name} {}", if is_in { "up" } else { "down" }));
+}
+
 /// Makes the switch, and starts the master on it.
 pub fn master() -> Daemon {
-    shell(&format!(
-        "ip link add switch type bridge; ip address add {SWITCH}/24 dev switch; ip link set switch up"
-    ));
+    make_switch();
     fleet::master_at("0.0.0.0:6443", &format!("--advertise {SWITCH}"))
 }
 
-fn inside(name: &str, inner: &Command) -> Command {
+pub fn inside(name: &str, inner: &Command) -> Command {
     // `ip netns exec` would also hide the cgroups.
     let mut outer = command("nsenter", &format!("--net=/run/netns/{name}"));
     outer.arg(inner.get_program()).args(inner.get_args());
@@ -48,10 +65,9 @@ impl Board {
     /// `flags` are for its token. It has busybox, and is Ready.
     pub fn join(name: &str, number: u8, flags: &str) -> Self {
         let (address, socket) = (format!("10.9.0.{number}"), format!("/run/{name}.sock"));
+        make_host(name, &address);
         shell(&format!(
-            "ip netns add {name}; ip link add name {name} type veth peer name eth0 netns {name}; ip link set dev {name} master switch up
-            for step in 'link set lo up' 'link set eth0 up' 'address add {address}/24 dev eth0' 'route add default via {SWITCH}'; do ip -n {name} $step; done
-            '{}' >busybox.tar",
+            "'{}' >busybox.tar",
             sandbox::project("scripts/busybox-image.sh").display()
         ));
         podman(name, &format!("import busybox.tar {IMAGE}")).succeeds();
@@ -70,7 +86,7 @@ impl Board {
     }
 
     pub fn plug(&self, is_in: bool) {
-        shell(&format!("ip link set dev {} {}", self.name, if is_in { "up" } else { "down" }));
+        plug(&self.name, is_in);
     }
 
     /// What it serves on this port. It is asked from within, so it need not be plugged in.

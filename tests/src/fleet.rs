@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::process::{Daemon, Run, command};
 use crate::runtime::IMAGE;
-use crate::{eventually, eventually_eq, sandbox};
+use crate::{eventually, eventually_eq, mosquitto, sandbox};
 
 pub const API: &str = "127.0.0.1:6443";
 
@@ -54,9 +54,18 @@ pub fn master_with(flags: &str) -> Daemon {
 }
 
 pub fn master_at(api: &str, flags: &str) -> Daemon {
-    let serve = format!("serve --data-dir master --api {api} {flags}");
+    static BROKER: OnceLock<Daemon> = OnceLock::new();
+    let has_broker = mosquitto::is_wanted() && !flags.contains("--broker");
+    let host = flags.split_whitespace().skip_while(|word| *word != "--advertise").nth(1);
+    let broker = has_broker.then(|| format!("--broker mqtts://{}", host.unwrap_or("127.0.0.1")));
+    let serve =
+        format!("serve --data-dir master --api {api} {flags} {}", broker.unwrap_or_default());
     let daemon = Daemon::start("master", &mut drupe(&serve));
     eventually(|| drupe("get namespaces").outcome(), |(succeeded, ..)| *succeeded);
+    if has_broker {
+        BROKER.get_or_init(|| mosquitto::start(8883));
+        daemon.wait_for_log("connected to the broker");
+    }
     daemon
 }
 

@@ -2,10 +2,13 @@
 
 pub mod apart;
 pub mod fleet;
+pub mod measure;
+pub mod mosquitto;
 pub mod person;
 pub mod process;
 pub mod runtime;
 pub mod sandbox;
+pub mod several;
 
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU64, Ordering};

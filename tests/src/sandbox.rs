@@ -1,6 +1,7 @@
 //! Each test runs in network, mount and process namespaces of its own. So it can use fixed ports,
 //! touches no firewall or route of the machine, and whatever it starts ends with it.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -33,6 +34,11 @@ pub fn is_inside() -> bool {
 
 /// Runs this program in a sandbox, from the sandbox's own folder, and returns what it printed.
 pub fn run_again(arguments: &[&str]) -> String {
+    again(arguments, Run::succeeds)
+}
+
+/// Hands `run` the command that does so.
+pub fn again<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Command) -> T) -> T {
     let dir =
         tempfile::Builder::new().prefix("drupe-").tempdir_in("/tmp").expect("a temporary folder");
     // The shell is process 1, and reaps the runtimes' orphans. The folder is a mount of its own,
@@ -50,13 +56,17 @@ pub fn run_again(arguments: &[&str]) -> String {
     command
         .args(["env", "-i", "RUST_BACKTRACE=1"])
         .arg(format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default()))
-        .args(std::env::var("SESSIONS").map(|count| format!("SESSIONS={count}")))
+        .args(
+            ["SESSIONS", "BROKER"]
+                .iter()
+                .flat_map(|name| std::env::var(name).map(|value| format!("{name}={value}"))),
+        )
         .args([INSIDE, "HOME"].map(|name| format!("{name}={}", dir.path().display())))
         .args(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"])
         .args(["sh", "-c", script, "sh"])
         .arg(std::env::current_exe().expect("this program's path"))
         .args(arguments);
-    command.succeeds()
+    run(&mut command)
 }
 
 /// A path in this sandbox's own folder.

@@ -54,6 +54,9 @@ pub struct Response {
     pub authorities: String,
     pub masters: Vec<Endpoint>,
     pub brokers: Vec<Endpoint>,
+    /// What stands for the board's name in its client id and topics, on a broker that is not the master's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mailbox: Option<String>,
     /// The master's clock, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<i64>,

@@ -34,7 +34,7 @@ pub struct DecodeError(#[from] serde_cbor::Error);
 
 /// Encodes as CBOR with text keys: packed keys would misread in silence once a field is added.
 pub fn encode(value: &impl Serialize) -> Bytes {
-    serde_cbor::to_vec(value).expect("plain data always encodes").into()
+    serde_cbor::to_vec(value).expect("plain data always encodes").into_boxed_slice().into()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

@@ -40,6 +40,8 @@ pub enum Down {
     Receipt(Receipt),
     /// The board should enrol again, for a new certificate or new CAs.
     Renew {},
+    /// The board is not, or no longer, the node. The hub closes the connection instead.
+    Refused {},
     Logs(LogRequest),
     Open(StreamRequest),
     Input {

@@ -73,6 +73,11 @@ impl Set {
     pub fn items(&self) -> impl Iterator<Item = &Bytes> {
         self.0.values()
     }
+
+    /// Each item, with whether the other set lacks it.
+    pub fn compared_with(&self, other: &Self) -> impl Iterator<Item = (&Bytes, bool)> {
+        self.0.iter().map(|(digest, item)| (item, !other.0.contains_key(digest)))
+    }
 }
 
 /// The end that owns the set. It lasts for one session.

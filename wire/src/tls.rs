@@ -9,12 +9,17 @@ use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVeri
 
 /// Every master's certificate has this name, so a master can change its address.
 pub const MASTER_NAME: &str = "master.drupe.internal";
+/// That of a broker that stands in for the master's MQTT port. It cannot pose as the API.
+pub const BROKER_NAME: &str = "broker.drupe.internal";
 
 pub fn provider() -> Arc<CryptoProvider> {
+    use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
     // It is deprecated for having no post-quantum key exchange. The alternative, aws-lc, would
     // add to every board's binary, cross build and handshake.
     #[expect(deprecated)]
-    Arc::new(rustls::crypto::ring::default_provider())
+    let usual = rustls::crypto::ring::default_provider();
+    // It puts P-384 first, which takes many times as long.
+    Arc::new(CryptoProvider { kx_groups: vec![X25519, SECP256R1, SECP384R1], ..usual })
 }
 
 pub fn client() -> ConfigBuilder<ClientConfig, WantsVerifier> {

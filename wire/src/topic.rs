@@ -14,3 +14,8 @@ pub fn up(node: &str) -> String {
 pub fn down(node: &str) -> String {
     prefix(node) + "down"
 }
+
+/// Whose topic it is.
+pub fn owner(topic: &str) -> Option<&str> {
+    Some(topic.strip_prefix("drupe/v1/")?.split_once('/')?.0)
+}

@@ -56,7 +56,7 @@ impl Publisher {
 }
 
 pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConfig>) -> Ended {
-    let name = link.membership.name.clone();
+    let name = link.membership.mailbox.as_ref().unwrap_or(&link.membership.name).clone();
     let will = drupe_wire::encode(&link.session.connect());
     let keep_alive = Duration::from_secs(link.keep_alive.into());
     let mut network = NetworkOptions::new();
@@ -76,7 +76,7 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
     if let Err(error) = events.poll().await {
         return failure(&error);
     }
-    info!("connected to {broker} as {name}");
+    info!("connected to {broker} as {}", link.membership.name);
     let since = Instant::now();
     _ = client.subscribe(topic::down(&name), QoS::AtMostOnce).await;
 
@@ -84,7 +84,7 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
     let (arrive, mut arrived) = mpsc::channel(INCOMING);
     let ended = tokio::select! {
         ended = pump(&mut events, &arrive, keep_alive * 2, since) => ended,
-        () = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => Ended::Adjusted,
+        ended = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => ended,
     };
     // What came just before the end still counts. A deleted node's last assignment comes so.
     events.state.events.drain(..).for_each(|event| pass_on(event, &arrive));
@@ -154,8 +154,7 @@ fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
     }
 }
 
-/// Returns if the keep-alive must change.
-async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) {
+async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) -> Ended {
     let mut streams = Streams::new(link.engine.clone(), publisher.clone());
     let mut news = link.outbox.news();
     let mut report = link.outbox.report();
@@ -178,9 +177,14 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
                         let asked = Some(welcome.keep_alive).filter(|seconds| limits::KEEP_ALIVE_SECONDS.contains(seconds));
                         let wanted = asked.unwrap_or(link.own_keep_alive);
                         if std::mem::replace(&mut link.keep_alive, wanted) != wanted {
-                            return info!("the keep-alive is now {wanted} s");
+                            info!("the keep-alive is now {wanted} s");
+                            return Ended::Adjusted;
                         }
                     }
+                    Down::Refused {} if link.session.is_welcomed() => {
+                        return Ended::Lost { cause: "it ended the session".into(), since: Instant::now() };
+                    }
+                    Down::Refused {} => return Ended::Refused("the master does not know this board".into()),
                     Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!("cannot renew the certificate: {error}")),
                     other => streams.receive(other).await,
                 }

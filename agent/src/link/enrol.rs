@@ -55,8 +55,14 @@ pub async fn join(
         state.write(state::KEY, pem("PRIVATE KEY", key.as_ref()).as_bytes())?;
     }
     let masters = token.masters.clone();
-    let applicant =
-        Membership { name, cluster: String::new(), masters, brokers: Vec::new(), runtime };
+    let applicant = Membership {
+        name,
+        cluster: String::new(),
+        masters,
+        brokers: Vec::new(),
+        mailbox: None,
+        runtime,
+    };
     let mut backoff = Backoff::up_to(LONGEST_WAIT);
     loop {
         match enrol(state, &applicant, Trust::Fingerprint(token.fingerprint), Some(token), false)
@@ -102,6 +108,7 @@ async fn enrol(
     }
     let few = |all: Vec<Endpoint>| all.into_iter().take(limits::ADDRESSES).collect();
     let membership = Membership {
+        mailbox: response.mailbox.filter(|name| is_mailbox(name)),
         cluster: response.cluster,
         masters: few(response.masters),
         brokers: few(response.brokers),
@@ -109,6 +116,11 @@ async fn enrol(
     };
     state.save_membership(&membership)?;
     Ok(membership)
+}
+
+fn is_mailbox(name: &str) -> bool {
+    name.len() <= 128
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
 fn request(

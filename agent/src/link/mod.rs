@@ -139,7 +139,12 @@ impl Link {
         };
         let mut causes = Vec::new();
         for broker in self.membership.brokers.clone() {
-            match connection::run(self, &broker, tls.clone()).await {
+            let ended = connection::run(self, &broker, tls.clone()).await;
+            // A master that has failed may hang rather than refuse, so the others come first next time.
+            if matches!(ended, Ended::Lost { .. }) {
+                self.membership.brokers.sort_by_key(|each| *each == broker);
+            }
+            match ended {
                 Ended::Unreachable(cause) => causes.push(format!("{broker}: {cause}")),
                 ended => return ended,
             }

@@ -57,7 +57,11 @@ impl Streams {
             }
             Down::Cancel { stream } => _ = self.open.remove(stream),
             Down::Reset {} => self.open.clear(),
-            Down::Welcome(_) | Down::Assignment(_) | Down::Receipt(_) | Down::Renew {} => {}
+            Down::Welcome(_)
+            | Down::Assignment(_)
+            | Down::Receipt(_)
+            | Down::Renew {}
+            | Down::Refused {} => {}
         }
     }
 

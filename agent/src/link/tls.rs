@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::Context;
-use drupe_wire::tls::{self, MASTER_NAME};
+use drupe_wire::tls::{self, BROKER_NAME, MASTER_NAME};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
     Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -36,14 +36,19 @@ impl Trust {
 
     /// For enrolment, where the board has no certificate to show.
     pub fn anonymous(self) -> Arc<ClientConfig> {
-        finish(self.builder().with_no_client_auth())
+        finish(self.builder(&[MASTER_NAME]).with_no_client_auth())
     }
 
-    fn builder(self) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    fn builder(
+        self,
+        names: &'static [&'static str],
+    ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         let algorithms = tls::provider().signature_verification_algorithms;
-        tls::client()
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { trust: self, algorithms }))
+        tls::client().dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
+            trust: self,
+            names,
+            algorithms,
+        }))
     }
 }
 
@@ -52,7 +57,11 @@ pub fn member(state: &State) -> anyhow::Result<Arc<ClientConfig>> {
     let certificate = state.certificate()?.context("the board has no certificate")?;
     let certificate = CertificateDer::from_pem_slice(&certificate)?;
     let key = PrivateKeyDer::from_pem_slice(&required(state, state::KEY)?)?;
-    Ok(finish(Trust::saved(state)?.builder().with_client_auth_cert(vec![certificate], key)?))
+    Ok(finish(
+        Trust::saved(state)?
+            .builder(&[MASTER_NAME, BROKER_NAME])
+            .with_client_auth_cert(vec![certificate], key)?,
+    ))
 }
 
 /// Whether a handshake failed because the other end is not this fleet's master.
@@ -75,6 +84,8 @@ fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
 #[derive(Debug)]
 struct Verifier {
     trust: Trust,
+    /// The certificate must have one.
+    names: &'static [&'static str],
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -105,10 +116,13 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         )?;
-        verify_server_name(
-            &certificate,
-            &ServerName::try_from(MASTER_NAME).expect("it is a DNS name"),
-        )?;
+        let has_name = |name: &&str| {
+            ServerName::try_from(*name)
+                .is_ok_and(|name| verify_server_name(&certificate, &name).is_ok())
+        };
+        if !self.names.iter().any(has_name) {
+            return Err(CertificateError::NotValidForName.into());
+        }
         Ok(ServerCertVerified::assertion())
     }
 

@@ -14,6 +14,7 @@ pub mod event;
 pub mod fence;
 pub mod file;
 pub mod foreign;
+pub mod group;
 mod lines;
 pub mod lower;
 pub mod meta;
@@ -41,8 +42,9 @@ pub mod volume;
 pub use drupe_wire::Labels;
 pub use object::{
     AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
-    Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, Object, PersistentVolumeClaim,
-    Pod, ReplicaSet, Secret, Service, ServiceAccount, Settings, Token, Typed, User,
+    Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, NodeGroup, Object,
+    PersistentVolumeClaim, Pod, ReplicaSet, Secret, Service, ServiceAccount, Settings, Token,
+    Typed, User,
 };
 pub use problem::{Findings, Problem};
 pub use time::Time;

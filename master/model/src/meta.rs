@@ -109,6 +109,7 @@ impl Conditions {
         now: Time,
     ) {
         let index = self.0.iter().position(|c| c.r#type == kind).unwrap_or_else(|| {
+            self.0.reserve_exact(1);
             self.0.push(Condition { r#type: kind.into(), ..Condition::default() });
             self.0.len() - 1
         });

@@ -84,6 +84,8 @@ records! {
         pub issuer_sha256: String,
         /// Of the CAs, once the board is known to have saved them and its certificate.
         pub trust_sha256: String,
+        /// Of the masters' addresses that it was last given.
+        pub directory_digest: String,
         /// The keys of other boards that have asked to take this one's place.
         pub claimants: Vec<String>,
     }

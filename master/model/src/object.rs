@@ -13,7 +13,7 @@ pub use crate::rollout::ControllerRevision;
 pub use crate::secret::{ConfigMap, Secret};
 pub use crate::service::{EndpointSlice, Ingress, IngressClass, Service};
 pub use crate::settings::Settings;
-use crate::{apps, node, people, pod, token, volume};
+use crate::{apps, group, node, people, pod, token, volume};
 
 /// What users want, in `spec`, and what Drupe sees, in `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,7 @@ pub struct Resource<Spec: Default, Status: Default> {
 }
 
 pub type Node = Resource<node::NodeSpec, node::NodeStatus>;
+pub type NodeGroup = Resource<group::NodeGroupSpec, group::NodeGroupStatus>;
 pub type Namespace = Resource<NamespaceSpec, NamespaceStatus>;
 pub type Pod = Resource<pod::PodSpec, pod::PodStatus>;
 pub type ReplicaSet = Resource<apps::ReplicaSetSpec, apps::ReplicaSetStatus>;
@@ -152,6 +153,7 @@ kinds! {
     User: "drupe.io/v1", "users", [], false;
     Namespace: "v1", "namespaces", ["ns"], false;
     Node: "v1", "nodes", ["no"], false;
+    NodeGroup: "drupe.io/v1", "nodegroups", ["ng"], false;
     Token: "drupe.io/v1", "tokens", [], false;
     Settings: "drupe.io/v1", "settings", [], false;
     AuditRecord: "drupe.io/v1", "auditrecords", ["audit"], false;
@@ -179,6 +181,10 @@ impl Kind {
     /// Whether it is a pod or makes pods.
     pub fn is_work(self) -> bool {
         matches!(self, Self::Pod | Self::ReplicaSet | Self::Deployment | Self::DaemonSet)
+    }
+
+    pub fn is_scalable(self) -> bool {
+        matches!(self, Self::ReplicaSet | Self::Deployment | Self::NodeGroup)
     }
 
     /// Whether `get all` shows it.
@@ -217,6 +223,7 @@ impl Object {
             (Self::ReplicaSet(a), Self::ReplicaSet(b)) => a.spec == b.spec,
             (Self::Deployment(a), Self::Deployment(b)) => a.spec == b.spec,
             (Self::Node(a), Self::Node(b)) => a.spec == b.spec,
+            (Self::NodeGroup(a), Self::NodeGroup(b)) => a.spec == b.spec,
             (Self::Token(a), Self::Token(b)) => a.spec == b.spec,
             (Self::DaemonSet(a), Self::DaemonSet(b)) => a.spec == b.spec,
             (Self::Credential(a), Self::Credential(b)) => a.spec == b.spec,
@@ -253,6 +260,7 @@ impl Object {
             DaemonSet,
             Namespace,
             Node,
+            NodeGroup,
             Token,
             Credential,
             PersistentVolumeClaim

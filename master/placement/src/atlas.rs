@@ -16,7 +16,7 @@ const REMEMBERED: usize = 1024;
 /// Hosts by their places in the fleet, in order.
 pub type Hosts = Arc<[usize]>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Atlas {
     labels: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     shortlists: RefCell<HashMap<Vec<NodeTerm>, Hosts>>,

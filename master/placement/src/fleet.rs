@@ -11,7 +11,7 @@ use crate::host::Host;
 
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Fleet {
     /// Whether each pod is bound to its plane.
     pub has_planes: bool,
@@ -27,7 +27,7 @@ pub struct Fleet {
     pub(crate) opinionated: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Claim {
     Unused,
     On(String),

@@ -7,7 +7,7 @@ use drupe_model::pod::ContainerPort;
 use drupe_model::quantity::{CPU, MEMORY, PODS, countable};
 use drupe_model::{Node, Pod};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Host {
     pub node: Arc<Node>,
     pub is_ready: bool,

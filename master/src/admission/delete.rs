@@ -14,6 +14,13 @@ pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(),
         return Err(Failure::forbidden(&key, "this namespace is built in"));
     }
     match object {
+        Object::NodeGroup(group) if !group.status.machines.is_empty() => {
+            rights.may_change(store, object)?;
+            Err(Failure::forbidden(
+                &key,
+                "it has machines, which would run on for ever; set its min and max to 0 first",
+            ))
+        }
         // Whoever finds that their token has leaked must be able to end it.
         Object::Credential(credential) if credential.spec.subject == rights.name => Ok(()),
         Object::Credential(_) => rights.require(&key, Role::Admin, &rights::realm(object)),

@@ -7,6 +7,7 @@ mod work;
 
 use std::sync::Arc;
 
+use drupe_model::group::Phase;
 use drupe_model::meta::{Metadata, OwnerReference};
 use drupe_model::people::subject_key;
 use drupe_model::pod::PodSpec;
@@ -137,6 +138,12 @@ fn update(
         }
         (Object::Grant(_) | Object::Credential(_), _) if !keeps_spec => {
             return fixed("spec", "cannot change");
+        }
+        (Object::NodeGroup(old), Object::NodeGroup(new))
+            if old.spec.provisioner != new.spec.provisioner
+                && old.status.machines.iter().any(|it| it.phase != Phase::Stopping) =>
+        {
+            return fixed("spec.provisioner", "cannot change while the group has machines");
         }
         (Object::ConfigMap(old), _) if old.immutable && !keeps_spec => {
             return fixed("data", "cannot change in an immutable ConfigMap");

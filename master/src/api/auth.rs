@@ -19,7 +19,7 @@ use crate::rights::{self, Rights};
 #[derive(Clone, Copy)]
 pub struct CheckedAt(pub u64);
 
-/// Half of the engine's queue, so that no user can fill it, nor take the sockets that boards need.
+/// Far below the engine's queue, so that no user can fill it, nor take the sockets that boards need.
 const CONNECTIONS_PER_USER: usize = 128;
 
 /// Each user's connections hold clones of one `Arc`, which so counts them.
@@ -51,7 +51,7 @@ pub async fn authenticate(
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let token = header.and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
     let sha256 = hex::encode(drupe_wire::sha256(token.as_bytes()));
-    let (rights, version) = if sha256 == api.admin_sha256 {
+    let (rights, version) = if api.directory.borrow().is_admin(&sha256) {
         (Rights::admin(), 0)
     } else {
         let name = rights::credential_name(token).ok_or_else(rights::unknown_token)?.to_owned();

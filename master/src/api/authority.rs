@@ -1,4 +1,4 @@
-//! What only the cluster's administrator does: replacing the CA, and backups.
+//! What only the cluster's administrator does: replacing the CA, certifying a broker, and backups.
 
 use std::sync::Arc;
 
@@ -16,6 +16,15 @@ use crate::failure::Failure;
 use crate::rights::Rights;
 
 pub const PATH: &str = "/apis/drupe.io/v1/authority";
+pub const BROKER_PATH: &str = "/apis/drupe.io/v1/broker";
+
+/// In PEM.
+#[derive(Serialize, Deserialize)]
+pub struct BrokerFiles {
+    pub certificate: String,
+    pub key: String,
+    pub authorities: String,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,14 +81,21 @@ pub async fn change(
     Ok(Json(job.await?).into_response())
 }
 
+pub async fn certify_broker(
+    State(api): State<Arc<Api>>,
+    Extension(rights): Extension<Rights>,
+) -> Answer {
+    rights.require(&key(), Role::Admin, "")?;
+    api.engine.tell(move |cluster, now| record(cluster, &rights, "certify-broker", now)).await;
+    let authority = api.pki.authority();
+    let [certificate, key] =
+        authority.certify_broker().map_err(|error| Failure::new(500, format!("{error:#}")))?;
+    Ok(Json(BrokerFiles { certificate, key, authorities: authority.pem.clone() }).into_response())
+}
+
 pub async fn backup(State(api): State<Arc<Api>>, Extension(rights): Extension<Rights>) -> Answer {
     rights.require(&key(), Role::Admin, "")?;
-    api.engine
-        .call(move |cluster, now| {
-            record(cluster, &rights, "backup", now);
-            Ok(())
-        })
-        .await?;
+    api.engine.tell(move |cluster, now| record(cluster, &rights, "backup", now)).await;
     let turn = api.copying.clone().lock_owned().await;
     let copy = tokio::task::spawn_blocking(move || {
         let _turn = turn;

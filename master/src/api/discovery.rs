@@ -82,7 +82,7 @@ fn resources(api_version: &str) -> Value {
                 ("attach", "", "PodAttachOptions", &["create", "get"]),
                 ("eviction", "policy", "Eviction", &["create"]),
             ],
-            Kind::Deployment | Kind::ReplicaSet => {
+            _ if kind.is_scalable() => {
                 &[("scale", "autoscaling", "Scale", &["get", "patch", "update"])]
             }
             _ => &[],

@@ -16,13 +16,9 @@ use super::{Answer, Api, read_body};
 use crate::enrol;
 use crate::failure::Failure;
 
-fn endpoints(hosts: &[String], port: u16) -> Vec<Endpoint> {
-    hosts.iter().map(|host| Endpoint { host: host.clone(), port }).collect()
-}
-
 /// Returns the token's text.
 pub fn mint(api: &Api, object: &mut drupe_model::Token) -> String {
-    enrol::mint(object, &api.pki.authority(), endpoints(&api.hosts, api.api_port)).to_string()
+    enrol::mint(object, &api.pki.authority(), api.directory.borrow().masters(None)).to_string()
 }
 
 pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
@@ -31,11 +27,19 @@ pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let request: wire::Request = serde_json::from_slice(&body)
         .map_err(|error| Failure::new(400, format!("this is no enrolment request: {error}")))?;
     enrol::check(&request)?;
-    let shared = api.clone();
+    let mut response = directions(&api, &head.headers);
+    let (pki, directory) = (api.pki.clone(), api.directory.borrow().clone());
+    response.mailbox = directory
+        .broker
+        .as_ref()
+        .map(|_| enrol::mailbox(&request.name, &hex::encode(&request.public_key)));
     let job = api.engine.call(move |cluster, now| {
-        enrol::enrol(&mut cluster.store, &shared.pki.authority(), &request, now.wall)
+        let authority = pki.authority();
+        let certificate =
+            enrol::enrol(&mut cluster.store, &authority, &request, &directory.digest(), now.wall)?;
+        Ok(wire::Response { certificate, authorities: authority.pem.clone(), ..response })
     });
-    Ok(Json(directions(&api, &head.headers, job.await?)).into_response())
+    Ok(Json(job.await?).into_response())
 }
 
 pub async fn accept(api: &Api, target: Target) -> Answer {
@@ -51,29 +55,19 @@ pub async fn accept(api: &Api, target: Target) -> Answer {
 
 /// Tells anyone what enrolling would, but for a certificate. None of it is secret.
 pub async fn probe(State(api): State<Arc<Api>>, headers: HeaderMap) -> Json<wire::Response> {
-    Json(directions(&api, &headers, None))
+    Json(directions(&api, &headers))
 }
 
-fn directions(api: &Api, headers: &HeaderMap, certificate: Option<String>) -> wire::Response {
+fn directions(api: &Api, headers: &HeaderMap) -> wire::Response {
     let dialled = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<Endpoint>().ok());
-    // The address that has just worked comes first. Behind a port forward, it is the only one that does.
-    let (mut masters, mut brokers) =
-        (endpoints(&api.hosts, api.api_port), endpoints(&api.hosts, api.mqtt_port));
-    if let Some(dialled) = dialled {
-        for (list, port) in [(&mut masters, dialled.port), (&mut brokers, api.mqtt_port)] {
-            let first = Endpoint { port, ..dialled.clone() };
-            list.retain(|other| *other != first);
-            list.insert(0, first);
-        }
-    }
-    let authority = api.pki.authority();
-    let (cluster, authorities) = (authority.cluster().into(), authority.pem.clone());
+    let (authority, directory) = (api.pki.authority(), api.directory.borrow());
     wire::Response {
-        cluster,
-        certificate,
-        authorities,
-        masters,
-        brokers,
+        cluster: authority.cluster().into(),
+        certificate: None,
+        authorities: authority.pem.clone(),
+        masters: directory.masters(dialled.as_ref()),
+        brokers: directory.brokers(dialled.as_ref()),
+        mailbox: None,
         time: Some(Time::now().0),
     }
 }

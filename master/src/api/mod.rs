@@ -5,7 +5,7 @@ pub mod authority;
 pub mod discovery;
 pub mod exec;
 mod filter;
-mod join;
+pub mod join;
 mod logs;
 pub mod metrics;
 pub mod placement;
@@ -15,6 +15,7 @@ pub mod table;
 mod target;
 mod write;
 
+use std::net::TcpListener;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,10 +30,10 @@ use bytes::Bytes;
 use drupe_model::Kind;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 
 use self::target::Target;
+use crate::directory::Directory;
 use crate::engine::Engine;
 use crate::failure::Failure;
 use crate::feed::Feed;
@@ -51,12 +52,8 @@ pub struct Api {
     pub hub: Arc<Hub>,
     pub pki: Arc<Pki>,
     pub disk: Arc<Disk>,
-    pub admin_sha256: String,
+    pub directory: watch::Receiver<Directory>,
     pub seats: auth::Seats,
-    /// Where boards reach this master.
-    pub hosts: Vec<String>,
-    pub api_port: u16,
-    pub mqtt_port: u16,
     /// A plan or a backup copies the store, so only one is made at a time.
     pub copying: Arc<Mutex<()>>,
 }
@@ -71,12 +68,13 @@ struct Recognised {
     seat: Arc<OnceLock<Arc<()>>>,
 }
 
-pub async fn serve(listener: TcpListener, api: Api) {
-    let (pki, api) = (api.pki.clone(), Arc::new(api));
+pub async fn serve(listener: TcpListener, api: Arc<Api>) {
+    let pki = api.pki.clone();
     let router = discovery::routes()
         .route(placement::PLAN_PATH, post(placement::plan))
         .route(&format!("/apis/{}/{{*path}}", metrics::VERSION), get(metrics::read))
         .route(authority::PATH, get(authority::change).post(authority::change))
+        .route(authority::BROKER_PATH, post(authority::certify_broker))
         .route(crate::backup::PATH, get(authority::backup))
         .fallback(objects)
         .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
@@ -133,7 +131,7 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         Method::GET => target.rights.may_look(&target.key())?,
         _ => target.rights.may_touch(&target.key())?,
     }
-    let is_scalable = matches!(kind, Kind::Deployment | Kind::ReplicaSet);
+    let is_scalable = kind.is_scalable();
     match (verb, target.subresource.as_deref()) {
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
         ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,

@@ -5,7 +5,7 @@ use drupe_model::event::ObjectReference;
 use drupe_model::pod::{ContainerStatus, Phase, SCHEDULED};
 use drupe_model::selector::LabelSelector;
 use drupe_model::service::ServicePort;
-use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token};
+use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token, group};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -78,6 +78,7 @@ pub fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
             &["Name", "Status", "Roles", "Age", "Version"],
             &["Internal-IP", "External-IP", "OS-Image", "Kernel-Version", "Container-Runtime"],
         ],
+        Kind::NodeGroup => [&["Name", "Machines", "Up", "Min", "Max", "Scaling", "Age"], &[]],
         Kind::Token => [&["Name", "Status", "Uses", "Expires", "Node-Labels", "Age"], &[]],
     }
 }
@@ -285,6 +286,19 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
                 info.container_runtime_version
             ];
             [usual, wide].concat()
+        }
+        Object::NodeGroup(group) => {
+            let (spec, status) = (&group.spec, &group.status);
+            let up = status
+                .machines
+                .iter()
+                .filter(|it| matches!(it.phase, group::Phase::Idle | group::Phase::Busy));
+            let scaling = match spec.replicas {
+                _ if status.is_held_by_data => "HeldByData".into(),
+                Some(count) => format!("Fixed:{count}"),
+                None => "ByDemand".into(),
+            };
+            row![name, status.machines.len(), up.count(), spec.min, spec.max, scaling, age]
         }
         Object::Token(token) => {
             let most = token.spec.max_uses.map(|most| format!("/{most}")).unwrap_or_default();

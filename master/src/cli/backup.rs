@@ -1,7 +1,6 @@
-//! `drupe backup` and `drupe restore`.
+//! `drupe backup`, `drupe restore` and `drupe migrate`.
 
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -11,9 +10,13 @@ use hyper::Method;
 use super::client::Client;
 use super::output::{remark, say};
 use crate::backup::{Backup, PATH};
+use crate::etcd::election::Leader;
+use crate::etcd::log::Log;
+use crate::etcd::{self, Etcd};
 use crate::kubeconfig::DEFAULT_DATA_DIR;
-use crate::serve::STORE_FILE;
-use crate::store::disk::Disk;
+use crate::serve::make_data_dir;
+use crate::store::disk::{self, Medium};
+use crate::store::file::{self, StoreFile};
 
 #[derive(clap::Args)]
 pub struct Save {
@@ -28,6 +31,17 @@ pub struct Restore {
     /// It must have no store yet
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
+    #[command(flatten)]
+    etcd: etcd::Options,
+}
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// That of a master that has been stopped
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    etcd: etcd::Options,
 }
 
 pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()> {
@@ -47,24 +61,61 @@ pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()>
     Ok(say(&format!("{count} objects saved in {}", file.display()))?)
 }
 
-pub fn restore(Restore { file, data_dir }: Restore) -> anyhow::Result<()> {
-    let read = || Backup::unseal(&std::fs::read(&file)?);
+pub async fn restore(Restore { file, data_dir, etcd }: Restore) -> anyhow::Result<()> {
+    let read = || disk::successor(Backup::unseal(&std::fs::read(&file)?)?);
     let backup = read().with_context(|| format!("cannot restore from {}", file.display()))?;
-    let store = std::path::absolute(data_dir.join(STORE_FILE))?;
-    ensure!(
-        !store.exists(),
-        "{} exists\n  move it away, or choose another --data-dir",
-        store.display()
-    );
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&data_dir)
-        .with_context(|| format!("cannot make {}", data_dir.display()))?;
     let count = backup.objects.len();
-    Disk::restore(&store, backup)?;
+    let place = match etcd.load()? {
+        Some(etcd) => fill(etcd, backup).await.map(|()| "etcd".into())?,
+        None => {
+            let store = make_data_dir(&data_dir)?.join(file::NAME);
+            ensure!(
+                !store.exists(),
+                "{} exists\n  move it away, or choose another --data-dir",
+                store.display()
+            );
+            StoreFile::create(&store, backup)?;
+            data_dir.display().to_string()
+        }
+    };
     remark(
-        "Start `drupe serve` there, with the --advertise that the boards know. `drupe get nodes` then shows which wait for you.",
+        "Start `drupe serve` on it, with the --advertise that the boards know. `drupe get nodes` then shows which wait for you.",
     );
-    Ok(say(&format!("{count} objects restored in {}", data_dir.display()))?)
+    Ok(say(&format!("{count} objects restored in {place}"))?)
+}
+
+pub async fn migrate(Migrate { data_dir, etcd }: Migrate) -> anyhow::Result<()> {
+    let etcd = etcd.load()?.context("say where to, with --etcd and --cluster-key-file")?;
+    let [path, moved] = [file::NAME, file::MOVED_NAME].map(|name| data_dir.join(name));
+    ensure!(path.exists(), "there is no {}\n  name the master's --data-dir", path.display());
+    // It stays open, so that no master starts on it meanwhile.
+    let store = StoreFile::open(&path)?;
+    let contents = store.read()?;
+    let count = contents.objects.len();
+    fill(etcd, contents).await?;
+    std::fs::rename(&path, &moved).with_context(|| format!("cannot rename {}", path.display()))?;
+    remark(&format!(
+        "Start `drupe serve` with the same flags. {} still holds every Secret; remove it once all is well.",
+        moved.display()
+    ));
+    Ok(say(&format!("{count} objects moved to etcd"))?)
+}
+
+async fn fill(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
+    let term = etcd.stand(&Leader::default()).await?;
+    let term = term.context("a master is using that etcd\n  stop it, or use another etcd")?;
+    let log = Log::new(term.clone());
+    let filling = tokio::task::spawn_blocking(move || {
+        ensure!(
+            log.read()?.settings.is_empty(),
+            "that etcd has a store already\n  to discard it, run `etcdctl del --prefix drupe/`"
+        );
+        log.write(contents.into())
+    });
+    let outcome = tokio::select! {
+        outcome = filling => outcome?,
+        Err(cause) = term.hold() => Err(cause),
+    };
+    term.resign().await;
+    outcome
 }

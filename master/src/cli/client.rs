@@ -233,7 +233,7 @@ impl Client {
         timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             let mend = match error.kind() {
                 std::io::ErrorKind::InvalidData => "this kubeconfig is not that master's; use the one in its --data-dir",
-                _ => "check that `drupe serve` runs there, and that the kubeconfig's server is its address",
+                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, among several masters, that etcd has its quorum",
             };
             anyhow!("cannot reach the master at {server}: {error}\n  {mend}")
         })

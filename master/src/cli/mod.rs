@@ -2,8 +2,9 @@
 
 mod apply;
 mod backup;
+mod broker;
 mod ca;
-mod client;
+pub mod client;
 mod convert;
 mod delete;
 mod describe;
@@ -119,6 +120,10 @@ enum Command {
     Backup(backup::Save),
     /// Make a master's data folder from a backup
     Restore(backup::Restore),
+    /// Move a single master's store to etcd, so that more masters can join
+    Migrate(backup::Migrate),
+    /// Write Mosquitto's settings, certificates and access rules, for `serve --broker`
+    Broker(broker::Options),
     /// Replace the fleet's CA, with no restart
     #[command(subcommand)]
     Ca(ca::Command),
@@ -148,11 +153,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let is_master = matches!(cli.command, Command::Serve(_));
-    let mut runtime =
-        if is_master { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let client = || Client::new(cli.kubeconfig.clone(), cli.namespace.clone());
-    let runtime = runtime.enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Serve(options) => serve::run(options).await,
@@ -182,14 +184,14 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             }
             Command::Drain(options) => drain::run(options, client()?).await,
             Command::Backup(options) => backup::save(options, client()?).await,
-            Command::Restore(options) => backup::restore(options),
+            Command::Restore(options) => backup::restore(options).await,
+            Command::Migrate(options) => backup::migrate(options).await,
+            Command::Broker(options) => broker::run(options, client()?).await,
             Command::Ca(command) => ca::run(command, client()?).await,
             Command::Image(command) => image::run(command, client).await,
         }
     });
     // A read of standard input cannot be cancelled, and must not keep `exec` from ending.
-    if !is_master {
-        runtime.shutdown_background();
-    }
+    runtime.shutdown_background();
     outcome
 }

@@ -1,7 +1,6 @@
 //! `drupe scale`.
 
 use anyhow::ensure;
-use drupe_model::Kind;
 use serde_json::json;
 
 use super::client::Client;
@@ -16,7 +15,7 @@ pub struct Options {
     what: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// How many pods there should be
+    /// How many pods, or machines of a node group, there should be
     #[arg(long, value_name = "COUNT")]
     replicas: u32,
 }
@@ -26,8 +25,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     options.selector.require_narrow(&keys, false)?;
     for key in &keys {
         ensure!(
-            matches!(key.kind, Kind::Deployment | Kind::ReplicaSet),
-            "a {} has no replicas\n  name a Deployment",
+            key.kind.is_scalable(),
+            "a {} has no replicas\n  name a Deployment or a NodeGroup",
             key.kind.name()
         );
     }

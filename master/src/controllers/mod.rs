@@ -6,9 +6,11 @@ pub mod daemon_update;
 pub mod deployment;
 mod endpoints;
 mod eviction;
+mod group;
 pub mod history;
 mod outage;
 mod replica_set;
+mod rest;
 mod rollout;
 mod scheduler;
 
@@ -24,6 +26,7 @@ use drupe_model::{
 
 use self::history::History;
 use self::outage::Outages;
+pub use self::rest::Rests;
 use self::scheduler::Scheduler;
 use crate::admission;
 use crate::alarms::Alarms;
@@ -59,6 +62,10 @@ pub struct Controllers {
     outages: Outages,
     /// Pods whose boards are down, and when to look at each again.
     stranded: Alarms<Key>,
+    /// Node groups to look at, once all that can be placed has been.
+    groups: BTreeSet<Key>,
+    /// Absent where no time passes.
+    pub rests: Option<Rests>,
     pub scheduler: Scheduler,
 }
 
@@ -154,6 +161,9 @@ impl Controllers {
         if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
             self.promoted.push(key.name.clone());
         }
+        if matches!(key.kind, Kind::Pod | Kind::Node | Kind::PersistentVolumeClaim) {
+            self.groups.extend(all(Kind::NodeGroup));
+        }
         if key.kind == Kind::Settings && change.old.is_some() {
             self.due.extend(all(Kind::Pod).chain(all(Kind::DaemonSet)));
         }
@@ -190,9 +200,19 @@ impl Controllers {
             let actions = self.scheduler.run(store, now.wall);
             let acted = !actions.is_empty();
             apply(store, actions, now.wall);
-            return acted || self.rescue(store, now);
+            return acted || self.rescue(store, now) || self.resize_group(store, now);
         };
+        if key.kind == Kind::NodeGroup {
+            self.groups.insert(key);
+            return true;
+        }
         let object = store.get(&key);
+        if let Some(until) =
+            self.rests.as_mut().and_then(|it| it.delay(&key, object, store, now.steady))
+        {
+            self.alarms.set(&key, Some(until));
+            return true;
+        }
         let node = object.and_then(Pod::of).and_then(Pod::node);
         let is_stranded = node.is_some_and(|node| self.outages.length(node, now.steady).is_some());
         self.stranded.set(&key, is_stranded.then_some(now.steady));
@@ -212,6 +232,15 @@ impl Controllers {
             .map(|pod| eviction::abandon(pod, store, &self.outages, &mut self.scheduler, now));
         let wake = apply(store, actions.unwrap_or_default(), now.wall);
         self.stranded.set(&key, wake.map(|time| alarm(time, now)));
+        true
+    }
+
+    fn resize_group(&mut self, store: &mut Store, now: Now) -> bool {
+        let Some(key) = self.groups.pop_first() else { return false };
+        let actions =
+            store.find("", &key.name).map(|it| group::decide(it, store, &self.scheduler, now.wall));
+        let wake = apply(store, actions.unwrap_or_default(), now.wall);
+        self.alarms.set(&key, wake.map(|time| alarm(time, now)));
         true
     }
 

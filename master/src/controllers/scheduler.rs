@@ -6,11 +6,11 @@ use std::sync::Arc;
 use drupe_model::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::volume::NODE_ANNOTATION;
 use drupe_model::{
-    Deployment, Key, Kind, Object, PersistentVolumeClaim, Pod, Time, Typed, defaults, lower,
+    Deployment, Key, Kind, Node, Object, PersistentVolumeClaim, Pod, Time, Typed, defaults, lower,
 };
 use drupe_placement::{Explanation, Fleet, Round, Verdict};
 
-use super::Action;
+use super::{Action, group};
 use crate::store::{Change, Notice, Store};
 
 /// Oldest first.
@@ -141,6 +141,46 @@ impl Scheduler {
         let fits = Round::new(&mut self.fleet).place(new).node.is_some();
         taken.into_iter().for_each(|pod| self.fleet.bind(pod));
         fits
+    }
+
+    /// How many of the `spares` the pods that fit nowhere would fill, once the `coming` nodes are there.
+    pub fn nodes_needed(
+        &self,
+        store: &Store,
+        coming: impl Iterator<Item = Node>,
+        spares: impl Iterator<Item = Node>,
+    ) -> usize {
+        let waiting =
+            self.unfit.iter().chain(&self.lonely).filter_map(|(_, key)| Pod::of(store.get(key)?));
+        let mut waiting: Vec<_> = waiting.filter(|pod| group::is_work(pod)).collect();
+        if waiting.is_empty() {
+            return 0;
+        }
+        let (mut fleet, mut needed) = (self.fleet.clone(), 0);
+        let mut fill = |nodes: &mut dyn Iterator<Item = Node>| {
+            nodes.for_each(|node| fleet.set_node(node.into()));
+            let (before, mut round, mut refused) = (waiting.len(), Round::new(&mut fleet), None);
+            waiting.retain(|pod| {
+                let is_hopeless = refused.is_some_and(|last| is_alike(last, pod));
+                let Some(node) = (!is_hopeless).then(|| round.place(pod).node).flatten() else {
+                    refused = Some(*pod);
+                    return true;
+                };
+                let mut bound = Pod::clone(pod);
+                bound.spec.node_name = node;
+                round.bind(bound.into());
+                false
+            });
+            waiting.len() < before
+        };
+        fill(&mut { coming });
+        for spare in spares {
+            if !fill(&mut std::iter::once(spare)) {
+                break;
+            }
+            needed += 1;
+        }
+        needed
     }
 
     /// Why the Deployment's new pods could not start, even with all its old ones out of the way.

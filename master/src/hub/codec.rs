@@ -7,7 +7,22 @@ use rumqttc::v5::mqttbytes::v5::{Disconnect, DisconnectReasonCode as Reason, Pac
 
 /// Takes the next whole packet off the buffer. An oversized one is refused by its header.
 pub fn next(buffer: &mut BytesMut) -> Result<Option<Packet>, Reason> {
-    let length = match check(buffer.iter(), Some(PACKET_BYTES)) {
+    take(buffer, PACKET_BYTES)
+}
+
+/// The same, where one board's packet must not end the connection of all. A will or properties can make it larger on its way.
+pub fn next_from_broker(buffer: &mut BytesMut) -> Result<Option<Packet>, Reason> {
+    loop {
+        let before = buffer.len();
+        match take(buffer, 4 * PACKET_BYTES) {
+            Err(_) if buffer.len() < before => {}
+            result => return result,
+        }
+    }
+}
+
+fn take(buffer: &mut BytesMut, most_bytes: u32) -> Result<Option<Packet>, Reason> {
+    let length = match check(buffer.iter(), Some(most_bytes)) {
         Ok(header) => header.frame_length(),
         Err(Error::InsufficientBytes(_)) => return Ok(None),
         Err(Error::PayloadSizeLimitExceeded { .. }) => return Err(Reason::PacketTooLarge),

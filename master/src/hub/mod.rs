@@ -1,18 +1,19 @@
 //! The embedded MQTT server. Boards talk to the master through it, and never to each other, so it
 //! needs no routing: only who is connected.
 
+pub(crate) mod bridge;
 pub mod codec;
 mod session;
 pub(crate) mod streams;
 mod traffic;
 
 use std::collections::HashMap;
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use drupe_wire::message::Down;
+use drupe_wire::message::{Down, Up};
 use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode as Reason;
-use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
 use self::traffic::Traffic;
@@ -39,9 +40,12 @@ struct Connection {
 struct Registration {
     orders: mpsc::Receiver<Order>,
     lease: oneshot::Receiver<()>,
-    ticket: mpsc::WeakSender<Order>,
+    ticket: Ticket,
     traffic: Arc<Traffic>,
 }
+
+/// Good for as long as its connection is the node's.
+type Ticket = mpsc::WeakSender<Order>;
 
 enum Order {
     Publish(Bytes),
@@ -94,8 +98,36 @@ impl Hub {
         registration
     }
 
+    /// Takes a board's message. It waits for the engine, so each board has at most one message in the engine's queue.
+    async fn take(&self, node: &str, message: Up, ticket: &Ticket, engine: &Engine) {
+        match message {
+            Up::Chunk(chunk) => self.take_chunk(node, chunk),
+            Up::Taken { stream } => self.take_receipt(node, stream),
+            message => {
+                let (node, ticket) = (node.to_owned(), ticket.clone());
+                // The name may be another board's by the time the job runs.
+                let job = engine.tell(move |cluster, now| {
+                    if ticket.upgrade().is_some() {
+                        cluster.receive(&node, message, now);
+                    }
+                });
+                job.await;
+            }
+        }
+    }
+
+    async fn leave(self: &Arc<Self>, node: &str, ticket: Ticket, engine: &Engine) {
+        let (hub, node) = (self.clone(), node.to_owned());
+        let job = engine.tell(move |cluster, now| {
+            if hub.unregister(&node, &ticket) {
+                cluster.disconnect(&node, now);
+            }
+        });
+        job.await;
+    }
+
     /// Says whether the node is now without a connection. It is not if a newer one took over.
-    fn unregister(&self, node: &str, ticket: &mpsc::WeakSender<Order>) -> bool {
+    fn unregister(&self, node: &str, ticket: &Ticket) -> bool {
         let mut connections = self.connections();
         // The table holds the only strong sender, so the ticket is good only while it is in there.
         if ticket.upgrade().is_some() {

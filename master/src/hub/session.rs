@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use drupe_wire::limits::{KEEP_ALIVE_SECONDS, PACKET_BYTES};
-use drupe_wire::message::Up;
 use drupe_wire::{names, topic};
 use rumqttc::v5::mqttbytes::v5::{
     ConnAck, ConnAckProperties, ConnectReturnCode as Code, Disconnect,
@@ -21,17 +20,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::debug;
 
-use super::traffic::Traffic;
-use super::{Hub, Order, Registration, codec};
+use super::traffic::{Pace, Traffic};
+use super::{Hub, Order, Registration, Ticket, codec};
 use crate::engine::Engine;
 use crate::enrol;
 use crate::listen::Lobby;
 
-/// Beyond these rates the hub reads more slowly, and TCP passes that on to the board.
-const BYTES_PER_SECOND: u32 = 1024 * 1024;
-const PACKETS_PER_SECOND: u32 = 100;
-/// A quiet board may run this far ahead of them.
-const BURST: Duration = Duration::from_secs(2);
 /// How long a connection that is being turned away or closed is given to hear why.
 const LINGER: Duration = Duration::from_secs(2);
 const SUBSCRIPTIONS: usize = 8;
@@ -45,7 +39,6 @@ struct Session {
     node: String,
     /// How long the board may be silent, or leave a write untaken.
     patience: Duration,
-    will: Option<Bytes>,
     filters: Vec<String>,
     traffic: Option<Arc<Traffic>>,
 }
@@ -73,22 +66,11 @@ pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, 
 
     session.traffic = Some(traffic);
     let end = tokio::select! {
-        Err(end) = session.converse(orders, &hub, &engine) => end,
+        Err(end) = session.converse(orders, &ticket, &hub, &engine) => end,
         () = async { _ = lease.await; sleep(LINGER).await } => None,
     };
     debug!("{} left: {end:?}", session.node);
-    let (node, will) = (session.node.clone(), session.will.take());
-    let farewell = engine.call(move |cluster, now| {
-        // The name may be another board's by now, so a will can say only that its connection is gone.
-        if let Some(Ok(message @ Up::Gone { .. })) = will.map(|will| drupe_wire::decode(&will)) {
-            cluster.receive(&node, message, now);
-        }
-        if hub.unregister(&node, &ticket) {
-            cluster.disconnect(&node, now);
-        }
-        Ok(())
-    });
-    _ = farewell.await;
+    hub.leave(&session.node, ticket, &engine).await;
     if let Some(reason) = end {
         session.close(&Packet::Disconnect(Disconnect::new(reason))).await;
     }
@@ -97,9 +79,8 @@ pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, 
 /// TLS, then CONNECT. The client id names the node; whether the certificate is that node's comes next.
 async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Session> {
     let stream = tls.accept(tcp).await.inspect_err(|error| debug!("TLS failed: {error}")).ok()?;
-    let (unread, node, will, filters) = Default::default();
-    let mut session =
-        Session { stream, unread, node, patience: LINGER, will, filters, traffic: None };
+    let (unread, node, filters) = Default::default();
+    let mut session = Session { stream, unread, node, patience: LINGER, filters, traffic: None };
     let first = loop {
         match codec::next(&mut session.unread).transpose() {
             Some(first) => break first,
@@ -122,12 +103,13 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Session> {
         {
             Code::NotAuthorized
         }
-        Ok(Packet::Connect(connect, will, _)) => {
+        // The hub sees a connection end by itself, and needs no will for that.
+        Ok(Packet::Connect(connect, ..)) => {
             let (min, max) = KEEP_ALIVE_SECONDS.into_inner();
             let keep_alive =
                 if connect.keep_alive == 0 { max } else { connect.keep_alive.clamp(min, max) };
             session.patience = Duration::from_secs(keep_alive.into()) * 3 / 2;
-            (session.node, session.will) = (connect.client_id, will.map(|will| will.message));
+            session.node = connect.client_id;
             return Some(session);
         }
         Err(Reason::ProtocolError) => Code::UnsupportedProtocolVersion,
@@ -141,15 +123,15 @@ impl Session {
     async fn converse(
         &mut self,
         mut orders: mpsc::Receiver<Order>,
+        ticket: &Ticket,
         hub: &Hub,
         engine: &Engine,
     ) -> Result<std::convert::Infallible, End> {
         self.write(&self.acceptance()).await?;
-        // The time up to which the board has used its rate.
-        let mut spent = Instant::now();
+        let mut pace = Pace::new();
         let mut heard = Instant::now();
         loop {
-            let is_over_rate = spent > Instant::now() + BURST;
+            let is_over_rate = pace.next_turn() > Instant::now();
             let before = self.unread.len();
             // Orders come first, so that a board cannot outlast its expulsion by talking.
             if orders.is_empty()
@@ -157,12 +139,10 @@ impl Session {
                 && !is_over_rate
                 && let Some(packet) = codec::next(&mut self.unread)?
             {
-                let bytes = u32::try_from(before - self.unread.len()).unwrap_or(u32::MAX);
-                self.traffic.iter().for_each(|traffic| traffic.add(bytes as usize));
-                let second = Duration::from_secs(1);
-                spent = spent.max(Instant::now())
-                    + (second * bytes / BYTES_PER_SECOND).max(second / PACKETS_PER_SECOND);
-                self.handle(packet, hub, engine).await?;
+                let bytes = before - self.unread.len();
+                self.traffic.iter().for_each(|traffic| traffic.add(bytes));
+                pace.count(bytes);
+                self.handle(packet, ticket, hub, engine).await?;
                 heard = Instant::now();
                 continue;
             }
@@ -176,7 +156,7 @@ impl Session {
                     Some(Order::Close(reason)) => return Err(Some(reason)),
                     None => return Err(Some(Reason::QuotaExceeded)),
                 },
-                () = sleep_until(spent.checked_sub(BURST).unwrap_or(spent)), if is_over_rate => {}
+                () = sleep_until(pace.next_turn()), if is_over_rate => {}
                 read = self.stream.read_buf(&mut self.unread), if !is_over_rate => match read {
                     Ok(1..) => heard = Instant::now(),
                     Ok(0) | Err(_) => return Err(None),
@@ -186,7 +166,13 @@ impl Session {
         }
     }
 
-    async fn handle(&mut self, packet: Packet, hub: &Hub, engine: &Engine) -> Result<(), End> {
+    async fn handle(
+        &mut self,
+        packet: Packet,
+        ticket: &Ticket,
+        hub: &Hub,
+        engine: &Engine,
+    ) -> Result<(), End> {
         let answer = match packet {
             Packet::PingReq(_) => Packet::PingResp(PingResp),
             Packet::Publish(publish) if publish.topic != topic::up(&self.node) => {
@@ -199,7 +185,10 @@ impl Session {
                 return Err(Some(Reason::RetainNotSupported));
             }
             Packet::Publish(publish) => {
-                self.forward(&publish.payload, hub, engine).await;
+                match drupe_wire::decode(&publish.payload) {
+                    Ok(message) => hub.take(&self.node, message, ticket, engine).await,
+                    Err(error) => debug!("ignoring a message from {}: {error}", self.node),
+                }
                 if publish.qos == QoS::AtMostOnce {
                     return Ok(());
                 }
@@ -218,30 +207,10 @@ impl Session {
                 let reasons = unsubscribe.filters.iter().map(|_| UnsubAckReason::Success).collect();
                 Packet::UnsubAck(UnsubAck { pkid: unsubscribe.pkid, reasons, properties: None })
             }
-            Packet::Disconnect(disconnect) => {
-                self.will.take_if(|_| disconnect.reason_code == Reason::NormalDisconnection);
-                return Err(None);
-            }
+            Packet::Disconnect(_) => return Err(None),
             _ => return Err(Some(Reason::ProtocolError)),
         };
         self.write(&answer).await
-    }
-
-    /// It waits for the engine, so each board has at most one message in the engine's queue.
-    async fn forward(&self, payload: &[u8], hub: &Hub, engine: &Engine) {
-        let node = self.node.clone();
-        match drupe_wire::decode(payload) {
-            Ok(Up::Chunk(chunk)) => hub.take_chunk(&node, chunk),
-            Ok(Up::Taken { stream }) => hub.take_receipt(&node, stream),
-            Ok(message) => {
-                let job = engine.call(move |cluster, now| {
-                    cluster.receive(&node, message, now);
-                    Ok(())
-                });
-                _ = job.await;
-            }
-            Err(error) => debug!("ignoring a message from {node}: {error}"),
-        }
     }
 
     fn subscribe(&mut self, filter: String) -> SubscribeReasonCode {

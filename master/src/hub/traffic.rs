@@ -1,12 +1,38 @@
-//! What each board's link has carried since the master started.
+//! What each board's link has carried since the master started, and how fast it may.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// TLS, TCP and IPv4 headers, and half of an acknowledgement. The hub sees only what is inside them.
 const PACKET_BYTES: u64 = 100;
 const SEGMENT_BYTES: u64 = 1400;
 const HANDSHAKE_BYTES: u64 = 3000;
+
+const BYTES_PER_SECOND: u32 = 1024 * 1024;
+const PACKETS_PER_SECOND: u32 = 100;
+/// A quiet board may run this far ahead of those.
+const BURST: Duration = Duration::from_secs(2);
+
+/// The time up to which a board has used its rate. Beyond that it is read more slowly.
+pub struct Pace(Instant);
+
+impl Pace {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn count(&mut self, bytes: usize) {
+        let (second, bytes) = (Duration::from_secs(1), u32::try_from(bytes).unwrap_or(u32::MAX));
+        self.0 = self.0.max(Instant::now())
+            + (second * bytes / BYTES_PER_SECOND).max(second / PACKETS_PER_SECOND);
+    }
+
+    pub fn next_turn(&self) -> Instant {
+        self.0.checked_sub(BURST).unwrap_or(self.0)
+    }
+}
 
 pub struct Traffic {
     since: Instant,

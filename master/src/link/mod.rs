@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use drupe_model::{Key, Kind, Node, Pod, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
-use drupe_wire::sync::{Offer, Receiver, Refusal, Sender};
+use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
 
 use self::allowance::Allowance;
+use self::observe::Reading;
 use crate::alarms::Alarms;
 use crate::cluster::{Now, Outcome};
 use crate::enrol;
@@ -41,8 +42,7 @@ pub struct Boards {
     replies: Vec<(String, Down)>,
     /// The last commit of each run of the master that the store remembers.
     pub runs: BTreeMap<u64, u64>,
-    /// Of the CAs that boards should have.
-    pub trust_sha256: String,
+    pub wanted: enrol::Wanted,
     next_renewal: Option<Instant>,
 }
 
@@ -127,7 +127,7 @@ impl Boards {
         if board.session.as_ref().is_some_and(|session| session.id == hello.session) {
             return;
         }
-        if known.is_some_and(|node| enrol::is_due(node, &self.trust_sha256, now.wall)) {
+        if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
             self.replies.push((node.into(), Down::Renew {}));
         }
         let set = assignment::of(store, node);
@@ -146,7 +146,7 @@ impl Boards {
             is_ahead,
             is_confirmed: unchanged.is_some(),
         });
-        self.look(store, node, now);
+        self.look(store, node, &Set::default(), now);
         self.due.insert(node.into());
     }
 
@@ -154,12 +154,14 @@ impl Boards {
         let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
             return self.replies.push((node.into(), Down::Reset {}));
         };
+        let is_taken_in = session.is_confirmed && !self.postponed.has(node);
+        let known = report.held().filter(|_| is_taken_in).cloned().unwrap_or_default();
         match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
             Ok((receipt, changed)) => {
                 let is_news = receipt.missing.is_empty() && (changed || !session.is_confirmed);
                 session.is_confirmed |= is_news;
                 if is_news {
-                    self.look(store, node, now);
+                    self.look(store, node, &known, now);
                 }
                 self.replies.push((node.into(), Down::Receipt(receipt)));
             }
@@ -172,8 +174,8 @@ impl Boards {
         }
     }
 
-    /// Takes in the board's report, if that is known to be current.
-    fn look(&mut self, store: &mut Store, node: &str, now: Now) {
+    /// Takes in the board's report, if that is known to be current. The items of `known` have been taken in.
+    fn look(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
         let Some(Board { report, session: Some(session), facts, returns, .. }) =
             self.boards.get_mut(node)
         else {
@@ -186,7 +188,9 @@ impl Boards {
             return self.postponed.set(&node.into(), Some(due));
         }
         let due = facts.empty_until(now.steady);
-        if observe::report(store, node, report, session.is_ahead, due.is_none(), now.wall) {
+        let reading =
+            Reading { report, known, is_ahead: session.is_ahead, takes_facts: due.is_none() };
+        if observe::report(store, node, &reading, now.wall) {
             facts.take(now.steady);
         }
         if !was_ready && is_ready(store) {
@@ -197,7 +201,7 @@ impl Boards {
 
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
         while let Some(node) = self.postponed.pop_due(now.steady) {
-            self.look(store, &node, now);
+            self.look(store, &node, &Set::default(), now);
         }
     }
 
@@ -207,17 +211,17 @@ impl Boards {
             return false;
         };
         let was_ahead = std::mem::take(&mut session.is_ahead);
-        self.look(store, node, now);
+        self.look(store, node, &Set::default(), now);
         self.outdated.insert(node.into());
         was_ahead
     }
 
-    /// Reminds each board whose certificate or CAs are out of date.
+    /// Reminds each board whose certificate, CAs or addresses are out of date.
     pub fn renew(&mut self, store: &Store, now: Now) {
         self.next_renewal = Some(now.steady + RENEW_EVERY);
-        let due = store.all::<Node>().filter(|node| {
-            node.is_connected() && enrol::is_due(node, &self.trust_sha256, now.wall)
-        });
+        let due = store
+            .all::<Node>()
+            .filter(|node| node.is_connected() && enrol::is_due(node, &self.wanted, now.wall));
         self.replies.extend(due.map(|node| (node.metadata.name.clone(), Down::Renew {})));
     }
 

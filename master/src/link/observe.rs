@@ -24,27 +24,30 @@ use crate::store::{Notice, Store};
 
 const MAX_CONDITIONS: usize = 16;
 
+/// What is to be made of a report.
+pub struct Reading<'a> {
+    pub report: &'a Set,
+    /// Those of its items that an earlier reading took in.
+    pub known: &'a Set,
+    pub is_ahead: bool,
+    pub takes_facts: bool,
+}
+
 /// Says whether the facts have changed.
-pub fn report(
-    store: &mut Store,
-    name: &str,
-    report: &Set,
-    is_ahead: bool,
-    takes_facts: bool,
-    now: Time,
-) -> bool {
+pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bool {
+    let Reading { report, known, is_ahead, takes_facts } = *reading;
     let Some(old) = store.find::<Node>("", name) else { return false };
-    let mut node = old.clone();
+    let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
     let (mut conditions, mut statuses) = (BTreeMap::new(), BTreeMap::new());
-    // A newer agent may report kinds of item that this master does not know.
-    for item in report.items().filter_map(|item| drupe_wire::decode(item).ok()) {
-        match item {
-            Reported::Facts(facts) if takes_facts => apply_facts(&mut node, &facts),
-            Reported::Facts(_) => {}
-            Reported::Condition(condition) => {
+    for (item, is_new) in report.compared_with(known) {
+        match drupe_wire::decode(item) {
+            Ok(Reported::Facts(facts)) if takes_facts && is_new => apply_facts(&mut node, &facts),
+            Ok(Reported::Condition(condition)) => {
                 _ = conditions.insert(condition.kind.clone(), condition)
             }
-            Reported::Pod(status) => _ = statuses.insert(status.uid.clone(), status),
+            Ok(Reported::Pod(status)) => _ = statuses.insert(status.uid.clone(), (status, is_new)),
+            // A newer agent may report kinds of item that this master does not know.
+            Ok(Reported::Facts(_)) | Err(_) => {}
         }
     }
     let has_changed = node != *old;
@@ -52,8 +55,10 @@ pub fn report(
     // The board is alive, so whoever asked for its place was mistaken.
     node.status.identity.claimants.clear();
 
+    let is_as_before = before == (node.is_ready(), node.ip().map(str::to_owned));
+    statuses.retain(|_, (_, is_new)| *is_new || !is_as_before);
     let reported: Vec<_> = (store.pods_on(name))
-        .filter_map(|pod| Some((pod.clone(), statuses.get(&pod.metadata.uid)?)))
+        .filter_map(|pod| statuses.get(&pod.metadata.uid).map(|(status, _)| (pod.clone(), status)))
         .collect();
     for (mut pod, status) in reported {
         if status.removed && pod.metadata.is_deleted() {
@@ -272,6 +277,7 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
         .collect();
 
     let containers = init.split_off(is_sidecar.len());
+    init.shrink_to_fit();
     let exit_code = |c: &ContainerStatus| c.state.terminated.as_ref()?.exit_code;
     let failed_init = init
         .iter()

@@ -54,7 +54,7 @@ impl Store {
         });
         self.christen(&mut record, now);
         self.put(record);
-        if self.audit_records > MAX_RECORDS {
+        if self.count(Kind::AuditRecord) > MAX_RECORDS {
             let oldest = self.list(Kind::AuditRecord, None).next().map(Object::key);
             oldest.iter().for_each(|key| self.remove(key));
         }

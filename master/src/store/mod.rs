@@ -3,6 +3,7 @@
 mod audit;
 pub mod disk;
 mod events;
+pub mod file;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -41,7 +42,7 @@ pub struct Store {
     /// Oldest first.
     events: VecDeque<Key>,
     keeps_events: bool,
-    audit_records: usize,
+    counts: BTreeMap<Kind, usize>,
     version: u64,
     journal: Vec<Change>,
     rng: fastrand::Rng,
@@ -78,7 +79,7 @@ impl Store {
             bound_pods,
             events,
             keeps_events: true,
-            audit_records: 0,
+            counts: BTreeMap::new(),
             version,
             journal,
             rng: fastrand::Rng::with_seed(seed),
@@ -91,6 +92,10 @@ impl Store {
 
     pub fn object_count(&self) -> usize {
         self.objects.len()
+    }
+
+    pub fn count(&self, kind: Kind) -> usize {
+        self.counts.get(&kind).copied().unwrap_or_default()
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
@@ -181,11 +186,16 @@ impl Store {
             if object == *old {
                 return object;
             }
-            self.index(&key, old, false);
         }
         self.version += 1;
         object.metadata_mut().resource_version = self.version.to_string();
-        self.index(&key, &object, true);
+        // Most changes are of status, and move nothing in an index.
+        let place =
+            |object| (&Object::metadata(object).owner_references, Pod::of(object).map(Pod::node));
+        if old.as_ref().map(place) != Some(place(&object)) {
+            old.iter().for_each(|old| self.index(&key, old, false));
+            self.index(&key, &object, true);
+        }
         self.objects.insert(key, object.clone());
         self.journal.push(Change { version: self.version, old, new: Some(object.clone()) });
         object
@@ -207,10 +217,8 @@ impl Store {
         for owner in &object.metadata().owner_references {
             self.dependents.set(&owner.uid, key, present);
         }
-        if key.kind == Kind::AuditRecord {
-            self.audit_records =
-                if present { self.audit_records + 1 } else { self.audit_records - 1 };
-        }
+        let count = self.counts.entry(key.kind).or_default();
+        *count = if present { *count + 1 } else { *count - 1 };
         if let Some(node) = Pod::of(object).and_then(Pod::node) {
             self.bound_pods.set(node, key, present);
         }

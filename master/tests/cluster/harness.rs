@@ -9,7 +9,7 @@ use drupe::rights::Rights;
 use drupe::store::Store;
 use drupe::store::disk::intent;
 use drupe_model::meta::Metadata;
-use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed};
+use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time, Typed};
 use drupe_wire::assignment::{self, Assigned};
 use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::report::{
@@ -108,22 +108,26 @@ impl Harness {
             writes: 0,
             history: Vec::new(),
         };
-        for &name in boards {
-            let metadata = Metadata { name: name.into(), uid: name.into(), ..Metadata::default() };
-            harness.cluster.store.put(Node { metadata, ..Node::default() });
-            let allocatable =
-                Resources { cpu_millis: 1000, memory_bytes: 1 << 30, disk_bytes: 0, pods: 110 };
-            let (facts, assignment) = (
-                Facts { allocatable, ..Facts::default() },
-                Receiver::new(None, limits::ASSIGNMENT_BYTES),
-            );
-            harness.boards.insert(
-                name.into(),
-                Board { assignment, report: None, facts, lies: Vec::new(), pods_received: 0 },
-            );
-            harness.connect(name);
-        }
+        boards.iter().for_each(|name| harness.join(name, Labels::new()));
         harness
+    }
+
+    /// `labels` are those of its token.
+    pub fn join(&mut self, name: &str, labels: Labels) {
+        let metadata = Metadata { name: name.into(), uid: name.into(), ..Metadata::default() };
+        let mut node = Node { metadata, ..Node::default() };
+        node.status.attributes.operator = labels;
+        node.relabel();
+        self.cluster.store.put(node);
+        let allocatable =
+            Resources { cpu_millis: 1000, memory_bytes: 1 << 30, disk_bytes: 0, pods: 110 };
+        let facts = Facts { allocatable, ..Facts::default() };
+        let assignment = Receiver::new(None, limits::ASSIGNMENT_BYTES);
+        self.boards.insert(
+            name.into(),
+            Board { assignment, report: None, facts, lies: Vec::new(), pods_received: 0 },
+        );
+        self.connect(name);
     }
 
     /// Returns the connection's id.

@@ -4,33 +4,15 @@
 
 use std::time::Duration;
 
-use drupe_tests::fleet::{
-    self, apply, board, deployment, drupe, master, wait_for_node, wait_for_pods,
-};
+use drupe_tests::fleet::{apply, board, deployment, drupe, master, wait_for_node, wait_for_pods};
+use drupe_tests::measure::{self, cpu_seconds, number, pss_mib};
 use drupe_tests::process::Run;
 use drupe_tests::runtime::{Flavour, Runtime};
-use drupe_tests::sandbox::{self, shell};
+use drupe_tests::sandbox::shell;
 
 /// Two of the long keep-alives.
 const MINUTES: f64 = 10.0;
 const WINDOW: Duration = Duration::from_secs(600);
-
-fn number(script: &str) -> f64 {
-    shell(script).trim().parse().expect("the script prints a number")
-}
-
-/// Of the processes whose whole name fits the pattern.
-fn pss_mib(names: &str) -> f64 {
-    number(&format!(
-        "for p in $(pgrep -x '{names}'); do cat /proc/$p/smaps_rollup; done | awk '/^Pss:/ {{ n += $2 }} END {{ print n }}'"
-    )) / 1024.0
-}
-
-fn cpu_seconds(pid: u32) -> f64 {
-    number(&format!(
-        "cat /proc/{pid}/task/*/schedstat | awk '{{ n += $1 }} END {{ print n / 1e9 }}'"
-    ))
-}
 
 /// IP bytes in both directions, as counted by the rule with this comment.
 fn traffic(mark: &str) -> f64 {
@@ -38,12 +20,7 @@ fn traffic(mark: &str) -> f64 {
 }
 
 fn main() {
-    let dir = std::fs::canonicalize(std::env::args().nth(1).expect("usage: idle DIR"))
-        .expect("the folder exists");
-    if !sandbox::is_inside() {
-        return print!("{}", sandbox::run_again(&[&dir.to_string_lossy()]));
-    }
-    fleet::BINARIES.get_or_init(|| dir.clone());
+    measure::begin();
     let (mut podman, master, swarm) =
         (Runtime::start(Flavour::Podman), master(), Runtime::swarm_of_ten());
     podman.on_demand();

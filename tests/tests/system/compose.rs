@@ -56,7 +56,7 @@ fn a_stack_runs_whole_and_an_edit_restarts_only_its_service(flavour: Flavour) {
     sandbox::write("app/.env", format!("IMAGE={IMAGE}\nPASSWORD=hunter2\n"));
     sandbox::write("app/compose.yaml", STACK);
     let deploy = || drupe("apply -f app/compose.yaml --node-selector site!=field").succeeds();
-    let page = || command("curl", "--silent 127.0.0.1:8080").outcome().1;
+    let page = || command("curl", "--silent --max-time 2 127.0.0.1:8080").outcome().1;
     deploy();
     drupe("rollout status daemonset/farm --timeout 120s").succeeds();
     eventually_eq(page, "row\nhello\nnested\nyes hunter2 from-file\n");

@@ -23,15 +23,18 @@ macro_rules! on_both_runtimes {
 
 mod api;
 mod boards;
+mod broker;
 mod cards;
 mod commands;
 mod compose;
 mod containers;
 mod field;
 mod formats;
+mod groups;
 mod hub;
 mod joining;
 mod kubectl;
+mod masters;
 mod people;
 mod placement;
 mod pods;

@@ -43,7 +43,10 @@ fn a_service_has_a_name_on_its_board_and_a_node_port(flavour: Flavour) {
 
     kubectl("delete service web").succeeds();
     eventually_eq(|| exec("client", "grep svc /etc/hosts"), "");
-    eventually(|| command("curl", "127.0.0.1:30080").outcome(), |(succeeded, ..)| !succeeded);
+    eventually(
+        || command("curl", "--max-time 2 127.0.0.1:30080").outcome(),
+        |(succeeded, ..)| !succeeded,
+    );
 }
 
 /// The proxy is a pod on the public board. It has the machine's own Traefik.
@@ -83,7 +86,7 @@ fn traefik_on_a_public_board_follows_an_application_across_private_ones() {
 
     drupe("cordon b").succeeds();
     apply(&web("v1", 1));
-    let page = || command("curl", &format!("--silent {}", gate.address)).outcome().1;
+    let page = || command("curl", &format!("--silent --max-time 2 {}", gate.address)).outcome().1;
     eventually(|| (page(), logs("daemonset/traefik --tail 9")), |(page, _)| page == "v1 a\n");
     let slice = get("endpointslices")["items"][0].take();
     assert_eq!(slice["endpoints"][0]["addresses"], json!(["10.9.0.3"]));

@@ -1,6 +1,7 @@
 //! What makes an object valid on its own. Rules that involve other objects belong to admission.
 
 mod environment;
+mod group;
 mod people;
 mod placement;
 mod pod;
@@ -73,6 +74,7 @@ pub fn object(object: &Object, findings: &mut Findings) {
             }
         }
         Object::Node(node) => taints(&node.spec, findings),
+        Object::NodeGroup(it) => group::group(it, findings),
         Object::Token(token) => {
             labels("spec.nodeLabels", &token.spec.node_labels, findings);
             operator_labels("spec.nodeLabels", &token.spec.node_labels, findings);

@@ -129,6 +129,17 @@ async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String
             page.field("Expires", expires(token.expiry()));
             page.field("Node Labels", pairs(&token.spec.node_labels).join("\n"));
         }
+        Object::NodeGroup(group) => {
+            let machines = group
+                .status
+                .machines
+                .iter()
+                .map(|it| format!("{} {:?}", group.node_name(it.number), it.phase));
+            page.field("Provisioner", &group.spec.provisioner);
+            page.field("Size", format!("{} to {}", group.spec.min, group.spec.max));
+            page.field("Node Labels", pairs(&group.spec.node_labels).join("\n"));
+            page.field("Machines", machines.collect::<Vec<_>>().join("\n"));
+        }
         Object::Event(event) => page.field(&event.reason, &event.message),
         _ => {
             let cells = columns(object.kind()).concat().into_iter().zip(cells(object, page.now));

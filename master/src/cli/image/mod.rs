@@ -18,11 +18,12 @@ use super::client::Client;
 use super::output::{remark, say};
 use super::token;
 use crate::kubeconfig::ADMIN_FILE;
-use crate::serve::{self, DEFAULT_API_PORT, STORE_FILE};
+use crate::serve::{self, DEFAULT_API_PORT};
+use crate::store::file;
 
 /// The names on the card of a master's files, which it takes over at its first boot.
 const MASTER_FILES: [(&str, &str); 2] =
-    [(STORE_FILE, "drupe-master.redb"), (ADMIN_FILE, "drupe-master.kubeconfig")];
+    [(file::NAME, "drupe-master.redb"), (ADMIN_FILE, "drupe-master.kubeconfig")];
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,0 +1,88 @@
+//! Measures a master under simulated fleets. Usage: `scale DIR BOARDS...`
+//!
+//! It fails if a target is missed.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use drupe_tests::fleet::{apply, column, daemon_set, get, master};
+use drupe_tests::measure::{self, cpu_seconds, mib, time_until};
+use serde_json::{Value, json};
+
+/// One keep-alive of each board.
+const IDLE: Duration = Duration::from_secs(30);
+
+fn version(name: &str, number: u8) -> Value {
+    let mut set =
+        daemon_set(name, json!({ "containers": { "image": format!("{name}:{number}") } }));
+    set["spec"]["updateStrategy"] = json!({ "rollingUpdate": { "maxUnavailable": "100%" } });
+    set
+}
+
+/// Whether these counts of the DaemonSet are all of the fleet.
+fn has_all(name: &str, counts: &[&str], boards: u32) -> bool {
+    let set = get(&format!("daemonset {name}"));
+    set["status"]["observedGeneration"] == set["metadata"]["generation"]
+        && counts.iter().all(|count| set["status"][count] == boards)
+}
+
+/// Prints it, and says whether it is within its limit.
+fn report(name: &str, figure: f64, most: f64) -> bool {
+    let target = if most.is_finite() { format!("target {most}") } else { String::new() };
+    println!("  {name:58} {figure:9.2}   {target}{}", if figure > most { ": missed" } else { "" });
+    figure <= most
+}
+
+fn fleet(boards: u32) -> bool {
+    println!("{boards} boards, with three pods each");
+    let (_disk, mut running) = (measure::on_disk("master"), master());
+    let processes = measure::simulated_boards(boards);
+    report("master's RSS with no pods, MiB", mib(running.pid(), "VmRSS"), f64::INFINITY);
+    let simulator_seconds =
+        || processes.iter().map(|process| cpu_seconds(process.pid())).sum::<f64>();
+    for name in ["a", "b", "c"] {
+        apply(&version(name, 1));
+        time_until(Instant::now(), || has_all(name, &["numberReady"], boards));
+    }
+    let mut met = report("master's RSS, MiB", mib(running.pid(), "VmRSS"), 400.0);
+    let before = cpu_seconds(running.pid());
+    std::thread::sleep(IDLE);
+    let share = (cpu_seconds(running.pid()) - before) / IDLE.as_secs_f64();
+    met &= report("master when idle, % of a core", 100.0 * share, 5.0);
+
+    let (before, start) = ([cpu_seconds(running.pid()), simulator_seconds()], Instant::now());
+    apply(&version("a", 2));
+    let seconds = time_until(start, || has_all("a", &["updatedNumberScheduled"], boards));
+    met &= report("a DaemonSet's change is confirmed by all, s", seconds, 5.0);
+    report(
+        "  processor time of the master meanwhile, s",
+        cpu_seconds(running.pid()) - before[0],
+        f64::INFINITY,
+    );
+    report("  and of the simulated boards, s", simulator_seconds() - before[1], f64::INFINITY);
+    let seconds =
+        time_until(start, || has_all("a", &["updatedNumberScheduled", "numberReady"], boards));
+    report("  and all are ready, which takes 3 s of running, s", seconds, f64::INFINITY);
+    report("  master's peak RSS, MiB", mib(running.pid(), "VmHWM"), f64::INFINITY);
+
+    let (pods, start) = (column("pods", 0), Instant::now());
+    drop(running);
+    running = master();
+    let seconds = time_until(start, || has_all("b", &["numberReady"], boards));
+    met &= report("all are Ready after the master is killed and started, s", seconds, 60.0);
+    report("  master's RSS then, MiB", mib(running.pid(), "VmRSS"), f64::INFINITY);
+    assert!(column("pods", 0) == pods, "pods were evicted");
+    met
+}
+
+fn main() -> ExitCode {
+    let sizes = measure::begin();
+    println!("5,000 pods on 1,000 nodes");
+    let (rate, peak) = measure::bind_on_drupe();
+    let mut met = report("created and bound durably, s", 5000.0 / rate, 1.0);
+    met &= report("master's peak RSS, MiB", peak, 100.0);
+    for size in sizes {
+        met &= fleet(size.parse().expect("a number of boards"));
+    }
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

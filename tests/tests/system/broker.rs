@@ -1,0 +1,114 @@
+//! A fleet on real Mosquitto. `make test-mosquitto` runs the other system tests on it too.
+
+use drupe_tests::mosquitto;
+use drupe_wire::message::{Hello, Up};
+
+use crate::prelude::*;
+
+fn master_on_mosquitto() -> Daemon {
+    master_with("--broker mqtts://127.0.0.1:1884")
+}
+
+/// The board whose files are in this folder, played by Mosquitto's own client.
+fn client(program: &str, folder: &str, words: &str) -> std::process::Command {
+    let files = format!(
+        "--cafile {folder}/ca.pem --cert {folder}/cert.pem --key {folder}/key.pem --insecure"
+    );
+    command(
+        "stdbuf",
+        &format!("-oL mosquitto_{program} -d -V 5 -h 127.0.0.1 -p 1884 {files} {words}"),
+    )
+}
+
+fn mailbox(folder: &str) -> String {
+    text(&sh(&format!("tail -n +2 {folder}/membership")).parse::<Value>().unwrap()["mailbox"])
+        .into()
+}
+
+#[test]
+fn work_runs_on_while_the_broker_and_the_master_restart() {
+    sandboxed!();
+    let (runtime, first) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let (broker, agent) = (mosquitto::start(1884), board("pi", ""));
+    apply(&pod("app", json!({ "containers": { "command": script("echo up") } })));
+    wait_for_pods("app", &["Running"]);
+    assert_eq!(
+        (logs("app"), exec("app", "seq 99999 | tail -1")),
+        ("up\n".into(), "99999\n".into())
+    );
+    let before = runtime.starts();
+
+    drop(broker);
+    wait_for_node("pi", "NotReady");
+    let _broker = mosquitto::start(1884);
+    wait_for_node("pi", "Ready");
+    drop(first);
+    let _second = master_on_mosquitto();
+    wait_for_node("pi", "Ready");
+    assert_eq!((runtime.starts(), agent.log().matches("connected to").count()), (before, 2));
+
+    drop(agent);
+    wait_for_node("pi", "NotReady");
+}
+
+#[test]
+fn a_board_has_only_its_own_topics_and_a_deleted_one_none_that_matter() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let (_broker, victim) = (mosquitto::start(1884), board("victim", ""));
+    drop(board("mine", ""));
+    let (theirs, mine) = (mailbox("victim"), mailbox("mine"));
+    sandbox::write(
+        "hello",
+        drupe_wire::encode(&Up::Hello(Hello { session: 1, ..Hello::default() })),
+    );
+    let publish = |folder, words: &str| {
+        let (_, stdout, stderr) =
+            client("pub", folder, &format!("-q 1 -f hello {words}")).outcome();
+        stdout + &stderr
+    };
+    for topic in [format!("{theirs}/up"), format!("{theirs}/down"), format!("{mine}/down")] {
+        assert_has(&publish("mine", &format!("-i {theirs} -t drupe/v1/{topic}")), "Not authorized");
+    }
+    assert_has(&publish("mine", &format!("-i drupe_master -t drupe/v1/{mine}/up")), "RC:0");
+
+    // Its node is deleted, and another board takes the name.
+    sh("mv mine old");
+    drupe("delete node mine").succeeds();
+    let heir = board("mine", "");
+    publish("old", &format!("-t drupe/v1/{mine}/up"));
+    let spy = Daemon::start("spy", &mut client("sub", "old", "-t # -t $SYS/#"));
+    spy.wait_for_log("SUBACK");
+    for node in ["victim", "mine"] {
+        apply(&pod(node, json!({ "nodeName": node })));
+        wait_for_pods(node, &["Running"]);
+    }
+    assert!(!spy.log().contains("received PUBLISH"), "{}", spy.log());
+    assert_eq!([victim, heir].map(|agent| agent.log().matches("connected to").count()), [1, 1]);
+
+    sh("mkdir elsewhere; mv old elsewhere/mine");
+    Daemon::start("old", drupelet("mine", "").current_dir("elsewhere"))
+        .wait_for_log("its node was deleted");
+    let stranger = command(
+        "mosquitto_pub",
+        "-h 127.0.0.1 -p 1884 --cafile mine/ca.pem --insecure -q 1 -t a -m b",
+    )
+    .outcome();
+    assert!(!stranger.0);
+}
+
+#[test]
+fn the_brokers_certificate_cannot_pose_as_the_api() {
+    sandboxed!();
+    let (_runtime, master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let (_broker, token) = (mosquitto::start(1884), token(""));
+    drop(master);
+    let files = "-cert mosquitto/drupe-certificate.pem -key mosquitto/drupe-key.pem -cert_chain mosquitto/drupe-ca.pem";
+    let impostor = Daemon::start(
+        "impostor",
+        &mut command("openssl", &format!("s_server -www -accept {API} {files}")),
+    );
+    impostor.wait_for_log("ACCEPT");
+    assert_has(&drupe("get nodes").fails(), "not that master's");
+    assert_has(&drupelet("pi", &format!("--token {token}")).fails(), "fingerprint");
+}
