@@ -17,6 +17,7 @@ packages=(
     podman crun netavark nftables catatonit ca-certificates
     firmware-brcm80211 wpasupplicant wireless-regdb
     dropbear-bin iproute2 e2fsprogs dosfstools fdisk
+    rauc rauc-service libubootenv-tool
 )
 
 # What no Pi can use. Drivers for USB devices, cameras and the header's buses stay.

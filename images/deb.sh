@@ -26,6 +26,7 @@ if [ "$program" = drupelet ]; then
 else
     summary='master and command line for fleets of small boards'
     relation='Suggests: drupelet'
+    install -D -t "$tree/usr/lib/drupe" "$here"/qemu{,-provisioner}.sh
     # Most who install it want only the command line.
     enabled=''
 fi

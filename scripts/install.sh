@@ -90,6 +90,8 @@ need_for_image() {
     need openssh-client ssh
     need qemu-system-arm qemu-system-aarch64
     need qemu-utils qemu-img
+    need rauc rauc
+    need squashfs-tools mksquashfs
     need u-boot-tools mkimage
 }
 

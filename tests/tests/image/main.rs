@@ -186,6 +186,37 @@ mod arm64 {
     }
 
     #[test]
+    fn a_node_group_starts_a_board_for_a_pending_pod_and_stops_it_when_idle() {
+        sandboxed!();
+        let _registry = registry_with_busybox("arm64");
+        drupe_tests::PATIENCE_SECONDS.store(900, std::sync::atomic::Ordering::Relaxed);
+        let script = sandbox::project("images/qemu-provisioner.sh");
+        let program = drupe("").get_program().to_string_lossy().into_owned();
+        shell(&format!("mkdir bin; ln -s '{}' bin/qemu; ln -s '{program}' bin", script.display()));
+        let mut serve =
+            drupe(&format!("serve --data-dir master --advertise {HOST} --provisioner-dir bin"));
+        serve.env("PATH", shell("printf %s $PWD/bin:$PATH"));
+        let _master = Daemon::start("master", &mut serve);
+        eventually_eq(|| drupe("get nodes").outcome().0, true);
+
+        let config = sandbox::write("card.toml", format!("registry.insecure = ['{HOST}:5000']\n"));
+        let example = sandbox::project("examples/groups/qemu.yaml");
+        drupe("apply -f").arg(example).succeeds();
+        let image = sandbox::project("target/drupe-arm64.img");
+        let parameters = json!({ "image": image, "dir": "machines", "config": config });
+        let patch = json!({ "spec": { "idleSeconds": 5, "parameters": parameters } });
+        kubectl("patch nodegroup virtual --type merge -p").arg(patch.to_string()).succeeds();
+
+        let mut web = web(&format!("{HOST}:5000/library/busybox:1"), 1);
+        web["spec"]["template"]["spec"]["nodeSelector"] = json!({ "kind": "virtual" });
+        apply(&web);
+        wait_for_places("web", &["virtual-1"]);
+        drupe("delete deployment web").succeeds();
+        eventually_eq(|| column("nodegroups", 1), ["0"]);
+        assert_eq!(shell("ls machines; pgrep -c qemu-system || true"), "0\n");
+    }
+
+    #[test]
     fn the_image_holds_no_identity() {
         sandboxed!();
         configure("arm64", "--master --advertise localhost");

@@ -60,3 +60,17 @@ fn a_backup_in_format_1_brings_back_its_fleet() {
     wait_for_pods("saved", &["Running"]);
     eventually_eq(|| runtime.running().len(), 1);
 }
+
+#[test]
+fn a_store_in_etcd_in_format_1_opens() {
+    sandboxed!();
+    unpack("fleet-1");
+    unpack("etcd-1");
+    let _etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir etcd"));
+    eventually_eq(|| command("etcdctl", "endpoint health").outcome().0, true);
+    sh("rm -r master; for key in $(find drupe -type f); do etcdctl put $key <$key; done");
+    let _master = master_with("--etcd http://127.0.0.1:2379 --cluster-key-file cluster.key");
+    assert_eq!(column("nodegroups", 0), ["spare"]);
+    let (_runtime, _agent) = (Runtime::start(Flavour::Podman), agent("pi", ""));
+    eventually_eq(|| column("pods -A", 3), ["Running", "Running", "Completed", "Pending"]);
+}

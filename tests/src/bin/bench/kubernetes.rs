@@ -24,7 +24,10 @@ pub fn bind() -> [f64; 2] {
     let kubeconfig = sandbox::write("kubeconfig", access.to_string());
     let etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir disk/etcd"));
     let server = Daemon::start("apiserver", &mut command("kube-apiserver", API_SERVER));
-    eventually(|| command("kubectl", "--kubeconfig kubeconfig get namespace default").outcome(), |(succeeded, ..)| *succeeded);
+    eventually(
+        || command("kubectl", "--kubeconfig kubeconfig get namespace default").outcome(),
+        |(succeeded, ..)| *succeeded,
+    );
     let node = |number| {
         let room = json!({ "cpu": "2", "memory": "24Gi", "pods": "110" });
         json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("node-{number}") }, "status": { "capacity": room, "allocatable": room } })

@@ -58,7 +58,8 @@ fn start_ten(system: &dyn System) -> [f64; 2] {
         let body = json!({ "Image": IMAGE, "Cmd": words, "HostConfig": { "NetworkMode": "host" } });
         let ask = "--silent --fail --unix-socket /run/docker.sock -H content-type:application/json";
         let start = format!("--next {ask} -X POST http://docker/containers/bare/start");
-        let mut curl = command("curl", &format!("{ask} http://docker/containers/create?name=bare -d"));
+        let mut curl =
+            command("curl", &format!("{ask} http://docker/containers/create?name=bare -d"));
         curl.arg(body.to_string()).args(start.split(' ')).succeeds();
     };
     let pair = |number| {
@@ -86,9 +87,13 @@ fn figures(name: &str) -> Vec<f64> {
     std::thread::sleep(Duration::from_secs(30));
 
     let (agent, server) = (system.agent(), system.server());
-    let workers = format!("$(for p in $(ip netns pids {WORKER}); do grep -qx sleep /proc/$p/comm || echo $p; done)");
+    let workers = format!(
+        "$(for p in $(ip netns pids {WORKER}); do grep -qx sleep /proc/$p/comm || echo $p; done)"
+    );
     let sum = |pids: &str, file: &str, field: &str| {
-        number(&format!("for p in {pids}; do cat /proc/$p/{file}; done | awk '/^{field}:/ {{ n += $2 }} END {{ print n }}'"))
+        number(&format!(
+            "for p in {pids}; do cat /proc/$p/{file}; done | awk '/^{field}:/ {{ n += $2 }} END {{ print n }}'"
+        ))
     };
     let counters = || {
         let traffic = number(&format!("awk '/{WORKER}:/ {{ print $2 + $10 }}' /proc/net/dev"));
@@ -97,7 +102,8 @@ fn figures(name: &str) -> Vec<f64> {
     let before = counters();
     std::thread::sleep(WINDOW);
     let after = counters();
-    let [traffic, writes, server_writes] = [0, 1, 2].map(|i| (after[i] - before[i]) * 60.0 / WINDOW.as_secs_f64());
+    let [traffic, writes, server_writes] =
+        [0, 1, 2].map(|i| (after[i] - before[i]) * 60.0 / WINDOW.as_secs_f64());
     let mut figures = vec![
         file_megabytes(agent),
         file_megabytes(server),
@@ -111,7 +117,7 @@ fn figures(name: &str) -> Vec<f64> {
         managed / alone,
     ];
 
-    let cut = |round| {
+    let cut = |round: u32| {
         // The cuts fall at even steps between two heartbeats.
         std::thread::sleep(system.heartbeat() * (2 * round + 1) / 6);
         apart::plug(WORKER, false);
@@ -135,7 +141,8 @@ fn main() {
         };
         return println!("{}", json!(figures));
     }
-    let dir = std::fs::canonicalize(arguments.first().expect("usage: bench DIR")).expect("the folder exists");
+    let dir = std::fs::canonicalize(arguments.first().expect("usage: bench DIR"))
+        .expect("the folder exists");
     let run = |name: &str| {
         eprintln!("Measuring {name}.");
         let output = sandbox::run_again(&[&dir.to_string_lossy(), name]);
@@ -145,8 +152,16 @@ fn main() {
         println!("{:36}{}", "", String::from_iter(names.iter().map(|name| format!("{name:>20}"))));
         for (index, row) in rows.iter().enumerate() {
             let cell = |(place, column): (usize, &Vec<f64>)| {
-                let ratio = Some(column[index] / columns[0][index]).filter(|ratio| place > 0 && ratio.is_finite());
-                format!("{:>20}", format!("{:.2}{}", column[index], ratio.map(|it| format!(" (x{it:.2})")).unwrap_or_default()))
+                let ratio = Some(column[index] / columns[0][index])
+                    .filter(|ratio| place > 0 && ratio.is_finite());
+                format!(
+                    "{:>20}",
+                    format!(
+                        "{:.2}{}",
+                        column[index],
+                        ratio.map(|it| format!(" (x{it:.2})")).unwrap_or_default()
+                    )
+                )
             };
             println!("{row:36}{}", String::from_iter(columns.iter().enumerate().map(cell)));
         }

@@ -26,7 +26,10 @@ pub trait System {
 
 pub fn start(name: &str) -> Box<dyn System> {
     let docker = Docker::start("docker", |dockerd| inside(WORKER, dockerd));
-    shell(&format!("'{}' | docker import - {IMAGE}", sandbox::project("scripts/busybox-image.sh").display()));
+    shell(&format!(
+        "'{}' | docker import - {IMAGE}",
+        sandbox::project("scripts/busybox-image.sh").display()
+    ));
     match name {
         "Drupe" => Box::new(Drupe::start(30, docker)),
         "Drupe-12s" => Box::new(Drupe::start(12, docker)),
@@ -36,7 +39,8 @@ pub fn start(name: &str) -> Box<dyn System> {
 }
 
 fn post(flags: &str, body: &Value) -> Command {
-    let mut curl = command("curl", &format!("--silent --fail {flags} -H content-type:application/json -d"));
+    let mut curl =
+        command("curl", &format!("--silent --fail {flags} -H content-type:application/json -d"));
     curl.arg(body.to_string());
     curl
 }
@@ -53,7 +57,8 @@ impl Docker {
             "--storage-driver vfs --bridge none --data-root {} --exec-root /run/{name} --pidfile /run/{name}.pid -H unix:///run/{name}.sock",
             data.display()
         );
-        let docker = Self { name, daemon: Daemon::start(name, &mut place(&command("dockerd", &flags))) };
+        let docker =
+            Self { name, daemon: Daemon::start(name, &mut place(&command("dockerd", &flags))) };
         eventually(|| docker.cli("info").outcome(), |(succeeded, ..)| *succeeded);
         docker
     }
@@ -86,7 +91,13 @@ impl Drupe {
         let master = master_at("0.0.0.0:6443", &format!("--advertise {SWITCH}"));
         let agent = drupelet("pi", &format!("--token {} --keep-alive {keep_alive}", token("")));
         let admin_token = shell("awk '/token:/ { printf $2 }' master/admin.kubeconfig");
-        Self { agent: Daemon::start("pi", &mut inside(WORKER, &agent)), master, keep_alive, admin_token, _docker: docker }
+        Self {
+            agent: Daemon::start("pi", &mut inside(WORKER, &agent)),
+            master,
+            keep_alive,
+            admin_token,
+            _docker: docker,
+        }
     }
 }
 
@@ -149,13 +160,25 @@ impl Nomad {
                   {own}
                 }}"#
             );
-            command("nomad", &format!("agent -config {}", sandbox::write(&format!("{role}.hcl"), text)))
+            command(
+                "nomad",
+                &format!("agent -config {}", sandbox::write(&format!("{role}.hcl"), text)),
+            )
         };
         let quiet = r#"options = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault", "driver.allowlist" = "docker" }"#;
-        let client = settings("client", "10.9.0.2", &format!("servers = [\"{SWITCH}\"]\ncpu_total_compute = 4000\n{quiet}"));
-        let server = Daemon::start("server", &mut settings("server", SWITCH, "bootstrap_expect = 1"));
+        let client = settings(
+            "client",
+            "10.9.0.2",
+            &format!("servers = [\"{SWITCH}\"]\ncpu_total_compute = 4000\n{quiet}"),
+        );
+        let server =
+            Daemon::start("server", &mut settings("server", SWITCH, "bootstrap_expect = 1"));
         server.wait_for_log("cluster leadership acquired");
-        Self { client: Daemon::start("client", &mut inside(WORKER, &client)), server, _docker: docker }
+        Self {
+            client: Daemon::start("client", &mut inside(WORKER, &client)),
+            server,
+            _docker: docker,
+        }
     }
 }
 
@@ -180,7 +203,10 @@ impl System for Nomad {
     }
 
     fn is_up(&self) -> bool {
-        command("curl", &format!("--silent {NOMAD_API}/nodes")).outcome().1.contains(r#""Status":"ready""#)
+        command("curl", &format!("--silent {NOMAD_API}/nodes"))
+            .outcome()
+            .1
+            .contains(r#""Status":"ready""#)
     }
 
     fn heartbeat(&self) -> Duration {
@@ -207,9 +233,14 @@ impl Swarm {
             same.args(dockerd.get_args());
             same
         });
-        manager.cli(&format!("swarm init --availability drain --advertise-addr {SWITCH}")).succeeds();
+        manager
+            .cli(&format!("swarm init --availability drain --advertise-addr {SWITCH}"))
+            .succeeds();
         let token = manager.cli("swarm join-token --quiet worker").succeeds();
-        eventually_eq(|| worker.cli(&format!("swarm join --token {token} {SWITCH}:2377")).outcome().0, true);
+        eventually_eq(
+            || worker.cli(&format!("swarm join --token {token} {SWITCH}:2377")).outcome().0,
+            true,
+        );
         Self { worker, manager }
     }
 }
@@ -224,7 +255,8 @@ impl System for Swarm {
     }
 
     fn is_up(&self) -> bool {
-        self.manager.cli("node ls --filter role=worker --format {{.Status}}").outcome().1 == "Ready\n"
+        self.manager.cli("node ls --filter role=worker --format {{.Status}}").outcome().1
+            == "Ready\n"
     }
 
     fn heartbeat(&self) -> Duration {
@@ -233,6 +265,9 @@ impl System for Swarm {
 
     fn submit(&self, name: &str, words: &Value) -> Command {
         let template = json!({ "ContainerSpec": { "Image": IMAGE, "Command": words }, "Networks": [{ "Target": "host" }] });
-        post("--unix-socket /run/manager.sock http://docker/services/create", &json!({ "Name": name, "TaskTemplate": template }))
+        post(
+            "--unix-socket /run/manager.sock http://docker/services/create",
+            &json!({ "Name": name, "TaskTemplate": template }),
+        )
     }
 }
