@@ -10,6 +10,9 @@ TARGETS := $(ARM64) $(ARMV7) $(ARMV6) $(AMD64)
 # The image's architecture: arm64 or armhf.
 ARCH := arm64
 IMAGE_TARGET := $(if $(filter arm64,$(ARCH)),$(ARM64),$(ARMV7))
+# The system's version, and the key that signs its bundle. The key is made if it is missing.
+VERSION := $(shell date -u +%Y.%m.%d.%H%M)
+RELEASE_KEY := release.key
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Most tests wait for a runtime more than they compute.
@@ -19,7 +22,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 OF_THE_HUB := hub:: masters::
 
 .PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools
-.PHONY: dist test-cross image test-image boards
+.PHONY: dist test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -35,7 +38,7 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test test-mosquitto test-soak footprint idle bench-plan dist image test-image
+test-full: test test-mosquitto test-soak footprint idle bench-plan dist image test-image test-update
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
@@ -109,12 +112,15 @@ test-cross:
 	for target in $(TARGETS); do CROSS_CONFIG=cross.toml \
 		cross test --locked --workspace --exclude drupe-tests --target $$target || exit; done
 
-## image: dist/drupe-ARCH.img.xz.
-image:
+$(RELEASE_KEY):
+	cargo run --locked -p drupe -- release key --output $@
+
+## image: dist/drupe-ARCH.img.xz for new cards, and dist/drupe-ARCH.raucb to upgrade those in the field.
+image: $(RELEASE_KEY)
 	@case '$(ARCH)' in arm64 | armhf) ;; *) echo 'error: ARCH is arm64 or armhf' >&2; exit 1 ;; esac
 	@scripts/install.sh image
 	images/dist.sh 'drupelet drupe' $(IMAGE_TARGET)
-	$(SUDO) images/build.sh $(ARCH) dist/$(IMAGE_TARGET)
+	$(SUDO) images/build.sh $(ARCH) dist/$(IMAGE_TARGET) $(VERSION) $(RELEASE_KEY)
 
 dist/drupe-%.img.xz:
 	$(MAKE) image ARCH=$*
@@ -133,6 +139,13 @@ test-image: dist/drupe-$(ARCH).img.xz
 	@$(MAKE) --no-print-directory target/drupe-$(ARCH).img target/busybox-$(ARCH)/usr/bin/busybox
 	cargo build --locked --workspace
 	cargo test --locked -p drupe-tests --test image -- --test-threads 1 --nocapture $(ARCH)::$(ONLY)
+
+## test-update: good and bad upgrades of the agent and the system, with power cuts, in QEMU.
+test-update: dist/drupe-arm64.img.xz
+	@scripts/install.sh test image
+	@$(MAKE) --no-print-directory target/drupe-arm64.img target/busybox-arm64/usr/bin/busybox
+	cargo build --locked --workspace
+	cargo test --locked -p drupe-tests --test image -- --test-threads 1 --nocapture update::$(ONLY)
 
 ## boards: N boards in QEMU, joined to a master of their own. Takes MACHINE=raspi3b and CONSOLE=1.
 boards: dist/drupe-$(ARCH).img.xz

@@ -1,10 +1,19 @@
-//! Leaves the unwind tables out of an x86-64 release, where they are a tenth of the agent.
-//! A release aborts on a panic and has no symbols, so nothing would read them.
+//! Tells the agent its architecture, and leaves the unwind tables out of an x86-64 release.
 
 fn main() {
     println!("cargo::rerun-if-changed=no-unwind-tables.ld");
     let variable = |name| std::env::var(name).unwrap_or_default();
-    if variable("PROFILE") == "release" && variable("CARGO_CFG_TARGET_ARCH") == "x86_64" {
+    let target = variable("TARGET");
+    let arch = match target.split('-').next().unwrap_or_default() {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "arm" => "armv6",
+        other => other,
+    };
+    println!("cargo::rustc-env=DRUPELET_ARCH={arch}");
+
+    // They are a tenth of the agent. A release aborts on a panic and has no symbols, so nothing would read them.
+    if variable("PROFILE") == "release" && arch == "amd64" {
         let script = variable("CARGO_MANIFEST_DIR") + "/no-unwind-tables.ld";
         println!("cargo::rustc-link-arg-bins=-T");
         println!("cargo::rustc-link-arg-bins={script}");

@@ -1,10 +1,13 @@
 #!/usr/bin/env bash
-# build.sh ARCH BINARIES: makes dist/drupe-ARCH.img.xz, with the two programs in BINARIES.
+# build.sh ARCH BINARIES VERSION KEY: makes dist/drupe-ARCH.img.xz, with the two programs in BINARIES, and
+# the same system as a bundle, dist/drupe-ARCH.raucb. The release key KEY signs that, and the image trusts it.
 # It needs root for the files' owners and for Debian's scripts. It uses no loop device.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/lib.sh
-arch=$1 binaries=$2
+arch=$1 binaries=$2 version=$3 key=$4
+[[ $version =~ ^[0-9]+(\.[0-9]+)*(-[A-Za-z0-9.]+)?$ ]] || die "VERSION must be as in 1.2.0 or 1.2.0-rc.1, and not $version"
+[ -e "${key%.*}.pem" ] || die "there is no ${key%.*}.pem; put the release key's certificate beside it"
 umask 022
 
 # The layout, in MiB. Cards in the field have it, so it can never change.
@@ -13,7 +16,7 @@ readonly BOOT=4 SLOT_A=260 SLOT_B=1796 DATA=3332 END=3588
 mkdir -p "target/image/$arch" dist
 # systemctl cannot work in a root whose path has a link.
 work=$(realpath "target/image/$arch")
-base=$work/base root=$work/root boot=$work/boot image=$work/card.img
+base=$work/base root=$work/root boot=$work/boot slot=$work/slot.img image=$work/card.img
 
 make_base() {
     local recipe
@@ -36,11 +39,15 @@ make_root() {
         dpkg-deb --extract "$work/extras/${program}_"*.deb "$root"
     done
     cp -r --no-preserve=mode images/root/. "$root"
-    chmod 755 "$root/usr/lib/drupe/preinit.sh"
+    chmod 755 "$root"/usr/lib/drupe/*.sh
+    install -m 644 "${key%.*}.pem" "$root/etc/drupe/release.pem"
+    sed -i "s/@IMAGE@/drupe-$arch/" "$root/etc/rauc/system.conf"
+    sed -i "s/^PRETTY_NAME=.*/PRETTY_NAME=\"Drupe $version (Debian 13)\"/" "$root/usr/lib/os-release"
+    printf 'IMAGE_ID=drupe-%s\nIMAGE_VERSION=%s\n' "$arch" "$version" >>"$root/usr/lib/os-release"
 
     systemctl --quiet --root "$root" disable wpa_supplicant podman.service podman-auto-update.{service,timer} \
         podman-{restart,clean-transient} netavark-dhcp-proxy.{service,socket} netavark-firewalld-reload
-    systemctl --quiet --root "$root" enable drupelet drupe-{card,wifi,ssh} podman.socket systemd-networkd
+    systemctl --quiet --root "$root" enable drupelet drupe-{card,wifi,ssh,trial} podman.socket systemd-networkd
     systemctl --quiet --root "$root" mask getty@.service systemd-{remount-fs,fsck-root,firstboot,networkd-wait-online}.service \
         {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all}.timer e2scrub_reap.service
 
@@ -97,7 +104,9 @@ END
     mcopy -i "$image@@${BOOT}M" "$boot"/* ::
     local size=$(($(du --summarize --block-size 1M "$root" | cut -f 1) * 11 / 10 + 32))
     [ $size -le $((SLOT_B - SLOT_A)) ] || die "the root takes $size MiB, which is more than its slot"
-    mkfs.ext4 -q -F -b 4096 -O ^has_journal -E nodiscard,offset=$((SLOT_A << 20)) -d "$root" "$image" ${size}M
+    rm -f "$slot"
+    mkfs.ext4 -q -b 4096 -O ^has_journal -d "$root" "$slot" ${size}M >/dev/null
+    dd if="$slot" of="$image" bs=1M seek=$SLOT_A conv=notrunc,sparse status=none
     # Its proportions are those of the whole card that it will grow to.
     mkfs.ext4 -q -F -T default -J size=32 -m 1 -e remount-ro -L drupe-data -E nodiscard,offset=$((DATA << 20)) "$image" $((END - DATA))M
 }
@@ -109,7 +118,10 @@ make_boot
 make_card
 say "Compressing it."
 xz -2 --threads 0 --stdout "$image" >"dist/drupe-$arch.img.xz.new"
+images/bundle.sh "$slot" "drupe-$arch" "$version" "$key" "dist/drupe-$arch.raucb"
 mv "dist/drupe-$arch.img.xz"{.new,}
-(cd dist && sha256sum "drupe-$arch.img.xz" >"drupe-$arch.img.xz.sha256")
-chown "${SUDO_UID:-0}" dist "dist/drupe-$arch.img.xz"*
-say "dist/drupe-$arch.img.xz: $(($(stat --format %s "dist/drupe-$arch.img.xz") / 1000000)) MB"
+for file in "drupe-$arch".{img.xz,raucb}; do
+    (cd dist && sha256sum "$file" >"$file.sha256")
+    chown "${SUDO_UID:-0}" dist "dist/$file"*
+    say "dist/$file: $(($(stat --format %s "dist/$file") / 1000000)) MB"
+done

@@ -21,6 +21,8 @@ use crate::outbox::Outbox;
 use crate::reconcile::supervisor::{self, Desired};
 use crate::runtime::{self, Engine};
 use crate::state::{Membership, State};
+use crate::upgrade::Upgrader;
+use crate::upgrade::launcher::{self, Outcome};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 /// The user's programs cost far more than the agent's own look does.
@@ -29,15 +31,26 @@ const CUSTOM_FACTS_EVERY: Duration = Duration::from_secs(300);
 /// Runs until a signal ends it. The containers keep running.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut stop = std::pin::pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    });
+    let is_image = facts::image(&Root::live()).is_some();
+    if let Outcome::Stopped = launcher::run(&config.state_dir, is_image, &mut stop).await? {
+        return Ok(());
+    }
     tokio::select! {
-        result = work(config, SURVEY_EVERY) => return result,
-        _ = terminate.recv() => {}
-        _ = tokio::signal::ctrl_c() => {}
+        result = work(config, SURVEY_EVERY) => return result.and_then(|()| Err(launcher::hand_over())),
+        () = stop => {}
     }
     info!("stopping; the containers keep running");
     Ok(())
 }
 
+/// It ends well only when a new agent has been installed.
+///
 /// A simulation of thousands of boards cannot afford that each keeps surveying.
 pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> {
     let state = Arc::new(State::open(&config.state_dir)?);
@@ -75,25 +88,34 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     let (desire, desired) = watch::channel(Desired::from(held.as_ref().map(|held| &held.set)));
     let (assign, assigned) = watch::channel(Held::default());
     tokio::spawn(keep(state.clone(), assigned, desire, outbox.clone()));
-    tokio::spawn(supervisor::run(engine.clone(), desired, outbox.clone()));
+    tokio::spawn(supervisor::run(engine.clone(), desired.clone(), outbox.clone()));
 
     // The workloads do not wait for the user's programs. The first report does, to be whole.
     let custom = Custom::default().refreshed(&config.facts_dir).await;
     let survey = facts::survey(&root, &config, &custom, None);
     survey.publish(&outbox);
+    let upgrader = Upgrader {
+        state: state.clone(),
+        outbox: outbox.clone(),
+        desired,
+        facts: survey.facts().clone(),
+        certificate: config.release_certificate.clone(),
+    };
     let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
     tokio::select! {
         result = link.run() => result,
+        () = upgrader.run() => Ok(()),
         never = watch_board(&root, &config, custom, survey, survey_every, &outbox) => never,
     }
 }
 
 /// Everything runs on one thread, so this stops if anything blocks it.
-async fn feed_watchdog() {
+pub(crate) async fn feed_watchdog() {
     while let Some(patience) = sd_notify::watchdog_enabled() {
         _ = sd_notify::notify(&[NotifyState::Watchdog]);
         tokio::time::sleep(patience / 3).await;
     }
+    std::future::pending().await
 }
 
 async fn watch_board(

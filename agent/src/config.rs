@@ -43,6 +43,9 @@ pub struct Flags {
     /// Where the data disk is mounted. Pods with a host path in it wait while the disk is missing
     #[arg(long, value_name = "DIR", global = true)]
     pub data_mount: Option<PathBuf>,
+    /// From `drupe release key`. Only an agent that its key has signed is installed [default: /etc/drupe/release.pem]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub release_certificate: Option<PathBuf>,
     /// A TOML file of these settings [default: /etc/drupe/drupelet.toml]
     #[arg(long, value_name = "FILE", env = "DRUPELET_CONFIG", global = true)]
     pub config: Option<PathBuf>,
@@ -61,6 +64,7 @@ struct File {
     reserve_cpu: Option<u32>,
     facts_dir: Option<PathBuf>,
     data_mount: Option<PathBuf>,
+    release_certificate: Option<PathBuf>,
     labels: LabelTable,
 }
 
@@ -76,6 +80,7 @@ pub struct Config {
     pub reserve_cpu_millis: u32,
     pub facts_dir: PathBuf,
     pub data_mount: Option<PathBuf>,
+    pub release_certificate: PathBuf,
 }
 
 impl Config {
@@ -125,6 +130,8 @@ impl Config {
                 .or(file.data_mount)
                 .map(std::path::absolute)
                 .transpose()?,
+            release_certificate: (flags.release_certificate.or(file.release_certificate))
+                .unwrap_or("/etc/drupe/release.pem".into()),
         })
     }
 }

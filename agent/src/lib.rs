@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! link -> state -> reconcile -> runtime
-//! link <- outbox <- reconcile, facts
+//!                -> upgrade
+//! link <- outbox <- reconcile, facts, upgrade
 //! ```
 
 pub mod agent;
@@ -11,13 +12,23 @@ pub mod card;
 pub mod check;
 mod clock;
 pub mod config;
+pub mod diagnosis;
 pub mod facts;
 mod http;
 pub mod link;
 mod outbox;
+mod program;
 pub mod reconcile;
 pub mod runtime;
 mod services;
 pub mod state;
+mod upgrade;
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// `drupe release sign` finds this in the program's file, which it may be unable to run.
+static STAMP: &str =
+    concat!("\0drupelet-build ", env!("DRUPELET_ARCH"), " ", env!("CARGO_PKG_VERSION"), "\0");
+
+/// It is read from the stamp at run time, so the two cannot differ and the linker keeps that.
+pub fn version() -> &'static str {
+    std::hint::black_box(STAMP).split([' ', '\0']).nth(3).unwrap_or_default()
+}

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueEnum};
 use drupelet::config::{Config, Flags};
 use drupelet::facts::custom::Custom;
-use drupelet::{agent, card, check, facts};
+use drupelet::{agent, card, check, diagnosis, facts};
 
 /// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.
 #[derive(Parser)]
 #[command(
-    version,
+    version = drupelet::version(),
     after_help = "To join, run `drupe token create` on the master. It prints the line to run here."
 )]
 struct Cli {
@@ -60,7 +60,7 @@ enum Format {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    tracing_subscriber::fmt().with_writer(|| diagnosis::Log).with_target(false).init();
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

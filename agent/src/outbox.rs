@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use drupe_wire::message::Event;
-use drupe_wire::report::{Condition, Facts, PodStatus, Reported};
+use drupe_wire::report::{Condition, Facts, PodStatus, Reported, State};
 use drupe_wire::sync::Set;
+use drupe_wire::upgrade::{Part, Standing};
 use tokio::sync::watch;
 
 /// While the board is offline, newer events push out older ones.
@@ -15,6 +16,8 @@ struct Contents {
     facts: Facts,
     conditions: BTreeMap<String, Condition>,
     pods: BTreeMap<String, PodStatus>,
+    upgrades: [Option<Standing>; Part::ALL.len()],
+    is_linked: bool,
     events: heapless::Deque<Event, EVENTS>,
 }
 
@@ -56,6 +59,39 @@ impl Outbox {
         self.0.send_if_modified(|contents| contents.pods.remove(uid).is_some());
     }
 
+    /// The uids of those that are ready, or have done their work.
+    pub fn well_pods(&self) -> Vec<String> {
+        let is_well = |pod: &&PodStatus| {
+            let mut containers = pod.containers.iter();
+            containers.len() > 0
+                && containers.all(|it| it.ready || matches!(it.state, State::Exited(_)))
+        };
+        self.0.borrow().pods.values().filter(is_well).map(|pod| pod.uid.clone()).collect()
+    }
+
+    pub fn set_upgrade(&self, standing: Standing) {
+        self.0.send_if_modified(|contents| {
+            let place = &mut contents.upgrades[standing.part as usize];
+            place.replace(standing) != *place
+        });
+    }
+
+    pub fn upgrade(&self, part: Part) -> Option<Standing> {
+        self.0.borrow().upgrades[part as usize].clone()
+    }
+
+    /// Whether the master has welcomed the current connection. It is no news.
+    pub fn set_linked(&self, is_linked: bool) {
+        self.0.send_if_modified(|contents| {
+            contents.is_linked = is_linked;
+            false
+        });
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.0.borrow().is_linked
+    }
+
     pub fn push_event(&self, event: Event) {
         self.0.send_modify(|contents| {
             if contents.events.is_full() {
@@ -83,6 +119,7 @@ impl Outbox {
             .into_iter()
             .chain(conditions)
             .chain(pods)
+            .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))
             .map(|item| drupe_wire::encode(&item))
             .collect()
     }

@@ -26,6 +26,10 @@ const VERSION: &str = "1";
 pub const KEY: &str = "key.pem";
 pub const CERTIFICATE: &str = "cert.pem";
 pub const AUTHORITIES: &str = "ca.pem";
+pub const AGENTS: &str = "agents";
+pub const SYSTEM_TRIAL: &str = "system-trial";
+/// A folder of fetched files, each named by its SHA-256.
+pub const RELEASES: &str = "releases";
 const MEMBERSHIP: &str = "membership";
 const ASSIGNMENT: &str = "assignment";
 
@@ -90,6 +94,10 @@ impl State {
         Self { dir: dir.into(), handle, is_locked, unsaved_certificate, damage }
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     pub fn damage(&self) -> Option<&str> {
         self.damage.get().map(String::as_str)
     }
@@ -136,9 +144,10 @@ impl State {
         )
     }
 
-    /// Forgets the fleet. Other files in the folder stay.
+    /// Forgets the fleet, and the agents that came from it. Other files in the folder stay.
     pub fn clear(&self) -> anyhow::Result<()> {
-        let names = [ASSIGNMENT, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
+        let names = [ASSIGNMENT, AGENTS, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
+        _ = fs::remove_dir_all(self.dir.join(RELEASES));
         for path in names.into_iter().flat_map(|name| self.copies(name)) {
             match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

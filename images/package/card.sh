@@ -56,6 +56,10 @@ apply() {
     elif [ -e $errors ]; then
         on_card rm $errors
     fi
+    # For RAUC, unless the card has its own.
+    if [ -e /etc/drupe/release.pem ] && [ ! -e /run/drupe/release.pem ]; then
+        install -D -m 644 /etc/drupe/release.pem /run/drupe/release.pem
+    fi
     if [ -e /run/udev/rules.d/90-drupe-data.rules ]; then
         udevadm control --reload
         udevadm trigger --action=add --subsystem-match=block

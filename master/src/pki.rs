@@ -258,6 +258,13 @@ fn params(common_name: &str) -> CertificateParams {
     params
 }
 
+/// The certificate and the key, in PEM. It has nothing to do with the CA, and the master never holds it.
+pub fn release_key() -> anyhow::Result<[String; 2]> {
+    let (key, name) =
+        (new_key()?, format!("Drupe release {}", hex::encode(drupe_wire::random::<4>())));
+    Ok([params(&name).self_signed(&key)?.pem(), key.serialize_pem()])
+}
+
 /// The stored CA has this name, so it can never change.
 fn authority_params(cluster: &str) -> CertificateParams {
     let mut params = params(&format!("Drupe CA {cluster}"));

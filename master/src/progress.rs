@@ -5,11 +5,14 @@ use std::collections::BTreeSet;
 use drupe_model::apps;
 use drupe_model::pod::SCHEDULED;
 use drupe_model::rollout::STAGES_ANNOTATION;
-use drupe_model::{Key, Node, Object, Pod, Time};
+use drupe_model::upgrade::UpgradeStatus;
+use drupe_model::{Key, Node, Object, Pod, Time, Upgrade};
+use drupe_wire::upgrade::Phase;
 use serde::{Deserialize, Serialize};
 
 use crate::controllers::deployment::{PROGRESSING, STALLED, has_template};
 use crate::controllers::history::History;
+use crate::controllers::upgrade::{Member, Standing, members, status};
 use crate::controllers::{Controllers, controlled, daemon_set, daemon_update};
 use crate::failure::Failure;
 use crate::store::Store;
@@ -17,7 +20,7 @@ use crate::why::pods_of;
 
 const MAX_NOTES: usize = 5;
 
-/// It counts a DaemonSet's boards, or a Deployment's replicas.
+/// It counts boards, or a Deployment's replicas.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
@@ -56,6 +59,9 @@ pub(crate) fn of(
 ) -> Result<Progress, Failure> {
     let (object, mut progress) =
         (store.get(key).ok_or_else(|| Failure::not_found(key))?, Progress::default());
+    if let Object::Upgrade(upgrade) = object {
+        return Ok(of_upgrade(upgrade, &Vec::from_iter(store.all()), now));
+    }
     let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
     let mut model = None;
     let (wanted, revision, min_ready_seconds) = match object {
@@ -95,7 +101,7 @@ pub(crate) fn of(
         _ => {
             return Err(Failure::new(
                 400,
-                format!("{key} has no rollout; name a Deployment or a DaemonSet"),
+                format!("{key} has no rollout; name a Deployment, a DaemonSet or an upgrade"),
             ));
         }
     };
@@ -141,11 +147,52 @@ pub(crate) fn of(
     progress.is_done = progress.pending + progress.failed + old_pods == 0;
     progress.is_halted =
         !progress.is_done && (progress.is_halted || progress.pending + old_pods == 0 && has_misfit);
-    progress.notes.truncate(MAX_NOTES);
-    let stages =
-        annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0 && progress.notes.is_empty());
-    progress.notes.extend(stages.map(|stages| {
-        format!("It goes by the stages {stages}, and each needs a board that is online")
-    }));
+    progress.end_notes(annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0));
     Ok(progress)
+}
+
+impl Progress {
+    fn end_notes(&mut self, stages: Option<&String>) {
+        self.notes.truncate(MAX_NOTES);
+        self.notes.extend(stages.filter(|_| self.notes.is_empty()).map(|stages| {
+            format!("It goes by the stages {stages}, and each needs a board that is online")
+        }));
+    }
+}
+
+fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
+    let mut members = members(upgrade, nodes, now);
+    let UpgradeStatus { updated, pending, failed, offline, .. } = status(&members);
+    members.sort_by_key(|it| {
+        (
+            !matches!(it.standing, Standing::Failed(_)),
+            it.standing != Standing::Installing,
+            it.standing,
+        )
+    });
+    let note = |Member { node, standing }: &Member| {
+        let (name, own) = (&node.metadata.name, node.upgrade(upgrade.part()));
+        Some(match standing {
+            Standing::Failed(cause) => format!("{name} has failed: {cause}"),
+            Standing::Skipped(cause) => format!("{name} is left out, because {cause}"),
+            Standing::Fetching => format!("{name} has fetched {}%", own?.percent),
+            Standing::Installing if !node.is_connected() => format!("{name} is restarting"),
+            Standing::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),
+            Standing::Installing => format!("{name} is installing"),
+            _ => return None,
+        })
+    };
+    let is_done = pending + failed == 0;
+    let mut progress = Progress {
+        updated: updated as usize,
+        pending: pending as usize,
+        failed: failed as usize,
+        offline: offline as usize,
+        is_done,
+        is_halted: !is_done && (failed > 0 || upgrade.spec.paused),
+        is_paused: upgrade.spec.paused,
+        notes: members.iter().filter_map(note).take(MAX_NOTES).collect(),
+    };
+    progress.end_notes(upgrade.metadata.annotations.get(STAGES_ANNOTATION).filter(|_| pending > 0));
+    progress
 }

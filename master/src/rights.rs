@@ -141,7 +141,9 @@ impl Rights {
     /// namespaces passes, and holds only what the caller [`sees`](Self::sees).
     pub fn may_look(&self, key: &Key) -> Result<(), Failure> {
         match key.kind {
-            Kind::User | Kind::Token | Kind::NodeGroup => self.require(key, Role::Admin, ""),
+            Kind::User | Kind::Token | Kind::NodeGroup | Kind::Upgrade => {
+                self.require(key, Role::Admin, "")
+            }
             Kind::Grant | Kind::Credential => Ok(()),
             _ if self.grants.is_empty() => Err(self.lacks(key, Role::Viewer, "default")),
             _ if key.namespace.is_empty() => Ok(()),

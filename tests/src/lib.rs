@@ -6,6 +6,7 @@ pub mod measure;
 pub mod mosquitto;
 pub mod person;
 pub mod process;
+pub mod release;
 pub mod runtime;
 pub mod sandbox;
 pub mod several;

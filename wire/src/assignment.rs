@@ -14,6 +14,9 @@ pub enum Assigned {
     /// A piece of a [`Folder`].
     Blob(Bytes),
     Service(Service),
+    Upgrade(Box<crate::upgrade::Order>),
+    /// Reboot, if this is the id of the current boot. So repeating it does no harm.
+    Reboot(String),
 }
 
 records! {

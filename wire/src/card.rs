@@ -32,6 +32,8 @@ pub struct Card {
     pub ssh_keys: Vec<SshKey>,
     pub console_login: bool,
     pub data_disk: Option<DataDisk>,
+    /// In place of the image's own.
+    pub release_certificate: Option<Certificates>,
     pub wifi: Option<Wifi>,
     pub network: Option<Network>,
     pub registry: Registry,
@@ -171,7 +173,7 @@ checked_text! {
     );
     Certificates: |text| require(
         tls::roots(text.as_bytes()).is_some() && !text.contains("PRIVATE KEY"),
-        "put the CA's certificate here in PEM, between \"\"\" and \"\"\", without its key",
+        "put the certificate here in PEM, between \"\"\" and \"\"\", without its key",
     );
 }
 

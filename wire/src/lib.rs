@@ -19,6 +19,7 @@ pub mod tls;
 pub mod token;
 pub mod topic;
 pub mod tree;
+pub mod upgrade;
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};

@@ -58,7 +58,7 @@ pub enum Down {
     },
 }
 
-/// What a stream is for. All but the last answer in [`crate::frames`].
+/// What a stream is for. The first three answer in [`crate::frames`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Job {
@@ -70,6 +70,10 @@ pub enum Job {
     /// One [`crate::report::Usage`].
     #[default]
     Usage,
+    /// The agent's latest lines, as text.
+    Log,
+    /// The board's part of a support bundle, as text.
+    Diagnosis,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub enum Reported {
     Facts(Box<Facts>),
     Condition(Condition),
     Pod(PodStatus),
+    Upgrade(crate::upgrade::Standing),
 }
 
 records! {
@@ -30,6 +31,10 @@ records! {
         pub runtime: String,
         /// The agent's version.
         pub agent: String,
+        /// Both are empty unless the system is Drupe's image. The first is as in `drupe-arm64`.
+        pub image: String,
+        pub image_version: String,
+        pub boot_id: String,
     }
 
     pub struct Resources {

@@ -108,7 +108,9 @@ pub fn check_claim(key: &str, value: &str) -> Result<(), String> {
         ));
     }
     // In TOML, a line added at the end of the file falls into the last table.
-    if ["token", "state-dir", "keep-alive", "data-disk", "console-login"].contains(&key) {
+    if ["token", "state-dir", "keep-alive", "data-disk", "console-login", "release-certificate"]
+        .contains(&key)
+    {
         return Err(format!(
             "{key} is a setting, not a label; in a file, settings go above [labels]"
         ));

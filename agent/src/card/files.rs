@@ -38,6 +38,9 @@ pub fn drupe(card: &Card, boot: &Path) -> Vec<File> {
     settings.extend(card.keep_alive.map(|seconds| format!("keep-alive = {}\n", seconds.0)));
     settings
         .extend(card.data_disk.iter().map(|_| format!("data-mount = {}\n", quoted(DATA_MOUNT))));
+    if card.release_certificate.is_some() {
+        settings += "release-certificate = \"/run/drupe/release.pem\"\n";
+    }
     settings += "[labels]\n";
     settings.extend(
         card.labels.iter().map(|(key, value)| format!("{} = {}\n", quoted(key), quoted(value))),
@@ -47,6 +50,7 @@ pub fn drupe(card: &Card, boot: &Path) -> Vec<File> {
         secret("drupe/drupelet.toml", settings),
         public("drupe/drupelet.env", "DRUPELET_CONFIG=/run/drupe/drupelet.toml\n"),
     ];
+    files.extend(card.release_certificate.as_deref().map(|pem| public("drupe/release.pem", pem)));
     if card.master {
         files.push(public(
             "drupe/master.env",

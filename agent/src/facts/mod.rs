@@ -40,6 +40,7 @@ pub fn survey(root: &Root, config: &Config, custom: &Custom, previous: Option<&S
     let network = network::detect(if root.is_live() { network::interfaces() } else { Vec::new() });
     let capacity = resources::capacity(root, &config.state_dir);
     let release = root.text("/etc/os-release").unwrap_or_default();
+    let (image, image_version) = image(root).unwrap_or_default();
     let facts = Facts {
         declared: config.labels.clone(),
         allocatable: resources::allocatable(&capacity, config),
@@ -48,7 +49,10 @@ pub fn survey(root: &Root, config: &Config, custom: &Custom, previous: Option<&S
         devices: devices::offered(root),
         os: field(&release, "PRETTY_NAME", '=').unwrap_or("Linux").into(),
         kernel: root.text("/proc/sys/kernel/osrelease").unwrap_or_default(),
-        agent: crate::VERSION.into(),
+        agent: crate::version().into(),
+        image,
+        image_version,
+        boot_id: root.text("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         ..Facts::default()
     };
 
@@ -90,6 +94,13 @@ pub fn survey(root: &Root, config: &Config, custom: &Custom, previous: Option<&S
         survey.detect(key, value, format!("printed by {}", program.display()));
     }
     survey
+}
+
+/// The name and the version of the system, if it is Drupe's image.
+pub fn image(root: &Root) -> Option<(String, String)> {
+    let release = root.text("/etc/os-release")?;
+    let name = field(&release, "IMAGE_ID", '=').filter(|name| name.starts_with("drupe-"))?;
+    Some((name.into(), field(&release, "IMAGE_VERSION", '=')?.into()))
 }
 
 impl Survey {

@@ -86,6 +86,7 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
         ended = pump(&mut events, &arrive, keep_alive * 2, since) => ended,
         ended = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => ended,
     };
+    link.outbox.set_linked(false);
     // What came just before the end still counts. A deleted node's last assignment comes so.
     events.state.events.drain(..).for_each(|event| pass_on(event, &arrive));
     while let Ok(message) = arrived.try_recv() {
@@ -168,6 +169,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
         {
             publisher.send(&Up::Event(event)).await;
         }
+        link.outbox.set_linked(link.session.is_welcomed());
         let deadline = link.session.deadline();
         tokio::select! {
             Some(message) = arrived.recv() => {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, PATH, Request, Response, WAIT};
 use drupe_wire::text::tidy;
-use drupe_wire::tls::{MASTER_NAME, pem};
+use drupe_wire::tls::pem;
 use drupe_wire::token::Token;
 use drupe_wire::{limits, sha256};
 use http_body_util::{BodyExt, Limited};
@@ -16,12 +16,10 @@ use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tracing::info;
 
-use super::tls::{Trust, is_stranger};
+use super::tls::{Trust, connect, is_stranger};
 use super::{CONNECT_TIMEOUT, LONGEST_WAIT, unreachable};
 use crate::backoff::Backoff;
 use crate::http;
@@ -191,9 +189,8 @@ async fn ask(
     tls: Arc<rustls::ClientConfig>,
     request: Option<&str>,
 ) -> anyhow::Result<Result<Response, Error>> {
-    let tcp = TcpStream::connect((master.host.as_str(), master.port)).await?;
     // The handshake checks the master, so the secret goes to no one else.
-    let stream = TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, tcp).await?;
+    let stream = connect(master, tls).await?;
     let request = hyper::Request::builder()
         .method(if request.is_some() { "POST" } else { "GET" })
         .uri(PATH)

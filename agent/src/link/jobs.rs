@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::streams::{Reader, Writer};
+use crate::diagnosis;
 use crate::runtime::{Engine, Process};
 
 /// The two directions of a process or a connection.
@@ -35,6 +36,13 @@ pub async fn serve(
         }
         Down::Open(StreamRequest { job: Job::Usage, .. }) => {
             writer.write(&drupe_wire::encode(&engine.usage().await?)).await
+        }
+        Down::Open(StreamRequest { job: Job::Log, .. }) => {
+            writer.write(diagnosis::log().await.as_bytes()).await
+        }
+        Down::Open(StreamRequest { job: Job::Diagnosis, .. }) => {
+            writer.accept().await;
+            writer.write(diagnosis::report().await.as_bytes()).await
         }
         Down::Open(request) => {
             relay(engine, connect(engine, &request).await?, reader, writer).await
@@ -69,7 +77,7 @@ async fn connect(engine: &Engine, request: &StreamRequest) -> anyhow::Result<End
                 process: None,
             });
         }
-        Job::Attach | Job::Usage => (engine.attach(run, request.stdin).await?, run.has_tty),
+        _ => (engine.attach(run, request.stdin).await?, run.has_tty),
     };
     let (output, input) = stream.into_split();
     Ok(Ends {

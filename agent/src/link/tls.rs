@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::Context;
+use drupe_wire::address::Endpoint;
 use drupe_wire::tls::{self, BROKER_NAME, MASTER_NAME};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
@@ -16,6 +17,9 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme,
 };
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use crate::state::{self, State};
 
@@ -62,6 +66,15 @@ pub fn member(state: &State) -> anyhow::Result<Arc<ClientConfig>> {
             .builder(&[MASTER_NAME, BROKER_NAME])
             .with_client_auth_cert(vec![certificate], key)?,
     ))
+}
+
+/// To a master's HTTPS port.
+pub async fn connect(
+    master: &Endpoint,
+    tls: Arc<ClientConfig>,
+) -> anyhow::Result<TlsStream<TcpStream>> {
+    let tcp = TcpStream::connect((master.host.as_str(), master.port)).await?;
+    Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, tcp).await?)
 }
 
 /// Whether a handshake failed because the other end is not this fleet's master.

@@ -19,6 +19,7 @@ use crate::backoff::Backoff;
 use crate::outbox::Outbox;
 use crate::runtime::{self, Changes, Engine};
 use crate::services::{self, Directory};
+use crate::upgrade::Orders;
 
 /// Makes up for an event that the runtime never sent.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
@@ -32,6 +33,7 @@ pub struct Desired {
     pods: BTreeMap<String, Arc<Pod>>,
     services: Vec<Service>,
     blobs: BTreeMap<Digest, Bytes>,
+    pub(crate) orders: Orders,
     /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
     is_whole: bool,
 }
@@ -44,6 +46,8 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
                 Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
                 Ok(Assigned::Service(service)) => desired.services.push(service),
+                Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
+                Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
                 Err(error) => {
                     warn!("part of the assignment is beyond this agent ({error}); upgrade it");
                     desired.is_whole = false;
@@ -62,6 +66,11 @@ impl Desired {
         let ahead = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
         let own = versions.flat_map(|pod| &pod.containers).map(|container| &container.image);
         self.is_whole.then(|| own.chain(ahead.map(|(image, _)| image)).cloned().collect())
+    }
+
+    /// The pod, if it is to run.
+    pub fn live(&self, uid: &str) -> Option<&Pod> {
+        self.pods.get(uid).map(|pod| &**pod).filter(|pod| !pod.deleted && !pod.finished)
     }
 
     pub fn join(&self, pieces: &[Digest]) -> Option<Vec<u8>> {

@@ -36,6 +36,7 @@ pub mod settings;
 pub mod time;
 pub mod token;
 mod unsupported;
+pub mod upgrade;
 pub mod validate;
 pub mod volume;
 
@@ -44,7 +45,7 @@ pub use object::{
     AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
     Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, NodeGroup, Object,
     PersistentVolumeClaim, Pod, ReplicaSet, Secret, Service, ServiceAccount, Settings, Token,
-    Typed, User,
+    Typed, Upgrade, User,
 };
 pub use problem::{Findings, Problem};
 pub use time::Time;

@@ -48,6 +48,7 @@ records! {
         pub identity: Identity,
         /// It has stayed down while most others were up.
         pub is_lost: bool,
+        pub upgrades: Vec<crate::upgrade::NodeUpgrade>,
     }
 
     pub struct NodeAddress {
@@ -64,6 +65,11 @@ records! {
         pub container_runtime_version: String,
         /// The agent's version, under the name that kubectl looks for.
         pub kubelet_version: String,
+        #[serde(rename = "bootID")]
+        pub boot_id: String,
+        /// Both are empty unless the system is Drupe's image.
+        pub image: String,
+        pub image_version: String,
     }
 
     /// Where the node's labels come from, strongest first.

@@ -13,7 +13,7 @@ pub use crate::rollout::ControllerRevision;
 pub use crate::secret::{ConfigMap, Secret};
 pub use crate::service::{EndpointSlice, Ingress, IngressClass, Service};
 pub use crate::settings::Settings;
-use crate::{apps, group, node, people, pod, token, volume};
+use crate::{apps, group, node, people, pod, token, upgrade, volume};
 
 /// What users want, in `spec`, and what Drupe sees, in `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,7 @@ pub type Deployment = Resource<apps::DeploymentSpec, apps::DeploymentStatus>;
 pub type DaemonSet = Resource<apps::DaemonSetSpec, apps::DaemonSetStatus>;
 pub type Credential = Resource<people::CredentialSpec, people::CredentialStatus>;
 pub type PersistentVolumeClaim = Resource<volume::ClaimSpec, volume::ClaimStatus>;
+pub type Upgrade = Resource<upgrade::UpgradeSpec, upgrade::UpgradeStatus>;
 pub type Token = Resource<token::TokenSpec, token::TokenStatus>;
 
 records! {
@@ -154,6 +155,7 @@ kinds! {
     Namespace: "v1", "namespaces", ["ns"], false;
     Node: "v1", "nodes", ["no"], false;
     NodeGroup: "drupe.io/v1", "nodegroups", ["ng"], false;
+    Upgrade: "drupe.io/v1", "upgrades", [], false;
     Token: "drupe.io/v1", "tokens", [], false;
     Settings: "drupe.io/v1", "settings", [], false;
     AuditRecord: "drupe.io/v1", "auditrecords", ["audit"], false;
@@ -224,6 +226,7 @@ impl Object {
             (Self::Deployment(a), Self::Deployment(b)) => a.spec == b.spec,
             (Self::Node(a), Self::Node(b)) => a.spec == b.spec,
             (Self::NodeGroup(a), Self::NodeGroup(b)) => a.spec == b.spec,
+            (Self::Upgrade(a), Self::Upgrade(b)) => a.spec == b.spec,
             (Self::Token(a), Self::Token(b)) => a.spec == b.spec,
             (Self::DaemonSet(a), Self::DaemonSet(b)) => a.spec == b.spec,
             (Self::Credential(a), Self::Credential(b)) => a.spec == b.spec,
@@ -261,6 +264,7 @@ impl Object {
             Namespace,
             Node,
             NodeGroup,
+            Upgrade,
             Token,
             Credential,
             PersistentVolumeClaim

@@ -145,6 +145,11 @@ fn update(
         {
             return fixed("spec.provisioner", "cannot change while the group has machines");
         }
+        (Object::Upgrade(old), Object::Upgrade(new))
+            if (&old.spec.version, &old.spec.files) != (&new.spec.version, &new.spec.files) =>
+        {
+            return fixed("spec", "cannot change its version or files");
+        }
         (Object::ConfigMap(old), _) if old.immutable && !keeps_spec => {
             return fixed("data", "cannot change in an immutable ConfigMap");
         }

@@ -1,26 +1,39 @@
-//! A pod's logs, fetched from its board over the board's own link.
+//! The logs of a pod or of an agent, fetched over the board's own link.
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_model::pod::Container;
 use drupe_model::{Pod, Time, Typed};
-use drupe_wire::message::{Down, LogRequest};
+use drupe_wire::message::{Down, Job, LogRequest, StreamRequest};
 use futures_util::{StreamExt, stream};
 
 use super::read::fetch;
 use super::target::Target;
 use super::{Answer, Api, auth};
 use crate::failure::Failure;
+use crate::hub::streams::Reader;
 
 pub async fn read(api: &Api, target: Target) -> Answer {
     let object = fetch(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let (node, container) = locate(pod, &target)?;
     let request = request(pod, container, &target)?;
-    let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
-    let mut reader =
+    let reader =
         api.hub.open_stream(node, |stream| Down::Logs(LogRequest { stream, ..request }))?;
+    relay(api, target, reader).await
+}
+
+/// They tell of every namespace's pods, so they are for administrators.
+pub async fn of_board(api: &Api, target: Target, job: Job) -> Answer {
+    target.rights.may_touch(&target.key())?;
+    let node = fetch(api, &target).await?;
+    let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
+    relay(api, target, api.hub.open_stream(&node.metadata().name, request)?).await
+}
+
+async fn relay(api: &Api, target: Target, mut reader: Reader) -> Answer {
+    let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
     let first = reader.first().await?;
     let rest = stream::try_unfold(reader, async |mut reader| {
         Ok::<_, String>(reader.next().await?.map(|bytes| (bytes, reader)))

@@ -10,6 +10,7 @@ mod logs;
 pub mod metrics;
 pub mod placement;
 mod read;
+pub mod releases;
 mod scale;
 pub mod table;
 mod target;
@@ -28,6 +29,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use drupe_model::Kind;
+use drupe_wire::message::Job;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::{Mutex, Notify, watch};
@@ -54,6 +56,7 @@ pub struct Api {
     pub disk: Arc<Disk>,
     pub directory: watch::Receiver<Directory>,
     pub seats: auth::Seats,
+    pub releases: releases::Releases,
     /// A plan or a backup copies the store, so only one is made at a time.
     pub copying: Arc<Mutex<()>>,
 }
@@ -66,6 +69,8 @@ struct Recognised {
     signal: Arc<Notify>,
     /// Its place among its user's connections.
     seat: Arc<OnceLock<Arc<()>>>,
+    /// Closes it, even while its peer reads nothing.
+    end: Arc<Notify>,
 }
 
 pub async fn serve(listener: TcpListener, api: Arc<Api>) {
@@ -76,9 +81,17 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
         .route(authority::PATH, get(authority::change).post(authority::change))
         .route(authority::BROKER_PATH, post(authority::certify_broker))
         .route(crate::backup::PATH, get(authority::backup))
+        .route(
+            &format!("{}/{{sha256}}", releases::PATH),
+            get(releases::upload).put(releases::upload),
+        )
         .fallback(objects)
         .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
         .route(drupe_wire::enrol::PATH, post(join::enrol).get(join::probe))
+        .route(
+            &format!("{}/{{node}}/{{ticket}}", drupe_wire::upgrade::PATH),
+            get(releases::download),
+        )
         .with_state(api);
 
     crate::listen::accept(listener, |tcp, lobby| {
@@ -100,7 +113,10 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
                 }
             };
             if lobby.admit(recognition).await.is_some() {
-                connection.await;
+                tokio::select! {
+                    _ = connection => {}
+                    () = recognised.end.notified() => {}
+                }
             }
         }
     })
@@ -134,6 +150,10 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let is_scalable = kind.is_scalable();
     match (verb, target.subresource.as_deref()) {
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
+        ("get", Some("log")) if kind == Kind::Node => logs::of_board(&api, target, Job::Log).await,
+        ("get", Some("diagnosis")) if kind == Kind::Node => {
+            logs::of_board(&api, target, Job::Diagnosis).await
+        }
         ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,
         ("get", Some("rollout")) => {
             let job = api.engine.call(move |cluster, now| cluster.progress(&target.key(), now));

@@ -79,6 +79,10 @@ pub fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
             &["Internal-IP", "External-IP", "OS-Image", "Kernel-Version", "Container-Runtime"],
         ],
         Kind::NodeGroup => [&["Name", "Machines", "Up", "Min", "Max", "Scaling", "Age"], &[]],
+        Kind::Upgrade => [
+            &["Name", "Version", "Updated", "Pending", "Failed", "Offline", "Skipped", "Age"],
+            &["Selector"],
+        ],
         Kind::Token => [&["Name", "Status", "Uses", "Expires", "Node-Labels", "Age"], &[]],
     }
 }
@@ -299,6 +303,20 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
                 None => "ByDemand".into(),
             };
             row![name, status.machines.len(), up.count(), spec.min, spec.max, scaling, age]
+        }
+        Object::Upgrade(upgrade) => {
+            let (spec, it) = (&upgrade.spec, &upgrade.status);
+            row![
+                name,
+                spec.version,
+                it.updated,
+                it.pending,
+                it.failed,
+                it.offline,
+                it.skipped,
+                age,
+                spec.selector
+            ]
         }
         Object::Token(token) => {
             let most = token.spec.max_uses.map(|most| format!("/{most}")).unwrap_or_default();

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
 use drupe_model::{Key, Kind, Object};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, WARNING};
+use hyper::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, WARNING,
+};
+use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -36,7 +40,7 @@ pub struct Client {
     pub access: Access,
     /// From `--namespace`.
     pub chosen_namespace: Option<String>,
-    connection: Option<SendRequest<String>>,
+    connection: Option<SendRequest<Full<Bytes>>>,
     /// Those of the last answer.
     pub warnings: Vec<String>,
 }
@@ -158,12 +162,29 @@ impl Client {
         } else {
             "application/json"
         };
-        let request = (Request::builder().method(method).uri(path))
-            .header(HOST, self.access.server.to_string())
+        let head = Request::builder().method(method).uri(path);
+        let head = head.header(ACCEPT, accept).header(CONTENT_TYPE, content_type);
+        self.exchange(head, body.map(Value::to_string).unwrap_or_default().into()).await
+    }
+
+    /// Of a file of `total` bytes.
+    pub async fn put_piece(
+        &mut self,
+        path: &str,
+        offset: u64,
+        total: u64,
+        piece: Vec<u8>,
+    ) -> anyhow::Result<Value> {
+        let range = format!("bytes {offset}-{}/{total}", offset + piece.len() as u64 - 1);
+        let body =
+            self.exchange(Request::put(path).header(CONTENT_RANGE, range), piece.into()).await?;
+        Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+    }
+
+    async fn exchange(&mut self, head: Builder, body: Bytes) -> anyhow::Result<Incoming> {
+        let request = (head.header(HOST, self.access.server.to_string()))
             .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
-            .header(ACCEPT, accept)
-            .header(CONTENT_TYPE, content_type)
-            .body(body.map(Value::to_string).unwrap_or_default())?;
+            .body(body.into())?;
         let mut connection =
             match self.connection.take().filter(|connection| !connection.is_closed()) {
                 Some(connection) => connection,
@@ -212,7 +233,7 @@ impl Client {
         }
     }
 
-    async fn connect(&self) -> anyhow::Result<SendRequest<String>> {
+    async fn connect(&self) -> anyhow::Result<SendRequest<Full<Bytes>>> {
         let (sender, connection) = handshake(TokioIo::new(self.dial().await?)).await?;
         tokio::spawn(connection);
         Ok(sender)

@@ -20,14 +20,17 @@ mod manifests;
 mod node;
 mod output;
 mod plan;
+mod release;
 mod rollout;
 mod scale;
 mod select;
 mod settings;
 mod stack;
+mod support;
 mod taint;
 mod token;
 mod top;
+mod upgrade;
 mod user;
 mod why;
 
@@ -93,7 +96,7 @@ enum Command {
     PortForward(forward::Options),
     /// Show the processor and memory that nodes or pods use now
     Top(top::Options),
-    /// Set a Deployment's number of pods
+    /// Set a Deployment's number of pods, or a node group's of machines
     Scale(scale::Options),
     /// Follow, undo, restart, pause or resume a rollout
     #[command(subcommand)]
@@ -106,7 +109,7 @@ enum Command {
     Uncordon(drain::Nodes),
     /// Cordon nodes, and move their pods elsewhere
     Drain(drain::Options),
-    /// Change a node's role, collection or keep-alive, or accept a board
+    /// Change a node's role, collection or keep-alive; accept, reboot or look into its board
     #[command(subcommand)]
     Node(node::Command),
     /// Add users and service accounts, and make and revoke their credentials
@@ -127,6 +130,12 @@ enum Command {
     /// Replace the fleet's CA, with no restart
     #[command(subcommand)]
     Ca(ca::Command),
+    /// Replace the boards' agent or operating system
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Make the fleet's release key, and sign agents with it
+    #[command(subcommand)]
+    Release(release::Command),
     /// Prepare SD card images
     #[command(subcommand)]
     Image(image::Command),
@@ -188,6 +197,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Migrate(options) => backup::migrate(options).await,
             Command::Broker(options) => broker::run(options, client()?).await,
             Command::Ca(command) => ca::run(command, client()?).await,
+            Command::Upgrade(command) => upgrade::run(command, client()?).await,
+            Command::Release(command) => release::run(command),
             Command::Image(command) => image::run(command, client).await,
         }
     });

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, path, with_query};
 use super::output::say;
+use super::support;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,6 +27,17 @@ pub enum Command {
         node: String,
         /// From 5 to 3600, or 0 for the board's own setting
         seconds: u16,
+    },
+    /// Reboot a board. Its pods are not moved first; `drupe drain` does that
+    Reboot { node: String },
+    /// Print the latest lines of the agent's own log
+    Logs { node: String },
+    /// Save a board's state and logs as one text file, with no secrets in it
+    Bundle {
+        node: String,
+        /// [default: NODE-support.txt]
+        #[arg(long, value_name = "FILE")]
+        output: Option<std::path::PathBuf>,
     },
     /// Let a new board replace a node's old one, or a restored master overrule a board
     Accept {
@@ -71,6 +83,15 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     let (node, labels, outcome): (_, Value, _) = match command {
         Command::Accept { nodes, all_ahead, key } => {
             return accept(nodes, all_ahead, &key, client).await;
+        }
+        Command::Reboot { node } => {
+            return support::reboot(&client.key(Kind::Node, &node), client).await;
+        }
+        Command::Logs { node } => {
+            return support::logs(&client.key(Kind::Node, &node), client).await;
+        }
+        Command::Bundle { node, output } => {
+            return support::bundle(&client.key(Kind::Node, &node), output, client).await;
         }
         Command::KeepAlive { node, seconds } => {
             let (key, value) =

@@ -1,6 +1,6 @@
 //! Printing, for people and for scripts.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -50,6 +50,34 @@ pub fn say(text: &str) -> io::Result<()> {
 /// To stderr, which leaves stdout to scripts.
 pub fn remark(text: &str) {
     _ = writeln!(io::stderr(), "{}", inert(text));
+}
+
+/// Shows on a terminal how far long work has come, and leaves no trace there.
+pub struct Meter {
+    title: String,
+    total: u64,
+    shown: Option<u64>,
+}
+
+impl Meter {
+    pub fn new(title: String, total: u64) -> Self {
+        Self { title: inert(&title), total, shown: None }
+    }
+
+    pub fn show(&mut self, done: u64) {
+        let percent = done.saturating_mul(100) / self.total.max(1);
+        if io::stderr().is_terminal() && self.shown.replace(percent) != Some(percent) {
+            _ = write!(io::stderr(), "\r{}: {percent}%", self.title);
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        if self.shown.is_some() {
+            _ = write!(io::stderr(), "\r{:1$}\r", "", self.title.len() + 6);
+        }
+    }
 }
 
 pub fn json(value: &impl serde::Serialize) -> io::Result<()> {

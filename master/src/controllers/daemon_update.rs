@@ -8,12 +8,12 @@ use std::sync::Arc;
 use drupe_model::apps::{self, PodTemplate};
 use drupe_model::meta::Metadata;
 use drupe_model::pod::PodSpec;
-use drupe_model::rollout::{self, PodRollout, Stage, Trial};
-use drupe_model::selector::LabelSelector;
+use drupe_model::rollout::{PodRollout, Trial};
 use drupe_model::{DaemonSet, Kind, Pod, Time};
 
 use super::daemon_set::{Post, Surroundings, for_node, is_available};
 use super::replica_set::count;
+use super::rollout::open_stage;
 use super::{Action, LOOK_AGAIN};
 use crate::store::Notice;
 
@@ -48,7 +48,8 @@ pub fn decide(
     let started = online.len() - queue.len();
     let busy = started - online.iter().filter(|post| is_done(post)).count() + awaited.len();
     let (surge, unavailable) = set.spec.update_strategy.margins(count(posts.len()));
-    let (stage, most) = open_stage(set, &online, &is_done);
+    let boards = online.iter().map(|post| (&post.node.metadata.labels, is_done(post)));
+    let (stage, most) = open_stage(&set.metadata, &Vec::from_iter(boards));
     let mut budget = surge.max(unavailable).saturating_sub(count(busy));
     let mut room = most.saturating_sub(count(started));
     // The boards that are in trouble go first, so that a mend is tried where the fault was.
@@ -97,31 +98,6 @@ fn awaited_until(pod: &Pod, now: Time) -> Option<Time> {
     let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
     let seconds = trial.seconds.saturating_add(RETURN_SECONDS);
     trial.since.filter(|since| !since.is_older_than(seconds, now)).map(|since| since.plus(seconds))
-}
-
-/// Of the first stage that is not done: which boards it has, and how many may be updated in all.
-fn open_stage(
-    set: &DaemonSet,
-    online: &[&Post],
-    is_done: &dyn Fn(&Post) -> bool,
-) -> (Option<LabelSelector>, u32) {
-    let [all, done] = [online.len(), online.iter().filter(|post| is_done(post)).count()].map(count);
-    let mut stages = rollout::stages(&set.metadata.annotations).unwrap_or_default().into_iter();
-    let open = stages.find_map(|stage| match stage {
-        Stage::Share(share) => {
-            (done < share.rounded_up(all)).then(|| (None, share.rounded_up(all)))
-        }
-        Stage::Boards(selector) => {
-            let mut members = online
-                .iter()
-                .filter(|post| selector.matches(&post.node.metadata.labels))
-                .peekable();
-            // A stage with no board online has proved nothing, so it is not passed over.
-            let is_open = members.peek().is_none() || !members.all(|post| is_done(post));
-            is_open.then_some((Some(selector.clone()), u32::MAX))
-        }
-    });
-    open.unwrap_or((None, u32::MAX))
 }
 
 /// With the version that last worked on the old pod's board, if one has.

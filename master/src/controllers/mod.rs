@@ -13,6 +13,7 @@ mod replica_set;
 mod rest;
 mod rollout;
 mod scheduler;
+pub mod upgrade;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ use drupe_model::{
     Credential, Key, Kind, Namespace, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet,
     Settings, Time, Token, Typed, settings,
 };
+use drupe_wire::upgrade::Part;
 
 use self::history::History;
 use self::outage::Outages;
@@ -158,6 +160,9 @@ impl Controllers {
             let namespace = (key.kind == Kind::Pod).then_some(&*key.namespace);
             self.due.extend(store.list(Kind::Service, namespace).map(Object::key));
         }
+        if key.kind == Kind::Node {
+            self.due.extend(all(Kind::Upgrade));
+        }
         if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
             self.promoted.push(key.name.clone());
         }
@@ -216,9 +221,17 @@ impl Controllers {
         let node = object.and_then(Pod::of).and_then(Pod::node);
         let is_stranded = node.is_some_and(|node| self.outages.length(node, now.steady).is_some());
         self.stranded.set(&key, is_stranded.then_some(now.steady));
-        let actions = object
-            .map(|object| decide(object, store, &mut self.scheduler, &self.outages, now))
-            .unwrap_or_default();
+        let actions = match Part::named(&key.name).filter(|_| key.kind == Kind::Upgrade) {
+            // One that is gone has orders to take back.
+            Some(part) => upgrade::decide(
+                part,
+                object.and_then(Typed::of),
+                &Vec::from_iter(store.all()),
+                now.wall,
+            ),
+            None => (object.map(|it| decide(it, store, &mut self.scheduler, &self.outages, now)))
+                .unwrap_or_default(),
+        };
         self.alarms.set(&key, apply(store, actions, now.wall).map(|time| alarm(time, now)));
         true
     }

@@ -31,7 +31,7 @@ impl Rests {
             Some(Object::ReplicaSet(set)) => {
                 set.spec.replicas.max(set.status.replicas).unwrap_or_default() as usize
             }
-            Some(Object::DaemonSet(_)) => store.count(Kind::Node),
+            Some(Object::DaemonSet(_) | Object::Upgrade(_)) => store.count(Kind::Node),
             Some(Object::Service(_)) => store.count(Kind::Pod) / 4,
             _ => 0,
         };

@@ -1,12 +1,37 @@
-//! The arithmetic of a rollout: which ReplicaSet to scale next, and to what.
+//! The arithmetic of a rollout: which stage is open, and which ReplicaSet to scale next.
 
+use drupe_model::meta::Metadata;
 use drupe_model::rollout::{self, PROVEN_SECONDS, Stage};
-use drupe_model::{Deployment, Pod, ReplicaSet, Time};
+use drupe_model::selector::LabelSelector;
+use drupe_model::{Deployment, Labels, Pod, ReplicaSet, Time};
 
 use super::Action;
+use super::replica_set::count;
 
 pub fn size(set: &ReplicaSet) -> u32 {
     set.spec.replicas.unwrap_or_default()
+}
+
+/// Of the first stage that is not done: which boards it has, and how many may be updated in all.
+///
+/// `boards` has the labels of each that is online, and whether it is done.
+pub fn open_stage(owner: &Metadata, boards: &[(&Labels, bool)]) -> (Option<LabelSelector>, u32) {
+    let [all, done] =
+        [boards.len(), boards.iter().filter(|(_, is_done)| *is_done).count()].map(count);
+    let mut stages = rollout::stages(&owner.annotations).unwrap_or_default().into_iter();
+    let open = stages.find_map(|stage| match stage {
+        Stage::Share(share) => {
+            (done < share.rounded_up(all)).then(|| (None, share.rounded_up(all)))
+        }
+        Stage::Boards(selector) => {
+            let mut members =
+                boards.iter().filter(|(labels, _)| selector.matches(labels)).peekable();
+            // A stage with no board online has proved nothing, so it is not passed over.
+            let is_open = members.peek().is_none() || !members.all(|(_, is_done)| *is_done);
+            is_open.then_some((Some(selector.clone()), u32::MAX))
+        }
+    });
+    open.unwrap_or((None, u32::MAX))
 }
 
 /// A pod that has worked for long enough no longer needs a version to fall back to.

@@ -1,6 +1,6 @@
-//! All that one board is told: its pods, their files, and the Services that select them.
+//! All that one board is told: its pods, their files, the Services that select them, and its own orders.
 
-use drupe_model::{Kind, Pod, Service, Typed, lower};
+use drupe_model::{Kind, Node, Pod, Service, Typed, lower};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::Set;
 use drupe_wire::{encode, limits};
@@ -11,7 +11,9 @@ use crate::store::Store;
 const FINISHED_PODS: usize = 50;
 const SERVICES: usize = 32;
 /// What is left for files, beside the most pods and Services that a board can have.
-const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES;
+const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
+/// Two upgrades and a reboot.
+const ORDERS: usize = 3;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
 pub fn of(store: &Store, node: &str) -> Set {
@@ -60,6 +62,11 @@ pub fn of(store: &Store, node: &str) -> Set {
             .map(|item| encode(&item))
             .filter(|item| item.len() <= limits::ITEM_BYTES),
     );
+    if let Some(node) = store.find::<Node>("", node) {
+        let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
+        let reboot = node.doomed_boot().cloned().map(Assigned::Reboot);
+        items.extend(upgrades.chain(reboot).map(|item| encode(&item)));
+    }
     items.into_iter().chain(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob)))).collect()
 }
 

@@ -241,7 +241,9 @@ impl Boards {
             outcome.expelled.push(name.clone());
         }
         if let (Some(old), Some(new)) = change.sides::<Node>()
-            && old.ip() != new.ip()
+            && (old.ip() != new.ip()
+                || old.orders().ne(new.orders())
+                || old.doomed_boot() != new.doomed_boot())
         {
             self.outdated.insert(new.metadata.name.clone());
         }

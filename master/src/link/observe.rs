@@ -17,7 +17,7 @@ use drupe_wire::message::Event;
 use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
 use drupe_wire::sync::Set;
 use drupe_wire::text::tidy;
-use drupe_wire::{devices, limits, names};
+use drupe_wire::{devices, limits, names, upgrade};
 use tracing::info;
 
 use crate::store::{Notice, Store};
@@ -39,6 +39,7 @@ pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bo
     let Some(old) = store.find::<Node>("", name) else { return false };
     let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
     let (mut conditions, mut statuses) = (BTreeMap::new(), BTreeMap::new());
+    let mut standings = Vec::new();
     for (item, is_new) in report.compared_with(known) {
         match drupe_wire::decode(item) {
             Ok(Reported::Facts(facts)) if takes_facts && is_new => apply_facts(&mut node, &facts),
@@ -46,11 +47,13 @@ pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bo
                 _ = conditions.insert(condition.kind.clone(), condition)
             }
             Ok(Reported::Pod(status)) => _ = statuses.insert(status.uid.clone(), (status, is_new)),
+            Ok(Reported::Upgrade(standing)) => standings.push(standing),
             // A newer agent may report kinds of item that this master does not know.
             Ok(Reported::Facts(_)) | Err(_) => {}
         }
     }
     let has_changed = node != *old;
+    standings.iter().for_each(|standing| apply_standing(&mut node, standing, now));
     apply_conditions(store, &mut node, conditions, is_ahead, now);
     // The board is alive, so whoever asked for its place was mistaken.
     node.status.identity.claimants.clear();
@@ -152,8 +155,24 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         kernel_version: tidy(&facts.kernel),
         container_runtime_version: tidy(&facts.runtime),
         kubelet_version: tidy(&format!("v{}", facts.agent)),
+        boot_id: tidy(&facts.boot_id),
+        image: tidy(&facts.image),
+        image_version: tidy(&facts.image_version),
     };
     node.relabel();
+}
+
+/// Each phase goes to disk, so a board can only move on, and cannot take a turn that it was not given.
+fn apply_standing(node: &mut Node, standing: &upgrade::Standing, now: Time) {
+    let mut upgrades = node.status.upgrades.iter_mut();
+    let Some(upgrade) = upgrades.find(|it| it.order.id == standing.id) else { return };
+    let is_allowed = upgrade.order.go
+        || matches!(standing.phase, upgrade::Phase::Fetched | upgrade::Phase::Failed);
+    upgrade.percent = upgrade.percent.max(standing.percent.min(100));
+    if standing.phase > upgrade.phase && is_allowed {
+        (upgrade.phase, upgrade.since) = (standing.phase, Some(now));
+        upgrade.message = tidy(&standing.message);
+    }
 }
 
 fn quantities(resources: &report::Resources) -> Quantities {

@@ -9,6 +9,7 @@ use sd_notify::NotifyState;
 use tokio::sync::watch;
 
 use super::Site;
+use crate::api::releases::Releases;
 use crate::api::{self, Api};
 use crate::cluster::Cluster;
 use crate::directory::Directory;
@@ -58,6 +59,7 @@ pub async fn serve(
         disk: disk.clone(),
         directory: directory.clone(),
         seats: Default::default(),
+        releases: Releases::new(site.dir.join("releases")),
         copying: Arc::default(),
     });
     let (api_listener, mqtt_listener) =

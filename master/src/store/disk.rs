@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use drupe_model::meta::Conditions;
 use drupe_model::pod::{Phase, PodStatus, SCHEDULED};
 use drupe_model::rollout::PodRollout;
-use drupe_model::{DaemonSet, Deployment, Kind, Object, Pod, ReplicaSet};
+use drupe_model::{DaemonSet, Deployment, Kind, Object, Pod, ReplicaSet, Upgrade};
 use drupe_wire::sync::Stamp;
 use serde::{Deserialize, Serialize};
 
@@ -220,9 +220,13 @@ pub fn intent(object: &Object) -> Option<Object> {
         Object::DaemonSet(set) => {
             DaemonSet { status: Default::default(), ..(**set).clone() }.into()
         }
+        Object::Upgrade(upgrade) => {
+            Upgrade { status: Default::default(), ..(**upgrade).clone() }.into()
+        }
         Object::Node(node) => {
             let mut node = (**node).clone();
             node.status.conditions = Conditions::default();
+            node.status.upgrades.iter_mut().for_each(|upgrade| upgrade.percent = 0);
             node.into()
         }
         _ => object.clone(),

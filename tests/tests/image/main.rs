@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod guest;
+mod update;
 
 use std::time::{Duration, Instant};
 

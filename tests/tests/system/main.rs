@@ -44,6 +44,7 @@ mod scenarios;
 mod services;
 mod storage;
 mod streams;
+mod upgrades;
 mod verbs;
 
 mod prelude {

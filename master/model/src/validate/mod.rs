@@ -7,6 +7,7 @@ mod placement;
 mod pod;
 mod probe;
 mod service;
+mod upgrade;
 mod volume;
 
 use drupe_wire::names;
@@ -45,7 +46,7 @@ pub fn object(object: &Object, findings: &mut Findings) {
             findings,
         );
     }
-    if matches!(object.kind(), Kind::Deployment | Kind::DaemonSet) {
+    if matches!(object.kind(), Kind::Deployment | Kind::DaemonSet | Kind::Upgrade) {
         pacing(object, findings);
     }
     match object {
@@ -75,6 +76,7 @@ pub fn object(object: &Object, findings: &mut Findings) {
         }
         Object::Node(node) => taints(&node.spec, findings),
         Object::NodeGroup(it) => group::group(it, findings),
+        Object::Upgrade(it) => upgrade::upgrade(it, findings),
         Object::Token(token) => {
             labels("spec.nodeLabels", &token.spec.node_labels, findings);
             operator_labels("spec.nodeLabels", &token.spec.node_labels, findings);

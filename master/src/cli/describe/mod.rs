@@ -35,7 +35,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     Ok(say(&pages.join("\n\n"))?)
 }
 
-async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String> {
+pub async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String> {
     let (metadata, mut page) = (object.metadata(), Page { text: String::new(), now: Time::now() });
     page.field("Name", &metadata.name);
     page.optional("Namespace", &metadata.namespace);

@@ -48,6 +48,9 @@ pub struct Flags {
     /// The filesystem to mount at /var/data. It is never formatted
     #[arg(long, value_name = "LABEL=NAME|UUID=ID")]
     data_disk: Option<String>,
+    /// From `drupe release key`. The board takes upgrades that its key has signed [default: the image's own]
+    #[arg(long, value_name = "FILE")]
+    release_certificate: Option<PathBuf>,
     /// This board is the master. Its kubeconfig and first token are made now
     #[arg(long)]
     master: bool,
@@ -89,6 +92,7 @@ impl Settings {
         let list = |items: Vec<String>| (!items.is_empty()).then(|| Value::from(items));
         let password =
             flags.wifi_password.filter(|_| flags.wifi.is_some() || self.0.contains_key("wifi"));
+        let certificate = flags.release_certificate.as_deref().map(source).transpose()?;
         let values = [
             (None, "version", Some(1.into())),
             (None, "token", flags.token.map(Value::from)),
@@ -96,6 +100,7 @@ impl Settings {
             (None, "ssh-keys", list(keys)),
             (None, "console-login", flags.console_login.then_some(true.into())),
             (None, "data-disk", flags.data_disk.map(Value::from)),
+            (None, "release-certificate", certificate.map(|source| source.text.into())),
             (None, "master", flags.master.then_some(true.into())),
             (None, "advertise", list(flags.advertise)),
             (Some("wifi"), "ssid", flags.wifi.map(Value::from)),

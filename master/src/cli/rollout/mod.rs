@@ -1,6 +1,6 @@
 //! `drupe rollout`.
 
-mod status;
+pub mod status;
 
 use anyhow::{Context, bail, ensure};
 use drupe_model::apps::{PodTemplate, REVISION_ANNOTATION, TEMPLATE_HASH_LABEL};
@@ -34,7 +34,7 @@ pub enum Command {
     },
     /// Start every pod anew, as a rollout
     Restart(Workload),
-    /// Stop a Deployment's rollout where it is
+    /// Stop a Deployment's rollout, or an upgrade, where it is
     Pause(Workload),
     /// Go on with a paused rollout
     Resume(Workload),
@@ -42,7 +42,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Workload {
-    /// A Deployment or a DaemonSet
+    /// A Deployment, a DaemonSet, upgrade/agent or upgrade/os
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
     what: Vec<String>,
 }
@@ -51,17 +51,28 @@ impl Workload {
     fn key(&self, client: &Client) -> anyhow::Result<Key> {
         match &Selector::none().keys(&self.what, client)?[..] {
             [key]
-                if matches!(key.kind, Kind::Deployment | Kind::DaemonSet)
+                if matches!(key.kind, Kind::Deployment | Kind::DaemonSet | Kind::Upgrade)
                     && !key.name.is_empty() =>
             {
                 Ok(key.clone())
             }
-            _ => bail!("name one workload, as deployment/NAME or daemonset/NAME"),
+            _ => bail!(
+                "name one workload, as deployment/NAME or daemonset/NAME, or upgrade/agent or upgrade/os"
+            ),
         }
     }
 }
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
+    if let Command::History(workload)
+    | Command::Undo { workload, .. }
+    | Command::Restart(workload) = &command
+    {
+        ensure!(
+            workload.key(&client)?.kind != Kind::Upgrade,
+            "an upgrade has no earlier versions\n  run `drupe upgrade` with the release that you want, and --allow-downgrade"
+        );
+    }
     let (key, spec, verb) = match command {
         Command::Status(options) => return status::run(options, client).await,
         Command::History(workload) => {
@@ -102,7 +113,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         }
     };
     ensure!(
-        key.kind == Kind::Deployment || spec.get("paused").is_none(),
+        key.kind != Kind::DaemonSet || spec.get("paused").is_none(),
         "a DaemonSet has no pause\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to go on"
     );
     client.patch(&key, json!({ "spec": spec })).await?;

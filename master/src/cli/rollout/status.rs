@@ -17,6 +17,12 @@ const INTERVAL: Duration = Duration::from_millis(500);
 pub struct Options {
     #[command(flatten)]
     workload: Workload,
+    #[command(flatten)]
+    watch: Watch,
+}
+
+#[derive(clap::Args)]
+pub struct Watch {
     /// Keep watching. With false, say how it stands and end
     #[arg(short, long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -29,10 +35,20 @@ pub struct Options {
     output: Option<Json>,
 }
 
-pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
-    let (key, start, mut shown) = (options.workload.key(&client)?, Instant::now(), String::new());
+impl Watch {
+    pub fn is_json(&self) -> bool {
+        self.output.is_some()
+    }
+}
+
+pub async fn run(options: Options, client: Client) -> anyhow::Result<()> {
+    follow(&options.workload.key(&client)?, &options.watch, client).await
+}
+
+pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::Result<()> {
+    let (start, mut shown) = (Instant::now(), String::new());
     let progress = loop {
-        let answer = client.send(Method::GET, &(path(&key, &[]) + "/rollout"), None).await?;
+        let answer = client.send(Method::GET, &(path(key, &[]) + "/rollout"), None).await?;
         let progress: Progress = serde_json::from_value(answer)?;
         let Progress { updated, pending, failed, offline, .. } = progress;
         let mut text =
@@ -52,11 +68,17 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     options.output.map(|_| output::json(&progress)).transpose()?;
     match progress {
         Progress { is_halted: true, is_paused: true, .. } => {
-            bail!("the rollout of {key} is paused\n  run `drupe rollout resume {}`", short(&key))
+            bail!("the rollout of {key} is paused\n  run `drupe rollout resume {}`", short(key))
+        }
+        Progress { is_halted: true, .. } if key.kind == Kind::Upgrade => {
+            bail!(
+                "the rollout of {key} is halted\n  mend the cause and run `drupe upgrade {}` again",
+                key.name
+            )
         }
         Progress { is_halted: true, .. } => bail!(
             "the rollout of {key} is halted\n  apply a version that works, or run `drupe rollout undo {}`",
-            short(&key)
+            short(key)
         ),
         Progress { is_done: false, .. } if options.watch => {
             bail!("{key} is not rolled out yet, and its rollout goes on")

@@ -22,7 +22,7 @@ else
     mount -t tmpfs -o mode=755 tmpfs /var
     touch /run/drupe-data-lost
 fi
-mkdir -p /var/data /var/lib /var/log
+mkdir -p /var/data /var/lib/rauc /var/log
 mount -t tmpfs -o mode=755,size=16m tmpfs /var/log
 
 exec /usr/lib/systemd/systemd

@@ -1,0 +1,124 @@
+//! The agents that have been fetched, and the record by which the launcher chooses among them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use drupe_wire::records;
+use drupe_wire::settings::Source;
+use drupe_wire::upgrade::{Order, Part, Phase, statement};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tracing::{info, warn};
+
+use super::{Upgrader, fetch, launcher};
+use crate::state::{AGENTS, State};
+
+records! {
+    /// The oldest launcher in the field rewrites this, and drops any field that it does not know.
+    pub struct Agents {
+        /// The one to go back to, if that is not the packaged one; and the latest.
+        pub installed: Vec<Installed>,
+        /// Of the latest order: its id, and why it was given up.
+        pub failure: Option<(String, String)>,
+    }
+
+    pub struct Installed {
+        pub sha256: String,
+        pub version: String,
+        /// The version that was packaged at the time.
+        pub base: String,
+        pub order: String,
+        /// Zero once it has passed.
+        pub trial_seconds: u32,
+        /// While on trial.
+        pub starts: u32,
+    }
+}
+
+impl Agents {
+    /// Damage leaves the packaged agent.
+    pub fn read(state: &State) -> Self {
+        let json = state.read(AGENTS).ok().flatten();
+        json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    pub fn write(&self, state: &State) -> anyhow::Result<()> {
+        state.write(AGENTS, &serde_json::to_vec(self)?)
+    }
+}
+
+/// The file has one certificate, or several while the key is being replaced.
+pub fn verify(certificates: &Path, order: &Order) -> anyhow::Result<()> {
+    let shown = certificates.display();
+    let source = Source::read(certificates).map_err(anyhow::Error::msg)?;
+    let source = source.with_context(|| {
+        format!("the board trusts no release key; put release.pem on it as {shown}")
+    })?;
+    let signature = hex::decode(&order.signature).unwrap_or_default();
+    let statement = statement(&order.version, &order.sha256);
+    let has_signed = |der: CertificateDer| {
+        let algorithm = webpki::ring::ECDSA_P256_SHA256;
+        webpki::EndEntityCert::try_from(&der)
+            .and_then(|it| it.verify_signature(algorithm, statement.as_bytes(), &signature))
+            .is_ok()
+    };
+    ensure!(
+        CertificateDer::pem_slice_iter(source.text.as_bytes()).flatten().any(has_signed),
+        "its signature is not that of the release key in {shown}"
+    );
+    Ok(())
+}
+
+pub fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
+    let path = fetch::path(&upgrader.state, &order.sha256);
+    let file = fs::File::open(&path)?;
+    (file.set_permissions(PermissionsExt::from_mode(0o700)).and_then(|()| file.sync_all()))
+        .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))?;
+
+    let (mut agents, launch) = (Agents::read(&upgrader.state), launcher::Launch::of_this_agent());
+    agents.installed.retain(|agent| Some(&agent.sha256) == launch.as_ref().map(|it| &it.sha256));
+    agents.installed.push(Installed {
+        sha256: order.sha256.clone(),
+        version: order.version.clone(),
+        base: launch.map_or(crate::version().into(), |launch| launch.base),
+        order: order.id.clone(),
+        trial_seconds: order.trial_seconds.max(1),
+        starts: 0,
+    });
+    Agents { failure: None, ..agents }.write(&upgrader.state)
+}
+
+/// Says how the last order ended, which may take passing this agent's own trial. The launcher keeps the time.
+pub async fn conclude(upgrader: &Upgrader) {
+    let mut agents = Agents::read(&upgrader.state);
+    if let Some((order, cause)) = &agents.failure {
+        return upgrader.tell(Part::Agent, order, Phase::Failed, cause);
+    }
+    let Some(latest) = agents.installed.last_mut() else { return };
+    let is_this = launcher::Launch::of_this_agent().is_some_and(|it| it.sha256 == latest.sha256);
+    let order = latest.order.clone();
+    if is_this && latest.trial_seconds > 0 {
+        upgrader.tell(Part::Agent, &order, Phase::Trial, "");
+        upgrader.prove(&[], latest.trial_seconds).await;
+        (latest.trial_seconds, latest.starts) = (0, 0);
+        if let Err(error) = agents.write(&upgrader.state) {
+            return warn!("{error:#}");
+        }
+        info!("version {} has passed its trial", crate::version());
+    }
+    upgrader.tell(Part::Agent, &order, Phase::Done, "");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_record_of_format_1_is_read_whole() {
+        let sample = include_str!("../../tests/golden/agents-1.json").trim_end();
+        let agents: Agents = serde_json::from_str(sample).unwrap();
+        assert_eq!(serde_json::to_string(&agents).unwrap(), sample);
+    }
+}

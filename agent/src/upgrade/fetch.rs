@@ -1,0 +1,152 @@
+//! Fetches a release's file from the master, going on from where the last try ended.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use drupe_wire::address::Endpoint;
+use drupe_wire::limits::TEXT_BYTES;
+use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Standing, is_sha256, sha256_of};
+use http_body_util::{BodyExt, Limited};
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::{HOST, RANGE};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Upgrader;
+use super::agents::Agents;
+use crate::backoff::Backoff;
+use crate::http;
+use crate::link::tls::{self, Trust};
+use crate::state::{RELEASES, State};
+
+/// For an answer, and for each piece of it.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The most that a power cut loses.
+const SYNC_BYTES: u64 = 4 << 20;
+/// Left free for the pods and the agent's state.
+const SPARE_BYTES: u64 = 32 << 20;
+
+pub fn path(state: &State, sha256: &str) -> PathBuf {
+    state.dir().join(RELEASES).join(sha256)
+}
+
+pub fn is_intact(path: &Path, sha256: &str) -> bool {
+    File::open(path).and_then(sha256_of).is_ok_and(|found| found == sha256)
+}
+
+/// Removes the files that no order or installed agent needs.
+pub fn sweep(upgrader: &Upgrader) {
+    let (agents, desired) = (Agents::read(&upgrader.state), upgrader.desired.borrow());
+    let installed = agents.installed.iter().map(|agent| &agent.sha256);
+    let kept = Vec::from_iter(installed.chain(desired.orders.upgrades.iter().map(|it| &it.sha256)));
+    for entry in fs::read_dir(path(&upgrader.state, "")).into_iter().flatten().flatten() {
+        if !kept.iter().any(|sha256| entry.file_name() == ***sha256) {
+            _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// It waits for as long as the master is out of reach.
+pub async fn file(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
+    ensure!(is_sha256(&order.sha256) && order.bytes <= MAX_FILE_BYTES, "the order is damaged");
+    let path = path(&upgrader.state, &order.sha256);
+    // A card may have spoilt what an earlier try left, so there is a second from the start.
+    for _ in 0..2 {
+        fs::create_dir_all(upgrader.state.dir().join(RELEASES))?;
+        let file = OpenOptions::new().append(true).create(true).open(&path);
+        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+        fill(upgrader, order, &file).await?;
+        let (name, sha256) = (path.clone(), order.sha256.clone());
+        let check = spawn_blocking(move || file.sync_all().map(|()| is_intact(&name, &sha256)));
+        if check.await?? {
+            return Ok(File::open(upgrader.state.dir().join(RELEASES))?.sync_all()?);
+        }
+        fs::remove_file(&path)?;
+    }
+    bail!("the file does not match its checksum; the card may be failing")
+}
+
+async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result<()> {
+    let (mut backoff, mut tries) = (Backoff::up_to(Duration::from_secs(60)), 0);
+    loop {
+        let offset = file.metadata()?.len();
+        let Some(missing @ 1..) = order.bytes.checked_sub(offset) else { return Ok(()) };
+        let disk = rustix::fs::fstatvfs(file)?;
+        ensure!(
+            disk.f_bavail.saturating_mul(disk.f_frsize) > missing + SPARE_BYTES,
+            "it needs {} MiB free on the board's disk",
+            (missing + SPARE_BYTES) >> 20
+        );
+        let masters = upgrader.state.membership()?.map(|it| it.masters).unwrap_or_default();
+        let master = masters.iter().cycle().nth(tries).context("the board knows no master")?;
+        tries = (tries + 1) % masters.len();
+
+        let answer = timeout(PATIENCE, ask(&upgrader.state, master, order, offset)).await;
+        let cause = match answer.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
+            Ok(Err(refusal)) => bail!(refusal),
+            Ok(Ok(body)) => match save(upgrader, order, body, file, offset).await? {
+                length if length >= order.bytes => return Ok(()),
+                length => {
+                    if length > offset {
+                        backoff.reset();
+                    }
+                    anyhow!("the link was cut at byte {length}")
+                }
+            },
+            Err(cause) => cause,
+        };
+        backoff.wait(format!("cannot fetch the {} from {master}: {cause}", order.part)).await;
+    }
+}
+
+/// The inner error is the master's own, which asking again will not mend.
+async fn ask(
+    state: &State,
+    master: &Endpoint,
+    order: &Order,
+    offset: u64,
+) -> anyhow::Result<Result<Incoming, String>> {
+    let stream = tls::connect(master, Trust::saved(state)?.anonymous()).await?;
+    let request = hyper::Request::get(&order.path)
+        .header(HOST, master.to_string())
+        .header(RANGE, format!("bytes={offset}-"));
+    let response = http::send(stream, request.body(Default::default())?).await?;
+    match response.status() {
+        StatusCode::PARTIAL_CONTENT => Ok(Ok(response.into_body())),
+        StatusCode::GONE => {
+            let body = Limited::new(response.into_body(), 4 * TEXT_BYTES).collect().await;
+            Ok(Err(http::error_message(&body.map(|it| it.to_bytes()).unwrap_or_default())))
+        }
+        status => bail!("it answered {status}"),
+    }
+}
+
+/// Returns the file's length when the body ends, early or not. An error is the disk's.
+async fn save(
+    upgrader: &Upgrader,
+    order: &Order,
+    mut body: Incoming,
+    mut file: &File,
+    mut length: u64,
+) -> anyhow::Result<u64> {
+    while let Ok(Some(Ok(frame))) = timeout(PATIENCE, body.frame()).await {
+        let (data, before) = (frame.into_data().unwrap_or_default(), length);
+        file.write_all(&data).context("cannot write to the board's disk")?;
+        length += data.len() as u64;
+        if length >= order.bytes {
+            break;
+        }
+        if length / SYNC_BYTES > before / SYNC_BYTES {
+            let file = file.try_clone()?;
+            spawn_blocking(move || file.sync_data()).await??;
+        }
+        let percent = u8::try_from(length * 10 / order.bytes * 10)?;
+        let (part, id) = (order.part, order.id.clone());
+        upgrader.outbox.set_upgrade(Standing { part, id, percent, ..Standing::default() });
+    }
+    Ok(length)
+}

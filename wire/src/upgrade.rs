@@ -1,0 +1,148 @@
+//! Replacing a board's agent or its operating system.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::records;
+
+/// On the master's HTTPS port. An order has the rest of its file's path.
+pub const PATH: &str = "/releases/v1";
+pub const MAX_FILE_BYTES: u64 = 2 << 30;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    #[default]
+    Agent,
+    Os,
+}
+
+/// One order only ever moves down this list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Fetching,
+    /// The file is whole and signed, and the board waits for its turn.
+    Fetched,
+    Installing,
+    Trial,
+    Done,
+    Failed,
+}
+
+records! {
+    pub struct Order {
+        pub part: Part,
+        /// Differs between two tries of one version.
+        pub id: String,
+        pub version: String,
+        pub path: String,
+        pub sha256: String,
+        pub bytes: u64,
+        /// Of an agent's [`statement`], in hex. A system's bundle carries its own.
+        pub signature: String,
+        pub allow_downgrade: bool,
+        pub trial_seconds: u32,
+        /// Until then, the board only fetches.
+        pub go: bool,
+    }
+
+    pub struct Standing {
+        pub part: Part,
+        pub id: String,
+        pub phase: Phase,
+        /// How much has been fetched.
+        pub percent: u8,
+        /// Why it failed.
+        pub message: String,
+    }
+}
+
+impl Part {
+    pub const ALL: [Self; 2] = [Self::Agent, Self::Os];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Os => "os",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|part| part.name() == name)
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What the release key signs. With the version in it, an old agent cannot be passed off as a new one.
+pub fn statement(version: &str, sha256: &str) -> String {
+    format!("drupe agent v1\0{version}\0{sha256}")
+}
+
+/// It names files, so nothing else may pass.
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Reads to the end, in little memory.
+pub fn sha256_of(mut file: impl std::io::Read) -> std::io::Result<String> {
+    let (mut hash, mut buffer) = (ring::digest::Context::new(&ring::digest::SHA256), [0; 16384]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hash.finish())),
+            length => hash.update(&buffer[..length]),
+        }
+    }
+}
+
+/// Numbers with dots between, and perhaps a `-` and a word, as in `1.2.0-rc.1`.
+pub fn is_version(text: &str) -> bool {
+    let (numbers, word) = text.split_once('-').unwrap_or((text, "a"));
+    text.len() <= 64
+        && numbers.split('.').all(|it| it.parse::<u64>().is_ok() && !it.starts_with('+'))
+        && !word.is_empty()
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.')
+}
+
+/// As in Semantic Versioning: numbers count by value, and `1.0-rc` is older than `1.0`.
+pub fn is_older(version: &str, than: &str) -> bool {
+    fn steps(text: &str) -> impl Iterator<Item = Result<u64, &str>> {
+        text.split('.').map(|step| step.parse().or(Err(step)))
+    }
+    let [ours, theirs] = [version, than].map(|text| text.split_once('-').unwrap_or((text, "")));
+    let by_word = ours.1.is_empty().cmp(&theirs.1.is_empty());
+    steps(ours.0).cmp(steps(theirs.0)).then(by_word).then(steps(ours.1).cmp(steps(theirs.1)))
+        == Ordering::Less
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_ordered_by_value() {
+        let rising = [
+            "0.9.0",
+            "0.10.0-1",
+            "0.10.0-rc.2",
+            "0.10.0-rc.10",
+            "0.10.0",
+            "0.10.0.1",
+            "2026.01.02",
+        ];
+        for (index, older) in rising.iter().enumerate() {
+            assert!(is_version(older) && !is_older(older, older));
+            for newer in &rising[index + 1..] {
+                assert!(is_older(older, newer) && !is_older(newer, older), "{older} {newer}");
+            }
+        }
+        assert!(!["", "v1", "1..2", "1-", "+1", "1-a b", "1\n"].into_iter().any(is_version));
+    }
+}
