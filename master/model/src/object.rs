@@ -313,11 +313,28 @@ impl Object {
 }
 
 /// Names one object. The namespace is empty for kinds that have none.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub kind: Kind,
     pub namespace: String,
     pub name: String,
+}
+
+/// As it would be derived. But glibc's `memcmp` is very slow on the dangling pointer of an empty namespace.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let by_namespace = || match (self.namespace.is_empty(), other.namespace.is_empty()) {
+            (false, false) => self.namespace.cmp(&other.namespace),
+            (ours, theirs) => theirs.cmp(&ours),
+        };
+        self.kind.cmp(&other.kind).then_with(by_namespace).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Key {

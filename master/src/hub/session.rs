@@ -31,7 +31,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const SUBSCRIPTIONS: usize = 8;
 const TOPIC_BYTES: usize = 128;
 /// An idle connection keeps no larger buffer than this.
-const READ_BYTES: usize = 1024;
+const READ_BYTES: usize = 256;
 
 struct Session {
     stream: TlsStream<TcpStream>,
@@ -46,9 +46,23 @@ struct Session {
 /// Why a session ends, if the board is still there to be told.
 type End = Option<Reason>;
 
-pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, engine: Engine) {
-    // Boxed, so that an idle connection does not carry the handshake's room with it.
-    let Some(mut session) = lobby.admit(Box::pin(handshake(tcp, tls))).await else { return };
+pub fn run(
+    tcp: TcpStream,
+    lobby: Lobby,
+    tls: TlsAcceptor,
+    hub: Arc<Hub>,
+    engine: Engine,
+) -> impl Future<Output = ()> {
+    // Here and below, what is brief is boxed, so that an idle connection does not carry its room.
+    let greeting = Box::pin(lobby.admit(handshake(tcp, tls)));
+    async move {
+        if let Some(session) = greeting.await {
+            attend(session, &hub, &engine).await;
+        }
+    }
+}
+
+async fn attend(mut session: Box<Session>, hub: &Arc<Hub>, engine: &Engine) {
     let certificate =
         session.stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
 
@@ -61,23 +75,23 @@ pub async fn run(tcp: TcpStream, lobby: Lobby, tls: TlsAcceptor, hub: Arc<Hub>, 
     });
     let Ok(Some(Registration { orders, lease, ticket, traffic })) = admitted.await else {
         debug!("refused a connection as {}", session.node);
-        return session.refuse(Code::NotAuthorized).await;
+        return Box::pin(session.refuse(Code::NotAuthorized)).await;
     };
 
     session.traffic = Some(traffic);
     let end = tokio::select! {
-        Err(end) = session.converse(orders, &ticket, &hub, &engine) => end,
+        Err(end) = session.converse(orders, &ticket, hub, engine) => end,
         () = async { _ = lease.await; sleep(LINGER).await } => None,
     };
     debug!("{} left: {end:?}", session.node);
-    hub.leave(&session.node, ticket, &engine).await;
+    hub.leave(&session.node, ticket, engine).await;
     if let Some(reason) = end {
-        session.close(&Packet::Disconnect(Disconnect::new(reason))).await;
+        Box::pin(session.close(Packet::Disconnect(Disconnect::new(reason)))).await;
     }
 }
 
 /// TLS, then CONNECT. The client id names the node; whether the certificate is that node's comes next.
-async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Session> {
+async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
     let stream = tls.accept(tcp).await.inspect_err(|error| debug!("TLS failed: {error}")).ok()?;
     let (unread, node, filters) = Default::default();
     let mut session = Session { stream, unread, node, patience: LINGER, filters, traffic: None };
@@ -110,7 +124,7 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Session> {
                 if connect.keep_alive == 0 { max } else { connect.keep_alive.clamp(min, max) };
             session.patience = Duration::from_secs(keep_alive.into()) * 3 / 2;
             session.node = connect.client_id;
-            return Some(session);
+            return Some(session.into());
         }
         Err(Reason::ProtocolError) => Code::UnsupportedProtocolVersion,
         Ok(_) | Err(_) => Code::MalformedPacket,
@@ -127,7 +141,8 @@ impl Session {
         hub: &Hub,
         engine: &Engine,
     ) -> Result<std::convert::Infallible, End> {
-        self.write(&self.acceptance()).await?;
+        let acceptance = codec::encode(&self.acceptance());
+        self.write(acceptance).await?;
         let mut pace = Pace::new();
         let mut heard = Instant::now();
         loop {
@@ -142,7 +157,7 @@ impl Session {
                 let bytes = before - self.unread.len();
                 self.traffic.iter().for_each(|traffic| traffic.add(bytes));
                 pace.count(bytes);
-                self.handle(packet, ticket, hub, engine).await?;
+                Box::pin(self.handle(packet, ticket, hub, engine)).await?;
                 heard = Instant::now();
                 continue;
             }
@@ -210,7 +225,7 @@ impl Session {
             Packet::Disconnect(_) => return Err(None),
             _ => return Err(Some(Reason::ProtocolError)),
         };
-        self.write(&answer).await
+        self.write(codec::encode(&answer)).await
     }
 
     fn subscribe(&mut self, filter: String) -> SubscribeReasonCode {
@@ -233,7 +248,8 @@ impl Session {
         if !self.filters.iter().any(|filter| matches(&topic, filter)) {
             return Ok(());
         }
-        self.write(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None))).await
+        let bytes = codec::encode(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None)));
+        self.write(bytes).await
     }
 
     fn acceptance(&self) -> Packet {
@@ -263,8 +279,7 @@ impl Session {
         })
     }
 
-    async fn write(&mut self, packet: &Packet) -> Result<(), End> {
-        let bytes = codec::encode(packet);
+    async fn write(&mut self, bytes: BytesMut) -> Result<(), End> {
         self.traffic.iter().for_each(|traffic| traffic.add(bytes.len()));
         let write = async {
             self.stream.write_all(&bytes).await?;
@@ -274,14 +289,14 @@ impl Session {
     }
 
     async fn refuse(self, code: Code) {
-        self.close(&Packet::ConnAck(ConnAck { session_present: false, code, properties: None }))
+        self.close(Packet::ConnAck(ConnAck { session_present: false, code, properties: None }))
             .await;
     }
 
     /// Closing a socket with unread bytes resets it, and could lose the board the last packet.
-    async fn close(mut self, last: &Packet) {
+    async fn close(mut self, last: Packet) {
         let farewell = async {
-            self.write(last).await.ok()?;
+            self.write(codec::encode(&last)).await.ok()?;
             self.stream.shutdown().await.ok()?;
             tokio::io::copy(
                 &mut (&mut self.stream).take(2 * u64::from(PACKET_BYTES)),
@@ -290,6 +305,6 @@ impl Session {
             .await
             .ok()
         };
-        _ = timeout(LINGER, Box::pin(farewell)).await;
+        _ = timeout(LINGER, farewell).await;
     }
 }

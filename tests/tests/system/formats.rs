@@ -74,3 +74,13 @@ fn a_store_in_etcd_in_format_1_opens() {
     let (_runtime, _agent) = (Runtime::start(Flavour::Podman), agent("pi", ""));
     eventually_eq(|| column("pods -A", 3), ["Running", "Running", "Completed", "Pending"]);
 }
+
+#[test]
+fn a_release_in_format_1_is_sent_verified_and_started() {
+    sandboxed!();
+    unpack("release-1");
+    let _fleet = (master(), Runtime::start(Flavour::Podman));
+    let pi = board("pi", "--release-certificate release.pem");
+    drupe("upgrade agent drupelet-999.0.0.release --watch=false").succeeds();
+    pi.wait_for_log("the sample runs");
+}
