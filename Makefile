@@ -1,5 +1,5 @@
 # Programs that are not Debian packages are installed here.
-export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/traefik/bin:$(CURDIR)/target/deny/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/node/bin:$(CURDIR)/target/traefik/bin:$(CURDIR)/target/deny/bin:$(PATH):/usr/sbin:/sbin
 
 ARM64 := aarch64-unknown-linux-musl
 ARMV7 := armv7-unknown-linux-musleabihf
@@ -22,7 +22,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 OF_THE_HUB := hub:: masters::
 
 .PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools
-.PHONY: dist test-cross image test-image test-update boards
+.PHONY: dist test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -38,7 +38,7 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test test-mosquitto test-soak footprint idle bench-plan dist image test-image test-update
+test-full: test test-mosquitto test-soak footprint idle bench-plan dist test-install image test-image test-update
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
@@ -50,8 +50,10 @@ test-soak:
 lint:
 	@scripts/install.sh test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test image --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test image --test install --test soak -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck -x
+	npm run --silent lint
+	target/python/bin/ruff check --quiet --no-cache tests/clients
 	cargo deny --locked check licenses sources
 
 ## audit: fails on a security advisory that deny.toml does not answer. It fetches RustSec's list.
@@ -100,11 +102,18 @@ measuring-tools:
 dist:
 	@scripts/install.sh dist
 	images/dist.sh 'drupelet drupe' $(TARGETS)
-	rm -f dist/*.deb
+	rm -rf dist/*.deb target/manuals
+	cargo run --locked -q -p drupe-manuals -- target/manuals
 	@# Raspberry Pi OS calls ARMv6 armhf too, so that package must run on a Pi Zero.
 	for pair in arm64:$(ARM64) armhf:$(ARMV6) amd64:$(AMD64); do for program in drupelet drupe; do \
-		images/deb.sh $$program $${pair%:*} dist/$${pair#*:}/$$program dist || exit; done; done
+		images/deb.sh $$program $${pair%:*} dist/$${pair#*:}/$$program dist target/manuals/$$program || exit; done; done
 	cd dist && sha256sum */drupe* *.deb >SHA256SUMS
+
+## test-install: what is committed, by `cargo install --git`, and the packages of the last `make dist`.
+test-install:
+	@scripts/install.sh test
+	cargo install --locked --force --git file://$(CURDIR) --root target/install --target-dir target/install/build drupe drupelet
+	cargo test --locked -p drupe-tests --test install
 
 ## test-cross: the unit tests on each target, with cross and a container runtime that can pull its images.
 test-cross:

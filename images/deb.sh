@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# deb.sh PROGRAM ARCH BINARY DIR: packs one program as a .deb in DIR.
+# deb.sh PROGRAM ARCH BINARY DIR [MANUALS]: packs one program as a .deb in DIR. MANUALS goes into /usr/share.
 set -euo pipefail
 here=$(dirname "$0")
-program=$1 arch=$2 binary=$3 dir=$4
+program=$1 arch=$2 binary=$3 dir=$4 manuals=${5:-}
 
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
 tree=$(mktemp -d)
@@ -14,6 +14,10 @@ units=$tree/usr/lib/systemd/system
 install -D "$binary" "$tree/usr/bin/$program"
 install -D -m 644 "$here/../LICENSE" "$tree/usr/share/doc/$program/copyright"
 install -D -m 644 -t "$units" "$here/package/$program.service"
+if [ -n "$manuals" ]; then
+    cp -r --no-preserve=mode "$manuals/." "$tree/usr/share"
+    gzip -9 --no-name "$tree"/usr/share/man/man1/*
+fi
 if [ "$program" = drupelet ]; then
     summary="agent that runs a Drupe fleet's containers on this board"
     relation='Recommends: podman | docker.io | docker-ce'

@@ -58,6 +58,27 @@ need_cargo_deny() {
     fi
 }
 
+# For the web page's linter, type checker and tests.
+need_node() {
+    if ! have npm || [ "$(node --print 'parseInt(process.versions.node)')" -lt 20 ]; then
+        have micromamba || die "install Node.js 20 or later with npm, or micromamba to fetch it"
+        say "Installing Node.js from conda-forge into target/node."
+        micromamba create --yes --quiet --prefix "$PWD/target/node" --channel conda-forge nodejs=22
+        PATH=$PWD/target/node/bin:$PATH
+    fi
+    [ node_modules/.package-lock.json -nt package-lock.json ] && return
+    say "Installing ESLint, TypeScript and Playwright with npm into node_modules."
+    npm ci --silent --ignore-scripts
+}
+
+# It comes after apt, which may have to install python3-venv first.
+install_python_client() {
+    [ ! -x target/python/bin/ruff ] || return 0
+    say "Installing Kubernetes' Python client and ruff with pip into target/python."
+    python3 -m venv target/python
+    target/python/bin/pip install --quiet --disable-pip-version-check kubernetes==34.1.0 ruff==0.17.8
+}
+
 need_peers() {
     if [ -x target/peers/bin/nomad ] && [ -x target/peers/bin/kube-scheduler ]; then return; fi
     if have nomad && have kube-apiserver && have kube-scheduler; then return; fi
@@ -99,6 +120,7 @@ need_for_tests() {
     need docker.io dockerd
     # From Debian 13, the command is a package of its own.
     if ! have docker && apt-cache show docker-cli >/dev/null 2>&1; then missing+=(docker-cli); fi
+    need chromium chromium chromium-browser
     need docker-registry docker-registry
     need etcd-client etcdctl
     need etcd-server etcd
@@ -109,6 +131,8 @@ need_for_tests() {
     need mosquitto-clients mosquitto_sub
     need openssl openssl
     need procps pgrep
+    # From Debian 13, so is this.
+    need "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)" promtool
     need python3-yaml /usr/lib/python3/dist-packages/yaml
     need shellcheck shellcheck
     for tool in fmt:rustfmt clippy:clippy; do
@@ -126,7 +150,7 @@ need curl curl
 for job in "$@"; do
     case $job in
     demo) needs=(static_busybox runtime) ;;
-    test) needs=(static_busybox podman kubectl traefik cargo_deny for_dist for_cards for_tests) ;;
+    test) needs=(static_busybox podman kubectl traefik cargo_deny node for_dist for_cards for_tests) ;;
     bench) needs=(peers) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
@@ -135,7 +159,10 @@ for job in "$@"; do
     for what in "${needs[@]}"; do "need_$what"; done
 done
 
-[ ${#missing[@]} -gt 0 ] || exit 0
+if [ ${#missing[@]} = 0 ]; then
+    [[ " $* " != *' test '* ]] || install_python_client
+    exit
+fi
 have apt-get || die "install these, under their names on your system: ${missing[*]}"
 say "Installing with apt: ${missing[*]}"
 as_root apt-get update -qq

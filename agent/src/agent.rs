@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::facts::custom::Custom;
+use crate::facts::history::Recorder;
 use crate::facts::{self, Root, Survey};
 use crate::link::session::Held;
 use crate::link::{Link, enrol};
@@ -126,8 +127,10 @@ async fn watch_board(
     every: Duration,
     outbox: &Outbox,
 ) -> anyhow::Result<()> {
-    let mut refreshed = Instant::now();
+    let (mut refreshed, mut recorder) = (Instant::now(), Recorder::default());
+    outbox.record(|history| history.step_seconds = every.as_secs());
     loop {
+        outbox.record(|history| recorder.record(history, root, &survey, &config.state_dir));
         tokio::time::sleep(every).await;
         if refreshed.elapsed() >= CUSTOM_FACTS_EVERY {
             (custom, refreshed) = (custom.refreshed(&config.facts_dir).await, Instant::now());

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use drupe_wire::message::Event;
-use drupe_wire::report::{Condition, Facts, PodStatus, Reported, State};
+use drupe_wire::report::{
+    Condition, Facts, History, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
+};
 use drupe_wire::sync::Set;
 use drupe_wire::upgrade::{Part, Standing};
 use tokio::sync::watch;
@@ -18,6 +20,7 @@ struct Contents {
     pods: BTreeMap<String, PodStatus>,
     upgrades: [Option<Standing>; Part::ALL.len()],
     is_linked: bool,
+    history: History,
     events: heapless::Deque<Event, EVENTS>,
 }
 
@@ -51,6 +54,14 @@ impl Outbox {
         });
     }
 
+    pub fn has_runtime(&self) -> bool {
+        self.0
+            .borrow()
+            .conditions
+            .get(RUNTIME_UNAVAILABLE)
+            .is_some_and(|it| it.present == Some(false))
+    }
+
     pub fn set_pod(&self, status: &PodStatus) {
         self.0.send_if_modified(|contents| replace(&mut contents.pods, &status.uid, status));
     }
@@ -80,12 +91,25 @@ impl Outbox {
         self.0.borrow().upgrades[part as usize].clone()
     }
 
-    /// Whether the master has welcomed the current connection. It is no news.
-    pub fn set_linked(&self, is_linked: bool) {
+    /// For what is no news to the master.
+    fn note(&self, change: impl FnOnce(&mut Contents)) {
         self.0.send_if_modified(|contents| {
-            contents.is_linked = is_linked;
+            change(contents);
             false
         });
+    }
+
+    pub fn record(&self, add: impl FnOnce(&mut History)) {
+        self.note(|contents| add(&mut contents.history));
+    }
+
+    pub fn history(&self) -> History {
+        self.0.borrow().history.clone()
+    }
+
+    /// Whether the master has welcomed the current connection.
+    pub fn set_linked(&self, is_linked: bool) {
+        self.note(|contents| contents.is_linked = is_linked);
     }
 
     pub fn is_linked(&self) -> bool {
@@ -103,10 +127,7 @@ impl Outbox {
 
     pub fn pop_event(&self) -> Option<Event> {
         let mut event = None;
-        self.0.send_if_modified(|contents| {
-            event = contents.events.pop_front();
-            false
-        });
+        self.note(|contents| event = contents.events.pop_front());
         event
     }
 

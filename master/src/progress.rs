@@ -175,6 +175,7 @@ fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
         Some(match standing {
             Standing::Failed(cause) => format!("{name} has failed: {cause}"),
             Standing::Skipped(cause) => format!("{name} is left out, because {cause}"),
+            Standing::Fetching if !own?.message.is_empty() => format!("{name} {}", own?.message),
             Standing::Fetching => format!("{name} has fetched {}%", own?.percent),
             Standing::Installing if !node.is_connected() => format!("{name} is restarting"),
             Standing::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),

@@ -15,6 +15,7 @@ use drupe_model::node::HOSTNAME_LABEL;
 use drupe_model::{Key, Kind, Node, NodeGroup, Time, Token};
 use drupe_wire::limits::TEXT_BYTES;
 use drupe_wire::text::tidy;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::admission;
@@ -99,13 +100,12 @@ pub fn finish(store: &mut Store, task: &Task, outcome: Result<(), String>, now: 
 
 pub(crate) async fn run(dir: PathBuf, api: Arc<Api>) {
     let (mut running, mut busy) = (JoinSet::new(), BTreeSet::new());
+    let places = Arc::new(Semaphore::new(AT_ONCE));
     while let Ok((due, version)) =
         api.engine.call(|cluster, _| Ok((tasks(&cluster.store), cluster.store.version()))).await
     {
-        for task in due {
-            if busy.len() < AT_ONCE && busy.insert(task.node_name()) {
-                running.spawn(carry_out(task, dir.clone(), api.clone()));
-            }
+        for task in due.into_iter().filter(|task| busy.insert(task.node_name())) {
+            running.spawn(carry_out(task, dir.clone(), api.clone(), places.clone()));
         }
         tokio::select! {
             Some(Ok(name)) = running.join_next() => drop(busy.take(&name)),
@@ -124,8 +124,11 @@ async fn change_of_a_group(feed: &Feed, mut version: u64) {
 }
 
 /// Returns the machine's name.
-async fn carry_out(task: Task, dir: PathBuf, api: Arc<Api>) -> String {
+async fn carry_out(task: Task, dir: PathBuf, api: Arc<Api>, places: Arc<Semaphore>) -> String {
+    // Not held while it rests, or one broken group would keep all others waiting.
+    let place = places.acquire().await;
     let outcome = call(&task, &dir, &api).await.map_err(|error| tidy(&format!("{error:#}")));
+    drop(place);
     let (name, must_rest) = (task.node_name(), outcome.is_err() && !task.is_start());
     api.engine.tell(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall)).await;
     if must_rest {

@@ -1,12 +1,13 @@
 //! A master and its boards, driven through their command lines as a user would.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
-use crate::process::{Daemon, Run, command};
+use crate::process::{Daemon, Run};
 use crate::runtime::IMAGE;
 use crate::{eventually, eventually_eq, mosquitto, sandbox};
 
@@ -15,17 +16,28 @@ pub const API: &str = "127.0.0.1:6443";
 /// Where `drupe` and `drupelet` are. Unless it is set, they are those of the tests' own build.
 pub static BINARIES: OnceLock<PathBuf> = OnceLock::new();
 
-fn program(name: &str, words: &str) -> Command {
-    let dir = BINARIES.get_or_init(|| {
+fn binaries() -> &'static PathBuf {
+    BINARIES.get_or_init(|| {
         std::env::current_exe()
             .expect("this program's path")
             .ancestors()
             .nth(2)
             .expect("it is in deps")
             .into()
-    });
-    let mut command = command(dir.join(name), words);
+    })
+}
+
+/// Another program, which finds `drupe`, `drupelet` and the master as a user's shell would.
+pub fn with_programs(name: impl AsRef<OsStr>) -> Command {
+    let (mut command, path) = (Command::new(name), std::env::var("PATH").unwrap_or_default());
+    command.env("PATH", format!("{}:{path}", binaries().display()));
     command.env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"));
+    command
+}
+
+fn program(name: &str, words: &str) -> Command {
+    let mut command = with_programs(binaries().join(name));
+    command.args(words.split_whitespace());
     command
 }
 
@@ -39,8 +51,8 @@ pub fn drupelet(name: &str, words: &str) -> Command {
 }
 
 pub fn kubectl(words: &str) -> Command {
-    let mut command = command("kubectl", words);
-    command.env("KUBECONFIG", sandbox::path("master/admin.kubeconfig"));
+    let mut command = with_programs("kubectl");
+    command.args(words.split_whitespace());
     command
 }
 

@@ -86,6 +86,13 @@ pub fn shell(script: &str) -> String {
     Command::new("sh").args(["-ec", script]).succeeds()
 }
 
+/// From now on, what is written under this folder of the machine stays in the sandbox.
+pub fn overlay(dir: &str) {
+    let own = path(&format!("overlay{dir}")).display().to_string();
+    let options = format!("lowerdir={dir},upperdir={own}/upper,workdir={own}/work");
+    shell(&format!("mkdir -p {own}/upper {own}/work; mount -t overlay -o {options} overlay {dir}"));
+}
+
 /// A file of the project.
 pub fn project(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)

@@ -70,6 +70,8 @@ pub enum Job {
     /// One [`crate::report::Usage`].
     #[default]
     Usage,
+    /// One [`crate::report::History`].
+    History,
     /// The agent's latest lines, as text.
     Log,
     /// The board's part of a support bundle, as text.

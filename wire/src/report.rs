@@ -79,6 +79,23 @@ records! {
         pub containers: Vec<ContainerUsage>,
     }
 
+    /// The answer to a request for history. It is never part of a report.
+    pub struct History {
+        /// Between two readings.
+        pub step_seconds: u64,
+        pub cpu_millis: Series,
+        pub memory_mib: Series,
+        pub disk_mib: Series,
+        pub celsius: Series,
+    }
+
+    pub struct Series {
+        /// The most that there is to use.
+        pub full: i32,
+        /// The oldest first.
+        pub values: Vec<i32>,
+    }
+
     pub struct ContainerUsage {
         /// The pod's uid.
         pub pod: String,

@@ -35,11 +35,15 @@ pub fn pasted_sign(line: &str) -> Option<&'static str> {
     })
 }
 
+/// A control character, or one that reorders the text after it.
+pub fn acts_on_a_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// One line of at most [`limits::TEXT_BYTES`], with nothing in it that a terminal would obey.
 pub fn tidy(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let start = &text[..text.floor_char_boundary(limits::TEXT_BYTES)];
-    start.trim().replace(|c: char| c.is_control() || reorders(c), " ")
+    start.trim().replace(acts_on_a_terminal, " ")
 }
 
 #[cfg(test)]

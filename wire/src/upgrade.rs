@@ -55,7 +55,7 @@ records! {
         pub phase: Phase,
         /// How much has been fetched.
         pub percent: u8,
-        /// Why it failed.
+        /// Why it failed, or cannot fetch.
         pub message: String,
     }
 }

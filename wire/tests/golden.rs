@@ -4,7 +4,7 @@
 
 use drupe_wire::assignment::{Assigned, File};
 use drupe_wire::message::{Down, Hello, Up};
-use drupe_wire::report::{Reported, Usage};
+use drupe_wire::report::{History, Reported, Usage};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::token::Token;
 use drupe_wire::{decode, encode, enrol, tree};
@@ -28,6 +28,7 @@ fn every_message_of_level_1_is_read_whole_and_written_the_same() {
             "down" => rewritten::<Down>(&bytes),
             "assigned" => rewritten::<Assigned>(&bytes),
             "folder" => rewritten::<Vec<File>>(&bytes),
+            "history" => rewritten::<History>(&bytes),
             "usage" => rewritten::<Usage>(&bytes),
             _ => rewritten::<Reported>(&bytes),
         };

@@ -5,6 +5,7 @@ mod board;
 pub mod custom;
 mod devices;
 mod health;
+pub mod history;
 mod network;
 mod resources;
 mod root;

@@ -156,7 +156,7 @@ fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
 }
 
 async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) -> Ended {
-    let mut streams = Streams::new(link.engine.clone(), publisher.clone());
+    let mut streams = Streams::new(link.engine.clone(), link.outbox.clone(), publisher.clone());
     let mut news = link.outbox.news();
     let mut report = link.outbox.report();
     let mut gathered = None;

@@ -9,6 +9,7 @@ use tokio::net::TcpStream;
 
 use super::streams::{Reader, Writer};
 use crate::diagnosis;
+use crate::outbox::Outbox;
 use crate::runtime::{Engine, Process};
 
 /// The two directions of a process or a connection.
@@ -21,6 +22,7 @@ struct Ends {
 
 pub async fn serve(
     engine: &Engine,
+    outbox: &Outbox,
     request: Down,
     reader: Reader,
     writer: &mut Writer,
@@ -36,6 +38,9 @@ pub async fn serve(
         }
         Down::Open(StreamRequest { job: Job::Usage, .. }) => {
             writer.write(&drupe_wire::encode(&engine.usage().await?)).await
+        }
+        Down::Open(StreamRequest { job: Job::History, .. }) => {
+            writer.write(&drupe_wire::encode(&outbox.history())).await
         }
         Down::Open(StreamRequest { job: Job::Log, .. }) => {
             writer.write(diagnosis::log().await.as_bytes()).await

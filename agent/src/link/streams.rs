@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::connection::Publisher;
 use super::jobs;
+use crate::outbox::Outbox;
 use crate::runtime::Engine;
 
 /// Between two chunks of any streams. The hub takes 100 packets a second, and a report must never
@@ -20,6 +21,7 @@ const PACE: Duration = Duration::from_millis(15);
 
 pub struct Streams {
     engine: Arc<Engine>,
+    outbox: Outbox,
     publisher: Publisher,
     turn: Arc<Mutex<()>>,
     open: BTreeMap<u64, Stream>,
@@ -38,8 +40,8 @@ impl Drop for Stream {
 }
 
 impl Streams {
-    pub fn new(engine: Arc<Engine>, publisher: Publisher) -> Self {
-        Self { engine, publisher, turn: Arc::default(), open: BTreeMap::new() }
+    pub fn new(engine: Arc<Engine>, outbox: Outbox, publisher: Publisher) -> Self {
+        Self { engine, outbox, publisher, turn: Arc::default(), open: BTreeMap::new() }
     }
 
     pub async fn receive(&mut self, message: &Down) {
@@ -80,9 +82,9 @@ impl Streams {
                 .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
                 .await;
         }
-        let (engine, request) = (self.engine.clone(), request.clone());
+        let (engine, outbox, request) = (self.engine.clone(), self.outbox.clone(), request.clone());
         let task = tokio::spawn(async move {
-            let result = jobs::serve(&engine, request, reader, &mut writer).await;
+            let result = jobs::serve(&engine, &outbox, request, reader, &mut writer).await;
             writer.end(result).await;
         });
         self.open.insert(stream, Stream { limit, input, task });

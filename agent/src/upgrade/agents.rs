@@ -32,8 +32,8 @@ records! {
         pub order: String,
         /// Zero once it has passed.
         pub trial_seconds: u32,
-        /// While on trial.
-        pub starts: u32,
+        /// What has ended its launcher too: on trial any start, and later the watchdog.
+        pub strikes: u32,
     }
 }
 
@@ -85,7 +85,7 @@ pub fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
         base: launch.map_or(crate::version().into(), |launch| launch.base),
         order: order.id.clone(),
         trial_seconds: order.trial_seconds.max(1),
-        starts: 0,
+        strikes: 0,
     });
     Agents { failure: None, ..agents }.write(&upgrader.state)
 }
@@ -99,10 +99,15 @@ pub async fn conclude(upgrader: &Upgrader) {
     let Some(latest) = agents.installed.last_mut() else { return };
     let is_this = launcher::Launch::of_this_agent().is_some_and(|it| it.sha256 == latest.sha256);
     let order = latest.order.clone();
-    if is_this && latest.trial_seconds > 0 {
+    if latest.trial_seconds > 0 {
+        if !is_this {
+            let cause =
+                format!("the agent {} was not started, or its trial was cut short", latest.version);
+            return upgrader.tell(Part::Agent, &order, Phase::Failed, &cause);
+        }
         upgrader.tell(Part::Agent, &order, Phase::Trial, "");
         upgrader.prove(&[], latest.trial_seconds).await;
-        (latest.trial_seconds, latest.starts) = (0, 0);
+        (latest.trial_seconds, latest.strikes) = (0, 0);
         if let Err(error) = agents.write(&upgrader.state) {
             return warn!("{error:#}");
         }

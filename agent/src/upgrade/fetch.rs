@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use drupe_wire::address::Endpoint;
 use drupe_wire::limits::TEXT_BYTES;
-use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Standing, is_sha256, sha256_of};
+use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Part, Phase, Standing, is_sha256, sha256_of};
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use hyper::body::Incoming;
@@ -41,6 +41,12 @@ pub fn is_intact(path: &Path, sha256: &str) -> bool {
 /// Removes the files that no order or installed agent needs.
 pub fn sweep(upgrader: &Upgrader) {
     let (agents, desired) = (Agents::read(&upgrader.state), upgrader.desired.borrow());
+    // An order that is withdrawn before its turn is often given again, and a metered link should carry its file once.
+    let was_waiting =
+        |part| upgrader.outbox.upgrade(part).is_some_and(|it| it.phase <= Phase::Fetched);
+    if desired.orders.upgrades.is_empty() && Part::ALL.into_iter().any(was_waiting) {
+        return;
+    }
     let installed = agents.installed.iter().map(|agent| &agent.sha256);
     let kept = Vec::from_iter(installed.chain(desired.orders.upgrades.iter().map(|it| &it.sha256)));
     for entry in fs::read_dir(path(&upgrader.state, "")).into_iter().flatten().flatten() {
@@ -99,7 +105,9 @@ async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result
             },
             Err(cause) => cause,
         };
-        backoff.wait(format!("cannot fetch the {} from {master}: {cause}", order.part)).await;
+        let complaint = format!("cannot fetch the {} from {master}: {cause}", order.part);
+        upgrader.tell(order.part, &order.id, Phase::Fetching, &complaint);
+        backoff.wait(complaint).await;
     }
 }
 

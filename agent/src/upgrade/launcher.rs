@@ -13,6 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sd_notify::NotifyState;
 use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -28,8 +29,7 @@ const HAND_OVER: i32 = 75;
 /// This many, each within `CALM` of the last, end an agent whether or not it is on trial.
 const CRASHES: u32 = 3;
 const CALM: Duration = Duration::from_secs(600);
-/// On trial. They count what ends the launcher too, such as power cuts.
-const STARTS: u32 = 6;
+const STRIKES: u32 = 6;
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Launch {
@@ -82,6 +82,7 @@ pub async fn run(
             return Ok(Outcome::RunHere);
         };
         _ = sd_notify::notify(&[NotifyState::Ready]);
+        let mut watchdog = signal(SignalKind::from_raw(Signal::SIGABRT as i32))?;
         info!("starting the fetched agent {}", agent.version);
         let mut command = Command::new(path);
         command.args(std::env::args_os().skip(1)).env_remove("WATCHDOG_PID");
@@ -96,6 +97,10 @@ pub async fn run(
         let cause = tokio::select! {
             biased;
             () = &mut stop => return end(child).await.map(|_| Outcome::Stopped),
+            _ = watchdog.recv() => {
+                end(child).await?;
+                return strike(dir, &agent).map(|()| Outcome::Stopped);
+            }
             status = child.wait() => {
                 let (status, latest) = (status?, recorded(dir).installed.pop());
                 if status.code() == Some(HAND_OVER) && latest.is_some_and(|it| it.order != agent.order) {
@@ -112,7 +117,7 @@ pub async fn run(
             }
             () = overdue(dir, &agent) => {
                 end(child).await?;
-                format!("did not reach the master in {} s", agent.trial_seconds)
+                format!("was not Ready for long enough within {} s", agent.trial_seconds)
             }
         };
         (verdict, crashes) = (Some((agent, cause)), 0);
@@ -121,6 +126,13 @@ pub async fn run(
 
 fn recorded(dir: &Path) -> Agents {
     State::inspect(dir).map(|state| Agents::read(&state)).unwrap_or_default()
+}
+
+fn strike(dir: &Path, hung: &Installed) -> anyhow::Result<()> {
+    let state = State::open(dir)?;
+    let mut agents = Agents::read(&state);
+    agents.installed.iter_mut().filter(|it| it.order == hung.order).for_each(|it| it.strikes += 1);
+    agents.write(&state)
 }
 
 /// Drops the agent that has failed, and any that is unfit, and counts the start of the one that it returns.
@@ -148,10 +160,11 @@ fn choose(
         let path = fetch::path(&state, &agent.sha256);
         if !fetch::is_intact(&path, &agent.sha256) {
             verdict = Some((agent.clone(), "is damaged on the card".into()));
-        } else if agent.starts >= STARTS {
-            verdict = Some((agent.clone(), format!("did not pass its trial in {STARTS} starts")));
+        } else if agent.strikes >= STRIKES {
+            verdict =
+                Some((agent.clone(), format!("hung, or was cut off on trial, {STRIKES} times")));
         } else {
-            agent.starts += u32::from(agent.trial_seconds > 0);
+            agent.strikes += u32::from(agent.trial_seconds > 0);
             break Some((agent.clone(), path));
         }
     };

@@ -76,18 +76,19 @@ impl Upgrader {
     async fn obey(&self, order: &Order, all: &Orders) -> anyhow::Result<bool> {
         let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
         match standing.map_or(Phase::Fetching, |it| it.phase) {
-            Phase::Fetching => {
-                let mut desired = self.desired.clone();
-                tokio::select! {
-                    fetched = self.prepare(order) => fetched?,
-                    _ = desired.wait_for(|now| now.orders != *all) => return Ok(false),
-                }
-                self.tell(order.part, &order.id, Phase::Fetched, "");
-            }
-            Phase::Fetched => {}
+            Phase::Fetching => {}
+            // It is checked again, since an order could keep its id and name another file.
+            Phase::Fetched if order.go => {}
             _ => return Ok(false),
         }
+        let mut desired = self.desired.clone();
+        tokio::select! {
+            biased;
+            _ = desired.wait_for(|now| now.orders != *all) => return Ok(false),
+            fetched = self.prepare(order) => fetched?,
+        }
         if !order.go {
+            self.tell(order.part, &order.id, Phase::Fetched, "");
             return Ok(false);
         }
         info!("installing the {} {}", order.part, order.version);
@@ -118,7 +119,7 @@ impl Upgrader {
         self.outbox.set_upgrade(standing);
     }
 
-    /// Waits until the board has been in touch, and these pods well, for long enough to be trusted.
+    /// Waits until the board has been Ready, and these pods well, for long enough to be trusted.
     async fn prove(&self, pods: &[String], trial_seconds: u32) {
         let mut good_seconds = 0;
         while good_seconds <= PROOF_SECONDS.min(trial_seconds / 3) {
@@ -130,6 +131,9 @@ impl Upgrader {
     fn fault(&self, pods: &[String]) -> Option<String> {
         if !self.outbox.is_linked() {
             return Some("it did not reach the master".into());
+        }
+        if !self.outbox.has_runtime() {
+            return Some("it did not reach the container runtime".into());
         }
         let (desired, well) = (self.desired.borrow(), self.outbox.well_pods());
         let ill = pods.iter().filter(|uid| !well.contains(uid)).find_map(|uid| desired.live(uid));

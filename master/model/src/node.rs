@@ -143,6 +143,12 @@ impl Node {
         self.status.conditions.get(READY).is_some_and(|ready| ready.reason == AHEAD)
     }
 
+    /// The conditions that say that something is wrong with a board that works.
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        let present = self.status.conditions.0.iter().filter(|it| it.status == Some(Truth::True));
+        present.map(|condition| &*condition.r#type).filter(|kind| *kind != READY)
+    }
+
     pub fn keep_alive(&self) -> Option<u16> {
         let seconds = self.metadata.annotations.get(KEEP_ALIVE_ANNOTATION)?.parse().ok();
         seconds.filter(|seconds| drupe_wire::limits::KEEP_ALIVE_SECONDS.contains(seconds))

@@ -307,6 +307,17 @@ impl Object {
         }
     }
 
+    /// How many pods a Deployment or a DaemonSet wants, and how many are available.
+    pub fn supply(&self) -> Option<[u32; 2]> {
+        match self {
+            Self::Deployment(it) => Some([it.spec.replicas?, it.status.available_replicas]),
+            Self::DaemonSet(it) => {
+                Some([it.status.desired_number_scheduled, it.status.number_available])
+            }
+            _ => None,
+        }
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("objects have only text keys")
     }

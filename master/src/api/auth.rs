@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::{Request, State};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use drupe_model::{Object, Time};
@@ -42,19 +43,42 @@ impl Seats {
     }
 }
 
+/// What is known of a bearer token, without the token.
+#[derive(Clone, PartialEq)]
+pub struct Proof {
+    sha256: String,
+    /// The name of the one that it claims to be.
+    credential: Option<String>,
+}
+
+impl Proof {
+    pub fn of(token: &str) -> Self {
+        let credential = rights::credential_name(token).map(Into::into);
+        Self { sha256: hex::encode(drupe_wire::sha256(token.as_bytes())), credential }
+    }
+}
+
+/// Empty if there is none.
+pub fn bearer(headers: &HeaderMap) -> &str {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    header
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        .map_or("", |(_, token)| token)
+}
+
 pub async fn authenticate(
     State(api): State<Arc<Api>>,
     Extension(recognised): Extension<Recognised>,
     mut request: Request,
     next: Next,
 ) -> Answer {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = header.and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
-    let sha256 = hex::encode(drupe_wire::sha256(token.as_bytes()));
-    let (rights, version) = if api.directory.borrow().is_admin(&sha256) {
+    let token = bearer(request.headers());
+    let proof = api.sessions.proof(token).unwrap_or_else(|| Proof::of(token));
+    let (rights, version) = if api.directory.borrow().is_admin(&proof.sha256) {
         (Rights::admin(), 0)
     } else {
-        let name = rights::credential_name(token).ok_or_else(rights::unknown_token)?.to_owned();
+        let Proof { sha256, credential } = proof.clone();
+        let name = credential.ok_or_else(rights::unknown_token)?;
         let job = api.engine.call(move |cluster, now| {
             Ok((Rights::of(&cluster.store, &name, &sha256, now.wall)?, cluster.store.version()))
         });
@@ -65,6 +89,7 @@ pub async fn authenticate(
     }
     recognised.signal.notify_one();
     request.extensions_mut().insert(rights);
+    request.extensions_mut().insert(proof);
     request.extensions_mut().insert(CheckedAt(version));
     Ok(next.run(request).await)
 }

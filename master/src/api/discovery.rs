@@ -8,11 +8,11 @@ use axum::{Json, Router};
 use drupe_model::Kind;
 use serde_json::{Value, json};
 
-use super::metrics;
+use super::usage;
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let versions: BTreeSet<_> =
-        Kind::ALL.iter().map(|kind| kind.api_version()).chain([metrics::VERSION]).collect();
+        Kind::ALL.iter().map(|kind| kind.api_version()).chain([usage::VERSION]).collect();
     let groups: Vec<_> = versions.iter().filter_map(|version| group(version)).collect();
     let openapi = |version: &&str| {
         (
@@ -92,7 +92,7 @@ fn resources(api_version: &str) -> Value {
             json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": true, "verbs": verbs })
         }));
     }
-    for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == metrics::VERSION) {
+    for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == usage::VERSION) {
         let body = format!("{}Metrics", kind.name());
         resources.push(json!({ "name": kind.plural(), "singularName": "", "kind": body, "namespaced": kind.is_namespaced(), "verbs": ["get", "list"] }));
     }

@@ -32,12 +32,16 @@ macro_rules! field {
 const FIELDS: &[(&str, Option<Kind>, Field)] = &[
     ("metadata.name", None, |object| object.metadata().name.clone()),
     ("metadata.namespace", None, |object| object.metadata().namespace.clone()),
+    ("metadata.controller", None, |object| {
+        object.metadata().controller().map(|it| it.kind.clone()).unwrap_or_default()
+    }),
     field!("spec.nodeName", Pod, pod => pod.spec.node_name),
     field!("status.phase", Pod, pod => pod.status.phase.map(|p| format!("{p:?}")).unwrap_or_default()),
     field!("spec.subject", Grant, grant => grant.spec.subject),
     field!("spec.subject", Credential, credential => credential.spec.subject),
     field!("type", Secret, secret => secret.r#type),
     field!("spec.unschedulable", Node, node => node.spec.unschedulable),
+    field!("status.hasReplacement", Node, node => !node.status.identity.claimants.is_empty()),
     field!("status.phase", Namespace, namespace => namespace.status.phase),
     field!("involvedObject.kind", Event, event => event.involved_object.kind),
     field!("involvedObject.name", Event, event => event.involved_object.name),

@@ -1,4 +1,4 @@
-//! The HTTPS API: a subset of Kubernetes' REST API, and the door at which boards enrol.
+//! The HTTPS API: a subset of Kubernetes' REST API, the web page, and the door at which boards enrol.
 
 mod auth;
 pub mod authority;
@@ -7,13 +7,16 @@ pub mod exec;
 mod filter;
 pub mod join;
 mod logs;
-pub mod metrics;
+mod monitoring;
 pub mod placement;
 mod read;
 pub mod releases;
 mod scale;
+pub mod session;
 pub mod table;
 mod target;
+pub mod usage;
+pub mod web;
 mod write;
 
 use std::net::TcpListener;
@@ -56,6 +59,7 @@ pub struct Api {
     pub disk: Arc<Disk>,
     pub directory: watch::Receiver<Directory>,
     pub seats: auth::Seats,
+    pub sessions: session::Sessions,
     pub releases: releases::Releases,
     /// A plan or a backup copies the store, so only one is made at a time.
     pub copying: Arc<Mutex<()>>,
@@ -77,7 +81,9 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
     let pki = api.pki.clone();
     let router = discovery::routes()
         .route(placement::PLAN_PATH, post(placement::plan))
-        .route(&format!("/apis/{}/{{*path}}", metrics::VERSION), get(metrics::read))
+        .route(&format!("/apis/{}/{{*path}}", usage::VERSION), get(usage::read))
+        .route("/metrics", get(monitoring::metrics))
+        .route(session::SIGN_IN_PATH, post(session::make_code))
         .route(authority::PATH, get(authority::change).post(authority::change))
         .route(authority::BROKER_PATH, post(authority::certify_broker))
         .route(crate::backup::PATH, get(authority::backup))
@@ -92,6 +98,11 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
             &format!("{}/{{node}}/{{ticket}}", drupe_wire::upgrade::PATH),
             get(releases::download),
         )
+        .route(session::PATH, post(session::begin).delete(session::end))
+        .route("/healthz", get("ok"))
+        .route("/readyz", get(monitoring::ready))
+        .merge(web::routes())
+        .layer(middleware::from_fn(web::guard))
         .with_state(api);
 
     crate::listen::accept(listener, |tcp, lobby| {
@@ -154,6 +165,7 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         ("get", Some("diagnosis")) if kind == Kind::Node => {
             logs::of_board(&api, target, Job::Diagnosis).await
         }
+        ("get", Some("history")) if kind == Kind::Node => usage::history(&api, target).await,
         ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,
         ("get", Some("rollout")) => {
             let job = api.engine.call(move |cluster, now| cluster.progress(&target.key(), now));

@@ -5,7 +5,7 @@ use drupe_model::event::ObjectReference;
 use drupe_model::pod::{ContainerStatus, Phase, SCHEDULED};
 use drupe_model::selector::LabelSelector;
 use drupe_model::service::ServicePort;
-use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token, group};
+use drupe_model::{Kind, Labels, Node, Object, Pod, Time, Token, Typed, group};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -35,6 +35,9 @@ pub struct Column {
 pub struct Row {
     pub cells: Vec<String>,
     pub object: Value,
+    /// A node's, for the web page. As a column, they would change what kubectl prints.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    faults: Vec<String>,
 }
 
 /// The usual columns and the wide ones.
@@ -103,6 +106,7 @@ pub(super) fn of(target: &Target, objects: &[Object], version: &str, now: Time) 
     }
     let rows = objects.into_iter().map(|object| Row {
         cells: cells(object, now).into_iter().map(or_none).collect(),
+        faults: Node::of(object).into_iter().flat_map(Node::faults).map(Into::into).collect(),
         object: match target.text("includeObject") {
             "Object" => object.to_json(),
             _ => json!({ "apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object.metadata() }),

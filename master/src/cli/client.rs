@@ -239,7 +239,7 @@ impl Client {
         Ok(sender)
     }
 
-    async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
+    pub async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
         let Access { server, server_name, authorities, .. } = &self.access;
         let roots = drupe_wire::tls::roots(authorities)
             .context("the kubeconfig's certificate authority is unreadable")?;

@@ -6,7 +6,7 @@ use hyper::Method;
 use serde_json::json;
 
 use super::client::{Client, is_not_found, path};
-use super::output::{remark, say};
+use super::output::{Meter, remark, say};
 use super::{delete, node};
 
 #[derive(clap::Args)]
@@ -99,8 +99,11 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             _ => say(&format!("{} evicted", pod.key()))?,
         }
     }
-    for pod in &pods {
+    let mut meter = Meter::new("Waiting for the pods to stop".into(), pods.len() as u64);
+    for (pod, done) in pods.iter().zip(0..) {
+        meter.show(done);
         delete::wait_until_gone(pod, &mut client).await?;
     }
+    drop(meter);
     Ok(nodes.iter().try_for_each(|name| say(&format!("node/{name} drained")))?)
 }

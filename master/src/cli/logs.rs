@@ -50,7 +50,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let mut body = client
         .open(Method::GET, &with_query(path(&pod, &[]) + "/log", &query), "*/*", None)
         .await?;
-    let mut stdout = std::io::stdout();
+    let (mut stdout, mut last) = (std::io::stdout(), 0);
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| {
             anyhow!("the log broke off, because the link to the board or the master did")
@@ -58,14 +58,24 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         let mut data = frame.into_data().unwrap_or_default().to_vec();
         // A container must not be able to drive the reader's terminal. Pipes get the exact bytes.
         if stdout.is_terminal() {
-            data.iter_mut()
-                .filter(|b| b.is_ascii_control() && !b"\n\r\t".contains(b))
-                .for_each(|b| *b = b'^');
+            disarm(&mut data, &mut last);
         }
         stdout.write_all(&data)?;
         stdout.flush()?;
     }
     Ok(())
+}
+
+/// Replaces the controls of ASCII, and those from U+0080 to U+009F. `last` is the byte before, which may be in another piece.
+fn disarm(data: &mut [u8], last: &mut u8) {
+    for byte in data {
+        let is_second_half = std::mem::replace(last, *byte) == 0xc2 && (0x80..0xa0).contains(byte);
+        if is_second_half {
+            *byte = 0xb7;
+        } else if byte.is_ascii_control() && !b"\n\r\t".contains(byte) {
+            *byte = b'^';
+        }
+    }
 }
 
 /// `what` is a pod's name, or KIND/NAME of a workload.

@@ -6,6 +6,7 @@ mod broker;
 mod ca;
 pub mod client;
 mod convert;
+mod dashboard;
 mod delete;
 mod describe;
 mod drain;
@@ -26,6 +27,7 @@ mod scale;
 mod select;
 mod settings;
 mod stack;
+mod status;
 mod support;
 mod taint;
 mod token;
@@ -38,7 +40,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::client::Client;
@@ -52,9 +54,10 @@ use crate::serve;
 A first fleet:
   drupe serve                 on the master
   drupe token create          prints the line to run on each board
-  drupe apply -f app.yaml     places and starts the workload"
+  drupe apply -f app.yaml     places and starts the workload
+  drupe dashboard             shows the fleet in a browser"
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How to reach the master [default: KUBECONFIG, /var/lib/drupe/admin.kubeconfig, ~/.kube/config]
@@ -80,6 +83,10 @@ enum Command {
     Why(why::Options),
     /// Check files with no master, and print them as Kubernetes manifests
     Convert(convert::Options),
+    /// Say what is wrong with the fleet
+    Status(status::Options),
+    /// Print a link that signs a browser in to the web page
+    Dashboard(dashboard::Options),
     /// List objects
     Get(get::Options),
     /// Show objects in detail, with their events
@@ -139,6 +146,8 @@ enum Command {
     /// Prepare SD card images
     #[command(subcommand)]
     Image(image::Command),
+    /// Print a shell's completions, as for `source <(drupe completion bash)`
+    Completion { shell: clap_complete::Shell },
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -176,6 +185,14 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::User(command) => user::run(command, client()?).await,
             Command::Grant(options) => grant::run(options, client()?).await,
             Command::Settings(options) => settings::run(options, client()?).await,
+            Command::Status(options) => status::run(options, client()?).await,
+            Command::Dashboard(options) => dashboard::run(options, client()?).await,
+            Command::Completion { shell } => {
+                // The generator would panic on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "drupe", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
             Command::Get(options) => get::run(options, client()?).await,
             Command::Describe(options) => describe::run(options, client()?).await,
             Command::Delete(options) => delete::run(options, client()?).await,

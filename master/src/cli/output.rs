@@ -39,7 +39,7 @@ impl Data {
 
 /// Text in which nothing but line breaks can act on a terminal.
 pub fn inert(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    text.replace(|c| drupe_wire::text::acts_on_a_terminal(c) && c != '\n', "\u{fffd}")
 }
 
 /// Unlike `println!`, it does not panic on a closed pipe.

@@ -47,7 +47,7 @@ pub async fn logs(node: &Key, mut client: Client) -> anyhow::Result<()> {
     Ok(say(text(node, "log", &mut client).await?.trim_end())?)
 }
 
-/// It leaves out the pods' specs, logs and events, any of which may hold a secret.
+/// It leaves out the pods' specs and logs, and any annotation of the user's, since those may hold a secret.
 pub async fn bundle(node: &Key, output: Option<PathBuf>, mut client: Client) -> anyhow::Result<()> {
     let mut object = client.get(node).await?;
     object.metadata_mut().annotations.retain(|key, _| key.starts_with("drupe.io/"));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::client::{Client, path};
 use super::output::{self, Json, align, remark, say};
 use super::select::Selector;
-use crate::api::metrics::VERSION;
+use crate::api::usage::VERSION;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drupe top nodes\n  drupe top pods -l app=web")]

@@ -98,7 +98,7 @@ pub fn decide(part: Part, upgrade: Option<&Upgrade>, nodes: &[&Node], now: Time)
                 it.metadata.uid == order.id && it.spec.selector.matches(&node.metadata.labels)
             })
         };
-        node.orders().any(|order| order.part == part && !order.go && !is_wanted(order))
+        node.upgrade(part).is_some_and(|it| it.phase < Phase::Installing && !is_wanted(&it.order))
     };
     let void = nodes.iter().filter(|node| is_void(node));
     let mut actions = Vec::from_iter(void.map(|node| with_order(node, part, None, now)));

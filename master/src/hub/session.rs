@@ -248,7 +248,8 @@ impl Session {
         if !self.filters.iter().any(|filter| matches(&topic, filter)) {
             return Ok(());
         }
-        let bytes = codec::encode(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None)));
+        let bytes =
+            codec::encode(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None)));
         self.write(bytes).await
     }
 

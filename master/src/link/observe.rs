@@ -172,6 +172,8 @@ fn apply_standing(node: &mut Node, standing: &upgrade::Standing, now: Time) {
     if standing.phase > upgrade.phase && is_allowed {
         (upgrade.phase, upgrade.since) = (standing.phase, Some(now));
         upgrade.message = tidy(&standing.message);
+    } else if upgrade.phase == upgrade::Phase::Fetching {
+        upgrade.message = tidy(&standing.message);
     }
 }
 

@@ -53,11 +53,20 @@ pub struct Options {
     /// Holds the programs that start and stop the machines of node groups
     #[arg(long, value_name = "DIR", default_value = "/etc/drupe/provisioners")]
     provisioner_dir: PathBuf,
+    /// How it logs to stderr
+    #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
     #[command(flatten)]
     etcd: etcd::Options,
     /// Where the other masters reach this one [default: as boards do]
     #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
     peer_address: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 /// What a master has, whether or not it leads.
@@ -103,7 +112,11 @@ fn host(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match options.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
     // Each board holds a socket, and the usual soft limit is 1,024.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

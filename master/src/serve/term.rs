@@ -59,6 +59,7 @@ pub async fn serve(
         disk: disk.clone(),
         directory: directory.clone(),
         seats: Default::default(),
+        sessions: Default::default(),
         releases: Releases::new(site.dir.join("releases")),
         copying: Arc::default(),
     });

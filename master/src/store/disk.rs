@@ -132,6 +132,11 @@ impl Disk {
         *self.stamp.lock().expect("nothing panics while holding it")
     }
 
+    /// Of this run.
+    pub fn commits(&self) -> u64 {
+        self.stamp().filter(|last| last.run == self.run).map_or(0, |last| last.commit)
+    }
+
     /// The last commit of each run that has had one. This run has no last yet.
     pub fn runs(&self) -> BTreeMap<u64, u64> {
         let settings = self.settings();
@@ -181,8 +186,7 @@ impl Disk {
         if writes.objects.is_empty() {
             return self.medium.require_current();
         }
-        let commit =
-            self.stamp().filter(|last| last.run == self.run).map_or(1, |last| last.commit + 1);
+        let commit = self.commits() + 1;
         let stamp = Stamp { run: self.run, commit };
         writes.settings.insert(STAMP.into(), serde_json::to_string(&stamp)?);
         writes.settings.insert(format!("{RUN}{}", self.run), commit.to_string());
@@ -226,7 +230,12 @@ pub fn intent(object: &Object) -> Option<Object> {
         Object::Node(node) => {
             let mut node = (**node).clone();
             node.status.conditions = Conditions::default();
-            node.status.upgrades.iter_mut().for_each(|upgrade| upgrade.percent = 0);
+            for upgrade in &mut node.status.upgrades {
+                upgrade.percent = 0;
+                if upgrade.phase != drupe_wire::upgrade::Phase::Failed {
+                    upgrade.message.clear();
+                }
+            }
             node.into()
         }
         _ => object.clone(),

@@ -91,8 +91,17 @@ fn a_board_that_fails_or_never_returns_halts_it() {
         tell(&mut fleet, "b", phase);
     }
     assert_eq!(fleet.writes, writes);
+}
+
+#[test]
+fn a_deleted_upgrade_is_taken_back_from_every_board_that_has_not_begun() {
+    let mut fleet = fleet(&["a", "b", "c"]);
+    start(&mut fleet, "100%", json!({ "maxUnavailable": 2 }));
+    tell(&mut fleet, "a b c", Phase::Fetched);
+    tell(&mut fleet, "a", Phase::Installing);
+    fleet.disconnect("b");
     fleet.delete(Kind::Upgrade, "os");
-    assert_eq!(orders(&fleet), "---");
+    assert_eq!(orders(&fleet), "g--");
 }
 
 #[test]

@@ -5,8 +5,10 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use drupe_tests::fleet::{apply, column, daemon_set, get, master};
+use drupe_tests::fleet::{apply, column, daemon_set, get, master, with_programs};
 use drupe_tests::measure::{self, cpu_seconds, mib, time_until};
+use drupe_tests::process::Run;
+use drupe_tests::sandbox;
 use serde_json::{Value, json};
 
 /// One keep-alive of each board.
@@ -49,6 +51,16 @@ fn fleet(boards: u32) -> bool {
     std::thread::sleep(IDLE);
     let share = (cpu_seconds(running.pid()) - before) / IDLE.as_secs_f64();
     met &= report("master when idle, % of a core", 100.0 * share, 5.0);
+
+    let mut browser = with_programs("node");
+    let times =
+        browser.arg(sandbox::project("tests/web/large.js")).arg(boards.to_string()).succeeds();
+    let steps = ["the web page shows all boards, s", "  groups them, s", "  and shows a change, s"];
+    for (step, seconds) in
+        steps.into_iter().zip(serde_json::from_str::<[f64; 3]>(&times).expect("its figures"))
+    {
+        report(step, seconds, f64::INFINITY);
+    }
 
     let (before, start) = ([cpu_seconds(running.pid()), simulator_seconds()], Instant::now());
     apply(&version("a", 2));

@@ -192,13 +192,8 @@ mod arm64 {
         let _registry = registry_with_busybox("arm64");
         drupe_tests::PATIENCE_SECONDS.store(900, std::sync::atomic::Ordering::Relaxed);
         let script = sandbox::project("images/qemu-provisioner.sh");
-        let program = drupe("").get_program().to_string_lossy().into_owned();
-        shell(&format!("mkdir bin; ln -s '{}' bin/qemu; ln -s '{program}' bin", script.display()));
-        let mut serve =
-            drupe(&format!("serve --data-dir master --advertise {HOST} --provisioner-dir bin"));
-        serve.env("PATH", shell("printf %s $PWD/bin:$PATH"));
-        let _master = Daemon::start("master", &mut serve);
-        eventually_eq(|| drupe("get nodes").outcome().0, true);
+        shell(&format!("mkdir bin; ln -s '{}' bin/qemu", script.display()));
+        let _master = master_with(&format!("--advertise {HOST} --provisioner-dir bin"));
 
         let config = sandbox::write("card.toml", format!("registry.insecure = ['{HOST}:5000']\n"));
         let example = sandbox::project("examples/groups/qemu.yaml");

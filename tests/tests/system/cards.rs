@@ -5,7 +5,7 @@ use drupe_tests::sandbox::shell;
 use crate::prelude::*;
 
 /// An image with one FAT partition at 4 MiB, which holds these files.
-fn image(name: &str, files: &[(&str, &str)]) {
+pub fn image(name: &str, files: &[(&str, &str)]) {
     let script = format!(
         "truncate -s 80M {name} && echo 4MiB,64MiB,c | sfdisk -q {name} && mkfs.vfat -F 32 -s 1 --offset 8192 {name} 65536"
     );

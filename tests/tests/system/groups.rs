@@ -79,6 +79,15 @@ fn a_provisioner_that_fails_says_why_and_is_not_called_again_at_once() {
     eventually_eq(|| column("nodegroups", 1), ["0"]);
     assert_eq!(sh("cut -d' ' -f1 calls"), "start\nstop\n");
 
+    // However many of its machines fail, another group has its turn.
+    let mut lost = group("");
+    lost["metadata"]["name"] = json!("lost");
+    lost["spec"] = json!({ "min": 9, "max": 9, "provisioner": "nonesuch" });
+    apply(&lost);
+    broken["metadata"]["name"] = json!("next");
+    apply(&broken);
+    eventually_eq(|| sh("grep -c next-1 calls || true"), "2\n");
+
     broken["spec"]["provisioner"] = json!("../../bin/sh");
     assert_has(
         &drupe("apply -f").arg(sandbox::write("group.json", broken.to_string())).fails(),

@@ -34,7 +34,9 @@ mod groups;
 mod hub;
 mod joining;
 mod kubectl;
+mod manual;
 mod masters;
+mod operations;
 mod people;
 mod placement;
 mod pods;
@@ -46,6 +48,7 @@ mod storage;
 mod streams;
 mod upgrades;
 mod verbs;
+mod web;
 
 mod prelude {
     pub use drupe_tests::apart::{self, Board};

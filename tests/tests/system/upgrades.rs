@@ -86,7 +86,8 @@ fn an_agent_that_crashes_or_hangs_is_given_up_and_halts_the_rollout() {
 
     let cases = [
         ("kill -SEGV $$", "ended 3 times, at last with signal: 11"),
-        ("trap '' TERM; exec sleep 1000", "did not reach the master in 9 s"),
+        ("trap '' TERM; exec sleep 1000", "was not Ready for long enough"),
+        (r#"exec ./drupelet "$@" --runtime /nowhere"#, "was not Ready for long enough"),
         ("exit 75", "ended 3 times"),
     ];
     for ((body, cause), major) in cases.into_iter().zip(3..) {

@@ -12,7 +12,7 @@ const MAX_VALUE_BYTES: usize = 4096;
 
 pub(super) fn group(group: &NodeGroup, findings: &mut Findings) {
     let spec = &group.spec;
-    if names::node_name(&group.node_name(MAX_MACHINES)).is_err() {
+    if group.node_name(MAX_MACHINES).len() > 63 {
         findings.refuse(
             Problem::new("metadata.name", "is too long to start its nodes' names")
                 .mend("use 58 characters at most"),

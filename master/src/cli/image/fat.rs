@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use fatfs::{FileSystem, FsOptions};
 
+use crate::cli::output::Meter;
+
 const SECTOR: u64 = 512;
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
 const XZ_MEMORY_KIB: u32 = 256 * 1024;
@@ -21,7 +23,9 @@ pub fn is_compressed(image: &Path) -> io::Result<bool> {
 
 /// Unpacks on the way if need be. Zeros become holes, so an empty slot takes no room.
 pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
-    let file = BufReader::new(File::open(image)?);
+    let mut source = File::open(image)?;
+    let mut meter = Meter::new("Unpacking".into(), source.metadata()?.len());
+    let file = BufReader::new(source.try_clone()?);
     let mut from: Box<dyn Read> = match is_compressed(image)? {
         true => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, XZ_MEMORY_KIB)),
         false => Box::new(file),
@@ -35,6 +39,7 @@ pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
         length += block.len() as u64;
         ensure!(length <= MAX_IMAGE_BYTES, "it is over {} GiB", MAX_IMAGE_BYTES >> 30);
         block.clear();
+        meter.show(source.stream_position()?);
     }
     Ok(to.set_len(length)?)
 }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error};
-use drupe_wire::card::Card;
+use anyhow::{Context, Error, ensure};
+use drupe_wire::card::{Card, Certificates};
 use drupe_wire::names;
 use drupe_wire::settings::Source;
 use toml::{Table, Value};
@@ -93,6 +93,13 @@ impl Settings {
         let password =
             flags.wifi_password.filter(|_| flags.wifi.is_some() || self.0.contains_key("wifi"));
         let certificate = flags.release_certificate.as_deref().map(source).transpose()?;
+        if let Some(source) = &certificate {
+            let is_one = source.text.parse::<Certificates>().is_ok();
+            ensure!(
+                is_one,
+                source.error("it is no certificate\n  give the .pem file from `drupe release key`")
+            );
+        }
         let values = [
             (None, "version", Some(1.into())),
             (None, "token", flags.token.map(Value::from)),

@@ -1,4 +1,4 @@
-//! `metrics.k8s.io`, for `top`. Boards measure when they are asked, so an idle link stays idle.
+//! `metrics.k8s.io` for `top`, and a board's history. Boards tell only when they are asked, so an idle link stays idle.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,11 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use drupe_model::{Object, Pod, Time, Typed};
-use drupe_wire::message::{Down, StreamRequest};
-use drupe_wire::report::Usage;
+use drupe_wire::limits::REPORT_BYTES;
+use drupe_wire::message::{Down, Job, StreamRequest};
+use drupe_wire::report::{History, Usage};
 use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::filter::Filter;
@@ -20,21 +22,22 @@ use crate::failure::Failure;
 pub const VERSION: &str = "metrics.k8s.io/v1beta1";
 const BOARDS_AT_ONCE: usize = 256;
 
-/// A board that does not answer is left out.
-async fn usage(api: &Api, node: &str) -> Option<Usage> {
-    let mut reader = api
-        .hub
-        .open_stream(node, |stream| {
-            Down::Open(StreamRequest { stream, ..StreamRequest::default() })
-        })
-        .ok()?;
-    let mut bytes = Vec::new();
-    while let Some(piece) =
-        reader.next().await.ok()?.filter(|_| bytes.len() < drupe_wire::limits::REPORT_BYTES)
-    {
-        bytes.extend(piece);
-    }
-    drupe_wire::decode(&bytes).ok()
+async fn ask<T: DeserializeOwned>(api: &Api, node: &str, job: Job) -> Result<T, Failure> {
+    let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
+    let (mut reader, mut bytes) = (api.hub.open_stream(node, request)?, Vec::new());
+    let read = async {
+        while let Some(piece) = reader.next().await.ok()?.filter(|_| bytes.len() < REPORT_BYTES) {
+            bytes.extend(piece);
+        }
+        drupe_wire::decode(&bytes).ok()
+    };
+    let answer = tokio::time::timeout(PATIENCE / 4, read).await;
+    answer.ok().flatten().ok_or_else(|| Failure::new(504, format!("{node} did not answer")))
+}
+
+pub async fn history(api: &Api, target: Target) -> Answer {
+    let node = read::fetch(api, &target).await?;
+    Ok(Json(ask::<History>(api, &node.metadata().name, Job::History).await?).into_response())
 }
 
 fn node_of(object: &Object) -> Option<&str> {
@@ -79,13 +82,13 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (objects, _) = read::snapshot(&api, Filter::new(&target)?).await?;
     let nodes: std::collections::BTreeSet<String> =
         objects.iter().filter_map(node_of).map(Into::into).collect();
-    let asked =
-        stream::iter(nodes).map(|node| {
-            let api = api.clone();
-            async move {
-                Some((tokio::time::timeout(PATIENCE / 4, usage(&api, &node)).await.ok()??, node))
-            }
-        });
+    let asked = stream::iter(nodes).map(|node| {
+        let api = api.clone();
+        async move {
+            // A board that does not answer is left out.
+            Some((ask::<Usage>(&api, &node, Job::Usage).await.ok()?, node))
+        }
+    });
     let answers: Vec<_> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
     let usages: BTreeMap<_, _> =
         answers.into_iter().flatten().map(|(usage, node)| (node, usage)).collect();

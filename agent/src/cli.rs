@@ -1,0 +1,117 @@
+//! The command line of `drupelet`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::config::{Config, Flags};
+use crate::facts::custom::Custom;
+use crate::{agent, card, check, diagnosis, facts};
+
+/// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.
+#[derive(Parser)]
+#[command(
+    name = "drupelet",
+    version = crate::version(),
+    after_help = "To join, run `drupe token create` on the master. It prints the line to run here."
+)]
+pub struct Cli {
+    #[command(flatten)]
+    flags: Flags,
+    /// How the agent logs to stderr
+    #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what this board would report, and why
+    Facts {
+        /// Read /proc, /sys and the rest under this folder
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: PathBuf,
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
+    },
+    /// Test whether this board is fit to be a node, and say how to mend what is not
+    Check {
+        /// Also pull this image, to test the way to its registry
+        #[arg(long)]
+        image: Option<String>,
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
+    },
+    /// Turn a card's drupe.toml into the system's settings. drupe-card.service runs this at boot
+    Card {
+        /// Where the card's FAT partition is mounted
+        #[arg(long, value_name = "DIR", default_value = "/boot/firmware")]
+        boot: PathBuf,
+        /// Write under this folder
+        #[arg(long, value_name = "DIR", default_value = "/")]
+        root: PathBuf,
+    },
+    /// Remove this board's containers and identity, so that it can join another fleet
+    Leave,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let log = tracing_subscriber::fmt().with_writer(|| diagnosis::Log).with_target(false);
+    match cli.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A reader that has seen enough may close the pipe.
+fn print(format: Option<Format>, json: serde_json::Value, text: impl ToString) {
+    let text = format.map_or_else(|| text.to_string(), |Format::Json| format!("{json:#}\n"));
+    _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let config = || Config::load(cli.flags);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = match cli.command {
+        None => runtime.block_on(agent::run(config()?)),
+        Some(Command::Leave) => runtime.block_on(agent::leave(config()?)),
+        Some(Command::Card { boot, root }) => card::apply(&boot, &root),
+        Some(Command::Facts { root, output }) => {
+            let (root, config) = (facts::Root::new(root)?, config()?);
+            let custom = runtime.block_on(Custom::default().refreshed(&config.facts_dir));
+            let survey = facts::survey(&root, &config, &custom, None);
+            print(output, survey.to_json(), survey);
+            Ok(())
+        }
+        Some(Command::Check { image, output }) => {
+            let report = runtime.block_on(check::run(&config()?, image));
+            print(output, report.to_json(), &report);
+            report.verdict()
+        }
+    };
+    // A DNS look-up on a dead link must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

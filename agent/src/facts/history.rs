@@ -1,0 +1,103 @@
+//! The board's readings of the last half hour. They stay in RAM until someone asks.
+
+use std::path::Path;
+
+use drupe_wire::report::{History, Series};
+
+use super::Survey;
+use super::resources::{self, MIB};
+use super::root::Root;
+
+const READINGS: usize = 180;
+
+#[derive(Default)]
+pub struct Recorder {
+    /// The processor's ticks at the last reading: busy, and in all.
+    ticks: [u64; 2],
+}
+
+fn add<T: TryInto<i32>>(series: &mut Series, full: T, value: T) {
+    if series.values.len() == READINGS {
+        series.values.remove(0);
+    }
+    let short = |number: T| number.try_into().unwrap_or(i32::MAX);
+    series.full = short(full);
+    series.values.push(short(value));
+}
+
+fn ticks(root: &Root) -> Option<[u64; 2]> {
+    let start = root.bytes("/proc/stat", 256)?;
+    let line = std::str::from_utf8(&start).ok()?.lines().next()?;
+    // The guests' two columns at the end are counted in the first two already.
+    let columns: Vec<u64> =
+        line.split_whitespace().filter_map(|it| it.parse().ok()).take(8).collect();
+    let (all, idle): (u64, u64) = (columns.iter().sum(), columns.get(3..5)?.iter().sum());
+    Some([all - idle, all])
+}
+
+impl Recorder {
+    pub fn record(
+        &mut self,
+        history: &mut History,
+        root: &Root,
+        survey: &Survey,
+        state_dir: &Path,
+    ) {
+        let capacity = &survey.facts.capacity;
+        if let Some(now) = ticks(root) {
+            let before = std::mem::replace(&mut self.ticks, now);
+            let [busy, all] = [0, 1].map(|index| now[index].saturating_sub(before[index]));
+            add(
+                &mut history.cpu_millis,
+                capacity.cpu_millis,
+                capacity.cpu_millis * busy / all.max(1),
+            );
+        }
+        let memory =
+            resources::memory(root, "MemAvailable").map(|free| (capacity.memory_bytes, free));
+        for (series, reading) in [
+            (&mut history.memory_mib, memory),
+            (&mut history.disk_mib, resources::disk(root, state_dir)),
+        ] {
+            reading
+                .into_iter()
+                .for_each(|(all, free)| add(series, all / MIB, all.saturating_sub(free) / MIB));
+        }
+        #[expect(clippy::cast_possible_truncation, reason = "it is a few dozen degrees")]
+        survey
+            .celsius
+            .into_iter()
+            .for_each(|it| add(&mut history.celsius, 0_i64, it.round() as i64));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Flags};
+
+    #[test]
+    fn it_keeps_the_latest_readings_and_the_processors_share_between_two() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| {
+            std::fs::create_dir_all(dir.path().join(name).parent().unwrap()).unwrap();
+            std::fs::write(dir.path().join(name), text).unwrap();
+        };
+        write("proc/meminfo", "MemTotal: 409600 kB\nMemAvailable: 102400 kB\n");
+        write("sys/class/thermal/thermal_zone0/temp", "-4600");
+        let (root, config) =
+            (Root::new(dir.path().into()).unwrap(), Config::merge(Flags::default(), None).unwrap());
+        let (survey, mut recorder) =
+            (crate::facts::survey(&root, &config, &Default::default(), None), Recorder::default());
+        let mut history = History::default();
+        for round in 0..200 {
+            write("proc/stat", &format!("cpu  {} 0 0 {} 0 0 0 0 9 9\n", 500 + round, 3 * round));
+            recorder.record(&mut history, &root, &survey, dir.path());
+        }
+        let History { cpu_millis, memory_mib, celsius, .. } = history;
+        assert_eq!(
+            [cpu_millis.values, memory_mib.values, celsius.values],
+            [250, 300, -5].map(|it| vec![it; READINGS])
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! Usage: `drupe-manuals DIR`. Each program gets `DIR/PROGRAM`, laid out as `/usr/share` is.
+//!
+//! It is a program of its own, so that the agent need not carry the generators.
+
+use std::fs::{File, create_dir_all};
+use std::io;
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+fn main() -> io::Result<()> {
+    let dir = std::env::args_os().nth(1).ok_or(io::Error::other("usage: drupe-manuals DIR"))?;
+    for mut command in [drupe::cli::Cli::command(), drupelet::cli::Cli::command()] {
+        let name = command.get_name().to_owned();
+        let folder = |path: &str| {
+            let folder = PathBuf::from(&dir).join(&name).join(path);
+            create_dir_all(&folder).map(|()| folder)
+        };
+        clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
+        let places = [
+            (Shell::Bash, "bash-completion/completions", name.clone()),
+            (Shell::Zsh, "zsh/vendor-completions", format!("_{name}")),
+            (Shell::Fish, "fish/vendor_completions.d", format!("{name}.fish")),
+        ];
+        for (shell, path, file) in places {
+            clap_complete::generate(
+                shell,
+                &mut command,
+                &name,
+                &mut File::create(folder(path)?.join(file))?,
+            );
+        }
+    }
+    Ok(())
+}

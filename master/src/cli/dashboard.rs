@@ -1,0 +1,69 @@
+//! `drupe dashboard`.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use hyper::Method;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::client::Client;
+use super::output::{remark, say};
+use crate::api::session::{CODE_LIFE, SIGN_IN_PATH, SignIn};
+use crate::api::web;
+
+const CONNECTIONS: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Stay, and pass the page through this machine, so that the browser need not know the fleet's CA
+    #[arg(long)]
+    local: bool,
+    /// The port for that [default: any free one]
+    #[arg(long, requires = "local")]
+    port: Option<u16>,
+}
+
+pub async fn run(Options { local, port }: Options, mut client: Client) -> anyhow::Result<()> {
+    let listener = match local {
+        true => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await),
+        false => None,
+    };
+    let listener = listener.transpose().context("cannot listen on that --port")?;
+    let SignIn { code } =
+        serde_json::from_value(client.send(Method::POST, SIGN_IN_PATH, None).await?)?;
+    let link = |site: String| say(&format!("{site}{}#/sign-in/{code}", web::PATH));
+    let rule = format!(
+        "It works once, within {} minutes, and signs in with your rights.",
+        CODE_LIFE.as_secs() / 60
+    );
+    let Some(listener) = listener else {
+        link(format!("https://{}", client.access.server))?;
+        remark(&format!(
+            "{rule}\nA browser warns of the fleet's own CA. `drupe dashboard --local` avoids that."
+        ));
+        return Ok(());
+    };
+    link(format!("http://{}", listener.local_addr()?))?;
+    remark(&format!("{rule} Ctrl-C ends it."));
+    relay(listener, client).await
+}
+
+/// It adds TLS and no credential, so another user of this machine gains nothing by it.
+async fn relay(listener: TcpListener, client: Client) -> anyhow::Result<()> {
+    let (client, places) = (Arc::new(client), Arc::new(Semaphore::new(CONNECTIONS)));
+    loop {
+        let place = places.clone().acquire_owned().await?;
+        let ((mut browser, _), client) = (listener.accept().await?, client.clone());
+        tokio::spawn(async move {
+            match client.dial().await {
+                Ok(mut master) => {
+                    _ = tokio::io::copy_bidirectional(&mut browser, &mut master).await
+                }
+                Err(error) => remark(&format!("warning: {error:#}")),
+            }
+            drop(place);
+        });
+    }
+}

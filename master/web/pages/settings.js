@@ -1,0 +1,49 @@
+// Admin Settings > Scheduler.
+
+import { DRUPE, get, repeat, request, send } from "../api.js";
+import { ask, card, h, messageOf, note } from "../dom.js";
+
+/** @import { Context } from "../main.js" */
+
+const PATH = `${DRUPE}/settings/cluster`;
+
+const SWITCHES = [
+  ["allowAdminsOnManagers", "Administrators may deploy on manager nodes", "Their new workloads get the toleration for masters and registry nodes."],
+  ["allowUsersOnManagers", "All users and service accounts may deploy on manager nodes", "Existing workloads stay as they are, whichever way these two are set."],
+  ["enablePlacementOptions", "Bind each workload to its plane", "Control, data and router work then runs only on boards that are labelled for it."],
+];
+
+/** Says whether it was done. @param {string} name @param {boolean} isOn */
+async function change(name, isOn) {
+  const patch = { spec: { [name]: isOn } };
+  const header = (await request("PATCH", `${PATH}?dryRun=All`, patch)).headers.get("Warning") ?? "";
+  const warnings = [...header.matchAll(/299 - ("(?:[^"\\]|\\.)*")/g)].map(([, quoted]) => JSON.parse(quoted));
+  if (warnings.length > 0 && !(await ask("Some workloads would have no board", warnings, "Change it anyway"))) return false;
+  await send("PATCH", PATH, patch);
+  return true;
+}
+
+/** @param {Context} context */
+export function settings({ signal, complain }) {
+  // Counts starts and ends of changes, so that a refresh that overlaps one is dropped.
+  let steps = 0;
+  const rows = SWITCHES.map(([name, title, effect]) => {
+    const box = h("input", { type: "checkbox", role: "switch", name, disabled: true });
+    box.onchange = async () => {
+      const wanted = box.checked;
+      steps += 1;
+      const isDone = await change(name, wanted).catch((error) => ask("That did not work", [messageOf(error)]));
+      [box.checked, steps] = [isDone ? wanted : !wanted, steps + 1];
+    };
+    return { box, element: h("label", { className: "switch" }, box, h("span", {}, h("b", {}, title), note(effect))) };
+  });
+
+  repeat(3, signal, async () => {
+    const before = steps;
+    /** @type {{ spec: Record<string, boolean> }} */
+    const { spec } = await get(PATH, signal);
+    if (steps !== before || steps % 2 === 1) return;
+    for (const { box } of rows) [box.checked, box.disabled] = [spec[box.name], false];
+  }, complain);
+  return [h("h1", {}, "Admin Settings"), card("Scheduler", rows.map(({ element }) => element))];
+}

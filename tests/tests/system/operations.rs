@@ -1,0 +1,111 @@
+//! Watching over a fleet: metrics, health, logs for machines, `drupe status`, and a client that is not kubectl.
+
+use crate::prelude::*;
+
+fn fetch(path: &str, kubeconfig: &str) -> String {
+    let token = sh(&format!("awk '/token:/ {{ printf $2 }}' {kubeconfig} </dev/null"));
+    let mut curl = command("curl", &format!("--silent --insecure https://{API}{path} -H"));
+    curl.arg(format!("Authorization: Bearer {token}")).succeeds()
+}
+
+#[test]
+fn status_and_metrics_say_what_is_wrong() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    assert_eq!(
+        drupe("status").succeeds(),
+        "1 of 1 boards and 0 of 0 pods are ready.\n\nNothing is wrong.\n"
+    );
+    drop(board("gone", ""));
+    let _diskless = board("diskless", "--data-mount /var/data");
+    wait_for_node("gone", "NotReady");
+    apply(&deployment("picky", 5, json!({ "nodeSelector": { "no": "such" } })));
+    apply(&pod("crash", json!({ "containers": { "command": ["false"] } })));
+    apply(&pod("well", json!({})));
+    let status = eventually(
+        || drupe("status").succeeds(),
+        |it| it.contains("crashing") && it.contains("1 of 7"),
+    );
+    for part in [
+        "2 of 3 boards",
+        "Boards that are offline: gone\n  drupe describe node gone\n",
+        " and 2 more\n  drupe why pod/picky-",
+        "Pods that keep crashing: default/crash\n",
+        "Boards with DataDiskMissing: diskless\n",
+    ] {
+        assert_has(&status, part);
+    }
+    for line in status.lines().filter_map(|line| line.strip_prefix("  drupe ")) {
+        eventually(|| drupe(line).outcome(), |(succeeded, ..)| *succeeded);
+    }
+
+    assert_eq!([fetch("/healthz", ""), fetch("/readyz", "")], ["ok"; 2]);
+    assert_has(&fetch("/metrics", ""), "Unauthorized");
+    let _scraper = Person::add("default/prometheus", "");
+    assert_has(&fetch("/metrics", "default-prometheus.kubeconfig"), "viewer -A");
+    drupe("grant default/prometheus viewer -A").succeeds();
+    let metrics = fetch("/metrics", "default-prometheus.kubeconfig");
+    sh(&format!("promtool check metrics <{}", sandbox::write("metrics", &metrics)));
+    for line in [
+        r#"drupe_node_ready{node="gone"} 0"#,
+        r#"drupe_nodes{status="Ready"} 2"#,
+        r#"drupe_node_faults{condition="DataDiskMissing"} 1"#,
+        "drupe_pods_unplaced 5",
+        r#"drupe_workload_pods_wanted{kind="Deployment",namespace="default",name="picky"} 5"#,
+    ] {
+        assert_has(&metrics, &format!("\n{line}\n"));
+    }
+}
+
+#[test]
+fn both_programs_log_json_on_request() {
+    sandboxed!();
+    let (_runtime, master) = (Runtime::start(Flavour::Podman), master_with("--log-format json"));
+    let pi = board("pi", "--log-format json");
+    for log in [master.log(), pi.log()] {
+        let lines = Vec::from_iter(log.lines().map(|line| line.parse::<Value>().unwrap()));
+        assert!(
+            lines
+                .iter()
+                .any(|line| line["level"] == "INFO" && text(&line["message"]).contains("pi")),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly_and_a_terminal_gets_no_colour() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let commands = [
+        "drupe status",
+        "drupe get nodes -o json",
+        "drupe describe node pi",
+        "drupe completion bash",
+        "drupe node logs pi",
+        "drupe --help",
+        "drupelet facts",
+        "drupelet --help",
+    ];
+    for line in commands {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = with_programs("sh").args(["-c", line]).stdout(writer).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
+        let shown = with_programs("script")
+            .env("NO_COLOR", "1")
+            .args(["-qec", line, "/dev/null"])
+            .succeeds();
+        assert!(!shown.is_empty() && !shown.contains('\x1b'), "{line}");
+    }
+    let complete = "source <(drupe completion bash); COMP_WORDS=(drupe node reb); COMP_CWORD=2; _drupe drupe reb node; echo $COMPREPLY";
+    assert_eq!(with_programs("bash").args(["-c", complete]).succeeds(), "reboot\n");
+}
+
+#[test]
+fn kubernetes_python_client_works() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let python = sandbox::project("target/python/bin/python");
+    with_programs(python).arg(sandbox::project("tests/clients/python.py")).arg(IMAGE).succeeds();
+}

@@ -1,0 +1,72 @@
+//! The web page, in real Chromium. The steps are in `tests/web`.
+
+use crate::prelude::*;
+
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+fn browse(story: &str) {
+    with_programs("node").arg(sandbox::project(&format!("tests/web/{story}.js"))).succeeds();
+}
+
+#[test]
+fn the_fleet_a_board_and_a_workload_are_shown_and_changed() {
+    sandboxed!();
+    let _fleet = (master(), Runtime::start(Flavour::Podman));
+    sandbox::write("os-release", format!("PRETTY_NAME=\"{MARKUP}\x1b[2J\"\n"));
+    sh("mount --bind os-release /etc/os-release");
+    let token = token("");
+    let names = [("barn", 5), ("field", 4), ("shed", 3)]
+        .into_iter()
+        .flat_map(|(site, count)| (1..=count).map(move |number| (site, number)));
+    let join = |(site, number)| {
+        let (ssd, public) = (site == "barn" && number < 3, site == "shed" && number == 1);
+        let disk = if (site, number) == ("barn", 4) { "--data-mount /var/data" } else { "" };
+        let labels = format!("--label site={site} --label ssd={ssd} --label public_ip={public}");
+        agent(&format!("{site}-{number}"), &format!("--token {token} {labels} {disk}"))
+    };
+    let mut boards = Vec::from_iter(names.map(join));
+    eventually_eq(|| column("nodes", 1), ["Ready"; 12]);
+    drop(boards.remove(7));
+
+    drupe("cordon barn-2").succeeds();
+    let container =
+        json!({ "command": script(&format!("printf '{MARKUP}\\033[2J\\302\\233\\n'")) });
+    apply(&deployment(
+        "database",
+        1,
+        json!({ "nodeSelector": { "ssd": "true" }, "containers": container }),
+    ));
+    apply(&deployment("inference", 1, json!({ "nodeSelector": { "accelerator": "tpu" } })));
+    apply(&pod("lone", json!({ "nodeName": "barn-1" })));
+    wait_for_places("database", &["barn-1"]);
+    drupe("uncordon barn-2").succeeds();
+
+    for words in ["describe node barn-1", "get nodes -o wide", "logs deployment/database"] {
+        let on_a_terminal = with_programs("script")
+            .args(["-qec", &format!("drupe {words}"), "/dev/null"])
+            .succeeds();
+        assert!(
+            on_a_terminal.contains(MARKUP) && !on_a_terminal.contains(['\x1b', '\u{9b}']),
+            "{on_a_terminal:?}"
+        );
+    }
+    browse("fleet");
+}
+
+#[test]
+fn a_board_is_added_and_replaced_and_the_schedulers_switches_work() {
+    sandboxed!();
+    let _fleet = (master(), Runtime::start(Flavour::Podman));
+    sandbox::write("app.json", deployment("app", 1, json!({})).to_string());
+    browse("admin");
+}
+
+#[test]
+fn a_session_has_its_users_rights_and_other_sites_have_none() {
+    sandboxed!();
+    let _master = master();
+    kubectl("create namespace private").succeeds();
+    kubectl("run hidden -n private --image hidden").succeeds();
+    Person::add("ada", "--role viewer");
+    browse("access");
+}

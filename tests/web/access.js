@@ -1,0 +1,48 @@
+// Signing in and out, a viewer's rights, and what another site can do.
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { browse, drupe, follow, get, press, see } from "./browser.js";
+
+await browse(async (open) => {
+  const link = drupe("--kubeconfig", "ada.kubeconfig", "dashboard");
+  const ada = await open(link);
+  await follow(ada, "Workloads");
+  await see(ada, "Nothing runs yet");
+  await follow(ada, "Admin Settings");
+  await ada.getByRole("switch", { name: "All users" }).click();
+  await see(ada, "ada lacks the role admin");
+  assert.equal(get("settings", "cluster").spec.allowUsersOnManagers, false);
+  await see(await open(link), "This link has been used");
+  drupe("user", "revoke", "ada");
+  await see(ada, "drupe dashboard");
+
+  const relay = spawn("drupe", ["dashboard", "--local"], { stdio: ["ignore", "pipe", "ignore"] });
+  const local = String((await once(relay.stdout, "data"))[0]).trim();
+  const admin = await open(local, { ignoreHTTPSErrors: false });
+  await see(admin, "No boards yet");
+  const token = await admin.evaluate(() => localStorage.getItem("drupe-session"));
+  const { origin } = new URL(local);
+  const status = async (path, method = "GET") => (await fetch(origin + path, { method, headers: { Authorization: `Bearer ${token}` } })).status;
+  assert.deepEqual([await status("/api/v1/nodes"), await status("/apis/drupe.io/v1/signin", "POST")], [200, 403]);
+
+  const site = createServer((_, response) => response.setHeader("Content-Type", "text/html").end(`<iframe src="${origin}/ui/"></iframe><form method=post action="${origin}/ui/session"></form>`));
+  await once(site.listen(0, "127.0.0.1"), "listening");
+  const other = await open(`http://127.0.0.1:${site.address().port}`);
+  assert.equal(await other.frames()[1].locator("nav").count(), 0);
+  await other.locator("form").evaluate((form) => form.submit());
+  await see(other, "requests from other sites are refused");
+  site.close();
+
+  await follow(admin, "Workloads");
+  await press(admin, "Sign out");
+  await see(admin, "drupe dashboard");
+  assert.equal(await status("/api/v1/nodes"), 401);
+
+  const last = await open(`${origin}/ui/${new URL(drupe("dashboard")).hash}`);
+  await see(last, "No boards yet");
+  relay.kill();
+  await see(last, "The master cannot be reached");
+});

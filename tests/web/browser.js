@@ -1,0 +1,50 @@
+// Real Chromium, on the fleet that the calling test has set up.
+
+import assert from "node:assert/strict";
+import { execFileSync, execSync } from "node:child_process";
+import { chromium } from "playwright-core";
+
+export const drupe = (...words) => execFileSync("drupe", words, { encoding: "utf8", stdio: "pipe" }).trim();
+export const get = (...what) => JSON.parse(drupe("get", ...what, "-o", "json"));
+
+export async function until(isSo) {
+  for (const end = Date.now() + 90_000; !(await isSo()); await new Promise((wake) => setTimeout(wake, 100))) {
+    assert(Date.now() < end, `gave up waiting for ${isSo}`);
+  }
+}
+
+/** `story` is given a way to open links, each in a browser of its own. An error in any page fails it. */
+export async function browse(story) {
+  const executablePath = execSync("command -v chromium || command -v chromium-browser", { encoding: "utf8" }).trim();
+  const [browser, faults] = [await chromium.launch({ executablePath }), []];
+  const open = async (link, options = {}) => {
+    const page = await browser.newPage({ ignoreHTTPSErrors: true, viewport: { width: 1200, height: 760 }, ...options });
+    page.setDefaultTimeout(90_000);
+    page.on("pageerror", (error) => faults.push(error));
+    page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+    await page.goto(link);
+    return page;
+  };
+  try {
+    await story(open);
+    assert.deepEqual(faults, []);
+  } finally {
+    await browser.close();
+  }
+}
+
+export const see = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+export const press = (page, name) => page.getByRole("button", { name, exact: true }).last().click();
+export const follow = (page, name) => page.getByRole("link", { name }).first().click();
+
+/** For people to look at: in the light at a desk, and in the dark on a phone, where nothing may stick out. */
+export async function photograph(page, name) {
+  const shoot = (suffix) => page.screenshot({ path: `${import.meta.dirname}/../../target/screenshots/${name}${suffix}.png`, fullPage: true });
+  await shoot("");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await page.setViewportSize({ width: 375, height: 700 });
+  await shoot("-phone");
+  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, name);
+  await page.emulateMedia({ colorScheme: "light" });
+  await page.setViewportSize({ width: 1200, height: 760 });
+}
