@@ -1,4 +1,4 @@
-//! Kubernetes' fields that Drupe does not act on. `docs/workloads.md` lists the same.
+//! Kubernetes' fields that Drupe does not act on. `docs/kubernetes.md` lists the same.
 //!
 //! A field that is neither in the model nor here is a mistake, and is refused as one.
 
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_field_that_users_hear_about() {
         let tables = [
-            (FIELDS, include_str!("../../../docs/workloads.md")),
+            (FIELDS, include_str!("../../../docs/kubernetes.md")),
             (MARATHON_FIELDS, include_str!("../../../docs/converting.md")),
         ];
         for kind in KINDS.iter().flat_map(|(kinds, _)| kinds.split(' ')) {

@@ -183,6 +183,8 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         (_, Some("eviction")) if kind == Kind::Pod && method == Method::POST => {
             write::delete(&api, target, body).await
         }
+        // Only the master and the boards write it.
+        ("get", Some("status")) => read::get(&api, target).await,
         (_, Some(other)) => {
             Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())))
         }

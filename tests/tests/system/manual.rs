@@ -7,7 +7,7 @@ use crate::prelude::*;
 
 /// What builds, or needs another machine, has tests of its own. Here only the flags of such lines are checked.
 const PRELUDE: &str = r#"set -e
-sudo() { "$@"; }; make() { :; }; cargo() { :; }; apt() { :; }; systemctl() { :; }
+sudo() { "$@"; }; make() { :; }; cargo() { :; }; apt() { :; }; install() { :; }; systemctl() { :; }
 drupe() { case "$1 $2" in 'serve '* | 'upgrade os' | 'dashboard --local') command drupe "$@" --help ;; *) command drupe "$@" ;; esac; }
 drupelet() { command drupelet "$@" --help; }
 "#;
