@@ -58,6 +58,7 @@ make_root() {
     ln -sf ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
     mkdir -p "$root/boot/firmware"
 
+    # A card's boot.scr is never replaced, so these three files and the two variables keep their names.
     ln "$root"/boot/vmlinuz-* "$root/boot/kernel"
     ln "$root"/boot/initrd.img-* "$root/boot/initramfs"
     {

@@ -5,6 +5,8 @@ here=$(dirname "$0")
 program=$1 arch=$2 binary=$3 dir=$4 manuals=${5:-}
 
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
+# Or dpkg would take 1.0.0-rc.1 for newer than 1.0.0.
+version=${version/-/\~}
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 umask 022

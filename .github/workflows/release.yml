@@ -35,7 +35,8 @@ jobs:
           for dir in dist/*/; do tar --create --gzip --file "dist/drupe-$(basename "$dir").tar.gz" --directory "$dir" drupe drupelet; done
           cp release.pem dist
       - if: matrix.what != 'programs'
-        run: make image ARCH=${{ matrix.what }}
+        # Both images need the same version, of the same form as those that users build.
+        run: make image ARCH=${{ matrix.what }} VERSION="$(git log -1 --date=format-local:%Y.%m.%d.%H%M --format=%cd)"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.what }}

@@ -13,17 +13,20 @@ use tracing::{info, warn};
 
 use crate::backoff::Backoff;
 use crate::config::Config;
+use crate::desired::Desired;
 use crate::facts::custom::Custom;
 use crate::facts::history::Recorder;
-use crate::facts::{self, Root, Survey};
-use crate::link::session::Held;
+use crate::facts::{self, Survey};
 use crate::link::{Link, enrol};
 use crate::outbox::Outbox;
-use crate::reconcile::supervisor::{self, Desired};
+use crate::reconcile::supervisor;
+use crate::root::Root;
 use crate::runtime::{self, Engine};
+use crate::state::Held;
 use crate::state::{Membership, State};
 use crate::upgrade::Upgrader;
 use crate::upgrade::launcher::{self, Outcome};
+use crate::watchdog;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 /// The user's programs cost far more than the agent's own look does.
@@ -58,7 +61,7 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     let root = Root::live();
     // Joining can take for ever, so systemd is not made to wait for it.
     _ = sd_notify::notify(&[NotifyState::Ready]);
-    tokio::spawn(feed_watchdog());
+    tokio::spawn(watchdog::feed());
     let membership = match state.membership()? {
         Some(membership) => membership,
         None => join(&config, &state, &root).await?,
@@ -108,15 +111,6 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         () = upgrader.run() => Ok(()),
         never = watch_board(&root, &config, custom, survey, survey_every, &outbox) => never,
     }
-}
-
-/// Everything runs on one thread, so this stops if anything blocks it.
-pub(crate) async fn feed_watchdog() {
-    while let Some(patience) = sd_notify::watchdog_enabled() {
-        _ = sd_notify::notify(&[NotifyState::Watchdog]);
-        tokio::time::sleep(patience / 3).await;
-    }
-    std::future::pending().await
 }
 
 async fn watch_board(

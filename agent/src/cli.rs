@@ -8,6 +8,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::config::{Config, Flags};
 use crate::facts::custom::Custom;
+use crate::root::Root;
 use crate::{agent, card, check, diagnosis, facts};
 
 /// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.
@@ -21,7 +22,13 @@ pub struct Cli {
     #[command(flatten)]
     flags: Flags,
     /// How the agent logs to stderr
-    #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "DRUPE_LOG_FORMAT",
+        default_value = "text",
+        global = true
+    )]
     log_format: LogFormat,
     #[command(subcommand)]
     command: Option<Command>,
@@ -99,7 +106,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Leave) => runtime.block_on(agent::leave(config()?)),
         Some(Command::Card { boot, root }) => card::apply(&boot, &root),
         Some(Command::Facts { root, output }) => {
-            let (root, config) = (facts::Root::new(root)?, config()?);
+            let (root, config) = (Root::new(root)?, config()?);
             let custom = runtime.block_on(Custom::default().refreshed(&config.facts_dir));
             let survey = facts::survey(&root, &config, &custom, None);
             print(output, survey.to_json(), survey);

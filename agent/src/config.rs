@@ -46,8 +46,8 @@ pub struct Flags {
     /// From `drupe release key`. Only an agent that its key has signed is installed [default: /etc/drupe/release.pem]
     #[arg(long, value_name = "FILE", global = true)]
     pub release_certificate: Option<PathBuf>,
-    /// A TOML file of these settings [default: /etc/drupe/drupelet.toml]
-    #[arg(long, value_name = "FILE", env = "DRUPELET_CONFIG", global = true)]
+    /// A TOML file of the settings above [default: /etc/drupe/drupelet.toml]
+    #[arg(long, value_name = "FILE", env = "DRUPE_CONFIG", global = true)]
     pub config: Option<PathBuf>,
 }
 
@@ -152,6 +152,27 @@ mod tests {
     fn load(text: &str, flags: Flags) -> Result<Config, String> {
         Config::merge(flags, Some(&Source::new("f.toml", text.as_bytes())?))
             .map_err(|e| e.to_string())
+    }
+
+    #[test]
+    fn the_file_of_version_1_is_read_whole() {
+        let config =
+            load(include_str!("../tests/golden/drupelet-1.toml"), Flags::default()).unwrap();
+        assert!(config.token.is_some());
+        let expected = Config {
+            token: config.token.clone(),
+            name: Some("barn-1".into()),
+            labels: Labels::from([("site".into(), "barn".into())]),
+            state_dir: "/data/state".into(),
+            runtime: Some("/run/docker.sock".into()),
+            keep_alive: 120,
+            reserve_memory_mib: Some(200),
+            reserve_cpu_millis: 250,
+            facts_dir: "/data/facts.d".into(),
+            data_mount: Some("/data".into()),
+            release_certificate: "/data/release.pem".into(),
+        };
+        assert_eq!(config, expected);
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The agent. Assignments flow one way, and what becomes of them flows back:
 //!
 //! ```text
-//! link -> state -> reconcile -> runtime
-//!                -> upgrade
+//! link -> state -> desired -> reconcile -> runtime
+//!                          -> upgrade
 //! link <- outbox <- reconcile, facts, upgrade
 //! ```
 
@@ -13,6 +13,7 @@ pub mod check;
 pub mod cli;
 mod clock;
 pub mod config;
+mod desired;
 mod diagnosis;
 pub mod facts;
 mod http;
@@ -20,10 +21,12 @@ pub mod link;
 mod outbox;
 mod program;
 pub mod reconcile;
+pub mod root;
 pub mod runtime;
 mod services;
 pub mod state;
 mod upgrade;
+mod watchdog;
 
 /// `drupe release sign` finds this in the program's file, which it may be unable to run.
 static STAMP: &str =

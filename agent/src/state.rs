@@ -13,12 +13,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use drupe_wire::address::Endpoint;
-use drupe_wire::sync::Stamp;
+use drupe_wire::sync::{Set, Stamp};
 use drupe_wire::tree;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
-
-use crate::link::session::Held;
 
 const MAGIC: &str = "drupelet-state";
 const VERSION: &str = "1";
@@ -32,6 +30,13 @@ pub const SYSTEM_TRIAL: &str = "system-trial";
 pub const RELEASES: &str = "releases";
 const MEMBERSHIP: &str = "membership";
 const ASSIGNMENT: &str = "assignment";
+
+/// The assignment that the board has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Held {
+    pub set: Set,
+    pub stamp: Option<Stamp>,
+}
 
 /// The board's place in a fleet. It is written last, so it marks an enrolment as whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,7 +151,7 @@ impl State {
 
     /// Forgets the fleet, and the agents that came from it. Other files in the folder stay.
     pub fn clear(&self) -> anyhow::Result<()> {
-        let names = [ASSIGNMENT, AGENTS, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
+        let names = [ASSIGNMENT, AGENTS, SYSTEM_TRIAL, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
         _ = fs::remove_dir_all(self.dir.join(RELEASES));
         for path in names.into_iter().flat_map(|name| self.copies(name)) {
             match fs::remove_file(&path) {

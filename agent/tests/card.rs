@@ -184,3 +184,11 @@ fn the_last_good_settings_of_format_1_are_read() {
     let agent = board.agent();
     assert_eq!((agent.name.unwrap(), &*agent.labels["controlPlane"]), ("barn-1".into(), "true"));
 }
+
+#[test]
+fn a_masters_card_of_version_1_is_read_whole() {
+    let sample = include_bytes!("golden/card-master-1.toml");
+    let source = drupe_wire::settings::Source::new("drupe.toml", sample).unwrap();
+    let card: drupe_wire::card::Card = source.parse().unwrap();
+    assert_eq!((card.master, card.advertise.len()), (true, 2));
+}

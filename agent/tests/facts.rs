@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 use drupelet::config::{Config, Flags};
 use drupelet::facts::custom::Custom;
-use drupelet::facts::{self, Root, Survey};
+use drupelet::facts::{self, Survey};
+use drupelet::root::Root;
 use serde_json::{Value, json};
 
 const ARM: u8 = 40;

@@ -23,7 +23,7 @@ export const DRUPE = "/apis/drupe.io/v1";
 const SESSION = "drupe-session";
 const AS_TABLE = { Accept: "application/json;as=Table;v=v1;g=meta.k8s.io" };
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {number} code @param {string} message */
   constructor(code, message) {
     super(message);

@@ -6,6 +6,11 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { browse, drupe, follow, get, press, see } from "./browser.js";
 
+async function serveLocally() {
+  const relay = spawn("drupe", ["dashboard", "--local"], { stdio: ["ignore", "pipe", "ignore"] });
+  return [relay, String((await once(relay.stdout, "data"))[0]).trim()];
+}
+
 await browse(async (open) => {
   const link = drupe("--kubeconfig", "ada.kubeconfig", "dashboard");
   const ada = await open(link);
@@ -19,14 +24,13 @@ await browse(async (open) => {
   drupe("user", "revoke", "ada");
   await see(ada, "drupe dashboard");
 
-  const relay = spawn("drupe", ["dashboard", "--local"], { stdio: ["ignore", "pipe", "ignore"] });
-  const local = String((await once(relay.stdout, "data"))[0]).trim();
+  const [relay, local] = await serveLocally();
   const admin = await open(local, { ignoreHTTPSErrors: false });
   await see(admin, "No boards yet");
   const token = await admin.evaluate(() => localStorage.getItem("drupe-session"));
   const { origin } = new URL(local);
   const status = async (path, method = "GET") => (await fetch(origin + path, { method, headers: { Authorization: `Bearer ${token}` } })).status;
-  assert.deepEqual([await status("/api/v1/nodes"), await status("/apis/drupe.io/v1/signin", "POST")], [200, 403]);
+  assert.deepEqual([await status("/api/v1/nodes"), await status("/apis/drupe.io/v1/sign-in", "POST")], [200, 403]);
 
   const site = createServer((_, response) => response.setHeader("Content-Type", "text/html").end(`<iframe src="${origin}/ui/"></iframe><form method=post action="${origin}/ui/session"></form>`));
   await once(site.listen(0, "127.0.0.1"), "listening");
@@ -41,8 +45,14 @@ await browse(async (open) => {
   await see(admin, "drupe dashboard");
   assert.equal(await status("/api/v1/nodes"), 401);
 
-  const last = await open(`${origin}/ui/${new URL(drupe("dashboard")).hash}`);
-  await see(last, "No boards yet");
   relay.kill();
+
+  const [another, secondLink] = await serveLocally();
+  const last = await open(secondLink);
+  await see(last, "No boards yet");
+  const session = await last.evaluate(() => localStorage.getItem("drupe-session"));
+  another.kill("SIGINT");
   await see(last, "The master cannot be reached");
+  const headers = { Authorization: `Bearer ${session}` };
+  assert.equal((await last.request.get("https://127.0.0.1:6443/api/v1/nodes", { headers })).status(), 401);
 });

@@ -29,6 +29,7 @@ await browse(async (open) => {
   for (const key of ["Tab", "ArrowRight", "ArrowLeft", "Enter"]) await page.keyboard.press(key);
   await page.getByRole("heading", { name: "barn-1" }).waitFor();
   await see(page, MARKUP);
+  assert.equal(await page.locator(".badge").first().getAttribute("class"), "badge good");
   await page.getByRole("img", { name: /Memory: at most \d/ }).waitFor();
   await page.getByRole("row", { name: "site=barn Declared by the board" }).waitFor();
   await page.getByLabel("Set a label").fill("ssd=maybe");

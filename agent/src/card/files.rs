@@ -48,7 +48,7 @@ pub fn drupe(card: &Card, boot: &Path) -> Vec<File> {
 
     let mut files = vec![
         secret("drupe/drupelet.toml", settings),
-        public("drupe/drupelet.env", "DRUPELET_CONFIG=/run/drupe/drupelet.toml\n"),
+        public("drupe/drupelet.env", "DRUPE_CONFIG=/run/drupe/drupelet.toml\n"),
     ];
     files.extend(card.release_certificate.as_deref().map(|pem| public("drupe/release.pem", pem)));
     if card.master {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::facts::custom::Custom;
-use crate::facts::{self, Root, Survey};
+use crate::facts::{self, Survey};
+use crate::root::Root;
 use crate::runtime::{self, Engine};
 use crate::state::State;
 

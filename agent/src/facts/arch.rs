@@ -1,6 +1,6 @@
 //! Which containers the board can run. That follows the userland, and not the kernel.
 
-use super::root::{Root, field};
+use crate::root::{Root, field};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Arch {

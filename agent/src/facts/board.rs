@@ -2,7 +2,7 @@
 
 use drupe_wire::names;
 
-use super::root::{Root, field};
+use crate::root::{Root, field};
 
 /// Host names that every card of one image has.
 const STOCK_NAMES: [&str; 6] = ["drupe", "raspberrypi", "debian", "ubuntu", "localhost", "linux"];

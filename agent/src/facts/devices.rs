@@ -2,7 +2,7 @@
 
 use drupe_wire::{devices, limits};
 
-use super::root::Root;
+use crate::root::Root;
 
 /// A label, and how the names of its devices start.
 const BUSES: [(&str, &[&str]); 4] = [

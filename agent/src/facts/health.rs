@@ -6,8 +6,8 @@
 use drupe_wire::report::Condition;
 
 use super::resources::{self, MIB};
-use super::root::Root;
 use crate::config::Config;
+use crate::root::Root;
 
 /// A Pi slows itself down from 80 °C.
 const HOT_CELSIUS: f64 = 80.0;

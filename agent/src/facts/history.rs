@@ -6,7 +6,7 @@ use drupe_wire::report::{History, Series};
 
 use super::Survey;
 use super::resources::{self, MIB};
-use super::root::Root;
+use crate::root::Root;
 
 const READINGS: usize = 180;
 

@@ -8,7 +8,6 @@ mod health;
 pub mod history;
 mod network;
 mod resources;
-mod root;
 mod ssd;
 
 use std::collections::BTreeMap;
@@ -21,10 +20,10 @@ use serde_json::{Value, json};
 use self::arch::Arch;
 pub use self::board::default_name;
 use self::custom::Custom;
-pub use self::root::Root;
-use self::root::field;
 use crate::config::Config;
 use crate::outbox::Outbox;
+use crate::root::Root;
+use crate::root::field;
 use crate::runtime::Board;
 
 pub struct Survey {
@@ -156,6 +155,9 @@ impl Survey {
             "temperatureCelsius": self.celsius,
             "os": facts.os,
             "kernel": facts.kernel,
+            "agent": facts.agent,
+            "image": facts.image,
+            "imageVersion": facts.image_version,
         })
     }
 }

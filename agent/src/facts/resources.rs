@@ -5,8 +5,8 @@ use std::path::Path;
 use drupe_wire::limits;
 use drupe_wire::report::Resources;
 
-use super::root::{Root, field};
 use crate::config::Config;
+use crate::root::{Root, field};
 
 pub const MIB: u64 = 1024 * 1024;
 

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::root::Root;
+use crate::root::Root;
 
 const OVERRULE: &str = "if it is an SSD, pass --label ssd=true";
 

@@ -16,11 +16,12 @@ use tokio::sync::watch;
 use tracing::info;
 
 use self::connection::Ended;
-use self::session::{Held, Session};
+use self::session::Session;
 use crate::backoff::{Backoff, jitter};
 use crate::config::Config;
 use crate::outbox::Outbox;
 use crate::runtime::Engine;
+use crate::state::Held;
 use crate::state::{Membership, State};
 
 /// Generous, for cellular links.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::state::Held;
 use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set, Stamp};
 use drupe_wire::{LEVEL, limits};
@@ -33,12 +34,6 @@ enum Phase {
 pub struct Reaction {
     pub reply: Option<Up>,
     pub assignment: Option<Held>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Held {
-    pub set: Set,
-    pub stamp: Option<Stamp>,
 }
 
 impl Session {

@@ -5,21 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
-use drupe_wire::assignment::{Assigned, Pod, Service};
 use drupe_wire::report::{Condition, RUNTIME_UNAVAILABLE};
-use drupe_wire::sync::{Digest, Set};
 use drupe_wire::text::tidy;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tracing::warn;
 
 use super::worker::{Goal, Worker};
 use crate::backoff::Backoff;
+use crate::desired::Desired;
 use crate::outbox::Outbox;
 use crate::runtime::{self, Changes, Engine};
 use crate::services::{self, Directory};
-use crate::upgrade::Orders;
 
 /// Makes up for an event that the runtime never sent.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
@@ -27,57 +23,6 @@ const LOOK_AGAIN: Duration = Duration::from_secs(300);
 /// For the simplest request there is.
 const PING: Duration = Duration::from_secs(20);
 const HUNG_UP: &str = "the container runtime hung up";
-
-#[derive(Default)]
-pub struct Desired {
-    pods: BTreeMap<String, Arc<Pod>>,
-    services: Vec<Service>,
-    blobs: BTreeMap<Digest, Bytes>,
-    pub(crate) orders: Orders,
-    /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
-    is_whole: bool,
-}
-
-impl From<Option<&Set>> for Desired {
-    fn from(assignment: Option<&Set>) -> Self {
-        let mut desired = Self { is_whole: assignment.is_some(), ..Self::default() };
-        for item in assignment.into_iter().flat_map(Set::items) {
-            match drupe_wire::tree::decode(item) {
-                Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
-                Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
-                Ok(Assigned::Service(service)) => desired.services.push(service),
-                Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
-                Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
-                Err(error) => {
-                    warn!("part of the assignment is beyond this agent ({error}); upgrade it");
-                    desired.is_whole = false;
-                }
-            }
-        }
-        desired
-    }
-}
-
-impl Desired {
-    /// Every image that the board runs, may go back to, or is to pull ahead. Absent if that is not known.
-    pub fn images(&self) -> Option<Vec<String>> {
-        let pods = || self.pods.values().map(|pod| &**pod).filter(|pod| !pod.deleted);
-        let versions = pods().chain(pods().filter_map(|pod| Some(&*pod.trial.as_ref()?.fallback)));
-        let ahead = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
-        let own = versions.flat_map(|pod| &pod.containers).map(|container| &container.image);
-        self.is_whole.then(|| own.chain(ahead.map(|(image, _)| image)).cloned().collect())
-    }
-
-    /// The pod, if it is to run.
-    pub fn live(&self, uid: &str) -> Option<&Pod> {
-        self.pods.get(uid).map(|pod| &**pod).filter(|pod| !pod.deleted && !pod.finished)
-    }
-
-    pub fn join(&self, pieces: &[Digest]) -> Option<Vec<u8>> {
-        let pieces = pieces.iter().map(|digest| Some(&**self.blobs.get(digest)?));
-        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
-    }
-}
 
 struct Supervisor {
     directory: watch::Sender<Directory>,

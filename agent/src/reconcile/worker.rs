@@ -14,9 +14,9 @@ use tokio::task::JoinHandle;
 use tracing::{debug, info, warn};
 
 use super::probes::Probes;
-use super::supervisor::Desired;
 use super::{Failure, Progress, START_ERROR, Stage, Step, delay};
 use crate::backoff::until;
+use crate::desired::Desired;
 use crate::outbox::Outbox;
 use crate::runtime::{Engine, Error, Hardware, Instance, first_exit};
 use crate::services::{Directory, Presence};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Mount, Pod, Volume};
 
-use crate::facts::Root;
+use crate::root::Root;
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {

@@ -19,8 +19,8 @@ use tracing::{info, warn};
 
 use super::agents::{Agents, Installed};
 use super::fetch;
-use crate::agent::feed_watchdog;
 use crate::state::State;
+use crate::watchdog;
 
 /// A fetched agent's SHA-256, a space, and the packaged version.
 const LAUNCH: &str = "DRUPELET_LAUNCH";
@@ -177,7 +177,7 @@ fn choose(
 /// Completes if the agent's trial runs out. Until then systemd is reassured, so that the verdict falls here.
 async fn overdue(dir: &Path, agent: &Installed) {
     if agent.trial_seconds > 0 {
-        _ = timeout(Duration::from_secs(agent.trial_seconds.into()), feed_watchdog()).await;
+        _ = timeout(Duration::from_secs(agent.trial_seconds.into()), watchdog::feed()).await;
         let is_on_trial = |it: &Installed| it.order == agent.order && it.trial_seconds > 0;
         if recorded(dir).installed.iter().any(is_on_trial) {
             return;

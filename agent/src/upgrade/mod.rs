@@ -18,19 +18,12 @@ use drupe_wire::upgrade::{Order, Part, Phase, Standing, is_older};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use crate::desired::{Desired, Orders};
 use crate::outbox::Outbox;
-use crate::reconcile::supervisor::Desired;
 use crate::state::State;
 
 /// How long all must be well for a trial to pass, unless that is over a third of the trial.
 const PROOF_SECONDS: u32 = 30;
-
-#[derive(Clone, Default, PartialEq)]
-pub struct Orders {
-    pub upgrades: Vec<Order>,
-    /// The id of the boot to end.
-    pub reboot: Option<String>,
-}
 
 pub(crate) struct Upgrader {
     pub state: Arc<State>,

@@ -87,7 +87,11 @@ pub async fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Error {
         trial.save(upgrader)
     };
     match work.await {
-        Ok(()) => reboot().await,
+        Ok(()) => {
+            // The master's patience starts anew, however long the card took.
+            upgrader.tell(Part::Os, &order.id, Phase::Trial, "");
+            reboot().await
+        }
         Err(error) => error,
     }
 }
@@ -118,7 +122,7 @@ async fn judge(upgrader: &Upgrader, trial: &mut Trial) -> anyhow::Result<Option<
         if trial.boot == upgrader.facts.boot_id {
             return Err(reboot().await);
         }
-        rauc(&["status", "mark-bad", "other"]).await?;
+        give_up("other").await;
         let cause = if trial.cause.is_empty() { "it did not start" } else { &trial.cause };
         trial.cause = format!("the system {} was given up, because {cause}", trial.version);
         warn!("{}", trial.cause);
@@ -138,8 +142,15 @@ async fn judge(upgrader: &Upgrader, trial: &mut Trial) -> anyhow::Result<Option<
     let fault = upgrader.fault(&trial.pods).unwrap_or("it was not steady".into());
     trial.cause = format!("{fault} within {} s", trial.seconds);
     trial.save(upgrader)?;
-    rauc(&["status", "mark-bad"]).await?;
+    give_up("booted").await;
     Err(reboot().await)
+}
+
+/// If this fails, the slot's attempts run out instead.
+async fn give_up(slot: &str) {
+    if let Err(error) = rauc(&["status", "mark-bad", slot]).await {
+        warn!("{error:#}");
+    }
 }
 
 #[cfg(test)]
@@ -151,5 +162,7 @@ mod tests {
         let sample = include_str!("../../tests/golden/system-trial-1.json").trim_end();
         let trial: Trial = serde_json::from_str(sample).unwrap();
         assert_eq!(serde_json::to_string(&trial).unwrap(), sample);
+        // This is what `trial.sh` looks for.
+        assert!(sample.contains(&format!("\"seconds\":{}", trial.seconds)));
     }
 }

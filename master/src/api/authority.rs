@@ -62,7 +62,7 @@ pub async fn change(
         };
         let (Status { is_changing, waiting }, has) = (status(cluster), |part| query.split('&').any(|each| each == part));
         let (verb, outcome) = match (has("step=start"), has("step=finish")) {
-            _ if method == Method::GET => return Ok(status(cluster)),
+            _ if method != Method::POST => return Ok(status(cluster)),
             (true, false) if is_changing => return Ok(status(cluster)),
             (true, false) => ("start-ca", pki.start_change()),
             (false, true) if !is_changing => return Err(Failure::new(409, "there is no new CA; run `drupe ca start`")),

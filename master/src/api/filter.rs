@@ -19,6 +19,10 @@ pub struct Filter {
     fields: Vec<(Field, bool, String)>,
 }
 
+/// Each is tried on every object, on the engine's thread.
+const MAX_LABEL_TERMS: usize = 256;
+const MAX_FIELD_TERMS: usize = 16;
+
 macro_rules! field {
     ($name:literal, $kind:ident, $object:ident => $value:expr) => {
         ($name, Some(Kind::$kind), |object| match object {
@@ -32,7 +36,7 @@ macro_rules! field {
 const FIELDS: &[(&str, Option<Kind>, Field)] = &[
     ("metadata.name", None, |object| object.metadata().name.clone()),
     ("metadata.namespace", None, |object| object.metadata().namespace.clone()),
-    ("metadata.controller", None, |object| {
+    ("metadata.controllerKind", None, |object| {
         object.metadata().controller().map(|it| it.kind.clone()).unwrap_or_default()
     }),
     field!("spec.nodeName", Pod, pod => pod.spec.node_name),
@@ -54,6 +58,12 @@ const FIELDS: &[(&str, Option<Kind>, Field)] = &[
 
 impl Filter {
     pub fn new(target: &Target) -> Result<Self, Failure> {
+        for (name, most) in [("labelSelector", MAX_LABEL_TERMS), ("fieldSelector", MAX_FIELD_TERMS)]
+        {
+            if target.text(name).split(',').count() > most {
+                return Err(Failure::new(400, format!("{name} has over {most} terms and values")));
+            }
+        }
         let labels = target
             .text("labelSelector")
             .parse()

@@ -83,7 +83,7 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
         .route(placement::PLAN_PATH, post(placement::plan))
         .route(&format!("/apis/{}/{{*path}}", usage::VERSION), get(usage::read))
         .route("/metrics", get(monitoring::metrics))
-        .route(session::SIGN_IN_PATH, post(session::make_code))
+        .route(session::SIGN_IN_PATH, post(session::make_code).delete(session::withdraw))
         .route(authority::PATH, get(authority::change).post(authority::change))
         .route(authority::BROKER_PATH, post(authority::certify_broker))
         .route(crate::backup::PATH, get(authority::backup))
@@ -102,6 +102,9 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
         .route("/healthz", get("ok"))
         .route("/readyz", get(monitoring::ready))
         .merge(web::routes())
+        .method_not_allowed_fallback(async |method: Method| {
+            Failure::new(405, format!("{method} is not allowed on this path"))
+        })
         .layer(middleware::from_fn(web::guard))
         .with_state(api);
 

@@ -44,6 +44,7 @@ pub async fn get(api: &Api, target: Target) -> Answer {
     let mut object = fetch(api, &target).await?;
     // It changes with every packet, so it is no part of what is stored or watched.
     if let Object::Node(node) = &mut object
+        && !target.wants_table
         && let Some(summary) = api.hub.traffic(&node.metadata.name)
     {
         let is_connected = node.is_connected();

@@ -18,7 +18,7 @@ use super::auth::{Proof, bearer};
 use super::{Answer, Api, read_body};
 use crate::failure::Failure;
 
-pub const SIGN_IN_PATH: &str = "/apis/drupe.io/v1/signin";
+pub const SIGN_IN_PATH: &str = "/apis/drupe.io/v1/sign-in";
 pub const PATH: &str = "/ui/session";
 pub const CODE_LIFE: Duration = Duration::from_secs(600);
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
@@ -43,6 +43,8 @@ struct Secrets(Mutex<VecDeque<Secret>>);
 
 struct Secret {
     sha256: [u8; 32],
+    /// Of the code that bought it.
+    bought_with: Option<[u8; 32]>,
     proof: Proof,
     end: Instant,
 }
@@ -54,7 +56,7 @@ impl Secrets {
         all
     }
 
-    fn issue(&self, proof: Proof, life: Duration, now: Instant) -> String {
+    fn issue(&self, proof: Proof, code: Option<&str>, life: Duration, now: Instant) -> String {
         let (text, mut all) = (hex::encode(drupe_wire::random::<24>()), self.live(now));
         let theirs = Vec::from_iter((0..all.len()).filter(|&index| all[index].proof == proof));
         if theirs.len() >= PER_CREDENTIAL || all.len() >= IN_ALL {
@@ -62,6 +64,7 @@ impl Secrets {
         }
         all.push_back(Secret {
             sha256: drupe_wire::sha256(text.as_bytes()),
+            bought_with: code.map(|code| drupe_wire::sha256(code.as_bytes())),
             proof,
             end: now + life,
         });
@@ -89,19 +92,36 @@ pub async fn make_code(
     headers: HeaderMap,
 ) -> Answer {
     if api.sessions.proof(bearer(&headers)).is_some() {
-        return Err(Failure::new(403, "a session cannot prolong itself; run `drupe dashboard`"));
+        return Err(Failure::new(
+            403,
+            "a session cannot make a sign-in link; run `drupe dashboard`",
+        ));
     }
-    let code = api.sessions.codes.issue(proof, CODE_LIFE, Instant::now());
+    let code = api.sessions.codes.issue(proof, None, CODE_LIFE, Instant::now());
     Ok(Json(SignIn { code }).into_response())
 }
 
+async fn read_code(body: Body) -> Result<String, Failure> {
+    let sign_in = serde_json::from_slice::<SignIn>(&read_body(body, 1024).await?);
+    Ok(sign_in.map_err(|error| Failure::new(400, format!("this is no sign-in: {error}")))?.code)
+}
+
+/// Ends a code, or the session that it has bought.
+pub async fn withdraw(State(api): State<Arc<Api>>, body: Body) -> Answer {
+    let (code, now) = (read_code(body).await?, Instant::now());
+    api.sessions.codes.take(&code, now);
+    let sha256 = Some(drupe_wire::sha256(code.as_bytes()));
+    api.sessions.tokens.live(now).retain(|secret| secret.bought_with != sha256);
+    Ok(Json(json!({})).into_response())
+}
+
 pub async fn begin(State(api): State<Arc<Api>>, body: Body) -> Answer {
-    let (Sessions { codes, tokens }, body) = (&api.sessions, read_body(body, 1024).await?);
-    let (sign_in, now) = (serde_json::from_slice::<SignIn>(&body).ok(), Instant::now());
-    let proof = sign_in.and_then(|it| codes.take(&it.code, now));
-    let proof =
-        proof.ok_or_else(|| Failure::new(403, "This link has been used, or has expired."))?;
-    Ok(Json(json!({ "token": tokens.issue(proof, SESSION_LIFE, now) })).into_response())
+    let Sessions { codes, tokens } = &api.sessions;
+    let (code, now) = (read_code(body).await?, Instant::now());
+    let spent = || Failure::new(403, "This link has been used, or has expired.");
+    let proof = codes.take(&code, now).ok_or_else(spent)?;
+    let token = tokens.issue(proof, Some(&code), SESSION_LIFE, now);
+    Ok(Json(json!({ "token": token })).into_response())
 }
 
 pub async fn end(State(api): State<Arc<Api>>, headers: HeaderMap) {
@@ -115,7 +135,7 @@ mod tests {
     #[test]
     fn a_code_works_once_for_ten_minutes_and_one_user_cannot_push_out_anothers() {
         let (codes, now) = (Secrets::default(), Instant::now());
-        let issue = |token| codes.issue(Proof::of(token), CODE_LIFE, now);
+        let issue = |token| codes.issue(Proof::of(token), None, CODE_LIFE, now);
         let (first, second, oldest) = (issue("ada"), issue("ada"), issue("bob"));
         (0..IN_ALL).for_each(|_| drop(issue("bob")));
         assert_eq!(

@@ -1,12 +1,12 @@
 //! `metrics.k8s.io` for `top`, and a board's history. Boards tell only when they are asked, so an idle link stays idle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
-use drupe_model::{Object, Pod, Time, Typed};
+use drupe_model::{Kind, Object, Pod, Time, Typed};
 use drupe_wire::limits::REPORT_BYTES;
 use drupe_wire::message::{Down, Job, StreamRequest};
 use drupe_wire::report::{History, Usage};
@@ -76,12 +76,11 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is unreadable"))?;
     let target = Target::parse(&head)?;
     target.rights.may_look(&target.key())?;
-    if !matches!(target.kind, drupe_model::Kind::Node | drupe_model::Kind::Pod) {
+    if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {
         return Err(Failure::new(404, "only nodes and pods have metrics"));
     }
     let (objects, _) = read::snapshot(&api, Filter::new(&target)?).await?;
-    let nodes: std::collections::BTreeSet<String> =
-        objects.iter().filter_map(node_of).map(Into::into).collect();
+    let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
     let asked = stream::iter(nodes).map(|node| {
         let api = api.clone();
         async move {
@@ -95,7 +94,13 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let mut items =
         objects.iter().filter_map(|object| entry(object, usages.get(node_of(object)?)?));
     let answer = match target.name {
-        Some(_) => items.next().ok_or_else(|| Failure::not_found(&target.key()))?,
+        Some(_) if objects.is_empty() => return Err(Failure::not_found(&target.key())),
+        Some(_) => items.next().ok_or_else(|| {
+            Failure::new(
+                503,
+                format!("{} is not running, or its board did not answer", target.key()),
+            )
+        })?,
         None => {
             json!({ "apiVersion": VERSION, "kind": format!("{}MetricsList", target.kind.name()), "metadata": {}, "items": items.collect::<Value>() })
         }

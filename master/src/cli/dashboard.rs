@@ -1,11 +1,13 @@
 //! `drupe dashboard`.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::Context;
 use hyper::Method;
+use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 
 use super::client::Client;
@@ -25,7 +27,11 @@ pub struct Options {
     port: Option<u16>,
 }
 
-pub async fn run(Options { local, port }: Options, mut client: Client) -> anyhow::Result<()> {
+pub async fn run(
+    Options { local, port }: Options,
+    connect: impl Fn() -> anyhow::Result<Client>,
+) -> anyhow::Result<()> {
+    let mut client = connect()?;
     let listener = match local {
         true => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await),
         false => None,
@@ -40,18 +46,32 @@ pub async fn run(Options { local, port }: Options, mut client: Client) -> anyhow
     );
     let Some(listener) = listener else {
         link(format!("https://{}", client.access.server))?;
+        if client.access.server.host.parse().is_ok_and(|it: IpAddr| it.is_loopback()) {
+            remark("For a browser on another machine, put the master's address in the link.");
+        }
         remark(&format!(
             "{rule}\nA browser warns of the fleet's own CA. `drupe dashboard --local` avoids that."
         ));
         return Ok(());
     };
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (mut terminate, mut hangup) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     link(format!("http://{}", listener.local_addr()?))?;
     remark(&format!("{rule} Ctrl-C ends it."));
-    relay(listener, client).await
+    tokio::select! {
+        result = relay(&listener, connect()?) => result?,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+    }
+    // An open page would hand its session to whoever takes the port next.
+    connect()?.send(Method::DELETE, SIGN_IN_PATH, Some(&json!({ "code": code }))).await?;
+    Ok(())
 }
 
 /// It adds TLS and no credential, so another user of this machine gains nothing by it.
-async fn relay(listener: TcpListener, client: Client) -> anyhow::Result<()> {
+async fn relay(listener: &TcpListener, client: Client) -> anyhow::Result<()> {
     let (client, places) = (Arc::new(client), Arc::new(Semaphore::new(CONNECTIONS)));
     loop {
         let place = places.clone().acquire_owned().await?;

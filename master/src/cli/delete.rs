@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(value_name = "KIND [NAME]", required_unless_present = "files")]
     what: Vec<String>,
     /// Delete what these files or folders define
-    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., conflicts_with = "what")]
+    #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., conflicts_with_all = ["what", "labels", "all_namespaces", "all"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     selector: Selector,

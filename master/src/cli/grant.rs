@@ -6,8 +6,8 @@ use drupe_model::people::{GrantSpec, Role};
 use drupe_model::{Grant, Kind, Object, Typed};
 
 use super::client::Client;
-use super::node::collection_path;
 use super::output::say;
+use super::values;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(value_parser = role)]
     role: Role,
     /// For the role scheduler. It includes the collections below it
-    #[arg(long, value_name = "PATH", value_parser = collection_path)]
+    #[arg(long, value_name = "PATH", value_parser = values::collection_path)]
     collection: Option<String>,
     /// In every namespace, and not only in that of -n
     #[arg(short = 'A', long, conflicts_with = "namespace")]

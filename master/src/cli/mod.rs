@@ -34,6 +34,7 @@ mod token;
 mod top;
 mod upgrade;
 mod user;
+mod values;
 mod why;
 
 use std::io::{ErrorKind, Write};
@@ -64,7 +65,7 @@ pub struct Cli {
     #[arg(long, value_name = "FILE", global = true, help_heading = "Client options")]
     kubeconfig: Option<PathBuf>,
     /// The namespace to work in [default: the kubeconfig's, or default]
-    #[arg(short, long, global = true, help_heading = "Client options", value_parser = namespace)]
+    #[arg(short, long, global = true, help_heading = "Client options", value_parser = values::namespace)]
     namespace: Option<String>,
 }
 
@@ -150,10 +151,6 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    drupe_wire::names::dns_label(text).map(|()| text.into())
-}
-
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
     if let Some(exec::Ended(code)) = error.downcast_ref() {
@@ -186,7 +183,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Grant(options) => grant::run(options, client()?).await,
             Command::Settings(options) => settings::run(options, client()?).await,
             Command::Status(options) => status::run(options, client()?).await,
-            Command::Dashboard(options) => dashboard::run(options, client()?).await,
+            Command::Dashboard(options) => dashboard::run(options, client).await,
             Command::Completion { shell } => {
                 // The generator would panic on a closed pipe.
                 let mut script = Vec::new();

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::client::{Client, path, with_query};
 use super::output::say;
 use super::support;
+use super::values;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,7 +20,7 @@ pub enum Command {
     Collection {
         node: String,
         /// A path such as /shared/site-a
-        #[arg(value_parser = collection_path)]
+        #[arg(value_parser = values::collection_path)]
         path: String,
     },
     /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
@@ -73,10 +74,6 @@ impl Role {
             Self::Public => Some(PUBLIC_LABEL),
         }
     }
-}
-
-pub fn collection_path(text: &str) -> Result<String, &'static str> {
-    collection::check(text).map(|()| text.into())
 }
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {

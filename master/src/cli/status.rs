@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use drupe_model::node::AHEAD;
 use drupe_model::{Key, Kind, Node, Object, Pod, Typed, Upgrade};
 use hyper::Method;
 use serde::Serialize;
 
-use super::client::{Client, path};
+use super::client::{Client, is_not_found, path};
 use super::output::{self, Json, say};
 use crate::api::table::pod_status;
 use crate::failure::Failure;
@@ -36,68 +37,76 @@ struct Status {
 
 #[derive(Serialize)]
 struct Problem {
+    /// For programs. A condition or a pod's status stands for itself.
+    reason: String,
+    kind: &'static str,
     what: String,
     names: Vec<String>,
     /// The command that says more, or mends it, for the first of them.
     next: String,
 }
 
-/// By their rank and their words.
+/// By their rank, reason and kind.
 #[derive(Default)]
-struct Problems(BTreeMap<(u8, String), Problem>);
+struct Problems(BTreeMap<(u8, String, Kind), Problem>);
 
 impl Problems {
-    fn add(&mut self, rank: u8, what: &str, key: &Key, verb: &str) {
-        let kind = key.kind.name().to_lowercase();
+    fn add(&mut self, rank: u8, [reason, what]: [&str; 2], key: &Key, verb: &str) {
+        let (kind, own) =
+            (key.kind.name(), format!("{}/{}", key.kind.name().to_lowercase(), key.name));
         let (name, next) = match (key.kind, &*key.namespace) {
             (Kind::Node, _) => (key.name.clone(), format!("drupe {verb} {}", key.name)),
-            (_, "") => (key.name.clone(), format!("drupe {verb} {kind}/{}", key.name)),
-            (_, namespace) => (
-                format!("{namespace}/{}", key.name),
-                format!("drupe {verb} {kind}/{} -n {namespace}", key.name),
-            ),
+            (_, "") => (key.name.clone(), format!("drupe {verb} {own}")),
+            (_, space) => {
+                (format!("{space}/{}", key.name), format!("drupe {verb} {own} -n {space}"))
+            }
         };
-        let blank = Problem { what: what.into(), names: Vec::new(), next };
-        self.0.entry((rank, what.into())).or_insert(blank).names.push(name);
+        let blank =
+            Problem { reason: reason.into(), kind, what: what.into(), names: Vec::new(), next };
+        self.0.entry((rank, reason.into(), key.kind)).or_insert(blank).names.push(name);
     }
 
     fn note_node(&mut self, node: &Node) {
-        let key = node.metadata.key(Kind::Node);
-        match () {
-            () if node.is_ahead() => {
-                self.add(0, "Boards that know more than the master", &key, "describe node")
-            }
-            () if !node.is_connected() => {
-                self.add(0, "Boards that are offline", &key, "describe node")
-            }
-            () if !node.is_ready() => {
-                self.add(0, "Boards whose runtime does not answer", &key, "node logs")
-            }
-            () => node
-                .faults()
-                .for_each(|it| self.add(4, &format!("Boards with {it}"), &key, "describe node")),
+        let mut add = |rank, words: [&str; 2], verb| {
+            self.add(rank, words, &node.metadata.key(Kind::Node), verb)
+        };
+        if node.is_ahead() {
+            add(0, [AHEAD, "Boards that know more than the master"], "describe node");
+        } else if !node.is_connected() {
+            add(0, ["Offline", "Boards that are offline"], "describe node");
+        } else if !node.is_ready() {
+            add(0, ["RuntimeUnavailable", "Boards whose runtime does not answer"], "node logs");
+        } else {
+            node.faults()
+                .for_each(|it| add(4, [it, &format!("Boards with {it}")], "describe node"));
         }
         if !node.status.identity.claimants.is_empty() {
-            self.add(2, "Boards that a new one asks to replace", &key, "node accept");
+            add(2, ["Replacement", "Boards that a new one asks to replace"], "node accept");
         }
         if node.spec.unschedulable {
-            self.add(5, "Boards that are cordoned", &key, "uncordon");
+            add(5, ["Cordoned", "Boards that are cordoned"], "uncordon");
         }
     }
 
     /// One on a board that is down is told of with that board.
     fn note_pod(&mut self, pod: &Pod, is_up: impl Fn(&str) -> bool) {
-        let (key, status) = (pod.metadata.key(Kind::Pod), pod_status(pod));
-        match pod.node() {
-            None => self.add(2, "Pods that fit on no board", &key, "why"),
-            Some(node) if !is_up(node) || pod.works() || status == "Completed" => {}
-            Some(_) if status == "Running" => {
-                self.add(3, "Pods that run, but are not ready", &key, "describe")
+        let mut add = |rank, words: [&str; 2], verb: &str| {
+            self.add(rank, words, &pod.metadata.key(Kind::Pod), verb)
+        };
+        let Some(node) = pod.node() else {
+            return add(2, ["Unplaced", "Pods that fit on no board"], "why");
+        };
+        match &*pod_status(pod) {
+            _ if !is_up(node) || pod.works() => {}
+            "Completed" => {}
+            "Running" => add(3, ["NotReady", "Pods that run, but are not ready"], "describe"),
+            status @ "CrashLoopBackOff" => {
+                let waiting =
+                    pod.status.container_statuses.iter().find(|it| it.state.waiting.is_some());
+                let container = waiting.map(|it| format!(" -c {}", it.name)).unwrap_or_default();
+                add(3, [status, "Pods that keep crashing"], &format!("logs --previous{container}"));
             }
-            Some(_) if status == "CrashLoopBackOff" => {
-                self.add(3, "Pods that keep crashing", &key, "logs --previous")
-            }
-            Some(_) => self.add(3, &format!("Pods with the status {status}"), &key, "describe"),
+            status => add(3, [status, &format!("Pods with the status {status}")], "describe"),
         }
     }
 }
@@ -127,11 +136,12 @@ async fn survey(client: &mut Client) -> anyhow::Result<Status> {
         problems.note_pod(pod, |name| nodes.get(name).is_some_and(|node| node.is_ready()));
     }
     for upgrade in all(Kind::Upgrade, client).await?.iter().filter_map(Upgrade::of) {
-        if upgrade.status.failed > 0 {
+        if upgrade.status.failed > 0 || upgrade.spec.paused && upgrade.status.pending > 0 {
+            let key = upgrade.metadata.key(Kind::Upgrade);
             problems.add(
                 1,
-                "Upgrades that are halted",
-                &upgrade.metadata.key(Kind::Upgrade),
+                ["Halted", "Upgrades that are halted or paused"],
+                &key,
                 "rollout status",
             );
         }
@@ -139,14 +149,18 @@ async fn survey(client: &mut Client) -> anyhow::Result<Status> {
     for kind in [Kind::Deployment, Kind::DaemonSet] {
         for workload in all(kind, client).await? {
             let key = workload.key();
-            let answer = client.send(Method::GET, &(path(&key, &[]) + "/rollout"), None).await;
-            let progress = answer.ok().and_then(|it| serde_json::from_value::<Progress>(it).ok());
-            if progress.is_some_and(|it| it.is_halted) {
-                problems.add(1, "Rollouts that are halted or paused", &key, "rollout status");
+            let progress: Progress =
+                match client.send(Method::GET, &(path(&key, &[]) + "/rollout"), None).await {
+                    Err(error) if is_not_found(&error) => continue,
+                    answer => serde_json::from_value(answer?)?,
+                };
+            if progress.is_halted {
+                let what = format!("{}s whose rollout is halted or paused", kind.name());
+                problems.add(1, ["Halted", &what], &key, "rollout status");
             } else if kind == Kind::DaemonSet
                 && workload.supply().is_some_and(|[wanted, _]| wanted == 0)
             {
-                problems.add(2, "DaemonSets that match no board", &key, "why");
+                problems.add(2, ["Unplaced", "DaemonSets that match no board"], &key, "why");
             }
         }
     }
@@ -168,7 +182,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let mut lines = vec![format!(
         "{nodes_ready} of {nodes} boards and {pods_ready} of {pods} pods are ready.\n"
     )];
-    for Problem { what, names, next } in problems.iter().take(PROBLEMS_SHOWN) {
+    for Problem { what, names, next, .. } in problems.iter().take(PROBLEMS_SHOWN) {
         let (shown, rest) = names.split_at(names.len().min(NAMES_SHOWN));
         let more =
             if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };

@@ -56,7 +56,7 @@ pub async fn bundle(node: &Key, output: Option<PathBuf>, mut client: Client) -> 
         remark(&format!("warning: the bundle has only what the master knows: {error:#}"));
         format!("\n## The board did not answer\n\n{error:#}\n")
     });
-    let (name, version) = (&node.name, env!("CARGO_PKG_VERSION"));
+    let (name, version) = (&node.name, crate::VERSION);
     let whole =
         format!("# {name} at {}, by drupe {version}\n\n{}\n{boards}", Time::now(), inert(&masters));
     let output = output.unwrap_or(format!("{name}-support.txt").into());

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::client::{Client, path};
 use super::get;
-use super::node::{Role, collection_path};
+use super::node::Role;
 use super::output::{self, Format, Json, remark, say};
 use super::select::Selector;
+use super::values;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,13 +22,13 @@ pub enum Command {
         #[arg(long, default_value = "private")]
         role: Role,
         /// The collection of each board that joins [default: /shared]
-        #[arg(long, value_name = "PATH", value_parser = collection_path)]
+        #[arg(long, value_name = "PATH", value_parser = values::collection_path)]
         collection: Option<String>,
         /// Give each board that joins this label, as if by `drupe label`. Repeat it for more
         #[arg(long = "label", value_name = "KEY=VALUE", value_parser = names::parse_label)]
         labels: Vec<(String, String)>,
         /// How long boards can join with it, as in 90s, 30m, 12h or 60d; 0 means for ever
-        #[arg(long, value_name = "TIME", default_value = "24h", value_parser = seconds)]
+        #[arg(long, value_name = "TIME", default_value = "24h", value_parser = values::seconds)]
         ttl: u32,
         /// How many boards can join with it [default: any number]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -49,24 +50,6 @@ pub enum Command {
         #[arg(value_name = "TOKEN", required = true)]
         tokens: Vec<String>,
     },
-}
-
-/// Reads `0`, or numbers with units such as `1h30m`.
-pub fn seconds(text: &str) -> Result<u32, &'static str> {
-    let part = |part: &str| {
-        let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
-        units.into_iter().find_map(|(unit, size)| {
-            part.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(size)
-        })
-    };
-    let total = text
-        .split_inclusive(char::is_alphabetic)
-        .try_fold(0, |sum: u32, text| sum.checked_add(part(text)?));
-    match total {
-        _ if text == "0" => Ok(0),
-        Some(seconds) if !text.is_empty() && i32::try_from(seconds).is_ok() => Ok(seconds),
-        _ => Err("write a number with s, m, h or d, such as 12h, up to 68 years"),
-    }
 }
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
@@ -141,20 +124,4 @@ pub fn scope(token: &Token) -> String {
     };
     let until = token.expiry().map_or("it is revoked".into(), |time| time.to_string());
     format!("It lets {boards} join until {until}.")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_life_needs_a_unit() {
-        assert_eq!(
-            ["0", "90s", "1h30m", "60d"].map(seconds),
-            [Ok(0), Ok(90), Ok(5400), Ok(5_184_000)]
-        );
-        for text in ["", "24", "h", "1w", "-1h", "1.5h", "99999d"] {
-            assert!(seconds(text).is_err(), "{text}");
-        }
-    }
 }

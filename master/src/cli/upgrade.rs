@@ -17,6 +17,7 @@ use super::client::{Client, is_not_found};
 use super::output::{Meter, say};
 use super::release::{Piece, agents, bundle};
 use super::rollout::status::{Watch, follow};
+use super::values;
 use crate::api::releases::{Held, PATH, UPLOAD_BYTES};
 use crate::controllers::upgrade::{Standing, members};
 
@@ -46,7 +47,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Options {
     /// Only the boards with these labels, as in site=barn [default: all]
-    #[arg(short = 'l', long)]
+    #[arg(short = 'l', long, value_parser = values::selector)]
     selector: Option<LabelSelector>,
     /// As in 'canary=true; 10%; 50%'. The rest come last
     #[arg(long)]
@@ -55,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "BOARDS", default_value = "1", value_parser = share)]
     max_unavailable: Share,
     /// How long a board gives the new version, as in 15m [default: 5m for an agent, 10m for a system]
-    #[arg(long, value_name = "TIME", value_parser = super::token::seconds)]
+    #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     trial: Option<u32>,
     /// Also install it where a newer version runs
     #[arg(long)]

@@ -9,9 +9,9 @@ use drupe_model::{Credential, Grant, Kind, Object, ServiceAccount, Typed, User, 
 use drupe_wire::address::Endpoint;
 
 use super::client::Client;
-use super::node::collection_path;
+use super::grant;
 use super::output::{remark, say};
-use super::{grant, token};
+use super::values;
 use crate::api::table::expires;
 use crate::kubeconfig::Access;
 
@@ -31,7 +31,7 @@ pub enum Command {
         #[arg(long, value_parser = grant::role, default_value = "viewer")]
         role: Role,
         /// Where a deployer or an admin may schedule
-        #[arg(long, value_name = "PATH", value_parser = collection_path, default_value = collection::DEFAULT)]
+        #[arg(long, value_name = "PATH", value_parser = values::collection_path, default_value = collection::DEFAULT)]
         collection: String,
     },
     /// Make a new credential, and print a kubeconfig that holds it
@@ -39,10 +39,10 @@ pub enum Command {
         /// A user, or NAMESPACE/NAME
         name: String,
         /// How long it lasts, as in 12h or 90d; 0 means for ever
-        #[arg(long, value_name = "TIME", default_value = "365d", value_parser = token::seconds)]
+        #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
         ttl: u32,
         /// Write it to this new file, which only you can read
-        #[arg(short, long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
         /// Where its holder reaches the master [default: where you do]
         #[arg(long, value_name = "HOST:PORT")]

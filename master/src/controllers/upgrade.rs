@@ -13,7 +13,7 @@ use crate::store::Notice;
 /// They share the master's uplink and disk.
 const FETCHING_AT_ONCE: usize = 64;
 /// Beyond its trial, how long a board may be silent in its turn. A system takes several boots to fail.
-const RETURN_SECONDS: u32 = 600;
+const RETURN_SECONDS: u32 = 900;
 
 /// Where a board that matches the selector stands. Those that are next come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -23,6 +23,7 @@ import { eventTable, HEALTH, nodeTone, podTable } from "../health.js";
  * @typedef {{ metadata: Metadata, spec: { volumes?: { emptyDir?: object }[] }, status: { phase?: string } }} Pod
  */
 
+const MAX_READINGS = 1000;
 const SOURCES = { operator: "Set by an operator", declared: "Declared by the board", detected: "Detected" };
 
 /** @param {number} mib */
@@ -30,6 +31,7 @@ const size = (mib) => (mib < 1024 ? `${mib} MiB` : `${(mib / 1024).toFixed(1)} G
 
 /** @param {History} history */
 function charts({ stepSeconds, cpuMillis = {}, memoryMib = {}, diskMib = {}, celsius = {} }) {
+  for (const { values } of [cpuMillis, memoryMib, diskMib, celsius]) values?.splice(0, values.length - MAX_READINGS);
   const cores = (cpuMillis.full ?? 1000) / 1000;
   const minutes = Math.max(1, Math.round(((memoryMib.values?.length ?? 0) * stepSeconds) / 60));
   const amount = (/** @type {string} */ title, /** @type {Series} */ { values = [], full = 0 }) =>
@@ -56,7 +58,7 @@ async function drain(name) {
     return items.filter((pod) => owner(pod) !== "DaemonSet");
   };
   const pods = await leaving();
-  const losses = pods.flatMap((pod) => [
+  const losses = pods.filter(({ status }) => status.phase !== "Succeeded" && status.phase !== "Failed").flatMap((pod) => [
     ...(owner(pod) ? [] : [`${pod.metadata.name} has no workload, so nothing will replace it.`]),
     ...(pod.spec.volumes?.some((it) => it.emptyDir) ? [`${pod.metadata.name} loses the files in its emptyDir.`] : []),
   ]);

@@ -87,6 +87,12 @@ class Tiles {
     return group.element;
   }
 
+  /** @param {Row[]} fleet */
+  forgetAllBut(fleet) {
+    const names = new Set(fleet.map((node) => node.metadata.name));
+    for (const name of this.#tiles.keys()) if (!names.has(name)) this.#tiles.delete(name);
+  }
+
   /** @param {Row[]} nodes @param {string} key The label to group by. */
   show(nodes, key) {
     const heading = (/** @type {Row} */ { metadata: { labels = {} } }) =>
@@ -149,6 +155,7 @@ export function fleet({ query, signal, complain }) {
     latest = rows;
     timer ??= setTimeout(() => {
       [nodes, timer] = [[...latest.values()].sort((a, b) => ORDER.compare(a.metadata.name, b.metadata.name)), undefined];
+      tiles.forgetAllBut(nodes);
       draw();
     }, nodes ? DRAW_EVERY : 0);
   }, complain);

@@ -9,9 +9,7 @@ import { eventTable, podTable } from "../health.js";
 
 /**
  * @typedef {{ containers: { name: string }[], initContainers?: { name: string }[] }} PodSpec
- * @typedef {{ key: string, operator: string, values?: string[] }} Requirement
- * @typedef {{ matchLabels?: Labels, matchExpressions?: Requirement[] }} Selector
- * @typedef {{ metadata: Metadata, spec: PodSpec & { selector?: Selector, template?: { spec: PodSpec } } }} Work
+ * @typedef {{ metadata: Metadata, spec: PodSpec & { template?: { spec: PodSpec } } }} Work
  *
  * @typedef {object} Progress
  * @property {number} updated
@@ -29,13 +27,6 @@ import { eventTable, podTable } from "../health.js";
 
 const NAMES_SHOWN = 6;
 const LOG = { tailLines: "200", limitBytes: "262144" };
-
-/** @param {Selector} selector */
-function selectorText({ matchLabels = {}, matchExpressions = [] }) {
-  const term = (/** @type {Requirement} */ { key, operator, values = [] }) =>
-    ({ Exists: key, DoesNotExist: `!${key}` })[operator] ?? `${key} ${operator.toLowerCase()} (${values})`;
-  return [...Object.entries(matchLabels).map((pair) => pair.join("=")), ...matchExpressions.map(term)].join(",");
-}
 
 /** @param {Progress} progress */
 function rollout({ updated, pending, failed, offline, isDone, isHalted, isPaused, notes }) {
@@ -106,8 +97,8 @@ export function workload({ steps: [plural, namespace = "", name = ""], signal, c
     /** @type {Work} */
     const { metadata, spec } = await get(path, signal);
     if (!isPod) fill(progress, rollout(await get(`${path}/rollout`, signal)));
-    const theirs = spec.selector ? withQuery(workPath("pods", namespace), { labelSelector: selectorText(spec.selector) }) : path;
-    const rows = await list(theirs, signal);
+    const own = await list(path, signal);
+    const rows = isPod ? own : await list(withQuery(workPath("pods", namespace), { labelSelector: own[0].cells.Selector }), signal);
     fill(pods, podTable(rows, "Node"));
     logs.update(rows, spec.template?.spec ?? spec);
     fill(events, await eventTable(metadata.uid, signal));

@@ -35,7 +35,7 @@ export function workloads({ signal, complain }) {
       : h("div", { className: "card" }, table(columns, rows.map(({ cells }) => cells), "No workload matches.")));
   }
 
-  const sources = { Deployment: "/apis/apps/v1/deployments", DaemonSet: "/apis/apps/v1/daemonsets", Pod: "/api/v1/pods?fieldSelector=metadata.controller%3D" };
+  const sources = { Deployment: "/apis/apps/v1/deployments", DaemonSet: "/apis/apps/v1/daemonsets", Pod: "/api/v1/pods?fieldSelector=metadata.controllerKind%3D" };
   repeat(3, signal, async () => {
     const lists = Object.entries(sources).map(async ([kind, path]) =>
       (await list(path, signal)).map((row) => /** @type {[string, Row]} */ ([kind, row])));

@@ -177,7 +177,7 @@ fn systems_that_boot_but_do_not_work() {
     let fleet = Fleet::start();
     let first = info("imageVersion");
     let cases = [
-        ("9001", "rm /usr/bin/crun", "the pod web-"),
+        ("9001", "rm /usr/bin/crun", "it did not reach the"),
         ("9002", "rm /usr/bin/drupelet", "it did not start"),
     ];
     for (version, change, cause) in cases {

@@ -9,9 +9,10 @@ use drupe_wire::report::{
     Condition, Exit, Facts, PodStatus, RUNTIME_UNAVAILABLE, Reported, Resources,
 };
 use drupe_wire::sync::Set;
-use drupelet::link::session::{Held, Session};
+use drupelet::link::session::Session;
 use drupelet::reconcile::{Progress, Step};
 use drupelet::runtime::{Instance, Phase};
+use drupelet::state::Held;
 use fastrand::Rng;
 
 pub const CPU_MILLIS: u64 = 1000;

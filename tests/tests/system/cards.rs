@@ -37,7 +37,7 @@ fn a_configured_card_joins_with_a_token_that_lasts_a_year() {
         "base.toml",
         "\u{feff}ntp = ['ntp.example']\r\n[wifi]\r\nssid = 'Barn'\r\n[labels]\r\nsite = 'home'\r\n",
     );
-    drupe("image configure stock.img.xz -o card.img --config base.toml --country GB --label site=barn --name pi").succeeds();
+    drupe("image configure stock.img.xz --output card.img --config base.toml --country GB --label site=barn --name pi").succeeds();
     assert_eq!(get("tokens")["items"][0]["spec"]["ttlSeconds"], 365 * 86_400);
 
     mount("card.img", "boot");

@@ -39,6 +39,14 @@ fn status_and_metrics_say_what_is_wrong() {
         eventually(|| drupe(line).outcome(), |(succeeded, ..)| *succeeded);
     }
 
+    let json: Value = drupe("status -o json").succeeds().parse().unwrap();
+    let gravest = &json["problems"][0];
+    assert_eq!(
+        json!([gravest["reason"], gravest["kind"], gravest["names"]]),
+        json!(["Offline", "Node", ["gone"]])
+    );
+    assert_has(&drupe("top node gone").fails(), "did not answer");
+
     assert_eq!([fetch("/healthz", ""), fetch("/readyz", "")], ["ok"; 2]);
     assert_has(&fetch("/metrics", ""), "Unauthorized");
     let _scraper = Person::add("default/prometheus", "");
@@ -55,6 +63,20 @@ fn status_and_metrics_say_what_is_wrong() {
     ] {
         assert_has(&metrics, &format!("\n{line}\n"));
     }
+}
+
+#[test]
+fn requests_that_could_do_more_than_was_meant_are_refused() {
+    sandboxed!();
+    let _master = master();
+    sandbox::write("app.json", pod("app", json!({})).to_string());
+    assert_has(&drupe("delete -f app.json -l tier=cache").fails(), "cannot be used with");
+    assert_has(&drupe("upgrade os some.raucb --selector=").fails(), "it is empty");
+    let terms = ["metadata.name!=x"; 17].join(",");
+    assert_has(&kubectl("get pods --field-selector").arg(terms).fails(), "over 16 terms");
+    assert_has(&fetch("/apis/drupe.io/v1/plan", "master/admin.kubeconfig"), "GET is not allowed");
+    fetch("/apis/drupe.io/v1/authority?step=start --head", "master/admin.kubeconfig");
+    assert_has(&drupe("ca finish").fails(), "there is no new CA");
 }
 
 #[test]

@@ -17,6 +17,7 @@ use self::settings::Settings;
 use super::client::Client;
 use super::output::{remark, say};
 use super::token;
+use crate::cli::values;
 use crate::kubeconfig::ADMIN_FILE;
 use crate::serve::{self, DEFAULT_API_PORT};
 use crate::store::file;
@@ -42,10 +43,10 @@ pub struct Options {
     /// An .img or .img.xz file
     image: PathBuf,
     /// Write the result here [default: change the image itself, if it is not compressed]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// How long a new token lasts. Cards can lie on a shelf for months; 0 means for ever
-    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = token::seconds)]
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
     ttl: u32,
     /// For Raspberry Pi OS: the .deb files to choose from
     #[arg(long = "package", value_name = "FILE", num_args = 1..)]

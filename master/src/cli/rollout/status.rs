@@ -9,6 +9,7 @@ use hyper::Method;
 use super::Workload;
 use crate::cli::client::{Client, path};
 use crate::cli::output::{self, Json, say};
+use crate::cli::values;
 use crate::progress::Progress;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -28,7 +29,7 @@ pub struct Watch {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     watch: bool,
     /// Give up after this long, as in 90s or 5m
-    #[arg(long, value_name = "TIME", value_parser = crate::cli::token::seconds)]
+    #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     timeout: Option<u32>,
     /// Print only how it ends
     #[arg(short, long, value_name = "FORMAT")]
