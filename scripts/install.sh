@@ -159,13 +159,12 @@ for job in "$@"; do
     for what in "${needs[@]}"; do "need_$what"; done
 done
 
-if [ ${#missing[@]} = 0 ]; then
-    [[ " $* " != *' test '* ]] || install_python_client
-    exit
+if [ ${#missing[@]} != 0 ]; then
+    have apt-get || die "install these, under their names on your system: ${missing[*]}"
+    say "Installing with apt: ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+    # Installing one package can remove another, as Debian's QEMU does to a backport of its tools.
+    [ -n "${SECOND_LOOK:-}" ] || SECOND_LOOK=1 exec scripts/install.sh "$@"
 fi
-have apt-get || die "install these, under their names on your system: ${missing[*]}"
-say "Installing with apt: ${missing[*]}"
-as_root apt-get update -qq
-as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
-# Installing one package can remove another, as Debian's QEMU does to a backport of its tools.
-[ -n "${SECOND_LOOK:-}" ] || SECOND_LOOK=1 exec scripts/install.sh "$@"
+[[ " $* " != *' test '* ]] || install_python_client

@@ -29,7 +29,7 @@ apps.create_namespaced_deployment("shop", client.V1Deployment(metadata={"name": 
 idle = {**spec, "selector": {"matchLabels": {"app": "idle"}}}
 idle["template"] = {"metadata": {"labels": {"app": "idle"}}, "spec": {"containers": [container], "nodeSelector": {"no": "such"}}}
 apps.create_namespaced_daemon_set("shop", {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "idle"}, "spec": idle})
-core.create_namespaced_service("shop", client.V1Service(metadata={"name": "web"}, spec={"selector": labels, "ports": [{"port": 80}]}))
+core.create_namespaced_service("shop", client.V1Service(metadata={"name": "web"}, spec={"type": "NodePort", "selector": labels, "ports": [{"port": 80}]}))
 
 events = watch.Watch().stream(core.list_namespaced_pod, "shop", label_selector="app=web", timeout_seconds=80)
 pod = next(it["object"] for it in events if any(c.ready for c in it["object"].status.container_statuses or []))

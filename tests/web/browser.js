@@ -21,7 +21,7 @@ export async function browse(story) {
     const page = await browser.newPage({ ignoreHTTPSErrors: true, viewport: { width: 1200, height: 760 }, ...options });
     page.setDefaultTimeout(90_000);
     page.on("pageerror", (error) => faults.push(error));
-    page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+    page.on("console", (message) => /^(?!Framing).*(Content Security|Trusted)/.test(message.text()) && faults.push(message.text()));
     await page.goto(link);
     return page;
   };

@@ -25,6 +25,30 @@ pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const KEEP_ALIVE_ANNOTATION: &str = "drupe.io/keep-alive";
 
+/// Clients expect every one of Kubernetes' fields here, even when it is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub architecture: String,
+    pub operating_system: String,
+    pub os_image: String,
+    pub kernel_version: String,
+    pub container_runtime_version: String,
+    /// The agent's version, under the name that kubectl looks for.
+    pub kubelet_version: String,
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// These three are always empty.
+    pub kube_proxy_version: String,
+    #[serde(rename = "machineID")]
+    pub machine_id: String,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+    /// Both are empty unless the system is Drupe's image.
+    pub image: String,
+    pub image_version: String,
+}
+
 records! {
     pub struct NodeSpec {
         pub unschedulable: bool,
@@ -55,21 +79,6 @@ records! {
         /// `InternalIP`, `ExternalIP` or `Hostname`.
         pub r#type: String,
         pub address: String,
-    }
-
-    pub struct NodeInfo {
-        pub architecture: String,
-        pub operating_system: String,
-        pub os_image: String,
-        pub kernel_version: String,
-        pub container_runtime_version: String,
-        /// The agent's version, under the name that kubectl looks for.
-        pub kubelet_version: String,
-        #[serde(rename = "bootID")]
-        pub boot_id: String,
-        /// Both are empty unless the system is Drupe's image.
-        pub image: String,
-        pub image_version: String,
     }
 
     /// Where the node's labels come from, strongest first.

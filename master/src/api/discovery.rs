@@ -24,7 +24,12 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         // The Kubernetes release whose API this follows.
         (
             "/version".into(),
-            json!({ "major": "1", "minor": "34", "gitVersion": format!("v1.34.0+drupe-{}", crate::VERSION) }),
+            json!({
+                "major": "1", "minor": "34", "gitVersion": format!("v1.34.0+drupe-{}", crate::VERSION),
+                "compiler": "rustc", "platform": format!("linux/{}", std::env::consts::ARCH),
+                // Some clients refuse an answer without these.
+                "buildDate": "", "gitCommit": "", "gitTreeState": "", "goVersion": "",
+            }),
         ),
         (
             "/api".into(),

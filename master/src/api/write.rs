@@ -48,12 +48,17 @@ async fn read_json(target: &Target, body: Body, accepted: &[&str]) -> Result<Val
 }
 
 /// Validates the object, and checks that it is the one that the path names.
-fn read_object(target: &Target, value: &Value) -> Result<(Object, Vec<Problem>), Failure> {
+fn read_object(target: &Target, mut value: Value) -> Result<(Object, Vec<Problem>), Failure> {
     let path = target.key();
     let key =
         Key { name: value["metadata"]["name"].as_str().unwrap_or_default().into(), ..path.clone() };
+    // Client libraries leave out what the path already says.
+    if let Some(fields) = value.as_object_mut() {
+        fields.entry("kind").or_insert(path.kind.name().into());
+        fields.entry("apiVersion").or_insert(path.kind.api_version().into());
+    }
     let (mut object, warnings) =
-        drupe_model::read(value).map_err(|problems| Failure::invalid(&key, &problems))?;
+        drupe_model::read(&value).map_err(|problems| Failure::invalid(&key, &problems))?;
     let root = if path.kind == Kind::Pod { "spec" } else { "spec.template.spec" };
     if let Some(problem) = object.template().and_then(|(_, spec)| lower::unrunnable(root, spec)) {
         return Err(Failure::invalid(&key, &[problem]));
@@ -87,7 +92,7 @@ fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Respons
 
 pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     let (mut object, mut warnings) =
-        read_object(&target, &read_json(&target, body, &["application/json", ""]).await?)?;
+        read_object(&target, read_json(&target, body, &["application/json", ""]).await?)?;
     if matches!(target.kind, Kind::Token | Kind::Credential) && !object.metadata().name.is_empty() {
         let cause =
             "the master names it; make one with `drupe token create` or `drupe user kubeconfig`";
@@ -135,7 +140,7 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         let written =
             if is_patch { patch(shown, &body, &target.content_type)? } else { body.clone() };
         let (new, mut warnings) =
-            read_object(&target, &if is_scale { scale::apply(&old, &written) } else { written })?;
+            read_object(&target, if is_scale { scale::apply(&old, &written) } else { written })?;
         let mut new = admission::admit(store, &rights, Some(&old), new, now, &mut warnings)?;
         if is_patch {
             admission::pin_labels(&mut new, &body);

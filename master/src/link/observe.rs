@@ -158,6 +158,7 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         boot_id: tidy(&facts.boot_id),
         image: tidy(&facts.image),
         image_version: tidy(&facts.image_version),
+        ..NodeInfo::default()
     };
     node.relabel();
 }

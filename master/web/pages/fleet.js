@@ -160,6 +160,6 @@ export function fleet({ query, signal, complain }) {
     }, nodes ? DRAW_EVERY : 0);
   }, complain);
 
-  const controls = h("div", { className: "row" }, field("Filter by name or attribute", filter), field("Group by", grouping));
+  const controls = h("div", { className: "row" }, field("Filter", filter), field("Group by", grouping));
   return [h("h1", {}, "Fleet"), totals, controls, message, tiles.element];
 }

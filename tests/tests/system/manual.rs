@@ -49,7 +49,7 @@ fn its_examples_run() {
     sandbox::write(
         "compose.yaml",
         format!(
-            "{{name: farm, services: {{hen: {{image: {IMAGE}, command: [sleep, infinity]}}}}}}"
+            "{{name: farm, services: {{hen: {{image: {IMAGE}, entrypoint: [sleep, infinity]}}}}}}"
         ),
     );
 
@@ -67,9 +67,10 @@ fn its_examples_run() {
             let block = names
                 .iter()
                 .fold(block.to_owned(), |block, (name, value)| block.replace(name, value));
-            let (succeeded, _, stderr) =
-                with_programs("bash").args(["-c", &format!("{PRELUDE}{block}")]).outcome();
-            assert!(succeeded, "in {}:\n{block}\n{stderr}", page.display());
+            let (succeeded, stdout, stderr) = with_programs("timeout")
+                .args(["120", "bash", "-c", &format!("{PRELUDE}{block}")])
+                .outcome();
+            assert!(succeeded, "in {}:\n{block}\n{stdout}{stderr}", page.display());
             count += 1;
         }
     }

@@ -127,6 +127,10 @@ fn a_closed_pipe_ends_a_command_quietly_and_a_terminal_gets_no_colour() {
 #[test]
 fn kubernetes_python_client_works() {
     sandboxed!();
+    // A board with no address would be in no EndpointSlice.
+    sh(
+        "ip link add eth0 up type veth peer name other; ip link set other up; ip address add 192.168.7.2/24 dev eth0",
+    );
     let _fleet = one_board(Flavour::Podman);
     let python = sandbox::project("target/python/bin/python");
     with_programs(python).arg(sandbox::project("tests/clients/python.py")).arg(IMAGE).succeeds();
