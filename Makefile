@@ -44,7 +44,8 @@ test-full: test test-mosquitto test-soak footprint idle bench-plan dist test-ins
 test-soak:
 	@scripts/install.sh test
 	cargo build --locked --workspace
-	SEEDS=0..10000 ROUNDS=300000 cargo test --locked --workspace --test simulation --test fuzz --test soak -- --nocapture
+	SEEDS=0..10000 ROUNDS=3000000 cargo test --locked --profile measure --workspace --test simulation --test fuzz
+	cargo test --locked --workspace --test soak -- --nocapture
 	SESSIONS=5000 cargo test --locked --workspace --test system damaged_sessions
 
 lint:
@@ -96,7 +97,7 @@ bench: measuring-tools
 measuring-tools:
 	@scripts/install.sh test
 	cargo build --locked --release
-	cargo build --locked --profile measure -p drupe-tests --bin boards --bin scale --bin bench
+	cargo build --locked --profile measure --workspace --bin boards --bin scale --bin bench
 
 ## dist: static programs for every target, Debian packages, and their checksums.
 dist:

@@ -4,112 +4,53 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use drupe_model::group::{GROUP_LABEL, Phase};
+use drupe_model::group::GROUP_LABEL;
 use drupe_model::node::HOSTNAME_LABEL;
-use drupe_model::{Key, Kind, Node, NodeGroup, Time, Token};
+use drupe_model::{Kind, Token};
 use drupe_wire::limits::TEXT_BYTES;
 use drupe_wire::text::tidy;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use crate::admission;
-use crate::api::{Api, join};
+use crate::controllers::machine::{Task, finish, tasks};
+use crate::directory::Directory;
+use crate::engine::Engine;
 use crate::feed::Feed;
-use crate::store::{Notice, Store};
+use crate::pki::Pki;
+use crate::{admission, enrol};
 
 const AT_ONCE: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(600);
 /// After a stop that failed.
 const RETRY: Duration = Duration::from_secs(60);
 
-/// A machine whose phase is `Starting` or `Stopping`.
-#[derive(Clone)]
-pub struct Task {
-    group: Arc<NodeGroup>,
-    number: u32,
-    phase: Phase,
+pub struct Provisioner {
+    /// Where the programs are.
+    pub dir: PathBuf,
+    pub engine: Engine,
+    pub feed: Arc<Feed>,
+    pub pki: Arc<Pki>,
+    pub directory: watch::Receiver<Directory>,
 }
 
-impl Task {
-    pub fn node_name(&self) -> String {
-        self.group.node_name(self.number)
-    }
-
-    pub fn is_start(&self) -> bool {
-        self.phase == Phase::Starting
-    }
-}
-
-pub fn tasks(store: &Store) -> Vec<Task> {
-    let of = |group: &NodeGroup| {
-        let due = group
-            .status
-            .machines
-            .iter()
-            .filter(|it| matches!(it.phase, Phase::Starting | Phase::Stopping));
-        let shared = Arc::new(group.clone());
-        Vec::from_iter(due.map(|it| Task {
-            group: shared.clone(),
-            number: it.number,
-            phase: it.phase,
-        }))
-    };
-    store.all().flat_map(of).collect()
-}
-
-/// Notes how the provisioner has fared.
-pub fn finish(store: &mut Store, task: &Task, outcome: Result<(), String>, now: Time) {
-    let (key, name) = (task.group.metadata.key(Kind::NodeGroup), task.node_name());
-    let Some(mut group) = store.find::<NodeGroup>("", &key.name).cloned() else { return };
-    let machines = &mut group.status.machines;
-    let Some(index) =
-        machines.iter().position(|it| (it.number, it.phase) == (task.number, task.phase))
-    else {
-        return;
-    };
-    match (&outcome, task.is_start()) {
-        (Ok(()), true) => machines[index].enter(Phase::Booting, now),
-        // Half of it may be there.
-        (Err(_), true) => {
-            machines[index].enter(Phase::Stopping, now);
-            group.status.failed_at = Some(now);
-        }
-        (Ok(()), false) => {
-            machines.remove(index);
-            if store.find::<Node>("", &name).is_some_and(|node| group.has(node)) {
-                admission::delete(store, &Key::new(Kind::Node, "", &name), None, now);
-            }
-        }
-        (Err(_), false) => {}
-    }
-    store.put(group);
-    if let Err(cause) = outcome {
-        store.record(
-            &key,
-            Notice::warning("provisioner", "Failed", format!("{name}: {cause}")),
-            now,
-        );
-    }
-}
-
-pub(crate) async fn run(dir: PathBuf, api: Arc<Api>) {
+pub async fn run(own: Arc<Provisioner>) {
     let (mut running, mut busy) = (JoinSet::new(), BTreeSet::new());
     let places = Arc::new(Semaphore::new(AT_ONCE));
     while let Ok((due, version)) =
-        api.engine.call(|cluster, _| Ok((tasks(&cluster.store), cluster.store.version()))).await
+        own.engine.call(|cluster, _| Ok((tasks(&cluster.store), cluster.store.version()))).await
     {
         for task in due.into_iter().filter(|task| busy.insert(task.node_name())) {
-            running.spawn(carry_out(task, dir.clone(), api.clone(), places.clone()));
+            running.spawn(carry_out(task, own.clone(), places.clone()));
         }
         tokio::select! {
             Some(Ok(name)) = running.join_next() => drop(busy.take(&name)),
-            () = change_of_a_group(&api.feed, version) => {}
+            () = change_of_a_group(&own.feed, version) => {}
         }
     }
 }
@@ -124,23 +65,23 @@ async fn change_of_a_group(feed: &Feed, mut version: u64) {
 }
 
 /// Returns the machine's name.
-async fn carry_out(task: Task, dir: PathBuf, api: Arc<Api>, places: Arc<Semaphore>) -> String {
+async fn carry_out(task: Task, own: Arc<Provisioner>, places: Arc<Semaphore>) -> String {
     // Not held while it rests, or one broken group would keep all others waiting.
     let place = places.acquire().await;
-    let outcome = call(&task, &dir, &api).await.map_err(|error| tidy(&format!("{error:#}")));
+    let outcome = call(&task, &own).await.map_err(|error| tidy(&format!("{error:#}")));
     drop(place);
     let (name, must_rest) = (task.node_name(), outcome.is_err() && !task.is_start());
-    api.engine.tell(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall)).await;
+    own.engine.tell(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall)).await;
     if must_rest {
         tokio::time::sleep(RETRY).await;
     }
     name
 }
 
-async fn call(task: &Task, dir: &Path, api: &Api) -> anyhow::Result<()> {
+async fn call(task: &Task, own: &Provisioner) -> anyhow::Result<()> {
     let (spec, mut errors) = (&task.group.spec, tempfile::tempfile()?);
     let (program, verb) =
-        (dir.join(&spec.provisioner), if task.is_start() { "start" } else { "stop" });
+        (own.dir.join(&spec.provisioner), if task.is_start() { "start" } else { "stop" });
     let mut command = tokio::process::Command::new(&program);
     command
         .args([verb, &task.node_name()])
@@ -158,7 +99,7 @@ async fn call(task: &Task, dir: &Path, api: &Api) -> anyhow::Result<()> {
         .stderr(errors.try_clone()?)
         .kill_on_drop(true);
     if task.is_start() {
-        command.env("DRUPE_TOKEN", token(task, api).await?);
+        command.env("DRUPE_TOKEN", token(task, own).await?);
     }
     let ended = tokio::time::timeout(PATIENCE, command.status()).await;
     let status = ended.with_context(|| format!("{verb} took over {} s", PATIENCE.as_secs()))?;
@@ -173,14 +114,15 @@ async fn call(task: &Task, dir: &Path, api: &Api) -> anyhow::Result<()> {
 }
 
 /// For one board. The group's controller removes it when the machine is no longer awaited.
-async fn token(task: &Task, api: &Api) -> anyhow::Result<String> {
+async fn token(task: &Task, own: &Provisioner) -> anyhow::Result<String> {
     let (group, mut token) = (&task.group.metadata, Token::default());
     token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)];
     token.metadata.labels.insert(HOSTNAME_LABEL.into(), task.node_name());
     token.spec.node_labels.insert(GROUP_LABEL.into(), group.name.clone());
     token.spec.max_uses = Some(1);
-    let text = join::mint(api, &mut token);
-    let job = api.engine.call(|cluster, now| {
+    let masters = own.directory.borrow().masters(None);
+    let text = enrol::mint(&mut token, &own.pki.authority(), masters).to_string();
+    let job = own.engine.call(|cluster, now| {
         let token = admission::create(&mut cluster.store, token.into(), now.wall)?;
         Ok(cluster.store.put(token))
     });

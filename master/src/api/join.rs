@@ -16,11 +16,6 @@ use super::{Answer, Api, read_body};
 use crate::enrol;
 use crate::failure::Failure;
 
-/// Returns the token's text.
-pub fn mint(api: &Api, object: &mut drupe_model::Token) -> String {
-    enrol::mint(object, &api.pki.authority(), api.directory.borrow().masters(None)).to_string()
-}
-
 pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let body = read_body(body, limits::ENROLMENT_BYTES).await?;

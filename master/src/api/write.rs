@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, join, read_body, scale};
+use super::{Answer, Api, MAX_BODY_BYTES, read_body, scale};
 use crate::failure::Failure;
-use crate::{admission, rights};
+use crate::{admission, enrol, rights};
 
 const MAX_WARNINGS: usize = 50;
 /// Each operation of a JSON patch can double an object.
@@ -99,7 +99,10 @@ pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
         return Err(Failure::new(400, cause));
     }
     let secret = match &mut object {
-        Object::Token(token) => join::mint(api, Arc::make_mut(token)),
+        Object::Token(token) => {
+            let masters = api.directory.borrow().masters(None);
+            enrol::mint(Arc::make_mut(token), &api.pki.authority(), masters).to_string()
+        }
         Object::Credential(credential) => rights::mint(Arc::make_mut(credential)),
         _ => String::new(),
     };

@@ -8,6 +8,7 @@ mod endpoints;
 mod eviction;
 mod group;
 pub mod history;
+pub mod machine;
 mod outage;
 mod replica_set;
 mod rest;

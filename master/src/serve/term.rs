@@ -69,7 +69,13 @@ pub async fn serve(
     // Its tasks end with it, and its load cannot delay the renewal of a lease.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(api::serve(api_listener, api.clone()));
-    runtime.spawn(provisioner::run(site.provisioners.clone(), api));
+    runtime.spawn(provisioner::run(Arc::new(provisioner::Provisioner {
+        dir: site.provisioners.clone(),
+        engine: engine.clone(),
+        feed: api.feed.clone(),
+        pki: pki.clone(),
+        directory: api.directory.clone(),
+    })));
     if let Some(listener) = mqtt_listener {
         runtime.spawn(hub.clone().serve(listener, pki.clone(), engine.clone()));
     }
