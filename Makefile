@@ -21,7 +21,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 # These are about the hub itself, or start masters of their own. `broker::` has Mosquitto's guards.
 OF_THE_HUB := hub:: masters::
 
-.PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools
+.PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
 .PHONY: dist test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
@@ -62,21 +62,23 @@ audit:
 	@scripts/install.sh test
 	cargo deny --locked check advisories
 
+# One at a time, as `cargo install` does, or the agent would get the master's features of the libraries they share.
+release:
+	cargo build --locked --release -p drupe
+	cargo build --locked --release -p drupelet
+
 ## footprint: the memory and size of release builds, beside Docker Swarm's.
-footprint:
+footprint: release
 	@scripts/install.sh test
-	cargo build --locked --release
 	cargo run --locked -q -p drupe-tests --bin footprint -- target/release
 
 ## idle: the traffic, writes, memory and processor time of an idle board, beside Docker Swarm's.
-idle:
+idle: release
 	@scripts/install.sh test
-	cargo build --locked --release
 	cargo run --locked -q -p drupe-tests --bin idle -- target/release
 
 ## bench-plan: the processor time of `drupe plan`, on 1,000 nodes and on 10,000.
-bench-plan:
-	cargo build --locked --release
+bench-plan: release
 	cargo run --locked -q -p drupe-tests --bin placing -- target/release/drupe
 
 ## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT port.
@@ -94,9 +96,8 @@ bench: measuring-tools
 	@scripts/install.sh bench
 	PATH=$(CURDIR)/target/peers/bin:$$PATH target/measure/bench target/release $(ONLY)
 
-measuring-tools:
+measuring-tools: release
 	@scripts/install.sh test
-	cargo build --locked --release
 	cargo build --locked --profile measure --workspace --bin boards --bin scale --bin bench
 
 ## dist: static programs for every target, Debian packages, and their checksums.

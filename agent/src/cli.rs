@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use crate::config::{Config, Flags};
 use crate::facts::custom::Custom;
 use crate::root::Root;
-use crate::{agent, card, check, diagnosis, facts};
+use crate::{agent, card, check, facts, log};
 
 /// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.
 #[derive(Parser)]
@@ -29,7 +29,7 @@ pub struct Cli {
         default_value = "text",
         global = true
     )]
-    log_format: LogFormat,
+    log_format: log::Format,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -70,19 +70,9 @@ enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let log = tracing_subscriber::fmt().with_writer(|| diagnosis::Log).with_target(false);
-    match cli.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
+    _ = tracing::subscriber::set_global_default(cli.log_format);
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

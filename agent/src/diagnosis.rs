@@ -2,14 +2,10 @@
 //!
 //! Only what is listed here is read, and none of it holds a secret.
 
-use std::collections::VecDeque;
-use std::io::{self, Write};
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::program;
 
-const LOG_BYTES: usize = 16 * 1024;
 const SECTION_BYTES: usize = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -30,30 +26,6 @@ const COMMANDS: [&str; 6] = [
     "journalctl --lines 300 --dmesg",
 ];
 
-static LOG: Mutex<VecDeque<u8>> = Mutex::new(VecDeque::new());
-
-fn kept_log() -> MutexGuard<'static, VecDeque<u8>> {
-    LOG.lock().expect("nothing panics while holding it")
-}
-
-/// Writes to stderr, and keeps the latest lines.
-pub struct Log;
-
-impl Write for Log {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut log = kept_log();
-        while !log.is_empty() && log.len() + line.len() > LOG_BYTES {
-            while log.pop_front().is_some_and(|byte| byte != b'\n') {}
-        }
-        log.extend(line.iter().take(LOG_BYTES));
-        io::stderr().write_all(line).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 async fn run(command: &str) -> anyhow::Result<String> {
     let words = Vec::from_iter(command.split(' '));
     program::output(words[0], &words[1..], PATIENCE).await
@@ -67,7 +39,7 @@ pub async fn log() -> String {
     {
         return text;
     }
-    String::from_utf8_lossy(kept_log().make_contiguous()).into()
+    crate::log::latest()
 }
 
 pub async fn report() -> String {

@@ -18,6 +18,7 @@ mod diagnosis;
 pub mod facts;
 mod http;
 pub mod link;
+mod log;
 mod outbox;
 mod program;
 pub mod reconcile;

@@ -87,6 +87,30 @@ impl Root {
         names.sort();
         names
     }
+
+    /// A line of /proc/meminfo, in bytes.
+    pub fn memory(&self, key: &str) -> Option<u64> {
+        let kibibytes: u64 =
+            field(&self.text("/proc/meminfo")?, key, ':')?.strip_suffix(" kB")?.parse().ok()?;
+        kibibytes.checked_mul(1024)
+    }
+
+    /// Boards may have no MHz, cpufreq or NUMA to count by, but each core has a number.
+    pub fn cores(&self) -> u64 {
+        let cpuinfo = self.text("/proc/cpuinfo").unwrap_or_default();
+        cpuinfo.lines().filter(|line| field(line, "processor", ':').is_some()).count().max(1) as u64
+    }
+
+    /// The processors' time since the boot: busy, and in all.
+    pub fn ticks(&self) -> Option<[u64; 2]> {
+        let start = self.bytes("/proc/stat", 256)?;
+        let line = std::str::from_utf8(&start).ok()?.lines().next()?;
+        // The guests' two columns at the end are counted in the first two already.
+        let columns: Vec<u64> =
+            line.split_whitespace().filter_map(|it| it.parse().ok()).take(8).collect();
+        let (all, idle): (u64, u64) = (columns.iter().sum(), columns.get(3..5)?.iter().sum());
+        Some([all - idle, all])
+    }
 }
 
 /// The value of the first line that reads `key`, then the separator, then a value.

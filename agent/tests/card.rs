@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use drupelet::config::{Config, Flags};
 
-/// Version 1, with every setting that a board which is not the master can have.
+/// Version 1, with every setting but those in the master's sample.
 const GOLDEN: &str = include_str!("golden/card-1.toml");
 
 struct Board(tempfile::TempDir);
@@ -191,4 +191,5 @@ fn a_masters_card_of_version_1_is_read_whole() {
     let source = drupe_wire::settings::Source::new("drupe.toml", sample).unwrap();
     let card: drupe_wire::card::Card = source.parse().unwrap();
     assert_eq!((card.master, card.advertise.len()), (true, 2));
+    assert!(card.release_certificate.is_some());
 }

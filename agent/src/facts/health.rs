@@ -27,7 +27,7 @@ pub fn conditions(root: &Root, config: &Config, previous: &[Condition]) -> Vec<C
             message,
         )
     };
-    let memory = resources::memory(root, "MemAvailable").zip(resources::memory(root, "MemTotal"));
+    let memory = root.memory("MemAvailable").zip(root.memory("MemTotal"));
     let disk = resources::disk(root, &config.state_dir);
 
     let mut conditions = vec![

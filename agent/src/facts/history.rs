@@ -25,16 +25,6 @@ fn add<T: TryInto<i32>>(series: &mut Series, full: T, value: T) {
     series.values.push(short(value));
 }
 
-fn ticks(root: &Root) -> Option<[u64; 2]> {
-    let start = root.bytes("/proc/stat", 256)?;
-    let line = std::str::from_utf8(&start).ok()?.lines().next()?;
-    // The guests' two columns at the end are counted in the first two already.
-    let columns: Vec<u64> =
-        line.split_whitespace().filter_map(|it| it.parse().ok()).take(8).collect();
-    let (all, idle): (u64, u64) = (columns.iter().sum(), columns.get(3..5)?.iter().sum());
-    Some([all - idle, all])
-}
-
 impl Recorder {
     pub fn record(
         &mut self,
@@ -44,7 +34,7 @@ impl Recorder {
         state_dir: &Path,
     ) {
         let capacity = &survey.facts.capacity;
-        if let Some(now) = ticks(root) {
+        if let Some(now) = root.ticks() {
             let before = std::mem::replace(&mut self.ticks, now);
             let [busy, all] = [0, 1].map(|index| now[index].saturating_sub(before[index]));
             add(
@@ -53,8 +43,7 @@ impl Recorder {
                 capacity.cpu_millis * busy / all.max(1),
             );
         }
-        let memory =
-            resources::memory(root, "MemAvailable").map(|free| (capacity.memory_bytes, free));
+        let memory = root.memory("MemAvailable").map(|free| (capacity.memory_bytes, free));
         for (series, reading) in [
             (&mut history.memory_mib, memory),
             (&mut history.disk_mib, resources::disk(root, state_dir)),

@@ -6,18 +6,14 @@ use drupe_wire::limits;
 use drupe_wire::report::Resources;
 
 use crate::config::Config;
-use crate::root::{Root, field};
+use crate::root::Root;
 
 pub const MIB: u64 = 1024 * 1024;
 
 pub fn capacity(root: &Root, state_dir: &Path) -> Resources {
-    // Boards may have no MHz, cpufreq or NUMA to count by, but each core has a number.
-    let cpuinfo = root.text("/proc/cpuinfo").unwrap_or_default();
-    let cores =
-        cpuinfo.lines().filter(|line| field(line, "processor", ':').is_some()).count().max(1);
     Resources {
-        cpu_millis: cores as u64 * 1000,
-        memory_bytes: memory(root, "MemTotal").unwrap_or(0),
+        cpu_millis: root.cores() * 1000,
+        memory_bytes: root.memory("MemTotal").unwrap_or(0),
         disk_bytes: disk(root, state_dir).map_or(0, |(total, _)| total),
         pods: limits::PODS,
     }
@@ -32,13 +28,6 @@ pub fn allocatable(capacity: &Resources, config: &Config) -> Resources {
         disk_bytes: capacity.disk_bytes / MIB * 9 / 10 * MIB,
         pods: capacity.pods,
     }
-}
-
-/// A line of /proc/meminfo, in bytes.
-pub fn memory(root: &Root, key: &str) -> Option<u64> {
-    let kibibytes: u64 =
-        field(&root.text("/proc/meminfo")?, key, ':')?.strip_suffix(" kB")?.parse().ok()?;
-    kibibytes.checked_mul(1024)
 }
 
 /// The total and free bytes of the filesystem that holds, or will hold, the state folder.

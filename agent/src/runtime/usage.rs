@@ -3,25 +3,26 @@
 use std::time::{Duration, Instant};
 
 use drupe_wire::report::{ContainerUsage, Usage};
-use sysinfo::System;
 
 use super::api::{Error, broken};
 use super::{Engine, Instance};
+use crate::root::Root;
 
 /// Processor time is the difference between two looks.
 const WINDOW: Duration = Duration::from_millis(500);
 
 impl Engine {
     pub async fn usage(&self) -> Result<Usage, Error> {
-        let (mut system, mut before) = (System::new().map_err(broken)?, Vec::new());
+        let (root, mut before) = (Root::live(), Vec::new());
         for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
             before.extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now())));
         }
-        system.refresh_cpu_usage();
+        let ticks = || root.ticks().ok_or_else(|| broken("/proc/stat is unreadable"));
+        let first = ticks()?;
         tokio::time::sleep(WINDOW).await;
-        system.refresh_cpu_usage();
-        system.refresh_memory();
-        let percent: f32 = system.cpus().iter().map(sysinfo::Cpu::usage).sum();
+        let second = ticks()?;
+        let [busy, all] = [0, 1].map(|index| second[index].saturating_sub(first[index]));
+        let [total, free] = ["MemTotal", "MemAvailable"].map(|key| root.memory(key).unwrap_or(0));
 
         let mut containers = Vec::new();
         for (run, earlier, then) in before {
@@ -35,13 +36,8 @@ impl Engine {
                 memory_bytes,
             });
         }
-        #[expect(
-            clippy::cast_possible_truncation,
-            clippy::cast_sign_loss,
-            reason = "it is a few hundred percent"
-        )]
-        let cpu_millis = (percent * 10.0) as u64;
-        Ok(Usage { cpu_millis, memory_bytes: system.used_memory(), containers })
+        let cpu_millis = root.cores() * 1000 * busy / all.max(1);
+        Ok(Usage { cpu_millis, memory_bytes: total.saturating_sub(free), containers })
     }
 
     /// Nanoseconds of processor time so far, and the memory that could not be given back.

@@ -14,7 +14,7 @@ pub struct Judge {
     /// Each workload as it was last written.
     pub written: BTreeMap<Key, Option<Object>>,
     /// No workload changes any more, so only a lost board is a cause to delete a pod.
-    pub is_frozen: bool,
+    is_frozen: bool,
     /// The node of each pod that is not deleted, by its uid.
     bindings: BTreeMap<String, String>,
     /// Pods that have been deleted, given another version, or put on trial.
@@ -23,6 +23,12 @@ pub struct Judge {
 }
 
 impl Judge {
+    /// All has settled, so no earlier rollout excuses a stop any more.
+    pub fn freeze(&mut self) {
+        self.is_frozen = true;
+        self.may_stop.clear();
+    }
+
     pub fn restarted(&mut self, store: &Store, now: Instant) {
         for (key, written) in &self.written {
             let is_kept = match (store.get(key), written) {

@@ -74,8 +74,10 @@ fn simulate(seed: u64) {
         world.run_for(60);
         change_a_workload(&mut world, is_calm);
     }
-    world.run_for(if is_calm { 900 } else { 0 });
-    world.judge.is_frozen = is_calm;
+    if is_calm {
+        world.run_for(900);
+        world.judge.freeze();
+    }
 
     (world.loss, world.crashes) = (world.rng.u8(..30), world.rng.u8(..10));
     for _ in 0..30 {

@@ -151,11 +151,14 @@ fn a_refusal_says_why_and_leaves_no_file() {
         (format!("card.img.xz {token}"), "name the result with --output"),
         (format!("card.img {token} --config bad.toml"), "bad.toml:3: "),
         (format!("card.img {token} --wifi Barn"), "missing field `country`"),
-        (format!("card.img {token} -o /dev/null"), "is no plain file"),
-        (format!("other.img {token} -o out.img"), "neither Drupe's image nor Raspberry Pi OS"),
-        (format!("short.img {token} -o out.img"), "it is cut short"),
-        (format!("short.img.xz {token} -o out.img"), "short.img.xz: "),
-        (format!("bad.toml {token} -o out.img"), "no SD card image"),
+        (format!("card.img {token} --output /dev/null"), "is no plain file"),
+        (
+            format!("other.img {token} --output out.img"),
+            "neither Drupe's image nor Raspberry Pi OS",
+        ),
+        (format!("short.img {token} --output out.img"), "it is cut short"),
+        (format!("short.img.xz {token} --output out.img"), "short.img.xz: "),
+        (format!("bad.toml {token} --output out.img"), "no SD card image"),
     ];
     for (words, cause) in cases {
         assert_has(&drupe(&format!("image configure {words}")).fails(), cause);

@@ -53,7 +53,9 @@ fn secrets_are_hashed_and_keys_are_private() {
         "x509 -noout -subject -ext extendedKeyUsage,subjectAltName,basicConstraints -in",
     );
     let certificate = openssl.arg(sandbox::path("pi/cert.pem")).succeeds().replace(' ', "");
-    assert_eq!(certificate, "subject=CN=pi\nX509v3ExtendedKeyUsage:\nTLSWebClientAuthentication\n");
+    let key = text(&get("node pi")["status"]["identity"]["publicKey"]).to_owned();
+    let (subject, usage) = (drupe::enrol::mailbox("pi", &key), "TLSWebClientAuthentication");
+    assert_eq!(certificate, format!("subject=CN={subject}\nX509v3ExtendedKeyUsage:\n{usage}\n"));
 }
 
 #[test]
