@@ -69,6 +69,9 @@ impl Engine {
         follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await?;
         let after = self.find_image(name).await?["Id"].take();
         if after != before {
+            // Podman records an image as whole while its files are only in memory. One of the two folders is missing.
+            let stores = ["-f", "/var/lib/containers", "/var/lib/docker"];
+            _ = crate::program::output("sync", &stores, PATIENCE).await;
             self.note_pull(text(&after), name);
         }
         Ok(())

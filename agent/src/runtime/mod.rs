@@ -25,6 +25,7 @@ use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
+use tracing::warn;
 
 pub use self::api::Error;
 use self::api::{Api, Lines, PATIENCE, query, request};
@@ -106,6 +107,11 @@ pub async fn find(chosen: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     bail!("found no container runtime{causes}\n  {MEND}")
 }
 
+/// Where Podman has its own API.
+const LIBPOD: &str = "/v4.0.0/libpod";
+/// What Podman says of a container when the files of its image never reached the disk.
+const EMPTY_LAYER: &str = "overlay/l: invalid argument";
+
 pub const MEND: &str = "install Podman and run `systemctl enable --now podman.socket`, or install Docker, \
     or name the socket with --runtime unix://PATH";
 
@@ -142,15 +148,28 @@ impl Engine {
         let wanted: Vec<_> =
             wanted.iter().filter_map(|(key, value)| Some(format!("{key}={}", (*value)?))).collect();
         let filters = json!({ "label": wanted }).to_string();
-        let list = self
-            .api
-            .get(&query("/containers/json", &[("all", "true"), ("filters", &filters)]))
-            .await?;
+        let mut path = query("/containers/json", &[("all", "true"), ("filters", &filters)]);
+        let list = loop {
+            match self.api.get(&path).await {
+                // Podman inspects each container for Docker's list, and gives up at one that is damaged.
+                Err(Error::Refused { message, .. })
+                    if message.contains("graph driver") && !path.starts_with(LIBPOD) =>
+                {
+                    path.insert_str(0, LIBPOD)
+                }
+                list => break list?,
+            }
+        };
         let mut instances = Vec::new();
         for entry in list.as_array().into_iter().flatten() {
             match self.api.get(&format!("/containers/{}/json", text(&entry["Id"]))).await {
                 Ok(details) => instances.extend(self.instance(&details)),
                 Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+                // The container goes with its image, which is then pulled again.
+                Err(Error::Refused { message, .. }) if message.ends_with(EMPTY_LAYER) => {
+                    warn!("removing the image {}, which a power cut has damaged", entry["Image"]);
+                    self.remove_image(&format!("{}?force=true", text(&entry["ImageID"]))).await?;
+                }
                 // A power cut can damage one container's record. It must not hide all the others.
                 Err(Error::Refused { message, .. }) => instances.extend(self.instance(&json!({
                     "Id": entry["Id"],

@@ -53,9 +53,10 @@ fn secrets_are_hashed_and_keys_are_private() {
         "x509 -noout -subject -ext extendedKeyUsage,subjectAltName,basicConstraints -in",
     );
     let certificate = openssl.arg(sandbox::path("pi/cert.pem")).succeeds().replace(' ', "");
-    let key = text(&get("node pi")["status"]["identity"]["publicKey"]).to_owned();
-    let (subject, usage) = (drupe::enrol::mailbox("pi", &key), "TLSWebClientAuthentication");
-    assert_eq!(certificate, format!("subject=CN={subject}\nX509v3ExtendedKeyUsage:\n{usage}\n"));
+    let key = get("node pi")["status"]["identity"]["publicKey"].take();
+    let hash = sh(&format!("printf {key} | sha256sum | head -c 32"));
+    let usage = "X509v3ExtendedKeyUsage:\nTLSWebClientAuthentication";
+    assert_eq!(certificate, format!("subject=CN=pi_{hash}\n{usage}\n"));
 }
 
 #[test]

@@ -77,6 +77,28 @@ fn a_board_starts_its_assignment_with_no_master_even_from_a_damaged_file() {
     assert_has(&drupe("describe node pi").succeeds(), "the card may be failing");
 }
 
+/// Podman syncs its records, but the files that they describe can be empty after a power cut.
+#[test]
+fn a_damaged_container_is_replaced_and_a_damaged_image_is_pulled_again() {
+    sandboxed!();
+    let (pi, _master, runtime) = &mut one_board(Flavour::Podman);
+    let (_registry, image) = (registry(json!({ "addr": REGISTRY })), format!("{REGISTRY}/app:1"));
+    runtime.publish(IMAGE, &image);
+    runtime.run("rmi --all");
+    apply(&daemon_set("app", json!({ "containers": { "image": image } })));
+    for (files, pulls) in [("lower", 0), ("lower link", 1)] {
+        let before = eventually(|| runtime.running(), |ids| ids.len() == 1);
+        pi.end(Signal::SIGKILL);
+        runtime.run("stop --all");
+        sh(&format!("for name in {files}; do truncate --size 0 podman/root/overlay/*/$name; done"));
+        assert!(!Flavour::Podman.cli(&format!("inspect {}", before[0])).outcome().0);
+        *pi = agent("pi", "");
+        eventually(|| runtime.running(), |ids| ids.len() == 1 && *ids != before);
+        wait_for_pods("app", &["Running"]);
+        assert_eq!(pi.log().matches("Pulled image").count(), pulls);
+    }
+}
+
 #[test]
 fn a_board_that_was_away_catches_up() {
     sandboxed!();

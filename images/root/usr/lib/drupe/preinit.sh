@@ -16,7 +16,8 @@ if [ $(($(sectors "$disk" size) - $(sectors "$data" start) - $(sectors "$data" s
     partx --update --nr 4 "$disk"
 fi
 e2fsck -p "$data" || [ $? -lt 4 ] || e2fsck -y "$data"
-if mount -t ext4 -o noatime "$data" /var; then
+# Podman syncs its records, and not the files that they describe. With nodelalloc, that writes those first.
+if mount -t ext4 -o noatime,nodelalloc "$data" /var; then
     resize2fs "$data" >/dev/null 2>&1
 else
     mount -t tmpfs -o mode=755 tmpfs /var
