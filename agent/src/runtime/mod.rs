@@ -251,9 +251,16 @@ impl Engine {
             body["HostConfig"]["UTSMode"] = format!("container:{}", peer.id).into();
         }
         self.mount(pod, container, &image, &mut body["HostConfig"]).await?;
-        let path =
-            query("/containers/create", &[("name", &spec::name(pod, container, run.attempt))]);
-        self.api.call(Method::POST, &path, Some(body), PATIENCE).await.map(drop)
+        let name = spec::name(pod, container, run.attempt);
+        let path = query("/containers/create", &[("name", &name)]);
+        let created = self.api.call(Method::POST, &path, Some(body), PATIENCE).await;
+        // A power cut can leave half a container, which no list shows. The next try then has its name.
+        if let Err(Error::Refused { message, .. }) = &created
+            && message.contains("creating container storage: the container name")
+        {
+            self.remove(&name).await?;
+        }
+        created.map(drop)
     }
 
     pub async fn start(&self, id: &str) -> Result<(), Error> {

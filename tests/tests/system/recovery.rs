@@ -100,6 +100,23 @@ fn a_damaged_container_is_replaced_and_a_damaged_image_is_pulled_again() {
 }
 
 #[test]
+fn a_container_that_a_power_cut_left_half_made_gives_up_its_name() {
+    sandboxed!();
+    let (pi, _master, runtime) = &mut one_board(Flavour::Podman);
+    apply(&pod("app", json!({})));
+    let before = eventually(|| runtime.running(), |ids| ids.len() == 1);
+    pi.end(Signal::SIGKILL);
+    runtime.run("stop --all");
+    runtime.daemon.end(Signal::SIGKILL);
+    // Its files stay, and Podman's database forgets it.
+    sh("rm -rf podman/root/libpod podman/root/db.sql");
+    runtime.resume();
+    agent("pi", "").wait_for_log("is already in use");
+    *pi = agent("pi", "");
+    eventually(|| runtime.running(), |ids| ids.len() == 1 && *ids != before);
+}
+
+#[test]
 fn a_board_that_was_away_catches_up() {
     sandboxed!();
     let (first, _master, runtime) = &mut one_board(Flavour::Podman);
