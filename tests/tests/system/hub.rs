@@ -91,7 +91,7 @@ fn a_stranger_and_a_foreign_ca_are_refused() {
     {
         let (succeeded, stdout, stderr) = client.outcome();
         assert!(
-            !succeeded && !stdout.contains("CONNACK") && stderr.contains("Error"),
+            !succeeded && !stdout.contains("CONNACK") && stderr.to_lowercase().contains("error"),
             "{stdout}{stderr}"
         );
     }
