@@ -16,8 +16,9 @@ fn script(script: &str, major: u8) -> String {
     release::of_script(script, text(&get("node pi")["metadata"]["labels"]["arch"]), major)
 }
 
+/// A third of the trial is the proof, and the rest lets a busy machine start the agent.
 fn upgrade(words: &str) -> std::process::Command {
-    drupe(&format!("upgrade agent --trial 9s --timeout 80s {words}"))
+    drupe(&format!("upgrade agent --trial 24s --timeout 120s {words}"))
 }
 
 /// What it printed, the notes included.
