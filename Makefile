@@ -44,7 +44,7 @@ test-full: test test-mosquitto test-soak footprint idle bench-plan dist test-ins
 test-soak:
 	@scripts/install.sh test
 	cargo build --locked --workspace
-	SEEDS=0..10000 ROUNDS=3000000 cargo test --locked --profile measure --workspace --test simulation --test fuzz
+	SEEDS=0..10000 FUZZ_SECONDS=180 cargo test --locked --profile measure --workspace --test simulation --test fuzz
 	cargo test --locked --workspace --test soak -- --nocapture
 	SESSIONS=5000 cargo test --locked --workspace --test system damaged_sessions
 

@@ -1,9 +1,9 @@
 //! Feeds damaged samples to all that Drupe parses itself. None may panic.
 //!
-//! `ROUNDS` sets how many each target gets, and `SEED` which ones.
+//! Each target gets 2,000, and more until `FUZZ_SECONDS` are over. `SEED` sets which ones.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drupe::cluster::{Cluster, Now};
 use drupe::store::Store;
@@ -44,7 +44,9 @@ fn fuzz<T: AsRef<[u8]>>(
     let mut pool: Vec<_> = samples.into_iter().map(|sample| sample.as_ref().to_vec()).collect();
     assert!(pool.iter().all(|sample| target(sample)), "a sample is refused as it is");
     let (mut rng, originals) = (Rng::with_seed(number("SEED", 0)), pool.len());
-    for _ in 0..number("ROUNDS", 2000) {
+    let (end, mut rounds) = (Instant::now() + Duration::from_secs(number("FUZZ_SECONDS", 0)), 0);
+    while rounds < 2000 || Instant::now() < end {
+        rounds += 1;
         let mut input = rng.choice(&pool).unwrap().clone();
         (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, &pool, &mut rng));
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| target(&input)));
@@ -55,6 +57,7 @@ fn fuzz<T: AsRef<[u8]>>(
             pool.swap_remove(rng.usize(originals..pool.len()));
         }
     }
+    println!("{rounds} rounds");
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -120,7 +123,7 @@ fn messages_to_the_master() {
         let message = drupe_wire::decode::<Up>(bytes).ok();
         let is_read =
             message.is_some() || drupe_wire::decode::<drupe_wire::report::Reported>(bytes).is_ok();
-        let now = Now { steady: now.steady + std::time::Duration::from_secs(60 * session), ..now };
+        let now = Now { steady: now.steady + Duration::from_secs(60 * session), ..now };
         for message in [Up::Hello(Hello { session, ..Hello::default() }), Up::Report(report)]
             .into_iter()
             .chain(message)

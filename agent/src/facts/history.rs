@@ -6,14 +6,13 @@ use drupe_wire::report::{History, Series};
 
 use super::Survey;
 use super::resources::{self, MIB};
-use crate::root::Root;
+use crate::root::{Root, Ticks};
 
 const READINGS: usize = 180;
 
 #[derive(Default)]
 pub struct Recorder {
-    /// The processor's ticks at the last reading: busy, and in all.
-    ticks: [u64; 2],
+    last_ticks: Ticks,
 }
 
 fn add<T: TryInto<i32>>(series: &mut Series, full: T, value: T) {
@@ -35,13 +34,9 @@ impl Recorder {
     ) {
         let capacity = &survey.facts.capacity;
         if let Some(now) = root.ticks() {
-            let before = std::mem::replace(&mut self.ticks, now);
-            let [busy, all] = [0, 1].map(|index| now[index].saturating_sub(before[index]));
-            add(
-                &mut history.cpu_millis,
-                capacity.cpu_millis,
-                capacity.cpu_millis * busy / all.max(1),
-            );
+            let used = now.used_since(self.last_ticks, capacity.cpu_millis);
+            add(&mut history.cpu_millis, capacity.cpu_millis, used);
+            self.last_ticks = now;
         }
         let memory = root.memory("MemAvailable").map(|free| (capacity.memory_bytes, free));
         for (series, reading) in [

@@ -7,6 +7,7 @@ use drupe_wire::assignment::{Container, Login, PAUSE_IMAGE};
 use hyper::body::Incoming;
 use hyper::{Method, StatusCode};
 use serde_json::Value;
+use tracing::warn;
 
 use super::api::{self, Error, Lines, PATIENCE, query, request};
 use super::{Engine, gone_is_good, pause, text};
@@ -69,9 +70,8 @@ impl Engine {
         follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await?;
         let after = self.find_image(name).await?["Id"].take();
         if after != before {
-            // Podman records an image as whole while its files are only in memory. One of the two folders is missing.
-            let stores = ["-f", "/var/lib/containers", "/var/lib/docker"];
-            _ = crate::program::output("sync", &stores, PATIENCE).await;
+            // Podman records an image as whole while its files are only in memory, on a disk of its choice.
+            _ = crate::program::output("sync", &[], PATIENCE).await;
             self.note_pull(text(&after), name);
         }
         Ok(())
@@ -82,6 +82,12 @@ impl Engine {
         entries.extend([0; 1024]);
         let path = query("/images/create", &[("fromSrc", "-"), ("repo", name)]);
         follow(self.api.open(request(Method::POST, &path), entries.into(), PATIENCE).await?).await
+    }
+
+    /// The container goes with its image, which is then pulled again. Says whether they went.
+    pub(super) async fn discard_image_of(&self, container: &Value) -> bool {
+        warn!("removing the image {}, which a power cut has damaged", container["Image"]);
+        self.remove_image(&format!("{}?force=true", text(&container["ImageID"]))).await.is_ok()
     }
 
     pub async fn remove_image(&self, name: &str) -> Result<(), Error> {

@@ -25,7 +25,6 @@ use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
-use tracing::warn;
 
 pub use self::api::Error;
 use self::api::{Api, Lines, PATIENCE, query, request};
@@ -165,11 +164,8 @@ impl Engine {
             match self.api.get(&format!("/containers/{}/json", text(&entry["Id"]))).await {
                 Ok(details) => instances.extend(self.instance(&details)),
                 Err(error) if error.is(StatusCode::NOT_FOUND) => {}
-                // The container goes with its image, which is then pulled again.
-                Err(Error::Refused { message, .. }) if message.ends_with(EMPTY_LAYER) => {
-                    warn!("removing the image {}, which a power cut has damaged", entry["Image"]);
-                    self.remove_image(&format!("{}?force=true", text(&entry["ImageID"]))).await?;
-                }
+                Err(Error::Refused { message, .. })
+                    if message.ends_with(EMPTY_LAYER) && self.discard_image_of(entry).await => {}
                 // A power cut can damage one container's record. It must not hide all the others.
                 Err(Error::Refused { message, .. }) => instances.extend(self.instance(&json!({
                     "Id": entry["Id"],

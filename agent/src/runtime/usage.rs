@@ -20,8 +20,7 @@ impl Engine {
         let ticks = || root.ticks().ok_or_else(|| broken("/proc/stat is unreadable"));
         let first = ticks()?;
         tokio::time::sleep(WINDOW).await;
-        let second = ticks()?;
-        let [busy, all] = [0, 1].map(|index| second[index].saturating_sub(first[index]));
+        let cpu_millis = ticks()?.used_since(first, root.cores() * 1000);
         let [total, free] = ["MemTotal", "MemAvailable"].map(|key| root.memory(key).unwrap_or(0));
 
         let mut containers = Vec::new();
@@ -36,7 +35,6 @@ impl Engine {
                 memory_bytes,
             });
         }
-        let cpu_millis = root.cores() * 1000 * busy / all.max(1);
         Ok(Usage { cpu_millis, memory_bytes: total.saturating_sub(free), containers })
     }
 
