@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::client::{Client, is_not_found, path};
 use super::output::{Meter, remark, say};
-use super::{delete, node};
+use super::{delete, node, values};
 
 #[derive(clap::Args)]
 pub struct Nodes {
-    #[arg(value_name = "NODE", required_unless_present = "selector")]
+    #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = values::node)]
     names: Vec<String>,
     /// All nodes with these labels, as in site=barn
     #[arg(short = 'l', long, conflicts_with = "names", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -52,8 +52,7 @@ pub async fn cordon(
         None => Vec::new(),
     };
     for name in &nodes.names {
-        ensure!(!name.is_empty(), "a name is empty");
-        found.push(client.get(&Key::new(Kind::Node, "", name.trim_start_matches("node/"))).await?);
+        found.push(client.get(&Key::new(Kind::Node, "", name)).await?);
     }
     ensure!(
         !found.is_empty(),

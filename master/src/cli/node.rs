@@ -15,9 +15,14 @@ use super::values;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Change a node's role, and move the pods that no longer belong there
-    Role { node: String, role: Role },
+    Role {
+        #[arg(value_parser = values::node)]
+        node: String,
+        role: Role,
+    },
     /// Put a node in a collection, and move the pods that no longer belong there
     Collection {
+        #[arg(value_parser = values::node)]
         node: String,
         /// A path such as /shared/site-a
         #[arg(value_parser = values::collection_path)]
@@ -25,16 +30,24 @@ pub enum Command {
     },
     /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
     KeepAlive {
+        #[arg(value_parser = values::node)]
         node: String,
         /// From 5 to 3600, or 0 for the board's own setting
         seconds: u16,
     },
     /// Reboot a board. Its pods are not moved first; `drupe drain` does that
-    Reboot { node: String },
+    Reboot {
+        #[arg(value_parser = values::node)]
+        node: String,
+    },
     /// Print the latest lines of the agent's own log
-    Logs { node: String },
+    Logs {
+        #[arg(value_parser = values::node)]
+        node: String,
+    },
     /// Save a board's state and logs as one text file, with no secrets in it
     Bundle {
+        #[arg(value_parser = values::node)]
         node: String,
         /// [default: NODE-support.txt]
         #[arg(long, value_name = "FILE")]
@@ -42,7 +55,7 @@ pub enum Command {
     },
     /// Let a new board replace a node's old one, or a restored master overrule a board
     Accept {
-        #[arg(value_name = "NODE", required_unless_present = "all_ahead")]
+        #[arg(value_name = "NODE", required_unless_present = "all_ahead", value_parser = values::node)]
         nodes: Vec<String>,
         /// Every node that is AheadOfMaster
         #[arg(long)]

@@ -37,10 +37,10 @@ pub struct Options {
     #[command(flatten)]
     boards: manifests::Boards,
     /// Suppose that this node is drained. Repeat it for more
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", value_parser = super::values::node)]
     drain: Vec<String>,
     /// Suppose that this node is gone for good. Repeat it for more
-    #[arg(long, value_name = "NODE")]
+    #[arg(long, value_name = "NODE", value_parser = super::values::node)]
     lose: Vec<String>,
     /// Print each pod, with the nodes that could take it
     #[arg(short, long, value_name = "FORMAT")]

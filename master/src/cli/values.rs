@@ -21,6 +21,12 @@ pub fn seconds(text: &str) -> Result<u32, &'static str> {
     }
 }
 
+/// Reads `NAME`, or `node/NAME` as `get -o name` prints it.
+pub fn node(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    if name.is_empty() { Err("the name is empty") } else { Ok(name.into()) }
+}
+
 pub fn collection_path(text: &str) -> Result<String, &'static str> {
     collection::check(text).map(|()| text.into())
 }

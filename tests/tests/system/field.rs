@@ -298,7 +298,7 @@ fn an_idle_board_lets_podman_end_writes_nothing_and_still_sees_a_crash() {
     let (mut runtime, _master) = (Runtime::start(Flavour::Podman), master());
     runtime.on_demand();
     let agent = board("pi", "");
-    drupe("node keep-alive pi 5").succeeds();
+    drupe("node keep-alive node/pi 5").succeeds();
     agent.wait_for_log("the keep-alive is now 5 s");
     apply(&pod("app", json!({})));
     wait_for_pods("app", &["Running"]);
