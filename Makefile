@@ -89,7 +89,7 @@ test-mosquitto:
 
 ## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
 scale: measuring-tools
-	target/measure/scale target/release $(or $(BOARDS),1000 10000)
+	target/measure/scale target/release $(or $(BOARDS),binding 1000 10000)
 
 ## bench: Drupe beside Nomad, Docker Swarm and Kubernetes. ONLY='Drupe Nomad' picks some.
 bench: measuring-tools

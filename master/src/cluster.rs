@@ -102,6 +102,10 @@ impl Cluster {
         progress::of(&self.store, &mut self.controllers, key, now.wall)
     }
 
+    pub fn unconfirmed_boards(&self) -> usize {
+        self.boards.unconfirmed()
+    }
+
     /// When [`Self::settle`] is next due, if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
         self.controllers.deadline().into_iter().chain(self.boards.deadline()).min()

@@ -31,6 +31,7 @@ mod provisioner;
 pub mod rights;
 mod serve;
 pub mod store;
+mod summary;
 pub mod why;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

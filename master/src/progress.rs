@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::controllers::deployment::{PROGRESSING, STALLED, has_template};
 use crate::controllers::history::History;
 use crate::controllers::upgrade::{Member, Standing, members, status};
-use crate::controllers::{Controllers, controlled, daemon_set, daemon_update};
+use crate::controllers::{Controllers, daemon_set, daemon_update};
 use crate::failure::Failure;
 use crate::store::Store;
 use crate::why::pods_of;
@@ -68,7 +68,7 @@ pub(crate) fn of(
         Object::DaemonSet(set) => {
             let wanted = set.status.desired_number_scheduled as usize;
             progress.is_halted =
-                History::new(set, controlled(store, &set.metadata), &pods).is_halted();
+                History::new(set, store.controlled(&set.metadata), &pods).is_halted();
             if wanted == 0 {
                 progress.notes.push(format!("No board matches; `drupe why {}` says why", key.name));
             }
@@ -90,7 +90,7 @@ pub(crate) fn of(
                 condition.filter(|_| progress.is_halted).map(|condition| condition.message.clone()),
             );
             progress.is_paused = it.spec.paused;
-            let mut sets = controlled(store, &it.metadata).into_iter();
+            let mut sets = store.controlled(&it.metadata).into_iter();
             let new = sets.find(|set| has_template(set, it)).map(|set| &set.metadata);
             (
                 it.spec.replicas.unwrap_or_default() as usize,

@@ -116,7 +116,7 @@ async fn call(task: &Task, own: &Provisioner) -> anyhow::Result<()> {
 /// For one board. The group's controller removes it when the machine is no longer awaited.
 async fn token(task: &Task, own: &Provisioner) -> anyhow::Result<String> {
     let (group, mut token) = (&task.group.metadata, Token::default());
-    token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)];
+    token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)].into();
     token.metadata.labels.insert(HOSTNAME_LABEL.into(), task.node_name());
     token.spec.node_labels.insert(GROUP_LABEL.into(), group.name.clone());
     token.spec.max_uses = Some(1);

@@ -126,7 +126,7 @@ impl PodTemplate {
             namespace: owner.namespace.clone(),
             labels: self.metadata.labels.clone(),
             annotations: self.metadata.annotations.clone(),
-            owner_references: vec![owner.as_controller(kind)],
+            owner_references: vec![owner.as_controller(kind)].into(),
             ..Metadata::default()
         };
         Pod { metadata, spec: self.spec.clone(), ..Pod::default() }

@@ -33,6 +33,7 @@ pub mod security;
 pub mod selector;
 pub mod service;
 pub mod settings;
+mod shared;
 pub mod time;
 pub mod token;
 mod unsupported;
@@ -48,6 +49,7 @@ pub use object::{
     Typed, Upgrade, User,
 };
 pub use problem::{Findings, Problem};
+pub use shared::Shared;
 pub use time::Time;
 
 /// Turns what a user sent into a valid object, and the warnings about it.

@@ -3,7 +3,7 @@
 use drupe_wire::records;
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, Kind, Labels, Time};
+use crate::{Key, Kind, Labels, Shared, Time};
 
 /// Where `apply` keeps the manifest that it last sent, to see which fields were removed since.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -20,9 +20,9 @@ records! {
         pub creation_timestamp: Option<Time>,
         pub deletion_timestamp: Option<Time>,
         pub deletion_grace_period_seconds: Option<u32>,
-        pub labels: Labels,
+        pub labels: Shared<Labels>,
         pub annotations: Labels,
-        pub owner_references: Vec<OwnerReference>,
+        pub owner_references: Shared<Vec<OwnerReference>>,
     }
 
     pub struct OwnerReference {

@@ -15,7 +15,7 @@ use crate::quantity::{self, Quantities, Quantity};
 use crate::rollout::PodRollout;
 use crate::security::{PodSecurityContext, SecurityContext};
 use crate::volume::{Volume, VolumeMount};
-use crate::{Key, Kind, Labels, Pod, Time};
+use crate::{Key, Kind, Labels, Pod, Shared, Time};
 
 pub const SCHEDULED: &str = "PodScheduled";
 /// The reason of that condition when the pod itself named its node.
@@ -31,7 +31,7 @@ const MANAGER_ALIAS: &str = "com.docker.ucp.manager";
 records! {
     pub struct PodSpec {
         pub init_containers: Vec<Container>,
-        pub containers: Vec<Container>,
+        pub containers: Shared<Vec<Container>>,
         pub volumes: Vec<Volume>,
         pub restart_policy: Option<Restart>,
         pub termination_grace_period_seconds: Option<u32>,
@@ -46,7 +46,7 @@ records! {
         pub image_pull_secrets: Vec<Reference>,
         pub node_name: String,
         pub node_selector: Labels,
-        pub tolerations: Vec<Toleration>,
+        pub tolerations: Shared<Vec<Toleration>>,
         pub affinity: Affinity,
         pub topology_spread_constraints: Vec<SpreadConstraint>,
     }
@@ -254,7 +254,7 @@ impl PodSpec {
     }
 
     pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
-        self.init_containers.iter_mut().chain(&mut self.containers)
+        self.init_containers.iter_mut().chain(self.containers.iter_mut())
     }
 
     /// The most that the pod takes of a node at any time, in thousandths, by the resource's name.
@@ -377,6 +377,14 @@ impl Pod {
     /// The node that the pod is bound to. A `nodeName` alone is only a wish, until the pod fits.
     pub fn node(&self) -> Option<&str> {
         self.status.conditions.is_true(SCHEDULED).then_some(&self.spec.node_name)
+    }
+
+    /// Keeps one copy of what both have alike.
+    pub fn share_with(&mut self, other: &Self) {
+        self.metadata.labels.share(&other.metadata.labels);
+        self.metadata.owner_references.share(&other.metadata.owner_references);
+        self.spec.containers.share(&other.spec.containers);
+        self.spec.tolerations.share(&other.spec.tolerations);
     }
 
     pub fn is_finished(&self) -> bool {

@@ -31,12 +31,8 @@ pub fn update(
     let wanted = std::mem::take(&mut new.metadata.labels);
     let operator = &mut new.status.attributes.operator;
     operator.retain(|key, _| wanted.contains_key(key));
-    operator.extend(
-        wanted
-            .clone()
-            .into_iter()
-            .filter(|(key, value)| old.metadata.labels.get(key) != Some(value)),
-    );
+    let changed = wanted.iter().filter(|(key, value)| old.metadata.labels.get(*key) != Some(value));
+    operator.extend(changed.map(|(key, value)| (key.clone(), value.clone())));
     new.relabel();
     for (key, value) in new.metadata.labels.iter().filter(|(key, _)| !wanted.contains_key(*key)) {
         let problem = Problem::new(

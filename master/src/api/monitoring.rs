@@ -14,8 +14,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use super::{Answer, Api};
+use crate::cluster::Cluster;
 use crate::rights::Rights;
-use crate::store::Store;
 
 /// Boards name their conditions, so the rarer ones beyond these are left out.
 const MAX_FAULTS: usize = 64;
@@ -28,7 +28,7 @@ pub async fn ready(State(api): State<Arc<Api>>) -> Answer {
 
 pub async fn metrics(State(api): State<Arc<Api>>, Extension(rights): Extension<Rights>) -> Answer {
     rights.require(&Key::new(Kind::Node, "", ""), Role::Viewer, "")?;
-    let mut page = api.engine.call(|cluster, _| Ok(fleet(&cluster.store))).await?;
+    let mut page = api.engine.call(|cluster, _| Ok(fleet(cluster))).await?;
     page.add(
         "drupe_build_info",
         "Has the master's version",
@@ -94,12 +94,18 @@ fn tally(
     counts.into_iter().collect()
 }
 
-fn fleet(store: &Store) -> Page {
+fn fleet(cluster: &Cluster) -> Page {
+    let store = &cluster.store;
     let (mut page, nodes) = (Page(String::new()), || store.all::<Node>());
     let ready = nodes().map(|node| (label("node", &node.metadata.name), u8::from(node.is_ready())));
     page.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
     let states = nodes().map(|node| if node.is_ready() { "Ready" } else { "NotReady" });
     page.add("drupe_nodes", "Boards", tally("status", &["Ready", "NotReady"], states));
+    page.add(
+        "drupe_nodes_unconfirmed",
+        "Connected boards that have yet to confirm their latest assignment",
+        [(String::new(), cluster.unconfirmed_boards())],
+    );
     let mut faults = tally(
         "condition",
         &["DiskPressure", "MemoryPressure", "UnderVoltage"],

@@ -76,8 +76,8 @@ fn change(word: &str) -> Result<(String, Value), String> {
 
 /// Overruling a board is what labelling a node is for, so only people's values are guarded.
 fn refuse_overwrite(object: &Object, labels: &Map<String, Value>) -> anyhow::Result<()> {
-    let guarded =
-        Node::of(object).map_or(&object.metadata().labels, |node| &node.status.attributes.operator);
+    let guarded = Node::of(object)
+        .map_or(&*object.metadata().labels, |node| &node.status.attributes.operator);
     for (key, old) in guarded {
         if labels.get(key).is_some_and(|new| !new.is_null() && new != old) {
             bail!("{} already has {key}={old}\n  add --overwrite to change it", object.key());

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::client::{Client, is_not_found, path};
 use super::output::{self, Json, say};
-use crate::api::table::pod_status;
 use crate::failure::Failure;
 use crate::progress::Progress;
+use crate::summary::pod_status;
 
 /// Each takes two lines. `-o json` has them all.
 const PROBLEMS_SHOWN: usize = 9;

@@ -12,8 +12,8 @@ use super::client::Client;
 use super::grant;
 use super::output::{remark, say};
 use super::values;
-use crate::api::table::expires;
 use crate::kubeconfig::Access;
+use crate::summary::expires;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "\

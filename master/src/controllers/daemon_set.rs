@@ -1,6 +1,6 @@
 //! Keeps one pod on each node that a DaemonSet's rules admit.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use drupe_model::affinity::NodeTerm;
 use drupe_model::apps::{DaemonSetStatus, REVISION_LABEL};
@@ -72,31 +72,8 @@ pub fn decide<'a>(
     let mut actions: Vec<_> = strays.into_iter().map(replica_set::release).collect();
     actions.extend(surplus.iter().map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
 
-    let soon =
-        pods.iter().filter(|pod| !is_available(pod, set, now)).filter_map(|pod| pod.ready_since());
-    actions.extend(soon.min().map(|since| Action::WakeAt(since.plus(set.spec.min_ready_seconds))));
-    let count = |test: &dyn Fn(&Pod) -> bool| {
-        replica_set::count(
-            posts
-                .iter()
-                .filter(|post| post.current.into_iter().chain(post.outdated).any(test))
-                .count(),
-        )
-    };
-    let (wanted, available) =
-        (replica_set::count(posts.len()), count(&|pod| is_available(pod, set, now)));
-    let status = DaemonSetStatus {
-        observed_generation: set.metadata.generation,
-        desired_number_scheduled: wanted,
-        current_number_scheduled: count(&|_| true),
-        updated_number_scheduled: count(&|pod| {
-            pod.revision() == model.revision() && pod.runs_own_revision()
-        }),
-        number_misscheduled: replica_set::count(surplus.len()),
-        number_ready: count(&|pod| pod.ready_since().is_some()),
-        number_available: available,
-        number_unavailable: wanted - available,
-    };
+    let (status, next_available) = tally(set, &posts, surplus.len(), now);
+    actions.extend(next_available.map(Action::WakeAt));
     actions.push(Action::Update(DaemonSet { status, ..set.clone() }.into()));
 
     let trial =
@@ -112,6 +89,36 @@ pub fn decide<'a>(
     actions
 }
 
+/// The set's status, and when the next of its ready pods will count as available.
+fn tally(
+    set: &DaemonSet,
+    posts: &[Post],
+    surplus: usize,
+    now: Time,
+) -> (DaemonSetStatus, Option<Time>) {
+    let mut status = DaemonSetStatus {
+        observed_generation: set.metadata.generation,
+        desired_number_scheduled: replica_set::count(posts.len()),
+        number_misscheduled: replica_set::count(surplus),
+        ..DaemonSetStatus::default()
+    };
+    let mut next = None;
+    // In one pass, since a large fleet's pods do not stay in the processor's cache.
+    for post in posts {
+        let pods = || post.current.into_iter().chain(post.outdated);
+        let is_up = pods().any(|pod| is_available(pod, set, now));
+        status.current_number_scheduled += u32::from(pods().next().is_some());
+        status.updated_number_scheduled +=
+            u32::from(post.current.is_some_and(Pod::runs_own_revision));
+        status.number_ready += u32::from(pods().any(|pod| pod.ready_since().is_some()));
+        status.number_available += u32::from(is_up);
+        status.number_unavailable += u32::from(!is_up);
+        let soon = pods().filter(|pod| !is_available(pod, set, now)).filter_map(Pod::ready_since);
+        next = soon.chain(next).min();
+    }
+    (status, next.map(|since| since.plus(set.spec.min_ready_seconds)))
+}
+
 /// The nodes that should have the pod, and the pods that have no place on any of them.
 fn posts<'a>(
     model: &Pod,
@@ -124,9 +131,9 @@ fn posts<'a>(
         .into_keys()
         .filter(|name| name.starts_with(drupe_wire::devices::RESOURCE_PREFIX))
         .collect();
-    let mut by_node = BTreeMap::<_, Vec<&Pod>>::new();
+    let mut by_node = HashMap::<_, Vec<&Pod>>::with_capacity(pods.len());
     pods.iter().for_each(|pod| by_node.entry(target(pod)).or_default().push(pod));
-    let (mut posts, mut surplus) = (Vec::new(), Vec::new());
+    let (mut posts, mut surplus, revision) = (Vec::new(), Vec::new(), model.revision());
     for &node in &around.nodes {
         // A NoSchedule taint or an unplugged device keeps a new pod away, and lets one that is there stay.
         let is_open = wishes.admits(node)
@@ -140,11 +147,7 @@ fn posts<'a>(
         }
         let mut post = Post { node, current: None, outdated: None, is_clearing: false };
         for pod in by_node.remove(&*node.metadata.name).unwrap_or_default() {
-            match if pod.revision() == model.revision() {
-                &mut post.current
-            } else {
-                &mut post.outdated
-            } {
+            match if pod.revision() == revision { &mut post.current } else { &mut post.outdated } {
                 _ if !pod.is_active() => post.is_clearing |= pod.metadata.is_deleted(),
                 slot @ None => *slot = Some(pod),
                 Some(_) => surplus.push(pod),
@@ -152,6 +155,8 @@ fn posts<'a>(
         }
         posts.push(post);
     }
-    surplus.extend(by_node.into_values().flatten().filter(|pod| pod.is_active()));
+    let mut unposted: Vec<_> = by_node.into_values().flatten().collect();
+    unposted.sort_by_key(|pod| &pod.metadata.name);
+    surplus.extend(unposted.into_iter().filter(|pod| pod.is_active()));
     (posts, surplus)
 }

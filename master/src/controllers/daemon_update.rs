@@ -34,7 +34,7 @@ pub fn decide(
     let awaited: Vec<_> =
         offline.iter().filter_map(|post| awaited_until(post.current?, now)).collect();
     let mut actions = Vec::from_iter(awaited.iter().min().copied().map(Action::WakeAt));
-    let replaced = online.iter().filter(|post| is_done(post)).filter_map(|post| post.outdated);
+    let replaced = online.iter().filter_map(|post| post.outdated.filter(|_| is_done(post)));
     actions.extend(replaced.map(|old| Action::Delete(old.metadata.key(Kind::Pod))));
     if set.spec.update_strategy.rolling_update.is_none() || around.history.is_halted() {
         return actions;
@@ -45,15 +45,19 @@ pub fn decide(
         .filter(|post| post.current.is_none())
         .filter_map(|post| Some((post.node, post.outdated?)))
         .collect();
+    if queue.is_empty() {
+        return actions;
+    }
     let started = online.len() - queue.len();
-    let busy = started - online.iter().filter(|post| is_done(post)).count() + awaited.len();
+    let boards: Vec<_> =
+        online.iter().map(|post| (&*post.node.metadata.labels, is_done(post))).collect();
+    let busy = started - boards.iter().filter(|(_, is_done)| *is_done).count() + awaited.len();
     let (surge, unavailable) = set.spec.update_strategy.margins(count(posts.len()));
-    let boards = online.iter().map(|post| (&post.node.metadata.labels, is_done(post)));
-    let (stage, most) = open_stage(&set.metadata, &Vec::from_iter(boards));
+    let (stage, most) = open_stage(&set.metadata, &boards);
     let mut budget = surge.max(unavailable).saturating_sub(count(busy));
     let mut room = most.saturating_sub(count(started));
     // The boards that are in trouble go first, so that a mend is tried where the fault was.
-    queue.sort_by_key(|(_, old)| (is_up(old), old.works()));
+    queue.sort_by_cached_key(|(_, old)| (is_up(old), old.works()));
     let mut misfit = None;
     for (node, old) in queue {
         let trial = trial(old, set, now);

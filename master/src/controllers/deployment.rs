@@ -134,7 +134,7 @@ fn empty_set(deployment: &Deployment, salt: u64) -> ReplicaSet {
             name: format!("{stem}-{hash}"),
             namespace: metadata.namespace.clone(),
             labels: template.metadata.labels.clone(),
-            owner_references: vec![metadata.as_controller(Kind::Deployment)],
+            owner_references: vec![metadata.as_controller(Kind::Deployment)].into(),
             ..Metadata::default()
         },
         spec: ReplicaSetSpec { replicas: Some(0), selector, template, ..ReplicaSetSpec::default() },

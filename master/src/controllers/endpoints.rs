@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drupe_model::meta::Metadata;
 use drupe_model::service::{Endpoint, EndpointConditions, EndpointPort, NAME_LABEL, ServicePort};
-use drupe_model::{EndpointSlice, Kind, Node, Pod, Service};
+use drupe_model::{EndpointSlice, Kind, Node, Pod, Service, Shared};
 
 use super::Action;
 
@@ -58,8 +58,8 @@ pub fn decide<'a>(
         let metadata = known.map(|slice| slice.metadata.clone()).unwrap_or_else(|| Metadata {
             generate_name: format!("{}-", service.metadata.name),
             namespace: service.metadata.namespace.clone(),
-            labels: [(NAME_LABEL.into(), service.metadata.name.clone())].into(),
-            owner_references: vec![service.metadata.as_controller(Kind::Service)],
+            labels: Shared::from_iter([(NAME_LABEL.into(), service.metadata.name.clone())]),
+            owner_references: vec![service.metadata.as_controller(Kind::Service)].into(),
             ..Metadata::default()
         });
         let slice = EndpointSlice {

@@ -6,8 +6,8 @@ use drupe_model::node::{HOSTNAME_LABEL, READY};
 use drupe_model::quantity::{CPU, MEMORY, PODS, Quantity};
 use drupe_model::{Kind, Node, NodeGroup, Pod, Time, Token};
 
+use super::Action;
 use super::scheduler::Scheduler;
-use super::{Action, controlled};
 use crate::store::{Notice, Store};
 
 /// After a machine has failed to start.
@@ -38,7 +38,7 @@ pub fn decide(group: &NodeGroup, store: &Store, scheduler: &Scheduler, now: Time
         })
     };
     let spent =
-        controlled::<Token>(store, &group.metadata).into_iter().filter(|token| !awaited(token));
+        store.controlled::<Token>(&group.metadata).into_iter().filter(|token| !awaited(token));
     actions.extend(
         spent.map(|token| Action::Remove(token.metadata.key(Kind::Token))).collect::<Vec<_>>(),
     );

@@ -92,7 +92,7 @@ fn revision(set: &DaemonSet, hash: &str) -> ControllerRevision {
         generate_name: format!("{}-", set.metadata.name),
         namespace: set.metadata.namespace.clone(),
         labels,
-        owner_references: vec![set.metadata.as_controller(Kind::DaemonSet)],
+        owner_references: vec![set.metadata.as_controller(Kind::DaemonSet)].into(),
         ..Metadata::default()
     };
     ControllerRevision { metadata, revision: 0, data: json!({ "spec": { "template": template } }) }

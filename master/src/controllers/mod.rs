@@ -280,8 +280,8 @@ fn decide(
     match object {
         Object::DaemonSet(set) => {
             let fits = &mut |new: &Pod, old: &Pod| scheduler.fits(new, old);
-            let pods = controlled(store, &set.metadata);
-            let history = History::new(set, controlled(store, &set.metadata), &pods);
+            let pods = store.controlled(&set.metadata);
+            let history = History::new(set, store.controlled(&set.metadata), &pods);
             let (nodes, has_planes) = (store.all().collect(), has_planes());
             let around = daemon_set::Surroundings { nodes, has_planes, history: &history, fits };
             let actions = daemon_set::decide(set, pods, around, now);
@@ -304,7 +304,7 @@ fn decide(
                 .filter_map(Pod::of)
                 .filter(|pod| service.selects(pod));
             let placed = pods.filter_map(|pod| Some((pod, store.find("", pod.node()?)?)));
-            endpoints::decide(service, placed, controlled(store, &service.metadata))
+            endpoints::decide(service, placed, store.controlled(&service.metadata))
         }
         Object::PersistentVolumeClaim(claim) => {
             let mut claim = PersistentVolumeClaim::clone(claim);
@@ -327,7 +327,7 @@ fn decide(
             credential.into()
         }),
         Object::ReplicaSet(set) => {
-            replica_set::decide(set, controlled::<Pod>(store, &set.metadata), now)
+            replica_set::decide(set, store.controlled::<Pod>(&set.metadata), now)
         }
         Object::Deployment(deployment) => {
             let is_taken = |name: &str| {
@@ -336,7 +336,7 @@ fn decide(
             let obstacle = || scheduler.obstacle(deployment, store);
             deployment::decide(
                 deployment,
-                controlled(store, &deployment.metadata),
+                store.controlled(&deployment.metadata),
                 is_taken,
                 obstacle,
                 now,
@@ -369,13 +369,6 @@ fn template_hash(template: &PodTemplate, salt: u64) -> String {
     let digest = drupe_wire::sha256(&drupe_wire::encode(&(template, salt)));
     let letter = |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
     digest[..10].iter().map(letter).collect()
-}
-
-pub fn controlled<'a, T: Typed>(store: &'a Store, owner: &'a Metadata) -> Vec<&'a T> {
-    (store.dependents(owner))
-        .filter(|object| object.metadata().controller().is_some_and(|c| c.uid == owner.uid))
-        .filter_map(T::of)
-        .collect()
 }
 
 /// Returns the earliest time at which the controller wants to run again.

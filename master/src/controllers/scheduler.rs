@@ -56,7 +56,7 @@ impl Scheduler {
             Object::Node(node) if exists => self.fleet.set_node(node.clone()),
             Object::Node(_) => self.fleet.remove_node(name),
             Object::Namespace(space) => {
-                self.fleet.set_namespace(name, exists.then(|| space.metadata.labels.clone()))
+                self.fleet.set_namespace(name, exists.then(|| (*space.metadata.labels).clone()))
             }
             Object::PersistentVolumeClaim(claim) => self.fleet.set_claim(claim, exists),
             Object::Settings(settings) => {

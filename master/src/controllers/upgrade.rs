@@ -135,7 +135,7 @@ fn advance(upgrade: &Upgrade, mut members: Vec<Member>, busy: usize, now: Time) 
     // A board that is offline holds nobody up, and is brought along when it is back.
     members.retain(|member| member.standing != Standing::Offline);
     let boards =
-        members.iter().map(|it| (&it.node.metadata.labels, it.standing == Standing::Updated));
+        members.iter().map(|it| (&*it.node.metadata.labels, it.standing == Standing::Updated));
     let (stage, most) = open_stage(&upgrade.metadata, &Vec::from_iter(boards));
     let tally =
         |is_it: fn(&Standing) -> bool| members.iter().filter(|it| is_it(&it.standing)).count();

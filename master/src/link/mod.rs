@@ -320,6 +320,12 @@ impl Boards {
         }
     }
 
+    /// How many connected boards have yet to confirm their assignment.
+    pub fn unconfirmed(&self) -> usize {
+        let sessions = self.boards.values().filter_map(|board| board.session.as_ref());
+        sessions.filter(|session| session.assignment.deadline().is_some()).count()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         [self.retries.next(), self.postponed.next(), self.next_renewal].into_iter().flatten().min()
     }

@@ -12,7 +12,7 @@ use drupe_model::pod::{
     self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
 };
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantities, Quantity};
-use drupe_model::{Key, Kind, Labels, Node, Pod, Time};
+use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
 use drupe_wire::message::Event;
 use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
 use drupe_wire::sync::Set;
@@ -37,16 +37,22 @@ pub struct Reading<'a> {
 pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bool {
     let Reading { report, known, is_ahead, takes_facts } = *reading;
     let Some(old) = store.find::<Node>("", name) else { return false };
+    // The usual report leaves the node as it is, so there is no need to copy it.
+    if let Some(statuses) = news_of_pods_alone(report, known)
+        && old.status.identity.claimants.is_empty()
+    {
+        apply_statuses(store, name, statuses, now);
+        return false;
+    }
     let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
-    let (mut conditions, mut statuses) = (BTreeMap::new(), BTreeMap::new());
-    let mut standings = Vec::new();
+    let (mut conditions, mut statuses, mut standings) = (BTreeMap::new(), Vec::new(), Vec::new());
     for (item, is_new) in report.compared_with(known) {
         match drupe_wire::decode(item) {
             Ok(Reported::Facts(facts)) if takes_facts && is_new => apply_facts(&mut node, &facts),
             Ok(Reported::Condition(condition)) => {
                 _ = conditions.insert(condition.kind.clone(), condition)
             }
-            Ok(Reported::Pod(status)) => _ = statuses.insert(status.uid.clone(), (status, is_new)),
+            Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
             Ok(Reported::Upgrade(standing)) => standings.push(standing),
             // A newer agent may report kinds of item that this master does not know.
             Ok(Reported::Facts(_)) | Err(_) => {}
@@ -59,9 +65,34 @@ pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bo
     node.status.identity.claimants.clear();
 
     let is_as_before = before == (node.is_ready(), node.ip().map(str::to_owned));
-    statuses.retain(|_, (_, is_new)| *is_new || !is_as_before);
+    store.put(node);
+    let news = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_as_before);
+    apply_statuses(store, name, news.map(|(status, _)| status).collect(), now);
+    has_changed
+}
+
+/// The new statuses of pods, if the two reports differ in nothing else.
+fn news_of_pods_alone(report: &Set, known: &Set) -> Option<Vec<report::PodStatus>> {
+    let only_in = |set: &Set, other: &Set| -> Option<Vec<_>> {
+        let items = set.compared_with(other).filter(|(_, is_lacking)| *is_lacking);
+        items
+            .map(|(item, _)| match drupe_wire::decode(item) {
+                Ok(Reported::Pod(status)) => Some(status),
+                _ => None,
+            })
+            .collect()
+    };
+    known.items().next()?;
+    only_in(known, report).and(only_in(report, known))
+}
+
+fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus>, now: Time) {
+    let Some(Object::Node(node)) = store.get(&Key::new(Kind::Node, "", name)).cloned() else {
+        return;
+    };
+    let statuses: BTreeMap<_, _> = statuses.iter().map(|status| (&status.uid, status)).collect();
     let reported: Vec<_> = (store.pods_on(name))
-        .filter_map(|pod| statuses.get(&pod.metadata.uid).map(|(status, _)| (pod.clone(), status)))
+        .filter_map(|pod| statuses.get(&pod.metadata.uid).map(|status| (pod.clone(), *status)))
         .collect();
     for (mut pod, status) in reported {
         if status.removed && pod.metadata.is_deleted() {
@@ -71,8 +102,6 @@ pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bo
             store.put(pod);
         }
     }
-    store.put(node);
-    has_changed
 }
 
 /// A board that has not yet heard of an update in place still tells how the last one failed.

@@ -6,7 +6,9 @@ mod events;
 pub mod file;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
+use drupe_model::meta::Metadata;
 use drupe_model::settings::{self, Switches};
 use drupe_model::{Key, Kind, Object, Pod, Settings, Time, Typed};
 
@@ -129,18 +131,26 @@ impl Store {
         self.find::<Settings>("", settings::NAME).map(|settings| settings.spec).unwrap_or_default()
     }
 
-    /// Ownership does not reach from one namespace into another.
-    pub fn dependents<'a>(
-        &'a self,
-        owner: &'a drupe_model::meta::Metadata,
-    ) -> impl Iterator<Item = &'a Object> {
-        (self.dependents.get(&owner.uid))
-            .filter(|key| {
-                owner.namespace.is_empty()
-                    || key.namespace.is_empty()
-                    || key.namespace == owner.namespace
-            })
+    pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Object> {
+        self.dependent_keys(owner).filter_map(|key| self.get(key))
+    }
+
+    /// The dependents of one kind whose controller it is.
+    pub fn controlled<'a, T: Typed>(&'a self, owner: &'a Metadata) -> Vec<&'a T> {
+        (self.dependent_keys(owner).filter(|key| key.kind == T::KIND))
             .filter_map(|key| self.get(key))
+            .filter(|object| object.metadata().controller().is_some_and(|c| c.uid == owner.uid))
+            .filter_map(T::of)
+            .collect()
+    }
+
+    /// Ownership does not reach from one namespace into another.
+    fn dependent_keys<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Key> {
+        self.dependents.get(&owner.uid).filter(|key| {
+            owner.namespace.is_empty()
+                || key.namespace.is_empty()
+                || key.namespace == owner.namespace
+        })
     }
 
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
@@ -186,6 +196,11 @@ impl Store {
             if object == *old {
                 return object;
             }
+        } else if let Object::Pod(pod) = &mut object
+            // A workload's pods have names that begin alike.
+            && let Some((_, Object::Pod(sibling))) = self.objects.range(..&key).next_back()
+        {
+            Arc::make_mut(pod).share_with(sibling);
         }
         self.version += 1;
         object.metadata_mut().resource_version = self.version.to_string();

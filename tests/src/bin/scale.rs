@@ -1,11 +1,11 @@
-//! Measures a master under simulated fleets. Usage: `scale DIR BOARDS...`
+//! Measures a master under simulated fleets. Usage: `scale DIR [binding] BOARDS...`
 //!
 //! It fails if a target is missed.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use drupe_tests::fleet::{apply, column, daemon_set, get, master, with_programs};
+use drupe_tests::fleet::{apply, column, daemon_set, get, kubectl, master, with_programs};
 use drupe_tests::measure::{self, cpu_seconds, mib, time_until};
 use drupe_tests::process::Run;
 use drupe_tests::sandbox;
@@ -64,8 +64,14 @@ fn fleet(boards: u32) -> bool {
 
     let (before, start) = ([cpu_seconds(running.pid()), simulator_seconds()], Instant::now());
     apply(&version("a", 2));
+    let seconds = time_until(start, || {
+        // The metrics have a line for each board, so asking often would slow the master.
+        std::thread::sleep(Duration::from_micros(25) * boards);
+        kubectl("get --raw /metrics").succeeds().contains("\ndrupe_nodes_unconfirmed 0\n")
+    });
+    report("a DaemonSet's change has every board's receipt, s", seconds, f64::INFINITY);
     let seconds = time_until(start, || has_all("a", &["updatedNumberScheduled"], boards));
-    met &= report("a DaemonSet's change is confirmed by all, s", seconds, 5.0);
+    met &= report("  and all say that they run it, s", seconds, 5.0);
     report(
         "  processor time of the master meanwhile, s",
         cpu_seconds(running.pid()) - before[0],
@@ -87,14 +93,17 @@ fn fleet(boards: u32) -> bool {
     met
 }
 
-fn main() -> ExitCode {
-    let sizes = measure::begin();
+fn binding() -> bool {
     println!("5,000 pods on 1,000 nodes");
     let (rate, peak) = measure::bind_on_drupe();
-    let mut met = report("created and bound durably, s", 5000.0 / rate, 1.0);
-    met &= report("master's peak RSS, MiB", peak, 100.0);
-    for size in sizes {
-        met &= fleet(size.parse().expect("a number of boards"));
+    report("created and bound durably, s", 5000.0 / rate, 1.0)
+        & report("master's peak RSS, MiB", peak, 100.0)
+}
+
+fn main() -> ExitCode {
+    let mut met = true;
+    for trial in measure::begin() {
+        met &= trial.parse().map_or_else(|_| binding(), fleet);
     }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,7 +1,7 @@
 //! The hub's guards, tried with Mosquitto's own clients.
 
 use std::ffi::OsStr;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
@@ -84,10 +84,11 @@ fn a_stranger_and_a_foreign_ca_are_refused() {
             .succeeds();
     }
     let publish = "-i victim -q 1 -t drupe/v1/victim/up -m x";
-    let plain =
+    // On this port it speaks TLS, and trusts only the system's CAs.
+    let distrustful =
         command("timeout", &format!("20 mosquitto_pub -d -V 5 -h 127.0.0.1 -p 8883 {publish}"));
     for mut client in
-        [mosquitto("pub", None, publish), mosquitto("pub", Some("foreign"), publish), plain]
+        [mosquitto("pub", None, publish), mosquitto("pub", Some("foreign"), publish), distrustful]
     {
         let (succeeded, stdout, stderr) = client.outcome();
         assert!(
@@ -95,6 +96,11 @@ fn a_stranger_and_a_foreign_ca_are_refused() {
             "{stdout}{stderr}"
         );
     }
+    let (mut plain, mut answer) = (TcpStream::connect("127.0.0.1:8883").unwrap(), Vec::new());
+    plain.write_all(b"\x10\x13\0\x04MQTT\x05\x02\0\x1e\0\0\x06victim").unwrap();
+    // The hub may close before it has read it all, which resets the connection.
+    _ = plain.read_to_end(&mut answer);
+    assert!(matches!(answer.first(), None | Some(21)), "nothing but a TLS alert: {answer:?}");
     assert_undisturbed(victim);
 }
 

@@ -66,6 +66,23 @@ fn status_and_metrics_say_what_is_wrong() {
 }
 
 #[test]
+fn the_metrics_count_a_board_until_it_confirms_its_assignment() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let agent = board("pi", "");
+    let wait_for_unconfirmed = |count: u32| {
+        let line = format!("\ndrupe_nodes_unconfirmed {count}\n");
+        eventually(|| kubectl("get --raw /metrics").succeeds(), |page| page.contains(&line));
+    };
+    wait_for_unconfirmed(0);
+    agent.signal(Signal::SIGSTOP);
+    apply(&pod("app", json!({})));
+    wait_for_unconfirmed(1);
+    agent.signal(Signal::SIGCONT);
+    wait_for_unconfirmed(0);
+}
+
+#[test]
 fn requests_that_could_do_more_than_was_meant_are_refused() {
     sandboxed!();
     let _master = master();

@@ -8,6 +8,7 @@ use super::docker_run::{self, Run};
 use super::unit::{self, Entry};
 use super::{pattern, plain_name, workload};
 use crate::Labels;
+use crate::Shared;
 use crate::affinity::{NodeTerm, PodTerm};
 use crate::apps::{PodTemplate, Strategy, StrategyType};
 use crate::file::{Document, Note};
@@ -309,12 +310,13 @@ impl<'a> Unit<'a> {
         } else {
             Pull::IfNotPresent
         });
-        spec.containers = vec![container];
+        spec.containers = vec![container].into();
         spec.termination_grace_period_seconds =
             self.grace.or(spec.termination_grace_period_seconds);
         self.place(&mut spec);
 
-        let labels = [(UNIT_LABEL.into(), unit_label(&format!("{}.service", self.stem)))].into();
+        let unit = unit_label(&format!("{}.service", self.stem));
+        let labels = Shared::from_iter([(UNIT_LABEL.into(), unit)]);
         let template = PodTemplate { metadata: Metadata { labels, ..Metadata::default() }, spec };
         let annotations = self
             .description

@@ -56,8 +56,8 @@ impl Lowering<'_> {
                 .resource(variable.value_from.as_ref()?.resource_field_ref.as_ref()?, container);
         };
         let (metadata, tag) = (&self.pod.metadata, |map, name| Some((map, subscript(path, name)?)));
-        let tag =
-            tag(&self.template.labels, "labels").or(tag(&self.template.annotations, "annotations"));
+        let tag = tag(&*self.template.labels, "labels")
+            .or(tag(&self.template.annotations, "annotations"));
         let value = match path {
             "metadata.name" => &metadata.name,
             "metadata.namespace" => &metadata.namespace,

@@ -10,7 +10,8 @@ use self::page::Page;
 use super::client::Client;
 use super::output::{remark, say};
 use super::select::Selector;
-use crate::api::table::{cells, columns, expires, pairs, token_status};
+use crate::api::table::{cells, columns, pairs};
+use crate::summary::{expires, token_status};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drupe describe node pi-4\n  drupe describe pods -l app=web")]

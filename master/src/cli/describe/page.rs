@@ -4,8 +4,9 @@ use drupe_model::meta::Conditions;
 use drupe_model::quantity::{CPU, MEMORY};
 use drupe_model::{Event, Node, Object, Pod, Time, Typed};
 
-use crate::api::table::{node_status, or_none, pod_status, roles};
+use crate::api::table::or_none;
 use crate::cli::output::align;
+use crate::summary::{node_status, pod_status, roles};
 
 pub struct Page {
     pub text: String,

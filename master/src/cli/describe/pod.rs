@@ -8,7 +8,8 @@ use drupe_model::selector::LabelSelector;
 use drupe_model::{Pod, Time};
 
 use super::page::{Page, lines};
-use crate::api::table::{pairs, placement, pod_status};
+use crate::api::table::pairs;
+use crate::summary::{placement, pod_status};
 
 impl Page {
     pub fn pod(&mut self, pod: &Pod) {

@@ -10,6 +10,10 @@ use std::time::Duration;
 use drupelet::config::{Config, Flags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+/// It leaves more of the processors to the master.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Between two boards' starts.
 const PACE: Duration = Duration::from_millis(5);
 

@@ -23,7 +23,7 @@ use crate::pod::{Container, Network, PodSpec};
 use crate::problem::quote;
 use crate::rollout::{STAGES_ANNOTATION, TRIAL_ANNOTATION, USUAL_TRIAL_SECONDS};
 use crate::selector::LabelSelector;
-use crate::{Findings, Labels, Object, Problem};
+use crate::{Findings, Labels, Object, Problem, Shared};
 
 /// On all that a Compose file becomes, with the stack's name.
 pub const STACK_LABEL: &str = "drupe.io/stack";
@@ -161,7 +161,7 @@ impl<'a> Stack<'a> {
         for (name, service) in self.services()? {
             containers.push(self.service(name, &service)?);
         }
-        self.spec.containers = self.in_order(containers)?;
+        self.spec.containers = self.in_order(containers)?.into();
         self.spec.termination_grace_period_seconds.get_or_insert(10);
 
         let (mut metadata, mut template, mut strategy) =
@@ -185,7 +185,7 @@ impl<'a> Stack<'a> {
     fn metadata(&self, name: String) -> Metadata {
         Metadata {
             name,
-            labels: [(STACK_LABEL.into(), self.name.clone())].into(),
+            labels: Shared::from_iter([(STACK_LABEL.into(), self.name.clone())]),
             ..Metadata::default()
         }
     }

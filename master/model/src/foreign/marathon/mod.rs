@@ -59,7 +59,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
             findings.refuse(Problem::new(path, cause).mend("set it under env, or write its value"));
         }
     }
-    spec.containers = vec![container];
+    spec.containers = vec![container].into();
     for (i, constraint) in app.constraints.iter().enumerate() {
         if let Err(cause) = constraints::lower(constraint, &name, &mut spec) {
             findings.refuse(Problem::new(format!("constraints[{i}]"), cause));
@@ -83,7 +83,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     }
     let template = PodTemplate { metadata: Metadata { annotations, ..Metadata::default() }, spec };
     let instances = app.instances.unwrap_or(1);
-    let metadata = Metadata { name, labels, ..Metadata::default() };
+    let metadata = Metadata { name, labels: labels.into(), ..Metadata::default() };
     workload(
         metadata,
         template,

@@ -1,0 +1,66 @@
+//! A value of which many objects hold one copy, until one of them changes it.
+//!
+//! A workload's pods differ in little. Sharing the rest saves memory, and keeps what a controller
+//! reads of each pod in the processor's cache.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Shared<T>(Arc<T>);
+
+impl<T: PartialEq> Shared<T> {
+    /// Gives up its own copy, if the other's is the same.
+    pub fn share(&mut self, other: &Self) {
+        if self == other {
+            self.0 = other.0.clone();
+        }
+    }
+}
+
+impl<T: PartialEq> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Clone> DerefMut for Shared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl<T> From<T> for Shared<T> {
+    fn from(value: T) -> Self {
+        Self(value.into())
+    }
+}
+
+impl<Item, T: FromIterator<Item>> FromIterator<Item> for Shared<T> {
+    fn from_iter<I: IntoIterator<Item = Item>>(items: I) -> Self {
+        T::from_iter(items).into()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a Shared<T>
+where
+    &'a T: IntoIterator,
+{
+    type Item = <&'a T as IntoIterator>::Item;
+    type IntoIter = <&'a T as IntoIterator>::IntoIter;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.deref().into_iter()
+    }
+}
