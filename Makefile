@@ -33,7 +33,6 @@ demo:
 ## test: the linters, and every test that is quick enough for each commit.
 test: lint
 	images/dist.sh drupelet $(ARMV6)
-	cargo build --locked --workspace
 	cargo test --locked --workspace --no-fail-fast -- $$(command -v traefik >/dev/null || echo --skip traefik)
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
