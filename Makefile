@@ -18,8 +18,9 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Most tests wait for a runtime more than they compute.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 
-# These are about the hub itself, or start masters of their own. `broker::` has Mosquitto's guards.
-OF_THE_HUB := hub:: masters::
+# These are about the hub or its port, start masters of their own, or hold a certificate that only the hub takes.
+# `broker::` has their counterparts for Mosquitto, and runs in `make test`.
+OF_THE_HUB := hub:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
 .PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
 .PHONY: dist test-install test-cross image test-image test-update boards
@@ -83,6 +84,7 @@ bench-plan: release
 ## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT port.
 test-mosquitto:
 	@scripts/install.sh test
+	images/dist.sh drupelet $(ARMV6)
 	cargo build --locked --workspace
 	BROKER=mosquitto cargo test --locked --workspace --test system -- $(addprefix --skip ,$(OF_THE_HUB))
 

@@ -66,7 +66,6 @@ pub fn master_with(flags: &str) -> Daemon {
 }
 
 pub fn master_at(api: &str, flags: &str) -> Daemon {
-    static BROKER: OnceLock<Daemon> = OnceLock::new();
     let has_broker = mosquitto::is_wanted() && !flags.contains("--broker");
     let host = flags.split_whitespace().skip_while(|word| *word != "--advertise").nth(1);
     let broker = has_broker.then(|| format!("--broker mqtts://{}", host.unwrap_or("127.0.0.1")));
@@ -75,7 +74,7 @@ pub fn master_at(api: &str, flags: &str) -> Daemon {
     let daemon = Daemon::start("master", &mut drupe(&serve));
     eventually(|| drupe("get namespaces").outcome(), |(succeeded, ..)| *succeeded);
     if has_broker {
-        BROKER.get_or_init(|| mosquitto::start(8883));
+        mosquitto::stand_in();
         daemon.wait_for_log("connected to the broker");
     }
     daemon

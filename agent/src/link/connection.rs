@@ -28,7 +28,7 @@ const GATHER: Duration = Duration::from_millis(20);
 
 pub enum Ended {
     Unreachable(String),
-    /// The master did not accept the board's certificate.
+    /// Enrolling again may help, and dialling again will not.
     Refused(String),
     /// The same identity has connected from elsewhere.
     Displaced,
@@ -37,6 +37,8 @@ pub enum Ended {
     Lost {
         cause: String,
         since: Instant,
+        /// The other end closed the connection, and gave no reason.
+        was_closed: bool,
     },
 }
 
@@ -96,6 +98,12 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
 }
 
 fn failure(error: &ConnectionError) -> Ended {
+    if matches!(error, ConnectionError::Tls(rumqttc::TlsError::Io(error)) if tls::is_other_server(error))
+    {
+        return Ended::Refused(
+            "the fleet has changed between the master's MQTT port and a broker".into(),
+        );
+    }
     let cause = describe(error);
     let refused =
         matches!(error, ConnectionError::ConnectionRefused(ConnectReturnCode::NotAuthorized))
@@ -131,7 +139,7 @@ async fn pump(
     patience: Duration,
     since: Instant,
 ) -> Ended {
-    let lost = |cause| Ended::Lost { cause, since };
+    let lost = |cause, was_closed| Ended::Lost { cause, since, was_closed };
     loop {
         // Keep-alives stop while a write is stuck, so they cannot notice that by themselves.
         match timeout(patience, events.poll()).await {
@@ -140,8 +148,12 @@ async fn pump(
                 reason_code: DisconnectReasonCode::SessionTakenOver,
                 ..
             }))) => return Ended::Displaced,
-            Ok(Err(error)) => return lost(describe(&error)),
-            Err(_) => return lost("the link has stalled".into()),
+            Ok(Err(error)) => {
+                let was_closed =
+                    matches!(error, ConnectionError::MqttState(StateError::ConnectionAborted));
+                return lost(describe(&error), was_closed);
+            }
+            Err(_) => return lost("the link has stalled".into(), false),
         }
     }
 }
@@ -184,7 +196,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
                         }
                     }
                     Down::Refused {} if link.session.is_welcomed() => {
-                        return Ended::Lost { cause: "it ended the session".into(), since: Instant::now() };
+                        return Ended::Lost { cause: "it ended the session".into(), since: Instant::now(), was_closed: false };
                     }
                     Down::Refused {} => return Ended::Refused("the master does not know this board".into()),
                     Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!("cannot renew the certificate: {error}")),

@@ -78,8 +78,15 @@ impl Link {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
         let mut failures = 0_u32;
         loop {
-            let (complaint, refused) = match self.dial().await {
-                Ended::Lost { cause, since } => {
+            let ended = self.dial().await;
+            let may_have_twin = match ended {
+                Ended::Displaced => true,
+                // Mosquitto 2.0 does not say that another connection has taken this one's place.
+                Ended::Lost { was_closed, .. } => was_closed && self.has_broker(),
+                _ => false,
+            };
+            let (complaint, refused) = match ended {
+                Ended::Lost { cause, since, .. } => {
                     self.token = None;
                     failures = 0;
                     if Instant::now() >= since + STABLE {
@@ -89,8 +96,7 @@ impl Link {
                 }
                 Ended::Adjusted => continue,
                 Ended::Displaced => {
-                    self.wait_for_twin().await;
-                    ("another connection had taken this board's place".into(), false)
+                    ("another connection has taken this board's place".into(), false)
                 }
                 Ended::Unreachable(cause) => (cause, false),
                 Ended::Refused(cause) => (cause, true),
@@ -110,7 +116,15 @@ impl Link {
                 }
             }
             backoff.wait(complaint).await;
+            // After the wait, by when the master has heard from a twin.
+            if may_have_twin {
+                self.wait_for_twin().await;
+            }
         }
+    }
+
+    fn has_broker(&self) -> bool {
+        self.membership.mailbox.is_some()
     }
 
     /// Dialling again would throw the other board out, and it this one, for ever.
@@ -134,7 +148,7 @@ impl Link {
 
     /// Tries each broker in turn, and stays with the first that lets the board in.
     async fn dial(&mut self) -> Ended {
-        let tls = match tls::member(&self.state) {
+        let tls = match tls::member(&self.state, self.has_broker()) {
             Ok(tls) => tls,
             Err(error) => return Ended::Refused(format!("{error:#}")),
         };

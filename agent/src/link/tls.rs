@@ -40,30 +40,29 @@ impl Trust {
 
     /// For enrolment, where the board has no certificate to show.
     pub fn anonymous(self) -> Arc<ClientConfig> {
-        finish(self.builder(&[MASTER_NAME]).with_no_client_auth())
+        finish(self.builder(MASTER_NAME).with_no_client_auth())
     }
 
-    fn builder(
-        self,
-        names: &'static [&'static str],
-    ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    fn builder(self, name: &'static str) -> ConfigBuilder<ClientConfig, WantsClientCert> {
         let algorithms = tls::provider().signature_verification_algorithms;
         tls::client().dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
             trust: self,
-            names,
+            name,
             algorithms,
         }))
     }
 }
 
 /// For MQTT, with the board's own certificate.
-pub fn member(state: &State) -> anyhow::Result<Arc<ClientConfig>> {
+///
+/// The hub and a broker know a board by different names, so neither will do in the other's place.
+pub fn member(state: &State, has_broker: bool) -> anyhow::Result<Arc<ClientConfig>> {
     let certificate = state.certificate()?.context("the board has no certificate")?;
     let certificate = CertificateDer::from_pem_slice(&certificate)?;
     let key = PrivateKeyDer::from_pem_slice(&required(state, state::KEY)?)?;
     Ok(finish(
         Trust::saved(state)?
-            .builder(&[MASTER_NAME, BROKER_NAME])
+            .builder(if has_broker { BROKER_NAME } else { MASTER_NAME })
             .with_client_auth_cert(vec![certificate], key)?,
     ))
 }
@@ -79,10 +78,19 @@ pub async fn connect(
 
 /// Whether a handshake failed because the other end is not this fleet's master.
 pub fn is_stranger(error: &io::Error) -> bool {
-    matches!(
-        error.get_ref().and_then(|inner| inner.downcast_ref()),
-        Some(Error::InvalidCertificate(_))
-    )
+    fault(error).is_some()
+}
+
+/// Whether the other end is this fleet's, but a broker in place of the hub or the other way round.
+pub fn is_other_server(error: &io::Error) -> bool {
+    matches!(fault(error), Some(CertificateError::NotValidForName))
+}
+
+fn fault(error: &io::Error) -> Option<&CertificateError> {
+    match error.get_ref()?.downcast_ref()? {
+        Error::InvalidCertificate(fault) => Some(fault),
+        _ => None,
+    }
 }
 
 fn required(state: &State, name: &str) -> anyhow::Result<Vec<u8>> {
@@ -97,8 +105,7 @@ fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
 #[derive(Debug)]
 struct Verifier {
     trust: Trust,
-    /// The certificate must have one.
-    names: &'static [&'static str],
+    name: &'static str,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -129,11 +136,8 @@ impl ServerCertVerifier for Verifier {
             now,
             self.algorithms.all,
         )?;
-        let has_name = |name: &&str| {
-            ServerName::try_from(*name)
-                .is_ok_and(|name| verify_server_name(&certificate, &name).is_ok())
-        };
-        if !self.names.iter().any(has_name) {
+        let name = ServerName::try_from(self.name);
+        if !name.is_ok_and(|name| verify_server_name(&certificate, &name).is_ok()) {
             return Err(CertificateError::NotValidForName.into());
         }
         Ok(ServerCertVerified::assertion())

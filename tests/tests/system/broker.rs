@@ -46,9 +46,42 @@ fn work_runs_on_while_the_broker_and_the_master_restart() {
     let _second = master_on_mosquitto();
     wait_for_node("pi", "Ready");
     assert_eq!((runtime.starts(), agent.log().matches("connected to").count()), (before, 2));
+    assert!(!kubectl("get events").succeeds().contains("Cloned"));
 
     drop(agent);
     wait_for_node("pi", "NotReady");
+}
+
+#[test]
+fn a_fleet_moves_to_a_broker_on_the_same_port_and_back() {
+    sandboxed!();
+    let (_agent, hub, runtime) = one_board(Flavour::Podman);
+    apply(&pod("app", json!({})));
+    wait_for_pods("app", &["Running"]);
+    let before = runtime.starts();
+
+    drop(hub);
+    let bridged = (master_with("--broker mqtts://127.0.0.1:8883"), mosquitto::start(8883));
+    wait_for_node("pi", "Ready");
+    assert_eq!(exec("app", "echo there"), "there\n");
+    drop(bridged);
+    let _hub = master();
+    wait_for_node("pi", "Ready");
+    assert_eq!((exec("app", "echo back"), runtime.starts()), ("back\n".into(), before));
+}
+
+#[test]
+fn a_clone_waits_although_the_broker_does_not_say_why_it_closed() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let (_broker, original) = (mosquitto::start(1884), board("pi", ""));
+    sh("mkdir other; cp -a pi other");
+    let clone = Daemon::start("clone", drupelet("pi", "").current_dir("other"));
+    eventually(
+        || original.log() + &clone.log(),
+        |logs| logs.contains("two boards have the identity"),
+    );
+    assert_has(&kubectl("get events").succeeds(), "Cloned");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use drupe_tests::mosquitto;
+
 use crate::prelude::*;
 
 on_both_runtimes!(old_images_go_and_other_peoples_stay);
@@ -119,18 +121,21 @@ fn the_ca_is_replaced_with_no_restart_and_waits_for_a_board_that_is_away() {
     sh("cp master/admin.kubeconfig old.kubeconfig; cp pi/ca.pem old.pem");
 
     drupe("ca start").succeeds();
+    mosquitto::follow_the_ca();
     eventually(|| drupe("ca status").succeeds(), |status| status.ends_with("1\n  away\n"));
     assert_has(&drupe("ca finish").fails(), "away and 0 more lack the new CA");
     let away = agent("away", "");
     eventually(|| drupe("ca status").succeeds(), |status| status.contains("Every board"));
     drop(away);
     drupe("ca finish").succeeds();
+    mosquitto::follow_the_ca();
 
     let _away = agent("away", "");
     eventually_eq(|| sh("for board in pi away; do grep -c BEGIN $board/ca.pem; done"), "1\n1\n");
     assert_ne!(sh("cat old.pem"), sh("cat pi/ca.pem"));
-    assert_eq!(kubectl("exec app -- echo on").succeeds(), "on\n");
-    assert_eq!((runtime.starts(), first.log().matches("connected to").count()), (before, 1));
+    eventually_eq(|| exec("app", "echo on"), "on\n");
+    assert_eq!(runtime.starts(), before);
+    assert!(first.log().matches("connected to").count() == 1 || mosquitto::is_wanted());
     assert_has(&drupe("--kubeconfig old.kubeconfig get nodes").fails(), "not that master's");
     assert_has(&drupelet("new", &format!("--token {old_token}")).fails(), "fingerprint");
     let _new = board("new", "");
@@ -306,7 +311,7 @@ fn an_idle_board_lets_podman_end_writes_nothing_and_still_sees_a_crash() {
     eventually_eq(services, "0\n");
 
     let received = || {
-        sh("ss -Htin state established dport = :8883 | grep -o 'bytes_received:[0-9]*' | cut -d: -f2").trim().parse::<u32>().unwrap()
+        sh("ss -Htinp state established dport = :8883 | grep -A1 '\"drupelet' | grep -o 'bytes_received:[0-9]*' | cut -d: -f2").trim().parse::<u32>().unwrap()
     };
     let before = received();
     sh("touch mark");

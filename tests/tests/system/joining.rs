@@ -144,7 +144,7 @@ fn a_deleted_node_is_disconnected_and_joins_again_only_as_new() {
     wait_for_pods("app", &["Running"]);
 
     drupe("delete node pi").succeeds();
-    first.wait_for_log("AdministrativeAction");
+    first.wait_for_log("lost the master: it ended the");
     // The token on its command line is still valid, and must not bring it back.
     first.wait_for_log("its node was deleted");
     eventually_eq(|| runtime.run("ps --all --quiet"), "");

@@ -8,10 +8,16 @@ fn browse(story: &str) {
     with_programs("node").arg(sandbox::project(&format!("tests/web/{story}.js"))).succeeds();
 }
 
+/// Chromium drops its requests when an address appears, as a pod's IPv6 one would some seconds late.
+fn fleet() -> (Daemon, Runtime) {
+    sh("echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6 || test ! -d /proc/sys/net/ipv6");
+    (master(), Runtime::start(Flavour::Podman))
+}
+
 #[test]
 fn the_fleet_a_board_and_a_workload_are_shown_and_changed() {
     sandboxed!();
-    let _fleet = (master(), Runtime::start(Flavour::Podman));
+    let _fleet = fleet();
     sandbox::write("os-release", format!("PRETTY_NAME=\"{MARKUP}\x1b[2J\"\n"));
     sh("mount --bind os-release /etc/os-release");
     let token = token("");
@@ -56,8 +62,9 @@ fn the_fleet_a_board_and_a_workload_are_shown_and_changed() {
 #[test]
 fn a_board_is_added_and_replaced_and_the_schedulers_switches_work() {
     sandboxed!();
-    let _fleet = (master(), Runtime::start(Flavour::Podman));
-    sandbox::write("app.json", deployment("app", 1, json!({})).to_string());
+    let _fleet = fleet();
+    // It starts while the page is open, and must not bring an address with it.
+    sandbox::write("app.json", deployment("app", 1, json!({ "hostNetwork": true })).to_string());
     browse("admin");
 }
 
