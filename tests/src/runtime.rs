@@ -82,6 +82,11 @@ impl Runtime {
         self.flavour.cli(words).succeeds()
     }
 
+    /// Runs `ps` or `images`. Podman's fail if the agent removes something meanwhile, so they are asked again.
+    pub fn list(&self, words: &str) -> String {
+        eventually(|| self.flavour.cli(words).outcome(), |(succeeded, ..)| *succeeded).1
+    }
+
     /// From now on, Podman starts when a client connects and ends when none has for a second, as under systemd.
     pub fn on_demand(&mut self) {
         self.daemon.end(Signal::SIGTERM);
@@ -126,7 +131,8 @@ impl Runtime {
 
     /// The ids of the running containers, sorted.
     pub fn running(&self) -> Vec<String> {
-        let mut ids: Vec<_> = self.run("ps --quiet --no-trunc").lines().map(String::from).collect();
+        let mut ids: Vec<_> =
+            self.list("ps --quiet --no-trunc").lines().map(String::from).collect();
         ids.sort();
         ids
     }

@@ -39,7 +39,7 @@ fn check_passes_on_a_fit_board_and_leaves_nothing_behind() {
             assert_has(text(&checks[name]), "pass: ");
         }
         assert_eq!(
-            (runtime.run("ps --all --quiet"), runtime.run("images --quiet").lines().count()),
+            (runtime.list("ps --all --quiet"), runtime.list("images --quiet").lines().count()),
             (String::new(), 1)
         );
     }

@@ -163,7 +163,7 @@ fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
     let runtime = Runtime::start(Flavour::Docker);
     check(demo());
     assert_eq!(
-        (runtime.run("ps --all --quiet"), runtime.run("images --quiet").lines().count()),
+        (runtime.list("ps --all --quiet"), runtime.list("images --quiet").lines().count()),
         (String::new(), 1)
     );
 }

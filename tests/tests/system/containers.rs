@@ -60,7 +60,7 @@ fn an_image_is_pulled_from_a_registry_and_cached(flavour: Flavour) {
     let image = format!("{REGISTRY}/tools/busybox");
     let registry = registry(json!({ "addr": REGISTRY }));
     runtime.publish(IMAGE, &image);
-    assert_eq!(runtime.run("images --quiet"), "");
+    assert_eq!(runtime.list("images --quiet"), "");
 
     apply(&pod("missing", json!({ "containers": { "image": format!("{image}:absent") } })));
     apply(&pod("first", json!({ "containers": { "image": image } })));
@@ -146,7 +146,7 @@ fn a_pod_gets_the_privileges_that_it_asks_for_and_no_others(flavour: Flavour) {
 
     // Docker cannot start it where the tests themselves lack a capability, so this asks the runtime.
     apply(&pod("mighty", json!({ "containers": { "securityContext": { "privileged": true } } })));
-    let ids = eventually(|| runtime.run("ps --all --quiet"), |ids| ids.lines().count() == 3);
+    let ids = eventually(|| runtime.list("ps --all --quiet"), |ids| ids.lines().count() == 3);
     let privileged = ids
         .lines()
         .map(|id| runtime.inspect(id))
@@ -240,7 +240,7 @@ fn a_deleted_pod_gets_sigterm_and_then_sigkill(flavour: Flavour) {
     }
     drupe("delete pod patient hasty").succeeds();
     assert_eq!(["patient", "hasty"].map(|name| sandbox::path(name).exists()), [true, false]);
-    assert_eq!(runtime.run("ps --all --quiet"), "");
+    assert_eq!(runtime.list("ps --all --quiet"), "");
 }
 
 fn logs_stream_whole_and_are_capped(flavour: Flavour) {

@@ -252,7 +252,7 @@ fn old_images_go_and_other_peoples_stay(flavour: Flavour) {
         eventually_eq(|| logs("deployment/app"), format!("{version}\n"));
     }
     let tags = || {
-        let images = runtime.run("images --format {{.Repository}}:{{.Tag}}");
+        let images = runtime.list("images --format {{.Repository}}:{{.Tag}}");
         let mut tags: Vec<_> =
             images.lines().filter_map(|name| Some(name.split_once("app:")?.1.to_owned())).collect();
         tags.sort();

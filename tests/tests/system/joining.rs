@@ -147,7 +147,7 @@ fn a_deleted_node_is_disconnected_and_joins_again_only_as_new() {
     first.wait_for_log("lost the master: it ended the");
     // The token on its command line is still valid, and must not bring it back.
     first.wait_for_log("its node was deleted");
-    eventually_eq(|| runtime.run("ps --all --quiet"), "");
+    eventually_eq(|| runtime.list("ps --all --quiet"), "");
     assert_eq!((column("nodes", 0).len(), column("pods", 0).len()), (0, 0));
 
     first.end(Signal::SIGTERM);

@@ -189,7 +189,8 @@ fn each_change_is_recorded_with_its_author_and_without_its_values() {
     ];
     assert_eq!(hers.collect::<Vec<_>>(), expected);
     assert_has(&log, "ada: update secret/db shop data.password");
-    assert!(!(log + &get("audit").to_string()).contains("-pw"));
+    let recorded = log + &get("audit").to_string();
+    assert!(!recorded.contains("first-pw") && !recorded.contains("second-pw"), "{recorded}");
     assert_has(&drupe("delete audit --all").fails(), "not allowed");
 }
 

@@ -78,7 +78,7 @@ fn replicas_spread_and_a_changed_deployment_rolls() {
 
     drupe("delete deployment web").succeeds();
     wait_for_pods("web", &[]);
-    assert_eq!(runtime.run("ps --all --quiet"), "");
+    assert_eq!(runtime.list("ps --all --quiet"), "");
 }
 
 #[test]

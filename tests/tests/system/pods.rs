@@ -51,7 +51,7 @@ spec:
 
     drupe("delete pod p").succeeds();
     assert_eq!(
-        (runtime.run("ps --all --quiet"), sh("find pi -name index.html")),
+        (runtime.list("ps --all --quiet"), sh("find pi -name index.html")),
         Default::default()
     );
 }

@@ -132,7 +132,7 @@ fn a_board_that_was_away_catches_up() {
     let _second = agent("pi", "");
     eventually_eq(|| column("pods", 2), ["Running"]);
     eventually(
-        || runtime.run("ps --all --format {{.Names}}"),
+        || runtime.list("ps --all --format {{.Names}}"),
         |names| names.lines().count() == 1 && names.contains("kept"),
     );
 }
