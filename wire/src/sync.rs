@@ -5,7 +5,7 @@
 //! still lacks, and moves to the new set only once it has all of it. One offer is under way at a
 //! time, so a slow link skips states instead of queueing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -56,27 +56,44 @@ records! {
 }
 
 /// Encoded items. They stay bytes, so fields that this build does not know survive in them.
+///
+/// A sorted slice, since the master holds two sets for each board and a tree's least node is larger than most.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Set(BTreeMap<Digest, Bytes>);
+pub struct Set(Box<[(Digest, Bytes)]>);
 
 impl FromIterator<Bytes> for Set {
     fn from_iter<I: IntoIterator<Item = Bytes>>(items: I) -> Self {
-        Self(items.into_iter().map(|item| (Digest::of(&item), item)).collect())
+        Self::new(items.into_iter().map(|item| (Digest::of(&item), item)).collect())
     }
 }
 
 impl Set {
+    fn new(mut entries: Vec<(Digest, Bytes)>) -> Self {
+        entries.sort_by_key(|(digest, _)| *digest);
+        entries.dedup_by_key(|(digest, _)| *digest);
+        Self(entries.into())
+    }
+
     pub fn digest(&self) -> Digest {
-        Digest::of(&self.0.keys().flat_map(|digest| digest.0.to_be_bytes()).collect::<Vec<_>>())
+        Digest::of(&self.digests().flat_map(|digest| digest.0.to_be_bytes()).collect::<Vec<_>>())
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Bytes> {
-        self.0.values()
+        self.0.iter().map(|(_, item)| item)
     }
 
     /// Each item, with whether the other set lacks it.
     pub fn compared_with(&self, other: &Self) -> impl Iterator<Item = (&Bytes, bool)> {
-        self.0.iter().map(|(digest, item)| (item, !other.0.contains_key(digest)))
+        self.0.iter().map(|(digest, item)| (item, other.get(*digest).is_none()))
+    }
+
+    fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.0.iter().map(|(digest, _)| *digest)
+    }
+
+    fn get(&self, digest: Digest) -> Option<&Bytes> {
+        let index = self.0.binary_search_by_key(&digest, |(digest, _)| *digest).ok()?;
+        Some(&self.0[index].1)
     }
 }
 
@@ -105,7 +122,7 @@ impl Sender {
     pub fn new(session: u64, set: Set, held: Option<Digest>) -> Self {
         // After a break, most of what the receiver holds is still right.
         let holds_items = held.is_some_and(|digest| digest != Set::default().digest());
-        let delivered = set.0.keys().copied().filter(|_| holds_items).collect();
+        let delivered = set.digests().filter(|_| holds_items).collect();
         let changed = held != Some(set.digest());
         Self { session, seq: 0, set, delivered, changed, unanswered: None }
     }
@@ -125,7 +142,7 @@ impl Sender {
             }
             _ => return None,
         };
-        let digests: Vec<_> = self.set.0.keys().copied().collect();
+        let digests: Vec<_> = self.set.digests().collect();
         self.seq += 1;
         self.changed = false;
         self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, patience });
@@ -215,13 +232,14 @@ impl Receiver {
         }
         let arrived: Set = offer.items.into_iter().collect();
         let sources = [Some(&arrived), Some(&self.partial), self.held()];
-        let (mut next, mut missing) = (Set::default(), Vec::new());
+        let (mut next, mut missing) = (Vec::new(), Vec::new());
         for &digest in offer.digests.iter().take(limits::ITEMS) {
-            match sources.iter().flatten().find_map(|set| set.0.get(&digest)) {
-                Some(item) => _ = next.0.insert(digest, item.clone()),
+            match sources.iter().flatten().find_map(|set| set.get(digest)) {
+                Some(item) => next.push((digest, item.clone())),
                 None => missing.push(digest),
             }
         }
+        let next = Set::new(next);
         let bytes: usize = next.items().map(Bytes::len).sum();
         if offer.digests.len() > limits::ITEMS || bytes > self.max_bytes {
             return Err(Refusal::TooLarge(self.max_bytes));

@@ -57,6 +57,18 @@ fn holding_nothing_is_not_holding_the_empty_set() {
 }
 
 #[test]
+fn order_and_repeats_make_no_other_set() {
+    let wanted = set(0..5, 100);
+    assert_eq!(set([4, 2, 0, 2, 1, 3, 4], 100), wanted);
+
+    let (mut sender, mut receiver) = connect(wanted.clone(), None);
+    let mut offer = sender.poll(Instant::now()).unwrap();
+    offer.digests.reverse();
+    offer.digests.extend_from_within(..2);
+    assert_eq!(receiver.accept(offer).unwrap().1, Some(&wanted));
+}
+
+#[test]
 fn a_large_set_arrives_in_pieces() {
     let (mut sender, mut receiver) = connect(set(0..5, limits::ITEM_BYTES), None);
     assert_eq!(settle(&mut sender, &mut receiver), [2, 2, 1]);
