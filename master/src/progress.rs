@@ -40,7 +40,9 @@ pub struct Progress {
 /// What is wrong with the pod's new version, and whether that halts the rollout.
 fn fault(pod: &Pod, is_new: bool) -> Option<(String, bool)> {
     let (status, rollout) = (&pod.status, &pod.status.rollout);
-    if !rollout.failure.is_empty() && (is_new || !rollout.fell_back) {
+    // After an undo, the failure of what was given up stays until the board reports again.
+    let is_stale = rollout.next.is_none() && pod.runs_own_revision();
+    if !rollout.failure.is_empty() && !is_stale && (is_new || !rollout.fell_back) {
         return Some((format!("keeps the last good version, because {}", rollout.failure), true));
     }
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
@@ -196,4 +198,22 @@ fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
     };
     progress.end_notes(upgrade.metadata.annotations.get(STAGES_ANNOTATION).filter(|_| pending > 0));
     progress
+}
+
+#[cfg(test)]
+mod tests {
+    use drupe_model::rollout::Next;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_pull_halts_the_rollout_only_until_it_is_undone() {
+        let mut pod = Pod::default();
+        pod.status.rollout.failure = "app:2 cannot be pulled".into();
+        pod.status.rollout.next = Some(Next::default());
+        assert!(fault(&pod, false).is_some_and(|(_, halts)| halts));
+
+        pod.status.rollout.next = None;
+        assert_eq!(fault(&pod, true), None);
+    }
 }
