@@ -22,8 +22,7 @@ use crate::outbox::Outbox;
 use crate::reconcile::supervisor;
 use crate::root::Root;
 use crate::runtime::{self, Engine};
-use crate::state::Held;
-use crate::state::{Membership, State};
+use crate::state::{Held, Membership, State};
 use crate::upgrade::Upgrader;
 use crate::upgrade::launcher::{self, Outcome};
 use crate::watchdog;
@@ -182,7 +181,7 @@ async fn keep(
         let present = Some(fault.is_some());
         outbox.set_condition(&Condition { kind: "StateUnwritable".into(), present, message });
         tokio::select! {
-            _ = assigned.changed() => {}
+            changed = assigned.changed() => if changed.is_err() { return },
             () = backoff.wait(fault.clone().unwrap_or_default()), if fault.is_some() => {}
         }
         let (state, assignment) = (state.clone(), assigned.borrow_and_update().clone());

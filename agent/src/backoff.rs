@@ -7,15 +7,29 @@ use std::time::{Duration, Instant};
 pub struct Backoff {
     next: Duration,
     cap: Duration,
-    /// What was last logged. A fault that lasts for months is logged once.
-    complaint: String,
+    complaints: Complaints,
+}
+
+/// A fault that lasts for months is logged once.
+#[derive(Default)]
+pub struct Complaints {
+    last: String,
+}
+
+impl Complaints {
+    pub fn log(&mut self, complaint: String) {
+        if complaint != self.last {
+            tracing::warn!("{complaint}");
+            self.last = complaint;
+        }
+    }
 }
 
 impl Backoff {
     const FIRST: Duration = Duration::from_secs(2);
 
     pub fn up_to(cap: Duration) -> Self {
-        Self { next: Self::FIRST, cap, complaint: String::new() }
+        Self { next: Self::FIRST, cap, complaints: Complaints::default() }
     }
 
     pub fn reset(&mut self) {
@@ -23,10 +37,7 @@ impl Backoff {
     }
 
     pub async fn wait(&mut self, complaint: String) {
-        if complaint != self.complaint {
-            tracing::warn!("{complaint}");
-            self.complaint = complaint;
-        }
+        self.complaints.log(complaint);
         tokio::time::sleep(self.delay()).await;
     }
 

@@ -19,8 +19,6 @@ use crate::{agent, card, check, facts, log};
     after_help = "To join, run `drupe token create` on the master. It prints the line to run here."
 )]
 pub struct Cli {
-    #[command(flatten)]
-    flags: Flags,
     /// How the agent logs to stderr
     #[arg(
         long,
@@ -32,6 +30,8 @@ pub struct Cli {
     log_format: log::Format,
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten, next_help_heading = "The agent's settings")]
+    flags: Flags,
 }
 
 #[derive(Subcommand)]
@@ -41,6 +41,7 @@ enum Command {
         /// Read /proc, /sys and the rest under this folder
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: PathBuf,
+        /// Print it for a script
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
@@ -49,6 +50,7 @@ enum Command {
         /// Also pull this image, to test the way to its registry
         #[arg(long)]
         image: Option<String>,
+        /// Print it for a script
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 /// Certificates allow for an hour or so.
 const TOLERANCE_SECONDS: u64 = 600;
 /// The start of 2026. A clock that says less has never been set.
-const EARLIEST: i64 = 1_767_225_600;
+pub const EARLIEST: i64 = 1_767_225_600;
 const SYNCHRONISED: &str = "/run/systemd/timesync/synchronized";
 
 /// What the clock said before this agent first set it.
@@ -23,9 +23,13 @@ fn is_wrong(own: i64, master: i64, original: Option<i64>) -> bool {
         && master > original.map_or(own, |original| own.min(original.max(EARLIEST)))
 }
 
+/// In seconds from 1970.
+pub fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed())
+}
+
 pub fn catch_up(master: i64) {
-    let own =
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
+    let own = now();
     if !is_wrong(own, master, ORIGINAL.get().copied()) || Path::new(SYNCHRONISED).exists() {
         return;
     }

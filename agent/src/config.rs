@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Error, anyhow, bail, ensure};
 use drupe_wire::card::{NodeName, TokenText};
-use drupe_wire::settings::{KeepAlive, LabelTable, Source, check_claim};
+use drupe_wire::settings::{KeepAlive, LabelTable, Source, check_claim, check_room};
 use drupe_wire::token::Token;
-use drupe_wire::{Labels, limits, names};
+use drupe_wire::{Labels, names};
 use serde::Deserialize;
 
 const DEFAULT_FILE: &str = "/etc/drupe/drupelet.toml";
@@ -102,11 +102,7 @@ impl Config {
             check_claim(&key, &value).map_err(|cause| anyhow!("--label: {cause}"))?;
             labels.insert(key, value);
         }
-        ensure!(
-            labels.len() <= limits::LABELS,
-            "a board can declare at most {} labels",
-            limits::LABELS
-        );
+        check_room(&labels).map_err(Error::msg)?;
 
         let token = flags
             .token

@@ -26,6 +26,7 @@ pub mod root;
 pub mod runtime;
 mod services;
 pub mod state;
+mod tls;
 mod upgrade;
 mod watchdog;
 

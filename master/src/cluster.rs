@@ -12,10 +12,10 @@ use drupe_wire::message::{Down, Up};
 use crate::controllers::{Controllers, Rests};
 use crate::enrol;
 use crate::failure::Failure;
+use crate::inquiry::progress::{self, Progress};
+use crate::inquiry::why::{self, Why};
 use crate::link::Boards;
-use crate::progress::{self, Progress};
 use crate::store::{Change, Store};
-use crate::why::{self, Why};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {

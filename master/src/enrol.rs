@@ -65,7 +65,11 @@ pub fn enrol(
             // The token comes first, so that a stranger learns nothing of which names exist.
             let token = redeem(store, request.token.as_ref(), now)?;
             match existing.cloned() {
-                None => (newcomer(name, public_key, &token, now), Some(token)),
+                None => {
+                    let node = newcomer(name, public_key, &token, now);
+                    crate::admission::require_room(store, &node.metadata.key(Kind::Node))?;
+                    (node, Some(token))
+                }
                 Some(node) => return Err(claim(store, node, public_key, token, now)),
             }
         }

@@ -10,7 +10,6 @@
 pub mod admission;
 mod alarms;
 mod api;
-pub mod backup;
 pub mod cli;
 pub mod cluster;
 pub mod controllers;
@@ -21,17 +20,15 @@ mod etcd;
 pub mod failure;
 mod feed;
 pub mod hub;
+pub mod inquiry;
 mod kubeconfig;
 mod link;
 mod listen;
 mod pki;
-pub mod plan;
-pub mod progress;
 mod provisioner;
 pub mod rights;
 mod serve;
 pub mod store;
 mod summary;
-pub mod why;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -36,6 +36,11 @@ pub fn credential_name(token: &str) -> Option<&str> {
     token.strip_prefix(TOKEN_PREFIX)?.split('-').next()
 }
 
+fn is_for_administrators(kind: &str) -> bool {
+    use Kind::{NodeGroup, Token, Upgrade, User};
+    matches!(Kind::from_name(kind), Some(User | Token | NodeGroup | Upgrade))
+}
+
 pub fn unknown_token() -> Failure {
     Failure::new(
         401,
@@ -141,9 +146,7 @@ impl Rights {
     /// namespaces passes, and holds only what the caller [`sees`](Self::sees).
     pub fn may_look(&self, key: &Key) -> Result<(), Failure> {
         match key.kind {
-            Kind::User | Kind::Token | Kind::NodeGroup | Kind::Upgrade => {
-                self.require(key, Role::Admin, "")
-            }
+            kind if is_for_administrators(kind.name()) => self.require(key, Role::Admin, ""),
             Kind::Grant | Kind::Credential => Ok(()),
             _ if self.grants.is_empty() => Err(self.lacks(key, Role::Viewer, "default")),
             _ if key.namespace.is_empty() => Ok(()),
@@ -158,6 +161,10 @@ impl Rights {
                 !self.grants.is_empty()
             }
             Object::Namespace(_) => self.has(Role::Viewer, &metadata.name),
+            // One may quote a provisioner's output.
+            Object::Event(event) if is_for_administrators(&event.involved_object.kind) => {
+                self.has(Role::Admin, "")
+            }
             Object::Grant(grant) if grant.spec.subject == self.name => true,
             Object::Credential(credential) if credential.spec.subject == self.name => true,
             _ if object.kind().is_namespaced() => {

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::sync::Digest;
 use crate::{Labels, records};
 
+/// In a container's variables and commands, it stands for the pod's address, which only the board
+/// knows. No user's text has it, since no process can be given one.
+pub const ADDRESS: &str = "\0";
+
 /// An item of an assignment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -109,8 +113,6 @@ records! {
         /// The containers that it waits for.
         pub after: Vec<(String, Milestone)>,
         pub network: Network,
-        /// Variables that get the address of the container whose network it shares.
-        pub address_variables: Vec<String>,
         /// Names by which the pod's other containers reach it.
         pub aliases: Vec<String>,
         pub name_servers: Vec<String>,

@@ -64,6 +64,8 @@ records! {
         pub revision: String,
         /// Why the assigned revision does not run, or why the next cannot be pulled.
         pub failure: String,
+        /// The revision that `failure` is about, since the master may have moved on.
+        pub failed: String,
         /// It has given up its trial, and runs the fallback.
         pub fell_back: bool,
         /// The id of the trial that it has given up.

@@ -76,11 +76,6 @@ impl Source {
     }
 
     pub fn labels(&self, table: &LabelTable) -> Result<Labels, String> {
-        if table.len() > limits::LABELS {
-            return Err(
-                self.error(format!("a board can declare at most {} labels", limits::LABELS))
-            );
-        }
         let label = |key: &String, value: &Value| {
             let value = match value {
                 Value::String(text) => text.clone(),
@@ -96,8 +91,19 @@ impl Source {
         let located = |(key, value): (&Spanned<String>, _)| {
             label(key.get_ref(), value).map_err(|cause| self.error_at(key.span().start, &cause))
         };
-        table.iter().map(located).collect()
+        let labels = table.iter().map(located).collect::<Result<_, _>>()?;
+        check_room(&labels).map_err(|cause| self.error(cause)).map(|()| labels)
     }
+}
+
+/// Whether the master would keep all that a board declares.
+pub fn check_room(labels: &Labels) -> Result<(), String> {
+    let bytes: usize = labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+    let (count, most) = (limits::LABELS, limits::LABEL_BYTES);
+    if labels.len() > count || bytes > most {
+        return Err(format!("a board can declare at most {count} labels, of {most} bytes in all"));
+    }
+    Ok(())
 }
 
 /// Whether a board may say this of itself.
@@ -108,9 +114,9 @@ pub fn check_claim(key: &str, value: &str) -> Result<(), String> {
         ));
     }
     // In TOML, a line added at the end of the file falls into the last table.
-    if ["token", "state-dir", "keep-alive", "data-disk", "console-login", "release-certificate"]
-        .contains(&key)
-    {
+    let settings = "token state-dir keep-alive reserve-memory reserve-cpu facts-dir data-mount \
+        data-disk no-proxy ssh-keys console-login release-certificate";
+    if settings.split(' ').any(|setting| setting == key) {
         return Err(format!(
             "{key} is a setting, not a label; in a file, settings go above [labels]"
         ));

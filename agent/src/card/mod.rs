@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Error, bail};
 use drupe_wire::Labels;
 use drupe_wire::card::{Card, FILE};
-use drupe_wire::settings::Source;
+use drupe_wire::settings::{Source, check_room};
 
 use crate::state::State;
 
@@ -56,7 +56,10 @@ fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
             source.error("it needs a `token` from `drupe token create`, or `master = true`")
         );
     }
-    Ok((card, source, fleet_metadata(boot)?))
+    let tags = fleet_metadata(boot)?;
+    check_room(&tags.clone().into_iter().chain(card.labels.clone()).collect())
+        .map_err(|cause| source.error(format!("with the cloud-config's tags, {cause}")))?;
+    Ok((card, source, tags))
 }
 
 fn install(mut card: Card, tags: Labels, boot: &Path, root: &Path) -> anyhow::Result<()> {

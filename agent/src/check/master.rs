@@ -1,20 +1,19 @@
 //! The way to the master's two ports, and the clock beside the master's. No token is spent.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use drupe_wire::address::Endpoint;
 use tokio::net::TcpStream;
 
 use super::{Outcome, Report};
+use crate::clock::{self, EARLIEST};
 use crate::config::Config;
 use crate::link::enrol;
-use crate::link::tls::Trust;
 use crate::state::{Membership, State};
+use crate::tls::Trust;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The start of 2026. No clock that is right says less.
-const EARLIEST_TIME: i64 = 1_767_225_600;
 const TOLERANCE_SECONDS: u64 = 300;
 
 /// Returns the master's time, if it answered.
@@ -61,13 +60,12 @@ async fn broker(brokers: &[Endpoint]) -> anyhow::Result<String> {
 }
 
 pub fn clock(master: Option<i64>) -> anyhow::Result<String> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed());
-    judge(now, master)
+    judge(clock::now(), master)
 }
 
 fn judge(now: i64, master: Option<i64>) -> anyhow::Result<String> {
     const MEND: &str = "so pulls over HTTPS can fail; run `timedatectl set-ntp true`, and let NTP through the firewall";
-    ensure!(now >= EARLIEST_TIME, "the clock is years behind, {MEND}");
+    ensure!(now >= EARLIEST, "the clock is years behind, {MEND}");
     let Some(apart) = master.map(|master| master.abs_diff(now)) else {
         return Ok("it is set".into());
     };
@@ -81,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_clock_fails_in_1970_or_far_from_the_masters() {
-        let today = EARLIEST_TIME + 86_400;
+        let today = EARLIEST + 86_400;
         let cases =
             [(5, None), (today, Some(today + 301)), (today, Some(today - 300)), (today, None)];
         assert_eq!(

@@ -85,8 +85,8 @@ pub async fn run(config: &Config, image: Option<String>) -> Report {
     for (name, kind) in [
         ("memory", "MemoryPressure"),
         ("power", "UnderVoltage"),
-        ("data disk", "DataDiskMissing"),
-        ("facts.d", "CustomFactsFailing"),
+        ("data-mount", "DataDiskMissing"),
+        ("facts-dir", "CustomFactsFailing"),
     ] {
         if let Some(fault) = survey.fault(kind) {
             report.add(name, Outcome::Warn, fault);

@@ -115,6 +115,7 @@ async fn run(path: PathBuf) -> anyhow::Result<Labels> {
             .split_once('=')
             .with_context(|| format!("it printed {line:?}, and not KEY=VALUE"))?;
         check_claim(key.trim(), value.trim()).map_err(Error::msg)?;
+        ensure!(key.trim() != "arch", "arch decides which images are pulled, so set it as a label");
         Ok((key.trim().into(), value.trim().into()))
     };
     text::decode(&output)?.lines().filter(|line| !line.trim().is_empty()).map(label).collect()

@@ -12,12 +12,13 @@ use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, S
 use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::streams::Streams;
-use super::{CONNECT_TIMEOUT, Link, tls};
+use super::{CONNECT_TIMEOUT, Link};
 use crate::backoff::until;
 use crate::clock;
+use crate::tls;
 
 /// Packets waiting to be written. A sender waits while it is full.
 const OUTGOING: usize = 8;
@@ -159,11 +160,11 @@ async fn pump(
 }
 
 fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
-    if let Event::Incoming(Packet::Publish(publish)) = event {
-        match drupe_wire::tree::decode(&publish.payload) {
-            Ok(message) => _ = arrive.try_send(message),
-            Err(error) => debug!("ignoring a message: {error}"),
-        }
+    // A newer master may send kinds of message that this agent does not know.
+    if let Event::Incoming(Packet::Publish(publish)) = event
+        && let Ok(message) = drupe_wire::tree::decode(&publish.payload)
+    {
+        _ = arrive.try_send(message);
     }
 }
 

@@ -19,11 +19,11 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::time::timeout;
 use tracing::info;
 
-use super::tls::{Trust, connect, is_stranger};
 use super::{CONNECT_TIMEOUT, LONGEST_WAIT, unreachable};
 use crate::backoff::Backoff;
 use crate::http;
 use crate::state::{self, Membership, State};
+use crate::tls::{Trust, connect, is_stranger};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -5,7 +5,6 @@ pub mod enrol;
 mod jobs;
 pub mod session;
 mod streams;
-pub mod tls;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,12 +16,12 @@ use tracing::info;
 
 use self::connection::Ended;
 use self::session::Session;
-use crate::backoff::{Backoff, jitter};
+use crate::backoff::{Backoff, Complaints, jitter};
 use crate::config::Config;
 use crate::outbox::Outbox;
 use crate::runtime::Engine;
-use crate::state::Held;
-use crate::state::{Membership, State};
+use crate::state::{Held, Membership, State};
+use crate::tls;
 
 /// Generous, for cellular links.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -76,7 +75,7 @@ impl Link {
     /// No fault of the link ends this, because the pods must be looked after meanwhile.
     pub async fn run(mut self) -> anyhow::Result<()> {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
-        let mut failures = 0_u32;
+        let (mut failures, mut of_enrolment) = (0_u32, Complaints::default());
         loop {
             let ended = self.dial().await;
             let may_have_twin = match ended {
@@ -112,7 +111,7 @@ impl Link {
                         tracing::warn!("{cause}");
                         tokio::time::sleep(jitter(REFUSED_WAIT)).await;
                     }
-                    Err(other) => tracing::debug!("{other}"),
+                    Err(other) => of_enrolment.log(format!("cannot enrol again: {other}")),
                 }
             }
             backoff.wait(complaint).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use drupe_wire::assignment::{Container, Pod, Probe};
+use drupe_wire::assignment::{ADDRESS, Container, Pod, Probe};
 use drupe_wire::text::tidy;
 use hyper::Request;
 use tokio::net::TcpStream;
@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 
 use super::Health;
 use super::worker::{Task, Worker};
-use crate::link::tls::Trust;
 use crate::runtime::Instance;
+use crate::tls::Trust;
 
 /// By the run's id.
 #[derive(Default)]
@@ -132,8 +132,10 @@ impl Prober {
             return timeout(patience, self.knock(probe)).await.context("no answer in time")?;
         }
         // A slow board takes seconds to start any process, and that is not the container's fault.
-        let engine = &self.worker.engine;
-        let (process, mut output) = engine.exec(&self.id, &probe.command, false, false).await?;
+        let (engine, address) = (&self.worker.engine, self.address.to_string());
+        let command: Vec<_> =
+            probe.command.iter().map(|word| word.replace(ADDRESS, &address)).collect();
+        let (process, mut output) = engine.exec(&self.id, &command, false, false).await?;
         let start_up = Duration::from_secs(2);
         timeout(patience + start_up, tokio::io::copy(&mut output, &mut tokio::io::sink()))
             .await

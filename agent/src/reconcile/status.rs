@@ -26,15 +26,32 @@ impl Progress {
                 .map(|c| self.container_status(pod, c, found, now))
                 .collect(),
             revision: if is_whole { pod.revision().into() } else { String::new() },
-            failure: if let Stage::Failed(cause) = &self.stage {
-                cause.clone()
-            } else {
-                String::new()
-            },
             fell_back: self.fallen_from.is_some(),
             trial: self.fallen_from.unwrap_or_default(),
             ..PodStatus::default()
         }
+    }
+
+    /// Says what holds up a new version of `goal`. `pulled` is how the pull ahead has ended.
+    pub fn add_rollout(
+        &self,
+        status: &mut PodStatus,
+        goal: &Pod,
+        pulled: Option<Result<(), String>>,
+    ) {
+        let (own, next) = (goal.revision(), goal.next.as_ref().map_or("", |next| &next.revision));
+        if pulled == Some(Ok(())) {
+            status.pulled = next.into();
+        }
+        let (failure, failed) = match (&self.stage, &self.blocker, &pulled) {
+            (Stage::Pulling, Some(cause), _) | (Stage::Pulling, _, Some(Err(cause))) => {
+                (cause, own)
+            }
+            (_, _, Some(Err(cause))) => (cause, next),
+            (Stage::Failed(cause), ..) => (cause, own),
+            _ => return,
+        };
+        (status.failure, status.failed) = (failure.clone(), failed.into());
     }
 
     fn container_status(

@@ -236,6 +236,20 @@ fn a_version_that_crashes_twice_gives_way_and_a_new_agent_knows_it() {
 }
 
 #[test]
+fn a_version_that_failed_is_tried_anew_in_a_new_trial() {
+    let mut board = on_trial();
+    for _ in 0..2 {
+        board.exit(1);
+        board.settle();
+    }
+    assert!(runs_the_old_version(&board));
+    board.pod.trial.as_mut().unwrap().id += 2;
+    board.settle();
+    board.settle();
+    assert!(!runs_the_old_version(&board));
+}
+
+#[test]
 fn a_version_that_is_never_ready_gives_way_when_its_time_is_up() {
     let mut board = on_trial();
     board.progress.health.insert("2".into(), Health::default());

@@ -65,6 +65,8 @@ impl Progress {
             Stage::Pulling if found.iter().any(|run| run.fallen_from == Some(trial.id)) => {
                 Stage::Failed("it failed before the agent last started".into())
             }
+            // The same version may have been undone and applied again while the link was down.
+            Stage::Failed(_) if self.fallen_from != Some(trial.id) => Stage::Pulling,
             Stage::Pulling
                 if found.is_empty()
                     || has_begun()

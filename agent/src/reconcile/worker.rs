@@ -11,10 +11,10 @@ use drupe_wire::report::PodStatus;
 use drupe_wire::text::tidy;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::probes::Probes;
-use super::{Failure, Progress, START_ERROR, Stage, Step, delay};
+use super::{Failure, Progress, START_ERROR, Step, delay};
 use crate::backoff::until;
 use crate::desired::Desired;
 use crate::outbox::Outbox;
@@ -97,13 +97,10 @@ impl Worker {
                 progress = Progress::default();
             }
             goal = latest;
-            let found = match self.engine.instances(Some(&self.uid)).await {
-                Ok(found) => found,
-                Err(error) => {
-                    debug!("cannot list containers: {error}");
-                    tokio::time::sleep(PAUSE).await;
-                    continue;
-                }
+            let Ok(found) = self.engine.instances(Some(&self.uid)).await else {
+                // The supervisor reports a runtime that does not answer.
+                tokio::time::sleep(PAUSE).await;
+                continue;
             };
             let now = Instant::now();
             let pulled = self.pull_ahead(&mut ahead, goal.as_deref(), &progress);
@@ -138,16 +135,8 @@ impl Worker {
                 continue;
             };
             let mut status = progress.status(pod, &found, now);
-            match (pulled.filter(|_| stage == discriminant(&progress.stage)), &goal.next) {
-                _ if progress.stage == Stage::Pulling
-                    && let Some(cause) = &progress.blocker =>
-                {
-                    status.failure.clone_from(cause)
-                }
-                (Some(Err(cause)), _) => status.failure = cause,
-                (Some(Ok(())), Some(next)) => status.pulled.clone_from(&next.revision),
-                _ => {}
-            }
+            let pulled = pulled.filter(|_| stage == discriminant(&progress.stage));
+            progress.add_rollout(&mut status, goal, pulled);
             if status.fell_back && !had_failed {
                 self.tell(
                     true,

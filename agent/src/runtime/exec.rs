@@ -62,7 +62,7 @@ impl Engine {
                         .api
                         .call(
                             Method::POST,
-                            &format!("/v4.0.0/libpod{path}/remove"),
+                            &format!("{}{path}/remove", super::LIBPOD),
                             Some(json!({})),
                             PATIENCE,
                         )

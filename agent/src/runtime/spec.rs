@@ -1,6 +1,6 @@
 //! From an assigned container to what the runtime is asked to create.
 
-use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, Pod};
+use drupe_wire::assignment::{ADDRESS, Container, Network, PAUSE_IMAGE, Pod};
 use serde_json::{Map, Value, json};
 
 use super::{Engine, Instance};
@@ -58,8 +58,13 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
     let quota = container.cpu_limit_millis.saturating_mul(CPU_PERIOD_MICROS / 1000);
     let (period, quota) = if quota == 0 { (0, 0) } else { (CPU_PERIOD_MICROS, quota.max(1000)) };
     let shares = (container.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144);
+    let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
+    let filled = |text: &String| text.replace(ADDRESS, &address);
     // Null leaves the image's own. Both runtimes drop the image's CMD when given an entry point.
-    let words = |words: &[String]| if words.is_empty() { Value::Null } else { json!(words) };
+    let words = |words: &[String]| match words {
+        [] => Value::Null,
+        words => words.iter().map(filled).collect(),
+    };
     let (is_on_host, security) = (pod.is_on_host(container), &container.security);
     let network = match (run.peer, &container.network) {
         _ if is_on_host => "host".into(),
@@ -75,9 +80,7 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
         _ if is_pause(&container.name) => "shareable",
         _ => "",
     };
-    let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
-    let env = (container.env.iter().map(|(name, value)| (name, value)))
-        .chain(container.address_variables.iter().map(|name| (name, &address)));
+    let env = container.env.iter().map(|(name, value)| format!("{name}={}", filled(value)));
     let devices = (container.devices.iter())
         .map(|(host, path)| json!({ "PathOnHost": host, "PathInContainer": path, "CgroupPermissions": "rwm" }));
     let hostname = if container.hostname.is_empty() { &pod.hostname } else { &container.hostname };
@@ -85,7 +88,7 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
         "Image": container.image,
         "Entrypoint": words(&container.command),
         "Cmd": words(&container.args),
-        "Env": env.map(|(name, value)| format!("{name}={value}")).collect::<Value>(),
+        "Env": env.collect::<Value>(),
         "WorkingDir": container.working_dir,
         "Hostname": if is_on_host || run.peer.is_some() { "" } else { hostname },
         "User": security.user,
@@ -148,15 +151,15 @@ mod tests {
     #[test]
     fn the_labels_of_format_1_stay_as_they_are() {
         let pod: Pod = serde_json::from_str(include_str!("../../tests/golden/pod.json")).unwrap();
-        let body = body(
-            &Engine::new("/none".into(), "c1", "pi-1"),
-            &pod,
-            &pod.containers[0],
-            &Run { attempt: 3, ..Run::default() },
-        );
+        let engine = Engine::new("/none".into(), "c1", "pi-1");
+        let body = body(&engine, &pod, &pod.containers[0], &Run { attempt: 3, ..Run::default() });
         let golden: Value =
             serde_json::from_str(include_str!("../../tests/golden/labels.json")).unwrap();
         assert_eq!(body["Labels"], golden);
+        let peer = Instance { id: "p1".into(), ..Instance::default() };
+        let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7) };
+        let marks = &super::body(&engine, &pod, &pod.containers[0], &run)["Labels"];
+        assert_eq!([&marks["io.drupe.peer"], &marks["io.drupe.fallen-from"]], ["p1", "7"]);
         assert_eq!(pod_of(&name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
     }
 }

@@ -52,11 +52,7 @@ impl Engine {
             image["Config"]["Volumes"].as_object().filter(|_| !container.image_claims.is_empty());
         let kept = Vec::from_iter(
             declared.into_iter().flat_map(Map::keys).filter(is_unmounted).map(|path| {
-                let name = format!(
-                    "{}_{}",
-                    container.image_claims,
-                    hex::encode(&drupe_wire::sha256(path.as_bytes())[..4])
-                );
+                let name = image_claim(&container.image_claims, path);
                 Mount { path: path.clone(), volume: Some(Volume::Claim(name)), ..Mount::default() }
             }),
         );
@@ -96,7 +92,7 @@ impl Engine {
 
     /// A volume of the runtime's, so that it starts with what the image has at that path.
     async fn claim(&self, name: &str) -> Result<String, Error> {
-        let volume = format!("drupe_{}_{name}", self.node);
+        let volume = volume_name(&self.node, name);
         match self.api.get(&format!("/volumes/{volume}")).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => {}
             found => return found.map(|_| volume),
@@ -205,4 +201,23 @@ fn prepare_host_path(mount: &Mount) -> Result<(), String> {
         PathKind::BlockDevice => found.is_block_device(),
     };
     if fits { Ok(()) } else { Err(format!("the host path {path} is not of the type {kind:?}")) }
+}
+
+fn image_claim(prefix: &str, path: &str) -> String {
+    format!("{prefix}_{}", hex::encode(&drupe_wire::sha256(path.as_bytes())[..4]))
+}
+
+fn volume_name(node: &str, claim: &str) -> String {
+    format!("drupe_{node}_{claim}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change here gives pods empty volumes in place of their data.
+    #[test]
+    fn the_names_of_volumes_stay_as_they_are() {
+        assert_eq!(volume_name("pi", &image_claim("db", "/data")), "drupe_pi_db_bd47413b");
+    }
 }

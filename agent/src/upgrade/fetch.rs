@@ -20,8 +20,8 @@ use super::Upgrader;
 use super::agents::Agents;
 use crate::backoff::Backoff;
 use crate::http;
-use crate::link::tls::{self, Trust};
 use crate::state::{RELEASES, State};
+use crate::tls::{self, Trust};
 
 /// For an answer, and for each piece of it.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -34,3 +34,16 @@ fn main() -> io::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn every_command_and_argument_says_what_it_is_for() {
+    let mut commands = vec![drupe::cli::Cli::command(), drupelet::cli::Cli::command()];
+    while let Some(command) = commands.pop() {
+        assert!(command.get_about().is_some(), "{command}");
+        for argument in command.get_arguments() {
+            let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.starts_with(char::is_alphabetic), "{command}: {}", argument.get_id());
+        }
+        commands.extend(command.get_subcommands().cloned());
+    }
+}

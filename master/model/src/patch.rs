@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::validate::MAX_LIST_ITEMS;
+
 /// The field that tells a list's items apart. Lists without one are replaced whole.
 fn merge_key(list: &str, items: &[Value]) -> Option<&'static str> {
     match list {
@@ -29,6 +31,10 @@ pub fn strategic_merge(target: &mut Value, patch: &Value) -> Result<(), String> 
         (_, None | Some("merge" | "replace")) => Map::new(),
         (_, Some(other)) => return Err(format!("{other:?} is no $patch directive")),
     };
+    let is_long = |list: &Value| list.as_array().is_some_and(|it| it.len() > MAX_LIST_ITEMS);
+    if let Some((name, _)) = patch.iter().find(|(name, list)| is_directive(name) && is_long(list)) {
+        return Err(format!("{name} has over {MAX_LIST_ITEMS} items"));
+    }
     if let Some(Value::Array(retained)) = patch.get("$retainKeys") {
         fields.retain(|name, _| retained.iter().any(|kept| kept == name));
     }
@@ -69,8 +75,8 @@ fn merge_list(target: &mut Value, changes: &[Value], name: &str, key: &str) -> R
         Value::Array(items) if !changes.iter().any(replaces) => items,
         _ => Vec::new(),
     };
-    if changes.len() > crate::validate::MAX_LIST_ITEMS {
-        return Err(format!("{name} has over {} items", crate::validate::MAX_LIST_ITEMS));
+    if changes.len() > MAX_LIST_ITEMS {
+        return Err(format!("{name} has over {MAX_LIST_ITEMS} items"));
     }
     // Only what was there is merged into: port 53 may be added twice, for TCP and for UDP.
     let existing = items.len();

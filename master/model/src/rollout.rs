@@ -17,10 +17,15 @@ use crate::{Labels, Pod, Time};
 pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
 /// On a workload: how long a board gives a new version to become ready.
 pub const TRIAL_ANNOTATION: &str = "drupe.io/trial-seconds";
+/// On a ReplicaSet or a ControllerRevision. A pod could say the same, but it can be deleted.
+pub const OUTCOME_ANNOTATION: &str = "drupe.io/outcome";
+pub const WORKED: &str = "worked";
+pub const FAILED: &str = "failed";
 /// A version that has been ready for this long is no longer given up.
 pub const PROVEN_SECONDS: u32 = 600;
 pub(crate) const USUAL_TRIAL_SECONDS: u32 = 90;
 const MAX_STAGES: usize = 16;
+const MAX_STAGES_BYTES: usize = 4096;
 
 records! {
     /// A pod's part in a rollout. The master writes the first two, and its board the rest.
@@ -32,6 +37,8 @@ records! {
         /// Its own revision has been ready.
         pub has_worked: bool,
         pub failure: String,
+        /// The revision that `failure` is about.
+        pub failed: String,
         pub fell_back: bool,
         /// The next revision, once its images are on the board.
         pub pulled: String,
@@ -65,7 +72,11 @@ pub enum Stage {
 }
 
 pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
-    let parts = annotations.get(STAGES_ANNOTATION).into_iter().flat_map(|text| text.split(';'));
+    let text = annotations.get(STAGES_ANNOTATION);
+    if text.is_some_and(|text| text.len() > MAX_STAGES_BYTES) {
+        return Err(format!("is over {MAX_STAGES_BYTES} bytes"));
+    }
+    let parts = text.into_iter().flat_map(|text| text.split(';'));
     let stage = |text: &str| match text.strip_suffix('%').map(str::parse) {
         Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(Share::Percent(percent))),
         None if text.contains(['=', '(']) => text.parse().map(Stage::Boards),
@@ -80,6 +91,11 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
     } else {
         Ok(stages)
     }
+}
+
+/// Of a version. It is empty while that is not known.
+pub fn outcome(version: &Metadata) -> &str {
+    version.annotations.get(OUTCOME_ANNOTATION).map_or("", String::as_str)
 }
 
 impl Trial {

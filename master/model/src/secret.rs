@@ -1,6 +1,6 @@
 //! ConfigMaps and Secrets: values that pods get as variables and files.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drupe_wire::records;
@@ -33,14 +33,23 @@ pub fn decode(base64: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(base64.replace(['\r', '\n'], "")).ok()
 }
 
-/// Those of a ConfigMap or a Secret.
-pub fn values(object: &Object) -> BTreeMap<&str, Vec<u8>> {
-    let (plain, encoded) = match object {
-        Object::ConfigMap(map) => (Some(&map.data), &map.binary_data),
-        Object::Secret(secret) => (None, &secret.data),
-        _ => return BTreeMap::new(),
+/// Those of a ConfigMap or a Secret, in order.
+pub fn keys(object: &Object) -> BTreeSet<&str> {
+    let maps = match object {
+        Object::ConfigMap(map) => vec![&map.data, &map.binary_data],
+        Object::Secret(secret) => vec![&secret.data],
+        _ => Vec::new(),
     };
-    (plain.into_iter().flatten().map(|(key, text)| (&**key, text.clone().into_bytes())))
-        .chain(encoded.iter().filter_map(|(key, text)| Some((&**key, decode(text)?))))
-        .collect()
+    maps.into_iter().flat_map(Labels::keys).map(String::as_str).collect()
+}
+
+pub fn value(object: &Object, key: &str) -> Option<Vec<u8>> {
+    match object {
+        Object::ConfigMap(map) => match map.binary_data.get(key) {
+            Some(encoded) => decode(encoded),
+            None => Some(map.data.get(key)?.clone().into_bytes()),
+        },
+        Object::Secret(secret) => decode(secret.data.get(key)?),
+        _ => None,
+    }
 }

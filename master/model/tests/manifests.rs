@@ -86,6 +86,10 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
             "  initContainers: [{name: d, image: i, compose: {hostPID: true}}]",
             "8: spec.initContainers[0].compose cannot be in an init",
         ),
+        (
+            "  initContainers: [{name: d, image: i, restartPolicy: Always, ports: &p [{containerPort: 1, hostPort: 1}]}, {name: e, image: i, restartPolicy: Always, ports: *p}]",
+            "8: spec.initContainers[1].ports[0].hostPort takes port 1 a second time",
+        ),
         ("  hostUsers: false", "8: spec.hostUsers is not supported"),
         (
             "  tolerations: [{key: a, effect: NoShedule}]",
@@ -117,6 +121,36 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
     for (rest, start) in cases {
         let error = read(pod(rest)).unwrap_err();
         assert!(error.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn what_would_do_nothing_in_silence_is_refused() {
+    let daemons = |annotations: &str, labels: &str| {
+        format!(
+            "{{apiVersion: apps/v1, kind: DaemonSet, metadata: {{name: d, annotations: {{{annotations}}}}}, spec: {{selector: {{matchLabels: {{a: b}}}}, \
+             template: {{metadata: {{labels: {{a: b, {labels}}}}}, spec: {{containers: [{{name: c, image: i}}]}}}}}}}}"
+        )
+    };
+    let ingress = |route: &str| {
+        format!(
+            "{{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {{name: i}}, spec: {{rules: [{{host: '*.a.example', http: {{paths: [{{{route}}}]}}}}]}}}}"
+        )
+    };
+    let backend = "backend: {service: {name: s, port: {number: 80}}}";
+    read(daemons("", "")).unwrap();
+    read(ingress(&format!("path: /, pathType: Prefix, {backend}"))).unwrap();
+    let cases = [
+        (daemons("drupe.io/max-unavailable: '5'", ""), "is unknown"),
+        (daemons("drupe.io/collections: /a", ""), "has no effect here"),
+        (daemons("", "pod-template-hash: x"), "belongs to a Deployment's pod"),
+        (ingress(&format!("path: /, pathType: prefx, {backend}")), "must be Exact"),
+        (ingress(&format!("path: a, pathType: Exact, {backend}")), "must start with '/'"),
+        (ingress("path: /, pathType: Prefix"), "backend.service.name"),
+    ];
+    for (text, cause) in cases {
+        let error = read(text).unwrap_err();
+        assert!(error.contains(cause), "{error}");
     }
 }
 

@@ -120,6 +120,7 @@ impl Scope {
             && self.clauses.iter().all(|clause| clause.admits(node))
             && self.tolerance.as_ref().is_none_or(|tolerance| {
                 node.is_ready()
+                    && !tolerance.is_cordoned_off(node)
                     && !node.spec.taints.iter().any(|taint| tolerance.is_repelled_by(taint))
             })
     }

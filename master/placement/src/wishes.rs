@@ -48,6 +48,11 @@ impl Tolerance {
         self.tolerations.iter().filter(counts).any(|toleration| toleration.tolerates(taint))
     }
 
+    /// In Kubernetes, a cordon is a taint too.
+    pub fn is_cordoned_off(&self, node: &Node) -> bool {
+        node.spec.unschedulable && !self.covers(&Taint::no_schedule(CORDON_TAINT))
+    }
+
     pub fn is_repelled_by(&self, taint: &Taint) -> bool {
         taint.effect != Some(Effect::PreferNoSchedule) && !self.covers(taint)
     }
@@ -116,9 +121,7 @@ impl Wishes {
         // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
         let is_steered = self.named.is_none();
         let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
-        let is_cordoned = node.spec.unschedulable
-            && is_steered
-            && !self.tolerates(&Taint::no_schedule(CORDON_TAINT));
+        let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);
         let state = [
             (is_other, Objection::OtherNamed),
             (is_cordoned, Objection::Cordoned),

@@ -98,13 +98,15 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     if store.get(&key).is_some() {
         return Err(Failure::already_exists(&key));
     }
+    require_room(store, &key).map(|()| object)
+}
+
+pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
     if store.object_count() >= MAX_OBJECTS {
-        return Err(Failure::forbidden(
-            &key,
-            &format!("the master holds its limit of {MAX_OBJECTS} objects"),
-        ));
+        let cause = format!("the master holds its limit of {MAX_OBJECTS} objects");
+        return Err(Failure::forbidden(key, &cause));
     }
-    Ok(object)
+    Ok(())
 }
 
 /// Returns the object as it would be stored, with its status and the master's own fields kept.

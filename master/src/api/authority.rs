@@ -16,6 +16,7 @@ use crate::failure::Failure;
 use crate::rights::Rights;
 
 pub const PATH: &str = "/apis/drupe.io/v1/authority";
+pub const BACKUP_PATH: &str = "/apis/drupe.io/v1/backup";
 pub const BROKER_PATH: &str = "/apis/drupe.io/v1/broker";
 
 /// In PEM.

@@ -85,6 +85,7 @@ fn resources(api_version: &str) -> Value {
                 ("log", "", "Pod", &["get"]),
                 ("exec", "", "PodExecOptions", &["create", "get"]),
                 ("attach", "", "PodAttachOptions", &["create", "get"]),
+                ("portforward", "", "PodPortForwardOptions", &["create", "get"]),
                 ("eviction", "policy", "Eviction", &["create"]),
             ],
             _ if kind.is_scalable() => {
@@ -94,7 +95,7 @@ fn resources(api_version: &str) -> Value {
         };
         resources.extend(subresources.iter().map(|(name, group, body, verbs)| {
             let name = format!("{}/{name}", kind.plural());
-            json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": true, "verbs": verbs })
+            json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": kind.is_namespaced(), "verbs": verbs })
         }));
     }
     for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == usage::VERSION) {

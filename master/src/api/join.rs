@@ -38,6 +38,9 @@ pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
 }
 
 pub async fn accept(api: &Api, target: Target) -> Answer {
+    if target.is_dry_run() {
+        return Err(Failure::new(400, super::NO_DRY_RUN));
+    }
     let job = api.engine.call(move |cluster, now| {
         let key = target.key();
         cluster.accept(&key.name, target.text("key"), now)?;

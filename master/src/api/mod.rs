@@ -86,11 +86,12 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
         .route(session::SIGN_IN_PATH, post(session::make_code).delete(session::withdraw))
         .route(authority::PATH, get(authority::change).post(authority::change))
         .route(authority::BROKER_PATH, post(authority::certify_broker))
-        .route(crate::backup::PATH, get(authority::backup))
+        .route(authority::BACKUP_PATH, get(authority::backup))
         .route(
             &format!("{}/{{sha256}}", releases::PATH),
             get(releases::upload).put(releases::upload),
         )
+        .route_layer(middleware::from_fn(refuse_dry_run))
         .fallback(objects)
         .layer(middleware::from_fn_with_state(api.clone(), auth::authenticate))
         .route(drupe_wire::enrol::PATH, post(join::enrol).get(join::probe))
@@ -135,6 +136,17 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
         }
     })
     .await;
+}
+
+const NO_DRY_RUN: &str = "this request has no dry run";
+
+/// Only objects have one. Elsewhere, to pass over it would be to act in earnest.
+async fn refuse_dry_run(request: Request, next: middleware::Next) -> Answer {
+    let query = request.uri().query().unwrap_or_default().as_bytes();
+    if form_urlencoded::parse(query).any(|(key, _)| key == "dryRun") {
+        return Err(Failure::new(400, NO_DRY_RUN));
+    }
+    Ok(next.run(request).await)
 }
 
 async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {

@@ -113,7 +113,7 @@ fn fleet(cluster: &Cluster) -> Page {
     );
     faults.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     page.add(
-        "drupe_node_faults",
+        "drupe_nodes_faulty",
         "Boards that have the condition",
         faults.into_iter().take(MAX_FAULTS),
     );
@@ -152,10 +152,11 @@ fn fleet(cluster: &Cluster) -> Page {
             ("pending", it.pending),
             ("failed", it.failed),
             ("offline", it.offline),
+            ("skipped", it.skipped),
         ]
         .map(|(state, count)| (format!("{part},{}", label("state", state)), count))
     });
-    page.add("drupe_upgrade_boards", "Boards in an upgrade", upgrades);
+    page.add("drupe_upgrade_nodes", "Boards in an upgrade", upgrades);
     let objects = Kind::ALL.iter().map(|&kind| (label("kind", kind.name()), store.count(kind)));
     page.add("drupe_objects", "Objects in the master's memory", objects);
     page

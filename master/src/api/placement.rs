@@ -12,7 +12,7 @@ use drupe_model::Kind;
 use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, read_body};
 use crate::failure::Failure;
-use crate::plan::{self, Planner, Request};
+use crate::inquiry::plan::{self, Planner, Request};
 use crate::rights::Rights;
 
 pub const PLAN_PATH: &str = "/apis/drupe.io/v1/plan";

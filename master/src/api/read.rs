@@ -47,14 +47,7 @@ pub async fn get(api: &Api, target: Target) -> Answer {
         && !target.wants_table
         && let Some(summary) = api.hub.traffic(&node.metadata.name)
     {
-        let is_connected = node.is_connected();
-        Arc::make_mut(node).status.conditions.set(
-            "Traffic",
-            is_connected,
-            "",
-            &summary,
-            Time::now(),
-        );
+        Arc::make_mut(node).status.traffic = summary;
     }
     Ok(Json(present(&target, &object)).into_response())
 }

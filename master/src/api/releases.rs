@@ -7,7 +7,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -86,7 +86,8 @@ impl Releases {
             file.sync_all()?;
             if sha256_of(File::open(&path)?)? != sha256 {
                 fs::remove_file(&path)?;
-                return Err(io::Error::other("it does not match its checksum; send it again"));
+                let cause = "it does not match its checksum; send it again";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
             }
             fs::rename(&path, self.dir.join(sha256))?;
             File::open(&self.dir)?.sync_all()?;
@@ -120,6 +121,9 @@ pub(super) async fn upload(
         return Err(Failure::new(400, "a file's name is its SHA-256, in lower case"));
     }
     if request.method() != Method::PUT {
+        // Its sender will skip it, and the next file's upload must not sweep it away.
+        _ = File::open(api.releases.dir.join(&sha256))
+            .and_then(|file| file.set_modified(SystemTime::now()));
         return Ok(Json(api.releases.held(&sha256)).into_response());
     }
     let range = request.headers().get(CONTENT_RANGE).and_then(|value| {
@@ -144,8 +148,10 @@ pub(super) async fn upload(
         api.releases.append(&sha256, range, &piece)
     });
     let held = work.await.map_err(io::Error::other).flatten();
-    let held = held
-        .map_err(|error| Failure::new(500, format!("the master cannot keep the file: {error}")))?;
+    let held = held.map_err(|error| {
+        let code = if error.kind() == io::ErrorKind::InvalidData { 422 } else { 500 };
+        Failure::new(code, format!("the master cannot keep the file: {error}"))
+    })?;
     Ok(Json(held).into_response())
 }
 

@@ -3,6 +3,8 @@
 use drupe_model::Object;
 use serde_json::{Value, json};
 
+use crate::failure::Failure;
+
 pub fn view(workload: &Object) -> Value {
     let (full, metadata) = (workload.to_json(), workload.metadata());
     json!({
@@ -13,13 +15,22 @@ pub fn view(workload: &Object) -> Value {
     })
 }
 
-/// The workload, as a changed view of it says. Clients leave out a zero.
-pub fn apply(workload: &Object, view: &Value) -> Value {
-    let mut full = workload.to_json();
-    full["spec"]["replicas"] = Some(&view["spec"]["replicas"])
-        .filter(|count| !count.is_null())
-        .cloned()
-        .unwrap_or(0.into());
+/// The workload, as a changed view of it says.
+pub fn apply(workload: &Object, view: &Value) -> Result<Value, Failure> {
+    let (mut full, spec) = (workload.to_json(), &view["spec"]);
+    let has_other = spec.as_object().is_some_and(|spec| spec.keys().any(|key| key != "replicas"));
+    if view["metadata"]["name"] != workload.metadata().name || has_other {
+        return Err(Failure::new(
+            400,
+            "a Scale has its workload's metadata.name, and spec.replicas",
+        ));
+    }
+    match spec.get("replicas") {
+        // A node group that follows demand has no count.
+        Some(Value::Null) => {}
+        // Clients leave out a zero.
+        count => full["spec"]["replicas"] = count.cloned().unwrap_or(0.into()),
+    }
     full["metadata"]["resourceVersion"] = view["metadata"]["resourceVersion"].clone();
-    full
+    Ok(full)
 }

@@ -143,7 +143,7 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         let written =
             if is_patch { patch(shown, &body, &target.content_type)? } else { body.clone() };
         let (new, mut warnings) =
-            read_object(&target, if is_scale { scale::apply(&old, &written) } else { written })?;
+            read_object(&target, if is_scale { scale::apply(&old, &written)? } else { written })?;
         let mut new = admission::admit(store, &rights, Some(&old), new, now, &mut warnings)?;
         if is_patch {
             admission::pin_labels(&mut new, &body);

@@ -9,12 +9,13 @@ use hyper::Method;
 
 use super::client::Client;
 use super::output::{remark, say};
-use crate::backup::{Backup, PATH};
+use crate::api::authority::BACKUP_PATH;
 use crate::etcd::election::Leader;
 use crate::etcd::log::Log;
 use crate::etcd::{self, Etcd};
 use crate::kubeconfig::DEFAULT_DATA_DIR;
 use crate::serve::make_data_dir;
+use crate::store::backup::Backup;
 use crate::store::disk::{self, Medium};
 use crate::store::file::{self, StoreFile};
 
@@ -45,7 +46,8 @@ pub struct Migrate {
 }
 
 pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()> {
-    let bytes = client.open(Method::GET, PATH, "*/*", None).await?.collect().await?.to_bytes();
+    let bytes =
+        client.open(Method::GET, BACKUP_PATH, "*/*", None).await?.collect().await?.to_bytes();
     let count = Backup::unseal(&bytes).context("the master's answer is no backup")?.objects.len();
     let write = || {
         let path = std::path::absolute(&file)?;

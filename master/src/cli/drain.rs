@@ -11,6 +11,7 @@ use super::{delete, node, values};
 
 #[derive(clap::Args)]
 pub struct Nodes {
+    /// The nodes' names
     #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = values::node)]
     names: Vec<String>,
     /// All nodes with these labels, as in site=barn

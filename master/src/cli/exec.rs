@@ -31,6 +31,7 @@ pub struct Options {
     /// Give the command a terminal
     #[arg(short, long)]
     tty: bool,
+    /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }

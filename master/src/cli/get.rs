@@ -1,6 +1,8 @@
 //! `drupe get`.
 
-use drupe_model::{Key, Labels, Object};
+use std::collections::BTreeSet;
+
+use drupe_model::{Key, Kind, Labels, Object};
 
 use super::client::{Client, path};
 use super::output::{self, Data, Format, align, remark, say};
@@ -8,14 +10,7 @@ use super::select::Selector;
 use crate::api::table::{Table, or_none, pairs};
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-Kinds: nodes, pods, deployments, daemonsets, replicasets, all, secrets, namespaces, events,
-tokens, users, serviceaccounts, credentials, grants, settings, audit.
-
-Examples:
-  drupe get nodes -L arch,ssd,public_ip
-  drupe get pods -o wide -l app=web
-  drupe get deployment web -o json")]
+#[command(after_help = help())]
 pub struct Options {
     /// A kind and any names, or KIND/NAME
     #[arg(value_name = "KIND [NAME]", required = true)]
@@ -34,6 +29,22 @@ pub struct Options {
     /// Leave out the table's first line
     #[arg(long)]
     pub no_headers: bool,
+}
+
+fn help() -> String {
+    let plurals: BTreeSet<_> = Kind::ALL.iter().map(|kind| kind.plural()).collect();
+    let lines: Vec<_> = Vec::from_iter(plurals).chunks(6).map(|line| line.join(", ")).collect();
+    format!(
+        "\
+Kinds, or all for workloads and Services:
+  {}
+
+Examples:
+  drupe get nodes -L arch,ssd,public_ip
+  drupe get pods -o wide -l app=web
+  drupe get deployment web -o json",
+        lines.join(",\n  ")
+    )
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {

@@ -148,7 +148,10 @@ enum Command {
     #[command(subcommand)]
     Image(image::Command),
     /// Print a shell's completions, as for `source <(drupe completion bash)`
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {

@@ -16,12 +16,15 @@ use super::values;
 pub enum Command {
     /// Change a node's role, and move the pods that no longer belong there
     Role {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
+        /// Its new role
         role: Role,
     },
     /// Put a node in a collection, and move the pods that no longer belong there
     Collection {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
         /// A path such as /shared/site-a
@@ -30,6 +33,7 @@ pub enum Command {
     },
     /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
     KeepAlive {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
         /// From 5 to 3600, or 0 for the board's own setting
@@ -37,24 +41,28 @@ pub enum Command {
     },
     /// Reboot a board. Its pods are not moved first; `drupe drain` does that
     Reboot {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
     },
     /// Print the latest lines of the agent's own log
     Logs {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
     },
     /// Save a board's state and logs as one text file, with no secrets in it
     Bundle {
+        /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
-        /// [default: NODE-support.txt]
+        /// Where to write it [default: NODE-support.txt]
         #[arg(long, value_name = "FILE")]
         output: Option<std::path::PathBuf>,
     },
     /// Let a new board replace a node's old one, or a restored master overrule a board
     Accept {
+        /// The nodes' names
         #[arg(value_name = "NODE", required_unless_present = "all_ahead", value_parser = values::node)]
         nodes: Vec<String>,
         /// Every node that is AheadOfMaster

@@ -19,7 +19,7 @@ use super::client::Client;
 use super::manifests::{self, Manifest};
 use super::output::{self, Json, align, remark, say};
 use crate::api::placement::PLAN_PATH;
-use crate::plan::{self, Plan, Planner, Request};
+use crate::inquiry::plan::{self, Plan, Planner, Request};
 use crate::rights::Rights;
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ pub async fn run(
     } else {
         from_master(manifests, &options, client()?).await?
     };
-    if !plan.complete {
+    if !plan.is_complete {
         remark("warning: a rollout has more steps than a plan follows, so this is only its start");
     }
     match options.output {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::client::{Client, is_not_found, path};
 use super::output::{self, Json, say};
 use crate::failure::Failure;
-use crate::progress::Progress;
+use crate::inquiry::progress::Progress;
 use crate::summary::pod_status;
 
 /// Each takes two lines. `-o json` has them all.

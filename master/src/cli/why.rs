@@ -8,7 +8,7 @@ use hyper::Method;
 use super::client::{Client, is_not_found, path};
 use super::output::{self, Json, align, say};
 use super::select::Selector;
-use crate::why::Why;
+use crate::inquiry::why::Why;
 
 /// Of each group. `-o json` has them all.
 const NAMES_SHOWN: usize = 3;

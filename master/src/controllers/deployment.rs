@@ -4,7 +4,7 @@ use drupe_model::apps::{
     self, DeploymentStatus, REVISION_ANNOTATION, ReplicaSetSpec, TEMPLATE_HASH_LABEL,
 };
 use drupe_model::meta::{Metadata, Truth};
-use drupe_model::rollout::{Next, Trial};
+use drupe_model::rollout::{Next, OUTCOME_ANNOTATION, Trial, WORKED, outcome};
 use drupe_model::{Deployment, Kind, ReplicaSet, Time};
 
 use super::rollout::{next_scale, size};
@@ -15,8 +15,6 @@ pub const PROGRESSING: &str = "Progressing";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const UPDATING: &str = "ReplicaSetUpdated";
 pub const STALLED: &str = "ProgressDeadlineExceeded";
-/// On a set that once served alone.
-pub const GOOD: &str = "drupe.io/has-worked";
 const RETRY_SECONDS: u32 = 5;
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
@@ -155,14 +153,14 @@ fn refreshed(mut set: ReplicaSet, deployment: &Deployment, revision: u64) -> Rep
 fn guarded(mut new: ReplicaSet, deployment: &Deployment, old: &[&ReplicaSet]) -> ReplicaSet {
     let (status, marks) = (&mut new.status, &mut new.metadata.annotations);
     if status.failed_replicas > 0 {
-        marks.remove(GOOD);
+        marks.remove(OUTCOME_ANNOTATION);
     } else if status.available_replicas > 0 && old.iter().all(|set| size(set) == 0) {
-        marks.insert(GOOD.into(), "true".into());
+        marks.insert(OUTCOME_ANNOTATION.into(), WORKED.into());
     }
     let good = old
         .iter()
-        .rfind(|set| set.metadata.annotations.contains_key(GOOD))
-        .filter(|_| !marks.contains_key(GOOD));
+        .rfind(|set| outcome(&set.metadata) == WORKED)
+        .filter(|_| !marks.contains_key(OUTCOME_ANNOTATION));
     status.trial = good.map(|set| {
         Trial::new(set.spec.template.clone().into(), &deployment.metadata, &new.spec.template.spec)
     });

@@ -2,20 +2,12 @@
 
 use drupe_model::apps::{PodTemplate, REVISION_LABEL};
 use drupe_model::meta::Metadata;
+use drupe_model::rollout::{FAILED, OUTCOME_ANNOTATION, WORKED, outcome};
 use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Action, template_hash};
-
-/// On a revision. A pod could say the same, but it can be deleted.
-const OUTCOME: &str = "drupe.io/outcome";
-pub const WORKED: &str = "worked";
-const FAILED: &str = "failed";
-
-pub fn outcome(revision: &ControllerRevision) -> &str {
-    revision.metadata.annotations.get(OUTCOME).map_or("", String::as_str)
-}
 
 pub struct History<'a> {
     set: &'a DaemonSet,
@@ -44,20 +36,20 @@ impl<'a> History<'a> {
         }
         let own = || pods.iter().filter(|pod| pod.revision() == hash);
         if own().any(|pod| pod.status.rollout.fell_back) {
-            current.metadata.annotations.insert(OUTCOME.into(), FAILED.into());
+            current.metadata.annotations.insert(OUTCOME_ANNOTATION.into(), FAILED.into());
         } else if own().any(|pod| pod.works()) {
-            current.metadata.annotations.entry(OUTCOME.into()).or_insert(WORKED.into());
+            current.metadata.annotations.entry(OUTCOME_ANNOTATION.into()).or_insert(WORKED.into());
         }
         Self { set, current, earlier }
     }
 
     pub fn is_halted(&self) -> bool {
-        outcome(&self.current) == FAILED
+        outcome(&self.current.metadata) == FAILED
     }
 
     fn last_good(&self) -> Option<&'a ControllerRevision> {
-        let good = self.earlier.iter().rfind(|each| outcome(each) == WORKED);
-        good.copied().filter(|_| outcome(&self.current) != WORKED)
+        let good = self.earlier.iter().rfind(|each| outcome(&each.metadata) == WORKED);
+        good.copied().filter(|_| outcome(&self.current.metadata) != WORKED)
     }
 
     /// For a board that has had no version, while the current one has not proved itself.

@@ -194,7 +194,8 @@ impl Scheduler {
             own.filter_map(Pod::of).filter_map(|pod| self.fleet.release(pod)).collect();
         let verdict = Round::new(&mut self.fleet).place(&pod);
         taken.into_iter().for_each(|pod| self.fleet.bind(pod));
-        Some(lacks).filter(|lacks| !lacks.is_empty()).or(verdict.refusal)
+        // A plan's store has no ConfigMaps or Secrets, and it takes them to be there.
+        Some(lacks).filter(|lacks| !lacks.is_empty() && self.verdicts.is_none()).or(verdict.refusal)
     }
 
     /// What would become of the pod now, if the `absent` ones were not there.

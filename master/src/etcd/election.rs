@@ -18,6 +18,8 @@ use super::messages::{Entry, Operation, Put, Range};
 use crate::directory::Member;
 
 const LEADER: &str = "drupe/leader";
+/// It holds nothing, and shows whether a cluster key is that of the store.
+pub(super) const KEY_CHECK: &str = "drupe/key-check";
 const MASTERS: &str = "drupe/masters/";
 /// With an election of etcd's own before it, a new leader takes writes within ten seconds.
 const LEASE_SECONDS: i64 = 4;
@@ -46,7 +48,7 @@ pub struct Term {
     safe_until: Arc<Mutex<Instant>>,
 }
 
-fn put(etcd: &Etcd, key: String, value: &impl Serialize, lease: i64) -> Operation {
+pub(super) fn put(etcd: &Etcd, key: String, value: &impl Serialize, lease: i64) -> Operation {
     let value = etcd.key.seal(&key, value);
     Operation { put: Some(Put { key, value, lease }), delete: None }
 }
@@ -55,6 +57,11 @@ impl Etcd {
     /// Still sealed, since a wrong key is final and a failed call is not.
     pub async fn leader(&mut self) -> anyhow::Result<Option<Entry>> {
         Ok(self.client.range(Range { key: LEADER.into(), ..Range::default() }).await?.entries.pop())
+    }
+
+    pub async fn key_check(&mut self) -> anyhow::Result<Option<Entry>> {
+        let range = Range { key: KEY_CHECK.into(), ..Range::default() };
+        Ok(self.client.range(range).await?.entries.pop())
     }
 
     pub async fn members(&mut self) -> anyhow::Result<Vec<Entry>> {

@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::election::Term;
+use super::election::{KEY_CHECK, Term, put};
 use super::messages::{Operation, Put, Range};
-use crate::backup::Backup;
+use crate::store::backup::Backup;
 use crate::store::disk::{Medium, Writes};
 
 /// Then `NUMBER/PIECE/PIECES`, each of a fixed width, so that they sort.
@@ -135,6 +135,9 @@ impl Writer {
     }
 
     async fn write(&mut self, writes: Writes) -> anyhow::Result<()> {
+        if self.end.last.is_none() {
+            self.term.write(put(&self.term.etcd, KEY_CHECK.into(), &(), 0)).await?;
+        }
         self.append(Commit { after: self.end.last, writes }).await?;
         if self.end.later_bytes > self.end.snapshot_bytes.max(LEAST_BYTES) {
             let writes = self.read().await?.into();

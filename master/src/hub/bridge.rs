@@ -16,7 +16,7 @@ use drupe_wire::topic;
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     Connect, ConnectReturnCode, DisconnectReasonCode as Reason, Filter, Packet, PingReq, Publish,
-    Subscribe,
+    Subscribe, SubscribeReasonCode,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::net::TcpStream;
@@ -145,7 +145,12 @@ impl Bridge {
                         answer.code
                     );
                 }
-                Ok(Some(Packet::SubAck(_))) => {
+                Ok(Some(Packet::SubAck(answer))) => {
+                    let is_granted = |code: &_| matches!(code, SubscribeReasonCode::Success(_));
+                    ensure!(
+                        answer.return_codes.iter().all(is_granted),
+                        "it refused the master's subscription; give it the rules of `drupe broker`"
+                    );
                     info!("connected to the broker");
                     complaint.clear();
                     tasks.spawn(self.clone().reset_all());

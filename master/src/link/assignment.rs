@@ -47,11 +47,14 @@ pub fn of(store: &Store, node: &str) -> Set {
     let mut namespaces: Vec<_> = live.iter().map(|pod| &*pod.metadata.namespace).collect();
     namespaces.sort_unstable();
     namespaces.dedup();
-    let services = namespaces
+    let mut services: Vec<_> = namespaces
         .into_iter()
         .flat_map(|namespace| store.list(Kind::Service, Some(namespace)))
-        .filter_map(Service::of);
-    let served = services.filter_map(|service| {
+        .filter_map(Service::of)
+        .collect();
+    // So that a newcomer cannot take an older one's place.
+    services.sort_by_key(|service| service.metadata.creation_timestamp);
+    let served = services.into_iter().filter_map(|service| {
         let selected: Vec<_> = live.iter().copied().filter(|pod| service.selects(pod)).collect();
         (!selected.is_empty()).then(|| lower::service(service, &selected))
     });

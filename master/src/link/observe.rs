@@ -296,8 +296,8 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
     let unreported = report::ContainerStatus::default();
     let rollout = &mut pod.status.rollout;
     (rollout.revision, rollout.pulled) = (tidy(&reported.revision), tidy(&reported.pulled));
-    (rollout.failure, rollout.fell_back) =
-        (tidy(&reported.failure), reported.fell_back && rollout.trial.is_some());
+    (rollout.failure, rollout.failed) = (tidy(&reported.failure), tidy(&reported.failed));
+    rollout.fell_back = reported.fell_back && rollout.trial.is_some();
     let spec = pod.running_spec();
     let is_sidecar: Vec<_> =
         spec.init_containers.iter().map(|container| container.is_sidecar()).collect();

@@ -60,7 +60,7 @@ pub struct Options {
     etcd: etcd::Options,
     /// Where the other masters reach this one [default: as boards do]
     #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
-    peer_address: Option<String>,
+    peer_host: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -150,7 +150,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
     info!("to use it: export KUBECONFIG={}", dir.join(ADMIN_FILE).display());
 
-    let peers = options.peer_address.map_or_else(|| hosts.clone(), |host| vec![host]);
+    let peers = options.peer_host.map_or_else(|| hosts.clone(), |host| vec![host]);
     let member = Member {
         hosts,
         api_port: api_address.port(),

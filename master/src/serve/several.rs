@@ -99,6 +99,11 @@ impl Master {
 
     /// Lists the masters, this one among them. A wrong cluster key shows here, before anything is written with it.
     async fn directory(&mut self) -> anyhow::Result<Option<Directory>> {
+        if self.registered.is_none() {
+            let entry = self.etcd.key_check().await;
+            let Some(entry) = self.tolerate(entry) else { return Ok(None) };
+            entry.map(|entry| self.etcd.open::<()>(entry)).transpose()?;
+        }
         let entries = self.etcd.members().await;
         let Some(entries) = self.tolerate(entries) else { return Ok(None) };
         let members = entries

@@ -12,7 +12,7 @@ use drupe_wire::sync::Stamp;
 use serde::{Deserialize, Serialize};
 
 use super::Change;
-use crate::backup::Backup;
+use crate::store::backup::Backup;
 
 const FORMAT: &str = "1";
 const STAMP: &str = "stamp";

@@ -12,7 +12,7 @@ use redb::{
 };
 
 use super::disk::{self, Disk, Medium, Writes};
-use crate::backup::Backup;
+use crate::store::backup::Backup;
 
 pub const NAME: &str = "store.redb";
 /// What it is renamed to once etcd has its contents.

@@ -1,6 +1,7 @@
 //! Every object, in memory, with a journal of what has changed.
 
 mod audit;
+pub mod backup;
 pub mod disk;
 mod events;
 pub mod file;

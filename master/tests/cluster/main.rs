@@ -5,6 +5,7 @@ mod daemons;
 mod groups;
 mod harness;
 mod outages;
+mod stored;
 mod upgrades;
 
 use drupe_model::{Deployment, Kind, Node, Pod, ReplicaSet};

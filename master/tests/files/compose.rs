@@ -29,6 +29,7 @@ fn each_spelling_means_what_it_does_in_compose() {
             "/ports/0",
             json!({ "hostIP": "::1", "hostPort": 53, "containerPort": 54, "protocol": "UDP" }),
         ),
+        ("expose: [80, 53-54/udp]", "/ports/2", json!({ "containerPort": 54, "protocol": "UDP" })),
         ("ports: [{target: 80, published: '8080'}]", "/ports/0", port(8080, 80)),
         (
             "environment: {A: no, B: 1, C: $$(B)}",
@@ -106,6 +107,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("", "  app: {build: .}", "compose.yaml:4: services.app.build has no image beside it"),
         ("ports: ['80']", "", "random port"),
         ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
+        ("expose: [http]", "", "must be PORT"),
         ("enviroment: {}", "", "did you mean environment?"),
         ("volumes_from: [a]", "", "services.web.volumes_from is not supported"),
         ("volumes: [data:/d]", "", "not under the file's volumes"),
@@ -153,4 +155,20 @@ fn volumes_with_like_names_stay_apart() {
     let items = stack("volumes: [a_b:/1, a-b:/2, ./a/b:/3]", "volumes: {a_b: , a-b: }").unwrap();
     assert_eq!(items.as_array().unwrap().len(), 4);
     assert_eq!(items[1]["metadata"]["name"], "farm.a-b");
+}
+
+/// A change here gives stacks empty volumes in place of their data.
+#[test]
+fn the_names_of_claims_stay_as_they_are() {
+    let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();
+    assert_eq!(
+        [0, 1, 2].map(|i| &items[i]["metadata"]["name"]),
+        ["farm.a-b-6ad2d193", "farm.a0b4c553", "farm.a-b-ef41b4f9"]
+    );
+}
+
+#[test]
+fn a_stack_for_armv7_keeps_off_a_pi_zero() {
+    assert_eq!(pod_spec("platform: linux/arm/v7", "")["nodeSelector"]["arch"], "armv7");
+    assert_eq!(pod_spec("platform: linux/arm/v6", "")["nodeSelector"]["arch"], Value::Null);
 }

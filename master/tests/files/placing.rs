@@ -257,3 +257,14 @@ fn a_misspelt_or_boundless_rule_is_refused() {
         assert_refused(convert("a.json", &manifest.to_string()), part);
     }
 }
+
+#[test]
+fn a_cordoned_node_is_no_domain_of_a_spread_that_honours_taints() {
+    let mut nodes = ["a", "b"].map(|name| node(name, &format!("site={name}")));
+    nodes[1]["spec"]["unschedulable"] = json!(true);
+    let mut spread = term("web", "site");
+    (spread["maxSkew"], spread["whenUnsatisfiable"]) = (json!(1), json!("DoNotSchedule"));
+    spread["nodeTaintsPolicy"] = json!("Honor");
+    let web = deployment("web", 2, json!({ "topologySpreadConstraints": [spread] }));
+    assert_eq!(places(&plan(nodes.into_iter().chain([web]))), "aa");
+}

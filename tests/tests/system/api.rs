@@ -192,3 +192,40 @@ fn bad_requests_get_a_status_and_change_nothing() {
     call("DELETE", &path, &json!({ "dryRun": ["All"] }));
     assert_eq!(read("/api/v1/pods"), before);
 }
+
+#[test]
+fn a_request_that_is_not_in_earnest_changes_nothing() {
+    sandboxed!();
+    let _master = master();
+    apply(&deployment("web", 2, json!({})));
+    let scale = "/apis/apps/v1/namespaces/default/deployments/web/scale";
+    for body in [json!({}), json!({ "metadata": { "name": "web" }, "spec": { "replica": 3 } })] {
+        assert_eq!(call("PUT", scale, &body)["code"], 400, "{body}");
+    }
+    assert_eq!(read(scale)["spec"]["replicas"], 2);
+
+    for path in ["/apis/drupe.io/v1/authority?step=start&", "/api/v1/nodes/pi/accept?"] {
+        assert_eq!(call("POST", &format!("{path}dryRun=All"), &json!({}))["code"], 400, "{path}");
+    }
+    assert_eq!(read("/apis/drupe.io/v1/authority")["isChanging"], false);
+}
+
+#[test]
+fn a_plan_takes_a_config_map_to_be_there() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    kubectl("create configmap settings").succeeds();
+    let version = |number: &str| {
+        let from = json!([{ "configMapRef": { "name": "settings" } }]);
+        let env = json!([{ "name": "VERSION", "value": number }]);
+        let mut web =
+            deployment("web", 1, json!({ "containers": { "envFrom": from, "env": env } }));
+        web["spec"]["strategy"] = json!({ "type": "Recreate" });
+        web
+    };
+    apply(&version("1"));
+    wait_for_pods("web", &["Running"]);
+    sandbox::write("web.json", version("2").to_string());
+    let plan: Value = drupe("plan -f web.json -o json").succeeds().parse().unwrap();
+    assert_eq!([&plan["pods"][0]["node"], &plan["isComplete"]], [&json!("pi"), &json!(true)]);
+}

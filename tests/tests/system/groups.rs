@@ -93,8 +93,8 @@ fn a_provisioner_that_fails_says_why_and_is_not_called_again_at_once() {
         &drupe("apply -f").arg(sandbox::write("group.json", broken.to_string())).fails(),
         "no folder",
     );
-    assert_has(
-        &Person::add("ada", "--role admin").drupe("get nodegroups").fails(),
-        "lacks the role admin",
-    );
+    let ada = Person::add("ada", "--role admin");
+    assert_has(&ada.drupe("get nodegroups").fails(), "lacks the role admin");
+    assert_has(&drupe("get events").succeeds(), "the switch is off");
+    assert!(!ada.drupe("get events").succeeds().contains("the switch is off"));
 }

@@ -181,6 +181,10 @@ fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later
     assert_has(&first.serve().fails(), "drupe migrate");
     migrate().succeeds();
     assert_has(&alone().fails(), "add --etcd");
+    // A first start with the wrong key leaves nothing that would stop those with the right one.
+    sh("mv cluster.key right.key; openssl rand -hex 32 >cluster.key");
+    assert_has(&first.serve().fails(), "the cluster key does not open");
+    sh("mv right.key cluster.key");
     for machine in [&mut *first, second] {
         machine.start_master();
         machine.wait();

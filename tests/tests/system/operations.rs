@@ -57,7 +57,7 @@ fn status_and_metrics_say_what_is_wrong() {
     for line in [
         r#"drupe_node_ready{node="gone"} 0"#,
         r#"drupe_nodes{status="Ready"} 2"#,
-        r#"drupe_node_faults{condition="DataDiskMissing"} 1"#,
+        r#"drupe_nodes_faulty{condition="DataDiskMissing"} 1"#,
         "drupe_pods_unplaced 5",
         r#"drupe_workload_pods_wanted{kind="Deployment",namespace="default",name="picky"} 5"#,
     ] {

@@ -26,7 +26,7 @@ spec:
   containers:
   - name: main
     image: IMAGE
-    command: [sh, -c, 'wget -qO- 127.0.0.1; echo $NODE $POD $APP $IP $(hostname); exec sleep infinity']
+    command: [sh, -c, 'wget -qO- 127.0.0.1; echo $NODE $POD $APP $IP $(IP) $(hostname); exec sleep infinity']
     env:
     - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
     - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -36,7 +36,8 @@ spec:
 "#,
     );
     kubectl("wait --for condition=Ready pod/p --timeout 90s").succeeds();
-    let expected = format!("init\npi default p {} p\n", text(&get("pod p")["status"]["podIP"]));
+    let expected =
+        format!("init\npi default p {0} {0} p\n", text(&get("pod p")["status"]["podIP"]));
     eventually_eq(|| logs("p"), expected);
     assert_eq!(column("pod p", 1), ["3/3"]);
 

@@ -51,7 +51,7 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
     let failing_probe = with_short_trial(version(kind, "v2", "rm /tmp/index.html"));
     // Each with the boards that may ever stop the old version.
     let cases = [
-        (no_image, "cannot be pulled", 0),
+        (no_image.clone(), "cannot be pulled", 0),
         (version(kind, "v2", "exit 3"), "ended with code 3", 1),
         (failing_probe, "not ready within 8 s", 1),
     ];
@@ -80,7 +80,11 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
     status(kind).succeeds();
     eventually_eq(pages, ["v1\n"; 3]);
 
+    // A mend is not blamed for the version before it.
+    apply(&no_image);
+    status(kind).fails();
     apply(&version(kind, "v3", ""));
+    status(kind).succeeds();
     kubectl(&format!("rollout status {kind}/web --timeout 120s")).succeeds();
     assert_eq!(pages(), ["v3\n"; 3]);
 }

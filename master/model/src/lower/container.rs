@@ -10,7 +10,7 @@ use crate::quantity::{CPU, MEMORY, Quantity};
 
 impl Lowering<'_> {
     pub(super) fn container(&mut self, container: &Container) -> wire::Container {
-        let ((mut variables, address_variables), spec) = (self.variables(container), self.spec);
+        let (mut variables, spec) = (self.variables(container), self.spec);
         let compose = container.compose.as_deref().cloned().unwrap_or_default();
         let is_on_host = spec.host_network || compose.network == Network::Host;
         let ports =
@@ -51,7 +51,6 @@ impl Lowering<'_> {
             command: container.command.iter().map(|word| variables.expand(word)).collect(),
             args: container.args.iter().map(|word| variables.expand(word)).collect(),
             env: variables.defined,
-            address_variables,
             working_dir: container.working_dir.clone(),
             privileged: container.security_context.privileged,
             security: self.security(container),

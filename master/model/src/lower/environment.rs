@@ -1,5 +1,6 @@
 //! A container's variables, with their values looked up and expanded.
 
+use drupe_wire::assignment::ADDRESS;
 use drupe_wire::limits::ITEM_BYTES;
 
 use super::Lowering;
@@ -9,47 +10,33 @@ use crate::quantity::Quantity;
 use crate::secret;
 
 impl Lowering<'_> {
-    /// The second part names the variables that only the board can fill in.
-    pub(super) fn variables(&mut self, container: &Container) -> (Variables, Vec<String>) {
-        let (mut variables, mut addresses) =
-            (Variables { defined: Vec::new(), budget: ITEM_BYTES }, Vec::new());
-        for (from, (kind, reference)) in
-            container.env_from.iter().filter_map(|from| Some((from, from.reference()?)))
-        {
-            for (key, value) in self
-                .need(kind, &reference.name, reference.optional)
-                .map(secret::values)
-                .unwrap_or_default()
-            {
+    pub(super) fn variables(&mut self, container: &Container) -> Variables {
+        let mut variables = Variables { defined: Vec::new(), budget: ITEM_BYTES };
+        for from in &container.env_from {
+            let Some((kind, reference)) = from.reference() else { continue };
+            let Some(object) = self.need(kind, &reference.name, reference.optional) else {
+                continue;
+            };
+            for key in secret::keys(object) {
+                let Some(value) = self.copy(object, key, true) else { break };
                 variables.set(&format!("{}{key}", from.prefix), text(&value));
             }
         }
         for variable in &container.env {
-            if variable.field_path() == Some(POD_IP) && !self.spec.host_network {
-                addresses.push(variable.name.clone());
-            } else if variable.value_from.is_none() {
+            if variable.value_from.is_none() {
                 let value = variables.expand(&variable.value);
                 variables.set(&variable.name, value);
             } else if let Some(value) = self.value(variable, container) {
                 variables.set(&variable.name, value);
             }
         }
-        (variables, addresses)
+        variables
     }
 
     fn value(&mut self, variable: &EnvVar, container: &Container) -> Option<String> {
         if let Some((kind, reference)) = variable.key_reference() {
-            let value = secret::values(self.need(kind, &reference.name, reference.optional)?)
-                .remove(&*reference.key);
-            if value.is_none() && !reference.optional {
-                self.lack(format!(
-                    "the {} {} has no key {}",
-                    kind.name(),
-                    reference.name,
-                    reference.key
-                ));
-            }
-            return value.as_deref().map(text);
+            let object = self.need(kind, &reference.name, reference.optional)?;
+            return self.copy(object, &reference.key, reference.optional).as_deref().map(text);
         }
         let Some(path) = variable.field_path() else {
             return self
@@ -64,7 +51,10 @@ impl Lowering<'_> {
             "metadata.uid" => &metadata.uid,
             "spec.nodeName" => &self.pod.spec.node_name,
             "spec.serviceAccountName" => "default",
-            _ if let Some((map, key)) = tag => map.get(key).map_or("", String::as_str),
+            POD_IP if !self.spec.host_network => ADDRESS,
+            _ if let Some((map, key)) = tag => {
+                return Some(text(map.get(key).map_or(&[], String::as_bytes)));
+            }
             _ => self.node().and_then(|node| node.ip()).unwrap_or_default(),
         };
         Some(value.into())
@@ -109,10 +99,12 @@ impl Variables {
     /// `$(NAME)` is a variable's value if one is defined, and `$$` is `$`. The rest stays.
     pub fn expand(&mut self, text: &str) -> String {
         let (mut expanded, mut rest) = (String::new(), text);
+        // Known once, so that each unclosed one does not search to the end.
+        let after_last_close = text.rfind(')').map_or(text.len(), |at| text.len() - at - 1);
         while let Some((before, after)) = rest.split_once('$') {
             expanded += before;
-            let Some((name, tail)) = after.strip_prefix('(').and_then(|open| open.split_once(')'))
-            else {
+            let open = after.strip_prefix('(').filter(|open| open.len() > after_last_close);
+            let Some((name, tail)) = open.and_then(|open| open.split_once(')')) else {
                 expanded.push('$');
                 rest = after.strip_prefix('$').unwrap_or(after);
                 continue;

@@ -79,25 +79,20 @@ impl Lowering<'_> {
         blobs: &mut Vec<Bytes>,
     ) -> Option<wire::Folder> {
         let (kind, name, source) = volume.files()?;
-        let values = self.need(kind, name, source.optional).map(secret::values).unwrap_or_default();
-        let every_key = || {
-            values
-                .keys()
-                .map(|&key| KeyToPath { key: key.into(), path: key.into(), mode: None })
-                .collect()
-        };
-        let mut files = Vec::new();
-        for item in if source.items.is_empty() { every_key() } else { source.items.clone() } {
-            // Files belong to root, so with `fsGroup` the container's user must read them as anyone.
-            let for_group = if self.spec.security_context.fs_group.is_some() { 0o444 } else { 0 };
-            let mode = item.mode.or(source.default_mode).unwrap_or(0o644) | for_group;
-            match values.get(&*item.key) {
-                Some(data) => {
-                    files.push(wire::File { path: item.path, mode, data: data.clone().into() })
-                }
-                None if source.optional => {}
-                None => self.lack(format!("the {} {name} has no key {}", kind.name(), item.key)),
+        let (object, mut files) = (self.need(kind, name, source.optional), Vec::new());
+        let by_its_name = |key: &str| KeyToPath { key: key.into(), path: key.into(), mode: None };
+        let items = match object {
+            Some(object) if source.items.is_empty() => {
+                secret::keys(object).into_iter().map(by_its_name).collect()
             }
+            _ => source.items.clone(),
+        };
+        // Files belong to root, so with `fsGroup` the container's user must read them as anyone.
+        let for_group = if self.spec.security_context.fs_group.is_some() { 0o444 } else { 0 };
+        for item in items {
+            let mode = item.mode.or(source.default_mode).unwrap_or(0o644) | for_group;
+            let data = object.and_then(|object| self.copy(object, &item.key, source.optional));
+            files.extend(data.map(|data| wire::File { path: item.path, mode, data: data.into() }));
         }
         let whole = drupe_wire::encode(&files);
         blobs.extend(whole.chunks(BLOB_BYTES).map(|piece| whole.slice_ref(piece)));
@@ -115,8 +110,8 @@ pub(super) fn logins(
     lookup: Lookup<'_>,
 ) -> Vec<wire::Login> {
     let configs = secrets.iter().filter_map(|reference| {
-        let values = secret::values(lookup(&Key::new(Kind::Secret, namespace, &reference.name))?);
-        serde_json::from_slice::<Value>(values.get(".dockerconfigjson")?).ok()?["auths"]
+        let secret = lookup(&Key::new(Kind::Secret, namespace, &reference.name))?;
+        serde_json::from_slice::<Value>(&secret::value(secret, ".dockerconfigjson")?).ok()?["auths"]
             .as_object()
             .cloned()
     });

@@ -5,16 +5,20 @@ mod environment;
 mod files;
 
 use bytes::Bytes;
-use drupe_wire::assignment::{self as wire, PAUSE_IMAGE};
+use drupe_wire::assignment::{self as wire, ADDRESS, PAUSE_IMAGE};
 
 pub(crate) use self::files::short_hash;
 use crate::meta::Metadata;
 use crate::pod::{Container, HOST_GATEWAY, HostAlias, Milestone, Network, PodSpec, Restart};
 use crate::quantity::{MEMORY, UNITS};
-use crate::{Key, Kind, Node, Object, Pod, Problem, Service, Typed, apps, defaults};
+use crate::{Key, Kind, Node, Object, Pod, Problem, Service, Typed, apps, defaults, secret};
 
 /// Docker refuses a lower limit.
 const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
+/// A short manifest can name a large value many times.
+const MAX_COPIED_BYTES: usize = 8 * 1024 * 1024;
+/// What the shortest value counts as.
+const MIN_VALUE_BYTES: usize = 1024;
 /// The container that holds a shared network. No user's can have capitals.
 const PAUSE: &str = "POD";
 /// `kubectl rollout restart` changes this and nothing else.
@@ -30,6 +34,8 @@ struct Lowering<'a> {
     spec: &'a PodSpec,
     lookup: Lookup<'a>,
     lacks: Option<String>,
+    /// What it has taken from ConfigMaps and Secrets.
+    copied_bytes: usize,
 }
 
 /// What Kubernetes accepts and placement understands, but no board could run. `root` is the path
@@ -51,8 +57,7 @@ pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
 /// Of its containers, before anything is looked up.
 pub(crate) fn size(spec: &PodSpec) -> usize {
     let pod = Pod::default();
-    let mut lowering =
-        Lowering { pod: &pod, template: &pod.metadata, spec, lookup: &|_| None, lacks: None };
+    let mut lowering = Lowering::new(&pod, &pod.metadata, spec, &|_| None);
     spec.all_containers().map(|c| drupe_wire::encode(&lowering.container(c)).len()).sum()
 }
 
@@ -67,7 +72,7 @@ pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
 pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, blobs: &mut Vec<Bytes>) -> wire::Pod {
     let mut version = |template, spec: &PodSpec| {
         let lookup = &|key: &Key| lookup(key);
-        Lowering { pod, template, spec, lookup, lacks: None }.finish(blobs)
+        Lowering::new(pod, template, spec, lookup).finish(blobs)
     };
     let (mut lowered, rollout) = (version(&pod.metadata, &pod.spec), &pod.status.rollout);
     lowered.trial = rollout.trial.as_ref().map(|trial| {
@@ -129,6 +134,10 @@ fn pause() -> wire::Container {
 }
 
 impl<'a> Lowering<'a> {
+    fn new(pod: &'a Pod, template: &'a Metadata, spec: &'a PodSpec, lookup: Lookup<'a>) -> Self {
+        Self { pod, template, spec, lookup, lacks: None, copied_bytes: 0 }
+    }
+
     fn lack(&mut self, what: String) {
         self.lacks.get_or_insert(what);
     }
@@ -139,6 +148,22 @@ impl<'a> Lowering<'a> {
             self.lack(format!("the {} {name} does not exist", kind.name()));
         }
         found
+    }
+
+    /// One value of a ConfigMap or a Secret.
+    fn copy(&mut self, object: &Object, key: &str, is_optional: bool) -> Option<Vec<u8>> {
+        if self.copied_bytes > MAX_COPIED_BYTES {
+            let most = MAX_COPIED_BYTES >> 20;
+            self.lack(format!("it takes over {most} MiB from ConfigMaps and Secrets"));
+            return None;
+        }
+        let value = secret::value(object, key);
+        self.copied_bytes += value.as_ref().map_or(0, Vec::len).max(MIN_VALUE_BYTES);
+        if value.is_none() && !is_optional {
+            let (kind, name) = (object.kind().name(), &object.metadata().name);
+            self.lack(format!("the {kind} {name} has no key {key}"));
+        }
+        value
     }
 
     fn node(&self) -> Option<&'a Node> {
@@ -202,6 +227,7 @@ impl<'a> Lowering<'a> {
                 let (restart, milestone) = if written.is_sidecar() {
                     (Restart::Always, Milestone::Started)
                 } else {
+                    container.ports.clear();
                     (retries, Milestone::Completed)
                 };
                 (container.restart, after) =
@@ -212,7 +238,7 @@ impl<'a> Lowering<'a> {
         }
 
         let needs_pause = lowered.len() > 1
-            || lowered.iter().any(|container| !container.address_variables.is_empty());
+            || lowered.iter().flat_map(|it| &it.env).any(|(_, value)| value.contains(ADDRESS));
         if needs_pause
             && !spec.host_network
             && spec.containers.iter().all(|container| container.compose.is_none())
@@ -250,7 +276,9 @@ impl<'a> Lowering<'a> {
             return String::new();
         }
         let (env, command, args) = Default::default();
-        let rest = wire::Container { env, command, args, ..lowered.clone() };
+        let (startup, readiness, liveness) = Default::default();
+        let rest =
+            wire::Container { env, command, args, startup, readiness, liveness, ..lowered.clone() };
         let parts = (rest, written, earlier, of_pod, &self.spec.hostname, self.spec.host_network);
         hex::encode(&drupe_wire::sha256(&drupe_wire::encode(&parts))[..8])
     }

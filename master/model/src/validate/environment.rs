@@ -2,7 +2,7 @@
 
 use drupe_wire::names;
 
-use super::{items, people::file_name, pod::process_text};
+use super::{items, pod::process_text, secret::file_name};
 use crate::environment::{EnvSource, FIELD_PATHS, subscript};
 use crate::pod::{Container, PodSpec};
 use crate::problem::{join, quote};

@@ -2,17 +2,18 @@
 
 mod environment;
 mod group;
+mod ingress;
 mod people;
 mod placement;
 mod pod;
 mod probe;
+mod secret;
 mod service;
 mod upgrade;
 mod volume;
 
 use drupe_wire::names;
 
-pub use self::people::MAX_DATA_BYTES;
 use crate::apps::{
     DeploymentSpec, PodTemplate, REVISION_LABEL, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
 };
@@ -68,6 +69,12 @@ pub fn object(object: &Object, findings: &mut Findings) {
                 StrategyType::OnDelete,
                 findings,
             );
+            // It would be taken for the revision, which then never changes.
+            if set.spec.template.metadata.labels.contains_key(TEMPLATE_HASH_LABEL) {
+                let path = join("spec.template.metadata.labels", TEMPLATE_HASH_LABEL);
+                findings
+                    .refuse(Problem::new(path, "belongs to a Deployment's pod").mend("remove it"));
+            }
             if !set.spec.template.spec.node_name.is_empty() {
                 let problem =
                     Problem::new("spec.template.spec.nodeName", "cannot be in a DaemonSet");
@@ -81,10 +88,14 @@ pub fn object(object: &Object, findings: &mut Findings) {
             labels("spec.nodeLabels", &token.spec.node_labels, findings);
             operator_labels("spec.nodeLabels", &token.spec.node_labels, findings);
         }
-        Object::ConfigMap(map) => people::config_map(map, findings),
+        Object::ConfigMap(map) => secret::config_map(map, findings),
         Object::Service(it) => service::service(it, findings),
         Object::PersistentVolumeClaim(claim) => volume::claim(claim, findings),
-        Object::Secret(secret) => people::secret(secret, findings),
+        Object::Secret(it) => secret::secret(it, findings),
+        Object::Ingress(it) => ingress::ingress(&it.spec, findings),
+        Object::IngressClass(class) if class.spec.controller.is_empty() => {
+            findings.refuse(Problem::new("spec.controller", "is required"));
+        }
         Object::Grant(grant) => people::grant(&grant.spec, findings),
         Object::Credential(credential) => {
             findings.name("spec.subject", &credential.spec.subject, people::subject);
@@ -145,6 +156,8 @@ fn pacing(workload: &Object, findings: &mut Findings) {
     for key in annotations.keys().filter(|key| !known.contains(&key.as_str())) {
         if let Some(near) = crate::problem::closest(key, known) {
             refuse(key, &format!("is unknown; did you mean {near}?"));
+        } else if key.starts_with("drupe.io/") && !placement::POD_ANNOTATIONS.contains(&&**key) {
+            refuse(key, &format!("is unknown; choose from {}", known.join(", ")));
         }
     }
 }

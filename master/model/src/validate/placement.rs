@@ -16,7 +16,8 @@ use crate::{Findings, Labels, Problem, collection};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
-const POD_ANNOTATIONS: [&str; 3] = [ROLES_ANNOTATION, PLANE_ANNOTATION, COLLECTIONS_ANNOTATION];
+pub(super) const POD_ANNOTATIONS: [&str; 3] =
+    [ROLES_ANNOTATION, PLANE_ANNOTATION, COLLECTIONS_ANNOTATION];
 /// Of each kind in one pod. Each is judged against every node.
 const MAX_POD_RULES: usize = 16;
 
@@ -76,7 +77,7 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
 
 /// They would do nothing as labels, or on a workload whose template does not say the same.
 pub(super) fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &mut Findings) {
-    for key in [ROLES_ANNOTATION, PLANE_ANNOTATION] {
+    for key in POD_ANNOTATIONS {
         if found.get(key).is_some_and(|value| Some(value) != pod.annotations.get(key)) {
             findings.refuse(
                 Problem::new(join(path, key), "has no effect here")
@@ -192,9 +193,8 @@ fn pod_term(path: &str, term: &PodTerm, findings: &mut Findings) {
         ("mismatchLabelKeys", &term.mismatch_label_keys),
     ];
     pod_selector(path, term.label_selector.as_ref(), &keys, findings);
-    if let Some(key) =
-        term.match_label_keys.iter().find(|key| term.mismatch_label_keys.contains(key))
-    {
+    let mismatched = std::collections::BTreeSet::from_iter(&term.mismatch_label_keys);
+    if let Some(key) = term.match_label_keys.iter().find(|key| mismatched.contains(key)) {
         findings.refuse(Problem::new(path, format!("has {key} both to match and to mismatch")));
     }
     for (path, name) in items(&join(path, "namespaces"), &term.namespaces, findings) {

@@ -12,8 +12,8 @@ use crate::problem::{join, quote};
 use crate::quantity::{CPU, DISK, MEMORY, UNITS};
 use crate::{Findings, Problem, lower};
 
-/// Room for the names and ids that a pod gets later.
-const NAMES_BYTES: usize = 2048;
+/// It leaves room for the names and ids that a pod gets later.
+const MAX_BYTES: usize = limits::ITEM_BYTES - 2048;
 
 pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
     let path = |field| join(root, &join("spec", field));
@@ -34,8 +34,12 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
             }
             let is_init = field == "initContainers";
             lifetime(&path, c, is_init, findings);
-            // As in Kubernetes, an init container's ports are compared only with each other.
-            let taken = if is_init { &mut BTreeSet::new() } else { &mut host_ports };
+            let ends = is_init && !c.is_sidecar();
+            if ends && !spec.host_network && c.ports.iter().any(|port| port.host_port != 0) {
+                let cause = "opens no host port, since this init container ends";
+                findings.warn(Problem::new(join(&path, "ports"), cause));
+            }
+            let taken = if ends { &mut BTreeSet::new() } else { &mut host_ports };
             ports(&join(&path, "ports"), c, spec.host_network, taken, findings);
         }
     }
@@ -52,27 +56,32 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
         if alias.ip.parse::<IpAddr>().is_err() && alias.ip != HOST_GATEWAY {
             findings.refuse(Problem::new(join(&path, "ip"), "is no IP address"));
         }
-        alias
-            .hostnames
-            .iter()
-            .for_each(|name| findings.name(&join(&path, "hostnames"), name, word));
+        for (path, name) in items(&join(&path, "hostnames"), &alias.hostnames, findings) {
+            findings.name(&path, name, word);
+        }
     }
+    let groups = &spec.security_context.supplemental_groups;
+    is_too_long(&path("securityContext.supplementalGroups"), groups.len(), findings);
     if !spec.hostname.is_empty() {
         findings.name(&path("hostname"), &spec.hostname, names::dns_label);
     }
     placement::rules(root, metadata, spec, findings);
 
-    if findings.errors.is_empty() && lower::size(spec) > limits::ITEM_BYTES - NAMES_BYTES {
-        findings.refuse(
-            Problem::new(
-                path("containers"),
-                format!(
-                    "is over {} KiB with its variables expanded",
-                    (limits::ITEM_BYTES - NAMES_BYTES) >> 10
-                ),
-            )
-            .mend("move long text into a ConfigMap, and mount that"),
-        );
+    if findings.errors.is_empty() {
+        size(&path("containers"), lower::size(spec), !root.is_empty(), findings);
+    }
+}
+
+fn size(path: &str, bytes: usize, is_template: bool, findings: &mut Findings) {
+    let problem = |most: usize, rest: &str| {
+        Problem::new(path, format!("is over {} KiB with its variables expanded{rest}", most >> 10))
+            .mend("move long text into a ConfigMap, and mount that")
+    };
+    if bytes > MAX_BYTES {
+        findings.refuse(problem(MAX_BYTES, ""));
+    } else if is_template && bytes > MAX_BYTES / 2 {
+        // A board is told of a version and its fallback in one item.
+        findings.warn(problem(MAX_BYTES / 2, ", so a board cannot go back by itself"));
     }
 }
 
@@ -145,6 +154,8 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
     {
         findings.name(&path, text, word);
     }
+    is_too_long(&join(&path, "sysctls"), compose.sysctls.len(), findings);
+    is_too_long(&join(&path, "devices"), compose.devices.len(), findings);
     compose.sysctls.keys().for_each(|name| findings.name(&join(&path, "sysctls"), name, sysctl));
     compose
         .devices

@@ -2,7 +2,7 @@
 
 use drupe_wire::names;
 
-use super::{items, people::file_name, pod::mount_path};
+use super::{items, pod::mount_path, secret::file_name};
 use crate::pod::{Container, PodSpec};
 use crate::problem::{join, quote};
 use crate::volume::{AccessMode, EACH_BOARD, FileSource, Medium, Volume};

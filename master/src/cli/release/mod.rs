@@ -38,7 +38,7 @@ pub enum Command {
         /// From `drupe release key`
         #[arg(long, value_name = "FILE", default_value = "release.key")]
         key: PathBuf,
-        /// [default: drupelet-VERSION.release]
+        /// Where to write the release [default: drupelet-VERSION.release]
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -5,6 +5,7 @@ pub mod status;
 use anyhow::{Context, bail, ensure};
 use drupe_model::apps::{PodTemplate, REVISION_ANNOTATION, TEMPLATE_HASH_LABEL};
 use drupe_model::lower::RESTARTED_ANNOTATION;
+use drupe_model::rollout::{WORKED, outcome};
 use drupe_model::{Key, Kind, Object, Time, patch};
 use serde::Deserialize;
 use serde_json::json;
@@ -12,8 +13,6 @@ use serde_json::json;
 use super::client::Client;
 use super::output::{align, say};
 use super::select::Selector;
-use crate::controllers::deployment::GOOD;
-use crate::controllers::history::{WORKED, outcome};
 
 #[derive(clap::Subcommand)]
 #[command(
@@ -28,7 +27,7 @@ pub enum Command {
     Undo {
         #[command(flatten)]
         workload: Workload,
-        /// [default: the last that worked, or else the one before this]
+        /// From `drupe rollout history` [default: the last that worked, or else the one before this]
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
@@ -149,14 +148,18 @@ async fn history(workload: &Object, client: &mut Client) -> anyhow::Result<Vec<V
         _ if object.metadata().controller()?.uid != workload.metadata().uid => None,
         Object::ControllerRevision(each) => {
             let template = PodTemplate::deserialize(&each.data["spec"]["template"]).ok()?;
-            Some(Version { number: each.revision, has_worked: outcome(each) == WORKED, template })
+            Some(Version {
+                number: each.revision,
+                has_worked: outcome(&each.metadata) == WORKED,
+                template,
+            })
         }
         Object::ReplicaSet(set) => {
             let mut template = set.spec.template.clone();
             template.metadata.labels.remove(TEMPLATE_HASH_LABEL);
             let marks = &set.metadata.annotations;
             let number = marks.get(REVISION_ANNOTATION)?.parse().ok()?;
-            Some(Version { number, has_worked: marks.contains_key(GOOD), template })
+            Some(Version { number, has_worked: outcome(&set.metadata) == WORKED, template })
         }
         _ => None,
     };

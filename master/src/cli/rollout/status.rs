@@ -10,7 +10,7 @@ use super::Workload;
 use crate::cli::client::{Client, path};
 use crate::cli::output::{self, Json, say};
 use crate::cli::values;
-use crate::progress::Progress;
+use crate::inquiry::progress::Progress;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 

@@ -70,12 +70,10 @@ impl<'a> Stack<'a> {
                 (item.need("target")?.text()?, item.flag_of("read_only")? == Some(true));
             source = match (&*item.text_of("type")?, item.text_of("source")?) {
                 ("tmpfs", _) => {
-                    return Ok(in_memory(
-                        item.get("tmpfs")
-                            .and_then(|it| it.get("size"))
-                            .map(|size| size.bytes())
-                            .transpose()?,
-                    ));
+                    let Some(options) = item.get("tmpfs") else { return Ok(in_memory(None)) };
+                    options.only("size mode")?;
+                    self.leave_out(&options, "mode");
+                    return Ok(in_memory(options.get("size").map(|it| it.bytes()).transpose()?));
                 }
                 ("bind", path) if !path.starts_with(['/', '.', '~']) => format!("./{path}"),
                 ("bind" | "volume", source) => source,

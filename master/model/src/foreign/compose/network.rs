@@ -1,6 +1,7 @@
 //! A service's ports and names.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use super::Stack;
 use super::field::{Field, Outcome};
@@ -106,11 +107,9 @@ impl<'a> Stack<'a> {
             }
             // Every port is open to the other services anyway, but a Service must know whose it is.
             "expose" => {
-                let numbers = field.texts()?.into_iter().filter_map(|text| text.parse().ok());
-                container.ports.extend(numbers.map(|container_port| ContainerPort {
-                    container_port,
-                    ..ContainerPort::default()
-                }));
+                for item in field.items() {
+                    container.ports.extend(item.parse("PORT[-PORT][/udp]", exposed)?);
+                }
             }
             _ => {}
         }
@@ -142,6 +141,18 @@ impl<'a> Stack<'a> {
     }
 }
 
+fn range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.parse().ok()?..=last.parse().ok()?)
+        .filter(|range: &RangeInclusive<u16>| (1..=MAX_LIST_ITEMS).contains(&range.len()))
+}
+
+fn exposed(text: &str) -> Option<Vec<ContainerPort>> {
+    let (numbers, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+    let port = |number| docker_run::port(&format!("{number}:{number}/{protocol}"));
+    range(numbers)?.map(|number| Some(ContainerPort { host_port: 0, ..port(number)? })).collect()
+}
+
 fn ports(item: &Field<'_>) -> Outcome<Vec<ContainerPort>> {
     let text = if item.value.is_object() {
         item.only("target published host_ip protocol mode name app_protocol")?;
@@ -160,11 +171,6 @@ fn ports(item: &Field<'_>) -> Outcome<Vec<ContainerPort>> {
             item.problem("asks for a random port of the board, which Drupe does not pick");
         return Err(problem.mend(format!("name one, as in \"{inside}:{inside}\"")));
     }
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
-            .filter(|range| (1..=MAX_LIST_ITEMS).contains(&range.len()))
-    };
     let pairs = range(host).zip(range(inside)).filter(|(host, inside)| host.len() == inside.len());
     let ports = pairs.and_then(|(host, inside)| {
         host.zip(inside)

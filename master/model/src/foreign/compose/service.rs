@@ -221,9 +221,16 @@ impl<'a> Stack<'a> {
         }))
     }
 
-    fn dependencies(&self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
+    pub(super) fn leave_out(&mut self, parent: &Field<'a>, key: &str) {
+        if let Some(field) = parent.get(key) {
+            self.findings.warn(field.problem("has no effect in Drupe, and is left out"));
+        }
+    }
+
+    fn dependencies(&mut self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
         for (name, options) in field.named()? {
             options.only("condition required restart")?;
+            self.leave_out(&options, "restart");
             let other = match self.other(&name, &options) {
                 Err(_) if options.flag_of("required")? == Some(false) => continue,
                 other => other?,
@@ -247,6 +254,7 @@ impl<'a> Stack<'a> {
     /// As in Compose, a service that fails it is unhealthy, and is not restarted.
     fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
         check.only("test interval timeout retries start_period start_interval disable")?;
+        self.leave_out(check, "start_interval");
         if check.flag_of("disable")? == Some(true) {
             return Ok(None);
         }
@@ -313,6 +321,10 @@ impl<'a> Stack<'a> {
                     .into_iter()
                     .find(|arch| text.trim_start_matches("linux/").split('/').next() == Some(arch))
             })?;
+        // To Kubernetes, a Pi Zero is arm too.
+        if arch == "arm" && field.text()?.ends_with("/v7") {
+            self.spec.node_selector.insert("arch".into(), "armv7".into());
+        }
         match self.spec.node_selector.insert("kubernetes.io/arch".into(), arch.into()) {
             Some(other) if other != arch => Err(field.problem(format!(
                 "is for {arch} and another service for {other}, but they share a board"

@@ -98,6 +98,9 @@ fn container(app: &App, name: &str, findings: &mut Findings) -> Container {
         findings
             .refuse(Problem::new("container.docker.image", "is required: Drupe runs only images"));
     }
+    if !matches!(&*app.container.r#type, "" | "DOCKER" | "MESOS") {
+        findings.refuse(Problem::new("container.type", "must be DOCKER or MESOS"));
+    }
     if !app.cmd.is_empty() && !app.args.is_empty() {
         findings.refuse(Problem::new("args", "cannot go with cmd"));
     }

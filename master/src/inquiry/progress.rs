@@ -15,8 +15,8 @@ use crate::controllers::history::History;
 use crate::controllers::upgrade::{Member, Standing, members, status};
 use crate::controllers::{Controllers, daemon_set, daemon_update};
 use crate::failure::Failure;
+use crate::inquiry::why::pods_of;
 use crate::store::Store;
-use crate::why::pods_of;
 
 const MAX_NOTES: usize = 5;
 
@@ -37,12 +37,10 @@ pub struct Progress {
     pub notes: Vec<String>,
 }
 
-/// What is wrong with the pod's new version, and whether that halts the rollout.
-fn fault(pod: &Pod, is_new: bool) -> Option<(String, bool)> {
-    let (status, rollout) = (&pod.status, &pod.status.rollout);
-    // After an undo, the failure of what was given up stays until the board reports again.
-    let is_stale = rollout.next.is_none() && pod.runs_own_revision();
-    if !rollout.failure.is_empty() && !is_stale && (is_new || !rollout.fell_back) {
+/// What keeps the pod from running `revision`, and whether that halts the rollout.
+fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
+    let (status, rollout, is_new) = (&pod.status, &pod.status.rollout, pod.revision() == revision);
+    if !rollout.failure.is_empty() && rollout.failed == revision {
         return Some((format!("keeps the last good version, because {}", rollout.failure), true));
     }
     let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
@@ -113,7 +111,7 @@ pub(crate) fn of(
         let (is_new, node) = (pod.revision() == revision, pod.node().unwrap_or(&pod.metadata.name));
         if store.find::<Node>("", node).is_some_and(|node| !node.is_ready()) {
             progress.offline += 1;
-        } else if let Some((cause, halts)) = fault(pod, is_new) {
+        } else if let Some((cause, halts)) = fault(pod, &revision) {
             (progress.failed, progress.is_halted) =
                 (progress.failed + 1, progress.is_halted || halts);
             progress.notes.push(format!("{node} {cause}"));
@@ -202,18 +200,16 @@ fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
 
 #[cfg(test)]
 mod tests {
-    use drupe_model::rollout::Next;
-
     use super::*;
 
     #[test]
-    fn a_failed_pull_halts_the_rollout_only_until_it_is_undone() {
+    fn a_failure_halts_only_the_rollout_of_the_revision_that_failed() {
         let mut pod = Pod::default();
         pod.status.rollout.failure = "app:2 cannot be pulled".into();
-        pod.status.rollout.next = Some(Next::default());
-        assert!(fault(&pod, false).is_some_and(|(_, halts)| halts));
-
-        pod.status.rollout.next = None;
-        assert_eq!(fault(&pod, true), None);
+        pod.status.rollout.failed = "second".into();
+        assert!(fault(&pod, "second").is_some_and(|(_, halts)| halts));
+        for undone_or_mended in ["first", "third"] {
+            assert_eq!(fault(&pod, undone_or_mended), None);
+        }
     }
 }

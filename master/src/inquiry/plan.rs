@@ -29,12 +29,13 @@ pub struct Request {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Plan {
     /// Those that have no node yet, or do not exist yet.
     pub pods: Vec<Start>,
     pub stopped: Vec<Stop>,
     /// False if a rollout had more steps than are followed.
-    pub complete: bool,
+    pub is_complete: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,8 +147,8 @@ impl Planner {
     ) -> Result<Plan, Failure> {
         drain.iter().try_for_each(|node| self.drain(node))?;
         lose.iter().try_for_each(|node| self.lose(node))?;
-        let complete = (0..MAX_STEPS).any(|_| !self.step());
-        Ok(Plan { complete, ..self.outcome(rights) })
+        let is_complete = (0..MAX_STEPS).any(|_| !self.step());
+        Ok(Plan { is_complete, ..self.outcome(rights) })
     }
 
     fn outcome(&mut self, rights: &Rights) -> Plan {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-pub const PATH: &str = "/apis/drupe.io/v1/backup";
 const MAGIC: &str = "drupe-backup";
 const VERSION: &str = "1";
 
