@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::Object;
 use crate::apps::{Share, Strategy, StrategyType};
 use crate::pod::{Phase, PodSpec, Pull};
 use crate::probe::{Port, Probe, Scheme};
+use crate::rollout::OUTCOME_ANNOTATION;
 use crate::service::ServiceType;
+use crate::{Deployment, Object};
 
 pub fn fill(object: &mut Object) {
     if let Some((_, spec)) = object.template_mut() {
@@ -22,7 +23,9 @@ pub fn fill(object: &mut Object) {
         }
         Object::ReplicaSet(set) => _ = Arc::make_mut(set).spec.replicas.get_or_insert(1),
         Object::Deployment(deployment) => {
-            let spec = &mut Arc::make_mut(deployment).spec;
+            let Deployment { metadata, spec, .. } = Arc::make_mut(deployment);
+            // `kubectl rollout undo` copies it from a ReplicaSet.
+            metadata.annotations.remove(OUTCOME_ANNOTATION);
             spec.replicas.get_or_insert(1);
             spec.revision_history_limit.get_or_insert(10);
             spec.progress_deadline_seconds.get_or_insert(600);

@@ -73,8 +73,6 @@ records! {
         /// It has stayed down while most others were up.
         pub is_lost: bool,
         pub upgrades: Vec<crate::upgrade::NodeUpgrade>,
-        /// Of its link, in words. Only a read of this one node has it.
-        pub traffic: String,
     }
 
     pub struct NodeAddress {

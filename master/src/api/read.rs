@@ -42,12 +42,20 @@ pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
 
 pub async fn get(api: &Api, target: Target) -> Answer {
     let mut object = fetch(api, &target).await?;
-    // It changes with every packet, so it is no part of what is stored or watched.
+    // It changes with every packet, so it is no part of what is stored or watched. It is a
+    // condition because `kubectl describe` shows those.
     if let Object::Node(node) = &mut object
         && !target.wants_table
         && let Some(summary) = api.hub.traffic(&node.metadata.name)
     {
-        Arc::make_mut(node).status.traffic = summary;
+        let is_connected = node.is_connected();
+        Arc::make_mut(node).status.conditions.set(
+            "Traffic",
+            is_connected,
+            "",
+            &summary,
+            Time::now(),
+        );
     }
     Ok(Json(present(&target, &object)).into_response())
 }

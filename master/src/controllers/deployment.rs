@@ -4,7 +4,9 @@ use drupe_model::apps::{
     self, DeploymentStatus, REVISION_ANNOTATION, ReplicaSetSpec, TEMPLATE_HASH_LABEL,
 };
 use drupe_model::meta::{Metadata, Truth};
-use drupe_model::rollout::{Next, OUTCOME_ANNOTATION, Trial, WORKED, outcome};
+use drupe_model::rollout::{
+    Next, OUTCOME_ANNOTATION, STAGES_ANNOTATION, TRIAL_ANNOTATION, Trial, WORKED, outcome,
+};
 use drupe_model::{Deployment, Kind, ReplicaSet, Time};
 
 use super::rollout::{next_scale, size};
@@ -144,6 +146,13 @@ fn empty_set(deployment: &Deployment, salt: u64) -> ReplicaSet {
 fn refreshed(mut set: ReplicaSet, deployment: &Deployment, revision: u64) -> ReplicaSet {
     let cause = deployment.metadata.annotations.get_key_value(CHANGE_CAUSE);
     set.metadata.annotations.extend(cause.map(|(key, value)| (key.clone(), value.clone())));
+    // `kubectl rollout undo` gives the Deployment the set's annotations in place of its own.
+    for key in [STAGES_ANNOTATION, TRIAL_ANNOTATION] {
+        match deployment.metadata.annotations.get(key) {
+            Some(value) => set.metadata.annotations.insert(key.into(), value.clone()),
+            None => set.metadata.annotations.remove(key),
+        };
+    }
     set.metadata.annotations.insert(REVISION_ANNOTATION.into(), revision.to_string());
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
     set

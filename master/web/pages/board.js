@@ -13,7 +13,6 @@ import { eventTable, HEALTH, nodeTone, podTable } from "../health.js";
  * @property {Metadata} metadata
  * @property {{ unschedulable?: boolean, taints?: { key: string, value?: string, effect: string }[] }} spec
  * @property {object} status
- * @property {string} [status.traffic]
  * @property {Record<string, Labels | undefined>} [status.attributes]
  * @property {Labels} [status.nodeInfo]
  * @property {{ type: string, status: string, message?: string }[]} [status.conditions]
@@ -86,7 +85,7 @@ function attributeTable({ metadata, status: { attributes = {} } }, relabel) {
 
 /** @param {Board} node */
 function conditionTable({ status: { conditions = [] } }) {
-  const rows = conditions.map(({ type, status, message }) => {
+  const rows = conditions.filter(({ type }) => type !== "Traffic").map(({ type, status, message }) => {
     const isWell = (status === "True") === (type === "Ready");
     const tone = type === "Ready" ? (isWell ? "good" : "bad") : status === "Unknown" ? "idle" : isWell ? "good" : "warn";
     return [type, badge(tone, { True: "Yes", False: "No" }[status] ?? "Unknown"), message];
@@ -105,7 +104,7 @@ export function board({ steps: [, name = ""], signal, complain }) {
   async function refresh() {
     /** @type {[Board, import("../api.js").Row[]]} */
     const [node, [row]] = await Promise.all([get(path, signal), list(path, signal)]);
-    const { nodeInfo: info = {}, traffic } = node.status;
+    const { nodeInfo: info = {}, conditions: all = [] } = node.status;
     const isCordoned = node.spec.unschedulable;
     fill(heading,
       badge(nodeTone(row), HEALTH[nodeTone(row)]),
@@ -120,7 +119,7 @@ export function board({ steps: [, name = ""], signal, complain }) {
       System: info.osImage,
       Kernel: info.kernelVersion,
       Runtime: info.containerRuntimeVersion,
-      Traffic: traffic,
+      Traffic: all.find(({ type }) => type === "Traffic")?.message,
     };
     fill(about, h("dl", {}, Object.entries(facts).flatMap(([term, text]) => (text ? [h("dt", {}, term), h("dd", {}, text)] : []))));
     fill(attributes, attributeTable(node, relabel));

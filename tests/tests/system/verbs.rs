@@ -18,7 +18,9 @@ fn scales_and_rolls(client: fn(&str) -> Command) {
         pod
     };
     for version in ["v1", "v2"] {
-        apply(&says(version));
+        let mut web = says(version);
+        web["metadata"]["annotations"] = json!({ "drupe.io/trial-seconds": "300" });
+        apply(&web);
         settles_on(version);
     }
     assert_eq!(
@@ -26,6 +28,7 @@ fn scales_and_rolls(client: fn(&str) -> Command) {
         "deployment.apps/web rolled back\n"
     );
     let pod = settles_on("v1");
+    assert_eq!(get("deployment web")["metadata"]["annotations"]["drupe.io/trial-seconds"], "300");
     let history = client("rollout history deployment/web").succeeds();
     assert_eq!(
         history

@@ -59,7 +59,6 @@ impl Page {
         self.field("Kernel", &info.kernel_version);
         self.field("Runtime", &info.container_runtime_version);
         self.field("Agent", &info.kubelet_version);
-        self.optional("Traffic", &status.traffic);
         let source = |key| status.attributes.source(key).unwrap_or("master").to_owned();
         self.table(
             "Labels",
