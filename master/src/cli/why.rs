@@ -61,7 +61,7 @@ fn page(key: &Key, why: &Why) -> String {
     }
     lines.push(match (&why.pod, &why.node, &why.reason) {
         (Some(pod), Some(node), Some(reason)) => {
-            format!("pod/{pod} is on {node}. When it was placed, {reason}.\nIf it were placed now:")
+            format!("pod/{pod} is on {node}. When it was placed: {reason}.\nIf it were placed now:")
         }
         (Some(pod), ..) => format!("pod/{pod} is pending."),
         _ => "For a pod of its template:".into(),

@@ -52,7 +52,7 @@ function placement({ summary, advice, groups, node, reason }, wanted) {
     return names.length > 0 ? [[boards, verdict, h("div", {}, reasons.map((it) => h("div", {}, it)))]] : [];
   });
   return [
-    h("p", { className: "advice" }, reason ? `A pod is on ${node}. When it was placed, ${reason}.` : advice),
+    h("p", { className: "advice" }, reason ? `A pod is on ${node}. When it was placed: ${reason}.` : advice),
     note(reason ? `If it were placed now: ${advice}. ${summary}.` : `${summary}.`),
     table(["Boards", "Verdict", "Why"], rows, "No board matches."),
   ];
