@@ -75,14 +75,16 @@ pub async fn run(
         results.push(result.to_json());
     }
     if options.output.is_some() {
-        output::json(&output::one_or_list(results))?;
+        output::json(&output::one_or_list(results, false))?;
     }
     Ok(())
 }
 
 fn is_confined(set: &DaemonSet) -> bool {
     let spec = &set.spec.template.spec;
-    !spec.node_selector.is_empty() || spec.affinity.node_affinity != Default::default()
+    // A stack's `platform` sets these.
+    let is_choice = |key: &String| !matches!(&**key, "arch" | "kubernetes.io/arch");
+    spec.node_selector.keys().any(is_choice) || spec.affinity.node_affinity != Default::default()
 }
 
 /// Has the master check every object before any is changed, and returns what each would become.

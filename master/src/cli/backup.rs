@@ -1,6 +1,6 @@
 //! `drupe backup`, `drupe restore` and `drupe migrate`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -15,7 +15,7 @@ use crate::etcd::log::Log;
 use crate::etcd::{self, Etcd};
 use crate::kubeconfig::DEFAULT_DATA_DIR;
 use crate::serve::make_data_dir;
-use crate::store::backup::Backup;
+use crate::store::backup::{Backup, MAGIC};
 use crate::store::disk::{self, Medium};
 use crate::store::file::{self, StoreFile};
 
@@ -52,6 +52,14 @@ pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()>
     let write = || {
         let path = std::path::absolute(&file)?;
         ensure!(path.is_file() || !path.exists(), "it is no plain file");
+        let mut start = Vec::new();
+        if path.exists() {
+            std::fs::File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+        }
+        ensure!(
+            start.is_empty() || start == MAGIC.as_bytes(),
+            "it exists, and is no backup\n  choose another name"
+        );
         let mut partial =
             tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
         partial.write_all(&bytes)?;

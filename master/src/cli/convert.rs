@@ -20,9 +20,18 @@ pub struct Options {
     output: Data,
 }
 
-pub fn run(options: Options) -> anyhow::Result<()> {
+pub fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<()> {
     let manifests = manifests::read(&options.files, &options.boards)?;
     manifests::warn(&manifests);
-    let items = manifests.into_iter().map(|manifest| manifest.source.document.value).collect();
+    let item = |manifest: manifests::Manifest| {
+        let (key, mut value) = (manifest.object.key(), manifest.source.document.value);
+        if let Some(name) =
+            namespace.filter(|_| key.kind.is_namespaced() && key.namespace.is_empty())
+        {
+            value["metadata"]["namespace"] = name.into();
+        }
+        value
+    };
+    let items = manifests.into_iter().map(item).collect();
     options.output.print(&output::list(items))
 }

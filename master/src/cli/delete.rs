@@ -73,7 +73,9 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     }
     match options.output {
         Some(Json::Json) => {
-            output::json(&output::one_or_list(deleted.iter().map(Object::to_json).collect()))?
+            let is_selection = options.all || !options.selector.labels.is_empty();
+            let items = deleted.iter().map(Object::to_json).collect();
+            output::json(&output::one_or_list(items, is_selection))?
         }
         None => deleted.iter().try_for_each(|object| say(&format!("{} deleted", object.key())))?,
     }

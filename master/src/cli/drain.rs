@@ -1,6 +1,7 @@
 //! `drupe cordon`, `uncordon` and `drain`.
 
 use anyhow::ensure;
+use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Kind, Object, Pod, Typed};
 use hyper::Method;
 use serde_json::json;
@@ -15,8 +16,8 @@ pub struct Nodes {
     #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = values::node)]
     names: Vec<String>,
     /// All nodes with these labels, as in site=barn
-    #[arg(short = 'l', long, conflicts_with = "names", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    selector: Option<String>,
+    #[arg(short = 'l', long, conflicts_with = "names", value_parser = values::selector)]
+    selector: Option<LabelSelector>,
 }
 
 #[derive(clap::Args)]
@@ -48,7 +49,9 @@ pub async fn cordon(
 ) -> anyhow::Result<Vec<String>> {
     let mut found = match &nodes.selector {
         Some(labels) => {
-            client.list(&Key::new(Kind::Node, "", ""), &[("labelSelector", labels)]).await?
+            client
+                .list(&Key::new(Kind::Node, "", ""), &[("labelSelector", &labels.to_string())])
+                .await?
         }
         None => Vec::new(),
     };

@@ -57,9 +57,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         return Ok(objects.iter().try_for_each(|object| say(&object.key().to_string()))?);
     }
     let items = objects.iter().map(Object::to_json).collect();
-    // A list stays a list however many it holds, so that scripts can rely on its shape.
-    let is_list = keys.iter().any(|key| key.name.is_empty());
-    let value = if is_list { output::list(items) } else { output::one_or_list(items) };
+    let value = output::one_or_list(items, keys.iter().any(|key| key.name.is_empty()));
     if format == Format::Yaml { Data::Yaml } else { Data::Json }.print(&value)
 }
 

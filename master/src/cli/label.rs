@@ -45,7 +45,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 
     let keys = options.selector.keys(what, &client)?;
     options.selector.require_narrow(&keys, options.all)?;
-    let objects = options.selector.fetch(&keys, &mut client).await?;
+    let objects = options.selector.fetch_to_change(&keys, &mut client).await?;
     if !options.overwrite {
         objects.iter().try_for_each(|object| refuse_overwrite(object, &labels))?;
     }
@@ -58,10 +58,9 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             say(&format!("{} labeled", object.key()))?;
         }
     }
-    match options.output {
-        Some(Json::Json) => output::json(&output::one_or_list(results))?,
-        None if objects.is_empty() => remark("No resources found."),
-        None => {}
+    if options.output.is_some() {
+        let is_selection = keys.iter().any(|key| key.name.is_empty());
+        output::json(&output::one_or_list(results, is_selection))?;
     }
     Ok(())
 }

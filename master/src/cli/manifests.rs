@@ -83,14 +83,8 @@ pub fn refuse(errors: &[String]) -> anyhow::Result<()> {
 #[derive(Default, clap::Args)]
 pub struct Boards {
     /// Run a Compose stack on the boards with these labels, as in site=barn [default: its x-drupe, or all]
-    #[arg(long, value_name = "SELECTOR", alias = "selector", value_parser = selector)]
+    #[arg(long, value_name = "SELECTOR", value_parser = super::values::selector)]
     node_selector: Option<LabelSelector>,
-}
-
-fn selector(text: &str) -> Result<LabelSelector, String> {
-    Some(text.parse()?)
-        .filter(|it| *it != LabelSelector::default())
-        .ok_or("it is empty; leave the flag out to mean every board".into())
 }
 
 /// Each path is a file, a folder of files, or `-` for standard input.

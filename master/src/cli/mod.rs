@@ -180,7 +180,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             Command::Apply(options) => apply::run(options, client).await,
             Command::Plan(options) => plan::run(options, cli.namespace.as_deref(), client).await,
             Command::Why(options) => why::run(options, client()?).await,
-            Command::Convert(options) => convert::run(options),
+            Command::Convert(options) => convert::run(options, cli.namespace.as_deref()),
             Command::Node(command) => node::run(command, client()?).await,
             Command::User(command) => user::run(command, client()?).await,
             Command::Grant(options) => grant::run(options, client()?).await,

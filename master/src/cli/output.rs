@@ -42,9 +42,12 @@ pub fn inert(text: &str) -> String {
     text.replace(|c| drupe_wire::text::acts_on_a_terminal(c) && c != '\n', "\u{fffd}")
 }
 
-/// Unlike `println!`, it does not panic on a closed pipe.
+/// A reader that has seen enough must not stop a command between two of its changes.
 pub fn say(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", inert(text))
+    match writeln!(io::stdout(), "{}", inert(text)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// To stderr, which leaves stdout to scripts.
@@ -88,9 +91,10 @@ pub fn list(items: Vec<Value>) -> Value {
     json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items })
 }
 
-/// One object as it is, and any other number as a `List`.
-pub fn one_or_list(items: Vec<Value>) -> Value {
-    <[Value; 1]>::try_from(items).map_or_else(list, |[item]| item)
+/// One object that was named, as it is, and else a `List`. A selection is one however many it
+/// holds, so that scripts can rely on its shape.
+pub fn one_or_list(mut items: Vec<Value>, is_selection: bool) -> Value {
+    if items.len() == 1 && !is_selection { items.remove(0) } else { list(items) }
 }
 
 /// Lines up the columns. The result has no final line break.

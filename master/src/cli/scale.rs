@@ -15,6 +15,9 @@ pub struct Options {
     what: Vec<String>,
     #[command(flatten)]
     selector: Selector,
+    /// Scale all of the kind
+    #[arg(long)]
+    all: bool,
     /// How many pods, or machines of a node group, there should be
     #[arg(long, value_name = "COUNT")]
     replicas: u32,
@@ -22,7 +25,7 @@ pub struct Options {
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let keys = options.selector.keys(&options.what, &client)?;
-    options.selector.require_narrow(&keys, false)?;
+    options.selector.require_narrow(&keys, options.all)?;
     for key in &keys {
         ensure!(
             key.kind.is_scalable(),
@@ -30,7 +33,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             key.kind.name()
         );
     }
-    for object in options.selector.fetch(&keys, &mut client).await? {
+    for object in options.selector.fetch_to_change(&keys, &mut client).await? {
         client.patch(&object.key(), json!({ "spec": { "replicas": options.replicas } })).await?;
         say(&format!("{} scaled", object.key()))?;
     }

@@ -90,6 +90,19 @@ impl Selector {
         Ok(objects)
     }
 
+    /// It says so if there is nothing to change.
+    pub async fn fetch_to_change(
+        &self,
+        keys: &[Key],
+        client: &mut Client,
+    ) -> anyhow::Result<Vec<Object>> {
+        let objects = self.fetch(keys, client).await?;
+        if objects.is_empty() {
+            super::output::remark("No resources found.");
+        }
+        Ok(objects)
+    }
+
     /// For commands that change things, where a bare kind must not mean all of it by accident.
     pub fn require_narrow(&self, keys: &[Key], all: bool) -> anyhow::Result<()> {
         let is_narrow =

@@ -63,8 +63,9 @@ pub fn read(path: &Path) -> Found {
 /// If the object is a stack, deletes the files of those versions that it can no longer go back to.
 pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
     let metadata = object.metadata();
-    let (Some(stack), Some(selector)) = (metadata.labels.get(STACK_LABEL), object.selector())
-    else {
+    // What someone has made a Deployment of keeps its versions elsewhere.
+    let stack = metadata.labels.get(STACK_LABEL).filter(|_| object.kind() == Kind::DaemonSet);
+    let (Some(stack), Some(selector)) = (stack, object.selector()) else {
         return Ok(());
     };
     let scope = |kind| Key::new(kind, &metadata.namespace, "");

@@ -42,7 +42,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     options.selector.require_narrow(&keys, options.all)?;
 
     let mut patches = Vec::new();
-    for object in options.selector.fetch(&keys, &mut client).await? {
+    for object in options.selector.fetch_to_change(&keys, &mut client).await? {
         let (key, node) = (object.key(), Node::of(&object));
         let mut taints = node
             .ok_or_else(|| anyhow!("{key} is no node, and only nodes have taints"))?

@@ -89,6 +89,10 @@ async fn add(
         role <= Role::Admin,
         "--role is viewer, deployer or admin\n  give the others with `drupe grant`"
     );
+    ensure!(
+        role != Role::Viewer || collection == collection::DEFAULT,
+        "a viewer schedules nothing, in any collection\n  add --role deployer"
+    );
     let key = subject_key(&subject);
     let own = Some(&key.namespace).filter(|namespace| !namespace.is_empty());
     let namespace = client

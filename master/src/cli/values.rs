@@ -35,10 +35,11 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
     drupe_wire::names::dns_label(text).map(|()| text.into())
 }
 
-/// An empty one, as from a variable that is not set, would mean every board.
 pub fn selector(text: &str) -> Result<LabelSelector, String> {
     if text.trim().is_empty() {
-        return Err("it is empty; leave it out to take every board".into());
+        return Err(
+            "it is empty, as from a variable that is not set, and would mean every board".into()
+        );
     }
     text.parse()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-const MAGIC: &str = "drupe-backup";
+pub const MAGIC: &str = "drupe-backup";
 const VERSION: &str = "1";
 
 /// The store's two tables, as they are.

@@ -29,7 +29,11 @@ fn each_spelling_means_what_it_does_in_compose() {
             "/ports/0",
             json!({ "hostIP": "::1", "hostPort": 53, "containerPort": 54, "protocol": "UDP" }),
         ),
-        ("expose: [80, 53-54/udp]", "/ports/2", json!({ "containerPort": 54, "protocol": "UDP" })),
+        (
+            "expose: [80, 10000-20000/udp, 53-54/UDP]",
+            "/ports/2",
+            json!({ "containerPort": 54, "protocol": "UDP" }),
+        ),
         ("ports: [{target: 80, published: '8080'}]", "/ports/0", port(8080, 80)),
         (
             "environment: {A: no, B: 1, C: $$(B)}",
@@ -107,7 +111,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("", "  app: {build: .}", "compose.yaml:4: services.app.build has no image beside it"),
         ("ports: ['80']", "", "random port"),
         ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
-        ("expose: [http]", "", "must be PORT"),
         ("enviroment: {}", "", "did you mean environment?"),
         ("volumes_from: [a]", "", "services.web.volumes_from is not supported"),
         ("volumes: [data:/d]", "", "not under the file's volumes"),
@@ -171,4 +174,11 @@ fn the_names_of_claims_stay_as_they_are() {
 fn a_stack_for_armv7_keeps_off_a_pi_zero() {
     assert_eq!(pod_spec("platform: linux/arm/v7", "")["nodeSelector"]["arch"], "armv7");
     assert_eq!(pod_spec("platform: linux/arm/v6", "")["nodeSelector"]["arch"], Value::Null);
+}
+
+#[test]
+fn a_stack_is_converted_into_the_namespace_of_the_flag() {
+    let file = b"{name: a, services: {a: {image: x}}}";
+    let list = drupe("convert -o json -n shop", &[("compose.yaml", file)]).unwrap();
+    assert_eq!(list.parse::<Value>().unwrap()["items"][0]["metadata"]["namespace"], "shop");
 }

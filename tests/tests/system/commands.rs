@@ -167,3 +167,27 @@ fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
         (String::new(), 1)
     );
 }
+
+#[test]
+fn a_slip_in_a_script_does_no_harm() {
+    sandboxed!();
+    let _master = master();
+    let both = json!({ "apiVersion": "v1", "kind": "List", "items": [deployment("a", 0, json!({})), deployment("b", 0, json!({}))] });
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut apply = drupe("apply -f");
+    apply.arg(sandbox::write("both.json", both.to_string()));
+    assert!(apply.stdout(writer).status().unwrap().success());
+    assert_eq!(column("deployments", 0), ["a", "b"]);
+
+    assert_has(&drupe("drain -l").arg(" ").fails(), "would mean every board");
+    assert_has(&drupe("backup master/admin.kubeconfig").fails(), "is no backup");
+    assert_has(&drupe("user add ada --collection /barn").fails(), "add --role deployer");
+    drupe("scale deployments --all --replicas 0").succeeds();
+    drupe("rollout status deployment/a --timeout 0").succeeds();
+    for words in ["label deployments --all c=d", "delete deployments -l c=d"] {
+        drupe("delete deployment b --ignore-not-found").succeeds();
+        let printed: Value = drupe(&format!("{words} -o json")).succeeds().parse().unwrap();
+        assert_eq!(printed["items"][0]["metadata"]["name"], "a");
+    }
+}

@@ -165,8 +165,9 @@ pub fn mount(
 }
 
 pub fn port(text: &str) -> Option<ContainerPort> {
+    let text = text.to_ascii_lowercase();
     let (ports, protocol) = match text.split_once('/') {
-        None => (text, None),
+        None => (&*text, None),
         Some((ports, "tcp")) => (ports, None),
         Some((ports, "udp")) => (ports, Some(Protocol::Udp)),
         Some(_) => return None,

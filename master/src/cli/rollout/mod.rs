@@ -95,7 +95,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             let versions = history(&object, &mut client).await?;
             let current = object.to_json()["spec"]["template"].take();
             let earlier = versions.iter().filter(|each| json!(each.template) != current);
-            let Version { template, .. } = match to_revision {
+            let Version { template, .. } = match to_revision.filter(|number| *number > 0) {
                 Some(wanted) => versions.iter().find(|each| each.number == wanted),
                 None => earlier.max_by_key(|each| (each.has_worked, each.number)),
             }

@@ -28,7 +28,7 @@ pub struct Watch {
     #[arg(short, long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     watch: bool,
-    /// Give up after this long, as in 90s or 5m
+    /// Give up after this long, as in 90s or 5m; 0 means never
     #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     timeout: Option<u32>,
     /// Print only how it ends
@@ -59,8 +59,8 @@ pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::R
             say(&text)?;
             shown = text;
         }
-        let is_late =
-            options.timeout.is_some_and(|seconds| start.elapsed().as_secs() >= seconds.into());
+        let limit = options.timeout.filter(|seconds| *seconds > 0);
+        let is_late = limit.is_some_and(|seconds| start.elapsed().as_secs() >= seconds.into());
         if progress.is_done || progress.is_halted || is_late || !options.watch {
             break progress;
         }

@@ -9,6 +9,8 @@ use crate::foreign::{docker_run, plain_name};
 use crate::pod::{Compose, Container, ContainerPort, HOST_GATEWAY, HostAlias, Milestone, Network};
 use crate::validate::MAX_LIST_ITEMS;
 
+const MAX_EXPOSED: usize = 64;
+
 impl<'a> Stack<'a> {
     /// All containers of a board share one network, so one that promises more is refused.
     pub(super) fn networks(&mut self) -> Outcome {
@@ -108,7 +110,13 @@ impl<'a> Stack<'a> {
             // Every port is open to the other services anyway, but a Service must know whose it is.
             "expose" => {
                 for item in field.items() {
-                    container.ports.extend(item.parse("PORT[-PORT][/udp]", exposed)?);
+                    let room = MAX_EXPOSED.saturating_sub(container.ports.len());
+                    match exposed(&item.text()?).filter(|ports| ports.len() <= room) {
+                        Some(ports) => container.ports.extend(ports),
+                        None => self.findings.warn(item.problem(format!(
+                            "is left out: a Service can find up to {MAX_EXPOSED} ports, each written as 80 or 53/udp"
+                        ))),
+                    }
                 }
             }
             _ => {}
