@@ -7,7 +7,7 @@ use drupe_model::{Key, Kind, Object, Pod, Typed};
 use http_body_util::BodyExt;
 use hyper::Method;
 
-use super::client::{Client, path, with_query};
+use super::client::{Client, is_not_found, path, with_query};
 use super::output::remark;
 use super::select;
 
@@ -82,7 +82,14 @@ fn disarm(data: &mut [u8], last: &mut u8) {
 pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> {
     let (kind, name) = what.split_once('/').unwrap_or(("pod", what));
     let key = client.key(select::kind(kind)?, name);
-    let selector = match client.get(&key).await? {
+    let object = client.get(&key).await.map_err(|error| {
+        if is_not_found(&error) && !what.contains('/') {
+            anyhow!("{error}\n  for a workload's pod, write deployment/{what} or daemonset/{what}")
+        } else {
+            error
+        }
+    })?;
+    let selector = match object {
         Object::Pod(_) => return Ok(key),
         other => other
             .selector()

@@ -33,10 +33,11 @@ pub fn kind(word: &str) -> anyhow::Result<Kind> {
         is_named && group.is_none_or(|group| group == kind.group())
     };
     Kind::ALL.iter().copied().find(is_meant).ok_or_else(|| {
-        let plurals: Vec<_> = Kind::ALL.iter().map(|kind| kind.plural()).collect();
-        match closest(word, plurals.iter().copied()) {
+        match closest(word, Kind::ALL.iter().map(|kind| kind.plural())) {
             Some(near) => anyhow!("Drupe has no kind {word:?}\n  did you mean {near}?"),
-            None => anyhow!("Drupe has no kind {word:?}\n  choose from {}", plurals.join(", ")),
+            None => anyhow!(
+                "Drupe has no kind {word:?}\n  a name goes after its kind, as in deployment/web; `drupe get --help` lists the kinds"
+            ),
         }
     })
 }

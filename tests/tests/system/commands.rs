@@ -180,6 +180,8 @@ fn a_slip_in_a_script_does_no_harm() {
     assert!(apply.stdout(writer).status().unwrap().success());
     assert_eq!(column("deployments", 0), ["a", "b"]);
 
+    assert_has(&drupe("logs a").fails(), "write deployment/a");
+    assert_has(&drupe("describe a").fails(), "a name goes after its kind");
     assert_has(&drupe("drain -l").arg(" ").fails(), "would mean every board");
     assert_has(&drupe("backup master/admin.kubeconfig").fails(), "is no backup");
     assert_has(&drupe("user add ada --collection /barn").fails(), "add --role deployer");
