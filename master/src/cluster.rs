@@ -90,7 +90,9 @@ impl Cluster {
             self.boards.observe(&change, &mut outcome);
             outcome.changes.push(change);
         });
-        self.boards.flush(&self.store, now, &mut outcome);
+        self.boards.flush(&mut self.store, now, &mut outcome);
+        // Flushing records only events, which concern no controller.
+        outcome.changes.extend(self.store.take_journal());
         outcome
     }
 

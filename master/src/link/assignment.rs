@@ -1,11 +1,12 @@
 //! All that one board is told: its pods, their files, the Services that select them, and its own orders.
 
-use drupe_model::{Kind, Node, Pod, Service, Typed, lower};
+use bytes::Bytes;
+use drupe_model::{Key, Kind, Node, Pod, Service, Time, Typed, lower};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::Set;
 use drupe_wire::{encode, limits};
 
-use crate::store::Store;
+use crate::store::{Notice, Store};
 
 /// A board keeps the containers of this many finished pods, for their logs.
 const FINISHED_PODS: usize = 50;
@@ -16,7 +17,8 @@ const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 *
 const ORDERS: usize = 3;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
-pub fn of(store: &Store, node: &str) -> Set {
+/// Records an event on each Service that does not fit.
+pub fn of(store: &mut Store, node: &str, now: Time) -> Set {
     let mut pods: Vec<_> = store.pods_on(node).collect();
     // So that a newcomer cannot take the room for an older pod's files.
     pods.sort_by_key(|pod| pod.metadata.creation_timestamp);
@@ -29,7 +31,7 @@ pub fn of(store: &Store, node: &str) -> Set {
         blobs.dedup();
         if pod.is_finished()
             || blobs.len() > BLOBS
-            || blobs.iter().map(bytes::Bytes::len).sum::<usize>() > BLOB_BYTES
+            || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
         {
             blobs = before;
             lowered.lacks = format!(
@@ -44,7 +46,23 @@ pub fn of(store: &Store, node: &str) -> Set {
         items.push(fitted(lowered));
     }
 
-    let mut namespaces: Vec<_> = live.iter().map(|pod| &*pod.metadata.namespace).collect();
+    let (served, left_out) = services(store, &live);
+    items.extend(served);
+    if let Some(node) = store.find::<Node>("", node) {
+        let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
+        let reboot = node.doomed_boot().cloned().map(Assigned::Reboot);
+        items.extend(upgrades.chain(reboot).map(|item| encode(&item)));
+    }
+    for (service, cause) in left_out {
+        let notice = Notice::warning("master", "NotServed", format!("On {node}, {cause}"));
+        store.record(&service, notice, now);
+    }
+    items.into_iter().chain(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob)))).collect()
+}
+
+/// The items of the Services that select these pods, and the Services that do not fit, with the cause.
+fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
+    let mut namespaces: Vec<_> = pods.iter().map(|pod| &*pod.metadata.namespace).collect();
     namespaces.sort_unstable();
     namespaces.dedup();
     let mut services: Vec<_> = namespaces
@@ -54,27 +72,31 @@ pub fn of(store: &Store, node: &str) -> Set {
         .collect();
     // So that a newcomer cannot take an older one's place.
     services.sort_by_key(|service| service.metadata.creation_timestamp);
-    let served = services.into_iter().filter_map(|service| {
-        let selected: Vec<_> = live.iter().copied().filter(|pod| service.selects(pod)).collect();
-        (!selected.is_empty()).then(|| lower::service(service, &selected))
-    });
-    items.extend(
-        served
-            .take(SERVICES)
-            .flatten()
-            .map(|item| encode(&item))
-            .filter(|item| item.len() <= limits::ITEM_BYTES),
-    );
-    if let Some(node) = store.find::<Node>("", node) {
-        let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
-        let reboot = node.doomed_boot().cloned().map(Assigned::Reboot);
-        items.extend(upgrades.chain(reboot).map(|item| encode(&item)));
+
+    let (mut served, mut left_out) = (Vec::new(), Vec::new());
+    for service in services {
+        let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
+        if selected.is_empty() {
+            continue;
+        }
+        let mut leave_out = |cause| left_out.push((service.metadata.key(Kind::Service), cause));
+        if served.len() == SERVICES {
+            leave_out(format!("{SERVICES} older Services fill the board; delete or merge some"));
+            continue;
+        }
+        let items = lower::service(service, &selected).map(|item| encode(&item));
+        if items.iter().any(|item| item.len() > limits::ITEM_BYTES) {
+            let size = limits::ITEM_BYTES >> 10;
+            leave_out(format!("its ports and pods come to over {size} KiB; split the Service"));
+        } else {
+            served.push(items);
+        }
     }
-    items.into_iter().chain(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob)))).collect()
+    (served.concat(), left_out)
 }
 
 /// Values from Secrets can make a valid pod too large. Its running containers then stay as they are.
-fn fitted(mut pod: wire::Pod) -> bytes::Bytes {
+fn fitted(mut pod: wire::Pod) -> Bytes {
     let item = |pod: &wire::Pod| encode(&Assigned::Pod(pod.clone().into()));
     if item(&pod).len() > limits::ITEM_BYTES {
         pod.trial = None;

@@ -130,7 +130,7 @@ impl Boards {
         if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
             self.replies.push((node.into(), Down::Renew {}));
         }
-        let set = assignment::of(store, node);
+        let set = assignment::of(store, node, now.wall);
         let is_forgotten = hello
             .stamp
             .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
@@ -283,11 +283,11 @@ impl Boards {
         }
     }
 
-    pub fn flush(&mut self, store: &Store, now: Now, outcome: &mut Outcome) {
+    pub fn flush(&mut self, store: &mut Store, now: Now, outcome: &mut Outcome) {
         if self.next_renewal.is_none_or(|due| due <= now.steady) {
             self.renew(store, now);
         }
-        let now = now.steady;
+        let Now { steady: now, wall } = now;
         outcome.messages.append(&mut self.replies);
         self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
         for key in std::mem::take(&mut self.touched) {
@@ -311,7 +311,7 @@ impl Boards {
                 continue;
             }
             if outdated.contains(node) {
-                session.assignment.update(assignment::of(store, node));
+                session.assignment.update(assignment::of(store, node, wall));
             }
             outcome.messages.extend(
                 session.assignment.poll(now).map(|offer| (node.clone(), Down::Assignment(offer))),

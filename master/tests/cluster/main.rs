@@ -5,6 +5,7 @@ mod daemons;
 mod groups;
 mod harness;
 mod outages;
+mod services;
 mod stored;
 mod upgrades;
 
