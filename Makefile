@@ -125,7 +125,7 @@ test-cross:
 		cross test --locked --workspace --exclude drupe-tests --target $$target || exit; done
 
 $(RELEASE_KEY):
-	cargo run --locked -p drupe -- release key --output $@
+	cargo run --locked -p drupe -- release key --output-file $@
 
 ## image: dist/drupe-ARCH.img.xz for new cards, and dist/drupe-ARCH.raucb to upgrade those in the field.
 image: $(RELEASE_KEY)

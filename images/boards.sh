@@ -24,7 +24,7 @@ trap 'exit 0' INT TERM
 drupe serve --data-dir "$dir/master" --api 127.0.0.1:0 --mqtt 127.0.0.1:0 --advertise 10.0.2.2 2>"$dir/master.log" &
 children+=($!)
 wait_for 30 "the master" drupe get nodes
-drupe image configure "$image" --output "$dir/boards.img" --console-login
+drupe image configure "$image" --output-file "$dir/boards.img" --console-login
 
 say "
 Booting $count, each with 1 GiB of memory. Their consoles are in $dir. To use the fleet:

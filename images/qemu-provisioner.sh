@@ -23,7 +23,7 @@ start() {
     # A master that has restarted asks again, with a new token.
     stop
     (umask 077 && mkdir -p "$dir")
-    drupe image configure "$image" --output "$dir/card.img" --token "$DRUPE_TOKEN" --name "$name" \
+    drupe image configure "$image" --output-file "$dir/card.img" --token "$DRUPE_TOKEN" --name "$name" \
         ${DRUPE_PARAMETER_CONFIG:+--config "$DRUPE_PARAMETER_CONFIG"}
     setsid "$(dirname "$(realpath "$0")")/qemu.sh" "${DRUPE_PARAMETER_MACHINE:-virt}" "$dir/card.img" "$dir/card.qcow2" \
         "$DRUPE_NUMBER" -pidfile "$dir/pid" >"$dir/console.log" 2>&1 &

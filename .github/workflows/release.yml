@@ -31,7 +31,7 @@ jobs:
       - if: matrix.what == 'programs'
         run: |
           make dist
-          dist/x86_64-unknown-linux-musl/drupe release sign dist/*/drupelet --output "dist/drupelet-${GITHUB_REF_NAME#v}.release"
+          dist/x86_64-unknown-linux-musl/drupe release sign dist/*/drupelet --output-file "dist/drupelet-${GITHUB_REF_NAME#v}.release"
           for dir in dist/*/; do tar --create --gzip --file "dist/drupe-$(basename "$dir").tar.gz" --directory "$dir" drupe drupelet; done
           cp release.pem dist
       - if: matrix.what != 'programs'

@@ -15,7 +15,7 @@ pub fn is_wanted() -> bool {
 
 /// With the files that a running master writes for it now.
 pub fn start(port: u16) -> Daemon {
-    drupe(&format!("broker --output mosquitto --port {port}")).succeeds();
+    drupe(&format!("broker --output-dir mosquitto --port {port}")).succeeds();
     // Its own user must get through the sandbox's folder.
     crate::sandbox::shell("chmod a+x .");
     let broker = Daemon::start("mosquitto", &mut command("mosquitto", "-c mosquitto/drupe.conf"));

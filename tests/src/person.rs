@@ -16,7 +16,7 @@ impl Person {
     pub fn add(name: &str, flags: &str) -> Self {
         let kubeconfig = format!("{}.kubeconfig", name.replace('/', "-"));
         fleet::drupe(&format!("user add {name} {flags}")).succeeds();
-        fleet::drupe(&format!("user kubeconfig {name} --output {kubeconfig}")).succeeds();
+        fleet::drupe(&format!("user kubeconfig {name} --output-file {kubeconfig}")).succeeds();
         Self { kubeconfig }
     }
 

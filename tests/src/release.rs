@@ -16,7 +16,7 @@ pub fn version(major: u8) -> String {
 /// Signs the program with `KEY.key`, and returns the release's name.
 fn sign(program: &[u8], name: String, key: &str) -> String {
     let path = sandbox::write(&format!("{name}.program"), program);
-    drupe(&format!("release sign {path} --key {key}.key --output {name}")).succeeds();
+    drupe(&format!("release sign {path} --key {key}.key --output-file {name}")).succeeds();
     name
 }
 

@@ -35,15 +35,38 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-#[test]
-fn every_command_and_argument_says_what_it_is_for() {
-    let mut commands = vec![drupe::cli::Cli::command(), drupelet::cli::Cli::command()];
-    while let Some(command) = commands.pop() {
-        assert!(command.get_about().is_some(), "{command}");
-        for argument in command.get_arguments() {
-            let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
-            assert!(help.starts_with(char::is_alphabetic), "{command}: {}", argument.get_id());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn all_commands() -> Vec<clap::Command> {
+        let mut commands = vec![drupe::cli::Cli::command(), drupelet::cli::Cli::command()];
+        let mut all = Vec::new();
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands().cloned());
+            all.push(command);
         }
-        commands.extend(command.get_subcommands().cloned());
+        all
+    }
+
+    #[test]
+    fn every_command_and_argument_says_what_it_is_for() {
+        for command in all_commands() {
+            assert!(command.get_about().is_some(), "{command}");
+            for argument in command.get_arguments() {
+                let help = argument.get_help().map(ToString::to_string).unwrap_or_default();
+                assert!(help.starts_with(char::is_alphabetic), "{command}: {}", argument.get_id());
+            }
+        }
+    }
+
+    #[test]
+    fn the_flag_output_always_takes_a_format() {
+        for command in all_commands() {
+            for argument in command.get_arguments().filter(|it| it.get_long() == Some("output")) {
+                assert_eq!(argument.get_short(), Some('o'), "{command}");
+                assert_eq!(argument.get_value_names().unwrap(), ["FORMAT"], "{command}");
+            }
+        }
     }
 }

@@ -14,10 +14,10 @@ use crate::api::authority::{BROKER_PATH, BrokerFiles};
 use crate::pki::MASTER_LOGIN;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  sudo drupe broker --output /etc/mosquitto/conf.d")]
+#[command(after_help = "Example:\n  sudo drupe broker --output-dir /etc/mosquitto/conf.d")]
 pub struct Options {
     /// The folder for the files. The settings name them by this path
-    #[arg(long, value_name = "DIR")]
+    #[arg(long = "output-dir", value_name = "DIR")]
     output: PathBuf,
     /// The broker's port for Drupe
     #[arg(long, default_value_t = 8883)]

@@ -57,7 +57,7 @@ pub enum Command {
         #[arg(value_parser = values::node)]
         node: String,
         /// Where to write it [default: NODE-support.txt]
-        #[arg(long, value_name = "FILE")]
+        #[arg(long = "output-file", value_name = "FILE")]
         output: Option<std::path::PathBuf>,
     },
     /// Let a new board replace a node's old one, or a restored master overrule a board

@@ -19,7 +19,7 @@ use crate::summary::expires;
 #[command(after_help = "\
 Examples:
   drupe user add ada --role deployer -n shop
-  drupe user kubeconfig ada --output ada.kubeconfig
+  drupe user kubeconfig ada --output-file ada.kubeconfig
   drupe user add shop/ci --role deployer          a service account
   drupe user revoke ada")]
 pub enum Command {
@@ -42,7 +42,7 @@ pub enum Command {
         #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
         ttl: u32,
         /// Write it to this new file, which only you can read
-        #[arg(long, value_name = "FILE")]
+        #[arg(long = "output-file", value_name = "FILE")]
         output: Option<PathBuf>,
         /// Where its holder reaches the master [default: where you do]
         #[arg(long, value_name = "HOST:PORT")]
@@ -135,7 +135,7 @@ async fn kubeconfig(
     if let Some(path) = &output {
         ensure!(
             !path.exists(),
-            "{} exists\n  remove it, or choose another --output",
+            "{} exists\n  remove it, or choose another --output-file",
             path.display()
         );
     }

@@ -12,7 +12,7 @@ pub fn configure(arch: &str, flags: &str) -> String {
     PATIENCE_SECONDS.store(900, std::sync::atomic::Ordering::Relaxed);
     shell("ssh-keygen -q -t ed25519 -N '' -f key");
     let mut configure =
-        drupe(&format!("image configure --output card.img --ssh-key key.pub {flags}"));
+        drupe(&format!("image configure --output-file card.img --ssh-key key.pub {flags}"));
     configure.arg(sandbox::project(&format!("target/drupe-{arch}.img"))).succeeds()
 }
 

@@ -15,7 +15,7 @@ impl Fleet {
     fn start() -> Self {
         let (_master, _registry) = (master_for_guests(), registry_with_busybox("arm64"));
         drupe("release key").succeeds();
-        drupe("release key --output other.key").succeeds();
+        drupe("release key --output-file other.key").succeeds();
         sandbox::write("card.toml", format!("[registry]\ninsecure = ['{HOST}:5000']\n"));
         configure("arm64", "--config card.toml --name pi --release-certificate release.pem");
         let mut fleet = Self { guest: None, _master, _registry };

@@ -37,7 +37,7 @@ fn a_configured_card_joins_with_a_token_that_lasts_a_year() {
         "base.toml",
         "\u{feff}ntp = ['ntp.example']\r\n[wifi]\r\nssid = 'Barn'\r\n[labels]\r\nsite = 'home'\r\n",
     );
-    drupe("image configure stock.img.xz --output card.img --config base.toml --country GB --label site=barn --name pi").succeeds();
+    drupe("image configure stock.img.xz --output-file card.img --config base.toml --country GB --label site=barn --name pi").succeeds();
     assert_eq!(get("tokens")["items"][0]["spec"]["ttlSeconds"], 365 * 86_400);
 
     mount("card.img", "boot");
@@ -148,17 +148,17 @@ fn a_refusal_says_why_and_leaves_no_file() {
     let token = format!("--token drupe1-01020304-{}-{}@a:1", "a".repeat(32), "b".repeat(64));
     let cases = [
         ("card.img".to_owned(), "pass --token or --master"),
-        (format!("card.img.xz {token}"), "name the result with --output"),
+        (format!("card.img.xz {token}"), "name the result with --output-file"),
         (format!("card.img {token} --config bad.toml"), "bad.toml:3: "),
         (format!("card.img {token} --wifi Barn"), "missing field `country`"),
-        (format!("card.img {token} --output /dev/null"), "is no plain file"),
+        (format!("card.img {token} --output-file /dev/null"), "is no plain file"),
         (
-            format!("other.img {token} --output out.img"),
+            format!("other.img {token} --output-file out.img"),
             "neither Drupe's image nor Raspberry Pi OS",
         ),
-        (format!("short.img {token} --output out.img"), "it is cut short"),
-        (format!("short.img.xz {token} --output out.img"), "short.img.xz: "),
-        (format!("bad.toml {token} --output out.img"), "no SD card image"),
+        (format!("short.img {token} --output-file out.img"), "it is cut short"),
+        (format!("short.img.xz {token} --output-file out.img"), "short.img.xz: "),
+        (format!("bad.toml {token} --output-file out.img"), "no SD card image"),
     ];
     for (words, cause) in cases {
         assert_has(&drupe(&format!("image configure {words}")).fails(), cause);

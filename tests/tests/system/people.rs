@@ -149,7 +149,7 @@ fn a_credential_ends_when_it_is_revoked_expires_or_loses_its_owner() {
     watch.wait();
     assert_has(&ada.drupe("get pods").fails(), "wrong, expired or revoked");
 
-    drupe("user kubeconfig ada --ttl 1s --output brief").succeeds();
+    drupe("user kubeconfig ada --ttl 1s --output-file brief").succeeds();
     eventually(
         || drupe("get pods --kubeconfig brief").outcome().2,
         |error| error.contains("expired"),

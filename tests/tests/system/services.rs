@@ -61,7 +61,7 @@ fn traefik_on_a_public_board_follows_an_application_across_private_ones() {
     ];
     drupe("user add default/traefik --role viewer").succeeds();
     drupe(&format!(
-        "user kubeconfig default/traefik --server {}:6443 --output kubeconfig",
+        "user kubeconfig default/traefik --server {}:6443 --output-file kubeconfig",
         apart::SWITCH
     ))
     .succeeds();

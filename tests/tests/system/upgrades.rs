@@ -105,7 +105,7 @@ fn a_board_runs_only_what_its_release_key_has_signed() {
     sandboxed!();
     let _fleet = fleet_with_a_key();
     let _boards = [board("pi", TRUSTING), board("plain", "--label plain=true")];
-    drupe("release key --output other.key").succeeds();
+    drupe("release key --output-file other.key").succeeds();
     assert_has(&halts(&format!("{} -l !plain", real(2, "other"))), "signature is not that of");
     let good = real(2, "release");
     assert_has(&halts(&format!("{good} -l plain")), "trusts no release key");
@@ -129,7 +129,7 @@ fn a_board_runs_only_what_its_release_key_has_signed() {
     assert_has(&drupe("upgrade os short").fails(), "no RAUC bundle");
     assert_has(&drupe("release key").fails(), "release.key is there");
     assert_has(&drupe("release sign release.pem").fails(), "is no drupelet");
-    assert_has(&drupe("release sign drupelet --output release.key").fails(), "is no release");
+    assert_has(&drupe("release sign drupelet --output-file release.key").fails(), "is no release");
     let ada = Person::add("ada", "--role admin");
     for words in [format!("upgrade agent {good}"), "node logs pi".into(), "node reboot pi".into()] {
         assert_has(&ada.drupe(&words).fails(), "lacks the role admin");

@@ -31,10 +31,10 @@ pub enum Command {
     /// Write a board's settings into Drupe's image, or into a stock Raspberry Pi OS
     #[command(after_help = "\
 Examples:
-  drupe image configure drupe-arm64.img.xz --output boards.img --label site=barn
-  drupe image configure drupe-arm64.img.xz --output master.img --master \\
+  drupe image configure drupe-arm64.img.xz --output-file boards.img --label site=barn
+  drupe image configure drupe-arm64.img.xz --output-file master.img --master \\
       --address 192.168.1.2/24 --gateway 192.168.1.1
-  drupe image configure raspios-lite.img.xz --output pi5.img --package dist/*.deb")]
+  drupe image configure raspios-lite.img.xz --output-file pi5.img --package dist/*.deb")]
     Configure(Box<Options>),
 }
 
@@ -43,7 +43,7 @@ pub struct Options {
     /// An .img or .img.xz file
     image: PathBuf,
     /// Write the result here [default: change the image itself, if it is not compressed]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long = "output-file", value_name = "FILE")]
     output: Option<PathBuf>,
     /// How long a new token lasts. Cards can lie on a shelf for months; 0 means for ever
     #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
@@ -172,13 +172,13 @@ fn unpack(image: &Path, output: &Path) -> anyhow::Result<tempfile::NamedTempFile
     );
     let output = std::path::absolute(output)?;
     let mut copy =
-        tempfile::NamedTempFile::new_in(output.parent().context("--output has no folder")?)?;
+        tempfile::NamedTempFile::new_in(output.parent().context("--output-file has no folder")?)?;
     remark(&format!("Writing {shown}..."));
     fat::copy(image, copy.as_file_mut())?;
     Ok(copy)
 }
 
 fn open_in_place(image: &Path) -> anyhow::Result<std::fs::File> {
-    ensure!(!fat::is_compressed(image)?, "it is compressed\n  name the result with --output");
+    ensure!(!fat::is_compressed(image)?, "it is compressed\n  name the result with --output-file");
     Ok(OpenOptions::new().read(true).write(true).open(image)?)
 }

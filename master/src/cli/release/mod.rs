@@ -22,12 +22,12 @@ use super::output::{remark, say};
 #[command(after_help = "\
 Examples:
   drupe release key
-  drupe release sign dist/*/drupelet --output agent.release")]
+  drupe release sign dist/*/drupelet --output-file agent.release")]
 pub enum Command {
     /// Make the key that signs upgrades, and beside it the certificate for the boards
     Key {
         /// The certificate has the same name, ending in .pem
-        #[arg(long, value_name = "FILE", default_value = "release.key")]
+        #[arg(long = "output-file", value_name = "FILE", default_value = "release.key")]
         output: PathBuf,
     },
     /// Sign one version's agents, and pack them for `drupe upgrade agent`
@@ -39,7 +39,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE", default_value = "release.key")]
         key: PathBuf,
         /// Where to write the release [default: drupelet-VERSION.release]
-        #[arg(long, value_name = "FILE")]
+        #[arg(long = "output-file", value_name = "FILE")]
         output: Option<PathBuf>,
     },
 }
@@ -60,7 +60,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
             let output = output.unwrap_or(format!("drupelet-{version}.release").into());
             ensure!(
                 !output.exists() || agents::read(&output).is_ok(),
-                "{} is there, and is no release\n  choose another --output",
+                "{} is there, and is no release\n  choose another --output-file",
                 output.display()
             );
             std::fs::write(&output, bytes)
@@ -76,7 +76,7 @@ fn make_key(path: &Path) -> anyhow::Result<()> {
     for path in [path, &public] {
         ensure!(
             !path.exists(),
-            "{} is there, and boards may trust only that\n  choose another --output",
+            "{} is there, and boards may trust only that\n  choose another --output-file",
             path.display()
         );
     }
