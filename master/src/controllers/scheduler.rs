@@ -76,8 +76,9 @@ impl Scheduler {
             object @ Object::Pod(pod) => {
                 if !exists || was.is_none_or(|was| !is_alike(was, pod)) {
                     let entry = (pod.metadata.creation_timestamp, object.key());
-                    self.unfit.remove(&entry);
-                    self.lonely.remove(&entry);
+                    for queue in [&mut self.untried, &mut self.unfit, &mut self.lonely] {
+                        queue.remove(&entry);
+                    }
                     self.untried.extend(exists.then_some(entry));
                 }
                 return;

@@ -235,6 +235,12 @@ impl Harness {
 
     /// Creates or replaces, as the administrator.
     pub fn apply(&mut self, manifest: Value) {
+        self.write(manifest);
+        self.settle();
+    }
+
+    /// The same, as one of a batch: the controllers have yet to see it.
+    pub fn write(&mut self, manifest: Value) {
         let (object, store) = (drupe_model::read(&manifest).unwrap().0, &mut self.cluster.store);
         let old = store.get(&object.key()).cloned();
         let admitted = admission::admit(
@@ -246,7 +252,6 @@ impl Harness {
             &mut Vec::new(),
         );
         store.put(admitted.unwrap());
-        self.settle();
     }
 
     pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {

@@ -9,7 +9,7 @@ mod services;
 mod stored;
 mod upgrades;
 
-use drupe_model::{Deployment, Kind, Node, Pod, ReplicaSet};
+use drupe_model::{Deployment, Key, Kind, Node, Pod, ReplicaSet};
 use drupe_wire::message::Up;
 use drupe_wire::report::{Condition, PodStatus, Reported};
 use harness::{Harness, deployment, node, pod};
@@ -263,6 +263,20 @@ fn a_late_will_does_not_end_a_newer_connection() {
         harness.cluster.receive("a", Up::Gone { connection }, harness.now);
         assert_eq!(harness.all::<Node>()[0].is_ready(), ready);
     }
+}
+
+#[test]
+fn a_pending_pod_that_is_made_anew_within_one_batch_takes_room_once() {
+    let mut harness = Harness::new(&["a", "b"]);
+    let taking = |name, cpu| pod(name, json!({ "resources": { "requests": { "cpu": cpu } } }));
+    harness.apply(taking("p", "2"));
+    harness.wait(1);
+
+    harness.write(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "n" } }));
+    harness.cluster.store.remove(&Key::new(Kind::Pod, "default", "p"));
+    harness.apply(taking("p", "1"));
+    harness.apply(taking("q", "1"));
+    assert_eq!(harness.places(), "ab");
 }
 
 #[test]
