@@ -38,7 +38,7 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test test-mosquitto test-soak footprint idle bench-plan dist test-install image test-image test-update
+test-full: test test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:

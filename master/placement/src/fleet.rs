@@ -95,19 +95,20 @@ impl Fleet {
 
     /// Counts the pod on the node that it names, once however often it is told.
     pub fn bind(&mut self, pod: Arc<Pod>) {
-        self.release(&pod);
-        if let Ok(index) = self.position(&pod.spec.node_name) {
-            for name in pod.spec.claims() {
-                if let Some(claim @ Claim::Unused) =
-                    self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()))
-                {
-                    *claim = Claim::On(pod.spec.node_name.clone());
-                }
-            }
-            self.pods += 1;
-            self.opinionated += usize::from(is_opinionated(&pod));
-            self.hosts[index].add(pod);
+        let Ok(index) = self.position(&pod.spec.node_name) else { return };
+        if let Some(earlier) = self.hosts[index].remove(&pod) {
+            self.forget(&earlier);
         }
+        for name in pod.spec.claims() {
+            if let Some(claim @ Claim::Unused) =
+                self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()))
+            {
+                *claim = Claim::On(pod.spec.node_name.clone());
+            }
+        }
+        self.pods += 1;
+        self.opinionated += usize::from(is_opinionated(&pod));
+        self.hosts[index].add(pod);
     }
 
     /// Returns the pod as it was counted, if it was.

@@ -11,6 +11,8 @@ use drupe_model::{Node, Pod};
 pub struct Host {
     pub node: Arc<Node>,
     pub is_ready: bool,
+    /// Few are, and ranking the others then needs no look at their nodes.
+    pub is_tainted: bool,
     /// Each pod, with its [`family`].
     pods: Vec<(Arc<Pod>, Option<u64>)>,
     pub ports: Vec<ContainerPort>,
@@ -48,6 +50,7 @@ impl Host {
         let mut host = Self {
             node: node.clone(),
             is_ready: false,
+            is_tainted: false,
             pods,
             ports,
             most_pods: 0,
@@ -67,6 +70,7 @@ impl Host {
             self.stock_mut(resource).allocatable = countable(resource, amount.millis());
         }
         (self.most_pods, self.is_ready) = (self.stock(PODS).allocatable / 1000, node.is_ready());
+        self.is_tainted = !node.spec.taints.is_empty();
         self.node = node;
     }
 

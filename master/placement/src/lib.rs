@@ -24,13 +24,14 @@ use self::census::Census;
 use self::demand::Demand;
 pub use self::explain::{Explanation, Group};
 pub use self::fleet::Fleet;
-use self::rules::Trial;
+use self::rules::{Trial, Wished};
 pub use self::wishes::Wishes;
 
 /// While it lasts pods are only added, so what it has counted for one serves for the next.
 pub struct Round<'a> {
     fleet: &'a mut Fleet,
     census: Census,
+    wished: Wished,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,12 +47,13 @@ pub struct Verdict {
 
 impl<'a> Round<'a> {
     pub fn new(fleet: &'a mut Fleet) -> Self {
-        Self { fleet, census: Census::default() }
+        Self { fleet, census: Census::default(), wished: Wished::default() }
     }
 
     fn trial<'t>(&'t mut self, pod: &'t Pod) -> Trial<'t> {
         let demand = Demand::new(pod, self.fleet, &mut self.census);
-        Trial { fleet: self.fleet, census: &self.census, demand }
+        let is_wished = self.wished.by(&demand.wishes, self.fleet);
+        Trial { fleet: self.fleet, census: &self.census, demand, is_wished }
     }
 
     /// It binds nothing.

@@ -1,5 +1,7 @@
 //! The hard rules, in the order in which kube-scheduler tries them.
 
+use std::cell::Cell;
+
 use drupe_model::node::Taint;
 use drupe_model::pod::ContainerPort;
 
@@ -7,13 +9,33 @@ use crate::census::{Census, Tally};
 use crate::demand::Demand;
 use crate::fleet::{Claim, Fleet};
 use crate::host::Host;
-use crate::wishes::Clause;
+use crate::wishes::{Clause, Wishes};
 
 /// One pod, against the fleet as it is.
 pub struct Trial<'a> {
     pub fleet: &'a Fleet,
     pub census: &'a Census,
     pub demand: Demand<'a>,
+    /// For each host, whether it is known to meet the pod's wishes.
+    pub is_wished: &'a [Cell<bool>],
+}
+
+/// Pods in a row mostly have the same wishes, and in a large fleet each look at a node's labels
+/// misses the cache. So the hosts that met the last pod's wishes are remembered.
+#[derive(Default)]
+pub struct Wished {
+    wishes: Option<Wishes>,
+    hosts: Vec<Cell<bool>>,
+}
+
+impl Wished {
+    pub fn by(&mut self, wishes: &Wishes, fleet: &Fleet) -> &[Cell<bool>] {
+        if self.wishes.as_ref() != Some(wishes) {
+            self.wishes = Some(wishes.clone());
+            self.hosts = vec![Cell::new(false); fleet.hosts().len()];
+        }
+        &self.hosts
+    }
 }
 
 /// Why a node cannot take a pod.
@@ -52,7 +74,9 @@ impl Trial<'_> {
     /// The one function that judges a node. It does only as much work as is read of it.
     pub fn objections(&self, index: usize) -> impl Iterator<Item = Objection<'_>> {
         let host = &self.fleet.hosts()[index];
-        (self.demand.wishes.objections(&host.node, host.is_ready))
+        let unmet = (!self.is_wished[index].get())
+            .then(|| self.demand.wishes.objections(&host.node, host.is_ready));
+        (unmet.into_iter().flatten())
             .chain(self.room(host))
             .chain(self.data(host))
             .chain(self.spread(index))
@@ -60,7 +84,9 @@ impl Trial<'_> {
     }
 
     pub fn fits(&self, host: usize) -> bool {
-        self.objections(host).next().is_none()
+        let fits = self.objections(host).next().is_none();
+        self.is_wished[host].update(|was| was || fits);
+        fits
     }
 
     fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {

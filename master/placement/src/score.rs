@@ -64,7 +64,8 @@ impl Trial<'_> {
 
     fn taints(&self, hosts: &[usize]) -> Vec<i64> {
         let unwelcoming = |&host: &usize| {
-            let taints = self.fleet.hosts()[host].node.spec.taints.iter();
+            let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
+            let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
             let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
             soft.map(|taint| i64::from(!self.demand.wishes.tolerates(taint))).sum()
         };

@@ -10,6 +10,7 @@ use drupe_model::selector::{Operator, Requirement};
 
 use crate::rules::Objection;
 
+#[derive(Clone, PartialEq)]
 pub struct Wishes {
     /// From `nodeName`.
     pub(crate) named: Option<String>,
