@@ -76,14 +76,14 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
         "figure: {machine}: agent {}",
         first.run("grep VmRSS /proc/$(systemctl show -P MainPID drupelet)/status")
     );
-    assert_fit_for_the_field(&first, machine);
+    assert_fit_for_the_field(&first, arch, machine);
 
     drop((first, master, registry));
     let again = Guest::power_on(machine, 1, "");
     eventually_eq(|| again.page(), processor.repeat(2));
 }
 
-fn assert_fit_for_the_field(guest: &Guest, machine: &str) {
+fn assert_fit_for_the_field(guest: &Guest, arch: &str, machine: &str) {
     let expected = [
         ("systemctl is-system-running --wait || systemctl --failed", "running"),
         (
@@ -106,12 +106,16 @@ fn assert_fit_for_the_field(guest: &Guest, machine: &str) {
             "22 8000",
         ),
         ("systemctl show -P NRestarts drupelet", "0"),
+        ("systemctl show -P RuntimeWatchdogUSec", "1min"),
     ];
     for (script, output) in expected {
         assert_eq!(guest.run(script), output, "{script}");
     }
-    if machine == "virt" {
+    // Debian's armhf kernel has a driver for the Pi's watchdog, and none for QEMU's.
+    if (arch, machine) == ("arm64", "virt") {
         assert_eq!(guest.run("cat /sys/class/watchdog/watchdog0/state"), "active");
+    }
+    if machine == "virt" {
         assert_has(&guest.run("drupelet check"), "This board is fit to be a node.");
     }
 }
