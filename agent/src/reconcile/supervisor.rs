@@ -40,6 +40,7 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
     let (workers, tasks, found, watches_exits) = Default::default();
     let directory = watch::Sender::default();
     tokio::spawn(services::run(directory.subscribe(), outbox.clone()));
+    tokio::spawn(sweep_images(engine.clone(), desired.clone()));
     let mut supervisor =
         Supervisor { directory, engine, outbox, desired, workers, tasks, found, watches_exits };
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
@@ -63,6 +64,20 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
             }
         };
         backoff.wait(complaint).await;
+    }
+}
+
+/// Looks for old images whenever one may have become unneeded.
+async fn sweep_images(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>) {
+    loop {
+        tokio::select! {
+            Ok(()) = desired.changed() => {}
+            () = engine.sweep_is_due.notified() => {}
+        }
+        let wanted = desired.borrow().images();
+        if let Some(wanted) = wanted {
+            engine.sweep_images(&wanted).await;
+        }
     }
 }
 

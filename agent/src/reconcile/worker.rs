@@ -58,10 +58,23 @@ impl Drop for Task {
     }
 }
 
-/// Pulls images while the pod runs on.
-struct Ahead {
+/// What to pull ahead.
+#[derive(Clone, PartialEq)]
+struct Order {
     images: Vec<(String, Pull)>,
     logins: Vec<Login>,
+}
+
+impl Order {
+    fn of(goal: &Pod, progress: &Progress) -> Option<Self> {
+        let images = progress.images_ahead(goal);
+        (!images.is_empty()).then(|| Self { images, logins: goal.logins.clone() })
+    }
+}
+
+/// Pulls images while the pod runs on.
+struct Ahead {
+    order: Order,
     /// Absent until all are there, or one has failed.
     outcome: watch::Receiver<Option<Result<(), String>>>,
     _task: Task,
@@ -90,7 +103,7 @@ impl Worker {
     /// Ends, with the pod's uid, once the pod is unassigned and its containers are gone.
     pub async fn run(self: Arc<Self>, mut goals: watch::Receiver<Goal>) -> String {
         let (mut goal, mut progress, mut probes) = (None, Progress::default(), Probes::default());
-        let (mut last_found, mut ahead, mut started_with) = (None, None, None);
+        let (mut last_found, mut ahead, mut started_with) = (None, None::<Ahead>, None);
         loop {
             let latest = goals.borrow_and_update().clone();
             if version(&latest) != version(&goal) {
@@ -103,7 +116,12 @@ impl Worker {
                 continue;
             };
             let now = Instant::now();
-            let pulled = self.pull_ahead(&mut ahead, goal.as_deref(), &progress);
+            let order = goal.as_deref().and_then(|goal| Order::of(goal, &progress));
+            ahead.take_if(|ahead| Some(&ahead.order) != order.as_ref());
+            let pulled = match order {
+                Some(_) => ahead.as_ref().and_then(|ahead| ahead.outcome.borrow().clone()),
+                None => Some(Ok(())),
+            };
             progress.blocker = goal.as_deref().and_then(|goal| self.blocker(goal));
             let (had_failed, stage) =
                 (progress.fallen_from.is_some(), discriminant(&progress.stage));
@@ -150,6 +168,8 @@ impl Worker {
             if stage != discriminant(&progress.stage) || progress.is_due_to_fail(pod, &found) {
                 continue;
             }
+            // Not sooner, or a pod that only passes through a stage would begin a pull and drop it.
+            ahead = ahead.or_else(|| order.map(|order| self.pull_ahead(order)));
 
             let acts_on_instance =
                 matches!(step, Step::Start(_) | Step::Stop(..) | Step::Remove(_));
@@ -236,44 +256,26 @@ impl Worker {
         })
     }
 
-    /// Keeps the pull going that the goal calls for, and returns how it has ended.
-    fn pull_ahead(
-        self: &Arc<Self>,
-        ahead: &mut Option<Ahead>,
-        goal: Option<&Pod>,
-        progress: &Progress,
-    ) -> Option<Result<(), String>> {
-        let (images, logins) =
-            goal.map(|goal| (progress.images_ahead(goal), goal.logins.clone())).unwrap_or_default();
-        ahead.take_if(|ahead| (&ahead.images, &ahead.logins) != (&images, &logins));
-        if images.is_empty() {
-            return Some(Ok(()));
-        }
-        let ahead = ahead.get_or_insert_with(|| {
-            let ((sender, outcome), worker) = (watch::channel(None), self.clone());
-            let (list, keys) = (images.clone(), logins.clone());
-            let task = Task::spawn(async move {
-                let report = |outcome| {
-                    sender.send_replace(Some(outcome));
-                    worker.nudge.notify_one();
-                };
-                let mut failures = 0;
-                for (image, pull) in &list {
-                    while let Err(failure) = worker.fetch(image, *pull, &keys).await {
-                        worker.tell(true, failure.reason, &failure.message);
-                        report(Err(tidy(&format!(
-                            "{image} cannot be pulled: {}",
-                            failure.message
-                        ))));
-                        failures += 1;
-                        tokio::time::sleep(delay(failures)).await;
-                    }
+    fn pull_ahead(self: &Arc<Self>, order: Order) -> Ahead {
+        let ((sender, outcome), worker) = (watch::channel(None), self.clone());
+        let Order { images, logins } = order.clone();
+        let task = Task::spawn(async move {
+            let report = |outcome| {
+                sender.send_replace(Some(outcome));
+                worker.nudge.notify_one();
+            };
+            let mut failures = 0;
+            for (image, pull) in &images {
+                while let Err(failure) = worker.fetch(image, *pull, &logins).await {
+                    worker.tell(true, failure.reason, &failure.message);
+                    report(Err(tidy(&format!("{image} cannot be pulled: {}", failure.message))));
+                    failures += 1;
+                    tokio::time::sleep(delay(failures)).await;
                 }
-                report(Ok(()));
-            });
-            Ahead { images, logins, outcome, _task: task }
+            }
+            report(Ok(()));
         });
-        ahead.outcome.borrow().clone()
+        Ahead { order, outcome, _task: task }
     }
 
     /// What the new version lacks, and its fallback does not.
@@ -322,9 +324,7 @@ impl Worker {
                 self.engine.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
             }
             (Step::Remove(instance), _) => {
-                self.engine.remove(&instance.id).await.map_err(failure("RemoveContainerError"))?;
-                self.sweep_images().await;
-                Ok(())
+                self.engine.remove(&instance.id).await.map_err(failure("RemoveContainerError"))
             }
             (Step::Wait(deadline), _) => {
                 tokio::select! {
@@ -335,13 +335,6 @@ impl Worker {
             (Step::Fetch(..) | Step::Create(..), None) => {
                 unreachable!("only an assigned pod has containers to create")
             }
-        }
-    }
-
-    async fn sweep_images(&self) {
-        let wanted = self.desired.borrow().images();
-        if let Some(wanted) = wanted {
-            self.engine.sweep_images(&wanted).await;
         }
     }
 

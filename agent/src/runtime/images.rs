@@ -70,9 +70,10 @@ impl Engine {
         follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await?;
         let after = self.find_image(name).await?["Id"].take();
         if after != before {
+            // First, since the caller may give up during the flush.
+            self.note_pull(text(&after), name);
             // Podman records an image as whole while its files are only in memory, on a disk of its choice.
             _ = crate::program::output("sync", &[], PATIENCE).await;
-            self.note_pull(text(&after), name);
         }
         Ok(())
     }

@@ -64,6 +64,7 @@ impl Engine {
             entries.retain(|(other, _)| other != id);
             entries.push((id.into(), name.into()));
         });
+        self.sweep_is_due.notify_one();
     }
 
     pub(super) fn note_use(&self, id: &str) {

@@ -25,6 +25,7 @@ use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 pub use self::api::Error;
 use self::api::{Api, Lines, PATIENCE, query, request};
@@ -43,6 +44,8 @@ pub struct Engine {
     pub pods_dir: PathBuf,
     /// The file that lists the images that it has pulled.
     pub ledger: PathBuf,
+    /// An image has come, or a container has gone.
+    pub sweep_is_due: Notify,
 }
 
 /// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
@@ -119,6 +122,7 @@ impl Engine {
         Self {
             api: Api { socket, trouble: Default::default() },
             ledger: PathBuf::new(),
+            sweep_is_due: Notify::new(),
             cluster: cluster.into(),
             node: node.into(),
             board: Board::default(),
@@ -276,7 +280,9 @@ impl Engine {
     /// Its anonymous volumes go with it.
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let path = format!("/containers/{id}?force=true&v=true");
-        gone_is_good(self.api.call(Method::DELETE, &path, None, PATIENCE).await)
+        gone_is_good(self.api.call(Method::DELETE, &path, None, PATIENCE).await)?;
+        self.sweep_is_due.notify_one();
+        Ok(())
     }
 
     /// Returns when a request has failed to arrive, or is slow to be answered.

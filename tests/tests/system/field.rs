@@ -6,8 +6,6 @@ use drupe_tests::mosquitto;
 
 use crate::prelude::*;
 
-on_both_runtimes!(old_images_go_and_other_peoples_stay);
-
 #[test]
 fn a_lost_boards_work_starts_elsewhere_and_on_its_return_it_drops_only_that() {
     sandboxed!();
@@ -229,59 +227,6 @@ fn a_reflashed_board_takes_its_nodes_place_once_it_is_accepted() {
     drupe(log.split('`').find_map(|part| part.strip_prefix("drupe ")).unwrap()).succeeds();
     eventually_eq(|| column("nodes -l site=barn", 1), ["Ready"]);
     Daemon::start("old", drupelet("pi", "").current_dir("old")).wait_for_log("refused this board");
-}
-
-fn old_images_go_and_other_peoples_stay(flavour: Flavour) {
-    let (_agent, _master, runtime) = &one_board(flavour);
-    let _registry = registry(json!({ "addr": REGISTRY }));
-    for version in 0..=5 {
-        runtime
-            .flavour
-            .cli("import busybox.tar localhost/new --change")
-            .arg(format!("ENV V={version}"))
-            .succeeds();
-        runtime.publish("localhost/new", &format!("{REGISTRY}/app:{version}"));
-    }
-    runtime.run(&format!("pull {REGISTRY}/app:0"));
-    for version in 0..=5 {
-        apply(&deployment(
-            "app",
-            1,
-            json!({ "containers": { "image": format!("{REGISTRY}/app:{version}"), "command": script("echo $V") } }),
-        ));
-        eventually_eq(|| logs("deployment/app"), format!("{version}\n"));
-    }
-    let tags = || {
-        let images = runtime.list("images --format {{.Repository}}:{{.Tag}}");
-        let mut tags: Vec<_> =
-            images.lines().filter_map(|name| Some(name.split_once("app:")?.1.to_owned())).collect();
-        tags.sort();
-        tags
-    };
-    eventually_eq(tags, ["0", "4", "5"]);
-}
-
-#[test]
-fn a_pull_that_finds_no_room_leaves_the_old_version_and_is_tried_ever_less_often() {
-    sandboxed!();
-    let (agent, _master, runtime) = &one_board(Flavour::Podman);
-    let _registry = registry(json!({ "addr": REGISTRY }));
-    sh("head -c 1M /dev/urandom >bulk; tar -rf busybox.tar bulk");
-    runtime.run("import busybox.tar localhost/new");
-    runtime.publish("localhost/new", &format!("{REGISTRY}/app:2"));
-    apply(&daemon_set("app", json!({})));
-    wait_for_pods("app", &["Running"]);
-    let (before, start) = (runtime.starts(), std::time::Instant::now());
-
-    // Podman downloads into this folder.
-    sh("mount -t tmpfs -o size=64k small /var/tmp");
-    apply(&daemon_set("app", json!({ "containers": { "image": format!("{REGISTRY}/app:2") } })));
-    eventually(|| agent.log(), |log| log.matches("no space left on device").count() >= 3);
-    // The waits are 10 s and 20 s. A lower bound holds on any machine.
-    assert!(start.elapsed().as_secs() >= 30);
-    assert_eq!(runtime.starts(), before);
-    sh("umount /var/tmp");
-    agent.wait_for_log("Pulled image");
 }
 
 #[test]

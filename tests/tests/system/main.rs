@@ -42,6 +42,7 @@ mod placement;
 mod pods;
 mod recovery;
 mod rollouts;
+mod room;
 mod scenarios;
 mod services;
 mod storage;

@@ -1,0 +1,98 @@
+//! Which images a board keeps, and what it does when it has no room for another.
+
+use crate::prelude::*;
+
+on_both_runtimes!(old_images_go_and_other_peoples_stay);
+
+/// Publishes `app:0` to `app:5`, each with its number in `$V`.
+fn registry_with_versions(runtime: &Runtime) -> Daemon {
+    let registry = registry(json!({ "addr": REGISTRY }));
+    for version in 0..=5 {
+        runtime
+            .flavour
+            .cli("import busybox.tar localhost/new --change")
+            .arg(format!("ENV V={version}"))
+            .succeeds();
+        runtime.publish("localhost/new", &format!("{REGISTRY}/app:{version}"));
+    }
+    registry
+}
+
+fn app(version: usize) -> Value {
+    json!({ "containers": { "image": format!("{REGISTRY}/app:{version}"), "command": script("echo $V") } })
+}
+
+fn versions_on(runtime: &Runtime) -> Vec<String> {
+    let images = runtime.list("images --format {{.Repository}}:{{.Tag}}");
+    let mut tags: Vec<_> =
+        images.lines().filter_map(|name| Some(name.split_once("app:")?.1.to_owned())).collect();
+    tags.sort();
+    tags
+}
+
+fn old_images_go_and_other_peoples_stay(flavour: Flavour) {
+    let (agent, _master, runtime) = &one_board(flavour);
+    let _registry = registry_with_versions(runtime);
+    runtime.run(&format!("pull {REGISTRY}/app:0"));
+    for version in 0..=5 {
+        apply(&deployment("app", 1, app(version)));
+        // The last good version stays however old it is, so each must become that in its turn.
+        drupe("rollout status deployment/app --timeout 120s").succeeds();
+        eventually_eq(|| logs("deployment/app"), format!("{version}\n"));
+    }
+    eventually_eq(|| versions_on(runtime), ["0", "4", "5"]);
+    // A pull that is begun, dropped and begun again would spend metered data.
+    assert_eq!(agent.log().matches("Pulling image").count(), 5, "{}", agent.log());
+}
+
+#[test]
+fn versions_that_are_overtaken_before_they_start_go_too_and_the_last_good_one_stays() {
+    sandboxed!();
+    let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let _registry = registry_with_versions(&runtime);
+    // Once `flushes` exists, the card is so slow that no flush after a pull ends.
+    let flushes = sandbox::path("flushes").display().to_string();
+    sh("mkdir slow");
+    sandbox::write(
+        "slow/sync",
+        format!("#!/bin/sh\ntest -e {flushes} || exit 0\necho >>{flushes}\nexec sleep infinity\n"),
+    );
+    sh("chmod +x slow/sync");
+    let path = format!("{}:{}", sandbox::path("slow").display(), std::env::var("PATH").unwrap());
+    let _agent =
+        Daemon::start("pi", drupelet("pi", &format!("--token {}", token(""))).env("PATH", path));
+    apply(&daemon_set("app", app(0)));
+    wait_for_pods("app", &["Running"]);
+    let before = runtime.starts();
+
+    sh("touch flushes");
+    for version in 1..=5 {
+        apply(&daemon_set("app", app(version)));
+        eventually_eq(|| sh("cat flushes").lines().count(), version);
+    }
+    eventually_eq(|| versions_on(&runtime), ["0", "4", "5"]);
+    assert_eq!(runtime.starts(), before);
+}
+
+#[test]
+fn a_pull_that_finds_no_room_leaves_the_old_version_and_is_tried_ever_less_often() {
+    sandboxed!();
+    let (agent, _master, runtime) = &one_board(Flavour::Podman);
+    let _registry = registry(json!({ "addr": REGISTRY }));
+    sh("head -c 1M /dev/urandom >bulk; tar -rf busybox.tar bulk");
+    runtime.run("import busybox.tar localhost/new");
+    runtime.publish("localhost/new", &format!("{REGISTRY}/app:2"));
+    apply(&daemon_set("app", json!({})));
+    wait_for_pods("app", &["Running"]);
+    let (before, start) = (runtime.starts(), std::time::Instant::now());
+
+    // Podman downloads into this folder.
+    sh("mount -t tmpfs -o size=64k small /var/tmp");
+    apply(&daemon_set("app", json!({ "containers": { "image": format!("{REGISTRY}/app:2") } })));
+    eventually(|| agent.log(), |log| log.matches("no space left on device").count() >= 3);
+    // The waits are 10 s and 20 s. A lower bound holds on any machine.
+    assert!(start.elapsed().as_secs() >= 30);
+    assert_eq!(runtime.starts(), before);
+    sh("umount /var/tmp");
+    agent.wait_for_log("Pulled image");
+}
