@@ -186,6 +186,25 @@ mod tests {
     }
 
     #[test]
+    fn labels_that_the_master_would_not_keep_are_refused_wherever_they_come_from() {
+        let load_with = |in_file: usize, in_flags: usize, prefix: &str| {
+            let keys = |stem, count| (0..count).map(move |n| format!("{prefix}{stem}{n}"));
+            let lines: String = keys("a", in_file).map(|key| format!("'{key}' = 'x'\n")).collect();
+            let labels = keys("b", in_flags).map(|key| (key, "x".into())).collect();
+            load(&format!("[labels]\n{lines}"), Flags { labels, ..Flags::default() })
+        };
+        let long = format!("{0}.{0}.{0}/", "p".repeat(60));
+        assert_eq!(load_with(32, 32, "").unwrap().labels.len(), 64);
+        assert_eq!(load_with(20, 20, &long).unwrap().labels.len(), 40);
+        for (in_file, in_flags, prefix) in
+            [(65, 0, ""), (32, 33, ""), (50, 0, &long), (25, 25, &long)]
+        {
+            let error = load_with(in_file, in_flags, prefix).unwrap_err();
+            assert!(error.ends_with("at most 64 labels, of 8192 bytes in all"), "{error}");
+        }
+    }
+
+    #[test]
     fn mistakes_are_named_with_their_line() {
         let cases = [
             ("\nnmae = 'a'", "f.toml:2: unknown field `nmae`"),

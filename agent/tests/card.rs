@@ -161,7 +161,11 @@ fn a_cloud_config_adds_tags_and_a_later_mistake_keeps_the_last_good_settings() {
     assert_eq!(board.boot(), "");
     assert_configured();
 
+    // They would fit but for the card's own labels.
+    let tags: String = (0..64).map(|n| format!("tag{n}=x,")).collect();
+    let crowded = format!("coreos: {{fleet: {{metadata: '{tags}'}}}}");
     for (name, broken, start) in [
+        ("user-data", &*crowded, "drupe.toml: with the cloud-config's tags, a board can"),
         ("user-data", "coreos: {fleet: {metadata: ssd}}", "user-data:1:"),
         ("drupe.toml", "token =", "drupe.toml:1:"),
     ] {

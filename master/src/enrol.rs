@@ -274,3 +274,43 @@ pub fn is_current(store: &Store, name: &str, certificate: &[u8]) -> bool {
     let node = store.find::<Node>("", name);
     node.is_some_and(|node| node.status.identity.accepts(&hex::encode(sha256(certificate))))
 }
+
+#[cfg(test)]
+mod tests {
+    use drupe_model::Namespace;
+
+    use super::*;
+    use crate::admission::MAX_OBJECTS;
+
+    #[test]
+    fn a_full_master_takes_no_new_board_and_still_knows_the_old_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, _) = crate::store::file::load(folder.path()).unwrap();
+        let (authority, mut token) = (Authority::load_or_create(&disk).unwrap(), Token::default());
+        let drupe_wire::token::Token { id, secret, .. } = mint(&mut token, &authority, Vec::new());
+        let mut store = Store::new(0, 1);
+        store.put(token);
+        while store.object_count() < MAX_OBJECTS - 1 {
+            let name = store.object_count().to_string();
+            let metadata = Metadata { name, ..Metadata::default() };
+            store.put(Namespace { metadata, ..Namespace::default() });
+        }
+
+        let mut join = |name: &str, now| {
+            let request = Request {
+                name: name.into(),
+                public_key: vec![4; 65],
+                signature: Vec::new(),
+                token: Some(Credential { id, secret }),
+                holds: None,
+                trusts: None,
+                displaced: false,
+            };
+            enrol(&mut store, &authority, &request, "", Time(now))
+        };
+        assert!(join("last", 0).unwrap().is_some());
+        assert!(join("late", 0).unwrap_err().message.ends_with("its limit of 250000 objects"));
+        assert!(join("last", 60).unwrap().is_some());
+        assert_eq!(store.find::<Token>("", &hex::encode(id)).unwrap().status.uses, 1);
+    }
+}

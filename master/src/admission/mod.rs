@@ -23,7 +23,7 @@ use crate::rights::Rights;
 use crate::store::Store;
 
 /// Everything is in memory, so a runaway script must not be able to add without end.
-const MAX_OBJECTS: usize = 250_000;
+pub const MAX_OBJECTS: usize = 250_000;
 const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
 

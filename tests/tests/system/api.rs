@@ -211,6 +211,25 @@ fn a_request_that_is_not_in_earnest_changes_nothing() {
 }
 
 #[test]
+fn an_upload_clears_out_old_files_but_not_one_that_was_just_asked_after() {
+    sandboxed!();
+    let _master = master();
+    let name = |contents: &str| sh(&format!("printf {contents} | sha256sum"))[..64].to_owned();
+    let path = |contents| format!("/apis/drupe.io/v1/releases/{}", name(contents));
+    let upload = |contents| {
+        curl("PUT", &path(contents), &admin_token())
+            .args(["--fail", "--header", "Content-Range: bytes 0-0/1", "--data-binary", contents])
+            .succeeds()
+    };
+    upload("a");
+    upload("b");
+    sh("touch -d '2 days ago' master/releases/*");
+    assert_eq!(read(&path("a"))["isWhole"], true);
+    upload("c");
+    assert_eq!(["a", "b", "c"].map(|it| read(&path(it))["isWhole"].take()), [true, false, true]);
+}
+
+#[test]
 fn a_plan_takes_a_config_map_to_be_there() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);

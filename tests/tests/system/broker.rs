@@ -131,6 +131,22 @@ fn a_board_has_only_its_own_topics_and_a_deleted_one_none_that_matter() {
 }
 
 #[test]
+fn a_broker_that_refuses_the_masters_subscription_is_not_called_connected() {
+    sandboxed!();
+    let master = master_on_mosquitto();
+    drupe("broker --output-dir mosquitto --port 1884").succeeds();
+    // Unlike a file of rules, this plugin refuses at once, and it refuses all until it is set up.
+    let plugin = sh("ls /usr/lib/*/mosquitto_dynamic_security.so");
+    let rules = sandbox::write("rules.json", r#"{"defaultACLAccess": {"subscribe": false}}"#);
+    sh("chmod a+x .; sed -i /^acl_file/d mosquitto/drupe.conf");
+    let own = sh("cat mosquitto/drupe.conf");
+    sandbox::write("strict.conf", format!("{own}plugin {plugin}plugin_opt_config_file {rules}\n"));
+    let _broker = Daemon::start("mosquitto", &mut command("mosquitto", "-c strict.conf"));
+    master.wait_for_log("it refused the master's subscription");
+    assert!(!master.log().contains("connected to the broker"));
+}
+
+#[test]
 fn the_brokers_certificate_cannot_pose_as_the_api() {
     sandboxed!();
     let (_runtime, master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());

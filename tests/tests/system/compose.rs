@@ -92,6 +92,19 @@ fn a_stack_runs_whole_and_an_edit_restarts_only_its_service(flavour: Flavour) {
     eventually(page, |page| page.starts_with("row\nrow\n"));
 }
 
+#[test]
+fn a_deployment_that_was_made_of_a_stack_keeps_its_files() {
+    sandboxed!();
+    let _master = master();
+    let metadata = |name| json!({ "name": name, "labels": { "drupe.io/stack": "farm" } });
+    apply(&json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata("farm-files") }));
+    let from = json!([{ "secretRef": { "name": "farm-files" } }]);
+    let mut farm = deployment("farm", 0, json!({ "containers": { "envFrom": from } }));
+    farm["metadata"] = metadata("farm");
+    apply(&farm);
+    assert_eq!(column("secrets", 0), ["farm-files"]);
+}
+
 fn an_images_own_volume_outlives_its_container(flavour: Flavour) {
     let (_agent, _master, runtime) = &one_board(flavour);
     runtime
