@@ -97,3 +97,10 @@ pub fn overlay(dir: &str) {
 pub fn project(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
 }
+
+/// A `PATH` on which this shell script takes the program's place.
+pub fn path_with_fake(program: &str, script: &str) -> String {
+    shell("mkdir -p fakes");
+    let file = write(&format!("fakes/{program}"), format!("#!/bin/sh\n{script}\n"));
+    shell(&format!("chmod +x {file}; printf %s \"$PWD/fakes:$PATH\""))
+}

@@ -60,12 +60,12 @@ impl Drop for Task {
 
 /// What to pull ahead.
 #[derive(Clone, PartialEq)]
-struct Order {
+struct Pulls {
     images: Vec<(String, Pull)>,
     logins: Vec<Login>,
 }
 
-impl Order {
+impl Pulls {
     fn of(goal: &Pod, progress: &Progress) -> Option<Self> {
         let images = progress.images_ahead(goal);
         (!images.is_empty()).then(|| Self { images, logins: goal.logins.clone() })
@@ -74,7 +74,7 @@ impl Order {
 
 /// Pulls images while the pod runs on.
 struct Ahead {
-    order: Order,
+    pulls: Pulls,
     /// Absent until all are there, or one has failed.
     outcome: watch::Receiver<Option<Result<(), String>>>,
     _task: Task,
@@ -116,9 +116,9 @@ impl Worker {
                 continue;
             };
             let now = Instant::now();
-            let order = goal.as_deref().and_then(|goal| Order::of(goal, &progress));
-            ahead.take_if(|ahead| Some(&ahead.order) != order.as_ref());
-            let pulled = match order {
+            let pulls = goal.as_deref().and_then(|goal| Pulls::of(goal, &progress));
+            ahead.take_if(|ahead| Some(&ahead.pulls) != pulls.as_ref());
+            let pulled = match pulls {
                 Some(_) => ahead.as_ref().and_then(|ahead| ahead.outcome.borrow().clone()),
                 None => Some(Ok(())),
             };
@@ -169,7 +169,7 @@ impl Worker {
                 continue;
             }
             // Not sooner, or a pod that only passes through a stage would begin a pull and drop it.
-            ahead = ahead.or_else(|| order.map(|order| self.pull_ahead(order)));
+            ahead = ahead.or_else(|| pulls.map(|pulls| self.pull_ahead(pulls)));
 
             let acts_on_instance =
                 matches!(step, Step::Start(_) | Step::Stop(..) | Step::Remove(_));
@@ -256,9 +256,9 @@ impl Worker {
         })
     }
 
-    fn pull_ahead(self: &Arc<Self>, order: Order) -> Ahead {
+    fn pull_ahead(self: &Arc<Self>, pulls: Pulls) -> Ahead {
         let ((sender, outcome), worker) = (watch::channel(None), self.clone());
-        let Order { images, logins } = order.clone();
+        let Pulls { images, logins } = pulls.clone();
         let task = Task::spawn(async move {
             let report = |outcome| {
                 sender.send_replace(Some(outcome));
@@ -275,7 +275,7 @@ impl Worker {
             }
             report(Ok(()));
         });
-        Ahead { order, outcome, _task: task }
+        Ahead { pulls, outcome, _task: task }
     }
 
     /// What the new version lacks, and its fallback does not.

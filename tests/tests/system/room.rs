@@ -51,14 +51,8 @@ fn versions_that_are_overtaken_before_they_start_go_too_and_the_last_good_one_st
     let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let _registry = registry_with_versions(&runtime);
     // Once `flushes` exists, the card is so slow that no flush after a pull ends.
-    let flushes = sandbox::path("flushes").display().to_string();
-    sh("mkdir slow");
-    sandbox::write(
-        "slow/sync",
-        format!("#!/bin/sh\ntest -e {flushes} || exit 0\necho >>{flushes}\nexec sleep infinity\n"),
-    );
-    sh("chmod +x slow/sync");
-    let path = format!("{}:{}", sandbox::path("slow").display(), std::env::var("PATH").unwrap());
+    let sync = "test -e flushes || exit 0; echo >>flushes; exec sleep infinity";
+    let path = sandbox::path_with_fake("sync", sync);
     let _agent =
         Daemon::start("pi", drupelet("pi", &format!("--token {}", token(""))).env("PATH", path));
     apply(&daemon_set("app", app(0)));

@@ -171,13 +171,11 @@ fn a_download_goes_on_where_the_link_was_cut() {
 fn a_board_reboots_once_and_tells_of_itself_without_its_secrets() {
     sandboxed!();
     let _fleet = (master(), Runtime::start(Flavour::Podman));
-    sh(
-        "mkdir bin; printf '#!/bin/sh\\n[ $1 != reboot ] || echo $1 >>calls' >bin/systemctl; chmod +x bin/systemctl",
-    );
+    let path = sandbox::path_with_fake("systemctl", "[ $1 != reboot ] || echo $1 >>calls");
     let token = token("");
     let start = || {
         let mut agent = drupelet("pi", &format!("--token {token}"));
-        Daemon::start("pi", agent.env("PATH", sh("printf %s $PWD/bin:$PATH")))
+        Daemon::start("pi", agent.env("PATH", &path))
     };
     let pi = start();
     kubectl("create secret generic key --from-literal key=hunter2").succeeds();
