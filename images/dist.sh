@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/lib.sh
 
-readonly MAX_AGENT_BYTES=3500000
+readonly MAX_AGENT_BYTES=4500000
 tools=$PWD/target/cross
 # Not shared with native builds, which would rebuild these ones' macros and have theirs rebuilt.
 export CARGO_TARGET_DIR=$tools/build

@@ -1,5 +1,6 @@
 //! Starts the agent's parts, and joins them up.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,8 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
+use crate::card::host_paths::HostPaths;
+use crate::card::{init, token};
 use crate::config::Config;
 use crate::desired::Desired;
 use crate::facts::custom::Custom;
@@ -61,13 +64,13 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     // Joining can take for ever, so systemd is not made to wait for it.
     _ = sd_notify::notify(&[NotifyState::Ready]);
     tokio::spawn(watchdog::feed());
-    let membership = match state.membership()? {
-        Some(membership) => membership,
-        None => join(&config, &state, &root).await?,
+    let (membership, has_just_joined) = match state.membership()? {
+        Some(membership) => (membership, false),
+        None => (join(&config, &state, &root).await?, true),
     };
     if let Some(name) = config.name.as_ref().filter(|name| **name != membership.name) {
         warn!(
-            "this board joined as {}, not {name}; to rename it, run `drupelet leave` first",
+            "this board joined as {}, not {name}; to rename it, run `drupelet leave` and join with a new token",
             membership.name
         );
     }
@@ -88,9 +91,12 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
             message,
         });
     }
-    let (desire, desired) = watch::channel(Desired::from(held.as_ref().map(|held| &held.set)));
+    let paths = HostPaths::new(Root::live(), socket(&config, &membership), &config.state_dir)?;
+    let first = paths.adapt(Desired::from(held.as_ref().map(|held| &held.set)));
+    let (desire, desired) = watch::channel(first);
     let (assign, assigned) = watch::channel(Held::default());
-    tokio::spawn(keep(state.clone(), assigned, desire, outbox.clone()));
+    tokio::spawn(keep(state.clone(), assigned, desire, paths, outbox.clone()));
+    tokio::spawn(init::install_when_needed(desired.clone()));
     tokio::spawn(supervisor::run(engine.clone(), desired.clone(), outbox.clone()));
 
     // The workloads do not wait for the user's programs. The first report does, to be whole.
@@ -104,6 +110,7 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         facts: survey.facts().clone(),
         certificate: config.release_certificate.clone(),
     };
+    tokio::spawn(token::replace_once_joined(&config, &membership.name, has_just_joined, &outbox));
     let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
     tokio::select! {
         result = link.run() => result,
@@ -156,14 +163,17 @@ async fn join(config: &Config, state: &State, root: &Root) -> anyhow::Result<Mem
     enrol::join(state, token, name, socket).await
 }
 
+fn socket(config: &Config, membership: &Membership) -> PathBuf {
+    config.runtime.as_ref().unwrap_or(&membership.runtime).clone()
+}
+
 fn engine(config: &Config, membership: &Membership) -> Engine {
-    let socket = config.runtime.as_ref().unwrap_or(&membership.runtime);
     // The runtime is given paths in it, and has another working folder.
     let pods_dir = std::path::absolute(config.state_dir.join("pods")).unwrap_or_default();
     Engine {
         pods_dir,
         ledger: config.state_dir.join("images"),
-        ..Engine::new(socket.clone(), &membership.cluster, &membership.name)
+        ..Engine::new(socket(config, membership), &membership.cluster, &membership.name)
     }
 }
 
@@ -172,6 +182,7 @@ async fn keep(
     state: Arc<State>,
     mut assigned: watch::Receiver<Held>,
     desire: watch::Sender<Desired>,
+    paths: HostPaths,
     outbox: Outbox,
 ) {
     let mut backoff = Backoff::up_to(Duration::from_secs(60));
@@ -185,7 +196,7 @@ async fn keep(
             () = backoff.wait(fault.clone().unwrap_or_default()), if fault.is_some() => {}
         }
         let (state, assignment) = (state.clone(), assigned.borrow_and_update().clone());
-        let desired = Desired::from(Some(&assignment.set));
+        let desired = paths.adapt(Desired::from(Some(&assignment.set)));
         let saved = tokio::task::spawn_blocking(move || state.save_assignment(&assignment)).await;
         fault = saved.map_err(Into::into).flatten().err().map(|error| {
             tidy(&format!(

@@ -63,6 +63,9 @@ enum Command {
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: PathBuf,
     },
+    /// Turn the card's join token into a replacement token. The agent runs this once it has joined
+    #[command(hide = true)]
+    ReplaceToken { node: String },
     /// Remove this board's containers and identity, so that it can join another fleet
     Leave,
 }
@@ -97,6 +100,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         None => runtime.block_on(agent::run(config()?)),
         Some(Command::Leave) => runtime.block_on(agent::leave(config()?)),
         Some(Command::Card { boot, root }) => card::apply(&boot, &root),
+        Some(Command::ReplaceToken { node }) => {
+            runtime.block_on(card::token::replace_on_read_only_card(&config()?, &node))
+        }
         Some(Command::Facts { root, output }) => {
             let (root, config) = (Root::new(root)?, config()?);
             let custom = runtime.block_on(Custom::default().refreshed(&config.facts_dir));

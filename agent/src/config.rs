@@ -1,6 +1,6 @@
 //! The agent's settings. A flag beats the file, and the file beats the default.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Error, anyhow, bail, ensure};
 use drupe_wire::card::{NodeName, TokenText};
@@ -70,6 +70,8 @@ struct File {
 
 #[derive(Debug, PartialEq)]
 pub struct Config {
+    /// The file that the settings were read from.
+    pub file: Option<PathBuf>,
     pub token: Option<Token>,
     pub name: Option<String>,
     pub labels: Labels,
@@ -85,10 +87,11 @@ pub struct Config {
 
 impl Config {
     pub fn load(flags: Flags) -> anyhow::Result<Self> {
-        let path = flags.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-        match Source::read(path).map_err(Error::msg)? {
+        let path = flags.config.clone().unwrap_or(DEFAULT_FILE.into());
+        match Source::read(&path).map_err(Error::msg)? {
             None if flags.config.is_some() => bail!("there is no file {}", path.display()),
-            source => Self::merge(flags, source.as_ref()),
+            None => Self::merge(flags, None),
+            Some(source) => Ok(Self { file: Some(path), ..Self::merge(flags, Some(&source))? }),
         }
     }
 
@@ -112,6 +115,7 @@ impl Config {
             anyhow!("{cause}\n  copy the whole line that `drupe token create` prints")
         })?;
         Ok(Self {
+            file: None,
             token,
             name: flags.name.or(file.name).map(|name| name.to_string()),
             labels,
@@ -156,6 +160,7 @@ mod tests {
             load(include_str!("../tests/golden/drupelet-1.toml"), Flags::default()).unwrap();
         assert!(config.token.is_some());
         let expected = Config {
+            file: None,
             token: config.token.clone(),
             name: Some("barn-1".into()),
             labels: Labels::from([("site".into(), "barn".into())]),

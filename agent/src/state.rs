@@ -194,7 +194,7 @@ impl State {
     }
 
     pub fn write(&self, name: &str, body: &[u8]) -> anyhow::Result<()> {
-        let sealed = [format!("{MAGIC} {VERSION} {}\n", checksum(body)).as_bytes(), body].concat();
+        let sealed = seal(body);
         for path in self.copies(name) {
             // SD cards wear out, so what is already there is not written again.
             if fs::read(&path).is_ok_and(|present| present == sealed) {
@@ -204,6 +204,12 @@ impl State {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
+    }
+
+    /// Writes a body of the same length over the old one, which a rename would leave in the card's
+    /// free blocks. A power cut spoils at most one copy.
+    pub fn overwrite(&self, name: &str, body: &[u8]) -> anyhow::Result<()> {
+        self.copies(name).iter().try_for_each(|path| write_in_place(path, &seal(body)))
     }
 
     fn copies(&self, name: &str) -> [PathBuf; 2] {
@@ -227,6 +233,18 @@ impl State {
 
 fn checksum(body: &[u8]) -> String {
     hex::encode(drupe_wire::sha256(body))
+}
+
+pub fn write_in_place(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    let written = OpenOptions::new().write(true).open(path).and_then(|mut file| {
+        file.write_all(contents)?;
+        file.sync_all()
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn seal(body: &[u8]) -> Vec<u8> {
+    [format!("{MAGIC} {VERSION} {}\n", checksum(body)).as_bytes(), body].concat()
 }
 
 fn unseal(mut sealed: Vec<u8>) -> anyhow::Result<Vec<u8>> {

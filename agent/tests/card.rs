@@ -8,6 +8,8 @@ use drupelet::config::{Config, Flags};
 
 /// Version 1, with every setting but those in the master's sample.
 const GOLDEN: &str = include_str!("golden/card-1.toml");
+/// Version 1 again, with the settings that came later.
+const INTERFACES: &str = include_str!("golden/card-interfaces-1.toml");
 
 struct Board(tempfile::TempDir);
 
@@ -15,11 +17,14 @@ impl Board {
     fn with(name: &str, contents: impl AsRef<[u8]>) -> Self {
         let board = Self(tempfile::tempdir().unwrap());
         board.put(name, contents);
+        board.put("usr/share/zoneinfo/Europe/London", "");
         board
     }
 
     fn put(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
     }
 
     /// The error, if there is one, without the card's folder.
@@ -182,7 +187,6 @@ fn a_cloud_config_adds_tags_and_a_later_mistake_keeps_the_last_good_settings() {
 #[test]
 fn the_last_good_settings_of_format_1_are_read() {
     let board = Board::with("drupe.toml", "token =");
-    fs::create_dir_all(board.0.path().join("var/lib/drupe-card")).unwrap();
     board.put("var/lib/drupe-card/last-good", include_str!("golden/last-good-1"));
     assert!(board.boot().ends_with("the board uses its last good settings"));
     let agent = board.agent();
@@ -196,4 +200,49 @@ fn a_masters_card_of_version_1_is_read_whole() {
     let card: drupe_wire::card::Card = source.parse().unwrap();
     assert_eq!((card.master, card.advertise.len()), (true, 2));
     assert!(card.release_certificate.is_some());
+}
+
+#[test]
+fn the_time_zone_and_the_interfaces_reach_the_system() {
+    let board = Board::with("drupe.toml", INTERFACES);
+    assert_eq!(board.boot(), "");
+    assert_eq!(board.run("drupe/time-zone"), "Europe/London");
+    assert_eq!(board.run("drupe/modules"), "spi-bcm2835\nw1-gpio\n");
+    assert!(board.0.path().join("run/drupe/uart").exists());
+
+    board.put("drupe.toml", GOLDEN);
+    assert_eq!(board.boot(), "");
+    assert_eq!(board.run("drupe/modules"), "i2c-dev\n");
+    assert!(!board.0.path().join("run/drupe/uart").exists());
+}
+
+#[test]
+fn a_wrong_time_zone_or_interface_is_named() {
+    let cases = [
+        ("Europe/London", "../../etc/shadow", "3: write the time zone by its name"),
+        ("one-wire", "onewire", "8: unknown field `onewire`"),
+        ("version = 1", "console-login = true", " console-login and uart need the same pins"),
+        ("Europe/London", "Europe", " there is no time zone Europe;"),
+    ];
+    for (good, bad, start) in cases {
+        let board = Board::with("drupe.toml", INTERFACES.replacen(good, bad, 1));
+        let error = board.boot();
+        assert!(error.starts_with(&format!("drupe.toml:{start}")), "{error}");
+        // An unknown zone alone does not keep a board from joining.
+        assert_eq!(board.run("drupe/drupelet.env").is_empty(), bad != "Europe");
+    }
+}
+
+#[test]
+fn a_system_on_trial_leaves_the_last_good_settings_to_the_one_before() {
+    let board = Board::with("drupe.toml", GOLDEN);
+    assert_eq!(board.boot(), "");
+    board.put("drupe.toml", INTERFACES);
+    let state = drupelet::state::State::open(&board.0.path().join("var/lib/drupelet")).unwrap();
+    for (phase, is_saved) in [("Trial", false), ("Done", true)] {
+        state.write("system-trial", format!(r#"{{"phase":"{phase}"}}"#).as_bytes()).unwrap();
+        assert_eq!(board.boot(), "");
+        assert_eq!(board.run("drupe/time-zone"), "Europe/London");
+        assert_eq!(board.run("../var/lib/drupe-card/last-good").contains("London"), is_saved);
+    }
 }

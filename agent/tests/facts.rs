@@ -295,6 +295,26 @@ fn attached_devices_become_labels() {
     assert_eq!(devices(&mut tree), [true; 5]);
 }
 
+#[test]
+fn what_a_pi_5_has_inside_is_no_interface_and_its_boot_eeprom_is_not_offered() {
+    let mut tree = pi_5();
+    for device in ["spidev10.0", "gpiomem0", "gpiomem3", "i2c-13", "ttyAMA10"] {
+        tree.file(&format!("dev/{device}"), "");
+    }
+    tree.file("sys/class/i2c-dev/i2c-13/name", "107d508200.i2c\n").link("dev/serial0", "ttyAMA10");
+    let buses =
+        |tree: &mut Tree| ["spi", "i2c", "serial"].map(|key| tree.look()["labels"][key] == "true");
+    assert_eq!(buses(&mut tree), [false; 3]);
+
+    std::fs::remove_file(tree.path("dev/serial0")).unwrap();
+    tree.file("dev/spidev0.0", "").file("dev/i2c-1", "").link("dev/serial0", "ttyAMA0");
+    assert_eq!(buses(&mut tree), [true; 3]);
+    assert_eq!(
+        tree.last.unwrap().facts().devices.join(" "),
+        "gpiochip0 gpiomem0 i2c-1 i2c-13 serial0 spidev0.0 ttyAMA0 ttyAMA10"
+    );
+}
+
 #[tokio::test]
 async fn the_users_programs_add_labels_and_keep_them_through_a_failure() {
     let tree = pi_4(AARCH64);

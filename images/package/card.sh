@@ -46,6 +46,21 @@ take_over_master_files() {
     [ -e /run/drupe-data-lost ] || on_card rm $boot/drupe-master.redb $boot/drupe-master.kubeconfig || true
 }
 
+# On Drupe's image, /etc/localtime is a link to the first of these.
+set_time_zone() {
+    zone=/usr/share/zoneinfo/$(cat /run/drupe/time-zone)
+    if [ -L /run/drupe/localtime ]; then link=/run/drupe/localtime; else link=/etc/localtime; fi
+    [ ! -f "$zone" ] || [ "$(readlink $link)" = "$zone" ] || ln --symbolic --force "$zone" $link
+}
+
+# The serial console is on the header's UART, whichever of the chip's two that is.
+give_uart_to_pods() {
+    for port in $(xargs </sys/class/tty/console/active); do
+        [ -e "/sys/class/tty/$port/console" ] || continue
+        echo N >"/sys/class/tty/$port/console" && ln --symbolic --force "$port" /dev/serial0
+    done
+}
+
 apply() {
     problems=$(
         drupelet card 2>&1
@@ -56,6 +71,10 @@ apply() {
     elif [ -e $errors ]; then
         on_card rm $errors
     fi
+    [ ! -e /run/drupe/time-zone ] || set_time_zone
+    [ ! -s /run/drupe/modules ] || xargs modprobe --all --quiet </run/drupe/modules
+    # Raspberry Pi OS does this by its config.txt and cmdline.txt.
+    if [ -e /run/drupe/uart ] && [ -e $boot/drupe-layout.txt ]; then give_uart_to_pods; fi
     # For RAUC, unless the card has its own.
     if [ -e /etc/drupe/release.pem ] && [ ! -e /run/drupe/release.pem ]; then
         install -D -m 644 /etc/drupe/release.pem /run/drupe/release.pem

@@ -6,6 +6,7 @@ use drupe_model::token::is_of_unknown_age;
 use drupe_model::{Key, Kind, Node, Object, Time, Token};
 use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, Request, WAIT};
+use drupe_wire::token::{is_replacement, replacement_secret};
 use drupe_wire::{names, random, sha256};
 use tracing::info;
 
@@ -59,18 +60,25 @@ pub fn enrol(
         Some(node)
             if node.status.identity.claimants.contains(&public_key) && !node.is_connected() =>
         {
-            return Err(awaits_acceptance(name, &public_key));
+            return Err(awaits_acceptance(node, &public_key));
         }
         existing => {
             // The token comes first, so that a stranger learns nothing of which names exist.
-            let token = redeem(store, request.token.as_ref(), now)?;
-            match existing.cloned() {
-                None => {
-                    let node = newcomer(name, public_key, &token, now);
-                    crate::admission::require_room(store, &node.metadata.key(Kind::Node))?;
-                    (node, Some(token))
+            let (mut token, right) = redeem(store, request.token.as_ref(), name, now)?;
+            // A stolen card must not be able to use up a token that other cards still need.
+            if right == Right::Join || existing.is_none() {
+                token.status.uses = token.status.uses.saturating_add(1);
+            }
+            if existing.is_none() {
+                crate::admission::require_room(store, &Key::new(Kind::Node, "", name))?;
+            }
+            match (existing.cloned(), right) {
+                (None, Right::Join) => (newcomer(name, public_key, &token, now), Some(token)),
+                (None, Right::Replace) => {
+                    let node = vacancy(store, name, &token, now)?;
+                    return Err(claim(store, node, public_key, token, now));
                 }
-                Some(node) => return Err(claim(store, node, public_key, token, now)),
+                (Some(node), _) => return Err(claim(store, node, public_key, token, now)),
             }
         }
     };
@@ -172,12 +180,12 @@ fn claim(
             ),
         );
     }
-    let (key, claimants) = (short(&public_key), &mut node.status.identity.claimants);
+    let (key, refusal) = (short(&public_key), awaits_acceptance(&node, &public_key));
     let message = format!(
         "A board with the token {} and the key {key} asks to replace this one; `drupe node accept {name}` lets it",
         token.metadata.name
     );
-    let refusal = awaits_acceptance(&name, &public_key);
+    let claimants = &mut node.status.identity.claimants;
     claimants.push(public_key);
     claimants.drain(..claimants.len().saturating_sub(MAX_CLAIMANTS));
     store.record(
@@ -195,14 +203,16 @@ fn short(public_key: &str) -> String {
     hex::encode(&sha256(public_key.as_bytes())[..8])
 }
 
-fn awaits_acceptance(name: &str, public_key: &str) -> Failure {
-    let key = short(public_key);
-    Failure::new(
-        WAIT,
+fn awaits_acceptance(node: &Node, public_key: &str) -> Failure {
+    let (name, key) = (&node.metadata.name, short(public_key));
+    let why = if node.status.identity.public_key.is_empty() {
         format!(
-            "another board has joined as {name}; to have this one replace it, run `drupe node accept {name} --key {key}`"
-        ),
-    )
+            "{name} was deleted, or joined after the master's backup; to let this board back in"
+        )
+    } else {
+        format!("another board has joined as {name}; to have this one replace it")
+    };
+    Failure::new(WAIT, format!("{why}, run `drupe node accept {name} --key {key}`"))
 }
 
 /// Gives the node, with its labels and pods, to a board that has asked for it. An empty `key` means the only one.
@@ -226,8 +236,20 @@ pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> 
     Ok(())
 }
 
-/// Returns the token with this use counted.
-fn redeem(store: &Store, credential: Option<&Credential>, now: Time) -> Result<Token, Failure> {
+/// What a token's holder may do.
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    Join,
+    /// Ask for the one node that the token was made for.
+    Replace,
+}
+
+fn redeem(
+    store: &Store,
+    credential: Option<&Credential>,
+    name: &str,
+    now: Time,
+) -> Result<(Token, Right), Failure> {
     let refuse = |why: &str| Err(Failure::new(403, why));
     let Some(Credential { id, secret }) = credential else {
         return refuse(
@@ -235,11 +257,21 @@ fn redeem(store: &Store, credential: Option<&Credential>, now: Time) -> Result<T
         );
     };
     // Comparing hashes leaks nothing of the secret, however long it takes.
-    let token = store.find::<Token>("", &hex::encode(id));
-    let Some(token) =
-        token.filter(|token| token.status.secret_sha256 == hex::encode(sha256(secret)))
-    else {
-        return refuse(&format!("the token is wrong, or has been revoked; {NEW_TOKEN}"));
+    let found = store.find::<Token>("", &hex::encode(id)).and_then(|token| {
+        let (stored, given) = (hex::decode(&token.status.secret_sha256).ok()?, sha256(secret));
+        let replaces = given == sha256(&replacement_secret(&stored, name));
+        let right =
+            if stored == given { Some(Right::Join) } else { replaces.then_some(Right::Replace) };
+        Some((token, right?))
+    });
+    let (token, right) = match found {
+        Some(found) => found,
+        None if is_replacement(secret) => {
+            return refuse(&format!(
+                "the token is from the card of a board that joined under another name, or has been revoked; {NEW_TOKEN}"
+            ));
+        }
+        None => return refuse(&format!("the token is wrong, or has been revoked; {NEW_TOKEN}")),
     };
     if is_of_unknown_age(&token.metadata, token.spec.ttl_seconds, now) {
         return refuse(&format!(
@@ -252,9 +284,25 @@ fn redeem(store: &Store, credential: Option<&Credential>, now: Time) -> Result<T
     if token.is_used_up() {
         return refuse(&format!("the token is used up; {NEW_TOKEN}"));
     }
-    let mut token = token.clone();
-    token.status.uses = token.status.uses.saturating_add(1);
-    Ok(token)
+    Ok((token.clone(), right))
+}
+
+/// Makes a node with no key, which nobody can connect as until an operator accepts a board.
+///
+/// The master cannot tell a stolen card whose node was deleted from a board that it has forgotten
+/// in a restore. The first must get nothing, and the second must not need a visit.
+fn vacancy(store: &mut Store, name: &str, token: &Token, now: Time) -> Result<Node, Failure> {
+    let mut node = newcomer(name, String::new(), token, now);
+    let message = format!(
+        "A board that once had this name asks to come back; if its card was stolen, run `drupe token revoke {}` and delete the node",
+        token.metadata.name
+    );
+    node.status.conditions.set(READY, Truth::Unknown, "NodeStatusNeverUpdated", &message, now);
+    let mut node = Object::from(node);
+    store.christen(&mut node, now);
+    store.put(node);
+    let missing = || Failure::not_found(&Key::new(Kind::Node, "", name));
+    store.find::<Node>("", name).cloned().ok_or_else(missing)
 }
 
 fn newcomer(name: &str, public_key: String, token: &Token, now: Time) -> Node {

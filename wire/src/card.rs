@@ -27,6 +27,7 @@ pub struct Card {
     /// For a master, never empty: it defaults to the static address.
     pub advertise: Vec<Host>,
     pub ntp: Vec<Host>,
+    pub time_zone: Option<TimeZone>,
     pub proxy: Option<ProxyUrl>,
     pub no_proxy: Vec<NoProxy>,
     pub ssh_keys: Vec<SshKey>,
@@ -37,6 +38,7 @@ pub struct Card {
     pub wifi: Option<Wifi>,
     pub network: Option<Network>,
     pub registry: Registry,
+    pub interfaces: Interfaces,
     #[serde(rename = "labels")]
     label_table: LabelTable,
     #[serde(skip)]
@@ -72,6 +74,18 @@ pub struct Registry {
     pub ca: Option<Certificates>,
 }
 
+/// What is switched on, of the interfaces on a Pi's pin header.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Interfaces {
+    /// If it is absent, Drupe's image has it on and Raspberry Pi OS has it off.
+    pub i2c: Option<bool>,
+    pub spi: bool,
+    pub one_wire: bool,
+    /// For pods, in place of the serial console.
+    pub uart: bool,
+}
+
 impl Network {
     /// Most home routers answer DNS too.
     pub fn name_servers(&self) -> &[IpAddr] {
@@ -86,6 +100,9 @@ impl Card {
         if card.master && card.advertise.is_empty() {
             let fixed = card.network.as_ref().and_then(|network| network.address.split('/').next());
             card.advertise.extend(fixed.map(|ip| Host(ip.into())));
+        }
+        if card.console_login && card.interfaces.uart {
+            return Err(source.error("console-login and uart need the same pins; keep one of them"));
         }
         match (card.master, card.token.is_some(), card.advertise.is_empty()) {
             (true, true, _) => Err(source.error("a master joins itself, so it takes no token")),
@@ -138,6 +155,10 @@ checked_text! {
     };
     NodeName: |text| names::node_name(text).map_err(|rule| format!("the name {rule}"));
     Host: |text| require(is_host(text), "write a DNS name or an IP address, with no port");
+    TimeZone: |text| require(
+        text.len() <= 64 && text.split('/').all(|part| is_made_of(part, "_+-")),
+        "write the time zone by its name in the tz database, as in Europe/London",
+    );
     ProxyUrl: |text| require(
         text.split_once("://").is_some_and(|(scheme, rest)| {
             ["http", "https", "socks5"].contains(&scheme) && is_made_of(rest, "-._~%:@[]/")

@@ -7,6 +7,8 @@ pub const RESOURCE_PREFIX: &str = "devices.drupe.io/";
 const EXCLUSIVE: [&str; 9] =
     ["ttyUSB", "ttyACM", "ttyAMA", "serial0", "serial1", "video", "hidraw", "apex_", "hailo"];
 const SHARED: [&str; 6] = ["gpiochip", "gpiomem", "i2c-", "spidev", "media", "vchiq"];
+/// A Pi 5 always has these: its boot EEPROM, and the registers of its internal pins.
+const INTERNAL: [&str; 5] = ["spidev10.0", "gpiomem1", "gpiomem2", "gpiomem3", "gpiomem4"];
 /// Whole names. Two are folders, and give all that is in them.
 pub const SHARED_PATHS: [&str; 3] = ["dri", "net/tun", "snd"];
 
@@ -17,6 +19,7 @@ pub fn users(path: &str) -> Option<u32> {
     let is_one_of =
         |starts: &[&str]| is_plain && starts.iter().any(|start| path.starts_with(start));
     match () {
+        () if INTERNAL.contains(&path) => None,
         () if is_one_of(&EXCLUSIVE) => Some(1),
         () if is_one_of(&SHARED) || SHARED_PATHS.contains(&path) => Some(crate::limits::PODS),
         () => None,

@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 
 use crate::{Labels, limits, names, text};
 
-const MAX_BYTES: usize = 64 * 1024;
+pub const MAX_BYTES: usize = 64 * 1024;
 
 /// A `[labels]` table, as it was written.
 pub type LabelTable = BTreeMap<Spanned<String>, Value>;

@@ -1,16 +1,37 @@
 //! The line that lets a board join: `drupe1-ID-SECRET-FINGERPRINT@HOST:PORT,HOST:PORT`.
 //!
 //! The addresses are plain text on purpose. Behind a port forward, a user can edit them.
+//!
+//! A replacement token has the same form. Its secret comes from a join token's and a node's name,
+//! and lets a board do no more than ask for that node.
 
 use std::fmt;
 use std::str::FromStr;
 
 use hex::FromHex;
+use ring::hmac;
 
 use crate::address::{BadEndpoint, Endpoint};
 use crate::limits;
 
-const PREFIX: &str = "drupe1-";
+pub const PREFIX: &str = "drupe1-";
+/// How the secret of a replacement token starts.
+const REPLACEMENT_MARK: [u8; 4] = [0; 4];
+
+/// It takes the hash of the join token's secret, because the master keeps only that.
+pub fn replacement_secret(secret_sha256: &[u8], node: &str) -> [u8; 16] {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, secret_sha256);
+    let tag = hmac::sign(&key, format!("drupe replace v1\0{node}").as_bytes());
+    let mut secret = [0; 16];
+    let (mark, rest) = secret.split_at_mut(REPLACEMENT_MARK.len());
+    mark.copy_from_slice(&REPLACEMENT_MARK);
+    rest.copy_from_slice(&tag.as_ref()[..rest.len()]);
+    secret
+}
+
+pub fn is_replacement(secret: &[u8; 16]) -> bool {
+    secret.starts_with(&REPLACEMENT_MARK)
+}
 
 #[derive(Clone, PartialEq)]
 pub struct Token {

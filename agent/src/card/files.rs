@@ -3,9 +3,9 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use drupe_wire::card::{Card, Network, Registry, Wifi};
+use drupe_wire::card::{Card, Interfaces, Network, Registry, Wifi};
 
-const DATA_MOUNT: &str = "/var/data";
+pub const DATA_MOUNT: &str = "/var/data";
 
 pub struct File {
     pub path: &'static str,
@@ -71,6 +71,8 @@ pub fn system(card: &Card) -> Vec<File> {
             format!("[Time]\nNTP={}\n", joined(&card.ntp, " ")),
         ));
     }
+    files.extend(card.time_zone.as_deref().map(|zone| public("drupe/time-zone", zone)));
+    files.extend(interfaces(&card.interfaces));
     if !card.ssh_keys.is_empty() {
         files.push(secret("drupe/authorized_keys", joined(&card.ssh_keys, "\n") + "\n"));
     }
@@ -85,6 +87,16 @@ pub fn system(card: &Card) -> Vec<File> {
         );
         files.push(public("udev/rules.d/90-drupe-data.rules", rule));
     }
+    files
+}
+
+/// `card.sh` loads the modules, and takes the console off the UART.
+fn interfaces(&Interfaces { i2c, spi, one_wire, uart }: &Interfaces) -> Vec<File> {
+    let modules =
+        [(i2c != Some(false), "i2c-dev\n"), (spi, "spi-bcm2835\n"), (one_wire, "w1-gpio\n")];
+    let wanted = modules.iter().filter(|(is_on, _)| *is_on).map(|(_, module)| *module);
+    let mut files = vec![public("drupe/modules", wanted.collect::<String>())];
+    files.extend(uart.then(|| public("drupe/uart", "")));
     files
 }
 

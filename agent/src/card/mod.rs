@@ -1,23 +1,32 @@
 //! `drupelet card`: at each boot, turns the card's `drupe.toml` into files under `/run`, where
 //! the agent and the system's own services read them. So the root can stay read-only.
+//!
+//! The other modules here do what a running agent must do for such a card and its system.
 
 mod cloud_config;
 mod files;
+pub(crate) mod host_paths;
+pub(crate) mod init;
+pub mod token;
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Error, bail};
 use drupe_wire::Labels;
 use drupe_wire::card::{Card, FILE};
 use drupe_wire::settings::{Source, check_room};
+use drupe_wire::upgrade::Phase;
 
-use crate::state::State;
+use crate::program;
+use crate::state::{SYSTEM_TRIAL, State};
 
 const MEMORY: &str = "var/lib/drupe-card";
 const LAST_GOOD: &str = "last-good";
+const ZONES: &str = "usr/share/zoneinfo";
 /// Notepad adds the second ending, and Windows hides that it did.
 const NAMES: [&str; 2] = [FILE, "drupe.toml.txt"];
 const CLOUD_CONFIGS: [&str; 3] = ["user-data", "cloud-config.yml", "cloud-config.yaml"];
@@ -28,7 +37,19 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
     let memory = State::open(&root.join(MEMORY));
     match read(boot) {
         Ok((card, source, tags)) => {
+            let zone = card.time_zone.clone();
             install(card, tags.clone(), boot, root)?;
+            // A board that is new has no last good file, and a wrong zone need not keep it from joining.
+            if let Some(zone) = zone.filter(|zone| !root.join(ZONES).join(&**zone).is_file()) {
+                bail!(source.error(format!(
+                    "there is no time zone {}; write its name as in Europe/London or America/New_York",
+                    &*zone
+                )));
+            }
+            // If the new system is given up, the old one may be unable to read the card's file.
+            if is_system_on_trial(root) {
+                return Ok(());
+            }
             memory?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
         }
         Err(cause) => {
@@ -42,6 +63,17 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
             bail!("{cause}\n  the board uses its last good settings")
         }
     }
+}
+
+fn is_system_on_trial(root: &Path) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Trial {
+        phase: Phase,
+    }
+    let state = State::inspect(&root.join("var/lib/drupelet"));
+    let json = state.and_then(|state| state.read(SYSTEM_TRIAL).ok().flatten());
+    json.and_then(|json| serde_json::from_slice::<Trial>(&json).ok())
+        .is_some_and(|trial| trial.phase < Phase::Done)
 }
 
 /// The settings, their file, and the tags from any cloud-config.
@@ -93,4 +125,10 @@ fn write(files: &[files::File], root: &Path) -> anyhow::Result<()> {
         });
         written.with_context(|| format!("cannot write {}", path.display()))
     })
+}
+
+/// Runs a command as a systemd unit of its own, which has none of the limits of the agent's unit.
+async fn run_as_unit(command: &[&str], patience: Duration) -> anyhow::Result<()> {
+    let words = [&["--quiet", "--wait", "--pipe", "--collect"], command].concat();
+    program::output("systemd-run", &words, patience).await.map(drop)
 }

@@ -13,6 +13,9 @@ const BUSES: [(&str, &[&str]); 4] = [
     ("serial", &["ttyUSB", "ttyACM", "serial0"]),
 ];
 
+/// The I2C buses of HDMI sockets on a Pi 3, 4 and 5, by the addresses in their names.
+const HDMI_BUSES: [&str; 5] = ["7e805000", "fef04500", "fef09500", "107d508200", "107d508280"];
+
 /// A Pi has a dozen video devices with no camera at all. These words mark those, and their kin.
 const NOT_CAMERAS: [&str; 11] =
     ["codec", "isp", "pispbe", "rpivid", "hevc", "rkvdec", "vdec", "venc", "vpu", "rga", "cedrus"];
@@ -22,7 +25,7 @@ pub fn detect(root: &Root) -> Vec<(&'static str, bool, String)> {
     let files = root.list("/dev");
     let buses = BUSES.map(|(label, starts)| {
         let found = files.iter().filter(|file| starts.iter().any(|start| file.starts_with(start)));
-        (label, found.cloned().collect::<Vec<_>>())
+        (label, found.filter(|file| !is_internal(root, file)).cloned().collect::<Vec<_>>())
     });
     let is_camera = |device: &String| {
         let name = root
@@ -39,6 +42,15 @@ pub fn detect(root: &Root) -> Vec<(&'static str, bool, String)> {
         _ => (label, true, format!("/dev has {}", found.join(", "))),
     };
     buses.into_iter().chain([("camera", cameras)]).map(verdict).collect()
+}
+
+/// Whether the board has this device even with none of its interfaces switched on.
+fn is_internal(root: &Root, device: &str) -> bool {
+    let bus = root.text(&format!("/sys/class/i2c-dev/{device}/name")).unwrap_or_default();
+    devices::users(device).is_none()
+        || HDMI_BUSES.iter().any(|address| bus.contains(address))
+        // The debug connector of a Pi 5.
+        || root.resolve(format!("/dev/{device}")).ends_with("ttyAMA10")
 }
 
 /// The devices that pods can ask for, by their paths under `/dev`.

@@ -126,6 +126,7 @@ fn raspberry_pi_os_gets_an_installer_through_cloud_init() {
         json!({ "users": [{ "name": "me" }], "bootcmd": ["date", ["sh", "/boot/firmware/drupe-install.sh"]] })
     );
     let wifi = load("boot/network-config")["network"]["wifis"]["wlan0"].take();
+    assert_eq!(wifi["access-points"]["no"]["hidden"], true);
     assert_eq!(
         [
             &wifi["access-points"]["no"]["password"],
@@ -134,6 +135,99 @@ fn raspberry_pi_os_gets_an_installer_through_cloud_init() {
         ],
         ["12345678", "NO", "192.168.1.20/24"]
     );
+}
+
+/// Configures a stock Raspberry Pi OS, and copies its FAT partition to `boot`.
+fn configure_raspberry_pi_os(settings: &str) {
+    let token = format!("drupe1-01020304-{}-{}@a:1", "a".repeat(32), "b".repeat(64));
+    if !sandbox::path("os.img").exists() {
+        let stock = [
+            ("issue.txt", ""),
+            ("meta-data", ""),
+            ("user-data", "#cloud-config\n"),
+            ("cmdline.txt", "console=serial0,115200 console=tty1\n"),
+            ("config.txt", "[cm5]\ndtoverlay=dwc2\n"),
+        ];
+        image("os.img", &stock);
+    }
+    sandbox::write("card.toml", settings);
+    shell("rm -rf boot; touch drupelet_1_arm64.deb");
+    drupe("image configure os.img --config card.toml --package drupelet_1_arm64.deb --token")
+        .arg(token)
+        .succeeds();
+    mount("os.img", "boot");
+}
+
+#[test]
+fn raspberry_pi_os_gets_the_cards_interfaces() {
+    sandboxed!();
+    let lines = || {
+        Vec::from_iter(read("boot/config.txt").lines().filter(|line| !line.starts_with('#')))
+            .join(" ")
+    };
+    configure_raspberry_pi_os(
+        "interfaces = { i2c = true, spi = true, one-wire = true, uart = true }",
+    );
+    assert_eq!(
+        lines(),
+        "[cm5] dtoverlay=dwc2 [all] dtparam=i2c_arm=on dtparam=spi=on enable_uart=1 [pi5] dtparam=uart0_console [all] dtoverlay=w1-gpio"
+    );
+    assert_eq!(read("boot/cmdline.txt"), "console=tty1 cgroup_enable=memory\n");
+    configure_raspberry_pi_os("interfaces.spi = true");
+    assert_eq!(lines(), "[cm5] dtoverlay=dwc2 [all] dtparam=spi=on");
+}
+
+/// The system's own programs only record how they are called.
+#[test]
+fn the_installer_turns_the_radio_on_before_it_fetches_podman_with_its_init() {
+    sandboxed!();
+    configure_raspberry_pi_os("wifi = { ssid = 'Barn', country = 'GB' }");
+    drupelet("pi", "card --boot boot --root .").succeeds();
+    shell("cp -r run/drupe /run");
+    sandbox::overlay("/var/lib");
+    let paths = ["apt-get", "dpkg", "nmcli", "rfkill", "sync", "systemctl"]
+        .map(|name| sandbox::path_with_fake(name, &format!("echo {name} $* >>calls")));
+    command("sh", "boot/drupe-install.sh now").env("PATH", &paths[0]).succeeds();
+    assert_eq!(
+        shell("grep -E '^(apt-get|nmcli|rfkill)' calls"),
+        "rfkill unblock wifi\nnmcli radio wifi on\napt-get update --error-on=any\n\
+         apt-get install --yes --no-install-recommends podman crun netavark nftables catatonit\n"
+    );
+}
+
+#[test]
+fn a_board_that_the_installer_set_up_fetches_a_missing_init_when_a_stack_needs_it() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    ["/var/lib", "/usr/bin"].into_iter().for_each(sandbox::overlay);
+    shell("touch /var/lib/drupe-installed calls; rm -f /usr/bin/catatonit");
+    let path = sandbox::path_with_fake("systemd-run", "echo $* >>calls");
+    let _agent = Daemon::start("pi", drupelet("pi", "--token").arg(token("")).env("PATH", path));
+    let stack = |init| {
+        apply_text(&format!(
+            "{{name: farm, services: {{hen: {{image: IMAGE, init: {init}, entrypoint: [sleep, infinity]}}}}}}"
+        ))
+    };
+    stack(false);
+    eventually_eq(|| column("pods", 2), ["Running"]);
+    assert_eq!(read("calls"), "");
+    stack(true);
+    eventually(|| read("calls"), |calls| calls.ends_with("--no-install-recommends catatonit\n"));
+}
+
+#[test]
+fn a_stack_gets_the_runtimes_socket_and_the_time_zone_where_the_board_has_no_such_files() {
+    sandboxed!();
+    sandbox::overlay("/etc");
+    shell("rm -f /etc/timezone; ln -sf /usr/share/zoneinfo/Asia/Tokyo /etc/localtime");
+    let _fleet = one_board(Flavour::Podman);
+    apply_text(
+        "{name: farm, services: {hen: {image: IMAGE, entrypoint: [sleep, infinity], volumes: [
+            '/etc/timezone:/etc/timezone:ro', '/var/run/docker.sock:/docker.sock']}}}",
+    );
+    eventually_eq(|| column("pods", 2), ["Running"]);
+    let found = exec(&column("pods", 0)[0], "cat /etc/timezone; stat -c %F /docker.sock");
+    assert_eq!(found, "Asia/Tokyo\nsocket\n");
 }
 
 #[test]

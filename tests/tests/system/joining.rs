@@ -167,3 +167,112 @@ fn a_board_that_lost_its_certificate_gets_another_by_its_key_even_if_it_cannot_s
     let _second = agent("pi", "");
     wait_for_node("pi", "Ready");
 }
+
+const FROM_CARD: &str = "--config run/drupe/drupelet.toml";
+
+/// Writes a card with this token, and does what its system does at a boot.
+fn boot_card(token: &str) {
+    sh("mkdir -p boot");
+    sandbox::write("boot/drupe.toml", format!("# Mine.\r\ntoken = '{token}'\r\n"));
+    drupelet("pi", "card --boot boot --root .").succeeds();
+}
+
+fn token_in(file: &str) -> String {
+    sh(&format!("grep -o 'drupe1-[-0-9a-f]*@[0-9.:,]*' {file}")).trim().into()
+}
+
+/// The board's files that hold the token's secret, in UTF-8 or UTF-16.
+fn holders(token: &str) -> String {
+    let secret = token.split('-').nth(2).unwrap();
+    sh(&format!(
+        "for file in $(find boot run var pi -type f); do tr -d '\\0' <$file | grep -q {secret} && echo $file; done; true"
+    ))
+}
+
+#[test]
+fn what_stays_on_a_card_that_has_joined_is_good_only_to_replace_its_board() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let shared = token("--ttl 365d");
+    boot_card(&shared);
+    // A second name for a file shows whether its old blocks were written over.
+    sh(
+        "iconv -t UTF-16 boot/drupe.toml >boot/drupe.toml.txt; ln boot/drupe.toml run/blocks; ln var/lib/drupe-card/last-good var/blocks",
+    );
+    let mut first = agent("pi", FROM_CARD);
+    wait_for_node("pi", "Ready");
+    eventually_eq(|| holders(&shared), "");
+    let left = token_in("boot/drupe.toml");
+    assert_eq!(sh("cat boot/drupe.toml"), format!("# Mine.\r\ntoken = '{left}'\r\n"));
+    assert_eq!(token_in("var/lib/drupe-card/last-good.copy"), left);
+    assert_has(
+        &refusal("other", &left),
+        "is from the card of a board that joined under another name",
+    );
+    assert_eq!(column("nodes", 0), ["pi"]);
+
+    // The card's data partition is lost, and then the board boots with a mistake on the card.
+    first.end(Signal::SIGTERM);
+    wait_for_node("pi", "NotReady");
+    sh("rm -r pi run; echo mistake >>boot/drupe.toml");
+    assert_has(&drupelet("pi", "card --boot boot --root .").fails(), "uses its last good settings");
+    let again = agent("pi", FROM_CARD);
+    again.wait_for_log("drupe node accept pi");
+    drupe("node accept pi").succeeds();
+    wait_for_node("pi", "Ready");
+    assert_eq!(get("tokens")["items"][0]["status"]["uses"], 1);
+
+    let _sibling = agent("other", &format!("--token {shared}"));
+    wait_for_node("other", "Ready");
+}
+
+#[test]
+fn a_card_whose_node_is_gone_gets_nothing_until_an_operator_accepts_it() {
+    sandboxed!();
+    let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let shared = token("--label site=barn");
+    sandbox::write("settings.toml", format!("token = '{shared}'\n"));
+    let mut first = agent("pi", "--config settings.toml");
+    wait_for_node("pi", "Ready");
+    first.end(Signal::SIGTERM);
+    drupe("delete node pi").succeeds();
+    apply(&daemon_set("work", json!({})));
+
+    let mut second = agent("pi", "--config settings.toml");
+    second.wait_for_log("pi was deleted, or joined after the master's backup");
+    assert_has(&column("node pi", 1)[0], "Replacement");
+    assert_eq!(runtime.list("ps --all --quiet"), "");
+    drupe("node accept pi").succeeds();
+    wait_for_places("work", &["pi"]);
+    assert_eq!(column("nodes -l site=barn", 0), ["pi"]);
+
+    second.end(Signal::SIGTERM);
+    drupe("delete node pi").succeeds();
+    drupe(&format!("token revoke {shared}")).succeeds();
+    sh("rm -r pi");
+    assert_has(&refusal("pi", &token_in("settings.toml")), "has been revoked");
+    assert_eq!(column("nodes", 0), [""; 0]);
+}
+
+/// So it is after a power cut in the middle, and on a card that an older agent joined with.
+#[test]
+fn a_member_that_finds_a_join_token_on_its_card_replaces_it_or_says_that_it_cannot() {
+    sandboxed!();
+    let (first, _master, _runtime) = &mut one_board(Flavour::Podman);
+    first.end(Signal::SIGTERM);
+    let shared = token("");
+    boot_card(&shared);
+    sh("mount --bind -o ro boot boot");
+    let path = sandbox::path_with_fake("systemd-run", "echo no room >&2; exit 1");
+    let mut second = Daemon::start("pi", drupelet("pi", FROM_CARD).env("PATH", &path));
+    let described = || drupe("describe node pi").succeeds();
+    assert_has(&eventually(described, |text| text.contains("no room")), "JoinTokenOnCard");
+    assert_eq!(holders(&shared), "boot/drupe.toml\nrun/drupe/drupelet.toml\n");
+
+    second.end(Signal::SIGTERM);
+    sh("umount boot");
+    drupelet("pi", "card --boot boot --root .").succeeds();
+    let _third = agent("pi", FROM_CARD);
+    eventually_eq(|| holders(&shared), "");
+    eventually_eq(|| column("node pi", 1), ["Ready"]);
+}

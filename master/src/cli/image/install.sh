@@ -11,6 +11,7 @@ if [ "${1:-}" != now ]; then
 [Unit]
 Description=Install Podman and Drupe
 RequiresMountsFor=$boot
+After=NetworkManager.service
 StartLimitIntervalSec=0
 
 [Service]
@@ -31,10 +32,15 @@ dpkg --install "$boot"/drupe*.deb
 # The card's clock and proxy settings are needed before anything can be downloaded.
 systemctl start drupe-card.service
 systemctl try-restart systemd-timesyncd.service
+# Raspberry Pi OS starts with its radio off, in the kernel and in NetworkManager. Both remember this.
+if [ -e /run/drupe/wpa_supplicant.conf ]; then
+    rfkill unblock wifi || true
+    nmcli radio wifi on
+fi
 proxy=$(sed -n 's/^HTTP_PROXY=//p' /run/drupe/podman.env)
 [ -z "$proxy" ] || export http_proxy="$proxy" https_proxy="$proxy"
 apt-get update --error-on=any
-apt-get install --yes --no-install-recommends podman crun netavark nftables
+apt-get install --yes --no-install-recommends podman crun netavark nftables catatonit
 
 systemctl enable --now podman.socket
 [ ! -s /run/drupe/authorized_keys ] || systemctl enable --now ssh.service

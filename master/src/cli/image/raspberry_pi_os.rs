@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_wire::card::Card;
+use drupe_wire::card::{Card, Interfaces};
 use serde_json::{Value, json};
 
 use super::fat::Boot;
@@ -54,6 +54,7 @@ pub fn files(
             format!("#cloud-config\n{}", serde_saphyr::to_string(&user_data(boot, card)?)?).into(),
         ),
         ("cmdline.txt".into(), command_line(boot, card)?.into()),
+        ("config.txt".into(), firmware_config(boot, &card.interfaces)?.into()),
     ]);
     if card.wifi.is_some() || card.network.is_some() {
         files.push((
@@ -96,10 +97,40 @@ fn command_line(boot: &Boot, card: &Card) -> anyhow::Result<String> {
         drupe_wire::text::decode(&boot.read("cmdline.txt")?).context("cannot read cmdline.txt")?;
     let mut added = vec!["cgroup_enable=memory".to_owned()];
     added.extend(card.wifi.iter().map(|wifi| format!("{COUNTRY}{}", &*wifi.country)));
-    let is_replaced =
-        |word: &str| word == added[0] || (card.wifi.is_some() && word.starts_with(COUNTRY));
+    let is_replaced = |word: &str| {
+        word == added[0]
+            || (card.wifi.is_some() && word.starts_with(COUNTRY))
+            || (card.interfaces.uart && word.starts_with("console=serial0"))
+    };
     let kept = text.split_whitespace().filter(|word| !is_replaced(word));
     Ok(kept.chain(added.iter().map(String::as_str)).collect::<Vec<_>>().join(" ") + "\n")
+}
+
+/// Drupe's lines come last, so they win. Those of an earlier run are replaced, and all others kept.
+fn firmware_config(boot: &Boot, interfaces: &Interfaces) -> anyhow::Result<String> {
+    const START: &str = "# Start of the interfaces in drupe.toml\n";
+    const END: &str = "# End of the interfaces in drupe.toml\n";
+    let mut text =
+        drupe_wire::text::decode(&boot.read("config.txt")?).context("cannot read config.txt")?;
+    if let Some((before, rest)) = text.split_once(START)
+        && let Some((_, after)) = rest.split_once(END)
+    {
+        text = [before, after].concat();
+    }
+    let settings = [
+        (interfaces.i2c == Some(true), "dtparam=i2c_arm=on\n"),
+        (interfaces.i2c == Some(false), "dtparam=i2c_arm=off\n"),
+        (interfaces.spi, "dtparam=spi=on\n"),
+        // On a Pi 5, /dev/serial0 would be the debug connector, and not the header's pins.
+        (interfaces.uart, "enable_uart=1\n[pi5]\ndtparam=uart0_console\n[all]\n"),
+        (interfaces.one_wire, "dtoverlay=w1-gpio\n"),
+    ];
+    let lines: String =
+        settings.iter().filter(|(is_on, _)| *is_on).map(|(_, line)| *line).collect();
+    if lines.is_empty() {
+        return Ok(text);
+    }
+    Ok(format!("{}\n{START}[all]\n{lines}{END}", text.trim_end()))
 }
 
 /// In netplan's version 2.
@@ -118,8 +149,11 @@ fn network_config(card: &Card) -> Value {
     let mut config =
         json!({ "version": 2, "renderer": "NetworkManager", "ethernets": { "eth0": addressing } });
     if let Some(wifi) = &card.wifi {
-        let point =
-            wifi.password.as_deref().map_or(json!({}), |password| json!({ "password": password }));
+        // The board then asks for the network by name, which finds a visible one too.
+        let mut point = json!({ "hidden": true });
+        if let Some(password) = wifi.password.as_deref() {
+            point["password"] = json!(password);
+        }
         addressing["access-points"] = json!({ &*wifi.ssid: point });
         addressing["regulatory-domain"] = json!(&*wifi.country);
         config["wifis"] = json!({ "wlan0": addressing });

@@ -39,6 +39,9 @@ pub struct Flags {
     /// The router, for a static address
     #[arg(long, value_name = "IP")]
     gateway: Option<IpAddr>,
+    /// The board's time zone, such as Europe/London [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
     /// Let this public key log in as root. Repeat it for more
     #[arg(long = "ssh-key", value_name = "FILE")]
     ssh_keys: Vec<PathBuf>,
@@ -104,6 +107,7 @@ impl Settings {
             (None, "version", Some(1.into())),
             (None, "token", flags.token.map(Value::from)),
             (None, "name", flags.name.map(Value::from)),
+            (None, "time-zone", flags.time_zone.map(Value::from)),
             (None, "ssh-keys", list(keys)),
             (None, "console-login", flags.console_login.then_some(true.into())),
             (None, "data-disk", flags.data_disk.map(Value::from)),
