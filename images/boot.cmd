@@ -28,7 +28,7 @@ setenv firmware_args
 fdt get value firmware_args /chosen bootargs
 if test "${board}" = rpi; then setenv serial_console ttyS1,115200; else setenv serial_console ttyAMA0; fi
 
-# Each slot brings its own kernel, its arguments, and the command that starts it.
+# Each slot brings its own kernel, its arguments, and the command that starts it. See slot/slot.env.
 setenv load_slot 'load ${devtype} ${devnum}:${part} ${ramdisk_addr_r} /boot/slot.env && env import -t ${ramdisk_addr_r} ${filesize} slot_args slot_start && load ${devtype} ${devnum}:${part} ${kernel_addr_r} /boot/kernel && load ${devtype} ${devnum}:${part} ${ramdisk_addr_r} /boot/initramfs'
 setenv start_slot 'part uuid ${devtype} ${devnum}:${part} root_id; setenv bootargs console=${serial_console} ${firmware_args} root=PARTUUID=${root_id} rauc.slot=${slot} ${slot_args}; ${slot_start} ${kernel_addr_r} ${ramdisk_addr_r}:${filesize} ${fdt_addr}'
 

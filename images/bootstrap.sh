@@ -14,7 +14,7 @@ esac
 packages=(
     "$kernel" initramfs-tools zstd u-boot-rpi
     systemd-sysv systemd-resolved systemd-timesyncd udev dbus
-    podman crun netavark nftables catatonit ca-certificates
+    podman crun netavark nftables catatonit ca-certificates tzdata
     firmware-brcm80211 wpasupplicant wireless-regdb
     dropbear-bin iproute2 e2fsprogs dosfstools fdisk
     rauc rauc-service libubootenv-tool

@@ -47,7 +47,7 @@ make_root() {
 
     systemctl --quiet --root "$root" disable wpa_supplicant podman.service podman-auto-update.{service,timer} \
         podman-{restart,clean-transient} netavark-dhcp-proxy.{service,socket} netavark-firewalld-reload
-    systemctl --quiet --root "$root" enable drupelet drupe-{card,wifi,ssh,trial} podman.socket systemd-networkd
+    systemctl --quiet --root "$root" enable drupelet drupe-{card,wifi,ssh,trial,clock} podman.socket systemd-networkd
     systemctl --quiet --root "$root" mask getty@.service systemd-{remount-fs,fsck-root,firstboot,networkd-wait-online}.service \
         {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all}.timer e2scrub_reap.service
 
@@ -55,16 +55,22 @@ make_root() {
     rm -rf "$root"/{opt/extras,var/lib/apt/lists/*,var/cache/*,var/log/*,var/lib/dbus/machine-id,etc/dropbear}
     : >"$root/etc/machine-id"
     ln -s ../var/lib/dropbear "$root/etc/dropbear"
-    ln -sf ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
+    ln -sf ../run/systemd/resolve/resolv.conf "$root/etc/resolv.conf"
+    ln -sf ../run/drupe/localtime "$root/etc/localtime"
     mkdir -p "$root/boot/firmware"
+    # The agent keeps pods' host paths there. With the links, a shell on the board finds the usual ones too.
+    for folder in DATA home media mnt opt srv; do
+        [ ! -d "$root/$folder" ] || rmdir "$root/$folder"
+        ln -s "var/data/host/$folder" "$root/$folder"
+    done
 
     # A card's boot.scr is never replaced, so these three files and the two variables keep their names.
     ln "$root"/boot/vmlinuz-* "$root/boot/kernel"
     ln "$root"/boot/initrd.img-* "$root/boot/initramfs"
-    {
-        echo "slot_start=$([ "$arch" = arm64 ] && echo booti || echo bootz)"
-        echo 'slot_args=ro rootwait init=/usr/lib/drupe/preinit.sh panic=10 fsck.mode=skip net.ifnames=0 cgroup_enable=memory quiet'
-    } >"$root/boot/slot.env"
+    cp images/slot/slot.env "$root/boot"
+    sed "s/@START@/$([ "$arch" = arm64 ] && echo booti || echo bootz)/" images/slot/slot.cmd >"$work/slot.cmd"
+    mkimage -A arm -T script -C none -d "$work/slot.cmd" "$root/boot/slot.scr" >/dev/null
+    for overlay in spi one-wire; do dtc -q -@ -o "$root/boot/$overlay.dtbo" "images/slot/$overlay.dtso"; done
 }
 
 make_boot() {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # qemu.sh MACHINE IMAGE CARD NUMBER [QEMU-ARGUMENTS...]: boots one board, with its console on stdio.
 #
-# MACHINE is virt or raspi3b. CARD is the board's own 8 GiB card. If it is missing, it is made as
+# MACHINE is virt, raspi3b or raspi2b. CARD is the board's own 8 GiB card. If it is missing, it is made as
 # if IMAGE had been flashed onto it. NUMBER gives the board its MAC address. To the board, this
 # machine's loopback is 10.0.2.2. NET holds more options for that network, such as a hostfwd.
 set -euo pipefail
@@ -28,21 +28,24 @@ virt)
         -drive "$drive,if=none,id=card" -device virtio-blk-pci,drive=card \
         -device "virtio-net-pci,netdev=net,mac=$mac,romfile=" -device virtio-rng-pci -device i6300esb "$@"
     ;;
-raspi3b)
+raspi[23]b)
+    # The second serial port is the mini UART, which is on the header of a Pi 3.
+    emulator=(qemu-system-aarch64 -serial null) tree=bcm2837-rpi-3-b.dtb loader=u-boot-rpi_arm64.bin
+    [ "$machine" = raspi3b ] || emulator=(qemu-system-arm) tree=bcm2836-rpi-2-b.dtb loader=u-boot-rpi_2.bin
     # QEMU announces a USB device only once. If U-Boot hears that, the kernel gets no network.
-    tree=$(from_boot bcm2837-rpi-3-b.dtb)
+    tree=$(from_boot $tree)
     fdtput --type s "$tree" /soc/usb@7e980000 status disabled
     fdtput --type s "$tree" /soc/usb@7e980000 drupe,hidden yes
     # QEMU's model of the Pi's watchdog resets the board as soon as it is armed.
     # With a thread each, the three cores that wait for Linux would keep the host busy.
     # An SD card has no command to flush, so without writing through, killing QEMU would lose what the board synced.
     drive+=,cache.writeback=off,cache.no-flush=on
-    exec qemu-system-aarch64 -M raspi3b -accel tcg,thread=single "${common[@]}" -serial null -serial mon:stdio \
-        -kernel "$(from_boot u-boot-rpi_arm64.bin)" -dtb "$tree" \
+    exec "${emulator[@]}" -M "$machine" -accel tcg,thread=single "${common[@]}" -serial mon:stdio \
+        -kernel "$(from_boot $loader)" -dtb "$tree" \
         -append module_blacklist=bcm2835_wdt -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"
     ;;
 *)
-    echo "error: the machine is virt or raspi3b, and not $machine" >&2
+    echo "error: the machine is virt, raspi3b or raspi2b, and not $machine" >&2
     exit 1
     ;;
 esac

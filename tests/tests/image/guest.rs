@@ -27,11 +27,12 @@ impl Guest {
     pub fn power_on(machine: &str, number: u16, arguments: &str) -> Self {
         let forwards = [22, 8000, 6443]
             .map(|port| format!("hostfwd=tcp:127.0.0.1:{}-:{port}", forwarded(number, port)));
+        let dns = format!("hostfwd=udp:127.0.0.1:{}-:53", forwarded(number, 53));
         let mut qemu = Command::new(sandbox::project("images/qemu.sh"));
         qemu.args(
             format!("{machine} card.img {number}.qcow2 {number} {arguments}").split_whitespace(),
         );
-        qemu.env("NET", forwards.join(","));
+        qemu.env("NET", format!("{},{dns}", forwards.join(",")));
         Self { console: Daemon::start("console", &mut qemu), number }
     }
 
@@ -50,6 +51,14 @@ impl Guest {
         let output = eventually(ssh, |output| output.status.code() != Some(255));
         assert!(output.status.success(), "{script}: {output:?}");
         String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    /// The first address that the board's port 53 gives for the name.
+    pub fn look_up(&self, name: &str) -> String {
+        let words = format!("nslookup -type=a {name} 127.0.0.1:{}", forwarded(self.number, 53));
+        let answer = command("busybox", &words).outcome().1;
+        let mut lines = answer.lines().skip_while(|line| !line.starts_with("Name:"));
+        lines.find_map(|line| line.strip_prefix("Address: ")).unwrap_or_default().into()
     }
 
     /// What the board serves on its port 8000.

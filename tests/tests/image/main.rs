@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod guest;
+mod hardware;
+mod host;
 mod update;
 
 use std::time::{Duration, Instant};
@@ -37,6 +39,10 @@ fn registry_with_busybox(arch: &str) -> Daemon {
 
 /// Serves the name of its processor, and counts its starts in a host path.
 fn web(image: &str, replicas: u32) -> Value {
+    web_in("/var/data/web", image, replicas)
+}
+
+fn web_in(path: &str, image: &str, replicas: u32) -> Value {
     let serve = "uname -m >>/data/index.html; sync; exec httpd -f -p 80 -h /data";
     let container = json!({
         "image": image,
@@ -45,7 +51,8 @@ fn web(image: &str, replicas: u32) -> Value {
         "resources": { "limits": { "memory": "32Mi" } },
         "volumeMounts": [{ "name": "data", "mountPath": "/data" }],
     });
-    let volumes = json!([{ "name": "data", "hostPath": { "path": "/var/data/web", "type": "DirectoryOrCreate" } }]);
+    let volumes =
+        json!([{ "name": "data", "hostPath": { "path": path, "type": "DirectoryOrCreate" } }]);
     deployment("web", replicas, json!({ "containers": container, "volumes": volumes }))
 }
 
@@ -128,6 +135,18 @@ mod armhf {
         sandboxed!();
         two_boards_join_serve_and_outlive_a_power_cut("armhf", "virt");
     }
+
+    #[test]
+    fn the_pins_of_a_pi_2() {
+        sandboxed!();
+        hardware::the_header_has_the_console_or_what_the_card_says("armhf", "raspi2b", "ttyAMA0");
+    }
+
+    #[test]
+    fn the_drivers() {
+        sandboxed!();
+        hardware::the_kernel_has_the_drivers_that_the_manual_says("armhf");
+    }
 }
 
 mod arm64 {
@@ -143,6 +162,55 @@ mod arm64 {
     fn raspi3b() {
         sandboxed!();
         two_boards_join_serve_and_outlive_a_power_cut("arm64", "raspi3b");
+    }
+
+    #[test]
+    fn the_pins_of_a_pi_3() {
+        sandboxed!();
+        hardware::the_header_has_the_console_or_what_the_card_says("arm64", "raspi3b", "ttyS1");
+    }
+
+    #[test]
+    fn the_drivers() {
+        sandboxed!();
+        hardware::the_kernel_has_the_drivers_that_the_manual_says("arm64");
+    }
+
+    #[test]
+    fn a_stack_for_a_docker_host() {
+        sandboxed!();
+        host::a_stack_runs_unedited_and_its_data_outlasts_a_reboot();
+    }
+
+    #[test]
+    fn an_idle_card() {
+        sandboxed!();
+        host::an_idle_board_writes_nothing_and_keeps_its_time();
+    }
+
+    #[test]
+    fn a_stolen_card() {
+        sandboxed!();
+        let _master = master_for_guests();
+        let token = token("");
+        configure("arm64", &format!("--name pi --token {token}"));
+        let guest = Guest::power_on("virt", 1, "");
+        guest.console.wait_for_log("is now good only to replace pi");
+        assert_eq!(guest.run("findmnt -no VFS-OPTIONS /boot/firmware | cut -c 1-2"), "ro");
+        drop(guest);
+
+        // Every block of the FAT and the data partition, free or not.
+        shell("qemu-img convert -O raw 1.qcow2 stolen; rm 1.qcow2");
+        let secret = token.split('-').nth(2).unwrap();
+        let blocks = "{ head -c 260M stolen; tail -c +3332M stolen; } | tr -d '\\0'";
+        assert_eq!(shell(&format!("{blocks} | grep -ac {secret} || true")), "0\n");
+
+        // With its data partition ruined, the card still asks for its old node.
+        shell(
+            "mv stolen card.img; dd if=/dev/zero of=card.img bs=1M seek=3332 count=256 conv=notrunc",
+        );
+        wait_for_node("pi", "NotReady");
+        Guest::power_on("virt", 1, "").console.wait_for_log("drupe node accept pi");
     }
 
     /// Its clock starts in 1970 each time, as that of a Pi does.
@@ -349,9 +417,12 @@ mod arm64 {
         // A disk that is not the named one is neither used nor touched.
         let guest = Guest::power_on("virt", 1, &nvme("blank"));
         eventually_eq(|| column("nodes -l ssd=false", 1), ["Ready"]);
-        apply(&web("busybox:1", 1));
+        apply(&web_in("/mnt/web", "busybox:1", 1));
         wait_for_pods("web", &["DataDiskMissing"]);
-        assert_eq!(guest.run("timedatectl show-timesync -P SystemNTPServers; ls /var/data"), HOST);
+        assert_eq!(
+            guest.run("timedatectl show-timesync -P SystemNTPServers; find /var/data -name web"),
+            HOST
+        );
 
         // The kernel's simulated radios: one for the board, and one for an access point.
         let access_point = r#"network={\nssid="Barn"\nmode=2\nfrequency=2412\nproto=RSN\nkey_mgmt=WPA-PSK\npsk="12345678"\n}"#;
@@ -363,6 +434,6 @@ mod arm64 {
         let guest = Guest::power_on("virt", 1, &nvme("disk"));
         eventually_eq(|| guest.page(), "aarch64\n");
         eventually_eq(|| column("nodes -l ssd=true", 1), ["Ready"]);
-        assert_eq!(guest.run("findmnt -no SOURCE --target /var/data/web"), "/dev/nvme0n1");
+        assert_eq!(guest.run("findmnt -no SOURCE --target /mnt/web"), "/dev/nvme0n1");
     }
 }

@@ -23,7 +23,10 @@ else
     mount -t tmpfs -o mode=755 tmpfs /var
     touch /run/drupe-data-lost
 fi
-mkdir -p /var/data /var/lib/rauc /var/log
+mkdir -p /var/lib/rauc /var/log /run/drupe
+# These are what /mnt and its like link to.
+find / -maxdepth 1 -lname 'var/data/*' -printf '/%l\n' | xargs mkdir -p
+ln -s /usr/share/zoneinfo/Etc/UTC /run/drupe/localtime
 mount -t tmpfs -o mode=755,size=16m tmpfs /var/log
 
 exec /usr/lib/systemd/systemd
