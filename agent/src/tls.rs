@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use drupe_wire::address::Endpoint;
+use drupe_wire::limits::SEGMENT_BYTES;
 use drupe_wire::tls::{self, BROKER_NAME, MASTER_NAME};
+use nix::sys::socket::{setsockopt, sockopt};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
     Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -17,7 +19,7 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme,
 };
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -72,8 +74,26 @@ pub async fn connect(
     master: &Endpoint,
     tls: Arc<ClientConfig>,
 ) -> anyhow::Result<TlsStream<TcpStream>> {
-    let tcp = TcpStream::connect((master.host.as_str(), master.port)).await?;
-    Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, tcp).await?)
+    Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, dial(master).await?).await?)
+}
+
+/// To a master or a broker, in segments of at most [`SEGMENT_BYTES`] both ways.
+pub async fn dial(server: &Endpoint) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in lookup_host((server.host.as_str(), server.port)).await? {
+        let attempt = async {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_nodelay(true)?;
+            // The other end hears of it only in the first packet.
+            setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
+            socket.connect(address).await
+        };
+        outcome = attempt.await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
 }
 
 /// Whether a handshake failed because the other end is not this fleet's master.

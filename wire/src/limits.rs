@@ -2,6 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+/// The largest TCP segment between a board and its master. With its headers it fits in 1,280 bytes,
+/// IPv6's least MTU. Some tunnels and mobile networks drop larger packets, and tell neither end.
+pub const SEGMENT_BYTES: u32 = 1220;
 /// The largest MQTT packet, in either direction.
 pub const PACKET_BYTES: u32 = 256 * 1024;
 /// The largest item of an assignment or a report, such as one pod.
@@ -30,7 +33,9 @@ pub const TEXT_BYTES: usize = 512;
 pub const KEEP_ALIVE_SECONDS: RangeInclusive<u16> = 5..=3600;
 
 /// The streams, such as logs, open to one board.
-pub const STREAMS: usize = 8;
+pub const STREAMS: usize = 16;
+/// The same, for an agent of level 1.
+pub const STREAMS_AT_LEVEL_1: usize = 8;
 pub const CHUNK_BYTES: usize = 16 * 1024;
 /// How far a stream may run ahead of its reader.
 pub const WINDOW_BYTES: u64 = 64 * 1024;

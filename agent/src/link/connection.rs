@@ -7,13 +7,14 @@ use drupe_wire::address::Endpoint;
 use drupe_wire::message::{Down, Up};
 use drupe_wire::{limits, topic};
 use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::mqttbytes::v5::{ConnectReturnCode, DisconnectReasonCode, LastWill, Packet};
-use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError};
-use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
+use rumqttc::v5::mqttbytes::v5::{
+    ConnectReturnCode, DisconnectReasonCode, Filter, LastWill, Packet, Publish, Subscribe,
+};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
+use super::mqtt::{self, Error};
 use super::streams::Streams;
 use super::{CONNECT_TIMEOUT, Link};
 use crate::backoff::until;
@@ -46,125 +47,94 @@ pub enum Ended {
 /// Publishes on the board's topic.
 #[derive(Clone)]
 pub struct Publisher {
-    client: AsyncClient,
+    outgoing: mpsc::Sender<Packet>,
     topic: String,
 }
 
 impl Publisher {
     /// A failure means that the connection has ended, which its own task reports.
     pub async fn send(&self, message: &Up) {
-        let payload = drupe_wire::encode(message);
-        _ = self.client.publish_bytes(&self.topic, QoS::AtMostOnce, false, payload).await;
+        let publish = Publish::new(&self.topic, QoS::AtMostOnce, drupe_wire::encode(message), None);
+        _ = self.outgoing.send(Packet::Publish(publish)).await;
     }
 }
 
 pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConfig>) -> Ended {
     let name = link.membership.mailbox.as_ref().unwrap_or(&link.membership.name).clone();
     let will = drupe_wire::encode(&link.session.connect());
-    let keep_alive = Duration::from_secs(link.keep_alive.into());
-    let mut network = NetworkOptions::new();
-    network.set_tcp_nodelay(true);
-    let mut options = MqttOptions::new(&name, &broker.host, broker.port);
-    options
-        .set_transport(Transport::Tls(TlsConfiguration::Rustls(tls)))
-        .set_network_options(network)
-        .set_keep_alive(keep_alive)
-        .set_connection_timeout(CONNECT_TIMEOUT.as_secs())
-        .set_max_packet_size(Some(limits::PACKET_BYTES))
-        // The default sets 14 MiB aside for acknowledgements, which QoS 0 never has.
-        .set_outgoing_inflight_upper_limit(1)
-        .set_last_will(LastWill::new(topic::up(&name), will, QoS::AtMostOnce, false, None));
-
-    let (client, mut events) = AsyncClient::new(options, OUTGOING);
-    if let Err(error) = events.poll().await {
-        return failure(&error);
-    }
+    let will = LastWill::new(topic::up(&name), will, QoS::AtMostOnce, false, None);
+    let connecting = mqtt::connect(broker, tls, &name, link.keep_alive, will);
+    let (reader, writer) = match timeout(CONNECT_TIMEOUT, connecting).await {
+        Ok(Ok(halves)) => halves,
+        Ok(Err(Error::Silent)) | Err(_) => return Ended::Unreachable("no answer".into()),
+        Ok(Err(error)) => return failure(&error),
+    };
     info!("connected to {broker} as {}", link.membership.name);
     let since = Instant::now();
-    _ = client.subscribe(topic::down(&name), QoS::AtMostOnce).await;
+    let (outgoing, queued) = mpsc::channel(OUTGOING);
+    let subscribe = Subscribe::new(Filter::new(topic::down(&name), QoS::AtMostOnce), None);
+    _ = outgoing.send(Packet::Subscribe(Subscribe { pkid: 1, ..subscribe })).await;
 
-    // Publishing from the task that polls would deadlock once the queue is full.
     let (arrive, mut arrived) = mpsc::channel(INCOMING);
     let ended = tokio::select! {
-        ended = pump(&mut events, &arrive, keep_alive * 2, since) => ended,
-        ended = talk(link, Publisher { client, topic: topic::up(&name) }, &mut arrived) => ended,
+        // The reader goes first, because a server says why it closes before a write fails.
+        biased;
+        error = listen(reader, &arrive) => loss(&error, since),
+        error = writer.run(queued) => loss(&error, since),
+        ended = talk(link, Publisher { outgoing, topic: topic::up(&name) }, &mut arrived) => ended,
     };
     link.outbox.set_linked(false);
     // What came just before the end still counts. A deleted node's last assignment comes so.
-    events.state.events.drain(..).for_each(|event| pass_on(event, &arrive));
     while let Ok(message) = arrived.try_recv() {
         link.receive(message);
     }
     ended
 }
 
-fn failure(error: &ConnectionError) -> Ended {
-    if matches!(error, ConnectionError::Tls(rumqttc::TlsError::Io(error)) if tls::is_other_server(error))
-    {
-        return Ended::Refused(
-            "the fleet has changed between the master's MQTT port and a broker".into(),
-        );
-    }
-    let cause = describe(error);
-    let refused =
-        matches!(error, ConnectionError::ConnectionRefused(ConnectReturnCode::NotAuthorized))
-            || cause.contains("received fatal alert");
-    if refused {
-        Ended::Refused(format!("the master did not accept this board's certificate: {cause}"))
-    } else {
-        Ended::Unreachable(cause)
-    }
-}
-
-fn describe(error: &ConnectionError) -> String {
+/// Of a connection that never began.
+fn failure(error: &Error) -> Ended {
+    let cause = error.to_string();
     match error {
-        ConnectionError::Io(error) => error.to_string(),
-        ConnectionError::Tls(rumqttc::TlsError::Io(error)) if tls::is_stranger(error) => {
+        Error::Io(error) if tls::is_other_server(error) => Ended::Refused(
+            "the fleet has changed between the master's MQTT port and a broker".into(),
+        ),
+        Error::Io(error) if tls::is_stranger(error) => Ended::Unreachable(
             "the master there is another fleet's; to join that one, run `drupelet leave` first"
-                .into()
+                .into(),
+        ),
+        _ if matches!(error, Error::Refused(ConnectReturnCode::NotAuthorized))
+            || cause.contains("received fatal alert") =>
+        {
+            Ended::Refused(format!("the master did not accept this board's certificate: {cause}"))
         }
-        ConnectionError::Timeout(_) => "no answer".into(),
-        ConnectionError::MqttState(StateError::AwaitPingResp) => "no answer to a keep-alive".into(),
-        ConnectionError::MqttState(StateError::ServerDisconnect { reason_code, .. }) => {
-            format!("it ended the connection: {reason_code:?}")
-        }
-        ConnectionError::MqttState(error) => error.to_string(),
-        other => other.to_string(),
+        _ => Ended::Unreachable(cause),
     }
 }
 
-/// Drives the socket until it fails.
-async fn pump(
-    events: &mut EventLoop,
-    arrive: &mpsc::Sender<Down>,
-    patience: Duration,
-    since: Instant,
-) -> Ended {
-    let lost = |cause, was_closed| Ended::Lost { cause, since, was_closed };
+fn loss(error: &Error, since: Instant) -> Ended {
+    match error {
+        Error::Disconnected(DisconnectReasonCode::SessionTakenOver) => Ended::Displaced,
+        _ => Ended::Lost {
+            cause: error.to_string(),
+            since,
+            was_closed: matches!(error, Error::Closed),
+        },
+    }
+}
+
+/// It never waits for a message to be handled: that may wait for a write, and the write for the master to be read.
+async fn listen(mut reader: mqtt::Reader, arrive: &mpsc::Sender<Down>) -> Error {
     loop {
-        // Keep-alives stop while a write is stuck, so they cannot notice that by themselves.
-        match timeout(patience, events.poll()).await {
-            Ok(Ok(event)) => pass_on(event, arrive),
-            Ok(Err(ConnectionError::MqttState(StateError::ServerDisconnect {
-                reason_code: DisconnectReasonCode::SessionTakenOver,
-                ..
-            }))) => return Ended::Displaced,
-            Ok(Err(error)) => {
-                let was_closed =
-                    matches!(error, ConnectionError::MqttState(StateError::ConnectionAborted));
-                return lost(describe(&error), was_closed);
-            }
-            Err(_) => return lost("the link has stalled".into(), false),
+        match reader.next().await.map(|payload| drupe_wire::tree::decode(&payload)) {
+            Ok(Ok(message)) => _ = arrive.try_send(message),
+            // A newer master may send kinds of message that this agent does not know.
+            Ok(Err(_)) => {}
+            Err(error) => return error,
         }
-    }
-}
-
-fn pass_on(event: Event, arrive: &mpsc::Sender<Down>) {
-    // A newer master may send kinds of message that this agent does not know.
-    if let Event::Incoming(Packet::Publish(publish)) = event
-        && let Ok(message) = drupe_wire::tree::decode(&publish.payload)
-    {
-        _ = arrive.try_send(message);
+        // Without a turn for the handler, a burst could overflow its queue.
+        if arrive.capacity() < INCOMING / 2 {
+            tokio::task::yield_now().await;
+        }
     }
 }
 
@@ -183,12 +153,15 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
             publisher.send(&Up::Event(event)).await;
         }
         link.outbox.set_linked(link.session.is_welcomed());
-        let deadline = link.session.deadline();
+        let (deadline, end_of_flapping) =
+            (link.session.deadline(), link.flapping.end(Instant::now()));
         tokio::select! {
             Some(message) = arrived.recv() => {
                 match &message {
                     Down::Welcome(welcome) => {
                         clock::catch_up(welcome.time);
+                        link.flapping.welcomed(welcome.report.is_some());
+                        link.report_flapping();
                         let asked = Some(welcome.keep_alive).filter(|seconds| limits::KEEP_ALIVE_SECONDS.contains(seconds));
                         let wanted = asked.unwrap_or(link.own_keep_alive);
                         if std::mem::replace(&mut link.keep_alive, wanted) != wanted {
@@ -210,6 +183,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
             () = news.arrived(), if gathered.is_none() => gathered = Some(Instant::now() + GATHER),
             () = until(gathered) => (report, gathered) = (link.outbox.report(), None),
             () = until(deadline) => {}
+            () = until(end_of_flapping) => link.report_flapping(),
         }
     }
 }

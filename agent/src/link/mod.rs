@@ -2,7 +2,9 @@
 
 mod connection;
 pub mod enrol;
+mod flapping;
 mod jobs;
+mod mqtt;
 pub mod session;
 mod streams;
 
@@ -15,6 +17,7 @@ use tokio::sync::watch;
 use tracing::info;
 
 use self::connection::Ended;
+use self::flapping::Flapping;
 use self::session::Session;
 use crate::backoff::{Backoff, Complaints, jitter};
 use crate::config::Config;
@@ -41,6 +44,7 @@ pub struct Link {
     /// The master may have asked for another.
     keep_alive: u16,
     session: Session,
+    flapping: Flapping,
     engine: Arc<Engine>,
     outbox: Outbox,
     assign: watch::Sender<Held>,
@@ -66,6 +70,7 @@ impl Link {
             own_keep_alive: keep_alive,
             keep_alive,
             session,
+            flapping: Flapping::default(),
             engine,
             outbox,
             assign,
@@ -88,6 +93,8 @@ impl Link {
                 Ended::Lost { cause, since, .. } => {
                     self.token = None;
                     failures = 0;
+                    let keep_alive = Duration::from_secs(self.keep_alive.into());
+                    self.flapping.lost(&cause, keep_alive, Instant::now());
                     if Instant::now() >= since + STABLE {
                         backoff.reset();
                     }
@@ -119,6 +126,12 @@ impl Link {
             if may_have_twin {
                 self.wait_for_twin().await;
             }
+        }
+    }
+
+    fn report_flapping(&self) {
+        if let Some(condition) = self.flapping.condition(Instant::now()) {
+            self.outbox.set_condition(&condition);
         }
     }
 

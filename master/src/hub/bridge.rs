@@ -3,6 +3,7 @@
 //! The broker proves whose topic a message came on. Whether that board is still a node is judged here.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,16 +11,18 @@ use anyhow::{Context, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use drupe_model::Node;
 use drupe_wire::address::Endpoint;
+use drupe_wire::limits::SEGMENT_BYTES;
 use drupe_wire::message::{Down, Up};
 use drupe_wire::tls::BROKER_NAME;
 use drupe_wire::topic;
+use nix::sys::socket::{setsockopt, sockopt};
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     Connect, ConnectReturnCode, DisconnectReasonCode as Reason, Filter, Packet, PingReq, Publish,
     Subscribe, SubscribeReasonCode,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
@@ -75,8 +78,7 @@ async fn attach(
     complaint: &mut String,
 ) -> anyhow::Result<std::convert::Infallible> {
     let dial = async {
-        let tcp = TcpStream::connect((&*broker.host, broker.port)).await?;
-        tcp.set_nodelay(true)?;
+        let tcp = connect(broker).await?;
         let tls = TlsConnector::from(pki.authority().broker_client()?);
         anyhow::Ok(tls.connect(BROKER_NAME.try_into()?, tcp).await?)
     };
@@ -100,6 +102,24 @@ async fn attach(
     }
 }
 
+/// The master's own way to the broker may drop large packets too.
+async fn connect(broker: &Endpoint) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in lookup_host((&*broker.host, broker.port)).await? {
+        let attempt = async {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_nodelay(true)?;
+            setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
+            socket.connect(address).await
+        };
+        outcome = attempt.await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
 async fn write(
     writer: impl AsyncWrite + Unpin,
     mut queued: mpsc::Receiver<Packet>,
@@ -117,6 +137,14 @@ async fn write(
             writer.flush().await?;
         }
     }
+}
+
+/// The mailbox on whose topic a message came.
+fn sender(topic: &[u8]) -> Option<&str> {
+    let topic = str::from_utf8(topic).ok()?;
+    // Some versions of Mosquitto leave the listener's mount point at the front.
+    let unmounted = topic.strip_prefix('$').and_then(|rest| Some(rest.split_once('/')?.1));
+    topic::owner(unmounted.unwrap_or(topic))
 }
 
 impl Bridge {
@@ -156,10 +184,7 @@ impl Bridge {
                     tasks.spawn(self.clone().reset_all());
                 }
                 Ok(Some(Packet::Publish(publish))) => {
-                    let Some(mailbox) = str::from_utf8(&publish.topic).ok().and_then(topic::owner)
-                    else {
-                        continue;
-                    };
+                    let Some(mailbox) = sender(&publish.topic) else { continue };
                     if boards.get(mailbox).is_none_or(mpsc::Sender::is_closed) {
                         if std::iter::from_fn(|| tasks.try_join_next()).count() > 0 {
                             boards.retain(|_, board| !board.is_closed());

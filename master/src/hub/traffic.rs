@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use drupe_wire::limits::SEGMENT_BYTES;
 use tokio::time::Instant;
 
 /// TLS, TCP and IPv4 headers, and half of an acknowledgement. The hub sees only what is inside them.
 const PACKET_BYTES: u64 = 100;
-const SEGMENT_BYTES: u64 = 1400;
 const HANDSHAKE_BYTES: u64 = 3000;
 
 const BYTES_PER_SECOND: u32 = 1024 * 1024;
@@ -52,8 +52,10 @@ impl Traffic {
 
     pub fn add(&self, bytes: usize) {
         let bytes = bytes as u64;
-        self.bytes
-            .fetch_add(bytes + bytes.div_ceil(SEGMENT_BYTES) * PACKET_BYTES, Ordering::Relaxed);
+        self.bytes.fetch_add(
+            bytes + bytes.div_ceil(SEGMENT_BYTES.into()) * PACKET_BYTES,
+            Ordering::Relaxed,
+        );
     }
 
     pub fn summary(&self) -> String {

@@ -16,6 +16,7 @@ use drupe_wire::address::{Endpoint, is_host, is_virtual_interface};
 use drupe_wire::limits;
 use futures_util::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -31,6 +32,9 @@ use crate::{admission, enrol, etcd};
 pub const DEFAULT_API_PORT: u16 = 6443;
 /// After a restart, the whole fleet dials at once.
 const BACKLOG: u32 = 4096;
+/// Before the first TCP keep-alive to a client of the API, and between the next ones.
+const IDLE_SECONDS: u32 = 60;
+const PROBE_SECONDS: u32 = 15;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -132,6 +136,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (etcd, dir) = (options.etcd.load()?, make_data_dir(&options.data_dir)?);
     let store = etcd.is_none().then(|| load_alone(&dir)).transpose()?;
     let api = bind(options.api, "--api")?;
+    probe_idle_clients(&api).context("cannot turn on TCP keep-alives")?;
     let mqtt = options.broker.is_none().then(|| bind(options.mqtt, "--mqtt")).transpose()?;
     let api_address = api.local_addr()?;
     let mqtt_address = mqtt.as_ref().map_or(Ok(options.mqtt), TcpListener::local_addr)?;
@@ -226,12 +231,21 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        // Each connection inherits it, and tells it to the other end, so it holds both ways.
+        setsockopt(&socket, sockopt::TcpMaxSeg, &limits::SEGMENT_BYTES)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)?.into_std()
     };
     bind().map_err(|error| {
         anyhow!("cannot listen on {address}: {error}\n  choose another address with {flag}")
     })
+}
+
+/// A client that vanishes would otherwise hold its user's connections and streams for ever.
+fn probe_idle_clients(listener: &TcpListener) -> nix::Result<()> {
+    setsockopt(listener, sockopt::KeepAlive, &true)?;
+    setsockopt(listener, sockopt::TcpKeepIdle, &IDLE_SECONDS)?;
+    setsockopt(listener, sockopt::TcpKeepInterval, &PROBE_SECONDS)
 }
 
 /// The address that is listened on, or else this machine's IPv4 addresses.

@@ -1,5 +1,7 @@
 //! Dead links, wrong clocks, cloned and reflashed cards, and runtimes that hang or sleep.
 
+mod links;
+
 use std::process::Command;
 
 use drupe_tests::mosquitto;
