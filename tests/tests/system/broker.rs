@@ -1,7 +1,7 @@
 //! A fleet on real Mosquitto. `make test-mosquitto` runs the other system tests on it too.
 
 use drupe_tests::mosquitto;
-use drupe_wire::message::{Hello, Up};
+use drupe_wire::message::{Down, Hello, Up};
 
 use crate::prelude::*;
 
@@ -160,4 +160,91 @@ fn the_brokers_certificate_cannot_pose_as_the_api() {
     impostor.wait_for_log("ACCEPT");
     assert_has(&drupe("get nodes").fails(), "not that master's");
     assert_has(&drupelet("pi", &format!("--token {token}")).fails(), "fingerprint");
+}
+
+/// Lays out a Mosquitto as Debian does, with these files of its owner's, and adds Drupe's to it.
+fn shared_broker(main: &str, files: &[(&str, &str)]) -> Daemon {
+    let root = sandbox::path("").display().to_string();
+    sh(
+        "rm -rf conf.d; mkdir conf.d; chmod a+x .; : >passwords; mosquitto_passwd -b passwords lamp secret; chmod a+r passwords",
+    );
+    sandbox::write("own.acl", "user lamp\ntopic readwrite home/#\n");
+    sandbox::write(
+        "mosquitto.conf",
+        format!("{main}\ninclude_dir ROOT/conf.d\n").replace("ROOT", &root),
+    );
+    for (name, text) in files {
+        sandbox::write(&format!("conf.d/{name}"), format!("{text}\n").replace("ROOT", &root));
+    }
+    // The second time is as after a change of the CA.
+    for _ in 0..2 {
+        drupe("broker --output-dir conf.d --port 1884").succeeds();
+    }
+    let broker = Daemon::start("mosquitto", &mut command("mosquitto", "-c mosquitto.conf"));
+    let log = eventually(|| broker.log(), |log| log.contains("running") || log.contains("Error"));
+    assert!(!log.contains("Error"), "{log}");
+    broker
+}
+
+/// Whether a client of the owner's own listener may publish there.
+fn may_publish(login: &str, topic: &str) -> bool {
+    let words = format!("-d -V 5 -h 127.0.0.1 -p 1883 -q 1 -m on -t {topic} {login}");
+    let (_, stdout, _) = command("mosquitto_pub", &words).outcome();
+    // 16 means that nobody has subscribed.
+    stdout.contains("RC:0") || stdout.contains("RC:16")
+}
+
+#[test]
+fn a_mosquitto_with_security_settings_of_its_own_starts_and_keeps_them() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let (open, listener) = ("listener 1883\nallow_anonymous true", "listener 1883");
+    let passwords = "password_file ROOT/passwords\nlistener 1883";
+    let rules = "listener 1883\npassword_file ROOT/passwords\nacl_file ROOT/own.acl";
+    let separate = format!("per_listener_settings true\n{rules}");
+    // What a stranger may publish, and what the user may in her own topics and outside them.
+    let cases = [
+        ("", ("00-own.conf", open), [true, true, true]),
+        ("allow_anonymous true", ("own.conf", listener), [true, true, true]),
+        ("", ("auth.conf", passwords), [false, true, true]),
+        ("", ("auth.conf", rules), [false, true, false]),
+        ("", ("own.conf", rules), [false, true, false]),
+        ("", ("auth.conf", &separate), [false, true, false]),
+        ("", ("own.conf", &separate), [false, true, false]),
+    ];
+    for (number, (main, file, allowed)) in cases.into_iter().enumerate() {
+        let (_broker, name) = (shared_broker(main, &[file]), format!("pi-{number}"));
+        drop(board(&name, ""));
+        let lamp = "-u lamp -P secret";
+        let tries = [("", "home/lamp"), (lamp, "home/lamp"), (lamp, "garden")];
+        assert_eq!(tries.map(|(login, topic)| may_publish(login, topic)), allowed, "{file:?}");
+        let (_, stdout, stderr) =
+            client("pub", &name, "-q 1 -m x -t drupe/v1/other/down").outcome();
+        assert_has(&(stdout + &stderr), "Not authorized");
+    }
+}
+
+#[test]
+fn the_clients_of_an_open_listener_neither_hear_nor_command_the_boards() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
+    let _broker = shared_broker("", &[("own.conf", "listener 1883\nallow_anonymous true")]);
+    let as_master = "-d -V 5 -h 127.0.0.1 -p 1883 -u drupe_master";
+    let all = format!("-oL mosquitto_sub {as_master} -t # -t +/# -t drupe/v1/+/up");
+    let spy = Daemon::start("spy", &mut command("stdbuf", &all));
+    spy.wait_for_log("SUBACK");
+    let agent = board("pi", "");
+    assert!(may_publish("", "home/lamp"));
+    assert_eq!(
+        spy.wait_for_log("home/lamp").matches("drupe/v1").count(),
+        1,
+        "only its own subscription"
+    );
+
+    sandbox::write("order", drupe_wire::encode(&Down::Refused {}));
+    let order = format!("{as_master} -q 1 -f order -t drupe/v1/{}/down", mailbox("pi"));
+    command("mosquitto_pub", &order).succeeds();
+    apply(&pod("app", json!({})));
+    wait_for_pods("app", &["Running"]);
+    assert_eq!(agent.log().matches("connected to").count(), 1);
 }
