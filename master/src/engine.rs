@@ -11,6 +11,7 @@ use drupe_wire::message::Down;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::api::lapse::Revocations;
 use crate::cluster::{Cluster, Now};
 use crate::failure::Failure;
 use crate::feed::Feed;
@@ -69,6 +70,7 @@ impl Jobs {
         mut cluster: Cluster,
         disk: &Disk,
         feed: &Feed,
+        revocations: &Revocations,
         hub: &Arc<Hub>,
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
@@ -80,6 +82,7 @@ impl Jobs {
             let outcome = cluster.settle(now);
             disk.commit(&outcome.changes)?;
 
+            revocations.publish(&outcome.changes);
             feed.publish(outcome.changes);
             for (node, mut message) in outcome.messages {
                 if let Down::Assignment(offer) = &mut message {

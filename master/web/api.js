@@ -41,6 +41,12 @@ export async function signIn(code) {
   localStorage.setItem(SESSION, session.token);
 }
 
+/** @param {() => void} changed It is called when any tab of this browser signs out, or another one signs in. */
+export function onSessionChange(changed) {
+  addEventListener("signedout", changed);
+  addEventListener("storage", ({ key }) => (key === SESSION || key === null) && changed());
+}
+
 export async function signOut() {
   await call("session", { method: "DELETE" }).finally(endSession);
 }
@@ -52,12 +58,14 @@ function endSession() {
 
 /** @param {string} path @param {RequestInit} [options] */
 export async function call(path, options = {}) {
-  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem(SESSION)}` };
+  const token = localStorage.getItem(SESSION);
+  const headers = { ...options.headers, Authorization: `Bearer ${token}` };
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The master cannot be reached. The boards keep running without it.");
   });
   if (response.ok) return response;
-  if (response.status === 401 && hasSession()) endSession();
+  // Another tab may have begun a new session meanwhile.
+  if (response.status === 401 && token !== null && token === localStorage.getItem(SESSION)) endSession();
   const status = await response.json().catch(() => ({}));
   throw new Refusal(response.status, status.message ?? `The master answered ${response.status}.`);
 }

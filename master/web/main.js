@@ -1,6 +1,6 @@
 // Signs in, and shows the page that the address names.
 
-import { hasSession, signIn, signOut } from "./api.js";
+import { hasSession, onSessionChange, signIn, signOut } from "./api.js";
 import { attempt, code, empty, link, messageOf } from "./dom.js";
 import { add } from "./pages/add.js";
 import { board } from "./pages/board.js";
@@ -76,6 +76,6 @@ async function show() {
 }
 
 leave.onclick = attempt(signOut);
-addEventListener("signedout", show);
+onSessionChange(show);
 addEventListener("hashchange", () => show().then(() => main.focus({ preventScroll: true })).then(() => scrollTo(0, 0)));
 show();

@@ -5,7 +5,7 @@ use axum::extract::FromRequestParts;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::request::Parts;
 use bytes::Bytes;
-use drupe_model::{Pod, Typed};
+use drupe_model::{AuditRecord, Pod, Typed};
 use drupe_wire::frames::{EXIT, Frames};
 use drupe_wire::limits::CHUNK_BYTES;
 use drupe_wire::message::{Down, Input, Job, StreamRequest};
@@ -13,7 +13,7 @@ use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, auth, logs};
+use super::{Answer, Api, MAX_BODY_BYTES, Recognised, logs};
 use crate::admission;
 use crate::failure::Failure;
 use crate::hub::streams::Reader;
@@ -26,6 +26,8 @@ pub const STATUS: u8 = 3;
 pub const RESIZE: u8 = 4;
 /// Its one byte of data is the channel that has ended.
 pub const CLOSE: u8 = 255;
+/// One audit record stands for a user's forwarded connections to a pod for this long.
+const FORWARD_RECORD_SECONDS: i64 = 600;
 
 pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let verb = target.subresource.clone().unwrap_or_default();
@@ -43,8 +45,13 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let entry = api.engine.call(move |cluster, now| {
         let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
         admission::may_enter(&cluster.store, &rights, &pod)?;
-        // A browser opens many connections, and they would crowd out all other records.
-        if verb != "portforward" {
+        // A browser opens many connections, and they would crowd out the user's other records.
+        let is_recent = |record: &AuditRecord| {
+            (&record.user, &record.verb, &record.object.uid)
+                == (&rights.name, &verb, &pod.metadata().uid)
+                && record.metadata.creation_timestamp > Some(now.wall.plus(-FORWARD_RECORD_SECONDS))
+        };
+        if verb != "portforward" || !cluster.store.all().any(is_recent) {
             cluster.store.audit(&rights.name, &verb, &pod, Vec::new(), now.wall);
         }
         Ok(pod)
@@ -69,8 +76,9 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     } else {
         request
     };
-    let mut reader =
-        api.hub.open_stream(node, |stream| Down::Open(StreamRequest { stream, ..request }))?;
+    let mut reader = api.hub.open_stream(node, &target.rights, |stream| {
+        Down::Open(StreamRequest { stream, ..request })
+    })?;
     let first = reader.first().await;
     let upgrade = upgrade.map_err(|_| {
         first
@@ -78,13 +86,15 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
             .err()
             .unwrap_or(Failure::new(400, "this needs a WebSocket, as kubectl has used since 1.31"))
     })?;
-    let lapse = auth::lapse(api.feed.clone(), target.rights, target.checked_at);
+    // The socket outlives the HTTP connection, and still counts among its user's.
+    let connection = head.extensions.remove::<Recognised>();
     Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(
         async move |socket| {
             tokio::select! {
                 () = relay(socket, reader, first) => {}
-                () = lapse => {}
+                () = target.lapse.wait() => {}
             }
+            drop(connection);
         },
     ))
 }

@@ -1,7 +1,7 @@
 //! Which objects a list or a watch asks for.
 
 use drupe_model::selector::LabelSelector;
-use drupe_model::{Kind, Object};
+use drupe_model::{Key, Kind, Object};
 
 use super::target::Target;
 use crate::failure::Failure;
@@ -85,6 +85,19 @@ impl Filter {
             labels,
             fields,
         })
+    }
+
+    /// Whether any object of this kind and namespace could match.
+    pub fn covers(&self, kind: Kind, namespace: &str) -> bool {
+        kind == self.kind
+            && match &self.namespace {
+                Some(own) => own == namespace,
+                None => self.rights.may_look(&Key::new(kind, namespace, "")).is_ok(),
+            }
+    }
+
+    pub fn has_selector(&self) -> bool {
+        !self.fields.is_empty() || self.labels != LabelSelector::default()
     }
 
     pub fn matches(&self, object: &Object) -> bool {

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 
 use super::read::fetch;
 use super::target::Target;
-use super::{Answer, Api, auth};
+use super::{Answer, Api};
 use crate::failure::Failure;
 use crate::hub::streams::Reader;
 
@@ -19,9 +19,10 @@ pub async fn read(api: &Api, target: Target) -> Answer {
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let (node, container) = locate(pod, &target)?;
     let request = request(pod, container, &target)?;
-    let reader =
-        api.hub.open_stream(node, |stream| Down::Logs(LogRequest { stream, ..request }))?;
-    relay(api, target, reader).await
+    let reader = api
+        .hub
+        .open_stream(node, &target.rights, |stream| Down::Logs(LogRequest { stream, ..request }))?;
+    relay(target, reader).await
 }
 
 /// They tell of every namespace's pods, so they are for administrators.
@@ -29,10 +30,11 @@ pub async fn of_board(api: &Api, target: Target, job: Job) -> Answer {
     target.rights.may_touch(&target.key())?;
     let node = fetch(api, &target).await?;
     let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
-    relay(api, target, api.hub.open_stream(&node.metadata().name, request)?).await
+    let reader = api.hub.open_stream(&node.metadata().name, &target.rights, request)?;
+    relay(target, reader).await
 }
 
-async fn relay(api: &Api, target: Target, mut reader: Reader) -> Answer {
+async fn relay(target: Target, mut reader: Reader) -> Answer {
     let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
     let first = reader.first().await?;
     let rest = stream::try_unfold(reader, async |mut reader| {
@@ -46,8 +48,7 @@ async fn relay(api: &Api, target: Target, mut reader: Reader) -> Answer {
         }
         std::future::ready(has_room.then_some(piece))
     });
-    let lapse = auth::lapse(api.feed.clone(), target.rights, target.checked_at);
-    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(limited.take_until(lapse)))
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.lapse.cut(limited)))
         .into_response())
 }
 

@@ -1,11 +1,14 @@
 //! The HTTPS API: a subset of Kubernetes' REST API, the web page, and the door at which boards enrol.
 
+mod accounts;
 mod auth;
 pub mod authority;
 pub mod discovery;
 pub mod exec;
 mod filter;
 pub mod join;
+pub mod lapse;
+mod list;
 mod logs;
 mod monitoring;
 pub mod placement;
@@ -13,9 +16,12 @@ mod read;
 pub mod releases;
 mod scale;
 pub mod session;
+pub mod shares;
+mod snapshot;
 pub mod table;
 mod target;
 pub mod usage;
+mod watch;
 pub mod web;
 mod write;
 
@@ -23,19 +29,22 @@ use std::net::TcpListener;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{Request, State};
+use axum::http::header::CONNECTION;
 use axum::http::{Method, StatusCode};
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Json};
 use bytes::Bytes;
 use drupe_model::Kind;
 use drupe_wire::message::Job;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify};
 
 use self::target::Target;
 use crate::directory::Directory;
@@ -57,12 +66,15 @@ pub struct Api {
     pub hub: Arc<Hub>,
     pub pki: Arc<Pki>,
     pub disk: Arc<Disk>,
-    pub directory: watch::Receiver<Directory>,
-    pub seats: auth::Seats,
+    pub directory: tokio::sync::watch::Receiver<Directory>,
+    pub accounts: accounts::Accounts,
+    pub revocations: Arc<lapse::Revocations>,
     pub sessions: session::Sessions,
     pub releases: releases::Releases,
-    /// A plan or a backup copies the store, so only one is made at a time.
+    /// A plan or a backup copies the store, so administrators make only one at a time.
     pub copying: Arc<Mutex<()>>,
+    /// The same for the plans of all other users.
+    pub planning: Arc<Mutex<()>>,
 }
 
 type Answer = Result<Response, Failure>;
@@ -72,7 +84,7 @@ type Answer = Result<Response, Failure>;
 struct Recognised {
     signal: Arc<Notify>,
     /// Its place among its user's connections.
-    seat: Arc<OnceLock<Arc<()>>>,
+    seat: Arc<OnceLock<accounts::Seat>>,
     /// Closes it, even while its peer reads nothing.
     end: Arc<Notify>,
 }
@@ -111,7 +123,11 @@ pub async fn serve(listener: TcpListener, api: Arc<Api>) {
 
     crate::listen::accept(listener, |tcp, lobby| {
         let ([tls, _], recognised) = (pki.acceptors(), Recognised::default());
-        let service = TowerToHyperService::new(router.clone().layer(Extension(recognised.clone())));
+        let (routes, own) = (TowerToHyperService::new(router.clone()), recognised.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(own.clone());
+            routes.call(request)
+        });
         let mut connection = Box::pin(async move {
             let stream = TokioIo::new(tls.accept(tcp).await.ok()?);
             let mut http = hyper::server::conn::http1::Builder::new();
@@ -203,9 +219,9 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
         (_, Some(other)) => {
             Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())))
         }
-        ("watch", _) => read::watch(&api, target).await,
+        ("watch", _) => watch::open(&api, target).await,
         ("get", _) => read::get(&api, target).await,
-        ("list", _) => read::list(&api, target).await,
+        ("list", _) => list::read(&api, target).await,
         // Admission says how a node comes to be.
         ("create", _) if kind == Kind::Node => write::create(&api, target, body).await,
         _ if !kind.verbs().contains(&verb) => Err(Failure::new(
@@ -229,6 +245,8 @@ async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, Json(self.to_json())).into_response()
+        // A connection that is over its user's limit must not stay, in a place that is for strangers.
+        let close = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(CONNECTION, "close")]);
+        (status, close, Json(self.to_json())).into_response()
     }
 }

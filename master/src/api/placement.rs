@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use drupe_model::Kind;
 
+use super::accounts::Account;
 use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, read_body};
 use crate::failure::Failure;
@@ -25,6 +26,7 @@ pub async fn why(api: &Api, target: Target) -> Answer {
 pub async fn plan(
     State(api): State<Arc<Api>>,
     Extension(rights): Extension<Rights>,
+    Extension(account): Extension<Arc<Account>>,
     body: Body,
 ) -> Answer {
     rights.may_look(&drupe_model::Key::new(Kind::Node, "", ""))?;
@@ -32,8 +34,8 @@ pub async fn plan(
         .map_err(|error| {
             Failure::new(400, format!("the body is no request for a plan: {error}"))
         })?;
-    // It is held until the work ends, even if the client goes.
-    let turn = api.copying.clone().lock_owned().await;
+    let turn =
+        account.turn_to_plan(if rights.is_admin() { &api.copying } else { &api.planning }).await;
     let job = api.engine.call(|cluster, now| {
         let kinds = Kind::ALL.iter().filter(|kind| plan::concerns(**kind));
         Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))

@@ -1,6 +1,7 @@
 //! Signing a browser in. A one-time code buys a session, which stands for the credential that asked for it.
 //!
 //! Both live in memory. A session is looked up anew with each request, so it ends with that credential.
+//! Its watches and streams end with it.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,17 +14,22 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::auth::{Proof, bearer};
+use super::lapse::Lapse;
+use super::shares::Shares;
 use super::{Answer, Api, read_body};
 use crate::failure::Failure;
+use crate::rights::Rights;
 
 pub const SIGN_IN_PATH: &str = "/apis/drupe.io/v1/sign-in";
 pub const PATH: &str = "/ui/session";
 pub const CODE_LIFE: Duration = Duration::from_secs(600);
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
-/// Of codes, and again of sessions. The oldest give way.
+/// Of codes, and again of sessions. The credential's oldest gives way.
 const PER_CREDENTIAL: usize = 16;
+/// The oldest of the user who has the most gives way.
 const IN_ALL: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +51,16 @@ struct Secret {
     sha256: [u8; 32],
     /// Of the code that bought it.
     bought_with: Option<[u8; 32]>,
-    proof: Proof,
+    holder: Holder,
     end: Instant,
+    /// Dropping it ends what a session has open.
+    alive: watch::Sender<()>,
+}
+
+#[derive(Clone)]
+struct Holder {
+    user: String,
+    proof: Proof,
 }
 
 impl Secrets {
@@ -56,48 +70,62 @@ impl Secrets {
         all
     }
 
-    fn issue(&self, proof: Proof, code: Option<&str>, life: Duration, now: Instant) -> String {
+    fn issue(&self, holder: Holder, code: Option<&str>, life: Duration, now: Instant) -> String {
         let (text, mut all) = (hex::encode(drupe_wire::random::<24>()), self.live(now));
-        let theirs = Vec::from_iter((0..all.len()).filter(|&index| all[index].proof == proof));
-        if theirs.len() >= PER_CREDENTIAL || all.len() >= IN_ALL {
-            all.remove(theirs.first().copied().unwrap_or(0));
+        let theirs =
+            Vec::from_iter((0..all.len()).filter(|&index| all[index].holder.proof == holder.proof));
+        let surplus = if theirs.len() >= PER_CREDENTIAL {
+            theirs.first().copied()
+        } else if all.len() >= IN_ALL {
+            Shares::of(all.iter().map(|secret| &*secret.holder.user)).take_from_largest()
+        } else {
+            None
+        };
+        if let Some(index) = surplus {
+            all.remove(index);
         }
         all.push_back(Secret {
             sha256: drupe_wire::sha256(text.as_bytes()),
             bought_with: code.map(|code| drupe_wire::sha256(code.as_bytes())),
-            proof,
+            holder,
             end: now + life,
+            alive: watch::Sender::new(()),
         });
         text
     }
 
-    fn take(&self, text: &str, now: Instant) -> Option<Proof> {
+    fn take(&self, text: &str, now: Instant) -> Option<Holder> {
         let (sha256, mut all) = (drupe_wire::sha256(text.as_bytes()), self.live(now));
         let index = all.iter().position(|secret| secret.sha256 == sha256)?;
-        all.remove(index).map(|secret| secret.proof)
+        all.remove(index).map(|secret| secret.holder)
     }
 }
 
 impl Sessions {
-    pub fn proof(&self, token: &str) -> Option<Proof> {
+    /// The credential that the session stands for, and the session's end.
+    pub fn find(&self, token: &str) -> Option<(Proof, Lapse)> {
         let (sha256, all) =
             (drupe_wire::sha256(token.as_bytes()), self.tokens.live(Instant::now()));
-        all.iter().find(|secret| secret.sha256 == sha256).map(|secret| secret.proof.clone())
+        let session = all.iter().find(|secret| secret.sha256 == sha256)?;
+        let lapse = Lapse::default().or_when_dropped(&session.alive).or_at(session.end);
+        Some((session.holder.proof.clone(), lapse))
     }
 }
 
 pub async fn make_code(
     State(api): State<Arc<Api>>,
     Extension(proof): Extension<Proof>,
+    Extension(rights): Extension<Rights>,
     headers: HeaderMap,
 ) -> Answer {
-    if api.sessions.proof(bearer(&headers)).is_some() {
+    if api.sessions.find(bearer(&headers)).is_some() {
         return Err(Failure::new(
             403,
             "a session cannot make a sign-in link; run `drupe dashboard`",
         ));
     }
-    let code = api.sessions.codes.issue(proof, None, CODE_LIFE, Instant::now());
+    let holder = Holder { user: rights.name, proof };
+    let code = api.sessions.codes.issue(holder, None, CODE_LIFE, Instant::now());
     Ok(Json(SignIn { code }).into_response())
 }
 
@@ -119,8 +147,8 @@ pub async fn begin(State(api): State<Arc<Api>>, body: Body) -> Answer {
     let Sessions { codes, tokens } = &api.sessions;
     let (code, now) = (read_code(body).await?, Instant::now());
     let spent = || Failure::new(403, "This link has been used, or has expired.");
-    let proof = codes.take(&code, now).ok_or_else(spent)?;
-    let token = tokens.issue(proof, Some(&code), SESSION_LIFE, now);
+    let holder = codes.take(&code, now).ok_or_else(spent)?;
+    let token = tokens.issue(holder, Some(&code), SESSION_LIFE, now);
     Ok(Json(json!({ "token": token })).into_response())
 }
 
@@ -135,9 +163,17 @@ mod tests {
     #[test]
     fn a_code_works_once_for_ten_minutes_and_one_user_cannot_push_out_anothers() {
         let (codes, now) = (Secrets::default(), Instant::now());
-        let issue = |token| codes.issue(Proof::of(token), None, CODE_LIFE, now);
+        let issue_for = |user: &str, token: &str| {
+            codes.issue(Holder { user: user.into(), proof: Proof::of(token) }, None, CODE_LIFE, now)
+        };
+        let issue = |user| issue_for(user, user);
         let (first, second, oldest) = (issue("ada"), issue("ada"), issue("bob"));
-        (0..IN_ALL).for_each(|_| drop(issue("bob")));
+        (0..PER_CREDENTIAL).for_each(|_| drop(issue("bob")));
+        // A namespace's admin can make any number of service accounts.
+        for name in (0..IN_ALL).map(|number| format!("shop/{number}")) {
+            issue_for(&name, &name);
+        }
+        assert_eq!(codes.live(now).len(), IN_ALL);
         assert_eq!(
             [&first, &first, &oldest].map(|it| codes.take(it, now).is_some()),
             [true, false, false]

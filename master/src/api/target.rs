@@ -6,14 +6,14 @@ use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::request::Parts;
 use drupe_model::{Key, Kind};
 
-use super::auth::CheckedAt;
+use super::lapse::Lapse;
 use crate::failure::Failure;
 use crate::rights::{Rights, unknown_token};
 
 #[derive(Clone)]
 pub struct Target {
     pub rights: Rights,
-    pub checked_at: CheckedAt,
+    pub lapse: Lapse,
     pub kind: Kind,
     pub namespace: Option<String>,
     pub name: Option<String>,
@@ -53,7 +53,7 @@ impl Target {
             |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         Ok(Self {
             rights: head.extensions.get().cloned().ok_or_else(unknown_token)?,
-            checked_at: head.extensions.get().copied().ok_or_else(unknown_token)?,
+            lapse: head.extensions.get().cloned().ok_or_else(unknown_token)?,
             kind,
             namespace: namespace.map(Into::into),
             name: rest.get(1).copied().map(Into::into),

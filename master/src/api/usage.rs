@@ -16,15 +16,21 @@ use serde_json::{Value, json};
 
 use super::filter::Filter;
 use super::target::Target;
-use super::{Answer, Api, PATIENCE, read};
+use super::{Answer, Api, PATIENCE, read, snapshot};
 use crate::failure::Failure;
+use crate::rights::Rights;
 
 pub const VERSION: &str = "metrics.k8s.io/v1beta1";
 const BOARDS_AT_ONCE: usize = 256;
 
-async fn ask<T: DeserializeOwned>(api: &Api, node: &str, job: Job) -> Result<T, Failure> {
+async fn ask<T: DeserializeOwned>(
+    api: &Api,
+    rights: &Rights,
+    node: &str,
+    job: Job,
+) -> Result<T, Failure> {
     let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
-    let (mut reader, mut bytes) = (api.hub.open_stream(node, request)?, Vec::new());
+    let (mut reader, mut bytes) = (api.hub.open_stream(node, rights, request)?, Vec::new());
     let read = async {
         while let Some(piece) = reader.next().await.ok()?.filter(|_| bytes.len() < REPORT_BYTES) {
             bytes.extend(piece);
@@ -37,7 +43,8 @@ async fn ask<T: DeserializeOwned>(api: &Api, node: &str, job: Job) -> Result<T, 
 
 pub async fn history(api: &Api, target: Target) -> Answer {
     let node = read::fetch(api, &target).await?;
-    Ok(Json(ask::<History>(api, &node.metadata().name, Job::History).await?).into_response())
+    let history: History = ask(api, &target.rights, &node.metadata().name, Job::History).await?;
+    Ok(Json(history).into_response())
 }
 
 fn node_of(object: &Object) -> Option<&str> {
@@ -79,27 +86,27 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {
         return Err(Failure::new(404, "only nodes and pods have metrics"));
     }
-    let (objects, _) = read::snapshot(&api, Filter::new(&target)?).await?;
+    let objects = snapshot::whole(&api, Filter::new(&target)?).await?.objects;
     let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
     let asked = stream::iter(nodes).map(|node| {
-        let api = api.clone();
+        let (api, rights) = (api.clone(), target.rights.clone());
         async move {
-            // A board that does not answer is left out.
-            Some((ask::<Usage>(&api, &node, Job::Usage).await.ok()?, node))
+            let usage = ask::<Usage>(&api, &rights, &node, Job::Usage).await;
+            (node, usage)
         }
     });
-    let answers: Vec<_> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
-    let usages: BTreeMap<_, _> =
-        answers.into_iter().flatten().map(|(usage, node)| (node, usage)).collect();
-    let mut items =
-        objects.iter().filter_map(|object| entry(object, usages.get(node_of(object)?)?));
+    let usages: BTreeMap<_, _> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
+    // A list leaves out a board that does not answer.
+    let mut items = objects
+        .iter()
+        .filter_map(|object| entry(object, usages.get(node_of(object)?)?.as_ref().ok()?));
     let answer = match target.name {
         Some(_) if objects.is_empty() => return Err(Failure::not_found(&target.key())),
         Some(_) => items.next().ok_or_else(|| {
-            Failure::new(
-                503,
-                format!("{} is not running, or its board did not answer", target.key()),
-            )
+            let refusal =
+                usages.values().find_map(|usage| usage.as_ref().err().filter(|it| it.code == 429));
+            let silence = format!("{} is not running, or its board did not answer", target.key());
+            refusal.cloned().unwrap_or(Failure::new(503, silence))
         })?,
         None => {
             json!({ "apiVersion": VERSION, "kind": format!("{}MetricsList", target.kind.name()), "metadata": {}, "items": items.collect::<Value>() })

@@ -1,6 +1,7 @@
 //! `drupe port-forward`.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Context;
 use drupe_wire::limits::STREAMS;
@@ -12,6 +13,13 @@ use super::client::{Client, path, with_query};
 use super::exec::relay;
 use super::logs::choose_pod;
 use super::output::{remark, say};
+use crate::failure::Failure;
+
+/// The rest wait their turn. It leaves one of a user's streams to the board for logs.
+const CONNECTIONS: usize = STREAMS / 2 - 1;
+/// A connection waits a minute for a place among the board's streams.
+const RETRY: Duration = Duration::from_millis(250);
+const RETRIES: u32 = 240;
 
 #[derive(clap::Args)]
 #[command(
@@ -53,8 +61,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             &[("port", &remote.to_string()), ("container", &options.container)],
         );
         let connections = stream::poll_fn(|context| listener.poll_accept(context).map(Result::ok));
-        // The rest wait their turn, and one stream is left for logs.
-        let each = connections.for_each_concurrent(STREAMS - 1, async |(connection, _)| {
+        let each = connections.for_each_concurrent(CONNECTIONS, async |(connection, _)| {
             if let Err(error) = forward(connection, &path, client).await {
                 remark(&format!("warning: {error:#}"));
             }
@@ -66,6 +73,17 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 }
 
 async fn forward(mut connection: TcpStream, path: &str, client: &Client) -> anyhow::Result<()> {
+    let is_full =
+        |error: &anyhow::Error| error.downcast_ref().is_some_and(|it: &Failure| it.code == 429);
+    let mut retries = 0..RETRIES;
+    let socket = loop {
+        match client.socket(path).await {
+            Err(error) if is_full(&error) && retries.next().is_some() => {
+                tokio::time::sleep(RETRY).await
+            }
+            opened => break opened?,
+        }
+    };
     let (input, output) = connection.split();
-    relay(client.socket(path).await?, Some(input), output, false).await
+    relay(socket, Some(input), output, false).await
 }

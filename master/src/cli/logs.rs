@@ -53,7 +53,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let (mut stdout, mut last) = (std::io::stdout(), 0);
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| {
-            anyhow!("the log broke off, because the link to the board or the master did")
+            anyhow!("the log broke off: the link to the board or the master was lost, or your rights changed")
         })?;
         let mut data = frame.into_data().unwrap_or_default().to_vec();
         // A container must not be able to drive the reader's terminal. Pipes get the exact bytes.
@@ -89,14 +89,21 @@ pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> 
             error
         }
     })?;
-    let selector = match object {
+    let selector = match &object {
         Object::Pod(_) => return Ok(key),
         other => other
             .selector()
             .with_context(|| format!("{key} is no pod and no workload"))?
             .to_string(),
     };
-    let pods = client.list(&client.key(Kind::Pod, ""), &[("labelSelector", &selector)]).await?;
+    // Another workload's pods may match the selector too.
+    let query = [("labelSelector", &*selector)];
+    let mut owners = vec![object];
+    if key.kind == Kind::Deployment {
+        let sets = client.list(&client.key(Kind::ReplicaSet, ""), &query).await?;
+        owners = controlled_by(&owners, sets);
+    }
+    let pods = controlled_by(&owners, client.list(&client.key(Kind::Pod, ""), &query).await?);
     let pod = (pods.iter().filter_map(Pod::of))
         .max_by_key(|pod| (pod.is_active(), pod.ready_since().is_some(), pod.node().is_some()))
         .with_context(|| format!("{key} has no pods"))?;
@@ -104,4 +111,10 @@ pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> 
         remark(&format!("Found {} pods, using pod/{}", pods.len(), pod.metadata.name));
     }
     Ok(pod.metadata.key(Kind::Pod))
+}
+
+fn controlled_by(owners: &[Object], mut objects: Vec<Object>) -> Vec<Object> {
+    let is_owner = |uid: &str| owners.iter().any(|owner| owner.metadata().uid == uid);
+    objects.retain(|object| object.metadata().controller().is_some_and(|it| is_owner(&it.uid)));
+    objects
 }

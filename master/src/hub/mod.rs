@@ -21,7 +21,8 @@ use crate::engine::Engine;
 use crate::pki::Pki;
 
 /// Messages waiting for one board. A board that falls further behind is disconnected.
-const QUEUE: usize = 32;
+/// It has room for all that the board's streams can have under way.
+const QUEUE: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Hub {
@@ -104,6 +105,9 @@ impl Hub {
             Up::Chunk(chunk) => self.take_chunk(node, chunk),
             Up::Taken { stream } => self.take_receipt(node, stream),
             message => {
+                if let Up::Hello(hello) = &message {
+                    self.take_level(node, hello.level);
+                }
                 let (node, ticket) = (node.to_owned(), ticket.clone());
                 // The name may be another board's by the time the job runs.
                 let job = engine.tell(move |cluster, now| {

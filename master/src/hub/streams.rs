@@ -5,22 +5,60 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drupe_wire::limits::{STREAMS, WINDOW_BYTES};
+use drupe_wire::limits::{STREAMS, STREAMS_AT_LEVEL_1, WINDOW_BYTES};
 use drupe_wire::message::{Chunk, Down, Input};
 use drupe_wire::text::tidy;
 use tokio::sync::Notify;
 
-use super::Hub;
+use super::{Hub, QUEUE};
+use crate::api::shares::group_of;
 use crate::failure::Failure;
+use crate::rights::Rights;
 
 const FIRST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);
+/// No stream is opened while this many messages wait for the board. Or a user who opens and closes
+/// streams over a slow link could fill its queue, and so disconnect it.
+const MAX_BACKLOG: usize = QUEUE / 4;
 
 /// The streams of one connection. They end with it.
 #[derive(Default)]
-pub(super) struct Open(HashMap<u64, Inbox>);
+pub(super) struct Open {
+    /// Of the agent.
+    level: u32,
+    inboxes: HashMap<u64, Inbox>,
+}
+
+impl Open {
+    /// Nobody can take all places, and nobody's stream is ended for another's.
+    fn require_place(&self, node: &str, user: &str, is_admin: bool) -> Result<(), Failure> {
+        let places = if self.level > 1 { STREAMS } else { STREAMS_AT_LEVEL_1 };
+        let (free, reserve) = (places.saturating_sub(self.inboxes.len()), places / 8);
+        let holders = || self.inboxes.values().map(|inbox| &*inbox.user);
+        let own = holders().filter(|holder| *holder == user).count();
+        let of_group = holders().filter(|holder| group_of(holder) == group_of(user)).count();
+        let has_place = if is_admin {
+            free > 0 && own < places - 2 * reserve
+        } else {
+            // A user gets half of what the others have left, and a namespace's service accounts three quarters.
+            free > reserve && own < free && of_group < 3 * free
+        };
+        if has_place {
+            return Ok(());
+        }
+        let (open, streams) = (self.inboxes.len(), "logs, exec and port-forward");
+        let message = match own {
+            0 => format!("others hold {open} streams to {node}, for {streams}; try again later"),
+            _ => format!(
+                "{user} has a full share of the streams to {node}: {own}, for {streams}; close one"
+            ),
+        };
+        Err(Failure::new(429, message))
+    }
+}
 
 #[derive(Default)]
 struct Inbox {
+    user: String,
     data: Vec<u8>,
     received: u64,
     /// The board may send up to this offset.
@@ -71,30 +109,35 @@ impl Hub {
         self.with_inbox(node, stream, |inbox| inbox.taken.notify_one());
     }
 
+    pub(super) fn take_level(&self, node: &str, level: u32) {
+        if let Some(connection) = self.connections().get_mut(node) {
+            connection.streams.level = level;
+        }
+    }
+
     /// `request` makes the message that asks the board for the stream of this id.
     pub fn open_stream(
         self: &Arc<Self>,
         node: &str,
+        rights: &Rights,
         request: impl FnOnce(u64) -> Down,
     ) -> Result<Reader, Failure> {
         let (id, mut inbox) = (fastrand::u64(1..), Inbox::default());
-        inbox.limit = WINDOW_BYTES;
+        (inbox.user, inbox.limit) = (rights.name.clone(), WINDOW_BYTES);
         let wake = inbox.wake.clone();
-        match self.connections().get_mut(node).map(|connection| &mut connection.streams.0) {
-            None => {
-                return Err(Failure::new(
-                    503,
-                    format!("{node} is not connected; try again when it is Ready"),
-                ));
-            }
-            Some(open) if open.len() >= STREAMS => {
-                return Err(Failure::new(
-                    429,
-                    format!("{node} has {STREAMS} streams open; close one"),
-                ));
-            }
-            Some(open) => open.insert(id, inbox),
-        };
+        let mut connections = self.connections();
+        let connection = connections.get_mut(node).ok_or_else(|| {
+            Failure::new(503, format!("{node} is not connected; try again when it is Ready"))
+        })?;
+        connection.streams.require_place(node, &rights.name, rights.is_admin())?;
+        if QUEUE - connection.orders.capacity() >= MAX_BACKLOG {
+            return Err(Failure::new(
+                503,
+                format!("the link to {node} is behind; try again later"),
+            ));
+        }
+        connection.streams.inboxes.insert(id, inbox);
+        drop(connections);
         self.send(node, &request(id));
         Ok(Reader { hub: self.clone(), node: node.into(), id, wake })
     }
@@ -118,7 +161,7 @@ impl Hub {
     }
 
     fn with_inbox<T>(&self, node: &str, id: u64, work: impl FnOnce(&mut Inbox) -> T) -> Option<T> {
-        self.connections().get_mut(node)?.streams.0.get_mut(&id).map(work)
+        self.connections().get_mut(node)?.streams.inboxes.get_mut(&id).map(work)
     }
 }
 
@@ -164,10 +207,40 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let inbox =
-            self.hub.connections().get_mut(&self.node).and_then(|c| c.streams.0.remove(&self.id));
+        let inbox = self
+            .hub
+            .connections()
+            .get_mut(&self.node)
+            .and_then(|c| c.streams.inboxes.remove(&self.id));
         if inbox.is_some_and(|inbox| inbox.end != Some(Ok(()))) {
             self.hub.send(&self.node, &Down::Cancel { stream: self.id });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many streams each gets, if they take all they can in this order.
+    fn shares<const N: usize>(level: u32, users: [&str; N]) -> [usize; N] {
+        let mut open = Open { level, ..Open::default() };
+        users.map(|user| {
+            let before = open.inboxes.len();
+            while open.require_place("pi", user, user == "admin").is_ok() {
+                let mut inbox = Inbox::default();
+                inbox.user = user.into();
+                open.inboxes.insert(open.inboxes.len() as u64, inbox);
+            }
+            open.inboxes.len() - before
+        })
+    }
+
+    #[test]
+    fn each_leaves_places_for_the_next_and_the_last_are_for_administrators() {
+        assert_eq!(shares(1, ["ada", "bob", "eve", "joe", "admin"]), [4, 2, 1, 0, 1]);
+        assert_eq!(shares(2, ["ada", "bob", "eve", "joe", "admin"]), [8, 4, 2, 0, 2]);
+        assert_eq!(shares(2, ["shop/a", "shop/b", "shop/c", "ada"]), [8, 4, 0, 2]);
+        assert_eq!(shares(1, ["admin", "ada"]), [6, 1]);
     }
 }

@@ -1,6 +1,7 @@
 //! `drupe serve`: a master, alone or among several.
 
 mod admin;
+mod memory;
 mod relay;
 mod several;
 mod term;

@@ -8,7 +8,7 @@ use drupe_model::Object;
 use sd_notify::NotifyState;
 use tokio::sync::watch;
 
-use super::Site;
+use super::{Site, memory};
 use crate::api::releases::Releases;
 use crate::api::{self, Api};
 use crate::cluster::Cluster;
@@ -58,10 +58,12 @@ pub async fn serve(
         pki: pki.clone(),
         disk: disk.clone(),
         directory: directory.clone(),
-        seats: Default::default(),
+        accounts: Default::default(),
+        revocations: Arc::default(),
         sessions: Default::default(),
         releases: Releases::new(site.dir.join("releases")),
         copying: Arc::default(),
+        planning: Arc::default(),
     });
     let (api_listener, mqtt_listener) =
         (site.api.try_clone()?, site.mqtt.as_ref().map(|it| it.try_clone()).transpose()?);
@@ -83,9 +85,12 @@ pub async fn serve(
         runtime.spawn(bridge::run(broker, pki, hub.clone(), engine.clone()));
     }
     runtime.spawn(follow_directory(directory, engine.clone()));
+    runtime.spawn(memory::give_back(feed.clone()));
     runtime.spawn(reassure_systemd(engine));
 
-    let mut running = tokio::task::spawn_blocking(move || jobs.run(cluster, &disk, &feed, &hub));
+    let mut running = tokio::task::spawn_blocking(move || {
+        jobs.run(cluster, &disk, &feed, &api.revocations, &hub)
+    });
     let outcome = tokio::select! {
         ended = &mut running => {
             runtime.shutdown_background();

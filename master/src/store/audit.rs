@@ -7,8 +7,10 @@ use serde_json::Value;
 use tracing::info;
 
 use super::Store;
+use crate::api::shares::{Limits, Shares};
 
-const MAX_RECORDS: usize = 5000;
+/// A user's writes push out only that user's records, until all users together have too many.
+const LIMITS: Limits = Limits { each: 5000, all: 20_000 };
 const MAX_FIELDS: usize = 8;
 /// They follow from the fields that are named.
 const DERIVED: [&str; 4] = ["status", "resourceVersion", "generation", LAST_APPLIED];
@@ -54,9 +56,11 @@ impl Store {
         });
         self.christen(&mut record, now);
         self.put(record);
-        if self.count(Kind::AuditRecord) > MAX_RECORDS {
-            let oldest = self.list(Kind::AuditRecord, None).next().map(Object::key);
-            oldest.iter().for_each(|key| self.remove(key));
+        if LIMITS.is_time_to_trim(self.count(Kind::AuditRecord)) {
+            let records = Vec::from_iter(self.all::<AuditRecord>());
+            let surplus = Shares::of(records.iter().map(|record| &*record.user)).surplus(LIMITS);
+            let keys = surplus.iter().map(|&index| records[index].metadata.key(Kind::AuditRecord));
+            Vec::from_iter(keys).iter().for_each(|key| self.remove(key));
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use drupe_model::event::{EventSource, ObjectReference};
 use drupe_model::meta::Metadata;
-use drupe_model::{Event, Key, Kind, Object, Time};
+use drupe_model::{Event, Key, Kind, Object, Time, Typed};
 
 use super::Store;
+use crate::api::shares::{Limits, Shares};
 
-const MAX_EVENTS: usize = 2000;
+/// For each namespace. The events of nodes, and of all else that is in none, count as another.
+const LIMITS: Limits = Limits { each: 2000, all: 10_000 };
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,10 +79,26 @@ impl Store {
         self.christen(&mut event, now);
         self.put(event);
         self.events.push_back(Key::new(Kind::Event, namespace, &name));
-        if self.events.len() > MAX_EVENTS
-            && let Some(oldest) = self.events.pop_front()
-        {
-            self.remove(&oldest);
+        if LIMITS.is_time_to_trim(self.events.len()) {
+            self.trim_events();
+        }
+    }
+
+    fn trim_events(&mut self) {
+        // Those of a deleted namespace are gone already.
+        let (keys, namespaces): (Vec<_>, Vec<_>) = (std::mem::take(&mut self.events).into_iter())
+            .filter_map(|key| {
+                let event = self.get(&key).and_then(Event::of)?;
+                Some((key, &*event.involved_object.namespace))
+            })
+            .unzip();
+        let surplus = Shares::of(namespaces).surplus(LIMITS);
+        for (index, key) in keys.into_iter().enumerate() {
+            if surplus.contains(&index) {
+                self.remove(&key);
+            } else {
+                self.events.push_back(key);
+            }
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The HTTPS API, as any client sees it.
 
+mod lists;
+mod sharing;
+
 use std::process::Command;
 
 use crate::prelude::*;
@@ -18,8 +21,49 @@ fn curl(method: &str, path: &str, token: &str) -> Command {
 }
 
 fn admin_token() -> String {
-    let kubeconfig = std::fs::read_to_string(sandbox::path("master/admin.kubeconfig")).unwrap();
+    token_of("master/admin")
+}
+
+fn token_of(user: &str) -> String {
+    let kubeconfig = std::fs::read_to_string(sandbox::path(&format!("{user}.kubeconfig"))).unwrap();
     kubeconfig.rsplit_once("token: ").unwrap().1.trim().into()
+}
+
+/// Sends each body to its path, several at once, and returns the answers' codes.
+fn send_all(
+    token: &str,
+    method: &str,
+    requests: impl Iterator<Item = (String, Value)>,
+) -> Vec<String> {
+    send_all_as(method, requests.map(|(path, body)| (token.into(), path, body)))
+}
+
+/// The same, each with its own token.
+fn send_all_as(
+    method: &str,
+    requests: impl Iterator<Item = (String, String, Value)>,
+) -> Vec<String> {
+    let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+    let requests = requests.enumerate().map(|(number, (token, path, body))| {
+        let body = sandbox::write(&format!("body-{number}"), body.to_string());
+        format!(
+            "url https://{API}{path}\nrequest {method}\ninsecure\noauth2-bearer {token}\ndata-binary @{body}
+            header Content-Type:application/{kind}\noutput /dev/null\nwrite-out %{{http_code}},\n"
+        )
+    });
+    let list = sandbox::write("requests", Vec::from_iter(requests).join("next\n"));
+    let codes =
+        command("curl", "--silent --parallel --parallel-max 16 --config").arg(list).succeeds();
+    codes.split_terminator(',').map(Into::into).collect()
+}
+
+#[track_caller]
+fn assert_all(codes: &[String], code: &str) {
+    assert!(!codes.is_empty() && codes.iter().all(|each| each == code), "{codes:?}");
+}
+
+fn config_map(name: &str, value: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name }, "data": { "key": value } })
 }
 
 fn send(method: &str, path: &str, content_type: &str, body: &str) -> Value {

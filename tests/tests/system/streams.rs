@@ -166,3 +166,88 @@ fn entering_a_pod_takes_the_right_to_have_made_it() {
     assert_has(&viewer.drupe("exec p -- true").fails(), "viewer");
     assert_has(&drupe("get audit").succeeds(), "exec");
 }
+
+#[test]
+fn a_user_who_takes_all_the_streams_she_can_leaves_some_for_the_others() {
+    sandboxed!();
+    let _fleet =
+        one_pod(Flavour::Podman, "echo up; httpd -p 80 -h /tmp; echo page >/tmp/index.html");
+    let [greedy, other] = ["greedy", "other"].map(|name| Person::add(name, "--role deployer"));
+    let hold = |mut logs: std::process::Command| {
+        let held = Daemon::start("logs", &mut logs);
+        held.wait_for_log("\n");
+        held
+    };
+    let mut hers = Vec::from_iter((0..16).map(|_| hold(greedy.drupe("logs -f p"))));
+    let served = hers.iter().filter(|held| held.log() == "up\n").count();
+    assert_eq!(exec("p", "echo in"), "in\n");
+    assert_eq!(logs("p"), "up\n");
+    assert!(!drupe("top pods").succeeds().contains("<unknown>"));
+    assert_eq!(other.drupe("exec p -- echo in").succeeds(), "in\n");
+    assert!(served >= 4, "{served}");
+    assert_has(&hers[15].log(), "greedy has a full share of the streams to pi");
+
+    // A forwarded connection waits for one of her own places.
+    let forward = Daemon::start("forward", &mut greedy.drupe("port-forward p 8080:80"));
+    forward.wait_for_log("8080 -> 80");
+    let page = Daemon::start("curl", &mut command("curl", "--silent --verbose 127.0.0.1:8080"));
+    page.wait_for_log("GET /");
+    assert_eq!(hold(drupe("logs -f p")).log(), "up\n");
+    drop(hers.remove(0));
+    page.wait_for_log("page");
+    command("curl", "127.0.0.1:8080").succeeds();
+    assert_eq!(drupe("get audit").succeeds().matches("portforward").count(), 1);
+}
+
+#[test]
+fn a_large_commit_ends_no_users_watch_or_stream() {
+    sandboxed!();
+    let _fleet =
+        one_pod(Flavour::Podman, "echo up; until test -e /tmp/go; do sleep 0.1; done; echo on");
+    kubectl("create namespace busy").succeeds();
+    kubectl("create configmap before").succeeds();
+    let ada = Person::add("ada", "--role deployer");
+    let version = kubectl("get --raw /api/v1/configmaps").succeeds().parse::<Value>().unwrap()["metadata"]["resourceVersion"].take();
+    let watch_from = |version: &str| {
+        let path =
+            format!("/api/v1/namespaces/default/configmaps?watch=1&resourceVersion={version}");
+        Daemon::start("watch", &mut ada.kubectl(&format!("get --raw {path}")))
+    };
+    let (watch, log) = (watch_from("0"), Daemon::start("logs", &mut ada.drupe("logs -f p")));
+    let mut shell = ada.drupe("exec p -- sh -c");
+    let shell = Daemon::start(
+        "exec",
+        shell.arg("echo up; until test -e /tmp/go; do sleep 0.1; done; echo on"),
+    );
+    watch.wait_for_log("before");
+    log.wait_for_log("up");
+    shell.wait_for_log("up");
+
+    let mut many = deployment("many", 1500, json!({ "nodeSelector": { "fits": "nowhere" } }));
+    many["metadata"]["namespace"] = json!("busy");
+    apply(&many);
+    eventually_eq(|| column("replicasets -n busy", 2), ["1500"]);
+    drupe("delete namespace busy").succeeds();
+    kubectl("create configmap after").succeeds();
+
+    for watch in [watch, watch_from(text(&version))] {
+        let seen =
+            eventually(|| watch.log(), |seen| seen.contains("after") || seen.contains("ERROR"));
+        assert!(!seen.contains("ERROR"), "{seen}");
+    }
+    exec("p", "touch /tmp/go");
+    log.wait_for_log("up\non");
+    shell.wait_for_log("up\non");
+}
+
+#[test]
+fn a_workloads_logs_are_those_of_its_own_pod() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    apply(&deployment("web", 1, json!({ "containers": { "command": script("echo own") } })));
+    let mut other = daemon_set("web", json!({ "containers": { "command": script("echo other") } }));
+    other["metadata"]["name"] = json!("other");
+    apply(&other);
+    wait_for_pods("web", &["Running"; 2]);
+    eventually_eq(|| ["deployment/web", "daemonset/other"].map(logs), ["own\n", "other\n"]);
+}

@@ -77,3 +77,10 @@ fn a_session_has_its_users_rights_and_other_sites_have_none() {
     Person::add("ada", "--role viewer");
     browse("access");
 }
+
+#[test]
+fn signing_out_in_one_tab_signs_out_all() {
+    sandboxed!();
+    let _master = master();
+    browse("tabs");
+}
