@@ -13,6 +13,8 @@ IMAGE_TARGET := $(if $(filter arm64,$(ARCH)),$(ARM64),$(ARMV7))
 # The system's version, and the key that signs its bundle. The key is made if it is missing.
 VERSION := $(shell date -u +%Y.%m.%d.%H%M)
 RELEASE_KEY := release.key
+# The commit that users run now.
+LAST_RELEASE := a1c571a
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Most tests wait for a runtime more than they compute.
@@ -23,7 +25,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 OF_THE_HUB := hub:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
 .PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
-.PHONY: dist test-install test-cross image test-image test-update boards
+.PHONY: dist test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -38,7 +40,16 @@ test: lint
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
 
 ## test-full: also the slow checks.
-test-full: test test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan
+test-full: test test-upgrade test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan
+
+## test-upgrade: a running fleet of the last release, built from git, gets this master and then this agent.
+test-upgrade:
+	@scripts/install.sh test
+	rm -rf target/last-release/source && mkdir -p target/last-release/source
+	git archive $(LAST_RELEASE) | tar --extract --touch --directory target/last-release/source
+	cargo build --locked --manifest-path target/last-release/source/Cargo.toml --target-dir target/last-release
+	cargo build --locked --workspace
+	cargo test --locked --workspace --test last_release -- --nocapture
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
@@ -51,7 +62,7 @@ test-soak:
 lint:
 	@scripts/install.sh test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test image --test install --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test image --test install --test last_release --test soak -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck -x
 	npm run --silent lint
 	target/python/bin/ruff check --quiet --no-cache tests/clients

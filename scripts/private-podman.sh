@@ -10,6 +10,9 @@ if [ ! -e "$dir/containers.conf" ]; then
     cat >"$dir/containers.conf" <<'END'
 [containers]
 default_ulimits = []
+# As on Debian, whose own file this one takes the place of.
+default_capabilities = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"]
+default_sysctls = ["net.ipv4.ping_group_range=0 0"]
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"

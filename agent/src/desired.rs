@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drupe_wire::assignment::{Assigned, Pod, Service};
+use drupe_wire::assignment::{Assigned, Erasure, Pod, Service};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::upgrade::Order;
 use tracing::warn;
+
+use crate::runtime::usage;
 
 #[derive(Default)]
 pub struct Desired {
@@ -15,6 +17,7 @@ pub struct Desired {
     pub services: Vec<Service>,
     pub blobs: BTreeMap<Digest, Bytes>,
     pub orders: Orders,
+    pub erasures: Vec<Erasure>,
     /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
     pub is_whole: bool,
 }
@@ -35,6 +38,7 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
                 Ok(Assigned::Service(service)) => desired.services.push(service),
                 Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
+                Ok(Assigned::Erase(erasure)) => desired.erasures.push(erasure),
                 Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
                 Err(error) => {
                     warn!("part of the assignment is beyond this agent ({error}); upgrade it");
@@ -47,13 +51,20 @@ impl From<Option<&Set>> for Desired {
 }
 
 impl Desired {
-    /// Every image that the board runs, may go back to, or is to pull ahead. Absent if that is not known.
+    /// The images that the board runs, may go back to, or is to pull ahead, each by its name, its
+    /// use and its pinned digests. Absent if that is not known.
     pub fn images(&self) -> Option<Vec<String>> {
         let pods = || self.pods.values().map(|pod| &**pod).filter(|pod| !pod.deleted);
-        let versions = pods().chain(pods().filter_map(|pod| Some(&*pod.trial.as_ref()?.fallback)));
         let ahead = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
-        let own = versions.flat_map(|pod| &pod.containers).map(|container| &container.image);
-        self.is_whole.then(|| own.chain(ahead.map(|(image, _)| image)).cloned().collect())
+        let mut wanted = Vec::from_iter(ahead.map(|(image, _)| image.clone()));
+        for pod in pods().chain(pods().filter_map(|pod| Some(&*pod.trial.as_ref()?.fallback))) {
+            wanted.extend(pod.pins.iter().flat_map(|pin| pin.digests.clone()));
+            for container in &pod.containers {
+                wanted
+                    .extend([container.image.clone(), usage(pod, pod.revision(), &container.name)]);
+            }
+        }
+        self.is_whole.then_some(wanted)
     }
 
     /// The pod, if it is to run.

@@ -1,7 +1,10 @@
 //! What the board has to tell the master, kept up to date whether or not the link is.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use drupe_wire::limits::{ITEM_BYTES, REPORT_BYTES};
 use drupe_wire::message::Event;
 use drupe_wire::report::{
     Condition, Facts, History, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
@@ -12,12 +15,16 @@ use tokio::sync::watch;
 
 /// While the board is offline, newer events push out older ones.
 const EVENTS: usize = 32;
+/// What a report has room for, beside the facts and the conditions.
+const POD_BYTES: usize = REPORT_BYTES - 40 * 1024;
 
 #[derive(Default)]
 struct Contents {
     facts: Facts,
     conditions: BTreeMap<String, Condition>,
     pods: BTreeMap<String, PodStatus>,
+    /// The ids of the orders to erase that have been carried out.
+    erased: Vec<String>,
     upgrades: [Option<Standing>; Part::ALL.len()],
     is_linked: bool,
     history: History,
@@ -33,6 +40,24 @@ pub struct News(watch::Receiver<Contents>);
 
 fn replace<T: PartialEq + Clone>(map: &mut BTreeMap<String, T>, key: &str, value: &T) -> bool {
     map.insert(key.into(), value.clone()).as_ref() != Some(value)
+}
+
+/// The pods' items. The master refuses a report that is too large, so the largest lose their
+/// containers until the rest fit. Otherwise one user's pods could silence all the others.
+fn fitted(pods: &BTreeMap<String, PodStatus>) -> Vec<Bytes> {
+    let item = |pod: PodStatus| drupe_wire::encode(&Reported::Pod(pod));
+    let mut items = Vec::from_iter(pods.values().map(|pod| (item(pod.clone()), pod)));
+    items.sort_by_key(|(item, _)| Reverse(item.len()));
+    let mut total: usize = items.iter().map(|(item, _)| item.len()).sum();
+    let fit = |(whole, pod): (Bytes, &PodStatus)| {
+        if total <= POD_BYTES && whole.len() <= ITEM_BYTES {
+            return whole;
+        }
+        let brief = item(PodStatus { containers: Vec::new(), ..pod.clone() });
+        total -= whole.len() - brief.len();
+        brief
+    };
+    items.into_iter().map(fit).collect()
 }
 
 impl Outbox {
@@ -68,6 +93,12 @@ impl Outbox {
 
     pub fn remove_pod(&self, uid: &str) {
         self.0.send_if_modified(|contents| contents.pods.remove(uid).is_some());
+    }
+
+    pub fn set_erased(&self, ids: &[String]) {
+        self.0.send_if_modified(|contents| {
+            std::mem::replace(&mut contents.erased, ids.into()) != ids
+        });
     }
 
     /// The uids of those that are ready, or have done their work.
@@ -135,13 +166,14 @@ impl Outbox {
         let contents = self.0.borrow();
         let facts = Reported::Facts(Box::new(contents.facts.clone()));
         let conditions = contents.conditions.values().cloned().map(Reported::Condition);
-        let pods = contents.pods.values().cloned().map(Reported::Pod);
+
         [facts]
             .into_iter()
             .chain(conditions)
-            .chain(pods)
+            .chain(contents.erased.iter().cloned().map(Reported::Erased))
             .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))
             .map(|item| drupe_wire::encode(&item))
+            .chain(fitted(&contents.pods))
             .collect()
     }
 
@@ -158,7 +190,27 @@ impl News {
 
 #[cfg(test)]
 mod tests {
+    use drupe_wire::report::ContainerStatus;
+
     use super::*;
+
+    #[test]
+    fn large_pods_leave_room_in_the_report_for_the_others() {
+        let (outbox, container) =
+            (Outbox::default(), ContainerStatus { name: "c".repeat(200), ..Default::default() });
+        for (uid, count) in (0..20).map(|n| (n.to_string(), 256)).chain([("small".into(), 1)]) {
+            outbox.set_pod(&PodStatus {
+                uid,
+                containers: vec![container.clone(); count],
+                ..PodStatus::default()
+            });
+        }
+        let report = outbox.report();
+        assert!(report.items().map(Bytes::len).sum::<usize>() <= REPORT_BYTES);
+        let small =
+            PodStatus { uid: "small".into(), containers: vec![container], ..PodStatus::default() };
+        assert!(report.contains(&drupe_wire::encode(&Reported::Pod(small))));
+    }
 
     #[test]
     fn a_long_time_offline_keeps_the_newest_events() {

@@ -159,9 +159,38 @@ impl Runtime {
     }
 }
 
+/// Publishes busybox under this name, with `$V` set to `version`. No board's runtime takes part.
+pub fn publish_version(name: &str, version: &str, import_flags: &str) {
+    let podman = |words: &str| {
+        let mut podman = Command::new(sandbox::project("scripts/private-podman.sh"));
+        podman.arg(sandbox::path("builder")).args(words.split_whitespace());
+        podman
+    };
+    podman(&format!("import {import_flags} busybox.tar {name} --change"))
+        .arg(format!("ENV V={version}"))
+        .succeeds();
+    podman(&format!("push {name}")).succeeds();
+}
+
+/// A registry that asks for the user `me`, whose password is `hunter2`.
+pub fn private_registry() -> Daemon {
+    let users = sandbox::write(
+        "users",
+        "me:$2b$04$ACJFTdTITms9hHQqnWD1OOQBM.Jyj01ncFeaTiI6H18sySaGKEyOa\n",
+    );
+    serve(
+        json!({ "http": { "addr": REGISTRY }, "auth": { "htpasswd": { "realm": "r", "path": users } } }),
+    )
+}
+
 /// `http` is that section of its settings. All of a sandbox's registries hold the same images.
 pub fn registry(http: Value) -> Daemon {
-    let settings = json!({ "version": "0.1", "storage": { "filesystem": { "rootdirectory": sandbox::path("registry") } }, "http": http });
+    serve(json!({ "http": http }))
+}
+
+fn serve(mut settings: Value) -> Daemon {
+    settings["version"] = json!("0.1");
+    settings["storage"] = json!({ "filesystem": { "rootdirectory": sandbox::path("registry") } });
     let registry = Daemon::start(
         "registry",
         command("docker-registry", "serve")

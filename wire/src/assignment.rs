@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::sync::Digest;
 use crate::{Labels, records};
 
+/// The orders to erase a volume in one assignment. The rest follow.
+pub const MAX_ERASURES: usize = 8;
+
 /// In a container's variables and commands, it stands for the pod's address, which only the board
 /// knows. No user's text has it, since no process can be given one.
 pub const ADDRESS: &str = "\0";
@@ -21,6 +24,7 @@ pub enum Assigned {
     Upgrade(Box<crate::upgrade::Order>),
     /// Reboot, if this is the id of the current boot. So repeating it does no harm.
     Reboot(String),
+    Erase(Erasure),
 }
 
 records! {
@@ -50,6 +54,33 @@ records! {
         pub finished: bool,
         /// Stop and remove its containers, then report it as removed.
         pub deleted: bool,
+        /// Tells its namespace from an earlier one of the same name.
+        pub namespace_uid: String,
+        /// Someone other than an administrator wrote it, so it gets less trust on the board.
+        pub restricted: bool,
+        /// The images that this revision has on other boards.
+        pub pins: Vec<Pin>,
+        /// The group that owns its volumes and folders.
+        pub fs_group: Option<u32>,
+        /// The claims that have data on this board. An empty volume must not take the place of one.
+        pub filled_claims: Vec<String>,
+    }
+
+    /// What a container's image name meant on the first board that ran the revision.
+    pub struct Pin {
+        pub container: String,
+        pub image_id: String,
+        /// Each as in `sha256:...`. There are none if the image came from no registry.
+        pub digests: Vec<String>,
+        /// That board has another processor, so only the digest of the index fits this one.
+        pub other_arch: bool,
+    }
+
+    /// An order to delete a claim's data for good.
+    pub struct Erasure {
+        /// The board reports it once the data is gone.
+        pub id: String,
+        pub claim: String,
     }
 
     /// A new version, and what to run if it fails.
@@ -80,7 +111,10 @@ records! {
 
     /// For a private registry.
     pub struct Login {
+        /// A host and any port. A `*` stands for any text within one label.
         pub registry: String,
+        /// The login is only for repositories whose names start so.
+        pub path: String,
         /// The value of Docker's `X-Registry-Auth`.
         pub auth: String,
     }
@@ -89,6 +123,7 @@ records! {
     pub struct Workload {
         pub name: String,
         pub revision: String,
+        pub uid: String,
     }
 
     pub struct Container {
@@ -205,6 +240,16 @@ records! {
         pub volume: Option<Volume>,
         /// What the board mounts below the host path later shows in the container too.
         pub follows_host: bool,
+        /// Takes the place of `volume`. If that one has data, the data is first moved here.
+        pub source: Option<Source>,
+        /// A folder or a file, named as in [`Volume::Folder`], to copy into the source whenever it changes.
+        pub copy_from: String,
+    }
+
+    /// A volume that several mounts can share, or a path in one.
+    pub struct Source {
+        pub volume: Option<Volume>,
+        pub sub_path: String,
     }
 }
 
@@ -220,7 +265,9 @@ pub enum Volume {
     Scratch(String),
     /// In RAM, of at most this many bytes unless that is zero.
     Memory(u64),
-    /// Never removed.
+    /// The same, but with a name, and kept for the pod's life. It appears only in a [`Source`].
+    SharedMemory(String, u64),
+    /// It outlives the pod.
     Claim(String),
 }
 
@@ -335,7 +382,32 @@ impl Pod {
         if !container.spec_hash.is_empty() {
             return container.spec_hash.clone();
         }
-        let spec = crate::encode(&(&self.hostname, self.host_network, container));
+        let spec = crate::encode(&(&self.hostname, self.host_network, container.to_hash()));
         hex::encode(&crate::sha256(&spec)[..8])
+    }
+
+    /// A container that must never pull has only the board's own copy, so no pin holds for it.
+    pub fn pin(&self, container: &Container) -> Option<&Pin> {
+        let pin = self.pins.iter().find(|pin| pin.container == container.name);
+        pin.filter(|_| container.pull != Pull::Never)
+    }
+}
+
+/// Whether the name is the other one with a hash after it, as that of a sub-path or of an image's `VOLUME`.
+pub fn is_derived_claim(name: &str, from: &str) -> bool {
+    let suffix = name.strip_prefix(from).and_then(|rest| rest.strip_prefix('_'));
+    suffix.is_some_and(|hash| hash.len() == 8 && hex::decode(hash).is_ok())
+}
+
+impl Container {
+    pub fn has_image_claim(&self, name: &str) -> bool {
+        !self.image_claims.is_empty() && is_derived_claim(name, &self.image_claims)
+    }
+
+    /// What a spec hash covers. A mount's `volume` already tells one source from another.
+    pub fn to_hash(&self) -> Self {
+        let mut container = self.clone();
+        container.mounts.iter_mut().for_each(|mount| mount.source = None);
+        container
     }
 }

@@ -25,7 +25,7 @@ use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// What this build's agent understands. The master sends a board nothing above the board's level.
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
 
 pub type Labels = std::collections::BTreeMap<String, String>;
 

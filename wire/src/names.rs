@@ -108,6 +108,12 @@ pub fn attribute(key: &str, value: &str) -> Result<(), String> {
     Err(format!("{key} is one of {}, never {value:?}", allowed.join(", ")))
 }
 
+/// An image's name without its tag or digest.
+pub fn repository(name: &str) -> &str {
+    let name = name.split('@').next().unwrap_or(name);
+    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(start, _)| start)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,6 +12,8 @@ pub enum Reported {
     Condition(Condition),
     Pod(PodStatus),
     Upgrade(crate::upgrade::Standing),
+    /// The id of an order to erase, which has been carried out.
+    Erased(String),
 }
 
 records! {
@@ -72,6 +74,10 @@ records! {
         pub trial: u64,
         /// The next revision, once its images are on the board.
         pub pulled: String,
+        /// The old version's containers are being stopped, and the trial has not begun.
+        pub stopping: bool,
+        /// What the assignment lacks, while the pod runs on from what the board has kept.
+        pub lacks: String,
     }
 
     /// The answer to a request for usage. It is never part of a report.
@@ -115,6 +121,11 @@ records! {
         pub state: State,
         /// How the run before ended.
         pub last: Option<Exit>,
+        pub image_id: String,
+        /// The digests under which a registry gave that image.
+        pub digests: Vec<String>,
+/// The claims that the board has made for the `VOLUME`s of that image.
+pub image_claims: Vec<String>,
     }
 
     pub struct Exit {
@@ -127,6 +138,9 @@ records! {
         pub finished: String,
     }
 }
+
+/// Of one container's image.
+pub const MAX_DIGESTS: usize = 4;
 
 /// The one condition that makes a connected board NotReady.
 pub const RUNTIME_UNAVAILABLE: &str = "RuntimeUnavailable";

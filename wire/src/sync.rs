@@ -87,6 +87,10 @@ impl Set {
         self.0.iter().map(|(digest, item)| (item, other.get(*digest).is_none()))
     }
 
+    pub fn contains(&self, item: &[u8]) -> bool {
+        self.get(Digest::of(item)).is_some()
+    }
+
     fn digests(&self) -> impl Iterator<Item = Digest> {
         self.0.iter().map(|(digest, _)| *digest)
     }
@@ -125,6 +129,10 @@ impl Sender {
         let delivered = set.digests().filter(|_| holds_items).collect();
         let changed = held != Some(set.digest());
         Self { session, seq: 0, set, delivered, changed, unanswered: None }
+    }
+
+    pub fn set(&self) -> &Set {
+        &self.set
     }
 
     pub fn update(&mut self, set: Set) {

@@ -3,7 +3,9 @@
 //! This file, `trial` and `status` are plain functions of what the runtime lists and of the time.
 //! `worker` carries out their steps, and `supervisor` keeps one worker for each pod.
 
+mod network_probe;
 mod probes;
+mod pulls;
 mod status;
 pub(crate) mod supervisor;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod tests;
 mod trial;
 mod worker;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -23,7 +26,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(300);
 /// A container that ran this long starts again with a clean record.
 const STEADY_RUN: Duration = Duration::from_secs(600);
-/// A container on trial is not ready sooner. Otherwise one that crashes at once would seem to work.
+/// A workload's new container is not ready sooner. Otherwise one that crashes at once would seem to work.
 const SETTLING: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +85,8 @@ struct Record {
     /// Whether the image is known to be there for the next run.
     has_image: bool,
     running_since: Option<Instant>,
+    /// This agent has started it, and has not only found it running.
+    was_started: bool,
     crashes: u32,
     /// The run whose end has been counted, and when the next may start.
     ended: Option<(String, Instant)>,
@@ -114,14 +119,53 @@ fn peer<'a>(container: &Container, found: &'a [Instance]) -> Option<&'a Instance
     found.iter().rfind(|run| run.container == *name && run.is_running())
 }
 
-/// The latest run, unless it was made from another spec, or in a network that is gone.
+/// Whether the run has another image than the rest of the fleet runs for this revision.
+fn breaks_pin(pod: &Pod, container: &Container, run: &Instance) -> bool {
+    pod.pin(container).is_some_and(|pin| {
+        run.revision.as_deref() == Some(pod.revision())
+            && run.image != pin.image_id
+            && !pin.digests.is_empty()
+            && !pin.digests.iter().any(|digest| run.digests.contains(digest))
+    })
+}
+
+/// The latest run, if it has the container's spec and image. A restart keeps its image.
+fn earlier<'a>(pod: &Pod, container: &'a Container, found: &'a [Instance]) -> Option<&'a Instance> {
+    let latest = runs(found, container).next();
+    latest
+        .filter(|run| run.spec_hash == pod.spec_hash(container) && !breaks_pin(pod, container, run))
+}
+
+/// The same, unless it was stopped to be replaced, or is in a network that is gone or about to go.
 fn current<'a>(pod: &Pod, container: &'a Container, found: &'a [Instance]) -> Option<&'a Instance> {
-    let has_network = |run: &Instance| {
-        pod.finished || run.peer.as_ref() == peer(container, found).map(|peer| &peer.id)
+    let stays = |peer: &&Instance| {
+        let mut owners = pod.containers.iter().filter(|other| other.name == peer.container);
+        owners.any(|owner| earlier(pod, owner, found).is_some())
     };
-    runs(found, container)
-        .next()
-        .filter(|run| run.spec_hash == pod.spec_hash(container) && has_network(run))
+    let network = peer(container, found).filter(stays).map(|peer| &peer.id);
+    earlier(pod, container, found)
+        .filter(|run| pod.finished || (!run.was_replaced && run.peer.as_ref() == network))
+}
+
+/// Whether the run belongs to this version of the pod.
+fn is_current(pod: &Pod, run: &Instance, found: &[Instance]) -> bool {
+    pod.containers.iter().any(|it| current(pod, it, found).is_some_and(|own| own.id == run.id))
+}
+
+/// How many containers come before it, by its longest chain of dependencies. The deepest stops first.
+fn depth(run: &Instance, found: &[Instance]) -> usize {
+    let mut layer = vec![run];
+    // Runs of two versions can depend on each other in a circle.
+    (0..found.len())
+        .take_while(|_| {
+            let is_needed = |other: &&Instance| {
+                let is_peer = |run: &Instance| run.peer.as_ref() == Some(&other.id);
+                layer.iter().any(|run| run.after.contains(&other.container) || is_peer(run))
+            };
+            layer = found.iter().filter(is_needed).collect();
+            !layer.is_empty()
+        })
+        .count()
 }
 
 fn discard(instance: &Instance, grace_seconds: u32) -> Step<'_> {
@@ -157,7 +201,7 @@ impl Progress {
                 self.converge(pod, found, now)
             }
             _ => {
-                // What others depend on was listed first, and is stopped last.
+                // Runs of an earlier agent have no label of their dependencies, but those were listed first.
                 let place = |run: &&Instance| {
                     pod.and_then(|pod| pod.containers.iter().position(|c| c.name == run.container))
                 };
@@ -166,7 +210,7 @@ impl Progress {
                 let last = found
                     .iter()
                     .filter(|run| !is_kept(run))
-                    .max_by_key(|run| (run.is_running(), place(run), run.peer.is_some()));
+                    .max_by_key(|run| (run.is_running(), depth(run, found), place(run)));
                 Vec::from_iter(last.map(|run| {
                     discard(run, pod.map_or(run.grace_seconds, |pod| pod.grace_seconds))
                 }))
@@ -201,11 +245,17 @@ impl Progress {
         // The run before the current one stays, for its logs.
         let stale = pod.containers.iter().filter_map(|container| runs(found, container).nth(2));
         steps.extend(stale.map(|run| discard(run, pod.grace_seconds)));
-        // Nothing stops before the images are here, and nothing starts while an old run has its port.
+        // Nothing old stops before all images are here, even if a pull has failed and must wait.
+        if steps.iter().any(|step| matches!(step, Step::Fetch(..))) {
+            steps
+                .retain(|step| !matches!(step, Step::Stop(run, _) if !is_current(pod, run, found)));
+        }
+        // Nothing starts while an old run has its port, and nothing stops before what depends on it.
+        let place = |run: &Instance| pod.containers.iter().position(|it| it.name == run.container);
         steps.sort_by_key(|step| match step {
-            Step::Fetch(..) => 0,
-            Step::Stop(..) => 1,
-            _ => 2,
+            Step::Fetch(..) => (0, Reverse((0, None))),
+            Step::Stop(run, _) => (1, Reverse((depth(run, found), place(run)))),
+            _ => (2, Reverse((0, None))),
         });
         steps
     }
@@ -218,14 +268,16 @@ impl Progress {
         now: Instant,
     ) -> Step<'a> {
         let may_start = self.awaited(pod, container, found, now).is_none();
-        let is_on_trial = matches!(self.stage, Stage::Starting(_));
+        let (must_settle, is_fallback) = (self.must_settle(pod, container), self.runs_fallback());
         let (latest, record) = (
             runs(found, container).next(),
             self.containers.entry(container.name.clone()).or_default(),
         );
         if let Some(run) = current(pod, container, found) {
             match &run.phase {
-                Phase::Created => return Step::Start(run),
+                Phase::Created => {
+                    return if may_start { Step::Start(run) } else { Step::Wait(None) };
+                }
                 Phase::Running { .. }
                     if self.health.get(&run.id).is_some_and(|health| health.failure.is_some()) =>
                 {
@@ -233,7 +285,7 @@ impl Progress {
                 }
                 Phase::Running { .. } => {
                     let settled = *record.running_since.get_or_insert(now) + SETTLING;
-                    return Step::Wait((is_on_trial && now < settled).then_some(settled));
+                    return Step::Wait((must_settle && now < settled).then_some(settled));
                 }
                 Phase::Exited(exit) if !restarts(pod, container, exit.code) => {
                     return Step::Wait(None);
@@ -263,10 +315,14 @@ impl Progress {
             _ if !may_start => Step::Wait(None),
             _ => {
                 let attempt = latest.map_or(0, |run| run.attempt.saturating_add(1));
-                Step::Create(
-                    container,
-                    Run { attempt, peer: peer(container, found), fallen_from: self.fallen_from },
-                )
+                let run = Run {
+                    attempt,
+                    peer: peer(container, found),
+                    fallen_from: self.fallen_from,
+                    earlier: earlier(pod, container, found),
+                    is_fallback,
+                };
+                Step::Create(container, run)
             }
         }
     }
@@ -304,11 +360,23 @@ impl Progress {
             .map(|(name, _)| &**name)
     }
 
+    /// Whether running is the only sign that the container works, and so must last for a while.
+    fn must_settle(&self, pod: &Pod, container: &Container) -> bool {
+        let was_started = self.containers.get(&container.name).is_some_and(|it| it.was_started);
+        matches!(self.stage, Stage::Starting(_))
+            || (was_started && pod.workload.is_some() && container.readiness.is_none())
+    }
+
+    /// Another pin may call for other images.
+    pub fn forget_images(&mut self) {
+        self.containers.values_mut().for_each(|record| record.has_image = false);
+    }
+
     /// One that has done its work for the others counts too.
     fn is_ready(&self, pod: &Pod, container: &Container, found: &[Instance], now: Instant) -> bool {
         let since = self.containers.get(&container.name).and_then(|record| record.running_since);
-        let has_settled = !matches!(self.stage, Stage::Starting(_))
-            || since.is_some_and(|since| now >= since + SETTLING);
+        let has_settled =
+            !self.must_settle(pod, container) || since.is_some_and(|since| now >= since + SETTLING);
         runs(found, container).next().is_some_and(|run| match &run.phase {
             Phase::Running { .. } => {
                 has_settled
@@ -335,7 +403,7 @@ impl Progress {
                 record.fetched |= record.has_image;
             }
             Step::Start(_) if outcome.is_ok() => {
-                (record.failures, record.running_since) = (0, None)
+                (record.failures, record.running_since, record.was_started) = (0, None, true)
             }
             Step::Start(_) | Step::Stop(..) | Step::Remove(_) | Step::Wait(_) => {}
         }

@@ -1,23 +1,26 @@
 //! Tests each running container's health, in a task of its own.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use bytes::Bytes;
+
 use drupe_wire::assignment::{ADDRESS, Container, Pod, Probe};
 use drupe_wire::text::tidy;
-use hyper::Request;
-use tokio::net::TcpStream;
+
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Health;
 use super::worker::{Task, Worker};
-use crate::runtime::Instance;
-use crate::tls::Trust;
+use super::{Health, network_probe};
+use crate::runtime::{Instance, Shell};
+use crate::services::is_on_host;
+
+/// A slow board takes seconds to start any process, and that is not the container's fault.
+const START_UP: Duration = Duration::from_secs(2);
+const SHELL_TRIES: u8 = 3;
 
 /// By the run's id.
 #[derive(Default)]
@@ -46,7 +49,12 @@ impl Probes {
             let Some(run) = found.iter().find(is_its).filter(|_| has_probes) else { continue };
             self.0.entry(run.id.clone()).or_insert_with(|| {
                 let (health, latest) = watch::channel(Health::default());
-                let (worker, id, address) = (worker.clone(), run.id.clone(), run.address(found));
+                let (worker, id) = (worker.clone(), run.id.clone());
+                let address = if is_on_host(pod, container) {
+                    Some(Ipv4Addr::LOCALHOST.into())
+                } else {
+                    run.address(found)
+                };
                 (
                     latest,
                     Task::spawn(
@@ -62,9 +70,18 @@ impl Probes {
 struct Prober {
     worker: Arc<Worker>,
     id: String,
-    address: IpAddr,
+    /// Absent if the container has no network.
+    address: Option<IpAddr>,
     container: Container,
     health: watch::Sender<Health>,
+}
+
+/// How one probe runs its command.
+#[derive(Default)]
+struct Runner {
+    shell: Option<Shell>,
+    /// How often a shell has failed to start. An image with none gets an exec for each test.
+    refusals: u8,
 }
 
 impl Prober {
@@ -77,7 +94,7 @@ impl Prober {
         let Container { startup, readiness, liveness, .. } = &self.container;
         if let Some(probe) = startup {
             pause(probe.delay_seconds).await;
-            if let Err(cause) = self.until(probe, "Startup", None).await {
+            if let Err(cause) = self.until(probe, "Startup", None, &mut Runner::default()).await {
                 return self.set(|health| health.failure = Some(cause));
             }
         }
@@ -85,8 +102,9 @@ impl Prober {
         let is_ready = async {
             let Some(probe) = readiness else { return };
             pause(probe.delay_seconds).await;
+            let mut runner = Runner::default();
             for wanted in [true, false].into_iter().cycle() {
-                _ = self.until(probe, "Readiness", Some(wanted)).await;
+                _ = self.until(probe, "Readiness", Some(wanted), &mut runner).await;
                 self.set(|health| health.is_ready = wanted);
                 pause(probe.period_seconds).await;
             }
@@ -94,18 +112,24 @@ impl Prober {
         let is_alive = async {
             let Some(probe) = liveness else { return };
             pause(probe.delay_seconds).await;
-            let failure = self.until(probe, "Liveness", Some(false)).await.err();
+            let failure =
+                self.until(probe, "Liveness", Some(false), &mut Runner::default()).await.err();
             self.set(|health| health.failure = failure);
         };
         tokio::join!(is_ready, is_alive);
     }
 
     /// Tests until enough results in a row agree, on the `wanted` one or else on either.
-    async fn until(&self, probe: &Probe, kind: &str, wanted: Option<bool>) -> Result<(), String> {
+    async fn until(
+        &self,
+        probe: &Probe,
+        kind: &str,
+        wanted: Option<bool>,
+        runner: &mut Runner,
+    ) -> Result<(), String> {
         let (mut last, mut streak) = (true, 0_u32);
         loop {
-            let patience = Duration::from_secs(probe.timeout_seconds.into());
-            let result = self.test(probe, patience).await.map_err(|cause| {
+            let result = self.test(probe, runner).await.map_err(|cause| {
                 tidy(&format!("{kind} probe of {} failed: {cause:#}", self.container.name))
             });
             let passed = result.is_ok();
@@ -127,49 +151,47 @@ impl Prober {
         }
     }
 
-    async fn test(&self, probe: &Probe, patience: Duration) -> anyhow::Result<()> {
+    async fn test(&self, probe: &Probe, runner: &mut Runner) -> anyhow::Result<()> {
+        let patience = Duration::from_secs(probe.timeout_seconds.into());
         if probe.command.is_empty() {
-            return timeout(patience, self.knock(probe)).await.context("no answer in time")?;
+            let address = self.address.context("the container has no network")?;
+            return timeout(patience, network_probe::test(probe, address))
+                .await
+                .context("no answer in time")?;
         }
-        // A slow board takes seconds to start any process, and that is not the container's fault.
-        let (engine, address) = (&self.worker.engine, self.address.to_string());
+        let address = self.address.map(|ip| ip.to_string()).unwrap_or_default();
         let command: Vec<_> =
             probe.command.iter().map(|word| word.replace(ADDRESS, &address)).collect();
-        let (process, mut output) = engine.exec(&self.id, &command, false, false).await?;
-        let start_up = Duration::from_secs(2);
-        timeout(patience + start_up, tokio::io::copy(&mut output, &mut tokio::io::sink()))
-            .await
-            .context("no end in time")??;
-        let code = engine.exit_code(&process).await?;
+        let code = self.execute(&command, patience + START_UP, runner).await?;
+        let code = code.context("no end in time")?;
         ensure!(code == 0, "its command ended with code {code}");
         Ok(())
     }
 
-    async fn knock(&self, probe: &Probe) -> anyhow::Result<()> {
-        let address = SocketAddr::from((self.address, probe.port));
-        let tcp = TcpStream::connect(address).await?;
-        if probe.path.is_empty() {
-            return Ok(());
+    /// The exit code. Absent if the command took too long.
+    async fn execute(
+        &self,
+        command: &[String],
+        patience: Duration,
+        runner: &mut Runner,
+    ) -> anyhow::Result<Option<i64>> {
+        let engine = &self.worker.engine;
+        if runner.shell.is_none() && runner.refusals < SHELL_TRIES {
+            runner.shell = engine.shell(&self.id).await;
+            runner.refusals = if runner.shell.is_some() { 0 } else { runner.refusals + 1 };
         }
-        let mut request = Request::get(&probe.path);
-        let usual =
-            [("host".into(), address.to_string()), ("user-agent".into(), "kube-probe/1.34".into())];
-        let is_unset = |(name, _): &&(String, String)| {
-            probe.headers.iter().all(|(set, _)| !set.eq_ignore_ascii_case(name))
-        };
-        for (name, value) in usual.iter().filter(is_unset).chain(&probe.headers) {
-            request = request.header(name, value);
+        // A shell ends when the runtime restarts, which is no fault of the container's.
+        if let Some(mut shell) = runner.shell.take()
+            && let Ok(code) = shell.run(command, patience).await
+        {
+            runner.shell = Some(shell);
+            return Ok(code);
         }
-        let request = request.body(Bytes::new())?;
-        let response = if probe.https {
-            let tls = tokio_rustls::TlsConnector::from(Trust::Anyone.anonymous());
-            crate::http::send(tls.connect(self.address.into(), tcp).await?, request).await?
-        } else {
-            crate::http::send(tcp, request).await?
-        };
-        let status = response.status();
-        ensure!(status.is_success() || status.is_redirection(), "it answered {status}");
-        Ok(())
+        let (process, mut output) = engine.exec(&self.id, command, false, false).await?;
+        match timeout(patience, tokio::io::copy(&mut output, &mut tokio::io::sink())).await {
+            Ok(_) => Ok(Some(engine.exit_code(&process).await?)),
+            Err(_) => Ok(None),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use drupe_wire::assignment::{Container, Pod};
-use drupe_wire::report::{ContainerStatus, Exit, PodStatus, State};
+use drupe_wire::report::{ContainerStatus, Exit, MAX_DIGESTS, PodStatus, State};
 
 use super::{Failure, Progress, Stage, current, delay, has_failed_for_good, restarts, runs};
 use crate::runtime::{Instance, Phase};
@@ -28,6 +28,7 @@ impl Progress {
             revision: if is_whole { pod.revision().into() } else { String::new() },
             fell_back: self.fallen_from.is_some(),
             trial: self.fallen_from.unwrap_or_default(),
+            stopping: self.stage == Stage::Stopping,
             ..PodStatus::default()
         }
     }
@@ -74,7 +75,16 @@ impl Progress {
             Phase::Exited(exit) => Some(exit.clone()),
             Phase::Created | Phase::Running { .. } => None,
         });
+        let mut digests = latest.map(|run| run.digests.clone()).unwrap_or_default();
+        digests.drain(..digests.len().saturating_sub(MAX_DIGESTS));
+        let claims = latest.iter().flat_map(|run| &run.claims);
         ContainerStatus {
+            image_claims: claims
+                .filter(|claim| container.has_image_claim(claim))
+                .cloned()
+                .collect(),
+            image_id: latest.map(|run| run.image.clone()).unwrap_or_default(),
+            digests,
             name: container.name.clone(),
             id: latest.map(|run| run.id.clone()).unwrap_or_default(),
             restarts: latest.map_or(0, |run| run.attempt),

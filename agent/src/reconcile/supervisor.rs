@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use drupe_wire::assignment::Erasure;
 use drupe_wire::report::{Condition, RUNTIME_UNAVAILABLE};
 use drupe_wire::text::tidy;
+use drupe_wire::upgrade::{Order, Phase};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
@@ -41,6 +43,11 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
     let directory = watch::Sender::default();
     tokio::spawn(services::run(directory.subscribe(), outbox.clone()));
     tokio::spawn(sweep_images(engine.clone(), desired.clone()));
+    tokio::spawn(erase_volumes(engine.clone(), desired.clone(), outbox.clone()));
+    tokio::spawn({
+        let engine = engine.clone();
+        async move { engine.follow_name_servers().await }
+    });
     let mut supervisor =
         Supervisor { directory, engine, outbox, desired, workers, tasks, found, watches_exits };
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
@@ -81,6 +88,29 @@ async fn sweep_images(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>
     }
 }
 
+/// Carries out the orders to erase. One that fails, as while a container still has the volume, is tried again.
+async fn erase_volumes(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>, outbox: Outbox) {
+    let (mut erased, mut backoff) =
+        (Vec::<String>::new(), Backoff::up_to(Duration::from_secs(300)));
+    loop {
+        let (orders, mut fault) = (desired.borrow_and_update().erasures.clone(), None);
+        erased.retain(|id| orders.iter().any(|order| order.id == *id));
+        for Erasure { id, claim } in orders {
+            if !erased.contains(&id) {
+                match engine.erase(&claim).await {
+                    Ok(()) => erased.push(id),
+                    Err(error) => fault = Some(format!("cannot erase the volume {claim}: {error}")),
+                }
+            }
+        }
+        outbox.set_erased(&erased);
+        tokio::select! {
+            changed = desired.changed() => if changed.is_err() { return },
+            () = backoff.wait(fault.clone().unwrap_or_default()), if fault.is_some() => {}
+        }
+    }
+}
+
 impl Supervisor {
     async fn attach(&mut self) -> Result<Option<Changes>, runtime::Error> {
         let version = self.engine.version().await?;
@@ -89,8 +119,14 @@ impl Supervisor {
         self.outbox.set_runtime(version);
         // Listening comes before listing, so that nothing falls between them.
         let changes = if is_on_demand { None } else { Some(self.engine.changes().await?) };
-        self.found =
-            self.engine.instances(None).await?.into_iter().map(|instance| instance.pod).collect();
+        let found = self.engine.instances(None).await?;
+        self.engine.complete_ledger(&found).await;
+        // A container is paused only while another starts, which an agent that was killed did not finish.
+        let _turn = self.engine.start_turn.lock().await;
+        for run in found.iter().filter(|run| run.is_paused) {
+            _ = self.engine.set_paused(&run.id, false).await;
+        }
+        self.found = found.into_iter().map(|instance| instance.pod).collect();
         self.found.extend(self.engine.pods_with_files());
         Ok(changes)
     }
@@ -124,6 +160,7 @@ impl Supervisor {
             }
         });
         self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
+        let mut news = self.outbox.news();
         let (mut directory, mut names) = (self.directory.subscribe(), Vec::new());
         self.assign();
         loop {
@@ -135,6 +172,7 @@ impl Supervisor {
                     }
                 }
                 Ok(()) = self.desired.changed() => self.assign(),
+                () = news.arrived(), if self.engine.is_on_trial.load(Ordering::Relaxed) => self.follow_trial(),
                 Some(Ok(uid)) = self.tasks.join_next() => {
                     self.workers.remove(&uid);
                     self.found.remove(&uid);
@@ -152,7 +190,20 @@ impl Supervisor {
         }
     }
 
+    /// Notes whether an upgrade may still be taken back.
+    fn follow_trial(&self) {
+        let is_open = |order: &Order| {
+            let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
+            order.go && standing.is_none_or(|it| it.phase < Phase::Done)
+        };
+        let is_on_trial = self.desired.borrow().orders.upgrades.iter().any(is_open);
+        if self.engine.is_on_trial.swap(is_on_trial, Ordering::Relaxed) != is_on_trial {
+            self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
+        }
+    }
+
     fn assign(&mut self) {
+        self.follow_trial();
         let receiver = self.desired.clone();
         let desired = self.desired.borrow_and_update();
         self.directory.send_modify(|directory| directory.services.clone_from(&desired.services));

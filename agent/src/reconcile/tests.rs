@@ -1,6 +1,6 @@
 //! Drives the decisions in virtual time, against a runtime that is only a list.
 
-use drupe_wire::assignment::Trial;
+use drupe_wire::assignment::{Pin, Trial, Workload};
 use drupe_wire::report::{Exit, State};
 
 use super::*;
@@ -13,6 +13,8 @@ struct Board {
     /// Steps whose description starts with this fail.
     broken: &'static str,
     has_pulled: bool,
+    /// How long a container takes to stop.
+    stopping: Duration,
 }
 
 impl Board {
@@ -37,6 +39,7 @@ impl Board {
             now: Instant::now(),
             broken: "nothing",
             has_pulled: false,
+            stopping: Duration::ZERO,
         }
     }
 
@@ -91,7 +94,10 @@ impl Board {
             Step::Start(_) => {
                 self.found.last_mut().unwrap().phase = Phase::Running { started: String::new() }
             }
-            Step::Stop(..) => self.exit(143),
+            Step::Stop(..) => {
+                self.now += self.stopping;
+                self.exit(143);
+            }
             Step::Remove(run) => self.found.retain(|other| other != run),
             Step::Fetch(..) | Step::Wait(_) => {}
         }
@@ -203,7 +209,8 @@ fn on_trial() -> Board {
     let mut board = Board::running(Restart::Always);
     board.pod.trial = Some(Trial { id: 2, seconds: 90, fallback: Box::new(board.pod.clone()) });
     (board.pod.containers[0].image, board.progress) = ("b".into(), Progress::default());
-    assert_eq!(board.progress.images_ahead(&board.pod), [("b".into(), Pull::Always)]);
+    let ahead = board.progress.images_ahead(&board.pod).into_iter().map(|it| (it.name, it.pull));
+    assert_eq!(Vec::from_iter(ahead), [("b".into(), Pull::Always)]);
     board.exit(1);
     assert_eq!(
         board.settle(),
@@ -269,4 +276,53 @@ fn a_version_that_has_passed_its_trial_stays_whatever_happens() {
         assert!(!runs_the_old_version(&board));
         board.exit(1);
     }
+}
+
+#[test]
+fn the_time_that_the_old_version_takes_to_stop_is_no_part_of_the_trial() {
+    let mut board = Board::running(Restart::Always);
+    board.pod.trial = Some(Trial { id: 2, seconds: 10, fallback: Box::new(board.pod.clone()) });
+    (board.pod.containers[0].image, board.progress) = ("b".into(), Progress::default());
+    (board.has_pulled, board.stopping) = (true, Duration::from_secs(20));
+    assert_eq!(
+        board.settle(),
+        ["fetch IfNotPresent", "stop 0 in 7", "create 1", "start 1", "wait 3"]
+    );
+    board.settle();
+    assert!(!runs_the_old_version(&board));
+}
+
+#[test]
+fn a_first_version_is_not_ready_until_it_has_run_for_a_while() {
+    let mut board = Board::new(Restart::Always);
+    board.pod.workload = Some(Default::default());
+    let (start, is_ready) = (board.now, |board: &Board, now| {
+        board.progress.status(&board.pod, &board.found, now).containers[0].ready
+    });
+    assert_eq!(board.settle(), ["fetch Always", "create 0", "start 0", "wait 3"]);
+    assert!(!is_ready(&board, start) && is_ready(&board, board.now));
+}
+
+#[test]
+fn only_a_run_that_was_started_for_this_revision_gives_way_to_its_pin() {
+    for (revision, gives_way) in [(Some("r1"), true), (Some("r0"), false), (None, false)] {
+        let mut board = Board::running(Restart::Always);
+        board.pod.workload = Some(Workload { revision: "r1".into(), ..Workload::default() });
+        board.pod.pins = vec![Pin {
+            container: "c".into(),
+            image_id: "new".into(),
+            digests: vec!["d".into()],
+            other_arch: false,
+        }];
+        board.found[0].revision = revision.map(Into::into);
+        assert_eq!(board.settle().contains(&"stop 0 in 7".into()), gives_way, "{revision:?}");
+    }
+}
+
+#[test]
+fn a_run_that_was_stopped_for_another_version_has_not_done_its_work() {
+    let mut board = Board::running(Restart::OnFailure);
+    board.exit(0);
+    board.found[0].was_replaced = true;
+    assert_eq!(board.settle(), ["fetch IfNotPresent", "create 1", "start 1"]);
 }

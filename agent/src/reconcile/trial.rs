@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{Container, Pod, Pull};
+use drupe_wire::assignment::{Container, Pod};
 
-use super::{Progress, STEADY_RUN, runs};
-use crate::runtime::{Instance, Phase};
+use super::{Progress, STEADY_RUN, is_current, runs};
+use crate::runtime::{ImageRequest, Instance, Phase, usage};
 
 /// One crash, or one failed start, may be bad luck.
 const STRIKES: u32 = 2;
@@ -15,6 +15,8 @@ pub enum Stage {
     /// The old version runs on, until the new one's images are there.
     #[default]
     Pulling,
+    /// The old version takes its time to stop, which does not count against the new one.
+    Stopping,
     /// With the time by which it must be ready.
     Starting(Instant),
     /// With the time at which it will have passed.
@@ -32,14 +34,25 @@ fn changed<'a>(pod: &'a Pod, fallback: &'a Pod) -> impl Iterator<Item = &'a Cont
 
 impl Progress {
     /// The images to pull while the pod runs on.
-    pub fn images_ahead(&self, pod: &Pod) -> Vec<(String, Pull)> {
+    pub fn images_ahead(&self, pod: &Pod) -> Vec<ImageRequest> {
         match (&pod.trial, &pod.next) {
-            (Some(trial), _) if self.stage == Stage::Pulling => {
-                changed(pod, &trial.fallback).map(|c| (c.image.clone(), c.pull)).collect()
+            (Some(trial), _) if self.stage == Stage::Pulling => changed(pod, &trial.fallback)
+                .map(|it| ImageRequest::new(pod, it, None, false))
+                .collect(),
+            (_, Some(next)) => {
+                let request = |(name, pull): &(String, _)| ImageRequest {
+                    usage: usage(pod, &next.revision, ""),
+                    ..ImageRequest::by_name(pod, name, *pull)
+                };
+                next.images.iter().map(request).collect()
             }
-            (_, Some(next)) => next.images.clone(),
             _ => Vec::new(),
         }
+    }
+
+    /// Whether the version that [`Self::choose`] last returned is the fallback.
+    pub fn runs_fallback(&self) -> bool {
+        matches!(self.stage, Stage::Pulling | Stage::Failed(_))
     }
 
     /// The version to run now: the assigned one, or its fallback.
@@ -61,6 +74,14 @@ impl Progress {
         };
         let is_ready =
             || pod.containers.iter().all(|container| self.is_ready(pod, container, found, now));
+        let stop_or_start = || {
+            let has_old = found.iter().any(|run| run.is_running() && !is_current(pod, run, found));
+            if has_old && self.blocker.is_none() {
+                Stage::Stopping
+            } else {
+                Stage::Starting(deadline)
+            }
+        };
         let stage = match self.stage.clone() {
             Stage::Pulling if found.iter().any(|run| run.fallen_from == Some(trial.id)) => {
                 Stage::Failed("it failed before the agent last started".into())
@@ -72,11 +93,14 @@ impl Progress {
                     || has_begun()
                     || (has_pulled && pod.lacks.is_empty() && self.blocker.is_none()) =>
             {
-                Stage::Starting(deadline)
+                stop_or_start()
             }
-            Stage::Starting(_) | Stage::Ready(_) if let Some(fault) = self.fault(pod, found) => {
+            Stage::Stopping | Stage::Starting(_) | Stage::Ready(_)
+                if let Some(fault) = self.fault(pod, found) =>
+            {
                 Stage::Failed(fault)
             }
+            Stage::Stopping => stop_or_start(),
             Stage::Starting(due)
                 if let Some(cause) = self.blocker.clone().filter(|_| now >= due) =>
             {
@@ -95,18 +119,17 @@ impl Progress {
             Stage::Ready(due) if now >= due => Stage::Passed,
             stage => stage,
         };
-        let falls_back = |stage: &Stage| matches!(stage, Stage::Pulling | Stage::Failed(_));
-        if falls_back(&stage) != falls_back(&self.stage) {
-            (self.containers, self.has_pulled) =
-                (Default::default(), has_pulled || falls_back(&stage));
-        }
         self.fallen_from = matches!(stage, Stage::Failed(_)).then_some(trial.id);
+        let ran_fallback = self.runs_fallback();
         self.stage = stage;
-        if falls_back(&self.stage) { &trial.fallback } else { pod }
+        if self.runs_fallback() != ran_fallback {
+            (self.containers, self.has_pulled) = (Default::default(), has_pulled || !ran_fallback);
+        }
+        if self.runs_fallback() { &trial.fallback } else { pod }
     }
 
     pub fn is_due_to_fail(&self, pod: &Pod, found: &[Instance]) -> bool {
-        matches!(self.stage, Stage::Starting(_) | Stage::Ready(_))
+        matches!(self.stage, Stage::Stopping | Stage::Starting(_) | Stage::Ready(_))
             && self.fault(pod, found).is_some()
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{File, Login, PAUSE_IMAGE, Pod, Pull};
+use drupe_wire::assignment::{File, Pod};
 use drupe_wire::message::Event;
 use drupe_wire::report::PodStatus;
 use drupe_wire::text::tidy;
@@ -14,12 +14,13 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::probes::Probes;
-use super::{Failure, Progress, START_ERROR, Step, delay};
+use super::pulls::Ahead;
+use super::{Failure, Progress, START_ERROR, Step, current, delay, earlier, is_current};
 use crate::backoff::until;
 use crate::desired::Desired;
 use crate::outbox::Outbox;
-use crate::runtime::{Engine, Error, Hardware, Instance, first_exit};
-use crate::services::{Directory, Presence};
+use crate::runtime::{Engine, Error, Hardware, ImageRequest, Instance, first_exit, usage};
+use crate::services::{Directory, Presence, is_on_host};
 
 /// The pause when the runtime cannot list, or has not yet acted on what it agreed to.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -58,32 +59,23 @@ impl Drop for Task {
     }
 }
 
-/// What to pull ahead.
-#[derive(Clone, PartialEq)]
-struct Pulls {
-    images: Vec<(String, Pull)>,
-    logins: Vec<Login>,
-}
-
-impl Pulls {
-    fn of(goal: &Pod, progress: &Progress) -> Option<Self> {
-        let images = progress.images_ahead(goal);
-        (!images.is_empty()).then(|| Self { images, logins: goal.logins.clone() })
-    }
-}
-
-/// Pulls images while the pod runs on.
-struct Ahead {
-    pulls: Pulls,
-    /// Absent until all are there, or one has failed.
-    outcome: watch::Receiver<Option<Result<(), String>>>,
-    _task: Task,
-}
-
 /// What makes a goal another version, for which all that was learnt is void.
 fn version(goal: &Goal) -> Option<(Vec<String>, &str, bool)> {
     let pod = goal.as_deref()?;
     Some((pod.containers.iter().map(|c| pod.spec_hash(c)).collect(), pod.revision(), pod.deleted))
+}
+
+/// Returns at the next change of the goal. A download goes on unless the version or its logins change.
+async fn interruption(goals: &watch::Receiver<Goal>, assigned: &Goal, step: &Step<'_>) {
+    let (mut goals, logins) =
+        (goals.clone(), |goal: &Goal| goal.as_ref().map(|pod| pod.logins.clone()));
+    let ends_it = |new: &Goal| match step {
+        Step::Fetch(..) => version(new) != version(assigned) || logins(new) != logins(assigned),
+        _ => new != assigned,
+    };
+    if goals.wait_for(ends_it).await.is_err() {
+        std::future::pending().await
+    }
 }
 
 fn obstacle(hardware: &Hardware, started_with: &Hardware) -> Option<Failure> {
@@ -102,24 +94,31 @@ fn obstacle(hardware: &Hardware, started_with: &Hardware) -> Option<Failure> {
 impl Worker {
     /// Ends, with the pod's uid, once the pod is unassigned and its containers are gone.
     pub async fn run(self: Arc<Self>, mut goals: watch::Receiver<Goal>) -> String {
-        let (mut goal, mut progress, mut probes) = (None, Progress::default(), Probes::default());
+        let (mut assigned, mut progress, mut probes) =
+            (None, Progress::default(), Probes::default());
+        let mut arranged = None;
         let (mut last_found, mut ahead, mut started_with) = (None, None::<Ahead>, None);
         loop {
             let latest = goals.borrow_and_update().clone();
-            if version(&latest) != version(&goal) {
+            if version(&latest) != version(&assigned) {
                 progress = Progress::default();
+            } else if latest.as_ref().map(|pod| &pod.pins) != assigned.as_ref().map(|pod| &pod.pins)
+            {
+                progress.forget_images();
             }
-            goal = latest;
+            assigned = latest;
+            let goal = assigned.clone().map(|pod| self.restored(pod));
             let Ok(found) = self.engine.instances(Some(&self.uid)).await else {
                 // The supervisor reports a runtime that does not answer.
                 tokio::time::sleep(PAUSE).await;
                 continue;
             };
             let now = Instant::now();
-            let pulls = goal.as_deref().and_then(|goal| Pulls::of(goal, &progress));
-            ahead.take_if(|ahead| Some(&ahead.pulls) != pulls.as_ref());
+            let pulls =
+                goal.as_deref().map(|goal| progress.images_ahead(goal)).filter(|it| !it.is_empty());
+            ahead.take_if(|ahead| !ahead.serves(pulls.as_deref().unwrap_or_default()));
             let pulled = match pulls {
-                Some(_) => ahead.as_ref().and_then(|ahead| ahead.outcome.borrow().clone()),
+                Some(_) => ahead.as_ref().and_then(Ahead::outcome),
                 None => Some(Ok(())),
             };
             progress.blocker = goal.as_deref().and_then(|goal| self.blocker(goal));
@@ -138,7 +137,7 @@ impl Worker {
             let Some((goal, pod)) =
                 goal.as_deref().zip(pod).filter(|(goal, _)| !goal.deleted || !found.is_empty())
             else {
-                if self.report_end(goal.as_deref(), &found) {
+                if self.report_end(goal.as_deref(), &found).await {
                     return self.uid.clone();
                 }
                 if last_found.replace(found.clone()).is_some_and(|last| last == found)
@@ -147,7 +146,7 @@ impl Worker {
                     tokio::time::sleep(PAUSE).await;
                 }
                 tokio::select! {
-                    outcome = self.take(&step, None) => progress.record(&step, outcome, Instant::now()),
+                    outcome = self.take(&step, None, &found, &progress) => progress.record(&step, outcome, Instant::now()),
                     Ok(()) = goals.changed() => {}
                 }
                 continue;
@@ -155,6 +154,8 @@ impl Worker {
             let mut status = progress.status(pod, &found, now);
             let pulled = pulled.filter(|_| stage == discriminant(&progress.stage));
             progress.add_rollout(&mut status, goal, pulled);
+            status.lacks =
+                tidy(assigned.as_ref().filter(|it| !it.finished).map_or("", |it| &it.lacks));
             if status.fell_back && !had_failed {
                 self.tell(
                     true,
@@ -162,8 +163,23 @@ impl Worker {
                     &format!("Going back to the last good version, because {}", status.failure),
                 );
             }
-            self.publish(&status, &found);
-            let files = self.write_files(goal, pod, &found);
+            self.publish(pod, &status, &found);
+            self.record_images(pod, &status, &found);
+            let mut files = self.write_files(goal, pod, &found).await;
+            let volumes = Some((
+                assigned.clone(),
+                progress.runs_fallback(),
+                self.engine.is_on_trial.load(Ordering::Relaxed),
+            ));
+            if arranged != volumes
+                && progress.obstacle.is_none()
+                && pod.lacks.is_empty()
+                && !pod.deleted
+            {
+                let outcome = self.engine.arrange_volumes(goal, pod).await;
+                arranged = volumes.filter(|_| outcome.is_ok());
+                files = files.and(outcome);
+            }
             // What the step has just learnt may end a trial, and a new stage has other images to pull.
             if stage != discriminant(&progress.stage) || progress.is_due_to_fail(pod, &found) {
                 continue;
@@ -183,8 +199,8 @@ impl Worker {
                     Err(failure("CreateContainerConfigError")(error))
                 }
                 _ => tokio::select! {
-                    outcome = self.take(&step, Some(pod)) => outcome,
-                    Ok(()) = goals.changed(), if may_interrupt => continue,
+                    outcome = self.take(&step, Some(pod), &found, &progress) => outcome,
+                    () = interruption(&goals, &assigned, &step), if may_interrupt => continue,
                     () = first_exit(&found), if matches!(step, Step::Wait(_)) && self.watches_exits.load(Ordering::Relaxed) => continue,
                     () = self.unblocks(goal), if may_interrupt && progress.blocker.is_some() => continue,
                     () = self.hardware_changes(pod, &hardware), if may_interrupt && hardware != Hardware::default() => continue,
@@ -199,10 +215,13 @@ impl Worker {
     }
 
     /// For a pod that is unassigned, or deleted and gone. Says whether the work is over.
-    fn report_end(&self, goal: Option<&Pod>, found: &[Instance]) -> bool {
+    async fn report_end(&self, goal: Option<&Pod>, found: &[Instance]) -> bool {
         self.directory.send_if_modified(|directory| directory.pods.remove(&self.uid).is_some());
-        if found.is_empty() {
-            self.engine.remove_files(&self.uid);
+        while found.is_empty()
+            && let Err(error) = self.engine.remove_pod(&self.uid).await
+        {
+            warn!("{}: {error}", self.name);
+            tokio::time::sleep(delay(1)).await;
         }
         match goal {
             Some(_) => self.outbox.set_pod(&PodStatus {
@@ -215,9 +234,38 @@ impl Worker {
         goal.is_none() && found.is_empty()
     }
 
-    fn publish(&self, status: &PodStatus, found: &[Instance]) {
+    /// The pod with what it last had, if the assignment now lacks some of it.
+    fn restored(&self, mut pod: Arc<Pod>) -> Arc<Pod> {
+        let fallback_lacks =
+            pod.trial.as_ref().is_some_and(|trial| !trial.fallback.lacks.is_empty());
+        if !pod.finished && (fallback_lacks || !pod.lacks.is_empty()) {
+            let pod = Arc::make_mut(&mut pod);
+            self.engine.restore_version(pod);
+            pod.trial.iter_mut().for_each(|trial| self.engine.restore_version(&mut trial.fallback));
+        }
+        pod
+    }
+
+    /// Notes the images of a version that works, so that the board can go back to those very bytes.
+    fn record_images(&self, pod: &Pod, status: &PodStatus, found: &[Instance]) {
+        if status.revision.is_empty() || !status.containers.iter().all(|it| it.ready) {
+            return;
+        }
+        for container in &pod.containers {
+            if let Some(run) = current(pod, container, found).filter(|run| !run.image.is_empty()) {
+                let usage = usage(pod, pod.revision(), &container.name);
+                self.engine.record_use(&run.image, &container.image, &usage);
+            }
+        }
+    }
+
+    fn publish(&self, pod: &Pod, status: &PodStatus, found: &[Instance]) {
         self.outbox.set_pod(status);
-        let running = found.iter().filter(|run| run.is_running());
+        let has_network = |run: &Instance| {
+            let mut own = pod.containers.iter().filter(|it| it.name == run.container);
+            run.address(found).is_some() || own.any(|it| is_on_host(pod, it))
+        };
+        let running = found.iter().filter(|run| run.is_running() && has_network(run));
         let presence = Presence {
             is_ready: status.containers.iter().all(|container| container.ready),
             containers: running
@@ -232,7 +280,7 @@ impl Worker {
     }
 
     /// `pod` is the version of `goal` that runs.
-    fn write_files(&self, goal: &Pod, pod: &Pod, found: &[Instance]) -> Result<(), Error> {
+    async fn write_files(&self, goal: &Pod, pod: &Pod, found: &[Instance]) -> Result<(), Error> {
         for container in &pod.containers {
             let text = self.directory.borrow().hosts(pod, container, found);
             _ = self.engine.write_hosts(&self.uid, &container.name, &text);
@@ -241,41 +289,19 @@ impl Worker {
             return Ok(());
         }
         let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
-        self.engine.keep_folders(
-            &self.uid,
-            versions.flat_map(|pod| &pod.folders).map(|folder| &*folder.name),
-        );
-        pod.folders.iter().try_for_each(|folder| {
+        self.engine.keep_versions(&self.uid, &Vec::from_iter(versions));
+        self.engine.own_folders(pod).await?;
+        for folder in pod.folders.iter().filter(|folder| !folder.pieces.is_empty()) {
             let bytes = self.desired.borrow().join(&folder.pieces);
             let files: Option<Vec<File>> =
                 bytes.and_then(|bytes| drupe_wire::tree::decode(&bytes).ok());
             let files = files.ok_or_else(|| {
                 Error::Unfit(format!("the files of {} have not arrived", folder.name))
             })?;
-            self.engine.write_folder(&self.uid, &folder.name, &files)
-        })
-    }
-
-    fn pull_ahead(self: &Arc<Self>, pulls: Pulls) -> Ahead {
-        let ((sender, outcome), worker) = (watch::channel(None), self.clone());
-        let Pulls { images, logins } = pulls.clone();
-        let task = Task::spawn(async move {
-            let report = |outcome| {
-                sender.send_replace(Some(outcome));
-                worker.nudge.notify_one();
-            };
-            let mut failures = 0;
-            for (image, pull) in &images {
-                while let Err(failure) = worker.fetch(image, *pull, &logins).await {
-                    worker.tell(true, failure.reason, &failure.message);
-                    report(Err(tidy(&format!("{image} cannot be pulled: {}", failure.message))));
-                    failures += 1;
-                    tokio::time::sleep(delay(failures)).await;
-                }
-            }
-            report(Ok(()));
-        });
-        Ahead { pulls, outcome, _task: task }
+            self.engine.write_folder(&self.uid, &folder.name, &files)?;
+        }
+        self.engine.save_version(pod);
+        Ok(())
     }
 
     /// What the new version lacks, and its fallback does not.
@@ -301,25 +327,63 @@ impl Worker {
         }
     }
 
-    async fn take(&self, step: &Step<'_>, pod: Option<&Pod>) -> Result<(), Failure> {
+    async fn take(
+        &self,
+        step: &Step<'_>,
+        pod: Option<&Pod>,
+        found: &[Instance],
+        progress: &Progress,
+    ) -> Result<(), Failure> {
         match (step, pod) {
             (Step::Fetch(container, pull), Some(pod)) => {
-                self.fetch(&container.image, *pull, &pod.logins).await
+                let earlier = earlier(pod, container, found);
+                let request = ImageRequest::new(pod, container, earlier, progress.runs_fallback());
+                // An old copy is no new version, so a trial takes only one that was pulled for it.
+                let ahead = usage(pod, pod.revision(), "");
+                let will_do = |copy: &_| pod.trial.is_none() || self.engine.has_use(copy, &ahead);
+                self.fetch(&ImageRequest { pull: *pull, ..request }, will_do).await.map(drop)
             }
-            (Step::Create(container, run), Some(pod)) => self
-                .engine
-                .create(pod, container, run)
-                .await
-                .map_err(failure("CreateContainerError")),
+            (Step::Create(container, run), Some(pod)) => {
+                // Such a volume has a fixed name, so the order would hit the new data too.
+                if self
+                    .desired
+                    .borrow()
+                    .erasures
+                    .iter()
+                    .any(|it| container.has_image_claim(&it.claim))
+                {
+                    return Err(Failure {
+                        reason: "CreateContainerError",
+                        message: "its image's volume is still being erased".into(),
+                    });
+                }
+                let created = self.engine.create(pod, container, run).await;
+                for file in created.map_err(failure("CreateContainerError"))? {
+                    self.tell(true, "FileReplaced", &format!("The new version replaces {file}"));
+                }
+                Ok(())
+            }
             (Step::Start(instance), _) => {
-                self.engine.start(&instance.id).await.map_err(|error| match error {
-                    Error::Refused { .. } => failure(START_ERROR)(error),
-                    _ => failure("RuntimeUnavailable")(error),
-                })?;
+                let own = pod.and_then(|pod| {
+                    Some((pod, pod.containers.iter().find(|it| it.name == instance.container)?))
+                });
+                let Some((pod, container)) = own else {
+                    unreachable!("only an assigned container is started")
+                };
+                self.engine.start_run(pod, container, instance).await.map_err(
+                    |error| match error {
+                        Error::Refused { .. } => failure(START_ERROR)(error),
+                        Error::Unfit(_) => failure("CreateContainerError")(error),
+                        _ => failure("RuntimeUnavailable")(error),
+                    },
+                )?;
                 self.tell(false, "Started", &format!("Started container {}", instance.container));
                 Ok(())
             }
             (Step::Stop(instance, grace), _) => {
+                if pod.is_some_and(|pod| !pod.finished && !is_current(pod, instance, found)) {
+                    self.engine.note_replaced(instance);
+                }
                 self.tell(false, "Killing", &format!("Stopping container {}", instance.container));
                 self.engine.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
             }
@@ -336,35 +400,6 @@ impl Worker {
                 unreachable!("only an assigned pod has containers to create")
             }
         }
-    }
-
-    async fn fetch(&self, image: &str, pull: Pull, logins: &[Login]) -> Result<(), Failure> {
-        let present = self.engine.has_image(image).await.map_err(failure("ImageInspectError"))?;
-        match pull {
-            Pull::IfNotPresent | Pull::Never if present => return Ok(()),
-            Pull::Never => {
-                let message = format!("{image} is not on the board, and imagePullPolicy is Never");
-                return Err(Failure { reason: "ErrImageNeverPull", message });
-            }
-            _ if image == PAUSE_IMAGE => {
-                return self.engine.pull(image, &[]).await.map_err(failure("ErrImagePull"));
-            }
-            Pull::IfNotPresent | Pull::Always => {}
-        }
-        self.tell(false, "Pulling", &format!("Pulling image {image}"));
-        match self.engine.pull(image, logins).await {
-            Ok(()) => self.tell(false, "Pulled", &format!("Pulled image {image}")),
-            // A board with no link must still start what it has.
-            Err(error) if present => {
-                self.tell(
-                    true,
-                    "PullFailed",
-                    &format!("Using the board's copy of {image}: {error}"),
-                );
-            }
-            Err(error) => return Err(failure("ErrImagePull")(error)),
-        }
-        Ok(())
     }
 
     /// Logs it here, and queues it for the master.
@@ -384,6 +419,6 @@ impl Worker {
     }
 }
 
-fn failure(reason: &'static str) -> impl Fn(Error) -> Failure {
+pub(super) fn failure(reason: &'static str) -> impl Fn(Error) -> Failure {
     move |error| Failure { reason, message: tidy(&error.to_string()) }
 }

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Mount, Pod, Volume};
 
+use serde_json::Value;
+
+use super::text;
 use crate::root::Root;
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +29,25 @@ pub struct Hardware {
 }
 
 impl Board {
+    /// The processor and its variant, as images name them.
+    fn arch(&self) -> Option<(&'static str, &'static str)> {
+        let arch = self.platform?.strip_prefix("linux/")?;
+        Some(arch.split_once('/').unwrap_or((arch, "")))
+    }
+
+    pub fn is_native(&self, image: &Value) -> bool {
+        self.arch().is_none_or(|(arch, variant)| {
+            let is_too_new = variant == "v6" && text(&image["Variant"]) > variant;
+            [arch, ""].contains(&text(&image["Architecture"])) && !is_too_new
+        })
+    }
+
+    /// A 64-bit board also runs the 32-bit images of its family.
+    pub fn can_run(&self, image: &Value) -> bool {
+        let pair = (self.arch().unwrap_or_default().0, text(&image["Architecture"]));
+        self.is_native(image) || matches!(pair, ("arm64", "arm") | ("amd64", "386"))
+    }
+
     pub fn hardware_for(&self, pod: &Pod) -> Hardware {
         let is_on = |disk: &Path, mount: &Mount| {
             Path::new(&mount.host_path).starts_with(disk)

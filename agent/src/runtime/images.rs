@@ -10,19 +10,24 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::api::{self, Error, Lines, PATIENCE, query, request};
-use super::{Engine, gone_is_good, pause, text};
+use super::choice::{ImageRequest, digests};
+use super::ledger::remember;
+use super::{Engine, gone_is_good, logins, pause, text};
 
 /// A pull may take hours, as long as it never stands still for this long.
 const PULL_STALL: Duration = Duration::from_secs(300);
 
-fn registry(image: &str) -> &str {
-    let host = image.split_once('/').map(|(host, _)| host);
-    host.filter(|host| host.contains(['.', ':']) || *host == "localhost").unwrap_or("docker.io")
+/// Podman says nothing while it unpacks, so it counts as progress if its disk fills by this much.
+const UNPACKED_BYTES: u64 = 1024 * 1024;
+
+/// The name or number of the user that the container runs as, with no group.
+pub(super) fn user<'a>(container: &'a Container, image: &'a Value) -> &'a str {
+    let user = Some(&*container.security.user).filter(|user| !user.is_empty());
+    user.unwrap_or(text(&image["Config"]["User"])).split(':').next().unwrap_or_default()
 }
 
 pub(super) fn require_non_root(container: &Container, image: &Value) -> Result<(), Error> {
-    let user = Some(&*container.security.user).filter(|user| !user.is_empty());
-    let user = user.unwrap_or(text(&image["Config"]["User"])).split(':').next().unwrap_or_default();
+    let user = user(container, image);
     // A name could stand for 0 too.
     if user.parse::<u32>().is_ok_and(|id| id > 0) {
         return Ok(());
@@ -49,40 +54,84 @@ impl Engine {
         }
     }
 
-    pub async fn has_image(&self, image: &str) -> Result<bool, Error> {
-        Ok(!self.find_image(image).await?.is_null())
+    pub(super) async fn require_pause_image(&self) -> Result<(), Error> {
+        if self.find_image(PAUSE_IMAGE).await?.is_null() {
+            self.import(PAUSE_IMAGE, pause::archive(self.board.platform)).await?;
+        }
+        Ok(())
     }
 
-    pub async fn pull(&self, image: &str, logins: &[Login]) -> Result<(), Error> {
-        if image == PAUSE_IMAGE {
-            return self.import(image, pause::archive(self.board.platform)).await;
+    pub async fn pull(&self, name: &str, logins: &[Login]) -> Result<(), Error> {
+        let request =
+            ImageRequest { name: name.into(), logins: logins.into(), ..ImageRequest::default() };
+        self.pull_reference(name, &request).await
+    }
+
+    /// `reference` is the request's name, or its repository with a digest.
+    pub(super) async fn pull_reference(
+        &self,
+        reference: &str,
+        request: &ImageRequest,
+    ) -> Result<(), Error> {
+        let before = self.find_image(reference).await?["Id"].take();
+        let logins = logins::matching(&request.logins, reference);
+        let mut outcome = self.download(reference, logins.first().copied()).await;
+        for login in logins.iter().skip(1) {
+            if matches!(outcome, Err(Error::Refused { .. })) {
+                outcome = self.download(reference, Some(login)).await;
+            }
         }
-        let (name, before) = (image, self.find_image(image).await?["Id"].take());
-        // With no tag, Docker would pull every tag there is.
-        let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
-        let image = if tagged { image.into() } else { format!("{image}:latest") };
-        let mut parameters = vec![("fromImage", &*image)];
-        parameters.extend(self.board.platform.map(|platform| ("platform", platform)));
-        let mut request = request(Method::POST, &query("/images/create", &parameters));
-        if let Some(login) = logins.iter().find(|login| login.registry == registry(&image)) {
-            request = request.header("X-Registry-Auth", &login.auth);
-        }
-        follow(self.api.open(request, Bytes::new(), PULL_STALL).await?).await?;
-        let after = self.find_image(name).await?["Id"].take();
-        if after != before {
-            // First, since the caller may give up during the flush.
-            self.note_pull(text(&after), name);
+        outcome?;
+
+        let image = self.inspect_image(reference).await?;
+        let is_new = image["Id"] != before;
+        // This comes first, since the caller may give up during the flush.
+        self.edit_entry(text(&image["Id"]), &request.name, |entry| {
+            entry.is_ours |= is_new;
+            let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
+            for digest in digests(&image, reference).into_iter().chain(pulled) {
+                remember(&mut entry.digests, &digest);
+            }
+            if logins.is_empty() {
+                entry.is_public = true;
+            } else {
+                remember(&mut entry.namespaces, &request.namespace_uid);
+            }
+        });
+        self.note_use(text(&image["Id"]));
+        self.sweep_is_due.notify_one();
+        if is_new {
             // Podman records an image as whole while its files are only in memory, on a disk of its choice.
             _ = crate::program::output("sync", &[], PATIENCE).await;
         }
         Ok(())
     }
 
+    async fn download(&self, image: &str, login: Option<&Login>) -> Result<(), Error> {
+        // With no tag, Docker would pull every tag there is.
+        let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        let image = if tagged { image.into() } else { format!("{image}:latest") };
+        let mut parameters = vec![("fromImage", &*image)];
+        parameters.extend(self.board.platform.map(|platform| ("platform", platform)));
+        let mut request = request(Method::POST, &query("/images/create", &parameters));
+        if let Some(login) = login {
+            request = request.header("X-Registry-Auth", &login.auth);
+        }
+        let storage = self.api.get("/info").await?["DockerRootDir"].take();
+        let free_bytes = || {
+            let disk = rustix::fs::statvfs(text(&storage));
+            disk.map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize))
+        };
+        let body = self.api.open(request, Bytes::new(), PULL_STALL).await?;
+        follow(body, PULL_STALL, free_bytes).await
+    }
+
     /// Makes an image of a tar file's entries, which needs no registry.
     pub async fn import(&self, name: &str, mut entries: Vec<u8>) -> Result<(), Error> {
         entries.extend([0; 1024]);
         let path = query("/images/create", &[("fromSrc", "-"), ("repo", name)]);
-        follow(self.api.open(request(Method::POST, &path), entries.into(), PATIENCE).await?).await
+        let body = self.api.open(request(Method::POST, &path), entries.into(), PATIENCE).await?;
+        follow(body, PULL_STALL, || 0).await
     }
 
     /// The container goes with its image, which is then pulled again. Says whether they went.
@@ -99,13 +148,76 @@ impl Engine {
 }
 
 /// Reads the progress of a pull or an import to its end.
-async fn follow(body: Incoming) -> Result<(), Error> {
-    let mut progress = Lines::new(body);
-    // A failure comes as a line of a response that began with 200.
-    while let Some(line) = api::within(PULL_STALL, progress.next()).await? {
-        if let Some(message) = line["error"].as_str() {
-            return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, message));
+async fn follow(
+    body: Incoming,
+    stall: Duration,
+    mut free_bytes: impl FnMut() -> u64,
+) -> Result<(), Error> {
+    let (mut progress, mut free) = (Lines::new(body), free_bytes());
+    loop {
+        match api::within(stall, progress.next()).await {
+            Ok(None) => return Ok(()),
+            // A failure comes as a line of a response that began with 200.
+            Ok(Some(line)) => {
+                if let Some(message) =
+                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
+                {
+                    return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, message));
+                }
+            }
+            Err(stalled @ Error::Stalled(_)) => {
+                if std::mem::replace(&mut free, free_bytes()).saturating_sub(free) < UNPACKED_BYTES
+                {
+                    return Err(stalled);
+                }
+            }
+            Err(error) => return Err(error),
         }
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::UnixStream;
+
+    use super::*;
+
+    const STALL: Duration = Duration::from_millis(20);
+
+    /// A pull's response, and the runtime's end of it.
+    async fn pull_that_says(lines: &str) -> (Incoming, UnixStream) {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        let response =
+            crate::http::send(ours, request(Method::POST, "/").body(Bytes::new()).unwrap());
+        let (response, ()) = tokio::join!(response, async {
+            theirs.readable().await.unwrap();
+            theirs.try_read(&mut [0; 1024]).unwrap();
+            theirs.write_all(format!("HTTP/1.1 200 OK\r\n\r\n{lines}").as_bytes()).await.unwrap();
+        });
+        (response.unwrap().into_body(), theirs)
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_read_in_either_field() {
+        for line in [r#"{"error":"denied"}"#, r#"{"errorDetail":{"message":"denied"}}"#] {
+            let (body, _) = pull_that_says(&format!("{{}}\n{line}\n")).await;
+            assert_eq!(follow(body, PATIENCE, || 0).await.unwrap_err().to_string(), "denied");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_silent_pull_goes_on_while_the_disk_fills_and_no_longer() {
+        let (body, _runtime) = pull_that_says("{}\n").await;
+        assert!(matches!(follow(body, STALL, || 1 << 30).await, Err(Error::Stalled(_))));
+
+        let (body, runtime) = pull_that_says("{}\n").await;
+        let (mut runtime, mut free) = (Some(runtime), 1 << 30);
+        let unpacking = || {
+            free -= 2 * UNPACKED_BYTES;
+            runtime.take_if(|_| free < (1 << 30) - 10 * UNPACKED_BYTES);
+            free
+        };
+        follow(body, STALL, unpacking).await.unwrap();
+    }
 }

@@ -5,18 +5,28 @@
 
 mod api;
 mod board;
+mod choice;
+mod claims;
+mod copies;
 mod exec;
 mod exits;
+mod helpers;
 mod images;
 mod ledger;
+mod logins;
 mod logs;
+mod name_servers;
 mod pause;
+mod pod_files;
+mod shell;
 mod spec;
+mod sub_path;
 mod usage;
 mod volumes;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -25,13 +35,15 @@ use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
 pub use self::api::Error;
 use self::api::{Api, Lines, PATIENCE, query, request};
 pub use self::board::{Board, Hardware};
+pub use self::choice::{ImageRequest, usage};
 pub use self::exec::Process;
 pub use self::exits::first_exit;
+pub use self::shell::Shell;
 pub use self::spec::Run;
 use self::spec::label;
 
@@ -46,6 +58,10 @@ pub struct Engine {
     pub ledger: PathBuf,
     /// An image has come, or a container has gone.
     pub sweep_is_due: Notify,
+    /// Containers that have volumes start one at a time.
+    pub(crate) start_turn: Mutex<()>,
+    /// The agent or the system is on trial. The one before it must still find each volume where it was.
+    pub is_on_trial: AtomicBool,
 }
 
 /// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
@@ -67,6 +83,20 @@ pub struct Instance {
     /// The trial in whose place it runs.
     pub fallen_from: Option<u64>,
     pub phase: Phase,
+    pub is_paused: bool,
+    /// The id of its image, and the digests under which the agent has pulled that.
+    pub image: String,
+    pub digests: Vec<String>,
+    /// The revision for which that image was chosen. Only that revision's pin can overrule it.
+    pub revision: Option<String>,
+    /// The containers that it depends on.
+    pub after: Vec<String>,
+    /// The paths on the board of the mounts that it can write.
+    pub writable: Vec<PathBuf>,
+    /// The claims that it has as volumes of the runtime's.
+    pub claims: Vec<String>,
+    /// The agent has stopped it to make way for another version.
+    pub was_replaced: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,10 +114,10 @@ impl Instance {
         matches!(self.phase, Phase::Running { .. })
     }
 
-    /// Where the board reaches it. `others` are the runs of its pod.
-    pub fn address(&self, others: &[Self]) -> IpAddr {
+    /// Absent on the board's network, and on none. `others` are the runs of its pod.
+    pub fn address(&self, others: &[Self]) -> Option<IpAddr> {
         let owner = others.iter().find(|other| Some(&other.id) == self.peer.as_ref());
-        owner.unwrap_or(self).ip.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into())
+        owner.unwrap_or(self).ip
     }
 }
 
@@ -123,6 +153,8 @@ impl Engine {
             api: Api { socket, trouble: Default::default() },
             ledger: PathBuf::new(),
             sweep_is_due: Notify::new(),
+            start_turn: Mutex::default(),
+            is_on_trial: AtomicBool::new(false),
             cluster: cluster.into(),
             node: node.into(),
             board: Board::default(),
@@ -179,6 +211,12 @@ impl Engine {
                 Err(error) => return Err(error),
             }
         }
+        let entries = self.entries();
+        for run in &mut instances {
+            let own = entries.iter().filter(|entry| entry.id == run.image);
+            run.digests = own.flat_map(|entry| entry.digests.clone()).collect();
+            run.was_replaced = !run.is_running() && self.was_replaced(run);
+        }
         instances.sort_by_key(|instance| instance.attempt);
         Ok(instances)
     }
@@ -212,6 +250,11 @@ impl Engine {
             _ => Phase::Running { started },
         };
         let mut networks = details["NetworkSettings"]["Networks"].as_object().into_iter().flatten();
+        let mounts = details["Mounts"].as_array().into_iter().flatten();
+        // Podman's own API leaves the algorithm out.
+        let image = details["Image"]
+            .as_str()
+            .map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
         Some(Instance {
             id: details["Id"].as_str()?.into(),
             pod: label(label::POD_UID)?.into(),
@@ -225,32 +268,60 @@ impl Engine {
             peer: label(label::PEER).map(Into::into),
             fallen_from: label(label::FALLEN_FROM).and_then(|id| id.parse().ok()),
             phase,
+            is_paused: state["Status"] == "paused",
+            image: image.unwrap_or_default(),
+            digests: Vec::new(),
+            revision: label(label::REVISION).map(Into::into),
+            after: label(label::AFTER)
+                .into_iter()
+                .flat_map(|it| it.split(','))
+                .map(Into::into)
+                .collect(),
+            claims: (mounts.clone())
+                .filter_map(|it| {
+                    text(&it["Name"]).strip_prefix(&claims::volume_name(&self.node, ""))
+                })
+                .map(Into::into)
+                .collect(),
+            writable: mounts
+                .filter(|it| it["RW"] == true)
+                .map(|it| text(&it["Source"]).into())
+                .collect(),
+            was_replaced: false,
         })
     }
 
+    /// Returns the edited files that the stack's own have replaced.
     pub async fn create(
         &self,
         pod: &Pod,
         container: &Container,
         run: &Run<'_>,
-    ) -> Result<(), Error> {
-        let image = self.inspect_image(&container.image).await?;
+    ) -> Result<Vec<String>, Error> {
+        let request = ImageRequest::new(pod, container, run.earlier, run.is_fallback);
+        let choice = self.choose_image(&request).await?;
+        let image = choice
+            .ok_or_else(|| Error::Unfit(format!("{} has left the board", request.name)))?
+            .details;
         self.note_use(text(&image["Id"]));
         if container.security.must_not_be_root {
             images::require_non_root(container, &image)?;
         }
         let mut body = spec::body(self, pod, container, run);
+        body["Image"] = image["Id"].clone();
         // Probes take the place of the image's check. Podman 4 keeps a timer even for this one.
         if !image["Config"]["Healthcheck"].is_null() {
             body["Healthcheck"] = json!({ "Test": ["NONE"] });
         }
-        // Docker shares the host name with the network, and refuses to be asked.
-        if let Some(peer) = run.peer
-            && self.version().await?.starts_with("podman")
-        {
-            body["HostConfig"]["UTSMode"] = format!("container:{}", peer.id).into();
+        if self.version().await?.starts_with("podman") {
+            let runs_as_root = ["", "0", "root"].contains(&images::user(container, &image));
+            spec::match_docker(&mut body, pod, container, run, runs_as_root);
         }
-        self.mount(pod, container, &image, &mut body["HostConfig"]).await?;
+        // A restart must leave the modes that the pod has set since.
+        if run.earlier.is_none() {
+            self.own_volumes(pod).await?;
+        }
+        let replaced = self.mount(pod, container, &image, &mut body["HostConfig"]).await?;
         let name = spec::name(pod, container, run.attempt);
         let path = query("/containers/create", &[("name", &name)]);
         let created = self.api.call(Method::POST, &path, Some(body), PATIENCE).await;
@@ -260,7 +331,7 @@ impl Engine {
         {
             self.remove(&name).await?;
         }
-        created.map(drop)
+        created.map(|_| replaced)
     }
 
     pub async fn start(&self, id: &str) -> Result<(), Error> {
@@ -325,6 +396,6 @@ fn gone_is_good(result: Result<Value, Error>) -> Result<(), Error> {
     }
 }
 
-fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -12,6 +12,10 @@ pub struct Run<'a> {
     /// The run whose network it shares.
     pub peer: Option<&'a Instance>,
     pub fallen_from: Option<u64>,
+    /// The run before it, if this is a restart and keeps that one's image.
+    pub earlier: Option<&'a Instance>,
+    /// It is of the version that the pod goes back to.
+    pub is_fallback: bool,
 }
 
 /// The labels are how an agent adopts containers, so every later agent must read them.
@@ -28,11 +32,20 @@ pub mod label {
     pub const GRACE: &str = "io.drupe.grace-seconds";
     pub const PEER: &str = "io.drupe.peer";
     pub const FALLEN_FROM: &str = "io.drupe.fallen-from";
+    /// The containers that it depends on, with commas between them.
+    pub const AFTER: &str = "io.drupe.after";
+    /// The revision for which its image was chosen.
+    pub const REVISION: &str = "io.drupe.revision";
 }
 
 /// Podman keeps one log file of this size for each run, and Docker two.
 const LOG_FILE_SIZE: &str = "2m";
 const CPU_PERIOD_MICROS: u64 = 100_000;
+/// Docker gives these to every container, and Podman does not.
+const DOCKER_CAPABILITIES: [&str; 3] = ["NET_RAW", "MKNOD", "AUDIT_WRITE"];
+/// With these, which Docker sets, any user can listen on port 80 and ping.
+const DOCKER_SYSCTLS: [(&str, &str); 2] =
+    [("net.ipv4.ip_unprivileged_port_start", "0"), ("net.ipv4.ping_group_range", "0 2147483647")];
 
 /// No part holds a `_`, so the name can be taken apart again.
 pub fn name(pod: &Pod, container: &Container, attempt: u32) -> String {
@@ -41,6 +54,56 @@ pub fn name(pod: &Pod, container: &Container, attempt: u32) -> String {
 
 pub fn pod_of(name: &str) -> Option<&str> {
     name.strip_prefix("drupe_")?.split('_').nth(2)
+}
+
+fn names(capabilities: &[String], wanted: &str) -> bool {
+    let mut names = capabilities.iter().map(|name| name.to_uppercase());
+    names.any(|name| [wanted, "ALL"].contains(&name.trim_start_matches("CAP_")))
+}
+
+fn push(list: &mut Value, item: &str) {
+    list.as_array_mut().into_iter().for_each(|list| list.push(item.into()));
+}
+
+/// With raw sockets, a pod could pose as its neighbours, or send packets to the board's loopback.
+fn loses_raw_sockets(pod: &Pod, container: &Container) -> bool {
+    pod.restricted
+        && !container.privileged
+        && !names(&container.security.add_capabilities, "NET_RAW")
+}
+
+/// Asks Podman for what Docker does unasked. `runs_as_root` is about the container.
+pub fn match_docker(
+    body: &mut Value,
+    pod: &Pod,
+    container: &Container,
+    run: &Run<'_>,
+    runs_as_root: bool,
+) {
+    let (config, security) = (&mut body["HostConfig"], &container.security);
+    // Docker shares the host name with the network, and refuses to be asked.
+    if let Some(peer) = run.peer.filter(|_| !pod.is_on_host(container)) {
+        config["UTSMode"] = format!("container:{}", peer.id).into();
+    }
+    // Rootless Podman has too few groups for that range.
+    if run.peer.is_none() && !pod.is_on_host(container) && rustix::process::geteuid().is_root() {
+        for (name, value) in DOCKER_SYSCTLS {
+            if config["Sysctls"][name].is_null() {
+                config["Sysctls"][name] = value.into();
+            }
+        }
+    }
+    let may_gain = !security.options.iter().any(|option| option == "no-new-privileges");
+    for name in DOCKER_CAPABILITIES {
+        // Podman hands an added capability to any user, so another user than root gets only what `ping` needs.
+        let is_due = match name {
+            "NET_RAW" => (runs_as_root || may_gain) && !loses_raw_sockets(pod, container),
+            _ => runs_as_root,
+        };
+        if is_due && !container.privileged && !names(&security.drop_capabilities, name) {
+            push(&mut config["CapAdd"], name);
+        }
+    }
 }
 
 /// All but its mounts.
@@ -75,10 +138,10 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
     let is_pause =
         |name: &str| pod.containers.iter().any(|c| c.name == name && c.image == PAUSE_IMAGE);
     let ipc = match run.peer {
-        _ if pod.host_ipc => "host",
-        Some(peer) if is_pause(&peer.container) => &network,
-        _ if is_pause(&container.name) => "shareable",
-        _ => "",
+        _ if pod.host_ipc => "host".into(),
+        Some(peer) if is_pause(&peer.container) => format!("container:{}", peer.id),
+        _ if is_pause(&container.name) => "shareable".into(),
+        _ => String::new(),
     };
     let env = container.env.iter().map(|(name, value)| format!("{name}={}", filled(value)));
     let devices = (container.devices.iter())
@@ -133,7 +196,21 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
         "CpuShares": shares,
         "LogConfig": { "Type": "json-file", "Config": { "max-size": LOG_FILE_SIZE, "max-file": "2" } },
     });
+    if loses_raw_sockets(pod, container) && !names(&security.drop_capabilities, "NET_RAW") {
+        push(&mut body["HostConfig"]["CapDrop"], "NET_RAW");
+    }
+    // The files that a stack brings along belong to this group, so that any user can edit them.
+    if container.mounts.iter().any(|mount| !mount.copy_from.is_empty() && !mount.read_only) {
+        push(&mut body["HostConfig"]["GroupAdd"], "0");
+    }
+    let after = Vec::from_iter(container.after.iter().map(|(name, _)| &**name)).join(",");
+    let revision = match run.earlier {
+        Some(earlier) => earlier.revision.clone(),
+        None => (!run.is_fallback).then(|| pod.revision().into()),
+    };
     let marks = [
+        (label::AFTER, Some(after).filter(|names| !names.is_empty())),
+        (label::REVISION, revision.filter(|revision| !revision.is_empty())),
         (label::PEER, run.peer.map(|peer| peer.id.clone())),
         (label::FALLEN_FROM, run.fallen_from.map(|id| id.to_string())),
     ];
@@ -157,7 +234,7 @@ mod tests {
             serde_json::from_str(include_str!("../../tests/golden/labels.json")).unwrap();
         assert_eq!(body["Labels"], golden);
         let peer = Instance { id: "p1".into(), ..Instance::default() };
-        let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7) };
+        let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7), ..Run::default() };
         let marks = &super::body(&engine, &pod, &pod.containers[0], &run)["Labels"];
         assert_eq!([&marks["io.drupe.peer"], &marks["io.drupe.fallen-from"]], ["p1", "7"]);
         assert_eq!(pod_of(&name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));

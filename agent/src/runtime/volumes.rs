@@ -1,48 +1,62 @@
-//! What containers mount: host paths, claims, and the files in each pod's own folder.
+//! What containers mount: host paths, claims, memory, and folders of the pod's own.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 
-use drupe_wire::assignment::{Container, File, Mount, PathKind, Pod, Volume};
-use hyper::{Method, StatusCode};
+use drupe_wire::assignment::{Container, Mount, PathKind, Pod, Source, Volume};
+
 use serde_json::{Map, Value, json};
+use tracing::warn;
 
-use super::api::{Error, PATIENCE};
-use super::{Engine, text};
+use super::api::Error;
+use super::claims::{image_claim, volume_name};
+use super::pod_files::{FILES, HOSTS, unfit};
+use super::sub_path::Place;
+use super::{Engine, Instance, copies, name_servers};
 
 /// In a pod's folder.
-const HOSTS: &str = "hosts";
-const FILES: &str = "files";
 const SCRATCH: &str = "scratch";
-
-fn unfit(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Unfit(format!("cannot write {}: {error}", path.display()))
-}
+/// The fsGroup and the users that the pod's volumes were last prepared for.
+const OWNERS: &str = "owners";
 
 /// For any user, since the container's is not known. The folder above keeps others out.
-fn make_open_dir(path: &Path) -> io::Result<()> {
-    if path.exists() {
+pub(super) fn make_open_dir(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
         return Ok(());
     }
     fs::create_dir_all(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o777))
 }
 
-impl Engine {
-    fn dir(&self, pod: &str) -> PathBuf {
-        self.pods_dir.join(pod)
+/// The volume that the mount is of, and the path in it.
+fn source(mount: &Mount) -> Option<(&Volume, &str)> {
+    match &mount.source {
+        Some(Source { volume, sub_path }) => Some((volume.as_ref()?, sub_path)),
+        None => Some((mount.volume.as_ref()?, "")),
     }
+}
 
+fn mounts(pod: &Pod) -> impl Iterator<Item = &Mount> {
+    pod.containers.iter().flat_map(|container| &container.mounts)
+}
+
+fn can_be_shared(volume: &Volume) -> bool {
+    matches!(volume, Volume::Claim(_) | Volume::Scratch(_) | Volume::SharedMemory(..))
+}
+
+impl Engine {
     /// Prepares each of the container's mounts, and adds it to the runtime's `HostConfig`.
+    /// Returns the edited files that the stack's own have replaced.
     pub(super) async fn mount(
         &self,
         pod: &Pod,
         container: &Container,
         image: &Value,
         config: &mut Value,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<String>, Error> {
         let (dir, mut mounts, mut in_memory) = (self.dir(&pod.uid), Vec::new(), Map::new());
         let entry = |kind, source: &Path, target: &str, read_only: bool| json!({ "Type": kind, "Source": source, "Target": target, "ReadOnly": read_only });
         let is_unmounted = |path: &&String| {
@@ -56,23 +70,39 @@ impl Engine {
                 Mount { path: path.clone(), volume: Some(Volume::Claim(name)), ..Mount::default() }
             }),
         );
+
+        // Copies come first, so that the path of a file is not made as a folder.
+        let mut replaced = Vec::new();
+        for mount in container.mounts.iter().filter(|mount| mount.source.is_some()) {
+            let Some(place) = self.place(pod, mount).await? else { continue };
+            let from =
+                (!mount.copy_from.is_empty()).then(|| dir.join(FILES).join(&mount.copy_from));
+            replaced.extend(
+                copies::update(from.as_deref(), &place).map_err(|cause| place.unusable(&cause))?,
+            );
+        }
         for mount in kept.iter().chain(&container.mounts) {
-            let (kind, source) = match &mount.volume {
-                None => prepare_host_path(mount)
-                    .map(|()| ("bind", mount.host_path.clone().into()))
-                    .map_err(Error::Unfit)?,
-                Some(Volume::Folder(path)) => ("bind", dir.join(FILES).join(path)),
-                Some(Volume::Scratch(name)) => {
-                    let path = dir.join(SCRATCH).join(name);
-                    make_open_dir(&path).map_err(unfit(&path))?;
-                    ("bind", path)
+            let (kind, source) = match (source(mount), self.place(pod, mount).await?) {
+                (Some((Volume::Claim(name), _)), Some(place)) => {
+                    let volume = volume_name(&self.node, name);
+                    // Podman would give a new volume to the container's user, and not to the fsGroup.
+                    if place.path.is_empty() && pod.fs_group.is_none() && mount.source.is_none() {
+                        ("volume", volume.into())
+                    } else {
+                        self.hold(&pod.uid, &volume, false).await?;
+                        ("bind", prepared(&place)?)
+                    }
                 }
-                Some(Volume::Claim(name)) => ("volume", self.claim(name).await?.into()),
-                Some(Volume::Memory(bytes)) => {
+                (_, Some(place)) => ("bind", prepared(&place)?),
+                (Some((Volume::Folder(path), _)), _) => ("bind", dir.join(FILES).join(path)),
+                (Some((Volume::Memory(bytes), _)), _) => {
                     let size = if *bytes == 0 { String::new() } else { format!(",size={bytes}") };
                     in_memory.insert(mount.path.clone(), format!("rw,exec,mode=1777{size}").into());
                     continue;
                 }
+                _ => prepare_host_path(mount)
+                    .map(|()| ("bind", mount.host_path.clone().into()))
+                    .map_err(Error::Unfit)?,
             };
             let mut entry = entry(kind, &source, &mount.path, mount.read_only);
             if mount.follows_host {
@@ -86,96 +116,160 @@ impl Engine {
         {
             mounts.push(entry("bind", &hosts, "/etc/hosts", true));
         }
+        if is_unmounted(&&name_servers::TARGET.into())
+            && let Some(file) = self.name_server_file(pod, container)
+        {
+            mounts.push(entry(
+                "bind",
+                &file,
+                name_servers::TARGET,
+                container.security.read_only_root,
+            ));
+        }
         (config["Mounts"], config["Tmpfs"]) = (mounts.into(), in_memory.into());
+        Ok(replaced)
+    }
+
+    /// Starts a run of this container, and sees to it that no link leads its mounts out of their volumes.
+    pub async fn start_run(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        run: &Instance,
+    ) -> Result<(), Error> {
+        if !container.mounts.iter().filter_map(source).any(|(volume, _)| can_be_shared(volume)) {
+            return self.start(&run.id).await;
+        }
+        let mut sub_paths = Vec::new();
+        for mount in &container.mounts {
+            let place = self.place(pod, mount).await?.filter(|place| !place.path.is_empty());
+            sub_paths.extend(place.map(|place| (place, !mount.read_only)));
+        }
+        // A container that started meanwhile could plant a link too.
+        let _turn = self.start_turn.lock().await;
+        if sub_paths.is_empty() {
+            self.start(&run.id).await
+        } else {
+            self.start_with(run, &sub_paths).await
+        }
+    }
+
+    /// Where on the board the mount's data is, if it is of a volume that containers can share.
+    async fn place(&self, pod: &Pod, mount: &Mount) -> Result<Option<Place>, Error> {
+        let Some((volume, sub_path)) = source(mount) else { return Ok(None) };
+        let root = match volume {
+            Volume::Claim(name) => self.claim(pod, name).await?,
+            Volume::Scratch(name) => {
+                let path = self.dir(&pod.uid).join(SCRATCH).join(name);
+                make_open_dir(&path).map_err(unfit(&path)).map(|()| path)?
+            }
+            Volume::SharedMemory(name, bytes) => self.shared_memory(pod, name, *bytes).await?,
+            Volume::Folder(_) | Volume::Memory(_) => return Ok(None),
+        };
+        let place = Place::of(root).join(sub_path);
+        let former = match &mount.volume {
+            former if sub_path.is_empty() || former.as_ref() == Some(volume) => None,
+            Some(Volume::Claim(name)) => self.find_claim(name).await?,
+            Some(Volume::Scratch(name)) => {
+                Some(self.dir(&pod.uid).join(SCRATCH).join(name)).filter(|it| it.exists())
+            }
+            _ => None,
+        };
+        if self.is_on_trial.load(Ordering::Relaxed)
+            && let Some(former) = former.clone().filter(|it| it.is_dir())
+        {
+            return Ok(Some(Place::whole(former)));
+        }
+        match former.map(|former| (place.move_in(&former), former)) {
+            Some((Err(error), former)) if error.kind() == ErrorKind::CrossesDevices => {
+                warn!(
+                    "{} is on another disk than {}, so it stays a volume of its own",
+                    former.display(),
+                    place.root.display()
+                );
+                Ok(Some(Place::whole(former)))
+            }
+            Some((Err(error), _)) => Err(place.unusable(&error)),
+            _ => Ok(Some(place)),
+        }
+    }
+
+    /// Moves the data of separate volumes into the sub-paths that take their place, and lets go of
+    /// the volumes that neither version has. `pod` is the version of `goal` that runs.
+    pub async fn arrange_volumes(&self, goal: &Pod, pod: &Pod) -> Result<(), Error> {
+        let mut sub_paths = Vec::from_iter(mounts(pod).filter(|mount| {
+            mount.source.is_some()
+                && matches!(mount.volume, Some(Volume::Claim(_) | Volume::Scratch(_)))
+        }));
+        // A folder must be in place before what goes inside it.
+        sub_paths.sort_by_key(|mount| source(mount).map(|(_, path)| path.len()));
+        for mount in sub_paths {
+            self.place(pod, mount).await?;
+        }
+        let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
+        let name = |pod: &Pod, mount| match source(mount)?.0 {
+            Volume::Claim(name) => Some(volume_name(&self.node, name)),
+            Volume::SharedMemory(name, bytes) => Some(memory_name(pod, name, *bytes)),
+            _ => None,
+        };
+        let used = versions.flat_map(|pod| mounts(pod).filter_map(move |mount| name(pod, mount)));
+        self.release(&pod.uid, &Vec::from_iter(used)).await
+    }
+
+    /// Gives the volumes to the fsGroup, once for each set of users that the pod runs as.
+    pub(super) async fn own_volumes(&self, pod: &Pod) -> Result<(), Error> {
+        let Some(group) = pod.fs_group else { return Ok(()) };
+        let mut roots = Vec::new();
+        // Memory gets its group when it is mounted.
+        let is_on_disk = |mount: &&Mount| {
+            matches!(source(mount), Some((Volume::Claim(_) | Volume::Scratch(_), _)))
+        };
+        for mount in mounts(pod).filter(|mount| !mount.read_only).filter(is_on_disk) {
+            let root = self.place(pod, mount).await?.map(|place| place.root);
+            roots.extend(root.filter(|root| !roots.contains(root)));
+        }
+        let users = Vec::from_iter(pod.containers.iter().map(|it| &it.security.user));
+        let note = format!("{group} {users:?} {roots:?}");
+        if !roots.is_empty() && !self.has_note(&pod.uid, OWNERS, "volumes", note.as_bytes()) {
+            self.set_group(&pod.uid, group, &roots, "rw").await?;
+            self.write_note(&pod.uid, OWNERS, "volumes", note.as_bytes())?;
+        }
         Ok(())
     }
 
-    /// A volume of the runtime's, so that it starts with what the image has at that path.
-    async fn claim(&self, name: &str) -> Result<String, Error> {
-        let volume = volume_name(&self.node, name);
-        match self.api.get(&format!("/volumes/{volume}")).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => {}
-            found => return found.map(|_| volume),
+    /// The folder of a tmpfs that lasts as long as the pod.
+    async fn shared_memory(&self, pod: &Pod, name: &str, bytes: u64) -> Result<PathBuf, Error> {
+        let volume = memory_name(pod, name, bytes);
+        let mode = if pod.fs_group.is_some() { 3777 } else { 1777 };
+        let mut options = format!("mode={mode},gid={}", pod.fs_group.unwrap_or(0));
+        if bytes > 0 {
+            // Podman 4.3 takes `size` for a quota on its own disk. The blocks of any tmpfs are pages.
+            let page = rustix::fs::statvfs("/dev/shm").map_or(4096, |tmpfs| tmpfs.f_bsize);
+            options += &format!(",nr_blocks={}", bytes.div_ceil(page));
         }
-        let mut body = json!({ "Name": volume });
-        if let Some(disk) = &self.board.data_mount {
-            let path = disk.join("drupe").join(name);
-            make_open_dir(&path).map_err(unfit(&path))?;
-            body["DriverOpts"] = json!({ "type": "none", "o": "bind", "device": path });
-        }
-        let made = self.api.call(Method::POST, "/volumes/create", Some(body), PATIENCE).await?;
-        // The runtime's own folder may be out of this process's sight.
-        _ = fs::set_permissions(text(&made["Mountpoint"]), Permissions::from_mode(0o777));
-        Ok(volume)
-    }
-
-    /// It is written in place, because containers have the file itself mounted.
-    pub fn write_hosts(&self, pod: &str, container: &str, text: &str) -> io::Result<()> {
-        let (dir, path) = (self.dir(pod).join(HOSTS), self.dir(pod).join(HOSTS).join(container));
-        if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            return Ok(());
-        }
-        fs::create_dir_all(dir)?;
-        fs::write(&path, text)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o644))
-    }
-
-    /// Each file changes in one step, and one that is right already is not written.
-    pub fn write_folder(&self, pod: &str, name: &str, files: &[File]) -> Result<(), Error> {
-        let (root, partial) = (self.dir(pod).join(FILES).join(name), self.dir(pod).join("partial"));
-        let paths: Vec<_> = files.iter().map(|file| root.join(&file.path)).collect();
-        let write = || {
-            fs::create_dir_all(&root)?;
-            prune(&root, &paths)?;
-            for (file, path) in files.iter().zip(&paths) {
-                let has_mode = path
-                    .metadata()
-                    .is_ok_and(|found| found.permissions().mode() & 0o777 == file.mode);
-                if !has_mode || fs::read(path)? != file.data {
-                    fs::create_dir_all(path.parent().unwrap_or(&root))?;
-                    fs::write(&partial, &file.data)?;
-                    fs::set_permissions(&partial, Permissions::from_mode(file.mode))?;
-                    fs::rename(&partial, path)?;
-                }
+        let dir = match self.volume_dir(&volume).await? {
+            Some(dir) => dir,
+            None => {
+                self.create_volume(
+                    &volume,
+                    json!({ "type": "tmpfs", "device": "tmpfs", "o": options }),
+                )
+                .await?
             }
-            Ok(())
         };
-        write().map_err(unfit(&root))
-    }
-
-    /// Removes the pod's other folders, which may hold Secrets that it no longer has.
-    pub fn keep_folders<'a>(&self, pod: &str, names: impl Iterator<Item = &'a str> + Clone) {
-        for entry in self.dir(pod).join(FILES).read_dir().into_iter().flatten().flatten() {
-            if !names.clone().any(|name| entry.file_name() == name) {
-                _ = fs::remove_dir_all(entry.path());
-            }
-        }
-    }
-
-    pub fn remove_files(&self, pod: &str) {
-        _ = fs::remove_dir_all(self.dir(pod));
-    }
-
-    /// The uids of the pods that have a folder.
-    pub fn pods_with_files(&self) -> impl Iterator<Item = String> + use<> {
-        let entries = self.pods_dir.read_dir().into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
+        self.hold(&pod.uid, &volume, true).await.map(|()| dir)
     }
 }
 
-/// Removes what is not one of the files, and not on the way to one.
-fn prune(dir: &Path, files: &[PathBuf]) -> io::Result<()> {
-    for entry in dir.read_dir()? {
-        let (is_dir, path) =
-            entry.and_then(|entry| Ok((entry.file_type()?.is_dir(), entry.path())))?;
-        match (is_dir, files.contains(&path), files.iter().any(|file| file.starts_with(&path))) {
-            (false, true, _) => {}
-            (false, false, _) => fs::remove_file(path)?,
-            (true, false, true) => prune(&path, files)?,
-            (true, ..) => fs::remove_dir_all(path)?,
-        }
+fn prepared(place: &Place) -> Result<PathBuf, Error> {
+    if !place.path.is_empty() {
+        place.prepare()?;
     }
-    Ok(())
+    Ok(place.full())
+}
+
+fn memory_name(pod: &Pod, name: &str, bytes: u64) -> String {
+    format!("drupe_{}_{name}_{bytes}_{}", pod.uid, pod.fs_group.unwrap_or(0))
 }
 
 /// Makes the path if its kind asks for that, and checks that it is of that kind.
@@ -201,23 +295,4 @@ fn prepare_host_path(mount: &Mount) -> Result<(), String> {
         PathKind::BlockDevice => found.is_block_device(),
     };
     if fits { Ok(()) } else { Err(format!("the host path {path} is not of the type {kind:?}")) }
-}
-
-fn image_claim(prefix: &str, path: &str) -> String {
-    format!("{prefix}_{}", hex::encode(&drupe_wire::sha256(path.as_bytes())[..4]))
-}
-
-fn volume_name(node: &str, claim: &str) -> String {
-    format!("drupe_{node}_{claim}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A change here gives pods empty volumes in place of their data.
-    #[test]
-    fn the_names_of_volumes_stay_as_they_are() {
-        assert_eq!(volume_name("pi", &image_claim("db", "/data")), "drupe_pi_db_bd47413b");
-    }
 }

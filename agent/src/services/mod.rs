@@ -6,15 +6,15 @@ mod relay;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use drupe_wire::assignment::{Backend, Container, Pod, Protocol, Service};
+use drupe_wire::assignment::{Backend, Container, Network, Pod, Protocol, Service};
 use drupe_wire::report::Condition;
 use nix::sched::{CloneFlags, setns};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use crate::outbox::Outbox;
@@ -22,6 +22,8 @@ use crate::runtime::Instance;
 
 /// How often a port that is taken is tried again.
 const RETRY: Duration = Duration::from_secs(10);
+/// An address for documentation, to which only the default route leads.
+const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 
 /// The Services, and where the pods are. Each pod's worker keeps its own entry.
 #[derive(Default)]
@@ -34,14 +36,27 @@ pub struct Directory {
 #[derive(Default, PartialEq)]
 pub struct Presence {
     pub is_ready: bool,
-    /// Each running container's address and first process.
-    pub containers: BTreeMap<String, (IpAddr, u64)>,
+    /// Each running container's address and first process. One on the board's network has no address.
+    pub containers: BTreeMap<String, (Option<IpAddr>, u64)>,
+}
+
+/// Whether the container is on the board's network, by itself or through the one whose network it shares.
+pub fn is_on_host(pod: &Pod, container: &Container) -> bool {
+    let shares_with = |other: &&Container| container.network == Network::Of(other.name.clone());
+    pod.is_on_host(pod.containers.iter().find(shares_with).unwrap_or(container))
+}
+
+/// The address from which the board would send to this one. Nothing is sent.
+fn source_towards(ip: IpAddr) -> Option<IpAddr> {
+    let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    socket.connect((ip, 9)).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
 }
 
 impl Directory {
     /// The address and process of the Service's own container.
     fn home(&self, service: &Service) -> Option<(IpAddr, u64)> {
-        self.pods.get(&service.uid)?.containers.values().next().copied()
+        let (ip, process) = self.pods.get(&service.uid)?.containers.values().next()?;
+        Some(((*ip)?, *process))
     }
 
     /// The address, name and namespace of each Service that has an address.
@@ -57,7 +72,8 @@ impl Directory {
         let address = |container: &Container| {
             let run = found.iter().find(|run| run.is_running() && run.container == container.name);
             // A program may look itself up before its address is known here.
-            run.map(|run| run.address(found))
+            let on_host = || self.board_address().filter(|_| is_on_host(pod, container));
+            run.and_then(|run| run.address(found).or_else(on_host))
                 .or((container.name == own.name).then_some([127, 0, 1, 1].into()))
         };
         let mut text = match address(own).filter(|_| !pod.is_on_host(own)) {
@@ -79,9 +95,18 @@ impl Directory {
         text
     }
 
+    /// It is never the loopback, since what listens only there is not meant to be reached from outside.
+    fn board_address(&self) -> Option<IpAddr> {
+        // With no network, the board still has an address on the containers' bridge.
+        let containers = self.pods.values().flat_map(|pod| pod.containers.values());
+        let mut others = [ELSEWHERE.into()].into_iter().chain(containers.filter_map(|(ip, _)| *ip));
+        others.find_map(|ip| source_towards(ip).filter(|own| !own.is_loopback()))
+    }
+
     fn address(&self, backend: &Backend) -> Option<SocketAddr> {
         let pod = self.pods.get(&backend.pod).filter(|pod| pod.is_ready)?;
-        Some((pod.containers.get(&backend.container)?.0, backend.port).into())
+        let ip = pod.containers.get(&backend.container)?.0.or_else(|| self.board_address())?;
+        Some((ip, backend.port).into())
     }
 }
 
@@ -94,6 +119,7 @@ struct Door {
     protocol: Protocol,
     service: String,
     service_port: u16,
+    namespace: String,
 }
 
 /// Takes a door's ready backends in turn.
@@ -101,6 +127,8 @@ struct Route {
     door: Door,
     directory: watch::Receiver<Directory>,
     turns: AtomicUsize,
+    /// Counts the flows of all Services in its namespace.
+    flows: Arc<Semaphore>,
 }
 
 impl Route {
@@ -126,6 +154,7 @@ fn doors(directory: &Directory) -> Vec<Door> {
                 protocol: port.protocol,
                 service: service.uid.clone(),
                 service_port: port.port,
+                namespace: service.namespace.clone(),
             };
             doors.extend(directory.home(service).map(|(_, pid)| door(Some(pid), port.port)));
             doors.extend((port.node_port != 0).then(|| door(None, port.node_port)));
@@ -137,6 +166,7 @@ fn doors(directory: &Directory) -> Vec<Door> {
 /// Keeps a socket open for each door.
 pub async fn run(mut directory: watch::Receiver<Directory>, outbox: Outbox) {
     let mut open: Vec<(Door, JoinHandle<()>)> = Vec::new();
+    let mut flows = BTreeMap::<String, Arc<Semaphore>>::new();
     loop {
         let (wanted, mut fault) = (doors(&directory.borrow_and_update()), None);
         while let Some(index) = open.iter().position(|(door, _)| !wanted.contains(door)) {
@@ -145,12 +175,17 @@ pub async fn run(mut directory: watch::Receiver<Directory>, outbox: Outbox) {
             // Another door may want its port.
             _ = task.await;
         }
+        flows.retain(|_, flows| Arc::strong_count(flows) > 1);
         for door in wanted {
             if open.iter().all(|(other, _)| *other != door) {
                 let route = Route {
                     door: door.clone(),
                     directory: directory.clone(),
                     turns: AtomicUsize::new(0),
+                    flows: flows
+                        .entry(door.namespace.clone())
+                        .or_insert_with(|| Semaphore::new(relay::FLOWS_OF_A_NAMESPACE).into())
+                        .clone(),
                 };
                 match relay::listen(Arc::new(route)).await {
                     Ok(task) => open.push((door, task)),

@@ -15,11 +15,18 @@ use tokio::time::{sleep, timeout};
 use super::{Route, inside};
 
 /// Connections and UDP clients, of all Services together. Each takes two files and 16 KiB.
-static FLOWS: Semaphore = Semaphore::const_new(400);
+static FLOWS: Semaphore = Semaphore::const_new(464);
+/// It is less, so that one namespace cannot shut the others' Services.
+pub const FLOWS_OF_A_NAMESPACE: usize = 400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A UDP client that gets no answer for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(30);
 const DATAGRAM_BYTES: usize = 9000;
+
+/// A place for one more flow, which is given back when it is dropped.
+fn admit(route: &Route) -> Option<impl Send + use<>> {
+    Some((FLOWS.try_acquire().ok()?, route.flows.clone().try_acquire_owned().ok()?))
+}
 
 pub async fn listen(route: Arc<Route>) -> io::Result<JoinHandle<()>> {
     // The first takes IPv4 too, where the kernel has IPv6.
@@ -52,7 +59,7 @@ async fn connections(listener: TcpListener, route: Arc<Route>) {
             sleep(Duration::from_secs(1)).await;
             continue;
         };
-        let (Ok(permit), Some(address)) = (FLOWS.try_acquire(), route.next()) else { continue };
+        let (Some(permit), Some(address)) = (admit(&route), route.next()) else { continue };
         tokio::spawn(async move {
             let mut backend = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
             client.set_nodelay(true)?;
@@ -81,7 +88,7 @@ async fn datagrams(door: Arc<UdpSocket>, route: Arc<Route>) {
 /// A socket to one backend, whose answers go back to the client.
 fn open_flow(door: &Arc<UdpSocket>, client: SocketAddr, route: &Route) -> Option<Arc<UdpSocket>> {
     let (permit, socket) =
-        (FLOWS.try_acquire().ok()?, std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?);
+        (admit(route)?, std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?);
     socket.connect(route.next()?).and_then(|()| socket.set_nonblocking(true)).ok()?;
     let (backend, door) = (Arc::new(UdpSocket::from_std(socket).ok()?), Arc::downgrade(door));
     let answers = backend.clone();

@@ -40,7 +40,9 @@ records! {
         pub terminating_replicas: u32,
         /// Those whose boards have gone back to the last good version.
         pub failed_replicas: u32,
-        /// The ready ones whose boards have the next version's images.
+        /// Those whose boards are silent and not yet lost. They may well be working.
+pub unknown_replicas: u32,
+/// The ready ones whose boards have the next version's images.
         pub pulled_replicas: u32,
         /// The Deployment sets these two, for the pods.
         pub trial: Option<Trial>,
@@ -83,7 +85,9 @@ records! {
         pub selector: LabelSelector,
         pub template: PodTemplate,
         pub update_strategy: Strategy,
-        pub revision_history_limit: Option<u32>,
+pub revision_history_limit: Option<u32>,
+/// It runs on no board, and keeps its history.
+pub suspend: bool,
     }
 }
 

@@ -42,10 +42,12 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
             Problem::new("kind", "is required").mend("add a line such as `kind: Deployment`")
         );
     };
-    let kind = Kind::from_name(name).ok_or_else(|| {
-        Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
-            .mend(instead_of(name).map_or_else(|| choices(name, names()), Into::into))
-    })?;
+    // The master makes PersistentVolumes, and nobody else can.
+    let kind =
+        Kind::from_name(name).filter(|kind| *kind != Kind::PersistentVolume).ok_or_else(|| {
+            Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
+                .mend(instead_of(name).map_or_else(|| choices(name, names()), Into::into))
+        })?;
     let cause = match &value["apiVersion"] {
         version if version == kind.api_version() => return Ok(kind),
         Value::Null => "is required".into(),
@@ -115,16 +117,16 @@ impl<'a> Field<'a, '_> {
     }
 
     fn integer(&self, min: i64, max: i64) -> Result<i64, Problem> {
-        self.value.as_i64().filter(|number| (min..=max).contains(number)).ok_or_else(|| match self
-            .value
-            .as_str()
-            .map(str::parse::<i64>)
-        {
-            Some(Ok(number)) => {
-                self.mismatch("a number").mend(format!("write {number} without quotes"))
-            }
-            _ => self.mismatch(&format!("a whole number from {min} to {max}")),
-        })
+        // kubectl sends 80.0 as 80.
+        let whole = || self.value.as_f64().filter(|it| it.abs() < 1e15)?.to_string().parse().ok();
+        self.value.as_i64().or_else(whole).filter(|number| (min..=max).contains(number)).ok_or_else(
+            || match self.value.as_str().map(str::parse::<i64>) {
+                Some(Ok(number)) => {
+                    self.mismatch("a number").mend(format!("write {number} without quotes"))
+                }
+                _ => self.mismatch(&format!("a whole number from {min} to {max}")),
+            },
+        )
     }
 
     /// Deals with a field that the struct `record` does not have.

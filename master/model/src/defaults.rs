@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::apps::{Share, Strategy, StrategyType};
 use crate::pod::{Phase, PodSpec, Pull};
 use crate::probe::{Port, Probe, Scheme};
-use crate::rollout::OUTCOME_ANNOTATION;
+use crate::rollout::{IMAGES_ANNOTATION, OUTCOME_ANNOTATION};
 use crate::service::ServiceType;
 use crate::{Deployment, Object};
 
@@ -24,8 +24,10 @@ pub fn fill(object: &mut Object) {
         Object::ReplicaSet(set) => _ = Arc::make_mut(set).spec.replicas.get_or_insert(1),
         Object::Deployment(deployment) => {
             let Deployment { metadata, spec, .. } = Arc::make_mut(deployment);
-            // `kubectl rollout undo` copies it from a ReplicaSet.
-            metadata.annotations.remove(OUTCOME_ANNOTATION);
+            // `kubectl rollout undo` copies these from a ReplicaSet.
+            metadata
+                .annotations
+                .retain(|key, _| ![OUTCOME_ANNOTATION, IMAGES_ANNOTATION].contains(&&**key));
             spec.replicas.get_or_insert(1);
             spec.revision_history_limit.get_or_insert(10);
             spec.progress_deadline_seconds.get_or_insert(600);

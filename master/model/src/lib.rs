@@ -45,8 +45,8 @@ pub use drupe_wire::Labels;
 pub use object::{
     AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
     Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, NodeGroup, Object,
-    PersistentVolumeClaim, Pod, ReplicaSet, Secret, Service, ServiceAccount, Settings, Token,
-    Typed, Upgrade, User,
+    PersistentVolume, PersistentVolumeClaim, Pod, ReplicaSet, Secret, Service, ServiceAccount,
+    Settings, Token, Typed, Upgrade, User,
 };
 pub use problem::{Findings, Problem};
 pub use shared::Shared;

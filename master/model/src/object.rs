@@ -33,6 +33,7 @@ pub type Deployment = Resource<apps::DeploymentSpec, apps::DeploymentStatus>;
 pub type DaemonSet = Resource<apps::DaemonSetSpec, apps::DaemonSetStatus>;
 pub type Credential = Resource<people::CredentialSpec, people::CredentialStatus>;
 pub type PersistentVolumeClaim = Resource<volume::ClaimSpec, volume::ClaimStatus>;
+pub type PersistentVolume = Resource<volume::VolumeSpec, volume::VolumeStatus>;
 pub type Upgrade = Resource<upgrade::UpgradeSpec, upgrade::UpgradeStatus>;
 pub type Token = Resource<token::TokenSpec, token::TokenStatus>;
 
@@ -146,6 +147,7 @@ kinds! {
     Ingress: "networking.k8s.io/v1", "ingresses", ["ing"], true;
     IngressClass: "networking.k8s.io/v1", "ingressclasses", [], false;
     PersistentVolumeClaim: "v1", "persistentvolumeclaims", ["pvc"], true;
+    PersistentVolume: "v1", "persistentvolumes", ["pv"], false;
     ConfigMap: "v1", "configmaps", ["cm"], true;
     Secret: "v1", "secrets", [], true;
     Credential: "drupe.io/v1", "credentials", [], false;
@@ -200,6 +202,7 @@ impl Kind {
             Self::Event | Self::AuditRecord | Self::EndpointSlice | Self::ControllerRevision => {
                 &["get", "list", "watch"]
             }
+            Self::PersistentVolume => &["delete", "get", "list", "watch"],
             Self::Settings => &["get", "list", "patch", "update", "watch"],
             Self::Node => &["delete", "get", "list", "patch", "update", "watch"],
             _ => &["create", "delete", "get", "list", "patch", "update", "watch"],
@@ -221,7 +224,8 @@ impl Object {
     /// Whether users want the same of both. Labels and status do not count.
     pub fn has_spec_of(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Pod(a), Self::Pod(b)) => a.spec == b.spec,
+            // A restart changes only the revision, and must still count as another generation.
+            (Self::Pod(a), Self::Pod(b)) => a.spec == b.spec && a.revision() == b.revision(),
             (Self::ReplicaSet(a), Self::ReplicaSet(b)) => a.spec == b.spec,
             (Self::Deployment(a), Self::Deployment(b)) => a.spec == b.spec,
             (Self::Node(a), Self::Node(b)) => a.spec == b.spec,

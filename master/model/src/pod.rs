@@ -94,6 +94,18 @@ records! {
         pub host_pid: bool,
         pub shm_size: Option<Quantity>,
         pub stop_signal: String,
+        /// By the path in the container.
+        pub relative_mounts: BTreeMap<String, RelativeMount>,
+    }
+
+    /// More about a mount of a path beside the Compose file, which is a sub-path of the stack's own claim.
+    pub struct RelativeMount {
+        /// A Secret's volume, whose files are copied there whenever they change.
+        pub copy_from: String,
+        /// The path is that one file, and no folder.
+        pub is_file: bool,
+        /// If a board has a claim of this name, its data is moved there.
+        pub former_claim: String,
     }
 
     pub struct HostAlias {
@@ -137,6 +149,8 @@ records! {
         pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
         pub rollout: PodRollout,
+/// The names on its board of the volumes that its stack's images declare.
+pub image_volumes: Vec<String>,
     }
 
     /// At most one of these is set.
@@ -244,6 +258,20 @@ impl Container {
 }
 
 impl PodSpec {
+    /// Its node selector and its required node affinity, with ` or ` between the affinity's terms.
+    pub fn describe_selector(&self) -> String {
+        let terms = self.affinity.node_affinity.required_terms().iter();
+        let terms = terms.map(|term| {
+            Vec::from_iter(
+                term.match_expressions.iter().chain(&term.match_fields).map(ToString::to_string),
+            )
+            .join(",")
+        });
+        let affinity = Some(Vec::from_iter(terms).join(" or ")).filter(|text| !text.is_empty());
+        let labels = self.node_selector.iter().map(|(key, value)| format!("{key}={value}"));
+        Vec::from_iter(labels.chain(affinity)).join(",")
+    }
+
     /// The first toleration of the taint is the one that counts.
     pub fn toleration(&self, taint: &Taint) -> Option<&Toleration> {
         self.tolerations.iter().find(|toleration| toleration.tolerates(taint))
@@ -286,6 +314,14 @@ impl PodSpec {
         self.volumes
             .iter()
             .filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
+    }
+
+    /// Whether several mounts have one volume in memory. A stack's `tmpfs` is each service's own.
+    pub fn shares_memory(&self) -> bool {
+        let mounts =
+            || self.all_containers().filter(|c| c.compose.is_none()).flat_map(|c| &c.volume_mounts);
+        let mut in_memory = self.volumes.iter().filter(|volume| volume.is_in_memory());
+        in_memory.any(|volume| mounts().filter(|mount| mount.name == volume.name).count() > 1)
     }
 
     /// The ConfigMaps, Secrets and claims that it uses.
@@ -379,12 +415,20 @@ impl Pod {
         self.status.conditions.is_true(SCHEDULED).then_some(&self.spec.node_name)
     }
 
+    /// The claims of its own version, and of the one that it may go back to.
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        let fallback =
+            self.status.rollout.trial.iter().flat_map(|trial| trial.fallback.spec.claims());
+        self.spec.claims().chain(fallback)
+    }
+
     /// Keeps one copy of what both have alike.
     pub fn share_with(&mut self, other: &Self) {
         self.metadata.labels.share(&other.metadata.labels);
         self.metadata.owner_references.share(&other.metadata.owner_references);
         self.spec.containers.share(&other.spec.containers);
         self.spec.tolerations.share(&other.spec.tolerations);
+        self.status.rollout.pins.share(&other.status.rollout.pins);
     }
 
     pub fn is_finished(&self) -> bool {

@@ -7,11 +7,12 @@ use drupe_wire::records;
 
 use crate::apps::{PodTemplate, Share};
 use crate::environment::Reference;
+use crate::lower::RESTARTED_ANNOTATION;
 use crate::meta::Metadata;
-use crate::pod::PodSpec;
+use crate::pod::{Phase, PodSpec};
 use crate::problem::quote;
 use crate::selector::LabelSelector;
-use crate::{Labels, Pod, Time};
+use crate::{Labels, Pod, Shared, Time};
 
 /// On a workload, as in `canary=true; 10%; 50%`. The rest of the fleet comes last.
 pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
@@ -19,6 +20,8 @@ pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
 pub const TRIAL_ANNOTATION: &str = "drupe.io/trial-seconds";
 /// On a ReplicaSet or a ControllerRevision. A pod could say the same, but it can be deleted.
 pub const OUTCOME_ANNOTATION: &str = "drupe.io/outcome";
+/// On a ReplicaSet or a ControllerRevision: its [`Pin`]s, in JSON.
+pub const IMAGES_ANNOTATION: &str = "drupe.io/images";
 pub const WORKED: &str = "worked";
 pub const FAILED: &str = "failed";
 /// A version that has been ready for this long is no longer given up.
@@ -28,10 +31,14 @@ const MAX_STAGES: usize = 16;
 const MAX_STAGES_BYTES: usize = 4096;
 
 records! {
-    /// A pod's part in a rollout. The master writes the first two, and its board the rest.
+    /// A pod's part in a rollout. The master writes the first three, and its board the rest.
     pub struct PodRollout {
         pub trial: Option<Trial>,
         pub next: Option<Next>,
+/// Those of its revision.
+pub pins: Shared<Vec<Pin>>,
+/// The images that it runs, while its revision has no pin for them.
+pub unpinned: Vec<Pin>,
         /// The one that runs.
         pub revision: String,
         /// Its own revision has been ready.
@@ -42,13 +49,30 @@ records! {
         pub fell_back: bool,
         /// The next revision, once its images are on the board.
         pub pulled: String,
+        /// Its board is stopping the old version.
+        pub stopping: bool,
+        /// A ConfigMap or a Secret that it needs and cannot have.
+        pub lacks: String,
+    }
+
+    /// What a container's image name meant on the first board that ran the revision. All others run the same.
+    pub struct Pin {
+        pub container: String,
+        pub image: String,
+        #[serde(rename = "imageID")]
+        pub image_id: String,
+        pub digests: Vec<String>,
+        /// That board's.
+        pub arch: String,
     }
 
     pub struct Trial {
         pub fallback: Arc<PodTemplate>,
         pub seconds: u32,
         pub since: Option<Time>,
-    }
+/// Those of the fallback.
+pub pins: Shared<Vec<Pin>>,
+}
 
     pub struct Next {
         pub revision: String,
@@ -98,9 +122,47 @@ pub fn outcome(version: &Metadata) -> &str {
     version.annotations.get(OUTCOME_ANNOTATION).map_or("", String::as_str)
 }
 
+/// Of a version.
+pub fn pins(version: &Metadata) -> Shared<Vec<Pin>> {
+    let json = version.annotations.get(IMAGES_ANNOTATION);
+    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// Adds to a version the first of these pins for each container that has none.
+pub fn add_pins<'a>(version: &mut Metadata, found: impl Iterator<Item = &'a Pin>) {
+    let mut known = pins(version);
+    let before = known.len();
+    for pin in found {
+        if known.iter().all(|other| other.container != pin.container) {
+            known.push(pin.clone());
+        }
+    }
+    if known.len() > before {
+        version.annotations.insert(IMAGES_ANNOTATION.into(), serde_json::json!(known).to_string());
+    }
+}
+
+/// Whether a new version keeps the old one's image for this container. Only a restart, or a changed
+/// container that always pulls, asks for what the name means now.
+pub fn inherits(pin: &Pin, old: &PodTemplate, new: &PodTemplate, is_in_place: bool) -> bool {
+    let [was, is] = [old, new].map(|it| it.spec.all_containers().find(|c| c.name == pin.container));
+    let [before, after] = [old, new].map(|it| it.metadata.annotations.get(RESTARTED_ANNOTATION));
+    is.is_some_and(|container| {
+        let keeps_running = is_in_place && was == is;
+        before == after
+            && container.image == pin.image
+            && (keeps_running || container.image_pull_policy != Some(Pull::Always))
+    })
+}
+
 impl Trial {
     /// `workload` has the annotation, and `spec` is the new version's.
-    pub fn new(fallback: Arc<PodTemplate>, workload: &Metadata, spec: &PodSpec) -> Self {
+    pub fn new(
+        fallback: Arc<PodTemplate>,
+        pins: Shared<Vec<Pin>>,
+        workload: &Metadata,
+        spec: &PodSpec,
+    ) -> Self {
         let patience = spec.all_containers().flat_map(|c| c.probes()).map(|(field, probe)| {
             let rounds = if field == "startupProbe" {
                 probe.failure_threshold
@@ -111,7 +173,7 @@ impl Trial {
         });
         let usual = patience.max().unwrap_or(0).saturating_add(USUAL_TRIAL_SECONDS);
         let seconds = workload.annotations.get(TRIAL_ANNOTATION).and_then(|text| text.parse().ok());
-        Self { fallback, seconds: seconds.unwrap_or(usual), since: None }
+        Self { fallback, seconds: seconds.unwrap_or(usual), since: None, pins }
     }
 }
 
@@ -128,7 +190,13 @@ impl Pod {
 
     pub fn runs_own_revision(&self) -> bool {
         let rollout = &self.status.rollout;
-        rollout.trial.is_none() || (rollout.revision == self.revision() && !rollout.fell_back)
+        self.metadata.controller().is_none()
+            || (rollout.revision == self.revision() && !rollout.fell_back)
+    }
+
+    /// Its board has not said how it is, since the link was cut or the master started.
+    pub fn is_unknown(&self) -> bool {
+        self.status.phase == Some(Phase::Unknown) || self.is_cut_off()
     }
 
     /// Its own, unless its board runs the fallback.

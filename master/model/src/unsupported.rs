@@ -77,7 +77,7 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
     (
         "ClaimSpec",
         Refuse,
-        "volumeName volumeMode=Filesystem selector dataSource dataSourceRef volumeAttributesClassName",
+        "volumeMode=Filesystem selector dataSource dataSourceRef volumeAttributesClassName",
     ),
     ("ServiceAccount", Warn, "secrets automountServiceAccountToken=false"),
     ("ServiceAccount", Refuse, "imagePullSecrets"),

@@ -4,11 +4,11 @@ use drupe_wire::assignment::PathKind;
 use drupe_wire::records;
 use serde::{Deserialize, Serialize};
 
-use crate::pod::ResourceRequirements;
+use crate::pod::{Container, ResourceRequirements};
 use crate::quantity::Quantity;
-use crate::{Kind, PersistentVolumeClaim};
+use crate::{Kind, PersistentVolume, PersistentVolumeClaim};
 
-/// On a claim: the node that has its data.
+/// On a claim and on its volume: the node that has its data.
 pub const NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
 /// A claim of this class is a volume of its own on each board, and ties no pod to one.
 pub const EACH_BOARD: &str = "each-board";
@@ -67,11 +67,43 @@ records! {
         pub access_modes: Vec<AccessMode>,
         pub resources: ResourceRequirements,
         pub storage_class_name: String,
-    }
+/// A PersistentVolume whose data it is to have.
+pub volume_name: String,
+}
 
     pub struct ClaimStatus {
         /// `Pending` until a pod has used it, and then `Bound`.
         pub phase: String,
+        /// These three repeat what its PersistentVolume says, for the pods.
+        pub volume_name: String,
+        pub handle: String,
+        pub has_data: bool,
+    }
+
+    /// Where a claim's data is. It outlives the claim.
+    pub struct VolumeSpec {
+        pub claim_ref: ClaimReference,
+        pub storage_class_name: String,
+        /// Its name on the board.
+        pub handle: String,
+    }
+
+    /// The claim that has it, or last had it.
+    pub struct ClaimReference {
+        /// Empty for a claim. A volume that an image declares has no claim, and names its stack's `DaemonSet`.
+        pub kind: String,
+        pub namespace: String,
+        pub name: String,
+        /// A later namespace of the same name has no right to it. Empty if no claim is to get it back by name.
+        #[serde(rename = "namespaceUID")]
+        pub namespace_uid: String,
+    }
+
+    pub struct VolumeStatus {
+        /// `Bound` or `Released`.
+        pub phase: String,
+        /// A pod has run with it, so its board must have it.
+        pub has_data: bool,
     }
 }
 
@@ -98,10 +130,32 @@ pub enum AccessMode {
 }
 
 impl Volume {
+    pub fn is_in_memory(&self) -> bool {
+        self.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
+    }
+
     /// The ConfigMap or the Secret, with its name.
     pub fn files(&self) -> Option<(Kind, &str, &FileSource)> {
         let (kind, source) = crate::environment::either(&self.config_map, &self.secret)?;
         Some((kind, if kind == Kind::Secret { &source.secret_name } else { &source.name }, source))
+    }
+}
+
+/// A claim's usual name on a board. The uid is its namespace's, so that a later one of the same name finds nothing.
+pub fn handle(namespace: &str, claim: &str, uid: Option<&str>) -> String {
+    format!("{namespace}_{claim}_{}", crate::lower::short_hash(&uid))
+}
+
+/// What the volumes that a service's image declares are named after, as if it were a claim's name.
+pub fn image_claims(stack: &str, service: &Container) -> String {
+    format!("{stack}_{}", service.name)
+}
+
+impl PersistentVolume {
+    /// Absent if any board may have some of its data.
+    pub fn node(&self) -> Option<&str> {
+        let node = self.metadata.annotations.get(NODE_ANNOTATION);
+        node.filter(|_| self.spec.storage_class_name != EACH_BOARD).map(String::as_str)
     }
 }
 

@@ -243,3 +243,15 @@ fn files_that_would_explode_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_whole_number_may_be_written_with_a_point() {
+    let read = |port: f64| {
+        let containers = serde_json::json!([{ "name": "c", "image": "x", "ports": [{ "containerPort": port }] }]);
+        let pod = serde_json::json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": { "containers": containers } });
+        drupe_model::read(&pod).ok().map(|(pod, _)| {
+            pod.to_json()["spec"]["containers"][0]["ports"][0]["containerPort"].take()
+        })
+    };
+    assert_eq!([read(80.0), read(80.5)], [Some(80.into()), None]);
+}

@@ -1,9 +1,10 @@
 //! Deleting an object, and what depends on it.
 
 use drupe_model::people::Role;
-use drupe_model::{Key, Kind, Namespace, Object, Pod, Time, Typed};
+use drupe_model::{Key, Kind, Namespace, Node, Object, Pod, Time, Typed};
 
 use super::BUILT_IN_NAMESPACES;
+use crate::controllers::volume;
 use crate::failure::Failure;
 use crate::rights::{self, Rights};
 use crate::store::Store;
@@ -24,6 +25,15 @@ pub fn may_delete(store: &Store, rights: &Rights, object: &Object) -> Result<(),
         // Whoever finds that their token has leaked must be able to end it.
         Object::Credential(credential) if credential.spec.subject == rights.name => Ok(()),
         Object::Credential(_) => rights.require(&key, Role::Admin, &rights::realm(object)),
+        Object::PersistentVolume(it) if let Some(holder) = volume::holder(it, store) => {
+            rights.may_change(store, object)?;
+            let why = format!(
+                "{} in {} has it; delete that first",
+                holder.key(),
+                holder.metadata().namespace
+            );
+            Err(Failure::forbidden(&key, &why))
+        }
         Object::ConfigMap(_) | Object::Secret(_) => {
             rights.may_change(store, object).and_then(|()| keep_for_fallback(store, &key))
         }
@@ -49,7 +59,8 @@ fn keep_for_fallback(store: &Store, key: &Key) -> Result<(), Failure> {
 /// Deletes the object and all that depends on it.
 ///
 /// A pod that may be running is only marked, and goes once its board has stopped it. With a
-/// `grace` of zero it goes at once. A namespace goes once it is empty.
+/// `grace` of zero it goes at once. A namespace goes once it is empty, a claim once no pod has it,
+/// and a volume once its data is erased.
 pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
     let mut doomed = vec![key.clone()];
     while let Some(key) = doomed.pop() {
@@ -73,6 +84,16 @@ pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
                 );
             }
             Object::Namespace(_) => {}
+            Object::PersistentVolumeClaim(claim) if volume::user(claim, store).is_some() => {
+                mark(store, object, now)
+            }
+            Object::PersistentVolume(it)
+                if store
+                    .all::<Node>()
+                    .any(|node| it.node().is_none_or(|own| own == node.metadata.name)) =>
+            {
+                mark(store, object, now)
+            }
             Object::Node(_) => {
                 // Nothing can confirm that they have stopped, now that the board is shut out.
                 let pods: Vec<_> =
@@ -82,6 +103,11 @@ pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
             _ => store.remove(&key),
         }
     }
+}
+
+fn mark(store: &mut Store, mut object: Object, now: Time) {
+    object.metadata_mut().deletion_timestamp.get_or_insert(now);
+    store.put(object);
 }
 
 /// Deleting again can shorten the grace period, but never lengthen it.

@@ -1,7 +1,9 @@
 //! The rules that involve more than one object. Every write by a user passes through here.
 
+mod claim;
 mod delete;
 mod node;
+mod room;
 mod service;
 mod work;
 
@@ -17,13 +19,12 @@ use drupe_model::{Key, Kind, Object, Problem, Time, Typed};
 
 pub use self::delete::{delete, may_delete};
 pub use self::node::pin_labels;
+pub use self::room::{MAX_OBJECTS, require_room};
 pub use self::work::may_enter;
 use crate::failure::Failure;
 use crate::rights::Rights;
 use crate::store::Store;
 
-/// Everything is in memory, so a runaway script must not be able to add without end.
-pub const MAX_OBJECTS: usize = 250_000;
 const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
 
@@ -44,6 +45,9 @@ pub fn admit(
     if let Object::Service(new) = &mut new {
         service::allocate(store, old.and_then(Typed::of), Arc::make_mut(new))?;
     }
+    if let Object::PersistentVolumeClaim(new) = &new {
+        claim::admit(store, rights, old.and_then(Typed::of), new)?;
+    }
     if let Object::Settings(settings) = &new
         && settings.spec.enable_placement_options
         && !store.switches().enable_placement_options
@@ -51,7 +55,9 @@ pub fn admit(
         warnings.extend(work::stranded_by_planes(store));
     }
     match old {
-        Some(old) => update(old, new, now, warnings),
+        Some(old) => {
+            room::require(store, Some(old), &new).and_then(|()| update(old, new, now, warnings))
+        }
         None => create(store, new, now),
     }
 }
@@ -98,15 +104,7 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     if store.get(&key).is_some() {
         return Err(Failure::already_exists(&key));
     }
-    require_room(store, &key).map(|()| object)
-}
-
-pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
-    if store.object_count() >= MAX_OBJECTS {
-        let cause = format!("the master holds its limit of {MAX_OBJECTS} objects");
-        return Err(Failure::forbidden(key, &cause));
-    }
-    Ok(())
+    room::require(store, None, &object).map(|()| object)
 }
 
 /// Returns the object as it would be stored, with its status and the master's own fields kept.
@@ -158,6 +156,10 @@ fn update(
         (Object::PersistentVolumeClaim(old), Object::PersistentVolumeClaim(new)) => {
             if old.is_on_each_board() != new.is_on_each_board() {
                 return fixed("spec.storageClassName", "cannot change");
+            }
+            if old.metadata.is_deleted() {
+                let why = "it is being deleted, and goes when its pods have; write it again then, and it gets its data back";
+                return Err(Failure::forbidden(&key, why));
             }
             // Replacing the manifest must not part a pod from its data.
             let new = Arc::make_mut(new);

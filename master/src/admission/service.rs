@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use drupe_model::service::NODE_PORTS;
-use drupe_model::{Kind, Problem, Service};
+use drupe_model::{Kind, Problem, Service, Typed};
 
 use crate::failure::Failure;
 use crate::store::Store;
+
+/// It is less than there are, so that one namespace cannot take all.
+const NODE_PORTS_OF_A_NAMESPACE: usize = 1024;
 
 /// A port keeps the number that it had, if the new manifest names none.
 pub fn allocate(store: &Store, old: Option<&Service>, new: &mut Service) -> Result<(), Failure> {
@@ -16,6 +19,13 @@ pub fn allocate(store: &Store, old: Option<&Service>, new: &mut Service) -> Resu
         .flat_map(|other| &other.spec.ports)
         .map(|port| (port.node_port, port.protocol))
         .collect();
+    let neighbours = store.list(Kind::Service, Some(&key.namespace)).filter_map(Service::of);
+    let ports = |it: &Service| if it.has_node_ports() { it.spec.ports.len() } else { 0 };
+    let growth = ports(new).saturating_sub(old.map_or(0, ports));
+    if growth > 0 && neighbours.map(ports).sum::<usize>() + growth > NODE_PORTS_OF_A_NAMESPACE {
+        let why = format!("its namespace would have over {NODE_PORTS_OF_A_NAMESPACE} node ports");
+        return Err(Failure::forbidden(&key, &why));
+    }
     let named: BTreeSet<_> = new.spec.ports.iter().map(|port| port.node_port).collect();
     for (index, port) in new.spec.ports.iter_mut().enumerate() {
         let same = old.and_then(|old| {

@@ -69,7 +69,12 @@ pub fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
         Kind::EndpointSlice => [&["Name", "AddressType", "Ports", "Endpoints", "Age"], &[]],
         Kind::Ingress => [&["Name", "Class", "Hosts", "Age"], &[]],
         Kind::IngressClass => [&["Name", "Controller", "Age"], &[]],
-        Kind::PersistentVolumeClaim => [&["Name", "Status", "Node", "StorageClass", "Age"], &[]],
+        Kind::PersistentVolumeClaim => {
+            [&["Name", "Status", "Node", "StorageClass", "Age"], &["Volume"]]
+        }
+        Kind::PersistentVolume => {
+            [&["Name", "Status", "Claim", "Node", "StorageClass", "Age"], &["Handle"]]
+        }
         Kind::Secret => [&["Name", "Type", "Data", "Age"], &[]],
         Kind::User | Kind::ServiceAccount => [&["Name", "Age"], &[]],
         Kind::Credential => [&["Name", "Subject", "Expires", "Age"], &[]],
@@ -199,7 +204,7 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
                 status.updated_number_scheduled,
                 status.number_available
             ];
-            let selector = pairs(&spec.template.spec.node_selector).join(",");
+            let selector = spec.template.spec.describe_selector();
             [counts, row![selector, age], workload(&spec.template, &spec.selector)].concat()
         }
         Object::ConfigMap(map) => row![name, map.data.len() + map.binary_data.len(), age],
@@ -244,11 +249,26 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
         Object::IngressClass(class) => row![name, class.spec.controller, age],
         Object::PersistentVolumeClaim(claim) => row![
             name,
-            claim.status.phase,
+            phase(object, &claim.status.phase),
             claim.node().unwrap_or_default(),
             claim.spec.storage_class_name,
-            age
+            age,
+            claim.status.volume_name
         ],
+        Object::PersistentVolume(volume) => {
+            let (spec, claim) = (&volume.spec, &volume.spec.claim_ref);
+            let claim = format!("{}/{}", claim.namespace, claim.name);
+            let node = volume.node().unwrap_or("<all>");
+            row![
+                name,
+                phase(object, &volume.status.phase),
+                claim,
+                node,
+                spec.storage_class_name,
+                age,
+                spec.handle
+            ]
+        }
         Object::Secret(secret) => row![name, secret.r#type, secret.data.len(), age],
         Object::User(_) | Object::ServiceAccount(_) => row![name, age],
         Object::Credential(credential) => {
@@ -335,6 +355,10 @@ pub fn cells(object: &Object, now: Time) -> Vec<String> {
             ]
         }
     }
+}
+
+fn phase<'a>(object: &Object, phase: &'a str) -> &'a str {
+    if object.metadata().is_deleted() { "Terminating" } else { phase }
 }
 
 fn list<T>(items: &[T], text: impl Fn(&T) -> String) -> String {

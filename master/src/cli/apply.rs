@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use drupe_model::foreign::compose::STACK_LABEL;
 use drupe_model::meta::LAST_APPLIED;
-use drupe_model::{DaemonSet, Key, Kind, Object, Problem, patch};
+use drupe_model::{Key, Kind, Object, Problem, patch};
 use hyper::Method;
 use serde_json::{Value, json};
 
@@ -50,16 +49,6 @@ pub async fn run(
 
     let mut results = Vec::new();
     for (step, mut result) in rehearsed {
-        if let (Some(Object::DaemonSet(old)), Object::DaemonSet(new)) = (&step.live, &result)
-            && old.metadata.labels.contains_key(STACK_LABEL)
-            && is_confined(old)
-            && !is_confined(new)
-        {
-            let key = &step.key;
-            remark(&format!(
-                "warning: {key} had a selector, and now runs on every private board\n  to keep one, put it in the file's x-drupe.selector"
-            ));
-        }
         if !options.dry_run {
             result = step.send(&mut client, "").await?;
             stack::prune(&result, &mut client).await?;
@@ -80,19 +69,13 @@ pub async fn run(
     Ok(())
 }
 
-fn is_confined(set: &DaemonSet) -> bool {
-    let spec = &set.spec.template.spec;
-    // A stack's `platform` sets these.
-    let is_choice = |key: &String| !matches!(&**key, "arch" | "kubernetes.io/arch");
-    spec.node_selector.keys().any(is_choice) || spec.affinity.node_affinity != Default::default()
-}
-
 /// Has the master check every object before any is changed, and returns what each would become.
 pub async fn rehearse(
     mut manifests: Vec<Manifest>,
     client: &mut Client,
 ) -> anyhow::Result<Vec<(Step, Object)>> {
     let (mut rehearsed, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    stack::prepare(&mut manifests, client).await?;
     // What others need comes first, and the settings that judge workloads come before those.
     manifests.sort_by_key(|manifest| {
         let order = [

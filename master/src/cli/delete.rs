@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use drupe_model::{Key, Object};
+use drupe_model::{Key, Kind, Object};
 use hyper::Method;
 use serde_json::json;
 
@@ -90,9 +90,13 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 
 async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>> {
     if !options.files.is_empty() {
-        let keys = manifests::read(&options.files, &Default::default())?
-            .into_iter()
-            .map(|manifest| manifest.key(client));
+        let mut manifests = manifests::read(&options.files, &Default::default())?;
+        // A stack's Secrets have other names on the master, and go with the stack.
+        let of_stacks = stack::secret_names(&manifests);
+        manifests.retain(|it| {
+            it.object.kind() != Kind::Secret || !of_stacks.contains(&it.object.metadata().name)
+        });
+        let keys = manifests.into_iter().map(|manifest| manifest.key(client));
         let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
         // Namespaces go after what is in them.
         keys.sort_by_key(|key| key.kind);
@@ -117,13 +121,22 @@ pub async fn wait_until_gone(object: &Object, client: &mut Client) -> anyhow::Re
     let mut announced = false;
     while client.find(&key).await?.is_some_and(|found| found.metadata().uid == metadata.uid) {
         if start.elapsed() > patience {
+            match key.kind {
+                Kind::PersistentVolumeClaim => {
+                    bail!("{key} is still there, and goes when no pod has it")
+                }
+                Kind::PersistentVolume => bail!(
+                    "{key} is still there, and goes when its boards have erased it\n  they must be online, and have a current agent"
+                ),
+                _ => {}
+            }
             bail!(
                 "{key} is still there, and goes when its board is back\n  `drupe delete pod NAME --force` forgets a pod now"
             );
         }
         if start.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut announced, true) {
             remark(&format!(
-                "Waiting for {key} to stop. Ctrl-C ends the wait, and not the deletion."
+                "Waiting for {key} to go. Ctrl-C ends the wait, and not the deletion."
             ));
         }
         tokio::time::sleep(Duration::from_millis(200)).await;

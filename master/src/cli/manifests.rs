@@ -9,6 +9,8 @@ use drupe_model::foreign::compose::{STACK_LABEL, Surroundings};
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Object, Problem, foreign};
 
+use serde_json::Value;
+
 use super::client::Client;
 use super::output::remark;
 use super::stack;
@@ -39,6 +41,14 @@ impl Source {
 }
 
 impl Manifest {
+    /// Changes it as if it had been written so.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) -> anyhow::Result<()> {
+        edit(&mut self.source.document.value);
+        let read = drupe_model::read(&self.source.document.value);
+        self.object = read.map_err(|problems| anyhow!(self.source.locate(&problems[0])))?.0;
+        Ok(())
+    }
+
     /// Its own namespace, or else the client's.
     pub fn key(&self, client: &Client) -> anyhow::Result<Key> {
         let key = self.object.key();
@@ -82,9 +92,12 @@ pub fn refuse(errors: &[String]) -> anyhow::Result<()> {
 /// Which boards a Compose stack goes to.
 #[derive(Default, clap::Args)]
 pub struct Boards {
-    /// Run a Compose stack on the boards with these labels, as in site=barn [default: its x-drupe, or all]
+    /// Run a Compose stack on the boards with these labels, as in site=barn [default: as before, or its x-drupe, or all]
     #[arg(long, value_name = "SELECTOR", value_parser = super::values::selector)]
     node_selector: Option<LabelSelector>,
+    /// Take a Compose stack's selector away, so that it runs on every private board
+    #[arg(long, conflicts_with = "node_selector")]
+    pub all_boards: bool,
 }
 
 /// Each path is a file, a folder of files, or `-` for standard input.
@@ -103,7 +116,10 @@ pub fn read(paths: &[PathBuf], boards: &Boards) -> anyhow::Result<Vec<Manifest>>
         let around = Surroundings {
             folder: full.file_name().unwrap_or_default().to_string_lossy().into(),
             environment: environment().collect(),
-            selector: boards.node_selector.clone(),
+            selector: boards
+                .node_selector
+                .clone()
+                .or(boards.all_boards.then(LabelSelector::default)),
             read: &|path| stack::read(&folder.join(path)),
         };
         let documents = foreign::read(name, &bytes, &around).unwrap_or_else(|notes| {
@@ -128,8 +144,8 @@ pub fn read(paths: &[PathBuf], boards: &Boards) -> anyhow::Result<Vec<Manifest>>
     let has_stack =
         manifests.iter().any(|it| it.object.metadata().labels.contains_key(STACK_LABEL));
     ensure!(
-        has_stack || boards.node_selector.is_none(),
-        "--node-selector is for Compose files\n  give a manifest a nodeSelector of its own"
+        has_stack || (boards.node_selector.is_none() && !boards.all_boards),
+        "--node-selector and --all-boards are for Compose files\n  give a manifest a nodeSelector of its own"
     );
     Ok(manifests)
 }

@@ -1,15 +1,27 @@
 //! The part of Compose that needs a disk or the master.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use drupe_model::foreign::compose::{
-    Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, STACK_LABEL,
+    Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, OVERRIDDEN_ANNOTATION, STACK_LABEL,
 };
-use drupe_model::{Key, Kind, Object};
+use drupe_model::pod::PodSpec;
+use drupe_model::selector::LabelSelector;
+use drupe_model::{DaemonSet, Key, Kind, Labels, Object, Typed};
+use ring::hmac;
+use serde_json::{Value, json};
 
 use super::client::Client;
+use super::manifests::Manifest;
+use super::output::remark;
+
+/// On a stack's Secrets, where only those who may read them see it: the key of the hash in their names.
+const KEY_ANNOTATION: &str = "drupe.io/name-key";
+/// A stack's `platform` sets this, and with it `arch`.
+const PLATFORM_LABEL: &str = "kubernetes.io/arch";
 
 /// The file at the path, or all that are below it.
 pub fn read(path: &Path) -> Found {
@@ -58,6 +70,119 @@ pub fn read(path: &Path) -> Found {
     }
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(Some(files))
+}
+
+fn as_stack(object: &Object) -> Option<(&DaemonSet, &String)> {
+    DaemonSet::of(object).zip(object.metadata().labels.get(STACK_LABEL))
+}
+
+/// Of the Secrets among the manifests that hold a stack's files and variables.
+pub fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
+    let stacks = Vec::from_iter(manifests.iter().filter_map(|it| as_stack(&it.object)));
+    let is_of_a_stack = |secret: &&Object| {
+        let (key, metadata) = (secret.key(), secret.metadata());
+        let has_it = |(set, name): &(&DaemonSet, &String)| {
+            metadata.labels.get(STACK_LABEL) == Some(name) && set.spec.template.spec.uses(&key)
+        };
+        key.kind == Kind::Secret
+            && !metadata.annotations.contains_key(KEY_ANNOTATION)
+            && stacks.iter().any(has_it)
+    };
+    let secrets = manifests.iter().map(|it| &it.object).filter(is_of_a_stack);
+    secrets.map(|secret| secret.metadata().name.clone()).collect()
+}
+
+/// Completes each stack with what only the master knows of it.
+pub async fn prepare(manifests: &mut [Manifest], client: &mut Client) -> anyhow::Result<()> {
+    let secrets = secret_names(manifests);
+    for index in 0..manifests.len() {
+        let Some(stack) = as_stack(&manifests[index].object).map(|(_, name)| name.clone()) else {
+            continue;
+        };
+        let key = manifests[index].key(client)?;
+        if let Some(live) = client.find(&key).await?.as_ref().and_then(DaemonSet::of) {
+            keep_selector(&mut manifests[index], live)?;
+        }
+        let selector = format!("{STACK_LABEL}={stack}");
+        let live = client
+            .list(&Key::new(Kind::Secret, &key.namespace, ""), &[("labelSelector", &selector)])
+            .await?;
+        let known =
+            live.iter().find_map(|it| it.metadata().annotations.get(KEY_ANNOTATION).cloned());
+        let name_key = known.unwrap_or_else(|| hex::encode(drupe_wire::random::<16>()));
+
+        let mut renamed = Labels::new();
+        for secret in manifests.iter_mut().filter(|it| it.object.kind() == Kind::Secret) {
+            let metadata = secret.object.metadata();
+            if secrets.contains(&metadata.name) && metadata.labels.get(STACK_LABEL) == Some(&stack)
+            {
+                let hash = hmac::sign(
+                    &hmac::Key::new(hmac::HMAC_SHA256, name_key.as_bytes()),
+                    secret.object.to_json()["data"].to_string().as_bytes(),
+                );
+                let name = format!("{}-{}", metadata.name, hex::encode(&hash.as_ref()[..4]));
+                renamed.insert(metadata.name.clone(), name.clone());
+                secret.edit(|value| {
+                    value["metadata"]["name"] = name.into();
+                    value["metadata"]["annotations"][KEY_ANNOTATION] = json!(name_key);
+                })?;
+            }
+        }
+        manifests[index].edit(|value| rename(&mut value["spec"]["template"]["spec"], &renamed))?;
+    }
+    Ok(())
+}
+
+fn rename(value: &mut Value, names: &Labels) {
+    match value {
+        Value::String(text) => text.clone_from(&names.get(text).unwrap_or(text).clone()),
+        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, names)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| rename(field, names)),
+        _ => {}
+    }
+}
+
+/// The boards that someone has chosen for the stack, as opposed to what its `platform` implies.
+fn chosen_boards(spec: &PodSpec) -> LabelSelector {
+    let mut match_labels = spec.node_selector.clone();
+    if match_labels.remove(PLATFORM_LABEL).is_some() {
+        match_labels.remove("arch");
+    }
+    let terms = spec.affinity.node_affinity.required_terms().iter();
+    LabelSelector {
+        match_labels,
+        match_expressions: terms.flat_map(|it| it.match_expressions.clone()).collect(),
+    }
+}
+
+/// A selector changes only by a flag, or by another one in the file. Leaving it out must not spread the stack.
+fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()> {
+    let Some(new) = DaemonSet::of(&manifest.object) else { return Ok(()) };
+    let [was, is] = [live, new].map(|set| chosen_boards(&set.spec.template.spec));
+    let overridden = live.metadata.annotations.get(OVERRIDDEN_ANNOTATION);
+    let is_as_before = is == LabelSelector::default() || overridden == Some(&is.to_string());
+    if new.metadata.annotations.contains_key(OVERRIDDEN_ANNOTATION) || !is_as_before || was == is {
+        return Ok(());
+    }
+    let shown = Some(was.to_string()).filter(|text| !text.is_empty());
+    let shown =
+        shown.map_or("every private board".into(), |text| format!("the boards with {text}"));
+    remark(&format!(
+        "{} stays on {shown}\n  to change that, pass --node-selector or --all-boards",
+        manifest.object.key()
+    ));
+    let mut labels = new.spec.template.spec.node_selector.clone();
+    labels.retain(|key, _| !is.match_labels.contains_key(key));
+    labels.extend(was.match_labels);
+    manifest.edit(|value| {
+        let spec = &mut value["spec"]["template"]["spec"];
+        spec["nodeSelector"] = json!(labels);
+        spec["affinity"] = json!(live.spec.template.spec.affinity);
+        if let Some(spec) = spec.as_object_mut() {
+            spec.retain(|_, field| *field != json!({}));
+        }
+        value["metadata"]["annotations"][OVERRIDDEN_ANNOTATION] = json!(is.to_string());
+    })
 }
 
 /// If the object is a stack, deletes the files of those versions that it can no longer go back to.

@@ -46,9 +46,9 @@ struct Problem {
     next: String,
 }
 
-/// By their rank, reason and kind.
+/// By their rank, reason, kind and wording.
 #[derive(Default)]
-struct Problems(BTreeMap<(u8, String, Kind), Problem>);
+struct Problems(BTreeMap<(u8, String, Kind, String), Problem>);
 
 impl Problems {
     fn add(&mut self, rank: u8, [reason, what]: [&str; 2], key: &Key, verb: &str) {
@@ -63,7 +63,11 @@ impl Problems {
         };
         let blank =
             Problem { reason: reason.into(), kind, what: what.into(), names: Vec::new(), next };
-        self.0.entry((rank, reason.into(), key.kind)).or_insert(blank).names.push(name);
+        self.0
+            .entry((rank, reason.into(), key.kind, what.into()))
+            .or_insert(blank)
+            .names
+            .push(name);
     }
 
     fn note_node(&mut self, node: &Node) {
@@ -96,6 +100,10 @@ impl Problems {
         let Some(node) = pod.node() else {
             return add(2, ["Unplaced", "Pods that fit on no board"], "why");
         };
+        let lacks = &pod.status.rollout.lacks;
+        if !lacks.is_empty() {
+            add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
+        }
         match &*pod_status(pod) {
             _ if !is_up(node) || pod.works() => {}
             "Completed" => {}
@@ -154,13 +162,13 @@ async fn survey(client: &mut Client) -> anyhow::Result<Status> {
                     Err(error) if is_not_found(&error) => continue,
                     answer => serde_json::from_value(answer?)?,
                 };
-            if progress.is_halted {
+            let matches_none =
+                kind == Kind::DaemonSet && workload.supply().is_some_and(|[wanted, _]| wanted == 0);
+            if progress.is_halted && matches_none {
+                problems.add(2, ["Unplaced", "DaemonSets that match no board"], &key, "why");
+            } else if progress.is_halted {
                 let what = format!("{}s whose rollout is halted or paused", kind.name());
                 problems.add(1, ["Halted", &what], &key, "rollout status");
-            } else if kind == Kind::DaemonSet
-                && workload.supply().is_some_and(|[wanted, _]| wanted == 0)
-            {
-                problems.add(2, ["Unplaced", "DaemonSets that match no board"], &key, "why");
             }
         }
     }

@@ -6,11 +6,12 @@ use drupe_model::affinity::NodeTerm;
 use drupe_model::apps::{DaemonSetStatus, REVISION_LABEL};
 use drupe_model::node::{CORDON_TAINT, Effect};
 use drupe_model::pod::Toleration;
-use drupe_model::rollout::Trial;
+
 use drupe_model::{DaemonSet, Kind, Node, Pod, Time, defaults};
 use drupe_placement::Wishes;
 
 use super::history::History;
+use super::rollout::with_pins;
 use super::{Action, daemon_update, replica_set, template_hash};
 
 /// One node's part of the set.
@@ -22,11 +23,24 @@ pub struct Post<'a> {
     pub is_clearing: bool,
 }
 
+/// The set's pods, by what is to become of them.
+#[derive(Default)]
+pub struct Layout<'a> {
+    /// The nodes that should have the pod.
+    pub posts: Vec<Post<'a>>,
+    /// Pods on nodes that only an earlier version selects, with those that are stopping there already.
+    pub leaving: Vec<(&'a Node, &'a Pod)>,
+    /// Pods that have no place by any version's rules.
+    surplus: Vec<&'a Pod>,
+}
+
 /// What is known of the fleet besides the set's own pods.
 pub struct Surroundings<'a, 'f> {
     pub nodes: Vec<&'a Node>,
     pub has_planes: bool,
     pub history: &'f History<'a>,
+    /// It is there while the master has only just started.
+    pub reconnect_deadline: Option<Time>,
     /// Whether the first pod would fit its node in the second's place.
     pub fits: &'f mut dyn FnMut(&Pod, &Pod) -> bool,
 }
@@ -65,19 +79,30 @@ pub fn decide<'a>(
     around: Surroundings<'a, '_>,
     now: Time,
 ) -> Vec<Action> {
-    let (model, key) = (model(set), set.metadata.key(Kind::DaemonSet));
+    let (mut model, key) = (model(set), set.metadata.key(Kind::DaemonSet));
+    model.status.rollout.pins = around.history.pins();
     let (pods, strays): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|pod| set.spec.selector.matches(&pod.metadata.labels));
-    let (posts, surplus) = posts(&model, &pods, &around);
+    let layout = lay_out(set, &model, &pods, &around);
+    let Layout { posts, leaving, surplus } = &layout;
     let mut actions: Vec<_> = strays.into_iter().map(replica_set::release).collect();
     actions.extend(surplus.iter().map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
 
-    let (status, next_available) = tally(set, &posts, surplus.len(), now);
+    let (status, next_available) = tally(
+        set,
+        posts,
+        surplus.len() + leaving.iter().filter(|(_, pod)| pod.is_active()).count(),
+        now,
+    );
     actions.extend(next_available.map(Action::WakeAt));
     actions.push(Action::Update(DaemonSet { status, ..set.clone() }.into()));
 
-    let trial =
-        around.history.fallback().map(|good| Trial::new(good.into(), &set.metadata, &model.spec));
+    let pins = &model.status.rollout.pins;
+    let unpinned =
+        posts.iter().filter_map(|post| post.current).filter(|pod| pod.status.rollout.pins != *pins);
+    actions.extend(unpinned.map(|pod| Action::Update(with_pins(pod, pins).into())));
+
+    let trial = around.history.trial();
     for post in posts.iter().filter(|post| {
         post.node.is_ready() && !post.is_clearing && post.current.or(post.outdated).is_none()
     }) {
@@ -85,7 +110,7 @@ pub fn decide<'a>(
         pod.status.rollout.trial.clone_from(&trial);
         actions.push(Action::Create(key.clone(), pod.into()));
     }
-    actions.extend(daemon_update::decide(set, &model, &posts, around, now));
+    actions.extend(daemon_update::decide(set, &model, &layout, around, now));
     actions
 }
 
@@ -119,12 +144,18 @@ fn tally(
     (status, next.map(|since| since.plus(set.spec.min_ready_seconds)))
 }
 
-/// The nodes that should have the pod, and the pods that have no place on any of them.
-fn posts<'a>(
+fn lay_out<'a>(
+    set: &DaemonSet,
     model: &Pod,
     pods: &[&'a Pod],
     around: &Surroundings<'a, '_>,
-) -> (Vec<Post<'a>>, Vec<&'a Pod>) {
+) -> Layout<'a> {
+    if set.spec.suspend {
+        return Layout {
+            surplus: pods.iter().copied().filter(|pod| pod.is_active()).collect(),
+            ..Layout::default()
+        };
+    }
     let (wishes, requests) =
         (Wishes::new(&model.metadata, &model.spec, around.has_planes), model.spec.requests());
     let devices: Vec<_> = requests
@@ -133,7 +164,8 @@ fn posts<'a>(
         .collect();
     let mut by_node = HashMap::<_, Vec<&Pod>>::with_capacity(pods.len());
     pods.iter().for_each(|pod| by_node.entry(target(pod)).or_default().push(pod));
-    let (mut posts, mut surplus, revision) = (Vec::new(), Vec::new(), model.revision());
+    let (Layout { mut posts, mut leaving, mut surplus }, revision) =
+        (Layout::default(), model.revision());
     for &node in &around.nodes {
         // A NoSchedule taint or an unplugged device keeps a new pod away, and lets one that is there stay.
         let is_open = wishes.admits(node)
@@ -143,6 +175,15 @@ fn posts<'a>(
             || (wishes.selects(node)
                 && theirs.into_iter().any(|pod| pod.is_active() && pod.node().is_some())))
         {
+            // If the pod's own rules still select the node, it is the template that has changed, perhaps by a typo.
+            let is_leaving = |pod: &mut &Pod| {
+                pod.node().is_some()
+                    && pod.revision() != revision
+                    && Wishes::new(&pod.metadata, &pod.spec, around.has_planes).selects(node)
+            };
+            if let Some(theirs) = by_node.get_mut(&*node.metadata.name) {
+                leaving.extend(theirs.extract_if(.., is_leaving).map(|pod| (node, pod)));
+            }
             continue;
         }
         let mut post = Post { node, current: None, outdated: None, is_clearing: false };
@@ -158,5 +199,5 @@ fn posts<'a>(
     let mut unposted: Vec<_> = by_node.into_values().flatten().collect();
     unposted.sort_by_key(|pod| &pod.metadata.name);
     surplus.extend(unposted.into_iter().filter(|pod| pod.is_active()));
-    (posts, surplus)
+    Layout { posts, leaving, surplus }
 }

@@ -5,7 +5,8 @@ use drupe_model::apps::{
 };
 use drupe_model::meta::{Metadata, Truth};
 use drupe_model::rollout::{
-    Next, OUTCOME_ANNOTATION, STAGES_ANNOTATION, TRIAL_ANNOTATION, Trial, WORKED, outcome,
+    IMAGES_ANNOTATION, Next, OUTCOME_ANNOTATION, STAGES_ANNOTATION, TRIAL_ANNOTATION, Trial,
+    WORKED, add_pins, inherits, outcome, pins,
 };
 use drupe_model::{Deployment, Kind, ReplicaSet, Time};
 
@@ -51,20 +52,23 @@ pub fn decide(
         }
     } else if !deployment.spec.paused {
         // The usual name is taken if someone has edited or disowned the set that had it.
-        let set =
+        let mut set =
             (0..).map(|salt| empty_set(deployment, salt)).find(|set| !is_taken(&set.metadata.name));
+        if let Some((set, good)) = set.as_mut().zip(last_good(&old)) {
+            let (known, [was, is]) =
+                (pins(&good.metadata), [&good.spec.template, &deployment.spec.template]);
+            add_pins(&mut set.metadata, known.iter().filter(|pin| inherits(pin, was, is, false)));
+        }
         return Vec::from_iter(
             set.map(|set| Action::Create(key, refreshed(set, deployment, next_revision).into())),
         );
     }
 
     let scale = next_scale(deployment, new, &old);
-    // No working pod is given up for one that is known not to start.
+    // No pod is given up for one that is known not to start, whatever is known of the old one.
     let is_leap = scale.is_some_and(|(set, replicas)| {
         let is_unproved = new.is_some_and(|new| new != set && new.status.available_replicas == 0);
-        is_unproved
-            && replicas
-                < set.status.available_replicas.min(deployment.spec.replicas.unwrap_or_default())
+        is_unproved && replicas < size(set).min(deployment.spec.replicas.unwrap_or_default())
     });
     let obstacle = is_leap.then(obstacle).flatten();
     if let Some((set, replicas)) = scale.filter(|_| obstacle.is_none()) {
@@ -113,6 +117,10 @@ fn revision(set: &ReplicaSet) -> u64 {
         .unwrap_or(0)
 }
 
+fn last_good<'a>(old: &[&'a ReplicaSet]) -> Option<&'a ReplicaSet> {
+    old.iter().copied().rfind(|set| outcome(&set.metadata) == WORKED)
+}
+
 pub fn has_template(set: &ReplicaSet, deployment: &Deployment) -> bool {
     let [ours, theirs] = [&set.spec.template, &deployment.spec.template].map(|template| {
         let mut metadata = template.metadata.clone();
@@ -153,6 +161,10 @@ fn refreshed(mut set: ReplicaSet, deployment: &Deployment, revision: u64) -> Rep
             None => set.metadata.annotations.remove(key),
         };
     }
+    // A version that never worked gets another try with what its images' names mean by then.
+    if (1..revision).contains(&self::revision(&set)) && outcome(&set.metadata) != WORKED {
+        set.metadata.annotations.remove(IMAGES_ANNOTATION);
+    }
     set.metadata.annotations.insert(REVISION_ANNOTATION.into(), revision.to_string());
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
     set
@@ -166,12 +178,14 @@ fn guarded(mut new: ReplicaSet, deployment: &Deployment, old: &[&ReplicaSet]) ->
     } else if status.available_replicas > 0 && old.iter().all(|set| size(set) == 0) {
         marks.insert(OUTCOME_ANNOTATION.into(), WORKED.into());
     }
-    let good = old
-        .iter()
-        .rfind(|set| outcome(&set.metadata) == WORKED)
-        .filter(|_| !marks.contains_key(OUTCOME_ANNOTATION));
+    let good = last_good(old).filter(|_| !marks.contains_key(OUTCOME_ANNOTATION));
     status.trial = good.map(|set| {
-        Trial::new(set.spec.template.clone().into(), &deployment.metadata, &new.spec.template.spec)
+        Trial::new(
+            set.spec.template.clone().into(),
+            pins(&set.metadata),
+            &deployment.metadata,
+            &new.spec.template.spec,
+        )
     });
     status.next = None;
     new

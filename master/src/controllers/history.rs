@@ -1,9 +1,12 @@
 //! Keeps a DaemonSet's templates and how each has fared, from which a rollout is halted or undone.
 
-use drupe_model::apps::{PodTemplate, REVISION_LABEL};
+use drupe_model::apps::{self, PodTemplate, REVISION_LABEL};
 use drupe_model::meta::Metadata;
-use drupe_model::rollout::{FAILED, OUTCOME_ANNOTATION, WORKED, outcome};
-use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod};
+use drupe_model::rollout::{
+    FAILED, IMAGES_ANNOTATION, OUTCOME_ANNOTATION, Pin, Trial, WORKED, add_pins, inherits, outcome,
+    pins,
+};
+use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod, Shared};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -32,9 +35,23 @@ impl<'a> History<'a> {
         // Coming back to a version gives it another try.
         if current.revision < next {
             current.revision = next;
-            current.metadata.annotations.retain(|_, outcome| outcome != FAILED);
+            if outcome(&current.metadata) != WORKED {
+                current
+                    .metadata
+                    .annotations
+                    .retain(|key, _| ![OUTCOME_ANNOTATION, IMAGES_ANNOTATION].contains(&&**key));
+                let good = earlier.iter().rfind(|each| outcome(&each.metadata) == WORKED);
+                if let Some((good, was)) = good.and_then(|good| Some((good, template(good)?))) {
+                    let (known, is) = (pins(&good.metadata), &set.spec.template);
+                    add_pins(
+                        &mut current.metadata,
+                        known.iter().filter(|pin| inherits(pin, &was, is, true)),
+                    );
+                }
+            }
         }
         let own = || pods.iter().filter(|pod| pod.revision() == hash);
+        add_pins(&mut current.metadata, own().flat_map(|pod| &pod.status.rollout.unpinned));
         if own().any(|pod| pod.status.rollout.fell_back) {
             current.metadata.annotations.insert(OUTCOME_ANNOTATION.into(), FAILED.into());
         } else if own().any(|pod| pod.works()) {
@@ -47,17 +64,31 @@ impl<'a> History<'a> {
         outcome(&self.current.metadata) == FAILED
     }
 
+    pub fn pins(&self) -> Shared<Vec<Pin>> {
+        pins(&self.current.metadata)
+    }
+
+    /// Whether the revision with this hash has been seen to work.
+    pub fn has_worked(&self, hash: &str) -> bool {
+        let mut all =
+            self.earlier.iter().map(|each| &each.metadata).chain([&self.current.metadata]);
+        all.any(|it| apps::revision(it) == hash && outcome(it) == WORKED)
+    }
+
     fn last_good(&self) -> Option<&'a ControllerRevision> {
         let good = self.earlier.iter().rfind(|each| outcome(&each.metadata) == WORKED);
         good.copied().filter(|_| outcome(&self.current.metadata) != WORKED)
     }
 
     /// For a board that has had no version, while the current one has not proved itself.
-    pub fn fallback(&self) -> Option<PodTemplate> {
-        let good = self.last_good()?;
-        let mut template = PodTemplate::deserialize(&good.data["spec"]["template"]).ok()?;
-        template.metadata.labels.clone_from(&good.metadata.labels);
-        Some(template)
+    pub fn trial(&self) -> Option<Trial> {
+        let (good, set) = (self.last_good()?, self.set);
+        Some(Trial::new(
+            template(good)?.into(),
+            pins(&good.metadata),
+            &set.metadata,
+            &set.spec.template.spec,
+        ))
     }
 
     pub fn save(self) -> Vec<Action> {
@@ -73,6 +104,12 @@ impl<'a> History<'a> {
         });
         actions
     }
+}
+
+fn template(revision: &ControllerRevision) -> Option<PodTemplate> {
+    let mut template = PodTemplate::deserialize(&revision.data["spec"]["template"]).ok()?;
+    template.metadata.labels.clone_from(&revision.metadata.labels);
+    Some(template)
 }
 
 fn revision(set: &DaemonSet, hash: &str) -> ControllerRevision {

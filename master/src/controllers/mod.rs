@@ -15,6 +15,7 @@ mod rest;
 mod rollout;
 mod scheduler;
 pub mod upgrade;
+pub mod volume;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -22,8 +23,8 @@ use std::time::{Duration, Instant};
 use drupe_model::apps::PodTemplate;
 use drupe_model::meta::Metadata;
 use drupe_model::{
-    Credential, Key, Kind, Namespace, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet,
-    Settings, Time, Token, Typed, settings,
+    Credential, Key, Kind, Namespace, Node, Object, PersistentVolume, PersistentVolumeClaim, Pod,
+    ReplicaSet, Settings, Time, Token, Typed, settings,
 };
 use drupe_wire::upgrade::Part;
 
@@ -122,15 +123,18 @@ impl Controllers {
             return;
         }
         self.scheduler.observe(change);
-        for owner in [&change.old, &change.new]
-            .into_iter()
-            .flatten()
-            .filter_map(|o| o.metadata().controller())
-        {
-            self.due.extend(
-                Kind::from_name(&owner.kind)
-                    .map(|kind| Key::new(kind, &key.namespace, &owner.name)),
-            );
+        for object in [&change.old, &change.new].into_iter().flatten() {
+            self.due.extend(owner_of(object.metadata()));
+            let claim = |namespace: &str, name: &str| {
+                Key::new(Kind::PersistentVolumeClaim, namespace, name)
+            };
+            if let Some(pod) = Pod::of(object) {
+                self.due.extend(pod.claims().map(|name| claim(&key.namespace, name)));
+            } else if let Some(claim) = PersistentVolumeClaim::of(object) {
+                self.due.insert(Key::new(Kind::PersistentVolume, "", &claim.status.volume_name));
+            } else if let Some(PersistentVolume { spec, .. }) = Typed::of(object) {
+                self.due.insert(claim(&spec.claim_ref.namespace, &spec.claim_ref.name));
+            }
         }
         if change.new.is_none() && key.kind.is_namespaced() {
             self.due.insert(Key::new(Kind::Namespace, "", &key.namespace));
@@ -153,7 +157,9 @@ impl Controllers {
             self.due.extend(
                 store
                     .pods_on(&key.name)
-                    .map(|pod| pod.metadata.key(Kind::Pod))
+                    .flat_map(|pod| {
+                        owner_of(&pod.metadata).into_iter().chain([pod.metadata.key(Kind::Pod)])
+                    })
                     .chain(all(Kind::DaemonSet)),
             );
         }
@@ -163,6 +169,11 @@ impl Controllers {
         }
         if key.kind == Kind::Node {
             self.due.extend(all(Kind::Upgrade));
+        }
+        if key.kind == Kind::DaemonSet && change.old.is_some() != change.new.is_some() {
+            let of_images =
+                store.all::<PersistentVolume>().filter(|it| it.spec.claim_ref.name == key.name);
+            self.due.extend(of_images.map(|it| it.metadata.key(Kind::PersistentVolume)));
         }
         if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
             self.promoted.push(key.name.clone());
@@ -263,6 +274,11 @@ impl Controllers {
     }
 }
 
+fn owner_of(metadata: &Metadata) -> Option<Key> {
+    let owner = metadata.controller()?;
+    Some(Key::new(Kind::from_name(&owner.kind)?, &metadata.namespace, &owner.name))
+}
+
 fn alarm(time: Time, now: Now) -> Instant {
     let seconds = time.0.saturating_sub(now.wall.0).clamp(1, LONGEST_SLEEP);
     now.steady + Duration::from_secs(seconds.unsigned_abs())
@@ -275,6 +291,9 @@ fn decide(
     outages: &Outages,
     now: Now,
 ) -> Vec<Action> {
+    // A plan has no boards to wait for.
+    let reconnect_deadline =
+        outages.reconnect_deadline(now).filter(|_| scheduler.verdicts.is_none());
     let Now { wall: now, steady } = now;
     let has_planes = || store.switches().enable_placement_options;
     match object {
@@ -283,7 +302,13 @@ fn decide(
             let pods = store.controlled(&set.metadata);
             let history = History::new(set, store.controlled(&set.metadata), &pods);
             let (nodes, has_planes) = (store.all().collect(), has_planes());
-            let around = daemon_set::Surroundings { nodes, has_planes, history: &history, fits };
+            let around = daemon_set::Surroundings {
+                nodes,
+                has_planes,
+                history: &history,
+                reconnect_deadline,
+                fits,
+            };
             let actions = daemon_set::decide(set, pods, around, now);
             history.save().into_iter().chain(actions).collect()
         }
@@ -294,7 +319,9 @@ fn decide(
             rollout::end_trial(pod, now)
                 .into_iter()
                 .chain(scheduler::claim_data(pod, store))
+                .chain(volume::note_data(pod, store))
                 .chain(eviction::decide(pod, node, has_planes(), now))
+                .chain(volume::list_image_volumes(pod, store))
                 .collect()
         }
         Object::Node(node) => Vec::from_iter(outages.mark(node, steady, now)),
@@ -306,16 +333,8 @@ fn decide(
             let placed = pods.filter_map(|pod| Some((pod, store.find("", pod.node()?)?)));
             endpoints::decide(service, placed, store.controlled(&service.metadata))
         }
-        Object::PersistentVolumeClaim(claim) => {
-            let mut claim = PersistentVolumeClaim::clone(claim);
-            claim.status.phase = if claim.node().is_some() || claim.is_on_each_board() {
-                "Bound"
-            } else {
-                "Pending"
-            }
-            .into();
-            vec![Action::Update(claim.into())]
-        }
+        Object::PersistentVolumeClaim(claim) => volume::decide_claim(claim, store),
+        Object::PersistentVolume(it) => vec![volume::decide_volume(it, store)],
         Object::Token(token) => expire(token.expiry(), now, || {
             let mut token = Token::clone(token);
             token.status.has_expired = true;
@@ -327,7 +346,14 @@ fn decide(
             credential.into()
         }),
         Object::ReplicaSet(set) => {
-            replica_set::decide(set, store.controlled::<Pod>(&set.metadata), now)
+            let node_of = |pod: &Pod| store.find("", pod.node()?);
+            replica_set::decide(
+                set,
+                store.controlled(&set.metadata),
+                node_of,
+                reconnect_deadline,
+                now,
+            )
         }
         Object::Deployment(deployment) => {
             let is_taken = |name: &str| {

@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 use drupe_model::{Node, Time};
 
 use super::Action;
+use crate::cluster::Now;
 use crate::store::Store;
 
 /// How long a pod waits for its board, unless a toleration says otherwise.
 pub const USUAL_PATIENCE: Duration = Duration::from_secs(300);
+
+/// How long after its start the master waits for boards to report, before it takes them to be offline.
+const RECONNECT_TIME: Duration = Duration::from_secs(60);
 
 /// It goes by the steady clock, so that setting the time evicts nothing.
 #[derive(Default)]
@@ -21,20 +25,24 @@ pub struct Outages {
     /// Nodes whose readiness may have changed.
     pub changed: Vec<String>,
     is_in_doubt: bool,
+    /// The first look at the nodes, which is when the master started.
+    started: Option<Instant>,
 }
 
 impl Outages {
     /// Says whether the master has begun, or ceased, to doubt itself.
     pub fn update(&mut self, store: &Store, now: Instant) -> Option<bool> {
+        let is_start = self.started.is_none();
+        self.started.get_or_insert(now);
         for name in std::mem::take(&mut self.changed) {
             let since = self.down.remove(&name).unwrap_or(now);
-            self.up.remove(&name);
-            self.suspect.remove(&name);
+            // A board that has only just joined was never up, and so is no sign of a fault.
+            let counts = self.up.remove(&name) | self.suspect.remove(&name) | is_start;
             let Some(node) = store.find::<Node>("", &name) else { continue };
             if node.is_ready() || node.is_ahead() {
                 self.up.insert(name);
             } else {
-                self.suspect.extend((!node.status.is_lost).then(|| name.clone()));
+                self.suspect.extend((counts && !node.status.is_lost).then(|| name.clone()));
                 self.down.insert(name, since);
             }
         }
@@ -45,6 +53,12 @@ impl Outages {
         // The stragglers get their whole time to come back.
         self.down.extend(self.suspect.iter().map(|name| (name.clone(), now)));
         Some(is_in_doubt)
+    }
+
+    /// While the master has only just started: when it will stop waiting for boards to report.
+    pub fn reconnect_deadline(&self, now: Now) -> Option<Time> {
+        let left = (self.started? + RECONNECT_TIME).checked_duration_since(now.steady)?;
+        (!left.is_zero()).then(|| now.wall.plus(left.as_secs().cast_signed() + 1))
     }
 
     /// If this many more went down.

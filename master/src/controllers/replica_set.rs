@@ -5,11 +5,29 @@ use std::collections::BTreeMap;
 
 use drupe_model::apps::ReplicaSetStatus;
 use drupe_model::pod::Phase;
-use drupe_model::{Kind, Pod, ReplicaSet, Time};
+use drupe_model::rollout::{add_pins, pins};
+use drupe_model::{Kind, Node, Pod, ReplicaSet, Time};
 
 use super::Action;
 
-pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
+/// `reconnect_deadline` is there while the master has only just started.
+pub fn decide<'a>(
+    set: &ReplicaSet,
+    pods: Vec<&Pod>,
+    node_of: impl Fn(&Pod) -> Option<&'a Node>,
+    reconnect_deadline: Option<Time>,
+    now: Time,
+) -> Vec<Action> {
+    let is_silent = |pod: &Pod| {
+        pod.ready_since().is_none()
+            && node_of(pod)
+                .is_some_and(|node| !node.status.is_lost && (pod.is_unknown() || !node.is_ready()))
+    };
+    // A board that is offline holds no rollout up, once it has had the time to report.
+    let is_stopping = |pod: &Pod| {
+        let is_awaited = reconnect_deadline.is_some() && is_silent(pod) && !pod.is_cut_off();
+        pod.metadata.is_deleted() && (is_awaited || node_of(pod).is_some_and(Node::is_ready))
+    };
     let (pods, strays): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|pod| set.spec.selector.matches(&pod.metadata.labels));
     let active: Vec<_> = pods.iter().copied().filter(|pod| pod.is_active()).collect();
@@ -23,21 +41,26 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
         replicas: Some(count(active.len())),
         ready_replicas: count(available.len() + soon.len()),
         available_replicas: count(available.len()),
-        // A board that is offline holds no rollout up.
-        terminating_replicas: count(
-            pods.iter().filter(|pod| pod.metadata.is_deleted() && !pod.is_cut_off()).count(),
-        ),
+        terminating_replicas: count(pods.iter().filter(|pod| is_stopping(pod)).count()),
+        unknown_replicas: count(active.iter().filter(|pod| is_silent(pod)).count()),
         failed_replicas: count(active.iter().filter(|pod| pod.status.rollout.fell_back).count()),
         pulled_replicas: count(
             active.iter().filter(|pod| pod.ready_since().is_some() && has_pulled(pod, set)).count(),
         ),
         ..set.status.clone()
     };
-    let mut actions = vec![Action::Update(ReplicaSet { status, ..set.clone() }.into())];
+    let mut updated = ReplicaSet { status, ..set.clone() };
+    add_pins(&mut updated.metadata, active.iter().flat_map(|pod| &pod.status.rollout.unpinned));
+    let pins = pins(&updated.metadata);
+    let wake = reconnect_deadline.filter(|_| updated.status.terminating_replicas > 0);
+    let mut actions = vec![Action::Update(updated.into())];
+    actions.extend(wake.map(Action::WakeAt));
     actions.extend(soon.into_iter().min().map(|since| Action::WakeAt(since.plus(seconds))));
     actions.extend(strays.into_iter().map(release));
-    for pod in active.iter().filter(|pod| pod.status.rollout.next != set.status.next) {
-        let mut pod = Pod::clone(pod);
+    let has_news =
+        |pod: &Pod| pod.status.rollout.next != set.status.next || pod.status.rollout.pins != pins;
+    for pod in active.iter().filter(|pod| has_news(pod)) {
+        let mut pod = super::rollout::with_pins(pod, &pins);
         pod.status.rollout.next.clone_from(&set.status.next);
         actions.push(Action::Update(pod.into()));
     }
@@ -47,6 +70,7 @@ pub fn decide(set: &ReplicaSet, pods: Vec<&Pod>, now: Time) -> Vec<Action> {
     let replica = || {
         let mut pod = set.spec.template.instance(Kind::ReplicaSet, &set.metadata);
         pod.status.rollout.trial.clone_from(&set.status.trial);
+        pod.status.rollout.pins = pins.clone();
         pod
     };
     actions.extend((active.len()..wanted).map(|_| Action::Create(key.clone(), replica().into())));

@@ -1,9 +1,9 @@
 //! The arithmetic of a rollout: which stage is open, and which ReplicaSet to scale next.
 
 use drupe_model::meta::Metadata;
-use drupe_model::rollout::{self, PROVEN_SECONDS, Stage};
+use drupe_model::rollout::{self, PROVEN_SECONDS, Pin, Stage};
 use drupe_model::selector::LabelSelector;
-use drupe_model::{Deployment, Labels, Pod, ReplicaSet, Time};
+use drupe_model::{Deployment, Labels, Pod, ReplicaSet, Shared, Time};
 
 use super::Action;
 use super::replica_set::count;
@@ -46,12 +46,19 @@ pub fn end_trial(pod: &Pod, now: Time) -> Option<Action> {
     Some(Action::Update(pod.into()))
 }
 
-/// How many of the set's ready pods still lack the images that will replace them.
+pub fn with_pins(pod: &Pod, pins: &Shared<Vec<Pin>>) -> Pod {
+    let mut pod = pod.clone();
+    pod.status.rollout.pins = pins.clone();
+    pod.status.rollout.unpinned.retain(|own| pins.iter().all(|pin| pin.container != own.container));
+    pod.status.rollout.unpinned.shrink_to_fit();
+    pod
+}
+
+/// How many of the set's pods may be working, and are not known to have the images that will replace them.
 fn unprepared(set: &ReplicaSet) -> u32 {
-    set.status
-        .next
-        .as_ref()
-        .map_or(0, |_| set.status.ready_replicas.saturating_sub(set.status.pulled_replicas))
+    let status = &set.status;
+    let working = status.ready_replicas + status.unknown_replicas;
+    status.next.as_ref().map_or(0, |_| working.saturating_sub(status.pulled_replicas))
 }
 
 /// `old` is sorted from the oldest revision.
@@ -133,7 +140,8 @@ fn roll<'a>(
     let spare = standing
         .saturating_sub(wanted - unavailable)
         .min((total - size(new)).saturating_sub(wanted - stage));
-    let broken = |set: &ReplicaSet| size(set) - available(set);
+    let broken =
+        |set: &ReplicaSet| (size(set) - available(set)).saturating_sub(set.status.unknown_replicas);
     // Those that do not work anyway go first.
     let (set, most) = match old.iter().find(|set| broken(set) > 0) {
         Some(set) => (set, broken(set)),

@@ -58,7 +58,9 @@ impl Scheduler {
             Object::Namespace(space) => {
                 self.fleet.set_namespace(name, exists.then(|| (*space.metadata.labels).clone()))
             }
-            Object::PersistentVolumeClaim(claim) => self.fleet.set_claim(claim, exists),
+            Object::PersistentVolumeClaim(claim) => {
+                self.fleet.set_claim(claim, exists && !claim.metadata.is_deleted())
+            }
             Object::Settings(settings) => {
                 self.fleet.has_planes = settings.spec.enable_placement_options
             }
@@ -188,7 +190,8 @@ impl Scheduler {
     pub fn obstacle(&mut self, deployment: &Deployment, store: &Store) -> Option<String> {
         let mut pod = deployment.spec.template.instance(Kind::Deployment, &deployment.metadata);
         defaults::pod_only(&mut pod.spec);
-        let lacks = lower::pod(&pod, &|key| store.get(key), &mut Vec::new()).lacks;
+        let lacks =
+            lower::pod(&pod, &|key| store.get(key), drupe_wire::LEVEL, &mut Vec::new()).lacks;
         let own =
             store.dependents(&deployment.metadata).flat_map(|set| store.dependents(set.metadata()));
         let taken: Vec<_> =

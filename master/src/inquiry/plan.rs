@@ -64,7 +64,11 @@ pub fn concerns(kind: Kind) -> bool {
     kind.is_work()
         || matches!(
             kind,
-            Kind::Node | Kind::Namespace | Kind::PersistentVolumeClaim | Kind::Settings
+            Kind::Node
+                | Kind::Namespace
+                | Kind::PersistentVolume
+                | Kind::PersistentVolumeClaim
+                | Kind::Settings
         )
 }
 

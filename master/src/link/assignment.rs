@@ -1,9 +1,12 @@
 //! All that one board is told: its pods, their files, the Services that select them, and its own orders.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use drupe_model::{Key, Kind, Node, Pod, Service, Time, Typed, lower};
 use drupe_wire::assignment::{self as wire, Assigned};
-use drupe_wire::sync::Set;
+use drupe_wire::sync::{Digest, Set};
 use drupe_wire::{encode, limits};
 
 use crate::store::{Notice, Store};
@@ -13,27 +16,47 @@ const FINISHED_PODS: usize = 50;
 const SERVICES: usize = 32;
 /// What is left for files, beside the most pods and Services that a board can have.
 const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
-/// Two upgrades and a reboot.
-const ORDERS: usize = 3;
+/// Two upgrades, a reboot, and the volumes to erase.
+const ORDERS: usize = 3 + wire::MAX_ERASURES;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
-/// Records an event on each Service that does not fit.
-pub fn of(store: &mut Store, node: &str, now: Time) -> Set {
-    let mut pods: Vec<_> = store.pods_on(node).collect();
-    // So that a newcomer cannot take the room for an older pod's files.
-    pods.sort_by_key(|pod| pod.metadata.creation_timestamp);
-    let (finished, live): (Vec<&Pod>, Vec<_>) = pods.into_iter().partition(|pod| pod.is_finished());
-    let (mut items, mut blobs) = (Vec::new(), Vec::new());
-    for pod in live.iter().chain(finished.iter().rev().take(FINISHED_PODS)) {
+/// A namespace with no more files than this always gets them onto a board.
+const SMALL_SHARE_BYTES: usize = BLOB_BYTES / 16;
+
+/// What an assignment depends on besides the store.
+pub struct Recipient<'a> {
+    pub node: &'a str,
+    /// What its agent understands.
+    pub level: u32,
+    /// The assignment before this one, if the master remembers it.
+    pub previous: Option<&'a Set>,
+    pub erasures: Vec<wire::Erasure>,
+}
+
+/// Sorts so that each namespace has its first item before any has its second.
+fn take_turns<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let ranks = items
+        .iter()
+        .map(|item| *counts.entry(namespace(item)).and_modify(|n| *n += 1).or_default());
+    let mut ranked = Vec::from_iter(ranks.zip(items.iter().copied()));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    items.iter_mut().zip(ranked).for_each(|(place, (_, item))| *place = item);
+}
+
+/// The items of the pods and of their files, and whether the files of all have fitted.
+fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, bool) {
+    let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
+    for pod in pods {
         let before = blobs.clone();
-        let mut lowered = lower::pod(pod, &|key| store.get(key), &mut blobs);
+        let mut lowered = lower::pod(pod, &|key| store.get(key), level, &mut blobs);
         blobs.sort();
         blobs.dedup();
         if pod.is_finished()
             || blobs.len() > BLOBS
             || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
         {
-            blobs = before;
+            (blobs, all_fit) = (before, all_fit && pod.is_finished());
             lowered.lacks = format!(
                 "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
                 BLOB_BYTES >> 20
@@ -45,7 +68,49 @@ pub fn of(store: &mut Store, node: &str, now: Time) -> Set {
         }
         items.push(fitted(lowered));
     }
+    items.extend(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob))));
+    (items, all_fit)
+}
 
+/// For a board that has no room for the files of all. Small namespaces come first, then the pods
+/// whose files it has already. So whoever has grown is the one who waits.
+fn sort_by_claim_to_room(store: &Store, pods: &mut [&Pod], to: &Recipient) {
+    let (mut sizes, mut is_new) =
+        (BTreeMap::<&str, BTreeMap<Digest, usize>>::new(), BTreeMap::new());
+    for &pod in pods.iter() {
+        let mut blobs = Vec::new();
+        lower::pod(pod, &|key| store.get(key), to.level, &mut blobs);
+        // The number of pieces has a limit too, so a small one counts as its share of that.
+        let pieces =
+            blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));
+        sizes.entry(&pod.metadata.namespace).or_default().extend(pieces);
+        let is_held =
+            |blob| to.previous.is_some_and(|set| set.contains(&encode(&Assigned::Blob(blob))));
+        is_new.insert(&pod.metadata.uid, !blobs.into_iter().all(is_held));
+    }
+    pods.sort_by_cached_key(|pod| {
+        let size: usize = sizes[&*pod.metadata.namespace].values().sum();
+        (pod.is_finished(), size > SMALL_SHARE_BYTES, is_new[&pod.metadata.uid], size)
+    });
+}
+
+/// Records an event on each Service that does not fit.
+pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
+    let node = to.node;
+    let (mut finished, mut live): (Vec<&Pod>, Vec<_>) =
+        store.pods_on(node).partition(|pod| pod.is_finished());
+    live.sort_by_key(|pod| pod.metadata.creation_timestamp);
+    finished.sort_by_key(|pod| Reverse(pod.metadata.creation_timestamp));
+    take_turns(&mut finished, |pod| &pod.metadata.namespace);
+    finished.truncate(FINISHED_PODS);
+
+    let mut pods = [&live[..], &finished].concat();
+    let (mut items, all_fit) = pods_with_files(store, &pods, to.level);
+    if !all_fit {
+        sort_by_claim_to_room(store, &mut pods, &to);
+        items = pods_with_files(store, &pods, to.level).0;
+    }
+    items.extend(to.erasures.into_iter().map(|erasure| encode(&Assigned::Erase(erasure))));
     let (served, left_out) = services(store, &live);
     items.extend(served);
     if let Some(node) = store.find::<Node>("", node) {
@@ -57,7 +122,7 @@ pub fn of(store: &mut Store, node: &str, now: Time) -> Set {
         let notice = Notice::warning("master", "NotServed", format!("On {node}, {cause}"));
         store.record(&service, notice, now);
     }
-    items.into_iter().chain(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob)))).collect()
+    items.into_iter().collect()
 }
 
 /// The items of the Services that select these pods, and the Services that do not fit, with the cause.
@@ -70,15 +135,15 @@ fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
         .flat_map(|namespace| store.list(Kind::Service, Some(namespace)))
         .filter_map(Service::of)
         .collect();
-    // So that a newcomer cannot take an older one's place.
+    services.retain(|service| pods.iter().any(|pod| service.selects(pod)));
+    // A newcomer cannot take an older one's place in its namespace, and no namespace can take all places.
     services.sort_by_key(|service| service.metadata.creation_timestamp);
+    take_turns(&mut services, |service| &service.metadata.namespace);
 
     let (mut served, mut left_out) = (Vec::new(), Vec::new());
     for service in services {
         let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
-        if selected.is_empty() {
-            continue;
-        }
+
         let mut leave_out = |cause| left_out.push((service.metadata.key(Kind::Service), cause));
         if served.len() == SERVICES {
             leave_out(format!("{SERVICES} older Services fill the board; delete or merge some"));

@@ -2,17 +2,20 @@
 
 mod allowance;
 mod assignment;
+mod erasures;
 mod observe;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use drupe_model::{Key, Kind, Node, Pod, Time, Typed};
+use drupe_model::{Key, Kind, Node, PersistentVolume, Pod, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
 
 use self::allowance::Allowance;
+use self::assignment::Recipient;
+use self::erasures::Erasures;
 use self::observe::Reading;
 use crate::alarms::Alarms;
 use crate::cluster::{Now, Outcome};
@@ -44,6 +47,7 @@ pub struct Boards {
     pub runs: BTreeMap<u64, u64>,
     pub wanted: enrol::Wanted,
     next_renewal: Option<Instant>,
+    erasures: Erasures,
 }
 
 struct Board {
@@ -58,6 +62,7 @@ struct Board {
 struct Session {
     connection: u64,
     id: u64,
+    level: u32,
     assignment: Sender,
     /// Whether the report that is held is known to be the board's current one.
     is_confirmed: bool,
@@ -77,7 +82,10 @@ impl Boards {
                 now,
             );
         }
-        Self::default()
+        let mut boards = Self::default();
+        let deleted = store.all::<PersistentVolume>().filter(|it| it.metadata.is_deleted());
+        deleted.for_each(|volume| boards.erasures.add(volume));
+        boards
     }
 
     pub fn receive(&mut self, store: &mut Store, node: &str, message: Up, now: Now) {
@@ -130,7 +138,9 @@ impl Boards {
         if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
             self.replies.push((node.into(), Down::Renew {}));
         }
-        let set = assignment::of(store, node, now.wall);
+        let (level, previous) = (hello.level, board.session.as_ref().map(|it| it.assignment.set()));
+        let erasures = self.erasures.orders(store, node, level);
+        let set = assignment::of(store, Recipient { node, level, previous, erasures }, now.wall);
         let is_forgotten = hello
             .stamp
             .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
@@ -142,6 +152,7 @@ impl Boards {
         board.session = Some(Session {
             connection: hello.connection,
             id: hello.session,
+            level,
             assignment: Sender::new(hello.session, set, held),
             is_ahead,
             is_confirmed: unchanged.is_some(),
@@ -182,6 +193,9 @@ impl Boards {
             return;
         };
         let Some(report) = report.held().filter(|_| session.is_confirmed) else { return };
+        if !self.erasures.is_empty() && self.erasures.confirm(node, report) {
+            self.outdated.insert(node.into());
+        }
         let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
         let was_ready = is_ready(store);
         if let Some(due) = returns.empty_until(now.steady).filter(|_| !was_ready) {
@@ -200,6 +214,7 @@ impl Boards {
     }
 
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
+        self.erasures.finish(store);
         while let Some(node) = self.postponed.pop_due(now.steady) {
             self.look(store, &node, &Set::default(), now);
         }
@@ -257,7 +272,19 @@ impl Boards {
                 outcome.expelled.push(name.clone());
             }
         }
-        if matches!(change.object().kind(), Kind::ConfigMap | Kind::Secret | Kind::Service) {
+        if let (_, Some(volume)) = change.sides::<PersistentVolume>()
+            && volume.metadata.is_deleted()
+        {
+            self.erasures.add(volume);
+            match volume.node() {
+                Some(node) => _ = self.outdated.insert(node.into()),
+                None => self.outdated.extend(self.boards.keys().cloned()),
+            }
+        }
+        if matches!(
+            change.object().kind(),
+            Kind::ConfigMap | Kind::Secret | Kind::Service | Kind::PersistentVolumeClaim
+        ) {
             self.touched.insert(change.object().key());
         }
         // Most changes are of status, which came from the board and need not go back to it.
@@ -273,6 +300,7 @@ impl Boards {
                     &metadata.labels,
                     &pod?.status.rollout.trial,
                     &pod?.status.rollout.next,
+                    &pod?.status.rollout.pins,
                     pod?.running_spec(),
                 ),
                 pod?.is_finished(),
@@ -311,7 +339,11 @@ impl Boards {
                 continue;
             }
             if outdated.contains(node) {
-                session.assignment.update(assignment::of(store, node, wall));
+                let (level, previous) = (session.level, Some(session.assignment.set()));
+                let erasures = self.erasures.orders(store, node, level);
+                let set =
+                    assignment::of(store, Recipient { node, level, previous, erasures }, wall);
+                session.assignment.update(set);
             }
             outcome.messages.extend(
                 session.assignment.poll(now).map(|offer| (node.clone(), Down::Assignment(offer))),

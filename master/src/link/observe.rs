@@ -12,6 +12,7 @@ use drupe_model::pod::{
     self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
 };
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantities, Quantity};
+use drupe_model::rollout::Pin;
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
 use drupe_wire::message::Event;
 use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
@@ -23,6 +24,8 @@ use tracing::info;
 use crate::store::{Notice, Store};
 
 const MAX_CONDITIONS: usize = 16;
+/// Of one pod.
+const MAX_IMAGE_VOLUMES: usize = 64;
 
 /// What is to be made of a report.
 pub struct Reading<'a> {
@@ -55,7 +58,7 @@ pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bo
             Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
             Ok(Reported::Upgrade(standing)) => standings.push(standing),
             // A newer agent may report kinds of item that this master does not know.
-            Ok(Reported::Facts(_)) | Err(_) => {}
+            Ok(Reported::Facts(_) | Reported::Erased(_)) | Err(_) => {}
         }
     }
     let has_changed = node != *old;
@@ -298,6 +301,10 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
     (rollout.revision, rollout.pulled) = (tidy(&reported.revision), tidy(&reported.pulled));
     (rollout.failure, rollout.failed) = (tidy(&reported.failure), tidy(&reported.failed));
     rollout.fell_back = reported.fell_back && rollout.trial.is_some();
+    (rollout.stopping, rollout.lacks) = (reported.stopping, tidy(&reported.lacks));
+    pod.status.rollout.unpinned = unpinned(pod, reported, node);
+    let claims = reported.containers.iter().flat_map(|it| &it.image_claims);
+    pod.status.image_volumes = claims.take(MAX_IMAGE_VOLUMES).map(|name| tidy(name)).collect();
     let spec = pod.running_spec();
     let is_sidecar: Vec<_> =
         spec.init_containers.iter().map(|container| container.is_sidecar()).collect();
@@ -308,7 +315,7 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
             ContainerStatus {
                 name: spec.name.clone(),
                 image: spec.image.clone(),
-                image_id: String::new(),
+                image_id: image_id(&spec.image, status),
                 container_id: if status.id.is_empty() {
                     String::new()
                 } else {
@@ -364,6 +371,42 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
     let own_ip = ip(&reported.ip).unwrap_or_default();
     status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
     pod.status.rollout.has_worked |= pod.works();
+}
+
+fn is_digest(text: &str) -> bool {
+    text.strip_prefix("sha256:").is_some_and(|hash| hash.len() == 64 && hex::decode(hash).is_ok())
+}
+
+/// The repository and digest as Kubernetes gives them, or else the runtime's own id.
+fn image_id(image: &str, status: &report::ContainerStatus) -> String {
+    match status.digests.iter().find(|digest| is_digest(digest)) {
+        Some(digest) => format!("{}@{digest}", names::repository(image)),
+        None => Some(status.image_id.clone()).filter(|id| is_digest(id)).unwrap_or_default(),
+    }
+}
+
+/// The images that the pod runs for its own revision, and that the revision has no pin for.
+fn unpinned(pod: &Pod, reported: &report::PodStatus, node: &Node) -> Vec<Pin> {
+    let pin = |container: &pod::Container| {
+        let status = reported
+            .containers
+            .iter()
+            .find(|it| it.name == container.name && is_digest(&it.image_id))?;
+        let digests = status.digests.iter().filter(|it| is_digest(it)).take(report::MAX_DIGESTS);
+        Some(Pin {
+            container: container.name.clone(),
+            image: container.image.clone(),
+            image_id: status.image_id.clone(),
+            digests: digests.cloned().collect(),
+            arch: node.metadata.labels.get("arch").cloned().unwrap_or_default(),
+        })
+    };
+    let is_wanted = |container: &&pod::Container| {
+        !pod.revision().is_empty()
+            && pod.runs_own_revision()
+            && pod.status.rollout.pins.iter().all(|pin| pin.container != container.name)
+    };
+    pod.spec.all_containers().filter(is_wanted).filter_map(pin).collect()
 }
 
 fn state(state: &State) -> ContainerState {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, bail, ensure};
 use drupe_model::meta::Conditions;
-use drupe_model::pod::{Phase, PodStatus, SCHEDULED};
+use drupe_model::pod::{Phase, PodStatus, READY, SCHEDULED};
 use drupe_model::rollout::PodRollout;
 use drupe_model::{DaemonSet, Deployment, Kind, Object, Pod, ReplicaSet, Upgrade};
 use drupe_wire::sync::Stamp;
@@ -202,13 +202,22 @@ pub fn intent(object: &Object) -> Option<Object> {
         Object::Event(_) | Object::EndpointSlice(_) => return None,
         Object::Pod(pod) if !pod.is_finished() => {
             let binding = pod.status.conditions.get(SCHEDULED).filter(|_| pod.node().is_some());
+            // A restarted master must not wait again for a board that was gone when its pod was deleted.
+            let cut_off = pod
+                .status
+                .conditions
+                .get(READY)
+                .filter(|_| pod.metadata.is_deleted() && pod.is_cut_off());
             let rollout = &pod.status.rollout;
             let status = PodStatus {
                 phase: Some(if binding.is_some() { Phase::Unknown } else { Phase::Pending }),
-                conditions: Conditions(binding.cloned().into_iter().collect()),
+                conditions: Conditions(binding.into_iter().chain(cut_off).cloned().collect()),
                 rollout: PodRollout {
                     trial: rollout.trial.clone(),
                     next: rollout.next.clone(),
+                    pins: rollout.pins.clone(),
+                    // It is rare, and a master that forgot it would go on with a halted rollout.
+                    fell_back: rollout.fell_back,
                     ..PodRollout::default()
                 },
                 ..PodStatus::default()

@@ -5,6 +5,7 @@ pub mod backup;
 pub mod disk;
 mod events;
 pub mod file;
+pub mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub struct Store {
     events: VecDeque<Key>,
     keeps_events: bool,
     counts: BTreeMap<Kind, usize>,
+    accounts: usage::Accounts,
     version: u64,
     journal: Vec<Change>,
     rng: fastrand::Rng,
@@ -83,6 +85,7 @@ impl Store {
             events,
             keeps_events: true,
             counts: BTreeMap::new(),
+            accounts: usage::Accounts::default(),
             version,
             journal,
             rng: fastrand::Rng::with_seed(seed),
@@ -99,6 +102,10 @@ impl Store {
 
     pub fn count(&self, kind: Kind) -> usize {
         self.counts.get(&kind).copied().unwrap_or_default()
+    }
+
+    pub fn usage(&self, namespace: &str) -> usage::Usage {
+        self.accounts.get(namespace)
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
@@ -212,6 +219,7 @@ impl Store {
             old.iter().for_each(|old| self.index(&key, old, false));
             self.index(&key, &object, true);
         }
+        self.accounts.count(old.as_ref(), Some(&object));
         self.objects.insert(key, object.clone());
         self.journal.push(Change { version: self.version, old, new: Some(object.clone()) });
         object
@@ -220,6 +228,7 @@ impl Store {
     pub fn remove(&mut self, key: &Key) {
         let Some(old) = self.objects.remove(key) else { return };
         self.index(key, &old, false);
+        self.accounts.count(Some(&old), None);
         self.version += 1;
         self.journal.push(Change { version: self.version, old: Some(old), new: None });
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use drupe::admission;
 use drupe::cluster::{Cluster, Now};
+use drupe::inquiry::progress::Progress;
 use drupe::rights::Rights;
 use drupe::store::Store;
 use drupe::store::disk::intent;
@@ -23,6 +24,9 @@ pub struct Board {
     assignment: Receiver,
     report: Option<Sender>,
     pub facts: Facts,
+    pub level: u32,
+    /// The id and digest that every image has here.
+    pub image: String,
     /// Reported besides the truth.
     pub lies: Vec<Reported>,
     /// The pods that it has been sent, counting repeats.
@@ -30,10 +34,12 @@ pub struct Board {
 }
 
 impl Board {
+    pub fn items(&self) -> impl Iterator<Item = Assigned> {
+        self.assignment.held().into_iter().flat_map(Set::items).map(|item| decode(item).unwrap())
+    }
+
     pub fn pods(&self) -> Vec<assignment::Pod> {
-        let items = self.assignment.held().into_iter().flat_map(Set::items);
-        items
-            .map(|item| decode(item).unwrap())
+        self.items()
             .filter_map(|item| if let Assigned::Pod(pod) = item { Some(*pod) } else { None })
             .collect()
     }
@@ -49,6 +55,8 @@ impl Board {
                 name: "c".into(),
                 ready,
                 state,
+                image_id: self.image.clone(),
+                digests: vec![self.image.clone()],
                 ..ContainerStatus::default()
             }];
             Reported::Pod(PodStatus {
@@ -79,6 +87,9 @@ impl Board {
             .into_iter()
             .map(status)
             .chain(own)
+            .chain(self.items().filter_map(|item| {
+                if let Assigned::Erase(it) = item { Some(Reported::Erased(it.id)) } else { None }
+            }))
             .chain(self.lies.clone())
             .map(|item| encode(&item))
             .collect()
@@ -125,7 +136,15 @@ impl Harness {
         let assignment = Receiver::new(None, limits::ASSIGNMENT_BYTES);
         self.boards.insert(
             name.into(),
-            Board { assignment, report: None, facts, lies: Vec::new(), pods_received: 0 },
+            Board {
+                assignment,
+                report: None,
+                facts,
+                level: drupe_wire::LEVEL,
+                image: String::new(),
+                lies: Vec::new(),
+                pods_received: 0,
+            },
         );
         self.connect(name);
     }
@@ -141,7 +160,7 @@ impl Harness {
             Up::Hello(Hello {
                 connection: session,
                 session,
-                level: 1,
+                level: board.level,
                 assignment,
                 report,
                 stamp: None,
@@ -241,6 +260,10 @@ impl Harness {
 
     /// The same, as one of a batch: the controllers have yet to see it.
     pub fn write(&mut self, manifest: Value) {
+        self.try_write(manifest).unwrap();
+    }
+
+    pub fn try_write(&mut self, manifest: Value) -> Result<(), String> {
         let (object, store) = (drupe_model::read(&manifest).unwrap().0, &mut self.cluster.store);
         let old = store.get(&object.key()).cloned();
         let admitted = admission::admit(
@@ -251,7 +274,7 @@ impl Harness {
             self.now.wall,
             &mut Vec::new(),
         );
-        store.put(admitted.unwrap());
+        admitted.map(|object| _ = store.put(object)).map_err(|failure| failure.message)
     }
 
     pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
@@ -272,6 +295,10 @@ impl Harness {
             self.now.wall,
         );
         self.settle();
+    }
+
+    pub fn progress(&mut self, kind: Kind) -> Progress {
+        self.cluster.progress(&Key::new(kind, "default", "web"), self.now).unwrap()
     }
 
     pub fn all<T: Typed>(&self) -> Vec<T> {

@@ -5,9 +5,12 @@ mod daemons;
 mod groups;
 mod harness;
 mod outages;
+mod restarts;
 mod services;
+mod sharing;
 mod stored;
 mod upgrades;
+mod volumes;
 
 use drupe_model::{Deployment, Key, Kind, Node, Pod, ReplicaSet};
 use drupe_wire::message::Up;
@@ -91,13 +94,16 @@ fn min_ready_seconds_paces_a_rollout_and_a_pause_holds_it() {
 }
 
 #[test]
-fn recreate_waits_for_the_new_image_and_not_for_an_offline_board() {
+fn recreate_waits_for_the_new_image_and_not_for_a_lost_board() {
     let recreate = || json!({ "strategy": { "type": "Recreate" } });
     let mut harness = Harness::new(&["a", "b"]);
     harness.apply(deployment("v1", 1, recreate()));
     harness.apply(deployment("missing", 1, recreate()));
     assert_eq!(images(&harness), ["v1"]);
     harness.disconnect("a");
+    harness.wait(299);
+    assert_eq!(images(&harness), ["v1"], "the pod may well be working");
+    harness.wait(1);
     harness.apply(deployment("v2", 1, recreate()));
     assert_eq!(images(&harness), ["v1", "v2"]);
     harness.connect("a");

@@ -48,6 +48,27 @@ fn each_spelling_means_what_it_does_in_compose() {
             "/volumeMounts/0/mountPropagation",
             json!("HostToContainer"),
         ),
+        (
+            "volumes: [{type: bind, source: /, target: /h, bind: {propagation: rslave}}]",
+            "/volumeMounts/0/mountPropagation",
+            json!("HostToContainer"),
+        ),
+        (
+            "volumes: [{type: volume, target: /d, volume: {}}]",
+            "/volumeMounts/0/mountPath",
+            json!("/d"),
+        ),
+        ("volumes: [../a/./b/../c/:/d]", "/volumeMounts/0/subPath", json!("files-up/a/c")),
+        (
+            "devices: [{source: /dev/ttyUSB0, target: /dev/zigbee, permissions: rwm}]",
+            "/compose/devices",
+            json!({ "/dev/zigbee": "/dev/ttyUSB0" }),
+        ),
+        (
+            "command: 'login --as ada ${PASSWORD:-hunter}2'",
+            "/args",
+            json!(["login", "--as", "ada", "$(DRUPE_WORD_0)"]),
+        ),
         ("restart: no", "/compose/restart", json!("Never")),
         ("privileged: yes", "/securityContext/privileged", json!(true)),
         (
@@ -166,8 +187,34 @@ fn the_names_of_claims_stay_as_they_are() {
     let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();
     assert_eq!(
         [0, 1, 2].map(|i| &items[i]["metadata"]["name"]),
-        ["farm.a-b-6ad2d193", "farm.a0b4c553", "farm.a-b-ef41b4f9"]
+        ["farm.a-b-6ad2d193", "farm.a0b4c553", "farm.project.files"]
     );
+    let container = &items[3]["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["volumeMounts"][2]["subPath"], "files/a/b");
+    assert_eq!(container["compose"]["relativeMounts"]["/3"]["formerClaim"], "farm.a-b-ef41b4f9");
+}
+
+#[test]
+fn a_stack_can_name_its_pull_secrets() {
+    assert_eq!(
+        pod_spec("", "x-drupe: {pull-secrets: [ghcr]}")["imagePullSecrets"],
+        json!([{ "name": "ghcr" }])
+    );
+}
+
+#[test]
+fn nothing_but_a_stacks_secret_depends_on_the_values_in_it() {
+    let with = |value: &str| {
+        let file =
+            b"{name: a, services: {a: {image: x, env_file: a@.env, volumes: ['./a@.env:/e:ro']}}}";
+        let list = drupe(
+            "convert -o json",
+            &[("compose.yaml", file), ("a@.env", format!("A={value}").as_bytes())],
+        );
+        list.unwrap().parse::<Value>().unwrap()["items"][2].take()
+    };
+    assert_eq!(with("hunter2")["kind"], "DaemonSet");
+    assert_eq!(with("hunter2"), with("hunter3"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use drupe_wire::report::{
 };
 use drupe_wire::sync::Set;
 use drupelet::link::session::Session;
-use drupelet::reconcile::{Progress, Step};
+use drupelet::reconcile::{Failure, Progress, Step};
 use drupelet::runtime::{Instance, Phase};
 use drupelet::state::Held;
 use fastrand::Rng;
@@ -18,6 +18,8 @@ use fastrand::Rng;
 pub const CPU_MILLIS: u64 = 1000;
 /// Images whose name starts so end as soon as they start.
 pub const BAD: &str = "bad";
+/// And these cannot be pulled.
+pub const MISSING: &str = "missing";
 
 #[derive(Default)]
 pub struct Board {
@@ -52,6 +54,14 @@ fn pods(held: &Held) -> BTreeMap<String, Pod> {
             if let Assigned::Pod(pod) = item { Some((pod.uid.clone(), *pod)) } else { None }
         })
         .collect()
+}
+
+fn pull(image: &str) -> Result<(), Failure> {
+    if image.starts_with(MISSING) {
+        Err(Failure { reason: "ErrImagePull", message: "not found".into() })
+    } else {
+        Ok(())
+    }
 }
 
 fn exited(code: i32) -> Phase {
@@ -137,9 +147,7 @@ impl Board {
             else {
                 return;
             };
-            let pulled =
-                goal.and_then(|pod| Some(pod.next.as_ref()?.revision.clone())).unwrap_or_default();
-            statuses.extend(status.map(|status| Reported::Pod(PodStatus { pulled, ..status })));
+            statuses.extend(status.map(Reported::Pod));
             wakes.extend(wake);
         }
         let allocatable =
@@ -174,14 +182,22 @@ impl Board {
                 .map(|(run, _)| run.clone())
                 .filter(|run| run.pod == uid)
                 .collect();
-            let pod = goal.map(|goal| progress.choose(goal, &found, true, now));
+            let ahead = goal.map(|goal| progress.images_ahead(goal)).unwrap_or_default();
+            let pulled =
+                ahead.iter().try_for_each(|it| pull(&it.name)).map_err(|failure| failure.message);
+            let pod = goal.map(|goal| progress.choose(goal, &found, pulled.is_ok(), now));
+            let mut outcome = Ok(());
             let step = progress.next(pod, &found, now);
             match (&step, pod) {
                 _ if pod.is_some_and(|pod| progress.is_due_to_fail(pod, &found)) => continue,
                 // What one look has learnt can change the next.
                 (Step::Wait(_), _) if !std::mem::replace(&mut has_waited, true) => continue,
                 (Step::Wait(until), _) => {
-                    return Some((pod.map(|pod| progress.status(pod, &found, now)), *until));
+                    let mut status = pod.map(|pod| progress.status(pod, &found, now));
+                    if let Some((status, goal)) = status.as_mut().zip(goal) {
+                        progress.add_rollout(status, goal, Some(pulled));
+                    }
+                    return Some((status, *until));
                 }
                 (Step::Create(container, run), Some(pod)) => {
                     let instance = Instance {
@@ -205,12 +221,13 @@ impl Board {
                     self.container(run).0.phase = exited(143);
                 }
                 (Step::Remove(run), _) => self.containers.retain(|(other, _)| other.id != run.id),
-                (Step::Fetch(..) | Step::Create(..), _) => {}
+                (Step::Fetch(container, _), _) => outcome = pull(&container.image),
+                (Step::Create(..), None) => {}
             }
             if crashes() {
                 return None;
             }
-            progress.record(&step, Ok(()), now);
+            progress.record(&step, outcome, now);
             has_waited = false;
         }
         panic!("the steps for {uid} have no end");

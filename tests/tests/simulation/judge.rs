@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use drupe::store::{Change, Store};
-use drupe_model::{Key, Kind, Node, Object, Pod};
+use drupe_model::pod::PodSpec;
+use drupe_model::{DaemonSet, Key, Kind, Node, Object, Pod};
 use drupelet::runtime::Instance;
 
 use crate::board::CPU_MILLIS;
@@ -13,13 +14,18 @@ use crate::board::CPU_MILLIS;
 pub struct Judge {
     /// Each workload as it was last written.
     pub written: BTreeMap<Key, Option<Object>>,
-    /// No workload changes any more, so only a lost board is a cause to delete a pod.
+    /// No workload gets a version that can start, so only a fault of its own is a cause to delete a pod.
     is_frozen: bool,
     /// The node of each pod that is not deleted, by its uid.
     bindings: BTreeMap<String, String>,
     /// Pods that have been deleted, given another version, or put on trial.
     may_stop: BTreeSet<String>,
     down_since: BTreeMap<String, Instant>,
+}
+
+fn selects(store: &Store, spec: &PodSpec, node: &str) -> bool {
+    let labels = &store.get(&Key::new(Kind::Node, "", node)).unwrap().metadata().labels;
+    spec.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
 impl Judge {
@@ -70,12 +76,18 @@ impl Judge {
                 }
                 None => {
                     let Some(node) = self.bindings.remove(uid) else { continue };
+                    self.check_pace(store, change.object(), &node);
+                    let is_broken = old.is_some_and(|pod| {
+                        pod.ready_since().is_none()
+                            && !pod.is_unknown()
+                            && !self.down_since.contains_key(&node)
+                    });
                     let is_lost = self
                         .down_since
                         .get(&node)
                         .is_some_and(|since| now - *since >= Duration::from_secs(300));
                     assert!(
-                        is_lost || !self.is_frozen,
+                        is_lost || is_broken || !self.is_frozen,
                         "{} was deleted for no cause",
                         change.object().key()
                     );
@@ -86,14 +98,33 @@ impl Judge {
     }
 
     fn check_rules(&self, store: &Store, pod: &Pod, node: &str) {
-        let labels = &store.get(&Key::new(Kind::Node, "", node)).unwrap().metadata().labels;
-        assert!(
-            pod.spec.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value)),
-            "a selector is broken"
-        );
+        assert!(selects(store, &pod.spec, node), "a selector is broken");
         let taken: u64 =
             store.pods_on(node).filter_map(|pod| pod.spec.requests().get("cpu").copied()).sum();
         assert!(taken <= CPU_MILLIS, "{node} is overcommitted");
+    }
+
+    /// A DaemonSet leaves the boards that it no longer selects one at a time, and only if it runs on others.
+    fn check_pace(&self, store: &Store, deleted: &Object, node: &str) {
+        let owner = deleted.metadata().controller().and_then(|owner| {
+            store
+                .find::<DaemonSet>("default", &owner.name)
+                .filter(|set| set.metadata.uid == owner.uid)
+        });
+        let Some(set) = owner.filter(|set| !selects(store, &set.spec.template.spec, node)) else {
+            return;
+        };
+        let pods: Vec<&Pod> = store.controlled(&set.metadata);
+        let (staying, leaving): (Vec<_>, Vec<_>) =
+            (pods.iter().filter_map(|pod| Some((pod, pod.node()?))))
+                .partition(|(_, node)| selects(store, &set.spec.template.spec, node));
+        assert!(staying.iter().any(|(pod, _)| pod.works()), "{node} is left, and no board works");
+        let is_new =
+            |pod: &Pod| self.bindings.contains_key(&pod.metadata.uid) && pod.metadata.is_deleted();
+        assert!(
+            !leaving.iter().any(|(pod, _)| is_new(pod)),
+            "{node} is left together with another"
+        );
     }
 
     pub fn stopped(&self, run: &Instance) {

@@ -5,22 +5,21 @@
 
 mod board;
 mod judge;
+mod workloads;
 mod world;
 
 use std::time::Duration;
 
-use drupe::admission;
-use drupe::rights::Rights;
 use drupe::store::Store;
 use drupe_model::{Key, Kind, Node, Pod};
-use drupe_tests::fleet::{daemon_set, deployment};
+
 use fastrand::Rng;
 use serde_json::json;
 use world::World;
 
 #[test]
 fn the_fleet_keeps_its_promises_and_settles() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("SEEDS").unwrap_or("0..80".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is as in 0..100");
     let fails = |seed: &u64| std::panic::catch_unwind(|| simulate(*seed)).is_err();
     let failed: Vec<_> =
@@ -28,58 +27,53 @@ fn the_fleet_keeps_its_promises_and_settles() {
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 
-/// Writes or deletes one of three workloads. In a calm run, every version works and fits.
-fn change_a_workload(world: &mut World, is_calm: bool) {
-    let (now, rng) = (world.time(), &mut world.rng);
-    let Some(master) = &mut world.master else { return };
-    let name = rng.choice(["web", "db", "each"]).unwrap();
-    let image =
-        format!("{}:{}", if is_calm || rng.u8(..5) > 0 { "good" } else { board::BAD }, rng.u8(..3));
-    let cpu = format!("{}m", if is_calm { 10 } else { rng.choice([10, 100, 400]).unwrap() });
-    let selector = if name == "db" { json!({ "ssd": "true" }) } else { json!({}) };
-    let spec = json!({ "nodeSelector": selector, "containers": { "image": image, "resources": { "requests": { "cpu": cpu } } } });
-    let mut manifest =
-        if name == "each" { daemon_set(name, spec) } else { deployment(name, rng.u32(..5), spec) };
-    manifest["metadata"]["namespace"] = json!("default");
-    if name == "db" {
-        manifest["spec"]["strategy"] = json!({ "type": "Recreate" });
-    }
-    let object = drupe_model::read(&manifest).unwrap().0;
-    let (key, store) = (object.key(), &mut master.store);
-    let written = if rng.u8(..8) == 0 {
-        admission::delete(store, &key, None, now.wall);
-        None
-    } else {
-        let old = store.get(&key).cloned();
-        let admitted = admission::admit(
-            store,
-            &Rights::admin(),
-            old.as_ref(),
-            object,
-            now.wall,
-            &mut Vec::new(),
-        );
-        Some(store.put(admitted.unwrap()))
-    };
-    if world.commit() {
-        world.judge.written.insert(key, written);
-    }
+/// What the operator does while the faults go on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operator {
+    /// Nothing, so nothing may stop.
+    Absent,
+    /// Applies versions that start nowhere, so nothing may stop either.
+    Mistaken,
+    /// Applies versions that work, so every rollout must end, even with a board dead for good.
+    Careful,
+    Careless,
+}
+
+fn change_a_workload(world: &mut World, operator: Operator) {
+    let (name, is_deletion) = (world.rng.choice(workloads::NAMES).unwrap(), world.rng.u8(..8) == 0);
+    let version = if operator == Operator::Careless { workloads::any } else { workloads::good };
+    let manifest = version(name, &mut world.rng);
+    workloads::write(world, &manifest, is_deletion);
 }
 
 fn simulate(seed: u64) {
+    use Operator::{Absent, Careful, Careless, Mistaken};
     let mut world = World::new(Rng::with_seed(seed));
-    let is_calm = world.rng.bool();
+    let operator = world.rng.choice([Absent, Mistaken, Careful, Careless]).unwrap();
     world.revive();
-    for _ in 0..4 {
-        world.run_for(60);
-        change_a_workload(&mut world, is_calm);
-    }
-    if is_calm {
-        world.run_for(900);
-        world.judge.freeze();
+    world.run_for(60);
+    let mut unspoilt =
+        Vec::from_iter(workloads::NAMES.map(|name| workloads::good(name, &mut world.rng)));
+    unspoilt.retain(|_| world.rng.u8(..3) > 0);
+    unspoilt.iter().for_each(|manifest| workloads::write(&mut world, manifest, false));
+    world.rng.shuffle(&mut unspoilt);
+    match operator {
+        Absent | Mistaken => {
+            world.run_for(900);
+            world.judge.freeze();
+        }
+        // The first board is the one that always has an SSD.
+        Careful if world.boards.len() > 1 => {
+            world.run_for(60);
+            world.dead = Some(world.boards.len() - 1);
+            world.crash(world.dead);
+            world.run_for(400);
+        }
+        Careful | Careless => {}
     }
 
     (world.loss, world.crashes) = (world.rng.u8(..30), world.rng.u8(..10));
+    world.restarts = world.rng.choice([0, 2, 10, 30]).unwrap();
     for _ in 0..30 {
         let (now, index) = (world.now, world.rng.usize(..world.boards.len()));
         let cut_until = Some(now + Duration::from_secs(world.rng.u64(1..900)));
@@ -90,6 +84,8 @@ fn simulate(seed: u64) {
             }
             3 => world.crash(None),
             4 => world.crash(Some(index)),
+            // Two kills would fail the trial of a version that works.
+            5 | 6 if operator == Careful => {}
             5 => {
                 world.crash(Some(index));
                 world.boards[index].1.kill_containers(usize::MAX, now);
@@ -98,7 +94,13 @@ fn simulate(seed: u64) {
             7 => {
                 world.skew = world.rng.choice([0, -1_800_000_000, -3600, 3600, 60_000_000]).unwrap()
             }
-            _ if !is_calm => change_a_workload(&mut world, false),
+            _ if operator == Mistaken
+                && let Some(manifest) = unspoilt.pop() =>
+            {
+                let manifest = workloads::hopeless(manifest, &mut world.rng);
+                workloads::write(&mut world, &manifest, false);
+            }
+            _ if matches!(operator, Careful | Careless) => change_a_workload(&mut world, operator),
             _ => {}
         }
         let seconds = world.rng.u64(..60);
@@ -106,16 +108,18 @@ fn simulate(seed: u64) {
         world.revive();
     }
 
-    (world.loss, world.crashes) = (0, 0);
+    (world.loss, world.crashes, world.restarts) = (0, 0, 0);
     world.run_for(3600);
-    assert_settled(&mut world, is_calm);
+    assert_settled(&mut world, matches!(operator, Absent | Careful));
 }
 
-fn assert_settled(world: &mut World, is_calm: bool) {
+/// `all_work` says that every version works and fits.
+fn assert_settled(world: &mut World, all_work: bool) {
     let (now, master) = (world.time(), world.master.as_mut().unwrap());
-    assert!(master.store.all::<Node>().all(Node::is_ready), "a node is not ready");
-    let is_bad = |pod: &&Pod| pod.running_spec().containers[0].image.starts_with(board::BAD);
-    for (name, board, _) in &world.boards {
+    let dead = world.dead.map(|index| &*world.boards[index].0);
+    let is_bad = |pod: &&Pod| !pod.running_spec().containers[0].image.starts_with("good");
+    for (name, board, _) in world.boards.iter().filter(|(name, ..)| Some(&**name) != dead) {
+        assert!(master.store.find("", name).is_some_and(Node::is_ready), "{name} is not ready");
         let mut wanted: Vec<_> = master
             .store
             .pods_on(name)
@@ -127,7 +131,9 @@ fn assert_settled(world: &mut World, is_calm: bool) {
         running.sort();
         assert_eq!(running, wanted, "on {name}");
     }
-    let pods: Vec<_> = master.store.all::<Pod>().collect();
+    let pods = Vec::from_iter(
+        master.store.all::<Pod>().filter(|pod| dead.is_none() || pod.node() != dead),
+    );
     assert!(pods.iter().all(|pod| pod.is_active()), "a pod is still being deleted");
     let (crash_loops, some_wait) =
         (pods.iter().any(is_bad), pods.iter().any(|pod| pod.node().is_none()));
@@ -142,7 +148,7 @@ fn assert_settled(world: &mut World, is_calm: bool) {
         let progress = master.progress(&key, now).unwrap();
         let has_excuse = progress.is_halted || progress.failed > 0 || some_wait;
         assert!(
-            progress.is_done || (has_excuse && !is_calm),
+            progress.is_done || (has_excuse && !all_work),
             "{key} is stuck: {progress:?}\n{:#?}",
             statuses(&master.store)
         );

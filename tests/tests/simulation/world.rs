@@ -45,6 +45,12 @@ pub struct World {
     /// In percent: of messages that are lost, and as many repeated and late; of writes with a crash beside them.
     pub loss: u8,
     pub crashes: u8,
+    /// In percent: of the master's steps after which it restarts at once, whether or not they wrote anything.
+    pub restarts: u8,
+    /// The board that never comes back.
+    pub dead: Option<usize>,
+    /// The master has changed something since it last had the chance to restart.
+    has_stepped: bool,
     pub last_message: Instant,
     pub judge: Judge,
 }
@@ -78,6 +84,9 @@ impl World {
             in_flight,
             loss: 0,
             crashes: 0,
+            restarts: 0,
+            dead: None,
+            has_stepped: false,
             last_message: now,
             judge,
         }
@@ -92,16 +101,22 @@ impl World {
         self.now + Duration::from_millis(self.rng.u64(1..=most_seconds * 1000))
     }
 
-    /// Starts whatever is not running.
-    pub fn revive(&mut self) {
+    fn start_master(&mut self) {
         if self.master.is_none() {
             let store = Store::new(self.rng.u64(..1 << 60), self.rng.u64(..));
             let master = Cluster::new(store, self.disk.values().cloned().collect(), self.time());
             self.judge.restarted(&master.store, self.now);
             self.master = Some(master);
         }
-        for (_, board, _) in self.boards.iter_mut().filter(|(_, board, _)| board.agent.is_none()) {
-            board.start_agent(&mut self.rng, self.now);
+    }
+
+    /// Starts whatever is not running.
+    pub fn revive(&mut self) {
+        self.start_master();
+        for (index, (_, board, _)) in self.boards.iter_mut().enumerate() {
+            if board.agent.is_none() && self.dead != Some(index) {
+                board.start_agent(&mut self.rng, self.now);
+            }
         }
     }
 
@@ -130,6 +145,7 @@ impl World {
             let index = self.boards.iter().position(|(name, ..)| *name == node).unwrap();
             self.send(index, &|| Message::Down(message.clone()));
         }
+        self.has_stepped |= !outcome.changes.is_empty();
         !dies_before
     }
 
@@ -147,6 +163,16 @@ impl World {
         for _ in 0..100_000 {
             (0..self.boards.len()).for_each(|index| self.tend(index));
             self.commit();
+            if std::mem::take(&mut self.has_stepped)
+                && self.rng.u8(..100) < self.restarts
+                && self.master.take().is_some()
+            {
+                // The boards' connections end with it.
+                (0..self.boards.len()).for_each(|index| self.tend(index));
+                self.start_master();
+                self.commit();
+                self.has_stepped = false;
+            }
             if self.now == end {
                 return;
             }

@@ -81,7 +81,7 @@ fn a_stack_runs_whole_and_an_edit_restarts_only_its_service(flavour: Flavour) {
     deploy();
     eventually_eq(page, "row\nedited\nnested\nyes hunter2 from-file\n");
     assert_eq!(runtime.running().iter().filter(|id| !before.contains(id)).count(), 1);
-    assert_has(&drupe("apply -f app/compose.yaml --dry-run").outcome().2, "had a selector");
+
     drupe("rollout undo daemonset/farm").succeeds();
     eventually_eq(page, "row\nhello\nnested\nyes hunter2 from-file\n");
 
@@ -119,4 +119,10 @@ fn an_images_own_volume_outlives_its_container(flavour: Flavour) {
         );
         eventually_eq(|| logs("daemonset/db"), expected);
     }
+    eventually_eq(|| column("pv", 1), ["Bound"]);
+    drupe("delete daemonset db").succeeds();
+    assert_eq!(column("pv", 1), ["Released"]);
+    wait_for_pods("db", &[]);
+    drupe("delete pv --all").succeeds();
+    assert_eq!(runtime.list("volume ls --quiet"), "");
 }

@@ -28,6 +28,7 @@ mod cards;
 mod commands;
 mod compose;
 mod containers;
+mod docker_host;
 mod field;
 mod formats;
 mod groups;
@@ -47,8 +48,11 @@ mod scenarios;
 mod services;
 mod storage;
 mod streams;
+mod tenants;
 mod upgrades;
 mod verbs;
+mod versions;
+mod volumes;
 mod web;
 
 mod prelude {
@@ -56,7 +60,9 @@ mod prelude {
     pub use drupe_tests::fleet::*;
     pub use drupe_tests::person::Person;
     pub use drupe_tests::process::{Daemon, Run, command};
-    pub use drupe_tests::runtime::{Flavour, IMAGE, REGISTRY, Runtime, registry};
+    pub use drupe_tests::runtime::{
+        Flavour, IMAGE, REGISTRY, Runtime, private_registry, publish_version, registry,
+    };
     pub use drupe_tests::sandbox::shell as sh;
     pub use drupe_tests::{assert_has, eventually, eventually_eq, sandbox, sandboxed};
     pub use nix::sys::signal::Signal;
@@ -66,6 +72,11 @@ mod prelude {
     pub fn one_board(flavour: Flavour) -> (Daemon, Daemon, Runtime) {
         let (runtime, master) = (Runtime::start(flavour), master());
         (board("pi", ""), master, runtime)
+    }
+
+    /// What `drupe rollout status` says of the workload.
+    pub fn rollout(workload: &str) -> std::process::Command {
+        drupe(&format!("rollout status {workload} --timeout 120s"))
     }
 
     pub fn text(value: &Value) -> &str {

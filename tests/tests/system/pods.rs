@@ -106,21 +106,7 @@ fn a_private_image_is_pulled_with_a_secret(flavour: Flavour) {
     let open = registry(json!({ "addr": REGISTRY }));
     runtime.publish(IMAGE, &image);
     drop(open);
-    // The password is hunter2.
-    let users = sandbox::write(
-        "users",
-        "me:$2b$04$ACJFTdTITms9hHQqnWD1OOQBM.Jyj01ncFeaTiI6H18sySaGKEyOa\n",
-    );
-    let settings = sh("cat registry.yml").replacen(
-        '{',
-        &format!(r#"{{"auth": {{"htpasswd": {{"realm": "r", "path": "{users}"}}}},"#),
-        1,
-    );
-    let guarded = Daemon::start(
-        "registry",
-        command("docker-registry", "serve").arg(sandbox::write("guarded.yml", settings)),
-    );
-    guarded.wait_for_log("listening on");
+    let _registry = private_registry();
 
     apply(&pod(
         "p",

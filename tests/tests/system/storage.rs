@@ -93,6 +93,9 @@ fn a_device_is_mounted_and_waited_for(flavour: Flavour) {
     let plug_in = || sh("mknod /dev/ttyACM0 c 1 5");
     plug_in();
     eventually_eq(|| logs("first"), "4\n");
+    let page = drupe("describe node pi").succeeds();
+    let row = page.lines().find(|line| line.contains("devices.drupe.io/ttyACM0")).unwrap();
+    assert_eq!(Vec::from_iter(row.split_whitespace().skip(1)), ["1", "1", "1"]);
     apply(&pod("second", json!({ "containers": container })));
     sh("rm /dev/ttyACM0");
     wait_for_pods("first", &["DeviceMissing"]);

@@ -7,6 +7,7 @@ use super::Lowering;
 use crate::pod::{Container, Network};
 use crate::probe::{Port, Probe, Scheme};
 use crate::quantity::{CPU, MEMORY, Quantity};
+use crate::volume::image_claims;
 
 impl Lowering<'_> {
     pub(super) fn container(&mut self, container: &Container) -> wire::Container {
@@ -55,7 +56,11 @@ impl Lowering<'_> {
             privileged: container.security_context.privileged,
             security: self.security(container),
             ports: ports.collect(),
-            mounts: container.volume_mounts.iter().filter_map(|mount| self.mount(mount)).collect(),
+            mounts: container
+                .volume_mounts
+                .iter()
+                .filter_map(|mount| self.mount(container, mount))
+                .collect(),
             devices: (asked.map(|path| (path.clone(), path)))
                 .chain(compose.devices.iter().map(|(inside, host)| (host.clone(), inside.clone())))
                 .collect(),
@@ -76,7 +81,7 @@ impl Lowering<'_> {
             hostname: compose.hostname,
             host_pid: compose.host_pid,
             image_claims: stack
-                .map(|stack| self.claim(&format!("{}_{}", stack.name, container.name)))
+                .map(|stack| self.claim(&image_claims(&stack.name, container)))
                 .unwrap_or_default(),
             shared_memory_bytes: compose.shm_size.as_ref().map_or(0, Quantity::units),
             stop_signal: compose.stop_signal,

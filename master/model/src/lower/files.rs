@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::{Lookup, Lowering};
 use crate::environment::Reference;
+use crate::foreign::compose::LONE_FILE;
+use crate::pod::Container;
 use crate::quantity::Quantity;
-use crate::volume::{KeyToPath, Medium, Propagation, Volume, VolumeMount};
-use crate::{Key, Kind, secret};
+use crate::volume::{KeyToPath, Propagation, Volume, VolumeMount};
+use crate::{Key, Kind, PersistentVolumeClaim, Typed, secret};
 
 pub(crate) fn short_hash(value: &impl serde::Serialize) -> String {
     hex::encode(&drupe_wire::sha256(&drupe_wire::encode(value))[..4])
@@ -23,16 +25,23 @@ fn folder_name(volume: &Volume) -> String {
 }
 
 impl Lowering<'_> {
-    pub(super) fn mount(&mut self, mount: &VolumeMount) -> Option<wire::Mount> {
+    pub(super) fn mount(
+        &mut self,
+        container: &Container,
+        mount: &VolumeMount,
+    ) -> Option<wire::Mount> {
         let (volume, sub_path) =
             (self.spec.volumes.iter().find(|volume| volume.name == mount.name)?, &mount.sub_path);
         let below = |root: &str| {
             if sub_path.is_empty() { root.into() } else { format!("{root}/{sub_path}") }
         };
-        // A container could plant a link in a volume that it can write, so a part of one is a volume of its own.
+        // Level 1 has a volume of its own for each sub-path. Its name is in the spec hash, and is where
+        // a later agent finds the data to move in.
         let beside = |root: String| {
             if sub_path.is_empty() { root } else { format!("{root}_{}", short_hash(sub_path)) }
         };
+        let within = |volume| wire::Source { volume: Some(volume), sub_path: sub_path.clone() };
+        let part_of = |volume| (!sub_path.is_empty()).then(|| within(volume));
         let mut lowered = wire::Mount {
             path: mount.mount_path.clone(),
             read_only: mount.read_only,
@@ -47,15 +56,39 @@ impl Lowering<'_> {
                 lowered.follows_host = mount.mount_propagation == Propagation::HostToContainer;
                 None
             }
-            Volume { empty_dir: Some(dir), .. } if dir.medium == Medium::Memory => {
-                Some(wire::Volume::Memory(dir.size_limit.as_ref().map_or(0, Quantity::units)))
+            Volume { empty_dir: Some(dir), .. } if volume.is_in_memory() => {
+                let bytes = dir.size_limit.as_ref().map_or(0, Quantity::units);
+                let shared = wire::Volume::SharedMemory(volume.name.clone(), bytes);
+                lowered.source = container.compose.is_none().then(|| within(shared));
+                Some(wire::Volume::Memory(bytes))
             }
             Volume { empty_dir: Some(_), .. } => {
+                lowered.source = part_of(wire::Volume::Scratch(volume.name.clone()));
                 Some(wire::Volume::Scratch(beside(volume.name.clone())))
             }
             Volume { persistent_volume_claim: Some(source), .. } => {
+                let whole = self.claim(&source.claim_name);
                 lowered.read_only |= source.read_only;
-                Some(wire::Volume::Claim(beside(self.claim(&source.claim_name))))
+                lowered.source = part_of(wire::Volume::Claim(whole.clone()));
+                let relative = container
+                    .compose
+                    .as_ref()
+                    .and_then(|it| it.relative_mounts.get(&mount.mount_path));
+                let files = self
+                    .spec
+                    .volumes
+                    .iter()
+                    .find(|it| relative.is_some_and(|r| r.copy_from == it.name));
+                if let Some((relative, files)) = relative.zip(files) {
+                    let folder = folder_name(files);
+                    lowered.copy_from =
+                        if relative.is_file { format!("{folder}/{LONE_FILE}") } else { folder };
+                    self.require_level(2, "a stack's files that its services can change");
+                }
+                Some(wire::Volume::Claim(match relative.filter(|it| !it.former_claim.is_empty()) {
+                    Some(relative) => self.claim(&relative.former_claim),
+                    None => beside(whole),
+                }))
             }
             _ => {
                 lowered.read_only = true;
@@ -65,12 +98,23 @@ impl Lowering<'_> {
         Some(lowered)
     }
 
-    /// A later namespace of the same name must not find this one's data.
+    fn find_claim(&self, name: &str) -> Option<&PersistentVolumeClaim> {
+        let key = Key::new(Kind::PersistentVolumeClaim, &self.pod.metadata.namespace, name);
+        (self.lookup)(&key).and_then(Typed::of)
+    }
+
+    /// Its name on the board.
     pub(super) fn claim(&self, name: &str) -> String {
-        let namespace = &self.pod.metadata.namespace;
-        let home =
-            (self.lookup)(&Key::new(Kind::Namespace, "", namespace)).map(|it| &it.metadata().uid);
-        format!("{namespace}_{name}_{}", short_hash(&home))
+        match self.find_claim(name).filter(|claim| !claim.status.handle.is_empty()) {
+            Some(claim) => claim.status.handle.clone(),
+            None => crate::volume::handle(&self.pod.metadata.namespace, name, self.namespace_uid()),
+        }
+    }
+
+    pub(super) fn filled_claims(&self) -> Vec<String> {
+        let claims = self.spec.claims().filter_map(|name| self.find_claim(name));
+        let filled = claims.filter(|claim| claim.status.has_data && !claim.is_on_each_board());
+        filled.map(|claim| claim.status.handle.clone()).collect()
     }
 
     pub(super) fn folder(
@@ -87,8 +131,12 @@ impl Lowering<'_> {
             }
             _ => source.items.clone(),
         };
-        // Files belong to root, so with `fsGroup` the container's user must read them as anyone.
-        let for_group = if self.spec.security_context.fs_group.is_some() { 0o444 } else { 0 };
+        let for_group = match self.spec.security_context.fs_group {
+            None => 0,
+            // At level 1 the files belong to root, so the container's user must read them as anyone.
+            Some(_) if self.level < 2 => 0o444,
+            Some(_) => 0o440,
+        };
         for item in items {
             let mode = item.mode.or(source.default_mode).unwrap_or(0o644) | for_group;
             let data = object.and_then(|object| self.copy(object, &item.key, source.optional));
@@ -111,9 +159,9 @@ pub(super) fn logins(
 ) -> Vec<wire::Login> {
     let configs = secrets.iter().filter_map(|reference| {
         let secret = lookup(&Key::new(Kind::Secret, namespace, &reference.name))?;
-        serde_json::from_slice::<Value>(&secret::value(secret, ".dockerconfigjson")?).ok()?["auths"]
-            .as_object()
-            .cloned()
+        let json = |key| serde_json::from_slice::<Value>(&secret::value(secret, key)?).ok();
+        let auths = json(".dockerconfigjson").map(|mut config| config["auths"].take());
+        auths.or_else(|| json(".dockercfg"))?.as_object().cloned()
     });
     let login = |(server, entry): (String, Value)| {
         let joined = entry["auth"]
@@ -124,11 +172,18 @@ pub(super) fn logins(
             .as_deref()
             .and_then(|text| text.split_once(':'))
             .or(entry["username"].as_str().zip(entry["password"].as_str()))?;
-        let host = server.rsplit("://").next()?.split('/').next()?;
+        let server = server.rsplit("://").next()?;
+        let (host, path) = server.split_once('/').unwrap_or((server, ""));
+        // As in https://index.docker.io/v1/, the API's version is no part of a repository's name.
+        let path = match path.split_once('/').unwrap_or((path, "")) {
+            ("v1" | "v2", rest) => rest,
+            _ => path,
+        };
         let registry = if host.ends_with(".docker.io") { "docker.io" } else { host };
         let auth = json!({ "username": username, "password": password, "serveraddress": registry });
         Some(wire::Login {
             registry: registry.into(),
+            path: path.trim_start_matches("library/").into(),
             auth: BASE64_URL_SAFE.encode(auth.to_string()),
         })
     };

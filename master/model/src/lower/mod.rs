@@ -8,9 +8,11 @@ use bytes::Bytes;
 use drupe_wire::assignment::{self as wire, ADDRESS, PAUSE_IMAGE};
 
 pub(crate) use self::files::short_hash;
+use crate::fence::COLLECTIONS_ANNOTATION;
 use crate::meta::Metadata;
 use crate::pod::{Container, HOST_GATEWAY, HostAlias, Milestone, Network, PodSpec, Restart};
 use crate::quantity::{MEMORY, UNITS};
+use crate::rollout::Pin;
 use crate::{Key, Kind, Node, Object, Pod, Problem, Service, Typed, apps, defaults, secret};
 
 /// Docker refuses a lower limit.
@@ -33,6 +35,8 @@ struct Lowering<'a> {
     template: &'a Metadata,
     spec: &'a PodSpec,
     lookup: Lookup<'a>,
+    /// What the board's agent understands.
+    level: u32,
     lacks: Option<String>,
     /// What it has taken from ConfigMaps and Secrets.
     copied_bytes: usize,
@@ -57,7 +61,7 @@ pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
 /// Of its containers, before anything is looked up.
 pub(crate) fn size(spec: &PodSpec) -> usize {
     let pod = Pod::default();
-    let mut lowering = Lowering::new(&pod, &pod.metadata, spec, &|_| None);
+    let mut lowering = Lowering::new(&pod, &pod.metadata, spec, &|_| None, drupe_wire::LEVEL);
     spec.all_containers().map(|c| drupe_wire::encode(&lowering.container(c)).len()).sum()
 }
 
@@ -65,20 +69,21 @@ pub(crate) fn size(spec: &PodSpec) -> usize {
 pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
     let (owner, revision) = (metadata.controller()?, apps::revision(metadata));
     let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
-    Some(wire::Workload { name: name.into(), revision: revision.into() })
+    Some(wire::Workload { name: name.into(), revision: revision.into(), uid: owner.uid.clone() })
 }
 
-/// Adds the pieces of its files to `blobs`.
-pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, blobs: &mut Vec<Bytes>) -> wire::Pod {
-    let mut version = |template, spec: &PodSpec| {
+/// Adds the pieces of its files to `blobs`. `level` is that of the board's agent.
+pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Bytes>) -> wire::Pod {
+    let mut version = |template, spec: &PodSpec, pins: &[Pin]| {
         let lookup = &|key: &Key| lookup(key);
-        Lowering::new(pod, template, spec, lookup).finish(blobs)
+        Lowering::new(pod, template, spec, lookup, level).finish(pins, blobs)
     };
-    let (mut lowered, rollout) = (version(&pod.metadata, &pod.spec), &pod.status.rollout);
+    let rollout = &pod.status.rollout;
+    let mut lowered = version(&pod.metadata, &pod.spec, &rollout.pins);
     lowered.trial = rollout.trial.as_ref().map(|trial| {
         let mut spec = trial.fallback.spec.clone();
         defaults::pod_only(&mut spec);
-        let fallback = Box::new(version(&trial.fallback.metadata, &spec));
+        let fallback = Box::new(version(&trial.fallback.metadata, &spec, &trial.pins));
         wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
     });
     if let Some(next) = &rollout.next {
@@ -134,12 +139,58 @@ fn pause() -> wire::Container {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(pod: &'a Pod, template: &'a Metadata, spec: &'a PodSpec, lookup: Lookup<'a>) -> Self {
-        Self { pod, template, spec, lookup, lacks: None, copied_bytes: 0 }
+    fn new(
+        pod: &'a Pod,
+        template: &'a Metadata,
+        spec: &'a PodSpec,
+        lookup: Lookup<'a>,
+        level: u32,
+    ) -> Self {
+        Self { pod, template, spec, lookup, level, lacks: None, copied_bytes: 0 }
     }
 
     fn lack(&mut self, what: String) {
         self.lacks.get_or_insert(what);
+    }
+
+    fn require_level(&mut self, level: u32, feature: &str) {
+        if self.level < level {
+            self.lack(format!("its agent is too old for {feature}; run `drupe upgrade agent`"));
+        }
+    }
+
+    fn namespace_uid(&self) -> Option<&'a str> {
+        let key = Key::new(Kind::Namespace, "", &self.pod.metadata.namespace);
+        Some(&(self.lookup)(&key)?.metadata().uid)
+    }
+
+    /// All of a Deployment's ReplicaSets are versions of one workload.
+    fn workload(&self) -> Option<wire::Workload> {
+        let metadata = &self.pod.metadata;
+        let (owner, own) = (metadata.controller()?, workload(metadata)?);
+        let owner = (self.lookup)(&Key::new(
+            Kind::from_name(&owner.kind)?,
+            &metadata.namespace,
+            &owner.name,
+        ));
+        let uid =
+            owner.and_then(|it| it.metadata().controller()).map_or(own.uid, |top| top.uid.clone());
+        Some(wire::Workload { name: own.name, revision: apps::revision(self.template).into(), uid })
+    }
+
+    fn pins(&self, pins: &[Pin]) -> Vec<wire::Pin> {
+        let arch = self.node().and_then(|node| node.metadata.labels.get("arch"));
+        // A pod's image can be edited.
+        let holds = |pin: &&Pin| {
+            self.spec.all_containers().any(|it| it.name == pin.container && it.image == pin.image)
+        };
+        let lowered = |pin: &Pin| wire::Pin {
+            container: pin.container.clone(),
+            image_id: pin.image_id.clone(),
+            digests: pin.digests.clone(),
+            other_arch: arch.is_some_and(|arch| *arch != pin.arch),
+        };
+        pins.iter().filter(holds).map(lowered).collect()
     }
 
     fn need(&mut self, kind: Kind, name: &str, is_optional: bool) -> Option<&'a Object> {
@@ -170,7 +221,7 @@ impl<'a> Lowering<'a> {
         (self.lookup)(&Key::new(Kind::Node, "", &self.pod.spec.node_name)).and_then(Node::of)
     }
 
-    fn finish(mut self, blobs: &mut Vec<Bytes>) -> wire::Pod {
+    fn finish(mut self, pins: &[Pin], blobs: &mut Vec<Bytes>) -> wire::Pod {
         let (metadata, spec) = (&self.pod.metadata, self.spec);
         let hostname = match &*spec.hostname {
             "" => {
@@ -182,12 +233,19 @@ impl<'a> Lowering<'a> {
             metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
         let board = self.node().and_then(Node::ip).unwrap_or("127.0.0.1");
         let address = |alias: &HostAlias| alias.ip.replace(HOST_GATEWAY, board);
-        let revision = apps::revision(self.template).into();
+        if spec.shares_memory() {
+            self.require_level(2, "a volume in memory that is mounted twice");
+        }
         wire::Pod {
             uid: metadata.uid.clone(),
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
-            workload: workload(metadata).map(|workload| wire::Workload { revision, ..workload }),
+            workload: self.workload(),
+            namespace_uid: self.namespace_uid().unwrap_or_default().into(),
+            restricted: self.template.annotations.contains_key(COLLECTIONS_ANNOTATION),
+            pins: self.pins(pins),
+            fs_group: spec.security_context.fs_group,
+            filled_claims: self.filled_claims(),
             hostname: hostname.into(),
             host_network: spec.host_network,
             host_pid: spec.host_pid,
@@ -239,8 +297,9 @@ impl<'a> Lowering<'a> {
 
         let needs_pause = lowered.len() > 1
             || lowered.iter().flat_map(|it| &it.env).any(|(_, value)| value.contains(ADDRESS));
+        // A new pause container makes the init containers run again, as they must once memory is lost.
         if needs_pause
-            && !spec.host_network
+            && (!spec.host_network || spec.shares_memory())
             && spec.containers.iter().all(|container| container.compose.is_none())
         {
             let mut pause = pause();
@@ -272,13 +331,24 @@ impl<'a> Lowering<'a> {
             .take_while(|init| init.name != written.name)
             .filter(|init| !init.is_sidecar())
             .collect();
-        if !has_references && of_pod == (None, false, false) && earlier.is_empty() {
+        if !has_references
+            && !self.spec.shares_memory()
+            && of_pod == (None, false, false)
+            && earlier.is_empty()
+        {
             return String::new();
         }
         let (env, command, args) = Default::default();
         let (startup, readiness, liveness) = Default::default();
-        let rest =
-            wire::Container { env, command, args, startup, readiness, liveness, ..lowered.clone() };
+        let rest = wire::Container {
+            env,
+            command,
+            args,
+            startup,
+            readiness,
+            liveness,
+            ..lowered.to_hash()
+        };
         let parts = (rest, written, earlier, of_pod, &self.spec.hostname, self.spec.host_network);
         hex::encode(&drupe_wire::sha256(&drupe_wire::encode(&parts))[..8])
     }

@@ -17,6 +17,7 @@ use drupe_wire::names;
 use crate::apps::{
     DeploymentSpec, PodTemplate, REVISION_LABEL, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
 };
+use crate::foreign::compose::OVERRIDDEN_ANNOTATION;
 use crate::meta::Metadata;
 use crate::node::{COLLECTION_LABEL, MANAGER_LABEL, NodeSpec, PUBLIC_LABEL};
 use crate::pod::Restart;
@@ -156,7 +157,10 @@ fn pacing(workload: &Object, findings: &mut Findings) {
     for key in annotations.keys().filter(|key| !known.contains(&key.as_str())) {
         if let Some(near) = crate::problem::closest(key, known) {
             refuse(key, &format!("is unknown; did you mean {near}?"));
-        } else if key.starts_with("drupe.io/") && !placement::POD_ANNOTATIONS.contains(&&**key) {
+        } else if key.starts_with("drupe.io/")
+            && key != OVERRIDDEN_ANNOTATION
+            && !placement::POD_ANNOTATIONS.contains(&&**key)
+        {
             refuse(key, &format!("is unknown; choose from {}", known.join(", ")));
         }
     }

@@ -5,7 +5,7 @@ use drupe_wire::names;
 use super::{items, pod::mount_path, secret::file_name};
 use crate::pod::{Container, PodSpec};
 use crate::problem::{join, quote};
-use crate::volume::{AccessMode, EACH_BOARD, FileSource, Medium, Volume};
+use crate::volume::{AccessMode, EACH_BOARD, FileSource, Volume};
 use crate::{Findings, PersistentVolumeClaim, Problem};
 
 fn relative_path(text: &str) -> names::Verdict {
@@ -16,12 +16,19 @@ fn relative_path(text: &str) -> names::Verdict {
         .ok_or("must be a relative path")
 }
 
-fn is_in_memory(volume: &Volume) -> bool {
-    volume.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
-}
-
 pub(super) fn mounts(path: &str, container: &Container, spec: &PodSpec, findings: &mut Findings) {
     let mounts = &container.volume_mounts;
+    for relative in container.compose.iter().flat_map(|it| it.relative_mounts.values()) {
+        let has_files = |it: &Volume| it.name == relative.copy_from && it.files().is_some();
+        if !relative.copy_from.is_empty() && !spec.volumes.iter().any(has_files) {
+            let cause =
+                format!("copy from {}, which is no volume of files", quote(&relative.copy_from));
+            findings.refuse(Problem::new(path, cause));
+        }
+        if !relative.former_claim.is_empty() {
+            findings.name(path, &relative.former_claim, names::dns_name);
+        }
+    }
     for (i, (path, mount)) in items(path, mounts, findings).into_iter().enumerate() {
         findings.name(&join(&path, "mountPath"), &mount.mount_path, mount_path);
         if mounts[..i].iter().any(|other| other.mount_path == mount.mount_path) {
@@ -81,18 +88,7 @@ pub(super) fn volumes(path: &str, spec: &PodSpec, findings: &mut Findings) {
             findings.name(&join(&path, field), name, names::dns_name);
             files(&path, source, findings);
         }
-        let mounts = spec
-            .all_containers()
-            .flat_map(|c| &c.volume_mounts)
-            .filter(|mount| mount.name == volume.name);
-        if is_in_memory(volume) && mounts.count() > 1 {
-            let problem = Problem::new(
-                join(&path, "emptyDir.medium"),
-                "is Memory, which can be mounted only once",
-            );
-            findings.refuse(problem.mend("leave it out, to share a folder on the disk"));
-        } else if !is_in_memory(volume)
-            && empty_dir.as_ref().is_some_and(|dir| dir.size_limit.is_some())
+        if !volume.is_in_memory() && empty_dir.as_ref().is_some_and(|dir| dir.size_limit.is_some())
         {
             findings.warn(Problem::new(
                 join(&path, "emptyDir.sizeLimit"),
@@ -121,6 +117,9 @@ fn files(path: &str, source: &FileSource, findings: &mut Findings) {
 }
 
 pub(super) fn claim(claim: &PersistentVolumeClaim, findings: &mut Findings) {
+    if !claim.spec.volume_name.is_empty() {
+        findings.name("spec.volumeName", &claim.spec.volume_name, names::dns_name);
+    }
     if !claim.is_on_each_board()
         && claim.spec.access_modes.iter().any(|mode| *mode != AccessMode::ReadWriteOnce)
     {

@@ -69,8 +69,8 @@ impl Page {
 
         let amount = |resource: &str, millis: u64| match resource {
             CPU => format!("{millis}m"),
-            drupe_model::quantity::PODS => (millis / 1000).to_string(),
-            _ => format!("{}Mi", (millis / 1000) >> 20),
+            MEMORY | drupe_model::quantity::DISK => format!("{}Mi", (millis / 1000) >> 20),
+            _ => (millis / 1000).to_string(),
         };
         let request = |pod: &Pod, resource: &str| match resource {
             drupe_model::quantity::PODS => 1000,

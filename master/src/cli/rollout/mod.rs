@@ -37,6 +37,10 @@ pub enum Command {
     Pause(Workload),
     /// Go on with a paused rollout
     Resume(Workload),
+    /// Stop a DaemonSet on every board at once. It keeps its data and its history
+    Stop(Workload),
+    /// Start a stopped DaemonSet again
+    Start(Workload),
 }
 
 #[derive(clap::Args)]
@@ -110,10 +114,18 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         Command::Resume(workload) => {
             (workload.key(&client)?, json!({ "paused": false }), "resumed")
         }
+        Command::Stop(workload) => (workload.key(&client)?, json!({ "suspend": true }), "stopped"),
+        Command::Start(workload) => {
+            (workload.key(&client)?, json!({ "suspend": false }), "started")
+        }
     };
     ensure!(
         key.kind != Kind::DaemonSet || spec.get("paused").is_none(),
         "a DaemonSet has no pause\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to go on"
+    );
+    ensure!(
+        key.kind == Kind::DaemonSet || spec.get("suspend").is_none(),
+        "only a DaemonSet is stopped and started\n  use `drupe scale` for a Deployment, and `drupe rollout pause` for an upgrade"
     );
     client.patch(&key, json!({ "spec": spec })).await?;
     Ok(say(&format!("{key} {verb}"))?)

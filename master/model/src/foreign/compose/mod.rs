@@ -3,6 +3,7 @@
 mod field;
 mod mounts;
 mod network;
+mod relative;
 mod service;
 mod variables;
 
@@ -12,10 +13,12 @@ use drupe_wire::names;
 use serde_json::Value;
 
 use self::field::{Field, Outcome};
+pub(crate) use self::mounts::LONE_FILE;
 use self::variables::Variables;
 use super::{plain_name, workload};
 use crate::affinity::NodeTerm;
 use crate::apps::{PodTemplate, RollingUpdate, Strategy};
+use crate::environment::Reference;
 use crate::fence::{PLANE_ANNOTATION, ROLES_ANNOTATION};
 use crate::file::{Document, Note};
 use crate::meta::Metadata;
@@ -27,13 +30,15 @@ use crate::{Findings, Labels, Object, Problem, Shared};
 
 /// On all that a Compose file becomes, with the stack's name.
 pub const STACK_LABEL: &str = "drupe.io/stack";
+/// On a stack whose selector came from the command line: the selector that its file had then.
+pub const OVERRIDDEN_ANNOTATION: &str = "drupe.io/overridden-selector";
 /// Of the files in one mount, added up.
 pub const MAX_MOUNT_BYTES: usize = 128 * 1024;
 pub const MAX_MOUNT_FILES: usize = 128;
 const MAX_SERVICES: usize = 64;
 const EXTENSION: &str = "x-drupe";
 const KEYS: &str = "version name services volumes networks configs secrets x-drupe";
-const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable";
+const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
 
 /// What a Compose file takes from outside itself.
 pub struct Surroundings<'a> {
@@ -61,12 +66,18 @@ struct Stack<'a> {
     root: Field<'a>,
     around: &'a Surroundings<'a>,
     spec: PodSpec,
+    /// The one that is being read.
+    service: String,
+    /// The words of that service's commands that go in its Secret, by their variables' names.
+    hidden_words: Labels,
     /// Its claims and Secrets.
     objects: Vec<Object>,
     /// The resources for devices that some service has asked for.
     devices: BTreeSet<String>,
     /// The longest that a health check may fail at the start.
     warm_up_seconds: u32,
+    /// The paths beside the file that some service may write, each as its steps.
+    written: Vec<Vec<String>>,
     findings: &'a mut Findings,
 }
 
@@ -91,6 +102,9 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
         objects,
         devices,
         warm_up_seconds: 0,
+        written: Vec::new(),
+        hidden_words: Labels::new(),
+        service: String::new(),
         findings: &mut findings,
     }
     .finish();
@@ -158,7 +172,9 @@ impl<'a> Stack<'a> {
         }
         self.networks()?;
         let mut containers = Vec::new();
-        for (name, service) in self.services()? {
+        let services = self.services()?;
+        self.written = relative::written(&services);
+        for (name, service) in services {
             containers.push(self.service(name, &service)?);
         }
         self.spec.containers = self.in_order(containers)?.into();
@@ -257,6 +273,11 @@ impl<'a> Stack<'a> {
                 "plane" => _ = of_pod.insert(PLANE_ANNOTATION.into(), field.text()?),
                 "stages" => _ = of_set.insert(STAGES_ANNOTATION.into(), field.texts()?.join("; ")),
                 "trial-seconds" => _ = of_set.insert(TRIAL_ANNOTATION.into(), field.text()?),
+                "pull-secrets" => {
+                    let reference = |name| Reference { name, optional: false };
+                    self.spec.image_pull_secrets =
+                        field.texts()?.into_iter().map(reference).collect();
+                }
                 "max-unavailable" => {
                     let share = serde::Deserialize::deserialize(field.value)
                         .map_err(|_| field.wrong("a number of boards, or a share such as 10%"))?;
@@ -269,6 +290,9 @@ impl<'a> Stack<'a> {
                         .mend(crate::decode::choices(key, OPTIONS.split(' '))));
                 }
             }
+        }
+        if self.around.selector.is_some() {
+            of_set.insert(OVERRIDDEN_ANNOTATION.into(), selector.to_string());
         }
         let LabelSelector { match_labels, match_expressions } =
             self.around.selector.clone().unwrap_or(selector);

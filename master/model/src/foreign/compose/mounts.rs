@@ -6,6 +6,7 @@ use super::field::{Field, Outcome};
 use super::{LocalFile, Stack};
 use crate::foreign::plain_name;
 use crate::lower::short_hash;
+use crate::pod::Compose;
 use crate::problem::quote;
 use crate::volume::{
     ClaimSource, ClaimSpec, EACH_BOARD, EmptyDir, FileSource, HostPath, KeyToPath, Medium,
@@ -14,15 +15,99 @@ use crate::volume::{
 use crate::{Object, PersistentVolumeClaim, Secret};
 
 /// The name of a file that travels alone.
-const LONE_FILE: &str = "file";
-const CLUTTER: [&str; 4] = [".gitkeep", ".gitignore", ".DS_Store", "Thumbs.db"];
+pub(crate) const LONE_FILE: &str = "file";
+
+/// One of a service's `volumes`, in either form.
+pub(super) struct Entry {
+    /// Empty for an anonymous volume, and for a tmpfs.
+    pub source: String,
+    pub mount: VolumeMount,
+    is_tmpfs: bool,
+}
+
+impl Entry {
+    pub fn parse(item: &Field<'_>) -> Outcome<Self> {
+        if item.value.is_object() { Self::long(item) } else { Self::short(item) }
+    }
+
+    fn long(item: &Field<'_>) -> Outcome<Self> {
+        item.only("type source target read_only tmpfs bind volume consistency")?;
+        let mut mount = VolumeMount {
+            mount_path: item.need("target")?.text()?,
+            read_only: item.flag_of("read_only")? == Some(true),
+            ..VolumeMount::default()
+        };
+        if let Some(bind) = item.get("bind") {
+            bind.only("create_host_path selinux propagation")?;
+            let propagation =
+                bind.get("propagation").map(|it| it.parse("rslave or rprivate", propagation));
+            mount.mount_propagation = propagation.transpose()?.unwrap_or_default();
+        }
+        if let Some(volume) = item.get("volume") {
+            volume.only("subpath")?;
+            mount.sub_path = volume.text_of("subpath")?;
+        }
+        let kind = item.text_of("type")?;
+        let source = match (&*kind, item.text_of("source")?) {
+            ("tmpfs", _) => String::new(),
+            ("bind", path) if !path.starts_with(['/', '.', '~']) => format!("./{path}"),
+            ("bind" | "volume", source) => source,
+            _ => return Err(item.need("type")?.wrong("volume, bind or tmpfs")),
+        };
+        Ok(Self { source, mount, is_tmpfs: kind == "tmpfs" })
+    }
+
+    fn short(item: &Field<'_>) -> Outcome<Self> {
+        let text = item.text()?;
+        let (source, path, options) = match text.split(':').collect::<Vec<_>>()[..] {
+            [path] => ("", path, "rw"),
+            [from, path] if !from.is_empty() => (from, path, "rw"),
+            [from, path, options] if !from.is_empty() => (from, path, options),
+            _ => {
+                return Err(
+                    item.problem(format!("is {}, but must be SOURCE:/PATH[:ro]", quote(&text)))
+                );
+            }
+        };
+        let mut mount = VolumeMount { mount_path: path.into(), ..VolumeMount::default() };
+        for option in options.split(',') {
+            match option {
+                "ro" => mount.read_only = true,
+                "rw" | "z" | "Z" | "cached" | "delegated" | "consistent" => {}
+                _ if let Some(propagation) = propagation(option) => {
+                    mount.mount_propagation = propagation
+                }
+                _ => {
+                    return Err(item.problem(format!(
+                        "has the option {}, which is not supported by Drupe",
+                        quote(option)
+                    )));
+                }
+            }
+        }
+        Ok(Self { source: source.into(), mount, is_tmpfs: false })
+    }
+}
+
+fn propagation(option: &str) -> Option<Propagation> {
+    match option {
+        "rslave" => Some(Propagation::HostToContainer),
+        "rprivate" => Some(Propagation::None),
+        _ => None,
+    }
+}
 
 impl<'a> Stack<'a> {
     /// `key` is the service's, under which the item stands.
-    pub(super) fn mount(&mut self, key: &str, item: &Field<'a>) -> Outcome<Vec<VolumeMount>> {
-        let (mut mount, mut on_top) = (VolumeMount::default(), Vec::new());
+    pub(super) fn mount(
+        &mut self,
+        key: &str,
+        item: &Field<'a>,
+        compose: &mut Compose,
+    ) -> Outcome<VolumeMount> {
+        let mut mount = VolumeMount::default();
         let volume = match key {
-            "volumes" => self.volume(item, &mut mount, &mut on_top)?,
+            "volumes" => self.volume(item, &mut mount, compose)?,
             "tmpfs" => {
                 let (text, mut size) = (item.text()?, None);
                 let mut parts = text.split([':', ',']);
@@ -44,11 +129,11 @@ impl<'a> Stack<'a> {
         let place =
             volume.empty_dir.is_some().then(|| (item.path.split('[').next(), &mount.mount_path));
         mount.name = self.attach(volume, place);
-        Ok([mount].into_iter().chain(on_top).collect())
+        Ok(mount)
     }
 
     /// Returns its name. Adding one must not rename the others, since that would restart their services.
-    fn attach(&mut self, volume: Volume, distinction: impl serde::Serialize) -> String {
+    pub(super) fn attach(&mut self, volume: Volume, distinction: impl serde::Serialize) -> String {
         let name = format!("volume-{}", short_hash(&(&volume, distinction)));
         if self.spec.volumes.iter().all(|other| other.name != name) {
             self.spec.volumes.push(Volume { name: name.clone(), ..volume });
@@ -60,51 +145,15 @@ impl<'a> Stack<'a> {
         &mut self,
         item: &Field<'a>,
         mount: &mut VolumeMount,
-        on_top: &mut Vec<VolumeMount>,
+        compose: &mut Compose,
     ) -> Outcome<Volume> {
-        let source;
-        if item.value.is_object() {
-            item.only("type source target read_only tmpfs bind consistency")?;
-            item.get("bind").iter().try_for_each(|bind| bind.only("create_host_path selinux"))?;
-            (mount.mount_path, mount.read_only) =
-                (item.need("target")?.text()?, item.flag_of("read_only")? == Some(true));
-            source = match (&*item.text_of("type")?, item.text_of("source")?) {
-                ("tmpfs", _) => {
-                    let Some(options) = item.get("tmpfs") else { return Ok(in_memory(None)) };
-                    options.only("size mode")?;
-                    self.leave_out(&options, "mode");
-                    return Ok(in_memory(options.get("size").map(|it| it.bytes()).transpose()?));
-                }
-                ("bind", path) if !path.starts_with(['/', '.', '~']) => format!("./{path}"),
-                ("bind" | "volume", source) => source,
-                _ => return Err(item.need("type")?.wrong("volume, bind or tmpfs")),
-            };
-        } else {
-            let text = item.text()?;
-            let (from, path, options) = match text.split(':').collect::<Vec<_>>()[..] {
-                [path] => ("", path, "rw"),
-                [from, path] if !from.is_empty() => (from, path, "rw"),
-                [from, path, options] if !from.is_empty() => (from, path, options),
-                _ => {
-                    return Err(
-                        item.problem(format!("is {}, but must be SOURCE:/PATH[:ro]", quote(&text)))
-                    );
-                }
-            };
-            if let Some(option) = options.split(',').find(|option| {
-                !["ro", "rw", "rslave", "rprivate", "z", "Z", "cached", "delegated", "consistent"]
-                    .contains(option)
-            }) {
-                return Err(item.problem(format!(
-                    "has the option {}, which is not supported by Drupe",
-                    quote(option)
-                )));
-            }
-            if options.split(',').any(|option| option == "rslave") {
-                mount.mount_propagation = Propagation::HostToContainer;
-            }
-            (source, mount.mount_path, mount.read_only) =
-                (from.to_owned(), path.into(), options.split(',').any(|option| option == "ro"));
+        let Entry { source, mount: parsed, is_tmpfs } = Entry::parse(item)?;
+        *mount = parsed;
+        if is_tmpfs {
+            let Some(options) = item.get("tmpfs") else { return Ok(in_memory(None)) };
+            options.only("size mode")?;
+            self.leave_out(&options, "mode");
+            return Ok(in_memory(options.get("size").map(|it| it.bytes()).transpose()?));
         }
         match source.chars().next() {
             Some('/') => Ok(Volume {
@@ -114,7 +163,11 @@ impl<'a> Stack<'a> {
             Some('~') => Err(item
                 .problem("is in a home folder, which boards do not have")
                 .mend("use a named volume, a path on the board, or one that starts with ./")),
-            Some('.') => self.beside(&source, item, mount, on_top),
+            Some('.') => {
+                let (volume, relative) = self.relative(&source, item, mount)?;
+                compose.relative_mounts.extend(relative.map(|it| (mount.mount_path.clone(), it)));
+                Ok(volume)
+            }
             Some(_) => {
                 let volumes =
                     self.root.get("volumes").map_or(Ok(Vec::new()), |volumes| volumes.entries())?;
@@ -141,54 +194,6 @@ impl<'a> Stack<'a> {
                 Ok(self.own_claim(&short_hash(&(item.path.split('[').next(), &mount.mount_path))))
             }
         }
-    }
-
-    /// Its files travel. If the service may write to the folder, they lie on top of a volume.
-    fn beside(
-        &mut self,
-        path: &str,
-        item: &Field<'a>,
-        mount: &mut VolumeMount,
-        on_top: &mut Vec<VolumeMount>,
-    ) -> Outcome<Volume> {
-        let files = (self.around.read)(path).map_err(|cause| {
-            item.problem(format!("cannot travel with the stack: {cause}"))
-                .mend("put it in the image, or use a named volume or a path on the board")
-        })?;
-        let mut files = files.unwrap_or_default();
-        files.retain(|file| !CLUTTER.iter().any(|name| file.path.rsplit('/').next() == Some(name)));
-        if !mount.read_only && !files.is_empty() {
-            let problem = item.problem("has files, which the service can read and not change");
-            self.findings
-                .warn(problem.mend("add :ro, or use a named volume if it must change them"));
-        }
-        match (&files[..], mount.read_only) {
-            ([], true) => {
-                return Err(item.problem(format!("mounts {}, where there is no file", quote(path))));
-            }
-            ([], false) => self.findings.warn(
-                item.problem("has no files here, so it is an empty volume that each board keeps"),
-            ),
-            ([first, ..], _) if mount.read_only || first.path.is_empty() => {
-                return Ok(self.carry(files, mount));
-            }
-            _ => {
-                let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-                let volume = self.carry(files, &mut VolumeMount::default());
-                let base = VolumeMount {
-                    name: self.attach(volume, ()),
-                    read_only: true,
-                    ..VolumeMount::default()
-                };
-                let root = mount.mount_path.trim_end_matches('/');
-                on_top.extend(paths.into_iter().map(|sub_path| VolumeMount {
-                    mount_path: format!("{root}/{sub_path}"),
-                    sub_path,
-                    ..base.clone()
-                }));
-            }
-        }
-        Ok(self.own_claim(path.trim_end_matches('/')))
     }
 
     /// One of `configs` or `secrets`.
@@ -232,7 +237,7 @@ impl<'a> Stack<'a> {
     }
 
     /// In a Secret, since config files often hold passwords.
-    fn carry(&mut self, files: Vec<LocalFile>, mount: &mut VolumeMount) -> Volume {
+    pub(super) fn carry(&mut self, files: Vec<LocalFile>, mount: &mut VolumeMount) -> Volume {
         let (mut source, mut secret) = (FileSource::default(), Secret::default());
         mount.read_only = true;
         for (index, LocalFile { mut path, is_executable, data }) in files.into_iter().enumerate() {
@@ -246,16 +251,20 @@ impl<'a> Stack<'a> {
                 mode: is_executable.then_some(0o755),
             });
         }
-        source.secret_name = self.add(secret.into());
+        source.secret_name = self.add(secret, &mount.mount_path);
         Volume { secret: Some(source), ..Volume::default() }
     }
 
     /// No stack's name has a dot, so no other stack's volume has this name.
-    fn own_claim(&mut self, name: &str) -> Volume {
-        self.claim(format!("{}.{}", self.name, distinct_name(name)))
+    pub(super) fn own_claim_name(&self, name: &str) -> String {
+        format!("{}.{}", self.name, distinct_name(name))
     }
 
-    fn claim(&mut self, claim_name: String) -> Volume {
+    fn own_claim(&mut self, name: &str) -> Volume {
+        self.claim(self.own_claim_name(name))
+    }
+
+    pub(super) fn claim(&mut self, claim_name: String) -> Volume {
         let spec = ClaimSpec { storage_class_name: EACH_BOARD.into(), ..ClaimSpec::default() };
         let metadata = self.metadata(claim_name.clone());
         self.keep(PersistentVolumeClaim { metadata, spec, ..Default::default() }.into());
@@ -265,11 +274,11 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Names it after its contents. So an edited file is a new version, with a trial and a way back.
-    pub(super) fn add(&mut self, mut object: Object) -> String {
-        let name = format!("{}-{}", self.name, short_hash(&object));
-        *object.metadata_mut() = self.metadata(name.clone());
-        self.keep(object);
+    /// Names it after its place in the service, since anyone who sees the name could test guesses of
+    /// its contents. `drupe apply` adds a keyed hash of those, so that an edit is a new version.
+    pub(super) fn add(&mut self, secret: Secret, place: &str) -> String {
+        let name = format!("{}-{}", self.name, short_hash(&(&self.service, place)));
+        self.keep(Secret { metadata: self.metadata(name.clone()), ..secret }.into());
         name
     }
 

@@ -4,6 +4,7 @@ use drupe_wire::{devices, names};
 
 use super::Stack;
 use super::field::{Field, Outcome, Pair};
+use crate::Secret;
 use crate::environment::{EnvFrom, EnvVar, Reference};
 use crate::foreign::{literal, plain_name};
 use crate::pod::{Compose, Container, Milestone, Pull, Restart};
@@ -11,7 +12,6 @@ use crate::probe::{Exec, Probe};
 use crate::problem::{closest, quote};
 use crate::quantity::{CPU, MEMORY, Quantity};
 use crate::security::{Profile, ProfileType};
-use crate::{Labels, Secret};
 
 /// Every key that is read. `docs/compose.md` lists the same.
 pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
@@ -26,6 +26,7 @@ impl<'a> Stack<'a> {
     /// A mistake in one key does not hide those in the others.
     pub(super) fn service(&mut self, name: &str, service: &Field<'a>) -> Outcome<Container> {
         let mut container = Container { name: plain_name(name), ..Container::default() };
+        self.service = name.into();
         self.findings.name(&service.path, &container.name, names::dns_label);
         let is_a_job = self.awaits_end_of(name)?;
         let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
@@ -76,7 +77,7 @@ impl<'a> Stack<'a> {
         compose: &mut Compose,
     ) -> Outcome {
         let (security, resources) = (&mut container.security_context, &mut container.resources);
-        let words = || Ok(field.words()?.iter().map(|word| literal(word)).collect());
+
         match key {
             "build" | "profiles" | "environment" | "env_file" => {}
             "image" => container.image = field.text()?,
@@ -84,8 +85,8 @@ impl<'a> Stack<'a> {
                 container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
             }
             "platform" => self.platform(field)?,
-            "command" => container.args = words()?,
-            "entrypoint" => container.command = words()?,
+            "command" => container.args = self.hide(field, field.words()?),
+            "entrypoint" => container.command = self.hide(field, field.words()?),
             "working_dir" => container.working_dir = field.text()?,
             "user" => compose.user = field.text()?,
             "group_add" => compose.groups = field.texts()?,
@@ -105,7 +106,7 @@ impl<'a> Stack<'a> {
             "stdin_open" => container.stdin = field.flag()?,
             "volumes" | "tmpfs" | "configs" | "secrets" => {
                 for item in field.items() {
-                    container.volume_mounts.extend(self.mount(key, &item)?);
+                    container.volume_mounts.push(self.mount(key, &item, compose)?);
                 }
             }
             "devices" => {
@@ -148,9 +149,27 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
+    /// A word that a variable has filled in may be a password, so the container takes it from its Secret.
+    fn hide(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
+        let items = field.items();
+        let is_written = |word: &str| {
+            let mut texts = items.iter().filter_map(|item| item.value.as_str());
+            !items.iter().any(Field::has_variable) || texts.any(|text| text.contains(word))
+        };
+        let hide = |word: String| {
+            if is_written(&word) {
+                return literal(&word);
+            }
+            let name = format!("DRUPE_WORD_{}", self.hidden_words.len());
+            self.hidden_words.insert(name.clone(), word);
+            format!("$({name})")
+        };
+        words.into_iter().map(hide).collect()
+    }
+
     /// What is not written in the file itself may be a password, so it goes in a Secret.
     fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
-        let mut hidden = Labels::new();
+        let mut hidden = std::mem::take(&mut self.hidden_words);
         for item in service.get("env_file").iter().flat_map(Field::items) {
             let path = if item.value.is_object() {
                 item.only("path required").and_then(|()| item.need("path"))?
@@ -188,7 +207,7 @@ impl<'a> Stack<'a> {
             }
         }
         if !hidden.is_empty() {
-            let name = self.add(Secret { string_data: hidden, ..Secret::default() }.into());
+            let name = self.add(Secret { string_data: hidden, ..Secret::default() }, "environment");
             container.env_from.push(EnvFrom {
                 secret_ref: Some(Reference { name, optional: false }),
                 ..EnvFrom::default()
@@ -258,16 +277,19 @@ impl<'a> Stack<'a> {
         if check.flag_of("disable")? == Some(true) {
             return Ok(None);
         }
-        let (test, shell) = (check.need("test")?, |script: &str| {
-            vec!["/bin/sh".into(), "-c".into(), literal(script)]
-        });
-        let command = match &test.texts()?[..] {
-            [script] if test.value.is_string() => shell(script),
+        let test = check.need("test")?;
+        let (mut command, words) = match &test.texts()?[..] {
+            [script] if test.value.is_string() => {
+                (vec!["/bin/sh".into(), "-c".into()], vec![script.clone()])
+            }
             [kind] if kind == "NONE" => return Ok(None),
-            [kind, script @ ..] if kind == "CMD-SHELL" => shell(&script.join(" ")),
-            [kind, words @ ..] if kind == "CMD" => words.iter().map(|word| literal(word)).collect(),
+            [kind, script @ ..] if kind == "CMD-SHELL" => {
+                (vec!["/bin/sh".into(), "-c".into()], vec![script.join(" ")])
+            }
+            [kind, words @ ..] if kind == "CMD" => (Vec::new(), words.to_vec()),
             _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
         };
+        command.extend(self.hide(&test, words));
         let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
         let retries = check
             .get("retries")
@@ -292,6 +314,22 @@ impl<'a> Stack<'a> {
         container: &mut Container,
         compose: &mut Compose,
     ) -> Outcome {
+        let short;
+        let item = if item.value.is_object() {
+            item.only("source target permissions")?;
+            let parts = [
+                item.need("source")?.text()?,
+                item.text_of("target")?,
+                item.text_of("permissions")?,
+            ];
+            let [source, target, permissions] =
+                parts.each_ref().map(|part| part.replace('$', "$$"));
+            let target = if target.is_empty() { &source } else { &target };
+            short = format!("{source}:{target}:{permissions}").trim_end_matches(':').into();
+            &Field { value: &short, ..item.clone() }
+        } else {
+            item
+        };
         let (host, inside) =
             item.parse("/dev/NAME or /dev/NAME:/dev/NAME, for reading and writing", |text| {
                 match text.split(':').collect::<Vec<_>>()[..] {

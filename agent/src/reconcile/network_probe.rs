@@ -1,0 +1,125 @@
+//! A probe by TCP or HTTP.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use drupe_wire::assignment::Probe;
+use hyper::body::Incoming;
+use hyper::header::LOCATION;
+use hyper::{Request, Response, Uri};
+use tokio::net::TcpStream;
+
+use crate::tls::Trust;
+
+/// As many as the kubelet makes.
+const MAX_REQUESTS: usize = 10;
+
+#[derive(Debug, PartialEq)]
+struct Target {
+    https: bool,
+    address: SocketAddr,
+    path: String,
+}
+
+/// As the kubelet does, it follows redirects on the same host, and takes one to another host as a pass.
+pub async fn test(probe: &Probe, ip: IpAddr) -> anyhow::Result<()> {
+    let address = SocketAddr::from((ip, probe.port));
+    if probe.path.is_empty() {
+        return Ok(TcpStream::connect(address).await.map(drop)?);
+    }
+    let mut target = Target { https: probe.https, address, path: probe.path.clone() };
+    for _ in 0..MAX_REQUESTS {
+        let response = target.get(&probe.headers).await?;
+        let status = response.status();
+        ensure!(status.is_success() || status.is_redirection(), "it answered {status}");
+        let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+        match location.map(|it| target.follow(it.to_str()?)).transpose()?.flatten() {
+            Some(next) => target = next,
+            None => return Ok(()),
+        }
+    }
+    bail!("it redirected {MAX_REQUESTS} times")
+}
+
+impl Target {
+    async fn get(&self, headers: &[(String, String)]) -> anyhow::Result<Response<Incoming>> {
+        let (tcp, mut request) =
+            (TcpStream::connect(self.address).await?, Request::get(&self.path));
+        let usual = [
+            ("host".into(), self.address.to_string()),
+            ("user-agent".into(), "kube-probe/1.34".into()),
+        ];
+        let is_unset = |(name, _): &&(String, String)| {
+            headers.iter().all(|(set, _)| !set.eq_ignore_ascii_case(name))
+        };
+        for (name, value) in usual.iter().filter(is_unset).chain(headers) {
+            request = request.header(name, value);
+        }
+        let request = request.body(Bytes::new())?;
+        Ok(if self.https {
+            let tls = tokio_rustls::TlsConnector::from(Trust::Anyone.anonymous());
+            crate::http::send(tls.connect(self.address.ip().into(), tcp).await?, request).await?
+        } else {
+            crate::http::send(tcp, request).await?
+        })
+    }
+
+    /// Absent if the location is on another host.
+    fn follow(&self, location: &str) -> anyhow::Result<Option<Self>> {
+        let location = location.split('#').next().unwrap_or_default().replace(' ', "%20");
+        let (scheme, host) = (if self.https { "https" } else { "http" }, self.address);
+        let own = self.path.split('?').next().unwrap_or_default();
+        let folder = own.rsplit_once('/').unwrap_or_default().0;
+        let url = match &location {
+            it if it.starts_with("//") => format!("{scheme}:{it}"),
+            it if it.starts_with('/') => format!("{scheme}://{host}{it}"),
+            it if it.starts_with('?') => format!("{scheme}://{host}{own}{it}"),
+            it if it.split('/').next().is_some_and(|first| first.ends_with(':')) => it.clone(),
+            it => format!("{scheme}://{host}{folder}/{it}"),
+        };
+        let url: Uri = url.parse().with_context(|| format!("it redirected to {location}"))?;
+        let ip = url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
+        if ip != Some(self.address.ip()) {
+            return Ok(None);
+        }
+        let https = url.scheme_str() == Some("https");
+        let port = url.port_u16().unwrap_or(if https { 443 } else { 80 });
+        let mut steps = Vec::new();
+        for step in url.path().split('/').skip(1).filter(|step| *step != ".") {
+            if step == ".." { _ = steps.pop() } else { steps.push(step) }
+        }
+        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let path = format!("/{}{query}", steps.join("/"));
+        Ok(Some(Self { https, address: (self.address.ip(), port).into(), path }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_is_followed_only_on_the_same_host() {
+        let target =
+            Target { https: false, address: ([10, 0, 0, 2], 81).into(), path: "/a/b?c".into() };
+        let cases = [
+            ("/up?to=http://x#y", Some((false, 81, "/up?to=http://x"))),
+            ("up/", Some((false, 81, "/a/up/"))),
+            ("../up", Some((false, 81, "/up"))),
+            ("?d", Some((false, 81, "/a/b?d"))),
+            ("https://10.0.0.2", Some((true, 443, "/"))),
+            ("//10.0.0.2:82/up", Some((false, 82, "/up"))),
+            ("http://127.0.0.1:81/", None),
+            ("http://login.example/", None),
+        ];
+        for (location, expected) in cases {
+            let next = target.follow(location).unwrap();
+            assert_eq!(
+                next.as_ref().map(|it| (it.https, it.address.port(), &*it.path)),
+                expected,
+                "{location}"
+            );
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Which image a container gets. A name can mean other bytes tomorrow, so the name comes last:
+//!
+//! 1. A restart keeps the image of the run before.
+//! 2. A version that the board goes back to gets the image that it worked with here.
+//! 3. A revision that another board has run gets the digest that ran there.
+//! 4. Anything else gets what the name means now.
+
+use drupe_wire::assignment::{Container, Login, PAUSE_IMAGE, Pin, Pod, Pull};
+use drupe_wire::names::repository;
+use serde_json::Value;
+
+use super::api::Error;
+use super::ledger::{Entry, remember};
+use super::logins::split;
+use super::{Engine, Instance, text};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ImageRequest {
+    pub name: String,
+    pub pull: Pull,
+    pub logins: Vec<Login>,
+    pub namespace_uid: String,
+    pub is_restricted: bool,
+    /// The id of the image of the run before.
+    pub earlier: Option<String>,
+    /// Its name in the ledger's uses.
+    pub usage: String,
+    pub is_fallback: bool,
+    pub pin: Option<Pin>,
+}
+
+/// An image on the board that answers a request.
+pub struct Choice {
+    pub details: Value,
+    /// It was not chosen by its name, so a pull could find nothing better.
+    pub is_exact: bool,
+}
+
+/// Names one container of one revision. With no container, it names the pull ahead for that revision.
+pub fn usage(pod: &Pod, revision: &str, container: &str) -> String {
+    let owner = pod.workload.as_ref().map_or(&pod.uid, |workload| &workload.uid);
+    format!("{owner}/{revision}/{container}")
+}
+
+impl ImageRequest {
+    pub fn new(
+        pod: &Pod,
+        container: &Container,
+        earlier: Option<&Instance>,
+        is_fallback: bool,
+    ) -> Self {
+        Self {
+            earlier: earlier.map(|run| run.image.clone()).filter(|id| !id.is_empty()),
+            usage: usage(pod, pod.revision(), &container.name),
+            is_fallback,
+            pin: pod.pin(container).cloned(),
+            ..Self::by_name(pod, &container.image, container.pull)
+        }
+    }
+
+    pub fn by_name(pod: &Pod, name: &str, pull: Pull) -> Self {
+        Self {
+            name: name.into(),
+            pull,
+            logins: pod.logins.clone(),
+            namespace_uid: pod.namespace_uid.clone(),
+            is_restricted: pod.restricted,
+            ..Self::default()
+        }
+    }
+
+    fn pin_with_digests(&self) -> Option<&Pin> {
+        self.pin.as_ref().filter(|pin| !pin.digests.is_empty())
+    }
+
+    /// Otherwise one namespace could run the private image that another has pulled.
+    fn may_use(&self, image: &Value, entries: &[Entry]) -> bool {
+        let own = || entries.iter().filter(|entry| entry.id == image["Id"]);
+        if own().any(|it| it.is_public || it.namespaces.contains(&self.namespace_uid)) {
+            return true;
+        }
+        // The board's owner has loaded it, and there is no registry to ask.
+        let is_local = own().all(|entry| !entry.is_ours)
+            && (self.name.starts_with("localhost/") || image["RepoDigests"][0].is_null());
+        own().all(|entry| entry.namespaces.is_empty()) && (is_local || !self.is_restricted)
+    }
+}
+
+impl Engine {
+    /// Absent if the image must be pulled first.
+    pub async fn choose_image(&self, request: &ImageRequest) -> Result<Option<Choice>, Error> {
+        let entries = self.entries();
+        // A pin with no digests says that the revision has run before, from no registry.
+        let goes_back =
+            request.is_fallback || request.pin.as_ref().is_some_and(|pin| pin.digests.is_empty());
+        let worked = entries.iter().rfind(|it| goes_back && it.uses.contains(&request.usage));
+        for id in request.earlier.iter().chain(worked.map(|entry| &entry.id)) {
+            let details = self.find_image(id).await?;
+            if !details.is_null() {
+                return Ok(Some(Choice { details, is_exact: true }));
+            }
+        }
+
+        let pin = request.pin_with_digests();
+        let is_pinned = |entry: &&Entry| {
+            split(&entry.name) == split(&request.name)
+                && entry.digests.iter().any(|it| pin.is_some_and(|pin| pin.digests.contains(it)))
+        };
+        let pinned = entries.iter().rev().filter(is_pinned).map(|entry| &entry.id);
+        let mut fitting = Vec::new();
+        for name in pinned.chain([&request.name]) {
+            let details = self.find_image(name).await?;
+            let is_right =
+                *name != request.name || pin.is_none_or(|pin| details["Id"] == pin.image_id);
+            if !details.is_null() && is_right && request.may_use(&details, &entries) {
+                fitting.push(details);
+            }
+        }
+        let best = fitting.into_iter().min_by_key(|image| !self.board.is_native(image));
+        Ok(best.map(|details| Choice { details, is_exact: pin.is_some() }))
+    }
+
+    /// Pulls the pinned digest, or else the name.
+    pub async fn pull_for(&self, request: &ImageRequest) -> Result<(), Error> {
+        if request.name == PAUSE_IMAGE {
+            return self.require_pause_image().await;
+        }
+        let Some(pin) = request.pin_with_digests() else {
+            return self.pull_reference(&request.name, request).await;
+        };
+        let has_it = async || {
+            let choice = self.choose_image(request).await?;
+            Ok::<_, Error>(choice.is_some_and(|it| self.board.is_native(&it.details)))
+        };
+        // Podman does not say which digest is the index's, and the other is for another processor.
+        // Unless the name has moved, it gives the right image with no wasted download.
+        let name = (pin.other_arch && pin.digests.len() > 1).then(|| request.name.clone());
+        let digests = pin.digests.iter().map(|it| format!("{}@{it}", repository(&request.name)));
+        let mut outcome = Ok(());
+        for reference in name.into_iter().chain(digests) {
+            outcome = self.pull_reference(&reference, request).await;
+            if has_it().await? {
+                return Ok(());
+            }
+        }
+        outcome
+    }
+
+    /// Whether the agent has ever pulled this image. If not, the board's owner has loaded it.
+    pub fn has_pulled(&self, image: &Value) -> bool {
+        let mut entries = self.entries().into_iter();
+        entries.any(|it| it.id == image["Id"] && (it.is_ours || !it.digests.is_empty()))
+    }
+
+    pub fn has_use(&self, image: &Value, usage: &str) -> bool {
+        self.entries().iter().any(|it| it.id == image["Id"] && it.uses.iter().any(|u| u == usage))
+    }
+
+    /// Notes the image as the one that this use has, in place of any other.
+    pub fn record_use(&self, id: &str, name: &str, usage: &str) {
+        self.edit_ledger(|entries| {
+            let others = entries.iter_mut().filter(|it| it.id != id && it.name == name);
+            others.for_each(|entry| entry.uses.retain(|other| other != usage));
+        });
+        self.edit_entry(id, name, |entry| remember(&mut entry.uses, usage));
+    }
+
+    /// The ledger's format 1 had no digests, so they are looked up for the images that still run.
+    pub async fn complete_ledger(&self, found: &[Instance]) {
+        let is_incomplete = |entry: &Entry| {
+            entry.is_ours
+                && entry.digests.is_empty()
+                && found.iter().any(|run| run.image == entry.id)
+        };
+        for Entry { id, name, .. } in self.entries().into_iter().filter(is_incomplete) {
+            if let Ok(image) = self.find_image(&id).await {
+                self.edit_entry(&id, &name, |entry| entry.digests = digests(&image, &name));
+            }
+        }
+    }
+}
+
+/// Those that the image has in the repository of this name.
+pub(super) fn digests(image: &Value, name: &str) -> Vec<String> {
+    let references = image["RepoDigests"].as_array().into_iter().flatten().map(text);
+    let own = references.filter(|it| split(it).1.ends_with(split(name).1));
+    let mut digests: Vec<String> =
+        own.filter_map(|it| Some(it.split_once('@')?.1.into())).collect();
+    digests.sort();
+    digests.dedup();
+    digests
+}

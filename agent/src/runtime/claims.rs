@@ -1,0 +1,126 @@
+//! Claims: volumes of the runtime's that outlive their pods, on the card or on the data disk.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use drupe_wire::assignment::{Pod, is_derived_claim};
+use hyper::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::api::{Error, PATIENCE};
+use super::pod_files::{clear, unfit};
+use super::volumes::make_open_dir;
+use super::{Engine, copies, text};
+use crate::root::Root;
+
+impl Engine {
+    /// The folder that has the data of one of the runtime's volumes.
+    pub(super) async fn volume_dir(&self, volume: &str) -> Result<Option<PathBuf>, Error> {
+        let details = match self.api.get(&format!("/volumes/{volume}")).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => return Ok(None),
+            details => details?,
+        };
+        let device = details["Options"]["device"].as_str().filter(|device| device.starts_with('/'));
+        Ok(Some(device.unwrap_or(text(&details["Mountpoint"])).into()))
+    }
+
+    pub(super) async fn create_volume(
+        &self,
+        volume: &str,
+        options: Value,
+    ) -> Result<PathBuf, Error> {
+        let body = json!({ "Name": volume, "DriverOpts": options });
+        let made = self.api.call(Method::POST, "/volumes/create", Some(body), PATIENCE).await?;
+        Ok(text(&made["Mountpoint"]).into())
+    }
+
+    fn dir_on_data_disk(&self, claim: &str) -> Option<PathBuf> {
+        Some(self.board.data_mount.as_ref()?.join("drupe").join(claim))
+    }
+
+    /// The claim's folder, if it has one. A data disk may have outlived the card, and the runtime's records with it.
+    pub(super) async fn find_claim(&self, name: &str) -> Result<Option<PathBuf>, Error> {
+        let known = self.volume_dir(&volume_name(&self.node, name)).await?;
+        Ok(known.or(self.dir_on_data_disk(name).filter(|dir| dir.exists())))
+    }
+
+    /// The folder of the claim's volume, which is made if it is new. It is a volume of the
+    /// runtime's, so that it starts with what the image has at that path.
+    pub(super) async fn claim(&self, pod: &Pod, name: &str) -> Result<PathBuf, Error> {
+        let volume = volume_name(&self.node, name);
+        if let Some(dir) = self.volume_dir(&volume).await? {
+            return Ok(dir);
+        }
+        if pod.filled_claims.iter().any(|it| it == name) && self.names_of(name).await?.is_empty() {
+            return Err(Error::Unfit(
+                "the data of its claim is no longer on this board; to start with an empty volume, delete the claim and its PersistentVolume".into(),
+            ));
+        }
+        let Some(dir) = self.dir_on_data_disk(name) else {
+            let dir = self.create_volume(&volume, Value::Null).await?;
+            // The runtime's own folder may be out of this process's sight.
+            _ = fs::set_permissions(&dir, Permissions::from_mode(0o777));
+            return Ok(dir);
+        };
+        make_open_dir(&dir).map_err(unfit(&dir))?;
+        self.create_volume(&volume, json!({ "type": "none", "o": "bind", "device": dir }))
+            .await
+            .map(|_| dir)
+    }
+
+    /// The claim's own name if the board has it, and those of the separate volumes of its sub-paths.
+    async fn names_of(&self, claim: &str) -> Result<Vec<String>, Error> {
+        let (list, prefix) = (self.api.get("/volumes").await?, volume_name(&self.node, ""));
+        let volumes = list["Volumes"].as_array().into_iter().flatten();
+        let on_disk =
+            self.dir_on_data_disk("").into_iter().flat_map(|dir| dir.read_dir()).flatten();
+        let names = (volumes
+            .filter_map(|it| Some(text(&it["Name"]).strip_prefix(&prefix)?.to_owned())))
+        .chain(on_disk.filter_map(|entry| entry.ok()?.file_name().into_string().ok()));
+        Ok(names.filter(|name| name == claim || is_derived_claim(name, claim)).collect())
+    }
+
+    /// Deletes the claim's data for good. The runtime refuses while a container has it.
+    pub async fn erase(&self, claim: &str) -> Result<(), Error> {
+        if self
+            .board
+            .data_mount
+            .as_ref()
+            .is_some_and(|disk| Root::live().mounted_at(disk).is_none())
+        {
+            return Err(Error::Unfit("the data disk is not mounted".into()));
+        }
+        for name in self.names_of(claim).await? {
+            self.remove_volume(&volume_name(&self.node, &name)).await?;
+            if let Some(dir) = self.dir_on_data_disk(&name) {
+                let paths = [copies::records(&dir), dir.clone()];
+                _ = tokio::task::spawn_blocking(move || paths.iter().for_each(|it| clear(it)))
+                    .await;
+                if dir.exists() {
+                    return Err(Error::Unfit(format!("cannot remove {}", dir.display())));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn image_claim(prefix: &str, path: &str) -> String {
+    format!("{prefix}_{}", hex::encode(&drupe_wire::sha256(path.as_bytes())[..4]))
+}
+
+pub(super) fn volume_name(node: &str, claim: &str) -> String {
+    format!("drupe_{node}_{claim}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change here gives pods empty volumes in place of their data.
+    #[test]
+    fn the_names_of_volumes_stay_as_they_are() {
+        assert_eq!(volume_name("pi", &image_claim("db", "/data")), "drupe_pi_db_bd47413b");
+    }
+}

@@ -1,0 +1,42 @@
+//! Who may give a claim the data of a PersistentVolume.
+
+use drupe_model::{Kind, PersistentVolume, PersistentVolumeClaim, Problem};
+
+use crate::controllers::volume;
+use crate::failure::Failure;
+use crate::rights::Rights;
+use crate::store::Store;
+
+pub fn admit(
+    store: &Store,
+    rights: &Rights,
+    old: Option<&PersistentVolumeClaim>,
+    new: &PersistentVolumeClaim,
+) -> Result<(), Failure> {
+    let (key, name) = (new.metadata.key(Kind::PersistentVolumeClaim), &new.spec.volume_name);
+    let refuse = |cause: String, mend: &str| {
+        Err(Failure::invalid(&key, &[Problem::new("spec.volumeName", cause).mend(mend)]))
+    };
+    if name.is_empty() || old.is_some_and(|old| old.status.volume_name == *name) {
+        return Ok(());
+    }
+    let home = volume::reference(&new.metadata, store).namespace_uid;
+    // The refusal is the same for one that does not exist, so that it tells nothing of other namespaces.
+    let found = store.find::<PersistentVolume>("", name).filter(|it| {
+        !it.metadata.is_deleted() && (rights.is_admin() || it.spec.claim_ref.namespace_uid == home)
+    });
+    let Some(found) = found else {
+        let mend = "leave it out; or an administrator can pick one from `drupe get pv`";
+        return refuse(format!("is {name}, which is no volume that this claim may have"), mend);
+    };
+    if let Some(holder) = volume::holder(found, store) {
+        return refuse(format!("is {name}, which {} has", holder.key()), "delete that first");
+    }
+    match old.and_then(|old| volume::user(old, store)) {
+        Some(pod) => refuse(
+            format!("cannot change while pod/{} has the claim", pod.metadata.name),
+            "stop its workload first",
+        ),
+        None => Ok(()),
+    }
+}

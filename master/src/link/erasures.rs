@@ -1,0 +1,72 @@
+//! Deleted PersistentVolumes. Each stays until every board that may have its data has erased that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drupe_model::{Key, Kind, Node, PersistentVolume};
+use drupe_wire::assignment::{Erasure, MAX_ERASURES};
+use drupe_wire::report::Reported;
+use drupe_wire::sync::Set;
+
+use crate::store::Store;
+
+/// The first level of the protocol that has the order.
+const LEVEL: u32 = 2;
+
+/// By the volume's name: the boards that have confirmed. After a restart they are asked again.
+#[derive(Default)]
+pub struct Erasures(BTreeMap<String, BTreeSet<String>>);
+
+impl Erasures {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, volume: &PersistentVolume) {
+        self.0.entry(volume.metadata.name.clone()).or_default();
+    }
+
+    pub fn orders(&self, store: &Store, node: &str, level: u32) -> Vec<Erasure> {
+        let due = self.0.iter().filter(|(_, done)| level >= LEVEL && !done.contains(node));
+        let volumes = due.filter_map(|(name, _)| store.find::<PersistentVolume>("", name));
+        let own = volumes.filter(|volume| volume.node().is_none_or(|own| own == node));
+        let order = |it: &PersistentVolume| Erasure {
+            id: it.metadata.name.clone(),
+            claim: it.spec.handle.clone(),
+        };
+        own.take(MAX_ERASURES).map(order).collect()
+    }
+
+    /// Says whether the report confirms anything new.
+    pub fn confirm(&mut self, node: &str, report: &Set) -> bool {
+        let mut is_news = false;
+        for item in report.items() {
+            if let Ok(Reported::Erased(id)) = drupe_wire::decode(item)
+                && let Some(done) = self.0.get_mut(&id)
+            {
+                is_news |= done.insert(node.into());
+            }
+        }
+        is_news
+    }
+
+    /// Removes the volumes that no board is left to erase.
+    pub fn finish(&mut self, store: &mut Store) {
+        self.0.retain(|name, done| {
+            let is_awaited = match store
+                .find::<PersistentVolume>("", name)
+                .map(PersistentVolume::node)
+            {
+                Some(Some(node)) => !done.contains(node) && store.find::<Node>("", node).is_some(),
+                Some(None) => {
+                    done.len() < store.count(Kind::Node)
+                        || store.all::<Node>().any(|node| !done.contains(&node.metadata.name))
+                }
+                None => false,
+            };
+            if !is_awaited {
+                store.remove(&Key::new(Kind::PersistentVolume, "", name));
+            }
+            is_awaited
+        });
+    }
+}

@@ -1,0 +1,88 @@
+//! Claims, and the PersistentVolumes that remember where their data is.
+
+use drupe_model::{Kind, PersistentVolume, PersistentVolumeClaim};
+use drupe_wire::assignment::{Assigned, Volume};
+use serde_json::{Value, json};
+
+use crate::harness::{Harness, node, pod};
+
+fn claim(spec: Value) -> Value {
+    json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": "data", "namespace": "default" }, "spec": spec })
+}
+
+fn database() -> Value {
+    let mut pod = pod(
+        "db",
+        json!({ "volumes": [{ "name": "d", "persistentVolumeClaim": { "claimName": "data" } }] }),
+    );
+    pod["spec"]["containers"][0]["volumeMounts"] = json!([{ "name": "d", "mountPath": "/d" }]);
+    pod
+}
+
+fn mounted(harness: &Harness, board: &str) -> Option<Volume> {
+    harness.boards[board].pods()[0].containers[0].mounts[0].volume.clone()
+}
+
+/// The claim's data is on `b`, and `a` would be chosen now.
+fn with_deleted_claim() -> (Harness, Option<Volume>) {
+    let mut harness = Harness::new(&["b"]);
+    harness.apply(claim(json!({})));
+    harness.apply(database());
+    let volume = mounted(&harness, "b");
+    harness.delete(Kind::Pod, "db");
+    harness.delete(Kind::PersistentVolumeClaim, "data");
+    harness.join("a", Default::default());
+    (harness, volume)
+}
+
+#[test]
+fn a_claim_that_is_made_again_returns_to_its_data() {
+    let (mut harness, volume) = with_deleted_claim();
+    assert_eq!(harness.all::<PersistentVolume>()[0].status.phase, "Released");
+    harness.restart();
+    ["a", "b"].into_iter().for_each(|name| _ = harness.connect(name));
+    harness.apply(node("b", json!({ "unschedulable": true })));
+    harness.write(claim(json!({})));
+    harness.apply(database());
+    assert_eq!(harness.places(), "-");
+    harness.apply(node("b", json!({})));
+    assert_eq!(mounted(&harness, "b"), volume);
+    assert_eq!(harness.boards["b"].pods()[0].filled_claims.len(), 1);
+}
+
+#[test]
+fn deleting_a_claim_waits_for_its_pod_and_no_new_pod_gets_it() {
+    let mut harness = Harness::new(&["a"]);
+    harness.apply(claim(json!({})));
+    harness.apply(database());
+    harness.delete(Kind::PersistentVolumeClaim, "data");
+    let mut second = database();
+    second["metadata"]["name"] = json!("second");
+    harness.apply(second);
+    assert_eq!((harness.all::<PersistentVolumeClaim>().len(), &*harness.places()), (1, "-a"));
+    assert!(harness.try_write(claim(json!({}))).unwrap_err().contains("being deleted"));
+    harness.delete(Kind::Pod, "db");
+    assert_eq!(harness.all::<PersistentVolumeClaim>(), []);
+}
+
+#[test]
+fn an_erasure_waits_for_its_board_and_never_hits_a_new_claim() {
+    let (mut harness, volume) = with_deleted_claim();
+    harness.boards.get_mut("b").unwrap().level = 1;
+    harness.connect("b");
+    harness.delete(Kind::PersistentVolume, &harness.all::<PersistentVolume>()[0].metadata.name);
+    assert!(!harness.boards["b"].items().any(|item| matches!(item, Assigned::Erase(_))));
+
+    harness.apply(node("a", json!({ "unschedulable": true })));
+    harness.apply(claim(json!({})));
+    harness.apply(database());
+    assert_ne!(mounted(&harness, "b"), volume);
+    harness.restart();
+    assert_eq!(harness.all::<PersistentVolume>().len(), 2);
+    harness.boards.get_mut("b").unwrap().level = 2;
+    harness.connect("b");
+    assert_eq!(
+        Vec::from_iter(harness.all::<PersistentVolume>().iter().map(|it| &*it.status.phase)),
+        ["Bound"]
+    );
+}

@@ -1,0 +1,221 @@
+//! A version is its images' digests, its files and its variables, and its rollout is told as it is.
+
+use crate::prelude::*;
+
+on_both_runtimes!(
+    going_back_runs_the_old_bytes_with_no_registry,
+    a_stack_is_started_changed_rolled_back_and_removed_in_order,
+    an_image_for_another_processor_stops_nothing,
+);
+
+const APP: &str = "127.0.0.1:5000/app:latest";
+
+/// It prints the image's version, and ends at once if that is `bad`.
+fn stack() -> Value {
+    let command = script("echo $$V; test $$V != bad || exit 3");
+    json!({ "name": "app", "services": { "app": { "image": APP, "command": command } } })
+}
+
+fn going_back_runs_the_old_bytes_with_no_registry(flavour: Flavour) {
+    let (_agent, _master, runtime) = &one_board(flavour);
+    let registry = registry(json!({ "addr": REGISTRY }));
+    publish_version(APP, "one", "");
+    apply(&stack());
+    rollout("daemonset/app").succeeds();
+
+    publish_version(APP, "bad", "");
+    drupe("rollout restart daemonset/app").succeeds();
+    assert_has(&rollout("daemonset/app").outcome().1, "keeps the last good version");
+    assert_eq!(logs("daemonset/app"), "one\n");
+
+    // A second restart is a new try, and not a memory of the first.
+    publish_version(APP, "two", "");
+    drupe("rollout restart daemonset/app").succeeds();
+    rollout("daemonset/app").succeeds();
+    assert_eq!(logs("daemonset/app"), "two\n");
+
+    drop(registry);
+    drupe("rollout undo daemonset/app").succeeds();
+    rollout("daemonset/app").succeeds();
+    assert_eq!(logs("daemonset/app"), "one\n");
+
+    // With no registry there is nothing new, and an old copy must not pass for it.
+    let before = runtime.starts();
+    drupe("rollout restart daemonset/app").succeeds();
+    assert_has(&rollout("daemonset/app").outcome().1, "cannot be pulled");
+    assert_eq!(runtime.starts(), before);
+}
+
+#[test]
+fn a_board_that_comes_after_the_tag_has_moved_runs_what_the_others_run() {
+    sandboxed!();
+    let runtimes = [Flavour::Podman, Flavour::Docker].map(Runtime::start);
+    let _servers = (master(), registry(json!({ "addr": REGISTRY })));
+    let _boards = runtimes.each_ref().map(|it| {
+        board(
+            &format!("{:?}", it.flavour).to_lowercase(),
+            &format!("--runtime unix://{}", it.flavour.socket()),
+        )
+    });
+    for (name, first, second) in [("a", "podman", "docker"), ("b", "docker", "podman")] {
+        let image = format!("{REGISTRY}/{name}:latest");
+        publish_version(&image, "one", "");
+        drupe(&format!("label node {first} {name}=yes")).succeeds();
+        let container = json!({ "image": image, "command": script("echo $V") });
+        apply(&daemon_set(
+            name,
+            json!({ "nodeSelector": { name: "yes" }, "containers": container }),
+        ));
+        rollout(&format!("daemonset/{name}")).succeeds();
+
+        publish_version(&image, "two", "");
+        drupe(&format!("label node {second} {name}=yes")).succeeds();
+        for pod in wait_for_pods(name, &["Running"; 2]) {
+            eventually_eq(|| logs(text(&pod["metadata"]["name"])), "one\n");
+            assert_has(text(&pod["status"]["containerStatuses"][0]["imageID"]), "@sha256:");
+        }
+    }
+}
+
+fn an_image_for_another_processor_stops_nothing(flavour: Flavour) {
+    let (_agent, _master, runtime) = &one_board(flavour);
+    let _registry = registry(json!({ "addr": REGISTRY }));
+    publish_version(APP, "one", "--arch s390x");
+    apply(&daemon_set("app", json!({})));
+    rollout("daemonset/app").succeeds();
+    let before = runtime.starts();
+    apply(&daemon_set("app", json!({ "containers": { "image": APP } })));
+    assert_has(&rollout("daemonset/app").outcome().1, "s390x");
+    assert_eq!(runtime.starts(), before);
+}
+
+#[test]
+fn a_trial_starts_once_the_old_version_has_stopped() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let version = |script: &str| {
+        let spec = json!({ "terminationGracePeriodSeconds": 12, "containers": { "command": ["sh", "-c", script] } });
+        let mut set = daemon_set("app", spec);
+        set["metadata"]["annotations"] = json!({ "drupe.io/trial-seconds": "11" });
+        set
+    };
+    apply(&version("exec sleep infinity"));
+    rollout("daemonset/app").succeeds();
+    apply(&version("echo new; exec sleep infinity"));
+    assert_has(&rollout("daemonset/app").succeeds(), "pi is stopping the old version");
+    assert_eq!(logs("daemonset/app"), "new\n");
+}
+
+#[test]
+fn a_first_version_that_keeps_ending_is_never_rolled_out() {
+    sandboxed!();
+    let (mut agent, _master, _runtime) = one_board(Flavour::Podman);
+    apply(&daemon_set("app", json!({ "containers": { "command": ["sleep", "2"] } })));
+    let is_done = || {
+        drupe("rollout status daemonset/app --watch=false").outcome().1.contains("is rolled out")
+    };
+    let status = || {
+        assert!(!is_done());
+        column("pods", 2)
+    };
+    eventually_eq(status, ["CrashLoopBackOff"]);
+    agent.end(Signal::SIGKILL);
+    wait_for_node("pi", "NotReady");
+    assert!(!is_done());
+}
+
+#[test]
+fn a_probe_follows_a_redirect_on_the_same_host() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    // The server sends /dir on to /dir/, which is missing its index at first.
+    let probe = json!({ "httpGet": { "path": "/dir", "port": 80 }, "periodSeconds": 1 });
+    let container =
+        json!({ "command": script("mkdir /tmp/dir; httpd -h /tmp"), "readinessProbe": probe });
+    apply(&pod("p", json!({ "containers": container })));
+    eventually(|| drupe("describe pod p").succeeds(), |page| page.contains("it answered 404"));
+    assert_eq!(column("pods", 1), ["0/1"]);
+    exec("p", "touch /tmp/dir/index.html");
+    eventually_eq(|| column("pods", 1), ["1/1"]);
+}
+
+fn a_stack_is_started_changed_rolled_back_and_removed_in_order(flavour: Flavour) {
+    let _fleet = one_board(flavour);
+    let (dir, log) = (sandbox::path(""), || sh("xargs <order; : >order"));
+    let stack = |version: &str| {
+        let service = |name: &str, after: Option<&str>, first: &str| {
+            let script = format!(
+                "{first} trap 'echo -{name} >>/v/order; exit 0' TERM; echo +{name} >>/v/order; touch /tmp/up; sleep infinity & wait"
+            );
+            let mut service = json!({
+                "image": IMAGE, "entrypoint": ["sh", "-c", script], "environment": { "V": version }, "restart": "on-failure",
+                "volumes": [format!("{}:/v", dir.display())], "healthcheck": { "test": "test -e /tmp/up", "interval": "1s" },
+            });
+            if let Some(other) = after {
+                service["depends_on"] = json!({ other: { "condition": "service_healthy" } });
+            }
+            service
+        };
+        let services = json!({ "a": service("a", Some("b"), ""), "b": service("b", Some("c"), ""), "c": service("c", None, "test $$V != bad || exit 1;") });
+        json!({ "name": "app", "services": services })
+    };
+    apply(&stack("one"));
+    rollout("daemonset/app").succeeds();
+    assert_eq!(log(), "+c +b +a\n");
+    for version in ["two", "bad"] {
+        apply(&stack(version));
+        assert_eq!(rollout("daemonset/app").outcome().0, version != "bad");
+        assert_eq!(log(), "-a -b -c +c +b +a\n", "{version}");
+    }
+    // The board is then told nothing more of the pod.
+    drupe("rollout stop daemonset/app").succeeds();
+    drupe("delete pods --all --force").succeeds();
+    eventually_eq(|| sh("xargs <order"), "-a -b -c\n");
+}
+
+#[test]
+fn a_stacks_selector_stays_until_it_is_changed_on_purpose() {
+    sandboxed!();
+    let _master = master();
+    let cases = [
+        ("", "--node-selector site=barn,!lab", "site=barn,!lab"),
+        ("", "", "site=barn,!lab"),
+        ("site=field", "", "site=field"),
+        ("site=field", "--node-selector site=barn", "site=barn"),
+        ("site=field", "", "site=barn"),
+        ("site=pond", "", "site=pond"),
+        ("", "", "site=pond"),
+        ("", "--all-boards", "<none>"),
+        ("", "", "<none>"),
+    ];
+    for (in_file, flags, expected) in cases {
+        let options = if in_file.is_empty() { json!({}) } else { json!({ "selector": in_file }) };
+        let file =
+            json!({ "name": "app", "services": { "a": { "image": IMAGE } }, "x-drupe": options });
+        drupe(&format!("apply {flags} -f"))
+            .arg(sandbox::write("compose.yaml", file.to_string()))
+            .succeeds();
+        assert_eq!(column("daemonsets", 6), [expected], "{in_file} {flags}");
+    }
+}
+
+#[test]
+fn the_name_of_a_stacks_secret_follows_its_values_and_confirms_no_guess() {
+    sandboxed!();
+    let _master = master();
+    kubectl("create namespace guess").succeeds();
+    sandbox::write(
+        "compose.yaml",
+        "{name: app, services: {a: {image: x, environment: [PASSWORD]}}}",
+    );
+    let name_with = |password: &str, namespace: &str| {
+        drupe(&format!("apply -f compose.yaml -n {namespace}"))
+            .env("PASSWORD", password)
+            .succeeds();
+        get(&format!("daemonset app -n {namespace}"))["spec"]["template"].take()
+    };
+    let first = name_with("hunter2", "default");
+    assert_eq!(name_with("hunter2", "default"), first);
+    assert_ne!(name_with("hunter3", "default"), first);
+    assert_ne!(name_with("hunter2", "guess"), first);
+}
