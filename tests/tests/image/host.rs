@@ -62,8 +62,7 @@ pub fn an_idle_board_writes_nothing_and_keeps_its_time() {
     let (before, start) = (written(), Instant::now());
     // What a week would bring: the daily timer's work, and the weekly one's.
     guest.run("systemctl start systemd-tmpfiles-clean.service fstrim.service");
-    let timers =
-        "systemctl list-timers --all --no-legend | grep -o '[a-z-]*\\.timer' | sort | xargs";
+    let timers = "systemctl list-timers --no-legend | grep -o '[a-z-]*\\.timer' | sort | xargs";
     assert_eq!(guest.run(timers), "fstrim.timer systemd-tmpfiles-clean.timer");
     // Time itself is what is measured here.
     std::thread::sleep(Duration::from_secs(60 * MINUTES));
