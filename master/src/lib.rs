@@ -28,6 +28,7 @@ mod pki;
 mod provisioner;
 pub mod rights;
 mod serve;
+mod shares;
 pub mod store;
 mod summary;
 

@@ -50,6 +50,13 @@ impl Progress {
         }
     }
 
+    /// Preparing a large volume takes time that is not the new version's own.
+    pub fn extend_trial(&mut self, time: Duration) {
+        if let Stage::Starting(due) = &mut self.stage {
+            *due += time;
+        }
+    }
+
     /// Whether the version that [`Self::choose`] last returned is the fallback.
     pub fn runs_fallback(&self) -> bool {
         matches!(self.stage, Stage::Pulling | Stage::Failed(_))

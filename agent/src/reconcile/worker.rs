@@ -209,6 +209,9 @@ impl Worker {
             if let Err(Failure { reason, message }) = &outcome {
                 self.tell(true, reason, message);
             }
+            if matches!(step, Step::Create(..)) && outcome.is_ok() {
+                progress.extend_trial(now.elapsed());
+            }
             progress.record(&step, outcome, Instant::now());
             last_found = acts_on_instance.then(|| found.clone());
         }

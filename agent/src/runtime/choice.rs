@@ -39,7 +39,8 @@ pub struct Choice {
 /// Names one container of one revision. With no container, it names the pull ahead for that revision.
 pub fn usage(pod: &Pod, revision: &str, container: &str) -> String {
     let owner = pod.workload.as_ref().map_or(&pod.uid, |workload| &workload.uid);
-    format!("{owner}/{revision}/{container}")
+    // A user can name any uid as a pod's owner, and so must not reach another namespace's uses by it.
+    format!("{}/{owner}/{revision}/{container}", pod.namespace_uid)
 }
 
 impl ImageRequest {
@@ -81,6 +82,7 @@ impl ImageRequest {
         }
         // The board's owner has loaded it, and there is no registry to ask.
         let is_local = own().all(|entry| !entry.is_ours)
+            && !image["RepoTags"][0].is_null()
             && (self.name.starts_with("localhost/") || image["RepoDigests"][0].is_null());
         own().all(|entry| entry.namespaces.is_empty()) && (is_local || !self.is_restricted)
     }

@@ -117,7 +117,7 @@ impl Engine {
         if let Some(login) = login {
             request = request.header("X-Registry-Auth", &login.auth);
         }
-        let storage = self.api.get("/info").await?["DockerRootDir"].take();
+        let storage = self.api.get("/info").await.unwrap_or_default()["DockerRootDir"].take();
         let free_bytes = || {
             let disk = rustix::fs::statvfs(text(&storage));
             disk.map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize))

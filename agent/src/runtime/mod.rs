@@ -26,7 +26,7 @@ mod volumes;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::bail;
@@ -62,6 +62,8 @@ pub struct Engine {
     pub(crate) start_turn: Mutex<()>,
     /// The agent or the system is on trial. The one before it must still find each volume where it was.
     pub is_on_trial: AtomicBool,
+    /// As of the last look at its version, which takes Podman long.
+    pub(crate) is_podman: AtomicBool,
 }
 
 /// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
@@ -155,6 +157,7 @@ impl Engine {
             sweep_is_due: Notify::new(),
             start_turn: Mutex::default(),
             is_on_trial: AtomicBool::new(false),
+            is_podman: AtomicBool::new(false),
             cluster: cluster.into(),
             node: node.into(),
             board: Board::default(),
@@ -166,6 +169,7 @@ impl Engine {
     pub async fn version(&self) -> Result<String, Error> {
         let version = self.api.get("/version").await?;
         let is_podman = text(&version["Components"][0]["Name"]).contains("Podman");
+        self.is_podman.store(is_podman, Ordering::Relaxed);
         Ok(format!(
             "{}://{}",
             if is_podman { "podman" } else { "docker" },
@@ -313,7 +317,7 @@ impl Engine {
         if !image["Config"]["Healthcheck"].is_null() {
             body["Healthcheck"] = json!({ "Test": ["NONE"] });
         }
-        if self.version().await?.starts_with("podman") {
+        if self.is_podman.load(Ordering::Relaxed) {
             let runs_as_root = ["", "0", "root"].contains(&images::user(container, &image));
             spec::match_docker(&mut body, pod, container, run, runs_as_root);
         }

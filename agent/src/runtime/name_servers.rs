@@ -54,7 +54,9 @@ impl Engine {
             Network::Of(name) => pod.containers.iter().find(|other| other.name == *name)?,
             _ => container,
         };
-        if !owner.name_servers.is_empty() || !container.name_servers.is_empty() {
+        // `drupelet check` has no folder for its pod.
+        let has_folder = self.pods_dir.is_absolute();
+        if !has_folder || !owner.name_servers.is_empty() || !container.name_servers.is_empty() {
             return None;
         }
         let index = usize::from(pod.is_on_host(owner));

@@ -78,11 +78,8 @@ impl Engine {
         self.has_note(&run.pod, REPLACED, &run.container, run.id.as_bytes())
     }
 
-    /// Keeps the pod's variables, for when a ConfigMap or a Secret of its is deleted.
+    /// Keeps the pod's spec, for when a ConfigMap or a Secret of its is deleted, or the master can send only its outline.
     pub fn save_version(&self, pod: &Pod) {
-        if pod.folders.is_empty() && pod.containers.iter().all(|it| it.spec_hash.is_empty()) {
-            return;
-        }
         let name_only = |folder: &Folder| Folder { name: folder.name.clone(), pieces: Vec::new() };
         let saved = Pod {
             containers: pod.containers.clone(),

@@ -7,6 +7,8 @@ use drupe_model::pod::ContainerPort;
 
 use crate::census::{Census, Tally};
 use crate::demand::Demand;
+use drupe_model::fence::COLLECTIONS_ANNOTATION;
+
 use crate::fleet::{Claim, Fleet};
 use crate::host::Host;
 use crate::wishes::{Clause, Wishes};
@@ -38,6 +40,9 @@ impl Wished {
     }
 }
 
+/// A namespace has at most this many times as many pods on a board as there are places left. That is 100 of 110.
+const SHARE_OF_FREE_PODS: u64 = 10;
+
 /// Why a node cannot take a pod.
 #[derive(Clone, Copy)]
 pub enum Objection<'a> {
@@ -48,6 +53,8 @@ pub enum Objection<'a> {
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
     TooManyPods(u64),
+    /// The rest of its places are for other namespaces.
+    ShareTaken(usize),
     /// Amounts are in thousandths.
     Insufficient {
         resource: &'a str,
@@ -99,7 +106,18 @@ impl Trial<'_> {
             let free = host.stock(resource).free();
             (wanted > free).then_some(Objection::Insufficient { resource, wanted, free })
         });
-        taken.chain(full).chain(lacking)
+        taken.chain(full).chain(full.is_none().then(|| self.share(host)).flatten()).chain(lacking)
+    }
+
+    /// Users' pods of one namespace never fill a board by their number alone.
+    fn share(&self, host: &Host) -> Option<Objection<'static>> {
+        let (metadata, all) = (&self.demand.pod.metadata, host.pods().len() as u64);
+        let most = SHARE_OF_FREE_PODS.saturating_mul(host.most_pods - all);
+        if all < most || !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
+            return None;
+        }
+        let own = host.pods().filter(|pod| pod.metadata.namespace == metadata.namespace).count();
+        (own as u64 >= most).then_some(Objection::ShareTaken(own))
     }
 
     fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {

@@ -45,7 +45,7 @@ impl Objection<'_> {
                 Some(Fence::Collections(_)) => "node(s) weren't in a granted collection",
             },
             Self::PortTaken(_) => "node(s) didn't have free ports for the requested pod ports",
-            Self::TooManyPods(_) => "Too many pods",
+            Self::TooManyPods(_) | Self::ShareTaken(_) => "Too many pods",
             Self::Insufficient { resource, .. } => return format!("Insufficient {resource}"),
             Self::NoDomain(_) => {
                 "node(s) didn't match pod topology spread constraints (missing required label)"
@@ -70,6 +70,9 @@ impl Objection<'_> {
             Self::Labels(clause) => labels(clause, node),
             Self::PortTaken(port) => format!("has a pod on port {}", port.host_port),
             Self::TooManyPods(most) => format!("has the {most} pods that it can take"),
+            Self::ShareTaken(own) => {
+                format!("has {own} pods of this namespace, and keeps its last places for others")
+            }
             Self::Insufficient { resource, wanted, free } => {
                 format!(
                     "has {} of {resource} free, and the pod wants {}",
@@ -107,7 +110,7 @@ impl Objection<'_> {
             Self::NotReady => (1, "if it were Ready".into()),
             Self::Cordoned => (2, "if it were uncordoned".into()),
             Self::PortTaken(port) => (3, format!("if its port {} were free", port.host_port)),
-            Self::TooManyPods(_) => (3, "with one pod fewer".into()),
+            Self::TooManyPods(_) | Self::ShareTaken(_) => (3, "with one pod fewer".into()),
             Self::Insufficient { resource, wanted, free } => {
                 (3, format!("with {} more of {resource} free", amount(resource, wanted - free)))
             }

@@ -1,6 +1,6 @@
 //! Who may give a claim the data of a PersistentVolume.
 
-use drupe_model::{Kind, PersistentVolume, PersistentVolumeClaim, Problem};
+use drupe_model::{Kind, Object, PersistentVolume, PersistentVolumeClaim, Problem, Typed};
 
 use crate::controllers::volume;
 use crate::failure::Failure;
@@ -29,7 +29,13 @@ pub fn admit(
         let mend = "leave it out; or an administrator can pick one from `drupe get pv`";
         return refuse(format!("is {name}, which is no volume that this claim may have"), mend);
     };
-    if let Some(holder) = volume::holder(found, store) {
+    let names_it = |other: &&Object| {
+        PersistentVolumeClaim::of(other).is_some_and(|it| it.spec.volume_name == *name)
+    };
+    let rival = || {
+        store.list(Kind::PersistentVolumeClaim, None).filter(|it| it.key() != key).find(names_it)
+    };
+    if let Some(holder) = volume::holder(found, store).or_else(rival) {
         return refuse(format!("is {name}, which {} has", holder.key()), "delete that first");
     }
     match old.and_then(|old| volume::user(old, store)) {

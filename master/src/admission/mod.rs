@@ -157,16 +157,15 @@ fn update(
             if old.is_on_each_board() != new.is_on_each_board() {
                 return fixed("spec.storageClassName", "cannot change");
             }
-            if old.metadata.is_deleted() {
-                let why = "it is being deleted, and goes when its pods have; write it again then, and it gets its data back";
-                return Err(Failure::forbidden(&key, why));
-            }
+
             // Replacing the manifest must not part a pod from its data.
             let new = Arc::make_mut(new);
             new.metadata
                 .annotations
                 .extend(old.node().map(|node| (NODE_ANNOTATION.into(), node.into())));
             new.status = old.status.clone();
+            // Whoever writes it again still wants it. It would otherwise vanish later, with no word.
+            new.metadata.deletion_timestamp = None;
         }
         (Object::Secret(old), _) if old.immutable && !keeps_spec => {
             return fixed("data", "cannot change in an immutable Secret");

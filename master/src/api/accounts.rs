@@ -7,9 +7,9 @@ use std::time::Duration;
 use axum::http::Method;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 
-use super::shares::group_of;
 use crate::failure::Failure;
 use crate::rights::Rights;
+use crate::shares::group_of;
 
 #[derive(Clone, Copy)]
 struct Limits {

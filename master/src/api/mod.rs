@@ -16,7 +16,7 @@ mod read;
 pub mod releases;
 mod scale;
 pub mod session;
-pub mod shares;
+
 mod snapshot;
 pub mod table;
 mod target;

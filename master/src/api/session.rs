@@ -18,10 +18,10 @@ use tokio::sync::watch;
 
 use super::auth::{Proof, bearer};
 use super::lapse::Lapse;
-use super::shares::Shares;
 use super::{Answer, Api, read_body};
 use crate::failure::Failure;
 use crate::rights::Rights;
+use crate::shares::Shares;
 
 pub const SIGN_IN_PATH: &str = "/apis/drupe.io/v1/sign-in";
 pub const PATH: &str = "/ui/session";

@@ -91,11 +91,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>> {
     if !options.files.is_empty() {
         let mut manifests = manifests::read(&options.files, &Default::default())?;
-        // A stack's Secrets have other names on the master, and go with the stack.
-        let of_stacks = stack::secret_names(&manifests);
-        manifests.retain(|it| {
-            it.object.kind() != Kind::Secret || !of_stacks.contains(&it.object.metadata().name)
-        });
+        stack::prepare_deletion(&mut manifests, client).await?;
         let keys = manifests.into_iter().map(|manifest| manifest.key(client));
         let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
         // Namespaces go after what is in them.

@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use drupe_model::foreign::compose::{
-    Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, OVERRIDDEN_ANNOTATION, STACK_LABEL,
+    ALIAS_ANNOTATION, Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, OVERRIDDEN_ANNOTATION,
+    STACK_LABEL,
 };
 use drupe_model::pod::PodSpec;
 use drupe_model::selector::LabelSelector;
@@ -77,7 +78,7 @@ fn as_stack(object: &Object) -> Option<(&DaemonSet, &String)> {
 }
 
 /// Of the Secrets among the manifests that hold a stack's files and variables.
-pub fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
+fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
     let stacks = Vec::from_iter(manifests.iter().filter_map(|it| as_stack(&it.object)));
     let is_of_a_stack = |secret: &&Object| {
         let (key, metadata) = (secret.key(), secret.metadata());
@@ -93,7 +94,8 @@ pub fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
 }
 
 /// Completes each stack with what only the master knows of it.
-pub async fn prepare(manifests: &mut [Manifest], client: &mut Client) -> anyhow::Result<()> {
+pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyhow::Result<()> {
+    use_existing_claims(manifests, client).await?;
     let secrets = secret_names(manifests);
     for index in 0..manifests.len() {
         let Some(stack) = as_stack(&manifests[index].object).map(|(_, name)| name.clone()) else {
@@ -130,6 +132,59 @@ pub async fn prepare(manifests: &mut [Manifest], client: &mut Client) -> anyhow:
         }
         manifests[index].edit(|value| rename(&mut value["spec"]["template"]["spec"], &renamed))?;
     }
+    Ok(())
+}
+
+/// A volume has two spellings. If the master has it under the other one, the stack must not start on an empty twin.
+async fn use_existing_claims(
+    manifests: &mut Vec<Manifest>,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    let alias = |claim: &Object| claim.metadata().annotations.get(ALIAS_ANNOTATION).cloned();
+    let mut renamed = Labels::new();
+    for claim in manifests.iter().filter(|it| is_stack_claim(&it.object)) {
+        let key = claim.key(client)?;
+        let live = client.list(&Key { name: String::new(), ..key.clone() }, &[]).await?;
+        let is_twin = |other: &&Object| {
+            alias(other).as_ref() == Some(&key.name)
+                || alias(&claim.object) == Some(other.key().name)
+        };
+        if live.iter().all(|other| other.key() != key)
+            && let Some(twin) = live.iter().find(is_twin)
+        {
+            renamed.insert(key.name, twin.key().name);
+        }
+    }
+    manifests
+        .retain(|it| !is_stack_claim(&it.object) || !renamed.contains_key(&it.object.key().name));
+    for stack in manifests.iter_mut().filter(|it| as_stack(&it.object).is_some()) {
+        stack.edit(|value| {
+            value
+                .pointer_mut("/spec/template/spec/volumes")
+                .into_iter()
+                .for_each(|it| rename(it, &renamed))
+        })?;
+    }
+    Ok(())
+}
+
+fn is_stack_claim(object: &Object) -> bool {
+    object.kind() == Kind::PersistentVolumeClaim
+        && object.metadata().labels.contains_key(STACK_LABEL)
+}
+
+/// Leaves out what deleting a stack must not ask for. Its Secrets have other names on the master, and
+/// go with it. A volume with a name of its own may be another stack's too.
+pub async fn prepare_deletion(
+    manifests: &mut Vec<Manifest>,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    use_existing_claims(manifests, client).await?;
+    let secrets = secret_names(manifests);
+    manifests.retain(|it| match it.object.key() {
+        Key { kind: Kind::Secret, name, .. } => !secrets.contains(&name),
+        Key { name, .. } => !is_stack_claim(&it.object) || name.contains('.'),
+    });
     Ok(())
 }
 

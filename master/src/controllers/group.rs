@@ -93,10 +93,8 @@ impl<'a> Round<'a> {
     fn holds_data(&self, machine: &Machine) -> bool {
         let name = self.group.node_name(machine.number);
         self.store.pods_on(&name).any(|pod| is_work(pod) && pod.spec.is_rooted())
-            || self
-                .store
-                .all::<drupe_model::PersistentVolumeClaim>()
-                .any(|claim| claim.node() == Some(&name))
+            // The data of a deleted claim counts too, until its volume is deleted.
+            || self.store.all::<drupe_model::PersistentVolume>().any(|it| it.node() == Some(&name))
     }
 
     fn next_phase(&mut self, machine: &Machine) -> Phase {

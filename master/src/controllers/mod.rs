@@ -178,7 +178,7 @@ impl Controllers {
         if old.is_some_and(|old| !old.is_manager()) && new.is_some_and(Node::is_manager) {
             self.promoted.push(key.name.clone());
         }
-        if matches!(key.kind, Kind::Pod | Kind::Node | Kind::PersistentVolumeClaim) {
+        if matches!(key.kind, Kind::Pod | Kind::Node | Kind::PersistentVolume) {
             self.groups.extend(all(Kind::NodeGroup));
         }
         if key.kind == Kind::Settings && change.old.is_some() {

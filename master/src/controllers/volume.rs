@@ -40,12 +40,19 @@ pub fn reference(claim: &Metadata, store: &Store) -> ClaimReference {
 
 pub fn decide_claim(claim: &PersistentVolumeClaim, store: &Store) -> Vec<Action> {
     let key = claim.metadata.key(Kind::PersistentVolumeClaim);
-    if claim.metadata.is_deleted() && user(claim, store).is_none() {
+    let home = store.find::<Namespace>("", &key.namespace);
+    let is_deleted = claim.metadata.is_deleted() || home.is_some_and(|it| it.metadata.is_deleted());
+    if is_deleted && user(claim, store).is_none() {
         return vec![Action::Remove(key)];
     }
     let (mut claim, mut actions) = (claim.clone(), Vec::new());
     let held = store.find::<PersistentVolume>("", &claim.status.volume_name);
-    let named = store.find::<PersistentVolume>("", &claim.spec.volume_name);
+    let named = store.find::<PersistentVolume>("", &claim.spec.volume_name).filter(|named| {
+        // Another claim may have taken it since this one was admitted.
+        holder(named, store).is_none()
+            && !named.metadata.is_deleted()
+            && user(&claim, store).is_none()
+    });
     let found = named.or(held).or_else(|| left_for(&claim, store));
 
     if let Some(mut volume) = found.cloned() {
@@ -55,8 +62,7 @@ pub fn decide_claim(claim: &PersistentVolumeClaim, store: &Store) -> Vec<Action>
             former.spec.claim_ref.namespace_uid.clear();
             actions.push(Action::Update(former.into()));
         }
-        let node = volume
-            .node()
+        let node = (volume.metadata.annotations.get(NODE_ANNOTATION).map(String::as_str))
             .or(claim.node())
             .map(|node| (NODE_ANNOTATION.to_owned(), node.to_owned()));
         claim.metadata.annotations.extend(node.clone().filter(|_| !claim.is_on_each_board()));
@@ -84,8 +90,14 @@ pub fn decide_claim(claim: &PersistentVolumeClaim, store: &Store) -> Vec<Action>
 /// The volume of a deleted claim of the same name, unless this claim asks for another board.
 fn left_for<'a>(claim: &PersistentVolumeClaim, store: &'a Store) -> Option<&'a PersistentVolume> {
     let own = reference(&claim.metadata, store);
+    let is_named = |volume: &PersistentVolume| {
+        store
+            .all::<PersistentVolumeClaim>()
+            .any(|other| other.spec.volume_name == volume.metadata.name)
+    };
     let fits = |volume: &&PersistentVolume| {
         volume.spec.claim_ref == own
+            && !is_named(volume)
             && !volume.metadata.is_deleted()
             && volume.node().zip(claim.node()).is_none_or(|(has, wanted)| has == wanted)
     };

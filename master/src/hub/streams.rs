@@ -11,9 +11,9 @@ use drupe_wire::text::tidy;
 use tokio::sync::Notify;
 
 use super::{Hub, QUEUE};
-use crate::api::shares::group_of;
 use crate::failure::Failure;
 use crate::rights::Rights;
+use crate::shares::group_of;
 
 const FIRST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);
 /// No stream is opened while this many messages wait for the board. Or a user who opens and closes

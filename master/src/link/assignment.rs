@@ -160,25 +160,35 @@ fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
     (served.concat(), left_out)
 }
 
-/// Values from Secrets can make a valid pod too large. Its running containers then stay as they are.
+/// A large pod has no room for its fallback, and values from Secrets can make a valid pod too large by itself.
 fn fitted(mut pod: wire::Pod) -> Bytes {
     let item = |pod: &wire::Pod| encode(&Assigned::Pod(pod.clone().into()));
-    if item(&pod).len() > limits::ITEM_BYTES {
+    let is_too_large = |pod: &wire::Pod| item(pod).len() > limits::ITEM_BYTES;
+    if !is_too_large(&pod) {
+        return item(&pod);
+    }
+    pod.trial.iter_mut().for_each(|trial| outline(&mut trial.fallback));
+    if is_too_large(&pod) {
         pod.trial = None;
     }
-    if item(&pod).len() > limits::ITEM_BYTES {
-        let outline = |container| wire::Container {
-            name: wire::Container::clone(container).name,
-            spec_hash: pod.spec_hash(container),
-            network: container.network.clone(),
-            ..Default::default()
-        };
-        pod.containers = pod.containers.iter().map(outline).collect();
-        (pod.logins, pod.hosts, pod.folders, pod.next) = Default::default();
-        pod.lacks = format!(
-            "it is over {} KiB with its variables; mount long values as files",
-            limits::ITEM_BYTES >> 10
-        );
+    if is_too_large(&pod) {
+        outline(&mut pod);
     }
     item(&pod)
+}
+
+/// Leaves only what names the version. A board that has run it keeps it running, and restarts it from its own copy.
+fn outline(pod: &mut wire::Pod) {
+    let name_only = |container: &wire::Container| wire::Container {
+        name: container.name.clone(),
+        spec_hash: pod.spec_hash(container),
+        network: container.network.clone(),
+        ..Default::default()
+    };
+    pod.containers = pod.containers.iter().map(name_only).collect();
+    (pod.logins, pod.hosts, pod.folders, pod.next) = Default::default();
+    pod.lacks = format!(
+        "it is over {} KiB with its variables; mount long values as files",
+        limits::ITEM_BYTES >> 10
+    );
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tracing::info;
 
 use super::Store;
-use crate::api::shares::{Limits, Shares};
+use crate::shares::{Limits, Shares};
 
 /// A user's writes push out only that user's records, until all users together have too many.
 const LIMITS: Limits = Limits { each: 5000, all: 20_000 };

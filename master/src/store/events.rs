@@ -5,7 +5,7 @@ use drupe_model::meta::Metadata;
 use drupe_model::{Event, Key, Kind, Object, Time, Typed};
 
 use super::Store;
-use crate::api::shares::{Limits, Shares};
+use crate::shares::{Limits, Shares};
 
 /// For each namespace. The events of nodes, and of all else that is in none, count as another.
 const LIMITS: Limits = Limits { each: 2000, all: 10_000 };

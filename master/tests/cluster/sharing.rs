@@ -80,3 +80,15 @@ fn one_namespace_cannot_use_up_the_master() {
     assert_eq!(harness.places(), "aa");
     assert!(fill(&mut with_two_namespaces(), 500).unwrap().contains("over 128 MiB"));
 }
+
+#[test]
+fn a_users_pods_leave_some_of_a_boards_places_to_others() {
+    let mut harness = with_two_namespaces();
+    let mut many = hers(deployment("v1", 120, json!({})));
+    many["spec"]["template"]["metadata"]["annotations"] =
+        json!({ "drupe.io/collections": "/shared" });
+    harness.apply(many);
+    assert_eq!(harness.places().matches('a').count(), 100);
+    harness.apply(pod("ours", json!({})));
+    assert_eq!(harness.places().matches('a').count(), 101);
+}

@@ -60,8 +60,10 @@ fn deleting_a_claim_waits_for_its_pod_and_no_new_pod_gets_it() {
     second["metadata"]["name"] = json!("second");
     harness.apply(second);
     assert_eq!((harness.all::<PersistentVolumeClaim>().len(), &*harness.places()), (1, "-a"));
-    assert!(harness.try_write(claim(json!({}))).unwrap_err().contains("being deleted"));
-    harness.delete(Kind::Pod, "db");
+    harness.apply(claim(json!({})));
+    assert_eq!(harness.places(), "aa", "writing it again takes the deletion back");
+    harness.delete(Kind::PersistentVolumeClaim, "data");
+    ["db", "second"].into_iter().for_each(|name| harness.delete(Kind::Pod, name));
     assert_eq!(harness.all::<PersistentVolumeClaim>(), []);
 }
 
@@ -85,4 +87,20 @@ fn an_erasure_waits_for_its_board_and_never_hits_a_new_claim() {
         Vec::from_iter(harness.all::<PersistentVolume>().iter().map(|it| &*it.status.phase)),
         ["Bound"]
     );
+}
+
+#[test]
+fn of_two_claims_that_want_one_volume_at_once_only_one_gets_it() {
+    let (mut harness, _) = with_deleted_claim();
+    let name = harness.all::<PersistentVolume>()[0].metadata.name.clone();
+    let taking = |own: &str| {
+        let mut claim = claim(json!({ "volumeName": name }));
+        claim["metadata"]["name"] = json!(own);
+        claim
+    };
+    harness.write(taking("first"));
+    assert!(harness.try_write(taking("second")).unwrap_err().contains("first has"));
+    harness.apply(claim(json!({})));
+    let claims = harness.all::<PersistentVolumeClaim>();
+    assert_eq!(Vec::from_iter(claims.iter().map(|it| &*it.status.volume_name)), ["", &name]);
 }

@@ -49,7 +49,11 @@ fn containers_follow_the_boards_name_servers(flavour: Flavour) {
 }
 
 fn a_probes_command_leaves_nothing_behind(flavour: Flavour) {
-    let _fleet = one_board(flavour);
+    let (mut runtime, _master) = (Runtime::start(flavour), master());
+    if flavour == Flavour::Podman {
+        runtime.on_demand();
+    }
+    let _agent = board("pi", "");
     let test = "echo \"it's\" >>/dev/shm/tests; test ! -e /tmp/hang || exec sleep 999; test ! -e /tmp/fail";
     let probe = json!({ "exec": { "command": ["sh", "-c", test] }, "periodSeconds": 1, "failureThreshold": 1 });
     apply(&pod("p", json!({ "containers": { "readinessProbe": probe } })));

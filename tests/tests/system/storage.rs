@@ -73,6 +73,7 @@ fn a_claim_keeps_its_data_and_its_pod(flavour: Flavour) {
     let _empty = board("other", "");
     apply(&database("v2"));
     eventually_eq(|| logs("deployment/db"), "v1\nv2\n");
+    rollout("deployment/db").succeeds();
     kubectl("drain pi").succeeds();
     wait_for_places("db", &["Pending"]);
     assert_has(&drupe("why db").succeeds(), "data");

@@ -219,3 +219,37 @@ fn the_name_of_a_stacks_secret_follows_its_values_and_confirms_no_guess() {
     assert_ne!(name_with("hunter3", "default"), first);
     assert_ne!(name_with("hunter2", "guess"), first);
 }
+
+#[test]
+fn a_pod_too_large_to_be_sent_twice_still_goes_back() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let env = json!([{ "name": "LARGE", "value": "x".repeat(40_000) }]);
+    let version = |first| {
+        daemon_set("app", json!({ "containers": { "env": env, "command": script(first) } }))
+    };
+    apply(&version("echo ${#LARGE}"));
+    rollout("daemonset/app").succeeds();
+    apply(&version("exit 3"));
+    assert_has(&rollout("daemonset/app").outcome().1, "keeps the last good version");
+    assert_eq!(logs("daemonset/app"), "40000\n");
+}
+
+#[test]
+fn a_stack_keeps_its_volumes_under_the_names_that_docker_gives_them() {
+    sandboxed!();
+    let _master = master();
+    let claim_of = |name: &str, volume: Value| {
+        let services = json!({ "a": { "image": IMAGE, "volumes": ["data:/d"] } });
+        apply(&json!({ "name": name, "services": services, "volumes": { "data": volume } }));
+        let mut set = get(&format!("daemonset {}", name.replace('_', "-")));
+        set["spec"]["template"]["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].take()
+    };
+    // The second spelling is what `docker compose config` prints.
+    let first = claim_of("my_farm", json!({}));
+    assert_eq!(claim_of("my_farm", json!({ "name": "my_farm_data" })), first);
+    assert_eq!(claim_of("backup", json!({ "name": "my_farm_data", "external": true })), first);
+    assert_eq!(claim_of("pond", json!({ "name": "pond_data" })), claim_of("pond", json!({})));
+    drupe("delete -f manifest.json").succeeds();
+    assert_eq!(column("pvc", 0).len(), 2);
+}

@@ -32,6 +32,8 @@ use crate::{Findings, Labels, Object, Problem, Shared};
 pub const STACK_LABEL: &str = "drupe.io/stack";
 /// On a stack whose selector came from the command line: the selector that its file had then.
 pub const OVERRIDDEN_ANNOTATION: &str = "drupe.io/overridden-selector";
+/// On a stack's claim: the name that it would have if the file spelt out, or left out, the name that Docker gives the volume.
+pub const ALIAS_ANNOTATION: &str = "drupe.io/alias";
 /// Of the files in one mount, added up.
 pub const MAX_MOUNT_BYTES: usize = 128 * 1024;
 pub const MAX_MOUNT_FILES: usize = 128;
@@ -63,6 +65,8 @@ pub struct LocalFile {
 /// The conversion so far.
 struct Stack<'a> {
     name: String,
+    /// Its name as Docker has it.
+    project: String,
     root: Field<'a>,
     around: &'a Surroundings<'a>,
     spec: PodSpec,
@@ -103,6 +107,7 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
         devices,
         warm_up_seconds: 0,
         written: Vec::new(),
+        project: String::new(),
         hidden_words: Labels::new(),
         service: String::new(),
         findings: &mut findings,
@@ -163,8 +168,10 @@ impl<'a> Stack<'a> {
             self.root.text_of("name")?,
             self.around.folder.clone(),
         ];
-        self.name =
-            plain_name(&names.into_iter().find(|name| !name.is_empty()).unwrap_or_default());
+        self.project =
+            names.into_iter().find(|name| !name.is_empty()).unwrap_or_default().to_lowercase();
+        self.name = plain_name(&self.project);
+        self.project.retain(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if names::dns_label(&self.name).is_err() {
             let cause = "is needed, with at most 63 letters from a to z, digits and '-'";
             return Err(Problem::new("name", cause)

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::field::{Field, Outcome};
-use super::{LocalFile, Stack};
+use super::{ALIAS_ANNOTATION, LocalFile, Stack};
 use crate::foreign::plain_name;
 use crate::lower::short_hash;
 use crate::pod::Compose;
@@ -184,10 +184,17 @@ impl<'a> Stack<'a> {
                     .get("driver")
                     .iter()
                     .try_for_each(|it| it.parse("local", |text| (text == "local").then_some(())))?;
-                Ok(match (declared.get("name"), declared.flag_of("external")?) {
-                    (Some(name), _) => self.claim(distinct_name(&name.text()?)),
-                    (None, Some(true)) => self.claim(distinct_name(&source)),
-                    (None, _) => self.own_claim(&source),
+                let (own, usual) = (
+                    self.own_claim_name(&source),
+                    distinct_name(&format!("{}_{source}", self.project)),
+                );
+                let named = declared.get("name").map(|name| name.text()).transpose()?;
+                let named =
+                    named.or(declared.flag_of("external")?.filter(|it| *it).map(|_| source));
+                Ok(match named.as_deref().map(distinct_name) {
+                    Some(name) if name == usual => self.claim(name, Some(own)),
+                    Some(name) => self.claim(name, None),
+                    None => self.claim(own, Some(usual)),
                 })
             }
             None => {
@@ -261,12 +268,13 @@ impl<'a> Stack<'a> {
     }
 
     fn own_claim(&mut self, name: &str) -> Volume {
-        self.claim(self.own_claim_name(name))
+        self.claim(self.own_claim_name(name), None)
     }
 
-    pub(super) fn claim(&mut self, claim_name: String) -> Volume {
+    pub(super) fn claim(&mut self, claim_name: String, alias: Option<String>) -> Volume {
         let spec = ClaimSpec { storage_class_name: EACH_BOARD.into(), ..ClaimSpec::default() };
-        let metadata = self.metadata(claim_name.clone());
+        let mut metadata = self.metadata(claim_name.clone());
+        metadata.annotations.extend(alias.map(|alias| (ALIAS_ANNOTATION.into(), alias)));
         self.keep(PersistentVolumeClaim { metadata, spec, ..Default::default() }.into());
         Volume {
             persistent_volume_claim: Some(ClaimSource { claim_name, read_only: false }),
@@ -283,7 +291,7 @@ impl<'a> Stack<'a> {
     }
 
     fn keep(&mut self, object: Object) {
-        if !self.objects.contains(&object) {
+        if self.objects.iter().all(|other| other.key() != object.key()) {
             self.objects.push(object);
         }
     }

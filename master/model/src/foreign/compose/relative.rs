@@ -69,6 +69,6 @@ impl<'a> Stack<'a> {
             relative.copy_from = self.attach(volume, ());
         }
         mount.sub_path = own.join("/");
-        Ok((self.claim(format!("{}.{CLAIM}", self.name)), Some(relative)))
+        Ok((self.claim(format!("{}.{CLAIM}", self.name), None), Some(relative)))
     }
 }
