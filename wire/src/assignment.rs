@@ -95,6 +95,8 @@ records! {
     pub struct Next {
         pub revision: String,
         pub images: Vec<(String, Pull)>,
+/// By the image's name.
+pub pins: Vec<(String, Pin)>,
     }
 
     /// Files that containers can mount. Its pieces, joined, are a list of [`File`].
@@ -250,6 +252,8 @@ records! {
     pub struct Source {
         pub volume: Option<Volume>,
         pub sub_path: String,
+/// The path has the files of `copy_from` copied in, and loses the copies of those that have gone.
+pub has_copies: bool,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Released formats. A sample here is never changed; a new format gets a new sample.
 //!
 //! `golden/level-1.txt` was encoded by another CBOR library, Python's cbor2, and sets every field.
+//! `golden/level-2.txt` was too, and sets those that level 2 has added.
 
 use drupe_wire::assignment::{Assigned, File};
 use drupe_wire::message::{Down, Hello, Up};
@@ -19,8 +20,9 @@ fn rewritten<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> [String; 2] {
 }
 
 #[test]
-fn every_message_of_level_1_is_read_whole_and_written_the_same() {
-    for line in include_str!("golden/level-1.txt").lines() {
+fn every_message_of_each_level_is_read_whole_and_written_the_same() {
+    let samples = [include_str!("golden/level-1.txt"), include_str!("golden/level-2.txt")];
+    for line in samples.into_iter().flat_map(str::lines) {
         let words: Vec<_> = line.split(' ').collect();
         let bytes = hex::decode(words[2]).unwrap();
         let again = match words[0] {

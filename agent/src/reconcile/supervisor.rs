@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use drupe_wire::assignment::Erasure;
 use drupe_wire::report::{Condition, RUNTIME_UNAVAILABLE};
 use drupe_wire::text::tidy;
 use drupe_wire::upgrade::{Order, Phase};
@@ -90,16 +89,15 @@ async fn sweep_images(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>
 
 /// Carries out the orders to erase. One that fails, as while a container still has the volume, is tried again.
 async fn erase_volumes(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>, outbox: Outbox) {
-    let (mut erased, mut backoff) =
-        (Vec::<String>::new(), Backoff::up_to(Duration::from_secs(300)));
+    let mut backoff = Backoff::up_to(Duration::from_secs(300));
     loop {
-        let (orders, mut fault) = (desired.borrow_and_update().erasures.clone(), None);
-        erased.retain(|id| orders.iter().any(|order| order.id == *id));
-        for Erasure { id, claim } in orders {
-            if !erased.contains(&id) {
-                match engine.erase(&claim).await {
-                    Ok(()) => erased.push(id),
-                    Err(error) => fault = Some(format!("cannot erase the volume {claim}: {error}")),
+        let (orders, mut erased, mut fault) =
+            (desired.borrow_and_update().erasures.clone(), Vec::new(), None);
+        for order in orders {
+            match engine.erase(&order).await {
+                Ok(()) => erased.push(order.id),
+                Err(error) => {
+                    fault = Some(format!("cannot erase the volume {}: {error}", order.claim))
                 }
             }
         }

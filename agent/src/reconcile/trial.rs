@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{Container, Pod};
+use drupe_wire::assignment::{Container, Pod, Pull};
 
 use super::{Progress, STEADY_RUN, is_current, runs};
 use crate::runtime::{ImageRequest, Instance, Phase, usage};
@@ -42,6 +42,11 @@ impl Progress {
             (_, Some(next)) => {
                 let request = |(name, pull): &(String, _)| ImageRequest {
                     usage: usage(pod, &next.revision, ""),
+                    pin: (next
+                        .pins
+                        .iter()
+                        .find(|(image, _)| image == name && *pull != Pull::Never))
+                    .map(|(_, pin)| pin.clone()),
                     ..ImageRequest::by_name(pod, name, *pull)
                 };
                 next.images.iter().map(request).collect()
@@ -50,7 +55,7 @@ impl Progress {
         }
     }
 
-    /// Preparing a large volume takes time that is not the new version's own.
+    /// Pulling an image, or preparing a large volume, takes time that is not the new version's own.
     pub fn extend_trial(&mut self, time: Duration) {
         if let Stage::Starting(due) = &mut self.stage {
             *due += time;
@@ -81,6 +86,13 @@ impl Progress {
         };
         let is_ready =
             || pod.containers.iter().all(|container| self.is_ready(pod, container, found, now));
+        // A pod that has stopped an old version must not wait so, since it could go back.
+        let awaits_image = || {
+            let mut failures = self.containers.values().filter_map(|it| it.setback.as_ref());
+            found.is_empty()
+                || (failures.any(|(it, _)| it.is_of_image())
+                    && found.iter().all(|run| is_current(pod, run, found)))
+        };
         let stop_or_start = || {
             let has_old = found.iter().any(|run| run.is_running() && !is_current(pod, run, found));
             if has_old && self.blocker.is_none() {
@@ -115,7 +127,7 @@ impl Progress {
             }
             // Its time does not run while it waits for an image, or for what the fallback needs too.
             Stage::Starting(_)
-                if self.blocker.is_none() && (found.is_empty() || self.obstacle.is_some()) =>
+                if self.blocker.is_none() && (awaits_image() || self.obstacle.is_some()) =>
             {
                 Stage::Starting(deadline)
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use drupe_wire::assignment::{File, Pod};
+use drupe_wire::assignment::{Erasure, File, Pod};
 use drupe_wire::message::Event;
 use drupe_wire::report::PodStatus;
 use drupe_wire::text::tidy;
@@ -209,7 +209,7 @@ impl Worker {
             if let Err(Failure { reason, message }) = &outcome {
                 self.tell(true, reason, message);
             }
-            if matches!(step, Step::Create(..)) && outcome.is_ok() {
+            if matches!(step, Step::Fetch(..) | Step::Create(..)) && outcome.is_ok() {
                 progress.extend_trial(now.elapsed());
             }
             progress.record(&step, outcome, Instant::now());
@@ -348,13 +348,10 @@ impl Worker {
             }
             (Step::Create(container, run), Some(pod)) => {
                 // Such a volume has a fixed name, so the order would hit the new data too.
-                if self
-                    .desired
-                    .borrow()
-                    .erasures
-                    .iter()
-                    .any(|it| container.has_image_claim(&it.claim))
-                {
+                let is_open = |it: &Erasure| {
+                    container.has_image_claim(&it.claim) && !self.engine.has_carried_out(it)
+                };
+                if self.desired.borrow().erasures.iter().any(is_open) {
                     return Err(Failure {
                         reason: "CreateContainerError",
                         message: "its image's volume is still being erased".into(),

@@ -4,15 +4,19 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use drupe_wire::assignment::{Pod, is_derived_claim};
+use drupe_wire::assignment::{Erasure, Pod, is_derived_claim};
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::api::{Error, PATIENCE};
-use super::pod_files::{clear, unfit};
+use super::ledger::remember;
+use super::pod_files::{clear, unfit, write_durably};
 use super::volumes::make_open_dir;
 use super::{Engine, copies, text};
 use crate::root::Root;
+
+/// A file beside the ledger, with the id of each order to erase that has been carried out on a line.
+const ERASURES: &str = "erased-1";
 
 impl Engine {
     /// The folder that has the data of one of the runtime's volumes.
@@ -81,8 +85,21 @@ impl Engine {
         Ok(names.filter(|name| name == claim || is_derived_claim(name, claim)).collect())
     }
 
+    fn erasures(&self) -> Vec<String> {
+        let file = fs::read_to_string(self.ledger.with_file_name(ERASURES)).unwrap_or_default();
+        file.lines().map(Into::into).collect()
+    }
+
+    pub fn has_carried_out(&self, order: &Erasure) -> bool {
+        self.erasures().contains(&order.id)
+    }
+
     /// Deletes the claim's data for good. The runtime refuses while a container has it.
-    pub async fn erase(&self, claim: &str) -> Result<(), Error> {
+    pub async fn erase(&self, order @ Erasure { id, claim }: &Erasure) -> Result<(), Error> {
+        // A restarted master repeats the order, and a new volume may have the name by then.
+        if self.has_carried_out(order) {
+            return Ok(());
+        }
         if self
             .board
             .data_mount
@@ -102,7 +119,9 @@ impl Engine {
                 }
             }
         }
-        Ok(())
+        let (mut done, path) = (self.erasures(), self.ledger.with_file_name(ERASURES));
+        remember(&mut done, id);
+        write_durably(&path, done.join("\n").as_bytes(), 0o600).map_err(unfit(&path))
     }
 }
 

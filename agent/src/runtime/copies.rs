@@ -1,16 +1,16 @@
 //! A stack's own files, in a volume that its services may write.
 //!
 //! A file is copied only when the stack's version of it changes, so a program's edits outlive other
-//! updates. The file that it replaces is kept, and comes back if the stack does.
+//! updates. An edited file that it replaces is kept, and comes back if its version does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use drupe_wire::sync::Digest;
-use rustix::fs::{CWD, Mode, OFlags, openat, renameat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
 use super::pod_files::{clear, write_durably};
@@ -20,8 +20,8 @@ const LIST: &str = "list-1.json";
 /// A file of a stack is smaller, so one of this size has been edited.
 const LARGEST_BYTES: u64 = 1024 * 1024;
 
-/// For each path in the volume: the digest of the stack's version, and of the one before it.
-type List = BTreeMap<String, [Option<u64>; 2]>;
+/// For each path in the volume: the digest of the stack's version.
+type List = BTreeMap<String, u64>;
 
 /// It is beside the volume's folder, since the agent trusts it and a container can write anything inside.
 pub fn records(root: &Path) -> PathBuf {
@@ -40,65 +40,79 @@ fn files(from: &Path, to: &Place, found: &mut BTreeMap<String, PathBuf>) -> io::
     })
 }
 
-fn digest_at(place: &Place) -> io::Result<Option<u64>> {
+/// Whether something is at the place that is none of these versions of the file.
+fn is_edited(place: &Place, versions: [Option<u64>; 2]) -> io::Result<bool> {
     let (parent, name) = place.parent()?;
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut data = Vec::new();
-    if let Ok(file) = openat(parent, name, flags, Mode::empty()) {
-        _ = fs::File::from(file).take(LARGEST_BYTES).read_to_end(&mut data);
-    }
-    // An empty file may be only the mount point of an earlier version.
-    Ok((!data.is_empty()).then(|| Digest::of(&data).0))
+    let (flags, mut data) = (OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Vec::new());
+    let read = match openat(parent, name, flags, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(false),
+        Err(error) => Err(error.into()),
+        Ok(file) => fs::File::from(file).take(LARGEST_BYTES).read_to_end(&mut data),
+    };
+    // Before the first copy, an empty file is only the mount point of an earlier version.
+    let is_mount_point = data.is_empty() && versions[0].is_none();
+    Ok(read.is_err() || !(is_mount_point || versions.contains(&Some(Digest::of(&data).0))))
 }
 
-/// Brings `to` in line with `from`, and returns the paths of the edited files that it has replaced.
+/// Replaces one version of a file by the source's. If it was edited, returns where it is kept.
+fn replace(
+    place: &Place,
+    old: Option<u64>,
+    source: Option<&PathBuf>,
+    new: Option<u64>,
+) -> io::Result<Option<PathBuf>> {
+    let (records, path) = (records(&place.root), Digest::of(place.path.as_bytes()).0);
+    let [outgoing, incoming] = [old, new]
+        .map(|version| records.join(format!("{path:016x}-{:016x}", version.unwrap_or(0))));
+    let (is_edited, was_kept) =
+        (is_edited(place, [old, new])?, incoming.symlink_metadata().is_ok());
+    match source {
+        _ if was_kept => {}
+        // Some programs refuse a file that anyone may write, so it is for the group root.
+        Some(source) => write_durably(
+            &incoming,
+            &fs::read(source)?,
+            source.metadata()?.permissions().mode() & 0o777 | 0o060,
+        )?,
+        // A file that has left the stack stays if the program has made it its own.
+        None if is_edited => return Ok(None),
+        None => {}
+    }
+    let (parent, name) = place.parent()?;
+    if is_edited {
+        clear(&outgoing);
+        renameat(&parent, name, CWD, &outgoing)?;
+    } else {
+        _ = unlinkat(&parent, name, AtFlags::empty());
+    }
+    if was_kept || source.is_some() {
+        renameat(CWD, &incoming, &parent, name)?;
+    }
+    Ok(is_edited.then_some(outgoing))
+}
+
+/// Brings `to` in line with `from`, and says which edited files it has replaced.
 pub fn update(from: Option<&Path>, to: &Place) -> io::Result<Vec<String>> {
-    let (records, mut wanted, mut replaced) = (records(&to.root), BTreeMap::new(), Vec::new());
-    let (list_path, incoming) = (records.join(LIST), records.join("incoming"));
+    let (list_path, mut wanted, mut replaced) =
+        (records(&to.root).join(LIST), BTreeMap::new(), Vec::new());
     from.iter().try_for_each(|from| files(from, to, &mut wanted))?;
     let mut list: List =
         serde_json::from_slice(&fs::read(&list_path).unwrap_or_default()).unwrap_or_default();
     let known = list.keys().filter(|path| Path::new(path).starts_with(&to.path));
-    let mut paths = Vec::from_iter(known.chain(wanted.keys()).cloned());
-    paths.sort();
-    paths.dedup();
-
-    for path in paths {
-        let source = wanted.get(&path);
-        let data = source.map(fs::read).transpose()?;
-        let version = data.as_ref().map(|data| Digest::of(data).0);
-        let [current, previous] = list.get(&path).copied().unwrap_or_default();
-        if version == current {
+    for path in BTreeSet::from_iter(known.chain(wanted.keys()).cloned()) {
+        let (source, old) = (wanted.get(&path), list.get(&path).copied());
+        let new = source.map(fs::read).transpose()?.map(|data| Digest::of(&data).0);
+        if new == old {
             continue;
         }
-        let place = Place { root: to.root.clone(), path: path.clone() };
-        let is_edited =
-            digest_at(&place)?.is_some_and(|it| ![current, version].contains(&Some(it)));
-        let kept = records.join(format!("{:016x}", Digest::of(path.as_bytes()).0));
-        fs::create_dir_all(&records)?;
-        clear(&incoming);
-        if let Some((source, data)) = source.zip(data)
-            && (version != previous || fs::rename(&kept, &incoming).is_err())
-        {
-            // Some programs refuse a file that anyone may write, so it is for the group root.
-            write_durably(&incoming, &data, source.metadata()?.permissions().mode() | 0o060)?;
-        }
-        // A file that has left the stack stays if the program has made it its own.
-        if source.is_some() || !is_edited {
-            let (parent, name) = place.parent()?;
-            clear(&kept);
-            match renameat(&parent, name, CWD, &kept) {
-                Ok(()) | Err(Errno::NOENT) => {}
-                Err(error) => return Err(error.into()),
-            }
-            source.iter().try_for_each(|_| renameat(CWD, &incoming, &parent, name))?;
-            replaced.extend(
-                is_edited.then(|| format!("{path}; the edited file is kept as {}", kept.display())),
-            );
-        }
-        list.insert(path, [version, current]);
-        write_durably(&incoming, &serde_json::to_vec(&list)?, 0o600)?;
-        fs::rename(&incoming, &list_path)?;
+        fs::create_dir_all(records(&to.root))?;
+        let kept = replace(&Place { root: to.root.clone(), path: path.clone() }, old, source, new)?;
+        replaced.extend(
+            kept.map(|kept| format!("{path}; the edited file is kept as {}", kept.display())),
+        );
+        list.remove(&path);
+        list.extend(new.map(|version| (path, version)));
+        write_durably(&list_path, &serde_json::to_vec(&list)?, 0o600)?;
     }
     Ok(replaced)
 }
@@ -127,6 +141,7 @@ mod tests {
         fs::write(place.join("a").full(), "edited").unwrap();
         assert_eq!(deploy(&[("a", "a1"), ("b", "b2")]), ("edited b2".into(), 0));
         assert_eq!(deploy(&[("a", "a2"), ("b", "b2")]), ("a2 b2".into(), 1));
+        assert_eq!(deploy(&[("a", "a3"), ("b", "b2")]), ("a3 b2".into(), 0));
         assert_eq!(deploy(&[("a", "a1"), ("b", "b2")]), ("edited b2".into(), 0));
         assert_eq!(deploy(&[]), ("edited -".into(), 0));
     }
@@ -135,6 +150,6 @@ mod tests {
     fn a_list_in_format_1_is_read() {
         let list: List =
             serde_json::from_str(include_str!("../../tests/golden/copies-1.json")).unwrap();
-        assert_eq!(list["files/data/a"], [Some(Digest::of(b"abc").0), None]);
+        assert_eq!(list["files/data/a"], Digest::of(b"abc").0);
     }
 }

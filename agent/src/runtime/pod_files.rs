@@ -25,11 +25,15 @@ pub(super) fn unfit(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::Unfit(format!("cannot write {}: {error}", path.display()))
 }
 
+/// It changes in one step, and outlasts a power cut.
 pub(super) fn write_durably(path: &Path, data: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = fs::File::create(path)?;
+    let partial = path.with_added_extension("new");
+    let mut file = fs::File::create(&partial)?;
     file.write_all(data)?;
     file.set_permissions(Permissions::from_mode(mode))?;
-    file.sync_all()
+    file.sync_all()?;
+    fs::rename(partial, path)?;
+    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 /// Removes a file, a link or a folder, since a container may have put any of them there.

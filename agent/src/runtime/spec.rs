@@ -222,6 +222,8 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
 
 #[cfg(test)]
 mod tests {
+    use drupe_wire::assignment::{Milestone, Workload};
+
     use super::*;
 
     /// A change here makes a new agent restart, or lose, the containers of an old one.
@@ -237,6 +239,11 @@ mod tests {
         let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7), ..Run::default() };
         let marks = &super::body(&engine, &pod, &pod.containers[0], &run)["Labels"];
         assert_eq!([&marks["io.drupe.peer"], &marks["io.drupe.fallen-from"]], ["p1", "7"]);
+        let mut later = pod.clone();
+        later.workload = Some(Workload { revision: "r1".into(), ..Workload::default() });
+        later.containers[0].after = ["a", "b"].map(|name| (name.into(), Milestone::Ready)).into();
+        let marks = &super::body(&engine, &later, &later.containers[0], &run)["Labels"];
+        assert_eq!([&marks["io.drupe.revision"], &marks["io.drupe.after"]], ["r1", "a,b"]);
         assert_eq!(pod_of(&name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
     }
 }

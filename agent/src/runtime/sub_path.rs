@@ -135,13 +135,8 @@ impl Place {
             // The power failed between the rename and the note.
             Err(_) => {}
         }
-        let note = former.with_added_extension("new");
-        write_durably(
-            &note,
-            format!("{}{SEPARATOR}{}", self.root.display(), self.path).as_bytes(),
-            0o644,
-        )?;
-        fs::rename(note, former)
+        let note = format!("{}{SEPARATOR}{}", self.root.display(), self.path);
+        write_durably(former, note.as_bytes(), 0o644)
     }
 }
 

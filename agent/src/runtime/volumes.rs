@@ -34,7 +34,7 @@ pub(super) fn make_open_dir(path: &Path) -> io::Result<()> {
 /// The volume that the mount is of, and the path in it.
 fn source(mount: &Mount) -> Option<(&Volume, &str)> {
     match &mount.source {
-        Some(Source { volume, sub_path }) => Some((volume.as_ref()?, sub_path)),
+        Some(Source { volume, sub_path, .. }) => Some((volume.as_ref()?, sub_path)),
         None => Some((mount.volume.as_ref()?, "")),
     }
 }
@@ -73,7 +73,9 @@ impl Engine {
 
         // Copies come first, so that the path of a file is not made as a folder.
         let mut replaced = Vec::new();
-        for mount in container.mounts.iter().filter(|mount| mount.source.is_some()) {
+        for mount in
+            container.mounts.iter().filter(|it| it.source.as_ref().is_some_and(|it| it.has_copies))
+        {
             let Some(place) = self.place(pod, mount).await? else { continue };
             let from =
                 (!mount.copy_from.is_empty()).then(|| dir.join(FILES).join(&mount.copy_from));

@@ -78,6 +78,7 @@ pub pins: Shared<Vec<Pin>>,
         pub revision: String,
         pub images: Vec<(String, Pull)>,
         pub image_pull_secrets: Vec<Reference>,
+pub pins: Shared<Vec<Pin>>,
     }
 
     /// One template that a DaemonSet has had.

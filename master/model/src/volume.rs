@@ -146,6 +146,11 @@ pub fn handle(namespace: &str, claim: &str, uid: Option<&str>) -> String {
     format!("{namespace}_{claim}_{}", crate::lower::short_hash(&uid))
 }
 
+/// The name of the PersistentVolume with this handle.
+pub fn name_for(handle: &str) -> String {
+    format!("pv-{}", hex::encode(&drupe_wire::sha256(handle.as_bytes())[..8]))
+}
+
 /// What the volumes that a service's image declares are named after, as if it were a claim's name.
 pub fn image_claims(stack: &str, service: &Container) -> String {
     format!("{stack}_{}", service.name)

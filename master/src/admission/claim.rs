@@ -1,6 +1,8 @@
 //! Who may give a claim the data of a PersistentVolume.
 
-use drupe_model::{Kind, Object, PersistentVolume, PersistentVolumeClaim, Problem, Typed};
+use drupe_model::{
+    Kind, Namespace, Object, PersistentVolume, PersistentVolumeClaim, Problem, Typed,
+};
 
 use crate::controllers::volume;
 use crate::failure::Failure;
@@ -29,6 +31,17 @@ pub fn admit(
         let mend = "leave it out; or an administrator can pick one from `drupe get pv`";
         return refuse(format!("is {name}, which is no volume that this claim may have"), mend);
     };
+    // Its name is fixed, so the stack would find it again.
+    let owner = &found.spec.claim_ref;
+    let is_owned = store
+        .find::<Namespace>("", &owner.namespace)
+        .is_some_and(|it| it.metadata.uid == owner.namespace_uid);
+    if !owner.kind.is_empty() && is_owned && owner.namespace_uid != home {
+        return refuse(
+            format!("is {name}, which a stack's image declares"),
+            "give it to a claim in its own namespace, or delete that namespace first",
+        );
+    }
     let names_it = |other: &&Object| {
         PersistentVolumeClaim::of(other).is_some_and(|it| it.spec.volume_name == *name)
     };

@@ -4,6 +4,7 @@ use drupe_model::apps::{
     self, DeploymentStatus, REVISION_ANNOTATION, ReplicaSetSpec, TEMPLATE_HASH_LABEL,
 };
 use drupe_model::meta::{Metadata, Truth};
+use drupe_model::pod::{Container, Pull};
 use drupe_model::rollout::{
     IMAGES_ANNOTATION, Next, OUTCOME_ANNOTATION, STAGES_ANNOTATION, TRIAL_ANNOTATION, Trial,
     WORKED, add_pins, inherits, outcome, pins,
@@ -199,8 +200,16 @@ fn prepared(old: &ReplicaSet, new: &ReplicaSet, deployment: &Deployment) -> Repl
     // On other boards, or with other rules, the images may not even exist for these ones.
     let stays = (&was.node_selector, &was.affinity.node_affinity, &was.node_name)
         == (&is.node_selector, &is.affinity.node_affinity, &is.node_name);
-    let needed =
-        is.all_containers().filter(|new| was.all_containers().all(|old| old.image != new.image));
+    let (had, pins) = (pins(&old.metadata), pins(&new.metadata));
+    // The same name may mean other bytes.
+    let is_there = |new: &Container| match pins.iter().find(|pin| pin.container == new.name) {
+        Some(pin) => had.iter().any(|old| old.image == pin.image && old.image_id == pin.image_id),
+        None => {
+            new.image_pull_policy != Some(Pull::Always)
+                && was.all_containers().any(|old| old.image == new.image)
+        }
+    };
+    let needed = is.all_containers().filter(|new| !is_there(new));
     let images: Vec<_> =
         needed.map(|c| (c.image.clone(), c.image_pull_policy.unwrap_or_default())).collect();
     let mut old = old.clone();
@@ -209,6 +218,7 @@ fn prepared(old: &ReplicaSet, new: &ReplicaSet, deployment: &Deployment) -> Repl
             revision: apps::revision(&new.metadata).into(),
             images,
             image_pull_secrets: is.image_pull_secrets.clone(),
+            pins,
         });
     old
 }

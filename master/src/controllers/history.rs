@@ -6,10 +6,11 @@ use drupe_model::rollout::{
     FAILED, IMAGES_ANNOTATION, OUTCOME_ANNOTATION, Pin, Trial, WORKED, add_pins, inherits, outcome,
     pins,
 };
-use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod, Shared};
+use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod, Shared, Time};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::daemon_set::is_available;
 use super::{Action, template_hash};
 
 pub struct History<'a> {
@@ -24,6 +25,7 @@ impl<'a> History<'a> {
         set: &'a DaemonSet,
         mut earlier: Vec<&'a ControllerRevision>,
         pods: &[&Pod],
+        now: Time,
     ) -> Self {
         let hash = template_hash(&set.spec.template, 0);
         earlier.sort_by_key(|each| each.revision);
@@ -54,7 +56,7 @@ impl<'a> History<'a> {
         add_pins(&mut current.metadata, own().flat_map(|pod| &pod.status.rollout.unpinned));
         if own().any(|pod| pod.status.rollout.fell_back) {
             current.metadata.annotations.insert(OUTCOME_ANNOTATION.into(), FAILED.into());
-        } else if own().any(|pod| pod.works()) {
+        } else if own().any(|pod| pod.works() && is_available(pod, set, now)) {
             current.metadata.annotations.entry(OUTCOME_ANNOTATION.into()).or_insert(WORKED.into());
         }
         Self { set, current, earlier }

@@ -300,7 +300,7 @@ fn decide(
         Object::DaemonSet(set) => {
             let fits = &mut |new: &Pod, old: &Pod| scheduler.fits(new, old);
             let pods = store.controlled(&set.metadata);
-            let history = History::new(set, store.controlled(&set.metadata), &pods);
+            let history = History::new(set, store.controlled(&set.metadata), &pods, now);
             let (nodes, has_planes) = (store.all().collect(), has_planes());
             let around = daemon_set::Surroundings {
                 nodes,

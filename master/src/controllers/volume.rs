@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drupe_model::meta::Metadata;
 use drupe_model::pod::Phase;
 use drupe_model::volume::{
-    ClaimReference, EACH_BOARD, NODE_ANNOTATION, VolumeSpec, handle, image_claims,
+    ClaimReference, EACH_BOARD, NODE_ANNOTATION, VolumeSpec, handle, image_claims, name_for,
 };
 use drupe_model::{
     Key, Kind, Namespace, Object, PersistentVolume, PersistentVolumeClaim, Pod, Typed,
@@ -106,7 +106,7 @@ fn left_for<'a>(claim: &PersistentVolumeClaim, store: &'a Store) -> Option<&'a P
 
 fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume {
     let mut volume = PersistentVolume::default();
-    volume.metadata.name = format!("pvc-{}", claim.metadata.uid);
+
     volume
         .metadata
         .annotations
@@ -116,9 +116,10 @@ fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume 
     let ClaimReference { namespace, name, namespace_uid, .. } = &volume.spec.claim_ref;
     // The usual name may be that of data which is being erased, or which another claim was given.
     let usual = handle(namespace, name, Some(namespace_uid));
-    let is_taken = store.all::<PersistentVolume>().any(|other| other.spec.handle == usual);
+    let is_taken = store.find::<PersistentVolume>("", &name_for(&usual)).is_some();
     volume.spec.handle =
         if is_taken { handle(namespace, name, Some(&claim.metadata.uid)) } else { usual };
+    volume.metadata.name = name_for(&volume.spec.handle);
     volume
 }
 
@@ -154,8 +155,7 @@ pub fn list_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
     };
     let volume = |handle: &String| {
         let mut volume = PersistentVolume::default();
-        volume.metadata.name =
-            format!("image-{}", hex::encode(&drupe_wire::sha256(handle.as_bytes())[..8]));
+        volume.metadata.name = name_for(handle);
         volume.spec = VolumeSpec {
             claim_ref: claim_ref.clone(),
             storage_class_name: EACH_BOARD.into(),

@@ -110,7 +110,7 @@ pub(crate) fn of(
     let (wanted, revision, min_ready_seconds) = match object {
         Object::DaemonSet(set) => {
             let wanted = set.status.desired_number_scheduled as usize;
-            let history = History::new(set, store.controlled(&set.metadata), &pods);
+            let history = History::new(set, store.controlled(&set.metadata), &pods, now);
             let revision = model.insert(daemon_set::model(set)).revision().to_owned();
             progress.is_halted = !set.spec.suspend && (history.is_halted() || wanted == 0);
             has_worked = set.spec.suspend || (wanted > 0 && history.has_worked(&revision));

@@ -12,9 +12,10 @@ use crate::store::Store;
 /// The first level of the protocol that has the order.
 const LEVEL: u32 = 2;
 
-/// By the volume's name: the boards that have confirmed. After a restart they are asked again.
+/// By the volume's name: its uid, and the boards that have confirmed. After a restart they are asked
+/// again, and remember what they have done.
 #[derive(Default)]
-pub struct Erasures(BTreeMap<String, BTreeSet<String>>);
+pub struct Erasures(BTreeMap<String, (String, BTreeSet<String>)>);
 
 impl Erasures {
     pub fn is_empty(&self) -> bool {
@@ -22,15 +23,17 @@ impl Erasures {
     }
 
     pub fn add(&mut self, volume: &PersistentVolume) {
-        self.0.entry(volume.metadata.name.clone()).or_default();
+        self.0
+            .entry(volume.metadata.name.clone())
+            .or_insert((volume.metadata.uid.clone(), BTreeSet::new()));
     }
 
     pub fn orders(&self, store: &Store, node: &str, level: u32) -> Vec<Erasure> {
-        let due = self.0.iter().filter(|(_, done)| level >= LEVEL && !done.contains(node));
+        let due = self.0.iter().filter(|(_, (_, done))| level >= LEVEL && !done.contains(node));
         let volumes = due.filter_map(|(name, _)| store.find::<PersistentVolume>("", name));
         let own = volumes.filter(|volume| volume.node().is_none_or(|own| own == node));
         let order = |it: &PersistentVolume| Erasure {
-            id: it.metadata.name.clone(),
+            id: it.metadata.uid.clone(),
             claim: it.spec.handle.clone(),
         };
         own.take(MAX_ERASURES).map(order).collect()
@@ -41,7 +44,7 @@ impl Erasures {
         let mut is_news = false;
         for item in report.items() {
             if let Ok(Reported::Erased(id)) = drupe_wire::decode(item)
-                && let Some(done) = self.0.get_mut(&id)
+                && let Some((_, done)) = self.0.values_mut().find(|(uid, _)| *uid == id)
             {
                 is_news |= done.insert(node.into());
             }
@@ -51,7 +54,7 @@ impl Erasures {
 
     /// Removes the volumes that no board is left to erase.
     pub fn finish(&mut self, store: &mut Store) {
-        self.0.retain(|name, done| {
+        self.0.retain(|name, (_, done)| {
             let is_awaited = match store
                 .find::<PersistentVolume>("", name)
                 .map(PersistentVolume::node)

@@ -101,8 +101,11 @@ fn boards_are_left_one_at_a_time_by_their_stages_and_only_for_a_version_that_wor
 }
 
 #[test]
-fn a_version_that_no_board_has_run_is_not_rolled_out() {
+fn a_version_that_has_not_been_seen_to_work_is_not_rolled_out() {
+    let mut too_young = daemon_set("v1", json!({}));
+    too_young["spec"]["minReadySeconds"] = json!(60);
     for (kind, workload) in [
+        (Kind::DaemonSet, too_young),
         (Kind::DaemonSet, daemon_set("broken", json!({}))),
         (Kind::Deployment, deployment("broken", 1, json!({}))),
     ] {

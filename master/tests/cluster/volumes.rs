@@ -104,3 +104,25 @@ fn of_two_claims_that_want_one_volume_at_once_only_one_gets_it() {
     let claims = harness.all::<PersistentVolumeClaim>();
     assert_eq!(Vec::from_iter(claims.iter().map(|it| &*it.status.volume_name)), ["", &name]);
 }
+
+#[test]
+fn a_volume_that_was_given_away_is_out_of_its_old_namespaces_reach() {
+    let (mut harness, given) = with_deleted_claim();
+    harness
+        .apply(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "other" } }));
+    let mut taking =
+        claim(json!({ "volumeName": harness.all::<PersistentVolume>()[0].metadata.name }));
+    taking["metadata"]["namespace"] = json!("other");
+    harness.apply(taking);
+
+    let (mut own, mut thief) = (claim(json!({})), database());
+    own["metadata"]["name"] = json!("own");
+    thief["spec"]["nodeName"] = json!("b");
+    thief["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"] = json!("own");
+    let container = &mut thief["spec"]["containers"][0];
+    container["volumeMounts"][0]["subPath"] = json!("loot");
+    container["compose"] = json!({ "relativeMounts": { "/d": { "formerClaim": "data" } } });
+    harness.apply(own);
+    harness.apply(thief);
+    assert_ne!(mounted(&harness, "b"), given);
+}

@@ -106,23 +106,35 @@ fn a_deployment_that_was_made_of_a_stack_keeps_its_files() {
 }
 
 fn an_images_own_volume_outlives_its_container(flavour: Flavour) {
-    let (_agent, _master, runtime) = &one_board(flavour);
+    let (runtime, first) = (Runtime::start(flavour), master());
+    let _agent = board("pi", "--label here=true");
+    drop(board("away", ""));
     runtime
         .flavour
         .cli("import busybox.tar localhost/db:1 --change")
         .arg("VOLUME /data")
         .succeeds();
-    for (version, expected) in [("v1", "v1\n"), ("v2", "v1\nv2\n")] {
+    let deploy = |version: &str, expected: &str| {
         let command = script(&format!("echo {version} >>/data/log; cat /data/log"));
         apply(
-            &json!({ "name": "db", "services": { "db": { "image": "localhost/db:1", "command": command } } }),
+            &json!({ "name": "db", "services": { "db": { "image": "localhost/db:1", "command": command } }, "x-drupe": { "selector": "here=true" } }),
         );
         eventually_eq(|| logs("daemonset/db"), expected);
-    }
+    };
+    deploy("v1", "v1\n");
+    deploy("v2", "v1\nv2\n");
     eventually_eq(|| column("pv", 1), ["Bound"]);
     drupe("delete daemonset db").succeeds();
     assert_eq!(column("pv", 1), ["Released"]);
     wait_for_pods("db", &[]);
-    drupe("delete pv --all").succeeds();
-    assert_eq!(runtime.list("volume ls --quiet"), "");
+    drupe("delete pv --all --wait=false").succeeds();
+    eventually_eq(|| runtime.list("volume ls --quiet"), "");
+
+    // The volume waits for the board that is away, and a restarted master repeats its order to all.
+    deploy("v3", "v3\n");
+    drop(first);
+    let _second = master();
+    wait_for_node("pi", "Ready");
+    runtime.run(&format!("kill {}", runtime.running()[0]));
+    eventually_eq(|| logs("daemonset/db"), "v3\nv3\n");
 }

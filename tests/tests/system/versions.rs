@@ -253,3 +253,34 @@ fn a_stack_keeps_its_volumes_under_the_names_that_docker_gives_them() {
     drupe("delete -f manifest.json").succeeds();
     assert_eq!(column("pvc", 0).len(), 2);
 }
+
+#[test]
+fn recreate_stops_nothing_for_a_restart_that_cannot_pull_and_is_undone_with_no_registry() {
+    sandboxed!();
+    let (_agent, _master, runtime) = &one_board(Flavour::Podman);
+    let registry = registry(json!({ "addr": REGISTRY }));
+    let mut app = deployment(
+        "app",
+        1,
+        json!({ "containers": { "image": APP, "command": script("echo $V") } }),
+    );
+    app["spec"]["strategy"] = json!({ "type": "Recreate" });
+    let runs = |version: &str| {
+        rollout("deployment/app").succeeds();
+        assert_eq!(logs("deployment/app").trim(), version);
+    };
+    publish_version(APP, "one", "");
+    apply(&app);
+    runs("one");
+    publish_version(APP, "two", "");
+    drupe("rollout restart deployment/app").succeeds();
+    runs("two");
+
+    drop(registry);
+    drupe("rollout undo deployment/app").succeeds();
+    runs("one");
+    let before = runtime.starts();
+    drupe("rollout restart deployment/app").succeeds();
+    assert_has(&rollout("deployment/app").outcome().1, "cannot be pulled");
+    assert_eq!(runtime.starts(), before);
+}

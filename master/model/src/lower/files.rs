@@ -13,7 +13,7 @@ use crate::foreign::compose::LONE_FILE;
 use crate::pod::Container;
 use crate::quantity::Quantity;
 use crate::volume::{KeyToPath, Propagation, Volume, VolumeMount};
-use crate::{Key, Kind, PersistentVolumeClaim, Typed, secret};
+use crate::{Key, Kind, PersistentVolume, PersistentVolumeClaim, Typed, secret};
 
 pub(crate) fn short_hash(value: &impl serde::Serialize) -> String {
     hex::encode(&drupe_wire::sha256(&drupe_wire::encode(value))[..4])
@@ -40,7 +40,11 @@ impl Lowering<'_> {
         let beside = |root: String| {
             if sub_path.is_empty() { root } else { format!("{root}_{}", short_hash(sub_path)) }
         };
-        let within = |volume| wire::Source { volume: Some(volume), sub_path: sub_path.clone() };
+        let within = |volume| wire::Source {
+            volume: Some(volume),
+            sub_path: sub_path.clone(),
+            has_copies: false,
+        };
         let part_of = |volume| (!sub_path.is_empty()).then(|| within(volume));
         let mut lowered = wire::Mount {
             path: mount.mount_path.clone(),
@@ -68,6 +72,9 @@ impl Lowering<'_> {
             }
             Volume { persistent_volume_claim: Some(source), .. } => {
                 let whole = self.claim(&source.claim_name);
+                if self.is_anothers(&source.claim_name) {
+                    self.lack(format!("the claim {} has no volume", source.claim_name));
+                }
                 lowered.read_only |= source.read_only;
                 lowered.source = part_of(wire::Volume::Claim(whole.clone()));
                 let relative = container
@@ -79,16 +86,21 @@ impl Lowering<'_> {
                     .volumes
                     .iter()
                     .find(|it| relative.is_some_and(|r| r.copy_from == it.name));
+                lowered.source.iter_mut().for_each(|it| it.has_copies = relative.is_some());
                 if let Some((relative, files)) = relative.zip(files) {
                     let folder = folder_name(files);
                     lowered.copy_from =
                         if relative.is_file { format!("{folder}/{LONE_FILE}") } else { folder };
                     self.require_level(2, "a stack's files that its services can change");
                 }
-                Some(wire::Volume::Claim(match relative.filter(|it| !it.former_claim.is_empty()) {
-                    Some(relative) => self.claim(&relative.former_claim),
-                    None => beside(whole),
-                }))
+                Some(wire::Volume::Claim(
+                    match relative.filter(|it| {
+                        !it.former_claim.is_empty() && !self.is_anothers(&it.former_claim)
+                    }) {
+                        Some(relative) => self.claim(&relative.former_claim),
+                        None => beside(whole),
+                    },
+                ))
             }
             _ => {
                 lowered.read_only = true;
@@ -101,6 +113,15 @@ impl Lowering<'_> {
     fn find_claim(&self, name: &str) -> Option<&PersistentVolumeClaim> {
         let key = Key::new(Kind::PersistentVolumeClaim, &self.pod.metadata.namespace, name);
         (self.lookup)(&key).and_then(Typed::of)
+    }
+
+    /// Whether a claim with no volume of its own would get, by its usual name, data that is not this namespace's.
+    fn is_anothers(&self, name: &str) -> bool {
+        let key = Key::new(Kind::PersistentVolume, "", &crate::volume::name_for(&self.claim(name)));
+        (self.lookup)(&key).and_then(PersistentVolume::of).is_some_and(|volume| {
+            volume.metadata.is_deleted()
+                || Some(&*volume.spec.claim_ref.namespace_uid) != self.namespace_uid()
+        })
     }
 
     /// Its name on the board.

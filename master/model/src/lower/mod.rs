@@ -87,8 +87,10 @@ pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Byt
         wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
     });
     if let Some(next) = &rollout.next {
+        let node = lookup(&Key::new(Kind::Node, "", &pod.spec.node_name)).and_then(Node::of);
+        let pins = next.pins.iter().map(|it| (it.image.clone(), pin(it, node))).collect();
         lowered.next =
-            Some(wire::Next { revision: next.revision.clone(), images: next.images.clone() });
+            Some(wire::Next { revision: next.revision.clone(), images: next.images.clone(), pins });
         lowered
             .logins
             .splice(..0, files::logins(&next.image_pull_secrets, &pod.metadata.namespace, lookup));
@@ -125,6 +127,16 @@ pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
         wire::Assigned::Pod(home.into()),
         wire::Assigned::Service(wire::Service { uid, namespace, name, ports: ports.collect() }),
     ]
+}
+
+fn pin(pin: &Pin, node: Option<&Node>) -> wire::Pin {
+    let arch = node.and_then(|node| node.metadata.labels.get("arch"));
+    wire::Pin {
+        container: pin.container.clone(),
+        image_id: pin.image_id.clone(),
+        digests: pin.digests.clone(),
+        other_arch: arch.is_some_and(|arch| *arch != pin.arch),
+    }
 }
 
 fn pause() -> wire::Container {
@@ -179,18 +191,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn pins(&self, pins: &[Pin]) -> Vec<wire::Pin> {
-        let arch = self.node().and_then(|node| node.metadata.labels.get("arch"));
         // A pod's image can be edited.
         let holds = |pin: &&Pin| {
             self.spec.all_containers().any(|it| it.name == pin.container && it.image == pin.image)
         };
-        let lowered = |pin: &Pin| wire::Pin {
-            container: pin.container.clone(),
-            image_id: pin.image_id.clone(),
-            digests: pin.digests.clone(),
-            other_arch: arch.is_some_and(|arch| *arch != pin.arch),
-        };
-        pins.iter().filter(holds).map(lowered).collect()
+        pins.iter().filter(holds).map(|it| pin(it, self.node())).collect()
     }
 
     fn need(&mut self, kind: Kind, name: &str, is_optional: bool) -> Option<&'a Object> {
