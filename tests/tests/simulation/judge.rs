@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 
 use drupe::store::{Change, Store};
 use drupe_model::pod::PodSpec;
-use drupe_model::{DaemonSet, Key, Kind, Node, Object, Pod};
+use drupe_model::{DaemonSet, Key, Kind, Node, Object, Pod, ReplicaSet};
 use drupelet::runtime::Instance;
+use serde_json::json;
 
 use crate::board::CPU_MILLIS;
+
+const LOST_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Judge {
@@ -47,8 +50,11 @@ impl Judge {
         let stored =
             stored.filter_map(|pod| Some((pod.metadata.uid.clone(), pod.node()?.to_owned())));
         assert_eq!(BTreeMap::from_iter(stored), self.bindings, "a binding is lost");
-        self.down_since =
-            store.all::<Node>().map(|node| (node.metadata.name.clone(), now)).collect();
+        // A board that was lost stays so. The others get their whole time again.
+        self.down_since.retain(|_, since| now - *since >= LOST_AFTER);
+        store
+            .all::<Node>()
+            .for_each(|node| _ = self.down_since.entry(node.metadata.name.clone()).or_insert(now));
     }
 
     pub fn committed(&mut self, store: &Store, changes: &[Change], now: Instant) {
@@ -82,14 +88,19 @@ impl Judge {
                             && !pod.is_unknown()
                             && !self.down_since.contains_key(&node)
                     });
-                    let is_lost = self
-                        .down_since
-                        .get(&node)
-                        .is_some_and(|since| now - *since >= Duration::from_secs(300));
+                    let is_lost =
+                        self.down_since.get(&node).is_some_and(|since| now - *since >= LOST_AFTER);
                     assert!(
                         is_lost || is_broken || !self.is_frozen,
-                        "{} was deleted for no cause",
-                        change.object().key()
+                        "{} was deleted for no cause: {}\n{:#?}",
+                        change.object().key(),
+                        json!(old.map(|pod| &pod.status)),
+                        Vec::from_iter(store.all::<ReplicaSet>().map(|it| format!(
+                            "{} {:?} {}",
+                            it.metadata.name,
+                            it.spec.replicas,
+                            json!(it.status)
+                        )))
                     );
                     self.may_stop.insert(uid.clone());
                 }
