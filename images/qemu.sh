@@ -29,11 +29,20 @@ virt)
         -device "virtio-net-pci,netdev=net,mac=$mac,romfile=" -device virtio-rng-pci -device i6300esb "$@"
     ;;
 raspi[23]b)
-    # The second serial port is the mini UART, which is on the header of a Pi 3.
-    emulator=(qemu-system-aarch64 -serial null) tree=bcm2837-rpi-3-b.dtb loader=u-boot-rpi_arm64.bin
-    [ "$machine" = raspi3b ] || emulator=(qemu-system-arm) tree=bcm2836-rpi-2-b.dtb loader=u-boot-rpi_2.bin
+    if [ "$machine" = raspi3b ]; then
+        # The second serial port is the mini UART, which is on the header of a Pi 3.
+        emulator=(qemu-system-aarch64 -serial null)
+        tree=$(from_boot bcm2837-rpi-3-b.dtb) loader=$(from_boot u-boot-rpi_arm64.bin)
+    else
+        # This U-Boot runs only at the firmware's address, and QEMU takes that from a header.
+        emulator=(qemu-system-arm)
+        tree=$(from_boot bcm2836-rpi-2-b.dtb) loader=$card.u-boot
+        mkimage -A arm -C none -a 0x8000 -d "$(from_boot u-boot-rpi_2.bin)" "$loader" >/dev/null
+        # It stops on QEMU's model of the usual SD controller, so the card goes on the other one.
+        fdtput --type s "$tree" /soc/mmc@7e202000 status disabled
+        fdtput --type s "$tree" /soc/mmc@7e300000 status okay
+    fi
     # QEMU announces a USB device only once. If U-Boot hears that, the kernel gets no network.
-    tree=$(from_boot $tree)
     fdtput --type s "$tree" /soc/usb@7e980000 status disabled
     fdtput --type s "$tree" /soc/usb@7e980000 drupe,hidden yes
     # QEMU's model of the Pi's watchdog resets the board as soon as it is armed.
@@ -41,7 +50,7 @@ raspi[23]b)
     # An SD card has no command to flush, so without writing through, killing QEMU would lose what the board synced.
     drive+=,cache.writeback=off,cache.no-flush=on
     exec "${emulator[@]}" -M "$machine" -accel tcg,thread=single "${common[@]}" -serial mon:stdio \
-        -kernel "$(from_boot $loader)" -dtb "$tree" \
+        -kernel "$loader" -dtb "$tree" \
         -append module_blacklist=bcm2835_wdt -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"
     ;;
 *)

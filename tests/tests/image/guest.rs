@@ -25,14 +25,13 @@ pub struct Guest {
 impl Guest {
     /// `arguments` are for QEMU.
     pub fn power_on(machine: &str, number: u16, arguments: &str) -> Self {
-        let forwards = [22, 8000, 6443]
+        let forwards = [22, 53, 8000, 6443]
             .map(|port| format!("hostfwd=tcp:127.0.0.1:{}-:{port}", forwarded(number, port)));
-        let dns = format!("hostfwd=udp:127.0.0.1:{}-:53", forwarded(number, 53));
         let mut qemu = Command::new(sandbox::project("images/qemu.sh"));
         qemu.args(
             format!("{machine} card.img {number}.qcow2 {number} {arguments}").split_whitespace(),
         );
-        qemu.env("NET", format!("{},{dns}", forwards.join(",")));
+        qemu.env("NET", forwards.join(","));
         Self { console: Daemon::start("console", &mut qemu), number }
     }
 
@@ -53,22 +52,14 @@ impl Guest {
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
-    /// The first address that the board's port 53 gives for the name.
-    pub fn look_up(&self, name: &str) -> String {
-        let words = format!("nslookup -type=a {name} 127.0.0.1:{}", forwarded(self.number, 53));
-        let answer = command("busybox", &words).outcome().1;
-        let mut lines = answer.lines().skip_while(|line| !line.starts_with("Name:"));
-        lines.find_map(|line| line.strip_prefix("Address: ")).unwrap_or_default().into()
-    }
-
     /// What the board serves on its port 8000.
     pub fn page(&self) -> String {
-        command(
-            "curl",
-            &format!("--silent --max-time 5 127.0.0.1:{}", forwarded(self.number, 8000)),
-        )
-        .outcome()
-        .1
+        self.page_on(8000)
+    }
+
+    pub fn page_on(&self, port: u16) -> String {
+        let port = forwarded(self.number, port);
+        command("curl", &format!("--silent --max-time 5 127.0.0.1:{port}")).outcome().1
     }
 }
 

@@ -25,7 +25,8 @@ pub fn a_stack_runs_unedited_and_its_data_outlasts_a_reboot() {
     };
     let assert_works = |starts: usize| {
         eventually_eq(|| guest.page(), "started\n".repeat(starts));
-        eventually_eq(|| guest.look_up("pi.hole"), "192.0.2.53");
+        eventually_eq(|| guest.page_on(53), "port 53\n");
+        assert_eq!(guest.run("ss -Hlnu sport = :53 | awk '{ print $4 }'"), "0.0.0.0:53");
         let counts = "for folder in /opt /srv /DATA /config; do wc -l <$folder/index.html; done";
         eventually_eq(|| inside("recorder", counts), format!("{starts}\n").repeat(4));
         let files =
