@@ -75,7 +75,7 @@ pub fn decide<'a>(
     };
     actions.extend((active.len()..wanted).map(|_| Action::Create(key.clone(), replica().into())));
     if active.len() > wanted {
-        let surplus = by_worth(active, set).into_iter().skip(wanted);
+        let surplus = by_worth(active, set, is_silent).into_iter().skip(wanted);
         actions.extend(surplus.map(|pod| Action::Delete(pod.metadata.key(Kind::Pod))));
     }
     actions
@@ -96,12 +96,17 @@ pub fn release(pod: &Pod) -> Action {
     Action::Update(pod.into())
 }
 
-/// Most worth keeping first: the ready, the running, the placed and those with no successor pulled; then one on each node before
-/// a second on any; then the oldest.
-fn by_worth<'a>(mut pods: Vec<&'a Pod>, set: &ReplicaSet) -> Vec<&'a Pod> {
+/// Most worth keeping first: the ready, those that may be, the running, the placed and those with no
+/// successor pulled; then one on each node before a second on any; then the oldest.
+fn by_worth<'a>(
+    mut pods: Vec<&'a Pod>,
+    set: &ReplicaSet,
+    is_silent: impl Fn(&Pod) -> bool,
+) -> Vec<&'a Pod> {
     let health = |pod: &Pod| {
         Reverse((
             pod.ready_since().is_some(),
+            is_silent(pod),
             pod.status.phase == Some(Phase::Running),
             pod.node().is_some(),
             !has_pulled(pod, set),
