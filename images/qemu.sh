@@ -29,6 +29,7 @@ virt)
         -device "virtio-net-pci,netdev=net,mac=$mac,romfile=" -device virtio-rng-pci -device i6300esb "$@"
     ;;
 raspi[23]b)
+    arguments=module_blacklist=bcm2835_wdt
     if [ "$machine" = raspi3b ]; then
         # The second serial port is the mini UART, which is on the header of a Pi 3.
         emulator=(qemu-system-aarch64 -serial null)
@@ -41,6 +42,8 @@ raspi[23]b)
         # It stops on QEMU's model of the usual SD controller, so the card goes on the other one.
         fdtput --type s "$tree" /soc/mmc@7e202000 status disabled
         fdtput --type s "$tree" /soc/mmc@7e300000 status okay
+        # With all four cores, the kernel stalls before it starts the initramfs.
+        arguments+=' maxcpus=1'
     fi
     # QEMU announces a USB device only once. If U-Boot hears that, the kernel gets no network.
     fdtput --type s "$tree" /soc/usb@7e980000 status disabled
@@ -51,7 +54,7 @@ raspi[23]b)
     drive+=,cache.writeback=off,cache.no-flush=on
     exec "${emulator[@]}" -M "$machine" -accel tcg,thread=single "${common[@]}" -serial mon:stdio \
         -kernel "$loader" -dtb "$tree" \
-        -append module_blacklist=bcm2835_wdt -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"
+        -append "$arguments" -drive "$drive,if=sd" -device "usb-net,netdev=net,mac=$mac" "$@"
     ;;
 *)
     echo "error: the machine is virt, raspi3b or raspi2b, and not $machine" >&2
