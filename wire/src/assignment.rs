@@ -64,6 +64,8 @@ records! {
         pub fs_group: Option<u32>,
         /// The claims that have data on this board. An empty volume must not take the place of one.
         pub filled_claims: Vec<String>,
+/// A volume whose root belongs to the group already is left as it is.
+pub fs_group_by_root: bool,
     }
 
     /// What a container's image name meant on the first board that ran the revision.

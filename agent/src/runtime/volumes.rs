@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
@@ -230,6 +230,11 @@ impl Engine {
             let root = self.place(pod, mount).await?.map(|place| place.root);
             roots.extend(root.filter(|root| !roots.contains(root)));
         }
+        // The group may do all there, and new files inherit it.
+        let is_owned = |root: &PathBuf| {
+            root.metadata().is_ok_and(|it| it.gid() == group && it.mode() & 0o2070 == 0o2070)
+        };
+        roots.retain(|root| !pod.fs_group_by_root || !is_owned(root));
         let users = Vec::from_iter(pod.containers.iter().map(|it| &it.security.user));
         let note = format!("{group} {users:?} {roots:?}");
         if !roots.is_empty() && !self.has_note(&pod.uid, OWNERS, "volumes", note.as_bytes()) {

@@ -9,6 +9,7 @@ records! {
         pub run_as_group: Option<u32>,
         pub run_as_non_root: Option<bool>,
         pub fs_group: Option<u32>,
+pub fs_group_change_policy: ChangePolicy,
         pub supplemental_groups: Vec<u32>,
         pub seccomp_profile: Option<Profile>,
         pub sysctls: Vec<Sysctl>,
@@ -45,6 +46,13 @@ records! {
 pub enum ProfileType {
     RuntimeDefault,
     Unconfined,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ChangePolicy {
+    #[default]
+    Always,
+    OnRootMismatch,
 }
 
 /// Both runtimes give these to every container.

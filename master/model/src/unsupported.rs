@@ -46,11 +46,7 @@ const FIELDS: &[(&str, Treatment, &str)] = &[
     ("Container", Drop, "stdinOnce"),
     ("Container", Refuse, "lifecycle volumeDevices restartPolicyRules"),
     ("SecurityContext", Refuse, "procMount=Default seLinuxOptions appArmorProfile windowsOptions"),
-    (
-        "PodSecurityContext",
-        Warn,
-        "fsGroupChangePolicy supplementalGroupsPolicy=Merge seLinuxChangePolicy",
-    ),
+    ("PodSecurityContext", Warn, "supplementalGroupsPolicy=Merge seLinuxChangePolicy"),
     ("PodSecurityContext", Refuse, "seLinuxOptions appArmorProfile windowsOptions"),
     ("Profile", Refuse, "localhostProfile"),
     ("Probe", Refuse, "grpc terminationGracePeriodSeconds"),

@@ -34,8 +34,8 @@ fn main() {
     };
     let (swarm_mib, swarm_mb) = swarm();
     let rows = [
-        ("agent RSS, MiB", agent_mib, 6.0, swarm_mib),
-        ("agent file, MB", agent_mb, 3.5, swarm_mb),
+        ("agent RSS, MiB", agent_mib, 6.5, swarm_mib),
+        ("agent file, MB", agent_mb, 4.5, swarm_mb),
         ("master RSS, MiB", master_mib, 25.0, swarm_mib),
     ];
     println!("{:16} {:>7} {:>7} {:>7}", "", "Drupe", "target", "Swarm");

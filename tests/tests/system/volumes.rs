@@ -84,6 +84,13 @@ fn an_fs_group_owns_the_volumes_and_the_files(flavour: Flavour) {
     assert_eq!(exec("p", "touch /d/new; stat -c %g /d/new /d/own/log"), "2001\n2001\n");
     kubectl(r#"patch secret key -p {"stringData":{"key":"two"}}"#).succeeds();
     eventually_eq(|| exec("p", "cat /s/key; stat -c ' %g %a' /s/key"), "two 2001 440\n");
+
+    let mut strict = user("strict", "", "stat -c %a /d/own");
+    strict["spec"]["securityContext"] =
+        json!({ "fsGroup": 2001, "fsGroupChangePolicy": "OnRootMismatch" });
+    exec("p", "mv /d/own /d/old; mkdir -m 700 /d/own; chmod g-s /d/own");
+    apply(&strict);
+    eventually_eq(|| logs("strict"), "700\n");
 }
 
 fn containers_share_memory_for_the_life_of_their_pod(flavour: Flavour) {

@@ -13,6 +13,7 @@ use crate::meta::Metadata;
 use crate::pod::{Container, HOST_GATEWAY, HostAlias, Milestone, Network, PodSpec, Restart};
 use crate::quantity::{MEMORY, UNITS};
 use crate::rollout::Pin;
+use crate::security::ChangePolicy;
 use crate::{Key, Kind, Node, Object, Pod, Problem, Service, Typed, apps, defaults, secret};
 
 /// Docker refuses a lower limit.
@@ -250,6 +251,8 @@ impl<'a> Lowering<'a> {
             restricted: self.template.annotations.contains_key(COLLECTIONS_ANNOTATION),
             pins: self.pins(pins),
             fs_group: spec.security_context.fs_group,
+            fs_group_by_root: spec.security_context.fs_group_change_policy
+                == ChangePolicy::OnRootMismatch,
             filled_claims: self.filled_claims(),
             hostname: hostname.into(),
             host_network: spec.host_network,

@@ -91,6 +91,11 @@ impl<'a> Stack<'a> {
             "user" => compose.user = field.text()?,
             "group_add" => compose.groups = field.texts()?,
             "restart" => {
+                if field.text()?.contains(':') {
+                    self.findings.warn(field.problem(
+                        "has a count, which is left out: the service restarts after every failure",
+                    ));
+                }
                 compose.restart =
                     field.parse("no, always, unless-stopped or on-failure", restart)?
             }
