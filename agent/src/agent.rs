@@ -217,7 +217,9 @@ pub async fn leave(config: Config) -> anyhow::Result<()> {
                 engine.stop(&instance.id, instance.grace_seconds).await?;
                 engine.remove(&instance.id).await?;
             }
-            engine.pods_with_files().for_each(|pod| engine.remove_files(&pod));
+            for pod in engine.pods_with_files() {
+                engine.remove_pod(&pod).await?;
+            }
             info!(
                 "left the fleet; to remove the node too, run `drupe delete node {}`",
                 membership.name

@@ -65,7 +65,10 @@ enum Command {
     },
     /// Turn the card's join token into a replacement token. The agent runs this once it has joined
     #[command(hide = true)]
-    ReplaceToken { node: String },
+    ReplaceToken {
+        /// The node that the card may replace
+        node: String,
+    },
     /// Remove this board's containers and identity, so that it can join another fleet
     Leave,
 }

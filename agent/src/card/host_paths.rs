@@ -37,10 +37,14 @@ impl HostPaths {
     }
 
     fn adapt_pod(&self, pod: &mut Pod) {
-        let mounts = pod.containers.iter_mut().flat_map(|container| &mut container.mounts);
-        for mount in mounts.filter(|mount| mount.volume.is_none()) {
-            if let Some(path) = self.substitute(Path::new(&mount.host_path)) {
-                mount.host_path = path.to_string_lossy().into();
+        let hashes: Vec<_> = pod.containers.iter().map(|each| pod.spec_hash(each)).collect();
+        for (container, hash) in pod.containers.iter_mut().zip(hashes) {
+            for mount in container.mounts.iter_mut().filter(|mount| mount.volume.is_none()) {
+                if let Some(path) = self.substitute(Path::new(&mount.host_path)) {
+                    mount.host_path = path.to_string_lossy().into();
+                    // The master knows the container by this hash, and it may be running already.
+                    container.spec_hash.clone_from(&hash);
+                }
             }
         }
         if let Some(trial) = &mut pod.trial {
@@ -133,9 +137,11 @@ mod tests {
             ..Pod::default()
         };
         let trial = Some(Trial { fallback: old.clone().into(), ..Trial::default() });
+        let hash = old.spec_hash(&old.containers[0]);
         let mut pod = Pod { trial, ..old };
         let root = Root::new(system.path().into()).unwrap();
         HostPaths::new(root, socket.into(), system.path()).unwrap().adapt_pod(&mut pod);
+        assert_eq!(pod.spec_hash(&pod.containers[0]), hash);
         assert_eq!(pod.containers, pod.trial.unwrap().fallback.containers);
         pod.containers[0].mounts[0].host_path.clone()
     }

@@ -178,11 +178,9 @@ impl Engine {
 
     /// Removes what is left of a pod once its containers are gone.
     pub async fn remove_pod(&self, pod: &str) -> Result<(), Error> {
-        self.release(pod, &[]).await.map(|()| self.remove_files(pod))
-    }
-
-    pub fn remove_files(&self, pod: &str) {
+        self.release(pod, &[]).await?;
         _ = fs::remove_dir_all(self.dir(pod));
+        Ok(())
     }
 
     /// The uids of the pods that have a folder.

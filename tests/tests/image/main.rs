@@ -5,6 +5,7 @@ mod guest;
 mod hardware;
 mod host;
 mod update;
+mod volumes;
 
 use std::time::{Duration, Instant};
 
@@ -180,6 +181,12 @@ mod arm64 {
     fn a_stack_for_a_docker_host() {
         sandboxed!();
         host::a_stack_runs_unedited_and_its_data_outlasts_a_reboot();
+    }
+
+    #[test]
+    fn volumes_and_going_back() {
+        sandboxed!();
+        volumes::pods_get_their_volumes_and_go_back_to_their_old_image();
     }
 
     #[test]

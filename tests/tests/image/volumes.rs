@@ -4,9 +4,7 @@ use drupe_tests::runtime::publish_version;
 
 use super::*;
 
-#[test]
-fn pods_get_their_volumes_and_go_back_to_their_old_image() {
-    sandboxed!();
+pub fn pods_get_their_volumes_and_go_back_to_their_old_image() {
     let (_master, _registry) = (master_for_guests(), registry_with_busybox("arm64"));
     sandbox::write("card.toml", format!("[registry]\ninsecure = ['{HOST}:5000']\n"));
     configure("arm64", "--config card.toml");
@@ -32,7 +30,10 @@ fn pods_get_their_volumes_and_go_back_to_their_old_image() {
         { "name": "memory", "emptyDir": { "medium": "Memory", "sizeLimit": "1Mi" } },
         { "name": "key", "secret": { "secretName": "key", "defaultMode": 0o400 } },
     ]);
-    let mut set = daemon_set("app", json!({ "containers": containers, "volumes": volumes, "securityContext": { "runAsUser": 1000, "fsGroup": 2000 } }));
+    let mut set = daemon_set(
+        "app",
+        json!({ "containers": containers, "volumes": volumes, "securityContext": { "runAsUser": 1000, "fsGroup": 2000 } }),
+    );
     set["metadata"]["annotations"] = json!({ "drupe.io/trial-seconds": "900" });
     publish("one");
     apply_text("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}}");
@@ -40,7 +41,10 @@ fn pods_get_their_volumes_and_go_back_to_their_old_image() {
     apply(&set);
     let status = || drupe("rollout status daemonset/app --timeout 900s");
     status().succeeds();
-    assert_eq!(exec("ds/app -c db", "stat -c '%g %a' /key/key /db /memory"), "2000 440\n2000 2777\n2000 3777\n");
+    assert_eq!(
+        exec("ds/app -c db", "stat -c '%g %a' /key/key /db /memory"),
+        "2000 440\n2000 2777\n2000 3777\n"
+    );
 
     publish("bad");
     drupe("rollout restart daemonset/app").succeeds();
