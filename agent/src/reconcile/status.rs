@@ -17,7 +17,10 @@ impl Progress {
         let is_whole =
             pod.containers.iter().all(|container| current(pod, container, found).is_some());
         let ip = found.iter().filter(|run| run.is_running()).find_map(|run| run.ip);
+        let failure = pod.containers.iter().find_map(|it| self.failed_pull(it, found));
         PodStatus {
+            failed: failure.map(|_| pod.revision().into()).unwrap_or_default(),
+            failure: failure.map(|it| it.message.clone()).unwrap_or_default(),
             uid: pod.uid.clone(),
             ip: ip.map(|ip| ip.to_string()).unwrap_or_default(),
             containers: pod
@@ -31,6 +34,13 @@ impl Progress {
             stopping: self.stage == Stage::Stopping,
             ..PodStatus::default()
         }
+    }
+
+    /// An older version runs on meanwhile, so the container's state cannot show this.
+    fn failed_pull(&self, container: &Container, found: &[Instance]) -> Option<&Failure> {
+        let (failure, _) = self.containers.get(&container.name)?.setback.as_ref()?;
+        (failure.is_of_image() && runs(found, container).any(Instance::is_running))
+            .then_some(failure)
     }
 
     /// Says what holds up a new version of `goal`. `pulled` is how the pull ahead has ended.

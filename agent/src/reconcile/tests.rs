@@ -159,9 +159,12 @@ fn the_old_version_runs_until_the_new_image_is_there() {
     assert_eq!(board.settle(), ["fetch Always", "wait 10"]);
     assert_eq!(board.settle(), ["fetch Always", "wait 20"]);
     assert!(matches!(board.state(), State::Running { .. }));
+    let failure = |it: &Board| it.progress.status(&it.pod, &it.found, it.now).failure;
+    assert_eq!(failure(&board), "no");
 
     board.broken = "nothing";
     assert_eq!(board.settle(), ["fetch Always", "stop 0 in 7", "create 1", "start 1"]);
+    assert_eq!(failure(&board), "");
 }
 
 #[test]

@@ -126,7 +126,16 @@ fn assert_settled(world: &mut World, all_work: bool) {
             .filter(|pod| !is_bad(pod))
             .map(|pod| &pod.metadata.uid)
             .collect();
-        let mut running: Vec<_> = board.running().map(|run| &run.pod).collect();
+        // A version that had yet to pass is no fallback, but it too runs on until the next one's image is there.
+        let awaits_image = |uid: &String| {
+            master.store.pods_on(name).any(|pod| {
+                pod.metadata.uid == *uid
+                    && pod.running_spec().containers[0].image.starts_with(board::MISSING)
+                    && pod.status.rollout.revision != drupe_model::apps::revision(&pod.metadata)
+            })
+        };
+        let mut running: Vec<_> =
+            board.running().map(|run| &run.pod).filter(|uid| !awaits_image(uid)).collect();
         wanted.sort();
         running.sort();
         assert_eq!(running, wanted, "on {name}");

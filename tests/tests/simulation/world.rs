@@ -107,6 +107,10 @@ impl World {
             let master = Cluster::new(store, self.disk.values().cloned().collect(), self.time());
             self.judge.restarted(&master.store, self.now);
             self.master = Some(master);
+            // No connection outlasts a master, even one that died in the last instant of a run.
+            for (.., link) in self.boards.iter_mut().filter(|(.., link)| link.will.is_some()) {
+                link.redial.get_or_insert(self.now);
+            }
         }
     }
 
