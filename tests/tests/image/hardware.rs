@@ -57,5 +57,7 @@ pub fn the_kernel_has_the_drivers_that_the_manual_says(arch: &str) {
         ));
         let mini_uart = if board.ends_with("rpi-2-b") { "disabled" } else { "okay" };
         assert_eq!(statuses, format!("okay\nokay\n{mini_uart}\n"), "{board}");
+        // SPI's driver fails if the GPIO controller has claimed its pins.
+        assert_eq!(shell("fdtget tree /soc/gpio@7e200000/alt0 brcm,pins"), "4 5\n", "{board}");
     }
 }
