@@ -1,5 +1,5 @@
 # Traefik on every public board, in front of the pods that have the label app=web.
-# docs/services.md says how to make the Secret with its credential.
+# docs/tasks/services.md says how to make the Secret with its credential.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -1,6 +1,6 @@
 //! What the agent and the master say to each other, and the rules that both must read alike.
 //!
-//! `docs/protocol.md` describes the same for people who write another agent.
+//! `docs/reference/protocol.md` describes the same for people who write another agent.
 
 pub mod address;
 pub mod assignment;

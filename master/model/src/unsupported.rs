@@ -1,4 +1,4 @@
-//! Kubernetes' fields that Drupe does not act on. `docs/kubernetes.md` lists the same.
+//! Kubernetes' fields that Drupe does not act on. `docs/getting-started/kubernetes.md` lists the same.
 //!
 //! A field that is neither in the model nor here is a mistake, and is refused as one.
 
@@ -139,8 +139,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_field_that_users_hear_about() {
         let tables = [
-            (FIELDS, include_str!("../../../docs/kubernetes.md")),
-            (MARATHON_FIELDS, include_str!("../../../docs/converting.md")),
+            (FIELDS, include_str!("../../../docs/getting-started/kubernetes.md")),
+            (MARATHON_FIELDS, include_str!("../../../docs/getting-started/converting.md")),
         ];
         for kind in KINDS.iter().flat_map(|(kinds, _)| kinds.split(' ')) {
             assert!(tables[0].1.contains(&format!("`{kind}`")), "{kind}");

@@ -26,7 +26,7 @@ pub fn the_header_has_the_console_or_what_the_card_says(arch: &str, machine: &st
     assert!(!guest.console.wait_for_log("from a pod").contains("to the kernel"));
 }
 
-/// The table in `docs/images.md` rests on these.
+/// The table in `docs/tasks/images.md` rests on these.
 pub fn the_kernel_has_the_drivers_that_the_manual_says(arch: &str) {
     let image = sandbox::project(&format!("target/drupe-{arch}.img"));
     shell(&format!(

@@ -13,11 +13,14 @@ drupelet() { command drupelet "$@" --help; }
 "#;
 
 fn pages() -> Vec<std::path::PathBuf> {
-    let docs =
-        std::fs::read_dir(sandbox::project("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut pages =
-        Vec::from_iter(docs.filter(|path| path.extension().is_some_and(|end| end == "md")));
-    pages.sort();
+    let folders = ["", "getting-started", "tasks", "concepts", "reference"];
+    let mut pages: Vec<_> = folders
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(sandbox::project("docs").join(folder)).unwrap())
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|end| end == "md"))
+        .collect();
+    pages.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
     pages.push(sandbox::project("README.md"));
     pages
 }

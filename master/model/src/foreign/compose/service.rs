@@ -13,7 +13,7 @@ use crate::problem::{closest, quote};
 use crate::quantity::{CPU, MEMORY, Quantity};
 use crate::security::{Profile, ProfileType};
 
-/// Every key that is read. `docs/compose.md` lists the same.
+/// Every key that is read. `docs/getting-started/compose.md` lists the same.
 pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
     environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
     ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
@@ -444,7 +444,7 @@ fn milestone(text: &str) -> Option<Milestone> {
 mod tests {
     #[test]
     fn the_manual_lists_every_key() {
-        let manual = include_str!("../../../../../docs/compose.md");
+        let manual = include_str!("../../../../../docs/getting-started/compose.md");
         for key in super::KEYS.split(' ').chain(super::IGNORED.split(' ')) {
             assert!(manual.contains(&format!("`{key}`")), "{key}");
         }

@@ -9,7 +9,7 @@ use crate::Labels;
 use crate::quantity::Quantity;
 use crate::unsupported::Treatment::{self, Drop, Refuse, Warn};
 
-/// The fields that have no counterpart, as in [`crate::unsupported`]. `docs/converting.md` lists them.
+/// The fields that have no counterpart, as in [`crate::unsupported`]. `docs/getting-started/converting.md` lists them.
 pub const FIELDS: &[(&str, Treatment, &str)] = &[
     (
         "App",
