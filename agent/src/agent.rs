@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use drupe_wire::report::Condition;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -84,7 +84,7 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         None
     });
     if let Some(damage) = state.damage() {
-        let message = tidy(&format!("{damage}; the card may be failing"));
+        let message = sanitize(&format!("{damage}; the card may be failing"));
         outbox.set_condition(&Condition {
             kind: "StateDamaged".into(),
             present: Some(true),
@@ -199,7 +199,7 @@ async fn keep(
         let desired = paths.adapt(Desired::from(Some(&assignment.set)));
         let saved = tokio::task::spawn_blocking(move || state.save_assignment(&assignment)).await;
         fault = saved.map_err(Into::into).flatten().err().map(|error| {
-            tidy(&format!(
+            sanitize(&format!(
                 "{error:#}; after a restart with no link, this board would run an older assignment"
             ))
         });

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Error, anyhow, bail, ensure};
-use drupe_wire::card::{NodeName, TokenText};
-use drupe_wire::settings::{KeepAlive, LabelTable, Source, check_claim, check_room};
+use drupe_config::card::{NodeName, TokenText};
+use drupe_config::settings::{
+    KeepAlive, LabelTable, Source, check_declared_label, check_label_limits,
+};
 use drupe_wire::token::Token;
 use drupe_wire::{Labels, names};
 use serde::Deserialize;
@@ -102,10 +104,10 @@ impl Config {
         let (mut labels, file) =
             source.map(read).transpose().map_err(Error::msg)?.unwrap_or_default();
         for (key, value) in flags.labels {
-            check_claim(&key, &value).map_err(|cause| anyhow!("--label: {cause}"))?;
+            check_declared_label(&key, &value).map_err(|cause| anyhow!("--label: {cause}"))?;
             labels.insert(key, value);
         }
-        check_room(&labels).map_err(Error::msg)?;
+        check_label_limits(&labels).map_err(Error::msg)?;
 
         let token = flags
             .token

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drupe_wire::assignment::{Assigned, Erasure, Pod, Service};
+use drupe_wire::assignment::{Assigned, Erasure, LogLevel, Pod, Service};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::upgrade::Order;
 use tracing::warn;
@@ -18,6 +18,7 @@ pub struct Desired {
     pub blobs: BTreeMap<Digest, Bytes>,
     pub orders: Orders,
     pub erasures: Vec<Erasure>,
+    pub log_level: Option<LogLevel>,
     /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
     pub is_whole: bool,
 }
@@ -40,6 +41,7 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
                 Ok(Assigned::Erase(erasure)) => desired.erasures.push(erasure),
                 Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
+                Ok(Assigned::LogLevel(level)) => desired.log_level = Some(level),
                 Err(error) => {
                     warn!("part of the assignment is beyond this agent ({error}); upgrade it");
                     desired.is_whole = false;

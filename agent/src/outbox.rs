@@ -10,7 +10,7 @@ use drupe_wire::report::{
     Condition, Facts, History, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
 };
 use drupe_wire::sync::Set;
-use drupe_wire::upgrade::{Part, Standing};
+use drupe_wire::upgrade::{Part, UpgradeStatus};
 use tokio::sync::watch;
 
 /// While the board is offline, newer events push out older ones.
@@ -25,7 +25,7 @@ struct Contents {
     pods: BTreeMap<String, PodStatus>,
     /// The ids of the orders to erase that have been carried out.
     erased: Vec<String>,
-    upgrades: [Option<Standing>; Part::ALL.len()],
+    upgrades: [Option<UpgradeStatus>; Part::ALL.len()],
     is_linked: bool,
     history: History,
     events: heapless::Deque<Event, EVENTS>,
@@ -111,14 +111,14 @@ impl Outbox {
         self.0.borrow().pods.values().filter(is_well).map(|pod| pod.uid.clone()).collect()
     }
 
-    pub fn set_upgrade(&self, standing: Standing) {
+    pub fn set_upgrade(&self, standing: UpgradeStatus) {
         self.0.send_if_modified(|contents| {
             let place = &mut contents.upgrades[standing.part as usize];
             place.replace(standing) != *place
         });
     }
 
-    pub fn upgrade(&self, part: Part) -> Option<Standing> {
+    pub fn upgrade(&self, part: Part) -> Option<UpgradeStatus> {
         self.0.borrow().upgrades[part as usize].clone()
     }
 

@@ -196,8 +196,8 @@ fn the_last_good_settings_of_format_1_are_read() {
 #[test]
 fn a_masters_card_of_version_1_is_read_whole() {
     let sample = include_bytes!("golden/card-master-1.toml");
-    let source = drupe_wire::settings::Source::new("drupe.toml", sample).unwrap();
-    let card: drupe_wire::card::Card = source.parse().unwrap();
+    let source = drupe_config::settings::Source::new("drupe.toml", sample).unwrap();
+    let card: drupe_config::card::Card = source.parse().unwrap();
     assert_eq!((card.master, card.advertise.len()), (true, 2));
     assert!(card.release_certificate.is_some());
 }

@@ -97,9 +97,9 @@ pub fn enrol(
     let (identity, trust) = (&mut node.status.identity, authority.trust_sha256());
     identity.directory_digest = directory_digest.into();
     let is_fresh = !is_aging(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
-    if is_fresh && request.holds.as_ref() == Some(&identity.certificate_sha256) {
+    if is_fresh && request.certificate_sha256.as_ref() == Some(&identity.certificate_sha256) {
         identity.previous_certificate_sha256.clear();
-        if request.trusts.as_ref() == Some(&trust) {
+        if request.authorities_sha256.as_ref() == Some(&trust) {
             identity.trust_sha256 = trust;
         }
         store.put(node);
@@ -110,7 +110,8 @@ pub fn enrol(
         return Err(Failure::new(429, "this board has just had a certificate"));
     }
     // With no certificate at all, it cannot connect until it has saved this whole answer.
-    identity.trust_sha256 = if request.holds.is_none() { trust } else { String::new() };
+    identity.trust_sha256 =
+        if request.certificate_sha256.is_none() { trust } else { String::new() };
     identity.issuer_sha256 = authority.issuer_sha256();
     let expiry = now.plus(BOARD_CERTIFICATE_SECONDS);
     let certificate = (authority.certify_board(
@@ -119,8 +120,11 @@ pub fn enrol(
         expiry,
     ))
     .map_err(|error| Failure::new(500, format!("cannot make a certificate: {error}")))?;
-    identity.previous_certificate_sha256 =
-        request.holds.clone().filter(|held| identity.accepts(held)).unwrap_or_default();
+    identity.previous_certificate_sha256 = request
+        .certificate_sha256
+        .clone()
+        .filter(|held| identity.accepts(held))
+        .unwrap_or_default();
     identity.certificate_sha256 = hex::encode(sha256(certificate.der()));
     identity.certificate_expiry = Some(expiry);
 
@@ -350,8 +354,8 @@ mod tests {
                 public_key: vec![4; 65],
                 signature: Vec::new(),
                 token: Some(Credential { id, secret }),
-                holds: None,
-                trusts: None,
+                certificate_sha256: None,
+                authorities_sha256: None,
                 displaced: false,
             };
             enrol(&mut store, &authority, &request, "", Time(now))

@@ -14,7 +14,7 @@ use drupe_model::group::GROUP_LABEL;
 use drupe_model::node::HOSTNAME_LABEL;
 use drupe_model::{Kind, Token};
 use drupe_wire::limits::TEXT_BYTES;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -68,7 +68,7 @@ async fn change_of_a_group(feed: &Feed, mut version: u64) {
 async fn carry_out(task: Task, own: Arc<Provisioner>, places: Arc<Semaphore>) -> String {
     // Not held while it rests, or one broken group would keep all others waiting.
     let place = places.acquire().await;
-    let outcome = call(&task, &own).await.map_err(|error| tidy(&format!("{error:#}")));
+    let outcome = call(&task, &own).await.map_err(|error| sanitize(&format!("{error:#}")));
     drop(place);
     let (name, must_rest) = (task.node_name(), outcome.is_err() && !task.is_start());
     own.engine.tell(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall)).await;

@@ -1,5 +1,7 @@
 //! What a board should run. The master has already applied defaults and expanded variables.
 
+use std::str::FromStr;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +13,7 @@ pub const MAX_ERASURES: usize = 8;
 
 /// In a container's variables and commands, it stands for the pod's address, which only the board
 /// knows. No user's text has it, since no process can be given one.
-pub const ADDRESS: &str = "\0";
+pub const POD_IP_PLACEHOLDER: &str = "\0";
 
 /// An item of an assignment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,31 @@ pub enum Assigned {
     /// Reboot, if this is the id of the current boot. So repeating it does no harm.
     Reboot(String),
     Erase(Erasure),
+    /// Raises the level of the agent's log for as long as the assignment has this item.
+    LogLevel(LogLevel),
+}
+
+/// How much the agent logs. Each level includes the ones before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+impl FromStr for LogLevel {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "info" => Ok(Self::Info),
+            "debug" => Ok(Self::Debug),
+            "trace" => Ok(Self::Trace),
+            _ => Err(format!("the log level is info, debug or trace, never {text:?}")),
+        }
+    }
 }
 
 records! {
@@ -46,7 +73,8 @@ records! {
         /// Lines for `/etc/hosts`.
         pub hosts: Vec<String>,
         /// Why no container can be made yet, such as a Secret that does not exist.
-        pub lacks: String,
+        #[serde(rename = "lacks")]
+        pub missing_references: String,
         pub trial: Option<Trial>,
         /// The version that will replace it, whose images are to be pulled meanwhile.
         pub next: Option<Next>,
@@ -65,7 +93,8 @@ records! {
         /// The claims that have data on this board. An empty volume must not take the place of one.
         pub filled_claims: Vec<String>,
 /// A volume whose root belongs to the group already is left as it is.
-pub fs_group_by_root: bool,
+#[serde(rename = "fsGroupByRoot")]
+pub fs_group_on_root_mismatch: bool,
     }
 
     /// What a container's image name meant on the first board that ran the revision.

@@ -13,7 +13,7 @@ const INTERNAL: [&str; 5] = ["spidev10.0", "gpiomem1", "gpiomem2", "gpiomem3", "
 pub const SHARED_PATHS: [&str; 3] = ["dri", "net/tun", "snd"];
 
 /// How many pods can have the device with this path under `/dev`. Absent if none may ask for it.
-pub fn users(path: &str) -> Option<u32> {
+pub fn max_pods(path: &str) -> Option<u32> {
     let is_plain =
         path.len() <= 32 && path.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let is_one_of =
@@ -34,5 +34,5 @@ pub fn resource(path: &str) -> String {
 pub fn path(resource: &str) -> Option<&str> {
     let name = resource.strip_prefix(RESOURCE_PREFIX)?;
     let nested = SHARED_PATHS.into_iter().find(|path| path.replace('/', ".") == name);
-    nested.or(users(name).map(|_| name))
+    nested.or(max_pods(name).map(|_| name))
 }

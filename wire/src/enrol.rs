@@ -24,11 +24,11 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Credential>,
     /// The SHA-256, in hex, of the certificate that the board has.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub holds: Option<String>,
+    #[serde(rename = "holds", default, skip_serializing_if = "Option::is_none")]
+    pub certificate_sha256: Option<String>,
     /// The same, of the PEM text of the CAs that it trusts.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trusts: Option<String>,
+    #[serde(rename = "trusts", default, skip_serializing_if = "Option::is_none")]
+    pub authorities_sha256: Option<String>,
     /// Another connection has taken its place, and it asks only whether that is still there.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub displaced: bool,

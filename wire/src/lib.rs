@@ -4,7 +4,6 @@
 
 pub mod address;
 pub mod assignment;
-pub mod card;
 pub mod devices;
 pub mod enrol;
 pub mod frames;
@@ -12,7 +11,6 @@ pub mod limits;
 pub mod message;
 pub mod names;
 pub mod report;
-pub mod settings;
 pub mod sync;
 pub mod text;
 pub mod tls;

@@ -22,7 +22,8 @@ pub enum Up {
     Event(Event),
     Chunk(Chunk),
     /// Answers [`Down::Input`], of which only one is on its way at a time.
-    Taken {
+    #[serde(rename = "taken")]
+    InputAck {
         stream: u64,
     },
 }
@@ -61,7 +62,7 @@ pub enum Down {
 /// What a stream is for. The first three answer in [`crate::frames`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Job {
+pub enum StreamKind {
     Exec(Vec<String>),
     /// To the container's own process.
     Attach,
@@ -89,7 +90,8 @@ pub enum Input {
 records! {
     pub struct StreamRequest {
         pub stream: u64,
-        pub job: Job,
+        #[serde(rename = "job")]
+        pub kind: StreamKind,
         /// The pod's uid.
         pub pod: String,
         pub container: String,

@@ -11,7 +11,7 @@ pub enum Reported {
     Facts(Box<Facts>),
     Condition(Condition),
     Pod(PodStatus),
-    Upgrade(crate::upgrade::Standing),
+    Upgrade(crate::upgrade::UpgradeStatus),
     /// The id of an order to erase, which has been carried out.
     Erased(String),
 }
@@ -77,7 +77,8 @@ records! {
         /// The old version's containers are being stopped, and the trial has not begun.
         pub stopping: bool,
         /// What the assignment lacks, while the pod runs on from what the board has kept.
-        pub lacks: String,
+        #[serde(rename = "lacks")]
+        pub missing_references: String,
     }
 
     /// The answer to a request for usage. It is never part of a report.

@@ -1,49 +1,16 @@
-//! Text that comes from outside: files that people write, and what boards and runtimes say.
+//! Makes text from a board or a container runtime safe to store and to print.
 
 use crate::limits;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("it is neither UTF-8 nor UTF-16 text; save it as UTF-8")]
-pub struct NotText;
-
-/// Reads a file as Notepad or PowerShell may have saved it.
-pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-        }
-        _ => None,
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-    // Lines that end in a carriage return alone would be read as one.
-    .map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") })
-    .ok_or(NotText)
-}
-
-/// What a word processor or a web page has left in a line, where it is hard to see.
-pub fn pasted_sign(line: &str) -> Option<&'static str> {
-    line.chars().find_map(|c| match c {
-        '“' | '”' | '‘' | '’' => Some("this line has curly quotes; type plain ones"),
-        '\u{a0}' | '\u{200b}' => {
-            Some("this line has a no-break or invisible space; type a plain one")
-        }
-        _ => None,
-    })
-}
-
 /// A control character, or one that reorders the text after it.
-pub fn acts_on_a_terminal(c: char) -> bool {
+pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line of at most [`limits::TEXT_BYTES`], with nothing in it that a terminal would obey.
-pub fn tidy(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(limits::TEXT_BYTES)];
-    start.trim().replace(acts_on_a_terminal, " ")
+    start.trim().replace(is_terminal_control, " ")
 }
 
 #[cfg(test)]
@@ -51,20 +18,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn windows_encodings_give_the_same_text() {
-        let marked = || "\u{feff}café".encode_utf16();
-        let little: Vec<u8> = marked().flat_map(u16::to_le_bytes).collect();
-        let big: Vec<u8> = marked().flat_map(u16::to_be_bytes).collect();
-        for bytes in [&little, &big, "\u{feff}café".as_bytes(), "café".as_bytes()] {
-            assert_eq!(decode(bytes).unwrap(), "café");
-        }
-        assert_eq!(decode(b"caf\xe9"), Err(NotText));
-        assert_eq!(decode(&little[..5]), Err(NotText));
-    }
-
-    #[test]
-    fn tidy_text_is_short_and_inert() {
-        assert_eq!(tidy("a\x1b[2Jb\nc\n"), "a [2Jb c");
-        assert_eq!(tidy(&"€".repeat(1000)).len(), 510);
+    fn sanitized_text_is_short_and_has_no_control_characters() {
+        assert_eq!(sanitize("a\x1b[2Jb\nc\n"), "a [2Jb c");
+        assert_eq!(sanitize(&"€".repeat(1000)).len(), 510);
     }
 }

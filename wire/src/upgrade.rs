@@ -46,10 +46,11 @@ records! {
         pub allow_downgrade: bool,
         pub trial_seconds: u32,
         /// Until then, the board only fetches.
-        pub go: bool,
+        #[serde(rename = "go")]
+        pub may_install: bool,
     }
 
-    pub struct Standing {
+    pub struct UpgradeStatus {
         pub part: Part,
         pub id: String,
         pub phase: Phase,

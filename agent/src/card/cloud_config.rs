@@ -1,7 +1,7 @@
 //! A board's tags from a cloud-config's `coreos.fleet.metadata`, as CoreOS fleet had them.
 
+use drupe_config::settings::{Source, check_declared_label};
 use drupe_wire::Labels;
-use drupe_wire::settings::{Source, check_claim};
 use granit_parser::{Event, Parser};
 
 const PATH: [&str; 3] = ["coreos", "fleet", "metadata"];
@@ -63,7 +63,8 @@ fn parse(metadata: &str) -> Result<Labels, String> {
         let (key, value) = piece
             .split_once('=')
             .ok_or(format!("write the tag {:?} as KEY=VALUE", piece.trim()))?;
-        check_claim(key.trim(), value.trim()).map(|()| (key.trim().into(), value.trim().into()))
+        check_declared_label(key.trim(), value.trim())
+            .map(|()| (key.trim().into(), value.trim().into()))
     };
     metadata.split(',').filter(|piece| !matches!(piece.trim(), "" | "~")).map(pair).collect()
 }

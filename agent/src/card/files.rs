@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use drupe_wire::card::{Card, Interfaces, Network, Registry, Wifi};
+use drupe_config::card::{Card, Interfaces, Network, Registry, Wifi};
 
 pub const DATA_MOUNT: &str = "/var/data";
 

@@ -16,9 +16,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Error, bail};
+use drupe_config::card::{Card, FILE};
+use drupe_config::settings::{Source, check_label_limits};
 use drupe_wire::Labels;
-use drupe_wire::card::{Card, FILE};
-use drupe_wire::settings::{Source, check_room};
 use drupe_wire::upgrade::Phase;
 
 use crate::program;
@@ -89,7 +89,7 @@ fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
         );
     }
     let tags = fleet_metadata(boot)?;
-    check_room(&tags.clone().into_iter().chain(card.labels.clone()).collect())
+    check_label_limits(&tags.clone().into_iter().chain(card.labels.clone()).collect())
         .map_err(|cause| source.error(format!("with the cloud-config's tags, {cause}")))?;
     Ok((card, source, tags))
 }

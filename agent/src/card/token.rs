@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use drupe_config::settings::MAX_BYTES;
 use drupe_wire::report::Condition;
-use drupe_wire::settings::MAX_BYTES;
 use drupe_wire::sha256;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use drupe_wire::token::{PREFIX, is_replacement, replacement_secret};
 use hex::FromHex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
@@ -144,7 +144,7 @@ pub(crate) fn replace_once_joined(
         };
         let mut backoff = Backoff::up_to(Duration::from_secs(3600));
         while let Err(error) = places.replace_from_agent(&node).await {
-            let message = tidy(&format!(
+            let message = sanitize(&format!(
                 "whoever takes this card can join other boards, until you revoke its token: {error:#}"
             ));
             report(true, message.clone());

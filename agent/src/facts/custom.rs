@@ -7,9 +7,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, anyhow, ensure};
+use drupe_config::settings::check_declared_label;
+use drupe_config::text;
+use drupe_wire::Labels;
 use drupe_wire::report::Condition;
-use drupe_wire::settings::check_claim;
-use drupe_wire::{Labels, text};
+use drupe_wire::text::sanitize;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
@@ -67,8 +69,7 @@ impl Custom {
     }
 
     pub fn condition(&self) -> Condition {
-        let (present, message) =
-            (Some(!self.faults.is_empty()), text::tidy(&self.faults.join("; ")));
+        let (present, message) = (Some(!self.faults.is_empty()), sanitize(&self.faults.join("; ")));
         Condition { kind: "CustomFactsFailing".into(), present, message }
     }
 }
@@ -114,7 +115,7 @@ async fn run(path: PathBuf) -> anyhow::Result<Labels> {
         let (key, value) = line
             .split_once('=')
             .with_context(|| format!("it printed {line:?}, and not KEY=VALUE"))?;
-        check_claim(key.trim(), value.trim()).map_err(Error::msg)?;
+        check_declared_label(key.trim(), value.trim()).map_err(Error::msg)?;
         ensure!(key.trim() != "arch", "arch decides which images are pulled, so set it as a label");
         Ok((key.trim().into(), value.trim().into()))
     };

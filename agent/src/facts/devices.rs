@@ -47,7 +47,7 @@ pub fn detect(root: &Root) -> Vec<(&'static str, bool, String)> {
 /// Whether the board has this device even with none of its interfaces switched on.
 fn is_internal(root: &Root, device: &str) -> bool {
     let bus = root.text(&format!("/sys/class/i2c-dev/{device}/name")).unwrap_or_default();
-    devices::users(device).is_none()
+    devices::max_pods(device).is_none()
         || HDMI_BUSES.iter().any(|address| bus.contains(address))
         // The debug connector of a Pi 5.
         || root.resolve(format!("/dev/{device}")).ends_with("ttyAMA10")
@@ -56,7 +56,10 @@ fn is_internal(root: &Root, device: &str) -> bool {
 /// The devices that pods can ask for, by their paths under `/dev`.
 pub fn offered(root: &Root) -> Vec<String> {
     let nested = root.list("/dev/net").into_iter().map(|name| format!("net/{name}"));
-    let known =
-        root.list("/dev").into_iter().chain(nested).filter(|path| devices::users(path).is_some());
+    let known = root
+        .list("/dev")
+        .into_iter()
+        .chain(nested)
+        .filter(|path| devices::max_pods(path).is_some());
     known.take(limits::DEVICES).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, PATH, Request, Response, WAIT};
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use drupe_wire::tls::pem;
 use drupe_wire::token::Token;
 use drupe_wire::{limits, sha256};
@@ -147,8 +147,12 @@ fn request(
         public_key,
         signature: signature.as_ref().into(),
         token: token.map(|token| Credential { id: token.id, secret: token.secret }),
-        holds: certificate.map(|der| hex::encode(sha256(&der))),
-        trusts: state.read(state::AUTHORITIES).ok().flatten().map(|pem| hex::encode(sha256(&pem))),
+        certificate_sha256: certificate.map(|der| hex::encode(sha256(&der))),
+        authorities_sha256: state
+            .read(state::AUTHORITIES)
+            .ok()
+            .flatten()
+            .map(|pem| hex::encode(sha256(&pem))),
         displaced,
     })?)
 }
@@ -204,7 +208,7 @@ async fn ask(
     if status.is_success() {
         return Ok(Ok(serde_json::from_slice(&body)?));
     }
-    let message = tidy(&http::error_message(&body));
+    let message = sanitize(&http::error_message(&body));
     if status.is_server_error() || status == hyper::StatusCode::TOO_MANY_REQUESTS {
         bail!(message);
     }

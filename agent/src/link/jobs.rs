@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use drupe_wire::frames::{self, EXIT, STDOUT};
 use drupe_wire::limits::CHUNK_BYTES;
-use drupe_wire::message::{Down, Input, Job, StreamRequest};
+use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -36,16 +36,16 @@ pub async fn serve(
             }
             Ok(())
         }
-        Down::Open(StreamRequest { job: Job::Usage, .. }) => {
+        Down::Open(StreamRequest { kind: StreamKind::Usage, .. }) => {
             writer.write(&drupe_wire::encode(&engine.usage().await?)).await
         }
-        Down::Open(StreamRequest { job: Job::History, .. }) => {
+        Down::Open(StreamRequest { kind: StreamKind::History, .. }) => {
             writer.write(&drupe_wire::encode(&outbox.history())).await
         }
-        Down::Open(StreamRequest { job: Job::Log, .. }) => {
+        Down::Open(StreamRequest { kind: StreamKind::Log, .. }) => {
             writer.write(diagnosis::log().await.as_bytes()).await
         }
-        Down::Open(StreamRequest { job: Job::Diagnosis, .. }) => {
+        Down::Open(StreamRequest { kind: StreamKind::Diagnosis, .. }) => {
             writer.accept().await;
             writer.write(diagnosis::report().await.as_bytes()).await
         }
@@ -60,11 +60,11 @@ async fn connect(engine: &Engine, request: &StreamRequest) -> anyhow::Result<End
     let runs = engine.instances(Some(&request.pod)).await?;
     let run = runs.iter().rfind(|run| run.container == request.container && run.is_running());
     let run = run.with_context(|| format!("the container {} is not running", request.container))?;
-    let ((process, stream), tty) = match &request.job {
-        Job::Exec(command) => {
+    let ((process, stream), tty) = match &request.kind {
+        StreamKind::Exec(command) => {
             (engine.exec(&run.id, command, request.stdin, request.tty).await?, request.tty)
         }
-        Job::Forward(port) => {
+        StreamKind::Forward(port) => {
             let stream = crate::services::inside(run.pid, {
                 let port = *port;
                 move || {

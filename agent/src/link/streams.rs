@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use drupe_wire::limits::{CHUNK_BYTES, STREAMS, WINDOW_BYTES};
 use drupe_wire::message::{Chunk, Down, Input, Up};
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
 
@@ -117,7 +117,7 @@ impl Reader {
     /// Asking for more is what tells the master that the last was taken.
     pub async fn next(&mut self) -> Option<Input> {
         if std::mem::replace(&mut self.owes, true) {
-            self.line.send(Up::Taken { stream: self.line.stream }).await;
+            self.line.send(Up::InputAck { stream: self.line.stream }).await;
         }
         self.inputs.recv().await
     }
@@ -146,7 +146,7 @@ impl Writer {
     }
 
     async fn end(self, result: anyhow::Result<()>) {
-        let error = result.err().map(|error| tidy(&format!("{error:#}")));
+        let error = result.err().map(|error| sanitize(&format!("{error:#}")));
         self.send(Chunk { end: true, error, ..Chunk::default() }).await;
     }
 

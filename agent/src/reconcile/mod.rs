@@ -178,7 +178,7 @@ impl Progress {
         let strays =
             found.iter().filter(|run| pod.containers.iter().all(|c| c.name != run.container));
         let mut steps: Vec<_> = strays
-            .filter(|_| pod.lacks.is_empty())
+            .filter(|_| pod.missing_references.is_empty())
             .map(|run| discard(run, pod.grace_seconds))
             .collect();
         steps.extend(
@@ -250,7 +250,7 @@ impl Progress {
             container.pull
         };
         match latest {
-            _ if !pod.lacks.is_empty() => Step::Wait(None),
+            _ if !pod.missing_references.is_empty() => Step::Wait(None),
             // The old version runs on until the new image is here.
             _ if !record.has_image => Step::Fetch(container, pull),
             Some(run) if run.is_running() => Step::Stop(run, pod.grace_seconds),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use drupe_wire::assignment::{ADDRESS, Container, Pod, Probe};
-use drupe_wire::text::tidy;
+use drupe_wire::assignment::{Container, POD_IP_PLACEHOLDER, Pod, Probe};
+use drupe_wire::text::sanitize;
 
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -130,7 +130,7 @@ impl Prober {
         let (mut last, mut streak) = (true, 0_u32);
         loop {
             let result = self.test(probe, runner).await.map_err(|cause| {
-                tidy(&format!("{kind} probe of {} failed: {cause:#}", self.container.name))
+                sanitize(&format!("{kind} probe of {} failed: {cause:#}", self.container.name))
             });
             let passed = result.is_ok();
             streak = if std::mem::replace(&mut last, passed) == passed {
@@ -161,7 +161,7 @@ impl Prober {
         }
         let address = self.address.map(|ip| ip.to_string()).unwrap_or_default();
         let command: Vec<_> =
-            probe.command.iter().map(|word| word.replace(ADDRESS, &address)).collect();
+            probe.command.iter().map(|word| word.replace(POD_IP_PLACEHOLDER, &address)).collect();
         let code = self.execute(&command, patience + START_UP, runner).await?;
         let code = code.context("no end in time")?;
         ensure!(code == 0, "its command ended with code {code}");

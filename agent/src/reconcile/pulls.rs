@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drupe_wire::assignment::{PAUSE_IMAGE, Pull};
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -51,7 +51,7 @@ impl Worker {
                         Err(failure) => failure,
                     };
                     worker.tell(true, failure.reason, &failure.message);
-                    report(Err(tidy(&format!("{name} cannot be pulled: {}", failure.message))));
+                    report(Err(sanitize(&format!("{name} cannot be pulled: {}", failure.message))));
                     failures += 1;
                     tokio::time::sleep(delay(failures)).await;
                 };

@@ -109,8 +109,8 @@ impl Progress {
         if let Some(Failure { reason, message }) = &self.obstacle {
             return waiting(reason, message.clone());
         }
-        if !pod.lacks.is_empty() {
-            return waiting("CreateContainerConfigError", pod.lacks.clone());
+        if !pod.missing_references.is_empty() {
+            return waiting("CreateContainerConfigError", pod.missing_references.clone());
         }
         let Some(record) = self.containers.get(&container.name) else { return State::default() };
         match &record.setback {

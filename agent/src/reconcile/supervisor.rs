@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use drupe_wire::report::{Condition, RUNTIME_UNAVAILABLE};
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use drupe_wire::upgrade::{Order, Phase};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -130,7 +130,7 @@ impl Supervisor {
     }
 
     fn set_fault(&self, fault: Option<&str>) {
-        let (present, message) = (Some(fault.is_some()), tidy(fault.unwrap_or_default()));
+        let (present, message) = (Some(fault.is_some()), sanitize(fault.unwrap_or_default()));
         self.outbox.set_condition(&Condition {
             kind: RUNTIME_UNAVAILABLE.into(),
             present,
@@ -192,7 +192,7 @@ impl Supervisor {
     fn follow_trial(&self) {
         let is_open = |order: &Order| {
             let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
-            order.go && standing.is_none_or(|it| it.phase < Phase::Done)
+            order.may_install && standing.is_none_or(|it| it.phase < Phase::Done)
         };
         let is_on_trial = self.desired.borrow().orders.upgrades.iter().any(is_open);
         if self.engine.is_on_trial.swap(is_on_trial, Ordering::Relaxed) != is_on_trial {

@@ -110,7 +110,9 @@ impl Progress {
             Stage::Pulling
                 if found.is_empty()
                     || has_begun()
-                    || (has_pulled && pod.lacks.is_empty() && self.blocker.is_none()) =>
+                    || (has_pulled
+                        && pod.missing_references.is_empty()
+                        && self.blocker.is_none()) =>
             {
                 stop_or_start()
             }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use drupe_wire::assignment::{Erasure, File, Pod};
 use drupe_wire::message::Event;
 use drupe_wire::report::PodStatus;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tracing::{info, warn};
@@ -154,8 +154,9 @@ impl Worker {
             let mut status = progress.status(pod, &found, now);
             let pulled = pulled.filter(|_| stage == discriminant(&progress.stage));
             progress.add_rollout(&mut status, goal, pulled);
-            status.lacks =
-                tidy(assigned.as_ref().filter(|it| !it.finished).map_or("", |it| &it.lacks));
+            status.missing_references = sanitize(
+                assigned.as_ref().filter(|it| !it.finished).map_or("", |it| &it.missing_references),
+            );
             if status.fell_back && !had_failed {
                 self.tell(
                     true,
@@ -173,7 +174,7 @@ impl Worker {
             ));
             if arranged != volumes
                 && progress.obstacle.is_none()
-                && pod.lacks.is_empty()
+                && pod.missing_references.is_empty()
                 && !pod.deleted
             {
                 let outcome = self.engine.arrange_volumes(goal, pod).await;
@@ -240,8 +241,8 @@ impl Worker {
     /// The pod with what it last had, if the assignment now lacks some of it.
     fn restored(&self, mut pod: Arc<Pod>) -> Arc<Pod> {
         let fallback_lacks =
-            pod.trial.as_ref().is_some_and(|trial| !trial.fallback.lacks.is_empty());
-        if !pod.finished && (fallback_lacks || !pod.lacks.is_empty()) {
+            pod.trial.as_ref().is_some_and(|trial| !trial.fallback.missing_references.is_empty());
+        if !pod.finished && (fallback_lacks || !pod.missing_references.is_empty()) {
             let pod = Arc::make_mut(&mut pod);
             self.engine.restore_version(pod);
             pod.trial.iter_mut().for_each(|trial| self.engine.restore_version(&mut trial.fallback));
@@ -288,7 +289,7 @@ impl Worker {
             let text = self.directory.borrow().hosts(pod, container, found);
             _ = self.engine.write_hosts(&self.uid, &container.name, &text);
         }
-        if !pod.lacks.is_empty() {
+        if !pod.missing_references.is_empty() {
             return Ok(());
         }
         let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
@@ -312,7 +313,7 @@ impl Worker {
         let lack = |pod: &Pod| {
             let hardware = self.engine.board.hardware_for(pod);
             let missing = obstacle(&hardware, &hardware).map(|failure| failure.message);
-            Some(pod.lacks.clone()).filter(|lacks| !lacks.is_empty()).or(missing)
+            Some(pod.missing_references.clone()).filter(|lacks| !lacks.is_empty()).or(missing)
         };
         let fallback = &goal.trial.as_ref()?.fallback;
         lack(goal).filter(|_| lack(fallback).is_none())
@@ -404,7 +405,7 @@ impl Worker {
 
     /// Logs it here, and queues it for the master.
     pub fn tell(&self, warning: bool, reason: &str, message: &str) {
-        let (name, message) = (&self.name, tidy(message));
+        let (name, message) = (&self.name, sanitize(message));
         if warning {
             warn!("{name}: {message}")
         } else {
@@ -420,5 +421,5 @@ impl Worker {
 }
 
 pub(super) fn failure(reason: &'static str) -> impl Fn(Error) -> Failure {
-    move |error| Failure { reason, message: tidy(&error.to_string()) }
+    move |error| Failure { reason, message: sanitize(&error.to_string()) }
 }

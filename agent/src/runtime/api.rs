@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST};
@@ -40,7 +40,7 @@ pub enum Error {
 
 impl Error {
     pub(super) fn refused(status: StatusCode, message: &str) -> Self {
-        Self::Refused { status, message: tidy(message) }
+        Self::Refused { status, message: sanitize(message) }
     }
 
     pub(super) fn is(&self, wanted: StatusCode) -> bool {

@@ -246,7 +246,7 @@ impl Engine {
                     _ => "Error",
                 };
                 let (message, finished) = (
-                    drupe_wire::text::tidy(text(&state["Error"])),
+                    drupe_wire::text::sanitize(text(&state["Error"])),
                     text(&state["FinishedAt"]).into(),
                 );
                 Phase::Exited(Exit { code, reason: reason.into(), message, started, finished })

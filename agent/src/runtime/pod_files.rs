@@ -96,14 +96,14 @@ impl Engine {
 
     /// Fills in what the pod lacks, if it has been whole before. Its folders then have no pieces, and stay as they are.
     pub fn restore_version(&self, pod: &mut Pod) {
-        if pod.lacks.is_empty() {
+        if pod.missing_references.is_empty() {
             return;
         }
         let bytes = fs::read(self.dir(&pod.uid).join(SAVED).join(version_name(pod)));
         if let Ok(saved) = drupe_wire::tree::decode::<Pod>(&bytes.unwrap_or_default()) {
             (pod.containers, pod.folders, pod.hosts) =
                 (saved.containers, saved.folders, saved.hosts);
-            pod.lacks.clear();
+            pod.missing_references.clear();
         }
     }
 

@@ -1,6 +1,6 @@
 //! From an assigned container to what the runtime is asked to create.
 
-use drupe_wire::assignment::{ADDRESS, Container, Network, PAUSE_IMAGE, Pod};
+use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
 use serde_json::{Map, Value, json};
 
 use super::{Engine, Instance};
@@ -122,7 +122,7 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
     let (period, quota) = if quota == 0 { (0, 0) } else { (CPU_PERIOD_MICROS, quota.max(1000)) };
     let shares = (container.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144);
     let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
-    let filled = |text: &String| text.replace(ADDRESS, &address);
+    let filled = |text: &String| text.replace(POD_IP_PLACEHOLDER, &address);
     // Null leaves the image's own. Both runtimes drop the image's CMD when given an entry point.
     let words = |words: &[String]| match words {
         [] => Value::Null,

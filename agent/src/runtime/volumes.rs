@@ -234,7 +234,7 @@ impl Engine {
         let is_owned = |root: &PathBuf| {
             root.metadata().is_ok_and(|it| it.gid() == group && it.mode() & 0o2070 == 0o2070)
         };
-        roots.retain(|root| !pod.fs_group_by_root || !is_owned(root));
+        roots.retain(|root| !pod.fs_group_on_root_mismatch || !is_owned(root));
         let users = Vec::from_iter(pod.containers.iter().map(|it| &it.security.user));
         let note = format!("{group} {users:?} {roots:?}");
         if !roots.is_empty() && !self.has_note(&pod.uid, OWNERS, "volumes", note.as_bytes()) {

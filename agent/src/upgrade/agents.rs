@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use drupe_config::settings::Source;
 use drupe_wire::records;
-use drupe_wire::settings::Source;
 use drupe_wire::upgrade::{Order, Part, Phase, statement};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;

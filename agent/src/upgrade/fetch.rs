@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use drupe_wire::address::Endpoint;
 use drupe_wire::limits::TEXT_BYTES;
-use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Part, Phase, Standing, is_sha256, sha256_of};
+use drupe_wire::upgrade::{
+    MAX_FILE_BYTES, Order, Part, Phase, UpgradeStatus, is_sha256, sha256_of,
+};
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use hyper::body::Incoming;
@@ -154,7 +156,12 @@ async fn save(
         }
         let percent = u8::try_from(length * 10 / order.bytes * 10)?;
         let (part, id) = (order.part, order.id.clone());
-        upgrader.outbox.set_upgrade(Standing { part, id, percent, ..Standing::default() });
+        upgrader.outbox.set_upgrade(UpgradeStatus {
+            part,
+            id,
+            percent,
+            ..UpgradeStatus::default()
+        });
     }
     Ok(length)
 }

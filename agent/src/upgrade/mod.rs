@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use drupe_wire::report::{Condition, Facts};
-use drupe_wire::text::tidy;
-use drupe_wire::upgrade::{Order, Part, Phase, Standing, is_older};
+use drupe_wire::text::sanitize;
+use drupe_wire::upgrade::{Order, Part, Phase, UpgradeStatus, is_older};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -44,7 +44,7 @@ impl Upgrader {
             let orders = desired.borrow().orders.clone();
             fetch::sweep(&self);
             if orders.reboot.as_ref() == Some(&self.facts.boot_id) {
-                let message = tidy(&format!("{:#}", system::reboot().await));
+                let message = sanitize(&format!("{:#}", system::reboot().await));
                 let kind = "RebootFailed".into();
                 self.outbox.set_condition(&Condition { kind, present: Some(true), message });
             }
@@ -71,7 +71,7 @@ impl Upgrader {
         match standing.map_or(Phase::Fetching, |it| it.phase) {
             Phase::Fetching => {}
             // It is checked again, since an order could keep its id and name another file.
-            Phase::Fetched if order.go => {}
+            Phase::Fetched if order.may_install => {}
             _ => return Ok(false),
         }
         let mut desired = self.desired.clone();
@@ -80,7 +80,7 @@ impl Upgrader {
             _ = desired.wait_for(|now| now.orders != *all) => return Ok(false),
             fetched = self.prepare(order) => fetched?,
         }
-        if !order.go {
+        if !order.may_install {
             self.tell(order.part, &order.id, Phase::Fetched, "");
             return Ok(false);
         }
@@ -108,7 +108,8 @@ impl Upgrader {
     }
 
     fn tell(&self, part: Part, id: &str, phase: Phase, message: &str) {
-        let standing = Standing { part, id: id.into(), phase, percent: 0, message: tidy(message) };
+        let standing =
+            UpgradeStatus { part, id: id.into(), phase, percent: 0, message: sanitize(message) };
         self.outbox.set_upgrade(standing);
     }
 

@@ -105,7 +105,7 @@ pub(crate) fn text(bytes: &[u8]) -> Result<String, Note> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(whole_file(format!("it is over {} MiB; split it", MAX_FILE_BYTES >> 20)));
     }
-    drupe_wire::text::decode(bytes).map_err(|error| whole_file(error.to_string()))
+    drupe_config::text::decode(bytes).map_err(|error| whole_file(error.to_string()))
 }
 
 pub(crate) fn parse_text(text: String) -> Result<Vec<Document>, Note> {
@@ -192,8 +192,10 @@ fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Note {
     let mut nearby = (1..)
         .zip(text.lines())
         .filter(|(number, _)| line.is_some_and(|line| line.abs_diff(*number) < 2));
-    match nearby.find_map(|(number, text)| Some((number, drupe_wire::text::pasted_sign(text)?))) {
+    match nearby
+        .find_map(|(number, text)| Some((number, drupe_config::text::pasted_character_hint(text)?)))
+    {
         Some((number, sign)) => Note { line: Some(number), message: sign.into() },
-        None => Note { line, message: drupe_wire::text::tidy(message) },
+        None => Note { line, message: drupe_wire::text::sanitize(message) },
     }
 }

@@ -59,7 +59,7 @@ fn a_short_manifest_cannot_copy_a_large_value_without_end() {
     ];
     for rest in cases {
         let pod = lowered(&rest, &"x".repeat(100_000));
-        assert_eq!(pod.lacks, "it takes over 8 MiB from ConfigMaps and Secrets");
+        assert_eq!(pod.missing_references, "it takes over 8 MiB from ConfigMaps and Secrets");
         assert!(pod.containers[0].env.len() < 100);
     }
 }

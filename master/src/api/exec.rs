@@ -8,7 +8,7 @@ use bytes::Bytes;
 use drupe_model::{AuditRecord, Pod, Typed};
 use drupe_wire::frames::{EXIT, Frames};
 use drupe_wire::limits::CHUNK_BYTES;
-use drupe_wire::message::{Down, Input, Job, StreamRequest};
+use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 
@@ -31,13 +31,13 @@ const FORWARD_RECORD_SECONDS: i64 = 600;
 
 pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let verb = target.subresource.clone().unwrap_or_default();
-    let job = match &*verb {
+    let kind = match &*verb {
         "exec" if target.texts("command").is_empty() => {
             return Err(Failure::new(400, "exec needs a command"));
         }
-        "exec" => Job::Exec(target.texts("command")),
-        "attach" => Job::Attach,
-        _ => Job::Forward(target.value("port")?.ok_or_else(|| {
+        "exec" => StreamKind::Exec(target.texts("command")),
+        "attach" => StreamKind::Attach,
+        _ => StreamKind::Forward(target.value("port")?.ok_or_else(|| {
             Failure::new(400, "use `drupe port-forward`; Drupe does not speak SPDY")
         })?),
     };
@@ -61,7 +61,7 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let (node, container) = logs::locate(pod, &target)?;
     let request = StreamRequest {
         stream: 0,
-        job,
+        kind,
         pod: pod.metadata.uid.clone(),
         container,
         stdin: target.flag("stdin")?,
@@ -70,9 +70,9 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
 
     // kubectl tries SPDY after any refusal, and shows only that answer. So this one says why too.
-    let is_probe = upgrade.is_err() && matches!(request.job, Job::Exec(_));
+    let is_probe = upgrade.is_err() && matches!(request.kind, StreamKind::Exec(_));
     let request = if is_probe {
-        StreamRequest { job: Job::Attach, stdin: false, ..request }
+        StreamRequest { kind: StreamKind::Attach, stdin: false, ..request }
     } else {
         request
     };

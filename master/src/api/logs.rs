@@ -5,7 +5,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_model::pod::Container;
 use drupe_model::{Pod, Time, Typed};
-use drupe_wire::message::{Down, Job, LogRequest, StreamRequest};
+use drupe_wire::message::{Down, LogRequest, StreamKind, StreamRequest};
 use futures_util::{StreamExt, stream};
 
 use super::read::fetch;
@@ -26,10 +26,10 @@ pub async fn read(api: &Api, target: Target) -> Answer {
 }
 
 /// They tell of every namespace's pods, so they are for administrators.
-pub async fn of_board(api: &Api, target: Target, job: Job) -> Answer {
+pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
     target.rights.may_touch(&target.key())?;
     let node = fetch(api, &target).await?;
-    let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
+    let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
     let reader = api.hub.open_stream(&node.metadata().name, &target.rights, request)?;
     relay(target, reader).await
 }

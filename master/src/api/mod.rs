@@ -39,7 +39,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
 use drupe_model::Kind;
-use drupe_wire::message::Job;
+use drupe_wire::message::StreamKind;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -192,9 +192,11 @@ async fn objects(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let is_scalable = kind.is_scalable();
     match (verb, target.subresource.as_deref()) {
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
-        ("get", Some("log")) if kind == Kind::Node => logs::of_board(&api, target, Job::Log).await,
+        ("get", Some("log")) if kind == Kind::Node => {
+            logs::of_board(&api, target, StreamKind::Log).await
+        }
         ("get", Some("diagnosis")) if kind == Kind::Node => {
-            logs::of_board(&api, target, Job::Diagnosis).await
+            logs::of_board(&api, target, StreamKind::Diagnosis).await
         }
         ("get", Some("history")) if kind == Kind::Node => usage::history(&api, target).await,
         ("get", Some("placement")) if kind.is_work() => placement::why(&api, target).await,

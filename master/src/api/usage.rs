@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use drupe_model::{Kind, Object, Pod, Time, Typed};
 use drupe_wire::limits::REPORT_BYTES;
-use drupe_wire::message::{Down, Job, StreamRequest};
+use drupe_wire::message::{Down, StreamKind, StreamRequest};
 use drupe_wire::report::{History, Usage};
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
@@ -27,9 +27,9 @@ async fn ask<T: DeserializeOwned>(
     api: &Api,
     rights: &Rights,
     node: &str,
-    job: Job,
+    kind: StreamKind,
 ) -> Result<T, Failure> {
-    let request = |stream| Down::Open(StreamRequest { stream, job, ..StreamRequest::default() });
+    let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
     let (mut reader, mut bytes) = (api.hub.open_stream(node, rights, request)?, Vec::new());
     let read = async {
         while let Some(piece) = reader.next().await.ok()?.filter(|_| bytes.len() < REPORT_BYTES) {
@@ -43,7 +43,8 @@ async fn ask<T: DeserializeOwned>(
 
 pub async fn history(api: &Api, target: Target) -> Answer {
     let node = read::fetch(api, &target).await?;
-    let history: History = ask(api, &target.rights, &node.metadata().name, Job::History).await?;
+    let history: History =
+        ask(api, &target.rights, &node.metadata().name, StreamKind::History).await?;
     Ok(Json(history).into_response())
 }
 
@@ -91,7 +92,7 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let asked = stream::iter(nodes).map(|node| {
         let (api, rights) = (api.clone(), target.rights.clone());
         async move {
-            let usage = ask::<Usage>(&api, &rights, &node, Job::Usage).await;
+            let usage = ask::<Usage>(&api, &rights, &node, StreamKind::Usage).await;
             (node, usage)
         }
     });

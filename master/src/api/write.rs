@@ -82,7 +82,7 @@ fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Respons
     let more =
         warnings.len().checked_sub(MAX_WARNINGS + 1).map(|more| format!("and {} more", more + 1));
     for warning in warnings.iter().take(MAX_WARNINGS).map(Problem::to_string).chain(more) {
-        let text = drupe_wire::text::tidy(&warning).replace('\\', "\\\\").replace('"', "\\\"");
+        let text = drupe_wire::text::sanitize(&warning).replace('\\', "\\\\").replace('"', "\\\"");
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{text}\"").as_bytes()) {
             response.headers_mut().append(WARNING, value);
         }

@@ -39,7 +39,7 @@ impl Data {
 
 /// Text in which nothing but line breaks can act on a terminal.
 pub fn inert(text: &str) -> String {
-    text.replace(|c| drupe_wire::text::acts_on_a_terminal(c) && c != '\n', "\u{fffd}")
+    text.replace(|c| drupe_wire::text::is_terminal_control(c) && c != '\n', "\u{fffd}")
 }
 
 /// A reader that has seen enough must not stop a command between two of its changes.

@@ -190,8 +190,8 @@ impl Scheduler {
     pub fn obstacle(&mut self, deployment: &Deployment, store: &Store) -> Option<String> {
         let mut pod = deployment.spec.template.instance(Kind::Deployment, &deployment.metadata);
         defaults::pod_only(&mut pod.spec);
-        let lacks =
-            lower::pod(&pod, &|key| store.get(key), drupe_wire::LEVEL, &mut Vec::new()).lacks;
+        let lacks = lower::pod(&pod, &|key| store.get(key), drupe_wire::LEVEL, &mut Vec::new())
+            .missing_references;
         let own =
             store.dependents(&deployment.metadata).flat_map(|set| store.dependents(set.metadata()));
         let taken: Vec<_> =

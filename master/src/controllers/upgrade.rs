@@ -35,7 +35,8 @@ pub struct Member<'a> {
 
 /// While it has its turn: the time by which it must be heard from.
 fn awaited_until(upgrade: &NodeUpgrade) -> Option<Time> {
-    let since = upgrade.since.filter(|_| upgrade.order.go && upgrade.phase < Phase::Done)?;
+    let since =
+        upgrade.since.filter(|_| upgrade.order.may_install && upgrade.phase < Phase::Done)?;
     Some(since.plus(upgrade.order.trial_seconds.saturating_add(RETURN_SECONDS)))
 }
 
@@ -56,7 +57,9 @@ fn standing<'a>(upgrade: &Upgrade, node: &'a Node, now: Time) -> Standing<'a> {
         Some(own) if own.phase == Phase::Done => Standing::Updated,
         Some(own) if own.phase == Phase::Failed => Standing::Failed(&own.message),
         // The upgrade may be what silenced it, and would do the same to the next.
-        Some(own) if own.order.go => Standing::Failed("it has not come back from its upgrade"),
+        Some(own) if own.order.may_install => {
+            Standing::Failed("it has not come back from its upgrade")
+        }
         _ if upgrade.file_for(node).is_none() => {
             Standing::Skipped("the release has no file for it")
         }
@@ -160,7 +163,7 @@ fn advance(upgrade: &Upgrade, mut members: Vec<Member>, busy: usize, now: Time) 
     next.collect()
 }
 
-fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, go: bool) -> Order {
+fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) -> Order {
     // No other board knows this node's uid, so none can fetch in its name.
     let ticket =
         drupe_wire::sha256(format!("{}{}", upgrade.metadata.uid, node.metadata.uid).as_bytes());
@@ -174,7 +177,7 @@ fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, go: bool) -> Order 
         signature: file.signature.clone(),
         allow_downgrade: upgrade.spec.allow_downgrade,
         trial_seconds: upgrade.trial_seconds(),
-        go,
+        may_install,
     }
 }
 
@@ -182,7 +185,7 @@ fn with_order(node: &Node, part: Part, order: Option<Order>, now: Time) -> Actio
     let mut node = node.clone();
     node.status.upgrades.retain(|upgrade| upgrade.order.part != part);
     node.status.upgrades.extend(order.map(|order| NodeUpgrade {
-        phase: if order.go { Phase::Fetched } else { Phase::Fetching },
+        phase: if order.may_install { Phase::Fetched } else { Phase::Fetching },
         since: Some(now),
         order,
         ..NodeUpgrade::default()

@@ -160,6 +160,6 @@ fn require_success(headers: &HeaderMap) -> anyhow::Result<()> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     match text("grpc-status") {
         None | Some("0") => Ok(()),
-        Some(code) => bail!("{}", drupe_wire::text::tidy(text("grpc-message").unwrap_or(code))),
+        Some(code) => bail!("{}", drupe_wire::text::sanitize(text("grpc-message").unwrap_or(code))),
     }
 }

@@ -24,7 +24,7 @@ impl ClusterKey {
             .and_then(|file| file.take(*SECRET_BYTES.end() as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| anyhow!("cannot read {}: {error}\n  {mend}", path.display()))?;
         // Copying it by hand may add a line end or a byte order mark.
-        let secret = drupe_wire::text::decode(&bytes).map_or(bytes, |text| text.trim().into());
+        let secret = drupe_config::text::decode(&bytes).map_or(bytes, |text| text.trim().into());
         let (least, most) = SECRET_BYTES.into_inner();
         ensure!(
             SECRET_BYTES.contains(&secret.len()),

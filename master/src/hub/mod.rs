@@ -103,7 +103,7 @@ impl Hub {
     async fn take(&self, node: &str, message: Up, ticket: &Ticket, engine: &Engine) {
         match message {
             Up::Chunk(chunk) => self.take_chunk(node, chunk),
-            Up::Taken { stream } => self.take_receipt(node, stream),
+            Up::InputAck { stream } => self.take_receipt(node, stream),
             message => {
                 if let Up::Hello(hello) = &message {
                     self.take_level(node, hello.level);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use drupe_wire::limits::{STREAMS, STREAMS_AT_LEVEL_1, WINDOW_BYTES};
 use drupe_wire::message::{Chunk, Down, Input};
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use tokio::sync::Notify;
 
 use super::{Hub, QUEUE};
@@ -153,7 +153,7 @@ impl Hub {
                 inbox.data.extend_from_slice(&chunk.data);
                 inbox.received = end;
                 inbox.end =
-                    chunk.end.then(|| chunk.error.map_or(Ok(()), |error| Err(tidy(&error))));
+                    chunk.end.then(|| chunk.error.map_or(Ok(()), |error| Err(sanitize(&error))));
             }
             inbox.has_news = true;
             inbox.wake.notify_one();

@@ -57,14 +57,13 @@ fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, boo
             || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
         {
             (blobs, all_fit) = (before, all_fit && pod.is_finished());
-            lowered.lacks = format!(
+            lowered.missing_references = format!(
                 "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
                 BLOB_BYTES >> 20
             );
-            lowered
-                .trial
-                .iter_mut()
-                .for_each(|trial| trial.fallback.lacks.clone_from(&lowered.lacks));
+            lowered.trial.iter_mut().for_each(|trial| {
+                trial.fallback.missing_references.clone_from(&lowered.missing_references)
+            });
         }
         items.push(fitted(lowered));
     }
@@ -187,7 +186,7 @@ fn outline(pod: &mut wire::Pod) {
     };
     pod.containers = pod.containers.iter().map(name_only).collect();
     (pod.logins, pod.hosts, pod.folders, pod.next) = Default::default();
-    pod.lacks = format!(
+    pod.missing_references = format!(
         "it is over {} KiB with its variables; mount long values as files",
         limits::ITEM_BYTES >> 10
     );

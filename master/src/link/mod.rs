@@ -109,7 +109,11 @@ impl Boards {
                 }
             }
             (
-                Up::Gone { .. } | Up::Receipt(_) | Up::Event(_) | Up::Chunk(_) | Up::Taken { .. },
+                Up::Gone { .. }
+                | Up::Receipt(_)
+                | Up::Event(_)
+                | Up::Chunk(_)
+                | Up::InputAck { .. },
                 _,
             ) => {}
         }

@@ -17,7 +17,7 @@ use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
 use drupe_wire::message::Event;
 use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
 use drupe_wire::sync::Set;
-use drupe_wire::text::tidy;
+use drupe_wire::text::sanitize;
 use drupe_wire::{devices, limits, names, upgrade};
 use tracing::info;
 
@@ -128,7 +128,7 @@ pub fn silence(store: &mut Store, name: &str, why: &str, now: Time) {
 
 pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
     let Some(pod) = store.pods_on(node).find(|pod| pod.metadata.uid == event.pod) else { return };
-    let notice = Notice::normal("drupelet", word(&event.reason), tidy(&event.message));
+    let notice = Notice::normal("drupelet", word(&event.reason), sanitize(&event.message));
     store.record(&pod.metadata.key(Kind::Pod), Notice { warning: event.warning, ..notice }, now);
 }
 
@@ -163,7 +163,7 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
     status.capacity = quantities(&facts.capacity);
     status.allocatable = quantities(&facts.allocatable);
     for path in facts.devices.iter().take(limits::DEVICES) {
-        let Some(users) = devices::users(path) else { continue };
+        let Some(users) = devices::max_pods(path) else { continue };
         for amounts in [&mut status.capacity, &mut status.allocatable] {
             amounts.insert(devices::resource(path), Quantity::from_millis(u64::from(users) * 1000));
         }
@@ -183,30 +183,30 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
             .cloned()
             .unwrap_or_default(),
         operating_system: "linux".into(),
-        os_image: tidy(&facts.os),
-        kernel_version: tidy(&facts.kernel),
-        container_runtime_version: tidy(&facts.runtime),
-        kubelet_version: tidy(&format!("v{}", facts.agent)),
-        boot_id: tidy(&facts.boot_id),
-        image: tidy(&facts.image),
-        image_version: tidy(&facts.image_version),
+        os_image: sanitize(&facts.os),
+        kernel_version: sanitize(&facts.kernel),
+        container_runtime_version: sanitize(&facts.runtime),
+        kubelet_version: sanitize(&format!("v{}", facts.agent)),
+        boot_id: sanitize(&facts.boot_id),
+        image: sanitize(&facts.image),
+        image_version: sanitize(&facts.image_version),
         ..NodeInfo::default()
     };
     node.relabel();
 }
 
 /// Each phase goes to disk, so a board can only move on, and cannot take a turn that it was not given.
-fn apply_standing(node: &mut Node, standing: &upgrade::Standing, now: Time) {
+fn apply_standing(node: &mut Node, standing: &upgrade::UpgradeStatus, now: Time) {
     let mut upgrades = node.status.upgrades.iter_mut();
     let Some(upgrade) = upgrades.find(|it| it.order.id == standing.id) else { return };
-    let is_allowed = upgrade.order.go
+    let is_allowed = upgrade.order.may_install
         || matches!(standing.phase, upgrade::Phase::Fetched | upgrade::Phase::Failed);
     upgrade.percent = upgrade.percent.max(standing.percent.min(100));
     if standing.phase > upgrade.phase && is_allowed {
         (upgrade.phase, upgrade.since) = (standing.phase, Some(now));
-        upgrade.message = tidy(&standing.message);
+        upgrade.message = sanitize(&standing.message);
     } else if upgrade.phase == upgrade::Phase::Fetching {
-        upgrade.message = tidy(&standing.message);
+        upgrade.message = sanitize(&standing.message);
     }
 }
 
@@ -237,7 +237,7 @@ fn apply_conditions(
         .0
         .retain(|c| c.r#type == node::READY || reported.iter().any(|r| r.kind == c.r#type));
     for condition in reported {
-        let message = tidy(&condition.message);
+        let message = sanitize(&condition.message);
         if condition.present == Some(true) && !node.status.conditions.is_true(&condition.kind) {
             let notice = Notice::warning("drupelet", &condition.kind, &message);
             store.record(&node.metadata.key(Kind::Node), notice, now);
@@ -260,9 +260,14 @@ fn apply_conditions(
                 now,
             );
         }
-        Some(fault) => {
-            set_ready(store, node, Truth::False, RUNTIME_UNAVAILABLE, &tidy(&fault.message), now)
-        }
+        Some(fault) => set_ready(
+            store,
+            node,
+            Truth::False,
+            RUNTIME_UNAVAILABLE,
+            &sanitize(&fault.message),
+            now,
+        ),
         None => set_ready(
             store,
             node,
@@ -298,13 +303,13 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
         node.status.node_info.container_runtime_version.split(':').next().unwrap_or_default();
     let unreported = report::ContainerStatus::default();
     let rollout = &mut pod.status.rollout;
-    (rollout.revision, rollout.pulled) = (tidy(&reported.revision), tidy(&reported.pulled));
-    (rollout.failure, rollout.failed) = (tidy(&reported.failure), tidy(&reported.failed));
+    (rollout.revision, rollout.pulled) = (sanitize(&reported.revision), sanitize(&reported.pulled));
+    (rollout.failure, rollout.failed) = (sanitize(&reported.failure), sanitize(&reported.failed));
     rollout.fell_back = reported.fell_back && rollout.trial.is_some();
-    (rollout.stopping, rollout.lacks) = (reported.stopping, tidy(&reported.lacks));
+    (rollout.stopping, rollout.lacks) = (reported.stopping, sanitize(&reported.missing_references));
     pod.status.rollout.unpinned = unpinned(pod, reported, node);
     let claims = reported.containers.iter().flat_map(|it| &it.image_claims);
-    pod.status.image_volumes = claims.take(MAX_IMAGE_VOLUMES).map(|name| tidy(name)).collect();
+    pod.status.image_volumes = claims.take(MAX_IMAGE_VOLUMES).map(|name| sanitize(name)).collect();
     let spec = pod.running_spec();
     let is_sidecar: Vec<_> =
         spec.init_containers.iter().map(|container| container.is_sidecar()).collect();
@@ -319,7 +324,7 @@ fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: T
                 container_id: if status.id.is_empty() {
                     String::new()
                 } else {
-                    tidy(&format!("{runtime}://{}", status.id))
+                    sanitize(&format!("{runtime}://{}", status.id))
                 },
                 // Without its runtime, the board can only repeat what it last saw.
                 ready: status.ready && node.is_ready(),
@@ -415,14 +420,15 @@ fn state(state: &State) -> ContainerState {
     let mut result = ContainerState::default();
     match state {
         State::Waiting { reason, message } => {
-            result.waiting = Some(Waiting { reason: word(reason).into(), message: tidy(message) });
+            result.waiting =
+                Some(Waiting { reason: word(reason).into(), message: sanitize(message) });
         }
         State::Running { started } => result.running = Some(Running { started_at: time(started) }),
         State::Exited(Exit { code, reason, message, started, finished }) => {
             result.terminated = Some(Terminated {
                 exit_code: Some(*code),
                 reason: word(reason).into(),
-                message: tidy(message),
+                message: sanitize(message),
                 started_at: time(started),
                 finished_at: time(finished),
             });

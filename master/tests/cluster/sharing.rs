@@ -42,7 +42,8 @@ fn whoever_grows_past_a_boards_room_for_files_is_the_one_who_waits() {
         ours.iter().for_each(|name| harness.apply(config_map(name, own_kib)));
         harness.apply(mounting("newer", &ours));
         theirs.iter().for_each(|name| harness.apply(hers(config_map(name, 500))));
-        let waiting = harness.boards["a"].pods().into_iter().filter(|pod| !pod.lacks.is_empty());
+        let waiting =
+            harness.boards["a"].pods().into_iter().filter(|pod| !pod.missing_references.is_empty());
         assert_eq!(Vec::from_iter(waiting.map(|pod| pod.name)), ["older"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use drupe_model::{Kind, Node, Upgrade};
 use drupe_wire::report::Reported;
-use drupe_wire::upgrade::{Part, Phase, Standing};
+use drupe_wire::upgrade::{Part, Phase, UpgradeStatus};
 use serde_json::{Value, json};
 
 use crate::harness::Harness;
@@ -25,14 +25,16 @@ fn start(fleet: &mut Harness, stages: &str, mut spec: Value) {
 
 /// For each board: `-` with no order, `f` if it may fetch, and `g` if it may go.
 fn orders(fleet: &Harness) -> String {
-    let sign = |node: &Node| node.orders().next().map_or('-', |it| if it.go { 'g' } else { 'f' });
+    let sign =
+        |node: &Node| node.orders().next().map_or('-', |it| if it.may_install { 'g' } else { 'f' });
     fleet.all::<Node>().iter().map(sign).collect()
 }
 
 fn tell(fleet: &mut Harness, names: &str, phase: Phase) {
     let id = fleet.all::<Upgrade>()[0].metadata.uid.clone();
     for name in names.split(' ') {
-        let standing = Standing { part: Part::Os, id: id.clone(), phase, ..Standing::default() };
+        let standing =
+            UpgradeStatus { part: Part::Os, id: id.clone(), phase, ..UpgradeStatus::default() };
         fleet.boards.get_mut(name).unwrap().lies = vec![Reported::Upgrade(standing)];
     }
     fleet.settle();

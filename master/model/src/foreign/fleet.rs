@@ -150,7 +150,7 @@ impl<'a> Unit<'a> {
 
     fn rule(&mut self, entry: &'a Entry) -> Result<(), String> {
         let text = unit::specify(&entry.value, self.stem)?;
-        if let Some(sign) = drupe_wire::text::pasted_sign(&text) {
+        if let Some(sign) = drupe_config::text::pasted_character_hint(&text) {
             return Err(format!("is unreadable: {sign}"));
         }
         // fleet splits a value only if it starts and ends with a double quote.

@@ -1,6 +1,6 @@
 //! A container's variables, with their values looked up and expanded.
 
-use drupe_wire::assignment::ADDRESS;
+use drupe_wire::assignment::POD_IP_PLACEHOLDER;
 use drupe_wire::limits::ITEM_BYTES;
 
 use super::Lowering;
@@ -51,7 +51,7 @@ impl Lowering<'_> {
             "metadata.uid" => &metadata.uid,
             "spec.nodeName" => &self.pod.spec.node_name,
             "spec.serviceAccountName" => "default",
-            POD_IP if !self.spec.host_network => ADDRESS,
+            POD_IP if !self.spec.host_network => POD_IP_PLACEHOLDER,
             _ if let Some((map, key)) = tag => {
                 return Some(text(map.get(key).map_or(&[], String::as_bytes)));
             }

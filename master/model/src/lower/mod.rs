@@ -5,7 +5,7 @@ mod environment;
 mod files;
 
 use bytes::Bytes;
-use drupe_wire::assignment::{self as wire, ADDRESS, PAUSE_IMAGE};
+use drupe_wire::assignment::{self as wire, PAUSE_IMAGE, POD_IP_PLACEHOLDER};
 
 pub(crate) use self::files::short_hash;
 use crate::fence::COLLECTIONS_ANNOTATION;
@@ -251,7 +251,7 @@ impl<'a> Lowering<'a> {
             restricted: self.template.annotations.contains_key(COLLECTIONS_ANNOTATION),
             pins: self.pins(pins),
             fs_group: spec.security_context.fs_group,
-            fs_group_by_root: spec.security_context.fs_group_change_policy
+            fs_group_on_root_mismatch: spec.security_context.fs_group_change_policy
                 == ChangePolicy::OnRootMismatch,
             filled_claims: self.filled_claims(),
             hostname: hostname.into(),
@@ -268,7 +268,7 @@ impl<'a> Lowering<'a> {
                 .iter()
                 .map(|alias| format!("{} {}", address(alias), alias.hostnames.join(" ")))
                 .collect(),
-            lacks: self.lacks.unwrap_or_default(),
+            missing_references: self.lacks.unwrap_or_default(),
             finished: self.pod.is_finished(),
             deleted: metadata.is_deleted(),
             ..wire::Pod::default()
@@ -304,7 +304,10 @@ impl<'a> Lowering<'a> {
         }
 
         let needs_pause = lowered.len() > 1
-            || lowered.iter().flat_map(|it| &it.env).any(|(_, value)| value.contains(ADDRESS));
+            || lowered
+                .iter()
+                .flat_map(|it| &it.env)
+                .any(|(_, value)| value.contains(POD_IP_PLACEHOLDER));
         // A new pause container makes the init containers run again, as they must once memory is lost.
         if needs_pause
             && (!spec.host_network || spec.shares_memory())

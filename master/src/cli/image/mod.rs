@@ -8,9 +8,9 @@ use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use drupe_config::card::{self, Card};
 use drupe_model::{Labels, Token};
 use drupe_wire::address::Endpoint;
-use drupe_wire::card::{self, Card};
 
 use self::fat::Boot;
 use self::settings::Settings;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_wire::card::{Card, Interfaces};
+use drupe_config::card::{Card, Interfaces};
 use serde_json::{Value, json};
 
 use super::fat::Boot;
@@ -93,8 +93,8 @@ fn user_data(boot: &Boot, card: &Card) -> anyhow::Result<Value> {
 
 fn command_line(boot: &Boot, card: &Card) -> anyhow::Result<String> {
     const COUNTRY: &str = "cfg80211.ieee80211_regdom=";
-    let text =
-        drupe_wire::text::decode(&boot.read("cmdline.txt")?).context("cannot read cmdline.txt")?;
+    let text = drupe_config::text::decode(&boot.read("cmdline.txt")?)
+        .context("cannot read cmdline.txt")?;
     let mut added = vec!["cgroup_enable=memory".to_owned()];
     added.extend(card.wifi.iter().map(|wifi| format!("{COUNTRY}{}", &*wifi.country)));
     let is_replaced = |word: &str| {
@@ -111,7 +111,7 @@ fn firmware_config(boot: &Boot, interfaces: &Interfaces) -> anyhow::Result<Strin
     const START: &str = "# Start of the interfaces in drupe.toml\n";
     const END: &str = "# End of the interfaces in drupe.toml\n";
     let mut text =
-        drupe_wire::text::decode(&boot.read("config.txt")?).context("cannot read config.txt")?;
+        drupe_config::text::decode(&boot.read("config.txt")?).context("cannot read config.txt")?;
     if let Some((before, rest)) = text.split_once(START)
         && let Some((_, after)) = rest.split_once(END)
     {

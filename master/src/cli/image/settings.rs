@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, ensure};
-use drupe_wire::card::{Card, Certificates};
+use drupe_config::card::{Card, Certificates};
+use drupe_config::settings::Source;
 use drupe_wire::names;
-use drupe_wire::settings::Source;
 use toml::{Table, Value};
 
 #[derive(clap::Args)]

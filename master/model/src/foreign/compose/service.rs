@@ -345,7 +345,7 @@ impl<'a> Stack<'a> {
                     _ => None,
                 }
             })?;
-        let offered = host.strip_prefix("/dev/").filter(|path| devices::users(path).is_some());
+        let offered = host.strip_prefix("/dev/").filter(|path| devices::max_pods(path).is_some());
         if let Some(resource) =
             offered.map(devices::resource).filter(|resource| self.devices.insert(resource.clone()))
         {

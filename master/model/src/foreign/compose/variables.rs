@@ -94,7 +94,7 @@ impl Variables {
 
     /// Reads `.env` or an `env_file`. Errors show no value, since it may be a password.
     pub fn parse(&self, bytes: &[u8]) -> Result<Labels, String> {
-        let text = drupe_wire::text::decode(bytes).map_err(|error| error.to_string())?;
+        let text = drupe_config::text::decode(bytes).map_err(|error| error.to_string())?;
         let (mut found, mut lines) = (Labels::new(), (1..).zip(text.lines()));
         while let Some((number, line)) = lines.next() {
             let line = line.trim_start();

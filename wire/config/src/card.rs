@@ -6,12 +6,12 @@
 use std::net::IpAddr;
 use std::ops::Deref;
 
+use drupe_wire::address::is_host;
+use drupe_wire::token::Token;
+use drupe_wire::{Labels, names, tls};
 use serde::Deserialize;
 
-use crate::address::is_host;
 use crate::settings::{KeepAlive, LabelTable, Source};
-use crate::token::Token;
-use crate::{Labels, names, tls};
 
 pub const FILE: &str = "drupe.toml";
 

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::Path;
 
+use drupe_wire::{Labels, limits, names};
 use serde::de::DeserializeOwned;
 use toml::{Spanned, Value};
 
-use crate::{Labels, limits, names, text};
+use crate::text;
 
 pub const MAX_BYTES: usize = 64 * 1024;
 
@@ -52,7 +53,7 @@ impl Source {
 
     fn error_at(&self, offset: usize, cause: &str) -> String {
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        let pasted = self.text.lines().nth(line).and_then(text::pasted_sign);
+        let pasted = self.text.lines().nth(line).and_then(text::pasted_character_hint);
         self.error_on_line(line + 1, pasted.unwrap_or(cause))
     }
 
@@ -86,18 +87,18 @@ impl Source {
                 }
                 _ => return Err(format!("put the value of the label {key} in quotes")),
             };
-            check_claim(key, &value).map(|()| (key.clone(), value))
+            check_declared_label(key, &value).map(|()| (key.clone(), value))
         };
         let located = |(key, value): (&Spanned<String>, _)| {
             label(key.get_ref(), value).map_err(|cause| self.error_at(key.span().start, &cause))
         };
         let labels = table.iter().map(located).collect::<Result<_, _>>()?;
-        check_room(&labels).map_err(|cause| self.error(cause)).map(|()| labels)
+        check_label_limits(&labels).map_err(|cause| self.error(cause)).map(|()| labels)
     }
 }
 
 /// Whether the master would keep all that a board declares.
-pub fn check_room(labels: &Labels) -> Result<(), String> {
+pub fn check_label_limits(labels: &Labels) -> Result<(), String> {
     let bytes: usize = labels.iter().map(|(key, value)| key.len() + value.len()).sum();
     let (count, most) = (limits::LABELS, limits::LABEL_BYTES);
     if labels.len() > count || bytes > most {
@@ -107,7 +108,7 @@ pub fn check_room(labels: &Labels) -> Result<(), String> {
 }
 
 /// Whether a board may say this of itself.
-pub fn check_claim(key: &str, value: &str) -> Result<(), String> {
+pub fn check_declared_label(key: &str, value: &str) -> Result<(), String> {
     if names::is_reserved_label(key) {
         return Err(format!(
             "a board cannot give itself the label {key}; use `drupe label node` or `drupe token create --label`"
