@@ -1,4 +1,4 @@
-# U-Boot runs this to choose a root slot. docs/tasks/images.md describes the layout and the variables.
+# U-Boot runs this to choose a root slot. docs/reference/card.md describes the layout and the variables.
 # Numbers here are hex, and places on the card are in sectors.
 
 setenv BOOT_ORDER "A B"

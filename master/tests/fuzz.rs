@@ -5,8 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use drupe::cluster::{Cluster, Now};
-use drupe::store::Store;
+use drupe_core::cluster::{Cluster, Now};
+use drupe_core::store::Store;
 use drupe_model::foreign::compose::Surroundings;
 use drupe_model::quantity::Quantity;
 use drupe_model::selector::LabelSelector;
@@ -101,7 +101,7 @@ fn mqtt_packets() {
     ];
     fuzz(samples, |bytes| {
         let mut unread = bytes.into();
-        std::iter::from_fn(|| drupe::hub::codec::next(&mut unread).transpose())
+        std::iter::from_fn(|| drupe_server::mqtt_codec::next(&mut unread).transpose())
             .take(100)
             .all(|packet| packet.is_ok())
     });

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use drupe::cli::client::Client;
+use drupe::client::Client;
 use hyper::Method;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::fleet::{BINARIES, column, token};
 use crate::process::{Daemon, command};
-use crate::sandbox::{self, shell};
-use crate::{PATIENCE_SECONDS, eventually_eq};
+use crate::sandbox::shell;
+use crate::{PATIENCE_SECONDS, eventually_eq, sandbox};
 
 /// Each board takes five files, and a process may have few more than this many.
 const BOARDS_PER_PROCESS: u32 = 2500;

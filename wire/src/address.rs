@@ -20,7 +20,7 @@ pub struct Endpoint {
 pub struct BadEndpoint(String);
 
 pub fn is_host(text: &str) -> bool {
-    text.parse::<IpAddr>().is_ok() || rustls::pki_types::DnsName::try_from(text).is_ok()
+    text.parse::<IpAddr>().is_ok() || rustls_pki_types::DnsName::try_from(text).is_ok()
 }
 
 /// Whether an interface of this name serves containers or virtual machines, not the outside.

@@ -13,6 +13,7 @@ pub mod names;
 pub mod report;
 pub mod sync;
 pub mod text;
+#[cfg(feature = "tls")]
 pub mod tls;
 pub mod token;
 pub mod topic;

@@ -11,7 +11,7 @@ use clap_complete::Shell;
 
 fn main() -> io::Result<()> {
     let dir = std::env::args_os().nth(1).ok_or(io::Error::other("usage: drupe-manuals DIR"))?;
-    for mut command in [drupe::cli::Cli::command(), drupelet::cli::Cli::command()] {
+    for mut command in [drupe::Cli::command(), drupelet::cli::Cli::command()] {
         let name = command.get_name().to_owned();
         let folder = |path: &str| {
             let folder = PathBuf::from(&dir).join(&name).join(path);
@@ -40,7 +40,7 @@ mod tests {
     use super::*;
 
     fn all_commands() -> Vec<clap::Command> {
-        let mut commands = vec![drupe::cli::Cli::command(), drupelet::cli::Cli::command()];
+        let mut commands = vec![drupe::Cli::command(), drupelet::cli::Cli::command()];
         let mut all = Vec::new();
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands().cloned());

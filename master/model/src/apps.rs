@@ -66,8 +66,8 @@ pub unknown_replicas: u32,
     }
 
     pub struct RollingUpdate {
-        pub max_surge: Option<Share>,
-        pub max_unavailable: Option<Share>,
+        pub max_surge: Option<IntOrPercent>,
+        pub max_unavailable: Option<IntOrPercent>,
     }
 
     pub struct DeploymentStatus {
@@ -150,12 +150,12 @@ impl Strategy {
 
 /// A number of pods, or a percentage of the replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Share {
+pub enum IntOrPercent {
     Pods(u32),
     Percent(u32),
 }
 
-impl Share {
+impl IntOrPercent {
     pub fn rounded_up(self, replicas: u32) -> u32 {
         match self {
             Self::Pods(pods) => pods,
@@ -175,7 +175,7 @@ impl Share {
     }
 }
 
-impl fmt::Display for Share {
+impl fmt::Display for IntOrPercent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pods(pods) => write!(f, "{pods}"),
@@ -184,7 +184,7 @@ impl fmt::Display for Share {
     }
 }
 
-impl Serialize for Share {
+impl Serialize for IntOrPercent {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Pods(pods) => to.serialize_u32(*pods),
@@ -193,7 +193,7 @@ impl Serialize for Share {
     }
 }
 
-impl<'de> Deserialize<'de> for Share {
+impl<'de> Deserialize<'de> for IntOrPercent {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(from)?;
         let share = match &value {

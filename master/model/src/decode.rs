@@ -33,20 +33,20 @@ pub(crate) fn record<T: de::DeserializeOwned>(value: &Value, findings: &mut Find
 fn kind(value: &Value) -> Result<Kind, Problem> {
     if !value.is_object() {
         return Err(Problem::new("", format!("is {}, not a manifest", describe(value)))
-            .mend("a manifest has apiVersion, kind, metadata and spec"));
+            .hint("a manifest has apiVersion, kind, metadata and spec"));
     }
     let names =
         || Kind::ALL.iter().filter(|kind| kind.verbs().contains(&"update")).map(|kind| kind.name());
     let Some(name) = value["kind"].as_str() else {
         return Err(
-            Problem::new("kind", "is required").mend("add a line such as `kind: Deployment`")
+            Problem::new("kind", "is required").hint("add a line such as `kind: Deployment`")
         );
     };
     // The master makes PersistentVolumes, and nobody else can.
     let kind =
         Kind::from_name(name).filter(|kind| *kind != Kind::PersistentVolume).ok_or_else(|| {
             Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
-                .mend(instead_of(name).map_or_else(|| choices(name, names()), Into::into))
+                .hint(instead_of(name).map_or_else(|| choices(name, names()), Into::into))
         })?;
     let cause = match &value["apiVersion"] {
         version if version == kind.api_version() => return Ok(kind),
@@ -54,7 +54,7 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
         version => format!("is {}, which has no {name} here", describe(version)),
     };
     Err(Problem::new("apiVersion", cause)
-        .mend(format!("write `apiVersion: {}`", kind.api_version())))
+        .hint(format!("write `apiVersion: {}`", kind.api_version())))
 }
 
 pub(crate) fn describe(value: &Value) -> String {
@@ -88,7 +88,7 @@ impl de::Error for Problem {
 
     fn unknown_variant(variant: &str, known: &'static [&'static str]) -> Self {
         Self::new("", format!("cannot be {}", quote(variant)))
-            .mend(choices(variant, known.iter().copied()))
+            .hint(choices(variant, known.iter().copied()))
     }
 }
 
@@ -122,7 +122,7 @@ impl<'a> Field<'a, '_> {
         self.value.as_i64().or_else(whole).filter(|number| (min..=max).contains(number)).ok_or_else(
             || match self.value.as_str().map(str::parse::<i64>) {
                 Some(Ok(number)) => {
-                    self.mismatch("a number").mend(format!("write {number} without quotes"))
+                    self.mismatch("a number").hint(format!("write {number} without quotes"))
                 }
                 _ => self.mismatch(&format!("a whole number from {min} to {max}")),
             },
@@ -140,9 +140,9 @@ impl<'a> Field<'a, '_> {
             }
             Some(Treatment::Refuse) => findings.refuse(
                 problem("is not supported by Drupe")
-                    .mend("remove it, if the workload can do without"),
+                    .hint("remove it, if the workload can do without"),
             ),
-            None => findings.refuse(problem("is an unknown field").mend(
+            None => findings.refuse(problem("is an unknown field").hint(
                 match closest(name, known.iter().copied()) {
                     Some(near) => format!("did you mean {near}?"),
                     None => {
@@ -227,7 +227,7 @@ impl<'de> de::Deserializer<'de> for Field<'_, '_> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         let items = (self.value.as_array()).ok_or_else(|| {
-            self.mismatch("a list").mend("start each item with '- ', or write [a, b]")
+            self.mismatch("a list").hint("start each item with '- ', or write [a, b]")
         })?;
         let items = items
             .iter()
@@ -240,11 +240,11 @@ impl<'de> de::Deserializer<'de> for Field<'_, '_> {
         match self.value {
             Value::String(text) => visitor.visit_str(text),
             Value::Null => {
-                Err(self.mismatch("text").mend("give it a value, or write \"\" for none"))
+                Err(self.mismatch("text").hint("give it a value, or write \"\" for none"))
             }
             // Not the value itself: the file may say `no` or `0022`, where this sees false or 18.
             Value::Bool(_) | Value::Number(_) => {
-                Err(self.mismatch("text").mend("put quotes around it"))
+                Err(self.mismatch("text").hint("put quotes around it"))
             }
             Value::Array(_) | Value::Object(_) => Err(self.mismatch("text")),
         }
@@ -257,7 +257,7 @@ impl<'de> de::Deserializer<'de> for Field<'_, '_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         let text = (self.value.as_str())
-            .ok_or_else(|| self.mismatch("text").mend(choices("", known.iter().copied())))?;
+            .ok_or_else(|| self.mismatch("text").hint(choices("", known.iter().copied())))?;
         visitor.visit_enum(text.into_deserializer())
     }
 

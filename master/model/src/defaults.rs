@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::apps::{Share, Strategy, StrategyType};
+use crate::apps::{IntOrPercent, Strategy, StrategyType};
 use crate::pod::{Phase, PodSpec, Pull};
 use crate::probe::{Port, Probe, Scheme};
 use crate::rollout::{IMAGES_ANNOTATION, OUTCOME_ANNOTATION};
@@ -31,10 +31,14 @@ pub fn fill(object: &mut Object) {
             spec.replicas.get_or_insert(1);
             spec.revision_history_limit.get_or_insert(10);
             spec.progress_deadline_seconds.get_or_insert(600);
-            strategy(&mut spec.strategy, Share::Percent(25), Share::Percent(25));
+            strategy(&mut spec.strategy, IntOrPercent::Percent(25), IntOrPercent::Percent(25));
         }
         Object::DaemonSet(set) => {
-            strategy(&mut Arc::make_mut(set).spec.update_strategy, Share::Pods(0), Share::Pods(1));
+            strategy(
+                &mut Arc::make_mut(set).spec.update_strategy,
+                IntOrPercent::Pods(0),
+                IntOrPercent::Pods(1),
+            );
         }
         Object::Namespace(namespace) => Arc::make_mut(namespace).status.phase = "Active".into(),
         Object::Service(service) => {
@@ -57,7 +61,7 @@ pub fn fill(object: &mut Object) {
     }
 }
 
-fn strategy(strategy: &mut Strategy, surge: Share, unavailable: Share) {
+fn strategy(strategy: &mut Strategy, surge: IntOrPercent, unavailable: IntOrPercent) {
     if *strategy.r#type.get_or_insert(StrategyType::RollingUpdate) == StrategyType::RollingUpdate {
         let rolling = strategy.rolling_update.get_or_insert_default();
         rolling.max_surge.get_or_insert(surge);

@@ -74,10 +74,10 @@ impl Document {
     }
 
     pub fn note(&self, problem: &Problem) -> Note {
-        let mend = problem.mend.as_ref().map(|mend| format!("\n  {mend}")).unwrap_or_default();
+        let hint = problem.hint.as_ref().map(|hint| format!("\n  {hint}")).unwrap_or_default();
         let context =
             if matches!(self.origin, Origin::Converted { .. }) { "once converted, " } else { "" };
-        let message = format!("{context}{} {}{mend}", problem.subject(), problem.cause);
+        let message = format!("{context}{} {}{hint}", problem.subject(), problem.cause);
         Note { line: Some(self.line(&problem.path)), message }
     }
 

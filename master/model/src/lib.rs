@@ -5,7 +5,9 @@
 //! Nothing here does I/O.
 
 pub mod affinity;
+pub mod api;
 pub mod apps;
+mod change;
 pub mod collection;
 pub mod decode;
 pub mod defaults;
@@ -34,6 +36,8 @@ pub mod selector;
 pub mod service;
 pub mod settings;
 mod shared;
+pub mod stored;
+pub mod summary;
 pub mod time;
 pub mod token;
 mod unsupported;
@@ -41,6 +45,7 @@ pub mod upgrade;
 pub mod validate;
 pub mod volume;
 
+pub use change::Change;
 pub use drupe_wire::Labels;
 pub use object::{
     AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
@@ -66,3 +71,5 @@ pub fn read(value: &serde_json::Value) -> Result<(Object, Vec<Problem>), Vec<Pro
         _ => Err(findings.errors),
     }
 }
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

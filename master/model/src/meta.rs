@@ -36,7 +36,7 @@ records! {
 
     pub struct Condition {
         pub r#type: String,
-        pub status: Option<Truth>,
+        pub status: Option<ConditionStatus>,
         pub reason: String,
         pub message: String,
         /// When anything in it last changed.
@@ -47,13 +47,13 @@ records! {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Truth {
+pub enum ConditionStatus {
     True,
     False,
     Unknown,
 }
 
-impl From<bool> for Truth {
+impl From<bool> for ConditionStatus {
     fn from(value: bool) -> Self {
         if value { Self::True } else { Self::False }
     }
@@ -96,14 +96,14 @@ impl Conditions {
     }
 
     pub fn is_true(&self, kind: &str) -> bool {
-        self.get(kind).is_some_and(|condition| condition.status == Some(Truth::True))
+        self.get(kind).is_some_and(|condition| condition.status == Some(ConditionStatus::True))
     }
 
     /// Saying the same again changes nothing, not even a time.
     pub fn set(
         &mut self,
         kind: &str,
-        status: impl Into<Truth>,
+        status: impl Into<ConditionStatus>,
         reason: &str,
         message: &str,
         now: Time,

@@ -5,7 +5,7 @@ use std::fmt;
 use drupe_wire::records;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::{Conditions, Truth};
+use crate::meta::{ConditionStatus, Conditions};
 use crate::quantity::Quantities;
 use crate::{Labels, Node, Time, collection};
 
@@ -102,7 +102,8 @@ records! {
         /// Of the masters' addresses that it was last given.
         pub directory_digest: String,
         /// The keys of other boards that have asked to take this one's place.
-        pub claimants: Vec<String>,
+        #[serde(rename = "claimants")]
+        pub replacement_keys: Vec<String>,
     }
 }
 
@@ -145,7 +146,10 @@ impl Node {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.status.conditions.get(READY).is_some_and(|ready| ready.status != Some(Truth::Unknown))
+        self.status
+            .conditions
+            .get(READY)
+            .is_some_and(|ready| ready.status != Some(ConditionStatus::Unknown))
     }
 
     pub fn is_ahead(&self) -> bool {
@@ -154,7 +158,8 @@ impl Node {
 
     /// The conditions that say that something is wrong with a board that works.
     pub fn faults(&self) -> impl Iterator<Item = &str> {
-        let present = self.status.conditions.0.iter().filter(|it| it.status == Some(Truth::True));
+        let present =
+            self.status.conditions.0.iter().filter(|it| it.status == Some(ConditionStatus::True));
         present.map(|condition| &*condition.r#type).filter(|kind| *kind != READY)
     }
 

@@ -183,7 +183,7 @@ impl Kind {
     }
 
     /// Whether it is a pod or makes pods.
-    pub fn is_work(self) -> bool {
+    pub fn is_workload(self) -> bool {
         matches!(self, Self::Pod | Self::ReplicaSet | Self::Deployment | Self::DaemonSet)
     }
 
@@ -193,7 +193,7 @@ impl Kind {
 
     /// Whether `get all` shows it.
     pub fn is_in_all(self) -> bool {
-        self.is_work() || self == Self::Service
+        self.is_workload() || self == Self::Service
     }
 
     /// What the API lets clients do to it.
@@ -312,7 +312,7 @@ impl Object {
     }
 
     /// How many pods a Deployment or a DaemonSet wants, and how many are available.
-    pub fn supply(&self) -> Option<[u32; 2]> {
+    pub fn availability(&self) -> Option<[u32; 2]> {
         match self {
             Self::Deployment(it) => Some([it.spec.replicas?, it.status.available_replicas]),
             Self::DaemonSet(it) => {

@@ -347,10 +347,10 @@ impl PodSpec {
     }
 
     /// Whether it has data or a device, which no other board could give it.
-    pub fn is_rooted(&self) -> bool {
+    pub fn has_local_state(&self) -> bool {
         let is_on_board =
             |name: &str| self.volumes.iter().any(|it| it.name == name && it.host_path.is_some());
-        let is_rooted = |container: &Container| {
+        let has_local_state = |container: &Container| {
             container.volume_mounts.iter().any(|mount| !mount.read_only && is_on_board(&mount.name))
                 || container.compose.is_some()
                 || container
@@ -359,7 +359,7 @@ impl PodSpec {
                     .keys()
                     .any(|name| drupe_wire::devices::path(name).is_some())
         };
-        self.claims().next().is_some() || self.all_containers().any(is_rooted)
+        self.claims().next().is_some() || self.all_containers().any(has_local_state)
     }
 
     /// Of an object in its namespace.

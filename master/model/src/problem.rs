@@ -12,22 +12,22 @@ pub struct Problem {
     /// Finishes a sentence that starts with the path.
     pub cause: String,
     /// What to do about it, unless the cause says so.
-    pub mend: Option<String>,
+    pub hint: Option<String>,
 }
 
 impl Problem {
     pub fn new(path: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self { path: path.into(), cause: cause.into(), mend: None }
+        Self { path: path.into(), cause: cause.into(), hint: None }
     }
 
-    pub fn mend(self, mend: impl Into<String>) -> Self {
-        Self { mend: Some(mend.into()), ..self }
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
     }
 
     /// The cause and the mend, on one line.
     pub fn detail(&self) -> String {
-        match &self.mend {
-            Some(mend) => format!("{}; {mend}", self.cause),
+        match &self.hint {
+            Some(hint) => format!("{}; {hint}", self.cause),
             None => self.cause.clone(),
         }
     }

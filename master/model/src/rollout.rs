@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drupe_wire::assignment::Pull;
 use drupe_wire::records;
 
-use crate::apps::{PodTemplate, Share};
+use crate::apps::{IntOrPercent, PodTemplate};
 use crate::environment::Reference;
 use crate::lower::RESTARTED_ANNOTATION;
 use crate::meta::Metadata;
@@ -93,7 +93,7 @@ pub pins: Shared<Vec<Pin>>,
 pub enum Stage {
     Boards(LabelSelector),
     /// Of all, together with the stages before it.
-    Share(Share),
+    Share(IntOrPercent),
 }
 
 pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
@@ -103,7 +103,7 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
     }
     let parts = text.into_iter().flat_map(|text| text.split(';'));
     let stage = |text: &str| match text.strip_suffix('%').map(str::parse) {
-        Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(Share::Percent(percent))),
+        Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(IntOrPercent::Percent(percent))),
         None if text.contains(['=', '(']) => text.parse().map(Stage::Boards),
         _ => Err(format!(
             "has {}, which is no selector such as canary=true and no share such as 10%",

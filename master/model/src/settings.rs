@@ -10,13 +10,13 @@ pub const NAME: &str = "cluster";
 #[serde(default)]
 pub struct Settings {
     pub metadata: Metadata,
-    pub spec: Switches,
+    pub spec: SettingsSpec,
 }
 
 /// All are off at first, and all are always shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Switches {
+pub struct SettingsSpec {
     /// Binds each workload to its plane.
     pub enable_placement_options: bool,
     pub allow_admins_on_managers: bool,

@@ -111,7 +111,7 @@ const KINDS: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn instead_of(kind: &str) -> Option<&'static str> {
-    KINDS.iter().find(|(kinds, _)| kinds.split(' ').any(|each| each == kind)).map(|(_, mend)| *mend)
+    KINDS.iter().find(|(kinds, _)| kinds.split(' ').any(|each| each == kind)).map(|(_, hint)| *hint)
 }
 
 pub(crate) fn treatment(record: &str, field: &str, value: &Value) -> Option<&'static Treatment> {

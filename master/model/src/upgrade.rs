@@ -1,9 +1,9 @@
 //! Upgrades of the boards themselves. There are at most two, named `agent` and `os`.
 
 use drupe_wire::records;
-use drupe_wire::upgrade::{Order, Part, Phase};
+use drupe_wire::upgrade::{Order, Part, Phase, is_older};
 
-use crate::apps::Share;
+use crate::apps::IntOrPercent;
 use crate::rollout::TRIAL_ANNOTATION;
 use crate::selector::LabelSelector;
 use crate::{Node, Time, Upgrade};
@@ -18,7 +18,7 @@ records! {
         pub files: Vec<ReleaseFile>,
         pub selector: LabelSelector,
         /// How many boards install at once. Absent means one.
-        pub max_unavailable: Option<Share>,
+        pub max_unavailable: Option<IntOrPercent>,
         pub allow_downgrade: bool,
         pub paused: bool,
     }
@@ -64,6 +64,16 @@ impl Upgrade {
         })
     }
 
+    /// Why a node that the selector matches is left out.
+    pub fn reason_to_skip(&self, node: &Node) -> Option<&'static str> {
+        if self.file_for(node).is_none() {
+            return Some("the release has no file for it");
+        }
+        let is_downgrade = is_older(&self.spec.version, node.version(self.part()));
+        (is_downgrade && !self.spec.allow_downgrade)
+            .then_some("its version is newer, and going back takes --allow-downgrade")
+    }
+
     pub fn file_for(&self, node: &Node) -> Option<&ReleaseFile> {
         let find = |platform: &str| self.spec.files.iter().find(|file| file.platform == platform);
         match (self.part(), node.status.attributes.detected.get("arch").map(String::as_str)) {
@@ -92,7 +102,7 @@ impl Node {
     }
 
     /// The id of its current boot, if that is to be ended.
-    pub fn doomed_boot(&self) -> Option<&String> {
+    pub fn pending_reboot(&self) -> Option<&String> {
         let boot = &self.status.node_info.boot_id;
         self.metadata.annotations.get(REBOOT_ANNOTATION).filter(|id| !id.is_empty() && *id == boot)
     }

@@ -191,7 +191,7 @@ fn another_spelling_of_an_architecture_is_answered_with_ours() {
         let text = pod(&format!("  nodeSelector: {{{key}: {theirs}}}"));
         let (_, warnings) =
             drupe_model::read(&file::parse(text.as_bytes()).unwrap()[0].value).unwrap();
-        assert_eq!(warnings[0].mend, Some(format!("in {key}, {theirs} is spelled {ours}")));
+        assert_eq!(warnings[0].hint, Some(format!("in {key}, {theirs} is spelled {ours}")));
     }
     assert!(
         read(pod("  nodeSelector: {arch: arm/v7}"))

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use drupe::store::{Change, Store};
+use drupe_core::store::Store;
 use drupe_model::pod::PodSpec;
-use drupe_model::{DaemonSet, Key, Kind, Node, Object, Pod, ReplicaSet};
+use drupe_model::{Change, DaemonSet, Key, Kind, Node, Object, Pod, ReplicaSet};
 use drupelet::runtime::Instance;
 use serde_json::json;
 

@@ -10,9 +10,8 @@ mod world;
 
 use std::time::Duration;
 
-use drupe::store::Store;
+use drupe_core::store::Store;
 use drupe_model::{Key, Kind, Node, Pod};
-
 use fastrand::Rng;
 use serde_json::json;
 use world::World;

@@ -1,7 +1,7 @@
 //! The workloads of a simulated fleet, and the versions that they are given.
 
-use drupe::admission;
-use drupe::rights::Rights;
+use drupe_core::admission;
+use drupe_core::authorization::Permissions;
 use drupe_model::{Key, Object};
 use drupe_tests::fleet::{daemon_set, deployment};
 use fastrand::Rng;
@@ -70,8 +70,14 @@ pub fn write(world: &mut World, manifest: &Value, is_deletion: bool) {
         None
     } else {
         let old = store.get(&key).cloned();
-        let admitted =
-            admission::admit(store, &Rights::admin(), old.as_ref(), object, now, &mut Vec::new());
+        let admitted = admission::admit(
+            store,
+            &Permissions::admin(),
+            old.as_ref(),
+            object,
+            now,
+            &mut Vec::new(),
+        );
         Some(store.put(admitted.unwrap()))
     };
     if world.commit() {

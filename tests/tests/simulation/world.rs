@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use drupe::cluster::{Cluster, Now};
-use drupe::store::Store;
-use drupe::store::disk::intent;
+use drupe_core::cluster::{Cluster, Now};
+use drupe_core::store::Store;
 use drupe_model::meta::Metadata;
+use drupe_model::stored::intent;
 use drupe_model::{Key, Node, Object, Time};
 use drupe_wire::message::{Down, Up};
 use fastrand::Rng;

@@ -64,9 +64,9 @@ fn each_failed_check_comes_with_its_mend() {
         ("disk", "choose another --state-dir"),
         ("master", "open that port in the firewall"),
     ];
-    for (name, mend) in mends {
+    for (name, hint) in mends {
         assert_has(text(&checks[name]), "fail: ");
-        assert_has(text(&checks[name]), mend);
+        assert_has(text(&checks[name]), hint);
     }
 }
 

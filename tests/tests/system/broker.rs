@@ -20,7 +20,7 @@ fn client(program: &str, folder: &str, words: &str) -> std::process::Command {
     )
 }
 
-fn mailbox(folder: &str) -> String {
+fn certificate_name(folder: &str) -> String {
     text(&sh(&format!("tail -n +2 {folder}/membership")).parse::<Value>().unwrap()["mailbox"])
         .into()
 }
@@ -90,7 +90,7 @@ fn a_board_has_only_its_own_topics_and_a_deleted_one_none_that_matter() {
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
     let (_broker, victim) = (mosquitto::start(1884), board("victim", ""));
     drop(board("mine", ""));
-    let (theirs, mine) = (mailbox("victim"), mailbox("mine"));
+    let (theirs, mine) = (certificate_name("victim"), certificate_name("mine"));
     sandbox::write(
         "hello",
         drupe_wire::encode(&Up::Hello(Hello { session: 1, ..Hello::default() })),
@@ -242,7 +242,7 @@ fn the_clients_of_an_open_listener_neither_hear_nor_command_the_boards() {
     );
 
     sandbox::write("order", drupe_wire::encode(&Down::Refused {}));
-    let order = format!("{as_master} -q 1 -f order -t drupe/v1/{}/down", mailbox("pi"));
+    let order = format!("{as_master} -q 1 -f order -t drupe/v1/{}/down", certificate_name("pi"));
     command("mosquitto_pub", &order).succeeds();
     apply(&pod("app", json!({})));
     wait_for_pods("app", &["Running"]);

@@ -133,8 +133,8 @@ fn mistakes_on_the_command_line_come_with_their_mend() {
         ("token create --ttl 24", "such as 12h"),
         ("serve --data-dir other --api 127.0.0.1:6443", "choose another address with --api"),
     ];
-    for (words, mend) in cases {
-        assert_has(&drupe(words).fails(), mend);
+    for (words, hint) in cases {
+        assert_has(&drupe(words).fails(), hint);
     }
     assert_eq!(column("pods", 0), ["p"]);
 }

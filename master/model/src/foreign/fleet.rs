@@ -194,11 +194,11 @@ impl<'a> Unit<'a> {
                     );
                 }
                 _ => {
-                    let mend = closest(key, OPTIONS)
+                    let hint = closest(key, OPTIONS)
                         .map_or(format!("choose from {}", OPTIONS.join(", ")), |near| {
                             format!("did you mean {near}?")
                         });
-                    return Err(format!("is no option of [X-Fleet]\n  {mend}"));
+                    return Err(format!("is no option of [X-Fleet]\n  {hint}"));
                 }
             }
         }

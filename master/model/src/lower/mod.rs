@@ -54,7 +54,7 @@ pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
             limits.find(|(_, limit)| (1..MIN_MEMORY_LIMIT).contains(&limit.units()))?;
         let cause = format!("is {limit}, but no container starts in less than 6Mi");
         Some(
-            Problem::new(format!("{root}.{field}[{i}].resources.limits.memory"), cause).mend(UNITS),
+            Problem::new(format!("{root}.{field}[{i}].resources.limits.memory"), cause).hint(UNITS),
         )
     })
 }

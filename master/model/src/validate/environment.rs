@@ -59,7 +59,7 @@ fn source(path: &str, source: &EnvSource, spec: &PodSpec, findings: &mut Finding
                     join(path, "fieldRef.fieldPath"),
                     format!("cannot be {}", quote(text)),
                 );
-                findings.refuse(problem.mend(format!(
+                findings.refuse(problem.hint(format!(
                     "choose from {}, metadata.labels['KEY']",
                     FIELD_PATHS.join(", ")
                 )));

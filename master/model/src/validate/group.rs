@@ -15,7 +15,7 @@ pub(super) fn group(group: &NodeGroup, findings: &mut Findings) {
     if group.node_name(MAX_MACHINES).len() > 63 {
         findings.refuse(
             Problem::new("metadata.name", "is too long to start its nodes' names")
-                .mend("use 58 characters at most"),
+                .hint("use 58 characters at most"),
         );
     }
     labels("spec.nodeLabels", &spec.node_labels, findings);
@@ -28,14 +28,14 @@ pub(super) fn group(group: &NodeGroup, findings: &mut Findings) {
     if spec.replicas.is_some_and(|count| !(spec.min..=spec.max).contains(&count)) {
         let problem =
             Problem::new("spec.replicas", format!("must be from {} to {}", spec.min, spec.max));
-        findings.refuse(problem.mend("change spec.min or spec.max too"));
+        findings.refuse(problem.hint("change spec.min or spec.max too"));
     }
     if names::dns_name(&spec.provisioner).is_err() {
         let problem = Problem::new(
             "spec.provisioner",
             "must be a file's name, in lower case and with no folder",
         );
-        findings.refuse(problem.mend("put the program in the master's --provisioner-dir"));
+        findings.refuse(problem.hint("put the program in the master's --provisioner-dir"));
     }
     if spec.boot_seconds == Some(0) {
         findings.refuse(Problem::new("spec.bootSeconds", "must be 1 or more"));

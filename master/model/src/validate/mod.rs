@@ -15,7 +15,8 @@ mod volume;
 use drupe_wire::names;
 
 use crate::apps::{
-    DeploymentSpec, PodTemplate, REVISION_LABEL, Share, Strategy, StrategyType, TEMPLATE_HASH_LABEL,
+    DeploymentSpec, IntOrPercent, PodTemplate, REVISION_LABEL, Strategy, StrategyType,
+    TEMPLATE_HASH_LABEL,
 };
 use crate::foreign::compose::OVERRIDDEN_ANNOTATION;
 use crate::meta::Metadata;
@@ -74,12 +75,12 @@ pub fn object(object: &Object, findings: &mut Findings) {
             if set.spec.template.metadata.labels.contains_key(TEMPLATE_HASH_LABEL) {
                 let path = join("spec.template.metadata.labels", TEMPLATE_HASH_LABEL);
                 findings
-                    .refuse(Problem::new(path, "belongs to a Deployment's pod").mend("remove it"));
+                    .refuse(Problem::new(path, "belongs to a Deployment's pod").hint("remove it"));
             }
             if !set.spec.template.spec.node_name.is_empty() {
                 let problem =
                     Problem::new("spec.template.spec.nodeName", "cannot be in a DaemonSet");
-                findings.refuse(problem.mend("use nodeSelector"));
+                findings.refuse(problem.hint("use nodeSelector"));
             }
         }
         Object::Node(node) => taints(&node.spec, findings),
@@ -115,7 +116,7 @@ pub fn object(object: &Object, findings: &mut Findings) {
 pub fn operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
     for (key, value) in labels {
         if let Err(rule) = names::attribute(key, value) {
-            findings.refuse(Problem::new(join(path, key), NO_BOARD_HAS).mend(rule));
+            findings.refuse(Problem::new(join(path, key), NO_BOARD_HAS).hint(rule));
         }
     }
     if let Some(value) = labels.get(COLLECTION_LABEL) {
@@ -124,7 +125,7 @@ pub fn operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
     }
     if labels.contains_key(MANAGER_LABEL) && labels.contains_key(PUBLIC_LABEL) {
         let problem = Problem::new(join(path, PUBLIC_LABEL), "makes a master a public agent too");
-        findings.refuse(problem.mend("choose one role, with `drupe node role`"));
+        findings.refuse(problem.hint("choose one role, with `drupe node role`"));
     }
 }
 
@@ -248,14 +249,14 @@ fn workload(
     if drupe_wire::encode(template).len().saturating_mul(copies) > MAX_WORKLOAD_BYTES {
         let cause = format!("is over {} MiB in its {copies} copies", MAX_WORKLOAD_BYTES >> 20);
         findings.refuse(
-            Problem::new("spec.template", cause).mend("shorten its annotations and variables"),
+            Problem::new("spec.template", cause).hint("shorten its annotations and variables"),
         );
     }
     label_selector("spec.selector", selector, findings);
     if *selector == LabelSelector::default() {
         findings.refuse(
             Problem::new("spec.selector", "is required")
-                .mend("repeat the template's labels under spec.selector.matchLabels"),
+                .hint("repeat the template's labels under spec.selector.matchLabels"),
         );
     } else if !selector.matches(&template.metadata.labels) {
         findings.refuse(
@@ -263,13 +264,13 @@ fn workload(
                 "spec.template.metadata.labels",
                 format!("does not match the selector {selector}"),
             )
-            .mend("give the template the labels that spec.selector asks for"),
+            .hint("give the template the labels that spec.selector asks for"),
         );
     }
     if template.spec.restart_policy != Some(Restart::Always) {
         findings.refuse(
             Problem::new("spec.template.spec.restartPolicy", "must be Always in a workload")
-                .mend("use a bare Pod for work that ends"),
+                .hint("use a bare Pod for work that ends"),
         );
     }
     tags("spec.template.metadata", &template.metadata, findings);
@@ -367,13 +368,16 @@ fn strategy(path: &str, strategy: &Strategy, other: StrategyType, findings: &mut
             join(path, "rollingUpdate"),
             format!("cannot go with the type {other:?}"),
         ));
-    } else if [rolling.max_surge, rolling.max_unavailable].into_iter().flatten().all(Share::is_zero)
+    } else if [rolling.max_surge, rolling.max_unavailable]
+        .into_iter()
+        .flatten()
+        .all(IntOrPercent::is_zero)
     {
         findings.refuse(
             Problem::new(unavailable, "is 0 and so is maxSurge, so no pod could ever be replaced")
-                .mend("raise one of them"),
+                .hint("raise one of them"),
         );
-    } else if matches!(rolling.max_unavailable, Some(Share::Percent(101..))) {
+    } else if matches!(rolling.max_unavailable, Some(IntOrPercent::Percent(101..))) {
         findings.refuse(Problem::new(unavailable, "cannot be over 100%"));
     }
 }
@@ -385,7 +389,7 @@ fn taints(spec: &NodeSpec, findings: &mut Findings) {
         if taint.effect.is_none() {
             findings.refuse(
                 Problem::new(join(&path, "effect"), "is required")
-                    .mend("choose from NoSchedule, PreferNoSchedule, NoExecute"),
+                    .hint("choose from NoSchedule, PreferNoSchedule, NoExecute"),
             );
         }
         if spec.taints[..i]

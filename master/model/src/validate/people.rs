@@ -21,7 +21,7 @@ pub(super) fn grant(spec: &GrantSpec, findings: &mut Findings) {
     match spec.role {
         None => findings.refuse(
             Problem::new("spec.role", "is required")
-                .mend("choose from viewer, deployer, admin, scheduler, privileged"),
+                .hint("choose from viewer, deployer, admin, scheduler, privileged"),
         ),
         Some(Role::Scheduler) => {
             findings.name("spec.collection", &spec.collection, collection::check);

@@ -43,8 +43,8 @@ pub(super) fn rules(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
 }
 
 fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
-    let mut refuse = |key, cause, mend: &str| {
-        findings.refuse(Problem::new(join(path, key), cause).mend(mend));
+    let mut refuse = |key, cause, hint: &str| {
+        findings.refuse(Problem::new(join(path, key), cause).hint(hint));
     };
     if let Err(cause) = Roles::of(annotations) {
         refuse(ROLES_ANNOTATION, cause, "write slave_public, *, or both with a comma");
@@ -67,10 +67,10 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
     for key in annotations.keys().filter(|key| !POD_ANNOTATIONS.contains(&key.as_str())) {
         let near = closest(key, POD_ANNOTATIONS);
         if near.is_some() || key.starts_with("drupe.io/") {
-            let mend = near.map_or("a pod has drupe.io/roles and drupe.io/plane".into(), |near| {
+            let hint = near.map_or("a pod has drupe.io/roles and drupe.io/plane".into(), |near| {
                 format!("did you mean {near}?")
             });
-            refuse(key, "is not one of Drupe's annotations".into(), &mend);
+            refuse(key, "is not one of Drupe's annotations".into(), &hint);
         }
     }
 }
@@ -81,7 +81,7 @@ pub(super) fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &m
         if found.get(key).is_some_and(|value| Some(value) != pod.annotations.get(key)) {
             findings.refuse(
                 Problem::new(join(path, key), "has no effect here")
-                    .mend("move it to the annotations of the pod, or of the pod's template"),
+                    .hint("move it to the annotations of the pod, or of the pod's template"),
             );
         }
     }
@@ -90,7 +90,7 @@ pub(super) fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &m
 /// `arm/v7` is no valid label at all, and then its right spelling is the first thing to say.
 fn spelling(path: &str, key: &str, value: &str, findings: &mut Findings) {
     let Err(rule) = names::attribute(key, value) else { return };
-    let problem = Problem::new(path, NO_BOARD_HAS).mend(rule);
+    let problem = Problem::new(path, NO_BOARD_HAS).hint(rule);
     if names::label_value(value).is_ok() {
         findings.warn(problem)
     } else {
@@ -162,7 +162,7 @@ fn node_term(path: &str, term: &NodeTerm, findings: &mut Findings) {
             }
             _ => findings.refuse(
                 Problem::new(path, "must have In or NotIn, and exactly one value")
-                    .mend("for several nodes, use the label kubernetes.io/hostname"),
+                    .hint("for several nodes, use the label kubernetes.io/hostname"),
             ),
         }
     }

@@ -75,7 +75,7 @@ pub(super) fn pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mu
 fn size(path: &str, bytes: usize, is_template: bool, findings: &mut Findings) {
     let problem = |most: usize, rest: &str| {
         Problem::new(path, format!("is over {} KiB with its variables expanded{rest}", most >> 10))
-            .mend("move long text into a ConfigMap, and mount that")
+            .hint("move long text into a ConfigMap, and mount that")
     };
     if bytes > MAX_BYTES {
         findings.refuse(problem(MAX_BYTES, ""));
@@ -255,7 +255,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
             if name.starts_with(devices::RESOURCE_PREFIX) && devices::path(name).is_none() {
                 findings.refuse(
                     Problem::new(written, "is no device that boards offer")
-                        .mend("`drupe describe node` lists those"),
+                        .hint("`drupe describe node` lists those"),
                 );
             }
             if limit != Some(request) {
@@ -272,7 +272,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
         } else if ![CPU, MEMORY, DISK].contains(&name.as_str()) {
             findings.refuse(
                 Problem::new(written, "is an unknown resource")
-                    .mend(format!("choose from {CPU}, {MEMORY}, {DISK}")),
+                    .hint(format!("choose from {CPU}, {MEMORY}, {DISK}")),
             );
         } else if let Some(limit) = limit.filter(|limit| limit.millis() < request.millis()) {
             findings.refuse(Problem::new(
@@ -282,7 +282,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
         } else if name == CPU && request.units() > 1024 {
             findings.warn(
                 Problem::new(written, format!("is {request}, which is {} cores", request.units()))
-                    .mend("write thousandths of a core with m, as in 250m"),
+                    .hint("write thousandths of a core with m, as in 250m"),
             );
         } else if name != CPU
             && request.millis() > 0
@@ -290,7 +290,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
         {
             findings.warn(
                 Problem::new(written, format!("is {request}, which is {} bytes", request.units()))
-                    .mend(UNITS),
+                    .hint(UNITS),
             );
         } else if name == DISK && limit.is_some() {
             findings.warn(Problem::new(&limit_path, "counts in placement, but is not enforced"));

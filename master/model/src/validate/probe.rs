@@ -62,7 +62,7 @@ fn port(path: &str, port: Option<&Port>, container: &Container, findings: &mut F
             if container.ports.iter().all(|p| name.is_empty() || p.name != *name) =>
         {
             let cause = format!("is {}, but the container has no port of that name", quote(name));
-            findings.refuse(Problem::new(path, cause).mend("write a number without quotes"));
+            findings.refuse(Problem::new(path, cause).hint("write a number without quotes"));
         }
         Some(_) => {}
     }

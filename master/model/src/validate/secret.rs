@@ -20,7 +20,7 @@ fn values(plain: (&str, &Labels), encoded: (&str, &Labels), findings: &mut Findi
             Some(value) => bytes += value.len(),
             None => findings.refuse(
                 Problem::new(join(encoded.0, key), "is not base64")
-                    .mend(format!("put plain text under {}", plain.0)),
+                    .hint(format!("put plain text under {}", plain.0)),
             ),
         }
     }
@@ -42,7 +42,7 @@ pub(super) fn secret(secret: &Secret, findings: &mut Findings) {
         "kubernetes.io/service-account-token" => {
             return findings.refuse(
                 Problem::new("type", "is not supported by Drupe")
-                    .mend("use `drupe user kubeconfig NAMESPACE/NAME`"),
+                    .hint("use `drupe user kubeconfig NAMESPACE/NAME`"),
             );
         }
         _ => &[],

@@ -4,7 +4,7 @@ use drupe_wire::names;
 use drupe_wire::upgrade::{MAX_FILE_BYTES, Part, is_sha256, is_version};
 
 use super::label_selector;
-use crate::apps::Share;
+use crate::apps::IntOrPercent;
 use crate::upgrade::MAX_FILES;
 use crate::{Findings, Problem, Upgrade};
 
@@ -20,7 +20,10 @@ pub(super) fn upgrade(Upgrade { metadata, spec, .. }: &Upgrade, findings: &mut F
     require(Part::named(&metadata.name).is_some(), "metadata.name", "must be agent or os");
     require(is_version(&spec.version), "spec.version", "must be as in 1.2.0 or 1.2.0-rc.1");
     require(
-        !matches!(spec.max_unavailable, Some(Share::Pods(0) | Share::Percent(0 | 101..))),
+        !matches!(
+            spec.max_unavailable,
+            Some(IntOrPercent::Pods(0) | IntOrPercent::Percent(0 | 101..))
+        ),
         "spec.maxUnavailable",
         "must be 1 or more, or from 1% to 100%",
     );

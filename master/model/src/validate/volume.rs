@@ -40,7 +40,7 @@ pub(super) fn mounts(path: &str, container: &Container, spec: &PodSpec, findings
                     join(&path, "name"),
                     format!("is {}, but no volume has that name", quote(&mount.name)),
                 )
-                .mend("add it under the pod's volumes"),
+                .hint("add it under the pod's volumes"),
             ),
             Some(_) if mount.sub_path.is_empty() => {}
             Some(_) => findings.name(&join(&path, "subPath"), &mount.sub_path, relative_path),
@@ -111,7 +111,7 @@ fn files(path: &str, source: &FileSource, findings: &mut Findings) {
         .any(|mode| mode > Some(0o777))
     {
         findings.refuse(
-            Problem::new(path, "has a mode over 0777").mend("write it in octal, with a 0 first"),
+            Problem::new(path, "has a mode over 0777").hint("write it in octal, with a 0 first"),
         );
     }
 }
@@ -125,7 +125,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim, findings: &mut Findings) {
     {
         let problem =
             Problem::new("spec.accessModes", "asks for several boards, but a volume is on one");
-        findings.warn(problem.mend(format!(
+        findings.warn(problem.hint(format!(
             "all its pods will run there; the class {EACH_BOARD} gives each board its own"
         )));
     }

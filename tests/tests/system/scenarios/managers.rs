@@ -33,9 +33,9 @@ fn the_two_switches_are_off_at_first_and_only_an_administrator_turns_them() {
     sandboxed!();
     let _master = master();
     let ada = Person::add("ada", "--role admin");
-    let switches = || get("settings cluster")["spec"].take();
+    let settings = || get("settings cluster")["spec"].take();
     assert_eq!(
-        [&switches()["allowAdminsOnManagers"], &switches()["allowUsersOnManagers"]],
+        [&settings()["allowAdminsOnManagers"], &settings()["allowUsersOnManagers"]],
         [false, false]
     );
     assert_has(
@@ -45,7 +45,7 @@ fn the_two_switches_are_off_at_first_and_only_an_administrator_turns_them() {
     kubectl(r#"patch settings cluster --type merge -p {"spec":{"allowAdminsOnManagers":true}}"#)
         .succeeds();
     assert_eq!(
-        [&switches()["allowAdminsOnManagers"], &switches()["allowUsersOnManagers"]],
+        [&settings()["allowAdminsOnManagers"], &settings()["allowUsersOnManagers"]],
         [true, false]
     );
 }

@@ -34,7 +34,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn unsupported(&self) -> Problem {
-        self.problem("is not supported by Drupe").mend("remove it, if the stack can do without")
+        self.problem("is not supported by Drupe").hint("remove it, if the stack can do without")
     }
 
     pub fn get(&self, key: &str) -> Option<Self> {
@@ -66,7 +66,7 @@ impl<'a> Field<'a> {
         match closest(key, known.split(' ')) {
             Some(near) if near == key => Ok(()),
             Some(near) => {
-                Err(self.problem("is an unknown field").mend(format!("did you mean {near}?")))
+                Err(self.problem("is an unknown field").hint(format!("did you mean {near}?")))
             }
             // A misplaced selector would send the stack to every board.
             None if closest(key, [super::EXTENSION]).is_some() => {

@@ -175,7 +175,7 @@ impl<'a> Stack<'a> {
         if names::dns_label(&self.name).is_err() {
             let cause = "is needed, with at most 63 letters from a to z, digits and '-'";
             return Err(Problem::new("name", cause)
-                .mend("start the file with a line such as `name: my-stack`"));
+                .hint("start the file with a line such as `name: my-stack`"));
         }
         self.networks()?;
         let mut containers = Vec::new();
@@ -294,7 +294,7 @@ impl<'a> Stack<'a> {
                 _ => {
                     return Err(field
                         .problem("is an unknown field")
-                        .mend(crate::decode::choices(key, OPTIONS.split(' '))));
+                        .hint(crate::decode::choices(key, OPTIONS.split(' '))));
                 }
             }
         }
@@ -326,7 +326,7 @@ fn boards(field: &Field<'_>) -> Outcome<LabelSelector> {
         Ok(selector) if selector != LabelSelector::default() => Ok(selector),
         Ok(_) => Err(field
             .problem(format!("is {}, which would be every board", quote(&text.concat())))
-            .mend("leave it out, if you mean that")),
+            .hint("leave it out, if you mean that")),
         Err(cause) => Err(field.problem(format!("is unreadable: {cause}"))),
     }
 }

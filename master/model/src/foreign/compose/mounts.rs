@@ -162,7 +162,7 @@ impl<'a> Stack<'a> {
             }),
             Some('~') => Err(item
                 .problem("is in a home folder, which boards do not have")
-                .mend("use a named volume, a path on the board, or one that starts with ./")),
+                .hint("use a named volume, a path on the board, or one that starts with ./")),
             Some('.') => {
                 let (volume, relative) = self.relative(&source, item, mount)?;
                 compose.relative_mounts.extend(relative.map(|it| (mount.mount_path.clone(), it)));
@@ -177,7 +177,7 @@ impl<'a> Stack<'a> {
                             "uses {}, which is not under the file's volumes",
                             quote(&source)
                         ))
-                        .mend("add it there, or start a folder's name with ./")
+                        .hint("add it there, or start a folder's name with ./")
                     })?;
                 declared.only("name external driver labels")?;
                 declared

@@ -48,7 +48,7 @@ impl<'a> Stack<'a> {
                     {
                         let problem =
                             address.problem("is a fixed address, which Drupe does not give");
-                        return Err(problem.mend("use the service's name, or 127.0.0.1 with `network_mode: service:NAME`"));
+                        return Err(problem.hint("use the service's name, or 127.0.0.1 with `network_mode: service:NAME`"));
                     }
                     options.only("aliases")?;
                     compose
@@ -139,7 +139,7 @@ impl<'a> Stack<'a> {
             Network::Of(name) => self.findings.refuse(
                 ports
                     .problem("cannot go with another service's network")
-                    .mend(format!("move them to {name}")),
+                    .hint(format!("move them to {name}")),
             ),
             Network::Host | Network::None => {
                 self.findings.warn(ports.problem("do nothing in this network_mode"))
@@ -177,7 +177,7 @@ fn ports(item: &Field<'_>) -> Outcome<Vec<ContainerPort>> {
     if host.is_empty() || host == "0" {
         let problem =
             item.problem("asks for a random port of the board, which Drupe does not pick");
-        return Err(problem.mend(format!("name one, as in \"{inside}:{inside}\"")));
+        return Err(problem.hint(format!("name one, as in \"{inside}:{inside}\"")));
     }
     let pairs = range(host).zip(range(inside)).filter(|(host, inside)| host.len() == inside.len());
     let ports = pairs.and_then(|(host, inside)| {

@@ -44,7 +44,7 @@ impl<'a> Stack<'a> {
     ) -> Outcome<(Volume, Option<RelativeMount>)> {
         let found = (self.around.read)(path).map_err(|cause| {
             item.problem(format!("cannot travel with the stack: {cause}"))
-                .mend("put it in the image, or use a named volume or a path on the board")
+                .hint("put it in the image, or use a named volume or a path on the board")
         })?;
         let (exists, mut files) = (found.is_some(), found.unwrap_or_default());
         files.retain(|file| !CLUTTER.iter().any(|name| file.path.rsplit('/').next() == Some(name)));

@@ -45,10 +45,10 @@ impl<'a> Stack<'a> {
             (Some(_), Some(build)) => self.findings.warn(
                 build
                     .problem("is not run, so the boards pull the image")
-                    .mend("push it first, with `docker compose build --push`"),
+                    .hint("push it first, with `docker compose build --push`"),
             ),
             (None, Some(build)) => self.findings.refuse(
-                build.problem("has no image beside it, and boards build nothing").mend(format!(
+                build.problem("has no image beside it, and boards build nothing").hint(format!(
                     "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
                     container.name
                 )),
@@ -229,7 +229,7 @@ impl<'a> Stack<'a> {
                 field.problem(format!("names {}, which is no service of the stack", quote(name)));
             let names = services.entries().unwrap_or_default().into_iter().map(|(name, _)| name);
             match closest(name, names) {
-                Some(near) if near != name => problem.mend(format!("did you mean {near}?")),
+                Some(near) if near != name => problem.hint(format!("did you mean {near}?")),
                 _ => problem,
             }
         })
@@ -267,7 +267,7 @@ impl<'a> Stack<'a> {
                 let problem = options
                     .problem(format!("waits for the health of {name}, which has no healthcheck"));
                 return Err(
-                    problem.mend("write one in this file; Drupe does not run an image's own")
+                    problem.hint("write one in this file; Drupe does not run an image's own")
                 );
             }
             compose.depends_on.insert(plain_name(&name), milestone);
@@ -381,7 +381,7 @@ fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
     if let Some(placement) = deploy.get("placement") {
         return Err(placement
             .problem("is for one service, but the stack runs whole")
-            .mend("give a selector under x-drupe"));
+            .hint("give a selector under x-drupe"));
     }
     deploy.only("resources replicas")?;
     deploy.get("replicas").iter().try_for_each(|field| {

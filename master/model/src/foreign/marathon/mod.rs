@@ -9,7 +9,7 @@ use serde_json::Value;
 pub use self::app::FIELDS;
 use self::app::{App, HealthCheck, UpgradeStrategy};
 use super::{docker_run, literal, plain_name, workload};
-use crate::apps::{PodTemplate, RollingUpdate, Share, Strategy};
+use crate::apps::{IntOrPercent, PodTemplate, RollingUpdate, Strategy};
 use crate::environment::EnvVar;
 use crate::fence::{ROLES_ANNOTATION, Roles};
 use crate::file::{Document, Note};
@@ -56,7 +56,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     for (path, script) in [("cmd", &app.cmd)].into_iter().chain(check) {
         if let Some(variable) = unset_variable(script, &container) {
             let cause = format!("uses ${variable}, which only Mesos sets");
-            findings.refuse(Problem::new(path, cause).mend("set it under env, or write its value"));
+            findings.refuse(Problem::new(path, cause).hint("set it under env, or write its value"));
         }
     }
     spec.containers = vec![container].into();
@@ -72,7 +72,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     }
     if let Err(cause) = Roles::of(&annotations) {
         findings.refuse(
-            Problem::new("acceptedResourceRoles", cause).mend("choose from slave_public and *"),
+            Problem::new("acceptedResourceRoles", cause).hint("choose from slave_public and *"),
         );
     }
     let (labels, others): (Labels, Labels) =
@@ -179,7 +179,7 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
             let path = format!("{path}[{i}]");
             if mapping.host_port == 0 {
                 return Err(
-                    Problem::new(format!("{path}.hostPort"), RANDOM_PORT).mend("choose a port")
+                    Problem::new(format!("{path}.hostPort"), RANDOM_PORT).hint("choose a port")
                 );
             }
             let inside = if mapping.container_port == 0 {
@@ -198,13 +198,13 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
         }
     } else if !mappings.is_empty() {
         return Err(Problem::new(path, "needs the bridge")
-            .mend(r#"add "networks": [{"mode": "container/bridge"}]"#));
+            .hint(r#"add "networks": [{"mode": "container/bridge"}]"#));
     } else {
         for (i, (field, name, port, protocol)) in defined.enumerate() {
             let path = format!("{field}[{i}]");
             if port == 0 || !app.require_ports {
                 return Err(Problem::new(path, RANDOM_PORT)
-                    .mend("choose a port, and set requirePorts to true"));
+                    .hint("choose a port, and set requirePorts to true"));
             }
             open(container, &path, i, name, [port; 2], protocol)?;
         }
@@ -372,12 +372,12 @@ fn strategy(upgrade: &UpgradeStrategy, instances: u32, findings: &mut Findings) 
     if healthy.max(over) > 100 {
         findings.refuse(Problem::new("upgradeStrategy", "takes shares from 0 to 1"));
     }
-    let unavailable = Share::Percent(100u32.saturating_sub(healthy));
+    let unavailable = IntOrPercent::Percent(100u32.saturating_sub(healthy));
     // With no room either way, Marathon starts one more instance.
     let surge = if over == 0 && unavailable.rounded_down(instances) == 0 {
-        Share::Pods(1)
+        IntOrPercent::Pods(1)
     } else {
-        Share::Percent(over)
+        IntOrPercent::Percent(over)
     };
     let rolling = RollingUpdate { max_surge: Some(surge), max_unavailable: Some(unavailable) };
     Strategy { r#type: None, rolling_update: Some(rolling) }

@@ -1,0 +1,217 @@
+//! What a person's pods may be, and where they may go.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::fence::{
+    COLLECTIONS_ANNOTATION, Fence, MAX_COLLECTIONS, PLANE_ANNOTATION, PLANES, ROLES_ANNOTATION,
+};
+use drupe_model::meta::Metadata;
+use drupe_model::node::MANAGER_LABEL;
+use drupe_model::people::Role;
+use drupe_model::pod::{PodSpec, Toleration};
+use drupe_model::{Key, Kind, Node, Object, Problem, collection};
+use drupe_scheduler::NodeConstraints;
+
+use super::SYSTEM_NAMESPACE;
+use crate::authorization::Permissions;
+use crate::store::Store;
+
+const NOT_ON_MANAGERS: &str = "users may not deploy on manager nodes; an administrator can run `drupe settings allowUsersOnManagers=true`";
+
+fn names_managers(spec: &PodSpec) -> bool {
+    spec.tolerations.iter().any(Toleration::names_managers)
+}
+
+pub fn admit(
+    store: &Store,
+    permissions: &Permissions,
+    old: Option<&Object>,
+    new: &mut Object,
+) -> Result<(), Failure> {
+    let (key, settings) = (new.key(), store.settings());
+    open_for_debugging(store, new);
+    let before = old.and_then(Object::template);
+    let is_system = permissions.is_admin() && key.namespace == SYSTEM_NAMESPACE;
+    let is_invited = settings.allow_users_on_managers
+        || (permissions.is_admin() && settings.allow_admins_on_managers);
+    // Applying the same file again must not take away what its first time was given.
+    let is_due = is_system || (is_invited && before.is_none_or(|(_, spec)| names_managers(spec)));
+    if let Some((_, spec)) = new.template_mut().filter(|(_, spec)| is_due && !names_managers(spec))
+    {
+        spec.tolerations.push(Toleration::of(MANAGER_LABEL));
+    }
+
+    // A new owner could scale it, and a pod that leaves its owner is replaced. Both add pods.
+    let ties = |object: &Object| {
+        let metadata = object.metadata();
+        metadata.controller().map(|owner| (owner.clone(), metadata.labels.clone()))
+    };
+    let keeps_spec = old.is_some_and(|old| old.has_spec_of(new) && ties(old) == ties(new));
+    let Some((metadata, spec)) = new.template_mut().filter(|_| !permissions.is_admin()) else {
+        return Ok(());
+    };
+    let fences = |metadata: &Metadata| Fence::all(&metadata.annotations, true).collect::<Vec<_>>();
+    let keeps_pods =
+        before.is_some_and(|(was, had)| fences(was) == fences(metadata) && had == spec);
+    if keeps_spec && keeps_pods {
+        return Ok(());
+    }
+
+    // Whoever changes a workload must have been allowed to write all of it.
+    if let Some(field) = spec.privilege() {
+        permissions.require(&key, Role::Privileged, &key.namespace).map_err(|failure| Failure {
+            message: failure.message.replacen(
+                "is forbidden:",
+                &format!("is forbidden: it has {field}, and"),
+                1,
+            ),
+            ..failure
+        })?;
+    }
+    if names_managers(spec) && !is_invited {
+        return Err(Failure::forbidden(
+            &key,
+            &format!("it tolerates the managers' taint, and {NOT_ON_MANAGERS}"),
+        ));
+    }
+    let constraints = |metadata: &Metadata| {
+        NodeConstraints::new(metadata, spec, settings.enable_placement_options)
+    };
+    let mut confined = metadata.clone();
+    confine(&key, &mut confined, permissions)?;
+    let (before, constraints) = (constraints(metadata), constraints(&confined));
+    // To confine an administrator's pods would restart them, which scaling must not.
+    if !keeps_pods {
+        *metadata = confined;
+    } else if let Some(node) =
+        store.all::<Node>().find(|node| before.admits(node) && !constraints.admits(node))
+    {
+        return Err(out_of_reach(&key, node, &constraints));
+    }
+    let is_guarded = |node: &Node| {
+        node.spec
+            .taints
+            .iter()
+            .any(|taint| taint.key == MANAGER_LABEL && !constraints.tolerates(taint))
+    };
+    match store.find::<Node>("", &spec.node_name) {
+        Some(node) if is_guarded(node) || constraints.trespass(node).is_some() => {
+            Err(out_of_reach(&key, node, &constraints))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn out_of_reach(key: &Key, node: &Node, constraints: &NodeConstraints) -> Failure {
+    let why = constraints.trespass(node).unwrap_or(format!("is a manager, and {NOT_ON_MANAGERS}"));
+    Failure::forbidden(key, &format!("it can run on {}, which {why}", node.metadata.name))
+}
+
+/// Whoever is inside a pod has all that it has, so they must have been allowed to write it.
+pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Result<(), Failure> {
+    let mut running = pod.clone();
+    if let Object::Pod(pod) = &mut running {
+        let spec = pod.running_spec().clone();
+        std::sync::Arc::make_mut(pod).spec =
+            PodSpec { node_name: pod.spec.node_name.clone(), ..spec };
+    }
+    [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, permissions, None, pod))
+}
+
+/// A script in a ConfigMap runs with the power of the pods that mount it.
+pub fn check_config_write(
+    store: &Store,
+    permissions: &Permissions,
+    key: &Key,
+) -> Result<(), Failure> {
+    if !matches!(key.kind, Kind::ConfigMap | Kind::Secret) {
+        return Ok(());
+    }
+    let work = Kind::ALL
+        .iter()
+        .filter(|kind| kind.is_workload())
+        .flat_map(|kind| store.list(*kind, Some(&key.namespace)));
+    let is_powerful_user = |spec: &PodSpec| spec.uses(key) && spec.privilege().is_some();
+    permissions.require(key, Role::Privileged, &key.namespace).or_else(|failure| {
+        match work
+            .into_iter()
+            .find(|object| object.template().is_some_and(|(_, spec)| is_powerful_user(spec)))
+        {
+            Some(user) => Err(Failure {
+                message: format!("{}; the privileged {} uses it", failure.message, user.key()),
+                ..failure
+            }),
+            None => Ok(()),
+        }
+    })
+}
+
+/// `kubectl debug node` cannot name a role or a plane, and means the node whatever those are.
+fn open_for_debugging(store: &Store, pod: &mut Object) {
+    let is_debugger = pod
+        .metadata()
+        .labels
+        .get("app.kubernetes.io/managed-by")
+        .is_some_and(|by| by == "kubectl-debug");
+    let Some((metadata, spec)) = Some(pod).filter(|_| is_debugger).and_then(Object::template_mut)
+    else {
+        return;
+    };
+    let is_in = |label: &str| {
+        store.find::<Node>("", &spec.node_name).is_some_and(|node| {
+            node.metadata.labels.get(label).is_some_and(|value| value == "true")
+        })
+    };
+    let plane =
+        PLANES.iter().find(|(_, label)| is_in(label)).map(|(plane, _)| (PLANE_ANNOTATION, *plane));
+    for (key, value) in plane.into_iter().chain([(ROLES_ANNOTATION, "*,public")]) {
+        metadata.annotations.entry(key.into()).or_insert(value.into());
+    }
+}
+
+/// Writes into the pod where its author may schedule, unless it names less than that already.
+fn confine(key: &Key, metadata: &mut Metadata, permissions: &Permissions) -> Result<(), Failure> {
+    let (granted, name) = (permissions.collections(&key.namespace), &permissions.name);
+    let confined =
+        metadata.annotations.entry(COLLECTIONS_ANNOTATION.into()).or_insert(granted.join(","));
+    if confined.split(',').count() > MAX_COLLECTIONS {
+        let cause = format!(
+            "{name} has over {MAX_COLLECTIONS} collections; choose some in the pod's annotation {COLLECTIONS_ANNOTATION}"
+        );
+        return Err(Failure::forbidden(key, &cause));
+    }
+    let mut paths =
+        confined.split(',').map(|path| if path.is_empty() { collection::DEFAULT } else { path });
+    match paths.find(|path| !granted.iter().any(|outer| collection::contains(outer, path))) {
+        Some(path) => Err(Failure::forbidden(
+            key,
+            &format!(
+                "{name} may not schedule on {path}; an administrator can run `drupe grant {name} scheduler --collection {path} -n {}`",
+                key.namespace
+            ),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A warning for each workload that has a board now, and would have none once planes are on.
+pub fn stranded_by_planes(store: &Store) -> Vec<Problem> {
+    let nodes: Vec<_> = store.all::<Node>().collect();
+    let workloads =
+        Kind::ALL.iter().filter(|kind| kind.is_workload()).flat_map(|&kind| store.list(kind, None));
+    let stranded =
+        workloads.filter(|object| object.metadata().controller().is_none()).filter_map(|object| {
+            let (metadata, spec) = object.template()?;
+            let has_board = |has_planes| {
+                let constraints = NodeConstraints::new(metadata, spec, has_planes);
+                nodes.iter().any(|node| constraints.admits(node))
+            };
+            let cause =
+                format!("leaves {} in {} with no board", object.key(), object.metadata().namespace);
+            let label = drupe_model::fence::plane(&metadata.annotations).ok()?;
+            (!has_board(true) && has_board(false)).then(|| {
+                Problem::new("spec.enablePlacementOptions", cause)
+                    .hint(format!("label a node {label}=true"))
+            })
+        });
+    stranded.collect()
+}

@@ -1,0 +1,221 @@
+//! Who is asking, and what their grants let them see and change.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::people::{ADMIN, GrantSpec, Role, subject_key};
+use drupe_model::token::is_of_unknown_age;
+use drupe_model::{Credential, Grant, Key, Kind, Object, Time, Typed};
+use drupe_wire::{random, sha256};
+
+use crate::store::Store;
+
+/// The 1 is the format's version.
+const TOKEN_PREFIX: &str = "user1-";
+
+#[derive(Clone, Debug)]
+pub struct Permissions {
+    /// A user's name, or a service account's as `NAMESPACE/NAME`.
+    pub name: String,
+    /// Absent for the built-in administrator.
+    pub credential: Option<Credential>,
+    grants: Vec<GrantSpec>,
+    /// The version of the latest grant. What happened before it is not theirs to watch.
+    pub since: u64,
+}
+
+/// Gives the object its name and the hash of a new token, and returns that token.
+pub fn issue_token(credential: &mut Credential) -> String {
+    credential.metadata.name = hex::encode(random::<6>());
+    let token =
+        format!("{TOKEN_PREFIX}{}-{}", credential.metadata.name, hex::encode(random::<32>()));
+    credential.status.secret_sha256 = hex::encode(sha256(token.as_bytes()));
+    token
+}
+
+/// The name of the credential that a token claims to be of.
+pub fn credential_name(token: &str) -> Option<&str> {
+    token.strip_prefix(TOKEN_PREFIX)?.split('-').next()
+}
+
+fn is_for_administrators(kind: &str) -> bool {
+    use Kind::{NodeGroup, Token, Upgrade, User};
+    matches!(Kind::from_name(kind), Some(User | Token | NodeGroup | Upgrade))
+}
+
+pub fn unknown_token() -> Failure {
+    Failure::new(
+        401,
+        "the token is wrong, expired or revoked; get a kubeconfig from `drupe user kubeconfig`, or use the admin.kubeconfig from the master's --data-dir",
+    )
+}
+
+fn grants_of<'a>(store: &'a Store, subject: &'a str) -> impl Iterator<Item = &'a Grant> {
+    let owned = store
+        .get(&subject_key(subject))
+        .into_iter()
+        .flat_map(|owner| store.dependents(owner.metadata()));
+    owned.filter_map(Grant::of).filter(move |grant| grant.spec.subject == subject)
+}
+
+impl Permissions {
+    pub fn admin() -> Self {
+        let everything = GrantSpec { role: Some(Role::Admin), ..GrantSpec::default() };
+        Self { name: ADMIN.into(), credential: None, grants: vec![everything], since: 0 }
+    }
+
+    /// Comparing hashes leaks nothing of the token, however long it takes.
+    pub fn of(store: &Store, name: &str, token_sha256: &str, now: Time) -> Result<Self, Failure> {
+        let credential = (store.find::<Credential>("", name))
+            .filter(|credential| credential.status.secret_sha256 == token_sha256)
+            .filter(|credential| !credential.status.has_expired)
+            .filter(|it| !is_of_unknown_age(&it.metadata, it.spec.ttl_seconds, now))
+            .filter(|credential| credential.expiry().is_none_or(|expiry| now < expiry))
+            .ok_or_else(unknown_token)?;
+        let grants = || grants_of(store, &credential.spec.subject);
+        Ok(Self {
+            name: credential.spec.subject.clone(),
+            credential: Some(credential.clone()),
+            grants: grants().map(|grant| grant.spec.clone()).collect(),
+            since: grants()
+                .filter_map(|grant| grant.metadata.resource_version.parse().ok())
+                .max()
+                .unwrap_or(0),
+        })
+    }
+
+    /// As they are now. A request can take a minute to arrive.
+    pub fn refreshed(&self, store: &Store, now: Time) -> Result<Self, Failure> {
+        match &self.credential {
+            Some(held) => Self::of(store, &held.metadata.name, &held.status.secret_sha256, now),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// Of the whole cluster, who needs no other grant.
+    pub fn is_admin(&self) -> bool {
+        self.grants
+            .iter()
+            .any(|grant| grant.role == Some(Role::Admin) && grant.namespace.is_empty())
+    }
+
+    fn holds(&self, wanted: &GrantSpec) -> bool {
+        self.is_admin() || self.grants.iter().any(|grant| grant.covers(wanted))
+    }
+
+    /// An empty namespace means all of them.
+    pub fn has(&self, role: Role, namespace: &str) -> bool {
+        self.holds(&GrantSpec {
+            role: Some(role),
+            namespace: namespace.into(),
+            ..GrantSpec::default()
+        })
+    }
+
+    /// Where work in this namespace may be scheduled.
+    pub fn collections(&self, namespace: &str) -> Vec<&str> {
+        let applies = |grant: &&GrantSpec| {
+            grant.role == Some(Role::Scheduler)
+                && (grant.namespace.is_empty() || grant.namespace == namespace)
+        };
+        let mut paths: Vec<_> =
+            self.grants.iter().filter(applies).map(|grant| &*grant.collection).collect();
+        // A parent sorts before what it contains, and takes its place.
+        paths.sort_by_key(|path| path.split_terminator('/').collect::<Vec<_>>());
+        paths.dedup_by(|inner, outer| drupe_model::collection::contains(outer, inner));
+        paths
+    }
+
+    pub fn lacks(&self, key: &Key, role: Role, namespace: &str) -> Failure {
+        let (scope, flag) = match namespace {
+            "" => ("every namespace".into(), "-A".into()),
+            _ => (format!("the namespace {namespace}"), format!("-n {namespace}")),
+        };
+        let name = &self.name;
+        Failure::forbidden(
+            key,
+            &format!(
+                "{name} lacks the role {role} in {scope}; an administrator can run `drupe grant {name} {role} {flag}`"
+            ),
+        )
+    }
+
+    pub fn require(&self, key: &Key, role: Role, namespace: &str) -> Result<(), Failure> {
+        if self.has(role, namespace) { Ok(()) } else { Err(self.lacks(key, role, namespace)) }
+    }
+
+    /// Comes before any look at the store, so a refusal does not tell what exists. A list across
+    /// namespaces passes, and holds only what the caller [`can_read`](Self::sees).
+    pub fn check_read(&self, key: &Key) -> Result<(), Failure> {
+        match key.kind {
+            kind if is_for_administrators(kind.name()) => self.require(key, Role::Admin, ""),
+            Kind::Grant | Kind::Credential => Ok(()),
+            _ if self.grants.is_empty() => Err(self.lacks(key, Role::Viewer, "default")),
+            _ if key.namespace.is_empty() => Ok(()),
+            kind => self.require(key, reader(kind), &key.namespace),
+        }
+    }
+
+    pub fn can_read(&self, object: &Object) -> bool {
+        let metadata = object.metadata();
+        match object {
+            Object::Node(_) | Object::Settings(_) | Object::IngressClass(_) => {
+                !self.grants.is_empty()
+            }
+            Object::Namespace(_) => self.has(Role::Viewer, &metadata.name),
+            // One may quote a provisioner's output.
+            Object::Event(event) if is_for_administrators(&event.involved_object.kind) => {
+                self.has(Role::Admin, "")
+            }
+            Object::Grant(grant) if grant.spec.subject == self.name => true,
+            Object::Credential(credential) if credential.spec.subject == self.name => true,
+            _ if object.kind().is_namespaced() => {
+                self.has(reader(object.kind()), &metadata.namespace)
+            }
+            _ => self.has(Role::Admin, &realm(object)),
+        }
+    }
+
+    /// Like [`Self::check_read`], for a write.
+    pub fn check_write(&self, key: &Key) -> Result<(), Failure> {
+        match key.kind {
+            Kind::Grant | Kind::Credential => Ok(()),
+            kind if kind.is_namespaced() && kind != Kind::ServiceAccount => {
+                self.require(key, Role::Deployer, &key.namespace)
+            }
+            _ => self.require(key, Role::Admin, &key.namespace),
+        }
+    }
+
+    /// Nobody can hand out more than they hold, as a grant or as a way to be someone else.
+    pub fn check_change(&self, store: &Store, object: &Object) -> Result<(), Failure> {
+        let key = object.key();
+        let conferred = match object {
+            Object::Grant(grant) => vec![&grant.spec],
+            Object::Credential(credential) => {
+                grants_of(store, &credential.spec.subject).map(|grant| &grant.spec).collect()
+            }
+            _ => return self.check_write(&key),
+        };
+        self.require(&key, Role::Admin, &realm(object))?;
+        match conferred.iter().find(|grant| !self.holds(grant)).and_then(|grant| grant.role) {
+            Some(role) => Err(Failure::forbidden(
+                &key,
+                &format!("it carries a grant of the role {role} that {} does not hold", self.name),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn reader(kind: Kind) -> Role {
+    if kind == Kind::Secret { Role::Deployer } else { Role::Viewer }
+}
+
+/// The namespace whose administrators manage an object that is in none. Empty if only the cluster's do.
+pub fn realm(object: &Object) -> String {
+    match object {
+        Object::Grant(grant) => grant.spec.namespace.clone(),
+        Object::Credential(credential) => subject_key(&credential.spec.subject).namespace,
+        Object::AuditRecord(record) => record.object.namespace.clone(),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,363 @@
+//! Who may become a node, and who may connect as one.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::meta::{ConditionStatus, Metadata};
+use drupe_model::node::{Identity, READY};
+use drupe_model::token::is_of_unknown_age;
+use drupe_model::{Key, Kind, Node, Object, Time, Token};
+use drupe_wire::address::Endpoint;
+use drupe_wire::enrol::{Credential, Request, WAIT};
+use drupe_wire::token::{is_replacement, replacement_secret};
+use drupe_wire::{names, random, sha256};
+use tracing::info;
+
+use crate::store::{NewEvent, Store};
+
+const BOARD_CERTIFICATE_SECONDS: i64 = 365 * 86_400;
+const MAX_REPLACEMENT_KEYS: usize = 4;
+/// Between a board's certificates, each of which is a write to the master's disk.
+const CERTIFY_EVERY: u32 = 10;
+const NEW_TOKEN: &str = "make a new one with `drupe token create`";
+
+/// What enrolment needs of the cluster's CA. The server implements it, so this crate needs no TLS library.
+pub trait CertificateAuthority {
+    /// The SHA-256 by which a join token names the CA.
+    fn fingerprint(&self) -> [u8; 32];
+    /// The hash of all the CAs that a board should trust. There are two while the CA is being replaced.
+    fn trust_sha256(&self) -> String;
+    /// The hash of the CA that signs boards' certificates.
+    fn issuer_sha256(&self) -> String;
+    /// Builds the certificate from the name and the key alone, so a board has no say in the rest.
+    fn certify_board(
+        &self,
+        name: &str,
+        public_key: &[u8],
+        expiry: Time,
+    ) -> Result<Certificate, String>;
+}
+
+pub struct Certificate {
+    pub der: Vec<u8>,
+    pub pem: String,
+}
+
+/// Gives the object its name and the hash of a new secret, and returns the token for boards.
+pub fn issue_token(
+    object: &mut Token,
+    authority: &impl CertificateAuthority,
+    masters: Vec<Endpoint>,
+) -> drupe_wire::token::Token {
+    let token = drupe_wire::token::Token {
+        id: random(),
+        secret: random(),
+        fingerprint: authority.fingerprint(),
+        masters,
+    };
+    object.metadata.name = hex::encode(token.id);
+    object.status.secret_sha256 = hex::encode(sha256(&token.secret));
+    token
+}
+
+/// What can be checked without the store, and so without holding it up.
+pub fn check(request: &Request) -> Result<(), Failure> {
+    names::node_name(&request.name)
+        .map_err(|rule| Failure::new(400, format!("the name {rule}")))?;
+    if !request.is_signed() {
+        return Err(Failure::new(400, "the signature is not that of the public key"));
+    }
+    Ok(())
+}
+
+/// Takes a request that has passed [`check`]. Returns a certificate, unless the board's is still good.
+pub fn enrol(
+    store: &mut Store,
+    authority: &impl CertificateAuthority,
+    request: &Request,
+    directory_digest: &str,
+    now: Time,
+) -> Result<Option<String>, Failure> {
+    let (name, public_key) = (&request.name, hex::encode(&request.public_key));
+    let (mut node, token) = match store.find::<Node>("", name) {
+        Some(node) if node.status.identity.public_key == public_key => (node.clone(), None),
+        Some(node)
+            if node.status.identity.replacement_keys.contains(&public_key)
+                && !node.is_connected() =>
+        {
+            return Err(awaits_acceptance(node, &public_key));
+        }
+        existing => {
+            // The token comes first, so that a stranger learns nothing of which names exist.
+            let (mut token, right) = redeem(store, request.token.as_ref(), name, now)?;
+            // A stolen card must not be able to use up a token that other cards still need.
+            if right == Right::Join || existing.is_none() {
+                token.status.uses = token.status.uses.saturating_add(1);
+            }
+            if existing.is_none() {
+                crate::admission::require_room(store, &Key::new(Kind::Node, "", name))?;
+            }
+            match (existing.cloned(), right) {
+                (None, Right::Join) => (newcomer(name, public_key, &token, now), Some(token)),
+                (None, Right::Replace) => {
+                    let node = vacancy(store, name, &token, now)?;
+                    return Err(claim(store, node, public_key, token, now));
+                }
+                (Some(node), _) => return Err(claim(store, node, public_key, token, now)),
+            }
+        }
+    };
+    if request.displaced && node.is_connected() {
+        let message = format!(
+            "two boards have the identity of {name}, as when an enrolled card is cloned; the one that is connected stays, so flash the other anew"
+        );
+        store.record(
+            &node.metadata.key(Kind::Node),
+            NewEvent::warning("master", "Cloned", &message),
+            now,
+        );
+        return Err(Failure::new(WAIT, message));
+    }
+
+    let (identity, trust) = (&mut node.status.identity, authority.trust_sha256());
+    identity.directory_digest = directory_digest.into();
+    let is_fresh = !is_aging(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
+    if is_fresh && request.certificate_sha256.as_ref() == Some(&identity.certificate_sha256) {
+        identity.previous_certificate_sha256.clear();
+        if request.authorities_sha256.as_ref() == Some(&trust) {
+            identity.trust_sha256 = trust;
+        }
+        store.put(node);
+        return Ok(None);
+    }
+    let issued = identity.certificate_expiry.map(|expiry| expiry.plus(-BOARD_CERTIFICATE_SECONDS));
+    if is_fresh && issued.is_some_and(|time| !time.is_older_than(CERTIFY_EVERY, now)) {
+        return Err(Failure::new(429, "this board has just had a certificate"));
+    }
+    // With no certificate at all, it cannot connect until it has saved this whole answer.
+    identity.trust_sha256 =
+        if request.certificate_sha256.is_none() { trust } else { String::new() };
+    identity.issuer_sha256 = authority.issuer_sha256();
+    let expiry = now.plus(BOARD_CERTIFICATE_SECONDS);
+    let certificate = (authority.certify_board(
+        &certificate_name(name, &identity.public_key),
+        &request.public_key,
+        expiry,
+    ))
+    .map_err(|error| Failure::new(500, format!("cannot make a certificate: {error}")))?;
+    identity.previous_certificate_sha256 = request
+        .certificate_sha256
+        .clone()
+        .filter(|held| identity.accepts(held))
+        .unwrap_or_default();
+    identity.certificate_sha256 = hex::encode(sha256(&certificate.der));
+    identity.certificate_expiry = Some(expiry);
+
+    let mut node = Object::from(node);
+    if let Some(token) = token {
+        info!("{name} joined with the token {}", token.metadata.name);
+        store.init_metadata(&mut node, now);
+        store.put(token);
+    }
+    store.put(node);
+    Ok(Some(certificate.pem))
+}
+
+fn is_aging(identity: &Identity, now: Time) -> bool {
+    identity
+        .certificate_expiry
+        .is_some_and(|expiry| expiry <= now.plus(BOARD_CERTIFICATE_SECONDS / 2))
+}
+
+/// What every board should have.
+#[derive(Default)]
+pub struct Wanted {
+    /// Of the CAs.
+    pub trust_sha256: String,
+    /// Of the masters' addresses.
+    pub directory_digest: String,
+}
+
+/// Whether the board should enrol again.
+pub fn is_due(node: &Node, wanted: &Wanted, now: Time) -> bool {
+    let identity = &node.status.identity;
+    is_aging(identity, now)
+        || identity.trust_sha256 != wanted.trust_sha256
+        || identity.directory_digest != wanted.directory_digest
+}
+
+/// The name in a board's certificate. A broker knows no more of the board, so it holds the key's
+/// hash too: the certificate of a deleted or replaced board then opens topics that nobody uses.
+pub fn certificate_name(name: &str, public_key: &str) -> String {
+    format!("{name}_{}", hex::encode(&sha256(public_key.as_bytes())[..16]))
+}
+
+/// A token alone takes no node's place, since that would give it the node's roles and Secrets.
+fn claim(
+    store: &mut Store,
+    mut node: Node,
+    public_key: String,
+    token: Token,
+    now: Time,
+) -> Failure {
+    let name = node.metadata.name.clone();
+    if node.is_connected() {
+        return Failure::new(
+            409,
+            format!(
+                "another board has joined as {name}; choose another --name, or if this board replaces it, turn that one off"
+            ),
+        );
+    }
+    let (key, refusal) = (short(&public_key), awaits_acceptance(&node, &public_key));
+    let message = format!(
+        "A board with the token {} and the key {key} asks to replace this one; `drupe node accept {name}` lets it",
+        token.metadata.name
+    );
+    let replacement_keys = &mut node.status.identity.replacement_keys;
+    replacement_keys.push(public_key);
+    replacement_keys.drain(..replacement_keys.len().saturating_sub(MAX_REPLACEMENT_KEYS));
+    store.record(
+        &node.metadata.key(Kind::Node),
+        NewEvent::warning("master", "Replacement", message),
+        now,
+    );
+    store.put(node);
+    store.put(token);
+    refusal
+}
+
+/// What a person compares.
+fn short(public_key: &str) -> String {
+    hex::encode(&sha256(public_key.as_bytes())[..8])
+}
+
+fn awaits_acceptance(node: &Node, public_key: &str) -> Failure {
+    let (name, key) = (&node.metadata.name, short(public_key));
+    let why = if node.status.identity.public_key.is_empty() {
+        format!(
+            "{name} was deleted, or joined after the master's backup; to let this board back in"
+        )
+    } else {
+        format!("another board has joined as {name}; to have this one replace it")
+    };
+    Failure::new(WAIT, format!("{why}, run `drupe node accept {name} --key {key}`"))
+}
+
+/// Gives the node, with its labels and pods, to a board that has asked for it. An empty `key` means the only one.
+pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> {
+    let missing = || Failure::not_found(&Key::new(Kind::Node, "", name));
+    let mut node = store.find::<Node>("", name).ok_or_else(missing)?.clone();
+    let replacement_keys = std::mem::take(&mut node.status.identity.replacement_keys);
+    let public_key = match &replacement_keys[..] {
+        [] => {
+            let message = format!("{name} is not ahead of the master, and no board has asked to replace it");
+            return Err(Failure::new(409, message));
+        }
+        [only] if key.is_empty() => only,
+        all => all.iter().find(|each| short(each) == key).ok_or_else(|| {
+            let keys = Vec::from_iter(all.iter().map(|each| short(each))).join(", ");
+            Failure::new(409, format!("the boards that ask to replace {name} have the keys {keys}; name yours with --key, as its log does"))
+        })?,
+    };
+    node.status.identity = Identity { public_key: public_key.clone(), ..Identity::default() };
+    store.put(node);
+    Ok(())
+}
+
+/// What a token's holder may do.
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    Join,
+    /// Ask for the one node that the token was made for.
+    Replace,
+}
+
+fn redeem(
+    store: &Store,
+    credential: Option<&Credential>,
+    name: &str,
+    now: Time,
+) -> Result<(Token, Right), Failure> {
+    let refuse = |why: &str| Err(Failure::new(403, why));
+    let Some(Credential { id, secret }) = credential else {
+        return refuse(
+            "it is not in the fleet, or its node was deleted; to join as new, restart it with a valid --token",
+        );
+    };
+    // Comparing hashes leaks nothing of the secret, however long it takes.
+    let found = store.find::<Token>("", &hex::encode(id)).and_then(|token| {
+        let (stored, given) = (hex::decode(&token.status.secret_sha256).ok()?, sha256(secret));
+        let replaces = given == sha256(&replacement_secret(&stored, name));
+        let right =
+            if stored == given { Some(Right::Join) } else { replaces.then_some(Right::Replace) };
+        Some((token, right?))
+    });
+    let (token, right) = match found {
+        Some(found) => found,
+        None if is_replacement(secret) => {
+            return refuse(&format!(
+                "the token is from the card of a board that joined under another name, or has been revoked; {NEW_TOKEN}"
+            ));
+        }
+        None => return refuse(&format!("the token is wrong, or has been revoked; {NEW_TOKEN}")),
+    };
+    if is_of_unknown_age(&token.metadata, token.spec.ttl_seconds, now) {
+        return refuse(&format!(
+            "the master's clock is before the token was made; set it, or {NEW_TOKEN}"
+        ));
+    }
+    if let Some(expiry) = token.expiry().filter(|_| token.is_expired(now)) {
+        return refuse(&format!("the token expired at {expiry}; {NEW_TOKEN}"));
+    }
+    if token.is_used_up() {
+        return refuse(&format!("the token is used up; {NEW_TOKEN}"));
+    }
+    Ok((token.clone(), right))
+}
+
+/// Makes a node with no key, which nobody can connect as until an operator accepts a board.
+///
+/// The master cannot tell a stolen card whose node was deleted from a board that it has forgotten
+/// in a restore. The first must get nothing, and the second must not need a visit.
+fn vacancy(store: &mut Store, name: &str, token: &Token, now: Time) -> Result<Node, Failure> {
+    let mut node = newcomer(name, String::new(), token, now);
+    let message = format!(
+        "A board that once had this name asks to come back; if its card was stolen, run `drupe token revoke {}` and delete the node",
+        token.metadata.name
+    );
+    node.status.conditions.set(
+        READY,
+        ConditionStatus::Unknown,
+        "NodeStatusNeverUpdated",
+        &message,
+        now,
+    );
+    let mut node = Object::from(node);
+    store.init_metadata(&mut node, now);
+    store.put(node);
+    let missing = || Failure::not_found(&Key::new(Kind::Node, "", name));
+    store.find::<Node>("", name).cloned().ok_or_else(missing)
+}
+
+fn newcomer(name: &str, public_key: String, token: &Token, now: Time) -> Node {
+    let mut node =
+        Node { metadata: Metadata { name: name.into(), ..Metadata::default() }, ..Node::default() };
+    node.status.identity.public_key = public_key;
+    node.status.attributes.operator = token.spec.node_labels.clone();
+    let message = "The board has enrolled, but has not reached the MQTT port yet";
+    node.status.conditions.set(
+        READY,
+        ConditionStatus::Unknown,
+        "NodeStatusNeverUpdated",
+        message,
+        now,
+    );
+    node.relabel();
+    node.follow_roles(&Node::default());
+    node
+}
+
+/// Only the certificates that a node records count. So deleting the node ends them, with no revocation list.
+pub fn is_current(store: &Store, name: &str, certificate: &[u8]) -> bool {
+    let node = store.find::<Node>("", name);
+    node.is_some_and(|node| node.status.identity.accepts(&hex::encode(sha256(certificate))))
+}

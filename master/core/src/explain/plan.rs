@@ -1,0 +1,217 @@
+//! What would happen. It runs the master's own admission and controllers on a copy of the
+//! objects, with boards that do at once what they are told.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drupe_model::api::failure::Failure;
+use drupe_model::api::plan::{Plan, Start, Stop};
+use drupe_model::pod::{Phase, READY};
+use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed, lower};
+
+use crate::admission;
+use crate::authorization::Permissions;
+use crate::cluster::Now;
+use crate::controllers::Controllers;
+use crate::store::Store;
+
+/// Each step of a rollout looks at all of the workload's pods.
+const MAX_STEPS: usize = 500;
+
+pub struct Planner {
+    store: Store,
+    controllers: Controllers,
+    /// Of the user who asks. The plan tells only of pods that this user may see.
+    permissions: Permissions,
+    now: Now,
+    /// The pods that were on a node at the start.
+    running: Vec<Arc<Pod>>,
+}
+
+impl Planner {
+    pub fn new(mut objects: Vec<Object>, permissions: Permissions, now: Now) -> Self {
+        objects.sort_by(|a, b| a.metadata().name.cmp(&b.metadata().name));
+        let running = objects.iter().filter_map(|object| match object {
+            Object::Pod(pod) if pod.node().is_some() && pod.is_active() => Some(pod.clone()),
+            _ => None,
+        });
+        let (running, mut store) = (running.collect(), Store::new(0, 0).without_events());
+        let mut controllers = Controllers::load(&mut store, objects, now.wall);
+        controllers.accept_bindings();
+        controllers.scheduler.verdicts = Some(BTreeMap::new());
+        Self { store, controllers, permissions, now, running }
+    }
+
+    /// As a write through the API.
+    pub fn apply(&mut self, mut object: Object) -> Result<(), Failure> {
+        let metadata = object.metadata_mut();
+        (metadata.uid, metadata.resource_version) = Default::default();
+        let (old, is_pod) = (self.store.get(&object.key()).cloned(), object.kind() == Kind::Pod);
+        let object = admission::admit(
+            &mut self.store,
+            &self.permissions,
+            old.as_ref(),
+            object,
+            self.now.wall,
+            &mut Vec::new(),
+        )?;
+        self.store.put(object);
+        // So that pods are placed in the order in which they were given.
+        self.now.wall = self.now.wall.plus(i64::from(is_pod));
+        Ok(())
+    }
+
+    /// As `kubectl drain --ignore-daemonsets --force`.
+    fn drain(&mut self, name: &str) -> Result<(), Failure> {
+        let mut node = self.node(name)?.clone();
+        node.spec.unschedulable = true;
+        self.store.put(node);
+        let is_daemon = |pod: &&Pod| {
+            pod.metadata.controller().is_some_and(|owner| owner.kind == Kind::DaemonSet.name())
+        };
+        let pods: Vec<_> = self
+            .store
+            .pods_on(name)
+            .filter(|pod| !is_daemon(pod))
+            .map(|pod| pod.metadata.key(Kind::Pod))
+            .collect();
+        pods.iter().for_each(|key| admission::delete(&mut self.store, key, None, self.now.wall));
+        Ok(())
+    }
+
+    /// For good, as when its node is deleted.
+    fn lose(&mut self, name: &str) -> Result<(), Failure> {
+        let key = self.node(name)?.metadata.key(Kind::Node);
+        admission::delete(&mut self.store, &key, None, self.now.wall);
+        Ok(())
+    }
+
+    fn node(&self, name: &str) -> Result<&Node, Failure> {
+        self.store.find("", name).ok_or_else(|| Failure::not_found(&Key::new(Kind::Node, "", name)))
+    }
+
+    /// Drains and removes these nodes, and then runs the controllers until nothing is left to do.
+    pub fn finish(&mut self, drain: &[String], lose: &[String]) -> Result<Plan, Failure> {
+        drain.iter().try_for_each(|node| self.drain(node))?;
+        lose.iter().try_for_each(|node| self.lose(node))?;
+        let is_complete = (0..MAX_STEPS).any(|_| !self.step());
+        Ok(Plan { is_complete, ..self.outcome() })
+    }
+
+    fn outcome(&mut self) -> Plan {
+        let can_read = |key: &Key| self.permissions.check_read(key).is_ok();
+        let is_gone = |pod: &&Arc<Pod>| {
+            let now = self.store.find::<Pod>(&pod.metadata.namespace, &pod.metadata.name);
+            now.is_none_or(|now| !now.is_active()) && can_read(&pod.metadata.key(Kind::Pod))
+        };
+        let stopped: Vec<_> = self.running.iter().filter(is_gone).collect();
+        let stop = |pod: &Pod| Stop {
+            name: pod.metadata.name.clone(),
+            namespace: pod.metadata.namespace.clone(),
+            node: pod.spec.node_name.clone(),
+        };
+        let mut vacancies = BTreeMap::<_, Vec<_>>::new();
+        stopped.iter().for_each(|pod| vacancies.entry(workload(pod)).or_default().push(stop(pod)));
+
+        let verdicts = self.controllers.scheduler.verdicts.take().unwrap_or_default();
+        let mut started: Vec<_> = (verdicts.into_iter().filter(|(key, _)| can_read(key)))
+            .filter_map(|(key, verdict)| {
+                let pod = self.store.get(&key).and_then(Pod::of).filter(|pod| pod.is_active())?;
+                let Key { name, namespace, .. } = key;
+                let (node, feasible, message, advice) =
+                    (verdict.node, verdict.feasible, verdict.refusal, verdict.advice);
+                Some((
+                    pod,
+                    Start { name, namespace, node, feasible, message, advice, replaces: None },
+                ))
+            })
+            .collect();
+        started.sort_by_key(|(pod, _)| pod.metadata.creation_timestamp);
+        // A DaemonSet's pods are updated where they are.
+        let renewed =
+            self.running.iter().filter(|pod| can_read(&pod.metadata.key(Kind::Pod))).filter_map(
+                |was| {
+                    let pod = self
+                        .store
+                        .find::<Pod>(&was.metadata.namespace, &was.metadata.name)
+                        .filter(|pod| pod.revision() != was.revision())?;
+                    let Stop { name, namespace, node } = stop(pod);
+                    let (advice, replaces) = ("it is updated in place".into(), Some(stop(pod)));
+                    Some((
+                        pod,
+                        Start {
+                            name,
+                            namespace,
+                            node: Some(node),
+                            feasible: None,
+                            message: None,
+                            advice,
+                            replaces,
+                        },
+                    ))
+                },
+            );
+        started.extend(renewed);
+        // Those that stay on their node are paired first, so that only real moves are called moves.
+        for must_stay in [true, false].into_iter().filter(|_| !stopped.is_empty()) {
+            for (pod, start) in started.iter_mut().filter(|(_, start)| start.replaces.is_none()) {
+                let Some(left) = workload(pod).and_then(|name| vacancies.get_mut(&Some(name)))
+                else {
+                    continue;
+                };
+                let index = left
+                    .iter()
+                    .position(|old| !must_stay || Some(&old.node) == start.node.as_ref());
+                start.replaces = index.map(|index| left.swap_remove(index));
+            }
+        }
+        Plan {
+            pods: started.into_iter().map(|(_, start)| start).collect(),
+            stopped: stopped.into_iter().map(|pod| stop(pod)).collect(),
+            ..Plan::default()
+        }
+    }
+
+    /// Lets the controllers and then the boards act, and says whether the boards had to.
+    fn step(&mut self) -> bool {
+        let mut told = Vec::new();
+        // If nothing ran before, then nothing waits for a new pod to be ready or an old one to go.
+        let is_awaited = !self.running.is_empty();
+        self.controllers.settle(&mut self.store, self.now, |change| {
+            if let (old, Some(new)) = change.sides::<Pod>() {
+                let has_news = |old: &Pod| {
+                    old.node().is_none()
+                        || old.revision() != new.revision()
+                        || old.status.rollout.next != new.status.rollout.next
+                };
+                let is_new = old.is_none_or(has_news) && new.metadata.controller().is_some();
+                if is_awaited && new.node().is_some() && (is_new || new.metadata.is_deleted()) {
+                    told.push(new.metadata.key(Kind::Pod));
+                }
+            }
+        });
+        for key in &told {
+            let Some(mut pod) = self.store.get(key).and_then(Pod::of).cloned() else { continue };
+            if !pod.metadata.is_deleted() {
+                run(&mut pod);
+                self.store.put(pod);
+            } else if self.node(&pod.spec.node_name).is_ok_and(Node::is_ready) {
+                self.store.remove(key);
+            }
+        }
+        !told.is_empty()
+    }
+}
+
+/// Makes it a pod that has long been ready.
+pub fn run(pod: &mut Pod) {
+    pod.status.phase = Some(Phase::Running);
+    pod.status.rollout.revision = pod.revision().into();
+    pod.status.rollout.pulled =
+        pod.status.rollout.next.as_ref().map(|next| next.revision.clone()).unwrap_or_default();
+    pod.status.conditions.set(READY, true, "", "", Time(0));
+}
+
+fn workload(pod: &Pod) -> Option<(String, String)> {
+    Some((pod.metadata.namespace.clone(), lower::workload(&pod.metadata)?.name))
+}

@@ -1,0 +1,276 @@
+//! How far a rollout has come, for `drupe rollout status`.
+
+use std::collections::BTreeSet;
+
+use drupe_model::api::failure::Failure;
+use drupe_model::api::progress::Progress;
+use drupe_model::pod::{READY, SCHEDULED, Waiting};
+use drupe_model::rollout::{STAGES_ANNOTATION, WORKED, outcome};
+use drupe_model::upgrade::UpgradeStatus;
+use drupe_model::{Key, Node, Object, Pod, Time, Upgrade, apps};
+use drupe_scheduler::NodeConstraints;
+use drupe_wire::upgrade::Phase;
+
+use crate::controllers::deployment::{PROGRESSING, STALLED, has_template};
+use crate::controllers::history::History;
+use crate::controllers::upgrade::{Member, Standing, members, status};
+use crate::controllers::{Controllers, daemon_set, daemon_update};
+use crate::explain::why::pods_of;
+use crate::store::Store;
+
+const MAX_NOTES: usize = 5;
+/// What a board gets for going back, beyond the trial and the grace periods.
+const GOING_BACK_SECONDS: u32 = 60;
+
+/// The reason and message of a container that fails.
+fn failing(pod: &Pod) -> Option<&Waiting> {
+    let containers =
+        pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+    let mut waiting = containers.filter_map(|container| container.state.waiting.as_ref());
+    waiting.find(|it| it.reason.contains("Err") || it.reason.ends_with("BackOff"))
+}
+
+/// Its board has given the new version up, and the old one may yet become ready.
+fn is_going_back(pod: &Pod, now: Time) -> bool {
+    let (rollout, ready) = (&pod.status.rollout, pod.status.conditions.get(READY));
+    let Some(trial) = rollout.trial.as_ref().filter(|_| rollout.fell_back) else { return false };
+    let is_back = pod.ready_since().is_some() && !rollout.revision.is_empty();
+    // The time runs from before the trial, and each version has its grace period.
+    let grace = pod.spec.termination_grace_period_seconds.unwrap_or_default();
+    let seconds =
+        trial.seconds.saturating_add(grace).saturating_mul(2).saturating_add(GOING_BACK_SECONDS);
+    let is_late = ready
+        .and_then(|it| it.last_transition_time)
+        .is_none_or(|since| since.is_older_than(seconds, now));
+    !is_back && !is_late && failing(pod).is_none()
+}
+
+/// What keeps the pod from running `revision`, and whether that halts the rollout.
+fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
+    let rollout = &pod.status.rollout;
+    if !rollout.failure.is_empty() && rollout.failed == revision {
+        let state = match pod.ready_since() {
+            Some(_) => "keeps the last good version",
+            None if pod.is_cut_off() => "is offline, and had given up the new version",
+            None => "has no version that is ready, and does not run the new one",
+        };
+        return Some((format!("{state}, because {}", rollout.failure), true));
+    }
+    let waiting = failing(pod).filter(|_| pod.revision() == revision)?;
+    let halts = matches!(&*waiting.reason, "ImagePullBackOff" | "ErrImageNeverPull");
+    Some((format!("has {}: {}", waiting.reason, waiting.message), halts))
+}
+
+/// What the board of a pod that is not yet updated is doing.
+fn step(pod: &Pod) -> &'static str {
+    let rollout = &pod.status.rollout;
+    match &rollout.trial {
+        _ if rollout.stopping => "is stopping the old version",
+        Some(trial) if rollout.revision == apps::revision(&trial.fallback.metadata) => {
+            "is pulling the new version"
+        }
+        _ if pod.works() => "waits until the new version has been ready for long enough",
+        _ if pod.runs_own_revision() => "waits for the new version to be ready",
+        _ => "is starting the new version",
+    }
+}
+
+pub(crate) fn of(
+    store: &Store,
+    controllers: &mut Controllers,
+    key: &Key,
+    now: Time,
+) -> Result<Progress, Failure> {
+    let (object, mut progress) =
+        (store.get(key).ok_or_else(|| Failure::not_found(key))?, Progress::default());
+    if let Object::Upgrade(upgrade) = object {
+        return Ok(of_upgrade(upgrade, &Vec::from_iter(store.all()), now));
+    }
+    let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
+    let mut model = None;
+    let has_worked;
+    let (wanted, revision, min_ready_seconds) = match object {
+        Object::DaemonSet(set) => {
+            let wanted = set.status.desired_number_scheduled as usize;
+            let history = History::new(set, store.controlled(&set.metadata), &pods, now);
+            let revision = model.insert(daemon_set::model(set)).revision().to_owned();
+            progress.is_halted = !set.spec.suspend && (history.is_halted() || wanted == 0);
+            has_worked = set.spec.suspend || (wanted > 0 && history.has_worked(&revision));
+            if set.spec.suspend {
+                progress.notes.push(format!(
+                    "It is stopped; `drupe rollout start daemonset/{}` starts it",
+                    key.name
+                ));
+            } else if wanted == 0 {
+                let kept = if pods.is_empty() { "" } else { ", so the old version stays" };
+                progress
+                    .notes
+                    .push(format!("No board matches{kept}; `drupe why {}` says why", key.name));
+            }
+            // A board that is online gets its pod at once.
+            let pods = store.dependents(&set.metadata).filter_map(drupe_model::Typed::of);
+            progress.offline =
+                wanted.saturating_sub(pods.map(daemon_set::target).collect::<BTreeSet<_>>().len());
+            (wanted, revision, set.spec.min_ready_seconds)
+        }
+        Object::Deployment(it) => {
+            let condition = it.status.conditions.get(PROGRESSING);
+            progress.is_halted =
+                it.spec.paused || condition.is_some_and(|condition| condition.reason == STALLED);
+            progress.notes.extend(
+                condition.filter(|_| progress.is_halted).map(|condition| condition.message.clone()),
+            );
+            progress.is_paused = it.spec.paused;
+            let mut sets = store.controlled(&it.metadata).into_iter();
+            let new = sets.find(|set| has_template(set, it)).map(|set| &set.metadata);
+            has_worked =
+                it.spec.replicas == Some(0) || new.is_some_and(|set| outcome(set) == WORKED);
+            (
+                it.spec.replicas.unwrap_or_default() as usize,
+                new.map_or("", apps::revision).into(),
+                it.spec.min_ready_seconds,
+            )
+        }
+        _ => {
+            return Err(Failure::new(
+                400,
+                format!("{key} has no rollout; name a Deployment, a DaemonSet or an upgrade"),
+            ));
+        }
+    };
+
+    let has_planes = store.settings().enable_placement_options;
+    let rules =
+        model.as_ref().map(|model| NodeConstraints::new(&model.metadata, &model.spec, has_planes));
+    let (mut old_pods, mut going_back, mut has_misfit) = (0, 0, false);
+    for pod in pods {
+        let (is_new, node) = (pod.revision() == revision, pod.node().unwrap_or(&pod.metadata.name));
+        let board = store.find::<Node>("", node);
+        let is_offline = board.is_some_and(|board| !board.is_ready());
+        if !is_offline && is_new && is_going_back(pod, now) {
+            going_back += 1;
+            let cause = &pod.status.rollout.failure;
+            progress
+                .notes
+                .push(format!("{node} is going back to the last good version, because {cause}"));
+        } else if let Some((cause, halts)) = fault(pod, &revision) {
+            (progress.failed, progress.is_halted) =
+                (progress.failed + 1, progress.is_halted || halts);
+            progress.notes.push(format!("{node} {cause}"));
+        } else if is_offline {
+            progress.offline += 1;
+        } else if !is_new
+            && rules.as_ref().zip(board).is_some_and(|(rules, board)| !rules.selects(board))
+        {
+            old_pods += 1;
+            if wanted > 0 {
+                progress
+                    .notes
+                    .push(format!("{node} is no longer selected, and is left in its turn"));
+            }
+        } else if !is_new
+            && model.as_ref().is_some_and(|model| {
+                !controllers
+                    .scheduler
+                    .fits(&daemon_update::in_place(pod, &daemon_set::for_node(model, node)), pod)
+            })
+        {
+            (progress.failed, has_misfit) = (progress.failed + 1, true);
+            progress.notes.push(format!(
+                "{node} keeps its version, because the new one does not fit; `drupe why` says more"
+            ));
+        } else if !is_new {
+            old_pods += 1;
+        } else if pod.works()
+            && pod.ready_since().is_some_and(|since| since.is_older_than(min_ready_seconds, now))
+        {
+            progress.updated += 1;
+        } else if pod.node().is_some() {
+            progress.notes.push(format!("{node} {}", step(pod)));
+        } else {
+            progress.notes.extend(
+                pod.status
+                    .conditions
+                    .get(SCHEDULED)
+                    .map(|it| format!("{node} has no board: {}", it.message)),
+            );
+        }
+    }
+    progress.pending = wanted.saturating_sub(progress.updated + progress.failed + progress.offline);
+    let is_proved = has_worked || progress.updated > 0;
+    if !is_proved && progress.offline > 0 && progress.pending == 0 {
+        progress
+            .notes
+            .push("No board that is online runs it, so it has not been seen to work".into());
+    }
+    progress.is_done = is_proved && progress.pending + progress.failed + old_pods + going_back == 0;
+    progress.is_halted = !progress.is_done
+        && going_back == 0
+        && (progress.is_halted || progress.pending + old_pods == 0 && has_misfit);
+    end_notes(&mut progress, annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0));
+    Ok(progress)
+}
+
+fn end_notes(progress: &mut Progress, stages: Option<&String>) {
+    progress.notes.truncate(MAX_NOTES);
+    progress.notes.extend(stages.filter(|_| progress.notes.is_empty()).map(|stages| {
+        format!("It goes by the stages {stages}, and each needs a board that is online")
+    }));
+}
+
+fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
+    let mut members = members(upgrade, nodes, now);
+    let UpgradeStatus { updated, pending, failed, offline, .. } = status(&members);
+    members.sort_by_key(|it| {
+        (
+            !matches!(it.standing, Standing::Failed(_)),
+            it.standing != Standing::Installing,
+            it.standing,
+        )
+    });
+    let note = |Member { node, standing }: &Member| {
+        let (name, own) = (&node.metadata.name, node.upgrade(upgrade.part()));
+        Some(match standing {
+            Standing::Failed(cause) => format!("{name} has failed: {cause}"),
+            Standing::Skipped(cause) => format!("{name} is left out, because {cause}"),
+            Standing::Fetching if !own?.message.is_empty() => format!("{name} {}", own?.message),
+            Standing::Fetching => format!("{name} has fetched {}%", own?.percent),
+            Standing::Installing if !node.is_connected() => format!("{name} is restarting"),
+            Standing::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),
+            Standing::Installing => format!("{name} is installing"),
+            _ => return None,
+        })
+    };
+    let is_done = pending + failed == 0;
+    let mut progress = Progress {
+        updated: updated as usize,
+        pending: pending as usize,
+        failed: failed as usize,
+        offline: offline as usize,
+        is_done,
+        is_halted: !is_done && (failed > 0 || upgrade.spec.paused),
+        is_paused: upgrade.spec.paused,
+        notes: members.iter().filter_map(note).take(MAX_NOTES).collect(),
+    };
+    end_notes(
+        &mut progress,
+        upgrade.metadata.annotations.get(STAGES_ANNOTATION).filter(|_| pending > 0),
+    );
+    progress
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_halts_only_the_rollout_of_the_revision_that_failed() {
+        let mut pod = Pod::default();
+        pod.status.rollout.failure = "app:2 cannot be pulled".into();
+        pod.status.rollout.failed = "second".into();
+        assert!(fault(&pod, "second").is_some_and(|(_, halts)| halts));
+        for undone_or_mended in ["first", "third"] {
+            assert_eq!(fault(&pod, undone_or_mended), None);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The answer to "why is it there?", for a pod or for a workload.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::api::why::Why;
+use drupe_model::pod::{NODE_NAMED, SCHEDULED};
+use drupe_model::{Key, Object, Pod, defaults};
+
+use crate::controllers::{Controllers, daemon_set};
+use crate::store::Store;
+
+pub(crate) fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) -> Vec<&'a Pod> {
+    match object {
+        Object::Pod(pod) => vec![pod],
+        _ if depth == 0 => Vec::new(),
+        _ => store
+            .dependents(object.metadata())
+            .flat_map(|each| pods_of(store, each, depth - 1))
+            .filter(|pod| pod.is_active())
+            .collect(),
+    }
+}
+
+/// Of a workload's pods it takes one that waits, or else the newest.
+pub fn explain(store: &Store, controllers: &mut Controllers, key: &Key) -> Result<Why, Failure> {
+    let object = store.get(key).ok_or_else(|| Failure::not_found(key))?;
+    let pods = pods_of(store, object, 2);
+    let pending = pods.iter().filter(|pod| pod.node().is_none()).count();
+    let chosen = pods
+        .iter()
+        .copied()
+        .max_by_key(|pod| (pod.node().is_none(), pod.metadata.creation_timestamp));
+    let (chosen, mut subject, absent) = match (object, chosen) {
+        // One of its pods would tell only of its own node.
+        (Object::DaemonSet(set), _) => (None, daemon_set::model(set), pods.clone()),
+        (_, Some(pod)) => (chosen, pod.clone(), vec![pod]),
+        (Object::Deployment(it), None) => {
+            (None, it.spec.template.instance(key.kind, &it.metadata), Vec::new())
+        }
+        (Object::ReplicaSet(it), None) => {
+            (None, it.spec.template.instance(key.kind, &it.metadata), Vec::new())
+        }
+        _ => return Err(Failure::new(400, format!("{key} is no pod or workload"))),
+    };
+    defaults::pod_only(&mut subject.spec);
+    let binding = chosen
+        .filter(|pod| pod.node().is_some())
+        .and_then(|pod| pod.status.conditions.get(SCHEDULED));
+    if binding.is_some_and(|binding| binding.reason != NODE_NAMED) {
+        subject.spec.node_name.clear();
+    }
+    Ok(Why {
+        pod: chosen.map(|pod| pod.metadata.name.clone()),
+        node: chosen.and_then(Pod::node).map(Into::into),
+        reason: binding.map(|binding| binding.message.clone()),
+        placed: pods.len() - pending,
+        pending,
+        explanation: controllers.scheduler.explain(&subject, &absent),
+    })
+}

@@ -1,0 +1,193 @@
+//! All that one board is told: its pods, their files, the Services that select them, and its own orders.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use drupe_model::{Key, Kind, Node, Pod, Service, Time, Typed, lower};
+use drupe_wire::assignment::{self as wire, Assigned};
+use drupe_wire::sync::{Digest, Set};
+use drupe_wire::{encode, limits};
+
+use crate::store::{NewEvent, Store};
+
+/// A board keeps the containers of this many finished pods, for their logs.
+const FINISHED_PODS: usize = 50;
+const SERVICES: usize = 32;
+/// What is left for files, beside the most pods and Services that a board can have.
+const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
+/// Two upgrades, a reboot, and the volumes to erase.
+const ORDERS: usize = 3 + wire::MAX_ERASURES;
+const BLOB_BYTES: usize = 4 * 1024 * 1024;
+
+/// A namespace with no more files than this always gets them onto a board.
+const SMALL_SHARE_BYTES: usize = BLOB_BYTES / 16;
+
+/// What an assignment depends on besides the store.
+pub struct Recipient<'a> {
+    pub node: &'a str,
+    /// What its agent understands.
+    pub level: u32,
+    /// The assignment before this one, if the master remembers it.
+    pub previous: Option<&'a Set>,
+    pub erasures: Vec<wire::Erasure>,
+}
+
+/// Sorts so that each namespace has its first item before any has its second.
+fn take_turns<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let ranks = items
+        .iter()
+        .map(|item| *counts.entry(namespace(item)).and_modify(|n| *n += 1).or_default());
+    let mut ranked = Vec::from_iter(ranks.zip(items.iter().copied()));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    items.iter_mut().zip(ranked).for_each(|(place, (_, item))| *place = item);
+}
+
+/// The items of the pods and of their files, and whether the files of all have fitted.
+fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, bool) {
+    let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
+    for pod in pods {
+        let before = blobs.clone();
+        let mut lowered = lower::pod(pod, &|key| store.get(key), level, &mut blobs);
+        blobs.sort();
+        blobs.dedup();
+        if pod.is_finished()
+            || blobs.len() > BLOBS
+            || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
+        {
+            (blobs, all_fit) = (before, all_fit && pod.is_finished());
+            lowered.missing_references = format!(
+                "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
+                BLOB_BYTES >> 20
+            );
+            lowered.trial.iter_mut().for_each(|trial| {
+                trial.fallback.missing_references.clone_from(&lowered.missing_references)
+            });
+        }
+        items.push(fitted(lowered));
+    }
+    items.extend(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob))));
+    (items, all_fit)
+}
+
+/// For a board that has no room for the files of all. Small namespaces come first, then the pods
+/// whose files it has already. So whoever has grown is the one who waits.
+fn sort_by_claim_to_room(store: &Store, pods: &mut [&Pod], to: &Recipient) {
+    let (mut sizes, mut is_new) =
+        (BTreeMap::<&str, BTreeMap<Digest, usize>>::new(), BTreeMap::new());
+    for &pod in pods.iter() {
+        let mut blobs = Vec::new();
+        lower::pod(pod, &|key| store.get(key), to.level, &mut blobs);
+        // The number of pieces has a limit too, so a small one counts as its share of that.
+        let pieces =
+            blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));
+        sizes.entry(&pod.metadata.namespace).or_default().extend(pieces);
+        let is_held =
+            |blob| to.previous.is_some_and(|set| set.contains(&encode(&Assigned::Blob(blob))));
+        is_new.insert(&pod.metadata.uid, !blobs.into_iter().all(is_held));
+    }
+    pods.sort_by_cached_key(|pod| {
+        let size: usize = sizes[&*pod.metadata.namespace].values().sum();
+        (pod.is_finished(), size > SMALL_SHARE_BYTES, is_new[&pod.metadata.uid], size)
+    });
+}
+
+/// Records an event on each Service that does not fit.
+pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
+    let node = to.node;
+    let (mut finished, mut live): (Vec<&Pod>, Vec<_>) =
+        store.pods_on(node).partition(|pod| pod.is_finished());
+    live.sort_by_key(|pod| pod.metadata.creation_timestamp);
+    finished.sort_by_key(|pod| Reverse(pod.metadata.creation_timestamp));
+    take_turns(&mut finished, |pod| &pod.metadata.namespace);
+    finished.truncate(FINISHED_PODS);
+
+    let mut pods = [&live[..], &finished].concat();
+    let (mut items, all_fit) = pods_with_files(store, &pods, to.level);
+    if !all_fit {
+        sort_by_claim_to_room(store, &mut pods, &to);
+        items = pods_with_files(store, &pods, to.level).0;
+    }
+    items.extend(to.erasures.into_iter().map(|erasure| encode(&Assigned::Erase(erasure))));
+    let (served, left_out) = services(store, &live);
+    items.extend(served);
+    if let Some(node) = store.find::<Node>("", node) {
+        let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
+        let reboot = node.pending_reboot().cloned().map(Assigned::Reboot);
+        items.extend(upgrades.chain(reboot).map(|item| encode(&item)));
+    }
+    for (service, cause) in left_out {
+        let event = NewEvent::warning("master", "NotServed", format!("On {node}, {cause}"));
+        store.record(&service, event, now);
+    }
+    items.into_iter().collect()
+}
+
+/// The items of the Services that select these pods, and the Services that do not fit, with the cause.
+fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
+    let mut namespaces: Vec<_> = pods.iter().map(|pod| &*pod.metadata.namespace).collect();
+    namespaces.sort_unstable();
+    namespaces.dedup();
+    let mut services: Vec<_> = namespaces
+        .into_iter()
+        .flat_map(|namespace| store.list(Kind::Service, Some(namespace)))
+        .filter_map(Service::of)
+        .collect();
+    services.retain(|service| pods.iter().any(|pod| service.selects(pod)));
+    // A newcomer cannot take an older one's place in its namespace, and no namespace can take all places.
+    services.sort_by_key(|service| service.metadata.creation_timestamp);
+    take_turns(&mut services, |service| &service.metadata.namespace);
+
+    let (mut served, mut left_out) = (Vec::new(), Vec::new());
+    for service in services {
+        let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
+
+        let mut leave_out = |cause| left_out.push((service.metadata.key(Kind::Service), cause));
+        if served.len() == SERVICES {
+            leave_out(format!("{SERVICES} older Services fill the board; delete or merge some"));
+            continue;
+        }
+        let items = lower::service(service, &selected).map(|item| encode(&item));
+        if items.iter().any(|item| item.len() > limits::ITEM_BYTES) {
+            let size = limits::ITEM_BYTES >> 10;
+            leave_out(format!("its ports and pods come to over {size} KiB; split the Service"));
+        } else {
+            served.push(items);
+        }
+    }
+    (served.concat(), left_out)
+}
+
+/// A large pod has no room for its fallback, and values from Secrets can make a valid pod too large by itself.
+fn fitted(mut pod: wire::Pod) -> Bytes {
+    let item = |pod: &wire::Pod| encode(&Assigned::Pod(pod.clone().into()));
+    let is_too_large = |pod: &wire::Pod| item(pod).len() > limits::ITEM_BYTES;
+    if !is_too_large(&pod) {
+        return item(&pod);
+    }
+    pod.trial.iter_mut().for_each(|trial| outline(&mut trial.fallback));
+    if is_too_large(&pod) {
+        pod.trial = None;
+    }
+    if is_too_large(&pod) {
+        outline(&mut pod);
+    }
+    item(&pod)
+}
+
+/// Leaves only what names the version. A board that has run it keeps it running, and restarts it from its own copy.
+fn outline(pod: &mut wire::Pod) {
+    let name_only = |container: &wire::Container| wire::Container {
+        name: container.name.clone(),
+        spec_hash: pod.spec_hash(container),
+        network: container.network.clone(),
+        ..Default::default()
+    };
+    pod.containers = pod.containers.iter().map(name_only).collect();
+    (pod.logins, pod.hosts, pod.folders, pod.next) = Default::default();
+    pod.missing_references = format!(
+        "it is over {} KiB with its variables; mount long values as files",
+        limits::ITEM_BYTES >> 10
+    );
+}

@@ -1,0 +1,368 @@
+//! The master's half of the protocol, for every board, with no socket, disk or clock.
+
+mod assignment;
+mod erasures;
+mod observe;
+mod rate_limiter;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use drupe_model::{Change, Key, Kind, Node, PersistentVolume, Pod, Time, Typed};
+use drupe_wire::limits;
+use drupe_wire::message::{Down, Hello, Up, Welcome};
+use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
+
+use self::assignment::Recipient;
+use self::erasures::Erasures;
+use self::observe::Reading;
+use self::rate_limiter::RateLimiter;
+use crate::cluster::{Now, Outcome};
+use crate::enrol;
+use crate::store::{NewEvent, Store};
+use crate::timer_queue::TimerQueue;
+
+/// Facts go to disk.
+const FACTS: RateLimiter = RateLimiter::new(10, 30);
+/// A session takes a whole assignment to be made, and a node that becomes Ready wakes every DaemonSet.
+const RETURNS: RateLimiter = RateLimiter::new(40, 1);
+/// Each pushes another board's event out.
+const EVENTS: RateLimiter = RateLimiter::new(200, 1);
+const RENEW_EVERY: Duration = Duration::from_secs(86_400);
+
+#[derive(Default)]
+pub struct Boards {
+    boards: BTreeMap<String, Board>,
+    /// Boards whose pods have changed in a way that their assignment must follow.
+    outdated: BTreeSet<String>,
+    /// Objects that have changed, and that some assignments may hold.
+    touched: BTreeSet<Key>,
+    /// Boards that may have an offer to be sent.
+    due: BTreeSet<String>,
+    retries: TimerQueue<String>,
+    /// Boards whose reports have changed too often, and wait to be taken.
+    postponed: TimerQueue<String>,
+    replies: Vec<(String, Down)>,
+    /// The last commit of each run of the master that the store remembers.
+    pub runs: BTreeMap<u64, u64>,
+    pub wanted: enrol::Wanted,
+    next_renewal: Option<Instant>,
+    erasures: Erasures,
+}
+
+struct Board {
+    /// Kept across sessions, so that a reconnect need not repeat it.
+    report: Receiver,
+    session: Option<Session>,
+    facts: RateLimiter,
+    returns: RateLimiter,
+    events: RateLimiter,
+}
+
+struct Session {
+    connection: u64,
+    id: u64,
+    level: u32,
+    assignment: Sender,
+    /// Whether the report that is held is known to be the board's current one.
+    is_confirmed: bool,
+    /// The board knows more than the store does. It is sent nothing until an operator says so.
+    is_ahead: bool,
+}
+
+impl Boards {
+    pub fn new(store: &mut Store, now: Time) -> Self {
+        let names: Vec<_> =
+            store.list(Kind::Node, None).map(|node| node.metadata().name.clone()).collect();
+        for name in names {
+            observe::silence(
+                store,
+                &name,
+                "The board has not connected since the master started",
+                now,
+            );
+        }
+        let mut boards = Self::default();
+        let deleted = store.all::<PersistentVolume>().filter(|it| it.metadata.is_deleted());
+        deleted.for_each(|volume| boards.erasures.add(volume));
+        boards
+    }
+
+    pub fn receive(&mut self, store: &mut Store, node: &str, message: Up, now: Now) {
+        if store.find::<Node>("", node).is_none() {
+            return;
+        }
+        let session = self.boards.get_mut(node).and_then(|board| board.session.as_mut());
+        match (message, session) {
+            (Up::Hello(hello), _) => self.welcome(store, node, &hello, now),
+            (Up::Gone { connection }, Some(session)) if connection == session.connection => {
+                self.lose(store, node, now.wall);
+            }
+            (Up::Report(offer), _) => self.take_report(store, node, offer, now),
+            (Up::Receipt(receipt), Some(session)) => {
+                session.assignment.acknowledge(&receipt);
+                self.due.insert(node.into());
+            }
+            (Up::Event(event), Some(_)) => {
+                if self.boards.get_mut(node).is_some_and(|board| board.events.take(now.steady)) {
+                    observe::event(store, node, &event, now.wall);
+                }
+            }
+            (
+                Up::Gone { .. }
+                | Up::Receipt(_)
+                | Up::Event(_)
+                | Up::Chunk(_)
+                | Up::InputAck { .. },
+                _,
+            ) => {}
+        }
+    }
+
+    fn welcome(&mut self, store: &mut Store, node: &str, hello: &Hello, now: Now) {
+        let board = (self.boards.entry(node.into())).or_insert_with(|| Board {
+            report: Receiver::new(None, limits::REPORT_BYTES),
+            session: None,
+            facts: FACTS,
+            returns: RETURNS,
+            events: EVENTS,
+        });
+        // The board says it again.
+        if !board.returns.take(now.steady) {
+            return;
+        }
+        let report = board.report.digest();
+        let known = store.find::<Node>("", node);
+        let keep_alive = known.and_then(Node::keep_alive).unwrap_or_default();
+        let welcome = Welcome { session: hello.session, report, keep_alive, time: now.wall.0 };
+        self.replies.push((node.into(), Down::Welcome(welcome)));
+        if board.session.as_ref().is_some_and(|session| session.id == hello.session) {
+            return;
+        }
+        if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
+            self.replies.push((node.into(), Down::Renew {}));
+        }
+        let (level, previous) = (hello.level, board.session.as_ref().map(|it| it.assignment.set()));
+        let erasures = self.erasures.orders(store, node, level);
+        let set = assignment::of(store, Recipient { node, level, previous, erasures }, now.wall);
+        let is_forgotten = hello
+            .stamp
+            .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
+        let is_ahead = is_forgotten && hello.assignment != Some(set.digest());
+        // Even the right assignment is sent again, so that the board gets a stamp that is known.
+        let held = hello.assignment.filter(|_| !is_forgotten);
+        board.report.begin(hello.session);
+        let unchanged = board.report.held().filter(|_| report == hello.report);
+        board.session = Some(Session {
+            connection: hello.connection,
+            id: hello.session,
+            level,
+            assignment: Sender::new(hello.session, set, held),
+            is_ahead,
+            is_confirmed: unchanged.is_some(),
+        });
+        self.look(store, node, &Set::default(), now);
+        self.due.insert(node.into());
+    }
+
+    fn take_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
+        let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
+            return self.replies.push((node.into(), Down::Reset {}));
+        };
+        let is_taken_in = session.is_confirmed && !self.postponed.has(node);
+        let known = report.held().filter(|_| is_taken_in).cloned().unwrap_or_default();
+        match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
+            Ok((receipt, changed)) => {
+                let is_news = receipt.missing.is_empty() && (changed || !session.is_confirmed);
+                session.is_confirmed |= is_news;
+                if is_news {
+                    self.look(store, node, &known, now);
+                }
+                self.replies.push((node.into(), Down::Receipt(receipt)));
+            }
+            Err(Refusal::OtherSession) => self.replies.push((node.into(), Down::Reset {})),
+            Err(Refusal::Late) => {}
+            Err(refusal @ Refusal::TooLarge(_)) => {
+                let event = NewEvent::warning("master", "ReportRefused", refusal.to_string());
+                store.record(&Key::new(Kind::Node, "", node), event, now.wall);
+            }
+        }
+    }
+
+    /// Takes in the board's report, if that is known to be current. The items of `known` have been taken in.
+    fn look(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
+        let Some(Board { report, session: Some(session), facts, returns, .. }) =
+            self.boards.get_mut(node)
+        else {
+            return;
+        };
+        let Some(report) = report.held().filter(|_| session.is_confirmed) else { return };
+        if !self.erasures.is_empty() && self.erasures.confirm(node, report) {
+            self.outdated.insert(node.into());
+        }
+        let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
+        let was_ready = is_ready(store);
+        if let Some(due) = returns.empty_until(now.steady).filter(|_| !was_ready) {
+            return self.postponed.set(&node.into(), Some(due));
+        }
+        let due = facts.empty_until(now.steady);
+        let reading =
+            Reading { report, known, is_ahead: session.is_ahead, takes_facts: due.is_none() };
+        if observe::report(store, node, &reading, now.wall) {
+            facts.take(now.steady);
+        }
+        if !was_ready && is_ready(store) {
+            returns.take(now.steady);
+        }
+        self.postponed.set(&node.into(), due);
+    }
+
+    pub fn catch_up(&mut self, store: &mut Store, now: Now) {
+        self.erasures.finish(store);
+        while let Some(node) = self.postponed.pop_due(now.steady) {
+            self.look(store, &node, &Set::default(), now);
+        }
+    }
+
+    /// Lets a board that is ahead have the master's assignment. Says whether it was.
+    pub fn overrule(&mut self, store: &mut Store, node: &str, now: Now) -> bool {
+        let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
+            return false;
+        };
+        let was_ahead = std::mem::take(&mut session.is_ahead);
+        self.look(store, node, &Set::default(), now);
+        self.outdated.insert(node.into());
+        was_ahead
+    }
+
+    /// Reminds each board whose certificate, CAs or addresses are out of date.
+    pub fn renew(&mut self, store: &Store, now: Now) {
+        self.next_renewal = Some(now.steady + RENEW_EVERY);
+        let due = store
+            .all::<Node>()
+            .filter(|node| node.is_connected() && enrol::is_due(node, &self.wanted, now.wall));
+        self.replies.extend(due.map(|node| (node.metadata.name.clone(), Down::Renew {})));
+    }
+
+    pub fn lose(&mut self, store: &mut Store, node: &str, now: Time) {
+        if self.boards.get_mut(node).and_then(|board| board.session.take()).is_some() {
+            observe::silence(store, node, "The board's connection was lost", now);
+        }
+    }
+
+    pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
+        if let (Some(node), None) = change.sides::<Node>() {
+            let name = &node.metadata.name;
+            // Its pods were deleted with it. A board that is not listening keeps running them.
+            if let Some(session) = self.boards.remove(name).and_then(|board| board.session) {
+                outcome.messages.push((name.clone(), Down::Assignment(session.assignment.clear())));
+            }
+            outcome.to_disconnect.push(name.clone());
+        }
+        if let (Some(old), Some(new)) = change.sides::<Node>()
+            && (old.ip() != new.ip()
+                || old.orders().ne(new.orders())
+                || old.pending_reboot() != new.pending_reboot())
+        {
+            self.outdated.insert(new.metadata.name.clone());
+        }
+        if let (Some(old), Some(new)) = change.sides::<Node>() {
+            let name = &new.metadata.name;
+            if old.keep_alive() != new.keep_alive() && new.is_connected() {
+                self.replies.push((name.clone(), Down::Reset {}));
+            }
+            if old.status.identity.public_key != new.status.identity.public_key {
+                self.boards.remove(name);
+                outcome.to_disconnect.push(name.clone());
+            }
+        }
+        if let (_, Some(volume)) = change.sides::<PersistentVolume>()
+            && volume.metadata.is_deleted()
+        {
+            self.erasures.add(volume);
+            match volume.node() {
+                Some(node) => _ = self.outdated.insert(node.into()),
+                None => self.outdated.extend(self.boards.keys().cloned()),
+            }
+        }
+        if matches!(
+            change.object().kind(),
+            Kind::ConfigMap | Kind::Secret | Kind::Service | Kind::PersistentVolumeClaim
+        ) {
+            self.touched.insert(change.object().key());
+        }
+        // Most changes are of status, which came from the board and need not go back to it.
+        let (old, new) = change.sides::<Pod>();
+        let [before, after] = [old, new].map(|pod| {
+            let (metadata, node) = (&pod?.metadata, pod?.node()?);
+            Some((
+                node,
+                metadata.generation,
+                metadata.deletion_grace_period_seconds,
+                metadata.controller(),
+                (
+                    &metadata.labels,
+                    &pod?.status.rollout.trial,
+                    &pod?.status.rollout.next,
+                    &pod?.status.rollout.pins,
+                    pod?.running_spec(),
+                ),
+                pod?.is_finished(),
+            ))
+        });
+        if before != after {
+            self.outdated.extend(after.or(before).map(|(node, ..)| node.into()));
+        }
+    }
+
+    pub fn flush(&mut self, store: &mut Store, now: Now, outcome: &mut Outcome) {
+        if self.next_renewal.is_none_or(|due| due <= now.steady) {
+            self.renew(store, now);
+        }
+        let Now { steady: now, wall } = now;
+        outcome.messages.append(&mut self.replies);
+        self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
+        for key in std::mem::take(&mut self.touched) {
+            let uses_it = |pod: &&Pod| {
+                let rollout = &pod.status.rollout;
+                key.kind == Kind::Service
+                    || rollout.next.is_some()
+                    || pod.spec.uses(&key)
+                    || rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(&key))
+            };
+            let pods =
+                store.list(Kind::Pod, Some(&key.namespace)).filter_map(Pod::of).filter(uses_it);
+            self.outdated.extend(pods.filter_map(Pod::node).map(Into::into));
+        }
+        let outdated = std::mem::take(&mut self.outdated);
+        for node in outdated.union(&std::mem::take(&mut self.due)) {
+            let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
+                continue;
+            };
+            if session.is_ahead {
+                continue;
+            }
+            if outdated.contains(node) {
+                let (level, previous) = (session.level, Some(session.assignment.set()));
+                let erasures = self.erasures.orders(store, node, level);
+                let set =
+                    assignment::of(store, Recipient { node, level, previous, erasures }, wall);
+                session.assignment.update(set);
+            }
+            outcome.messages.extend(
+                session.assignment.poll(now).map(|offer| (node.clone(), Down::Assignment(offer))),
+            );
+            self.retries.set(node, session.assignment.deadline());
+        }
+    }
+
+    /// How many connected boards have yet to confirm their assignment.
+    pub fn unconfirmed(&self) -> usize {
+        let sessions = self.boards.values().filter_map(|board| board.session.as_ref());
+        sessions.filter(|session| session.assignment.deadline().is_some()).count()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.retries.next(), self.postponed.next(), self.next_renewal].into_iter().flatten().min()
+    }
+}

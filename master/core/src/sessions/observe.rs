@@ -1,0 +1,438 @@
+//! From what a board says to the status of its node and pods.
+//!
+//! A board is not trusted. It can speak only of itself and of pods bound to it, its text is made
+//! short and inert, and labels that carry authority are dropped.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use drupe_model::meta::ConditionStatus;
+use drupe_model::node::{self, NodeAddress, NodeInfo};
+use drupe_model::pod::{
+    self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
+};
+use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantities, Quantity};
+use drupe_model::rollout::Pin;
+use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
+use drupe_wire::message::Event;
+use drupe_wire::report::{self, Exit, Facts, RUNTIME_UNAVAILABLE, Reported, State};
+use drupe_wire::sync::Set;
+use drupe_wire::text::sanitize;
+use drupe_wire::{devices, limits, names, upgrade};
+use tracing::info;
+
+use crate::store::{NewEvent, Store};
+
+const MAX_CONDITIONS: usize = 16;
+/// Of one pod.
+const MAX_IMAGE_VOLUMES: usize = 64;
+
+/// What is to be made of a report.
+pub struct Reading<'a> {
+    pub report: &'a Set,
+    /// Those of its items that an earlier reading took in.
+    pub known: &'a Set,
+    pub is_ahead: bool,
+    pub takes_facts: bool,
+}
+
+/// Says whether the facts have changed.
+pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bool {
+    let Reading { report, known, is_ahead, takes_facts } = *reading;
+    let Some(old) = store.find::<Node>("", name) else { return false };
+    // The usual report leaves the node as it is, so there is no need to copy it.
+    if let Some(statuses) = news_of_pods_alone(report, known)
+        && old.status.identity.replacement_keys.is_empty()
+    {
+        apply_statuses(store, name, statuses, now);
+        return false;
+    }
+    let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
+    let (mut conditions, mut statuses, mut standings) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for (item, is_new) in report.compared_with(known) {
+        match drupe_wire::decode(item) {
+            Ok(Reported::Facts(facts)) if takes_facts && is_new => apply_facts(&mut node, &facts),
+            Ok(Reported::Condition(condition)) => {
+                _ = conditions.insert(condition.kind.clone(), condition)
+            }
+            Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
+            Ok(Reported::Upgrade(standing)) => standings.push(standing),
+            // A newer agent may report kinds of item that this master does not know.
+            Ok(Reported::Facts(_) | Reported::Erased(_)) | Err(_) => {}
+        }
+    }
+    let has_changed = node != *old;
+    standings.iter().for_each(|standing| apply_standing(&mut node, standing, now));
+    apply_conditions(store, &mut node, conditions, is_ahead, now);
+    // The board is alive, so whoever asked for its place was mistaken.
+    node.status.identity.replacement_keys.clear();
+
+    let is_as_before = before == (node.is_ready(), node.ip().map(str::to_owned));
+    store.put(node);
+    let news = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_as_before);
+    apply_statuses(store, name, news.map(|(status, _)| status).collect(), now);
+    has_changed
+}
+
+/// The new statuses of pods, if the two reports differ in nothing else.
+fn news_of_pods_alone(report: &Set, known: &Set) -> Option<Vec<report::PodStatus>> {
+    let only_in = |set: &Set, other: &Set| -> Option<Vec<_>> {
+        let items = set.compared_with(other).filter(|(_, is_lacking)| *is_lacking);
+        items
+            .map(|(item, _)| match drupe_wire::decode(item) {
+                Ok(Reported::Pod(status)) => Some(status),
+                _ => None,
+            })
+            .collect()
+    };
+    known.items().next()?;
+    only_in(known, report).and(only_in(report, known))
+}
+
+fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus>, now: Time) {
+    let Some(Object::Node(node)) = store.get(&Key::new(Kind::Node, "", name)).cloned() else {
+        return;
+    };
+    let statuses: BTreeMap<_, _> = statuses.iter().map(|status| (&status.uid, status)).collect();
+    let reported: Vec<_> = (store.pods_on(name))
+        .filter_map(|pod| statuses.get(&pod.metadata.uid).map(|status| (pod.clone(), *status)))
+        .collect();
+    for (mut pod, status) in reported {
+        if status.removed && pod.metadata.is_deleted() {
+            store.remove(&pod.metadata.key(Kind::Pod));
+        } else if !pod.is_finished() && !status.removed && !is_stale(&pod, status) {
+            apply_status(&mut pod, status, &node, now);
+            store.put(pod);
+        }
+    }
+}
+
+/// A board that has not yet heard of an update in place still tells how the last one failed.
+fn is_stale(pod: &Pod, status: &report::PodStatus) -> bool {
+    status.fell_back && status.trial != pod.metadata.generation
+}
+
+/// The board is out of reach. Its pods may well be running, but nobody can vouch for them.
+pub fn silence(store: &mut Store, name: &str, why: &str, now: Time) {
+    let Some(mut node) = store.find::<Node>("", name).cloned() else { return };
+    set_ready(store, &mut node, ConditionStatus::Unknown, "NodeStatusUnknown", why, now);
+    store.put(node);
+    let pods: Vec<_> =
+        store.pods_on(name).filter(|pod| pod.ready_since().is_some()).cloned().collect();
+    for mut pod in pods {
+        pod.status.conditions.set(pod::READY, false, pod::CUT_OFF, why, now);
+        pod.status.container_statuses.iter_mut().for_each(|container| container.ready = false);
+        store.put(pod);
+    }
+}
+
+pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
+    let Some(pod) = store.pods_on(node).find(|pod| pod.metadata.uid == event.pod) else { return };
+    let event = NewEvent::normal("drupelet", word(&event.reason), sanitize(&event.message));
+    store.record(&pod.metadata.key(Kind::Pod), NewEvent { warning: event.warning, ..event }, now);
+}
+
+/// Reasons and the kinds of condition are single words, which scripts match and tables show.
+fn word(text: &str) -> &str {
+    let is_word =
+        (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_word { text } else { "Unknown" }
+}
+
+fn ip(text: &str) -> Option<String> {
+    text.parse::<IpAddr>().ok().map(|ip| ip.to_string())
+}
+
+fn apply_facts(node: &mut Node, facts: &Facts) {
+    let claims = |labels: &Labels| -> Labels {
+        let allowed = |(key, value): &(&String, &String)| {
+            names::label(key, value).and(names::attribute(key, value)).is_ok()
+                && !names::is_reserved_label(key)
+        };
+        let mut bytes = 0;
+        let fits = |(key, value): &(&String, &String)| {
+            bytes += key.len() + value.len();
+            bytes <= limits::LABEL_BYTES
+        };
+        let kept = labels.iter().filter(allowed).take(limits::LABELS).take_while(fits);
+        kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+    };
+    let status = &mut node.status;
+    status.attributes.declared = claims(&facts.declared);
+    status.attributes.detected = claims(&facts.detected);
+    status.capacity = quantities(&facts.capacity);
+    status.allocatable = quantities(&facts.allocatable);
+    for path in facts.devices.iter().take(limits::DEVICES) {
+        let Some(users) = devices::max_pods(path) else { continue };
+        for amounts in [&mut status.capacity, &mut status.allocatable] {
+            amounts.insert(devices::resource(path), Quantity::from_millis(u64::from(users) * 1000));
+        }
+    }
+    status.addresses = (facts.addresses.iter().take(limits::ADDRESSES))
+        .filter_map(|address| {
+            Some((if address.public { "ExternalIP" } else { "InternalIP" }, ip(&address.ip)?))
+        })
+        .chain([("Hostname", node.metadata.name.clone())])
+        .map(|(kind, address)| NodeAddress { r#type: kind.into(), address })
+        .collect();
+    status.node_info = NodeInfo {
+        architecture: status
+            .attributes
+            .detected
+            .get("kubernetes.io/arch")
+            .cloned()
+            .unwrap_or_default(),
+        operating_system: "linux".into(),
+        os_image: sanitize(&facts.os),
+        kernel_version: sanitize(&facts.kernel),
+        container_runtime_version: sanitize(&facts.runtime),
+        kubelet_version: sanitize(&format!("v{}", facts.agent)),
+        boot_id: sanitize(&facts.boot_id),
+        image: sanitize(&facts.image),
+        image_version: sanitize(&facts.image_version),
+        ..NodeInfo::default()
+    };
+    node.relabel();
+}
+
+/// Each phase goes to disk, so a board can only move on, and cannot take a turn that it was not given.
+fn apply_standing(node: &mut Node, standing: &upgrade::UpgradeStatus, now: Time) {
+    let mut upgrades = node.status.upgrades.iter_mut();
+    let Some(upgrade) = upgrades.find(|it| it.order.id == standing.id) else { return };
+    let is_allowed = upgrade.order.may_install
+        || matches!(standing.phase, upgrade::Phase::Fetched | upgrade::Phase::Failed);
+    upgrade.percent = upgrade.percent.max(standing.percent.min(100));
+    if standing.phase > upgrade.phase && is_allowed {
+        (upgrade.phase, upgrade.since) = (standing.phase, Some(now));
+        upgrade.message = sanitize(&standing.message);
+    } else if upgrade.phase == upgrade::Phase::Fetching {
+        upgrade.message = sanitize(&standing.message);
+    }
+}
+
+fn quantities(resources: &report::Resources) -> Quantities {
+    Quantities::from([
+        (CPU.into(), Quantity::from_millis(resources.cpu_millis)),
+        (MEMORY.into(), Quantity::from_bytes(resources.memory_bytes)),
+        (DISK.into(), Quantity::from_bytes(resources.disk_bytes)),
+        (PODS.into(), Quantity::from_millis(u64::from(resources.pods.min(limits::PODS)) * 1000)),
+    ])
+}
+
+fn apply_conditions(
+    store: &mut Store,
+    node: &mut Node,
+    mut reported: BTreeMap<String, report::Condition>,
+    is_ahead: bool,
+    now: Time,
+) {
+    let runtime = reported.remove(RUNTIME_UNAVAILABLE);
+    let reported: Vec<_> = reported
+        .into_values()
+        .filter(|c| word(&c.kind) == c.kind && c.kind != node::READY)
+        .take(MAX_CONDITIONS)
+        .collect();
+    node.status
+        .conditions
+        .0
+        .retain(|c| c.r#type == node::READY || reported.iter().any(|r| r.kind == c.r#type));
+    for condition in reported {
+        let message = sanitize(&condition.message);
+        if condition.present == Some(true) && !node.status.conditions.is_true(&condition.kind) {
+            let event = NewEvent::warning("drupelet", &condition.kind, &message);
+            store.record(&node.metadata.key(Kind::Node), event, now);
+        }
+        let status = condition.present.map_or(ConditionStatus::Unknown, ConditionStatus::from);
+        node.status.conditions.set(&condition.kind, status, "", &message, now);
+    }
+    match runtime {
+        _ if is_ahead => {
+            let message = "The board runs work that this store has forgotten, and keeps it. Apply what is missing, then run `drupe node accept`";
+            set_ready(store, node, ConditionStatus::False, node::AHEAD, message, now);
+        }
+        Some(fault) if fault.present == Some(false) => {
+            set_ready(
+                store,
+                node,
+                ConditionStatus::True,
+                "BoardReady",
+                "The board is connected, and its runtime answers",
+                now,
+            );
+        }
+        Some(fault) => set_ready(
+            store,
+            node,
+            ConditionStatus::False,
+            RUNTIME_UNAVAILABLE,
+            &sanitize(&fault.message),
+            now,
+        ),
+        None => set_ready(
+            store,
+            node,
+            ConditionStatus::False,
+            RUNTIME_UNAVAILABLE,
+            "The runtime has not answered yet",
+            now,
+        ),
+    }
+}
+
+fn set_ready(
+    store: &mut Store,
+    node: &mut Node,
+    status: ConditionStatus,
+    reason: &str,
+    message: &str,
+    now: Time,
+) {
+    let was_ready = node.is_ready();
+    node.status.conditions.set(node::READY, status, reason, message, now);
+    let event = match (was_ready, node.is_ready()) {
+        (false, true) => NewEvent::normal("master", "NodeReady", message),
+        (true, false) => NewEvent::warning("master", "NodeNotReady", message),
+        _ => return,
+    };
+    info!("{}: {message}", node.metadata.name);
+    store.record(&Key::new(Kind::Node, "", &node.metadata.name), event, now);
+}
+
+fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: Time) {
+    let runtime =
+        node.status.node_info.container_runtime_version.split(':').next().unwrap_or_default();
+    let unreported = report::ContainerStatus::default();
+    let rollout = &mut pod.status.rollout;
+    (rollout.revision, rollout.pulled) = (sanitize(&reported.revision), sanitize(&reported.pulled));
+    (rollout.failure, rollout.failed) = (sanitize(&reported.failure), sanitize(&reported.failed));
+    rollout.fell_back = reported.fell_back && rollout.trial.is_some();
+    (rollout.stopping, rollout.lacks) = (reported.stopping, sanitize(&reported.missing_references));
+    pod.status.rollout.unpinned = unpinned(pod, reported, node);
+    let claims = reported.containers.iter().flat_map(|it| &it.image_claims);
+    pod.status.image_volumes = claims.take(MAX_IMAGE_VOLUMES).map(|name| sanitize(name)).collect();
+    let spec = pod.running_spec();
+    let is_sidecar: Vec<_> =
+        spec.init_containers.iter().map(|container| container.is_sidecar()).collect();
+    let mut init: Vec<_> = (spec.all_containers())
+        .map(|spec| {
+            let status =
+                reported.containers.iter().find(|c| c.name == spec.name).unwrap_or(&unreported);
+            ContainerStatus {
+                name: spec.name.clone(),
+                image: spec.image.clone(),
+                image_id: image_id(&spec.image, status),
+                container_id: if status.id.is_empty() {
+                    String::new()
+                } else {
+                    sanitize(&format!("{runtime}://{}", status.id))
+                },
+                // Without its runtime, the board can only repeat what it last saw.
+                ready: status.ready && node.is_ready(),
+                restart_count: status.restarts.min(i32::MAX.unsigned_abs()),
+                state: state(&status.state),
+                last_state: status
+                    .last
+                    .clone()
+                    .map(|exit| state(&State::Exited(exit)))
+                    .unwrap_or_default(),
+            }
+        })
+        .collect();
+
+    let containers = init.split_off(is_sidecar.len());
+    init.shrink_to_fit();
+    let exit_code = |c: &ContainerStatus| c.state.terminated.as_ref()?.exit_code;
+    let failed_init = init
+        .iter()
+        .zip(&is_sidecar)
+        .filter(|(_, is_sidecar)| !**is_sidecar)
+        .find_map(|(c, _)| exit_code(c).filter(|&code| code != 0));
+    let exits: Option<Vec<_>> =
+        failed_init.map(|code| vec![code]).or(containers.iter().map(exit_code).collect());
+    let has_run =
+        |c: &ContainerStatus| c.state.waiting.is_none() || c.last_state.terminated.is_some();
+    // A pod that should restart has not finished, whatever its board says.
+    let can_finish =
+        pod.spec.restart_policy != Some(pod::Restart::Always) && !pod.metadata.is_deleted();
+    let status = &mut pod.status;
+    status.phase = Some(match exits.filter(|_| can_finish) {
+        Some(codes) if codes.iter().all(|&code| code == 0) => Phase::Succeeded,
+        Some(_) => Phase::Failed,
+        None if containers.iter().all(has_run) => Phase::Running,
+        None => Phase::Pending,
+    });
+    let ready = init.iter().chain(&containers).all(|container| container.ready);
+    status.conditions.set(
+        pod::READY,
+        ready,
+        if ready { "" } else { "ContainersNotReady" },
+        "",
+        now,
+    );
+    (status.init_container_statuses, status.container_statuses) = (init, containers);
+    status.start_time =
+        status.conditions.get(pod::SCHEDULED).and_then(|bound| bound.last_transition_time);
+    status.host_ip = node.ip().unwrap_or_default().into();
+    let own_ip = ip(&reported.ip).unwrap_or_default();
+    status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
+    pod.status.rollout.has_worked |= pod.works();
+}
+
+fn is_digest(text: &str) -> bool {
+    text.strip_prefix("sha256:").is_some_and(|hash| hash.len() == 64 && hex::decode(hash).is_ok())
+}
+
+/// The repository and digest as Kubernetes gives them, or else the runtime's own id.
+fn image_id(image: &str, status: &report::ContainerStatus) -> String {
+    match status.digests.iter().find(|digest| is_digest(digest)) {
+        Some(digest) => format!("{}@{digest}", names::repository(image)),
+        None => Some(status.image_id.clone()).filter(|id| is_digest(id)).unwrap_or_default(),
+    }
+}
+
+/// The images that the pod runs for its own revision, and that the revision has no pin for.
+fn unpinned(pod: &Pod, reported: &report::PodStatus, node: &Node) -> Vec<Pin> {
+    let pin = |container: &pod::Container| {
+        let status = reported
+            .containers
+            .iter()
+            .find(|it| it.name == container.name && is_digest(&it.image_id))?;
+        let digests = status.digests.iter().filter(|it| is_digest(it)).take(report::MAX_DIGESTS);
+        Some(Pin {
+            container: container.name.clone(),
+            image: container.image.clone(),
+            image_id: status.image_id.clone(),
+            digests: digests.cloned().collect(),
+            arch: node.metadata.labels.get("arch").cloned().unwrap_or_default(),
+        })
+    };
+    let is_wanted = |container: &&pod::Container| {
+        !pod.revision().is_empty()
+            && pod.runs_own_revision()
+            && pod.status.rollout.pins.iter().all(|pin| pin.container != container.name)
+    };
+    pod.spec.all_containers().filter(is_wanted).filter_map(pin).collect()
+}
+
+fn state(state: &State) -> ContainerState {
+    // Runtimes write the year 1 for "never".
+    let time = |text: &str| text.parse().ok().filter(|time| *time >= Time(0));
+    let mut result = ContainerState::default();
+    match state {
+        State::Waiting { reason, message } => {
+            result.waiting =
+                Some(Waiting { reason: word(reason).into(), message: sanitize(message) });
+        }
+        State::Running { started } => result.running = Some(Running { started_at: time(started) }),
+        State::Exited(Exit { code, reason, message, started, finished }) => {
+            result.terminated = Some(Terminated {
+                exit_code: Some(*code),
+                reason: word(reason).into(),
+                message: sanitize(message),
+                started_at: time(started),
+                finished_at: time(finished),
+            });
+        }
+    }
+    result
+}

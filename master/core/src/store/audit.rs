@@ -1,0 +1,91 @@
+//! The record of who changed what. It is committed with the change itself.
+
+use drupe_model::event::ObjectReference;
+use drupe_model::meta::{LAST_APPLIED, Metadata};
+use drupe_model::{AuditRecord, Kind, Object, Time};
+use serde_json::Value;
+use tracing::info;
+
+use super::Store;
+use crate::fair_share::{FairShare, Limits};
+
+/// A user's writes push out only that user's records, until all users together have too many.
+const LIMITS: Limits = Limits { each: 5000, all: 20_000 };
+const MAX_FIELDS: usize = 8;
+/// They follow from the fields that are named.
+const DERIVED: [&str; 4] = ["status", "resourceVersion", "generation", LAST_APPLIED];
+
+impl Store {
+    /// Like [`Self::put`], for a person's write.
+    pub fn put_as(&mut self, user: &str, object: Object, now: Time) -> Object {
+        let (old, version) = (self.get(&object.key()).cloned(), self.version());
+        let new = self.put(object);
+        if self.version() != version {
+            let mut fields = Vec::new();
+            if let Some(old) = &old {
+                differences("", &old.to_json(), &new.to_json(), &mut fields);
+            }
+            self.audit(user, if old.is_some() { "update" } else { "create" }, &new, fields, now);
+        }
+        new
+    }
+
+    pub fn audit(
+        &mut self,
+        user: &str,
+        verb: &str,
+        object: &Object,
+        fields: Vec<String>,
+        now: Time,
+    ) {
+        let (key, uid) = (object.key(), object.metadata().uid.clone());
+        info!(
+            "{}",
+            format!("{user}: {verb} {key} {} {}", key.namespace, fields.join(",")).trim_end()
+        );
+        let mut record = Object::from(AuditRecord {
+            // Versions only grow, so the names sort from the oldest.
+            metadata: Metadata {
+                name: format!("{:020}", self.version() + 1),
+                ..Metadata::default()
+            },
+            user: user.into(),
+            verb: verb.into(),
+            object: ObjectReference::to(&key, uid),
+            fields,
+        });
+        self.init_metadata(&mut record, now);
+        self.put(record);
+        if LIMITS.is_time_to_trim(self.count(Kind::AuditRecord)) {
+            let records = Vec::from_iter(self.all::<AuditRecord>());
+            let surplus = FairShare::of(records.iter().map(|record| &*record.user)).surplus(LIMITS);
+            let keys = surplus.iter().map(|&index| records[index].metadata.key(Kind::AuditRecord));
+            Vec::from_iter(keys).iter().for_each(|key| self.remove(key));
+        }
+    }
+}
+
+fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    let is_branch = |value: &Value| value.is_object() || value.is_null();
+    match (old, new) {
+        _ if old == new || found.len() == MAX_FIELDS => {}
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            for (i, (old, new)) in old.iter().zip(new).enumerate() {
+                differences(&format!("{path}[{i}]"), old, new, found);
+            }
+        }
+        _ if is_branch(old) && is_branch(new) => {
+            let names = [old, new]
+                .into_iter()
+                .filter_map(Value::as_object)
+                .flat_map(|fields| fields.keys());
+            for name in names
+                .filter(|name| !DERIVED.contains(&name.as_str()))
+                .collect::<std::collections::BTreeSet<_>>()
+            {
+                differences(&format!("{path}.{name}"), &old[name], &new[name], found);
+            }
+        }
+        _ => found.push(path.trim_start_matches('.').into()),
+    }
+}

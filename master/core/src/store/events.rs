@@ -1,0 +1,104 @@
+//! Recording events. They are observation, so they live in memory and the oldest give way.
+
+use drupe_model::event::{EventSource, ObjectReference};
+use drupe_model::meta::Metadata;
+use drupe_model::{Event, Key, Kind, Object, Time, Typed};
+
+use super::Store;
+use crate::fair_share::{FairShare, Limits};
+
+/// For each namespace. The events of nodes, and of all else that is in none, count as another.
+const LIMITS: Limits = Limits { each: 2000, all: 10_000 };
+
+/// What an event says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewEvent {
+    pub warning: bool,
+    pub source: &'static str,
+    pub reason: String,
+    pub message: String,
+}
+
+impl NewEvent {
+    pub fn normal(source: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self { warning: false, source, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn warning(source: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(source, reason, message) }
+    }
+}
+
+impl Store {
+    /// For a copy whose events nobody will read.
+    pub fn without_events(self) -> Self {
+        Self { keeps_events: false, ..self }
+    }
+
+    /// Saying the same of the same object again only raises the count.
+    pub fn record(&mut self, about: &Key, event: NewEvent, now: Time) {
+        let Some(uid) = self
+            .get(about)
+            .filter(|_| self.keeps_events)
+            .map(|object| object.metadata().uid.clone())
+        else {
+            return;
+        };
+        let hash =
+            drupe_wire::sha256(format!("{uid}\n{}\n{}", event.reason, event.message).as_bytes());
+        let name = format!(
+            "{}.{}",
+            &about.name[..about.name.floor_char_boundary(200)],
+            hex::encode(&hash[..8])
+        );
+        let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
+        if let Some(event) = self.find::<Event>(namespace, &name) {
+            self.put(Event {
+                count: event.count.saturating_add(1),
+                last_timestamp: Some(now),
+                ..event.clone()
+            });
+            return;
+        }
+
+        let mut event = Object::from(Event {
+            metadata: Metadata {
+                name: name.clone(),
+                namespace: namespace.into(),
+                ..Metadata::default()
+            },
+            involved_object: ObjectReference::to(about, uid),
+            r#type: if event.warning { "Warning" } else { "Normal" }.into(),
+            reason: event.reason,
+            message: event.message,
+            source: EventSource { component: event.source.into() },
+            count: 1,
+            first_timestamp: Some(now),
+            last_timestamp: Some(now),
+        });
+        self.init_metadata(&mut event, now);
+        self.put(event);
+        self.events.push_back(Key::new(Kind::Event, namespace, &name));
+        if LIMITS.is_time_to_trim(self.events.len()) {
+            self.trim_events();
+        }
+    }
+
+    fn trim_events(&mut self) {
+        // Those of a deleted namespace are gone already.
+        let (keys, namespaces): (Vec<_>, Vec<_>) = (std::mem::take(&mut self.events).into_iter())
+            .filter_map(|key| {
+                let event = self.get(&key).and_then(Event::of)?;
+                Some((key, &*event.involved_object.namespace))
+            })
+            .unzip();
+        let surplus = FairShare::of(namespaces).surplus(LIMITS);
+        for (index, key) in keys.into_iter().enumerate() {
+            if surplus.contains(&index) {
+                self.remove(&key);
+            } else {
+                self.events.push_back(key);
+            }
+        }
+    }
+}

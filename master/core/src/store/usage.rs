@@ -1,0 +1,76 @@
+//! How much of the master's memory each namespace takes.
+
+use std::collections::BTreeMap;
+
+use drupe_model::Object;
+use drupe_wire::encode;
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub objects: usize,
+    pub bytes: usize,
+}
+
+/// The namespace that the object counts against. Events and audit records have limits of their own.
+pub fn account(object: &Object) -> Option<String> {
+    let namespace = match object {
+        Object::Event(_) | Object::AuditRecord(_) => return None,
+        Object::Grant(_) | Object::Credential(_) => crate::authorization::realm(object),
+        Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.clone(),
+        _ => object.metadata().namespace.clone(),
+    };
+    (!namespace.is_empty()).then_some(namespace)
+}
+
+/// The size of what a user has written, directly or through a template.
+pub fn bytes(object: &Object) -> usize {
+    let metadata = object.metadata();
+    let tags = encode(&(&metadata.labels, &metadata.annotations, &metadata.owner_references)).len();
+    tags + match object {
+        Object::Pod(it) => encode(&it.spec).len(),
+        Object::ReplicaSet(it) => encode(&it.spec).len(),
+        Object::Deployment(it) => encode(&it.spec).len(),
+        Object::DaemonSet(it) => encode(&it.spec).len(),
+        Object::ControllerRevision(it) => encode(&it.data).len(),
+        Object::Service(it) => encode(&it.spec).len(),
+        Object::Ingress(it) => encode(&it.spec).len(),
+        Object::PersistentVolumeClaim(it) => encode(&it.spec).len(),
+        Object::ConfigMap(it) => encode(&(&it.data, &it.binary_data)).len(),
+        Object::Secret(it) => encode(&(&it.r#type, &it.data)).len(),
+        _ => 0,
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Accounts(BTreeMap<String, Usage>);
+
+impl Accounts {
+    pub fn get(&self, namespace: &str) -> Usage {
+        self.0.get(namespace).copied().unwrap_or_default()
+    }
+
+    pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>) {
+        // Most changes are of a pod's status.
+        if let (Some(Object::Pod(old)), Some(Object::Pod(new))) = (old, new)
+            && let [was, is] = [&old.metadata, &new.metadata]
+            && (was.generation, &was.labels, &was.annotations, &was.owner_references)
+                == (is.generation, &is.labels, &is.annotations, &is.owner_references)
+        {
+            return;
+        }
+        if let Some((namespace, object)) = new.and_then(account).zip(new) {
+            let usage = self.0.entry(namespace).or_default();
+            (usage.objects, usage.bytes) = (usage.objects + 1, usage.bytes + bytes(object));
+        }
+        if let Some((namespace, object)) = old.and_then(account).zip(old) {
+            let Usage { objects, bytes: held } = self.get(&namespace);
+            match objects {
+                0 | 1 => self.0.remove(&namespace),
+                _ => self.0.insert(
+                    namespace,
+                    Usage { objects: objects - 1, bytes: held.saturating_sub(bytes(object)) },
+                ),
+            };
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Node groups over hours, with a provisioner that does at once as it is told.
+
+use drupe_core::controllers::machine;
+use drupe_model::group::GROUP_LABEL;
+use drupe_model::{Kind, NodeGroup};
+use serde_json::{Value, json};
+
+use crate::harness::{Harness, daemon_set, deployment, pod};
+
+fn group(spec: Value) -> Value {
+    let mut group = json!({ "apiVersion": "drupe.io/v1", "kind": "NodeGroup", "metadata": { "name": "g" }, "spec": { "max": 5, "provisioner": "p" } });
+    json_patch::merge(&mut group["spec"], &spec);
+    group
+}
+
+fn requesting(cpu: &str, mut workload: Value) -> Value {
+    workload["spec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({ "requests": { "cpu": cpu } });
+    workload
+}
+
+/// Returns the calls, as in `+g-1 -g-1`.
+fn run(harness: &mut Harness, minutes: u64, boots: bool) -> String {
+    let mut calls = Vec::new();
+    for _ in 0..minutes {
+        for task in machine::tasks(&harness.cluster.store) {
+            let name = task.node_name();
+            calls.push(format!("{}{name}", if task.is_start() { '+' } else { '-' }));
+            harness.boards.remove(&name);
+            machine::finish(&mut harness.cluster.store, &task, Ok(()), harness.now.wall);
+            if task.is_start() && boots {
+                harness.join(&name, [(GROUP_LABEL.into(), "g".into())].into());
+            }
+            harness.settle();
+        }
+        harness.wait(60);
+    }
+    calls.join(" ")
+}
+
+#[test]
+fn it_starts_as_many_as_the_pods_fill_and_stops_them_after_ten_idle_minutes() {
+    let mut harness = Harness::new(&[]);
+    harness.apply(group(json!({ "min": 1 })));
+    assert_eq!(run(&mut harness, 60, true), "+g-1");
+    harness.apply(requesting("400m", deployment("v1", 5, json!({}))));
+    assert_eq!(run(&mut harness, 60, true), "+g-2 +g-3");
+    harness.delete(Kind::Deployment, "web");
+    assert_eq!(run(&mut harness, 10, true), "");
+    assert_eq!(run(&mut harness, 60, true), "-g-2 -g-3");
+}
+
+#[test]
+fn a_pod_that_no_machine_would_take_makes_it_neither_grow_nor_flap() {
+    // The second is too large only beside the DaemonSet.
+    for (cpu, calls) in [("2", "+g-1 -g-1"), ("900m", "+g-1")] {
+        let mut harness = Harness::new(&[]);
+        harness.apply(group(json!({})));
+        harness.apply(requesting("200m", daemon_set("v1", json!({}))));
+        harness.apply(requesting(cpu, deployment("v1", 1, json!({}))));
+        assert_eq!(run(&mut harness, 600, true), calls);
+    }
+}
+
+#[test]
+fn a_machine_that_never_joins_is_stopped_and_tried_again_later() {
+    let mut harness = Harness::new(&[]);
+    harness.apply(group(json!({ "min": 1 })));
+    assert_eq!(run(&mut harness, 20, false), "+g-1 -g-1");
+    harness.restart();
+    assert_eq!(run(&mut harness, 60, true), "+g-1");
+}
+
+#[test]
+fn a_machine_that_holds_data_is_never_stopped() {
+    let mut harness = Harness::new(&[]);
+    harness.apply(group(json!({ "replicas": 2 })));
+    run(&mut harness, 1, true);
+    let container =
+        json!({ "name": "c", "image": "v1", "volumeMounts": [{ "name": "v", "mountPath": "/v" }] });
+    let mut keeper = pod(
+        "db",
+        json!({ "nodeName": "g-2", "volumes": [{ "name": "v", "hostPath": { "path": "/v" } }] }),
+    );
+    keeper["spec"]["containers"] = json!([container]);
+    harness.apply(keeper);
+    harness.apply(group(json!({ "replicas": 0 })));
+    assert_eq!(run(&mut harness, 60, true), "-g-1");
+    assert!(harness.all::<NodeGroup>()[0].status.is_held_by_data);
+}

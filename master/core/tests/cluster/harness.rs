@@ -1,0 +1,339 @@
+//! The master's logic in virtual time, with boards that answer at once.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use drupe_core::admission;
+use drupe_core::authorization::Permissions;
+use drupe_core::cluster::{Cluster, Now};
+use drupe_core::store::Store;
+use drupe_model::api::progress::Progress;
+use drupe_model::meta::Metadata;
+use drupe_model::stored::intent;
+use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time, Typed};
+use drupe_wire::assignment::Assigned;
+use drupe_wire::message::{Down, Hello, Up};
+use drupe_wire::report::{
+    Condition, ContainerStatus, Facts, PodStatus, RUNTIME_UNAVAILABLE, Reported, Resources, State,
+};
+use drupe_wire::sync::{Receiver, Sender, Set};
+use drupe_wire::{assignment, decode, encode, limits};
+use serde_json::{Value, json};
+
+pub struct Board {
+    assignment: Receiver,
+    report: Option<Sender>,
+    pub facts: Facts,
+    pub level: u32,
+    /// The id and digest that every image has here.
+    pub image: String,
+    /// Reported besides the truth.
+    pub lies: Vec<Reported>,
+    /// The pods that it has been sent, counting repeats.
+    pub pods_received: usize,
+}
+
+impl Board {
+    pub fn items(&self) -> impl Iterator<Item = Assigned> {
+        self.assignment.held().into_iter().flat_map(Set::items).map(|item| decode(item).unwrap())
+    }
+
+    pub fn pods(&self) -> Vec<assignment::Pod> {
+        self.items()
+            .filter_map(|item| if let Assigned::Pod(pod) = item { Some(*pod) } else { None })
+            .collect()
+    }
+
+    /// Every image runs at once, but `broken` is never ready, `crashing` falls back, and `missing` is not pulled ahead.
+    fn report(&self) -> Set {
+        let status = |pod: assignment::Pod| {
+            let fell_back = pod.trial.as_ref().filter(|_| pod.containers[0].image == "crashing");
+            let ready = pod.containers[0].image != "broken";
+            let state =
+                if ready { State::Running { started: String::new() } } else { State::default() };
+            let containers = vec![ContainerStatus {
+                name: "c".into(),
+                ready,
+                state,
+                image_id: self.image.clone(),
+                digests: vec![self.image.clone()],
+                ..ContainerStatus::default()
+            }];
+            Reported::Pod(PodStatus {
+                uid: pod.uid.clone(),
+                revision: fell_back
+                    .map_or(pod.revision(), |trial| trial.fallback.revision())
+                    .into(),
+                fell_back: fell_back.is_some(),
+                trial: fell_back.map_or(0, |trial| trial.id),
+                pulled: pod
+                    .next
+                    .iter()
+                    .filter(|next| next.images[0].0 != "missing")
+                    .map(|next| &*next.revision)
+                    .collect(),
+                containers,
+                removed: pod.deleted,
+                ..PodStatus::default()
+            })
+        };
+        let runtime = Condition {
+            kind: RUNTIME_UNAVAILABLE.into(),
+            present: Some(false),
+            ..Condition::default()
+        };
+        let own = [Reported::Facts(self.facts.clone().into()), Reported::Condition(runtime)];
+        self.pods()
+            .into_iter()
+            .map(status)
+            .chain(own)
+            .chain(self.items().filter_map(|item| {
+                if let Assigned::Erase(it) = item { Some(Reported::Erased(it.id)) } else { None }
+            }))
+            .chain(self.lies.clone())
+            .map(|item| encode(&item))
+            .collect()
+    }
+}
+
+pub struct Harness {
+    pub cluster: Cluster,
+    pub boards: BTreeMap<String, Board>,
+    pub now: Now,
+    sessions: u64,
+    /// The changes that would have been written to disk.
+    pub writes: usize,
+    /// After each round of messages: the pods that count as replicas, and those that are ready.
+    pub history: Vec<(usize, usize)>,
+}
+
+impl Harness {
+    pub fn new(boards: &[&str]) -> Self {
+        let now = Now { wall: Time(1_000_000), steady: Instant::now() };
+        let cluster = Cluster::new(Store::new(0, 1), Vec::new(), now);
+        let mut harness = Self {
+            cluster,
+            boards: BTreeMap::new(),
+            now,
+            sessions: 0,
+            writes: 0,
+            history: Vec::new(),
+        };
+        boards.iter().for_each(|name| harness.join(name, Labels::new()));
+        harness
+    }
+
+    /// `labels` are those of its token.
+    pub fn join(&mut self, name: &str, labels: Labels) {
+        let metadata = Metadata { name: name.into(), uid: name.into(), ..Metadata::default() };
+        let mut node = Node { metadata, ..Node::default() };
+        node.status.attributes.operator = labels;
+        node.relabel();
+        self.cluster.store.put(node);
+        let allocatable =
+            Resources { cpu_millis: 1000, memory_bytes: 1 << 30, disk_bytes: 0, pods: 110 };
+        let facts = Facts { allocatable, ..Facts::default() };
+        let assignment = Receiver::new(None, limits::ASSIGNMENT_BYTES);
+        self.boards.insert(
+            name.into(),
+            Board {
+                assignment,
+                report: None,
+                facts,
+                level: drupe_wire::LEVEL,
+                image: String::new(),
+                lies: Vec::new(),
+                pods_received: 0,
+            },
+        );
+        self.connect(name);
+    }
+
+    /// Returns the connection's id.
+    pub fn connect(&mut self, name: &str) -> u64 {
+        self.sessions += 1;
+        let (session, board) = (self.sessions, self.boards.get_mut(name).unwrap());
+        board.assignment.begin(session);
+        let (assignment, report) = (board.assignment.digest(), Some(board.report().digest()));
+        self.cluster.receive(
+            name,
+            Up::Hello(Hello {
+                connection: session,
+                session,
+                level: board.level,
+                assignment,
+                report,
+                stamp: None,
+            }),
+            self.now,
+        );
+        self.settle();
+        session
+    }
+
+    pub fn disconnect(&mut self, name: &str) {
+        self.boards.get_mut(name).unwrap().report = None;
+        self.cluster.disconnect(name, self.now);
+        self.settle();
+    }
+
+    /// Starts the master again from what its disk would hold. No board has reconnected yet.
+    pub fn restart(&mut self) {
+        let store = &self.cluster.store;
+        let saved =
+            Kind::ALL.iter().flat_map(|&kind| store.list(kind, None)).filter_map(intent).collect();
+        self.cluster =
+            Cluster::new(Store::new(store.version() + 1000, store.version()), saved, self.now);
+        self.boards.values_mut().for_each(|board| board.report = None);
+        self.settle();
+    }
+
+    pub fn settle(&mut self) {
+        loop {
+            let outcome = self.cluster.settle(self.now);
+            let durable = |side: &Option<Object>| side.as_ref().and_then(intent);
+            self.writes += outcome
+                .changes
+                .iter()
+                .filter(|change| durable(&change.old) != durable(&change.new))
+                .count();
+            let active: Vec<_> = self.all::<Pod>().into_iter().filter(Pod::is_active).collect();
+            self.history.push((
+                active.len(),
+                active.iter().filter(|pod| pod.ready_since().is_some()).count(),
+            ));
+
+            let mut replies: Vec<_> = outcome
+                .messages
+                .into_iter()
+                .filter_map(|(name, down)| Some((name.clone(), self.deliver(&name, down)?)))
+                .collect();
+            for (name, board) in &mut self.boards {
+                let report = board.report();
+                let Some(sender) = &mut board.report else { continue };
+                sender.update(report);
+                replies.extend(
+                    sender.poll(self.now.steady).map(|offer| (name.clone(), Up::Report(offer))),
+                );
+            }
+            if replies.is_empty() {
+                return;
+            }
+            replies.into_iter().for_each(|(name, up)| self.cluster.receive(&name, up, self.now));
+        }
+    }
+
+    fn deliver(&mut self, name: &str, message: Down) -> Option<Up> {
+        let board = self.boards.get_mut(name)?;
+        match message {
+            Down::Welcome(welcome) => {
+                board.report = Some(Sender::new(welcome.session, board.report(), welcome.report))
+            }
+            Down::Receipt(receipt) => board.report.as_mut()?.acknowledge(&receipt),
+            Down::Assignment(offer) => {
+                board.pods_received += offer.items.len();
+                return Some(Up::Receipt(board.assignment.accept(offer).unwrap().0));
+            }
+            other => panic!("unexpected {other:?}"),
+        }
+        None
+    }
+
+    /// Jumps from deadline to deadline.
+    pub fn wait(&mut self, seconds: u64) {
+        let end = self.now.steady + Duration::from_secs(seconds);
+        while self.now.steady < end {
+            let next = self.cluster.deadline().unwrap_or(end).min(end);
+            self.now = Now {
+                wall: self.now.wall.plus((next - self.now.steady).as_secs().cast_signed()),
+                steady: next,
+            };
+            self.settle();
+        }
+    }
+
+    /// Creates or replaces, as the administrator.
+    pub fn apply(&mut self, manifest: Value) {
+        self.write(manifest);
+        self.settle();
+    }
+
+    /// The same, as one of a batch: the controllers have yet to see it.
+    pub fn write(&mut self, manifest: Value) {
+        self.try_write(manifest).unwrap();
+    }
+
+    pub fn try_write(&mut self, manifest: Value) -> Result<(), String> {
+        let (object, store) = (drupe_model::read(&manifest).unwrap().0, &mut self.cluster.store);
+        let old = store.get(&object.key()).cloned();
+        let admitted = admission::admit(
+            store,
+            &Permissions::admin(),
+            old.as_ref(),
+            object,
+            self.now.wall,
+            &mut Vec::new(),
+        );
+        admitted.map(|object| _ = store.put(object)).map_err(|failure| failure.message)
+    }
+
+    pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+        let mut value = self.cluster.store.get(&Key::new(kind, "default", name)).unwrap().to_json();
+        json_patch::merge(&mut value, &patch);
+        self.apply(value);
+    }
+
+    pub fn label(&mut self, node: &str, labels: Value) {
+        self.patch(Kind::Node, node, json!({ "metadata": { "labels": labels } }));
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) {
+        admission::delete(
+            &mut self.cluster.store,
+            &Key::new(kind, "default", name),
+            None,
+            self.now.wall,
+        );
+        self.settle();
+    }
+
+    pub fn progress(&mut self, kind: Kind) -> Progress {
+        self.cluster.progress(&Key::new(kind, "default", "web"), self.now).unwrap()
+    }
+
+    pub fn all<T: Typed>(&self) -> Vec<T> {
+        self.cluster.store.all().cloned().collect()
+    }
+
+    /// Each pod's node, or `-`, sorted and joined.
+    pub fn places(&self) -> String {
+        let mut places: Vec<String> =
+            self.all::<Pod>().iter().map(|pod| pod.node().unwrap_or("-").into()).collect();
+        places.sort();
+        places.concat()
+    }
+}
+
+pub fn pod(name: &str, mut spec: Value) -> Value {
+    let resources = spec.as_object_mut().unwrap().remove("resources");
+    spec["containers"] = json!([{ "name": "c", "image": "good", "resources": resources }]);
+    json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name, "namespace": "default" }, "spec": spec })
+}
+
+pub fn deployment(image: &str, replicas: usize, mut spec: Value) -> Value {
+    spec["replicas"] = json!(replicas);
+    spec["selector"] = json!({ "matchLabels": { "app": "web" } });
+    spec["template"] = json!({ "metadata": { "labels": { "app": "web" } }, "spec": { "containers": [{ "name": "c", "image": image }] } });
+    json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "web", "namespace": "default" }, "spec": spec })
+}
+
+pub fn daemon_set(image: &str, strategy: Value) -> Value {
+    let mut set = deployment(image, 0, json!({ "updateStrategy": strategy }));
+    set["kind"] = json!("DaemonSet");
+    set["spec"].as_object_mut().unwrap().remove("replicas");
+    set
+}
+
+pub fn node(name: &str, spec: Value) -> Value {
+    json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name }, "spec": spec })
+}

@@ -1,0 +1,26 @@
+//! A store of format 1 loses nothing when it is read and written again.
+
+use std::collections::BTreeSet;
+
+use drupe_model::api::backup::Backup;
+use drupe_model::stored::intent;
+use drupe_model::{Kind, Object};
+use serde_json::Value;
+
+#[test]
+fn every_stored_kind_is_read_whole_and_written_the_same() {
+    let samples: [&[u8]; 2] = [
+        include_bytes!("../../../../tests/golden/busy-1.backup"),
+        include_bytes!("../../../../tests/golden/volumes-1.backup"),
+    ];
+    let backups = samples.map(|sample| Backup::unseal(sample).unwrap());
+    let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());
+    for (name, json) in backups.iter().flat_map(|backup| &backup.objects) {
+        let (kind, json) = (name.split('/').next().unwrap(), json.parse::<Value>().unwrap());
+        let object = Object::deserialize(Kind::from_name(kind).unwrap(), &json).unwrap();
+        assert_eq!(intent(&object).unwrap().to_json(), json, "{name}");
+        lacking.remove(&object.kind());
+    }
+    // These two are never stored. A new kind needs a new sample.
+    assert_eq!(lacking, [Kind::Event, Kind::EndpointSlice].into());
+}

@@ -1,0 +1,22 @@
+//! What the API's server and its clients must agree on, besides the objects: paths, requests and answers.
+
+pub mod authority;
+pub mod backup;
+pub mod exec;
+pub mod failure;
+pub mod plan;
+pub mod progress;
+pub mod releases;
+pub mod sign_in;
+pub mod table;
+pub mod why;
+
+/// The API group that `top` reads.
+pub const METRICS_VERSION: &str = "metrics.k8s.io/v1beta1";
+/// Where the web page is served.
+pub const WEB_PATH: &str = "/ui/";
+
+/// The path under which an API version is served, such as `/apis/apps/v1`.
+pub fn prefix(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}

@@ -1,0 +1,139 @@
+//! What a pod wants of a node itself, whatever else runs there.
+
+use drupe_model::Node;
+use drupe_model::affinity::NodeTerm;
+use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence, Roles};
+use drupe_model::meta::Metadata;
+use drupe_model::node::{CORDON_TAINT, Effect, MANAGER_LABEL, PUBLIC_LABEL, Taint};
+use drupe_model::pod::{PodSpec, Toleration};
+use drupe_model::selector::{Operator, Requirement};
+
+use crate::rules::Objection;
+
+#[derive(Clone, PartialEq)]
+pub struct NodeConstraints {
+    /// From `nodeName`.
+    pub(crate) named: Option<String>,
+    pub(crate) clauses: Vec<Clause>,
+    pub(crate) tolerance: Tolerance,
+}
+
+/// A node must match one of the terms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Clause {
+    /// What it was lowered from, unless the pod says it itself.
+    pub fence: Option<Fence>,
+    pub terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Tolerance {
+    tolerations: Vec<Toleration>,
+    /// The pod is not an administrator's, so it reaches a manager only by asking for that by name.
+    is_confined: bool,
+}
+
+impl Clause {
+    pub fn admits(&self, node: &Node) -> bool {
+        self.terms.iter().any(|term| term.matches(node))
+    }
+}
+
+impl Tolerance {
+    fn guards(&self, taint: &Taint) -> bool {
+        self.is_confined && taint.key == MANAGER_LABEL
+    }
+
+    pub fn covers(&self, taint: &Taint) -> bool {
+        let counts = |toleration: &&Toleration| !self.guards(taint) || toleration.names_managers();
+        self.tolerations.iter().filter(counts).any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// In Kubernetes, a cordon is a taint too.
+    pub fn is_cordoned_off(&self, node: &Node) -> bool {
+        node.spec.unschedulable && !self.covers(&Taint::no_schedule(CORDON_TAINT))
+    }
+
+    pub fn is_repelled_by(&self, taint: &Taint) -> bool {
+        taint.effect != Some(Effect::PreferNoSchedule) && !self.covers(taint)
+    }
+}
+
+impl NodeConstraints {
+    pub fn new(metadata: &Metadata, spec: &PodSpec, has_planes: bool) -> Self {
+        let labels = spec
+            .node_selector
+            .iter()
+            .map(|(key, value)| Requirement::new(key, Operator::In, [value]));
+        let selector = Some(NodeTerm::of(labels)).filter(|term| !term.is_empty());
+        let own = [Vec::from_iter(selector), spec.affinity.node_affinity.required_terms().to_vec()];
+        let fences = Fence::all(&metadata.annotations, has_planes)
+            .map(|fence| Clause { terms: fence.terms(), fence: Some(fence) });
+        Self {
+            named: Some(spec.node_name.clone()).filter(|name| !name.is_empty()),
+            clauses: (own.into_iter().filter(|terms| !terms.is_empty()))
+                .map(|terms| Clause { fence: None, terms })
+                .chain(fences)
+                .collect(),
+            tolerance: Tolerance {
+                tolerations: (spec.tolerations.iter().cloned())
+                    .chain(Self::implied(metadata))
+                    .collect(),
+                is_confined: metadata.annotations.contains_key(COLLECTIONS_ANNOTATION),
+            },
+        }
+    }
+
+    /// Asking for the public role unlocks what is reserved for it.
+    fn implied(metadata: &Metadata) -> Option<Toleration> {
+        let roles = Roles::of(&metadata.annotations).ok()?;
+        roles.public.then(|| Toleration {
+            effect: Some(Effect::NoSchedule),
+            ..Toleration::of(PUBLIC_LABEL)
+        })
+    }
+
+    /// Whether the node has the labels that the pod needs, whatever its state and its taints.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.clauses.iter().all(|clause| clause.admits(node))
+    }
+
+    /// Whether the pod could start there, if the node were Ready and had room.
+    pub fn admits(&self, node: &Node) -> bool {
+        self.objections(node, true).next().is_none()
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerance.covers(taint)
+    }
+
+    /// How the node is outside the pod's role, plane or collections. It follows the node's name.
+    pub fn trespass(&self, node: &Node) -> Option<String> {
+        let broken =
+            self.clauses.iter().find(|clause| clause.fence.is_some() && !clause.admits(node))?;
+        Some(Objection::Labels(broken).detail(node))
+    }
+
+    pub(crate) fn objections<'a>(
+        &'a self,
+        node: &'a Node,
+        is_ready: bool,
+    ) -> impl Iterator<Item = Objection<'a>> {
+        // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
+        let is_steered = self.named.is_none();
+        let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
+        let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);
+        let state = [
+            (is_other, Objection::OtherNamed),
+            (is_cordoned, Objection::Cordoned),
+            (!is_ready, Objection::NotReady),
+        ];
+        let taints = node.spec.taints.iter().filter(move |taint| {
+            (is_steered || taint.effect == Some(Effect::NoExecute) || self.tolerance.guards(taint))
+                && self.tolerance.is_repelled_by(taint)
+        });
+        (state.into_iter().filter_map(|(applies, objection)| applies.then_some(objection)))
+            .chain(taints.map(Objection::Taint))
+            .chain(self.clauses.iter().filter(|clause| !clause.admits(node)).map(Objection::Labels))
+    }
+}

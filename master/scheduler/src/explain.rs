@@ -1,0 +1,200 @@
+//! Why a pod goes where it does, or nowhere.
+
+use std::collections::BTreeMap;
+
+use drupe_model::api::why::{Explanation, Group};
+use drupe_model::problem::closest;
+use drupe_model::selector::{Operator, Requirement};
+
+use crate::rules::{Objection, Trial};
+use crate::search::SMALL_FLEET;
+use crate::words::Mend;
+
+/// Past this many changes, the rest are only counted.
+const MENDS_SHOWN: usize = 4;
+
+impl Trial<'_> {
+    pub fn explain(&self) -> Explanation {
+        let hosts = self.fleet.hosts();
+        let (fitting, others): (Vec<_>, Vec<_>) =
+            (0..hosts.len()).partition(|&host| self.fits(host));
+        let mut ranks = self.rank(&fitting);
+        ranks.sort();
+        let good = ranks.iter().map(|rank| {
+            let state = format!(
+                "has {} of the pod's fellow replicas, and would be {}% loaded",
+                rank.siblings,
+                rank.load / 10_000
+            );
+            (rank.host, Some(rank.score.0), vec![state])
+        });
+        let bad = others.into_iter().map(|host| {
+            (
+                host,
+                None,
+                self.objections(host)
+                    .map(|objection| objection.detail(&hosts[host].node))
+                    .collect(),
+            )
+        });
+
+        let (mut groups, mut places) = (Vec::<Group>::new(), BTreeMap::new());
+        for (host, score, reasons) in good.chain(bad) {
+            let place = *places.entry((score, reasons.clone())).or_insert(groups.len());
+            if place == groups.len() {
+                groups.push(Group { nodes: Vec::new(), score, reasons });
+            }
+            groups[place].nodes.push(hosts[host].name().into());
+        }
+        let advice =
+            ranks.first().map_or_else(|| self.advice(), |best| self.choice(best.host, ranks.len()));
+        Explanation { summary: self.summary(), groups, advice }
+    }
+
+    /// The hosts that kube-scheduler would try its rules on.
+    fn judged(&self) -> Vec<usize> {
+        match &self.demand.listed {
+            Some(names) => names.iter().filter_map(|name| self.fleet.position(name).ok()).collect(),
+            None => (0..self.fleet.hosts().len()).collect(),
+        }
+    }
+
+    /// Counts each node under the first rule that it fails, as kube-scheduler does.
+    pub fn summary(&self) -> String {
+        let (size, judged) = (self.fleet.hosts().len(), self.judged());
+        if self.demand.listed.as_ref().is_some_and(|names| names.is_empty()) {
+            return format!("0/{size} nodes are available: pod affinity terms conflict");
+        }
+        let unlisted =
+            ("node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(), size - judged.len());
+        let (mut counts, mut fitting) = (BTreeMap::from([unlisted]), 0);
+        let is_lack = |objection: &Objection| {
+            matches!(objection, Objection::TooManyPods(_) | Objection::Insufficient { .. })
+        };
+        for host in judged {
+            let mut objections = self.objections(host);
+            let first = objections.next();
+            fitting += usize::from(first.is_none());
+            // All that a node lacks is one rule.
+            let more =
+                objections.take_while(|next| first.as_ref().is_some_and(is_lack) && is_lack(next));
+            first
+                .into_iter()
+                .chain(more)
+                .for_each(|objection| *counts.entry(objection.summary()).or_default() += 1);
+        }
+        let mut reasons: Vec<_> = counts
+            .iter()
+            .filter(|(_, n)| **n > 0)
+            .map(|(reason, n)| format!("{n} {reason}"))
+            .collect();
+        reasons.sort();
+        let available = format!("{fitting}/{size} nodes are available");
+        if reasons.is_empty() { available } else { format!("{available}: {}", reasons.join(", ")) }
+    }
+
+    /// `fitting` is how many hosts were found to fit.
+    pub fn choice(&self, host: usize, fitting: usize) -> String {
+        let (size, name) = (self.fleet.hosts().len(), self.fleet.hosts()[host].name());
+        let labels: Vec<_> =
+            self.demand.pod.spec.node_selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
+        let has = if labels.is_empty() {
+            String::new()
+        } else {
+            format!("has {}, and ", labels.join(", "))
+        };
+        let is_named = self.demand.listed.as_ref().is_some_and(|names| names.len() == 1);
+        match fitting {
+            _ if is_named || self.demand.constraints.named.is_some() => {
+                format!("{name} is the node that the pod names")
+            }
+            _ if size > SMALL_FLEET => {
+                format!("{name} {has}is the best of {fitting} nodes that were found to fit")
+            }
+            1 if size == 1 => format!("{name} {has}is the only node"),
+            1 => format!("{name} {has}is the only one of {size} nodes that fits"),
+            _ => format!(
+                "{name} {has}has the best score, spread and load of the {fitting} nodes that fit"
+            ),
+        }
+    }
+
+    /// The smallest change that would make a pod fit, if it fits nowhere.
+    pub fn advice(&self) -> String {
+        let hosts = self.fleet.hosts();
+        if hosts.is_empty() {
+            return "no board has joined; add one with `drupe token create`".into();
+        }
+        let (demand, exists) = (&self.demand, |name: &&str| self.fleet.position(name).is_ok());
+        let names: Vec<_> = demand
+            .constraints
+            .named
+            .as_deref()
+            .into_iter()
+            .chain(demand.listed.iter().flatten().copied())
+            .collect();
+        if let Some(name) = names.first().filter(|_| !names.iter().any(exists)) {
+            let near = closest(name, hosts.iter().map(|host| host.name()));
+            return format!(
+                "no node is named `{name}`{}",
+                near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
+            );
+        }
+
+        let mends = |host: usize| -> Vec<Mend> {
+            self.objections(host).flat_map(|objection| objection.mends(&hosts[host].node)).collect()
+        };
+        let effort = |&host: &usize| {
+            (mends(host).iter().map(|hint| hint.cost).sum::<u32>(), self.shortfall(host))
+        };
+        let Some(nearest) = self.judged().into_iter().min_by_key(effort) else {
+            return "the pod's matchFields ask for two names at once".into();
+        };
+        let mut unmet = (demand.constraints.clauses.iter())
+            .filter(|clause| clause.fence.is_none())
+            .flat_map(|clause| clause.unmet(&hosts[nearest].node));
+        if let Some(hint) = unmet.find_map(|(wanted, _)| self.typo(wanted)) {
+            return hint;
+        }
+        let mut texts: Vec<_> = mends(nearest).into_iter().map(|hint| hint.text).collect();
+        texts.dedup();
+        if texts.len() > MENDS_SHOWN {
+            let rest = texts.split_off(MENDS_SHOWN - 1).len();
+            texts.push(format!("after {rest} more changes"));
+        }
+        format!("{} would fit {}", hosts[nearest].name(), texts.join(" and "))
+    }
+
+    /// How much of its requests the pod would not get, in thousandths of each.
+    fn shortfall(&self, host: usize) -> u128 {
+        let share = |objection| match objection {
+            Objection::Insufficient { wanted, free, .. } => {
+                u128::from(wanted - free) * 1000 / u128::from(wanted)
+            }
+            _ => 0,
+        };
+        self.objections(host).map(share).sum()
+    }
+
+    /// A label or a value that no node has, where one that is spelled almost so exists.
+    fn typo(&self, wanted: &Requirement) -> Option<String> {
+        let (atlas, key) = (self.fleet.atlas(), &wanted.key);
+        if atlas.values(key).next().is_none() {
+            let near = closest(key, atlas.keys())?;
+            return Some(format!("no node has the label `{key}`; did you mean `{near}`?"));
+        }
+        let value = wanted.values.first().filter(|_| wanted.operator == Some(Operator::In))?;
+        if atlas.values(key).any(|(known, _)| wanted.admits(Some(known))) {
+            return None;
+        }
+        // rack-4 is no misspelling of rack-1, nor eu-a of eu-b.
+        let stem = |text: &str| {
+            text.rsplit_once('-').map_or(text, |(stem, _)| stem).replace(char::is_numeric, "")
+        };
+        let near = closest(
+            value,
+            atlas.values(key).map(|(known, _)| known).filter(|known| stem(known) != stem(value)),
+        )?;
+        Some(format!("no node has `{key}={value}`; did you mean `{near}`?"))
+    }
+}

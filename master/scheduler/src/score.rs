@@ -1,0 +1,142 @@
+//! Which of the nodes that can take a pod should.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use drupe_model::node::Effect;
+use drupe_model::quantity::{CPU, MEMORY};
+
+use crate::host::{Stock, family};
+use crate::rules::Trial;
+
+/// Most manifests request nothing. Each pod weighs this much more, so that those spread too.
+const CPU_OVERHEAD: u128 = 100;
+const MEMORY_OVERHEAD: u128 = 64 * 1024 * 1024 * 1000;
+
+/// Lower is better, and an earlier field outweighs all later ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// What the pod and the nodes prefer, with kube-scheduler's arithmetic and weights.
+    pub score: Reverse<i64>,
+    pub siblings: usize,
+    /// The mean of the shares of CPU and of memory in use with the pod there, in millionths.
+    pub load: u128,
+    pods: usize,
+    pub host: usize,
+}
+
+impl Trial<'_> {
+    /// A score is relative to the other hosts that fit.
+    pub fn rank(&self, hosts: &[usize]) -> Vec<Rank> {
+        let mut scores = vec![0; hosts.len()];
+        let parts = [
+            (3, self.taints(hosts)),
+            (2, self.node_affinity(hosts)),
+            (2, self.pod_affinity(hosts)),
+            (2, self.soft_spread(hosts)),
+        ];
+        for (weight, part) in parts {
+            scores.iter_mut().zip(part).for_each(|(score, points)| *score += weight * points);
+        }
+        let (family, cpu, memory) =
+            (family(self.demand.pod), self.demand.request(CPU), self.demand.request(MEMORY));
+        let rank = |(&index, score): (&usize, i64)| {
+            let host = &self.fleet.hosts()[index];
+            let share = |stock: Stock, wanted: u64, overhead: u128| {
+                let used = stock.requested
+                    + u128::from(wanted)
+                    + (host.pods().len() as u128 + 1) * overhead;
+                used * 500_000 / u128::from(stock.allocatable.max(1))
+            };
+            Rank {
+                score: Reverse(score),
+                siblings: family.map_or(0, |family| host.count_family(family)),
+                load: share(host.cpu, cpu, CPU_OVERHEAD)
+                    + share(host.memory, memory, MEMORY_OVERHEAD),
+                pods: host.pods().len(),
+                host: index,
+            }
+        };
+        hosts.iter().zip(scores).map(rank).collect()
+    }
+
+    // Each part gives every host 0 to 100 points, or is empty if it has nothing to say.
+
+    fn taints(&self, hosts: &[usize]) -> Vec<i64> {
+        let unwelcoming = |&host: &usize| {
+            let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
+            let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
+            let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
+            soft.map(|taint| i64::from(!self.demand.constraints.tolerates(taint))).sum()
+        };
+        percent_of_most(hosts.iter().map(unwelcoming).collect())
+            .into_iter()
+            .map(|points| 100 - points)
+            .collect()
+    }
+
+    fn node_affinity(&self, hosts: &[usize]) -> Vec<i64> {
+        let liking = |&host: &usize| {
+            let terms = self.demand.pod.spec.affinity.node_affinity.preferred.iter();
+            let met = terms.filter(|term| term.preference.matches(&self.fleet.hosts()[host].node));
+            met.map(|term| i64::from(term.weight)).sum()
+        };
+        percent_of_most(hosts.iter().map(liking).collect())
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "it is from 0 to 100")]
+    fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
+        let liking = |&host: &usize| {
+            let count =
+                |tally: usize| i64::from(self.census.tallies[tally].count(host).unwrap_or(0));
+            self.demand.weights.iter().map(|&(tally, weight)| weight * count(tally)).sum()
+        };
+        let sums: Vec<i64> = hosts.iter().map(liking).collect();
+        let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
+        // In floating point, as there, where 29 of 100 come to 28.
+        let points =
+            |sum: &i64| (100.0 * ((sum - least) as f64 / (most - least).max(1) as f64)) as i64;
+        sums.iter().map(points).collect()
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "a rounded count of pods fits")]
+    fn soft_spread(&self, hosts: &[usize]) -> Vec<i64> {
+        let soft = self.demand.spreads.iter().filter(|spread| !spread.rule.is_hard());
+        let rules: Vec<_> =
+            soft.map(|spread| (&self.census.tallies[spread.tally], spread.rule.max_skew)).collect();
+        if rules.is_empty() {
+            return Vec::new();
+        }
+        let has_keys =
+            |host: &&usize| rules.iter().all(|(tally, _)| tally.domain(**host).is_some());
+        // A pod counts for more where there are more domains to choose from.
+        let weights: Vec<_> = (rules.iter())
+            .map(|(tally, _)| {
+                hosts
+                    .iter()
+                    .filter(has_keys)
+                    .map(|&host| tally.domain(host))
+                    .collect::<BTreeSet<_>>()
+            })
+            .map(|domains| (domains.len() as f64 + 2.0).ln())
+            .collect();
+        let crowding = |&host: &usize| {
+            let parts = rules.iter().zip(&weights).map(|((tally, max_skew), weight)| {
+                Some(f64::from(tally.count(host)?) * weight + f64::from(max_skew.saturating_sub(1)))
+            });
+            parts.sum::<Option<f64>>().map(|sum| sum.round() as i64)
+        };
+        let sums: Vec<_> = hosts.iter().map(crowding).collect();
+        let (least, most) =
+            (sums.iter().flatten().min().unwrap_or(&0), sums.iter().flatten().max().unwrap_or(&0));
+        let points = |sum: i64| if *most == 0 { 100 } else { 100 * (most + least - sum) / most };
+        sums.iter().map(|sum| sum.map_or(0, points)).collect()
+    }
+}
+
+fn percent_of_most(values: Vec<i64>) -> Vec<i64> {
+    match values.iter().copied().max() {
+        None | Some(0) => Vec::new(),
+        Some(most) => values.into_iter().map(|value| 100 * value / most).collect(),
+    }
+}

@@ -1,0 +1,93 @@
+//! What only the cluster's administrator does: replacing the CA, certifying a broker, and backups.
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::http::Method;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use drupe_core::authorization::Permissions;
+use drupe_core::cluster::{Cluster, Now};
+use drupe_core::enrol::CertificateAuthority;
+use drupe_model::api::authority::{BrokerFiles, Status};
+use drupe_model::api::failure::Failure;
+use drupe_model::people::Role;
+use drupe_model::{Key, Kind, Node, settings};
+
+use super::{Answer, Api};
+
+fn key() -> Key {
+    Key::new(Kind::Settings, "", settings::NAME)
+}
+
+fn record(cluster: &mut Cluster, permissions: &Permissions, verb: &str, now: Now) {
+    if let Some(settings) = cluster.store.get(&key()).cloned() {
+        cluster.store.audit(&permissions.name, verb, &settings, Vec::new(), now.wall);
+    }
+}
+
+pub async fn change(
+    State(api): State<Arc<Api>>,
+    Extension(permissions): Extension<Permissions>,
+    method: Method,
+    RawQuery(query): RawQuery,
+) -> Answer {
+    permissions.require(&key(), Role::Admin, "")?;
+    let (pki, query) = (api.pki.clone(), query.unwrap_or_default());
+    // On the engine's thread, so that no board enrols between the look and the change.
+    let job = api.engine.call(move |cluster, now| {
+        let status = |cluster: &Cluster| {
+            let (authority, nodes) = (pki.authority(), cluster.store.all::<Node>());
+            let trust = authority.trust_sha256();
+            let waiting = nodes.filter(|node| node.status.identity.trust_sha256 != trust);
+            Status { is_changing: authority.is_changing(), waiting: waiting.map(|node| node.metadata.name.clone()).collect() }
+        };
+        let (Status { is_changing, waiting }, has) = (status(cluster), |part| query.split('&').any(|each| each == part));
+        let (verb, outcome) = match (has("step=start"), has("step=finish")) {
+            _ if method != Method::POST => return Ok(status(cluster)),
+            (true, false) if is_changing => return Ok(status(cluster)),
+            (true, false) => ("start-ca", pki.start_change()),
+            (false, true) if !is_changing => return Err(Failure::new(409, "there is no new CA; run `drupe ca start`")),
+            (false, true) if !waiting.is_empty() && !has("force=true") => {
+                let message = format!("{} and {} more lack the new CA, and would be shut out; wait for them, or add --force", waiting[0], waiting.len() - 1);
+                return Err(Failure::new(409, message));
+            }
+            (false, true) => ("finish-ca", pki.finish_change()),
+            _ => return Err(Failure::new(400, "step must be start or finish")),
+        };
+        cluster.set_trust(pki.authority().trust_sha256(), now);
+        outcome.map_err(|error| Failure::new(500, format!("{error:#}")))?;
+        record(cluster, &permissions, verb, now);
+        Ok(status(cluster))
+    });
+    Ok(Json(job.await?).into_response())
+}
+
+pub async fn certify_broker(
+    State(api): State<Arc<Api>>,
+    Extension(permissions): Extension<Permissions>,
+) -> Answer {
+    permissions.require(&key(), Role::Admin, "")?;
+    api.engine.tell(move |cluster, now| record(cluster, &permissions, "certify-broker", now)).await;
+    let authority = api.pki.authority();
+    let [certificate, key] =
+        authority.certify_broker().map_err(|error| Failure::new(500, format!("{error:#}")))?;
+    Ok(Json(BrokerFiles { certificate, key, authorities: authority.pem.clone() }).into_response())
+}
+
+pub async fn backup(
+    State(api): State<Arc<Api>>,
+    Extension(permissions): Extension<Permissions>,
+) -> Answer {
+    permissions.require(&key(), Role::Admin, "")?;
+    api.engine.tell(move |cluster, now| record(cluster, &permissions, "backup", now)).await;
+    let turn = api.copying.clone().lock_owned().await;
+    let copy = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        api.disk.backup().map(|backup| backup.seal())
+    });
+    let sealed = copy.await.map_err(Into::into).flatten();
+    Ok(sealed
+        .map_err(|error: anyhow::Error| Failure::new(500, format!("{error:#}")))?
+        .into_response())
+}

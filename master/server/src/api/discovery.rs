@@ -1,0 +1,113 @@
+//! How clients learn what this server has.
+
+use std::collections::BTreeSet;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use axum::{Json, Router};
+use drupe_model::Kind;
+use drupe_model::api::{METRICS_VERSION, prefix};
+use serde_json::{Value, json};
+
+pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let versions: BTreeSet<_> =
+        Kind::ALL.iter().map(|kind| kind.api_version()).chain([METRICS_VERSION]).collect();
+    let groups: Vec<_> = versions.iter().filter_map(|version| group(version)).collect();
+    let openapi = |version: &&str| {
+        (
+            prefix(version)[1..].to_owned(),
+            json!({ "serverRelativeURL": format!("/openapi/v3{}", prefix(version)) }),
+        )
+    };
+    let mut documents = vec![
+        // The Kubernetes release whose API this follows.
+        (
+            "/version".into(),
+            json!({
+                "major": "1", "minor": "34", "gitVersion": format!("v1.34.0+drupe-{}", drupe_model::VERSION),
+                "compiler": "rustc", "platform": format!("linux/{}", std::env::consts::ARCH),
+                // Some clients refuse an answer without these.
+                "buildDate": "", "gitCommit": "", "gitTreeState": "", "goVersion": "",
+            }),
+        ),
+        (
+            "/api".into(),
+            json!({ "kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [] }),
+        ),
+        ("/apis".into(), json!({ "kind": "APIGroupList", "apiVersion": "v1", "groups": groups })),
+        ("/openapi/v3".into(), json!({ "paths": versions.iter().map(openapi).collect::<Value>() })),
+    ];
+    for version in versions {
+        documents.push((prefix(version), resources(version)));
+        documents.push((format!("/openapi/v3{}", prefix(version)), validation(version)));
+    }
+
+    // Zero bytes are a valid protobuf document, and kubectl wants one before it applies a List.
+    let mut router =
+        Router::new().route("/openapi/v2", get(([(CONTENT_TYPE, "application/octet-stream")], "")));
+    for (path, document) in documents {
+        let handler = get(Json(document));
+        router = router.route(&path, handler.clone()).route(&format!("{path}/"), handler);
+    }
+    router
+}
+
+fn kinds(api_version: &str) -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(move |kind| kind.api_version() == api_version)
+}
+
+fn group(api_version: &str) -> Option<Value> {
+    let (name, version) = api_version.split_once('/')?;
+    let version = json!({ "groupVersion": api_version, "version": version });
+    Some(json!({ "name": name, "versions": [version], "preferredVersion": version }))
+}
+
+fn resources(api_version: &str) -> Value {
+    let mut resources = Vec::new();
+    for kind in kinds(api_version) {
+        resources.push(json!({
+            "name": kind.plural(),
+            "singularName": kind.name().to_lowercase(),
+            "kind": kind.name(),
+            "namespaced": kind.is_namespaced(),
+            "shortNames": kind.short_names(),
+            "categories": Vec::from_iter(kind.is_in_all().then_some("all")),
+            "verbs": kind.verbs(),
+        }));
+        // Each with the group and the kind of its body, and its verbs.
+        let subresources: &[(&str, &str, &str, &[&str])] = match kind {
+            Kind::Pod => &[
+                ("log", "", "Pod", &["get"]),
+                ("exec", "", "PodExecOptions", &["create", "get"]),
+                ("attach", "", "PodAttachOptions", &["create", "get"]),
+                ("portforward", "", "PodPortForwardOptions", &["create", "get"]),
+                ("eviction", "policy", "Eviction", &["create"]),
+            ],
+            _ if kind.is_scalable() => {
+                &[("scale", "autoscaling", "Scale", &["get", "patch", "update"])]
+            }
+            _ => &[],
+        };
+        resources.extend(subresources.iter().map(|(name, group, body, verbs)| {
+            let name = format!("{}/{name}", kind.plural());
+            json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": kind.is_namespaced(), "verbs": verbs })
+        }));
+    }
+    for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == METRICS_VERSION) {
+        let body = format!("{}Metrics", kind.name());
+        resources.push(json!({ "name": kind.plural(), "singularName": "", "kind": body, "namespaced": kind.is_namespaced(), "verbs": ["get", "list"] }));
+    }
+    json!({ "kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources })
+}
+
+/// Has no schemas. It tells kubectl that this server checks fields itself.
+fn validation(api_version: &str) -> Value {
+    let paths = kinds(api_version).map(|kind| {
+        let patch = json!({
+            "x-kubernetes-group-version-kind": { "group": kind.group(), "version": "v1", "kind": kind.name() },
+            "parameters": [{ "name": "fieldValidation", "in": "query" }],
+        });
+        (format!("{}/{}/{{name}}", prefix(api_version), kind.plural()), json!({ "patch": patch }))
+    });
+    json!({ "openapi": "3.0.0", "paths": paths.collect::<Value>() })
+}

@@ -1,0 +1,157 @@
+//! `exec`, `attach` and `portforward`: a WebSocket in Kubernetes' channel protocol, joined to a
+//! stream on the board's own link. The first byte of each message is its channel.
+
+use axum::extract::FromRequestParts;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::http::request::Parts;
+use bytes::Bytes;
+use drupe_core::admission;
+use drupe_model::api::exec::{CLOSE, PROTOCOL, RESIZE, STATUS, STDERR, STDIN, STDOUT, message};
+use drupe_model::api::failure::Failure;
+use drupe_model::{AuditRecord, Pod, Typed};
+use drupe_wire::frames::{EXIT, Frames};
+use drupe_wire::limits::CHUNK_BYTES;
+use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+
+use super::target::Target;
+use super::{Answer, Api, MAX_BODY_BYTES, Recognised, logs};
+use crate::hub::streams::Reader;
+
+/// One audit record stands for a user's forwarded connections to a pod for this long.
+const FORWARD_RECORD_SECONDS: i64 = 600;
+
+pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
+    let verb = target.subresource.clone().unwrap_or_default();
+    let kind = match &*verb {
+        "exec" if target.texts("command").is_empty() => {
+            return Err(Failure::new(400, "exec needs a command").into());
+        }
+        "exec" => StreamKind::Exec(target.texts("command")),
+        "attach" => StreamKind::Attach,
+        _ => StreamKind::Forward(target.value("port")?.ok_or_else(|| {
+            Failure::new(400, "use `drupe port-forward`; Drupe does not speak SPDY")
+        })?),
+    };
+    let (key, permissions) = (target.key(), target.permissions.clone());
+    let entry = api.engine.call(move |cluster, now| {
+        let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        admission::check_exec(&cluster.store, &permissions, &pod)?;
+        // A browser opens many connections, and they would crowd out the user's other records.
+        let is_recent = |record: &AuditRecord| {
+            (&record.user, &record.verb, &record.object.uid)
+                == (&permissions.name, &verb, &pod.metadata().uid)
+                && record.metadata.creation_timestamp > Some(now.wall.plus(-FORWARD_RECORD_SECONDS))
+        };
+        if verb != "portforward" || !cluster.store.all().any(is_recent) {
+            cluster.store.audit(&permissions.name, &verb, &pod, Vec::new(), now.wall);
+        }
+        Ok(pod)
+    });
+    let object = entry.await?;
+    let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
+    let (node, container) = logs::locate(pod, &target)?;
+    let request = StreamRequest {
+        stream: 0,
+        kind,
+        pod: pod.metadata.uid.clone(),
+        container,
+        stdin: target.flag("stdin")?,
+        tty: target.flag("tty")?,
+    };
+    let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
+
+    // kubectl tries SPDY after any refusal, and shows only that answer. So this one says why too.
+    let is_probe = upgrade.is_err() && matches!(request.kind, StreamKind::Exec(_));
+    let request = if is_probe {
+        StreamRequest { kind: StreamKind::Attach, stdin: false, ..request }
+    } else {
+        request
+    };
+    let mut reader = api.hub.open_stream(node, &target.permissions, |stream| {
+        Down::Open(StreamRequest { stream, ..request })
+    })?;
+    let first = reader.first().await;
+    let upgrade = upgrade.map_err(|_| {
+        first
+            .clone()
+            .err()
+            .unwrap_or(Failure::new(400, "this needs a WebSocket, as kubectl has used since 1.31"))
+    })?;
+    // The socket outlives the HTTP connection, and still counts among its user's.
+    let connection = head.extensions.remove::<Recognised>();
+    Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(
+        async move |socket| {
+            tokio::select! {
+                () = relay(socket, reader, first) => {}
+                () = target.lapse.wait() => {}
+            }
+            drop(connection);
+        },
+    ))
+}
+
+async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes>, Failure>) {
+    let ((mut sink, mut source), writer) = (socket.split(), reader.writer());
+    let inwards = async {
+        while let Some(Ok(received)) = source.next().await {
+            let Message::Binary(data) = received else { continue };
+            match data.split_first() {
+                Some((&STDIN, data)) => {
+                    for piece in data.chunks(2 * CHUNK_BYTES) {
+                        writer.send(Input::Data(Bytes::copy_from_slice(piece))).await;
+                    }
+                }
+                Some((&CLOSE, [STDIN])) => writer.send(Input::End).await,
+                Some((&RESIZE, size)) => {
+                    let size: Value = serde_json::from_slice(size).unwrap_or_default();
+                    let [width, height] = ["Width", "Height"].map(|name| {
+                        size[name].as_u64().and_then(|n| n.try_into().ok()).unwrap_or(80)
+                    });
+                    writer.send(Input::Resize { width, height }).await;
+                }
+                _ => {}
+            }
+        }
+    };
+    let outwards = async {
+        let (mut frames, mut code, mut next) =
+            (Frames::default(), Vec::new(), first.map_err(|failure| failure.message));
+        while let Ok(Some(data)) = &mut next {
+            while let Some((channel, piece)) = frames.next(data) {
+                match channel {
+                    EXIT if code.len() < 16 => code.extend(piece),
+                    STDOUT | STDERR => sink.send(Message::Binary(message(channel, &piece))).await?,
+                    _ => {}
+                }
+            }
+            next = reader.next().await;
+        }
+        let code =
+            String::from_utf8_lossy(&code).parse::<u8>().unwrap_or((!code.is_empty()).into());
+        let status = match next {
+            Err(cause) => Failure::new(500, cause).to_json(),
+            Ok(_) if code == 0 => json!({ "metadata": {}, "status": "Success" }),
+            Ok(_) => json!({
+                "metadata": {}, "status": "Failure", "reason": "NonZeroExitCode", "message": format!("command ended with code {code}"),
+                "details": { "causes": [{ "reason": "ExitCode", "message": code.to_string() }] },
+            }),
+        };
+        sink.send(Message::Binary(message(STATUS, status.to_string().as_bytes()))).await?;
+        sink.send(Message::Close(Some(axum::extract::ws::CloseFrame {
+            code: 1000,
+            reason: "".into(),
+        })))
+        .await
+    };
+    let mut inwards = std::pin::pin!(inwards);
+    tokio::select! {
+        // Closing with input unread would reset the connection, and could lose the last output.
+        _ = outwards => {
+            drop(reader);
+            _ = tokio::time::timeout(super::PATIENCE, inwards).await;
+        }
+        () = &mut inwards => {}
+    }
+}

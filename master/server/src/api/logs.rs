@@ -1,0 +1,88 @@
+//! The logs of a pod or of an agent, fetched over the board's own link.
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use drupe_model::api::failure::Failure;
+use drupe_model::pod::Container;
+use drupe_model::{Pod, Time, Typed};
+use drupe_wire::message::{Down, LogRequest, StreamKind, StreamRequest};
+use futures_util::{StreamExt, stream};
+
+use super::read::fetch;
+use super::target::Target;
+use super::{Answer, Api};
+use crate::hub::streams::Reader;
+
+pub async fn read(api: &Api, target: Target) -> Answer {
+    let object = fetch(api, &target).await?;
+    let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
+    let (node, container) = locate(pod, &target)?;
+    let request = request(pod, container, &target)?;
+    let reader = api.hub.open_stream(node, &target.permissions, |stream| {
+        Down::Logs(LogRequest { stream, ..request })
+    })?;
+    relay(target, reader).await
+}
+
+/// They tell of every namespace's pods, so they are for administrators.
+pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
+    target.permissions.check_write(&target.key())?;
+    let node = fetch(api, &target).await?;
+    let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
+    let reader = api.hub.open_stream(&node.metadata().name, &target.permissions, request)?;
+    relay(target, reader).await
+}
+
+async fn relay(target: Target, mut reader: Reader) -> Answer {
+    let mut remaining = target.value("limitBytes")?.unwrap_or(usize::MAX);
+    let first = reader.first().await?;
+    let rest = stream::try_unfold(reader, async |mut reader| {
+        Ok::<_, String>(reader.next().await?.map(|bytes| (bytes, reader)))
+    });
+    let limited = stream::iter(first.map(Ok)).chain(rest).scan((), move |(), mut piece| {
+        let has_room = remaining > 0;
+        if let Ok(bytes) = &mut piece {
+            bytes.truncate(remaining);
+            remaining -= bytes.len();
+        }
+        std::future::ready(has_room.then_some(piece))
+    });
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.lapse.cut(limited)))
+        .into_response())
+}
+
+/// The pod's node, and the container that the request means.
+pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Failure> {
+    let (name, wanted, spec) = (&pod.metadata.name, target.text("container"), pod.running_spec());
+    let nowhere =
+        || Failure::new(400, format!("pod {name} is on no board yet; `drupe why {name}` says why"));
+    let container = if wanted.is_empty() {
+        let port = target.value::<u16>("port")?;
+        let has_port =
+            |c: &&Container| c.ports.iter().any(|each| Some(each.container_port) == port);
+        spec.containers.iter().find(has_port).or(spec.containers.first())
+    } else {
+        pod.spec.all_containers().chain(spec.all_containers()).find(|c| c.name == wanted)
+    };
+    let container = container.ok_or_else(|| {
+        let names = Vec::from_iter(spec.all_containers().map(|c| &*c.name)).join(", ");
+        Failure::new(400, format!("pod {name} has no container {wanted:?}; it has {names}"))
+    })?;
+    Ok((pod.node().ok_or_else(nowhere)?, container.name.clone()))
+}
+
+fn request(pod: &Pod, container: String, target: &Target) -> Result<LogRequest, Failure> {
+    let ago =
+        target.value::<u32>("sinceSeconds")?.map(|seconds| Time::now().plus(-i64::from(seconds)));
+    Ok(LogRequest {
+        stream: 0,
+        pod: pod.metadata.uid.clone(),
+        container,
+        follow: target.flag("follow")?,
+        previous: target.flag("previous")?,
+        timestamps: target.flag("timestamps")?,
+        tail: target.value("tailLines")?,
+        since: ago.or(target.value("sinceTime")?).and_then(|time| time.0.try_into().ok()),
+    })
+}

@@ -1,0 +1,166 @@
+//! `/metrics` for Prometheus, and `/readyz`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use drupe_core::authorization::Permissions;
+use drupe_core::cluster::Cluster;
+use drupe_model::people::Role;
+use drupe_model::{Key, Kind, Node, Pod, Upgrade};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::{Answer, Api};
+
+/// Boards name their conditions, so the rarer ones beyond these are left out.
+const MAX_FAULTS: usize = 64;
+
+/// It takes a round through the engine, which fails if this master no longer holds the store.
+pub async fn ready(State(api): State<Arc<Api>>) -> Answer {
+    api.engine.call(|_, _| Ok(())).await?;
+    Ok("ok".into_response())
+}
+
+pub async fn metrics(
+    State(api): State<Arc<Api>>,
+    Extension(permissions): Extension<Permissions>,
+) -> Answer {
+    permissions.require(&Key::new(Kind::Node, "", ""), Role::Viewer, "")?;
+    let mut page = api.engine.call(|cluster, _| Ok(fleet(cluster))).await?;
+    page.add(
+        "drupe_build_info",
+        "Has the master's version",
+        [(label("version", drupe_model::VERSION), 1)],
+    );
+    let commits = api.disk.commits();
+    page.add(
+        "drupe_commits_total",
+        "Writes to the store since this master began to lead",
+        [(String::new(), commits)],
+    );
+    let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
+    let millis = usage.map(|it| (it.user_time() + it.system_time()).num_milliseconds());
+    page.add(
+        "process_cpu_seconds_total",
+        "Processor time",
+        millis.map(|it| (String::new(), it as f64 / 1000.0)),
+    );
+    page.add(
+        "process_resident_memory_bytes",
+        "Memory in use",
+        resident_bytes().map(|it| (String::new(), it)),
+    );
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], page.0).into_response())
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? * 1024)
+}
+
+struct Page(String);
+
+impl Page {
+    fn add(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (String, impl Display)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.0 += &format!("# HELP {name} {help}.\n# TYPE {name} {kind}\n");
+        for (labels, value) in samples {
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            self.0 += &format!("{name}{labels} {value}\n");
+        }
+    }
+}
+
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+/// How often each value comes. The `usual` ones are there even at zero, so that an alert on them has data.
+fn tally(
+    name: &str,
+    usual: &[&str],
+    values: impl Iterator<Item = impl AsRef<str>>,
+) -> Vec<(String, usize)> {
+    let mut counts = BTreeMap::from_iter(usual.iter().map(|value| (label(name, value), 0)));
+    values.for_each(|value| *counts.entry(label(name, value.as_ref())).or_default() += 1);
+    counts.into_iter().collect()
+}
+
+fn fleet(cluster: &Cluster) -> Page {
+    let store = &cluster.store;
+    let (mut page, nodes) = (Page(String::new()), || store.all::<Node>());
+    let ready = nodes().map(|node| (label("node", &node.metadata.name), u8::from(node.is_ready())));
+    page.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
+    let states = nodes().map(|node| if node.is_ready() { "Ready" } else { "NotReady" });
+    page.add("drupe_nodes", "Boards", tally("status", &["Ready", "NotReady"], states));
+    page.add(
+        "drupe_nodes_unconfirmed",
+        "Connected boards that have yet to confirm their latest assignment",
+        [(String::new(), cluster.unconfirmed_boards())],
+    );
+    let mut faults = tally(
+        "condition",
+        &["DiskPressure", "MemoryPressure", "UnderVoltage"],
+        nodes().flat_map(Node::faults),
+    );
+    faults.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    page.add(
+        "drupe_nodes_faulty",
+        "Boards that have the condition",
+        faults.into_iter().take(MAX_FAULTS),
+    );
+
+    let phases = store.all::<Pod>().filter_map(|pod| Some(format!("{:?}", pod.status.phase?)));
+    page.add(
+        "drupe_pods",
+        "Pods",
+        tally("phase", &["Pending", "Running", "Succeeded", "Failed", "Unknown"], phases),
+    );
+    let unplaced = store.all::<Pod>().filter(|pod| pod.is_active() && pod.node().is_none());
+    page.add(
+        "drupe_pods_unplaced",
+        "Pods that wait for a board",
+        [(String::new(), unplaced.count())],
+    );
+
+    let workloads = store.list(Kind::Deployment, None).chain(store.list(Kind::DaemonSet, None));
+    let (wanted, available): (Vec<_>, Vec<_>) = workloads
+        .filter_map(|object| {
+            let (Key { kind, namespace, name }, [wanted, available]) =
+                (object.key(), object.availability()?);
+            let labels =
+                [label("kind", kind.name()), label("namespace", &namespace), label("name", &name)]
+                    .join(",");
+            Some(((labels.clone(), wanted), (labels, available)))
+        })
+        .unzip();
+    page.add("drupe_workload_pods_wanted", "Pods that the workload should have", wanted);
+    page.add("drupe_workload_pods_available", "Pods of the workload that are available", available);
+
+    let upgrades = store.all::<Upgrade>().flat_map(|upgrade| {
+        let (part, it) = (label("part", &upgrade.metadata.name), &upgrade.status);
+        [
+            ("updated", it.updated),
+            ("pending", it.pending),
+            ("failed", it.failed),
+            ("offline", it.offline),
+            ("skipped", it.skipped),
+        ]
+        .map(|(state, count)| (format!("{part},{}", label("state", state)), count))
+    });
+    page.add("drupe_upgrade_nodes", "Boards in an upgrade", upgrades);
+    let objects = Kind::ALL.iter().map(|&kind| (label("kind", kind.name()), store.count(kind)));
+    page.add("drupe_objects", "Objects in the master's memory", objects);
+    page
+}

@@ -1,0 +1,56 @@
+//! Why a pod is where it is, and what a change would do.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use drupe_core::authorization::Permissions;
+use drupe_core::explain::plan::Planner;
+use drupe_model::Kind;
+use drupe_model::api::failure::Failure;
+use drupe_model::api::plan;
+use drupe_model::api::plan::Request;
+
+use super::accounts::Account;
+use super::target::Target;
+use super::{Answer, Api, MAX_BODY_BYTES, read_body};
+
+pub async fn why(api: &Api, target: Target) -> Answer {
+    let why = api.engine.call(move |cluster, _| cluster.why(&target.key())).await?;
+    Ok(Json(why).into_response())
+}
+
+pub async fn plan(
+    State(api): State<Arc<Api>>,
+    Extension(permissions): Extension<Permissions>,
+    Extension(account): Extension<Arc<Account>>,
+    body: Body,
+) -> Answer {
+    permissions.check_read(&drupe_model::Key::new(Kind::Node, "", ""))?;
+    let request: Request = serde_json::from_slice(&read_body(body, MAX_BODY_BYTES).await?)
+        .map_err(|error| {
+            Failure::new(400, format!("the body is no request for a plan: {error}"))
+        })?;
+    let turn = account
+        .turn_to_plan(if permissions.is_admin() { &api.copying } else { &api.planning })
+        .await;
+    let job = api.engine.call(|cluster, now| {
+        let kinds = Kind::ALL.iter().filter(|kind| plan::concerns(**kind));
+        Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))
+    });
+    let (objects, now) = job.await?;
+    let work = tokio::task::spawn_blocking(move || {
+        let (mut planner, _turn) = (Planner::new(objects, permissions, now), turn);
+        for (value, order) in request.objects.iter().zip(0..) {
+            let (object, _) = drupe_model::read(value).map_err(|problems| {
+                Failure::new(422, format!("objects[{order}]: {}", problems[0]))
+            })?;
+            planner.apply(object)?;
+        }
+        planner.finish(&request.drain, &request.lose)
+    });
+    let plan = work.await.map_err(|error| Failure::new(500, error.to_string()))??;
+    Ok(Json(plan).into_response())
+}

@@ -1,0 +1,62 @@
+//! Getting one object.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::response::IntoResponse;
+use drupe_model::api::failure::Failure;
+use drupe_model::api::table;
+use drupe_model::{Object, Time};
+use serde_json::{Value, json};
+
+use super::target::Target;
+use super::{Answer, Api};
+
+pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
+    let key = target.key();
+    let job = api.engine.call(move |cluster, _| {
+        cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))
+    });
+    let object = job.await?;
+    if !target.permissions.can_read(&object) {
+        return Err(Failure::forbidden(
+            &object.key(),
+            &format!("{} has no role that shows it", target.permissions.name),
+        ));
+    }
+    Ok(object)
+}
+
+pub async fn get(api: &Api, target: Target) -> Answer {
+    let mut object = fetch(api, &target).await?;
+    // It changes with every packet, so it is no part of what is stored or watched. It is a
+    // condition because `kubectl describe` shows those.
+    if let Object::Node(node) = &mut object
+        && !target.wants_table
+        && let Some(summary) = api.hub.traffic(&node.metadata.name)
+    {
+        let is_connected = node.is_connected();
+        Arc::make_mut(node).status.conditions.set(
+            "Traffic",
+            is_connected,
+            "",
+            &summary,
+            Time::now(),
+        );
+    }
+    Ok(Json(present(&target, &object)).into_response())
+}
+
+/// As itself, or as a table of one row.
+pub fn present(target: &Target, object: &Object) -> Value {
+    if !target.wants_table {
+        return object.to_json();
+    }
+    json!(table::of(
+        target.kind,
+        target.text("includeObject") == "Object",
+        std::slice::from_ref(object),
+        &object.metadata().resource_version,
+        Time::now()
+    ))
+}

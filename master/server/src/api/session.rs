@@ -1,0 +1,177 @@
+//! Signing a browser in. A one-time code buys a session, which stands for the credential that asked for it.
+//!
+//! Both live in memory. A session is looked up anew with each request, so it ends with that credential.
+//! Its watches and streams end with it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use drupe_core::authorization::Permissions;
+use drupe_core::fair_share::FairShare;
+use drupe_model::api::failure::Failure;
+use drupe_model::api::sign_in::{CODE_LIFE, SignIn};
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::auth::{Proof, bearer};
+use super::lapse::Lapse;
+use super::{Answer, Api, read_body};
+
+pub const PATH: &str = "/ui/session";
+const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
+/// Of codes, and again of sessions. The credential's oldest gives way.
+const PER_CREDENTIAL: usize = 16;
+/// The oldest of the user who has the most gives way.
+const IN_ALL: usize = 4096;
+
+#[derive(Default)]
+pub struct Sessions {
+    codes: Secrets,
+    tokens: Secrets,
+}
+
+/// The oldest first.
+#[derive(Default)]
+struct Secrets(Mutex<VecDeque<Secret>>);
+
+struct Secret {
+    sha256: [u8; 32],
+    /// Of the code that bought it.
+    bought_with: Option<[u8; 32]>,
+    holder: Holder,
+    end: Instant,
+    /// Dropping it ends what a session has open.
+    alive: watch::Sender<()>,
+}
+
+#[derive(Clone)]
+struct Holder {
+    user: String,
+    proof: Proof,
+}
+
+impl Secrets {
+    fn live(&self, now: Instant) -> MutexGuard<'_, VecDeque<Secret>> {
+        let mut all = self.0.lock().expect("nothing panics while holding it");
+        while all.pop_front_if(|secret| secret.end <= now).is_some() {}
+        all
+    }
+
+    fn issue(&self, holder: Holder, code: Option<&str>, life: Duration, now: Instant) -> String {
+        let (text, mut all) = (hex::encode(drupe_wire::random::<24>()), self.live(now));
+        let theirs =
+            Vec::from_iter((0..all.len()).filter(|&index| all[index].holder.proof == holder.proof));
+        let surplus = if theirs.len() >= PER_CREDENTIAL {
+            theirs.first().copied()
+        } else if all.len() >= IN_ALL {
+            FairShare::of(all.iter().map(|secret| &*secret.holder.user)).take_from_largest()
+        } else {
+            None
+        };
+        if let Some(index) = surplus {
+            all.remove(index);
+        }
+        all.push_back(Secret {
+            sha256: drupe_wire::sha256(text.as_bytes()),
+            bought_with: code.map(|code| drupe_wire::sha256(code.as_bytes())),
+            holder,
+            end: now + life,
+            alive: watch::Sender::new(()),
+        });
+        text
+    }
+
+    fn take(&self, text: &str, now: Instant) -> Option<Holder> {
+        let (sha256, mut all) = (drupe_wire::sha256(text.as_bytes()), self.live(now));
+        let index = all.iter().position(|secret| secret.sha256 == sha256)?;
+        all.remove(index).map(|secret| secret.holder)
+    }
+}
+
+impl Sessions {
+    /// The credential that the session stands for, and the session's end.
+    pub fn find(&self, token: &str) -> Option<(Proof, Lapse)> {
+        let (sha256, all) =
+            (drupe_wire::sha256(token.as_bytes()), self.tokens.live(Instant::now()));
+        let session = all.iter().find(|secret| secret.sha256 == sha256)?;
+        let lapse = Lapse::default().or_when_dropped(&session.alive).or_at(session.end);
+        Some((session.holder.proof.clone(), lapse))
+    }
+}
+
+pub async fn make_code(
+    State(api): State<Arc<Api>>,
+    Extension(proof): Extension<Proof>,
+    Extension(permissions): Extension<Permissions>,
+    headers: HeaderMap,
+) -> Answer {
+    if api.sessions.find(bearer(&headers)).is_some() {
+        return Err(Failure::new(
+            403,
+            "a session cannot make a sign-in link; run `drupe dashboard`",
+        )
+        .into());
+    }
+    let holder = Holder { user: permissions.name, proof };
+    let code = api.sessions.codes.issue(holder, None, CODE_LIFE, Instant::now());
+    Ok(Json(SignIn { code }).into_response())
+}
+
+async fn read_code(body: Body) -> Result<String, Failure> {
+    let sign_in = serde_json::from_slice::<SignIn>(&read_body(body, 1024).await?);
+    Ok(sign_in.map_err(|error| Failure::new(400, format!("this is no sign-in: {error}")))?.code)
+}
+
+/// Ends a code, or the session that it has bought.
+pub async fn withdraw(State(api): State<Arc<Api>>, body: Body) -> Answer {
+    let (code, now) = (read_code(body).await?, Instant::now());
+    api.sessions.codes.take(&code, now);
+    let sha256 = Some(drupe_wire::sha256(code.as_bytes()));
+    api.sessions.tokens.live(now).retain(|secret| secret.bought_with != sha256);
+    Ok(Json(json!({})).into_response())
+}
+
+pub async fn begin(State(api): State<Arc<Api>>, body: Body) -> Answer {
+    let Sessions { codes, tokens } = &api.sessions;
+    let (code, now) = (read_code(body).await?, Instant::now());
+    let spent = || Failure::new(403, "This link has been used, or has expired.");
+    let holder = codes.take(&code, now).ok_or_else(spent)?;
+    let token = tokens.issue(holder, Some(&code), SESSION_LIFE, now);
+    Ok(Json(json!({ "token": token })).into_response())
+}
+
+pub async fn end(State(api): State<Arc<Api>>, headers: HeaderMap) {
+    api.sessions.tokens.take(bearer(&headers), Instant::now());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_works_once_for_ten_minutes_and_one_user_cannot_push_out_anothers() {
+        let (codes, now) = (Secrets::default(), Instant::now());
+        let issue_for = |user: &str, token: &str| {
+            codes.issue(Holder { user: user.into(), proof: Proof::of(token) }, None, CODE_LIFE, now)
+        };
+        let issue = |user| issue_for(user, user);
+        let (first, second, oldest) = (issue("ada"), issue("ada"), issue("bob"));
+        (0..PER_CREDENTIAL).for_each(|_| drop(issue("bob")));
+        // A namespace's admin can make any number of service accounts.
+        for name in (0..IN_ALL).map(|number| format!("shop/{number}")) {
+            issue_for(&name, &name);
+        }
+        assert_eq!(codes.live(now).len(), IN_ALL);
+        assert_eq!(
+            [&first, &first, &oldest].map(|it| codes.take(it, now).is_some()),
+            [true, false, false]
+        );
+        assert!(codes.take(&second, now + CODE_LIFE).is_none());
+    }
+}

@@ -1,0 +1,130 @@
+//! The objects that match a filter, as they were at one version.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use drupe_model::api::failure::Failure;
+use drupe_model::{Kind, Object};
+use serde::{Deserialize, Serialize};
+use tokio::task::AbortHandle;
+
+use super::Api;
+use super::filter::Filter;
+use crate::feed;
+use crate::feed::Feed;
+
+/// Which part of a list is wanted.
+#[derive(Clone, Default)]
+pub struct Range {
+    /// Absent for the latest.
+    pub version: Option<u64>,
+    pub after: Option<Position>,
+    pub limit: Option<usize>,
+    /// The order is that of the objects' last changes, and not of their names.
+    pub by_age: bool,
+}
+
+/// Of an object in a list: its version if the list is by age, its namespace and its name.
+#[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Position(u64, String, String);
+
+pub struct Snapshot {
+    pub objects: Vec<Object>,
+    pub version: u64,
+    /// How many follow beyond the limit. With a selector, the count may stop at one.
+    pub remaining: usize,
+}
+
+fn version_of(object: &Object) -> u64 {
+    object.metadata().resource_version.parse().unwrap_or_default()
+}
+
+impl Range {
+    fn order<'a>(&self, object: &'a Object) -> (u64, &'a str, &'a str) {
+        let metadata = object.metadata();
+        (if self.by_age { version_of(object) } else { 0 }, &metadata.namespace, &metadata.name)
+    }
+
+    pub fn position(&self, object: &Object) -> Position {
+        let (age, namespace, name) = self.order(object);
+        Position(age, namespace.into(), name.into())
+    }
+
+    fn contains(&self, object: &Object) -> bool {
+        let is_after = |Position(age, namespace, name): &Position| {
+            self.order(object) > (*age, &**namespace, &**name)
+        };
+        self.after.as_ref().is_none_or(is_after)
+            && self.version.is_none_or(|version| version_of(object) <= version)
+    }
+}
+
+pub async fn whole(api: &Api, filter: Filter) -> Result<Snapshot, Failure> {
+    take(api, filter, Range::default()).await
+}
+
+/// An earlier version is made of the objects that have not changed since, and the feed's old copies of the rest.
+pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, Failure> {
+    let limit = range.limit.unwrap_or(usize::MAX);
+    // A selector is too slow to try on all later pages, only to count them.
+    let enough =
+        if filter.has_selector() && !range.by_age { limit.saturating_add(1) } else { usize::MAX };
+    let job = api.engine.call(move |cluster, _| {
+        let all = cluster.store.list(filter.kind, filter.namespace.as_deref());
+        let mut matching =
+            all.filter(|object| range.contains(object) && filter.matches(object)).take(enough);
+        let kept = if range.by_age { usize::MAX } else { limit };
+        let objects = Vec::from_iter(matching.by_ref().take(kept).cloned());
+        let snapshot =
+            Snapshot { objects, version: cluster.store.version(), remaining: matching.count() };
+        Ok((snapshot, filter, range))
+    });
+    let (Snapshot { mut objects, version: latest, remaining }, filter, range) = job.await?;
+    if let Some(version) = range.version {
+        let interest = |kind, namespace: &str| filter.covers(kind, namespace);
+        let replaced = api.feed.replaced(version, latest, interest)?.into_iter();
+        objects.extend(replaced.filter(|object| range.contains(object) && filter.matches(object)));
+    }
+    if range.version.is_some() || range.by_age {
+        objects.sort_by(|a, b| range.order(a).cmp(&range.order(b)));
+    }
+    let remaining = remaining + objects.len().saturating_sub(limit);
+    objects.truncate(limit);
+    Ok(Snapshot { objects, version: range.version.unwrap_or(latest), remaining })
+}
+
+/// The part of a snapshot that a reader has yet to take.
+///
+/// It is dropped when the feed no longer reaches back to its version. Until then its objects are
+/// in the store or the feed anyway, so a slow reader keeps nothing else in memory.
+pub struct Unsent {
+    objects: Arc<Mutex<Option<VecDeque<Object>>>>,
+    version: u64,
+    expiry: AbortHandle,
+}
+
+impl Unsent {
+    pub fn new(feed: Arc<Feed>, filter: Filter, snapshot: Snapshot) -> Self {
+        let Snapshot { objects, version, .. } = snapshot;
+        let objects = Arc::new(Mutex::new(Some(objects.into())));
+        let shared = objects.clone();
+        let expiry = tokio::spawn(async move {
+            feed.expiry(version, |kind: Kind, namespace: &str| filter.covers(kind, namespace))
+                .await;
+            let mut objects = shared.lock().expect("nothing panics while holding it");
+            objects.take_if(|objects: &mut VecDeque<_>| !objects.is_empty());
+        });
+        Self { objects, version, expiry: expiry.abort_handle() }
+    }
+
+    pub fn pop(&self) -> Result<Option<Object>, Failure> {
+        let mut objects = self.objects.lock().expect("nothing panics while holding it");
+        objects.as_mut().map(VecDeque::pop_front).ok_or_else(|| feed::too_old(self.version))
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.expiry.abort();
+    }
+}

@@ -1,0 +1,109 @@
+//! Whose a request is and what it is about, read from its path, query and headers.
+
+use std::str::FromStr;
+
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::request::Parts;
+use drupe_core::authorization::{Permissions, unknown_token};
+use drupe_model::api::failure::Failure;
+use drupe_model::{Key, Kind};
+
+use super::lapse::Lapse;
+
+#[derive(Clone)]
+pub struct Target {
+    pub permissions: Permissions,
+    pub lapse: Lapse,
+    pub kind: Kind,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub subresource: Option<String>,
+    /// Without its parameters.
+    pub content_type: String,
+    /// The client wants rows to print, and not objects.
+    pub wants_table: bool,
+    query: Vec<(String, String)>,
+}
+
+impl Target {
+    pub fn parse(head: &Parts) -> Result<Self, Failure> {
+        let path = head.uri.path();
+        let unknown = || Failure::new(404, format!("Drupe has nothing at {path}"));
+        let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let (api_version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => (version.to_string(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => return Err(unknown()),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some(*namespace), rest),
+            _ => (None, rest),
+        };
+        let kind = (Kind::ALL.iter().copied())
+            .find(|kind| kind.api_version() == api_version && rest.first() == Some(&kind.plural()))
+            .ok_or_else(unknown)?;
+        // Only lists and watches may span namespaces.
+        let spans =
+            namespace.is_none() && rest.len() == 1 && head.method == axum::http::Method::GET;
+        if rest.len() > 3 || (namespace.is_some() != kind.is_namespaced() && !spans) {
+            return Err(unknown());
+        }
+
+        let header =
+            |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Self {
+            permissions: head.extensions.get().cloned().ok_or_else(unknown_token)?,
+            lapse: head.extensions.get().cloned().ok_or_else(unknown_token)?,
+            kind,
+            namespace: namespace.map(Into::into),
+            name: rest.get(1).copied().map(Into::into),
+            subresource: rest.get(2).copied().map(Into::into),
+            content_type: header(CONTENT_TYPE).split(';').next().unwrap_or_default().trim().into(),
+            wants_table: header(ACCEPT).contains("as=Table"),
+            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect(),
+        })
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(
+            self.kind,
+            self.namespace.as_deref().unwrap_or_default(),
+            self.name.as_deref().unwrap_or_default(),
+        )
+    }
+
+    /// Empty if it is absent.
+    pub fn text(&self, name: &str) -> &str {
+        self.query.iter().rfind(|(key, _)| key == name).map_or("", |(_, value)| value)
+    }
+
+    /// Of a parameter that is repeated.
+    pub fn texts(&self, name: &str) -> Vec<String> {
+        self.query.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn value<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
+        let text = Some(self.text(name)).filter(|text| !text.is_empty());
+        text.map(|text| {
+            text.parse().map_err(|_| Failure::new(400, format!("{name} cannot be {text:?}")))
+        })
+        .transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Failure> {
+        match &*self.text(name).to_lowercase() {
+            "true" | "1" => Ok(true),
+            "false" | "0" | "" => Ok(false),
+            other => {
+                Err(Failure::new(400, format!("{name} is {other:?}, but must be true or false")))
+            }
+        }
+    }
+
+    /// Any value counts, so that a typo writes nothing.
+    pub fn is_dry_run(&self) -> bool {
+        !self.text("dryRun").is_empty()
+    }
+}

@@ -1,0 +1,117 @@
+//! `metrics.k8s.io` for `top`, and a board's history. Boards tell only when they are asked, so an idle link stays idle.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use drupe_core::authorization::Permissions;
+use drupe_model::api::METRICS_VERSION;
+use drupe_model::api::failure::Failure;
+use drupe_model::{Kind, Object, Pod, Time, Typed};
+use drupe_wire::limits::REPORT_BYTES;
+use drupe_wire::message::{Down, StreamKind, StreamRequest};
+use drupe_wire::report::{History, Usage};
+use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::filter::Filter;
+use super::target::Target;
+use super::{Answer, Api, PATIENCE, read, snapshot};
+
+const BOARDS_AT_ONCE: usize = 256;
+
+async fn ask<T: DeserializeOwned>(
+    api: &Api,
+    permissions: &Permissions,
+    node: &str,
+    kind: StreamKind,
+) -> Result<T, Failure> {
+    let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
+    let (mut reader, mut bytes) = (api.hub.open_stream(node, permissions, request)?, Vec::new());
+    let read = async {
+        while let Some(piece) = reader.next().await.ok()?.filter(|_| bytes.len() < REPORT_BYTES) {
+            bytes.extend(piece);
+        }
+        drupe_wire::decode(&bytes).ok()
+    };
+    let answer = tokio::time::timeout(PATIENCE / 4, read).await;
+    answer.ok().flatten().ok_or_else(|| Failure::new(504, format!("{node} did not answer")))
+}
+
+pub async fn history(api: &Api, target: Target) -> Answer {
+    let node = read::fetch(api, &target).await?;
+    let history: History =
+        ask(api, &target.permissions, &node.metadata().name, StreamKind::History).await?;
+    Ok(Json(history).into_response())
+}
+
+fn node_of(object: &Object) -> Option<&str> {
+    Pod::of(object).map_or(Some(&object.metadata().name), Pod::node)
+}
+
+fn entry(object: &Object, usage: &Usage) -> Option<Value> {
+    let amounts = |cpu: u64, memory: u64| json!({ "cpu": format!("{}m", cpu.min(1 << 40)), "memory": format!("{}Ki", memory >> 10) });
+    let metadata = object.metadata();
+    let mut entry = json!({
+        "apiVersion": METRICS_VERSION, "kind": format!("{}Metrics", object.kind().name()), "timestamp": Time::now(), "window": "1s",
+        "metadata": { "name": metadata.name, "namespace": metadata.namespace, "labels": metadata.labels },
+    });
+    let Some(pod) = Pod::of(object) else {
+        entry["usage"] = amounts(usage.cpu_millis, usage.memory_bytes);
+        return Some(entry);
+    };
+    let containers = pod.running_spec().all_containers().filter_map(|container| {
+        let used = usage
+            .containers
+            .iter()
+            .find(|used| used.pod == metadata.uid && used.name == container.name)?;
+        Some(
+            json!({ "name": container.name, "usage": amounts(used.cpu_millis, used.memory_bytes) }),
+        )
+    });
+    entry["containers"] =
+        Some(containers.collect::<Vec<_>>()).filter(|list| !list.is_empty())?.into();
+    Some(entry)
+}
+
+/// Its paths and selectors are those of nodes and pods.
+pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
+    let (mut head, _) = request.into_parts();
+    let as_core = head.uri.to_string().replacen(&format!("/apis/{METRICS_VERSION}"), "/api/v1", 1);
+    head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is unreadable"))?;
+    let target = Target::parse(&head)?;
+    target.permissions.check_read(&target.key())?;
+    if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {
+        return Err(Failure::new(404, "only nodes and pods have metrics").into());
+    }
+    let objects = snapshot::whole(&api, Filter::new(&target)?).await?.objects;
+    let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
+    let asked = stream::iter(nodes).map(|node| {
+        let (api, permissions) = (api.clone(), target.permissions.clone());
+        async move {
+            let usage = ask::<Usage>(&api, &permissions, &node, StreamKind::Usage).await;
+            (node, usage)
+        }
+    });
+    let usages: BTreeMap<_, _> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
+    // A list leaves out a board that does not answer.
+    let mut items = objects
+        .iter()
+        .filter_map(|object| entry(object, usages.get(node_of(object)?)?.as_ref().ok()?));
+    let answer = match target.name {
+        Some(_) if objects.is_empty() => return Err(Failure::not_found(&target.key()).into()),
+        Some(_) => items.next().ok_or_else(|| {
+            let refusal =
+                usages.values().find_map(|usage| usage.as_ref().err().filter(|it| it.code == 429));
+            let silence = format!("{} is not running, or its board did not answer", target.key());
+            refusal.cloned().unwrap_or(Failure::new(503, silence))
+        })?,
+        None => {
+            json!({ "apiVersion": METRICS_VERSION, "kind": format!("{}MetricsList", target.kind.name()), "metadata": {}, "items": items.collect::<Value>() })
+        }
+    };
+    Ok(Json(answer).into_response())
+}

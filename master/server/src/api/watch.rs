@@ -1,0 +1,98 @@
+//! Watches: one line of JSON for each change.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use drupe_model::api::failure::Failure;
+use drupe_model::{Change, Object};
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::filter::Filter;
+use super::read::present;
+use super::snapshot::Unsent;
+use super::target::Target;
+use super::{Answer, Api, snapshot};
+use crate::feed::Feed;
+
+/// Clients watch again when one ends, so this only clears away those that have vanished.
+const LONGEST_WATCH_SECONDS: u64 = 3600;
+
+pub async fn open(api: &Api, target: Target) -> Answer {
+    if target.flag("sendInitialEvents")? {
+        // Clients answer this by listing first.
+        return Err(
+            Failure::new(422, "sendInitialEvents is not supported; list, then watch").into()
+        );
+    }
+    let filter = Filter::new(&target)?;
+    let (version, existing) = match target.value("resourceVersion")? {
+        None | Some(0) => {
+            let all = snapshot::whole(api, filter.clone()).await?;
+            (all.version, Some(Unsent::new(api.feed.clone(), filter.clone(), all)))
+        }
+        Some(version) if version < target.permissions.since => {
+            return Err(Failure::new(
+                410,
+                "that resource version is from before your latest grant; list again",
+            )
+            .into());
+        }
+        Some(version) => (version, None),
+    };
+    let seconds =
+        target.value("timeoutSeconds")?.filter(|&seconds| seconds > 0).unwrap_or(u64::MAX);
+    let end = Instant::now() + Duration::from_secs(seconds.min(LONGEST_WATCH_SECONDS));
+    let lapse = target.lapse.clone().wait();
+    let watch = Watch { feed: api.feed.clone(), filter, existing, version };
+    let lines = stream::unfold(Some((watch, target)), move |state| async move {
+        let (mut watch, target) = state?;
+        let (event, state) = match timeout_at(end, watch.next()).await.ok()? {
+            Ok((kind, object)) => (
+                json!({ "type": kind, "object": present(&target, &object) }),
+                Some((watch, target)),
+            ),
+            Err(failure) => (json!({ "type": "ERROR", "object": failure.to_json() }), None),
+        };
+        Some((Ok::<_, Infallible>(format!("{event}\n")), state))
+    });
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(lapse)))
+        .into_response())
+}
+
+struct Watch {
+    feed: Arc<Feed>,
+    filter: Filter,
+    /// The objects that were there at its start, until they have been sent.
+    existing: Option<Unsent>,
+    /// Of the last change that was read.
+    version: u64,
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<(&'static str, Object), Failure> {
+        if let Some(object) = self.existing.as_ref().map_or(Ok(None), Unsent::pop)? {
+            return Ok(("ADDED", object));
+        }
+        self.existing = None;
+        loop {
+            let interest = |kind, namespace: &str| self.filter.covers(kind, namespace);
+            let Change { version, old, new } = self.feed.next(&mut self.version, interest).await?;
+            // An object that starts or stops matching is, to this watcher, added or deleted.
+            match [old, new].map(|side| side.filter(|object| self.filter.matches(object))) {
+                [None, Some(new)] => return Ok(("ADDED", new)),
+                [Some(_), Some(new)] => return Ok(("MODIFIED", new)),
+                [Some(mut old), None] => {
+                    old.metadata_mut().resource_version = version.to_string();
+                    return Ok(("DELETED", old));
+                }
+                [None, None] => {}
+            }
+        }
+    }
+}

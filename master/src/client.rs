@@ -1,0 +1,261 @@
+//! Requests to the master's API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use drupe_model::api::exec::PROTOCOL;
+use drupe_model::api::failure::Failure;
+use drupe_model::api::prefix;
+use drupe_model::api::table::Table;
+use drupe_model::{Key, Kind, Object};
+use drupe_server::kubeconfig::Access;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, WARNING,
+};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use serde_json::Value;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::{WebSocketStream, client_async, tungstenite};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
+
+pub struct Client {
+    pub access: Access,
+    /// From `--namespace`.
+    pub chosen_namespace: Option<String>,
+    connection: Option<SendRequest<Full<Bytes>>>,
+    /// Those of the last answer.
+    pub warnings: Vec<String>,
+}
+
+/// An empty namespace or name in the key widens the path to all of them.
+pub fn path(key: &Key, query: &[(&str, &str)]) -> String {
+    let mut path = prefix(key.kind.api_version());
+    let namespace =
+        ["namespaces", &key.namespace].into_iter().filter(|_| !key.namespace.is_empty());
+    for segment in
+        namespace.chain([key.kind.plural(), &key.name]).filter(|segment| !segment.is_empty())
+    {
+        path.push('/');
+        path.extend(form_urlencoded::byte_serialize(segment.as_bytes()));
+    }
+    with_query(path, query)
+}
+
+/// Leaves out the parameters that are empty.
+pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
+    let pairs = query.iter().filter(|(_, value)| !value.is_empty());
+    match form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish() {
+        query if query.is_empty() => path,
+        query => format!("{path}?{query}"),
+    }
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == 404)
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+    serde_json::from_slice(body)
+        .unwrap_or_else(|_| Failure::new(status.as_u16(), format!("the server answered {status}")))
+}
+
+impl Client {
+    pub fn new(
+        kubeconfig: Option<PathBuf>,
+        chosen_namespace: Option<String>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            access: Access::find(kubeconfig)?,
+            chosen_namespace,
+            connection: None,
+            warnings: Vec::new(),
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.chosen_namespace.as_deref().or(self.access.namespace.as_deref()).unwrap_or("default")
+    }
+
+    pub fn key(&self, kind: Kind, name: &str) -> Key {
+        Key::new(kind, self.namespace(), name)
+    }
+
+    pub async fn get(&mut self, key: &Key) -> anyhow::Result<Object> {
+        Ok(Object::deserialize(key.kind, self.send(Method::GET, &path(key, &[]), None).await?)?)
+    }
+
+    pub async fn find(&mut self, key: &Key) -> anyhow::Result<Option<Object>> {
+        match self.get(key).await {
+            Err(error) if is_not_found(&error) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
+        let object = object.into();
+        let scope = Key { name: String::new(), ..object.key() };
+        let created = self.send(Method::POST, &path(&scope, &[]), Some(&object.to_json())).await?;
+        Ok(Object::deserialize(scope.kind, created)?)
+    }
+
+    pub async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
+        self.send(Method::DELETE, &path(key, &[]), None).await.map(drop)
+    }
+
+    /// `scope` is a key with no name.
+    pub async fn list(
+        &mut self,
+        scope: &Key,
+        query: &[(&str, &str)],
+    ) -> anyhow::Result<Vec<Object>> {
+        let list = self.send(Method::GET, &path(scope, query), None).await?;
+        let items = list["items"].as_array().into_iter().flatten();
+        Ok(items.map(|item| Object::deserialize(scope.kind, item)).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn table(&mut self, path: &str) -> anyhow::Result<Table> {
+        let body = self
+            .open(Method::GET, path, "application/json;as=Table;v=v1;g=meta.k8s.io", None)
+            .await?;
+        Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+    }
+
+    /// A PATCH is a JSON merge patch.
+    pub async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> anyhow::Result<Value> {
+        let body = self.open(method, path, "application/json", body).await?;
+        Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+    }
+
+    /// A refusal by the master is a [`Failure`] inside the error.
+    pub async fn open(
+        &mut self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> anyhow::Result<Incoming> {
+        let content_type = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let head = Request::builder().method(method).uri(path);
+        let head = head.header(ACCEPT, accept).header(CONTENT_TYPE, content_type);
+        self.exchange(head, body.map(Value::to_string).unwrap_or_default().into()).await
+    }
+
+    /// Of a file of `total` bytes.
+    pub async fn put_piece(
+        &mut self,
+        path: &str,
+        offset: u64,
+        total: u64,
+        piece: Vec<u8>,
+    ) -> anyhow::Result<Value> {
+        let range = format!("bytes {offset}-{}/{total}", offset + piece.len() as u64 - 1);
+        let body =
+            self.exchange(Request::put(path).header(CONTENT_RANGE, range), piece.into()).await?;
+        Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+    }
+
+    async fn exchange(&mut self, head: Builder, body: Bytes) -> anyhow::Result<Incoming> {
+        let request = (head.header(HOST, self.access.server.to_string()))
+            .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
+            .body(body.into())?;
+        let mut connection =
+            match self.connection.take().filter(|connection| !connection.is_closed()) {
+                Some(connection) => connection,
+                None => self.connect().await?,
+            };
+        let exchange = async {
+            connection.ready().await?;
+            connection.send_request(request).await
+        };
+        let response =
+            timeout(ANSWER_TIMEOUT, exchange).await.context("the master did not answer")?;
+        let (head, body) = response.context("lost the connection to the master")?.into_parts();
+        self.connection = Some(connection);
+
+        let warnings = head.headers.get_all(WARNING).iter();
+        self.warnings = warnings
+            .filter_map(|w| serde_json::from_slice(w.as_bytes().strip_prefix(b"299 - ")?).ok())
+            .collect();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        bail!(refusal(head.status, &body.collect().await?.to_bytes()))
+    }
+
+    pub async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
+        Ok(Object::deserialize(
+            key.kind,
+            self.send(Method::PATCH, &path(key, &[]), Some(&patch)).await?,
+        )?)
+    }
+
+    /// A WebSocket in Kubernetes' channel protocol, on a connection of its own.
+    pub async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
+        let mut request = format!("wss://{}{path}", self.access.server).into_client_request()?;
+        request
+            .headers_mut()
+            .insert(AUTHORIZATION, format!("Bearer {}", self.access.token).parse()?);
+        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, PROTOCOL.parse()?);
+        let opened = timeout(ANSWER_TIMEOUT, client_async(request, self.dial().await?));
+        match opened.await.context("the master did not answer")? {
+            Ok((socket, _)) => Ok(socket),
+            Err(tungstenite::Error::Http(response)) => {
+                bail!(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+            }
+            Err(error) => Err(error).context("lost the connection to the master"),
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<SendRequest<Full<Bytes>>> {
+        let (sender, connection) = handshake(TokioIo::new(self.dial().await?)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    pub async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
+        let Access { server, server_name, authorities, .. } = &self.access;
+        let roots = drupe_wire::tls::roots(authorities)
+            .context("the kubeconfig's certificate authority is unreadable")?;
+        let tls =
+            Arc::new(drupe_wire::tls::client().with_root_certificates(roots).with_no_client_auth());
+        let name = ServerName::try_from(server_name.clone())?;
+        let dial = async {
+            let tcp = TcpStream::connect((&*server.host, server.port)).await?;
+            tcp.set_nodelay(true)?;
+            TlsConnector::from(tls).connect(name, tcp).await
+        };
+        timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+            let hint = match error.kind() {
+                std::io::ErrorKind::InvalidData => "this kubeconfig is not that master's; use the one in its --data-dir",
+                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, among several masters, that etcd has its quorum",
+            };
+            anyhow!("cannot reach the master at {server}: {error}\n  {hint}")
+        })
+    }
+}

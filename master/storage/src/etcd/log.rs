@@ -1,0 +1,170 @@
+//! The store in etcd: a log of encrypted commits, which starts over with a snapshot when it has grown.
+//!
+//! A commit may hold thousands of objects, and must be whole or absent. etcd's own transactions end
+//! at 128 operations and 1.5 MiB. So a commit is cut into pieces, and counts once its last is there.
+
+use std::sync::Mutex;
+
+use anyhow::{Context, ensure};
+use drupe_model::api::backup::Backup;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use super::election::{KEY_CHECK, Term, put};
+use super::messages::{Operation, Put, Range};
+use crate::disk::{Backend, Writes};
+
+/// Then `NUMBER/PIECE/PIECES`, each of a fixed width, so that they sort.
+const PREFIX: &str = "drupe/log/";
+const PIECE_BYTES: usize = 256 * 1024;
+const PIECES_PER_READ: i64 = 64;
+/// A snapshot is due when the commits after the last outweigh it, and this too.
+const LEAST_BYTES: usize = 4 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Commit {
+    /// The number of the commit before. A snapshot has none.
+    after: Option<u64>,
+    writes: Writes,
+}
+
+/// Its calls block, and `runtime` must be running on another thread.
+pub struct Log {
+    runtime: Handle,
+    term: Term,
+    /// Held for the whole of a read or a write.
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    term: Term,
+    end: End,
+}
+
+#[derive(Default)]
+struct End {
+    /// Of the last whole commit.
+    last: Option<u64>,
+    /// Of any piece.
+    highest: u64,
+    snapshot_bytes: usize,
+    later_bytes: usize,
+}
+
+fn name(number: u64) -> String {
+    format!("{PREFIX}{number:020}")
+}
+
+impl Log {
+    pub fn new(term: Term) -> Self {
+        let writer = Mutex::new(Writer { term: term.clone(), end: End::default() });
+        Self { runtime: Handle::current(), term, writer }
+    }
+
+    fn writer(&self) -> std::sync::MutexGuard<'_, Writer> {
+        self.writer.lock().expect("nothing panics while holding it")
+    }
+}
+
+impl Backend for Log {
+    fn read(&self) -> anyhow::Result<Backup> {
+        self.runtime.block_on(self.writer().read())
+    }
+
+    fn write(&self, writes: Writes) -> anyhow::Result<()> {
+        self.runtime.block_on(self.writer().write(writes))
+    }
+
+    fn require_current(&self) -> anyhow::Result<()> {
+        self.term.require_lead()
+    }
+}
+
+impl End {
+    fn note(&mut self, number: u64, commit: &Commit, bytes: usize) {
+        self.last = Some(number);
+        match commit.after {
+            Some(_) => self.later_bytes += bytes,
+            None => (self.snapshot_bytes, self.later_bytes) = (bytes, 0),
+        }
+    }
+}
+
+impl Writer {
+    async fn read(&mut self) -> anyhow::Result<Backup> {
+        let (mut contents, mut end, mut has_gap) = (Backup::default(), End::default(), false);
+        let (mut sealed, etcd) = (Vec::new(), &mut self.term.etcd);
+        let mut range =
+            Range { key: PREFIX.into(), end: format!("{PREFIX}~"), limit: PIECES_PER_READ };
+        loop {
+            let page = etcd.client.range(range.clone()).await?;
+            for entry in page.entries {
+                let parts = entry.key[PREFIX.len()..].split('/').map(|part| part.parse().ok());
+                let parts = parts.collect::<Option<Vec<u64>>>().and_then(|all| all.try_into().ok());
+                let [number, piece, pieces] =
+                    parts.with_context(|| format!("{:?} in etcd is not Drupe's", entry.key))?;
+                range.key = entry.key + "\0";
+                // Its writer lost the lead before its last piece, or a repeated piece came after a snapshot.
+                if std::mem::replace(&mut end.highest, number) != number {
+                    sealed.clear();
+                }
+                let is_in_turn = sealed.len() as u64 == piece.saturating_mul(PIECE_BYTES as u64);
+                sealed.extend_from_slice(&entry.value);
+                if !is_in_turn || piece + 1 != pieces {
+                    continue;
+                }
+                let bytes = sealed.len();
+                let commit: Commit = etcd.key.open(&name(number), std::mem::take(&mut sealed))?;
+                has_gap = commit.after.is_some() && (has_gap || commit.after != end.last);
+                end.note(number, &commit, bytes);
+                if commit.after.is_none() {
+                    contents = Backup::default();
+                }
+                commit.writes.apply(&mut contents);
+            }
+            if !page.more {
+                break;
+            }
+        }
+        ensure!(
+            !has_gap,
+            "part of the store in etcd is missing\n  restore a backup into an empty etcd"
+        );
+        self.end = end;
+        Ok(contents)
+    }
+
+    async fn write(&mut self, writes: Writes) -> anyhow::Result<()> {
+        if self.end.last.is_none() {
+            self.term.write(put(&self.term.etcd, KEY_CHECK.into(), &(), 0)).await?;
+        }
+        self.append(Commit { after: self.end.last, writes }).await?;
+        if self.end.later_bytes > self.end.snapshot_bytes.max(LEAST_BYTES) {
+            let writes = self.read().await?.into();
+            self.append(Commit { after: None, writes }).await?;
+            let earlier =
+                Range { key: PREFIX.into(), end: name(self.end.highest), ..Range::default() };
+            let revision = self.term.write(Operation { put: None, delete: Some(earlier) }).await?;
+            // etcd would keep what is deleted until its quota is full. Another client may have compacted further.
+            _ = self.term.etcd.client.compact(revision).await;
+        }
+        Ok(())
+    }
+
+    async fn append(&mut self, commit: Commit) -> anyhow::Result<()> {
+        self.end.highest += 1;
+        let name = name(self.end.highest);
+        let sealed = self.term.etcd.key.seal(&name, &commit);
+        let pieces = sealed.len().div_ceil(PIECE_BYTES);
+        for (piece, value) in sealed.chunks(PIECE_BYTES).enumerate() {
+            let put = Put {
+                key: format!("{name}/{piece:05}/{pieces:05}"),
+                value: sealed.slice_ref(value),
+                lease: 0,
+            };
+            self.term.write(Operation { put: Some(put), delete: None }).await?;
+        }
+        self.end.note(self.end.highest, &commit, sealed.len());
+        Ok(())
+    }
+}

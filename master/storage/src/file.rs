@@ -1,0 +1,116 @@
+//! The store of a single master: one redb file.
+
+use std::collections::BTreeMap;
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use drupe_model::Object;
+use drupe_model::api::backup::Backup;
+use redb::{
+    Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+};
+
+use crate::disk;
+use crate::disk::{Backend, Disk, Writes};
+
+pub const NAME: &str = "store.redb";
+/// What it is renamed to once etcd has its contents.
+pub const MOVED_NAME: &str = "store.redb.moved-to-etcd";
+const SETTINGS: TableDefinition<&str, &str> = TableDefinition::new("settings");
+const OBJECTS: TableDefinition<&str, &str> = TableDefinition::new("objects");
+/// Objects are read from memory, so the cache serves only writes.
+const CACHE_BYTES: usize = 2 * 1024 * 1024;
+
+pub struct StoreFile {
+    database: Database,
+    path: PathBuf,
+}
+
+/// Opens the store in this folder, or makes one.
+pub fn load(dir: &Path) -> anyhow::Result<(Disk, Vec<Object>)> {
+    let path = dir.join(NAME);
+    if !path.try_exists()? {
+        StoreFile::create(&path, disk::blank())?;
+    }
+    let file = StoreFile::open(&path)?;
+    let contents = file.read()?;
+    Disk::open(file, contents).with_context(|| format!("cannot open {}", path.display()))
+}
+
+impl StoreFile {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let (shown, mut builder) = (path.display(), Database::builder());
+        builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+        let database = builder.open(path).map_err(|error| match error {
+            DatabaseError::DatabaseAlreadyOpen => {
+                anyhow!("another master is using {shown}\n  stop it, or choose another --data-dir")
+            }
+            error => anyhow!("cannot open {shown}: {error}\n  if it is damaged, put back a copy; it has not been changed"),
+        })?;
+        Ok(Self { database, path: path.into() })
+    }
+
+    /// Made under another name first, so that an empty or partial store always means damage.
+    pub fn create(path: &Path, contents: Backup) -> anyhow::Result<()> {
+        let create = || {
+            let partial = path.with_added_extension("new");
+            OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&partial)?;
+            write(&Database::create(&partial)?, contents.into())?;
+            std::fs::rename(partial, path)?;
+            anyhow::Ok(std::fs::File::open(path.parent().context("it has no folder")?)?.sync_all()?)
+        };
+        create().with_context(|| format!("cannot create {}", path.display()))
+    }
+}
+
+impl Backend for StoreFile {
+    fn read(&self) -> anyhow::Result<Backup> {
+        let read = || {
+            let transaction = self.database.begin_read()?;
+            let (settings, objects) = (rows(&transaction, SETTINGS)?, rows(&transaction, OBJECTS)?);
+            anyhow::Ok(Backup { settings, objects })
+        };
+        read().with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    fn write(&self, writes: Writes) -> anyhow::Result<()> {
+        write(&self.database, writes)
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+fn rows(
+    transaction: &ReadTransaction,
+    table: TableDefinition<&str, &str>,
+) -> anyhow::Result<BTreeMap<String, String>> {
+    let table = transaction.open_table(table)?;
+    let rows = table.iter()?;
+    rows.map(|row| Ok(row.map(|(name, value)| (name.value().into(), value.value().into()))?))
+        .collect()
+}
+
+fn write(database: &Database, writes: Writes) -> anyhow::Result<()> {
+    let mut transaction = database.begin_write()?;
+    // In one phase, a damaged last commit would look like an unfinished one, and be dropped in silence.
+    transaction.set_two_phase_commit(true);
+    let (mut settings, mut objects) =
+        (transaction.open_table(SETTINGS)?, transaction.open_table(OBJECTS)?);
+    for (name, value) in writes.settings {
+        settings.insert(&*name, &*value)?;
+    }
+    for (name, json) in writes.objects {
+        match json {
+            Some(json) => objects.insert(&*name, &*json)?,
+            None => objects.remove(&*name)?,
+        };
+    }
+    drop((settings, objects));
+    Ok(transaction.commit()?)
+}
