@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
@@ -41,10 +40,4 @@ pub fn roots(pem: &[u8]) -> Option<RootCertStore> {
         roots.add(certificate.ok()?).ok()?;
     }
     Some(roots).filter(|roots| !roots.is_empty())
-}
-
-pub fn pem(label: &str, der: &[u8]) -> String {
-    let lines: String =
-        der.chunks(48).map(|line| base64::prelude::BASE64_STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }

@@ -7,11 +7,11 @@ use anyhow::{Context, anyhow, bail};
 use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, PATH, Request, Response, WAIT};
 use drupe_wire::text::sanitize;
-use drupe_wire::tls::pem;
 use drupe_wire::token::Token;
 use drupe_wire::{limits, sha256};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, HOST};
+use pem::{EncodeConfig, LineEnding, Pem};
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use rustls::pki_types::pem::PemObject;
@@ -50,7 +50,9 @@ pub async fn join(
     if state.read(state::KEY)?.is_none() {
         let key = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new())
             .or(Err(anyhow!("cannot make a key")))?;
-        state.write(state::KEY, pem("PRIVATE KEY", key.as_ref()).as_bytes())?;
+        let format = EncodeConfig::new().set_line_ending(LineEnding::LF);
+        let text = pem::encode_config(&Pem::new("PRIVATE KEY", key.as_ref()), format);
+        state.write(state::KEY, text.as_bytes())?;
     }
     let masters = token.masters.clone();
     let applicant = Membership {

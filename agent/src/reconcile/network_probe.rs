@@ -5,9 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use drupe_wire::assignment::Probe;
+use fluent_uri::{Uri, UriRef};
 use hyper::body::Incoming;
 use hyper::header::LOCATION;
-use hyper::{Request, Response, Uri};
+use hyper::{Request, Response};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::net::TcpStream;
 
 use crate::tls::Trust;
@@ -67,32 +69,42 @@ impl Target {
 
     /// Absent if the location is on another host.
     fn follow(&self, location: &str) -> anyhow::Result<Option<Self>> {
-        let location = location.split('#').next().unwrap_or_default().replace(' ', "%20");
-        let (scheme, host) = (if self.https { "https" } else { "http" }, self.address);
-        let own = self.path.split('?').next().unwrap_or_default();
-        let folder = own.rsplit_once('/').unwrap_or_default().0;
-        let url = match &location {
-            it if it.starts_with("//") => format!("{scheme}:{it}"),
-            it if it.starts_with('/') => format!("{scheme}://{host}{it}"),
-            it if it.starts_with('?') => format!("{scheme}://{host}{own}{it}"),
-            it if it.split('/').next().is_some_and(|first| first.ends_with(':')) => it.clone(),
-            it => format!("{scheme}://{host}{folder}/{it}"),
-        };
-        let url: Uri = url.parse().with_context(|| format!("it redirected to {location}"))?;
-        let ip = url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok());
-        if ip != Some(self.address.ip()) {
+        let scheme = if self.https { "https" } else { "http" };
+        let base = Uri::parse(format!("{scheme}://{}{}", self.address, escape(&self.path)));
+        let url = base
+            .ok()
+            .and_then(|base| UriRef::parse(escape(location)).ok()?.resolve_against(&base).ok());
+        let url = url.with_context(|| format!("it redirected to {location}"))?;
+        let ip = self.address.ip();
+        let is_same_host = |host: &str| host.trim_matches(['[', ']']).parse() == Ok(ip);
+        let Some(authority) = url.authority().filter(|it| is_same_host(it.host())) else {
             return Ok(None);
-        }
-        let https = url.scheme_str() == Some("https");
-        let port = url.port_u16().unwrap_or(if https { 443 } else { 80 });
-        let mut steps = Vec::new();
-        for step in url.path().split('/').skip(1).filter(|step| *step != ".") {
-            if step == ".." { _ = steps.pop() } else { steps.push(step) }
-        }
+        };
+        let https = url.scheme().as_str().eq_ignore_ascii_case("https");
+        let port = authority.port_to_u16().ok().flatten().unwrap_or(if https { 443 } else { 80 });
+        let path = if url.path().is_empty() { "/" } else { url.path().as_str() };
         let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let path = format!("/{}{query}", steps.join("/"));
-        Ok(Some(Self { https, address: (self.address.ip(), port).into(), path }))
+        Ok(Some(Self { https, address: (ip, port).into(), path: format!("{path}{query}") }))
     }
+}
+
+/// Drops the fragment, and escapes the characters that servers send although RFC 3986 forbids them.
+fn escape(url: &str) -> String {
+    const FORBIDDEN: &AsciiSet = &CONTROLS
+        .add(b' ')
+        .add(b'"')
+        .add(b'<')
+        .add(b'>')
+        .add(b'\\')
+        .add(b'^')
+        .add(b'`')
+        .add(b'{')
+        .add(b'|')
+        .add(b'}');
+    const BRACKETS_TOO: &AsciiSet = &FORBIDDEN.add(b'[').add(b']');
+    // Brackets belong only around an IPv6 host.
+    let escaped = if url.contains("//[") { FORBIDDEN } else { BRACKETS_TOO };
+    utf8_percent_encode(url.split('#').next().unwrap_or_default(), escaped).to_string()
 }
 
 #[cfg(test)]
@@ -112,6 +124,8 @@ mod tests {
             ("//10.0.0.2:82/up", Some((false, 82, "/up"))),
             ("http://127.0.0.1:81/", None),
             ("http://login.example/", None),
+            ("http://[fd00::2]:81/", None),
+            ("/a b?c[]={d}", Some((false, 81, "/a%20b?c%5B%5D=%7Bd%7D"))),
         ];
         for (location, expected) in cases {
             let next = target.follow(location).unwrap();

@@ -11,23 +11,20 @@ const ARM64: [u32; 7] =
 const ARM: [u32; 3] = [0xe3a0_701d, 0xef00_0000, 0xeaff_fffc];
 
 const ADDRESS: u64 = 0x40_0000;
+const NAME: &[u8] = b"pause";
 const BLOCK: usize = 512;
 
 /// A tar entry for `/pause`.
 pub fn archive(platform: Option<&str>) -> Vec<u8> {
     let mut program = executable(platform.unwrap_or_default());
-    let mut header = vec![0; BLOCK];
-    // The name, the mode, the size, the checksum while it is being counted, and the type.
-    let size = format!("{:011o}", program.len());
-    for (offset, field) in
-        [(0, "pause"), (100, "0000755"), (124, &size), (148, "        "), (156, "0")]
-    {
-        header[offset..][..field.len()].copy_from_slice(field.as_bytes());
-    }
-    let checksum: u32 = header.iter().copied().map(u32::from).sum();
-    header[148..155].copy_from_slice(format!("{checksum:06o}\0").as_bytes());
+    let mut header = tar::Header::new_old();
+    header.as_old_mut().name[..NAME.len()].copy_from_slice(NAME);
+    header.set_mode(0o755);
+    header.set_size(program.len() as u64);
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_cksum();
     program.resize(BLOCK, 0);
-    [header, program].concat()
+    [header.as_bytes(), &program[..]].concat()
 }
 
 /// An ELF file of one segment.

@@ -1,21 +1,21 @@
 //! Reads text files in the forms that editors save them in.
 
+use unicode_bom::Bom;
+use utf16string::WStr;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("it is neither UTF-8 nor UTF-16 text; save it as UTF-8")]
 pub struct NotText;
 
 /// Reads a file as Notepad or PowerShell may have saved it.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-        }
-        _ => None,
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    let bom = Bom::from(bytes);
+    let rest = &bytes[bom.len()..];
+    match bom {
+        Bom::Utf8 => String::from_utf8(rest.to_vec()).ok(),
+        Bom::Utf16Le => WStr::from_utf16le(rest).ok().map(WStr::to_utf8),
+        Bom::Utf16Be => WStr::from_utf16be(rest).ok().map(WStr::to_utf8),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
     }
     // Lines that end in a carriage return alone would be read as one.
     .map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") })
@@ -47,5 +47,22 @@ mod tests {
         }
         assert_eq!(decode(b"caf\xe9"), Err(NotText));
         assert_eq!(decode(&little[..5]), Err(NotText));
+    }
+
+    #[test]
+    fn no_start_of_a_file_causes_a_panic() {
+        let bytes = [0, 0x10, 0x41, 0xbb, 0xbf, 0xd8, 0xdc, 0xef, 0xfe, 0xff];
+        let mut files = vec![Vec::new()];
+        for _ in 0..5 {
+            let longer = |file: &Vec<u8>| bytes.map(|byte| [&file[..], &[byte]].concat());
+            files = files.iter().flat_map(longer).collect();
+            assert!(files.iter().filter(|file| decode(file).is_ok()).count() > 0);
+        }
+        assert_eq!(decode(b"\xff\xfe\x00\xd8"), Err(NotText));
+    }
+
+    #[test]
+    fn text_that_starts_like_the_mark_of_utf_7_is_utf_8() {
+        assert_eq!(decode(b"+/v8 key").unwrap(), "+/v8 key");
     }
 }
