@@ -10,7 +10,7 @@ use drupe_wire::text::sanitize;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use crate::backoff::Backoff;
 use crate::card::host_paths::HostPaths;
@@ -28,7 +28,7 @@ use crate::runtime::{self, Engine};
 use crate::state::{Held, Membership, State};
 use crate::upgrade::Upgrader;
 use crate::upgrade::launcher::{self, Outcome};
-use crate::watchdog;
+use crate::{log, watchdog};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 /// The user's programs cost far more than the agent's own look does.
@@ -80,7 +80,7 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     let engine = Arc::new(Engine { board, ..engine(&config, &membership) });
 
     let held = state.assignment().unwrap_or_else(|error| {
-        warn!("{error:#}; every container stays as it is until the master answers");
+        warn!(error = %format_args!("{error:#}"), "cannot read the saved assignment; every container stays as it is until the master answers");
         None
     });
     if let Some(damage) = state.damage() {
@@ -93,6 +93,13 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     }
     let paths = HostPaths::new(Root::live(), socket(&config, &membership), &config.state_dir)?;
     let first = paths.adapt(Desired::from(held.as_ref().map(|held| &held.set)));
+    log::set_assigned_level(first.log_level);
+    debug!(
+        version = crate::version(),
+        node = membership.name,
+        pods = first.pods.len(),
+        "starting from the saved state"
+    );
     let (desire, desired) = watch::channel(first);
     let (assign, assigned) = watch::channel(Held::default());
     tokio::spawn(keep(state.clone(), assigned, desire, paths, outbox.clone()));
@@ -197,12 +204,19 @@ async fn keep(
         }
         let (state, assignment) = (state.clone(), assigned.borrow_and_update().clone());
         let desired = paths.adapt(Desired::from(Some(&assignment.set)));
+        log::set_assigned_level(desired.log_level);
         let saved = tokio::task::spawn_blocking(move || state.save_assignment(&assignment)).await;
         fault = saved.map_err(Into::into).flatten().err().map(|error| {
             sanitize(&format!(
                 "{error:#}; after a restart with no link, this board would run an older assignment"
             ))
         });
+        debug!(
+            pods = desired.pods.len(),
+            services = desired.services.len(),
+            saved = fault.is_none(),
+            "applying the assignment"
+        );
         desire.send_replace(desired);
     }
 }
@@ -226,7 +240,44 @@ pub async fn leave(config: Config) -> anyhow::Result<()> {
             );
         }
         Ok(None) => info!("this board is in no fleet"),
-        Err(error) => warn!("{error:#}; remove the containers named drupe_* yourself"),
+        Err(error) => {
+            warn!(error = %format_args!("{error:#}"), "cannot tell which containers are this board's; remove the containers named drupe_* yourself")
+        }
     }
     state.clear()
+}
+
+#[cfg(test)]
+mod tests {
+    use drupe_wire::assignment::{Assigned, LogLevel};
+    use tracing::trace;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_log_level_is_raised_only_while_the_assignment_asks_for_it() {
+        log::init(log::Format::Text, LogLevel::Info);
+        let dir = tempfile::tempdir().unwrap();
+        let state = Arc::new(State::open(dir.path()).unwrap());
+        let paths = HostPaths::new(Root::live(), dir.path().join("socket"), dir.path()).unwrap();
+        let (assign, assigned) = watch::channel(Held::default());
+        let (desire, mut desired) = watch::channel(Desired::default());
+        tokio::spawn(keep(state, assigned, desire, paths, Outbox::default()));
+
+        let cases = [
+            (Some(LogLevel::Debug), [true, false]),
+            (Some(LogLevel::Trace), [true, true]),
+            (None, [false, false]),
+        ];
+        for (round, (level, expected)) in cases.into_iter().enumerate() {
+            let item = level.map(|level| drupe_wire::encode(&Assigned::LogLevel(level)));
+            assign.send_replace(Held { set: item.into_iter().collect(), stamp: None });
+            desired.changed().await.unwrap();
+            debug!(round, "at debug");
+            trace!(round, "at trace");
+            let is_logged =
+                |name| log::recent_lines().contains(&format!("at {name} round={round}"));
+            assert_eq!(["debug", "trace"].map(is_logged), expected, "{level:?}");
+        }
+    }
 }

@@ -38,7 +38,9 @@ impl Backoff {
 
     pub async fn wait(&mut self, complaint: String) {
         self.complaints.log(complaint);
-        tokio::time::sleep(self.delay()).await;
+        let delay = self.delay();
+        tracing::debug!(?delay, cause = self.complaints.last, "waiting before the next attempt");
+        tokio::time::sleep(delay).await;
     }
 
     fn delay(&mut self) -> Duration {

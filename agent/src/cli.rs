@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use drupe_wire::assignment::LogLevel;
 
 use crate::config::{Config, Flags};
 use crate::facts::custom::Custom;
@@ -28,6 +29,15 @@ pub struct Cli {
         global = true
     )]
     log_format: log::Format,
+    /// How much the agent logs: info, debug or trace
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        env = "DRUPE_LOG_LEVEL",
+        default_value = "info",
+        global = true
+    )]
+    log_level: LogLevel,
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten, next_help_heading = "The agent's settings")]
@@ -80,7 +90,7 @@ enum Format {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    _ = tracing::subscriber::set_global_default(cli.log_format);
+    log::init(cli.log_format, cli.log_level);
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -40,9 +40,9 @@ pub fn catch_up(master: i64) {
             _ = ORIGINAL.set(own);
             info!("the clock was {behind} s behind the master's, and is set to that");
         }
-        Err(error) => warn!(
-            "the clock is {behind} s behind the master's, and cannot be set ({error}); pulls over HTTPS may fail"
-        ),
+        Err(error) => {
+            warn!(%error, "the clock is {behind} s behind the master's, and cannot be set; pulls over HTTPS may fail")
+        }
     }
 }
 

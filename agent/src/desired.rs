@@ -43,7 +43,7 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
                 Ok(Assigned::LogLevel(level)) => desired.log_level = Some(level),
                 Err(error) => {
-                    warn!("part of the assignment is beyond this agent ({error}); upgrade it");
+                    warn!(%error, "this agent cannot read part of its assignment; upgrade the agent");
                     desired.is_whole = false;
                 }
             }

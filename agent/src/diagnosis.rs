@@ -39,7 +39,7 @@ pub async fn log() -> String {
     {
         return text;
     }
-    crate::log::latest()
+    crate::log::recent_lines()
 }
 
 pub async fn report() -> String {

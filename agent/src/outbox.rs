@@ -74,9 +74,10 @@ impl Outbox {
     }
 
     pub fn set_condition(&self, condition: &Condition) {
-        self.0.send_if_modified(|contents| {
-            replace(&mut contents.conditions, &condition.kind, condition)
-        });
+        let Condition { kind, present, message } = condition;
+        if self.0.send_if_modified(|contents| replace(&mut contents.conditions, kind, condition)) {
+            tracing::debug!(kind, present, detail = message, "a node condition changed");
+        }
     }
 
     pub fn has_runtime(&self) -> bool {

@@ -13,6 +13,7 @@ pub async fn output(name: &str, words: &[&str], patience: Duration) -> anyhow::R
     let output = tokio::time::timeout(patience, command.output()).await;
     let output = output.with_context(|| format!("{name} took over {} s", patience.as_secs()))?;
     let output = output.with_context(|| format!("cannot run {name}"))?;
+    tracing::debug!(program = name, status = %output.status, "ran a program");
     let errors = String::from_utf8_lossy(&output.stderr);
     // RAUC gives its cause before a last line that only says that it failed.
     let cause = errors.lines().find_map(|line| line.strip_prefix("LastError: "));

@@ -16,7 +16,7 @@ use drupe_wire::address::Endpoint;
 use drupe_wire::sync::{Set, Stamp};
 use drupe_wire::tree;
 use serde::{Deserialize, Serialize};
-use tracing::warn;
+use tracing::{trace, warn};
 
 const MAGIC: &str = "drupelet-state";
 const VERSION: &str = "1";
@@ -113,7 +113,7 @@ impl State {
     }
 
     pub fn save_certificate(&self, pem: &[u8]) {
-        let fault = self.write(CERTIFICATE, pem).inspect_err(|error| warn!("{error:#}")).err();
+        let fault = self.write(CERTIFICATE, pem).inspect_err(|error| warn!(error = %format_args!("{error:#}"), "the new certificate is only in memory")).err();
         *self.unsaved_certificate() = fault.map(|_| pem.into());
     }
 
@@ -188,7 +188,7 @@ impl State {
         if self.is_locked
             && let Err(error) = self.write(name, &body)
         {
-            warn!("{error:#}");
+            warn!(error = %format_args!("{error:#}"), "cannot repair a copy of a state file");
         }
         Ok(Some(body))
     }
@@ -202,6 +202,7 @@ impl State {
             }
             self.replace(&path, &sealed)
                 .with_context(|| format!("cannot write {}", path.display()))?;
+            trace!(path = %path.display(), bytes = sealed.len(), "wrote a state file");
         }
         Ok(())
     }

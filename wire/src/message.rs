@@ -87,6 +87,55 @@ pub enum Input {
     End,
 }
 
+impl Up {
+    /// The message's name on the wire.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hello(_) => "hello",
+            Self::Gone { .. } => "gone",
+            Self::Report(_) => "report",
+            Self::Receipt(_) => "receipt",
+            Self::Event(_) => "event",
+            Self::Chunk(_) => "chunk",
+            Self::InputAck { .. } => "taken",
+        }
+    }
+}
+
+impl Down {
+    /// The message's name on the wire.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Welcome(_) => "welcome",
+            Self::Reset {} => "reset",
+            Self::Assignment(_) => "assignment",
+            Self::Receipt(_) => "receipt",
+            Self::Renew {} => "renew",
+            Self::Refused {} => "refused",
+            Self::Logs(_) => "logs",
+            Self::Open(_) => "open",
+            Self::Input { .. } => "input",
+            Self::Credit { .. } => "credit",
+            Self::Cancel { .. } => "cancel",
+        }
+    }
+}
+
+impl StreamKind {
+    /// The kind's name on the wire. It leaves out the command of an `exec`, which may be secret.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Exec(_) => "exec",
+            Self::Attach => "attach",
+            Self::Forward(_) => "forward",
+            Self::Usage => "usage",
+            Self::History => "history",
+            Self::Log => "log",
+            Self::Diagnosis => "diagnosis",
+        }
+    }
+}
+
 records! {
     pub struct StreamRequest {
         pub stream: u64,

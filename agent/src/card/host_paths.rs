@@ -64,7 +64,7 @@ impl HostPaths {
             // Debian 13 no longer makes this file.
             "/etc/timezone" if !kind.is_some_and(|kind| kind.is_file()) => {
                 self.write_time_zone().unwrap_or_else(|error| {
-                    warn!("cannot write {}: {error}", self.time_zone_file.display());
+                    warn!(path = %self.time_zone_file.display(), %error, "cannot write the time zone file");
                 });
                 Some(self.time_zone_file.clone())
             }

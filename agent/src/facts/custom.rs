@@ -56,6 +56,7 @@ impl Custom {
                 next.faults.push(format!("{}: {error:#}", path.display()));
                 self.outputs.remove(&path).unwrap_or_default()
             });
+            tracing::debug!(program = %path.display(), labels = labels.len(), "ran a custom facts program");
             next.outputs.insert(path, labels);
         }
         next

@@ -12,7 +12,7 @@ use rumqttc::v5::mqttbytes::v5::{
 };
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::{debug, info, trace, warn};
 
 use super::mqtt::{self, Error};
 use super::streams::Streams;
@@ -54,7 +54,9 @@ pub struct Publisher {
 impl Publisher {
     /// A failure means that the connection has ended, which its own task reports.
     pub async fn send(&self, message: &Up) {
-        let publish = Publish::new(&self.topic, QoS::AtMostOnce, drupe_wire::encode(message), None);
+        let payload = drupe_wire::encode(message);
+        log_message("sending", message.name(), payload.len());
+        let publish = Publish::new(&self.topic, QoS::AtMostOnce, payload, None);
         _ = self.outgoing.send(Packet::Publish(publish)).await;
     }
 }
@@ -63,6 +65,7 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
     let name = link.membership.mailbox.as_ref().unwrap_or(&link.membership.name).clone();
     let will = drupe_wire::encode(&link.session.connect());
     let will = LastWill::new(topic::up(&name), will, QoS::AtMostOnce, false, None);
+    debug!(keep_alive = link.keep_alive, "connecting");
     let connecting = mqtt::connect(broker, tls, &name, link.keep_alive, will);
     let (reader, writer) = match timeout(CONNECT_TIMEOUT, connecting).await {
         Ok(Ok(halves)) => halves,
@@ -89,6 +92,16 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
         link.receive(message);
     }
     ended
+}
+
+/// Logs a message by its name alone, because its contents may be secret.
+fn log_message(direction: &str, name: &str, bytes: usize) {
+    // A stream makes dozens of these each second.
+    if ["chunk", "credit", "input", "taken"].contains(&name) {
+        trace!(name, bytes, "{direction} a message");
+    } else {
+        debug!(name, bytes, "{direction} a message");
+    }
 }
 
 /// Of a connection that never began.
@@ -125,11 +138,21 @@ fn loss(error: &Error, since: Instant) -> Ended {
 /// It never waits for a message to be handled: that may wait for a write, and the write for the master to be read.
 async fn listen(mut reader: mqtt::Reader, arrive: &mpsc::Sender<Down>) -> Error {
     loop {
-        match reader.next().await.map(|payload| drupe_wire::tree::decode(&payload)) {
-            Ok(Ok(message)) => _ = arrive.try_send(message),
-            // A newer master may send kinds of message that this agent does not know.
-            Ok(Err(_)) => {}
+        let payload = match reader.next().await {
+            Ok(payload) => payload,
             Err(error) => return error,
+        };
+        match drupe_wire::tree::decode::<Down>(&payload) {
+            Ok(message) => {
+                log_message("received", message.name(), payload.len());
+                if arrive.try_send(message).is_err() {
+                    debug!("dropped the message, because the queue is full");
+                }
+            }
+            // A newer master may send kinds of message that this agent does not know.
+            Err(_) => {
+                debug!(bytes = payload.len(), "ignored a message that this agent cannot read")
+            }
         }
         // Without a turn for the handler, a burst could overflow its queue.
         if arrive.capacity() < INCOMING / 2 {
@@ -173,7 +196,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
                         return Ended::Lost { cause: "it ended the session".into(), since: Instant::now(), was_closed: false };
                     }
                     Down::Refused {} => return Ended::Refused("the master does not know this board".into()),
-                    Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!("cannot renew the certificate: {error}")),
+                    Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!(%error, "cannot renew the certificate")),
                     other => streams.receive(other).await,
                 }
                 if let Some(reply) = link.receive(message) {

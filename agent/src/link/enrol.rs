@@ -17,7 +17,7 @@ use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING as P256, EcdsaKeyPair, KeyP
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::{CONNECT_TIMEOUT, LONGEST_WAIT, unreachable};
 use crate::backoff::Backoff;
@@ -205,6 +205,7 @@ async fn ask(
         .body(request.unwrap_or_default().to_owned().into())?;
     let response = http::send(stream, request).await?;
     let status = response.status();
+    debug!(%master, status = status.as_u16(), "the master answered an enrolment request");
     let body = Limited::new(response.into_body(), limits::ENROLMENT_BYTES).collect().await;
     let body = body.map_err(|cause| anyhow!(cause))?.to_bytes();
     if status.is_success() {

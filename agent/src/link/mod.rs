@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use drupe_wire::message::{Down, Up};
 use drupe_wire::token::Token;
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{Instrument, info, info_span};
 
 use self::connection::Ended;
 use self::flapping::Flapping;
@@ -154,7 +154,7 @@ impl Link {
         for _ in 0..2 {
             self.membership = enrol::refresh(&self.state, &self.membership, None, false).await?;
         }
-        info!("its certificate and CAs are up to date");
+        info!("the board's certificate and CAs are up to date");
         Ok(())
     }
 
@@ -166,7 +166,9 @@ impl Link {
         };
         let mut causes = Vec::new();
         for broker in self.membership.brokers.clone() {
-            let ended = connection::run(self, &broker, tls.clone()).await;
+            let ended = connection::run(self, &broker, tls.clone())
+                .instrument(info_span!("connection", %broker))
+                .await;
             // A master that has failed may hang rather than refuse, so the others come first next time.
             if matches!(ended, Ended::Lost { .. }) {
                 self.membership.brokers.sort_by_key(|each| *each == broker);
@@ -183,7 +185,7 @@ impl Link {
     fn receive(&mut self, message: Down) -> Option<Up> {
         let reaction = self.session.receive(message);
         if let Some(assignment) = reaction.assignment {
-            info!("new assignment; items in it: {}", assignment.set.items().count());
+            info!(items = assignment.set.items().count(), "received a new assignment");
             self.assign.send_replace(assignment);
         }
         reaction.reply

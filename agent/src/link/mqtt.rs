@@ -132,7 +132,10 @@ impl Writer {
         loop {
             let packet = tokio::select! {
                 Some(packet) = packets.recv() => packet,
-                _ = pings.tick() => Packet::PingReq(PingReq),
+                _ = pings.tick() => {
+                    tracing::trace!("sending a keep-alive");
+                    Packet::PingReq(PingReq)
+                }
             };
             if let Err(error) = self.write(&packet).await {
                 return error;

@@ -9,6 +9,7 @@ use drupe_wire::message::{Chunk, Down, Input, Up};
 use drupe_wire::text::sanitize;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
+use tracing::{Instrument, debug, info_span};
 
 use super::connection::Publisher;
 use super::jobs;
@@ -83,10 +84,14 @@ impl Streams {
                 .await;
         }
         let (engine, outbox, request) = (self.engine.clone(), self.outbox.clone(), request.clone());
-        let task = tokio::spawn(async move {
+        let kind = if let Down::Open(open) = &request { open.kind.name() } else { request.name() };
+        let serve = async move {
+            debug!("opened a stream");
             let result = jobs::serve(&engine, &outbox, request, reader, &mut writer).await;
+            debug!(bytes = writer.offset, failed = result.is_err(), "the stream ended");
             writer.end(result).await;
-        });
+        };
+        let task = tokio::spawn(serve.instrument(info_span!("stream", id = stream, kind)));
         self.open.insert(stream, Stream { limit, input, task });
     }
 }

@@ -121,6 +121,18 @@ impl Failure {
 }
 
 impl Step<'_> {
+    /// The step's name for the log. `Debug` would show the container's variables.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Fetch(..) => "fetch",
+            Self::Create(..) => "create",
+            Self::Start(_) => "start",
+            Self::Stop(..) => "stop",
+            Self::Remove(_) => "remove",
+            Self::Wait(_) => "wait",
+        }
+    }
+
     fn container(&self) -> Option<&str> {
         match self {
             Self::Fetch(container, _) | Self::Create(container, _) => Some(&container.name),

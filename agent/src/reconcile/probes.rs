@@ -133,6 +133,7 @@ impl Prober {
                 sanitize(&format!("{kind} probe of {} failed: {cause:#}", self.container.name))
             });
             let passed = result.is_ok();
+            tracing::trace!(container = self.container.name, kind, passed, "ran a probe");
             streak = if std::mem::replace(&mut last, passed) == passed {
                 streak.saturating_add(1)
             } else {

@@ -10,6 +10,7 @@ use drupe_wire::text::sanitize;
 use drupe_wire::upgrade::{Order, Phase};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
+use tracing::{Instrument, debug, info_span, trace};
 
 use super::worker::{Goal, Worker};
 use crate::backoff::Backoff;
@@ -95,7 +96,10 @@ async fn erase_volumes(engine: Arc<Engine>, mut desired: watch::Receiver<Desired
             (desired.borrow_and_update().erasures.clone(), Vec::new(), None);
         for order in orders {
             match engine.erase(&order).await {
-                Ok(()) => erased.push(order.id),
+                Ok(()) => {
+                    debug!(claim = order.claim, "the volume is erased");
+                    erased.push(order.id);
+                }
                 Err(error) => {
                     fault = Some(format!("cannot erase the volume {}: {error}", order.claim))
                 }
@@ -114,6 +118,7 @@ impl Supervisor {
         let version = self.engine.version().await?;
         let is_on_demand = self.engine.starts_on_demand(&version).await;
         self.watches_exits.store(is_on_demand, Ordering::Relaxed);
+        debug!(version, socket_activated = is_on_demand, "reached the container runtime");
         self.outbox.set_runtime(version);
         // Listening comes before listing, so that nothing falls between them.
         let changes = if is_on_demand { None } else { Some(self.engine.changes().await?) };
@@ -179,6 +184,7 @@ impl Supervisor {
                 complaint = &mut failure => return complaint,
                 uid = async { changes.as_mut()?.next().await }, if has_events => {
                     let Some(uid) = uid else { return HUNG_UP.into() };
+                    trace!(uid, "the runtime sent an event for a pod");
                     if let Some((_, nudge)) = self.workers.get(&uid) {
                         nudge.notify_one();
                     }
@@ -222,7 +228,6 @@ impl Supervisor {
             let (desired, directory) = (receiver.clone(), self.directory.clone());
             let worker = Worker {
                 uid: uid.clone(),
-                name,
                 engine,
                 outbox,
                 desired,
@@ -230,7 +235,8 @@ impl Supervisor {
                 nudge: nudge.clone(),
                 watches_exits: self.watches_exits.clone(),
             };
-            self.tasks.spawn(Arc::new(worker).run(goals.subscribe()));
+            let span = info_span!("pod", id = %name);
+            self.tasks.spawn(Arc::new(worker).run(goals.subscribe()).instrument(span));
             self.workers.insert(uid, (goals, nudge));
         }
     }

@@ -25,6 +25,19 @@ pub enum Stage {
     Failed(String),
 }
 
+impl Stage {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pulling => "pulling",
+            Self::Stopping => "stopping",
+            Self::Starting(_) => "starting",
+            Self::Ready(_) => "ready",
+            Self::Passed => "passed",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
 /// Those of the pod's containers that its fallback has otherwise, or not at all.
 fn changed<'a>(pod: &'a Pod, fallback: &'a Pod) -> impl Iterator<Item = &'a Container> {
     pod.containers.iter().filter(|new| {

@@ -11,7 +11,7 @@ use drupe_wire::report::PodStatus;
 use drupe_wire::text::sanitize;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tracing::{info, warn};
+use tracing::{Instrument, debug, info, trace, warn};
 
 use super::probes::Probes;
 use super::pulls::Ahead;
@@ -32,8 +32,6 @@ pub type Goal = Option<Arc<Pod>>;
 
 pub struct Worker {
     pub uid: String,
-    /// For the log. It outlasts the pod's place in the assignment.
-    pub name: String,
     pub engine: Arc<Engine>,
     pub outbox: Outbox,
     pub desired: watch::Receiver<Desired>,
@@ -49,7 +47,7 @@ pub struct Task(JoinHandle<()>);
 
 impl Task {
     pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
+        Self(tokio::spawn(work.in_current_span()))
     }
 }
 
@@ -101,6 +99,12 @@ impl Worker {
         loop {
             let latest = goals.borrow_and_update().clone();
             if version(&latest) != version(&assigned) {
+                debug!(
+                    uid = self.uid,
+                    revision = latest.as_deref().map(Pod::revision),
+                    assigned = latest.is_some(),
+                    "the pod's version changed"
+                );
                 progress = Progress::default();
             } else if latest.as_ref().map(|pod| &pod.pins) != assigned.as_ref().map(|pod| &pod.pins)
             {
@@ -127,6 +131,9 @@ impl Worker {
             let pod = goal
                 .as_deref()
                 .map(|goal| progress.choose(goal, &found, pulled == Some(Ok(())), now));
+            if stage != discriminant(&progress.stage) {
+                debug!(stage = progress.stage.name(), "the rollout entered a new stage");
+            }
             let hardware = pod.map(|pod| self.engine.board.hardware_for(pod)).unwrap_or_default();
             started_with.take_if(|_| !found.iter().any(Instance::is_running));
             progress.obstacle =
@@ -224,7 +231,7 @@ impl Worker {
         while found.is_empty()
             && let Err(error) = self.engine.remove_pod(&self.uid).await
         {
-            warn!("{}: {error}", self.name);
+            warn!(%error, "cannot remove the pod's files and volumes");
             tokio::time::sleep(delay(1)).await;
         }
         match goal {
@@ -338,6 +345,10 @@ impl Worker {
         found: &[Instance],
         progress: &Progress,
     ) -> Result<(), Failure> {
+        match step.container() {
+            Some(container) => debug!(step = step.name(), container, "taking a step"),
+            None => trace!(containers = found.len(), "nothing to do now"),
+        }
         match (step, pod) {
             (Step::Fetch(container, pull), Some(pod)) => {
                 let earlier = earlier(pod, container, found);
@@ -405,11 +416,11 @@ impl Worker {
 
     /// Logs it here, and queues it for the master.
     pub fn tell(&self, warning: bool, reason: &str, message: &str) {
-        let (name, message) = (&self.name, sanitize(message));
+        let message = sanitize(message);
         if warning {
-            warn!("{name}: {message}")
+            warn!(reason, "{message}")
         } else {
-            info!("{name}: {message}")
+            info!(reason, "{message}")
         }
         self.outbox.push_event(Event {
             pod: self.uid.clone(),

@@ -1,7 +1,7 @@
 //! HTTP on the runtime's socket, with a limit on every wait and every size.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use drupe_wire::text::sanitize;
@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Notify;
+use tracing::debug;
 
 use crate::http;
 
@@ -103,6 +104,7 @@ impl Api {
 
     /// A POST after whose answer the connection carries a process's input and output.
     pub async fn hijack(&self, path: &str, body: &str) -> Result<UnixStream, Error> {
+        debug!(path, "attaching to a process");
         let exchange = async {
             let mut stream = UnixStream::connect(&self.socket).await?;
             let headers = "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json";
@@ -135,6 +137,9 @@ impl Api {
         patience: Duration,
     ) -> Result<Incoming, Error> {
         let request = request.body(body).map_err(broken)?;
+        // Only these are logged, because headers and bodies hold logins and variables.
+        let (method, path, start) =
+            (request.method().clone(), request.uri().clone(), Instant::now());
         let unreachable = |cause: String| self.unreachable(cause);
         let mut exchange = std::pin::pin!(within(patience, async {
             let stream =
@@ -142,6 +147,7 @@ impl Api {
             let response =
                 http::send(stream, request).await.map_err(|e| unreachable(e.to_string()))?;
             let (status, body) = (response.status(), response.into_body());
+            debug!(%method, %path, status = status.as_u16(), took = ?start.elapsed(), "called the runtime");
             // 304 means "already started" or "already stopped".
             if status.is_success() || status == StatusCode::NOT_MODIFIED {
                 return Ok(body);

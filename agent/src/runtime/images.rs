@@ -136,7 +136,7 @@ impl Engine {
 
     /// The container goes with its image, which is then pulled again. Says whether they went.
     pub(super) async fn discard_image_of(&self, container: &Value) -> bool {
-        warn!("removing the image {}, which a power cut has damaged", container["Image"]);
+        warn!(image = text(&container["Image"]), "removing an image that a power cut has damaged");
         self.remove_image(&format!("{}?force=true", text(&container["ImageID"]))).await.is_ok()
     }
 

@@ -128,7 +128,7 @@ impl Engine {
                 if self.remove_image(id).await.is_err() {
                     continue;
                 }
-                info!("removed an old image of {name}");
+                info!(image = name, "removed an old image");
             }
             self.edit_ledger(|entries| entries.retain(|it| (&it.id, &it.name) != (id, name)));
         }

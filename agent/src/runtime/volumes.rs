@@ -184,11 +184,7 @@ impl Engine {
         }
         match former.map(|former| (place.move_in(&former), former)) {
             Some((Err(error), former)) if error.kind() == ErrorKind::CrossesDevices => {
-                warn!(
-                    "{} is on another disk than {}, so it stays a volume of its own",
-                    former.display(),
-                    place.root.display()
-                );
+                warn!(from = %former.display(), to = %place.root.display(), "cannot move a volume to another disk, so it stays a volume of its own");
                 Ok(Some(Place::whole(former)))
             }
             Some((Err(error), _)) => Err(place.unusable(&error)),

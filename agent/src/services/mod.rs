@@ -188,7 +188,15 @@ pub async fn run(mut directory: watch::Receiver<Directory>, outbox: Outbox) {
                         .clone(),
                 };
                 match relay::listen(Arc::new(route)).await {
-                    Ok(task) => open.push((door, task)),
+                    Ok(task) => {
+                        tracing::debug!(
+                            service = door.service,
+                            port = door.port,
+                            protocol = door.protocol.as_str(),
+                            "listening for a Service"
+                        );
+                        open.push((door, task));
+                    }
                     Err(error) => {
                         fault = Some(format!(
                             "cannot listen on a Service's port {}: {error}",

@@ -60,6 +60,7 @@ async fn connections(listener: TcpListener, route: Arc<Route>) {
             continue;
         };
         let (Some(permit), Some(address)) = (admit(&route), route.next()) else { continue };
+        tracing::trace!(port = route.door.port, backend = %address, "relaying a connection");
         tokio::spawn(async move {
             let mut backend = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
             client.set_nodelay(true)?;

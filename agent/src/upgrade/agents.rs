@@ -109,9 +109,9 @@ pub async fn conclude(upgrader: &Upgrader) {
         upgrader.prove(&[], latest.trial_seconds).await;
         (latest.trial_seconds, latest.strikes) = (0, 0);
         if let Err(error) = agents.write(&upgrader.state) {
-            return warn!("{error:#}");
+            return warn!(error = %format_args!("{error:#}"), "cannot record that this agent passed its trial");
         }
-        info!("version {} has passed its trial", crate::version());
+        info!(version = crate::version(), "the new agent has passed its trial");
     }
     upgrader.tell(Part::Agent, &order, Phase::Done, "");
 }

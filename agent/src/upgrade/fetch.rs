@@ -93,6 +93,7 @@ async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result
         let master = masters.iter().cycle().nth(tries).context("the board knows no master")?;
         tries = (tries + 1) % masters.len();
 
+        tracing::debug!(%master, offset, bytes = order.bytes, "fetching the release");
         let answer = timeout(PATIENCE, ask(&upgrader.state, master, order, offset)).await;
         let cause = match answer.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
             Ok(Err(refusal)) => bail!(refusal),

@@ -83,7 +83,7 @@ pub async fn run(
         };
         _ = sd_notify::notify(&[NotifyState::Ready]);
         let mut watchdog = signal(SignalKind::from_raw(Signal::SIGABRT as i32))?;
-        info!("starting the fetched agent {}", agent.version);
+        info!(version = agent.version, "starting the fetched agent");
         let mut command = Command::new(path);
         command.args(std::env::args_os().skip(1)).env_remove("WATCHDOG_PID");
         command.env(LAUNCH, format!("{} {}", agent.sha256, crate::version()));
@@ -107,7 +107,7 @@ pub async fn run(
                     crashes = 0;
                     continue;
                 }
-                warn!("the agent {} ended with {status}", agent.version);
+                warn!(version = agent.version, "the fetched agent ended with {status}");
                 crashes = if start.elapsed() < CALM { crashes + 1 } else { 1 };
                 if crashes < CRASHES {
                     sleep(Duration::from_secs(1)).await;
@@ -169,7 +169,9 @@ fn choose(
         }
     };
     if agents != before {
-        agents.write(&state).unwrap_or_else(|error| warn!("{error:#}"));
+        agents.write(&state).unwrap_or_else(
+            |error| warn!(error = %format_args!("{error:#}"), "cannot record which agent runs"),
+        );
     }
     Ok(chosen)
 }

@@ -16,7 +16,7 @@ use drupe_wire::report::{Condition, Facts};
 use drupe_wire::text::sanitize;
 use drupe_wire::upgrade::{Order, Part, Phase, UpgradeStatus, is_older};
 use tokio::sync::watch;
-use tracing::{info, warn};
+use tracing::{Instrument, debug, info, info_span, warn};
 
 use crate::desired::{Desired, Orders};
 use crate::outbox::Outbox;
@@ -37,8 +37,8 @@ pub(crate) struct Upgrader {
 impl Upgrader {
     /// Returns when another agent should run in this one's place.
     pub async fn run(self) {
-        agents::conclude(&self).await;
-        system::conclude(&self).await;
+        agents::conclude(&self).instrument(info_span!("upgrade", part = %Part::Agent)).await;
+        system::conclude(&self).instrument(info_span!("upgrade", part = %Part::Os)).await;
         let mut desired = self.desired.clone();
         loop {
             let orders = desired.borrow().orders.clone();
@@ -52,11 +52,12 @@ impl Upgrader {
                 let Some(order) = orders.upgrades.iter().find(|order| order.part == part) else {
                     continue;
                 };
-                match self.obey(order, &orders).await {
+                let span = info_span!("upgrade", %part, version = %order.version);
+                match self.obey(order, &orders).instrument(span.clone()).await {
                     Ok(true) => return,
                     Ok(false) => {}
                     Err(cause) => {
-                        warn!("cannot upgrade the {part} to {}: {cause:#}", order.version);
+                        warn!(parent: &span, error = %format_args!("{cause:#}"), "the upgrade failed");
                         self.tell(part, &order.id, Phase::Failed, &format!("{cause:#}"));
                     }
                 }
@@ -84,7 +85,7 @@ impl Upgrader {
             self.tell(order.part, &order.id, Phase::Fetched, "");
             return Ok(false);
         }
-        info!("installing the {} {}", order.part, order.version);
+        info!("installing the upgrade");
         self.tell(order.part, &order.id, Phase::Installing, "");
         match order.part {
             Part::Agent => agents::install(self, order).map(|()| true),
@@ -108,6 +109,7 @@ impl Upgrader {
     }
 
     fn tell(&self, part: Part, id: &str, phase: Phase, message: &str) {
+        debug!(%part, ?phase, detail = message, "reporting the state of an upgrade");
         let standing =
             UpgradeStatus { part, id: id.into(), phase, percent: 0, message: sanitize(message) };
         self.outbox.set_upgrade(standing);

@@ -108,7 +108,7 @@ pub async fn conclude(upgrader: &Upgrader) {
             Ok(Some(phase)) => trial.phase = phase,
             Err(error) => (trial.phase, trial.cause) = (Phase::Failed, format!("{error:#}")),
         }
-        trial.save(upgrader).unwrap_or_else(|error| warn!("{error:#}"));
+        trial.save(upgrader).unwrap_or_else(|error| warn!(error = %format_args!("{error:#}"), "cannot record the result of the trial"));
     }
     upgrader.tell(Part::Os, &trial.order, trial.phase, &trial.cause);
 }
@@ -135,7 +135,7 @@ async fn judge(upgrader: &Upgrader, trial: &mut Trial) -> anyhow::Result<Option<
     let patience = Duration::from_secs(trial.seconds.into());
     if timeout(patience, upgrader.prove(&trial.pods, trial.seconds)).await.is_ok() {
         rauc(&["status", "mark-good"]).await?;
-        info!("the system {} has passed its trial", trial.version);
+        info!(version = trial.version, "the new system has passed its trial");
         trial.cause.clear();
         return Ok(Some(Phase::Done));
     }
@@ -149,7 +149,7 @@ async fn judge(upgrader: &Upgrader, trial: &mut Trial) -> anyhow::Result<Option<
 /// If this fails, the slot's attempts run out instead.
 async fn give_up(slot: &str) {
     if let Err(error) = rauc(&["status", "mark-bad", slot]).await {
-        warn!("{error:#}");
+        warn!(error = %format_args!("{error:#}"), "cannot mark the slot as bad");
     }
 }
 
