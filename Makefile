@@ -48,13 +48,11 @@ test-upgrade:
 	rm -rf target/last-release/source && mkdir -p target/last-release/source
 	git archive $(LAST_RELEASE) | tar --extract --touch --directory target/last-release/source
 	cargo build --locked --manifest-path target/last-release/source/Cargo.toml --target-dir target/last-release
-	cargo build --locked --workspace
 	cargo test --locked --workspace --test last_release -- --nocapture
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
 	@scripts/install.sh test
-	cargo build --locked --workspace
 	SEEDS=0..10000 FUZZ_SECONDS=180 cargo test --locked --profile measure --workspace --test simulation --test fuzz
 	cargo test --locked --workspace --test soak -- --nocapture
 	SESSIONS=5000 cargo test --locked --workspace --test system damaged_sessions
@@ -81,22 +79,21 @@ release:
 ## footprint: the memory and size of release builds, beside Docker Swarm's.
 footprint: release
 	@scripts/install.sh test
-	cargo run --locked -q -p drupe-tests --bin footprint -- target/release
+	cargo run --locked -q -p drupe-benchmarks --bin footprint -- target/release
 
 ## idle: the traffic, writes, memory and processor time of an idle board, beside Docker Swarm's.
 idle: release
 	@scripts/install.sh test
-	cargo run --locked -q -p drupe-tests --bin idle -- target/release
+	cargo run --locked -q -p drupe-benchmarks --bin idle -- target/release
 
 ## bench-plan: the processor time of `drupe plan`, on 1,000 nodes and on 10,000.
 bench-plan: release
-	cargo run --locked -q -p drupe-tests --bin placing -- target/release/drupe
+	cargo run --locked -q -p drupe-benchmarks --bin placing -- target/release/drupe
 
 ## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT port.
 test-mosquitto:
 	@scripts/install.sh test
 	images/dist.sh drupelet $(ARMV6)
-	cargo build --locked --workspace
 	BROKER=mosquitto cargo test --locked --workspace --test system -- $(addprefix --skip ,$(OF_THE_HUB))
 
 ## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
@@ -127,13 +124,13 @@ dist:
 test-install:
 	@scripts/install.sh test
 	cargo install --locked --force --git file://$(CURDIR) --root target/install --target-dir target/install/build drupe drupelet
-	cargo test --locked -p drupe-tests --test install
+	cargo test --locked --workspace --test install
 
 ## test-cross: the unit tests on each target, with cross and a container runtime that can pull its images.
 test-cross:
 	@command -v cross >/dev/null || { echo 'Installing cross with cargo.'; cargo install cross; }
 	for target in $(TARGETS); do CROSS_CONFIG=cross.toml \
-		cross test --locked --workspace --exclude drupe-tests --target $$target || exit; done
+		cross test --locked --workspace $(addprefix --exclude drupe-,benchmarks harness simulation system-tests) --target $$target || exit; done
 
 $(RELEASE_KEY):
 	cargo run --locked -p drupe -- release key --output-file $@
@@ -160,15 +157,13 @@ target/busybox-%/usr/bin/busybox:
 test-image: dist/drupe-$(ARCH).img.xz
 	@scripts/install.sh test image
 	@$(MAKE) --no-print-directory target/drupe-$(ARCH).img target/busybox-$(ARCH)/usr/bin/busybox
-	cargo build --locked --workspace
-	cargo test --locked -p drupe-tests --test image -- --test-threads 1 --nocapture $(ARCH)::$(ONLY)
+	cargo test --locked --workspace --test image -- --test-threads 1 --nocapture $(ARCH)::$(ONLY)
 
 ## test-update: good and bad upgrades of the agent and the system, with power cuts, in QEMU.
 test-update: dist/drupe-arm64.img.xz
 	@scripts/install.sh test image
 	@$(MAKE) --no-print-directory target/drupe-arm64.img target/busybox-arm64/usr/bin/busybox
-	cargo build --locked --workspace
-	cargo test --locked -p drupe-tests --test image -- --test-threads 1 --nocapture update::$(ONLY)
+	cargo test --locked --workspace --test image -- --test-threads 1 --nocapture update::$(ONLY)
 
 ## boards: N boards in QEMU, joined to a master of their own. Takes MACHINE=raspi3b and CONSOLE=1.
 boards: dist/drupe-$(ARCH).img.xz

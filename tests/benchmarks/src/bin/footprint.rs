@@ -1,0 +1,46 @@
+//! Measures the builds in a folder with ten containers running, beside Docker Swarm with the same.
+//!
+//! It fails if a target is missed.
+
+use std::time::Duration;
+
+use drupe_benchmarks::{file_megabytes, mib};
+use drupe_harness::fleet::{apply, board, deployment, master, wait_for_pods};
+use drupe_harness::process::{Run, command};
+use drupe_harness::runtime::{Flavour, Runtime};
+use serde_json::json;
+
+/// Long enough for a keep-alive and a survey of the hardware.
+const IDLE: Duration = Duration::from_secs(35);
+
+/// The resident size and the file's size of dockerd, as the manager and only node of a swarm.
+fn swarm() -> (f64, f64) {
+    let docker = Runtime::swarm_of_ten();
+    std::thread::sleep(IDLE);
+    let figures = (mib(docker.daemon.pid(), "VmRSS"), file_megabytes(docker.daemon.pid()));
+    command("docker", "swarm leave --force").succeeds();
+    figures
+}
+
+fn main() {
+    drupe_benchmarks::begin();
+    let (agent_mib, agent_mb, master_mib) = {
+        let (_podman, master) = (Runtime::start(Flavour::Podman), master());
+        let agent = board("pi", "");
+        apply(&deployment("idle", 10, json!({})));
+        wait_for_pods("idle", &["Running"; 10]);
+        std::thread::sleep(IDLE);
+        (mib(agent.pid(), "VmRSS"), file_megabytes(agent.pid()), mib(master.pid(), "VmRSS"))
+    };
+    let (swarm_mib, swarm_mb) = swarm();
+    let rows = [
+        ("agent RSS, MiB", agent_mib, 6.5, swarm_mib),
+        ("agent file, MB", agent_mb, 4.5, swarm_mb),
+        ("master RSS, MiB", master_mib, 25.0, swarm_mib),
+    ];
+    println!("{:16} {:>7} {:>7} {:>7}", "", "Drupe", "target", "Swarm");
+    for (name, ours, target, theirs) in rows {
+        println!("{name:16} {ours:7.2} {target:7.1} {theirs:7.1}");
+    }
+    assert!(rows.iter().all(|(_, ours, target, _)| ours <= target), "a target is missed");
+}

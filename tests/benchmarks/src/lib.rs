@@ -1,0 +1,135 @@
+//! What the benchmarks read off processes, and the load that they put on a master.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use drupe::client::Client;
+use hyper::Method;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use drupe_harness::fleet::{BINARIES, column, token};
+use drupe_harness::process::{Daemon, command};
+use drupe_harness::sandbox::shell;
+use drupe_harness::{PATIENCE_SECONDS, eventually_eq, sandbox};
+
+pub use drupe_harness::process::mib;
+
+/// Each board takes five files, and a process may have few more than this many.
+const BOARDS_PER_PROCESS: u32 = 2500;
+const CONNECTIONS: usize = 64;
+
+/// Takes the folder of the programs to measure from the command line, and returns the other arguments.
+///
+/// Outside a sandbox, it runs this program in one and ends.
+pub fn begin() -> Vec<String> {
+    let mut arguments: Vec<_> = std::env::args().skip(1).collect();
+    let dir = arguments.first().and_then(|dir| std::fs::canonicalize(dir).ok());
+    let dir = dir.expect("the first argument is the folder of the programs");
+    arguments[0] = dir.display().to_string();
+    if !sandbox::is_inside() {
+        let status = sandbox::again(&arguments, |command| command.status());
+        std::process::exit(status.ok().and_then(|status| status.code()).unwrap_or(1));
+    }
+    BINARIES.get_or_init(|| dir);
+    PATIENCE_SECONDS.store(600, std::sync::atomic::Ordering::Relaxed);
+    arguments.split_off(1)
+}
+
+pub fn number(script: &str) -> f64 {
+    shell(script).trim().parse().expect("the script prints a number")
+}
+
+/// Of the processes whose whole name fits the pattern.
+pub fn pss_mib(names: &str) -> f64 {
+    let each = format!("for p in $(pgrep -x '{names}'); do cat /proc/$p/smaps_rollup; done");
+    number(&format!("{each} | awk '/^Pss:/ {{ n += $2 }} END {{ print n }}'")) / 1024.0
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    number(&format!(
+        "cat /proc/{pid}/task/*/schedstat | awk '{{ n += $1 }} END {{ print n / 1e9 }}'"
+    ))
+}
+
+pub fn file_megabytes(pid: u32) -> f64 {
+    number(&format!("stat -L -c %s /proc/{pid}/exe")) / 1e6
+}
+
+/// Makes a folder of the sandbox one on a real disk, where a sync costs what it does. It lasts as long as the result.
+pub fn on_disk(name: &str) -> tempfile::TempDir {
+    let dir =
+        tempfile::tempdir_in(sandbox::project("target")).expect("the build folder is writable");
+    shell(&format!("rm -rf {name}; ln -s '{}' {name}", dir.path().display()));
+    dir
+}
+
+/// The seconds until it is so, to within a fiftieth.
+pub fn time_until(start: Instant, mut is_so: impl FnMut() -> bool) -> f64 {
+    while !is_so() {
+        assert!(start.elapsed().as_secs() < 600, "gave up waiting");
+        std::thread::sleep((start.elapsed() / 50).max(Duration::from_millis(2)));
+    }
+    start.elapsed().as_secs_f64()
+}
+
+/// Joins this many simulated boards, and waits until all are Ready.
+pub fn simulated_boards(count: u32) -> Vec<Daemon> {
+    let (program, token) =
+        (std::env::current_exe().expect("this program's path").with_file_name("boards"), token(""));
+    shell("rm -rf boards");
+    let start = |first: u32| {
+        let count = BOARDS_PER_PROCESS.min(count - first);
+        Daemon::start("boards", &mut command(&program, &format!("{token} {first} {count}")))
+    };
+    let processes = (0..count).step_by(BOARDS_PER_PROCESS as usize).map(start).collect();
+    let ready = || {
+        std::thread::sleep(Duration::from_millis(u64::from(count)));
+        column("nodes", 1).iter().filter(|status| *status == "Ready").count()
+    };
+    eventually_eq(ready, count as usize);
+    processes
+}
+
+/// Posts each object, over many connections at once.
+pub fn post_all(kubeconfig: &Path, path: &str, objects: &[Value]) {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let share = async |objects: &[Value]| {
+        let mut client = Client::new(Some(kubeconfig.into()), None).expect("a kubeconfig");
+        for object in objects {
+            client.send(Method::POST, path, Some(object)).await.expect("the server takes it");
+        }
+    };
+    runtime.block_on(futures_util::future::join_all(
+        objects.chunks(objects.len().div_ceil(CONNECTIONS)).map(share),
+    ));
+}
+
+/// Creates 5,000 pods, one request each, and returns how many were bound in a second.
+pub fn binding_rate(kubeconfig: &Path) -> f64 {
+    const PATH: &str = "/api/v1/namespaces/default/pods";
+    let pod = |number| {
+        let container = json!({ "name": "main", "image": "app:1", "resources": { "requests": { "cpu": "100m", "memory": "64Mi" } } });
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": format!("pod-{number}") }, "spec": { "containers": [container] } })
+    };
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let mut client = Client::new(Some(kubeconfig.into()), None).expect("a kubeconfig");
+    let (pods, start) = (Vec::from_iter((0..5000).map(pod)), Instant::now());
+    post_all(kubeconfig, PATH, &pods);
+    let unbound = format!("{PATH}?limit=1&fieldSelector=spec.nodeName%3D");
+    let all_are_bound = || {
+        runtime.block_on(client.send(Method::GET, &unbound, None)).expect("a list")["items"][0]
+            .is_null()
+    };
+    5000.0 / time_until(start, all_are_bound)
+}
+
+/// Drupe's rate on 1,000 nodes, and its master's peak MiB. The boards are paused meanwhile, so that they take no processor.
+pub fn bind_on_drupe() -> (f64, f64) {
+    let (_disk, master) = (on_disk("master"), drupe_harness::fleet::master());
+    let boards = simulated_boards(1000);
+    boards.iter().for_each(|process| process.signal(Signal::SIGSTOP));
+    (binding_rate(&sandbox::path("master/admin.kubeconfig")), mib(master.pid(), "VmHWM"))
+}

@@ -1,0 +1,85 @@
+//! Whole-system tests, by what a user does. Each runs real programs in a sandbox of its own.
+#![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
+
+macro_rules! on_both_runtimes {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn podman() {
+                sandboxed!();
+                $test(Flavour::Podman);
+            }
+
+            #[test]
+            fn docker() {
+                sandboxed!();
+                $test(Flavour::Docker);
+            }
+        }
+    )*};
+}
+
+mod api;
+mod boards;
+mod broker;
+mod cards;
+mod commands;
+mod compose;
+mod containers;
+mod docker_host;
+mod field;
+mod formats;
+mod groups;
+mod hub;
+mod joining;
+mod kubectl;
+mod manual;
+mod masters;
+mod operations;
+mod people;
+mod placement;
+mod pods;
+mod recovery;
+mod rollouts;
+mod room;
+mod scenarios;
+mod services;
+mod storage;
+mod streams;
+mod tenants;
+mod upgrades;
+mod verbs;
+mod versions;
+mod volumes;
+mod web;
+
+mod prelude {
+    pub use drupe_harness::apart::{self, Board};
+    pub use drupe_harness::fleet::*;
+    pub use drupe_harness::person::Person;
+    pub use drupe_harness::process::{Daemon, Run, command};
+    pub use drupe_harness::runtime::{
+        Flavour, IMAGE, REGISTRY, Runtime, private_registry, publish_version, registry,
+    };
+    pub use drupe_harness::sandbox::shell as sh;
+    pub use drupe_harness::{assert_has, eventually, eventually_eq, sandbox, sandboxed};
+    pub use nix::sys::signal::Signal;
+    pub use serde_json::{Value, json};
+
+    /// Drop order matters: agents go first, or they would restart what the runtime removes.
+    pub fn one_board(flavour: Flavour) -> (Daemon, Daemon, Runtime) {
+        let (runtime, master) = (Runtime::start(flavour), master());
+        (board("pi", ""), master, runtime)
+    }
+
+    /// What `drupe rollout status` says of the workload.
+    pub fn rollout(workload: &str) -> std::process::Command {
+        drupe(&format!("rollout status {workload} --timeout 120s"))
+    }
+
+    pub fn text(value: &Value) -> &str {
+        value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+    }
+}

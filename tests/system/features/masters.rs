@@ -1,0 +1,251 @@
+//! Several masters on a real etcd, each pair on a machine of its own.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use drupe_harness::several::{Machine, etcd_flags, machines};
+
+use crate::prelude::*;
+
+/// Makes this the master that the usual helpers ask.
+fn prefer(machine: &Machine) {
+    machine.wait();
+    sh(&format!("mkdir -p master; cp {}.kubeconfig master/admin.kubeconfig", machine.name));
+}
+
+fn start<const COUNT: usize>() -> [Machine; COUNT] {
+    let mut machines = machines();
+    machines.iter_mut().for_each(Machine::start_master);
+    machines.iter().for_each(prefer);
+    machines
+}
+
+fn leader(machines: &[Machine]) -> usize {
+    eventually(
+        || Vec::from_iter((0..machines.len()).filter(|&i| machines[i].leads())),
+        |all| all.len() == 1,
+    )[0]
+}
+
+fn write(machine: &str, name: &str) -> bool {
+    let manifest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name } });
+    let file = sandbox::write(&format!("{machine}.json"), manifest.to_string());
+    let apply = drupe(&format!("--kubeconfig {machine}.kubeconfig apply -f {file}"));
+    command("timeout", "2").arg(apply.get_program()).args(apply.get_args()).outcome().0
+}
+
+/// Ends the writers, even if the test fails.
+struct Raise<'a>(&'a AtomicBool);
+
+impl Drop for Raise<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn the_leader_is_killed_paused_and_cut_off_under_writes_and_nothing_is_lost() {
+    sandboxed!();
+    let (mut machines, runtime) = (start::<3>(), Runtime::start(Flavour::Podman));
+    let _agent = board("pi", "--keep-alive 5");
+    apply(&pod("app", json!({})));
+    wait_for_pods("app", &["Running"]);
+    let (before, is_over, acknowledged) =
+        (runtime.starts(), AtomicBool::new(false), Mutex::new(Vec::new()));
+
+    std::thread::scope(|scope| {
+        let _end = Raise(&is_over);
+        for machine in ["m1", "m2", "m3"] {
+            let (is_over, acknowledged) = (&is_over, &acknowledged);
+            scope.spawn(move || {
+                for name in (0..)
+                    .map(|n| format!("{machine}-{n}"))
+                    .take_while(|_| !is_over.load(Ordering::Relaxed))
+                {
+                    let start = Instant::now();
+                    if write(machine, &name) {
+                        acknowledged.lock().unwrap().push((name, start));
+                    }
+                    // The pace of the writes; nothing is waited for.
+                    std::thread::sleep(std::time::Duration::from_millis(200));
+                }
+            });
+        }
+        let resumes = |fault: &str| {
+            let start = Instant::now();
+            eventually_eq(
+                || acknowledged.lock().unwrap().iter().any(|(_, begun)| *begun > start),
+                true,
+            );
+            println!("figure: writes resume {:.1} s after {fault}", start.elapsed().as_secs_f32());
+        };
+
+        let killed = leader(&machines);
+        machines[killed].master = None;
+        resumes("the leader is killed");
+        machines[killed].start_master();
+        machines[killed].wait();
+
+        let paused = machines[leader(&machines)].master.as_ref().unwrap();
+        let terms = paused.log().matches("no longer the leader").count();
+        paused.signal(Signal::SIGSTOP);
+        resumes("the leader is paused");
+        paused.signal(Signal::SIGCONT);
+        eventually_eq(|| paused.log().matches("no longer the leader").count(), terms + 1);
+
+        let cut = &machines[leader(&machines)];
+        apart::plug(&cut.name, false);
+        resumes("the leader and its etcd member are cut off");
+        eventually_eq(|| cut.leads(), false);
+        apart::plug(&cut.name, true);
+        cut.wait();
+
+        machines[..2].iter_mut().for_each(|machine| machine.etcd = None);
+        eventually_eq(|| machines.iter().any(Machine::leads), false);
+        assert!(!write("m3", "without-a-quorum"));
+        machines[..2].iter_mut().for_each(Machine::start_etcd);
+        resumes("the quorum is back");
+
+        for machine in &mut machines {
+            assert!(machine.master.take().unwrap().end(Signal::SIGTERM));
+            machine.etcd = None;
+            resumes("one machine is shut down");
+            machine.start_etcd();
+            machine.start_master();
+            eventually(
+                || machine.etcdctl("endpoint health").outcome(),
+                |(succeeded, ..)| *succeeded,
+            );
+            machine.wait();
+        }
+    });
+
+    wait_for_node("pi", "Ready");
+    let stored = eventually(|| column("configmaps", 0), |names| !names.is_empty());
+    let lost = Vec::from_iter(
+        acknowledged.into_inner().unwrap().into_iter().filter(|(name, _)| !stored.contains(name)),
+    );
+    assert_eq!((lost, stored.contains(&"without-a-quorum".into())), (Vec::new(), false));
+    assert_eq!(runtime.starts(), before);
+    eventually_eq(|| exec("app", "echo through any master"), "through any master\n");
+}
+
+#[test]
+fn two_of_five_may_be_down() {
+    sandboxed!();
+    let mut machines = start::<5>();
+    assert!(eventually(|| write("m1", "before"), |written| *written));
+    let first = leader(&machines);
+    for index in [first, (first + 1) % 5] {
+        (machines[index].master, machines[index].etcd) = (None, None);
+    }
+    for machine in machines.iter().filter(|machine| machine.master.is_some()) {
+        eventually_eq(|| write(&machine.name, &machine.name), true);
+        assert_has(&machine.drupe("get configmaps").succeeds(), "before");
+    }
+}
+
+#[test]
+fn a_master_whose_lead_is_gone_cannot_write_even_before_it_knows() {
+    sandboxed!();
+    let [machine] = &start::<1>();
+    let master = machine.master.as_ref().unwrap();
+    // Its lease lives on, so only etcd's refusal can stop it.
+    machine.etcdctl("del drupe/leader").succeeds();
+    assert!(!write("m1", "fenced"));
+    master.wait_for_log("etcd has refused its write");
+    machine.wait();
+    assert_eq!(column("configmaps", 0), [""; 0]);
+}
+
+#[test]
+fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later() {
+    sandboxed!();
+    let ([first, second, third], runtime) = (&mut machines::<3>(), Runtime::start(Flavour::Podman));
+    let alone = || apart::inside("m1", &drupe("serve --data-dir m1"));
+    first.master = Some(Daemon::start("alone", &mut alone()));
+    prefer(first);
+    let _agent = board("pi", "");
+    kubectl("create secret generic door --from-literal code=hunter2").succeeds();
+    apply(&pod(
+        "app",
+        json!({ "containers": { "envFrom": [{ "secretRef": { "name": "door" } }] } }),
+    ));
+    wait_for_pods("app", &["Running"]);
+    let (before, migrate) =
+        (runtime.starts(), || drupe(&format!("migrate --data-dir m1 {}", etcd_flags(3))));
+
+    assert_has(&migrate().fails(), "another master is using");
+    first.master = None;
+    assert_has(&first.serve().fails(), "drupe migrate");
+    migrate().succeeds();
+    assert_has(&alone().fails(), "add --etcd");
+    // A first start with the wrong key leaves nothing that would stop those with the right one.
+    sh("mv cluster.key right.key; openssl rand -hex 32 >cluster.key");
+    assert_has(&first.serve().fails(), "the cluster key does not open");
+    sh("mv right.key cluster.key");
+    for machine in [&mut *first, second] {
+        machine.start_master();
+        machine.wait();
+    }
+    eventually(|| sh("cat pi/membership"), |known| known.contains("10.9.0.12:8883"));
+    let dump = first.etcdctl("get --prefix drupe").succeeds();
+    assert!(
+        dump.contains("drupe/log/")
+            && ["PRIVATE", "hunter2", "aHVudGVyMg"].iter().all(|secret| !dump.contains(secret))
+    );
+
+    (first.master, first.etcd) = (None, None);
+    prefer(second);
+    wait_for_node("pi", "Ready");
+    assert_eq!((exec("app", "echo $code"), runtime.starts()), ("hunter2\n".into(), before));
+
+    sh("openssl rand -hex 32 >cluster.key");
+    assert_has(&third.serve().fails(), "the cluster key does not open");
+}
+
+#[test]
+fn commits_beyond_etcds_limits_are_whole_and_its_log_does_not_grow() {
+    sandboxed!();
+    let [machine] = &mut start::<1>();
+    // Over 128 objects and 1.5 MiB at once.
+    let padding = json!([{ "name": "PADDING", "value": "x".repeat(4000) }]);
+    for replicas in [500, 0, 500, 0, 500, 0, 500] {
+        apply(&deployment("many", replicas, json!({ "containers": { "env": padding } })));
+    }
+    let names = column("pods", 0);
+    let log = machine.etcdctl("get --prefix drupe/log/").succeeds();
+    assert!(names.len() == 500 && !log.contains("drupe/log/00000000000000000001/"));
+    drupe("backup saved").succeeds();
+
+    machine.master = None;
+    machine.start_master();
+    machine.wait();
+    assert_eq!(column("pods", 0), names);
+
+    machine.master.take().unwrap().end(Signal::SIGTERM);
+    let restore = || drupe(&format!("restore saved {}", etcd_flags(1)));
+    assert_has(&restore().fails(), "has a store already");
+    machine.etcdctl("del --prefix drupe/").succeeds();
+    restore().succeeds();
+    machine.start_master();
+    machine.wait();
+    assert_eq!(column("pods", 0), names);
+}
+
+#[test]
+fn plain_http_is_only_for_loopback() {
+    sandboxed!();
+    sh("echo a secret of some length >key; echo short >short");
+    let serve = |url: &str, key: &str| {
+        drupe(&format!("serve --data-dir master --etcd {url} --cluster-key-file {key}"))
+    };
+    assert_has(&serve("http://192.0.2.1:2379", "key").fails(), "only for loopback");
+    assert_has(&serve("https://192.0.2.1", "key").fails(), "--etcd-ca");
+    assert_has(&serve("http://127.0.0.1:2379", "short").fails(), "openssl rand");
+    let master = Daemon::start("master", &mut serve("http://127.0.0.1:2379", "key"));
+    master.wait_for_log("cannot use etcd");
+    let _etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir etcd"));
+    eventually_eq(|| column("namespaces", 0), ["default", "kube-system"]);
+}
