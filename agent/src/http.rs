@@ -22,6 +22,10 @@ pub async fn send(
 
 /// The master and the runtimes all explain a failure as `{"message": ...}`.
 pub fn error_message(body: &[u8]) -> String {
-    let json = serde_json::from_slice::<serde_json::Value>(body).unwrap_or_default();
-    json["message"].as_str().map_or_else(|| String::from_utf8_lossy(body).into(), Into::into)
+    #[derive(serde::Deserialize)]
+    struct Failure {
+        message: String,
+    }
+    let failure = serde_json::from_slice::<Failure>(body);
+    failure.map_or_else(|_| String::from_utf8_lossy(body).into(), |failure| failure.message)
 }

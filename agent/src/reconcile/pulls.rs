@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use drupe_wire::assignment::{PAUSE_IMAGE, Pull};
 use drupe_wire::text::sanitize;
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::worker::{Task, Worker, failure};
 use super::{Failure, delay};
-use crate::runtime::{ImageRequest, text};
+use crate::runtime::{Image, ImageRequest};
 
 /// Pulls images while the pod runs on.
 pub struct Ahead {
@@ -57,7 +56,7 @@ impl Worker {
                 };
                 // The pod that replaces this one can then start from that copy with no link.
                 if usage.ends_with('/') {
-                    worker.engine.record_use(text(&image["Id"]), name, usage);
+                    worker.engine.record_use(&image.id, name, usage);
                 }
             }
             report(Ok(()));
@@ -69,8 +68,8 @@ impl Worker {
     pub(super) async fn fetch(
         &self,
         request: &ImageRequest,
-        will_do: impl Fn(&Value) -> bool,
-    ) -> Result<Value, Failure> {
+        will_do: impl Fn(&Image) -> bool,
+    ) -> Result<Image, Failure> {
         let (engine, name) = (&self.engine, &request.name);
         let choose =
             async || engine.choose_image(request).await.map_err(failure("ImageInspectError"));
@@ -113,17 +112,14 @@ impl Worker {
     }
 
     /// Podman pulls an image for another processor with only a warning.
-    fn runnable(&self, request: &ImageRequest, image: Value) -> Result<Value, Failure> {
+    fn runnable(&self, request: &ImageRequest, image: Image) -> Result<Image, Failure> {
         let (engine, has_run) = (&self.engine, request.earlier.is_some() || request.is_fallback);
         if has_run || engine.board.can_run(&image) || !engine.has_pulled(&image) {
             return Ok(image);
         }
-        let (arch, own) = (text(&image["Architecture"]), engine.board.platform.unwrap_or_default());
-        let message = format!(
-            "{} is for {arch}{}, and this board runs {own}",
-            request.name,
-            text(&image["Variant"])
-        );
+        let (arch, own) = (&image.architecture, engine.board.platform.unwrap_or_default());
+        let message =
+            format!("{} is for {arch}{}, and this board runs {own}", request.name, image.variant);
         Err(Failure { reason: "ErrImagePull", message })
     }
 }

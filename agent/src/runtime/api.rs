@@ -10,7 +10,8 @@ use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode};
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Notify;
@@ -53,6 +54,21 @@ pub fn broken(cause: impl ToString) -> Error {
     Error::Broken(cause.to_string())
 }
 
+pub fn ignore_not_found(result: Result<Bytes, Error>) -> Result<(), Error> {
+    match result {
+        Err(error) if !error.is(StatusCode::NOT_FOUND) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub fn to_json(body: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(body).map_err(broken)
+}
+
+pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(broken)
+}
+
 pub fn query(path: &str, parameters: &[(&str, &str)]) -> String {
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
     format!("{path}?{query}")
@@ -73,28 +89,42 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn get(&self, path: &str) -> Result<Value, Error> {
-        self.call(Method::GET, path, None, PATIENCE).await
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        from_json(&self.call(Method::GET, path, String::new(), PATIENCE).await?)
     }
 
-    pub async fn call(
+    /// Gets an object, or `None` if the runtime does not have it.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        match self.get(path).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Posts a JSON body, and returns the body of the answer.
+    pub async fn post(&self, path: &str, body: &(impl Serialize + Sync)) -> Result<Bytes, Error> {
+        self.call(Method::POST, path, to_json(body)?, PATIENCE).await
+    }
+
+    /// Posts to a path that takes no body, such as that of `start`.
+    pub async fn post_empty(&self, path: &str, timeout: Duration) -> Result<Bytes, Error> {
+        self.call(Method::POST, path, String::new(), timeout).await
+    }
+
+    /// Deletes an object. An object that is already gone is no error.
+    pub async fn delete(&self, path: &str) -> Result<(), Error> {
+        ignore_not_found(self.call(Method::DELETE, path, String::new(), PATIENCE).await)
+    }
+
+    async fn call(
         &self,
         method: Method,
         path: &str,
-        body: Option<Value>,
+        body: String,
         patience: Duration,
-    ) -> Result<Value, Error> {
-        let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer = within(
-            patience,
-            collect(self.open(request(method, path), body.into(), patience).await?),
-        )
-        .await?;
-        if answer.is_empty() {
-            Ok(Value::Null)
-        } else {
-            serde_json::from_slice(&answer).map_err(broken)
-        }
+    ) -> Result<Bytes, Error> {
+        let answer = self.open(request(method, path), body.into(), patience).await?;
+        within(patience, collect(answer)).await
     }
 
     fn unreachable(&self, cause: impl ToString) -> Error {
@@ -190,7 +220,7 @@ impl Lines {
     }
 
     /// Loses nothing if it is cancelled.
-    pub async fn next(&mut self) -> Result<Option<Value>, Error> {
+    pub async fn next<T: DeserializeOwned + Default>(&mut self) -> Result<Option<T>, Error> {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.unread.drain(..=end).collect();

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Mount, Pod, Volume};
 
-use serde_json::Value;
-
-use super::text;
+use super::responses::Image;
 use crate::root::Root;
 
 #[derive(Clone, Debug, Default)]
@@ -35,16 +33,16 @@ impl Board {
         Some(arch.split_once('/').unwrap_or((arch, "")))
     }
 
-    pub fn is_native(&self, image: &Value) -> bool {
+    pub fn is_native(&self, image: &Image) -> bool {
         self.arch().is_none_or(|(arch, variant)| {
-            let is_too_new = variant == "v6" && text(&image["Variant"]) > variant;
-            [arch, ""].contains(&text(&image["Architecture"])) && !is_too_new
+            let is_too_new = variant == "v6" && *image.variant > *variant;
+            [arch, ""].contains(&&*image.architecture) && !is_too_new
         })
     }
 
     /// A 64-bit board also runs the 32-bit images of its family.
-    pub fn can_run(&self, image: &Value) -> bool {
-        let pair = (self.arch().unwrap_or_default().0, text(&image["Architecture"]));
+    pub fn can_run(&self, image: &Image) -> bool {
+        let pair = (self.arch().unwrap_or_default().0, &*image.architecture);
         self.is_native(image) || matches!(pair, ("arm64", "arm") | ("amd64", "386"))
     }
 

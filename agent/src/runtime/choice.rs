@@ -7,12 +7,12 @@
 
 use drupe_wire::assignment::{Container, Login, PAUSE_IMAGE, Pin, Pod, Pull};
 use drupe_wire::names::repository;
-use serde_json::Value;
 
 use super::api::Error;
 use super::ledger::{Entry, remember};
 use super::logins::split;
-use super::{Engine, Instance, text};
+use super::responses::Image;
+use super::{Engine, Instance};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ImageRequest {
@@ -31,7 +31,7 @@ pub struct ImageRequest {
 
 /// An image on the board that answers a request.
 pub struct Choice {
-    pub details: Value,
+    pub details: Image,
     /// It was not chosen by its name, so a pull could find nothing better.
     pub is_exact: bool,
 }
@@ -75,15 +75,15 @@ impl ImageRequest {
     }
 
     /// Otherwise one namespace could run the private image that another has pulled.
-    fn may_use(&self, image: &Value, entries: &[Entry]) -> bool {
-        let own = || entries.iter().filter(|entry| entry.id == image["Id"]);
+    fn may_use(&self, image: &Image, entries: &[Entry]) -> bool {
+        let own = || entries.iter().filter(|entry| entry.id == image.id);
         if own().any(|it| it.is_public || it.namespaces.contains(&self.namespace_uid)) {
             return true;
         }
         // The board's owner has loaded it, and there is no registry to ask.
         let is_local = own().all(|entry| !entry.is_ours)
-            && !image["RepoTags"][0].is_null()
-            && (self.name.starts_with("localhost/") || image["RepoDigests"][0].is_null());
+            && !image.repo_tags.is_empty()
+            && (self.name.starts_with("localhost/") || image.repo_digests.is_empty());
         own().all(|entry| entry.namespaces.is_empty()) && (is_local || !self.is_restricted)
     }
 }
@@ -97,8 +97,7 @@ impl Engine {
             request.is_fallback || request.pin.as_ref().is_some_and(|pin| pin.digests.is_empty());
         let worked = entries.iter().rfind(|it| goes_back && it.uses.contains(&request.usage));
         for id in request.earlier.iter().chain(worked.map(|entry| &entry.id)) {
-            let details = self.find_image(id).await?;
-            if !details.is_null() {
+            if let Some(details) = self.find_image(id).await? {
                 return Ok(Some(Choice { details, is_exact: true }));
             }
         }
@@ -111,10 +110,10 @@ impl Engine {
         let pinned = entries.iter().rev().filter(is_pinned).map(|entry| &entry.id);
         let mut fitting = Vec::new();
         for name in pinned.chain([&request.name]) {
-            let details = self.find_image(name).await?;
+            let Some(details) = self.find_image(name).await? else { continue };
             let is_right =
-                *name != request.name || pin.is_none_or(|pin| details["Id"] == pin.image_id);
-            if !details.is_null() && is_right && request.may_use(&details, &entries) {
+                *name != request.name || pin.is_none_or(|pin| details.id == pin.image_id);
+            if is_right && request.may_use(&details, &entries) {
                 fitting.push(details);
             }
         }
@@ -149,13 +148,13 @@ impl Engine {
     }
 
     /// Whether the agent has ever pulled this image. If not, the board's owner has loaded it.
-    pub fn has_pulled(&self, image: &Value) -> bool {
+    pub fn has_pulled(&self, image: &Image) -> bool {
         let mut entries = self.entries().into_iter();
-        entries.any(|it| it.id == image["Id"] && (it.is_ours || !it.digests.is_empty()))
+        entries.any(|it| it.id == image.id && (it.is_ours || !it.digests.is_empty()))
     }
 
-    pub fn has_use(&self, image: &Value, usage: &str) -> bool {
-        self.entries().iter().any(|it| it.id == image["Id"] && it.uses.iter().any(|u| u == usage))
+    pub fn has_use(&self, image: &Image, usage: &str) -> bool {
+        self.entries().iter().any(|it| it.id == image.id && it.uses.iter().any(|u| u == usage))
     }
 
     /// Notes the image as the one that this use has, in place of any other.
@@ -175,7 +174,7 @@ impl Engine {
                 && found.iter().any(|run| run.image == entry.id)
         };
         for Entry { id, name, .. } in self.entries().into_iter().filter(is_incomplete) {
-            if let Ok(image) = self.find_image(&id).await {
+            if let Ok(Some(image)) = self.find_image(&id).await {
                 self.edit_entry(&id, &name, |entry| entry.digests = digests(&image, &name));
             }
         }
@@ -183,8 +182,8 @@ impl Engine {
 }
 
 /// Those that the image has in the repository of this name.
-pub(super) fn digests(image: &Value, name: &str) -> Vec<String> {
-    let references = image["RepoDigests"].as_array().into_iter().flatten().map(text);
+pub(super) fn digests(image: &Image, name: &str) -> Vec<String> {
+    let references = image.repo_digests.iter();
     let own = references.filter(|it| split(it).1.ends_with(split(name).1));
     let mut digests: Vec<String> =
         own.filter_map(|it| Some(it.split_once('@')?.1.into())).collect();

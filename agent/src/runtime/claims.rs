@@ -5,14 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use drupe_wire::assignment::{Erasure, Pod, is_derived_claim};
-use hyper::{Method, StatusCode};
-use serde_json::{Value, json};
 
-use super::api::{Error, PATIENCE};
+use super::api::{Error, from_json};
 use super::ledger::remember;
 use super::pod_files::{clear, unfit, write_durably};
+use super::requests::{CreateVolume, VolumeOptions};
+use super::responses::{VolumeDetails, VolumeList};
 use super::volumes::make_open_dir;
-use super::{Engine, copies, text};
+use super::{Engine, copies};
 use crate::root::Root;
 
 /// A file beside the ledger, with the id of each order to erase that has been carried out on a line.
@@ -21,22 +21,20 @@ const ERASURES: &str = "erased-1";
 impl Engine {
     /// The folder that has the data of one of the runtime's volumes.
     pub(super) async fn volume_dir(&self, volume: &str) -> Result<Option<PathBuf>, Error> {
-        let details = match self.api.get(&format!("/volumes/{volume}")).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => return Ok(None),
-            details => details?,
-        };
-        let device = details["Options"]["device"].as_str().filter(|device| device.starts_with('/'));
-        Ok(Some(device.unwrap_or(text(&details["Mountpoint"])).into()))
+        let details = self.api.find(&format!("/volumes/{volume}")).await?;
+        Ok(details.map(|VolumeDetails { options, mountpoint, .. }| {
+            if options.device.starts_with('/') { options.device } else { mountpoint }.into()
+        }))
     }
 
     pub(super) async fn create_volume(
         &self,
         volume: &str,
-        options: Value,
+        options: Option<VolumeOptions<'_>>,
     ) -> Result<PathBuf, Error> {
-        let body = json!({ "Name": volume, "DriverOpts": options });
-        let made = self.api.call(Method::POST, "/volumes/create", Some(body), PATIENCE).await?;
-        Ok(text(&made["Mountpoint"]).into())
+        let body = CreateVolume { driver_opts: options, name: volume };
+        let created: VolumeDetails = from_json(&self.api.post("/volumes/create", &body).await?)?;
+        Ok(created.mountpoint.into())
     }
 
     fn dir_on_data_disk(&self, claim: &str) -> Option<PathBuf> {
@@ -62,26 +60,27 @@ impl Engine {
             ));
         }
         let Some(dir) = self.dir_on_data_disk(name) else {
-            let dir = self.create_volume(&volume, Value::Null).await?;
+            let dir = self.create_volume(&volume, None).await?;
             // The runtime's own folder may be out of this process's sight.
             _ = fs::set_permissions(&dir, Permissions::from_mode(0o777));
             return Ok(dir);
         };
         make_open_dir(&dir).map_err(unfit(&dir))?;
-        self.create_volume(&volume, json!({ "type": "none", "o": "bind", "device": dir }))
-            .await
-            .map(|_| dir)
+        let options =
+            VolumeOptions { device: &dir.to_string_lossy(), options: "bind", filesystem: "none" };
+        self.create_volume(&volume, Some(options)).await?;
+        Ok(dir)
     }
 
     /// The claim's own name if the board has it, and those of the separate volumes of its sub-paths.
     async fn names_of(&self, claim: &str) -> Result<Vec<String>, Error> {
-        let (list, prefix) = (self.api.get("/volumes").await?, volume_name(&self.node, ""));
-        let volumes = list["Volumes"].as_array().into_iter().flatten();
+        let VolumeList { volumes } = self.api.get("/volumes").await?;
+        let prefix = volume_name(&self.node, "");
         let on_disk =
             self.dir_on_data_disk("").into_iter().flat_map(|dir| dir.read_dir()).flatten();
-        let names = (volumes
-            .filter_map(|it| Some(text(&it["Name"]).strip_prefix(&prefix)?.to_owned())))
-        .chain(on_disk.filter_map(|entry| entry.ok()?.file_name().into_string().ok()));
+        let names =
+            (volumes.iter().filter_map(|it| Some(it.name.strip_prefix(&prefix)?.to_owned())))
+                .chain(on_disk.filter_map(|entry| entry.ok()?.file_name().into_string().ok()));
         Ok(names.filter(|name| name == claim || is_derived_claim(name, claim)).collect())
     }
 

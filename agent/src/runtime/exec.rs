@@ -1,12 +1,12 @@
 //! A process in a container, with its input and output.
 
-use hyper::Method;
-use serde_json::json;
 use tokio::net::UnixStream;
 use tokio::time::{Duration, sleep};
 
-use super::api::{Error, PATIENCE, within};
-use super::{Engine, Instance, text};
+use super::api::{Error, PATIENCE, from_json, to_json, within};
+use super::requests::{CreateExec, Empty, StartExec};
+use super::responses::{CreatedExec, ExecDetails};
+use super::{Engine, Instance};
 
 /// The runtime's path for it.
 pub struct Process(String);
@@ -20,14 +20,18 @@ impl Engine {
         stdin: bool,
         tty: bool,
     ) -> Result<(Process, UnixStream), Error> {
-        let body = json!({ "Cmd": command, "AttachStdin": stdin, "AttachStdout": true, "AttachStderr": true, "Tty": tty });
-        let made = self
-            .api
-            .call(Method::POST, &format!("/containers/{id}/exec"), Some(body), PATIENCE)
-            .await?;
-        let path = format!("/exec/{}", text(&made["Id"]));
+        let body = CreateExec {
+            attach_stderr: true,
+            attach_stdin: stdin,
+            attach_stdout: true,
+            cmd: command,
+            tty,
+        };
+        let exec: CreatedExec =
+            from_json(&self.api.post(&format!("/containers/{id}/exec"), &body).await?)?;
+        let path = format!("/exec/{}", exec.id);
         let stream =
-            self.api.hijack(&format!("{path}/start"), &json!({ "Tty": tty }).to_string()).await?;
+            self.api.hijack(&format!("{path}/start"), &to_json(&StartExec { tty })?).await?;
         Ok((Process(path), stream))
     }
 
@@ -45,29 +49,18 @@ impl Engine {
     }
 
     pub async fn resize(&self, Process(path): &Process, width: u16, height: u16) {
-        _ = self
-            .api
-            .call(Method::POST, &format!("{path}/resize?w={width}&h={height}"), None, PATIENCE)
-            .await;
+        _ = self.api.post_empty(&format!("{path}/resize?w={width}&h={height}"), PATIENCE).await;
     }
 
     /// Call it once the output has ended. An attached process that runs on counts as 0.
     pub async fn exit_code(&self, Process(path): &Process) -> Result<i64, Error> {
         within(PATIENCE, async {
             loop {
-                let state = self.api.get(&format!("{path}/json")).await?;
-                if state["Running"] != true {
+                let state: ExecDetails = self.api.get(&format!("{path}/json")).await?;
+                if !state.running {
                     // Podman would keep a record of it for minutes. Docker has no such path.
-                    _ = self
-                        .api
-                        .call(
-                            Method::POST,
-                            &format!("{}{path}/remove", super::LIBPOD),
-                            Some(json!({})),
-                            PATIENCE,
-                        )
-                        .await;
-                    return Ok(state["ExitCode"].as_i64().unwrap_or_default());
+                    _ = self.api.post(&format!("{}{path}/remove", super::LIBPOD), &Empty {}).await;
+                    return Ok(state.exit_code);
                 }
                 sleep(Duration::from_millis(50)).await;
             }

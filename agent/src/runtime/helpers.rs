@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use drupe_wire::assignment::PAUSE_IMAGE;
-use hyper::{Method, StatusCode};
-use serde_json::{Value, json};
 
-use super::api::{Error, PATIENCE, query};
+use super::Engine;
+use super::api::{Error, from_json, query};
 use super::pod_files::unfit;
-use super::{Engine, gone_is_good};
+use super::requests::{CreateHelper, HelperHostConfig, Mount, MountKind};
+use super::responses::{ContainerDetails, Waited};
 
 /// In a pod's folder. It has an empty file for each volume that the pod holds.
 const HELD: &str = "held";
@@ -38,33 +38,34 @@ impl Engine {
         &self,
         name: &str,
         command: &[&str],
-        mounts: Value,
+        mounts: Vec<Mount>,
     ) -> Result<(), Error> {
         self.require_pause_image().await?;
-        let body = json!({
-            "Image": PAUSE_IMAGE,
-            "Entrypoint": command,
-            "StopSignal": "SIGKILL",
-            "HostConfig": { "NetworkMode": "none", "Mounts": mounts },
-        });
+        let body = CreateHelper {
+            entrypoint: command,
+            host_config: HelperHostConfig { mounts, network_mode: "none" },
+            image: PAUSE_IMAGE,
+            stop_signal: "SIGKILL",
+        };
         let path = query("/containers/create", &[("name", name)]);
-        self.api.call(Method::POST, &path, Some(body), PATIENCE).await.map(drop)
+        self.api.post(&path, &body).await.map(drop)
     }
 
     /// Gives the volume a container, so that the runtime counts it as in use although the pod's
     /// containers mount it by its path. A volume in memory stays mounted only if that one `runs`.
     pub(super) async fn hold(&self, pod: &str, volume: &str, runs: bool) -> Result<(), Error> {
         let (name, dir) = (holder_name(pod, volume), self.dir(pod).join(HELD));
-        let state = match self.api.get(&format!("/containers/{name}/json")).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => {
-                (fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(volume), "")))
-                    .map_err(unfit(&dir))?;
-                let mounts = json!([{ "Type": "volume", "Source": volume, "Target": "/volume" }]);
-                self.create_helper(&name, &["/pause"], mounts).await.map(|()| Value::Null)?
-            }
-            details => details?["State"].take(),
-        };
-        if runs && state["Running"] != true { self.start(&name).await } else { Ok(()) }
+        let holder: Option<ContainerDetails> =
+            self.api.find(&format!("/containers/{name}/json")).await?;
+        if holder.is_none() {
+            (fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(volume), "")))
+                .map_err(unfit(&dir))?;
+            let mount = Mount::new(MountKind::Volume, volume.as_ref(), "/volume", false);
+            self.create_helper(&name, &["/pause"], vec![Mount { read_only: None, ..mount }])
+                .await?;
+        }
+        let is_running = holder.is_some_and(|holder| holder.state.running);
+        if runs && !is_running { self.start(&name).await } else { Ok(()) }
     }
 
     /// Removes the pod's helpers, but for the holders of the `kept` volumes.
@@ -85,9 +86,7 @@ impl Engine {
     }
 
     pub(super) async fn remove_volume(&self, volume: &str) -> Result<(), Error> {
-        gone_is_good(
-            self.api.call(Method::DELETE, &format!("/volumes/{volume}"), None, PATIENCE).await,
-        )
+        self.api.delete(&format!("/volumes/{volume}")).await
     }
 
     /// Does what `fsGroup` does in Kubernetes: the group owns all in the folders, and all that is made there later.
@@ -98,7 +97,9 @@ impl Engine {
         dirs: &[PathBuf],
         bits: &str,
     ) -> Result<(), Error> {
-        let bind = |source: &Path, target: &str, read_only| json!({ "Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only });
+        let bind = |source: &Path, target: &str, read_only| {
+            Mount::new(MountKind::Bind, source, target, read_only)
+        };
         let targets = Vec::from_iter((0..dirs.len()).map(|index| format!("/volume-{index}")));
         let system = SYSTEM_DIRS.into_iter().filter(|dir| Path::new(dir).is_dir());
         let mounts = (system.map(|dir| bind(dir.as_ref(), dir, true)))
@@ -113,12 +114,12 @@ impl Engine {
         let run = async {
             self.start(&name).await?;
             let path = format!("/containers/{name}/wait");
-            self.api.call(Method::POST, &path, None, OWNERSHIP_PATIENCE).await
+            self.api.post_empty(&path, OWNERSHIP_PATIENCE).await
         };
         let end = run.await;
         self.remove(&name).await?;
-        match &end?["StatusCode"] {
-            code if *code == 0 => Ok(()),
+        match from_json::<Waited>(&end?)?.status_code.unwrap_or(-1) {
+            0 => Ok(()),
             code => Err(Error::Unfit(format!(
                 "cannot give its volumes to the fsGroup {group}: chgrp or chmod ended with code {code}"
             ))),

@@ -6,13 +6,13 @@ use bytes::Bytes;
 use drupe_wire::assignment::{Container, Login, PAUSE_IMAGE};
 use hyper::body::Incoming;
 use hyper::{Method, StatusCode};
-use serde_json::Value;
 use tracing::warn;
 
 use super::api::{self, Error, Lines, PATIENCE, query, request};
 use super::choice::{ImageRequest, digests};
 use super::ledger::remember;
-use super::{Engine, gone_is_good, logins, pause, text};
+use super::responses::{ContainerSummary, Image, Info, PullProgress};
+use super::{Engine, logins, pause};
 
 /// A pull may take hours, as long as it never stands still for this long.
 const PULL_STALL: Duration = Duration::from_secs(300);
@@ -21,12 +21,12 @@ const PULL_STALL: Duration = Duration::from_secs(300);
 const UNPACKED_BYTES: u64 = 1024 * 1024;
 
 /// The name or number of the user that the container runs as, with no group.
-pub(super) fn user<'a>(container: &'a Container, image: &'a Value) -> &'a str {
+pub(super) fn user<'a>(container: &'a Container, image: &'a Image) -> &'a str {
     let user = Some(&*container.security.user).filter(|user| !user.is_empty());
-    user.unwrap_or(text(&image["Config"]["User"])).split(':').next().unwrap_or_default()
+    user.unwrap_or(&image.config.user).split(':').next().unwrap_or_default()
 }
 
-pub(super) fn require_non_root(container: &Container, image: &Value) -> Result<(), Error> {
+pub(super) fn require_non_root(container: &Container, image: &Image) -> Result<(), Error> {
     let user = user(container, image);
     // A name could stand for 0 too.
     if user.parse::<u32>().is_ok_and(|id| id > 0) {
@@ -38,7 +38,7 @@ pub(super) fn require_non_root(container: &Container, image: &Value) -> Result<(
 }
 
 impl Engine {
-    pub(super) async fn inspect_image(&self, image: &str) -> Result<Value, Error> {
+    pub(super) async fn inspect_image(&self, image: &str) -> Result<Image, Error> {
         let escaped: Vec<String> = image
             .split('/')
             .map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect())
@@ -46,16 +46,16 @@ impl Engine {
         self.api.get(&format!("/images/{}/json", escaped.join("/"))).await
     }
 
-    /// Null if the board does not have it.
-    pub(super) async fn find_image(&self, image: &str) -> Result<Value, Error> {
+    /// `None` if the board does not have it.
+    pub(super) async fn find_image(&self, image: &str) -> Result<Option<Image>, Error> {
         match self.inspect_image(image).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Value::Null),
-            result => result,
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            result => result.map(Some),
         }
     }
 
     pub(super) async fn require_pause_image(&self) -> Result<(), Error> {
-        if self.find_image(PAUSE_IMAGE).await?.is_null() {
+        if self.find_image(PAUSE_IMAGE).await?.is_none() {
             self.import(PAUSE_IMAGE, pause::archive(self.board.platform)).await?;
         }
         Ok(())
@@ -73,7 +73,7 @@ impl Engine {
         reference: &str,
         request: &ImageRequest,
     ) -> Result<(), Error> {
-        let before = self.find_image(reference).await?["Id"].take();
+        let before = self.find_image(reference).await?.map(|image| image.id);
         let logins = logins::matching(&request.logins, reference);
         let mut outcome = self.download(reference, logins.first().copied()).await;
         for login in logins.iter().skip(1) {
@@ -84,9 +84,9 @@ impl Engine {
         outcome?;
 
         let image = self.inspect_image(reference).await?;
-        let is_new = image["Id"] != before;
+        let is_new = Some(&image.id) != before.as_ref();
         // This comes first, since the caller may give up during the flush.
-        self.edit_entry(text(&image["Id"]), &request.name, |entry| {
+        self.edit_entry(&image.id, &request.name, |entry| {
             entry.is_ours |= is_new;
             let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
             for digest in digests(&image, reference).into_iter().chain(pulled) {
@@ -98,7 +98,7 @@ impl Engine {
                 remember(&mut entry.namespaces, &request.namespace_uid);
             }
         });
-        self.note_use(text(&image["Id"]));
+        self.note_use(&image.id);
         self.sweep_is_due.notify_one();
         if is_new {
             // Podman records an image as whole while its files are only in memory, on a disk of its choice.
@@ -117,9 +117,9 @@ impl Engine {
         if let Some(login) = login {
             request = request.header("X-Registry-Auth", &login.auth);
         }
-        let storage = self.api.get("/info").await.unwrap_or_default()["DockerRootDir"].take();
+        let info: Info = self.api.get("/info").await.unwrap_or_default();
         let free_bytes = || {
-            let disk = rustix::fs::statvfs(text(&storage));
+            let disk = rustix::fs::statvfs(&info.docker_root_dir);
             disk.map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize))
         };
         let body = self.api.open(request, Bytes::new(), PULL_STALL).await?;
@@ -135,15 +135,13 @@ impl Engine {
     }
 
     /// The container goes with its image, which is then pulled again. Says whether they went.
-    pub(super) async fn discard_image_of(&self, container: &Value) -> bool {
-        warn!(image = text(&container["Image"]), "removing an image that a power cut has damaged");
-        self.remove_image(&format!("{}?force=true", text(&container["ImageID"]))).await.is_ok()
+    pub(super) async fn discard_image_of(&self, container: &ContainerSummary) -> bool {
+        warn!(image = container.image, "removing an image that a power cut has damaged");
+        self.remove_image(&format!("{}?force=true", container.image_id)).await.is_ok()
     }
 
     pub async fn remove_image(&self, name: &str) -> Result<(), Error> {
-        gone_is_good(
-            self.api.call(Method::DELETE, &format!("/images/{name}"), None, PATIENCE).await,
-        )
+        self.api.delete(&format!("/images/{name}")).await
     }
 }
 
@@ -158,11 +156,9 @@ async fn follow(
         match api::within(stall, progress.next()).await {
             Ok(None) => return Ok(()),
             // A failure comes as a line of a response that began with 200.
-            Ok(Some(line)) => {
-                if let Some(message) =
-                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
-                {
-                    return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, message));
+            Ok(Some(PullProgress { error, error_detail })) => {
+                if let Some(message) = error_detail.message.or(error) {
+                    return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, &message));
                 }
             }
             Err(stalled @ Error::Stalled(_)) => {

@@ -6,8 +6,8 @@ use std::fs;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
+use super::Engine;
 use super::logins::split;
-use super::{Engine, text};
 
 const HEAD: &str = "drupelet-images 2\n";
 /// Each line of that format is an id and a name.
@@ -119,12 +119,12 @@ impl Engine {
     pub async fn sweep_images(&self, wanted: &[String]) {
         for entry @ Entry { id, name, .. } in &surplus(&self.entries(), wanted) {
             let Ok(image) = self.find_image(id).await else { continue };
-            let tags = image["RepoTags"].as_array().map_or(&[][..], Vec::as_slice);
+            let mut tags = image.iter().flat_map(|image| &image.repo_tags);
             // Podman may have found a short name in another registry than Docker Hub.
             let is_ours_alone = entry.is_ours
-                && tags.iter().all(|tag| split(text(tag)).1.ends_with(split(name).1))
+                && tags.all(|tag| split(tag).1.ends_with(split(name).1))
                 && self.entries().iter().all(|other| other.id != *id || other.name == *name);
-            if !image.is_null() && is_ours_alone {
+            if image.is_some() && is_ours_alone {
                 if self.remove_image(id).await.is_err() {
                     continue;
                 }

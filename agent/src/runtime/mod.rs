@@ -18,6 +18,8 @@ mod logs;
 mod name_servers;
 mod pause;
 mod pod_files;
+mod requests;
+mod responses;
 mod shell;
 mod spec;
 mod sub_path;
@@ -33,16 +35,20 @@ use anyhow::bail;
 use bytes::Bytes;
 use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::Exit;
-use hyper::{Method, StatusCode};
-use serde_json::{Value, json};
+use hyper::Method;
 use tokio::sync::{Mutex, Notify};
 
 pub use self::api::Error;
-use self::api::{Api, Lines, PATIENCE, query, request};
+use self::api::{Api, Lines, PATIENCE, ignore_not_found, query, request, to_json};
 pub use self::board::{Board, Hardware};
 pub use self::choice::{ImageRequest, usage};
 pub use self::exec::Process;
 pub use self::exits::first_exit;
+use self::requests::{Healthcheck, ListFilters};
+pub use self::responses::Image;
+use self::responses::{
+    ContainerConfig, ContainerDetails, ContainerState, ContainerSummary, Event, Version,
+};
 pub use self::shell::Shell;
 pub use self::spec::Run;
 use self::spec::label;
@@ -111,6 +117,29 @@ pub enum Phase {
     Exited(Exit),
 }
 
+impl From<ContainerState> for Phase {
+    fn from(state: ContainerState) -> Self {
+        let (started, finished) = (state.started_at, state.finished_at);
+        match &*state.status {
+            "created" | "configured" | "initialized" => Self::Created,
+            "exited" | "stopped" | "dead" | "removing" => {
+                // A container that a power cut ended has no end time, and its code of 0 means nothing.
+                let has_end = !finished.starts_with("0001");
+                let code = state.exit_code.filter(|&code| has_end || code != 0);
+                let code = code.and_then(|code| code.try_into().ok()).unwrap_or(255);
+                let reason = match code {
+                    0 => "Completed",
+                    _ if state.oom_killed => "OOMKilled",
+                    _ => "Error",
+                };
+                let message = drupe_wire::text::sanitize(&state.error);
+                Self::Exited(Exit { code, reason: reason.into(), message, started, finished })
+            }
+            _ => Self::Running { started },
+        }
+    }
+}
+
 impl Instance {
     pub fn is_running(&self) -> bool {
         matches!(self.phase, Phase::Running { .. })
@@ -167,14 +196,10 @@ impl Engine {
 
     /// As in `podman://4.3.1`.
     pub async fn version(&self) -> Result<String, Error> {
-        let version = self.api.get("/version").await?;
-        let is_podman = text(&version["Components"][0]["Name"]).contains("Podman");
+        let Version { version, components } = self.api.get("/version").await?;
+        let is_podman = components.first().is_some_and(|first| first.name.contains("Podman"));
         self.is_podman.store(is_podman, Ordering::Relaxed);
-        Ok(format!(
-            "{}://{}",
-            if is_podman { "podman" } else { "docker" },
-            text(&version["Version"])
-        ))
+        Ok(format!("{}://{version}", if is_podman { "podman" } else { "docker" }))
     }
 
     /// This node's containers, or those of one of its pods.
@@ -186,9 +211,9 @@ impl Engine {
         ];
         let wanted: Vec<_> =
             wanted.iter().filter_map(|(key, value)| Some(format!("{key}={}", (*value)?))).collect();
-        let filters = json!({ "label": wanted }).to_string();
+        let filters = to_json(&ListFilters { label: wanted })?;
         let mut path = query("/containers/json", &[("all", "true"), ("filters", &filters)]);
-        let list = loop {
+        let list: Option<Vec<ContainerSummary>> = loop {
             match self.api.get(&path).await {
                 // Podman inspects each container for Docker's list, and gives up at one that is damaged.
                 Err(Error::Refused { message, .. })
@@ -200,18 +225,24 @@ impl Engine {
             }
         };
         let mut instances = Vec::new();
-        for entry in list.as_array().into_iter().flatten() {
-            match self.api.get(&format!("/containers/{}/json", text(&entry["Id"]))).await {
-                Ok(details) => instances.extend(self.instance(&details)),
-                Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+        for summary in list.into_iter().flatten() {
+            match self.api.find(&format!("/containers/{}/json", summary.id)).await {
+                Ok(details) => instances.extend(details.and_then(|it| self.instance(it))),
                 Err(Error::Refused { message, .. })
-                    if message.ends_with(EMPTY_LAYER) && self.discard_image_of(entry).await => {}
+                    if message.ends_with(EMPTY_LAYER) && self.discard_image_of(&summary).await => {}
                 // A power cut can damage one container's record. It must not hide all the others.
-                Err(Error::Refused { message, .. }) => instances.extend(self.instance(&json!({
-                    "Id": entry["Id"],
-                    "Config": { "Labels": entry["Labels"] },
-                    "State": { "Status": entry["State"], "Error": message },
-                }))),
+                Err(Error::Refused { message, .. }) => {
+                    instances.extend(self.instance(ContainerDetails {
+                        id: summary.id,
+                        config: ContainerConfig { labels: summary.labels, tty: false },
+                        state: ContainerState {
+                            status: summary.state,
+                            error: message,
+                            ..Default::default()
+                        },
+                        ..Default::default()
+                    }))
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -225,54 +256,31 @@ impl Engine {
         Ok(instances)
     }
 
-    fn instance(&self, details: &Value) -> Option<Instance> {
-        let label = |key| details["Config"]["Labels"][key].as_str();
+    fn instance(&self, details: ContainerDetails) -> Option<Instance> {
+        let ContainerDetails { id, image, config, state, mounts, network_settings } = details;
+        let label = |key: &str| config.labels.get(key).map(String::as_str);
         // The filter is checked again, because a runtime that ignored it would cost others their containers.
         if (label(label::CLUSTER)?, label(label::NODE)?) != (&self.cluster, &self.node) {
             return None;
         }
-        let state = &details["State"];
-        let started = text(&state["StartedAt"]).to_owned();
-        let phase = match text(&state["Status"]) {
-            "created" | "configured" | "initialized" => Phase::Created,
-            "exited" | "stopped" | "dead" | "removing" => {
-                // One that the power took has no end, and its code of 0 means nothing.
-                let has_end = !text(&state["FinishedAt"]).starts_with("0001");
-                let code = state["ExitCode"].as_i64().filter(|&code| has_end || code != 0);
-                let code = code.and_then(|code| code.try_into().ok()).unwrap_or(255);
-                let reason = match code {
-                    0 => "Completed",
-                    _ if state["OOMKilled"] == true => "OOMKilled",
-                    _ => "Error",
-                };
-                let (message, finished) = (
-                    drupe_wire::text::sanitize(text(&state["Error"])),
-                    text(&state["FinishedAt"]).into(),
-                );
-                Phase::Exited(Exit { code, reason: reason.into(), message, started, finished })
-            }
-            _ => Phase::Running { started },
-        };
-        let mut networks = details["NetworkSettings"]["Networks"].as_object().into_iter().flatten();
-        let mounts = details["Mounts"].as_array().into_iter().flatten();
+        let mut networks = network_settings.networks.values().flatten();
         // Podman's own API leaves the algorithm out.
-        let image = details["Image"]
-            .as_str()
-            .map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
+        let image = image.map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
+        let claim_prefix = claims::volume_name(&self.node, "");
         Some(Instance {
-            id: details["Id"].as_str()?.into(),
+            id,
             pod: label(label::POD_UID)?.into(),
             container: label(label::CONTAINER)?.into(),
             attempt: label(label::ATTEMPT)?.parse().ok()?,
             spec_hash: label(label::SPEC_HASH)?.into(),
             grace_seconds: label(label::GRACE)?.parse().ok()?,
-            ip: networks.find_map(|(_, network)| text(&network["IPAddress"]).parse().ok()),
-            pid: state["Pid"].as_u64().unwrap_or_default(),
-            has_tty: details["Config"]["Tty"] == true,
+            ip: networks.find_map(|network| network.ip_address.parse().ok()),
+            pid: state.pid,
+            has_tty: config.tty,
             peer: label(label::PEER).map(Into::into),
             fallen_from: label(label::FALLEN_FROM).and_then(|id| id.parse().ok()),
-            phase,
-            is_paused: state["Status"] == "paused",
+            is_paused: state.status == "paused",
+            phase: state.into(),
             image: image.unwrap_or_default(),
             digests: Vec::new(),
             revision: label(label::REVISION).map(Into::into),
@@ -281,15 +289,15 @@ impl Engine {
                 .flat_map(|it| it.split(','))
                 .map(Into::into)
                 .collect(),
-            claims: (mounts.clone())
-                .filter_map(|it| {
-                    text(&it["Name"]).strip_prefix(&claims::volume_name(&self.node, ""))
-                })
+            claims: mounts
+                .iter()
+                .filter_map(|it| it.name.strip_prefix(&claim_prefix))
                 .map(Into::into)
                 .collect(),
             writable: mounts
-                .filter(|it| it["RW"] == true)
-                .map(|it| text(&it["Source"]).into())
+                .into_iter()
+                .filter(|it| it.is_writable)
+                .map(|it| it.source.into())
                 .collect(),
             was_replaced: false,
         })
@@ -307,28 +315,36 @@ impl Engine {
         let image = choice
             .ok_or_else(|| Error::Unfit(format!("{} has left the board", request.name)))?
             .details;
-        self.note_use(text(&image["Id"]));
+        self.note_use(&image.id);
         if container.security.must_not_be_root {
             images::require_non_root(container, &image)?;
         }
         let mut body = spec::body(self, pod, container, run);
-        body["Image"] = image["Id"].clone();
+        body.image.clone_from(&image.id);
         // Probes take the place of the image's check. Podman 4 keeps a timer even for this one.
-        if !image["Config"]["Healthcheck"].is_null() {
-            body["Healthcheck"] = json!({ "Test": ["NONE"] });
+        if image.config.healthcheck.is_some() {
+            body.healthcheck = Some(Healthcheck { test: &["NONE"] });
         }
         if self.is_podman.load(Ordering::Relaxed) {
             let runs_as_root = ["", "0", "root"].contains(&images::user(container, &image));
-            spec::match_docker(&mut body, pod, container, run, runs_as_root);
+            let is_rootless = !rustix::process::geteuid().is_root();
+            spec::match_docker(
+                &mut body.host_config,
+                pod,
+                container,
+                run,
+                runs_as_root,
+                is_rootless,
+            );
         }
         // A restart must leave the modes that the pod has set since.
         if run.earlier.is_none() {
             self.own_volumes(pod).await?;
         }
-        let replaced = self.mount(pod, container, &image, &mut body["HostConfig"]).await?;
+        let replaced = self.mount(pod, container, &image, &mut body.host_config).await?;
         let name = spec::name(pod, container, run.attempt);
         let path = query("/containers/create", &[("name", &name)]);
-        let created = self.api.call(Method::POST, &path, Some(body), PATIENCE).await;
+        let created = self.api.post(&path, &body).await;
         // A power cut can leave half a container, which no list shows. The next try then has its name.
         if let Err(Error::Refused { message, .. }) = &created
             && message.contains("creating container storage: the container name")
@@ -339,23 +355,20 @@ impl Engine {
     }
 
     pub async fn start(&self, id: &str) -> Result<(), Error> {
-        self.api
-            .call(Method::POST, &format!("/containers/{id}/start"), None, PATIENCE)
-            .await
-            .map(drop)
+        self.api.post_empty(&format!("/containers/{id}/start"), PATIENCE).await.map(drop)
     }
 
     /// Sends SIGTERM, and SIGKILL after the grace period.
     pub async fn stop(&self, id: &str, grace_seconds: u32) -> Result<(), Error> {
         let patience = PATIENCE + Duration::from_secs(grace_seconds.into());
         let path = format!("/containers/{id}/stop?t={grace_seconds}");
-        gone_is_good(self.api.call(Method::POST, &path, None, patience).await)
+        ignore_not_found(self.api.post_empty(&path, patience).await)
     }
 
     /// Its anonymous volumes go with it.
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
         let path = format!("/containers/{id}?force=true&v=true");
-        gone_is_good(self.api.call(Method::DELETE, &path, None, PATIENCE).await)?;
+        self.api.delete(&path).await?;
         self.sweep_is_due.notify_one();
         Ok(())
     }
@@ -380,26 +393,15 @@ impl Changes {
     /// The uid of the next such pod, or `None` once the runtime has hung up.
     pub async fn next(&mut self) -> Option<String> {
         loop {
-            let event = self.0.next().await.ok()??;
+            let event: Event = self.0.next().await.ok()??;
             // Each probe by command would otherwise cause a look.
-            if text(&event["Action"]).starts_with("exec") {
+            if event.action.starts_with("exec") {
                 continue;
             }
             // Not every event of Podman's carries the labels, but all carry the name.
-            if let Some(uid) = spec::pod_of(text(&event["Actor"]["Attributes"]["name"])) {
+            if let Some(uid) = spec::pod_of(&event.actor.attributes.name) {
                 return Some(uid.into());
             }
         }
     }
-}
-
-fn gone_is_good(result: Result<Value, Error>) -> Result<(), Error> {
-    match result {
-        Err(error) if !error.is(StatusCode::NOT_FOUND) => Err(error),
-        _ => Ok(()),
-    }
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

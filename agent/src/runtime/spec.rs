@@ -1,8 +1,13 @@
 //! From an assigned container to what the runtime is asked to create.
 
-use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
+use drupe_wire::Labels;
+use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
+
+use super::requests::{
+    CreateContainer, Device, Empty, HostConfig, LogConfig, LogRotation, PortBinding,
+};
 use super::{Engine, Instance};
 
 /// What tells one run of a container from the next.
@@ -61,10 +66,6 @@ fn names(capabilities: &[String], wanted: &str) -> bool {
     names.any(|name| [wanted, "ALL"].contains(&name.trim_start_matches("CAP_")))
 }
 
-fn push(list: &mut Value, item: &str) {
-    list.as_array_mut().into_iter().for_each(|list| list.push(item.into()));
-}
-
 /// With raw sockets, a pod could pose as its neighbours, or send packets to the board's loopback.
 fn loses_raw_sockets(pod: &Pod, container: &Container) -> bool {
     pod.restricted
@@ -74,23 +75,22 @@ fn loses_raw_sockets(pod: &Pod, container: &Container) -> bool {
 
 /// Asks Podman for what Docker does unasked. `runs_as_root` is about the container.
 pub fn match_docker(
-    body: &mut Value,
+    config: &mut HostConfig,
     pod: &Pod,
     container: &Container,
     run: &Run<'_>,
     runs_as_root: bool,
+    is_rootless: bool,
 ) {
-    let (config, security) = (&mut body["HostConfig"], &container.security);
+    let security = &container.security;
     // Docker shares the host name with the network, and refuses to be asked.
     if let Some(peer) = run.peer.filter(|_| !pod.is_on_host(container)) {
-        config["UTSMode"] = format!("container:{}", peer.id).into();
+        config.uts_mode = format!("container:{}", peer.id);
     }
     // Rootless Podman has too few groups for that range.
-    if run.peer.is_none() && !pod.is_on_host(container) && rustix::process::geteuid().is_root() {
+    if run.peer.is_none() && !pod.is_on_host(container) && !is_rootless {
         for (name, value) in DOCKER_SYSCTLS {
-            if config["Sysctls"][name].is_null() {
-                config["Sysctls"][name] = value.into();
-            }
+            config.sysctls.entry(name.into()).or_insert(value.into());
         }
     }
     let may_gain = !security.options.iter().any(|option| option == "no-new-privileges");
@@ -101,35 +101,63 @@ pub fn match_docker(
             _ => runs_as_root,
         };
         if is_due && !container.privileged && !names(&security.drop_capabilities, name) {
-            push(&mut config["CapAdd"], name);
+            config.cap_add.push(name.into());
         }
     }
 }
 
-/// All but its mounts.
-pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> Value {
-    let (mut exposed, mut bindings) = (Map::new(), Map::new());
+/// Builds the request that creates the container. The caller adds the mounts.
+pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> CreateContainer {
+    let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
+    let expand = |text: &String| text.replace(POD_IP_PLACEHOLDER, &address);
+    let words = |words: &[String]| (!words.is_empty()).then(|| words.iter().map(expand).collect());
+    let host_config = host_config(engine, pod, container, run);
+    let mut exposed_ports = BTreeMap::new();
+    exposed_ports.extend(host_config.port_bindings.keys().map(|port| (port.clone(), Empty {})));
+    let hostname = match &container.hostname {
+        // The host name comes with a shared network.
+        _ if pod.is_on_host(container) || run.peer.is_some() => "",
+        own if !own.is_empty() => own,
+        _ => &pod.hostname,
+    };
+    CreateContainer {
+        cmd: words(&container.args),
+        entrypoint: words(&container.command),
+        env: container
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={}", expand(value)))
+            .collect(),
+        exposed_ports,
+        healthcheck: None,
+        host_config,
+        hostname: hostname.into(),
+        image: container.image.clone(),
+        labels: labels(engine, pod, container, run),
+        open_stdin: container.stdin,
+        stop_signal: container.stop_signal.clone(),
+        stop_timeout: pod.grace_seconds,
+        tty: container.tty,
+        user: container.security.user.clone(),
+        working_dir: container.working_dir.clone(),
+    }
+}
+
+fn host_config(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> HostConfig {
+    let mut port_bindings = BTreeMap::<_, Vec<_>>::new();
     for port in &container.ports {
         let key = format!("{}/{}", port.container, port.protocol.as_str());
-        if let Value::Array(hosts) = bindings.entry(&key).or_insert(json!([])) {
-            hosts.push(json!({ "HostIp": port.host_ip, "HostPort": port.host.to_string() }));
-        }
-        exposed.insert(key, json!({}));
+        let binding =
+            PortBinding { host_ip: port.host_ip.clone(), host_port: port.host.to_string() };
+        port_bindings.entry(key).or_default().push(binding);
     }
     let memory = if engine.board.limits_memory { container.memory_limit_bytes } else { 0 };
     // The kernel's smallest quota is a millisecond.
     let quota = container.cpu_limit_millis.saturating_mul(CPU_PERIOD_MICROS / 1000);
-    let (period, quota) = if quota == 0 { (0, 0) } else { (CPU_PERIOD_MICROS, quota.max(1000)) };
-    let shares = (container.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144);
-    let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
-    let filled = |text: &String| text.replace(POD_IP_PLACEHOLDER, &address);
-    // Null leaves the image's own. Both runtimes drop the image's CMD when given an entry point.
-    let words = |words: &[String]| match words {
-        [] => Value::Null,
-        words => words.iter().map(filled).collect(),
-    };
+    let (cpu_period, cpu_quota) =
+        if quota == 0 { (0, 0) } else { (CPU_PERIOD_MICROS, quota.max(1000)) };
     let (is_on_host, security) = (pod.is_on_host(container), &container.security);
-    let network = match (run.peer, &container.network) {
+    let network_mode = match (run.peer, &container.network) {
         _ if is_on_host => "host".into(),
         (Some(peer), _) => format!("container:{}", peer.id),
         (None, Network::None) => "none".into(),
@@ -137,87 +165,79 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
     };
     let is_pause =
         |name: &str| pod.containers.iter().any(|c| c.name == name && c.image == PAUSE_IMAGE);
-    let ipc = match run.peer {
+    let ipc_mode = match run.peer {
         _ if pod.host_ipc => "host".into(),
         Some(peer) if is_pause(&peer.container) => format!("container:{}", peer.id),
         _ if is_pause(&container.name) => "shareable".into(),
         _ => String::new(),
     };
-    let env = container.env.iter().map(|(name, value)| format!("{name}={}", filled(value)));
-    let devices = (container.devices.iter())
-        .map(|(host, path)| json!({ "PathOnHost": host, "PathInContainer": path, "CgroupPermissions": "rwm" }));
-    let hostname = if container.hostname.is_empty() { &pod.hostname } else { &container.hostname };
-    let mut body = json!({
-        "Image": container.image,
-        "Entrypoint": words(&container.command),
-        "Cmd": words(&container.args),
-        "Env": env.collect::<Value>(),
-        "WorkingDir": container.working_dir,
-        "Hostname": if is_on_host || run.peer.is_some() { "" } else { hostname },
-        "User": security.user,
-        "OpenStdin": container.stdin,
-        "Tty": container.tty,
-        "ExposedPorts": exposed,
-        "StopSignal": container.stop_signal,
-        "StopTimeout": pod.grace_seconds,
-        "Labels": {
-            label::FORMAT: "1",
-            label::CLUSTER: engine.cluster,
-            label::NODE: engine.node,
-            label::POD: format!("{}/{}", pod.namespace, pod.name),
-            label::POD_UID: pod.uid,
-            label::CONTAINER: container.name,
-            label::ATTEMPT: run.attempt.to_string(),
-            label::SPEC_HASH: pod.spec_hash(container),
-            label::GRACE: pod.grace_seconds.to_string(),
-        },
-    });
-    body["HostConfig"] = json!({
-        "NetworkMode": network,
-        "UTSMode": if is_on_host { "host" } else { "" },
-        "PidMode": if pod.host_pid || container.host_pid { "host" } else { "" },
-        "IpcMode": ipc,
-        "PortBindings": bindings,
-        "Dns": container.name_servers,
-        "Sysctls": container.sysctls,
-        "Privileged": container.privileged,
-        "CapAdd": security.add_capabilities,
-        "CapDrop": security.drop_capabilities,
-        "GroupAdd": security.groups,
-        "ReadonlyRootfs": security.read_only_root,
-        "SecurityOpt": security.options,
-        "Devices": devices.collect::<Value>(),
-        "Init": container.init,
-        "ShmSize": container.shared_memory_bytes,
-        "Memory": memory,
-        "MemorySwap": memory,
-        "CpuPeriod": period,
-        "CpuQuota": quota,
-        "CpuShares": shares,
-        "LogConfig": { "Type": "json-file", "Config": { "max-size": LOG_FILE_SIZE, "max-file": "2" } },
-    });
-    if loses_raw_sockets(pod, container) && !names(&security.drop_capabilities, "NET_RAW") {
-        push(&mut body["HostConfig"]["CapDrop"], "NET_RAW");
+    let device = |(on_host, in_container): &(String, String)| Device {
+        cgroup_permissions: "rwm",
+        path_in_container: in_container.clone(),
+        path_on_host: on_host.clone(),
+    };
+    let mut cap_drop = security.drop_capabilities.clone();
+    if loses_raw_sockets(pod, container) && !names(&cap_drop, "NET_RAW") {
+        cap_drop.push("NET_RAW".into());
     }
-    // The files that a stack brings along belong to this group, so that any user can edit them.
+    let mut group_add = security.groups.clone();
+    // The files that a Compose stack brings belong to group 0, so that any user can edit them.
     if container.mounts.iter().any(|mount| !mount.copy_from.is_empty() && !mount.read_only) {
-        push(&mut body["HostConfig"]["GroupAdd"], "0");
+        group_add.push("0".into());
     }
+    HostConfig {
+        cap_add: security.add_capabilities.clone(),
+        cap_drop,
+        cpu_period,
+        cpu_quota,
+        cpu_shares: (container.cpu_request_millis.saturating_mul(1024) / 1000).clamp(2, 262_144),
+        devices: container.devices.iter().map(device).collect(),
+        dns: container.name_servers.clone(),
+        group_add,
+        init: container.init,
+        ipc_mode,
+        log_config: LogConfig {
+            config: LogRotation { max_file: "2", max_size: LOG_FILE_SIZE },
+            driver: "json-file",
+        },
+        memory,
+        memory_swap: memory,
+        mounts: Vec::new(),
+        network_mode,
+        pid_mode: if pod.host_pid || container.host_pid { "host" } else { "" },
+        port_bindings,
+        privileged: container.privileged,
+        readonly_rootfs: security.read_only_root,
+        security_opt: security.options.clone(),
+        shm_size: container.shared_memory_bytes,
+        sysctls: container.sysctls.clone(),
+        tmpfs: Labels::new(),
+        uts_mode: if is_on_host { "host" } else { "" }.into(),
+    }
+}
+
+fn labels(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> Labels {
     let after = Vec::from_iter(container.after.iter().map(|(name, _)| &**name)).join(",");
     let revision = match run.earlier {
         Some(earlier) => earlier.revision.clone(),
         None => (!run.is_fallback).then(|| pod.revision().into()),
     };
-    let marks = [
+    let values = [
+        (label::FORMAT, Some("1".into())),
+        (label::CLUSTER, Some(engine.cluster.clone())),
+        (label::NODE, Some(engine.node.clone())),
+        (label::POD, Some(format!("{}/{}", pod.namespace, pod.name))),
+        (label::POD_UID, Some(pod.uid.clone())),
+        (label::CONTAINER, Some(container.name.clone())),
+        (label::ATTEMPT, Some(run.attempt.to_string())),
+        (label::SPEC_HASH, Some(pod.spec_hash(container))),
+        (label::GRACE, Some(pod.grace_seconds.to_string())),
         (label::AFTER, Some(after).filter(|names| !names.is_empty())),
         (label::REVISION, revision.filter(|revision| !revision.is_empty())),
         (label::PEER, run.peer.map(|peer| peer.id.clone())),
         (label::FALLEN_FROM, run.fallen_from.map(|id| id.to_string())),
     ];
-    for (key, value) in marks.into_iter().filter(|(_, value)| value.is_some()) {
-        body["Labels"][key] = value.into();
-    }
-    body
+    values.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
 }
 
 #[cfg(test)]
@@ -232,18 +252,42 @@ mod tests {
         let pod: Pod = serde_json::from_str(include_str!("../../tests/golden/pod.json")).unwrap();
         let engine = Engine::new("/none".into(), "c1", "pi-1");
         let body = body(&engine, &pod, &pod.containers[0], &Run { attempt: 3, ..Run::default() });
-        let golden: Value =
+        let golden: Labels =
             serde_json::from_str(include_str!("../../tests/golden/labels.json")).unwrap();
-        assert_eq!(body["Labels"], golden);
+        assert_eq!(body.labels, golden);
         let peer = Instance { id: "p1".into(), ..Instance::default() };
         let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7), ..Run::default() };
-        let marks = &super::body(&engine, &pod, &pod.containers[0], &run)["Labels"];
+        let marks = &super::body(&engine, &pod, &pod.containers[0], &run).labels;
         assert_eq!([&marks["io.drupe.peer"], &marks["io.drupe.fallen-from"]], ["p1", "7"]);
         let mut later = pod.clone();
         later.workload = Some(Workload { revision: "r1".into(), ..Workload::default() });
         later.containers[0].after = ["a", "b"].map(|name| (name.into(), Milestone::Ready)).into();
-        let marks = &super::body(&engine, &later, &later.containers[0], &run)["Labels"];
+        let marks = &super::body(&engine, &later, &later.containers[0], &run).labels;
         assert_eq!([&marks["io.drupe.revision"], &marks["io.drupe.after"]], ["r1", "a,b"]);
         assert_eq!(pod_of(&name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
+    }
+
+    /// The sample has a line for each of the pod's containers on Docker, and then on Podman.
+    #[test]
+    fn the_requests_that_create_containers_stay_as_they_are() {
+        let pod = include_str!("../../tests/golden/pod-with-everything.json");
+        let pod: Pod = serde_json::from_str(pod).unwrap();
+        let mut engine = Engine::new("/none".into(), "c1", "pi-1");
+        engine.board.limits_memory = true;
+        let ip = Some([10, 0, 0, 2].into());
+        let peer =
+            Instance { id: "p1".into(), container: "pause".into(), ip, ..Instance::default() };
+        let mut expected = include_str!("../../tests/golden/create-requests.jsonl").lines();
+        for is_podman in [false, true] {
+            for container in &pod.containers {
+                let is_app = container.name == "app";
+                let run = Run { peer: is_app.then_some(&peer), ..Run::default() };
+                let mut body = body(&engine, &pod, container, &run);
+                if is_podman {
+                    match_docker(&mut body.host_config, &pod, container, &run, !is_app, false);
+                }
+                assert_eq!(serde_json::to_string(&body).ok().as_deref(), expected.next());
+            }
+        }
     }
 }

@@ -10,13 +10,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use hyper::Method;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
 use rustix::process::umask;
 
 use super::api::{Error, PATIENCE};
 use super::pod_files::write_durably;
+use super::responses::ContainerDetails;
 use super::{Engine, Instance};
 
 /// In a pod's folder. It has a file for each container, of the sub-paths that it can write.
@@ -211,12 +211,12 @@ impl Engine {
 
     pub async fn set_paused(&self, id: &str, is_paused: bool) -> Result<(), Error> {
         let path = format!("/containers/{id}/{}", if is_paused { "pause" } else { "unpause" });
-        let Err(error) = self.api.call(Method::POST, &path, None, PATIENCE).await else {
+        let Err(error) = self.api.post_empty(&path, PATIENCE).await else {
             return Ok(());
         };
         // One that has ended meanwhile writes nothing either.
         match self.api.get(&format!("/containers/{id}/json")).await {
-            Ok(details) if details["State"]["Status"] == "running" => Err(error),
+            Ok(ContainerDetails { state, .. }) if state.status == "running" => Err(error),
             _ => Ok(()),
         }
     }

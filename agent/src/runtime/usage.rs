@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use drupe_wire::report::{ContainerUsage, Usage};
 
 use super::api::{Error, broken};
+use super::responses::Stats;
 use super::{Engine, Instance};
 use crate::root::Root;
 
@@ -40,16 +41,9 @@ impl Engine {
 
     /// Nanoseconds of processor time so far, and the memory that could not be given back.
     async fn stats(&self, run: &Instance) -> Option<(u64, u64)> {
-        let stats = self
-            .api
-            .get(&format!("/containers/{}/stats?stream=false&one-shot=true", run.id))
-            .await
-            .ok()?;
-        let memory = &stats["memory_stats"];
-        let cache = ["total_inactive_file", "inactive_file"]
-            .iter()
-            .find_map(|name| memory["stats"][name].as_u64());
-        let bytes = memory["usage"].as_u64().unwrap_or(0).saturating_sub(cache.unwrap_or(0));
-        Some((stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()?, bytes))
+        let path = format!("/containers/{}/stats?stream=false&one-shot=true", run.id);
+        let Stats { cpu_stats, memory_stats: memory } = self.api.get(&path).await.ok()?;
+        let cache = memory.stats.total_inactive_file.unwrap_or(memory.stats.inactive_file);
+        Some((cpu_stats.cpu_usage.total_usage?, memory.usage.saturating_sub(cache)))
     }
 }

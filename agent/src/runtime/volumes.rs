@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering;
 
 use drupe_wire::assignment::{Container, Mount, PathKind, Pod, Source, Volume};
 
-use serde_json::{Map, Value, json};
 use tracing::warn;
 
 use super::api::Error;
 use super::claims::{image_claim, volume_name};
 use super::pod_files::{FILES, HOSTS, unfit};
+use super::requests::{self, BindOptions, HostConfig, MountKind, VolumeOptions};
+use super::responses::Image;
 use super::sub_path::Place;
 use super::{Engine, Instance, copies, name_servers};
 
@@ -54,22 +55,18 @@ impl Engine {
         &self,
         pod: &Pod,
         container: &Container,
-        image: &Value,
-        config: &mut Value,
+        image: &Image,
+        config: &mut HostConfig,
     ) -> Result<Vec<String>, Error> {
-        let (dir, mut mounts, mut in_memory) = (self.dir(&pod.uid), Vec::new(), Map::new());
-        let entry = |kind, source: &Path, target: &str, read_only: bool| json!({ "Type": kind, "Source": source, "Target": target, "ReadOnly": read_only });
+        let dir = self.dir(&pod.uid);
         let is_unmounted = |path: &&String| {
             container.mounts.iter().all(|mount| Path::new(&mount.path) != Path::new(path))
         };
-        let declared =
-            image["Config"]["Volumes"].as_object().filter(|_| !container.image_claims.is_empty());
-        let kept = Vec::from_iter(
-            declared.into_iter().flat_map(Map::keys).filter(is_unmounted).map(|path| {
-                let name = image_claim(&container.image_claims, path);
-                Mount { path: path.clone(), volume: Some(Volume::Claim(name)), ..Mount::default() }
-            }),
-        );
+        let declared = image.config.volumes.keys().filter(|_| !container.image_claims.is_empty());
+        let kept = Vec::from_iter(declared.filter(is_unmounted).map(|path| {
+            let name = image_claim(&container.image_claims, path);
+            Mount { path: path.clone(), volume: Some(Volume::Claim(name)), ..Mount::default() }
+        }));
 
         // Copies come first, so that the path of a file is not made as a folder.
         let mut replaced = Vec::new();
@@ -89,46 +86,47 @@ impl Engine {
                     let volume = volume_name(&self.node, name);
                     // Podman would give a new volume to the container's user, and not to the fsGroup.
                     if place.path.is_empty() && pod.fs_group.is_none() && mount.source.is_none() {
-                        ("volume", volume.into())
+                        (MountKind::Volume, volume.into())
                     } else {
                         self.hold(&pod.uid, &volume, false).await?;
-                        ("bind", prepared(&place)?)
+                        (MountKind::Bind, prepared(&place)?)
                     }
                 }
-                (_, Some(place)) => ("bind", prepared(&place)?),
-                (Some((Volume::Folder(path), _)), _) => ("bind", dir.join(FILES).join(path)),
+                (_, Some(place)) => (MountKind::Bind, prepared(&place)?),
+                (Some((Volume::Folder(path), _)), _) => {
+                    (MountKind::Bind, dir.join(FILES).join(path))
+                }
                 (Some((Volume::Memory(bytes), _)), _) => {
                     let size = if *bytes == 0 { String::new() } else { format!(",size={bytes}") };
-                    in_memory.insert(mount.path.clone(), format!("rw,exec,mode=1777{size}").into());
+                    config.tmpfs.insert(mount.path.clone(), format!("rw,exec,mode=1777{size}"));
                     continue;
                 }
                 _ => prepare_host_path(mount)
-                    .map(|()| ("bind", mount.host_path.clone().into()))
+                    .map(|()| (MountKind::Bind, mount.host_path.clone().into()))
                     .map_err(Error::Unfit)?,
             };
-            let mut entry = entry(kind, &source, &mount.path, mount.read_only);
+            let mut entry = requests::Mount::new(kind, &source, &mount.path, mount.read_only);
             if mount.follows_host {
-                entry["BindOptions"] = json!({ "Propagation": "rslave" });
+                entry.bind_options = Some(BindOptions { propagation: "rslave" });
             }
-            mounts.push(entry);
+            config.mounts.push(entry);
         }
         let hosts = dir.join(HOSTS).join(&container.name);
         // On a full disk, the runtime's own file must do.
         if hosts.metadata().is_ok_and(|file| file.len() > 0) && is_unmounted(&&"/etc/hosts".into())
         {
-            mounts.push(entry("bind", &hosts, "/etc/hosts", true));
+            config.mounts.push(requests::Mount::new(MountKind::Bind, &hosts, "/etc/hosts", true));
         }
         if is_unmounted(&&name_servers::TARGET.into())
             && let Some(file) = self.name_server_file(pod, container)
         {
-            mounts.push(entry(
-                "bind",
+            config.mounts.push(requests::Mount::new(
+                MountKind::Bind,
                 &file,
                 name_servers::TARGET,
                 container.security.read_only_root,
             ));
         }
-        (config["Mounts"], config["Tmpfs"]) = (mounts.into(), in_memory.into());
         Ok(replaced)
     }
 
@@ -255,7 +253,7 @@ impl Engine {
             None => {
                 self.create_volume(
                     &volume,
-                    json!({ "type": "tmpfs", "device": "tmpfs", "o": options }),
+                    Some(VolumeOptions { device: "tmpfs", options: &options, filesystem: "tmpfs" }),
                 )
                 .await?
             }
