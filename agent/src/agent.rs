@@ -18,9 +18,9 @@ use crate::card::{init, token};
 use crate::config::Config;
 use crate::desired::Desired;
 use crate::facts::custom::Custom;
-use crate::facts::history::Recorder;
-use crate::facts::{self, Survey};
+use crate::facts::{self, Survey, history};
 use crate::link::{Link, enrol};
+use crate::meter::Meter;
 use crate::outbox::Outbox;
 use crate::reconcile::supervisor;
 use crate::root::Root;
@@ -134,10 +134,14 @@ async fn watch_board(
     every: Duration,
     outbox: &Outbox,
 ) -> anyhow::Result<()> {
-    let (mut refreshed, mut recorder) = (Instant::now(), Recorder::default());
+    // The pods must be looked after even if the history stays empty.
+    let mut meter = Meter::new().inspect_err(|error| warn!("{error}")).ok();
+    let mut refreshed = Instant::now();
     outbox.record(|history| history.step_seconds = every.as_secs());
     loop {
-        outbox.record(|history| recorder.record(history, root, &survey, &config.state_dir));
+        if let Some(reading) = meter.as_mut().map(Meter::read) {
+            outbox.record(|it| history::record(it, &reading, root, &survey, &config.state_dir));
+        }
         tokio::time::sleep(every).await;
         if refreshed.elapsed() >= CUSTOM_FACTS_EVERY {
             (custom, refreshed) = (custom.refreshed(&config.facts_dir).await, Instant::now());

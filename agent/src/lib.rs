@@ -19,6 +19,7 @@ pub mod facts;
 mod http;
 pub mod link;
 mod log;
+mod meter;
 mod outbox;
 mod program;
 pub mod reconcile;

@@ -7,21 +7,6 @@ use std::path::{Component, Path, PathBuf};
 const MAX_BYTES: u64 = 1024 * 1024;
 const MAX_LINKS: usize = 40;
 
-/// The processors' time since the boot.
-#[derive(Clone, Copy, Default)]
-pub struct Ticks {
-    busy: u64,
-    all: u64,
-}
-
-impl Ticks {
-    /// How much of `capacity` was in use between the two readings.
-    pub fn used_since(self, before: Self, capacity: u64) -> u64 {
-        let all = self.all.saturating_sub(before.all).max(1);
-        capacity * self.busy.saturating_sub(before.busy) / all
-    }
-}
-
 pub struct Root(PathBuf);
 
 impl Root {
@@ -114,16 +99,6 @@ impl Root {
     pub fn cores(&self) -> u64 {
         let cpuinfo = self.text("/proc/cpuinfo").unwrap_or_default();
         cpuinfo.lines().filter(|line| field(line, "processor", ':').is_some()).count().max(1) as u64
-    }
-
-    pub fn ticks(&self) -> Option<Ticks> {
-        let start = self.bytes("/proc/stat", 256)?;
-        let line = std::str::from_utf8(&start).ok()?.lines().next()?;
-        // The guests' two columns at the end are counted in the first two already.
-        let columns: Vec<u64> =
-            line.split_whitespace().filter_map(|it| it.parse().ok()).take(8).collect();
-        let (all, idle): (u64, u64) = (columns.iter().sum(), columns.get(3..5)?.iter().sum());
-        Some(Ticks { busy: all - idle, all })
     }
 }
 

@@ -6,14 +6,10 @@ use drupe_wire::report::{History, Series};
 
 use super::Survey;
 use super::resources::{self, MIB};
-use crate::root::{Root, Ticks};
+use crate::meter::Reading;
+use crate::root::Root;
 
 const READINGS: usize = 180;
-
-#[derive(Default)]
-pub struct Recorder {
-    last_ticks: Ticks,
-}
 
 fn add<T: TryInto<i32>>(series: &mut Series, full: T, value: T) {
     if series.values.len() == READINGS {
@@ -24,34 +20,23 @@ fn add<T: TryInto<i32>>(series: &mut Series, full: T, value: T) {
     series.values.push(short(value));
 }
 
-impl Recorder {
-    pub fn record(
-        &mut self,
-        history: &mut History,
-        root: &Root,
-        survey: &Survey,
-        state_dir: &Path,
-    ) {
-        let capacity = &survey.facts.capacity;
-        if let Some(now) = root.ticks() {
-            let used = now.used_since(self.last_ticks, capacity.cpu_millis);
-            add(&mut history.cpu_millis, capacity.cpu_millis, used);
-            self.last_ticks = now;
-        }
-        let memory = root.memory("MemAvailable").map(|free| (capacity.memory_bytes, free));
-        for (series, reading) in [
-            (&mut history.memory_mib, memory),
-            (&mut history.disk_mib, resources::disk(root, state_dir)),
-        ] {
-            reading
-                .into_iter()
-                .for_each(|(all, free)| add(series, all / MIB, all.saturating_sub(free) / MIB));
-        }
+/// Adds a value to each series, and drops the oldest if the series is full.
+pub fn record(
+    history: &mut History,
+    reading: &Reading,
+    root: &Root,
+    survey: &Survey,
+    state_dir: &Path,
+) {
+    let capacity = &survey.facts().capacity;
+    add(&mut history.cpu_millis, capacity.cpu_millis, reading.cpu_millis);
+    add(&mut history.memory_mib, capacity.memory_bytes / MIB, reading.memory_bytes / MIB);
+    if let Some((total, free)) = resources::disk(root, state_dir) {
+        add(&mut history.disk_mib, total / MIB, total.saturating_sub(free) / MIB);
+    }
+    if let Some(celsius) = survey.celsius {
         #[expect(clippy::cast_possible_truncation, reason = "it is a few dozen degrees")]
-        survey
-            .celsius
-            .into_iter()
-            .for_each(|it| add(&mut history.celsius, 0_i64, it.round() as i64));
+        add(&mut history.celsius, 0, celsius.round() as i64);
     }
 }
 
@@ -61,7 +46,7 @@ mod tests {
     use crate::config::{Config, Flags};
 
     #[test]
-    fn it_keeps_the_latest_readings_and_the_processors_share_between_two() {
+    fn only_the_latest_readings_are_kept() {
         let dir = tempfile::tempdir().unwrap();
         let write = |name: &str, text: &str| {
             std::fs::create_dir_all(dir.path().join(name).parent().unwrap()).unwrap();
@@ -71,12 +56,12 @@ mod tests {
         write("sys/class/thermal/thermal_zone0/temp", "-4600");
         let (root, config) =
             (Root::new(dir.path().into()).unwrap(), Config::merge(Flags::default(), None).unwrap());
-        let (survey, mut recorder) =
-            (crate::facts::survey(&root, &config, &Default::default(), None), Recorder::default());
+        let survey = crate::facts::survey(&root, &config, &Default::default(), None);
         let mut history = History::default();
         for round in 0..200 {
-            write("proc/stat", &format!("cpu  {} 0 0 {} 0 0 0 0 9 9\n", 500 + round, 3 * round));
-            recorder.record(&mut history, &root, &survey, dir.path());
+            let cpu_millis = if round < 20 { 1000 } else { 250 };
+            let reading = Reading { cpu_millis, memory_bytes: 300 * MIB };
+            record(&mut history, &reading, &root, &survey, dir.path());
         }
         let History { cpu_millis, memory_mib, celsius, .. } = history;
         assert_eq!(

@@ -4,25 +4,22 @@ use std::time::{Duration, Instant};
 
 use drupe_wire::report::{ContainerUsage, Usage};
 
-use super::api::{Error, broken};
 use super::responses::Stats;
 use super::{Engine, Instance};
-use crate::root::Root;
+use crate::meter::{Meter, Reading};
 
 /// Processor time is the difference between two looks.
 const WINDOW: Duration = Duration::from_millis(500);
 
 impl Engine {
-    pub async fn usage(&self) -> Result<Usage, Error> {
-        let (root, mut before) = (Root::live(), Vec::new());
+    pub async fn usage(&self) -> anyhow::Result<Usage> {
+        let (mut meter, mut before) = (Meter::new()?, Vec::new());
         for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
             before.extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now())));
         }
-        let ticks = || root.ticks().ok_or_else(|| broken("/proc/stat is unreadable"));
-        let first = ticks()?;
+        meter.read();
         tokio::time::sleep(WINDOW).await;
-        let cpu_millis = ticks()?.used_since(first, root.cores() * 1000);
-        let [total, free] = ["MemTotal", "MemAvailable"].map(|key| root.memory(key).unwrap_or(0));
+        let Reading { cpu_millis, memory_bytes } = meter.read();
 
         let mut containers = Vec::new();
         for (run, earlier, then) in before {
@@ -36,7 +33,7 @@ impl Engine {
                 memory_bytes,
             });
         }
-        Ok(Usage { cpu_millis, memory_bytes: total.saturating_sub(free), containers })
+        Ok(Usage { cpu_millis, memory_bytes, containers })
     }
 
     /// Nanoseconds of processor time so far, and the memory that could not be given back.
