@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::meta::LAST_APPLIED;
-use drupe_model::{Key, Kind, Object, Problem, patch};
+use drupe_model::schema::patch;
+use drupe_model::{Key, Kind, Object, Problem};
 use hyper::Method;
 use serde_json::{Value, json};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use drupe_model::api::table::{Table, or_none, pairs};
+use drupe_model::api::table::{Table, or_none};
+use drupe_model::meta::pairs;
 use drupe_model::{Key, Kind, Labels, Object};
 
 use crate::client::{Client, path};

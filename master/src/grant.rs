@@ -1,8 +1,9 @@
 //! `drupe grant`.
 
 use anyhow::{Context, ensure};
+use drupe_model::identity::Role;
+use drupe_model::kinds::grant::GrantSpec;
 use drupe_model::meta::Metadata;
-use drupe_model::people::{GrantSpec, Role};
 use drupe_model::{Grant, Kind, Object, Typed};
 
 use crate::client::Client;

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_model::file::{Document, MAX_FILE_BYTES};
-use drupe_model::foreign::compose::{STACK_LABEL, Surroundings};
+use drupe_import::compose::{STACK_LABEL, Surroundings};
+use drupe_import::file::{Document, MAX_FILE_BYTES};
 use drupe_model::selector::LabelSelector;
-use drupe_model::{Key, Object, Problem, foreign};
+use drupe_model::{Key, Object, Problem};
 use serde_json::Value;
 
 use crate::client::Client;
@@ -121,7 +121,7 @@ pub fn read(paths: &[PathBuf], boards: &Boards) -> anyhow::Result<Vec<Manifest>>
                 .or(boards.all_boards.then(LabelSelector::default)),
             read: &|path| stack::read(&folder.join(path)),
         };
-        let documents = foreign::read(name, &bytes, &around).unwrap_or_else(|notes| {
+        let documents = drupe_import::read(name, &bytes, &around).unwrap_or_else(|notes| {
             errors.extend(notes.iter().map(|note| note.at(&file)));
             Vec::new()
         });

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use drupe_model::node::{COLLECTION_LABEL, KEEP_ALIVE_ANNOTATION, MANAGER_LABEL, PUBLIC_LABEL};
+use drupe_model::kinds::node::KEEP_ALIVE_ANNOTATION;
+use drupe_model::node_labels::{COLLECTION_LABEL, MANAGER_LABEL, PUBLIC_LABEL};
 use drupe_model::{Key, Kind, Node, Object, Pod, Typed, collection};
 use hyper::Method;
 use serde_json::{Value, json};

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 use drupe_model::api::plan::{self, PLAN_PATH, Plan, Request};
+use drupe_model::kinds::node::{NodeStatus, READY};
+use drupe_model::kinds::pod::SCHEDULED;
 use drupe_model::meta::Metadata;
-use drupe_model::node::{HOSTNAME_LABEL, NodeStatus, READY};
-use drupe_model::pod::SCHEDULED;
+use drupe_model::node_labels::HOSTNAME_LABEL;
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantity};
 use drupe_model::{Kind, Namespace, Node, Object, Problem, Time};
 use drupe_server::local;

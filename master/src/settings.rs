@@ -2,8 +2,8 @@
 
 use anyhow::{Context, ensure};
 use drupe_model::Kind;
+use drupe_model::kinds::settings::{NAME, SettingsSpec};
 use drupe_model::problem::closest;
-use drupe_model::settings::{NAME, SettingsSpec};
 use hyper::Method;
 use serde_json::{Value, json};
 

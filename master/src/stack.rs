@@ -6,12 +6,12 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use drupe_model::foreign::compose::{
-    ALIAS_ANNOTATION, Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, OVERRIDDEN_ANNOTATION,
-    STACK_LABEL,
+use drupe_import::compose::{
+    ALIAS_ANNOTATION, Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES, STACK_LABEL,
 };
-use drupe_model::pod::PodSpec;
+use drupe_model::pod_spec::PodSpec;
 use drupe_model::selector::LabelSelector;
+use drupe_model::workload::OVERRIDDEN_ANNOTATION;
 use drupe_model::{DaemonSet, Key, Kind, Labels, Object, Typed};
 use ring::hmac;
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
-use drupe_model::node::AHEAD;
-use drupe_model::summary::pod_status;
+use drupe_model::kinds::node::AHEAD;
+use drupe_model::kinds::pod::pod_status;
 use drupe_model::{Key, Kind, Node, Object, Pod, Typed, Upgrade};
 use hyper::Method;
 use serde::Serialize;
@@ -101,7 +101,7 @@ impl Problems {
         let Some(node) = pod.node() else {
             return add(2, ["Unplaced", "Pods that fit on no board"], "why");
         };
-        let lacks = &pod.status.rollout.lacks;
+        let lacks = &pod.status.rollout.missing_references;
         if !lacks.is_empty() {
             add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
         }

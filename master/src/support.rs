@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use drupe_model::upgrade::REBOOT_ANNOTATION;
+use drupe_model::kinds::node::REBOOT_ANNOTATION;
 use drupe_model::{Key, Node, Time, Typed};
 use http_body_util::{BodyExt, Limited};
 use hyper::Method;

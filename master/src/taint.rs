@@ -1,7 +1,7 @@
 //! `drupe taint`.
 
 use anyhow::{anyhow, bail, ensure};
-use drupe_model::node::Taint;
+use drupe_model::taint::Taint;
 use drupe_model::{Node, Typed};
 use serde_json::json;
 

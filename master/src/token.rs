@@ -1,7 +1,7 @@
 //! `drupe token`.
 
 use anyhow::bail;
-use drupe_model::node::COLLECTION_LABEL;
+use drupe_model::node_labels::COLLECTION_LABEL;
 use drupe_model::{Kind, Labels, Token, collection};
 use drupe_wire::names;
 use hyper::Method;

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use drupe_model::api::releases::{Held, PATH, UPLOAD_BYTES};
-use drupe_model::apps::IntOrPercent;
+use drupe_model::int_or_percent::IntOrPercent;
+use drupe_model::kinds::upgrade::UpgradeSpec;
 use drupe_model::rollout::{STAGES_ANNOTATION, TRIAL_ANNOTATION};
 use drupe_model::selector::LabelSelector;
-use drupe_model::upgrade::UpgradeSpec;
 use drupe_model::{Kind, Node, Object, Typed, Upgrade};
 use drupe_wire::upgrade::Part;
 use hyper::Method;

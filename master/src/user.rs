@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use drupe_model::identity::{Role, subject_key};
+use drupe_model::kinds::credential::CredentialSpec;
+use drupe_model::kinds::grant::GrantSpec;
 use drupe_model::meta::Metadata;
-use drupe_model::people::{CredentialSpec, GrantSpec, Role, subject_key};
-use drupe_model::summary::expires;
+use drupe_model::time::expires;
 use drupe_model::{Credential, Grant, Kind, Object, ServiceAccount, Typed, User, collection};
 use drupe_server::kubeconfig::Access;
 use drupe_wire::address::Endpoint;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now};
 use drupe_core::store::Store;
-use drupe_model::foreign::compose::Surroundings;
+use drupe_import::compose::Surroundings;
 use drupe_model::quantity::Quantity;
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Node, Object, Time};
@@ -79,7 +79,7 @@ fn is_valid_file(name: &str, bytes: &[u8]) -> bool {
         selector: None,
         read: &|_| Ok(None),
     };
-    let Ok(documents) = drupe_model::foreign::read(Some(name), bytes, &around) else {
+    let Ok(documents) = drupe_import::read(Some(name), bytes, &around) else {
         return false;
     };
     !documents.is_empty()
@@ -175,7 +175,7 @@ fn manifests() {
 
 #[test]
 fn patches() {
-    let web = drupe_model::file::parse(include_bytes!("../../examples/web.yaml"))
+    let web = drupe_import::file::parse(include_bytes!("../../examples/web.yaml"))
         .unwrap()
         .remove(0)
         .value;
@@ -184,7 +184,11 @@ fn patches() {
         let (Ok(patch), mut object) = (serde_json::from_slice(bytes), web.clone()) else {
             return false;
         };
-        _ = drupe_model::patch::strategic_merge(&mut object, &patch);
+        _ = drupe_model::schema::patch::strategic_merge(
+            &mut object,
+            &patch,
+            drupe_model::Kind::Deployment.schema(),
+        );
         _ = drupe_model::read(&object);
         true
     });
@@ -198,7 +202,7 @@ fn protobuf_bodies() {
     let entry = field(2, &[field(1, b"key"), field(2, b"value")].concat());
     let body = field(2, &[field(1, &field(1, b"name")), entry].concat());
     fuzz([[&b"k8s\0"[..], &head, &body].concat()], |bytes| {
-        drupe_model::protobuf::to_json(bytes).map(|json| drupe_model::read(&json)).is_ok()
+        drupe_model::api::protobuf::to_json(bytes).map(|json| drupe_model::read(&json)).is_ok()
     });
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use drupe_core::store::Store;
-use drupe_model::pod::PodSpec;
+use drupe_model::pod_spec::PodSpec;
 use drupe_model::{Change, DaemonSet, Key, Kind, Node, Object, Pod, ReplicaSet};
 use drupelet::runtime::Instance;
 use serde_json::json;

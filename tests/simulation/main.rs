@@ -130,7 +130,7 @@ fn assert_settled(world: &mut World, all_work: bool) {
             master.store.pods_on(name).any(|pod| {
                 pod.metadata.uid == *uid
                     && pod.running_spec().containers[0].image.starts_with(board::MISSING)
-                    && pod.status.rollout.revision != drupe_model::apps::revision(&pod.metadata)
+                    && pod.status.rollout.revision != drupe_model::rollout::revision(&pod.metadata)
             })
         };
         let mut running: Vec<_> =

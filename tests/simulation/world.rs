@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use drupe_core::cluster::{Cluster, Now};
 use drupe_core::store::Store;
 use drupe_model::meta::Metadata;
-use drupe_model::stored::intent;
 use drupe_model::{Key, Node, Object, Time};
 use drupe_wire::message::{Down, Up};
 use fastrand::Rng;
@@ -129,7 +128,7 @@ impl World {
         let now = self.time();
         let Some(master) = &mut self.master else { return false };
         let outcome = master.settle(now);
-        let durable = |side: &Option<Object>| side.as_ref().and_then(intent);
+        let durable = |side: &Option<Object>| side.as_ref().and_then(Object::to_stored);
         let writes: Vec<_> =
             outcome.changes.iter().filter(|it| durable(&it.old) != durable(&it.new)).collect();
         let mut crashes = || !writes.is_empty() && self.rng.u8(..100) < self.crashes;

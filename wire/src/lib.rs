@@ -7,6 +7,7 @@ pub mod assignment;
 pub mod devices;
 pub mod enrol;
 pub mod frames;
+pub mod level;
 pub mod limits;
 pub mod message;
 pub mod names;

@@ -1,9 +1,10 @@
 //! Who is asking, and what their grants let them see and change.
 
 use drupe_model::api::failure::Failure;
-use drupe_model::people::{ADMIN, GrantSpec, Role, subject_key};
-use drupe_model::token::is_of_unknown_age;
-use drupe_model::{Credential, Grant, Key, Kind, Object, Time, Typed};
+use drupe_model::identity::{ADMIN, Role, is_of_unknown_age, subject_key};
+use drupe_model::kinds::grant::GrantSpec;
+use drupe_model::resource::Access;
+use drupe_model::{Credential, Event, Grant, Key, Kind, Object, Time, Typed};
 use drupe_wire::{random, sha256};
 
 use crate::store::Store;
@@ -18,7 +19,7 @@ pub struct Permissions {
     /// Absent for the built-in administrator.
     pub credential: Option<Credential>,
     grants: Vec<GrantSpec>,
-    /// The version of the latest grant. What happened before it is not theirs to watch.
+    /// The resource version of the user's latest grant. A watch may not start before it.
     pub since: u64,
 }
 
@@ -34,11 +35,6 @@ pub fn issue_token(credential: &mut Credential) -> String {
 /// The name of the credential that a token claims to be of.
 pub fn credential_name(token: &str) -> Option<&str> {
     token.strip_prefix(TOKEN_PREFIX)?.split('-').next()
-}
-
-fn is_for_administrators(kind: &str) -> bool {
-    use Kind::{NodeGroup, Token, Upgrade, User};
-    matches!(Kind::from_name(kind), Some(User | Token | NodeGroup | Upgrade))
 }
 
 pub fn unknown_token() -> Failure {
@@ -82,7 +78,7 @@ impl Permissions {
         })
     }
 
-    /// As they are now. A request can take a minute to arrive.
+    /// Reads the user's grants again. A request's body can take a minute to arrive, and they may have changed.
     pub fn refreshed(&self, store: &Store, now: Time) -> Result<Self, Failure> {
         match &self.credential {
             Some(held) => Self::of(store, &held.metadata.name, &held.status.secret_sha256, now),
@@ -90,7 +86,7 @@ impl Permissions {
         }
     }
 
-    /// Of the whole cluster, who needs no other grant.
+    /// Whether the user administers the whole cluster, and so needs no other grant.
     pub fn is_admin(&self) -> bool {
         self.grants
             .iter()
@@ -124,7 +120,7 @@ impl Permissions {
         paths
     }
 
-    pub fn lacks(&self, key: &Key, role: Role, namespace: &str) -> Failure {
+    pub fn missing_role(&self, key: &Key, role: Role, namespace: &str) -> Failure {
         let (scope, flag) = match namespace {
             "" => ("every namespace".into(), "-A".into()),
             _ => (format!("the namespace {namespace}"), format!("-n {namespace}")),
@@ -139,63 +135,76 @@ impl Permissions {
     }
 
     pub fn require(&self, key: &Key, role: Role, namespace: &str) -> Result<(), Failure> {
-        if self.has(role, namespace) { Ok(()) } else { Err(self.lacks(key, role, namespace)) }
+        if self.has(role, namespace) {
+            Ok(())
+        } else {
+            Err(self.missing_role(key, role, namespace))
+        }
     }
 
-    /// Comes before any look at the store, so a refusal does not tell what exists. A list across
-    /// namespaces passes, and holds only what the caller [`can_read`](Self::sees).
+    /// Runs before any look at the store, so a refusal does not reveal what exists. A list across
+    /// namespaces passes, and then holds only the objects that pass [`Self::can_read`].
     pub fn check_read(&self, key: &Key) -> Result<(), Failure> {
-        match key.kind {
-            kind if is_for_administrators(kind.name()) => self.require(key, Role::Admin, ""),
-            Kind::Grant | Kind::Credential => Ok(()),
-            _ if self.grants.is_empty() => Err(self.lacks(key, Role::Viewer, "default")),
-            _ if key.namespace.is_empty() => Ok(()),
-            kind => self.require(key, reader(kind), &key.namespace),
+        match key.kind.api().access {
+            Access::ClusterAdmins => self.require(key, Role::Admin, ""),
+            Access::Delegated => Ok(()),
+            _ if self.grants.is_empty() => Err(self.missing_role(key, Role::Viewer, "default")),
+            Access::Namespaced { read, .. } if !key.namespace.is_empty() => {
+                self.require(key, read, &key.namespace)
+            }
+            Access::Namespaced { .. }
+            | Access::Public
+            | Access::OwnNamespace
+            | Access::NamespaceAdmins => Ok(()),
         }
     }
 
     pub fn can_read(&self, object: &Object) -> bool {
+        // An event may quote what only administrators may see, such as a provisioner's output.
+        let subject =
+            Event::of(object).and_then(|event| Kind::from_name(&event.involved_object.kind));
+        if subject.is_some_and(|kind| kind.api().access == Access::ClusterAdmins) {
+            return self.is_admin();
+        }
         let metadata = object.metadata();
-        match object {
-            Object::Node(_) | Object::Settings(_) | Object::IngressClass(_) => {
-                !self.grants.is_empty()
+        match object.kind().api().access {
+            Access::Namespaced { read, .. } => self.has(read, &metadata.namespace),
+            Access::Public => !self.grants.is_empty(),
+            Access::OwnNamespace => self.has(Role::Viewer, &metadata.name),
+            Access::Delegated if object.field("spec.subject").as_ref() == Some(&self.name) => true,
+            Access::Delegated | Access::NamespaceAdmins => {
+                self.has(Role::Admin, &object.home_namespace())
             }
-            Object::Namespace(_) => self.has(Role::Viewer, &metadata.name),
-            // One may quote a provisioner's output.
-            Object::Event(event) if is_for_administrators(&event.involved_object.kind) => {
-                self.has(Role::Admin, "")
-            }
-            Object::Grant(grant) if grant.spec.subject == self.name => true,
-            Object::Credential(credential) if credential.spec.subject == self.name => true,
-            _ if object.kind().is_namespaced() => {
-                self.has(reader(object.kind()), &metadata.namespace)
-            }
-            _ => self.has(Role::Admin, &realm(object)),
+            Access::ClusterAdmins => self.is_admin(),
         }
     }
 
-    /// Like [`Self::check_read`], for a write.
+    /// Like [`Self::check_read`], for a write. [`Self::check_change`] follows, once the object is known.
     pub fn check_write(&self, key: &Key) -> Result<(), Failure> {
-        match key.kind {
-            Kind::Grant | Kind::Credential => Ok(()),
-            kind if kind.is_namespaced() && kind != Kind::ServiceAccount => {
-                self.require(key, Role::Deployer, &key.namespace)
-            }
-            _ => self.require(key, Role::Admin, &key.namespace),
+        match key.kind.api().access {
+            Access::Namespaced { write, .. } => self.require(key, write, &key.namespace),
+            Access::Delegated => Ok(()),
+            Access::Public
+            | Access::OwnNamespace
+            | Access::NamespaceAdmins
+            | Access::ClusterAdmins => self.require(key, Role::Admin, ""),
         }
     }
 
-    /// Nobody can hand out more than they hold, as a grant or as a way to be someone else.
+    /// Nobody can hand out more than they hold, whether as a grant or as someone else's credential.
     pub fn check_change(&self, store: &Store, object: &Object) -> Result<(), Failure> {
         let key = object.key();
+        if key.kind.api().access != Access::Delegated {
+            return self.check_write(&key);
+        }
         let conferred = match object {
             Object::Grant(grant) => vec![&grant.spec],
             Object::Credential(credential) => {
                 grants_of(store, &credential.spec.subject).map(|grant| &grant.spec).collect()
             }
-            _ => return self.check_write(&key),
+            _ => Vec::new(),
         };
-        self.require(&key, Role::Admin, &realm(object))?;
+        self.require(&key, Role::Admin, &object.home_namespace())?;
         match conferred.iter().find(|grant| !self.holds(grant)).and_then(|grant| grant.role) {
             Some(role) => Err(Failure::forbidden(
                 &key,
@@ -203,19 +212,5 @@ impl Permissions {
             )),
             None => Ok(()),
         }
-    }
-}
-
-fn reader(kind: Kind) -> Role {
-    if kind == Kind::Secret { Role::Deployer } else { Role::Viewer }
-}
-
-/// The namespace whose administrators manage an object that is in none. Empty if only the cluster's do.
-pub fn realm(object: &Object) -> String {
-    match object {
-        Object::Grant(grant) => grant.spec.namespace.clone(),
-        Object::Credential(credential) => subject_key(&credential.spec.subject).namespace,
-        Object::AuditRecord(record) => record.object.namespace.clone(),
-        _ => String::new(),
     }
 }

@@ -9,64 +9,50 @@ use std::time::Instant;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
 use drupe_model::api::why::Why;
-use drupe_model::{Change, Key, Object, Time};
-use drupe_wire::message::{Down, Up};
+use drupe_model::{Key, Object};
+use drupe_wire::message::Up;
 
-use crate::controllers::{Controllers, Rests};
+pub use crate::clock::Now;
 use crate::enrol;
 use crate::explain::{progress, why};
-use crate::sessions::Boards;
+use crate::manager::Manager;
+pub use crate::sessions::Outcome;
+use crate::sessions::Sessions;
 use crate::store::Store;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub wall: Time,
-    /// For waits. It does not jump when the wall clock is set.
-    pub steady: Instant,
-}
 
 pub struct Cluster {
     pub store: Store,
-    controllers: Controllers,
-    boards: Boards,
-}
-
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub changes: Vec<Change>,
-    /// By the node's name.
-    pub messages: Vec<(String, Down)>,
-    /// The nodes to disconnect, after their messages.
-    pub to_disconnect: Vec<String>,
+    manager: Manager,
+    sessions: Sessions,
 }
 
 impl Cluster {
     /// `store` is empty, and `saved` is what the disk holds.
     pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
-        let mut controllers = Controllers::load(&mut store, saved, now.wall);
-        controllers.rests = Some(Rests::default());
-        let boards = Boards::new(&mut store, now.wall);
-        Self { store, controllers, boards }
+        let manager = Manager::load(&mut store, saved, now.wall);
+        let sessions = Sessions::new(&mut store, now.wall);
+        Self { store, manager, sessions }
     }
 
-    /// `runs` has the last commit of each run of the master, this one's too.
+    /// `runs` has the last commit of each run of the master, including this one. With it, the master can
+    /// tell that a board's assignment comes from a commit that the store has lost.
     pub fn set_runs(&mut self, runs: BTreeMap<u64, u64>) {
-        self.boards.runs = runs;
+        self.sessions.runs = runs;
     }
 
     pub fn set_trust(&mut self, sha256: String, now: Now) {
-        self.boards.wanted.trust_sha256 = sha256;
-        self.boards.renew(&self.store, now);
+        self.sessions.wanted.trust_sha256 = sha256;
+        self.sessions.renew(&self.store, now);
     }
 
     pub fn set_directory(&mut self, digest: String, now: Now) {
-        self.boards.wanted.directory_digest = digest;
-        self.boards.renew(&self.store, now);
+        self.sessions.wanted.directory_digest = digest;
+        self.sessions.renew(&self.store, now);
     }
 
-    /// The operator's yes to a board that is ahead of the store, or to one that replaces another.
+    /// Carries out `drupe node accept`, for a board that is ahead of the store or that replaces another.
     pub fn accept(&mut self, node: &str, key: &str, now: Now) -> Result<(), Failure> {
-        if self.boards.overrule(&mut self.store, node, now) {
+        if self.sessions.overrule(&mut self.store, node, now) {
             Ok(())
         } else {
             enrol::replace(&mut self.store, node, key)
@@ -75,42 +61,48 @@ impl Cluster {
 
     /// `node` is the name that the sender has proved to be its own.
     pub fn receive(&mut self, node: &str, message: Up, now: Now) {
-        self.boards.receive(&mut self.store, node, message, now);
+        self.sessions.receive(&mut self.store, node, message, now);
     }
 
     /// The board's connection has ended, whether or not it left a will.
     pub fn disconnect(&mut self, node: &str, now: Now) {
-        self.boards.lose(&mut self.store, node, now.wall);
+        self.sessions.lose(&mut self.store, node, now.wall);
     }
 
     /// Runs the controllers until they have nothing left to do.
     pub fn settle(&mut self, now: Now) -> Outcome {
         let mut outcome = Outcome::default();
-        self.boards.catch_up(&mut self.store, now);
-        self.controllers.settle(&mut self.store, now, |change| {
-            self.boards.observe(&change, &mut outcome);
+        self.sessions.catch_up(&mut self.store, now);
+        self.manager.settle(&mut self.store, now, |change| {
+            self.sessions.observe(&change, &mut outcome);
             outcome.changes.push(change);
         });
-        self.boards.flush(&mut self.store, now, &mut outcome);
-        // Flushing records only events, which concern no controller.
+        self.sessions.flush(&mut self.store, now, &mut outcome);
+        // Flushing changes nothing but events, and no controller acts on those.
         outcome.changes.extend(self.store.take_journal());
         outcome
     }
 
+    /// Makes every controller rebuild its state from the store. If they have kept it right, the next
+    /// [`Self::settle`] changes no object, which the tests check.
+    pub fn resync(&mut self) {
+        self.manager.resync(&self.store);
+    }
+
     pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {
-        why::explain(&self.store, &mut self.controllers, key)
+        why::explain(&self.store, &mut self.manager.scheduler, key)
     }
 
     pub fn progress(&mut self, key: &Key, now: Now) -> Result<Progress, Failure> {
-        progress::of(&self.store, &mut self.controllers, key, now.wall)
+        progress::of(&self.store, &mut self.manager.scheduler, key, now.wall)
     }
 
     pub fn unconfirmed_boards(&self) -> usize {
-        self.boards.unconfirmed()
+        self.sessions.unconfirmed()
     }
 
     /// When [`Self::settle`] is next due, if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
-        self.controllers.deadline().into_iter().chain(self.boards.deadline()).min()
+        self.manager.deadline().into_iter().chain(self.sessions.deadline()).min()
     }
 }

@@ -1,10 +1,11 @@
 //! Who may become a node, and who may connect as one.
 
 use drupe_model::api::failure::Failure;
+use drupe_model::identity::is_of_unknown_age;
+use drupe_model::kinds::node::{Identity, READY};
 use drupe_model::meta::{ConditionStatus, Metadata};
-use drupe_model::node::{Identity, READY};
-use drupe_model::token::is_of_unknown_age;
-use drupe_model::{Key, Kind, Node, Object, Time, Token};
+use drupe_model::node_labels::GROUP_LABEL;
+use drupe_model::{Key, Kind, Node, NodeGroup, Object, Time, Token};
 use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, Request, WAIT};
 use drupe_wire::token::{is_replacement, replacement_secret};
@@ -97,6 +98,10 @@ pub fn enrol(
             }
             match (existing.cloned(), right) {
                 (None, Right::Join) => (newcomer(name, public_key, &token, now), Some(token)),
+                // Stopping a node group's machine deletes its node, but the machine may keep its card.
+                (None, Right::Replace) if is_awaited_machine(store, name, &token) => {
+                    (newcomer(name, public_key, &token, now), Some(token))
+                }
                 (None, Right::Replace) => {
                     let node = vacancy(store, name, &token, now)?;
                     return Err(claim(store, node, public_key, token, now));
@@ -312,6 +317,16 @@ fn redeem(
         return refuse(&format!("the token is used up; {NEW_TOKEN}"));
     }
     Ok((token.clone(), right))
+}
+
+/// Whether the token's node group has just started the machine with this name.
+fn is_awaited_machine(store: &Store, name: &str, token: &Token) -> bool {
+    let group = token
+        .spec
+        .node_labels
+        .get(GROUP_LABEL)
+        .and_then(|group| store.find::<NodeGroup>("", group));
+    group.is_some_and(|group| group.is_starting(name))
 }
 
 /// Makes a node with no key, which nobody can connect as until an operator accepts a board.

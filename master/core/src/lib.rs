@@ -3,16 +3,25 @@
 //! [`cluster::Cluster`] joins the parts. A write passes through them in this order:
 //!
 //! ```text
-//! authorization -> admission -> store -> controllers -> scheduler -> sessions
+//! authorization -> admission -> store -> manager -> scheduler -> sessions
 //! ```
+//!
+//! Each file in [`kinds`] has one kind's admission rules and its controller, which `manager` runs.
 
+mod action;
 pub mod admission;
 pub mod authorization;
+mod clock;
 pub mod cluster;
-pub mod controllers;
+mod controller;
 pub mod enrol;
 pub mod explain;
 pub mod fair_share;
+pub mod kinds;
+mod manager;
+mod node_lifecycle;
+mod scheduler;
 mod sessions;
+mod stages;
 pub mod store;
 mod timer_queue;

@@ -1,23 +1,25 @@
-//! Times at which something needs another look.
+//! Times at which something must be looked at again.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-/// At most one alarm for each key.
+/// It holds at most one time for each key.
 #[derive(Debug)]
-pub struct TimerQueue<K> {
-    by_time: BTreeSet<(Instant, K)>,
-    by_key: BTreeMap<K, Instant>,
+pub struct TimerQueue<K, T = Instant> {
+    by_time: BTreeSet<(T, K)>,
+    by_key: BTreeMap<K, T>,
 }
 
-impl<K> Default for TimerQueue<K> {
+impl<K, T> Default for TimerQueue<K, T> {
     fn default() -> Self {
         Self { by_time: BTreeSet::new(), by_key: BTreeMap::new() }
     }
 }
 
-impl<K: Ord + Clone> TimerQueue<K> {
-    pub fn set(&mut self, key: &K, time: Option<Instant>) {
+impl<K: Ord + Clone, T: Ord + Copy> TimerQueue<K, T> {
+    /// Replaces the key's time. `None` cancels it.
+    pub fn set(&mut self, key: &K, time: Option<T>) {
         if let Some(old) = self.by_key.remove(key) {
             self.by_time.remove(&(old, key.clone()));
         }
@@ -27,18 +29,18 @@ impl<K: Ord + Clone> TimerQueue<K> {
         }
     }
 
-    pub fn has<Q: Ord + ?Sized>(&self, key: &Q) -> bool
+    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<T>
     where
-        K: std::borrow::Borrow<Q>,
+        K: Borrow<Q>,
     {
-        self.by_key.contains_key(key)
+        self.by_key.get(key).copied()
     }
 
-    pub fn next(&self) -> Option<Instant> {
+    pub fn next(&self) -> Option<T> {
         self.by_time.first().map(|(time, _)| *time)
     }
 
-    pub fn pop_due(&mut self, now: Instant) -> Option<K> {
+    pub fn pop_due(&mut self, now: T) -> Option<K> {
         let key = self.by_time.first().filter(|(time, _)| *time <= now)?.1.clone();
         self.set(&key, None);
         Some(key)

@@ -1,75 +1,53 @@
-//! Drupe's objects, in Kubernetes' shapes, and the way from a user's file to a valid one:
+//! Drupe's objects, in Kubernetes' shapes. Nothing here does I/O.
 //!
-//! [`file`] (text to JSON, with line numbers) → [`decode`] (JSON to types) → [`defaults`] →
-//! [`validate`]. [`read`] runs the last three. Other systems' files go through [`foreign`] first.
-//! Nothing here does I/O.
+//! | To find | Read |
+//! |---|---|
+//! | A kind's fields, defaults, rules and columns | Its file in [`kinds`] |
+//! | What a pod may contain | [`pod_spec`] |
+//! | How JSON, protobuf and patches become objects | [`read`] and [`schema`] |
+//! | What a board is told about a pod | [`render`] |
+//! | The API's other requests and answers | [`api`] |
 
-pub mod affinity;
+// `#[schema]` names this crate in the same way inside and outside it.
+extern crate self as drupe_model;
+
 pub mod api;
-pub mod apps;
 mod change;
 pub mod collection;
-pub mod decode;
-pub mod defaults;
-pub mod environment;
-pub mod event;
-pub mod fence;
-pub mod file;
-pub mod foreign;
-pub mod group;
-mod lines;
-pub mod lower;
+mod data;
+mod defaulted;
+pub mod hash;
+pub mod identity;
+pub mod int_or_percent;
+mod kind;
+pub mod kinds;
 pub mod meta;
-pub mod node;
-pub mod object;
-pub mod patch;
-pub mod people;
-pub mod pod;
-pub mod probe;
+pub mod node_labels;
+mod object;
+pub mod pod_spec;
 pub mod problem;
-pub mod protobuf;
 pub mod quantity;
+mod read;
+pub mod render;
+pub mod resource;
 pub mod rollout;
-pub mod secret;
-pub mod security;
+pub mod schema;
 pub mod selector;
-pub mod service;
-pub mod settings;
 mod shared;
-pub mod stored;
-pub mod summary;
+pub mod taint;
 pub mod time;
-pub mod token;
-mod unsupported;
-pub mod upgrade;
-pub mod validate;
-pub mod volume;
+mod validate;
+pub mod workload;
 
-pub use change::Change;
 pub use drupe_wire::Labels;
-pub use object::{
-    AuditRecord, ConfigMap, ControllerRevision, Credential, DaemonSet, Deployment, EndpointSlice,
-    Event, Grant, Ingress, IngressClass, Key, Kind, Namespace, Node, NodeGroup, Object,
-    PersistentVolume, PersistentVolumeClaim, Pod, ReplicaSet, Secret, Service, ServiceAccount,
-    Settings, Token, Typed, Upgrade, User,
-};
-pub use problem::{Findings, Problem};
-pub use shared::Shared;
-pub use time::Time;
 
-/// Turns what a user sent into a valid object, and the warnings about it.
-pub fn read(value: &serde_json::Value) -> Result<(Object, Vec<Problem>), Vec<Problem>> {
-    let mut findings = Findings::default();
-    let mut object = decode::object(value, &mut findings);
-    // After a misspelt field, the complaints about what is missing would only be noise.
-    if let Some(object) = object.as_mut().filter(|_| findings.errors.is_empty()) {
-        defaults::fill(object);
-        validate::object(object, &mut findings);
-    }
-    match object {
-        Some(object) if findings.errors.is_empty() => Ok((object, findings.warnings)),
-        _ => Err(findings.errors),
-    }
-}
+pub use self::change::Change;
+pub use self::defaulted::Defaulted;
+pub use self::kind::{Key, Kind};
+pub use self::object::*;
+pub use self::problem::{Findings, Problem};
+pub use self::read::{UNSUPPORTED_KINDS, read};
+pub use self::shared::Shared;
+pub use self::time::Time;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

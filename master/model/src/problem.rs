@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 /// Past this many errors, or warnings, more are no help.
 const MAX_FINDINGS: usize = 20;
 
@@ -64,12 +66,7 @@ impl Findings {
     }
 
     /// Refuses a value that breaks one of the rules in [`drupe_wire::names`].
-    pub(crate) fn name(
-        &mut self,
-        path: &str,
-        value: &str,
-        rule: fn(&str) -> Result<(), &'static str>,
-    ) {
+    pub fn name(&mut self, path: &str, value: &str, rule: fn(&str) -> Result<(), &'static str>) {
         match rule(value) {
             Ok(()) => {}
             Err(_) if value.is_empty() => self.refuse(Problem::new(path, "is required")),
@@ -80,12 +77,12 @@ impl Findings {
     }
 }
 
-pub(crate) fn join(path: &str, field: &str) -> String {
+pub fn join(path: &str, field: &str) -> String {
     if path.is_empty() { field.into() } else { [path, ".", field].concat() }
 }
 
 /// A user's value, short enough for a message.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(80)];
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
@@ -98,4 +95,27 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .filter(|(distance, _)| *distance <= (word.len() / 3).min(3))
         .min()
         .map(|(_, candidate)| candidate)
+}
+
+/// A value in words, such as "the number 3".
+pub fn describe(value: &Value) -> String {
+    match value {
+        Value::Null => "empty".into(),
+        Value::Bool(value) => format!("the boolean {value}"),
+        Value::Number(value) => format!("the number {value}"),
+        Value::String(text) => format!("the text {}", quote(text)),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a map".into(),
+    }
+}
+
+/// A hint for an unknown word: the nearest known one, or else all of them.
+pub fn choices<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    match closest(word, known.clone()) {
+        Some(near) => format!("did you mean {near}?"),
+        None => format!(
+            "choose from {}",
+            known.filter(|k| !k.is_empty()).collect::<Vec<_>>().join(", ")
+        ),
+    }
 }

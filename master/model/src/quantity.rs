@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::problem::quote;
+use crate::schema::{Format, Schema, Type};
 
 /// Amounts by the resource's name.
 pub type Quantities = BTreeMap<String, Quantity>;
@@ -18,8 +20,7 @@ pub const DISK: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 
 /// The mend for an amount of memory that is far too small.
-pub(crate) const UNITS: &str =
-    "a plain number is bytes, and m is thousandths; write Mi for mebibytes";
+pub const UNITS: &str = "a plain number is bytes, and m is thousandths; write Mi for mebibytes";
 
 /// It keeps its spelling for people, and compares by value.
 #[derive(Clone, Debug)]
@@ -133,6 +134,10 @@ impl<'de> Deserialize<'de> for Quantity {
         }
         .map_err(D::Error::custom)
     }
+}
+
+impl Schema for Quantity {
+    const TYPE: Type = Type::parsed::<Self>(Format::Quantity);
 }
 
 #[cfg(test)]

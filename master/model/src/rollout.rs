@@ -1,98 +1,119 @@
-//! What keeps a rollout safe: stages, pulling ahead, and a version to fall back to.
+//! What keeps a rollout safe: stages, pulling images ahead, pinning them, and a revision to roll back to.
 
 use std::sync::Arc;
 
+use drupe_macros::schema;
+use drupe_wire::Labels;
 use drupe_wire::assignment::Pull;
-use drupe_wire::records;
 
-use crate::apps::{IntOrPercent, PodTemplate};
-use crate::environment::Reference;
-use crate::lower::RESTARTED_ANNOTATION;
+use crate::int_or_percent::IntOrPercent;
 use crate::meta::Metadata;
-use crate::pod::{Phase, PodSpec};
+use crate::pod_spec::environment::Reference;
+use crate::pod_spec::{PodSpec, PodTemplate};
 use crate::problem::quote;
 use crate::selector::LabelSelector;
-use crate::{Labels, Pod, Shared, Time};
+use crate::shared::Shared;
+use crate::time::Time;
+
+/// The label that tells the ReplicaSets of one Deployment apart, and their pods.
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+/// The label that tells the revisions of a DaemonSet apart, and their pods.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+/// `kubectl rollout restart` changes this and nothing else.
+pub const RESTARTED_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 
 /// On a workload, as in `canary=true; 10%; 50%`. The rest of the fleet comes last.
 pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
 /// On a workload: how long a board gives a new version to become ready.
 pub const TRIAL_ANNOTATION: &str = "drupe.io/trial-seconds";
-/// On a ReplicaSet or a ControllerRevision. A pod could say the same, but it can be deleted.
+/// On a ReplicaSet or a ControllerRevision: whether it worked. Its pods know too, but they can be deleted.
 pub const OUTCOME_ANNOTATION: &str = "drupe.io/outcome";
 /// On a ReplicaSet or a ControllerRevision: its [`Pin`]s, in JSON.
 pub const IMAGES_ANNOTATION: &str = "drupe.io/images";
 pub const WORKED: &str = "worked";
 pub const FAILED: &str = "failed";
-/// A version that has been ready for this long is no longer given up.
+/// A revision that has been ready for this long is no longer rolled back.
 pub const PROVEN_SECONDS: u32 = 600;
-pub(crate) const USUAL_TRIAL_SECONDS: u32 = 90;
+pub const DEFAULT_TRIAL_SECONDS: u32 = 90;
 const MAX_STAGES: usize = 16;
 const MAX_STAGES_BYTES: usize = 4096;
 
-records! {
-    /// A pod's part in a rollout. The master writes the first three, and its board the rest.
-    pub struct PodRollout {
-        pub trial: Option<Trial>,
-        pub next: Option<Next>,
-/// Those of its revision.
-pub pins: Shared<Vec<Pin>>,
-/// The images that it runs, while its revision has no pin for them.
-pub unpinned: Vec<Pin>,
-        /// The one that runs.
-        pub revision: String,
-        /// Its own revision has been ready.
-        pub has_worked: bool,
-        pub failure: String,
-        /// The revision that `failure` is about.
-        pub failed: String,
-        pub fell_back: bool,
-        /// The next revision, once its images are on the board.
-        pub pulled: String,
-        /// Its board is stopping the old version.
-        pub stopping: bool,
-        /// A ConfigMap or a Secret that it needs and cannot have.
-        pub lacks: String,
-    }
-
-    /// What a container's image name meant on the first board that ran the revision. All others run the same.
-    pub struct Pin {
-        pub container: String,
-        pub image: String,
-        #[serde(rename = "imageID")]
-        pub image_id: String,
-        pub digests: Vec<String>,
-        /// That board's.
-        pub arch: String,
-    }
-
-    pub struct Trial {
-        pub fallback: Arc<PodTemplate>,
-        pub seconds: u32,
-        pub since: Option<Time>,
-/// Those of the fallback.
-pub pins: Shared<Vec<Pin>>,
+/// A pod's part in a rollout. The master writes `trial`, `next` and `pins`, and the board reports the rest.
+#[schema]
+pub struct PodRollout {
+    /// Set while the board may still roll back to an earlier revision.
+    pub trial: Option<Trial>,
+    /// The revision whose images the board should pull ahead.
+    pub next: Option<Next>,
+    /// The images that the pod's revision is pinned to.
+    pub pins: Shared<Vec<Pin>>,
+    /// The images that the pod runs, for the containers that have no pin yet.
+    pub unpinned: Vec<Pin>,
+    /// The revision that is running.
+    pub revision: String,
+    /// The pod has been ready on its own revision.
+    pub has_worked: bool,
+    /// Why a revision does not run, or cannot be pulled.
+    pub failure: String,
+    /// The revision that `failure` is about.
+    pub failed: String,
+    /// The board has rolled back to the trial's fallback.
+    pub fell_back: bool,
+    /// The next revision, once its images are on the board.
+    pub pulled: String,
+    /// The board is stopping the old revision.
+    pub stopping: bool,
+    /// A ConfigMap or a Secret that the pod needs and that is missing.
+    #[serde(rename = "lacks")]
+    pub missing_references: String,
 }
 
-    pub struct Next {
-        pub revision: String,
-        pub images: Vec<(String, Pull)>,
-        pub image_pull_secrets: Vec<Reference>,
-pub pins: Shared<Vec<Pin>>,
-    }
+/// The image that a container's image name resolved to on the first board that ran a revision. All other boards run
+/// the same.
+#[schema]
+pub struct Pin {
+    /// The container's name.
+    pub container: String,
+    /// The image's name, as the spec has it.
+    pub image: String,
+    /// The image's id on that board.
+    #[serde(rename = "imageID")]
+    pub image_id: String,
+    /// The digests under which a registry served the image.
+    pub digests: Vec<String>,
+    /// That board's architecture.
+    pub arch: String,
+}
 
-    /// One template that a DaemonSet has had.
-    pub struct ControllerRevision {
-        pub metadata: Metadata,
-        pub revision: u64,
-        /// The patch that brings it back.
-        pub data: serde_json::Value,
-    }
+/// A new revision's trial period. If the revision does not become ready in time, the board rolls back by itself.
+#[schema]
+pub struct Trial {
+    /// The revision to roll back to.
+    pub fallback: Arc<PodTemplate>,
+    /// How long the new revision has to become ready.
+    pub seconds: u32,
+    /// When the pod was given the new revision.
+    pub since: Option<Time>,
+    /// The images that the fallback is pinned to.
+    pub pins: Shared<Vec<Pin>>,
+}
+
+/// A revision whose images are pulled before it replaces the current one.
+#[schema]
+pub struct Next {
+    /// The revision's hash.
+    pub revision: String,
+    /// Each image's name, with its pull policy.
+    pub images: Vec<(String, Pull)>,
+    /// The logins for those images.
+    pub image_pull_secrets: Vec<Reference>,
+    /// The images that the revision is pinned to.
+    pub pins: Shared<Vec<Pin>>,
 }
 
 pub enum Stage {
     Boards(LabelSelector),
-    /// Of all, together with the stages before it.
+    /// A share of all boards, which includes those of the earlier stages.
     Share(IntOrPercent),
 }
 
@@ -118,12 +139,20 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
     }
 }
 
-/// Of a version. It is empty while that is not known.
+/// The revision of a pod, a template, a ReplicaSet or a ControllerRevision. It is empty if there is none.
+pub fn revision(metadata: &Metadata) -> &str {
+    [TEMPLATE_HASH_LABEL, REVISION_LABEL]
+        .iter()
+        .find_map(|key| metadata.labels.get(*key))
+        .map_or("", String::as_str)
+}
+
+/// Whether a revision has [`WORKED`] or [`FAILED`]. It is empty while that is not known.
 pub fn outcome(version: &Metadata) -> &str {
     version.annotations.get(OUTCOME_ANNOTATION).map_or("", String::as_str)
 }
 
-/// Of a version.
+/// The images that a ReplicaSet or a ControllerRevision is pinned to.
 pub fn pins(version: &Metadata) -> Shared<Vec<Pin>> {
     let json = version.annotations.get(IMAGES_ANNOTATION);
     json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
@@ -143,8 +172,8 @@ pub fn add_pins<'a>(version: &mut Metadata, found: impl Iterator<Item = &'a Pin>
     }
 }
 
-/// Whether a new version keeps the old one's image for this container. Only a restart, or a changed
-/// container that always pulls, asks for what the name means now.
+/// Whether a new revision keeps the image that the old one was pinned to. The name is resolved again
+/// only after a restart, or for a changed container that always pulls.
 pub fn inherits(pin: &Pin, old: &PodTemplate, new: &PodTemplate, is_in_place: bool) -> bool {
     let [was, is] = [old, new].map(|it| it.spec.all_containers().find(|c| c.name == pin.container));
     let [before, after] = [old, new].map(|it| it.metadata.annotations.get(RESTARTED_ANNOTATION));
@@ -157,14 +186,14 @@ pub fn inherits(pin: &Pin, old: &PodTemplate, new: &PodTemplate, is_in_place: bo
 }
 
 impl Trial {
-    /// `workload` has the annotation, and `spec` is the new version's.
+    /// Unless the `workload` sets its length, the trial allows for the slowest probe in the new `spec`.
     pub fn new(
         fallback: Arc<PodTemplate>,
         pins: Shared<Vec<Pin>>,
         workload: &Metadata,
         spec: &PodSpec,
     ) -> Self {
-        let patience = spec.all_containers().flat_map(|c| c.probes()).map(|(field, probe)| {
+        let probe_seconds = spec.all_containers().flat_map(|c| c.probes()).map(|(field, probe)| {
             let rounds = if field == "startupProbe" {
                 probe.failure_threshold
             } else {
@@ -172,48 +201,8 @@ impl Trial {
             };
             probe.period_seconds.saturating_mul(rounds).saturating_add(probe.initial_delay_seconds)
         });
-        let usual = patience.max().unwrap_or(0).saturating_add(USUAL_TRIAL_SECONDS);
+        let default = probe_seconds.max().unwrap_or(0).saturating_add(DEFAULT_TRIAL_SECONDS);
         let seconds = workload.annotations.get(TRIAL_ANNOTATION).and_then(|text| text.parse().ok());
-        Self { fallback, seconds: seconds.unwrap_or(usual), since: None, pins }
-    }
-}
-
-impl Pod {
-    /// Empty for a pod of no workload.
-    pub fn revision(&self) -> &str {
-        crate::apps::revision(&self.metadata)
-    }
-
-    /// Whether it runs its own revision, and is ready.
-    pub fn works(&self) -> bool {
-        self.ready_since().is_some() && self.runs_own_revision()
-    }
-
-    pub fn runs_own_revision(&self) -> bool {
-        let rollout = &self.status.rollout;
-        self.metadata.controller().is_none()
-            || (rollout.revision == self.revision() && !rollout.fell_back)
-    }
-
-    /// Its board has not said how it is, since the link was cut or the master started.
-    pub fn is_unknown(&self) -> bool {
-        self.status.phase == Some(Phase::Unknown) || self.is_cut_off()
-    }
-
-    /// Its own, unless its board runs the fallback.
-    pub fn running_spec(&self) -> &PodSpec {
-        let rollout = &self.status.rollout;
-        let trial = rollout.trial.as_ref().filter(|trial| {
-            rollout.fell_back || rollout.revision == crate::apps::revision(&trial.fallback.metadata)
-        });
-        trial.map_or(&self.spec, |trial| &trial.fallback.spec)
-    }
-
-    /// Its board was connected, and no longer is.
-    pub fn is_cut_off(&self) -> bool {
-        self.status
-            .conditions
-            .get(crate::pod::READY)
-            .is_some_and(|condition| condition.reason == crate::pod::CUT_OFF)
+        Self { fallback, seconds: seconds.unwrap_or(default), since: None, pins }
     }
 }

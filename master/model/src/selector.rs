@@ -4,26 +4,38 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use drupe_wire::{names, records};
+use drupe_macros::schema;
+use drupe_wire::{Labels, names};
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
 use crate::problem::quote;
+use crate::schema::string_enums;
 
-records! {
-    /// Every part must match, so an empty selector matches everything.
-    #[derive(Eq, Hash)]
-    pub struct LabelSelector {
-        pub match_labels: Labels,
-        pub match_expressions: Vec<Requirement>,
-    }
+/// Chooses objects by their labels. Every part must match, so an empty selector matches everything.
+#[schema(hash_order = "matchLabels matchExpressions")]
+#[derive(Eq, Hash)]
+pub struct LabelSelector {
+    /// Labels that must have exactly these values.
+    #[field(proto = 1)]
+    pub match_labels: Labels,
+    /// Further tests that the labels must pass.
+    #[field(proto = 2)]
+    pub match_expressions: Vec<Requirement>,
+}
 
-    #[derive(Eq, Hash)]
-    pub struct Requirement {
-        pub key: String,
-        pub operator: Option<Operator>,
-        pub values: Vec<String>,
-    }
+/// A test of one label.
+#[schema(hash_order = "key operator values")]
+#[derive(Eq, Hash)]
+pub struct Requirement {
+    /// The label's key.
+    #[field(proto = 1)]
+    pub key: String,
+    /// How the label is compared with the values.
+    #[field(proto = 2)]
+    pub operator: Option<Operator>,
+    /// Empty for `Exists` and `DoesNotExist`.
+    #[field(proto = 3)]
+    pub values: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,6 +50,8 @@ pub enum Operator {
     Like,
     NotLike,
 }
+
+string_enums!(Operator);
 
 impl Requirement {
     pub fn new<T: Into<String>>(

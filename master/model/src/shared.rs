@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::schema::{Schema, Type};
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Shared<T>(Arc<T>);
@@ -62,5 +64,13 @@ where
 
     fn into_iter(self) -> Self::IntoIter {
         self.deref().into_iter()
+    }
+}
+
+impl<T: Schema + Clone> Schema for Shared<T> {
+    const TYPE: Type = T::TYPE;
+
+    fn unset_defaults(&mut self) {
+        self.0.unset_defaults();
     }
 }

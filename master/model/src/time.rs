@@ -6,6 +6,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::schema::{Format, Schema, Type};
+
 /// Seconds since 1970. In JSON it is RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -16,8 +18,8 @@ impl Time {
         Self(Timestamp::now().as_second())
     }
 
-    /// Whether these seconds have gone by since. If the clock has been set back past it, they count
-    /// as gone, or the wait could last for years.
+    /// Whether this many seconds have passed since this time. If the clock has been set back to before
+    /// it, they count as passed. Otherwise the wait could last for years.
     pub fn is_older_than(self, seconds: u32, now: Self) -> bool {
         !(self..self.plus(seconds)).contains(&now)
     }
@@ -75,6 +77,20 @@ impl From<Time> for String {
     fn from(time: Time) -> Self {
         time.to_string()
     }
+}
+
+impl Schema for Time {
+    const TYPE: Type = Type::parsed::<Self>(Format::Time);
+}
+
+/// The text of an age in a table. It is empty if there is no time.
+pub fn age(time: Option<Time>, now: Time) -> String {
+    time.map(|time| time.age(now)).unwrap_or_default()
+}
+
+/// The text of an expiry in a table.
+pub fn expires(time: Option<Time>) -> String {
+    time.map_or("never".into(), |time| time.to_string())
 }
 
 #[cfg(test)]

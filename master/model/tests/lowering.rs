@@ -1,7 +1,8 @@
 //! What a board is told of a pod.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
-use drupe_model::{Key, Object, Pod, Typed, file, lower};
+use drupe_import::file;
+use drupe_model::{Key, Object, Pod, Typed, render};
 use drupe_wire::assignment as wire;
 
 /// `rest` is the rest of its one container, and may go on with the pod's spec.
@@ -17,7 +18,7 @@ fn lowered(rest: &str, password: &str) -> wire::Pod {
     let objects: Vec<Object> =
         documents.iter().map(|it| drupe_model::read(&it.value).unwrap().0).collect();
     let lookup = |key: &Key| objects.iter().find(|object| object.key() == *key);
-    lower::pod(Pod::of(&objects[0]).unwrap(), &lookup, drupe_wire::LEVEL, &mut Vec::new())
+    render::pod(Pod::of(&objects[0]).unwrap(), &lookup, drupe_wire::LEVEL, &mut Vec::new())
 }
 
 const WITH_A_SECRET: &str = "envFrom: [{secretRef: {name: s}}], args: [$(password)], livenessProbe: {exec: {command: [ping, $(password)]}}";

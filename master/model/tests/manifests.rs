@@ -1,6 +1,7 @@
 //! Users' files, from their bytes to a verdict.
 
-use drupe_model::{Object, file, lower};
+use drupe_import::file;
+use drupe_model::{Object, render};
 use serde_json::Value;
 
 /// The objects, or the first error as `LINE: MESSAGE`.
@@ -167,7 +168,7 @@ fn what_is_valid_but_could_not_run_is_named() {
         ),
     ];
     for (rest, start) in cases {
-        let problem = lower::unrunnable("spec", read(pod(rest)).unwrap()[0].template().unwrap().1);
+        let problem = render::unrunnable("spec", read(pod(rest)).unwrap()[0].template().unwrap().1);
         assert!(problem.unwrap().to_string().starts_with(start), "{rest}");
     }
 }

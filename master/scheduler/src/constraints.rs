@@ -1,14 +1,15 @@
 //! What a pod wants of a node itself, whatever else runs there.
 
 use drupe_model::Node;
-use drupe_model::affinity::NodeTerm;
-use drupe_model::fence::{COLLECTIONS_ANNOTATION, Fence, Roles};
 use drupe_model::meta::Metadata;
-use drupe_model::node::{CORDON_TAINT, Effect, MANAGER_LABEL, PUBLIC_LABEL, Taint};
-use drupe_model::pod::{PodSpec, Toleration};
+use drupe_model::node_labels::{MANAGER_LABEL, PUBLIC_LABEL};
+use drupe_model::pod_spec::PodSpec;
+use drupe_model::pod_spec::affinity::NodeTerm;
+use drupe_model::pod_spec::enforced::{COLLECTIONS_ANNOTATION, EnforcedAffinity, Roles};
 use drupe_model::selector::{Operator, Requirement};
+use drupe_model::taint::{CORDON_TAINT, Effect, Taint, Toleration};
 
-use crate::rules::Objection;
+use crate::rules::Rejection;
 
 #[derive(Clone, PartialEq)]
 pub struct NodeConstraints {
@@ -22,7 +23,7 @@ pub struct NodeConstraints {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Clause {
     /// What it was lowered from, unless the pod says it itself.
-    pub fence: Option<Fence>,
+    pub enforced: Option<EnforcedAffinity>,
     pub terms: Vec<NodeTerm>,
 }
 
@@ -35,7 +36,7 @@ pub(crate) struct Tolerance {
 
 impl Clause {
     pub fn admits(&self, node: &Node) -> bool {
-        self.terms.iter().any(|term| term.matches(node))
+        self.terms.iter().any(|term| term.matches(&node.metadata))
     }
 }
 
@@ -67,13 +68,13 @@ impl NodeConstraints {
             .map(|(key, value)| Requirement::new(key, Operator::In, [value]));
         let selector = Some(NodeTerm::of(labels)).filter(|term| !term.is_empty());
         let own = [Vec::from_iter(selector), spec.affinity.node_affinity.required_terms().to_vec()];
-        let fences = Fence::all(&metadata.annotations, has_planes)
-            .map(|fence| Clause { terms: fence.terms(), fence: Some(fence) });
+        let enforced_clauses = EnforcedAffinity::all(&metadata.annotations, has_planes)
+            .map(|enforced| Clause { terms: enforced.terms(), enforced: Some(enforced) });
         Self {
             named: Some(spec.node_name.clone()).filter(|name| !name.is_empty()),
             clauses: (own.into_iter().filter(|terms| !terms.is_empty()))
-                .map(|terms| Clause { fence: None, terms })
-                .chain(fences)
+                .map(|terms| Clause { enforced: None, terms })
+                .chain(enforced_clauses)
                 .collect(),
             tolerance: Tolerance {
                 tolerations: (spec.tolerations.iter().cloned())
@@ -100,7 +101,7 @@ impl NodeConstraints {
 
     /// Whether the pod could start there, if the node were Ready and had room.
     pub fn admits(&self, node: &Node) -> bool {
-        self.objections(node, true).next().is_none()
+        self.rejections(node, true).next().is_none()
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
@@ -108,32 +109,32 @@ impl NodeConstraints {
     }
 
     /// How the node is outside the pod's role, plane or collections. It follows the node's name.
-    pub fn trespass(&self, node: &Node) -> Option<String> {
+    pub fn violation(&self, node: &Node) -> Option<String> {
         let broken =
-            self.clauses.iter().find(|clause| clause.fence.is_some() && !clause.admits(node))?;
-        Some(Objection::Labels(broken).detail(node))
+            self.clauses.iter().find(|clause| clause.enforced.is_some() && !clause.admits(node))?;
+        Some(Rejection::Labels(broken).detail(node))
     }
 
-    pub(crate) fn objections<'a>(
+    pub(crate) fn rejections<'a>(
         &'a self,
         node: &'a Node,
         is_ready: bool,
-    ) -> impl Iterator<Item = Objection<'a>> {
+    ) -> impl Iterator<Item = Rejection<'a>> {
         // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
         let is_steered = self.named.is_none();
         let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
         let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);
         let state = [
-            (is_other, Objection::OtherNamed),
-            (is_cordoned, Objection::Cordoned),
-            (!is_ready, Objection::NotReady),
+            (is_other, Rejection::OtherNamed),
+            (is_cordoned, Rejection::Cordoned),
+            (!is_ready, Rejection::NotReady),
         ];
         let taints = node.spec.taints.iter().filter(move |taint| {
             (is_steered || taint.effect == Some(Effect::NoExecute) || self.tolerance.guards(taint))
                 && self.tolerance.is_repelled_by(taint)
         });
-        (state.into_iter().filter_map(|(applies, objection)| applies.then_some(objection)))
-            .chain(taints.map(Objection::Taint))
-            .chain(self.clauses.iter().filter(|clause| !clause.admits(node)).map(Objection::Labels))
+        (state.into_iter().filter_map(|(applies, rejection)| applies.then_some(rejection)))
+            .chain(taints.map(Rejection::Taint))
+            .chain(self.clauses.iter().filter(|clause| !clause.admits(node)).map(Rejection::Labels))
     }
 }

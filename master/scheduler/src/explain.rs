@@ -6,14 +6,14 @@ use drupe_model::api::why::{Explanation, Group};
 use drupe_model::problem::closest;
 use drupe_model::selector::{Operator, Requirement};
 
-use crate::rules::{Objection, Trial};
+use crate::messages::Fix;
+use crate::rules::{Evaluation, Rejection};
 use crate::search::SMALL_FLEET;
-use crate::words::Mend;
 
 /// Past this many changes, the rest are only counted.
-const MENDS_SHOWN: usize = 4;
+const FIXES_SHOWN: usize = 4;
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     pub fn explain(&self) -> Explanation {
         let hosts = self.fleet.hosts();
         let (fitting, others): (Vec<_>, Vec<_>) =
@@ -22,7 +22,7 @@ impl Trial<'_> {
         ranks.sort();
         let good = ranks.iter().map(|rank| {
             let state = format!(
-                "has {} of the pod's fellow replicas, and would be {}% loaded",
+                "has {} other replicas of this workload, and would be {}% loaded",
                 rank.siblings,
                 rank.load / 10_000
             );
@@ -32,8 +32,8 @@ impl Trial<'_> {
             (
                 host,
                 None,
-                self.objections(host)
-                    .map(|objection| objection.detail(&hosts[host].node))
+                self.rejections(host)
+                    .map(|rejection| rejection.detail(&hosts[host].node))
                     .collect(),
             )
         });
@@ -53,7 +53,7 @@ impl Trial<'_> {
 
     /// The hosts that kube-scheduler would try its rules on.
     fn judged(&self) -> Vec<usize> {
-        match &self.demand.listed {
+        match &self.info.listed {
             Some(names) => names.iter().filter_map(|name| self.fleet.position(name).ok()).collect(),
             None => (0..self.fleet.hosts().len()).collect(),
         }
@@ -62,26 +62,26 @@ impl Trial<'_> {
     /// Counts each node under the first rule that it fails, as kube-scheduler does.
     pub fn summary(&self) -> String {
         let (size, judged) = (self.fleet.hosts().len(), self.judged());
-        if self.demand.listed.as_ref().is_some_and(|names| names.is_empty()) {
+        if self.info.listed.as_ref().is_some_and(|names| names.is_empty()) {
             return format!("0/{size} nodes are available: pod affinity terms conflict");
         }
         let unlisted =
             ("node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(), size - judged.len());
         let (mut counts, mut fitting) = (BTreeMap::from([unlisted]), 0);
-        let is_lack = |objection: &Objection| {
-            matches!(objection, Objection::TooManyPods(_) | Objection::Insufficient { .. })
+        let is_lack = |rejection: &Rejection| {
+            matches!(rejection, Rejection::TooManyPods(_) | Rejection::Insufficient { .. })
         };
         for host in judged {
-            let mut objections = self.objections(host);
-            let first = objections.next();
+            let mut rejections = self.rejections(host);
+            let first = rejections.next();
             fitting += usize::from(first.is_none());
             // All that a node lacks is one rule.
             let more =
-                objections.take_while(|next| first.as_ref().is_some_and(is_lack) && is_lack(next));
+                rejections.take_while(|next| first.as_ref().is_some_and(is_lack) && is_lack(next));
             first
                 .into_iter()
                 .chain(more)
-                .for_each(|objection| *counts.entry(objection.summary()).or_default() += 1);
+                .for_each(|rejection| *counts.entry(rejection.summary()).or_default() += 1);
         }
         let mut reasons: Vec<_> = counts
             .iter()
@@ -97,15 +97,15 @@ impl Trial<'_> {
     pub fn choice(&self, host: usize, fitting: usize) -> String {
         let (size, name) = (self.fleet.hosts().len(), self.fleet.hosts()[host].name());
         let labels: Vec<_> =
-            self.demand.pod.spec.node_selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
+            self.info.pod.spec.node_selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
         let has = if labels.is_empty() {
             String::new()
         } else {
             format!("has {}, and ", labels.join(", "))
         };
-        let is_named = self.demand.listed.as_ref().is_some_and(|names| names.len() == 1);
+        let is_named = self.info.listed.as_ref().is_some_and(|names| names.len() == 1);
         match fitting {
-            _ if is_named || self.demand.constraints.named.is_some() => {
+            _ if is_named || self.info.constraints.named.is_some() => {
                 format!("{name} is the node that the pod names")
             }
             _ if size > SMALL_FLEET => {
@@ -125,13 +125,13 @@ impl Trial<'_> {
         if hosts.is_empty() {
             return "no board has joined; add one with `drupe token create`".into();
         }
-        let (demand, exists) = (&self.demand, |name: &&str| self.fleet.position(name).is_ok());
-        let names: Vec<_> = demand
+        let (info, exists) = (&self.info, |name: &&str| self.fleet.position(name).is_ok());
+        let names: Vec<_> = info
             .constraints
             .named
             .as_deref()
             .into_iter()
-            .chain(demand.listed.iter().flatten().copied())
+            .chain(info.listed.iter().flatten().copied())
             .collect();
         if let Some(name) = names.first().filter(|_| !names.iter().any(exists)) {
             let near = closest(name, hosts.iter().map(|host| host.name()));
@@ -141,25 +141,25 @@ impl Trial<'_> {
             );
         }
 
-        let mends = |host: usize| -> Vec<Mend> {
-            self.objections(host).flat_map(|objection| objection.mends(&hosts[host].node)).collect()
+        let fixes = |host: usize| -> Vec<Fix> {
+            self.rejections(host).flat_map(|rejection| rejection.fixes(&hosts[host].node)).collect()
         };
         let effort = |&host: &usize| {
-            (mends(host).iter().map(|hint| hint.cost).sum::<u32>(), self.shortfall(host))
+            (fixes(host).iter().map(|fix| fix.cost).sum::<u32>(), self.shortfall(host))
         };
         let Some(nearest) = self.judged().into_iter().min_by_key(effort) else {
             return "the pod's matchFields ask for two names at once".into();
         };
-        let mut unmet = (demand.constraints.clauses.iter())
-            .filter(|clause| clause.fence.is_none())
+        let mut unmet = (info.constraints.clauses.iter())
+            .filter(|clause| clause.enforced.is_none())
             .flat_map(|clause| clause.unmet(&hosts[nearest].node));
         if let Some(hint) = unmet.find_map(|(wanted, _)| self.typo(wanted)) {
             return hint;
         }
-        let mut texts: Vec<_> = mends(nearest).into_iter().map(|hint| hint.text).collect();
+        let mut texts: Vec<_> = fixes(nearest).into_iter().map(|fix| fix.text).collect();
         texts.dedup();
-        if texts.len() > MENDS_SHOWN {
-            let rest = texts.split_off(MENDS_SHOWN - 1).len();
+        if texts.len() > FIXES_SHOWN {
+            let rest = texts.split_off(FIXES_SHOWN - 1).len();
             texts.push(format!("after {rest} more changes"));
         }
         format!("{} would fit {}", hosts[nearest].name(), texts.join(" and "))
@@ -167,24 +167,24 @@ impl Trial<'_> {
 
     /// How much of its requests the pod would not get, in thousandths of each.
     fn shortfall(&self, host: usize) -> u128 {
-        let share = |objection| match objection {
-            Objection::Insufficient { wanted, free, .. } => {
+        let share = |rejection| match rejection {
+            Rejection::Insufficient { wanted, free, .. } => {
                 u128::from(wanted - free) * 1000 / u128::from(wanted)
             }
             _ => 0,
         };
-        self.objections(host).map(share).sum()
+        self.rejections(host).map(share).sum()
     }
 
     /// A label or a value that no node has, where one that is spelled almost so exists.
     fn typo(&self, wanted: &Requirement) -> Option<String> {
-        let (atlas, key) = (self.fleet.atlas(), &wanted.key);
-        if atlas.values(key).next().is_none() {
-            let near = closest(key, atlas.keys())?;
+        let (label_index, key) = (self.fleet.label_index(), &wanted.key);
+        if label_index.values(key).next().is_none() {
+            let near = closest(key, label_index.keys())?;
             return Some(format!("no node has the label `{key}`; did you mean `{near}`?"));
         }
         let value = wanted.values.first().filter(|_| wanted.operator == Some(Operator::In))?;
-        if atlas.values(key).any(|(known, _)| wanted.admits(Some(known))) {
+        if label_index.values(key).any(|(known, _)| wanted.admits(Some(known))) {
             return None;
         }
         // rack-4 is no misspelling of rack-1, nor eu-a of eu-b.
@@ -193,7 +193,10 @@ impl Trial<'_> {
         };
         let near = closest(
             value,
-            atlas.values(key).map(|(known, _)| known).filter(|known| stem(known) != stem(value)),
+            label_index
+                .values(key)
+                .map(|(known, _)| known)
+                .filter(|known| stem(known) != stem(value)),
         )?;
         Some(format!("no node has `{key}={value}`; did you mean `{near}`?"))
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use drupe_model::{Labels, Node, PersistentVolumeClaim, Pod};
 
-use crate::atlas::Atlas;
 use crate::host::Host;
+use crate::label_index::LabelIndex;
 
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -18,13 +18,13 @@ pub struct Fleet {
     /// By name, so that no answer depends on the order in which they came.
     hosts: Vec<Host>,
     /// Dropped when a node or a label changes, and made again when it is needed.
-    atlas: OnceCell<Atlas>,
+    label_index: OnceCell<LabelIndex>,
     pub(crate) namespaces: BTreeMap<String, Labels>,
     /// By namespace and name.
     claims: BTreeMap<(String, String), Claim>,
     pub(crate) pods: usize,
     /// How many of them attract or repel others.
-    pub(crate) opinionated: usize,
+    pub(crate) pods_with_affinity: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -39,8 +39,8 @@ impl Fleet {
         &self.hosts
     }
 
-    pub(crate) fn atlas(&self) -> &Atlas {
-        self.atlas.get_or_init(|| Atlas::new(&self.hosts))
+    pub(crate) fn label_index(&self) -> &LabelIndex {
+        self.label_index.get_or_init(|| LabelIndex::new(&self.hosts))
     }
 
     pub(crate) fn position(&self, name: &str) -> Result<usize, usize> {
@@ -52,12 +52,12 @@ impl Fleet {
         match self.position(&node.metadata.name) {
             Ok(index) => {
                 if self.hosts[index].node.metadata.labels != node.metadata.labels {
-                    self.atlas.take();
+                    self.label_index.take();
                 }
                 self.hosts[index].set_node(node);
             }
             Err(index) => {
-                self.atlas.take();
+                self.label_index.take();
                 self.hosts.insert(index, Host::new(node));
             }
         }
@@ -65,7 +65,7 @@ impl Fleet {
 
     pub fn remove_node(&mut self, name: &str) {
         let Ok(index) = self.position(name) else { return };
-        self.atlas.take();
+        self.label_index.take();
         self.hosts.remove(index).pods().for_each(|pod| self.forget(pod));
     }
 
@@ -107,7 +107,7 @@ impl Fleet {
             }
         }
         self.pods += 1;
-        self.opinionated += usize::from(is_opinionated(&pod));
+        self.pods_with_affinity += usize::from(has_pod_affinity(&pod));
         self.hosts[index].add(pod);
     }
 
@@ -119,11 +119,11 @@ impl Fleet {
 
     fn forget(&mut self, pod: &Pod) {
         self.pods -= 1;
-        self.opinionated -= usize::from(is_opinionated(pod));
+        self.pods_with_affinity -= usize::from(has_pod_affinity(pod));
     }
 }
 
-pub(crate) fn is_opinionated(pod: &Pod) -> bool {
+pub(crate) fn has_pod_affinity(pod: &Pod) -> bool {
     let affinity = &pod.spec.affinity;
     [&affinity.pod_affinity, &affinity.pod_anti_affinity]
         .iter()

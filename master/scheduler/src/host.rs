@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drupe_model::pod::ContainerPort;
+use drupe_model::pod_spec::container::ContainerPort;
 use drupe_model::quantity::{CPU, MEMORY, PODS, countable};
 use drupe_model::{Node, Pod};
 
@@ -13,31 +13,31 @@ pub struct Host {
     pub is_ready: bool,
     /// Few are, and ranking the others then needs no look at their nodes.
     pub is_tainted: bool,
-    /// Each pod, with its [`family`].
+    /// Each pod, with its [`owner_hash`].
     pods: Vec<(Arc<Pod>, Option<u64>)>,
     pub ports: Vec<ContainerPort>,
     pub most_pods: u64,
     /// Every pod is weighed against these two, so they need no look-up.
-    pub cpu: Stock,
-    pub memory: Stock,
-    others: BTreeMap<String, Stock>,
+    pub cpu: Capacity,
+    pub memory: Capacity,
+    others: BTreeMap<String, Capacity>,
 }
 
 /// In thousandths. The sum is wide, so that a huge request can be taken back exactly.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stock {
+pub struct Capacity {
     pub allocatable: u64,
     pub requested: u128,
 }
 
-impl Stock {
+impl Capacity {
     pub fn free(self) -> u64 {
         self.allocatable.saturating_sub(self.requested.try_into().unwrap_or(u64::MAX))
     }
 }
 
 /// The same for the replicas of one revision of a workload, until they are deleted.
-pub fn family(pod: &Pod) -> Option<u64> {
+pub fn owner_hash(pod: &Pod) -> Option<u64> {
     pod.metadata
         .controller()
         .filter(|_| !pod.metadata.is_deleted())
@@ -63,13 +63,13 @@ impl Host {
     }
 
     pub fn set_node(&mut self, node: Arc<Node>) {
-        for stock in self.others.values_mut().chain([&mut self.cpu, &mut self.memory]) {
-            stock.allocatable = 0;
+        for capacity in self.others.values_mut().chain([&mut self.cpu, &mut self.memory]) {
+            capacity.allocatable = 0;
         }
         for (resource, amount) in &node.status.allocatable {
-            self.stock_mut(resource).allocatable = countable(resource, amount.millis());
+            self.capacity_mut(resource).allocatable = countable(resource, amount.millis());
         }
-        (self.most_pods, self.is_ready) = (self.stock(PODS).allocatable / 1000, node.is_ready());
+        (self.most_pods, self.is_ready) = (self.capacity(PODS).allocatable / 1000, node.is_ready());
         self.is_tainted = !node.spec.taints.is_empty();
         self.node = node;
     }
@@ -82,11 +82,11 @@ impl Host {
         self.pods.iter().map(|(pod, _)| pod)
     }
 
-    pub fn count_family(&self, family: u64) -> usize {
-        self.pods.iter().filter(|(_, theirs)| *theirs == Some(family)).count()
+    pub fn count_replicas(&self, owner_hash: u64) -> usize {
+        self.pods.iter().filter(|(_, theirs)| *theirs == Some(owner_hash)).count()
     }
 
-    pub fn stock(&self, resource: &str) -> Stock {
+    pub fn capacity(&self, resource: &str) -> Capacity {
         match resource {
             CPU => self.cpu,
             MEMORY => self.memory,
@@ -94,7 +94,7 @@ impl Host {
         }
     }
 
-    fn stock_mut(&mut self, resource: &str) -> &mut Stock {
+    fn capacity_mut(&mut self, resource: &str) -> &mut Capacity {
         match resource {
             CPU => &mut self.cpu,
             MEMORY => &mut self.memory,
@@ -104,11 +104,11 @@ impl Host {
 
     pub fn add(&mut self, pod: Arc<Pod>) {
         for (resource, amount) in pod.spec.requests() {
-            self.stock_mut(resource).requested += u128::from(amount);
+            self.capacity_mut(resource).requested += u128::from(amount);
         }
         self.ports.extend(pod.spec.host_ports().cloned());
-        let family = family(&pod);
-        self.pods.push((pod, family));
+        let owner_hash = owner_hash(&pod);
+        self.pods.push((pod, owner_hash));
     }
 
     /// Returns the pod as it was added.
@@ -120,7 +120,7 @@ impl Host {
         let index = self.pods().position(is_it)?;
         let (removed, _) = self.pods.swap_remove(index);
         for (resource, amount) in removed.spec.requests() {
-            self.stock_mut(resource).requested -= u128::from(amount);
+            self.capacity_mut(resource).requested -= u128::from(amount);
         }
         if removed.spec.host_ports().next().is_some() {
             self.ports = self.pods().flat_map(|pod| pod.spec.host_ports()).cloned().collect();

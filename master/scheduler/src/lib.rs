@@ -4,35 +4,35 @@
 //! each, `rules` judges a node, `search` says which nodes to judge, `score` ranks those that
 //! pass, and `explain` puts all that into words.
 
-mod atlas;
-mod census;
 mod constraints;
-mod demand;
 mod explain;
 mod fleet;
 mod host;
+mod label_index;
+mod messages;
+mod pod_info;
 mod rules;
 mod score;
 mod search;
-mod words;
+mod topology;
 
 use std::sync::Arc;
 
 use drupe_model::Pod;
 use drupe_model::api::why::Explanation;
 
-use self::census::Census;
-use self::demand::Demand;
+use self::pod_info::PodInfo;
+use self::topology::TopologyCounts;
 
 pub use self::constraints::NodeConstraints;
 pub use self::fleet::Fleet;
-use self::rules::{Trial, Wished};
+use self::rules::{Evaluation, MatchCache};
 
 /// While it lasts pods are only added, so what it has counted for one serves for the next.
 pub struct Round<'a> {
     fleet: &'a mut Fleet,
-    census: Census,
-    wished: Wished,
+    counts: TopologyCounts,
+    match_cache: MatchCache,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,39 +48,44 @@ pub struct Verdict {
 
 impl<'a> Round<'a> {
     pub fn new(fleet: &'a mut Fleet) -> Self {
-        Self { fleet, census: Census::default(), wished: Wished::default() }
+        Self { fleet, counts: TopologyCounts::default(), match_cache: MatchCache::default() }
     }
 
-    fn trial<'t>(&'t mut self, pod: &'t Pod) -> Trial<'t> {
-        let demand = Demand::new(pod, self.fleet, &mut self.census);
-        let is_wished = self.wished.by(&demand.constraints, self.fleet);
-        Trial { fleet: self.fleet, census: &self.census, demand, is_wished }
+    fn evaluation<'t>(&'t mut self, pod: &'t Pod) -> Evaluation<'t> {
+        let info = PodInfo::new(pod, self.fleet, &mut self.counts);
+        // The cache is as long as the fleet, and is of no use to a pod that names its node.
+        let is_known_match = match info.listed {
+            Some(_) => &[],
+            None => self.match_cache.by(&info.constraints, self.fleet),
+        };
+        Evaluation { fleet: self.fleet, counts: &self.counts, info, is_known_match }
     }
 
     /// It binds nothing.
     pub fn place(&mut self, pod: &Pod) -> Verdict {
-        let trial = self.trial(pod);
-        let (hosts, found) = (trial.fleet.hosts(), trial.search());
+        let evaluation = self.evaluation(pod);
+        let (hosts, found) = (evaluation.fleet.hosts(), evaluation.search());
         let name = |&host: &usize| hosts[host].name().to_owned();
-        let chosen = trial.rank(&found).into_iter().min().map(|rank| rank.host);
+        let chosen = evaluation.rank(&found).into_iter().min().map(|rank| rank.host);
         Verdict {
             node: chosen.as_ref().map(name),
             feasible: (hosts.len() <= search::SMALL_FLEET)
                 .then(|| found.iter().map(name).collect()),
-            refusal: chosen.is_none().then(|| trial.summary()),
-            advice: chosen.map_or_else(|| trial.advice(), |host| trial.choice(host, found.len())),
+            refusal: chosen.is_none().then(|| evaluation.summary()),
+            advice: chosen
+                .map_or_else(|| evaluation.advice(), |host| evaluation.choice(host, found.len())),
         }
     }
 
     /// Judges every node, by every rule.
     pub fn explain(&mut self, pod: &Pod) -> Explanation {
-        self.trial(pod).explain()
+        self.evaluation(pod).explain()
     }
 
     /// The pod names its node, and is not yet bound.
     pub fn bind(&mut self, pod: Arc<Pod>) {
         if let Ok(host) = self.fleet.position(&pod.spec.node_name) {
-            self.census.add(host, &pod, self.fleet);
+            self.counts.add(host, &pod, self.fleet);
             self.fleet.bind(pod);
         }
     }

@@ -2,35 +2,35 @@
 
 use std::cell::Cell;
 
-use drupe_model::node::Taint;
-use drupe_model::pod::ContainerPort;
-
-use crate::census::{Census, Tally};
-use crate::demand::Demand;
-use drupe_model::fence::COLLECTIONS_ANNOTATION;
+use drupe_model::pod_spec::container::ContainerPort;
+use drupe_model::pod_spec::enforced::COLLECTIONS_ANNOTATION;
+use drupe_model::taint::Taint;
+use drupe_wire::level::Feature;
 
 use crate::constraints::{Clause, NodeConstraints};
 use crate::fleet::{Claim, Fleet};
 use crate::host::Host;
+use crate::pod_info::PodInfo;
+use crate::topology::{Counter, TopologyCounts};
 
 /// One pod, against the fleet as it is.
-pub struct Trial<'a> {
+pub struct Evaluation<'a> {
     pub fleet: &'a Fleet,
-    pub census: &'a Census,
-    pub demand: Demand<'a>,
+    pub counts: &'a TopologyCounts,
+    pub info: PodInfo<'a>,
     /// For each host, whether it is known to meet the pod's wishes.
-    pub is_wished: &'a [Cell<bool>],
+    pub is_known_match: &'a [Cell<bool>],
 }
 
 /// Pods in a row mostly have the same wishes, and in a large fleet each look at a node's labels
 /// misses the cache. So the hosts that met the last pod's wishes are remembered.
 #[derive(Default)]
-pub struct Wished {
+pub struct MatchCache {
     constraints: Option<NodeConstraints>,
     hosts: Vec<Cell<bool>>,
 }
 
-impl Wished {
+impl MatchCache {
     pub fn by(&mut self, constraints: &NodeConstraints, fleet: &Fleet) -> &[Cell<bool>] {
         if self.constraints.as_ref() != Some(constraints) {
             self.constraints = Some(constraints.clone());
@@ -45,10 +45,11 @@ const SHARE_OF_FREE_PODS: u64 = 10;
 
 /// Why a node cannot take a pod.
 #[derive(Clone, Copy)]
-pub enum Objection<'a> {
+pub enum Rejection<'a> {
     OtherNamed,
     Cordoned,
     NotReady,
+    OldAgent(Feature),
     Taint(&'a Taint),
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
@@ -68,22 +69,23 @@ pub enum Objection<'a> {
     },
     NoDomain(&'a str),
     Skew {
-        tally: &'a Tally,
+        counter: &'a Counter,
         skew: u32,
         most: u32,
     },
-    NoPartner(&'a Tally),
-    Shuns(&'a Tally),
-    ShunnedBy(&'a Tally),
+    Affinity(&'a Counter),
+    AntiAffinity(&'a Counter),
+    ExistingAntiAffinity(&'a Counter),
 }
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     /// The one function that judges a node. It does only as much work as is read of it.
-    pub fn objections(&self, index: usize) -> impl Iterator<Item = Objection<'_>> {
+    pub fn rejections(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
         let host = &self.fleet.hosts()[index];
-        let unmet = (!self.is_wished[index].get())
-            .then(|| self.demand.constraints.objections(&host.node, host.is_ready));
+        let unmet = (!self.is_known_match.get(index).is_some_and(Cell::get))
+            .then(|| self.info.constraints.rejections(&host.node, host.is_ready));
         (unmet.into_iter().flatten())
+            .chain(self.agent(host))
             .chain(self.room(host))
             .chain(self.data(host))
             .chain(self.spread(index))
@@ -91,67 +93,80 @@ impl Trial<'_> {
     }
 
     pub fn fits(&self, host: usize) -> bool {
-        let fits = self.objections(host).next().is_none();
-        self.is_wished[host].update(|was| was || fits);
+        let fits = self.rejections(host).next().is_none();
+        if let Some(is_known_match) = self.is_known_match.get(host).filter(|_| fits) {
+            is_known_match.set(true);
+        }
         fits
     }
 
-    fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {
-        let taken = (self.demand.ports.iter())
+    fn agent<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+        let missing = self.info.features.iter().filter(|feature| !host.node.supports(**feature));
+        missing.copied().map(Rejection::OldAgent)
+    }
+
+    fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+        let taken = (self.info.ports.iter())
             .filter(|port| host.ports.iter().any(|other| other.clashes_with(port)))
-            .map(|port| Objection::PortTaken(port));
+            .map(|port| Rejection::PortTaken(port));
         let full = (host.pods().len() as u64 >= host.most_pods)
-            .then_some(Objection::TooManyPods(host.most_pods));
-        let lacking = self.demand.requests.iter().filter_map(|&(resource, wanted)| {
-            let free = host.stock(resource).free();
-            (wanted > free).then_some(Objection::Insufficient { resource, wanted, free })
+            .then_some(Rejection::TooManyPods(host.most_pods));
+        let lacking = self.info.requests.iter().filter_map(|&(resource, wanted)| {
+            let free = host.capacity(resource).free();
+            (wanted > free).then_some(Rejection::Insufficient { resource, wanted, free })
         });
         taken.chain(full).chain(full.is_none().then(|| self.share(host)).flatten()).chain(lacking)
     }
 
     /// Users' pods of one namespace never fill a board by their number alone.
-    fn share(&self, host: &Host) -> Option<Objection<'static>> {
-        let (metadata, all) = (&self.demand.pod.metadata, host.pods().len() as u64);
+    fn share(&self, host: &Host) -> Option<Rejection<'static>> {
+        let (metadata, all) = (&self.info.pod.metadata, host.pods().len() as u64);
         let most = SHARE_OF_FREE_PODS.saturating_mul(host.most_pods - all);
         if all < most || !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
             return None;
         }
         let own = host.pods().filter(|pod| pod.metadata.namespace == metadata.namespace).count();
-        (own as u64 >= most).then_some(Objection::ShareTaken(own))
+        (own as u64 >= most).then_some(Rejection::ShareTaken(own))
     }
 
-    fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Objection<'s>> {
-        let pod = self.demand.pod;
+    fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+        let pod = self.info.pod;
         pod.spec.claims().filter_map(move |claim| match self.fleet.claim(pod, claim) {
-            None => Some(Objection::NoClaim(claim)),
+            None => Some(Rejection::NoClaim(claim)),
             Some(Claim::On(node)) if node != host.name() => {
-                Some(Objection::DataElsewhere { claim, node })
+                Some(Rejection::DataElsewhere { claim, node })
             }
             Some(_) => None,
         })
     }
 
-    fn spread(&self, host: usize) -> impl Iterator<Item = Objection<'_>> {
-        self.demand.spreads.iter().filter(|spread| spread.rule.is_hard()).filter_map(
-            move |spread| {
-                let (tally, most) = (&self.census.tallies[spread.tally], spread.rule.max_skew);
-                let Some(count) = tally.count(host) else {
-                    return Some(Objection::NoDomain(&tally.key));
-                };
-                let skew = (count + spread.own).saturating_sub(spread.least);
-                (skew > most).then_some(Objection::Skew { tally, skew, most })
-            },
-        )
+    fn spread(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
+        self.info.spreads.iter().filter(|spread| spread.rule.is_hard()).filter_map(move |spread| {
+            let (counter, most) = (&self.counts.counters[spread.counter], spread.rule.max_skew);
+            let Some(count) = counter.count(host) else {
+                return Some(Rejection::NoDomain(&counter.key));
+            };
+            let skew = (count + spread.own).saturating_sub(spread.least);
+            (skew > most).then_some(Rejection::Skew { counter, skew, most })
+        })
     }
 
-    fn neighbours(&self, host: usize) -> impl Iterator<Item = Objection<'_>> {
-        let (demand, tally) = (&self.demand, |&tally: &usize| &self.census.tallies[tally]);
-        let lacks = move |tally: &&Tally| {
-            tally.count(host).is_none_or(|count| count == 0 && !demand.is_pioneer)
+    fn neighbours(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
+        let (info, counter) = (&self.info, |&counter: &usize| &self.counts.counters[counter]);
+        let lacks = move |counter: &&Counter| {
+            counter.count(host).is_none_or(|count| count == 0 && !info.is_first_of_group)
         };
-        let has = move |tally: &&Tally| tally.count(host) > Some(0);
-        (demand.partners.iter().map(tally).filter(lacks).map(Objection::NoPartner))
-            .chain(demand.shunned.iter().map(tally).filter(has).map(Objection::Shuns))
-            .chain(demand.shunning.iter().map(tally).filter(has).map(Objection::ShunnedBy))
+        let has = move |counter: &&Counter| counter.count(host) > Some(0);
+        (info.affinities.iter().map(counter).filter(lacks).map(Rejection::Affinity))
+            .chain(
+                info.anti_affinities.iter().map(counter).filter(has).map(Rejection::AntiAffinity),
+            )
+            .chain(
+                info.existing_anti_affinities
+                    .iter()
+                    .map(counter)
+                    .filter(has)
+                    .map(Rejection::ExistingAntiAffinity),
+            )
     }
 }

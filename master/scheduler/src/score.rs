@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use drupe_model::node::Effect;
 use drupe_model::quantity::{CPU, MEMORY};
+use drupe_model::taint::Effect;
 
-use crate::host::{Stock, family};
-use crate::rules::Trial;
+use crate::host::{Capacity, owner_hash};
+use crate::rules::Evaluation;
 
 /// Most manifests request nothing. Each pod weighs this much more, so that those spread too.
 const CPU_OVERHEAD: u128 = 100;
@@ -25,7 +25,7 @@ pub struct Rank {
     pub host: usize,
 }
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     /// A score is relative to the other hosts that fit.
     pub fn rank(&self, hosts: &[usize]) -> Vec<Rank> {
         let mut scores = vec![0; hosts.len()];
@@ -38,19 +38,19 @@ impl Trial<'_> {
         for (weight, part) in parts {
             scores.iter_mut().zip(part).for_each(|(score, points)| *score += weight * points);
         }
-        let (family, cpu, memory) =
-            (family(self.demand.pod), self.demand.request(CPU), self.demand.request(MEMORY));
+        let (owner_hash, cpu, memory) =
+            (owner_hash(self.info.pod), self.info.request(CPU), self.info.request(MEMORY));
         let rank = |(&index, score): (&usize, i64)| {
             let host = &self.fleet.hosts()[index];
-            let share = |stock: Stock, wanted: u64, overhead: u128| {
-                let used = stock.requested
+            let share = |capacity: Capacity, wanted: u64, overhead: u128| {
+                let used = capacity.requested
                     + u128::from(wanted)
                     + (host.pods().len() as u128 + 1) * overhead;
-                used * 500_000 / u128::from(stock.allocatable.max(1))
+                used * 500_000 / u128::from(capacity.allocatable.max(1))
             };
             Rank {
                 score: Reverse(score),
-                siblings: family.map_or(0, |family| host.count_family(family)),
+                siblings: owner_hash.map_or(0, |owner_hash| host.count_replicas(owner_hash)),
                 load: share(host.cpu, cpu, CPU_OVERHEAD)
                     + share(host.memory, memory, MEMORY_OVERHEAD),
                 pods: host.pods().len(),
@@ -67,7 +67,7 @@ impl Trial<'_> {
             let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
             let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
             let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
-            soft.map(|taint| i64::from(!self.demand.constraints.tolerates(taint))).sum()
+            soft.map(|taint| i64::from(!self.info.constraints.tolerates(taint))).sum()
         };
         percent_of_most(hosts.iter().map(unwelcoming).collect())
             .into_iter()
@@ -77,8 +77,9 @@ impl Trial<'_> {
 
     fn node_affinity(&self, hosts: &[usize]) -> Vec<i64> {
         let liking = |&host: &usize| {
-            let terms = self.demand.pod.spec.affinity.node_affinity.preferred.iter();
-            let met = terms.filter(|term| term.preference.matches(&self.fleet.hosts()[host].node));
+            let terms = self.info.pod.spec.affinity.node_affinity.preferred.iter();
+            let met = terms
+                .filter(|term| term.preference.matches(&self.fleet.hosts()[host].node.metadata));
             met.map(|term| i64::from(term.weight)).sum()
         };
         percent_of_most(hosts.iter().map(liking).collect())
@@ -88,8 +89,8 @@ impl Trial<'_> {
     fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
         let liking = |&host: &usize| {
             let count =
-                |tally: usize| i64::from(self.census.tallies[tally].count(host).unwrap_or(0));
-            self.demand.weights.iter().map(|&(tally, weight)| weight * count(tally)).sum()
+                |counter: usize| i64::from(self.counts.counters[counter].count(host).unwrap_or(0));
+            self.info.weights.iter().map(|&(counter, weight)| weight * count(counter)).sum()
         };
         let sums: Vec<i64> = hosts.iter().map(liking).collect();
         let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
@@ -101,28 +102,32 @@ impl Trial<'_> {
 
     #[expect(clippy::cast_possible_truncation, reason = "a rounded count of pods fits")]
     fn soft_spread(&self, hosts: &[usize]) -> Vec<i64> {
-        let soft = self.demand.spreads.iter().filter(|spread| !spread.rule.is_hard());
-        let rules: Vec<_> =
-            soft.map(|spread| (&self.census.tallies[spread.tally], spread.rule.max_skew)).collect();
+        let soft = self.info.spreads.iter().filter(|spread| !spread.rule.is_hard());
+        let rules: Vec<_> = soft
+            .map(|spread| (&self.counts.counters[spread.counter], spread.rule.max_skew))
+            .collect();
         if rules.is_empty() {
             return Vec::new();
         }
         let has_keys =
-            |host: &&usize| rules.iter().all(|(tally, _)| tally.domain(**host).is_some());
+            |host: &&usize| rules.iter().all(|(counter, _)| counter.domain(**host).is_some());
         // A pod counts for more where there are more domains to choose from.
         let weights: Vec<_> = (rules.iter())
-            .map(|(tally, _)| {
+            .map(|(counter, _)| {
                 hosts
                     .iter()
                     .filter(has_keys)
-                    .map(|&host| tally.domain(host))
+                    .map(|&host| counter.domain(host))
                     .collect::<BTreeSet<_>>()
             })
             .map(|domains| (domains.len() as f64 + 2.0).ln())
             .collect();
         let crowding = |&host: &usize| {
-            let parts = rules.iter().zip(&weights).map(|((tally, max_skew), weight)| {
-                Some(f64::from(tally.count(host)?) * weight + f64::from(max_skew.saturating_sub(1)))
+            let parts = rules.iter().zip(&weights).map(|((counter, max_skew), weight)| {
+                Some(
+                    f64::from(counter.count(host)?) * weight
+                        + f64::from(max_skew.saturating_sub(1)),
+                )
             });
             parts.sum::<Option<f64>>().map(|sum| sum.round() as i64)
         };

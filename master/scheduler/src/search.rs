@@ -1,17 +1,17 @@
 //! Which nodes to judge. A small fleet is judged whole. A large one is sampled, as kube-scheduler
 //! does, but the search ends only when a node fits or none is left.
 
-use drupe_model::node::HOSTNAME_LABEL;
+use drupe_model::node_labels::HOSTNAME_LABEL;
 
-use crate::atlas::{Hosts, shortlist};
-use crate::rules::Trial;
+use crate::label_index::{Hosts, shortlist};
+use crate::rules::Evaluation;
 
 /// A fleet of up to this many nodes is judged whole.
 pub const SMALL_FLEET: usize = 100;
 /// The best of so few is nearly the best of all, and each look at a node is a miss of the cache.
 const SAMPLE: usize = 16;
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     /// Hosts that fit, in the order of their names.
     pub fn search(&self) -> Vec<usize> {
         let size = self.fleet.hosts().len();
@@ -20,23 +20,25 @@ impl Trial<'_> {
         }
         let mut found = Vec::new();
         // A sample of all could miss the few nodes that the pod is drawn to.
-        let demand = &self.demand;
-        let by_label: Vec<_> = (demand.pod.spec.affinity.node_affinity.preferred.iter())
+        let info = &self.info;
+        let by_label: Vec<_> = (info.pod.spec.affinity.node_affinity.preferred.iter())
             .filter_map(|preferred| {
                 shortlist(std::slice::from_ref(&preferred.preference), self.fleet)
             })
             .collect();
-        let liked = demand.weights.iter().filter(|(_, weight)| *weight > 0).map(|(tally, _)| tally);
+        let liked =
+            info.weights.iter().filter(|(_, weight)| *weight > 0).map(|(counter, _)| counter);
         let by_pods =
-            liked.chain(&demand.partners).map(|&tally| &*self.census.tallies[tally].hosts);
+            liked.chain(&info.affinities).map(|&counter| &*self.counts.counters[counter].hosts);
         for hosts in by_label.iter().map(|hosts| &**hosts).chain(by_pods) {
             self.sample(hosts.len(), |place| hosts[place], &mut found);
         }
-        let is_by_host =
-            |&tally: &usize| !found.is_empty() && self.census.tallies[tally].key == HOSTNAME_LABEL;
+        let is_by_host = |&counter: &usize| {
+            !found.is_empty() && self.counts.counters[counter].key == HOSTNAME_LABEL
+        };
         match self.candidates() {
             // No other host could fit.
-            _ if !demand.is_pioneer && demand.partners.iter().any(is_by_host) => {}
+            _ if !info.is_first_of_group && info.affinities.iter().any(is_by_host) => {}
             Some(hosts) => self.sample(hosts.len(), |place| hosts[place], &mut found),
             None => self.sample(size, |place| place, &mut found),
         }
@@ -47,7 +49,7 @@ impl Trial<'_> {
 
     /// Holds every host that fits. Absent if that may be any.
     fn candidates(&self) -> Option<Hosts> {
-        let constraints = &self.demand.constraints;
+        let constraints = &self.info.constraints;
         match &constraints.named {
             Some(name) => Some(self.fleet.position(name).into_iter().collect()),
             None => (constraints

@@ -71,7 +71,7 @@ impl Access {
         for path in paths {
             let bytes =
                 std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let documents = drupe_model::file::parse(&bytes)
+            let documents = drupe_import::file::parse(&bytes)
                 .map_err(|e| anyhow!("{}", e.at(&path.display())))?;
             files.extend(documents.into_iter().map(|document| (path, document.value)));
         }

@@ -10,10 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use drupe_core::controllers::machine::{Task, finish, tasks};
+use drupe_core::kinds::node_group::tasks::{Task, finish, tasks};
 use drupe_core::{admission, enrol};
-use drupe_model::group::GROUP_LABEL;
-use drupe_model::node::HOSTNAME_LABEL;
+use drupe_model::node_labels::{GROUP_LABEL, HOSTNAME_LABEL};
 use drupe_model::{Kind, Token};
 use drupe_wire::limits::TEXT_BYTES;
 use drupe_wire::text::sanitize;

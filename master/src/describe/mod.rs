@@ -3,9 +3,9 @@
 mod page;
 mod pod;
 
-use drupe_model::api::table::{cells, columns, pairs};
-use drupe_model::meta::LAST_APPLIED;
-use drupe_model::summary::{expires, token_status};
+use drupe_model::kinds::token::token_status;
+use drupe_model::meta::{LAST_APPLIED, pairs};
+use drupe_model::time::expires;
 use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
 
 use self::page::Page;
@@ -143,7 +143,12 @@ pub async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<St
         }
         Object::Event(event) => page.field(&event.reason, &event.message),
         _ => {
-            let cells = columns(object.kind()).concat().into_iter().zip(cells(object, page.now));
+            let cells = object
+                .kind()
+                .columns()
+                .into_iter()
+                .map(|(name, _)| name)
+                .zip(object.cells(page.now));
             cells
                 .filter(|(name, _)| !matches!(*name, "Name" | "Age"))
                 .for_each(|(name, cell)| page.field(name, cell));

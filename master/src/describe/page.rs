@@ -1,9 +1,10 @@
 //! A page of fields and tables, and what it says of a node.
 
 use drupe_model::api::table::or_none;
+use drupe_model::kinds::node::{node_status, roles};
+use drupe_model::kinds::pod::pod_status;
 use drupe_model::meta::Conditions;
 use drupe_model::quantity::{CPU, MEMORY};
-use drupe_model::summary::{node_status, pod_status, roles};
 use drupe_model::{Event, Node, Object, Pod, Time, Typed};
 
 use crate::output::align;

@@ -1,12 +1,12 @@
 //! What a page says of a pod, or of a workload's template.
 
-use drupe_model::affinity::NodeTerm;
-use drupe_model::api::table::pairs;
-use drupe_model::apps::PodTemplate;
-use drupe_model::pod::{Container, ContainerState, PodSpec};
+use drupe_model::kinds::pod::{ContainerState, placement, pod_status};
+use drupe_model::meta::pairs;
+use drupe_model::pod_spec::affinity::NodeTerm;
+use drupe_model::pod_spec::container::Container;
+use drupe_model::pod_spec::{PodSpec, PodTemplate};
 use drupe_model::quantity::Quantities;
 use drupe_model::selector::LabelSelector;
-use drupe_model::summary::{placement, pod_status};
 use drupe_model::{Pod, Time};
 
 use super::page::{Page, lines};

@@ -67,7 +67,7 @@ pub fn files(
 
 /// What is there already, such as a user's account, is kept.
 fn user_data(boot: &Boot, card: &Card) -> anyhow::Result<Value> {
-    let documents = drupe_model::file::parse(&boot.read("user-data")?)
+    let documents = drupe_import::file::parse(&boot.read("user-data")?)
         .map_err(|e| anyhow!(e.at(&"user-data")))?;
     let mut config = documents.into_iter().next().map_or(json!({}), |document| document.value);
     let Some(fields) = config.as_object_mut() else {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_model::upgrade::{MAX_FILES, ReleaseFile};
+use drupe_model::kinds::upgrade::{MAX_FILES, ReleaseFile};
 use drupe_wire::upgrade::{is_version, statement};
 use ring::rand::SystemRandom;
 use ring::signature::EcdsaKeyPair;

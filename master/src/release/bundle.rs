@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use drupe_model::upgrade::ReleaseFile;
+use drupe_model::kinds::upgrade::ReleaseFile;
 use drupe_wire::upgrade::{MAX_FILE_BYTES, sha256_of};
 
 use super::Piece;

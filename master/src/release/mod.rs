@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, anyhow, ensure};
 use drupe_config::settings::Source;
-use drupe_model::upgrade::ReleaseFile;
+use drupe_model::kinds::upgrade::ReleaseFile;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING as P256, EcdsaKeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;

@@ -3,10 +3,11 @@
 pub mod status;
 
 use anyhow::{Context, bail, ensure};
-use drupe_model::apps::{PodTemplate, REVISION_ANNOTATION, TEMPLATE_HASH_LABEL};
-use drupe_model::lower::RESTARTED_ANNOTATION;
-use drupe_model::rollout::{WORKED, outcome};
-use drupe_model::{Key, Kind, Object, Time, patch};
+use drupe_model::kinds::deployment::REVISION_ANNOTATION;
+use drupe_model::pod_spec::PodTemplate;
+use drupe_model::rollout::{RESTARTED_ANNOTATION, TEMPLATE_HASH_LABEL, WORKED, outcome};
+use drupe_model::schema::patch;
+use drupe_model::{Key, Kind, Object, Time};
 use serde::Deserialize;
 use serde_json::json;
 

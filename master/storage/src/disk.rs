@@ -5,7 +5,6 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, bail, ensure};
 use drupe_model::api::backup::Backup;
-use drupe_model::stored::intent;
 use drupe_model::{Change, Kind, Object};
 use drupe_wire::sync::Stamp;
 use serde::{Deserialize, Serialize};
@@ -173,7 +172,7 @@ impl Disk {
             ends.entry(change.object().key()).or_insert((&change.old, &None)).1 = &change.new;
         }
         for (key, (old, new)) in ends {
-            let [old, new] = [old, new].map(|side| side.as_ref().and_then(intent));
+            let [old, new] = [old, new].map(|side| side.as_ref().and_then(Object::to_stored));
             if old != new {
                 let name = format!("{}/{}/{}", key.kind.name(), key.namespace, key.name);
                 writes.objects.insert(name, new.as_ref().map(serde_json::to_string).transpose()?);

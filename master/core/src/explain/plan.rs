@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan::{Plan, Start, Stop};
-use drupe_model::pod::{Phase, READY};
-use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed, lower};
+use drupe_model::kinds::pod::{Phase, READY};
+use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed, render};
 
 use crate::admission;
 use crate::authorization::Permissions;
-use crate::cluster::Now;
-use crate::controllers::Controllers;
+use crate::clock::Now;
+use crate::manager::Manager;
 use crate::store::Store;
 
 /// Each step of a rollout looks at all of the workload's pods.
@@ -20,7 +20,7 @@ const MAX_STEPS: usize = 500;
 
 pub struct Planner {
     store: Store,
-    controllers: Controllers,
+    manager: Manager,
     /// Of the user who asks. The plan tells only of pods that this user may see.
     permissions: Permissions,
     now: Now,
@@ -36,10 +36,10 @@ impl Planner {
             _ => None,
         });
         let (running, mut store) = (running.collect(), Store::new(0, 0).without_events());
-        let mut controllers = Controllers::load(&mut store, objects, now.wall);
-        controllers.accept_bindings();
-        controllers.scheduler.verdicts = Some(BTreeMap::new());
-        Self { store, controllers, permissions, now, running }
+        let mut manager = Manager::load(&mut store, objects, now.wall);
+        manager.skip_loaded_pods();
+        manager.scheduler.verdicts = Some(BTreeMap::new());
+        Self { store, manager, permissions, now, running }
     }
 
     /// As a write through the API.
@@ -113,7 +113,7 @@ impl Planner {
         let mut vacancies = BTreeMap::<_, Vec<_>>::new();
         stopped.iter().for_each(|pod| vacancies.entry(workload(pod)).or_default().push(stop(pod)));
 
-        let verdicts = self.controllers.scheduler.verdicts.take().unwrap_or_default();
+        let verdicts = self.manager.scheduler.verdicts.take().unwrap_or_default();
         let mut started: Vec<_> = (verdicts.into_iter().filter(|(key, _)| can_read(key)))
             .filter_map(|(key, verdict)| {
                 let pod = self.store.get(&key).and_then(Pod::of).filter(|pod| pod.is_active())?;
@@ -177,7 +177,7 @@ impl Planner {
         let mut told = Vec::new();
         // If nothing ran before, then nothing waits for a new pod to be ready or an old one to go.
         let is_awaited = !self.running.is_empty();
-        self.controllers.settle(&mut self.store, self.now, |change| {
+        self.manager.settle(&mut self.store, self.now, |change| {
             if let (old, Some(new)) = change.sides::<Pod>() {
                 let has_news = |old: &Pod| {
                     old.node().is_none()
@@ -213,5 +213,5 @@ pub fn run(pod: &mut Pod) {
 }
 
 fn workload(pod: &Pod) -> Option<(String, String)> {
-    Some((pod.metadata.namespace.clone(), lower::workload(&pod.metadata)?.name))
+    Some((pod.metadata.namespace.clone(), render::workload(&pod.metadata)?.name))
 }

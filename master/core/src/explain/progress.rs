@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
-use drupe_model::pod::{READY, SCHEDULED, Waiting};
+use drupe_model::kinds::pod::{READY, SCHEDULED, Waiting};
+use drupe_model::kinds::upgrade::UpgradeStatus;
 use drupe_model::rollout::{STAGES_ANNOTATION, WORKED, outcome};
-use drupe_model::upgrade::UpgradeStatus;
-use drupe_model::{Key, Node, Object, Pod, Time, Upgrade, apps};
+use drupe_model::{Key, Node, Object, Pod, Time, Upgrade, rollout};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::upgrade::Phase;
 
-use crate::controllers::deployment::{PROGRESSING, STALLED, has_template};
-use crate::controllers::history::History;
-use crate::controllers::upgrade::{Member, Standing, members, status};
-use crate::controllers::{Controllers, daemon_set, daemon_update};
 use crate::explain::why::pods_of;
+use crate::kinds::daemon_set::history::History;
+use crate::kinds::daemon_set::pods;
+use crate::kinds::deployment::has_template;
+use crate::kinds::deployment::status::{PROGRESSING, STALLED};
+use crate::kinds::upgrade::{BoardState, board_state};
+use crate::scheduler::Scheduler;
 use crate::store::Store;
 
 const MAX_NOTES: usize = 5;
@@ -51,7 +53,7 @@ fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
     if !rollout.failure.is_empty() && rollout.failed == revision {
         let state = match pod.ready_since() {
             Some(_) => "keeps the last good version",
-            None if pod.is_cut_off() => "is offline, and had given up the new version",
+            None if pod.is_disconnected() => "is offline, and had given up the new version",
             None => "has no version that is ready, and does not run the new one",
         };
         return Some((format!("{state}, because {}", rollout.failure), true));
@@ -66,7 +68,7 @@ fn step(pod: &Pod) -> &'static str {
     let rollout = &pod.status.rollout;
     match &rollout.trial {
         _ if rollout.stopping => "is stopping the old version",
-        Some(trial) if rollout.revision == apps::revision(&trial.fallback.metadata) => {
+        Some(trial) if rollout.revision == rollout::revision(&trial.fallback.metadata) => {
             "is pulling the new version"
         }
         _ if pod.works() => "waits until the new version has been ready for long enough",
@@ -77,7 +79,7 @@ fn step(pod: &Pod) -> &'static str {
 
 pub(crate) fn of(
     store: &Store,
-    controllers: &mut Controllers,
+    scheduler: &mut Scheduler,
     key: &Key,
     now: Time,
 ) -> Result<Progress, Failure> {
@@ -92,8 +94,8 @@ pub(crate) fn of(
     let (wanted, revision, min_ready_seconds) = match object {
         Object::DaemonSet(set) => {
             let wanted = set.status.desired_number_scheduled as usize;
-            let history = History::new(set, store.controlled(&set.metadata), &pods, now);
-            let revision = model.insert(daemon_set::model(set)).revision().to_owned();
+            let revision = model.insert(pods::model(set)).revision().to_owned();
+            let history = History::new(set, &revision, store);
             progress.is_halted = !set.spec.suspend && (history.is_halted() || wanted == 0);
             has_worked = set.spec.suspend || (wanted > 0 && history.has_worked(&revision));
             if set.spec.suspend {
@@ -109,8 +111,8 @@ pub(crate) fn of(
             }
             // A board that is online gets its pod at once.
             let pods = store.dependents(&set.metadata).filter_map(drupe_model::Typed::of);
-            progress.offline =
-                wanted.saturating_sub(pods.map(daemon_set::target).collect::<BTreeSet<_>>().len());
+            progress.offline = wanted
+                .saturating_sub(pods.filter_map(Pod::target_node).collect::<BTreeSet<_>>().len());
             (wanted, revision, set.spec.min_ready_seconds)
         }
         Object::Deployment(it) => {
@@ -127,7 +129,7 @@ pub(crate) fn of(
                 it.spec.replicas == Some(0) || new.is_some_and(|set| outcome(set) == WORKED);
             (
                 it.spec.replicas.unwrap_or_default() as usize,
-                new.map_or("", apps::revision).into(),
+                new.map_or("", rollout::revision).into(),
                 it.spec.min_ready_seconds,
             )
         }
@@ -170,9 +172,7 @@ pub(crate) fn of(
             }
         } else if !is_new
             && model.as_ref().is_some_and(|model| {
-                !controllers
-                    .scheduler
-                    .fits(&daemon_update::in_place(pod, &daemon_set::for_node(model, node)), pod)
+                !scheduler.fits(&pods::in_place(pod, &pods::for_node(model, node)), pod)
             })
         {
             (progress.failed, has_misfit) = (progress.failed + 1, true);
@@ -219,25 +219,26 @@ fn end_notes(progress: &mut Progress, stages: Option<&String>) {
 }
 
 fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
-    let mut members = members(upgrade, nodes, now);
-    let UpgradeStatus { updated, pending, failed, offline, .. } = status(&members);
-    members.sort_by_key(|it| {
-        (
-            !matches!(it.standing, Standing::Failed(_)),
-            it.standing != Standing::Installing,
-            it.standing,
-        )
+    let mut members = Vec::from_iter(
+        nodes.iter().filter_map(|node| Some((*node, board_state(upgrade, node, now)?))),
+    );
+    let mut status = UpgradeStatus::default();
+    members.iter().for_each(|(_, state)| *state.counter(&mut status) += 1);
+    let UpgradeStatus { updated, pending, failed, offline, .. } = status;
+    // Failures are the most important notes, and then the boards that are installing.
+    members.sort_by_cached_key(|(_, state)| {
+        (!matches!(state, BoardState::Failed(_)), *state != BoardState::Installing, state.clone())
     });
-    let note = |Member { node, standing }: &Member| {
+    let note = |(node, state): &(&Node, BoardState)| {
         let (name, own) = (&node.metadata.name, node.upgrade(upgrade.part()));
-        Some(match standing {
-            Standing::Failed(cause) => format!("{name} has failed: {cause}"),
-            Standing::Skipped(cause) => format!("{name} is left out, because {cause}"),
-            Standing::Fetching if !own?.message.is_empty() => format!("{name} {}", own?.message),
-            Standing::Fetching => format!("{name} has fetched {}%", own?.percent),
-            Standing::Installing if !node.is_connected() => format!("{name} is restarting"),
-            Standing::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),
-            Standing::Installing => format!("{name} is installing"),
+        Some(match state {
+            BoardState::Failed(cause) => format!("{name} has failed: {cause}"),
+            BoardState::Skipped(cause) => format!("{name} is left out, because {cause}"),
+            BoardState::Fetching if !own?.message.is_empty() => format!("{name} {}", own?.message),
+            BoardState::Fetching => format!("{name} has fetched {}%", own?.percent),
+            BoardState::Installing if !node.is_connected() => format!("{name} is restarting"),
+            BoardState::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),
+            BoardState::Installing => format!("{name} is installing"),
             _ => return None,
         })
     };

@@ -2,10 +2,12 @@
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::why::Why;
-use drupe_model::pod::{NODE_NAMED, SCHEDULED};
-use drupe_model::{Key, Object, Pod, defaults};
+use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
+use drupe_model::pod_spec::PodTemplate;
+use drupe_model::{Key, Object, Pod};
 
-use crate::controllers::{Controllers, daemon_set};
+use crate::kinds::daemon_set;
+use crate::scheduler::Scheduler;
 use crate::store::Store;
 
 pub(crate) fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) -> Vec<&'a Pod> {
@@ -21,7 +23,7 @@ pub(crate) fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) ->
 }
 
 /// Of a workload's pods it takes one that waits, or else the newest.
-pub fn explain(store: &Store, controllers: &mut Controllers, key: &Key) -> Result<Why, Failure> {
+pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Why, Failure> {
     let object = store.get(key).ok_or_else(|| Failure::not_found(key))?;
     let pods = pods_of(store, object, 2);
     let pending = pods.iter().filter(|pod| pod.node().is_none()).count();
@@ -31,17 +33,17 @@ pub fn explain(store: &Store, controllers: &mut Controllers, key: &Key) -> Resul
         .max_by_key(|pod| (pod.node().is_none(), pod.metadata.creation_timestamp));
     let (chosen, mut subject, absent) = match (object, chosen) {
         // One of its pods would tell only of its own node.
-        (Object::DaemonSet(set), _) => (None, daemon_set::model(set), pods.clone()),
+        (Object::DaemonSet(set), _) => (None, daemon_set::pods::model(set), pods.clone()),
         (_, Some(pod)) => (chosen, pod.clone(), vec![pod]),
-        (Object::Deployment(it), None) => {
-            (None, it.spec.template.instance(key.kind, &it.metadata), Vec::new())
+        (_, None) => {
+            let (metadata, spec) = object
+                .template()
+                .ok_or_else(|| Failure::new(400, format!("{key} is no pod or workload")))?;
+            let template = PodTemplate { metadata: metadata.clone(), spec: spec.clone() };
+            (None, Pod::from_template(&template, key.kind, object.metadata()), Vec::new())
         }
-        (Object::ReplicaSet(it), None) => {
-            (None, it.spec.template.instance(key.kind, &it.metadata), Vec::new())
-        }
-        _ => return Err(Failure::new(400, format!("{key} is no pod or workload"))),
     };
-    defaults::pod_only(&mut subject.spec);
+    subject.spec.set_pod_defaults();
     let binding = chosen
         .filter(|pod| pod.node().is_some())
         .and_then(|pod| pod.status.conditions.get(SCHEDULED));
@@ -54,6 +56,6 @@ pub fn explain(store: &Store, controllers: &mut Controllers, key: &Key) -> Resul
         reason: binding.map(|binding| binding.message.clone()),
         placed: pods.len() - pending,
         pending,
-        explanation: controllers.scheduler.explain(&subject, &absent),
+        explanation: scheduler.explain(&subject, &absent),
     })
 }

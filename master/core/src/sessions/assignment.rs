@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drupe_model::{Key, Kind, Node, Pod, Service, Time, Typed, lower};
+use drupe_model::{Key, Kind, Node, Pod, Time, render};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::{encode, limits};
@@ -16,8 +16,8 @@ const FINISHED_PODS: usize = 50;
 const SERVICES: usize = 32;
 /// What is left for files, beside the most pods and Services that a board can have.
 const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
-/// Two upgrades, a reboot, and the volumes to erase.
-const ORDERS: usize = 3 + wire::MAX_ERASURES;
+/// Two upgrades, a reboot, the log level, and the volumes to erase.
+const ORDERS: usize = 4 + wire::MAX_ERASURES;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
 /// A namespace with no more files than this always gets them onto a board.
@@ -49,7 +49,7 @@ fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, boo
     let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
     for pod in pods {
         let before = blobs.clone();
-        let mut lowered = lower::pod(pod, &|key| store.get(key), level, &mut blobs);
+        let mut rendered = render::pod(pod, &|key| store.get(key), level, &mut blobs);
         blobs.sort();
         blobs.dedup();
         if pod.is_finished()
@@ -57,15 +57,16 @@ fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, boo
             || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
         {
             (blobs, all_fit) = (before, all_fit && pod.is_finished());
-            lowered.missing_references = format!(
+            rendered.missing_references = format!(
                 "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
                 BLOB_BYTES >> 20
             );
-            lowered.trial.iter_mut().for_each(|trial| {
-                trial.fallback.missing_references.clone_from(&lowered.missing_references)
+            rendered.trial.iter_mut().for_each(|trial| {
+                trial.fallback.missing_references.clone_from(&rendered.missing_references)
             });
         }
-        items.push(fitted(lowered));
+        rendered.keep_to_level(level);
+        items.push(fitted(rendered));
     }
     items.extend(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob))));
     (items, all_fit)
@@ -78,7 +79,7 @@ fn sort_by_claim_to_room(store: &Store, pods: &mut [&Pod], to: &Recipient) {
         (BTreeMap::<&str, BTreeMap<Digest, usize>>::new(), BTreeMap::new());
     for &pod in pods.iter() {
         let mut blobs = Vec::new();
-        lower::pod(pod, &|key| store.get(key), to.level, &mut blobs);
+        render::pod(pod, &|key| store.get(key), to.level, &mut blobs);
         // The number of pieces has a limit too, so a small one counts as its share of that.
         let pieces =
             blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));
@@ -109,14 +110,15 @@ pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
         sort_by_claim_to_room(store, &mut pods, &to);
         items = pods_with_files(store, &pods, to.level).0;
     }
-    items.extend(to.erasures.into_iter().map(|erasure| encode(&Assigned::Erase(erasure))));
+    let mut orders = Vec::from_iter(to.erasures.into_iter().map(Assigned::Erase));
     let (served, left_out) = services(store, &live);
     items.extend(served);
     if let Some(node) = store.find::<Node>("", node) {
         let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
         let reboot = node.pending_reboot().cloned().map(Assigned::Reboot);
-        items.extend(upgrades.chain(reboot).map(|item| encode(&item)));
+        orders.extend(upgrades.chain(reboot).chain(node.log_level().map(Assigned::LogLevel)));
     }
+    items.extend(orders.iter().filter(|order| order.level() <= to.level).map(encode));
     for (service, cause) in left_out {
         let event = NewEvent::warning("master", "NotServed", format!("On {node}, {cause}"));
         store.record(&service, event, now);
@@ -126,15 +128,9 @@ pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
 
 /// The items of the Services that select these pods, and the Services that do not fit, with the cause.
 fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
-    let mut namespaces: Vec<_> = pods.iter().map(|pod| &*pod.metadata.namespace).collect();
-    namespaces.sort_unstable();
-    namespaces.dedup();
-    let mut services: Vec<_> = namespaces
-        .into_iter()
-        .flat_map(|namespace| store.list(Kind::Service, Some(namespace)))
-        .filter_map(Service::of)
-        .collect();
-    services.retain(|service| pods.iter().any(|pod| service.selects(pod)));
+    let mut services = Vec::from_iter(pods.iter().flat_map(|pod| store.services_selecting(pod)));
+    services.sort_by_key(|service| (&service.metadata.namespace, &service.metadata.name));
+    services.dedup_by_key(|service| &service.metadata.uid);
     // A newcomer cannot take an older one's place in its namespace, and no namespace can take all places.
     services.sort_by_key(|service| service.metadata.creation_timestamp);
     take_turns(&mut services, |service| &service.metadata.namespace);
@@ -148,7 +144,7 @@ fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
             leave_out(format!("{SERVICES} older Services fill the board; delete or merge some"));
             continue;
         }
-        let items = lower::service(service, &selected).map(|item| encode(&item));
+        let items = render::service(service, &selected).map(|item| encode(&item));
         if items.iter().any(|item| item.len() > limits::ITEM_BYTES) {
             let size = limits::ITEM_BYTES >> 10;
             leave_out(format!("its ports and pods come to over {size} KiB; split the Service"));

@@ -9,9 +9,6 @@ use drupe_wire::sync::Set;
 
 use crate::store::Store;
 
-/// The first level of the protocol that has the order.
-const LEVEL: u32 = 2;
-
 /// By the volume's name: its uid, and the boards that have confirmed. After a restart they are asked
 /// again, and remember what they have done.
 #[derive(Default)]
@@ -28,8 +25,8 @@ impl Erasures {
             .or_insert((volume.metadata.uid.clone(), BTreeSet::new()));
     }
 
-    pub fn orders(&self, store: &Store, node: &str, level: u32) -> Vec<Erasure> {
-        let due = self.0.iter().filter(|(_, (_, done))| level >= LEVEL && !done.contains(node));
+    pub fn orders(&self, store: &Store, node: &str) -> Vec<Erasure> {
+        let due = self.0.iter().filter(|(_, (_, done))| !done.contains(node));
         let volumes = due.filter_map(|(name, _)| store.find::<PersistentVolume>("", name));
         let own = volumes.filter(|volume| volume.node().is_none_or(|own| own == node));
         let order = |it: &PersistentVolume| Erasure {

@@ -3,12 +3,14 @@
 mod assignment;
 mod erasures;
 mod observe;
+mod pod_status;
 mod rate_limiter;
+mod untrusted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use drupe_model::{Change, Key, Kind, Node, PersistentVolume, Pod, Time, Typed};
+use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Pod, Time};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
@@ -17,26 +19,37 @@ use self::assignment::Recipient;
 use self::erasures::Erasures;
 use self::observe::Reading;
 use self::rate_limiter::RateLimiter;
-use crate::cluster::{Now, Outcome};
+use crate::clock::Now;
 use crate::enrol;
-use crate::store::{NewEvent, Store};
+use crate::store::{NewEvent, Store, Term};
 use crate::timer_queue::TimerQueue;
 
-/// Facts go to disk.
+/// Limits how often a board's facts may change, since each change is written to disk.
 const FACTS: RateLimiter = RateLimiter::new(10, 30);
-/// A session takes a whole assignment to be made, and a node that becomes Ready wakes every DaemonSet.
-const RETURNS: RateLimiter = RateLimiter::new(40, 1);
-/// Each pushes another board's event out.
+/// Limits reconnects. Each builds a whole assignment, and a node that becomes Ready wakes every DaemonSet.
+const RECONNECTS: RateLimiter = RateLimiter::new(40, 1);
+/// Limits a board's events, since each pushes an older event out of memory.
 const EVENTS: RateLimiter = RateLimiter::new(200, 1);
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
+/// What the caller must do after the cluster has settled.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub changes: Vec<Change>,
+    /// By the node's name.
+    pub messages: Vec<(String, Down)>,
+    /// The nodes to disconnect, after their messages.
+    pub to_disconnect: Vec<String>,
+}
+
 #[derive(Default)]
-pub struct Boards {
+pub struct Sessions {
     boards: BTreeMap<String, Board>,
     /// Boards whose pods have changed in a way that their assignment must follow.
     outdated: BTreeSet<String>,
-    /// Objects that have changed, and that some assignments may hold.
-    touched: BTreeSet<Key>,
+
+    /// Both sides of the changes to objects that assignments are made from, other than pods.
+    changed_inputs: Vec<Object>,
     /// Boards that may have an offer to be sent.
     due: BTreeSet<String>,
     retries: TimerQueue<String>,
@@ -55,7 +68,7 @@ struct Board {
     report: Receiver,
     session: Option<Session>,
     facts: RateLimiter,
-    returns: RateLimiter,
+    reconnects: RateLimiter,
     events: RateLimiter,
 }
 
@@ -70,7 +83,7 @@ struct Session {
     is_ahead: bool,
 }
 
-impl Boards {
+impl Sessions {
     pub fn new(store: &mut Store, now: Time) -> Self {
         let names: Vec<_> =
             store.list(Kind::Node, None).map(|node| node.metadata().name.clone()).collect();
@@ -124,11 +137,11 @@ impl Boards {
             report: Receiver::new(None, limits::REPORT_BYTES),
             session: None,
             facts: FACTS,
-            returns: RETURNS,
+            reconnects: RECONNECTS,
             events: EVENTS,
         });
-        // The board says it again.
-        if !board.returns.take(now.steady) {
+        // Rate-limited: drop this Hello. The agent retries.
+        if !board.reconnects.take(now.steady) {
             return;
         }
         let report = board.report.digest();
@@ -142,8 +155,11 @@ impl Boards {
         if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
             self.replies.push((node.into(), Down::Renew {}));
         }
-        let (level, previous) = (hello.level, board.session.as_ref().map(|it| it.assignment.set()));
-        let erasures = self.erasures.orders(store, node, level);
+        let (level, previous) = (
+            hello.level.clamp(1, drupe_wire::LEVEL),
+            board.session.as_ref().map(|it| it.assignment.set()),
+        );
+        let erasures = self.erasures.orders(store, node);
         let set = assignment::of(store, Recipient { node, level, previous, erasures }, now.wall);
         let is_forgotten = hello
             .stamp
@@ -161,7 +177,7 @@ impl Boards {
             is_ahead,
             is_confirmed: unchanged.is_some(),
         });
-        self.look(store, node, &Set::default(), now);
+        self.apply_report(store, node, &Set::default(), now);
         self.due.insert(node.into());
     }
 
@@ -169,14 +185,14 @@ impl Boards {
         let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
             return self.replies.push((node.into(), Down::Reset {}));
         };
-        let is_taken_in = session.is_confirmed && !self.postponed.has(node);
+        let is_taken_in = session.is_confirmed && self.postponed.get(node).is_none();
         let known = report.held().filter(|_| is_taken_in).cloned().unwrap_or_default();
         match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
             Ok((receipt, changed)) => {
                 let is_news = receipt.missing.is_empty() && (changed || !session.is_confirmed);
                 session.is_confirmed |= is_news;
                 if is_news {
-                    self.look(store, node, &known, now);
+                    self.apply_report(store, node, &known, now);
                 }
                 self.replies.push((node.into(), Down::Receipt(receipt)));
             }
@@ -190,8 +206,8 @@ impl Boards {
     }
 
     /// Takes in the board's report, if that is known to be current. The items of `known` have been taken in.
-    fn look(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
-        let Some(Board { report, session: Some(session), facts, returns, .. }) =
+    fn apply_report(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
+        let Some(Board { report, session: Some(session), facts, reconnects, .. }) =
             self.boards.get_mut(node)
         else {
             return;
@@ -202,17 +218,22 @@ impl Boards {
         }
         let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
         let was_ready = is_ready(store);
-        if let Some(due) = returns.empty_until(now.steady).filter(|_| !was_ready) {
+        if let Some(due) = reconnects.empty_until(now.steady).filter(|_| !was_ready) {
             return self.postponed.set(&node.into(), Some(due));
         }
         let due = facts.empty_until(now.steady);
-        let reading =
-            Reading { report, known, is_ahead: session.is_ahead, takes_facts: due.is_none() };
+        let reading = Reading {
+            report,
+            known,
+            level: session.level,
+            is_ahead: session.is_ahead,
+            takes_facts: due.is_none(),
+        };
         if observe::report(store, node, &reading, now.wall) {
             facts.take(now.steady);
         }
         if !was_ready && is_ready(store) {
-            returns.take(now.steady);
+            reconnects.take(now.steady);
         }
         self.postponed.set(&node.into(), due);
     }
@@ -220,7 +241,7 @@ impl Boards {
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
         self.erasures.finish(store);
         while let Some(node) = self.postponed.pop_due(now.steady) {
-            self.look(store, &node, &Set::default(), now);
+            self.apply_report(store, &node, &Set::default(), now);
         }
     }
 
@@ -230,7 +251,7 @@ impl Boards {
             return false;
         };
         let was_ahead = std::mem::take(&mut session.is_ahead);
-        self.look(store, node, &Set::default(), now);
+        self.apply_report(store, node, &Set::default(), now);
         self.outdated.insert(node.into());
         was_ahead
     }
@@ -250,6 +271,7 @@ impl Boards {
         }
     }
 
+    /// Notes which boards a change concerns.
     pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
         if let (Some(node), None) = change.sides::<Node>() {
             let name = &node.metadata.name;
@@ -262,7 +284,8 @@ impl Boards {
         if let (Some(old), Some(new)) = change.sides::<Node>()
             && (old.ip() != new.ip()
                 || old.orders().ne(new.orders())
-                || old.pending_reboot() != new.pending_reboot())
+                || old.pending_reboot() != new.pending_reboot()
+                || old.log_level() != new.log_level())
         {
             self.outdated.insert(new.metadata.name.clone());
         }
@@ -289,7 +312,7 @@ impl Boards {
             change.object().kind(),
             Kind::ConfigMap | Kind::Secret | Kind::Service | Kind::PersistentVolumeClaim
         ) {
-            self.touched.insert(change.object().key());
+            self.changed_inputs.extend(change.objects().cloned());
         }
         // Most changes are of status, which came from the board and need not go back to it.
         let (old, new) = change.sides::<Pod>();
@@ -322,17 +345,13 @@ impl Boards {
         let Now { steady: now, wall } = now;
         outcome.messages.append(&mut self.replies);
         self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
-        for key in std::mem::take(&mut self.touched) {
-            let uses_it = |pod: &&Pod| {
-                let rollout = &pod.status.rollout;
-                key.kind == Kind::Service
-                    || rollout.next.is_some()
-                    || pod.spec.uses(&key)
-                    || rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(&key))
+
+        for object in std::mem::take(&mut self.changed_inputs) {
+            let pods: Vec<&Pod> = match &object {
+                Object::Service(service) => store.pods_selected_by(service).collect(),
+                _ => store.find_all(&Term::Uses(object.key())).collect(),
             };
-            let pods =
-                store.list(Kind::Pod, Some(&key.namespace)).filter_map(Pod::of).filter(uses_it);
-            self.outdated.extend(pods.filter_map(Pod::node).map(Into::into));
+            self.outdated.extend(pods.into_iter().filter_map(Pod::node).map(Into::into));
         }
         let outdated = std::mem::take(&mut self.outdated);
         for node in outdated.union(&std::mem::take(&mut self.due)) {
@@ -344,7 +363,7 @@ impl Boards {
             }
             if outdated.contains(node) {
                 let (level, previous) = (session.level, Some(session.assignment.set()));
-                let erasures = self.erasures.orders(store, node, level);
+                let erasures = self.erasures.orders(store, node);
                 let set =
                     assignment::of(store, Recipient { node, level, previous, erasures }, wall);
                 session.assignment.update(set);

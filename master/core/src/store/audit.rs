@@ -1,7 +1,6 @@
 //! The record of who changed what. It is committed with the change itself.
 
-use drupe_model::event::ObjectReference;
-use drupe_model::meta::{LAST_APPLIED, Metadata};
+use drupe_model::meta::{LAST_APPLIED, Metadata, ObjectReference};
 use drupe_model::{AuditRecord, Kind, Object, Time};
 use serde_json::Value;
 use tracing::info;

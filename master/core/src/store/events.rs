@@ -1,7 +1,7 @@
 //! Recording events. They are observation, so they live in memory and the oldest give way.
 
-use drupe_model::event::{EventSource, ObjectReference};
-use drupe_model::meta::Metadata;
+use drupe_model::kinds::event::EventSource;
+use drupe_model::meta::{Metadata, ObjectReference};
 use drupe_model::{Event, Key, Kind, Object, Time, Typed};
 
 use super::Store;

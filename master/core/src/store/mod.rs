@@ -2,27 +2,25 @@
 
 mod audit;
 mod events;
+mod index;
 pub mod usage;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use drupe_model::hash::NAME_ALPHABET;
+use drupe_model::kinds::settings::{self, SettingsSpec};
 use drupe_model::meta::Metadata;
-use drupe_model::settings::SettingsSpec;
-use drupe_model::{Change, Key, Kind, Object, Pod, Settings, Time, Typed, settings};
+use drupe_model::{Change, Key, Kind, Object, Pod, Service, Settings, Time, Typed};
 
 pub use self::events::NewEvent;
-
-/// With no vowels, generated names spell no words.
-pub const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+use self::index::Index;
+pub use self::index::Term;
 
 pub struct Store {
-    objects: BTreeMap<Key, Object>,
-    /// By the owner's uid.
-    dependents: Index,
-    /// By the node's name.
-    bound_pods: Index,
-    /// Oldest first.
+    objects: BTreeMap<Arc<Key>, Object>,
+    index: Index,
+    /// The events, the oldest first.
     events: VecDeque<Key>,
     keeps_events: bool,
     counts: BTreeMap<Kind, usize>,
@@ -32,35 +30,13 @@ pub struct Store {
     rng: fastrand::Rng,
 }
 
-#[derive(Default)]
-struct Index(BTreeMap<String, BTreeSet<Key>>);
-
-impl Index {
-    fn set(&mut self, term: &str, key: &Key, present: bool) {
-        let keys = self.0.entry(term.into()).or_default();
-        if present {
-            keys.insert(key.clone())
-        } else {
-            keys.remove(key)
-        };
-        if keys.is_empty() {
-            self.0.remove(term);
-        }
-    }
-
-    fn get(&self, term: &str) -> impl Iterator<Item = &Key> + use<'_> {
-        self.0.get(term).into_iter().flatten()
-    }
-}
-
 impl Store {
     /// `version` must be above any that an earlier run gave out.
     pub fn new(version: u64, seed: u64) -> Self {
-        let (objects, dependents, bound_pods, events, journal) = Default::default();
+        let (objects, index, events, journal) = Default::default();
         Self {
             objects,
-            dependents,
-            bound_pods,
+            index,
             events,
             keeps_events: true,
             counts: BTreeMap::new(),
@@ -95,7 +71,7 @@ impl Store {
         self.get(&Key::new(T::KIND, namespace, name)).and_then(T::of)
     }
 
-    /// In every namespace, if none is given.
+    /// The objects of a kind in one namespace, or in all.
     pub fn list<'a>(
         &'a self,
         kind: Kind,
@@ -103,7 +79,7 @@ impl Store {
     ) -> impl Iterator<Item = &'a Object> {
         let start =
             Key { kind, namespace: namespace.unwrap_or_default().into(), name: String::new() };
-        (self.objects.range(start..))
+        (self.objects.range::<Key, _>(start..))
             .take_while(move |(key, _)| {
                 key.kind == kind && namespace.is_none_or(|n| n == key.namespace)
             })
@@ -118,33 +94,48 @@ impl Store {
         self.find::<Settings>("", settings::NAME).map(|settings| settings.spec).unwrap_or_default()
     }
 
+    /// The objects of one kind that have this term, in the order of their keys.
+    pub fn find_all<'a, T: Typed>(
+        &'a self,
+        term: &Term,
+    ) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        self.index.keys_of_kind(term, T::KIND).filter_map(|key| self.get(key).and_then(T::of))
+    }
+
     pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Object> {
-        self.dependent_keys(owner).filter_map(|key| self.get(key))
+        let all = self.index.keys(&Term::Owner(owner.uid.clone())).filter_map(|key| self.get(key));
+        all.filter(|object| may_own(owner, object.metadata()))
     }
 
-    /// The dependents of one kind whose controller it is.
-    pub fn controlled<'a, T: Typed>(&'a self, owner: &'a Metadata) -> Vec<&'a T> {
-        (self.dependent_keys(owner).filter(|key| key.kind == T::KIND))
-            .filter_map(|key| self.get(key))
-            .filter(|object| object.metadata().controller().is_some_and(|c| c.uid == owner.uid))
-            .filter_map(T::of)
-            .collect()
+    /// The objects of one kind whose controller is `owner`.
+    pub fn controlled<'a, T: Typed>(&'a self, owner: &Metadata) -> Vec<&'a T> {
+        let all = self.find_all(&Term::Owner(owner.uid.clone()));
+        all.filter(|object: &&T| controls(owner, object.metadata())).collect()
     }
 
-    /// Ownership does not reach from one namespace into another.
-    fn dependent_keys<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Key> {
-        self.dependents.get(&owner.uid).filter(|key| {
-            owner.namespace.is_empty()
-                || key.namespace.is_empty()
-                || key.namespace == owner.namespace
-        })
-    }
-
+    /// The pods that are bound to the node.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
-        self.bound_pods.get(node).filter_map(|key| self.get(key).and_then(Pod::of))
+        self.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| pod.node().is_some())
     }
 
-    /// Gives a new object its uid, its birth time and, if it has only a prefix, its name.
+    pub fn pods_selected_by<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a Pod> {
+        let terms = service
+            .spec
+            .selector
+            .iter()
+            .map(|label| Term::label(&service.metadata.namespace, label));
+        let rarest = terms.min_by_key(|term| self.index.count(term));
+        rarest.into_iter().flat_map(|term| self.find_all(&term)).filter(|pod| service.selects(pod))
+    }
+
+    pub fn services_selecting<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Service> {
+        let labels = pod.metadata.labels.iter().filter(|_| self.count(Kind::Service) > 0);
+        let services =
+            labels.flat_map(|label| self.find_all(&Term::label(&pod.metadata.namespace, label)));
+        services.filter(|service: &&Service| service.selects(pod))
+    }
+
+    /// Gives a new object its uid, its creation time and, if it has only a prefix, its name.
     pub fn init_metadata(&mut self, object: &mut Object, now: Time) {
         let kind = object.kind();
         let metadata = object.metadata_mut();
@@ -174,7 +165,10 @@ impl Store {
     pub fn put(&mut self, object: impl Into<Object>) -> Object {
         let mut object = object.into();
         let key = object.key();
-        let old = self.objects.get(&key).cloned();
+        let (key, old) = match self.objects.get_key_value(&key) {
+            Some((key, old)) => (key.clone(), Some(old.clone())),
+            None => (Arc::new(key), None),
+        };
         if let Some(old) = &old {
             let generation = old.metadata().generation + u64::from(!object.has_spec_of(old));
             let metadata = object.metadata_mut();
@@ -184,20 +178,15 @@ impl Store {
                 return object;
             }
         } else if let Object::Pod(pod) = &mut object
-            // A workload's pods have names that begin alike.
-            && let Some((_, Object::Pod(sibling))) = self.objects.range(..&key).next_back()
+            // A workload's pods have names that begin alike, so the one before is likely a sibling.
+            && let Some((_, Object::Pod(sibling))) = self.objects.range::<Key, _>(..&*key).next_back()
         {
             Arc::make_mut(pod).share_with(sibling);
         }
         self.version += 1;
         object.metadata_mut().resource_version = self.version.to_string();
-        // Most changes are of status, and move nothing in an index.
-        let place =
-            |object| (&Object::metadata(object).owner_references, Pod::of(object).map(Pod::node));
-        if old.as_ref().map(place) != Some(place(&object)) {
-            old.iter().for_each(|old| self.index(&key, old, false));
-            self.index(&key, &object, true);
-        }
+        self.index.update(&key, old.as_ref(), Some(&object));
+        *self.counts.entry(key.kind).or_default() += usize::from(old.is_none());
         self.accounts.count(old.as_ref(), Some(&object));
         self.objects.insert(key, object.clone());
         self.journal.push(Change { version: self.version, old, new: Some(object.clone()) });
@@ -205,8 +194,9 @@ impl Store {
     }
 
     pub fn remove(&mut self, key: &Key) {
-        let Some(old) = self.objects.remove(key) else { return };
-        self.index(key, &old, false);
+        let Some((key, old)) = self.objects.remove_entry(key) else { return };
+        self.index.update(&key, Some(&old), None);
+        *self.counts.entry(key.kind).or_default() -= 1;
         self.accounts.count(Some(&old), None);
         self.version += 1;
         self.journal.push(Change { version: self.version, old: Some(old), new: None });
@@ -216,15 +206,16 @@ impl Store {
     pub fn take_journal(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.journal)
     }
+}
 
-    fn index(&mut self, key: &Key, object: &Object, present: bool) {
-        for owner in &object.metadata().owner_references {
-            self.dependents.set(&owner.uid, key, present);
-        }
-        let count = self.counts.entry(key.kind).or_default();
-        *count = if present { *count + 1 } else { *count - 1 };
-        if let Some(node) = Pod::of(object).and_then(Pod::node) {
-            self.bound_pods.set(node, key, present);
-        }
-    }
+/// Ownership does not reach from one namespace into another.
+fn may_own(owner: &Metadata, dependent: &Metadata) -> bool {
+    owner.namespace.is_empty()
+        || dependent.namespace.is_empty()
+        || dependent.namespace == owner.namespace
+}
+
+/// Whether `owner` is the controller of `dependent`.
+pub fn controls(owner: &Metadata, dependent: &Metadata) -> bool {
+    dependent.controller().is_some_and(|it| it.uid == owner.uid) && may_own(owner, dependent)
 }

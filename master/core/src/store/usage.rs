@@ -15,7 +15,7 @@ pub struct Usage {
 pub fn account(object: &Object) -> Option<String> {
     let namespace = match object {
         Object::Event(_) | Object::AuditRecord(_) => return None,
-        Object::Grant(_) | Object::Credential(_) => crate::authorization::realm(object),
+        Object::Grant(_) | Object::Credential(_) => object.home_namespace(),
         Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.clone(),
         _ => object.metadata().namespace.clone(),
     };
@@ -26,19 +26,7 @@ pub fn account(object: &Object) -> Option<String> {
 pub fn bytes(object: &Object) -> usize {
     let metadata = object.metadata();
     let tags = encode(&(&metadata.labels, &metadata.annotations, &metadata.owner_references)).len();
-    tags + match object {
-        Object::Pod(it) => encode(&it.spec).len(),
-        Object::ReplicaSet(it) => encode(&it.spec).len(),
-        Object::Deployment(it) => encode(&it.spec).len(),
-        Object::DaemonSet(it) => encode(&it.spec).len(),
-        Object::ControllerRevision(it) => encode(&it.data).len(),
-        Object::Service(it) => encode(&it.spec).len(),
-        Object::Ingress(it) => encode(&it.spec).len(),
-        Object::PersistentVolumeClaim(it) => encode(&it.spec).len(),
-        Object::ConfigMap(it) => encode(&(&it.data, &it.binary_data)).len(),
-        Object::Secret(it) => encode(&(&it.r#type, &it.data)).len(),
-        _ => 0,
-    }
+    tags + object.spec_bytes()
 }
 
 #[derive(Default)]

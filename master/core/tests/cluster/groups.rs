@@ -1,7 +1,7 @@
 //! Node groups over hours, with a provisioner that does at once as it is told.
 
-use drupe_core::controllers::machine;
-use drupe_model::group::GROUP_LABEL;
+use drupe_core::kinds::node_group::tasks;
+use drupe_model::node_labels::GROUP_LABEL;
 use drupe_model::{Kind, NodeGroup};
 use serde_json::{Value, json};
 
@@ -23,11 +23,11 @@ fn requesting(cpu: &str, mut workload: Value) -> Value {
 fn run(harness: &mut Harness, minutes: u64, boots: bool) -> String {
     let mut calls = Vec::new();
     for _ in 0..minutes {
-        for task in machine::tasks(&harness.cluster.store) {
+        for task in tasks::tasks(&harness.cluster.store) {
             let name = task.node_name();
             calls.push(format!("{}{name}", if task.is_start() { '+' } else { '-' }));
             harness.boards.remove(&name);
-            machine::finish(&mut harness.cluster.store, &task, Ok(()), harness.now.wall);
+            tasks::finish(&mut harness.cluster.store, &task, Ok(()), harness.now.wall);
             if task.is_start() && boots {
                 harness.join(&name, [(GROUP_LABEL.into(), "g".into())].into());
             }

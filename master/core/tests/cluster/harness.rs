@@ -9,7 +9,6 @@ use drupe_core::cluster::{Cluster, Now};
 use drupe_core::store::Store;
 use drupe_model::api::progress::Progress;
 use drupe_model::meta::Metadata;
-use drupe_model::stored::intent;
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time, Typed};
 use drupe_wire::assignment::Assigned;
 use drupe_wire::message::{Down, Hello, Up};
@@ -180,8 +179,11 @@ impl Harness {
     /// Starts the master again from what its disk would hold. No board has reconnected yet.
     pub fn restart(&mut self) {
         let store = &self.cluster.store;
-        let saved =
-            Kind::ALL.iter().flat_map(|&kind| store.list(kind, None)).filter_map(intent).collect();
+        let saved = Kind::ALL
+            .iter()
+            .flat_map(|&kind| store.list(kind, None))
+            .filter_map(Object::to_stored)
+            .collect();
         self.cluster =
             Cluster::new(Store::new(store.version() + 1000, store.version()), saved, self.now);
         self.boards.values_mut().for_each(|board| board.report = None);
@@ -191,7 +193,7 @@ impl Harness {
     pub fn settle(&mut self) {
         loop {
             let outcome = self.cluster.settle(self.now);
-            let durable = |side: &Option<Object>| side.as_ref().and_then(intent);
+            let durable = |side: &Option<Object>| side.as_ref().and_then(Object::to_stored);
             self.writes += outcome
                 .changes
                 .iter()
@@ -217,10 +219,18 @@ impl Harness {
                 );
             }
             if replies.is_empty() {
-                return;
+                return self.check_controllers();
             }
             replies.into_iter().for_each(|(name, up)| self.cluster.receive(&name, up, self.now));
         }
+    }
+
+    /// Controllers keep running counts. Rebuilding those from the store must give the same result.
+    fn check_controllers(&mut self) {
+        self.cluster.resync();
+        let changes = self.cluster.settle(self.now).changes;
+        let drift = changes.iter().find(|change| change.object().kind() != Kind::Event);
+        assert!(drift.is_none(), "a controller had missed a change: {drift:#?}");
     }
 
     fn deliver(&mut self, name: &str, message: Down) -> Option<Up> {

@@ -4,6 +4,7 @@
 mod daemons;
 mod groups;
 mod harness;
+mod levels;
 mod outages;
 mod restarts;
 mod services;

@@ -1,8 +1,9 @@
 //! Boards that go silent, one at a time and all at once.
 
-use drupe_model::token::is_of_unknown_age;
+use drupe_model::identity::is_of_unknown_age;
 use drupe_model::{Event, Kind, Pod, Time, Token};
-use drupe_wire::message::{self, Hello, Up};
+use drupe_wire::message;
+use drupe_wire::message::{Hello, Up};
 use serde_json::json;
 
 use crate::harness::{Harness, daemon_set, deployment, pod};

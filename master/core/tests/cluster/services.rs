@@ -1,9 +1,10 @@
-//! Services that do not fit on a board.
+//! Services that do not fit on a board, and those that span many.
 
-use drupe_model::{Event, Kind};
+use drupe_model::{EndpointSlice, Event, Kind};
+use drupe_wire::report::Address;
 use serde_json::{Value, json};
 
-use crate::harness::{Harness, deployment};
+use crate::harness::{Harness, daemon_set, deployment};
 
 fn service(name: &str, ports: u16) -> Value {
     let ports: Vec<_> =
@@ -46,4 +47,27 @@ fn one_too_large_says_so_and_is_left_out_whole() {
     assert!(!is_served(&harness, "wide"));
     let warning = "wide: On a, its ports and pods come to over 64 KiB; split the Service";
     assert_eq!(warnings(&harness), [warning]);
+}
+
+#[test]
+fn a_large_service_has_several_slices_and_a_board_s_change_rewrites_one() {
+    let names = Vec::from_iter((0..120).map(|number| format!("b{number:03}")));
+    let mut harness = Harness::new(&Vec::from_iter(names.iter().map(String::as_str)));
+    for (number, board) in harness.boards.values_mut().enumerate() {
+        board.facts.addresses = vec![Address { ip: format!("192.0.2.{number}"), public: false }];
+    }
+    harness.apply(daemon_set("v1", json!({ "rollingUpdate": { "maxUnavailable": "100%" } })));
+    let spec =
+        json!({ "type": "NodePort", "selector": { "app": "web" }, "ports": [{ "port": 80 }] });
+    harness.apply(json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": "default" }, "spec": spec }));
+    let before = harness.all::<EndpointSlice>();
+    let mut sizes = Vec::from_iter(before.iter().map(|slice| slice.endpoints.len()));
+    sizes.sort_unstable();
+    assert_eq!(sizes, [20, 100]);
+
+    harness.disconnect("b110");
+    let after = harness.all::<EndpointSlice>();
+    assert_eq!(after.iter().filter(|slice| !before.contains(slice)).count(), 1);
+    let down = after.iter().flat_map(|slice| &slice.endpoints).filter(|it| !it.conditions.ready);
+    assert_eq!(Vec::from_iter(down.map(|it| &*it.node_name)), ["b110"]);
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use drupe_model::api::backup::Backup;
-use drupe_model::stored::intent;
 use drupe_model::{Kind, Object};
 use serde_json::Value;
 
@@ -18,7 +17,7 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
     for (name, json) in backups.iter().flat_map(|backup| &backup.objects) {
         let (kind, json) = (name.split('/').next().unwrap(), json.parse::<Value>().unwrap());
         let object = Object::deserialize(Kind::from_name(kind).unwrap(), &json).unwrap();
-        assert_eq!(intent(&object).unwrap().to_json(), json, "{name}");
+        assert_eq!(object.to_stored().unwrap().to_json(), json, "{name}");
         lacking.remove(&object.kind());
     }
     // These two are never stored. A new kind needs a new sample.

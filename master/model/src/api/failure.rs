@@ -1,8 +1,10 @@
 //! A refused request, as Kubernetes' `Status`.
 
+use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, Problem};
+use crate::kind::Key;
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(default)]
@@ -14,19 +16,19 @@ pub struct Failure {
     pub details: Box<Details>,
 }
 
-drupe_wire::records! {
-    pub struct Details {
-        pub group: String,
-        pub kind: String,
-        pub name: String,
-        pub causes: Vec<Cause>,
-    }
+#[record]
+pub struct Details {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+    pub causes: Vec<Cause>,
+}
 
-    pub struct Cause {
-        pub reason: String,
-        pub field: String,
-        pub message: String,
-    }
+#[record]
+pub struct Cause {
+    pub reason: String,
+    pub field: String,
+    pub message: String,
 }
 
 impl Failure {

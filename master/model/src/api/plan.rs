@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
+use crate::kind::Kind;
 
 pub const PLAN_PATH: &str = "/apis/drupe.io/v1/plan";
 

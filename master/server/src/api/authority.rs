@@ -11,8 +11,9 @@ use drupe_core::cluster::{Cluster, Now};
 use drupe_core::enrol::CertificateAuthority;
 use drupe_model::api::authority::{BrokerFiles, Status};
 use drupe_model::api::failure::Failure;
-use drupe_model::people::Role;
-use drupe_model::{Key, Kind, Node, settings};
+use drupe_model::identity::Role;
+use drupe_model::kinds::settings;
+use drupe_model::{Key, Kind, Node};
 
 use super::{Answer, Api};
 

@@ -39,7 +39,10 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ];
     for version in versions {
         documents.push((prefix(version), resources(version)));
-        documents.push((format!("/openapi/v3{}", prefix(version)), validation(version)));
+        documents.push((
+            format!("/openapi/v3{}", prefix(version)),
+            drupe_model::api::openapi::document(version),
+        ));
     }
 
     // Zero bytes are a valid protobuf document, and kubectl wants one before it applies a List.
@@ -98,16 +101,4 @@ fn resources(api_version: &str) -> Value {
         resources.push(json!({ "name": kind.plural(), "singularName": "", "kind": body, "namespaced": kind.is_namespaced(), "verbs": ["get", "list"] }));
     }
     json!({ "kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources })
-}
-
-/// Has no schemas. It tells kubectl that this server checks fields itself.
-fn validation(api_version: &str) -> Value {
-    let paths = kinds(api_version).map(|kind| {
-        let patch = json!({
-            "x-kubernetes-group-version-kind": { "group": kind.group(), "version": "v1", "kind": kind.name() },
-            "parameters": [{ "name": "fieldValidation", "in": "query" }],
-        });
-        (format!("{}/{}/{{name}}", prefix(api_version), kind.plural()), json!({ "patch": patch }))
-    });
-    json!({ "openapi": "3.0.0", "paths": paths.collect::<Value>() })
 }

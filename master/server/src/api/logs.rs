@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_model::api::failure::Failure;
-use drupe_model::pod::Container;
+use drupe_model::pod_spec::container::Container;
 use drupe_model::{Pod, Time, Typed};
 use drupe_wire::message::{Down, LogRequest, StreamKind, StreamRequest};
 use futures_util::{StreamExt, stream};

@@ -10,7 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
-use drupe_model::people::Role;
+use drupe_model::identity::Role;
 use drupe_model::{Key, Kind, Node, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;

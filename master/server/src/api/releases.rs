@@ -19,7 +19,7 @@ use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::releases::{Held, UPLOAD_BYTES};
-use drupe_model::people::Role;
+use drupe_model::identity::Role;
 use drupe_model::{Key, Kind, Node, Upgrade};
 use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::sync::Notify;

@@ -9,8 +9,11 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use drupe_core::{admission, authorization, enrol};
 use drupe_model::api::failure::Failure;
-use drupe_model::patch::strategic_merge;
-use drupe_model::{Key, Kind, Object, Problem, lower, protobuf};
+use drupe_model::api::protobuf;
+use drupe_model::resource::Names;
+use drupe_model::schema::Type;
+use drupe_model::schema::patch::strategic_merge;
+use drupe_model::{Key, Kind, Object, Problem, render};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -60,7 +63,7 @@ fn read_object(target: &Target, mut value: Value) -> Result<(Object, Vec<Problem
     let (mut object, warnings) =
         drupe_model::read(&value).map_err(|problems| Failure::invalid(&key, &problems))?;
     let root = if path.kind == Kind::Pod { "spec" } else { "spec.template.spec" };
-    if let Some(problem) = object.template().and_then(|(_, spec)| lower::unrunnable(root, spec)) {
+    if let Some(problem) = object.template().and_then(|(_, spec)| render::unrunnable(root, spec)) {
         return Err(Failure::invalid(&key, &[problem]));
     }
     let metadata = object.metadata_mut();
@@ -93,7 +96,7 @@ fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Respons
 pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     let (mut object, mut warnings) =
         read_object(&target, read_json(&target, body, &["application/json", ""]).await?)?;
-    if matches!(target.kind, Kind::Token | Kind::Credential) && !object.metadata().name.is_empty() {
+    if target.kind.api().names == Names::Generated && !object.metadata().name.is_empty() {
         let cause =
             "the master names it; make one with `drupe token create` or `drupe user kubeconfig`";
         return Err(Failure::new(400, cause).into());
@@ -139,9 +142,16 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         let old = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
         // Before the patch, whose errors could tell what the object holds.
         permissions.check_change(store, &old)?;
-        let shown = if is_scale { scale::view(&old) } else { old.to_json() };
-        let written =
-            if is_patch { patch(shown, &body, &target.content_type)? } else { body.clone() };
+        let (shown, schema) = if is_scale {
+            (scale::view(&old), Type::Any)
+        } else {
+            (old.to_json(), key.kind.schema())
+        };
+        let written = if is_patch {
+            patch(shown, schema, &body, &target.content_type)?
+        } else {
+            body.clone()
+        };
         let (new, mut warnings) =
             read_object(&target, if is_scale { scale::apply(&old, &written)? } else { written })?;
         let mut new = admission::admit(store, &permissions, Some(&old), new, now, &mut warnings)?;
@@ -161,9 +171,14 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
     })
 }
 
-fn patch(mut value: Value, patch: &Value, content_type: &str) -> Result<Value, Failure> {
+fn patch(
+    mut value: Value,
+    schema: Type,
+    patch: &Value,
+    content_type: &str,
+) -> Result<Value, Failure> {
     let result = match content_type {
-        STRATEGIC_PATCH => strategic_merge(&mut value, patch),
+        STRATEGIC_PATCH => strategic_merge(&mut value, patch, schema),
         JSON_PATCH => json_patch(&mut value, patch),
         _ => {
             json_patch::merge(&mut value, patch);

@@ -1,0 +1,173 @@
+//! What a user's pods may do, and where they may run.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::identity::Role;
+use drupe_model::meta::Metadata;
+use drupe_model::node_labels::MANAGER_LABEL;
+use drupe_model::pod_spec::PodSpec;
+use drupe_model::pod_spec::enforced::{
+    COLLECTIONS_ANNOTATION, EnforcedAffinity, MAX_COLLECTIONS, PLANE_ANNOTATION, PLANES,
+    ROLES_ANNOTATION,
+};
+use drupe_model::taint::Toleration;
+use drupe_model::{Key, Node, Object, collection};
+use drupe_scheduler::NodeConstraints;
+
+use super::SYSTEM_NAMESPACE;
+use crate::authorization::Permissions;
+use crate::store::Store;
+
+const NOT_ON_MANAGERS: &str = "users may not deploy on manager nodes; an administrator can run `drupe settings allowUsersOnManagers=true`";
+
+fn names_managers(spec: &PodSpec) -> bool {
+    spec.tolerations.iter().any(Toleration::names_managers)
+}
+
+pub fn admit(
+    store: &Store,
+    permissions: &Permissions,
+    old: Option<&Object>,
+    new: &mut Object,
+) -> Result<(), Failure> {
+    let (key, settings) = (new.key(), store.settings());
+    open_for_debugging(store, new);
+    let before = old.and_then(Object::template);
+    let is_system = permissions.is_admin() && key.namespace == SYSTEM_NAMESPACE;
+    let may_use_managers = settings.allow_users_on_managers
+        || (permissions.is_admin() && settings.allow_admins_on_managers);
+    // Applying the same file again must not take away the toleration that it got the first time.
+    let needs_toleration =
+        is_system || (may_use_managers && before.is_none_or(|(_, spec)| names_managers(spec)));
+    if let Some((_, spec)) =
+        new.template_mut().filter(|(_, spec)| needs_toleration && !names_managers(spec))
+    {
+        spec.tolerations.push(Toleration::of(MANAGER_LABEL));
+    }
+
+    // A new owner could scale it, and a pod that leaves its owner is replaced. Both add pods.
+    let ownership = |object: &Object| {
+        let metadata = object.metadata();
+        metadata.controller().map(|owner| (owner.clone(), metadata.labels.clone()))
+    };
+    let keeps_spec =
+        old.is_some_and(|old| old.has_spec_of(new) && ownership(old) == ownership(new));
+    let Some((metadata, spec)) = new.template_mut().filter(|_| !permissions.is_admin()) else {
+        return Ok(());
+    };
+    let enforced = |metadata: &Metadata| {
+        EnforcedAffinity::all(&metadata.annotations, true).collect::<Vec<_>>()
+    };
+    let keeps_pods =
+        before.is_some_and(|(was, had)| enforced(was) == enforced(metadata) && had == spec);
+    if keeps_spec && keeps_pods {
+        return Ok(());
+    }
+
+    // Whoever changes a workload must have been allowed to write all of it.
+    if let Some(field) = spec.privilege() {
+        permissions.require(&key, Role::Privileged, &key.namespace).map_err(|failure| Failure {
+            message: failure.message.replacen(
+                "is forbidden:",
+                &format!("is forbidden: it has {field}, and"),
+                1,
+            ),
+            ..failure
+        })?;
+    }
+    if names_managers(spec) && !may_use_managers {
+        return Err(Failure::forbidden(
+            &key,
+            &format!("it tolerates the managers' taint, and {NOT_ON_MANAGERS}"),
+        ));
+    }
+    let constraints = |metadata: &Metadata| {
+        NodeConstraints::new(metadata, spec, settings.enable_placement_options)
+    };
+    let mut confined = metadata.clone();
+    confine(&key, &mut confined, permissions)?;
+    let (before, constraints) = (constraints(metadata), constraints(&confined));
+    // Confining an administrator's pods would restart them, and scaling must not do that.
+    if !keeps_pods {
+        *metadata = confined;
+    } else if let Some(node) =
+        store.all::<Node>().find(|node| before.admits(node) && !constraints.admits(node))
+    {
+        return Err(out_of_reach(&key, node, &constraints));
+    }
+    let is_guarded = |node: &Node| {
+        node.spec
+            .taints
+            .iter()
+            .any(|taint| taint.key == MANAGER_LABEL && !constraints.tolerates(taint))
+    };
+    match store.find::<Node>("", &spec.node_name) {
+        Some(node) if is_guarded(node) || constraints.violation(node).is_some() => {
+            Err(out_of_reach(&key, node, &constraints))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn out_of_reach(key: &Key, node: &Node, constraints: &NodeConstraints) -> Failure {
+    let why = constraints.violation(node).unwrap_or(format!("is a manager, and {NOT_ON_MANAGERS}"));
+    Failure::forbidden(key, &format!("it can run on {}, which {why}", node.metadata.name))
+}
+
+/// A user who runs a command in a pod gets all of its privileges, so they must be allowed to write that pod.
+pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Result<(), Failure> {
+    let mut running = pod.clone();
+    if let Object::Pod(pod) = &mut running {
+        let spec = pod.running_spec().clone();
+        std::sync::Arc::make_mut(pod).spec =
+            PodSpec { node_name: pod.spec.node_name.clone(), ..spec };
+    }
+    [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, permissions, None, pod))
+}
+
+/// `kubectl debug node` cannot name a role or a plane, and means the node whatever those are.
+fn open_for_debugging(store: &Store, pod: &mut Object) {
+    let is_debugger = pod
+        .metadata()
+        .labels
+        .get("app.kubernetes.io/managed-by")
+        .is_some_and(|by| by == "kubectl-debug");
+    let Some((metadata, spec)) = Some(pod).filter(|_| is_debugger).and_then(Object::template_mut)
+    else {
+        return;
+    };
+    let is_in = |label: &str| {
+        store.find::<Node>("", &spec.node_name).is_some_and(|node| {
+            node.metadata.labels.get(label).is_some_and(|value| value == "true")
+        })
+    };
+    let plane =
+        PLANES.iter().find(|(_, label)| is_in(label)).map(|(plane, _)| (PLANE_ANNOTATION, *plane));
+    for (key, value) in plane.into_iter().chain([(ROLES_ANNOTATION, "*,public")]) {
+        metadata.annotations.entry(key.into()).or_insert(value.into());
+    }
+}
+
+/// Records in the pod the collections on which its author may schedule, unless it names fewer already.
+fn confine(key: &Key, metadata: &mut Metadata, permissions: &Permissions) -> Result<(), Failure> {
+    let (granted, name) = (permissions.collections(&key.namespace), &permissions.name);
+    let confined =
+        metadata.annotations.entry(COLLECTIONS_ANNOTATION.into()).or_insert(granted.join(","));
+    if confined.split(',').count() > MAX_COLLECTIONS {
+        let cause = format!(
+            "{name} has over {MAX_COLLECTIONS} collections; choose some in the pod's annotation {COLLECTIONS_ANNOTATION}"
+        );
+        return Err(Failure::forbidden(key, &cause));
+    }
+    let mut paths =
+        confined.split(',').map(|path| if path.is_empty() { collection::DEFAULT } else { path });
+    match paths.find(|path| !granted.iter().any(|outer| collection::contains(outer, path))) {
+        Some(path) => Err(Failure::forbidden(
+            key,
+            &format!(
+                "{name} may not schedule on {path}; an administrator can run `drupe grant {name} scheduler --collection {path} -n {}`",
+                key.namespace
+            ),
+        )),
+        None => Ok(()),
+    }
+}

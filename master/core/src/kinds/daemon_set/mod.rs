@@ -1,0 +1,160 @@
+//! DaemonSets: keeps one pod on each node that the set's rules admit.
+//!
+//! `slot` sorts the pods of one node, `counts` adds the slots up, `update` paces a rollout by those
+//! counts, and `history` remembers the revisions.
+
+mod counts;
+pub mod history;
+pub mod pods;
+mod slot;
+mod update;
+
+use drupe_model::kinds::daemon_set::DaemonSetStatus;
+use drupe_model::rollout::STAGES_ANNOTATION;
+use drupe_model::{Change, DaemonSet, Kind, Node, Pod, Time};
+
+use self::slot::pods_for;
+use crate::action::Action;
+use crate::admission::no_admission_rules;
+use crate::controller::{
+    Context, Controller, MAX_CREATIONS, Members, Runs, Watch, WorkQueue, owner,
+};
+use crate::kinds::daemon_set::counts::Counts;
+use crate::kinds::daemon_set::history::History;
+use crate::kinds::daemon_set::slot::{Rules, Slot};
+use crate::node_lifecycle::affects_pods;
+use crate::store::Store;
+
+no_admission_rules!(DaemonSet);
+
+/// It is `None` until the set's first run.
+pub type State = Option<Box<Known>>;
+
+pub struct Known {
+    basis: Basis,
+    rules: Rules,
+    counts: Counts,
+}
+
+/// What every slot depends on. If it changes, all nodes are looked at again.
+#[derive(PartialEq)]
+struct Basis {
+    uid: String,
+    generation: u64,
+    stages: Option<String>,
+    has_planes: bool,
+}
+
+impl Controller for DaemonSet {
+    type State = State;
+    const WATCHES: &[Watch] = &[
+        Watch::itself::<Self>(),
+        Watch::dependents::<Self>(Kind::ControllerRevision),
+        Watch::of(Kind::Pod, watch_pods),
+        Watch::of(Kind::Node, watch_nodes),
+        Watch::of(Kind::Settings, |_, store, queue| queue.add_all(store, Kind::DaemonSet)),
+    ];
+    const RUNS: Runs = Runs::BeforeScheduling;
+
+    fn reconcile(
+        &self,
+        state: &mut State,
+        mut nodes: Members,
+        context: &mut Context,
+    ) -> Vec<Action> {
+        let (store, now) = (context.store, context.now.wall);
+        let basis = Basis {
+            uid: self.metadata.uid.clone(),
+            generation: self.metadata.generation,
+            stages: self.metadata.annotations.get(STAGES_ANNOTATION).cloned(),
+            has_planes: context.has_planes(),
+        };
+        let known = state.take().filter(|known| known.basis == basis);
+        let is_fresh = known.is_none();
+        let known = known.unwrap_or_else(|| {
+            let rules = Rules::new(pods::model(self), basis.has_planes);
+            Box::new(Known { basis, rules, counts: Counts::new(self) })
+        });
+        let mut history = History::new(self, known.rules.model.revision(), store);
+        if !history.is_stored() {
+            // Creating the revision starts the next run, which has no state and so looks at every node.
+            return history.save();
+        }
+        let Known { rules, counts, .. } = &mut **state.insert(known);
+
+        if is_fresh {
+            nodes = all_nodes(self, store);
+        }
+        nodes.extend(counts.rechecks.take_due(now));
+        nodes
+            .iter()
+            .flat_map(|node| pods_for(self, node, store))
+            .for_each(|pod| history.learn_from(pod, now));
+        let pins = history.pins();
+        if rules.model.status.rollout.pins != pins {
+            rules.model.status.rollout.pins = pins;
+            nodes = all_nodes(self, store);
+        }
+
+        let mut actions = Vec::new();
+        for node in nodes {
+            let slot = rules.slot(self, &node, store);
+            let strays = pods_for(self, &node, store)
+                .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
+            actions.extend(strays.map(Action::release).chain(tidy(self, &slot, &rules.model, now)));
+            counts.update(node, &slot, self, rules.model.revision(), store, now);
+        }
+        let status = DaemonSetStatus {
+            observed_generation: self.metadata.generation,
+            ..counts.status.clone()
+        };
+        actions.push(Action::Update(Self { status, ..self.clone() }.into()));
+
+        // These come last, because a failed creation drops the actions after it.
+        let updates = update::roll(self, rules, counts, &history, context);
+        let creations = create_missing(self, &rules.model, counts, &history);
+        let earlier = history.save().into_iter().chain(actions).chain(counts.rechecks.wake());
+        earlier.chain(updates).chain(creations).collect()
+    }
+}
+
+fn watch_pods(change: &Change, _: &Store, queue: &mut WorkQueue) {
+    for pod in change.each::<Pod>() {
+        if let Some((set, node)) = owner::<DaemonSet>(&pod.metadata).zip(pod.target_node()) {
+            queue.add_member(set, node);
+        }
+    }
+}
+
+fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if affects_pods(change) {
+        let node = &change.object().metadata().name;
+        store.list(Kind::DaemonSet, None).for_each(|set| queue.add_member(set.key(), node));
+    }
+}
+
+/// The fleet's nodes, and those that the set's pods were made for, which may have been deleted.
+fn all_nodes(set: &DaemonSet, store: &Store) -> Members {
+    let targets = store.controlled(&set.metadata).into_iter().filter_map(Pod::target_node);
+    store.all::<Node>().map(|node| &*node.metadata.name).chain(targets).map(Into::into).collect()
+}
+
+/// The changes to one slot that need not wait for their turn.
+fn tidy(set: &DaemonSet, slot: &Slot, model: &Pod, now: Time) -> impl Iterator<Item = Action> {
+    let pins = &model.status.rollout.pins;
+    let unpinned = slot.current.filter(|pod| pod.status.rollout.pins != *pins);
+    // With `maxSurge`, the old pod runs beside the new one until that is available.
+    let replaced = slot.outdated.filter(|_| slot.online_node().is_some() && slot.is_done(set, now));
+    let deletions = slot.surplus.iter().copied().chain(replaced).map(Action::delete_pod);
+    deletions.chain(unpinned.map(|pod| Action::Update(pod.with_pins(pins).into())))
+}
+
+fn create_missing(set: &DaemonSet, model: &Pod, counts: &Counts, history: &History) -> Vec<Action> {
+    let trial = counts.missing.first().and_then(|_| history.trial());
+    let create = |node: &String| {
+        let mut pod = pods::for_node(model, node);
+        pod.status.rollout.trial.clone_from(&trial);
+        Action::Create(set.metadata.key(Kind::DaemonSet), pod.into())
+    };
+    counts.missing.iter().take(MAX_CREATIONS).map(create).collect()
+}

@@ -1,0 +1,65 @@
+//! The pods that a DaemonSet makes.
+
+use std::sync::Arc;
+
+use drupe_model::meta::Metadata;
+use drupe_model::pod_spec::affinity::NodeTerm;
+use drupe_model::pod_spec::{PodSpec, PodTemplate};
+use drupe_model::rollout::{PodRollout, REVISION_LABEL, Trial};
+use drupe_model::taint::{CORDON_TAINT, Effect, Toleration};
+use drupe_model::{DaemonSet, Kind, Pod, Time};
+
+use crate::kinds::daemon_set::history::History;
+
+/// The set's pod, before it is tied to a node. It tolerates a cordon, as in Kubernetes.
+pub fn model(set: &DaemonSet) -> Pod {
+    let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
+    pod.metadata.labels.insert(REVISION_LABEL.into(), set.spec.template.revision_hash(0));
+    pod.spec
+        .tolerations
+        .push(Toleration { effect: Some(Effect::NoSchedule), ..Toleration::of(CORDON_TAINT) });
+    pod.spec.set_pod_defaults();
+    pod
+}
+
+pub fn for_node(model: &Pod, node: &str) -> Pod {
+    let mut pod = model.clone();
+    pod.spec.affinity.node_affinity.require(NodeTerm::named(node));
+    pod
+}
+
+/// The old pod, changed to run what the new one would. It keeps its name and its node.
+pub fn in_place(old: &Pod, new: &Pod) -> Pod {
+    let mut pod = old.clone();
+    pod.metadata.labels.clone_from(&new.metadata.labels);
+    pod.metadata.annotations.clone_from(&new.metadata.annotations);
+    pod.spec = PodSpec { node_name: old.spec.node_name.clone(), ..new.spec.clone() };
+    let revision = old.status.rollout.revision.clone();
+    pod.status.rollout = PodRollout { revision, ..new.status.rollout.clone() };
+    pod
+}
+
+/// The trial for the old pod's successor. Its fallback is the revision that last worked on that board, if any has.
+pub fn trial(old: &Pod, set: &DaemonSet, history: &History, now: Time) -> Option<Trial> {
+    let own = || {
+        let metadata = Metadata {
+            labels: old.metadata.labels.clone(),
+            annotations: old.metadata.annotations.clone(),
+            ..Metadata::default()
+        };
+        (
+            Arc::new(PodTemplate { metadata, spec: old.spec.clone() }),
+            old.status.rollout.pins.clone(),
+        )
+    };
+    let earlier =
+        old.status.rollout.trial.as_ref().map(|it| (it.fallback.clone(), it.pins.clone()));
+    // After a restart the master no longer knows that a pod has worked, but it knows that its revision has.
+    let has_worked = old.status.rollout.has_worked || history.has_worked(old.revision());
+    let (fallback, pins) =
+        if old.works() { own() } else { earlier.or_else(|| has_worked.then(own))? };
+    Some(Trial {
+        since: Some(now),
+        ..Trial::new(fallback, pins, &set.metadata, &set.spec.template.spec)
+    })
+}

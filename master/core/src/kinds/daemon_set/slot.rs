@@ -1,0 +1,188 @@
+//! One node's part of a DaemonSet.
+
+use drupe_model::kinds::pod::Phase;
+use drupe_model::{DaemonSet, Node, Pod, Time, rollout};
+use drupe_scheduler::NodeConstraints;
+use drupe_wire::devices;
+
+use crate::store::{Store, Term, controls};
+
+/// How long, beyond its trial, a board that disconnected during its update holds the other boards back.
+const RETURN_SECONDS: u32 = 120;
+
+/// What decides the slots of one generation of a DaemonSet.
+pub struct Rules {
+    /// The set's pod, before it is tied to a node.
+    pub model: Pod,
+    constraints: NodeConstraints,
+    devices: Vec<String>,
+    has_planes: bool,
+}
+
+#[derive(Default)]
+pub struct Slot<'a> {
+    /// Set if the node should have the pod.
+    pub node: Option<&'a Node>,
+    pub current: Option<&'a Pod>,
+    pub outdated: Option<&'a Pod>,
+    /// A deleted pod is still stopping on the node.
+    pub is_clearing: bool,
+    /// Pods on a node that only an earlier revision selects. They leave at the pace of a rollout.
+    pub leaving: Vec<&'a Pod>,
+    /// Active pods that belong here by no revision's rules.
+    pub surplus: Vec<&'a Pod>,
+}
+
+/// Why a node waits for its update. Those that come first here are updated first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// The old pod was never placed, so it is simply deleted.
+    Unbound,
+    /// The board runs the wanted revision already as its fallback, or is rolling back to it.
+    Returning,
+    /// The old pod is known to be down, so updating it takes nothing more away.
+    Down,
+    /// The boards that are in trouble go before the healthy ones, so that a fix is tried where the fault is.
+    Up { is_available: bool, works: bool },
+}
+
+impl Priority {
+    /// Those that must wait for their stage, in order.
+    pub const STAGED: [Self; 5] = [
+        Self::Down,
+        Self::Up { is_available: false, works: false },
+        Self::Up { is_available: false, works: true },
+        Self::Up { is_available: true, works: false },
+        Self::Up { is_available: true, works: true },
+    ];
+}
+
+impl Rules {
+    pub fn new(model: Pod, has_planes: bool) -> Self {
+        let resources = model.spec.requests().into_keys();
+        Self {
+            constraints: NodeConstraints::new(&model.metadata, &model.spec, has_planes),
+            devices: resources
+                .filter(|name| name.starts_with(devices::RESOURCE_PREFIX))
+                .map(Into::into)
+                .collect(),
+            model,
+            has_planes,
+        }
+    }
+
+    /// Sorts the set's pods for one node by what is to become of them.
+    pub fn slot<'a>(&self, set: &DaemonSet, name: &str, store: &'a Store) -> Slot<'a> {
+        let mut pods = Vec::from_iter(
+            pods_for(set, name, store)
+                .filter(|pod| set.spec.selector.matches(&pod.metadata.labels)),
+        );
+        let (mut slot, revision) = (Slot::default(), self.model.revision());
+        match store.find::<Node>("", name).filter(|_| !set.spec.suspend) {
+            Some(node) if self.wants(node, &pods) => {
+                slot.node = Some(node);
+                for pod in std::mem::take(&mut pods) {
+                    match if pod.revision() == revision {
+                        &mut slot.current
+                    } else {
+                        &mut slot.outdated
+                    } {
+                        _ if !pod.is_active() => slot.is_clearing |= pod.metadata.is_deleted(),
+                        place @ None => *place = Some(pod),
+                        Some(_) => pods.push(pod),
+                    }
+                }
+            }
+            Some(node) => {
+                // If the pod's own rules still select the node, it is the template that has changed, perhaps by a typo.
+                let is_leaving = |pod: &mut &Pod| {
+                    pod.node().is_some()
+                        && pod.revision() != revision
+                        && NodeConstraints::new(&pod.metadata, &pod.spec, self.has_planes)
+                            .selects(node)
+                };
+                slot.leaving = pods.extract_if(.., is_leaving).collect();
+            }
+            None => {}
+        }
+        slot.surplus = pods.into_iter().filter(|pod| pod.is_active()).collect();
+        slot
+    }
+
+    /// A `NoSchedule` taint or an unplugged device keeps a new pod away, but lets a pod that is there stay.
+    fn wants(&self, node: &Node, pods: &[&Pod]) -> bool {
+        let has_devices =
+            self.devices.iter().all(|device| node.status.allocatable.contains_key(device));
+        let has_pod = pods.iter().any(|pod| pod.is_active() && pod.node().is_some());
+        (has_devices && self.constraints.admits(node))
+            || (has_pod && self.constraints.selects(node))
+    }
+}
+
+/// The set's pods that are on the node, or were made for it.
+pub fn pods_for<'a>(
+    set: &DaemonSet,
+    node: &str,
+    store: &'a Store,
+) -> impl Iterator<Item = &'a Pod> {
+    store
+        .find_all(&Term::Node(node.into()))
+        .filter(|pod: &&Pod| controls(&set.metadata, &pod.metadata))
+}
+
+impl<'a> Slot<'a> {
+    pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.current.into_iter().chain(self.outdated)
+    }
+
+    /// The node, if it should have the pod and is Ready. An offline board holds no other up, and is
+    /// updated when it returns.
+    pub fn online_node(&self) -> Option<&'a Node> {
+        self.node.filter(|node| node.is_ready())
+    }
+
+    /// Whether the current revision is available here.
+    pub fn is_done(&self, set: &DaemonSet, now: Time) -> bool {
+        self.current
+            .is_some_and(|pod| pod.works() && pod.is_available(set.spec.min_ready_seconds, now))
+    }
+
+    /// Set if the node is online, and has yet to be given the current revision.
+    pub fn priority(&self, set: &DaemonSet, revision: &str, now: Time) -> Option<Priority> {
+        let old =
+            self.outdated.filter(|_| self.current.is_none() && self.online_node().is_some())?;
+        let fallback = old
+            .status
+            .rollout
+            .trial
+            .as_ref()
+            .map(|trial| rollout::revision(&trial.fallback.metadata));
+        Some(match old.works() {
+            _ if old.node().is_none() => Priority::Unbound,
+            false if fallback == Some(revision) => Priority::Returning,
+            false if old.ready_since().is_none() && !old.is_unknown() => Priority::Down,
+            works => Priority::Up {
+                is_available: old.is_available(set.spec.min_ready_seconds, now),
+                works,
+            },
+        })
+    }
+
+    /// If the board disconnected during its update: until when the other boards wait for it. The
+    /// update itself may be what cut its link.
+    pub fn awaited_until(&self, now: Time) -> Option<Time> {
+        let rollout = &self.current.filter(|_| self.online_node().is_none())?.status.rollout;
+        let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
+        let seconds = trial.seconds.saturating_add(RETURN_SECONDS);
+        trial
+            .since
+            .filter(|since| !since.is_older_than(seconds, now))
+            .map(|since| since.plus(seconds))
+    }
+
+    /// Whether the board has yet to report since the master started.
+    pub fn is_unreported(&self) -> bool {
+        self.node.is_some_and(|node| !node.status.is_lost)
+            && self.pods().any(|pod| pod.status.phase == Some(Phase::Unknown))
+    }
+}

@@ -1,0 +1,48 @@
+//! For each kind, its [`Admission`](crate::admission::Admission) rules and its controller.
+//! A kind that is in the model's registry and lacks either does not compile.
+
+mod config;
+mod credential;
+pub(crate) mod daemon_set;
+pub(crate) mod deployment;
+mod namespace;
+mod node;
+pub mod node_group;
+mod persistent_volume;
+mod persistent_volume_claim;
+mod pod;
+mod replica_set;
+mod service;
+mod settings;
+mod token;
+pub(crate) mod upgrade;
+
+use drupe_model::{
+    AuditRecord, ControllerRevision, EndpointSlice, Event, Ingress, IngressClass, ServiceAccount,
+    User,
+};
+
+use crate::admission::no_admission_rules;
+use crate::controller::no_controller;
+
+// Drupe only stores these kinds.
+no_admission_rules!(
+    AuditRecord,
+    ControllerRevision,
+    EndpointSlice,
+    Event,
+    Ingress,
+    IngressClass,
+    ServiceAccount,
+    User
+);
+no_controller!(
+    AuditRecord,
+    ControllerRevision,
+    EndpointSlice,
+    Event,
+    Ingress,
+    IngressClass,
+    ServiceAccount,
+    User
+);

@@ -1,0 +1,67 @@
+//! Namespaces: deletes everything in one, and then the namespace itself.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::{Change, Key, Kind, Namespace, Object, Time, Typed};
+
+use crate::action::Action;
+use crate::admission::{Admission, BUILT_IN_NAMESPACES, Deletion, Request};
+use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
+use crate::store::Store;
+
+impl Admission for Namespace {
+    fn admit(&mut self, _: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
+        if BUILT_IN_NAMESPACES.contains(&&*self.metadata.name) {
+            return Err(Failure::forbidden(
+                &self.metadata.key(Self::KIND),
+                "this namespace is built in",
+            ));
+        }
+        Ok(())
+    }
+
+    fn deletion(&self, store: &Store, _: Option<u32>, now: Time) -> Deletion {
+        if self.metadata.is_deleted() {
+            return Deletion::mark(self, now);
+        }
+        let mut marked = self.clone();
+        marked.metadata.deletion_timestamp = Some(now);
+        marked.status.phase = "Terminating".into();
+        Deletion::MarkAndDelete(marked.into(), contents(self, store).map(Object::key).collect())
+    }
+}
+
+impl Controller for Namespace {
+    type State = ();
+    const WATCHES: &[Watch] =
+        &[Watch::itself::<Self>(), Watch { kind: None, enqueue: watch_removals }];
+    const RUNS: Runs = Runs::BeforeScheduling;
+
+    fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
+        // Pods make events while they stop, so the events go last.
+        let has_any =
+            |kind: &Kind| context.store.list(*kind, Some(&self.metadata.name)).next().is_some();
+        if !self.metadata.is_deleted()
+            || Kind::ALL.iter().filter(|kind| **kind != Kind::Event).any(has_any)
+        {
+            return Vec::new();
+        }
+        let keys =
+            contents(self, context.store).map(Object::key).chain([self.metadata.key(Self::KIND)]);
+        keys.map(Action::Remove).collect()
+    }
+}
+
+fn watch_removals(change: &Change, _: &Store, queue: &mut WorkQueue) {
+    let namespace = &change.object().metadata().namespace;
+    if change.new.is_none() && !namespace.is_empty() {
+        queue.add(Key::new(Kind::Namespace, "", namespace));
+    }
+}
+
+fn contents<'a>(namespace: &'a Namespace, store: &'a Store) -> impl Iterator<Item = &'a Object> {
+    Kind::ALL.iter().flat_map(|kind| store.list(*kind, Some(&namespace.metadata.name)))
+}

@@ -1,0 +1,135 @@
+//! Pods: ends their trials, evicts them from nodes where they may no longer be, and deletes them gracefully.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::kinds::pod::SCHEDULED;
+use drupe_model::rollout::PROVEN_SECONDS;
+use drupe_model::taint::{Effect, Taint};
+use drupe_model::{Change, Kind, Node, Pod, Time};
+use drupe_scheduler::NodeConstraints;
+
+use super::persistent_volume::{create_image_volumes, mark_volumes_used};
+use crate::action::Action;
+use crate::admission::{Admission, Deletion, Request};
+use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
+use crate::node_lifecycle::affects_pods;
+use crate::scheduler::bind_claims;
+use crate::store::Store;
+
+/// The least time for which a pod stays on a node that had a `NoExecute` taint when the pod was
+/// placed. With no time at all, it would be placed and evicted without end.
+const SHORTEST_STAY_SECONDS: i64 = 10;
+
+impl Admission for Pod {
+    fn admit(&mut self, _: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn deletion(&self, _: &Store, grace: Option<u32>, now: Time) -> Deletion {
+        if self.node().is_none() || self.is_finished() || grace == Some(0) {
+            return Deletion::Remove;
+        }
+        // The pod may be running, so it stays until its board has stopped it.
+        // Deleting it again can shorten the grace period, but never lengthen it.
+        let mut pod = self.clone();
+        let current = pod.metadata.deletion_grace_period_seconds;
+        let wanted =
+            grace.or(current).or(pod.spec.termination_grace_period_seconds).unwrap_or_default();
+        if current.is_none_or(|current| wanted < current) {
+            pod.metadata.deletion_grace_period_seconds = Some(wanted);
+            pod.metadata.deletion_timestamp = Some(now.plus(wanted));
+        }
+        Deletion::Mark(pod.into())
+    }
+}
+
+impl Controller for Pod {
+    type State = ();
+    const WATCHES: &[Watch] = &[
+        Watch::itself::<Self>(),
+        Watch::of(Kind::Node, watch_nodes),
+        Watch::of(Kind::Settings, watch_settings),
+    ];
+    const RUNS: Runs = Runs::BeforeScheduling;
+
+    fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
+        context.nodes.track(self, context.now.steady);
+        let (store, now) = (context.store, context.now.wall);
+        let Some(node) = self.node().and_then(|name| store.find("", name)) else {
+            return Vec::new();
+        };
+        (end_trial(self, now).into_iter())
+            .chain(bind_claims(self, store))
+            .chain(mark_volumes_used(self, store))
+            .chain(evict_if_misplaced(self, node, context.has_planes(), now))
+            .chain(create_image_volumes(self, store))
+            .collect()
+    }
+}
+
+fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if affects_pods(change) {
+        let pods = store.pods_on(&change.object().metadata().name);
+        pods.for_each(|pod| queue.add(pod.metadata.key(Kind::Pod)));
+    }
+}
+
+/// Turning planes on may evict any pod.
+fn watch_settings(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if change.old.is_some() {
+        queue.add_all(store, Kind::Pod);
+    }
+}
+
+/// A pod that has worked for long enough no longer needs a version to fall back to.
+fn end_trial(pod: &Pod, now: Time) -> Option<Action> {
+    let trial = pod.status.rollout.trial.as_ref().filter(|_| pod.works())?;
+    let since = pod.ready_since().max(trial.since)?;
+    if !since.is_older_than(PROVEN_SECONDS, now) {
+        return Some(Action::WakeAt(since.plus(PROVEN_SECONDS)));
+    }
+    let mut pod = pod.clone();
+    pod.status.rollout.trial = None;
+    Some(Action::Update(pod.into()))
+}
+
+/// Evicts a pod whose node has left its role, plane or collections, or has a taint that it does not tolerate.
+fn evict_if_misplaced(pod: &Pod, node: &Node, has_planes: bool, now: Time) -> Vec<Action> {
+    let name = &node.metadata.name;
+    if !pod.is_active() {
+        return Vec::new();
+    }
+    if let Some(how) = NodeConstraints::new(&pod.metadata, &pod.spec, has_planes).violation(node) {
+        return Action::evict(pod, "Evicted", format!("Evicted from {name}, which {how}"));
+    }
+    let taints = node.spec.taints.iter().filter(|taint| taint.effect == Some(Effect::NoExecute));
+    match taints
+        .filter_map(|taint| Some((deadline(pod, taint, now)?, taint)))
+        .min_by_key(|(time, _)| *time)
+    {
+        None => Vec::new(),
+        Some((time, _)) if now < time => vec![Action::WakeAt(time)],
+        Some((_, taint)) => Action::evict(
+            pod,
+            "TaintManagerEviction",
+            format!("Evicted from {name}, which has the taint {taint}"),
+        ),
+    }
+}
+
+/// When the pod must go because of this taint, if ever.
+fn deadline(pod: &Pod, taint: &Taint, now: Time) -> Option<Time> {
+    let Some(toleration) = pod.spec.toleration(taint) else {
+        return Some(now);
+    };
+    let seconds = toleration.toleration_seconds?;
+    let bound =
+        pod.status.conditions.get(SCHEDULED).and_then(|condition| condition.last_transition_time);
+    match taint.time_added.filter(|added| Some(*added) > bound) {
+        Some(added) => Some(added.plus(seconds.max(0))),
+        None => Some(bound.unwrap_or(now).plus(seconds.max(SHORTEST_STAY_SECONDS))),
+    }
+}

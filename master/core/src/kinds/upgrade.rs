@@ -1,0 +1,265 @@
+//! Upgrades: brings boards to a new agent or system. Many download it at once, and a few at a time install it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drupe_model::int_or_percent::IntOrPercent;
+use drupe_model::kinds::node::NodeUpgrade;
+use drupe_model::kinds::upgrade::{ReleaseFile, UpgradeStatus};
+use drupe_model::rollout::STAGES_ANNOTATION;
+use drupe_model::{Change, Kind, Node, Time, Typed, Upgrade};
+use drupe_wire::upgrade::{Order, PATH, Part, Phase};
+
+use crate::action::Action;
+use crate::admission::no_admission_rules;
+use crate::controller::{Context, Controller, Members, Rechecks, Runs, Step, Watch, WorkQueue};
+use crate::stages::{Entry, Stages};
+use crate::store::{NewEvent, Store};
+
+/// The boards that may download at once. They share the master's uplink and disk.
+const MAX_DOWNLOADS: usize = 64;
+/// How long, beyond its trial, a board may be silent while it installs. A system takes several boots to fail.
+const RETURN_SECONDS: u32 = 900;
+
+no_admission_rules!(Upgrade);
+
+/// How far a board that matches the selector has come. Those that are next in turn come first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BoardState {
+    Fetched,
+    Fetching,
+    Waiting,
+    Installing,
+    Updated,
+    Failed(String),
+    Offline,
+    Skipped(&'static str),
+}
+
+/// The states in which a board waits for the controller.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Queue {
+    Fetched,
+    Fetching,
+    Waiting,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// The uid, the generation and the stages. If they change, all nodes are looked at again.
+    basis: (String, u64, Option<String>),
+    /// By the node's name.
+    boards: BTreeMap<String, Board>,
+    status: UpgradeStatus,
+    stages: Stages<Queue>,
+    /// This includes boards that are installing an earlier upgrade.
+    installing: u32,
+    /// The name of each board that has failed, with the cause.
+    failures: BTreeSet<(String, String)>,
+    rechecks: Rechecks,
+}
+
+/// How one node is counted.
+struct Board {
+    /// Set if the selector matches it.
+    state: Option<BoardState>,
+    /// Set if it also is online and not skipped.
+    entry: Option<Entry<Queue>>,
+    is_installing: bool,
+}
+
+impl Controller for Upgrade {
+    type State = State;
+    const WATCHES: &[Watch] = &[Watch::itself::<Self>(), Watch::of(Kind::Node, watch_nodes)];
+    const RUNS: Runs = Runs::BeforeScheduling;
+
+    fn reconcile(
+        &self,
+        state: &mut State,
+        mut nodes: Members,
+        context: &mut Context,
+    ) -> Vec<Action> {
+        let (store, now, metadata) = (context.store, context.now.wall, &self.metadata);
+        let basis = (
+            metadata.uid.clone(),
+            metadata.generation,
+            metadata.annotations.get(STAGES_ANNOTATION).cloned(),
+        );
+        if state.basis != basis {
+            *state = State { basis, stages: Stages::of(metadata), ..State::default() };
+            nodes = store.all::<Node>().map(|node| node.metadata.name.clone()).collect();
+        }
+        nodes.extend(state.rechecks.take_due(now));
+        for name in nodes {
+            state.update(self, store.find("", &name), name, now);
+        }
+
+        let mut actions = Vec::from_iter(state.rechecks.wake());
+        match state.failures.first() {
+            Some(_) if self.status.failed > 0 => {}
+            Some((node, cause)) => {
+                let event = NewEvent::warning("controller", "Halted", format!("{node}: {cause}"));
+                actions.push(Action::Record(metadata.key(Self::KIND), event));
+            }
+            None if self.spec.paused => {}
+            None => actions.extend(advance(self, state, store, now)),
+        }
+        actions.push(Action::Update(Self { status: state.status.clone(), ..self.clone() }.into()));
+        actions
+    }
+}
+
+fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    let node = &change.object().metadata().name;
+    store.list(Kind::Upgrade, None).for_each(|upgrade| queue.add_member(upgrade.key(), node));
+}
+
+impl State {
+    fn update(&mut self, upgrade: &Upgrade, node: Option<&Node>, name: String, now: Time) {
+        if let Some(old) = self.boards.remove(&name) {
+            self.count(Step::Subtract, &name, &old);
+        }
+        let deadline = node.and_then(|node| awaited_until(node.upgrade(upgrade.part())?));
+        self.rechecks.set(&name, deadline.filter(|deadline| now < *deadline));
+        let Some(node) = node else { return };
+
+        let state = board_state(upgrade, node, now);
+        let entry = |is_done, queue| Some(self.stages.entry(node, is_done, queue));
+        let entry = match &state {
+            // An offline board holds no other up, and is upgraded when it returns.
+            None | Some(BoardState::Skipped(_) | BoardState::Offline) => None,
+            Some(BoardState::Fetched) => entry(false, Some(Queue::Fetched)),
+            Some(BoardState::Fetching) => entry(false, Some(Queue::Fetching)),
+            Some(BoardState::Waiting) => entry(false, Some(Queue::Waiting)),
+            Some(BoardState::Installing | BoardState::Failed(_)) => entry(false, None),
+            Some(BoardState::Updated) => entry(true, None),
+        };
+        let board = Board { state, entry, is_installing: is_installing(node, upgrade.part(), now) };
+        self.count(Step::Add, &name, &board);
+        self.boards.insert(name, board);
+    }
+
+    fn count(&mut self, step: Step, name: &str, board: &Board) {
+        step.count([(&mut self.installing, board.is_installing)]);
+        if let Some(state) = &board.state {
+            step.count([(state.counter(&mut self.status), true)]);
+        }
+        if let Some(BoardState::Failed(cause)) = &board.state {
+            step.list(&mut self.failures, (name.into(), cause.clone()));
+        }
+        if let Some(entry) = board.entry {
+            self.stages.count(step, name, entry);
+        }
+    }
+}
+
+impl BoardState {
+    /// The count in an upgrade's status that includes such a board.
+    pub fn counter<'a>(&self, status: &'a mut UpgradeStatus) -> &'a mut u32 {
+        match self {
+            Self::Updated => &mut status.updated,
+            Self::Failed(_) => &mut status.failed,
+            Self::Offline => &mut status.offline,
+            Self::Skipped(_) => &mut status.skipped,
+            Self::Fetched | Self::Fetching | Self::Waiting | Self::Installing => {
+                &mut status.pending
+            }
+        }
+    }
+}
+
+/// It is `None` if the upgrade's selector does not match the node.
+pub fn board_state(upgrade: &Upgrade, node: &Node, now: Time) -> Option<BoardState> {
+    let (part, spec) = (upgrade.part(), &upgrade.spec);
+    let own = node.upgrade(part).filter(|it| it.order.id == upgrade.metadata.uid);
+    Some(match own {
+        _ if !spec.selector.matches(&node.metadata.labels) => return None,
+        _ if is_installing(node, part, now) => BoardState::Installing,
+        Some(own) if own.phase == Phase::Done => BoardState::Updated,
+        Some(own) if own.phase == Phase::Failed => BoardState::Failed(own.message.clone()),
+        // The upgrade may be what silenced it, and would do the same to the next.
+        Some(own) if own.order.may_install => {
+            BoardState::Failed("it has not come back from its upgrade".into())
+        }
+        _ if let Some(reason) = upgrade.reason_to_skip(node) => BoardState::Skipped(reason),
+        _ if node.version(part) == spec.version => BoardState::Updated,
+        _ if !is_online(node) => BoardState::Offline,
+        Some(own) if own.phase == Phase::Fetched => BoardState::Fetched,
+        Some(_) => BoardState::Fetching,
+        None => BoardState::Waiting,
+    })
+}
+
+/// If the board has been told to install: the time by which it must have reported back.
+fn awaited_until(upgrade: &NodeUpgrade) -> Option<Time> {
+    let since =
+        upgrade.since.filter(|_| upgrade.order.may_install && upgrade.phase < Phase::Done)?;
+    Some(since.plus(upgrade.order.trial_seconds.saturating_add(RETURN_SECONDS)))
+}
+
+fn is_online(node: &Node) -> bool {
+    node.is_connected() && !node.is_ahead()
+}
+
+/// Whether the board is installing this part, for the current upgrade or for an earlier one.
+fn is_installing(node: &Node, part: Part, now: Time) -> bool {
+    node.upgrade(part).and_then(awaited_until).is_some_and(|end| is_online(node) || now < end)
+}
+
+/// Tells the next boards of the open stage to install, or to download.
+fn advance(upgrade: &Upgrade, state: &State, store: &Store, now: Time) -> Vec<Action> {
+    let (online, (stage, stage_size)) = (state.stages.all(), state.stages.open_stage());
+    let limit = upgrade.spec.max_unavailable.unwrap_or(IntOrPercent::Pods(1));
+    let installs = limit
+        .rounded_up(online.size + state.status.offline)
+        .saturating_sub(state.installing) as usize;
+    let downloads = MAX_DOWNLOADS.saturating_sub(online.waiting(Queue::Fetching).len());
+
+    // A board takes a place in the stage from when it starts to download.
+    let waiting =
+        [Queue::Fetched, Queue::Fetching, Queue::Waiting].map(|queue| online.waiting(queue).len());
+    let started = online.size as usize - waiting.iter().sum::<usize>();
+    let room = (stage_size as usize).saturating_sub(started);
+    let room_left = room
+        .saturating_sub(stage.waiting(Queue::Fetched).len() + stage.waiting(Queue::Fetching).len());
+
+    let to_install =
+        stage.waiting(Queue::Fetched).take(installs.min(room)).map(|name| (name, true));
+    let to_download =
+        stage.waiting(Queue::Waiting).take(downloads.min(room_left)).map(|name| (name, false));
+    let orders = to_install.chain(to_download).filter_map(|(name, may_install)| {
+        let node = store.find("", name)?;
+        Some(give_order(node, order(upgrade, upgrade.file_for(node)?, node, may_install), now))
+    });
+    orders.collect()
+}
+
+fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) -> Order {
+    // No other board knows this node's uid, so none can fetch in its name.
+    let ticket =
+        drupe_wire::sha256(format!("{}{}", upgrade.metadata.uid, node.metadata.uid).as_bytes());
+    Order {
+        part: upgrade.part(),
+        id: upgrade.metadata.uid.clone(),
+        version: upgrade.spec.version.clone(),
+        path: format!("{PATH}/{}/{}", node.metadata.name, hex::encode(&ticket[..16])),
+        sha256: file.sha256.clone(),
+        bytes: file.bytes,
+        signature: file.signature.clone(),
+        allow_downgrade: upgrade.spec.allow_downgrade,
+        trial_seconds: upgrade.trial_seconds(),
+        may_install,
+    }
+}
+
+fn give_order(node: &Node, order: Order, now: Time) -> Action {
+    let mut node = node.clone();
+    node.status.upgrades.retain(|upgrade| upgrade.order.part != order.part);
+    node.status.upgrades.push(NodeUpgrade {
+        phase: if order.may_install { Phase::Fetched } else { Phase::Fetching },
+        since: Some(now),
+        order,
+        ..NodeUpgrade::default()
+    });
+    node.status.upgrades.shrink_to_fit();
+    Action::Update(node.into())
+}

@@ -1,0 +1,195 @@
+//! Runs the controllers and the scheduler until there is nothing left to do.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::time::Instant;
+
+use drupe_model::kinds::settings;
+use drupe_model::meta::Metadata;
+use drupe_model::{Change, Key, Kind, Namespace, Object, Settings, Time};
+use tracing::trace_span;
+
+use crate::action::{Action, apply};
+use crate::admission::BUILT_IN_NAMESPACES;
+use crate::clock::Now;
+use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
+use crate::node_lifecycle::NodeLifecycle;
+use crate::scheduler::Scheduler;
+use crate::store::Store;
+use crate::timer_queue::TimerQueue;
+
+pub struct Manager {
+    controllers: BTreeMap<Kind, Box<dyn Runner>>,
+    watches: Vec<&'static Watch>,
+    due: WorkQueue,
+    /// The objects whose controllers are due once the scheduler has run.
+    due_later: WorkQueue,
+    timers: TimerQueue<Key>,
+    nodes: NodeLifecycle,
+    pub scheduler: Scheduler,
+}
+
+/// A controller of any kind.
+trait Runner: Send {
+    fn runs(&self) -> Runs;
+    fn watches(&self) -> &'static [Watch];
+    fn run(&mut self, key: &Key, changed: Members, context: &mut Context) -> Vec<Action>;
+    fn forget_state(&mut self);
+}
+
+/// The controller of one kind, with its state for each object.
+struct States<T: Controller>(BTreeMap<Key, T::State>, PhantomData<fn(T)>);
+
+impl<T: Controller> Runner for States<T> {
+    fn runs(&self) -> Runs {
+        T::RUNS
+    }
+
+    fn watches(&self) -> &'static [Watch] {
+        T::WATCHES
+    }
+
+    fn run(&mut self, key: &Key, changed: Members, context: &mut Context) -> Vec<Action> {
+        let Some(object) = context.store.get(key).and_then(T::of) else {
+            self.0.remove(key);
+            return Vec::new();
+        };
+        // Pods and nodes have no state, and an entry for each would only take memory.
+        let mut nothing = T::State::default();
+        let state = match size_of::<T::State>() {
+            0 => &mut nothing,
+            _ => self.0.entry(key.clone()).or_default(),
+        };
+        object.reconcile(state, changed, context)
+    }
+
+    fn forget_state(&mut self) {
+        self.0.clear();
+    }
+}
+
+macro_rules! all_controllers {
+    ($($module:ident::$kind:ident: $($names:tt),*;)*) => {
+        BTreeMap::from([$((
+            Kind::$kind,
+            Box::new(States::<drupe_model::$kind>(BTreeMap::new(), PhantomData)) as Box<dyn Runner>,
+        )),*])
+    };
+}
+
+impl Manager {
+    /// Fills an empty store with `saved`, and with whichever built-in objects are missing from that.
+    pub fn load(store: &mut Store, saved: Vec<Object>, now: Time) -> Self {
+        let controllers = drupe_model::for_each_kind!(all_controllers);
+        let mut manager = Self {
+            watches: controllers.values().flat_map(|controller| controller.watches()).collect(),
+            controllers,
+            due: WorkQueue::default(),
+            due_later: WorkQueue::default(),
+            timers: TimerQueue::default(),
+            nodes: NodeLifecycle::default(),
+            scheduler: Scheduler::default(),
+        };
+        // Nodes go first, so that the scheduler can count each pod on its node.
+        let (nodes, others): (Vec<_>, _) =
+            saved.into_iter().partition(|object| object.kind() == Kind::Node);
+        for object in nodes.into_iter().chain(others) {
+            store.put(object);
+            store.take_journal().iter().for_each(|change| manager.observe(change, store));
+        }
+        let named = |name: &str| Metadata { name: name.into(), ..Metadata::default() };
+        let namespaces = BUILT_IN_NAMESPACES
+            .map(|name| Namespace { metadata: named(name), ..Namespace::default() }.into());
+        let settings = Settings { metadata: named(settings::NAME), ..Settings::default() };
+        for mut object in namespaces.into_iter().chain([Object::from(settings)]) {
+            if store.get(&object.key()).is_none() {
+                object.set_defaults();
+                store.init_metadata(&mut object, now);
+                store.put(object);
+            }
+        }
+        manager
+    }
+
+    /// Skips the eviction checks for the pods that were just loaded.
+    pub fn skip_loaded_pods(&mut self) {
+        self.due.remove_all(Kind::Pod);
+    }
+
+    /// Makes every controller forget its state, and run again.
+    pub fn resync(&mut self, store: &Store) {
+        for (kind, controller) in
+            self.controllers.iter_mut().filter(|(_, it)| !it.watches().is_empty())
+        {
+            controller.forget_state();
+            self.due.add_all(store, *kind);
+        }
+    }
+
+    /// Runs until there is nothing left to do, and passes on each change that it has seen.
+    pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
+        loop {
+            for change in store.take_journal() {
+                self.observe(&change, store);
+                seen(change);
+            }
+            if !self.step(store, now) {
+                return;
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.next().into_iter().chain(self.nodes.deadline()).min()
+    }
+
+    fn observe(&mut self, change: &Change, store: &Store) {
+        let kind = change.object().kind();
+        self.scheduler.observe(change);
+        self.nodes.observe(change);
+        for watch in self.watches.iter().filter(|watch| watch.kind.is_none_or(|it| it == kind)) {
+            (watch.enqueue)(change, store, &mut self.due);
+        }
+    }
+
+    /// Does one piece of work. Returns whether there was any.
+    fn step(&mut self, store: &mut Store, now: Now) -> bool {
+        let mut affected = Vec::new();
+        if self.nodes.update(store, now, &mut affected) {
+            return true;
+        }
+        let expired = std::iter::from_fn(|| self.timers.pop_due(now.steady));
+        affected.into_iter().chain(expired).for_each(|key| self.due.add(key));
+        while let Some((key, changed)) = self.due.pop() {
+            if self.controllers[&key.kind].runs() == Runs::BeforeScheduling {
+                self.reconcile(store, &key, changed, now);
+                return true;
+            }
+            changed.iter().for_each(|member| self.due_later.add_member(key.clone(), member));
+            self.due_later.add(key);
+        }
+        // By now every pod that is to be created or deleted has been, so the scheduler sees all the room there is.
+        let actions = self.scheduler.run(store, now.wall);
+        if !actions.is_empty() {
+            apply(store, actions, now.wall);
+            return true;
+        }
+        if self.nodes.replace_one_pod(store, &mut self.scheduler, now) {
+            return true;
+        }
+        let Some((key, changed)) = self.due_later.pop() else { return false };
+        self.reconcile(store, &key, changed, now);
+        true
+    }
+
+    fn reconcile(&mut self, store: &mut Store, key: &Key, changed: Members, now: Now) {
+        let _span = trace_span!("reconcile", object = %key, namespace = key.namespace).entered();
+        let mut context =
+            Context { store, scheduler: &mut self.scheduler, nodes: &mut self.nodes, now };
+        let actions =
+            self.controllers.get_mut(&key.kind).map(|it| it.run(key, changed, &mut context));
+        let actions = actions.unwrap_or_default();
+        tracing::trace!(actions = actions.len(), "reconciled");
+        self.timers.set(key, apply(store, actions, now.wall).map(|time| now.wake_time(time)));
+    }
+}

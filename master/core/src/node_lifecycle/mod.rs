@@ -1,0 +1,148 @@
+//! Moves pods off boards that have gone down, or that have become managers.
+
+mod outages;
+
+use std::time::Instant;
+
+use drupe_model::kinds::settings;
+use drupe_model::node_labels::MANAGER_LABEL;
+use drupe_model::taint::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT};
+use drupe_model::{Change, Key, Kind, Node, Pod, ReplicaSet, Typed};
+use drupe_scheduler::NodeConstraints;
+
+use self::outages::{LOST_AFTER, Outages};
+use crate::action::{Action, RETRY_SECONDS, apply};
+use crate::clock::Now;
+use crate::scheduler::Scheduler;
+use crate::store::{NewEvent, Store};
+use crate::timer_queue::TimerQueue;
+
+#[derive(Default)]
+pub struct NodeLifecycle {
+    pub outages: Outages,
+    /// Nodes that have just become managers.
+    promoted: Vec<String>,
+    /// Pods whose boards are down, and when to look at each again.
+    stranded: TimerQueue<Key>,
+}
+
+/// Whether the change is to something about a node on which its pods' controllers depend.
+pub fn affects_pods(change: &Change) -> bool {
+    let (old, new) = change.sides::<Node>();
+    let [before, after] = [old, new].map(|node| {
+        let node @ Node { metadata, spec, status } = node?;
+        let state = (node.is_ready(), node.is_connected(), node.is_ahead(), status.is_lost);
+        Some((&metadata.labels, spec, &status.allocatable, status.protocol_level, node.ip(), state))
+    });
+    before != after
+}
+
+impl NodeLifecycle {
+    pub fn observe(&mut self, change: &Change) {
+        let name = || change.object().metadata().name.clone();
+        if affects_pods(change) {
+            self.outages.changed.push(name());
+        }
+        if matches!(change.sides::<Node>(), (Some(old), Some(new)) if new.is_manager() && !old.is_manager())
+        {
+            self.promoted.push(name());
+        }
+    }
+
+    /// Acts on the changes that it has observed, and returns whether it wrote to the store.
+    /// It adds the objects whose controllers must run again to `affected`.
+    pub fn update(&mut self, store: &mut Store, now: Now, affected: &mut Vec<Key>) -> bool {
+        if let Some(node) = self.promoted.pop() {
+            let actions = clear_manager(&node, store.pods_on(&node));
+            apply(store, actions, now.wall);
+            return true;
+        }
+        match self.outages.update(store, now.steady) {
+            Some(true) => {
+                let message = "Most boards are down at once. The fault may be the master's, so no pod is moved until half are back";
+                let event = NewEvent::warning("controller", "FleetDown", message);
+                store.record(&Key::new(Kind::Settings, "", settings::NAME), event, now.wall);
+                return true;
+            }
+            Some(false) => {
+                for node in self.outages.nodes() {
+                    affected.push(Key::new(Kind::Node, "", node));
+                    affected.extend(store.pods_on(node).map(|pod| pod.metadata.key(Kind::Pod)));
+                }
+            }
+            None => {}
+        }
+        false
+    }
+
+    /// Remembers the pod if its board is down, and forgets it otherwise.
+    pub fn track(&mut self, pod: &Pod, now: Instant) {
+        let is_stranded = pod.node().is_some_and(|node| self.outages.length(node, now).is_some());
+        self.stranded.set(&pod.metadata.key(Kind::Pod), is_stranded.then_some(now));
+    }
+
+    /// Looks at one pod whose board is down, and returns whether one was due. Its replacement is
+    /// placed before the next pod is looked at, because otherwise all would count on the same free room.
+    pub fn replace_one_pod(
+        &mut self,
+        store: &mut Store,
+        scheduler: &mut Scheduler,
+        now: Now,
+    ) -> bool {
+        let Some(key) = self.stranded.pop_due(now.steady) else { return false };
+        let pod = store.get(&key).and_then(Pod::of);
+        let actions = pod.map(|pod| replace_if_lost(pod, store, &self.outages, scheduler, now));
+        let wake = apply(store, actions.unwrap_or_default(), now.wall);
+        self.stranded.set(&key, wake.map(|time| now.wake_time(time)));
+        true
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.stranded.next()
+    }
+}
+
+/// Replaces a Deployment's pod whose board has been down for too long.
+fn replace_if_lost(
+    pod: &Pod,
+    store: &Store,
+    outages: &Outages,
+    scheduler: &mut Scheduler,
+    now: Now,
+) -> Vec<Action> {
+    let owner = pod.metadata.controller().filter(|owner| owner.kind == Kind::ReplicaSet.name());
+    let set = owner.and_then(|it| store.find::<ReplicaSet>(&pod.metadata.namespace, &it.name));
+    let node = pod.node().and_then(|name| store.find::<Node>("", name));
+    let down = pod.node().and_then(|name| outages.length(name, now.steady));
+    let (Some(set), Some(node), Some(down)) = (set, node, down) else { return Vec::new() };
+    let key = if node.is_connected() { NOT_READY_TAINT } else { UNREACHABLE_TAINT };
+    let taint = Taint { key: key.into(), effect: Some(Effect::NoExecute), ..Taint::default() };
+    let [default, seconds] = [LOST_AFTER, down].map(|time| time.as_secs().cast_signed());
+    let timeout = pod.spec.toleration(&taint).map_or(Some(default), |it| it.toleration_seconds);
+    let Some(timeout) = timeout.filter(|_| pod.is_active() && !pod.spec.has_local_state()) else {
+        return Vec::new();
+    };
+    if seconds < timeout {
+        return vec![Action::WakeAt(now.wall.plus(timeout - seconds))];
+    }
+    let mut replacement = pod.clone();
+    replacement.spec.node_name.clone_from(&set.spec.template.spec.node_name);
+    // With nowhere to go, it is better left running where it is.
+    if outages.is_too_early(node, down, store) || !scheduler.fits(&replacement, pod) {
+        return vec![Action::WakeAt(now.wall.plus(RETRY_SECONDS))];
+    }
+    let name = &node.metadata.name;
+    Action::evict(pod, "NodeLost", format!("Replaced, since {name} has been down for {seconds} s"))
+}
+
+/// Evicts the pods from a node that has just become a manager. Its `NoSchedule` taint would let them stay.
+fn clear_manager<'a>(node: &str, pods: impl Iterator<Item = &'a Pod>) -> Vec<Action> {
+    let taint = Taint::no_schedule(MANAGER_LABEL);
+    (pods.filter(|pod| {
+        pod.is_active() && !NodeConstraints::new(&pod.metadata, &pod.spec, false).tolerates(&taint)
+    }))
+    .flat_map(|pod| {
+        Action::evict(pod, "Evicted", format!("Evicted from {node}, which has become a manager"))
+    })
+    .collect()
+}

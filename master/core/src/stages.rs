@@ -1,0 +1,121 @@
+//! The stages of a rollout over nodes, with running counts of the online nodes in each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drupe_model::meta::Metadata;
+use drupe_model::rollout::Stage;
+use drupe_model::{Node, rollout};
+
+use crate::controller::Step;
+
+/// `P` ranks the nodes that are waiting for their turn.
+pub struct Stages<P> {
+    stages: Vec<(Stage, Group<P>)>,
+    all: Group<P>,
+}
+
+/// The online nodes that a stage's selector matches, or all online nodes.
+pub struct Group<P> {
+    pub size: u32,
+    pub done: u32,
+    waiting: BTreeMap<P, BTreeSet<String>>,
+}
+
+/// How one online node is counted.
+#[derive(Clone, Copy)]
+pub struct Entry<P> {
+    /// One bit for each stage whose selector matches the node.
+    stages: u32,
+    is_done: bool,
+    /// Set while the node waits for its turn.
+    pub priority: Option<P>,
+}
+
+impl<P> Default for Group<P> {
+    fn default() -> Self {
+        Self { size: 0, done: 0, waiting: BTreeMap::new() }
+    }
+}
+
+impl<P> Default for Stages<P> {
+    fn default() -> Self {
+        Self { stages: Vec::new(), all: Group::default() }
+    }
+}
+
+impl<P: Ord + Copy> Stages<P> {
+    /// The stages that a workload or an upgrade names in its annotation.
+    pub fn of(owner: &Metadata) -> Self {
+        let stages = rollout::stages(&owner.annotations).unwrap_or_default().into_iter();
+        Self {
+            stages: stages.map(|stage| (stage, Group::default())).collect(),
+            all: Group::default(),
+        }
+    }
+
+    pub fn entry(&self, node: &Node, is_done: bool, priority: Option<P>) -> Entry<P> {
+        let stages = self.matching(node).fold(0, |bits, index| bits | 1 << index);
+        Entry { stages, is_done, priority }
+    }
+
+    /// The position of the first stage whose selector matches the node. With none, it is after the last.
+    pub fn first_stage(&self, node: &Node) -> usize {
+        self.matching(node).next().unwrap_or(self.stages.len())
+    }
+
+    fn matching(&self, node: &Node) -> impl Iterator<Item = usize> {
+        let matches =
+            |stage: &Stage| matches!(stage, Stage::Boards(it) if it.matches(&node.metadata.labels));
+        self.stages
+            .iter()
+            .enumerate()
+            .filter(move |(_, (stage, _))| matches(stage))
+            .map(|(index, _)| index)
+    }
+
+    pub fn count(&mut self, step: Step, node: &str, entry: Entry<P>) {
+        let stages =
+            self.stages.iter_mut().enumerate().filter(|(index, _)| entry.stages & 1 << index != 0);
+        for group in stages.map(|(_, (_, group))| group).chain([&mut self.all]) {
+            step.count([(&mut group.size, true), (&mut group.done, entry.is_done)]);
+            if let Some(priority) = entry.priority {
+                step.list(group.waiting.entry(priority).or_default(), node.into());
+            }
+        }
+    }
+
+    pub fn all(&self) -> &Group<P> {
+        &self.all
+    }
+
+    /// The nodes of the first stage that is not done, and the most nodes that may have started by its end.
+    pub fn open_stage(&self) -> (&Group<P>, u32) {
+        let open = self.stages.iter().find_map(|(stage, group)| match stage {
+            Stage::Share(share) => {
+                let most = share.rounded_up(self.all.size);
+                (self.all.done < most).then_some((&self.all, most))
+            }
+            // A stage with no board online has proved nothing, so it is not passed over.
+            Stage::Boards(_) => {
+                (group.size == 0 || group.done < group.size).then_some((group, u32::MAX))
+            }
+        });
+        open.unwrap_or((&self.all, u32::MAX))
+    }
+
+    /// The size of the smallest stage that is a share of this many nodes.
+    pub fn smallest_share(&self, nodes: u32) -> Option<u32> {
+        let sizes = self.stages.iter().filter_map(|(stage, _)| match stage {
+            Stage::Share(share) => Some(share.rounded_up(nodes)),
+            Stage::Boards(_) => None,
+        });
+        sizes.min()
+    }
+}
+
+impl<P: Ord> Group<P> {
+    /// The nodes that wait with this priority, in the order of their names.
+    pub fn waiting(&self, priority: P) -> impl ExactSizeIterator<Item = &String> {
+        self.waiting.get(&priority).map(BTreeSet::iter).unwrap_or_default()
+    }
+}

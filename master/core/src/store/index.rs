@@ -1,0 +1,109 @@
+//! Finds objects by what they refer to, without a look at all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drupe_model::meta::Metadata;
+use drupe_model::{Key, Kind, Object};
+
+/// Something that objects can be found by.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Term {
+    /// The dependents of the object with this uid.
+    Owner(String),
+    /// The pods that are bound to this node or were made for it, and the volumes on it.
+    Node(String),
+    /// The pods that use this ConfigMap, Secret or claim; the volumes that this claim or stack has or had;
+    /// and the claims that ask for this volume.
+    Uses(Key),
+    /// The pods that have this label, and the Services whose selector begins with it.
+    Label { namespace: String, key: String, value: String },
+    /// The nodes that have their own keep-alive.
+    OwnKeepAlive,
+}
+
+impl Term {
+    pub fn label(namespace: &str, (key, value): (&String, &String)) -> Self {
+        Self::Label { namespace: namespace.into(), key: key.clone(), value: value.clone() }
+    }
+}
+
+fn terms(object: &Object) -> BTreeSet<Term> {
+    let Metadata { namespace, labels, owner_references, .. } = object.metadata();
+    let mut terms =
+        BTreeSet::from_iter(owner_references.iter().map(|owner| Term::Owner(owner.uid.clone())));
+    let uses = |(kind, name): (Kind, &str)| Term::Uses(Key::new(kind, namespace, name));
+    match object {
+        Object::Pod(pod) => {
+            let rollout = &pod.status.rollout;
+            let fallback = rollout.trial.iter().flat_map(|trial| trial.fallback.spec.references());
+            let logins = rollout.next.iter().flat_map(|next| &next.image_pull_secrets);
+            terms.extend(pod.spec.references().chain(fallback).map(uses));
+            terms.extend(logins.map(|login| uses((Kind::Secret, &login.name))));
+            terms.extend(pod.target_node().map(|node| Term::Node(node.into())));
+            terms.extend(labels.iter().map(|label| Term::label(namespace, label)));
+        }
+        Object::Service(service) => {
+            terms.extend(
+                service.spec.selector.first_key_value().map(|label| Term::label(namespace, label)),
+            );
+        }
+        Object::PersistentVolume(volume) => {
+            terms.extend(volume.node().map(|node| Term::Node(node.into())));
+            terms.insert(Term::Uses(volume.spec.claim_ref.key()));
+        }
+        Object::PersistentVolumeClaim(claim) if !claim.spec.volume_name.is_empty() => {
+            terms.insert(uses((Kind::PersistentVolume, &claim.spec.volume_name)));
+        }
+        Object::Node(node) => terms.extend(node.keep_alive().map(|_| Term::OwnKeepAlive)),
+        _ => {}
+    }
+    terms
+}
+
+/// Most changes are of a pod's status, and change none of its terms. This finds them cheaply.
+fn is_status_change(old: &Object, new: &Object) -> bool {
+    let (Object::Pod(old), Object::Pod(new)) = (old, new) else { return false };
+    let [before, after] = [old, new].map(|pod| {
+        let (Metadata { generation, labels, owner_references, .. }, rollout) =
+            (&pod.metadata, &pod.status.rollout);
+        let fallback = rollout.trial.as_ref().map(|trial| Arc::as_ptr(&trial.fallback));
+        (generation, labels, owner_references, pod.node(), fallback, &rollout.next)
+    });
+    before == after
+}
+
+#[derive(Default)]
+pub(super) struct Index(BTreeMap<Term, BTreeSet<Arc<Key>>>);
+
+impl Index {
+    pub fn update(&mut self, key: &Arc<Key>, old: Option<&Object>, new: Option<&Object>) {
+        if old.zip(new).is_some_and(|(old, new)| is_status_change(old, new)) {
+            return;
+        }
+        let [mut gone, current] = [old, new].map(|object| object.map(terms).unwrap_or_default());
+        for term in current {
+            if !gone.remove(&term) {
+                self.0.entry(term).or_default().insert(key.clone());
+            }
+        }
+        for term in gone {
+            if self.0.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.0.remove(&term);
+            }
+        }
+    }
+
+    pub fn count(&self, term: &Term) -> usize {
+        self.0.get(term).map_or(0, BTreeSet::len)
+    }
+
+    pub fn keys(&self, term: &Term) -> impl Iterator<Item = &Key> + use<'_> {
+        self.0.get(term).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    pub fn keys_of_kind(&self, term: &Term, kind: Kind) -> impl Iterator<Item = &Key> + use<'_> {
+        let keys = self.0.get(term).map(|keys| keys.range::<Key, _>(Key::new(kind, "", "")..));
+        keys.into_iter().flatten().map(Arc::as_ref).take_while(move |key| key.kind == kind)
+    }
+}

@@ -1,0 +1,330 @@
+//! From a Compose file to a DaemonSet whose pod is the whole stack, and what that pod mounts.
+
+mod field;
+mod mounts;
+mod network;
+mod relative;
+mod service;
+mod variables;
+
+use std::collections::BTreeSet;
+
+use drupe_model::meta::Metadata;
+use drupe_model::pod_spec::affinity::NodeTerm;
+use drupe_model::pod_spec::container::{Container, Network};
+use drupe_model::pod_spec::enforced::{PLANE_ANNOTATION, ROLES_ANNOTATION};
+use drupe_model::pod_spec::environment::Reference;
+use drupe_model::pod_spec::{PodSpec, PodTemplate};
+use drupe_model::problem::quote;
+use drupe_model::rollout::{DEFAULT_TRIAL_SECONDS, STAGES_ANNOTATION, TRIAL_ANNOTATION};
+use drupe_model::selector::LabelSelector;
+use drupe_model::workload::{OVERRIDDEN_ANNOTATION, RollingUpdate, Strategy};
+use drupe_model::{Findings, Labels, Object, Problem, Shared};
+use drupe_wire::names;
+use serde_json::Value;
+
+use self::field::{Field, Outcome};
+use self::variables::Variables;
+use crate::file::{Document, Note};
+use crate::{plain_name, workload};
+
+/// On all that a Compose file becomes, with the stack's name.
+pub const STACK_LABEL: &str = "drupe.io/stack";
+/// On a stack's claim: the name that it would have if the file spelt out, or left out, the name that Docker gives the volume.
+pub const ALIAS_ANNOTATION: &str = "drupe.io/alias";
+/// Of the files in one mount, added up.
+pub const MAX_MOUNT_BYTES: usize = 128 * 1024;
+pub const MAX_MOUNT_FILES: usize = 128;
+const MAX_SERVICES: usize = 64;
+const EXTENSION: &str = "x-drupe";
+const KEYS: &str = "version name services volumes networks configs secrets x-drupe";
+const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
+
+/// What a Compose file takes from outside itself.
+pub struct Surroundings<'a> {
+    /// The name of the folder that it is in.
+    pub folder: String,
+    pub environment: Labels,
+    /// From the command line. It takes the place of the file's.
+    pub selector: Option<LabelSelector>,
+    /// Finds the files at a path from that folder, if the path exists.
+    pub read: &'a dyn Fn(&str) -> Found,
+}
+
+pub type Found = Result<Option<Vec<LocalFile>>, String>;
+
+pub struct LocalFile {
+    /// Below the path that was asked for. Empty if that is the file itself.
+    pub path: String,
+    pub is_executable: bool,
+    pub data: Vec<u8>,
+}
+
+/// The conversion so far.
+struct Stack<'a> {
+    name: String,
+    /// Its name as Docker has it.
+    project: String,
+    root: Field<'a>,
+    around: &'a Surroundings<'a>,
+    spec: PodSpec,
+    /// The one that is being read.
+    service: String,
+    /// The words of that service's commands that go in its Secret, by their variables' names.
+    hidden_words: Labels,
+    /// Its claims and Secrets.
+    objects: Vec<Object>,
+    /// The resources for devices that some service has asked for.
+    devices: BTreeSet<String>,
+    /// The longest that a health check may fail at the start.
+    warm_up_seconds: u32,
+    /// The paths beside the file that some service may write, each as its steps.
+    written: Vec<Vec<String>>,
+    findings: &'a mut Findings,
+}
+
+pub fn is_stack(value: &Value) -> bool {
+    value.get("services").is_some()
+        && value.get("kind").is_none()
+        && value.get("apiVersion").is_none()
+}
+
+pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Document>, Vec<Note>> {
+    let variables = variables(around).map_err(|cause| {
+        vec![Note { line: None, message: format!("the .env beside it is unreadable: {cause}") }]
+    })?;
+    let mut findings = Findings::default();
+    let root = Field { value: &document.value, path: String::new(), variables: &variables };
+    let (name, spec, objects, devices) = Default::default();
+    let values = Stack {
+        name,
+        root,
+        around,
+        spec,
+        objects,
+        devices,
+        warm_up_seconds: 0,
+        written: Vec::new(),
+        project: String::new(),
+        hidden_words: Labels::new(),
+        service: String::new(),
+        findings: &mut findings,
+    }
+    .finish();
+    let values = values.map_err(|problem| findings.refuse(problem));
+
+    let notes = |problems: &[Problem]| {
+        problems.iter().map(|problem| document.note(problem)).collect::<Vec<_>>()
+    };
+    let values = values
+        .ok()
+        .filter(|_| findings.errors.is_empty())
+        .ok_or_else(|| notes(&findings.errors))?;
+    let mut warnings = notes(&findings.warnings);
+    let unset = Vec::from_iter(variables.unset.take()).join(", ");
+    let message = format!("neither the environment nor .env sets {unset}, so each is left empty");
+    warnings.extend((!unset.is_empty()).then_some(Note { line: None, message }));
+    if let Some(name) = ["compose", "docker-compose"]
+        .iter()
+        .flat_map(|stem| ["yaml", "yml"].map(|end| format!("{stem}.override.{end}")))
+        .find(|name| (around.read)(name).is_ok_and(|found| found.is_some()))
+    {
+        warnings.push(Note {
+            line: None,
+            message: format!(
+                "{name} is not read\n  to merge the two, apply what `docker compose config` prints"
+            ),
+        });
+    }
+    let line = document.line("services");
+    Ok(values
+        .into_iter()
+        .map(|value| Document::converted(value, line, std::mem::take(&mut warnings)))
+        .collect())
+}
+
+fn variables(around: &Surroundings<'_>) -> Result<Variables, String> {
+    let mut variables = Variables::default();
+    variables.defined.clone_from(&around.environment);
+    // No board has this machine's folders, so `$PWD/config` must travel as `./config` does.
+    variables.defined.insert("PWD".into(), ".".into());
+    // A folder of that name is a Python environment.
+    let is_file = matches!((around.read)(".env/"), Ok(None));
+    if is_file && let Some([file]) = (around.read)(".env")?.as_deref() {
+        for (name, value) in variables.parse(&file.data)? {
+            variables.defined.entry(name).or_insert(value);
+        }
+    }
+    Ok(variables)
+}
+
+impl<'a> Stack<'a> {
+    fn finish(mut self) -> Outcome<Vec<Value>> {
+        self.root.only(KEYS)?;
+        let names = [
+            self.variable("COMPOSE_PROJECT_NAME").into(),
+            self.root.text_of("name")?,
+            self.around.folder.clone(),
+        ];
+        self.project =
+            names.into_iter().find(|name| !name.is_empty()).unwrap_or_default().to_lowercase();
+        self.name = plain_name(&self.project);
+        self.project.retain(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        if names::dns_label(&self.name).is_err() {
+            let cause = "is needed, with at most 63 letters from a to z, digits and '-'";
+            return Err(Problem::new("name", cause)
+                .hint("start the file with a line such as `name: my-stack`"));
+        }
+        self.networks()?;
+        let mut containers = Vec::new();
+        let services = self.services()?;
+        self.written = relative::written(&services);
+        for (name, service) in services {
+            containers.push(self.service(name, &service)?);
+        }
+        self.spec.containers = self.in_order(containers)?.into();
+        self.spec.termination_grace_period_seconds.get_or_insert(10);
+
+        let (mut metadata, mut template, mut strategy) =
+            (self.metadata(self.name.clone()), Metadata::default(), Strategy::default());
+        if self.warm_up_seconds > 0 {
+            metadata.annotations.insert(
+                TRIAL_ANNOTATION.into(),
+                self.warm_up_seconds.saturating_add(DEFAULT_TRIAL_SECONDS).to_string(),
+            );
+        }
+        self.options(&mut metadata.annotations, &mut template.annotations, &mut strategy)?;
+        let set =
+            workload(metadata, PodTemplate { metadata: template, spec: self.spec }, None, strategy);
+        Ok(self.objects.iter().map(super::manifest).chain([set]).collect())
+    }
+
+    fn variable(&self, name: &str) -> &'a str {
+        self.root.variables.defined.get(name).map_or("", String::as_str)
+    }
+
+    fn metadata(&self, name: String) -> Metadata {
+        Metadata {
+            name,
+            labels: Shared::from_iter([(STACK_LABEL.into(), self.name.clone())]),
+            ..Metadata::default()
+        }
+    }
+
+    /// Whether it is in no profile, or in one of `COMPOSE_PROFILES`.
+    fn is_active(&self, service: &Field<'_>) -> Outcome<bool> {
+        let profiles = service.get("profiles").map_or(Ok(Vec::new()), |field| field.texts())?;
+        let mut chosen = self.variable("COMPOSE_PROFILES").split(',');
+        Ok(profiles.is_empty()
+            || chosen.any(|name| name == "*" || profiles.iter().any(|it| it == name)))
+    }
+
+    fn services(&mut self) -> Outcome<Vec<(&'a str, Field<'a>)>> {
+        let (all, mut active) = (self.root.need("services")?, Vec::new());
+        for (name, service) in all.entries()? {
+            if self.is_active(&service)? {
+                active.push((name, service));
+            } else {
+                self.findings
+                    .warn(service.problem("is in none of COMPOSE_PROFILES, and is left out"));
+            }
+        }
+        match active.len() {
+            1..=MAX_SERVICES => Ok(active),
+            count => {
+                Err(all.problem(format!("has {count}, but a stack has from 1 to {MAX_SERVICES}")))
+            }
+        }
+    }
+
+    /// Each after those that it needs.
+    fn in_order(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
+        let (mut ordered, mut started) = (Vec::new(), BTreeSet::new());
+        while !waiting.is_empty() {
+            let may_start = |container: &Container| {
+                container.compose.iter().all(|compose| {
+                    let peer =
+                        if let Network::Of(name) = &compose.network { Some(name) } else { None };
+                    compose.depends_on.keys().chain(peer).all(|name| started.contains(name))
+                })
+            };
+            let Some(index) = waiting.iter().position(may_start) else {
+                let names: Vec<_> = waiting.iter().map(|container| &*container.name).collect();
+                return Err(Problem::new(
+                    "services",
+                    format!("wait for each other in a circle: {}", names.join(", ")),
+                ));
+            };
+            started.insert(waiting[index].name.clone());
+            ordered.push(waiting.remove(index));
+        }
+        Ok(ordered)
+    }
+
+    /// Reads `x-drupe`.
+    fn options(
+        &mut self,
+        of_set: &mut Labels,
+        of_pod: &mut Labels,
+        strategy: &mut Strategy,
+    ) -> Outcome {
+        let (options, mut selector) = (self.root.get(EXTENSION), LabelSelector::default());
+        for (key, field) in
+            options.iter().map(Field::entries).next().transpose()?.unwrap_or_default()
+        {
+            match key {
+                "selector" => selector = boards(&field)?,
+                "roles" => _ = of_pod.insert(ROLES_ANNOTATION.into(), field.texts()?.join(",")),
+                "plane" => _ = of_pod.insert(PLANE_ANNOTATION.into(), field.text()?),
+                "stages" => _ = of_set.insert(STAGES_ANNOTATION.into(), field.texts()?.join("; ")),
+                "trial-seconds" => _ = of_set.insert(TRIAL_ANNOTATION.into(), field.text()?),
+                "pull-secrets" => {
+                    let reference = |name| Reference { name, optional: false.into() };
+                    self.spec.image_pull_secrets =
+                        field.texts()?.into_iter().map(reference).collect();
+                }
+                "max-unavailable" => {
+                    let share = serde::Deserialize::deserialize(field.value)
+                        .map_err(|_| field.wrong("a number of boards, or a share such as 10%"))?;
+                    strategy.rolling_update =
+                        Some(RollingUpdate { max_unavailable: Some(share), max_surge: None });
+                }
+                _ => {
+                    return Err(field
+                        .problem("is an unknown field")
+                        .hint(drupe_model::problem::choices(key, OPTIONS.split(' '))));
+                }
+            }
+        }
+        if self.around.selector.is_some() {
+            of_set.insert(OVERRIDDEN_ANNOTATION.into(), selector.to_string());
+        }
+        let LabelSelector { match_labels, match_expressions } =
+            self.around.selector.clone().unwrap_or(selector);
+        self.spec.node_selector.extend(match_labels);
+        if !match_expressions.is_empty() {
+            self.spec.affinity.node_affinity.require(NodeTerm::of(match_expressions));
+        }
+        Ok(())
+    }
+}
+
+/// An empty selector is refused: a variable that is not set must not send the stack everywhere.
+fn boards(field: &Field<'_>) -> Outcome<LabelSelector> {
+    let text = match field.value {
+        Value::Object(_) => Vec::from_iter(
+            field
+                .pairs()?
+                .into_iter()
+                .map(|pair| format!("{}={}", pair.name, pair.value.unwrap_or_default())),
+        ),
+        _ => field.texts()?,
+    };
+    match text.join(",").parse::<LabelSelector>() {
+        Ok(selector) if selector != LabelSelector::default() => Ok(selector),
+        Ok(_) => Err(field
+            .problem(format!("is {}, which would be every board", quote(&text.concat())))
+            .hint("leave it out, if you mean that")),
+        Err(cause) => Err(field.problem(format!("is unreadable: {cause}"))),
+    }
+}

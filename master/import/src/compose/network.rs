@@ -1,0 +1,193 @@
+//! A service's ports and names.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use drupe_model::pod_spec::container::{Compose, Container, ContainerPort, Milestone, Network};
+use drupe_model::pod_spec::{HOST_GATEWAY, HostAlias};
+use drupe_model::schema::MAX_LIST_ITEMS;
+
+use super::Stack;
+use super::field::{Field, Outcome};
+use crate::{docker_run, plain_name};
+
+const MAX_EXPOSED: usize = 64;
+
+impl<'a> Stack<'a> {
+    /// All containers of a board share one network, so one that promises more is refused.
+    pub(super) fn networks(&mut self) -> Outcome {
+        let Some(networks) = self.root.get("networks") else { return Ok(()) };
+        for (_, network) in networks.entries()? {
+            network.only("name driver ipam labels attachable")?;
+            network
+                .get("driver")
+                .iter()
+                .try_for_each(|it| it.parse("bridge", |text| (text == "bridge").then_some(())))?;
+        }
+        self.findings.warn(
+            networks.problem("are left out: all the containers of a board share one network"),
+        );
+        Ok(())
+    }
+
+    pub(super) fn connect(
+        &mut self,
+        key: &str,
+        field: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) -> Outcome {
+        match key {
+            "ports" => {
+                for item in field.items() {
+                    container.ports.extend(ports(&item)?);
+                }
+            }
+            "networks" => {
+                for (_, options) in field.named()? {
+                    if let Some(address) =
+                        options.get("ipv4_address").or(options.get("ipv6_address"))
+                    {
+                        let problem =
+                            address.problem("is a fixed address, which Drupe does not give");
+                        return Err(problem.hint("use the service's name, or 127.0.0.1 with `network_mode: service:NAME`"));
+                    }
+                    options.only("aliases")?;
+                    compose
+                        .aliases
+                        .extend(options.get("aliases").map_or(Ok(Vec::new()), |it| it.texts())?);
+                }
+            }
+            "network_mode" => {
+                compose.network = match &*field.text()? {
+                    "bridge" | "default" => Network::Own,
+                    "host" => Network::Host,
+                    "none" => Network::None,
+                    mode if let Some(name) = mode.strip_prefix("service:") => {
+                        self.other(name, field).map(|_| Network::Of(plain_name(name)))?
+                    }
+                    _ => return Err(field.wrong("bridge, host, none or service:NAME")),
+                }
+            }
+            "links" => {
+                for item in field.items() {
+                    let name = item.parse(
+                        "a service's name; give it other names with `aliases`",
+                        |text| match text.split_once(':') {
+                            Some((name, alias)) => (name == alias).then(|| name.to_owned()),
+                            None => Some(text.into()),
+                        },
+                    )?;
+                    self.other(&name, &item)?;
+                    compose.depends_on.entry(plain_name(&name)).or_insert(Milestone::Started);
+                }
+            }
+            "container_name" => compose.aliases.push(field.text()?),
+            "hostname" => {
+                compose.hostname = field.text()?;
+                compose.aliases.push(compose.hostname.clone());
+            }
+            "extra_hosts" => {
+                for pair in field.pairs()? {
+                    let text =
+                        pair.value.map_or(pair.name.clone(), |ip| format!("{}:{ip}", pair.name));
+                    let parts =
+                        text.split_once(':').map(|(name, ip)| (name, ip.trim_matches(['[', ']'])));
+                    let parts =
+                        parts.filter(|(_, ip)| *ip == HOST_GATEWAY || ip.parse::<IpAddr>().is_ok());
+                    let (name, ip) = parts.ok_or_else(|| pair.field.wrong("NAME:ADDRESS"))?;
+                    self.spec
+                        .host_aliases
+                        .push(HostAlias { ip: ip.to_string(), hostnames: vec![name.into()] });
+                }
+            }
+            "dns" => compose.dns = field.texts()?,
+            "sysctls" => {
+                compose.sysctls = field
+                    .pairs()?
+                    .into_iter()
+                    .map(|pair| (pair.name, pair.value.unwrap_or_default()))
+                    .collect()
+            }
+            // Every port is open to the other services anyway, but a Service must know whose it is.
+            "expose" => {
+                for item in field.items() {
+                    let room = MAX_EXPOSED.saturating_sub(container.ports.len());
+                    match exposed(&item.text()?).filter(|ports| ports.len() <= room) {
+                        Some(ports) => container.ports.extend(ports),
+                        None => self.findings.warn(item.problem(format!(
+                            "is left out: a Service can find up to {MAX_EXPOSED} ports, each written as 80 or 53/udp"
+                        ))),
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle_network(
+        &mut self,
+        service: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) {
+        compose.aliases.dedup();
+        let Some(ports) = service.get("ports").filter(|_| !container.ports.is_empty()) else {
+            return;
+        };
+        match &compose.network {
+            Network::Own => return,
+            Network::Of(name) => self.findings.refuse(
+                ports
+                    .problem("cannot go with another service's network")
+                    .hint(format!("move them to {name}")),
+            ),
+            Network::Host | Network::None => {
+                self.findings.warn(ports.problem("do nothing in this network_mode"))
+            }
+        }
+        container.ports.clear();
+    }
+}
+
+fn range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.parse().ok()?..=last.parse().ok()?)
+        .filter(|range: &RangeInclusive<u16>| (1..=MAX_LIST_ITEMS).contains(&range.len()))
+}
+
+fn exposed(text: &str) -> Option<Vec<ContainerPort>> {
+    let (numbers, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+    let port = |number| docker_run::port(&format!("{number}:{number}/{protocol}"));
+    range(numbers)?.map(|number| Some(ContainerPort { host_port: 0, ..port(number)? })).collect()
+}
+
+fn ports(item: &Field<'_>) -> Outcome<Vec<ContainerPort>> {
+    let text = if item.value.is_object() {
+        item.only("target published host_ip protocol mode name app_protocol")?;
+        let [ip, host, inside, protocol] =
+            ["host_ip", "published", "target", "protocol"].map(|key| item.text_of(key));
+        format!("{}:{}:{}/{}", ip?, host?, inside?, protocol?)
+    } else {
+        item.text()?
+    };
+    let (numbers, protocol) = text.split_once('/').unwrap_or((&text, ""));
+    let protocol = if protocol.is_empty() { "tcp" } else { protocol };
+    let mut parts = numbers.rsplitn(3, ':');
+    let [inside, host, ip] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    if host.is_empty() || host == "0" {
+        let problem =
+            item.problem("asks for a random port of the board, which Drupe does not pick");
+        return Err(problem.hint(format!("name one, as in \"{inside}:{inside}\"")));
+    }
+    let pairs = range(host).zip(range(inside)).filter(|(host, inside)| host.len() == inside.len());
+    let ports = pairs.and_then(|(host, inside)| {
+        host.zip(inside)
+            .map(|(host, inside)| docker_run::port(&format!("{ip}:{host}:{inside}/{protocol}")))
+            .collect()
+    });
+    ports.ok_or_else(|| {
+        item.wrong(&format!("[IP:]BOARD-PORT:PORT[/udp], with ranges of up to {MAX_LIST_ITEMS}"))
+    })
+}

@@ -1,0 +1,451 @@
+//! From one service to a container.
+
+use drupe_model::Secret;
+use drupe_model::pod_spec::container::{
+    Compose, Container, Milestone, Pull, ResourceRequirements, Restart,
+};
+use drupe_model::pod_spec::environment::{EnvFrom, EnvVar, Reference};
+use drupe_model::pod_spec::probe::{Exec, Probe};
+use drupe_model::pod_spec::security::{Profile, ProfileType};
+use drupe_model::problem::{closest, quote};
+use drupe_model::quantity::{CPU, MEMORY, Quantity};
+use drupe_wire::{devices, names};
+
+use super::Stack;
+use super::field::{Field, Outcome, Pair};
+use crate::{literal, plain_name};
+
+/// Every key that is read. `docs/getting-started/compose.md` lists the same.
+pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
+    environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
+    ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
+    volumes tmpfs configs secrets devices shm_size cap_add cap_drop privileged read_only security_opt pid \
+    mem_limit mem_reservation cpus deploy";
+/// The stack runs the same without these.
+pub const IGNORED: &str = "labels annotations logging ulimits develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
+
+impl<'a> Stack<'a> {
+    /// A mistake in one key does not hide those in the others.
+    pub(super) fn service(&mut self, name: &str, service: &Field<'a>) -> Outcome<Container> {
+        let mut container = Container { name: plain_name(name), ..Container::default() };
+        self.service = name.into();
+        self.findings.name(&service.path, &container.name, names::dns_label);
+        let is_a_job = self.awaits_end_of(name)?;
+        let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
+        let mut compose = Compose { aliases: vec![name.into()], restart, ..Compose::default() };
+        let entries = service.entries()?.into_iter().filter(|(_, field)| !field.value.is_null());
+        for (key, field) in entries {
+            if let Err(problem) = self.apply(key, &field, &mut container, &mut compose) {
+                self.findings.refuse(problem);
+            }
+        }
+        if let Err(problem) = self.environment(service, &mut container) {
+            self.findings.refuse(problem);
+        }
+        match (service.get("image"), service.get("build")) {
+            (Some(_), None) => {}
+            (Some(_), Some(build)) => self.findings.warn(
+                build
+                    .problem("is not run, so the boards pull the image")
+                    .hint("push it first, with `docker compose build --push`"),
+            ),
+            (None, Some(build)) => self.findings.refuse(
+                build.problem("has no image beside it, and boards build nothing").hint(format!(
+                    "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
+                    container.name
+                )),
+            ),
+            (None, None) => self.findings.refuse(service.problem("has no image")),
+        }
+        // With the image's entry point taken away, the command is the program.
+        if service.get("entrypoint").is_some() && container.command.is_empty() {
+            container.command = std::mem::take(&mut container.args);
+        }
+        // Docker's limits reserve nothing.
+        let resources = &mut *container.resources;
+        for name in [CPU, MEMORY].into_iter().filter(|name| resources.limits.contains_key(*name)) {
+            resources.requests.entry(name.into()).or_insert(Quantity::from_millis(0));
+        }
+        self.settle_network(service, &mut container, &mut compose);
+        Ok(Container { compose: Some(compose.into()), ..container })
+    }
+
+    fn apply(
+        &mut self,
+        key: &str,
+        field: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) -> Outcome {
+        let (security, resources) = (&mut container.security_context, &mut container.resources);
+
+        match key {
+            "build" | "profiles" | "environment" | "env_file" => {}
+            "image" => container.image = field.text()?,
+            "pull_policy" => {
+                container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
+            }
+            "platform" => self.platform(field)?,
+            "command" => container.args = self.hide(field, field.words()?),
+            "entrypoint" => container.command = self.hide(field, field.words()?),
+            "working_dir" => container.working_dir = field.text()?,
+            "user" => compose.user = field.text()?,
+            "group_add" => compose.groups = field.texts()?,
+            "restart" => {
+                if field.text()?.contains(':') {
+                    self.findings.warn(field.problem(
+                        "has a count, which is left out: the service restarts after every failure",
+                    ));
+                }
+                compose.restart =
+                    field.parse("no, always, unless-stopped or on-failure", restart)?
+            }
+            "depends_on" => self.dependencies(field, compose)?,
+            "healthcheck" => container.readiness_probe = self.health_check(field)?.map(Box::new),
+            "stop_signal" => compose.stop_signal = field.text()?,
+            "stop_grace_period" => {
+                let grace = &mut self.spec.termination_grace_period_seconds;
+                *grace = Some(field.seconds()?).max(*grace);
+            }
+            "init" => compose.init = field.flag()?,
+            "tty" => container.tty = field.flag()?,
+            "stdin_open" => container.stdin = field.flag()?,
+            "volumes" | "tmpfs" | "configs" | "secrets" => {
+                for item in field.items() {
+                    container.volume_mounts.push(self.mount(key, &item, compose)?);
+                }
+            }
+            "devices" => {
+                field.items().iter().try_for_each(|item| self.device(item, container, compose))?
+            }
+            "shm_size" => compose.shm_size = Some(field.bytes()?),
+            "cap_add" => security.capabilities.add = field.texts()?,
+            "cap_drop" => security.capabilities.drop = field.texts()?,
+            "privileged" => security.privileged = field.flag()?.into(),
+            "read_only" => security.read_only_root_filesystem = field.flag()?.into(),
+            "security_opt" => {
+                for item in field.items() {
+                    match &*item.text()?.replace('=', ":") {
+                        "no-new-privileges" | "no-new-privileges:true" => {
+                            security.allow_privilege_escalation = Some(false)
+                        }
+                        "seccomp:unconfined" => {
+                            security.seccomp_profile =
+                                Some(Profile { r#type: Some(ProfileType::Unconfined) })
+                        }
+                        _ => return Err(item.wrong("no-new-privileges or seccomp:unconfined")),
+                    }
+                }
+            }
+            "pid" => {
+                compose.host_pid = field.parse("host", |text| (text == "host").then_some(true))?
+            }
+            "mem_limit" => _ = resources.limits.insert(MEMORY.into(), field.bytes()?),
+            "mem_reservation" => _ = resources.requests.insert(MEMORY.into(), field.bytes()?),
+            "cpus" => _ = resources.limits.insert(CPU.into(), cores(field)?),
+            "deploy" => deploy(field, container)?,
+            _ if IGNORED.split(' ').any(|ignored| ignored == key) => {
+                self.findings.warn(field.problem("has no effect in Drupe, and is left out"))
+            }
+            _ => {
+                field.known(key, KEYS)?;
+                self.connect(key, field, container, compose)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A word that a variable has filled in may be a password, so the container takes it from its Secret.
+    fn hide(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
+        let items = field.items();
+        let is_written = |word: &str| {
+            let mut texts = items.iter().filter_map(|item| item.value.as_str());
+            !items.iter().any(Field::has_variable) || texts.any(|text| text.contains(word))
+        };
+        let hide = |word: String| {
+            if is_written(&word) {
+                return literal(&word);
+            }
+            let name = format!("DRUPE_WORD_{}", self.hidden_words.len());
+            self.hidden_words.insert(name.clone(), word);
+            format!("$({name})")
+        };
+        words.into_iter().map(hide).collect()
+    }
+
+    /// What is not written in the file itself may be a password, so it goes in a Secret.
+    fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
+        let mut hidden = std::mem::take(&mut self.hidden_words);
+        for item in service.get("env_file").iter().flat_map(Field::items) {
+            let path = if item.value.is_object() {
+                item.only("path required").and_then(|()| item.need("path"))?
+            } else {
+                item.clone()
+            };
+            match self.file(&path)? {
+                Some(data) => hidden.extend(
+                    item.variables
+                        .parse(&data)
+                        .map_err(|cause| path.problem(format!("is unreadable: {cause}")))?,
+                ),
+                None if item.flag_of("required")? == Some(false) => {}
+                None => {
+                    return Err(
+                        path.problem(format!("is {}, which does not exist", quote(&path.text()?)))
+                    );
+                }
+            }
+        }
+        for Pair { name, value, field } in
+            service.get("environment").map_or(Ok(Vec::new()), |field| field.pairs())?
+        {
+            hidden.remove(&name);
+            container.env.retain(|other| other.name != name);
+            match value {
+                Some(value) if !field.has_variable() => {
+                    container.env.push(EnvVar::new(name, literal(&value)))
+                }
+                _ => hidden.extend(
+                    value
+                        .or_else(|| field.variables.defined.get(&name).cloned())
+                        .map(|value| (name, value)),
+                ),
+            }
+        }
+        if !hidden.is_empty() {
+            let name = self.add(Secret { string_data: hidden, ..Secret::default() }, "environment");
+            container.env_from.push(EnvFrom {
+                secret_ref: Some(Reference { name, optional: false.into() }),
+                ..EnvFrom::default()
+            });
+        }
+        Ok(())
+    }
+
+    /// The service that the field names.
+    pub(super) fn other(&self, name: &str, field: &Field<'_>) -> Outcome<Field<'a>> {
+        let services = self.root.need("services")?;
+        services.get(name).filter(|other| self.is_active(other) == Ok(true)).ok_or_else(|| {
+            let problem =
+                field.problem(format!("names {}, which is no service of the stack", quote(name)));
+            let names = services.entries().unwrap_or_default().into_iter().map(|(name, _)| name);
+            match closest(name, names) {
+                Some(near) if near != name => problem.hint(format!("did you mean {near}?")),
+                _ => problem,
+            }
+        })
+    }
+
+    fn awaits_end_of(&self, name: &str) -> Outcome<bool> {
+        let services = self.root.need("services")?.entries()?;
+        let mut conditions = services
+            .iter()
+            .filter_map(|(_, service)| service.get("depends_on")?.get(name)?.get("condition"));
+        Ok(conditions.any(|condition| {
+            condition.text().is_ok_and(|text| milestone(&text) == Some(Milestone::Completed))
+        }))
+    }
+
+    pub(super) fn leave_out(&mut self, parent: &Field<'a>, key: &str) {
+        if let Some(field) = parent.get(key) {
+            self.findings.warn(field.problem("has no effect in Drupe, and is left out"));
+        }
+    }
+
+    fn dependencies(&mut self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
+        for (name, options) in field.named()? {
+            options.only("condition required restart")?;
+            self.leave_out(&options, "restart");
+            let other = match self.other(&name, &options) {
+                Err(_) if options.flag_of("required")? == Some(false) => continue,
+                other => other?,
+            };
+            let form = "service_started, service_healthy or service_completed_successfully";
+            let milestone = options
+                .get("condition")
+                .map_or(Ok(Milestone::Started), |condition| condition.parse(form, milestone))?;
+            if milestone == Milestone::Ready && other.get("healthcheck").is_none() {
+                let problem = options
+                    .problem(format!("waits for the health of {name}, which has no healthcheck"));
+                return Err(
+                    problem.hint("write one in this file; Drupe does not run an image's own")
+                );
+            }
+            compose.depends_on.insert(plain_name(&name), milestone);
+        }
+        Ok(())
+    }
+
+    /// As in Compose, a service that fails it is unhealthy, and is not restarted.
+    fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
+        check.only("test interval timeout retries start_period start_interval disable")?;
+        self.leave_out(check, "start_interval");
+        if check.flag_of("disable")? == Some(true) {
+            return Ok(None);
+        }
+        let test = check.need("test")?;
+        let (mut command, words) = match &test.texts()?[..] {
+            [script] if test.value.is_string() => {
+                (vec!["/bin/sh".into(), "-c".into()], vec![script.clone()])
+            }
+            [kind] if kind == "NONE" => return Ok(None),
+            [kind, script @ ..] if kind == "CMD-SHELL" => {
+                (vec!["/bin/sh".into(), "-c".into()], vec![script.join(" ")])
+            }
+            [kind, words @ ..] if kind == "CMD" => (Vec::new(), words.to_vec()),
+            _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
+        };
+        command.extend(self.hide(&test, words));
+        let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
+        let retries = check
+            .get("retries")
+            .map_or(Ok(3), |field| field.parse("a number", |text| text.parse().ok()))?;
+        let (period_seconds, timeout_seconds) = (seconds("interval", 30)?, seconds("timeout", 30)?);
+        let warm_up =
+            period_seconds.saturating_mul(retries).saturating_add(seconds("start_period", 0)?);
+        self.warm_up_seconds = self.warm_up_seconds.max(warm_up);
+        Ok(Some(Probe {
+            exec: Some(Exec { command }),
+            period_seconds,
+            timeout_seconds,
+            failure_threshold: retries,
+            ..Probe::default()
+        }))
+    }
+
+    /// One that boards offer is asked for too, so that the stack goes only where it is.
+    fn device(
+        &mut self,
+        item: &Field<'a>,
+        container: &mut Container,
+        compose: &mut Compose,
+    ) -> Outcome {
+        let short;
+        let item = if item.value.is_object() {
+            item.only("source target permissions")?;
+            let parts = [
+                item.need("source")?.text()?,
+                item.text_of("target")?,
+                item.text_of("permissions")?,
+            ];
+            let [source, target, permissions] =
+                parts.each_ref().map(|part| part.replace('$', "$$"));
+            let target = if target.is_empty() { &source } else { &target };
+            short = format!("{source}:{target}:{permissions}").trim_end_matches(':').into();
+            &Field { value: &short, ..item.clone() }
+        } else {
+            item
+        };
+        let (host, inside) =
+            item.parse("/dev/NAME or /dev/NAME:/dev/NAME, for reading and writing", |text| {
+                match text.split(':').collect::<Vec<_>>()[..] {
+                    [host] => Some((host.to_owned(), host.to_owned())),
+                    [host, inside] | [host, inside, "rw" | "rwm"] => {
+                        Some((host.into(), inside.into()))
+                    }
+                    _ => None,
+                }
+            })?;
+        let offered = host.strip_prefix("/dev/").filter(|path| devices::max_pods(path).is_some());
+        if let Some(resource) =
+            offered.map(devices::resource).filter(|resource| self.devices.insert(resource.clone()))
+        {
+            container.resources.limits.insert(resource.clone(), Quantity::from_millis(1000));
+            container.resources.requests.insert(resource, Quantity::from_millis(1000));
+        }
+        compose.devices.insert(inside, host);
+        Ok(())
+    }
+
+    /// A board pulls for its own processor, so the stack goes only to those that have this one.
+    fn platform(&mut self, field: &Field<'a>) -> Outcome {
+        let arch =
+            field.parse("linux/arm64, linux/arm/v7, linux/arm/v6 or linux/amd64", |text| {
+                ["arm64", "arm", "amd64"]
+                    .into_iter()
+                    .find(|arch| text.trim_start_matches("linux/").split('/').next() == Some(arch))
+            })?;
+        // To Kubernetes, a Pi Zero is arm too.
+        if arch == "arm" && field.text()?.ends_with("/v7") {
+            self.spec.node_selector.insert("arch".into(), "armv7".into());
+        }
+        match self.spec.node_selector.insert("kubernetes.io/arch".into(), arch.into()) {
+            Some(other) if other != arch => Err(field.problem(format!(
+                "is for {arch} and another service for {other}, but they share a board"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
+    if let Some(placement) = deploy.get("placement") {
+        return Err(placement
+            .problem("is for one service, but the stack runs whole")
+            .hint("give a selector under x-drupe"));
+    }
+    deploy.only("resources replicas")?;
+    deploy.get("replicas").iter().try_for_each(|field| {
+        field.parse("1, on each board", |text| (text == "1").then_some(()))
+    })?;
+    let Some(resources) = deploy.get("resources") else { return Ok(()) };
+    resources.only("limits reservations")?;
+    let ResourceRequirements { requests, limits } = &mut *container.resources;
+    for (key, amounts) in [("limits", limits), ("reservations", requests)] {
+        let Some(field) = resources.get(key) else { continue };
+        field.only("cpus memory")?;
+        amounts.extend(
+            field.get("cpus").map(|it| cores(&it)).transpose()?.map(|amount| (CPU.into(), amount)),
+        );
+        amounts.extend(
+            field
+                .get("memory")
+                .map(|it| it.bytes())
+                .transpose()?
+                .map(|amount| (MEMORY.into(), amount)),
+        );
+    }
+    Ok(())
+}
+
+fn cores(field: &Field<'_>) -> Outcome<Quantity> {
+    field.parse("a number of cores", |text| text.parse().ok())
+}
+
+fn pull(text: &str) -> Option<Pull> {
+    match text {
+        "always" => Some(Pull::Always),
+        "missing" | "if_not_present" => Some(Pull::IfNotPresent),
+        "never" => Some(Pull::Never),
+        _ => None,
+    }
+}
+
+fn restart(text: &str) -> Option<Restart> {
+    match text.split(':').next()? {
+        "always" | "unless-stopped" => Some(Restart::Always),
+        "on-failure" => Some(Restart::OnFailure),
+        "no" => Some(Restart::Never),
+        _ => None,
+    }
+}
+
+fn milestone(text: &str) -> Option<Milestone> {
+    match text {
+        "service_started" => Some(Milestone::Started),
+        "service_healthy" => Some(Milestone::Ready),
+        "service_completed_successfully" => Some(Milestone::Completed),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_key() {
+        let manual = include_str!("../../../../docs/getting-started/compose.md");
+        for key in super::KEYS.split(' ').chain(super::IGNORED.split(' ')) {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The envelope in which Kubernetes' clients send an object as protobuf.
+
+use prost::Message;
+use serde_json::Value;
+
+use crate::kind::Kind;
+use crate::problem::quote;
+use crate::schema::{Type, protobuf};
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(message, required, tag = 1)]
+    type_meta: TypeMeta,
+    #[prost(bytes, tag = 2)]
+    object: Vec<u8>,
+}
+
+#[derive(Message)]
+struct TypeMeta {
+    #[prost(string, tag = 1)]
+    api_version: String,
+    #[prost(string, tag = 2)]
+    kind: String,
+}
+
+/// Converts a request's body to the JSON that means the same.
+pub fn to_json(body: &[u8]) -> Result<Value, String> {
+    let envelope =
+        body.strip_prefix(b"k8s\0").ok_or("it does not start as Kubernetes' protobuf does")?;
+    let Envelope { type_meta: TypeMeta { api_version, kind }, object } =
+        protobuf::decode(envelope)?;
+    let mut object = match Kind::from_name(&kind).map(Kind::schema) {
+        Some(Type::Record(record)) if record.fields.iter().any(|field| !field.proto.is_empty()) => {
+            protobuf::to_json(record, &object)?
+        }
+        _ => return Err(format!("{} is read only as JSON", quote(&kind))),
+    };
+    object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+    Ok(object.into())
+}

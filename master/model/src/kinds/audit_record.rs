@@ -1,0 +1,50 @@
+//! AuditRecord: one write by a user.
+
+use drupe_macros::schema;
+use serde::Serialize;
+
+use crate::meta::{Metadata, ObjectReference};
+use crate::problem::{Findings, Problem};
+use crate::resource::{
+    Access, Api, Column, READ_ONLY, Resource, SelectableField, Storage, Workload, comma_list,
+};
+
+/// One write by a user. It names the fields that changed, and never holds their values.
+#[schema(kind)]
+pub struct AuditRecord {
+    /// The object's name and labels.
+    pub metadata: Metadata,
+    /// Who wrote.
+    pub user: String,
+    /// `create`, `update` or `delete`.
+    pub verb: String,
+    /// What was written.
+    pub object: ObjectReference,
+    /// The paths of the first fields that an update changed.
+    pub fields: Vec<String>,
+}
+
+impl Resource for AuditRecord {
+    const API: Api = Api { verbs: READ_ONLY, ..Api::cluster(Access::NamespaceAdmins) };
+    const STORAGE: Storage<Self> = Storage::Whole;
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] = &[
+        Column::new("Time", |it, _| comma_list(it.metadata.creation_timestamp)),
+        Column::new("User", |it, _| it.user.clone()),
+        Column::new("Verb", |it, _| it.verb.clone()),
+        Column::new("Namespace", |it, _| it.object.namespace.clone()),
+        Column::new("Object", |it, _| it.object.short_name()),
+        Column::new("Fields", |it, _| it.fields.join(",")),
+    ];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+
+    fn spec(&self) -> impl PartialEq + Serialize {}
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, _: &mut Findings) {}
+
+    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+        Ok(())
+    }
+}

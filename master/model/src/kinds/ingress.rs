@@ -1,0 +1,187 @@
+//! Ingress: routes HTTP requests to Services, through a proxy that reads it.
+
+use drupe_macros::schema;
+use drupe_wire::names;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::defaulted::Defaulted;
+use crate::meta::Metadata;
+use crate::problem::{Findings, Problem, join};
+use crate::resource::{Api, Column, Resource, SelectableField, Storage, Workload, comma_list};
+use crate::validate::items;
+
+/// Routes HTTP requests to Services. Drupe stores it for a proxy to read, and routes nothing itself.
+#[schema(kind)]
+pub struct Ingress {
+    /// The object's name and labels.
+    #[field(proto = 1)]
+    pub metadata: Metadata,
+    /// The routes.
+    #[field(proto = 2)]
+    pub spec: IngressSpec,
+}
+
+/// An Ingress's routes.
+#[schema]
+pub struct IngressSpec {
+    /// The IngressClass of the proxy that should serve it.
+    #[field(proto = 4)]
+    pub ingress_class_name: Defaulted<String>,
+    /// Where requests go that match no rule.
+    #[field(proto = 1)]
+    pub default_backend: Option<IngressBackend>,
+    /// The routes, by host name.
+    #[field(proto = 3)]
+    pub rules: Vec<IngressRule>,
+    /// The certificates, by host name.
+    #[field(proto = 2)]
+    pub tls: Vec<IngressTls>,
+}
+
+/// The routes for one host name.
+#[schema]
+pub struct IngressRule {
+    /// Empty matches every host.
+    #[field(proto = 1)]
+    pub host: String,
+    /// The routes, by path.
+    #[field(proto = [2, 1])]
+    pub http: Option<IngressPaths>,
+}
+
+/// Routes by path.
+#[schema]
+pub struct IngressPaths {
+    /// Each path, with its Service.
+    #[field(proto = 1)]
+    pub paths: Vec<IngressPath>,
+}
+
+/// Sends the requests for one path to a Service.
+#[schema]
+pub struct IngressPath {
+    /// Starts with `/`.
+    #[field(proto = 1)]
+    pub path: String,
+    /// `Exact`, `Prefix` or `ImplementationSpecific`.
+    #[field(proto = 3)]
+    pub path_type: String,
+    /// Where the requests go.
+    #[field(proto = 2)]
+    pub backend: IngressBackend,
+}
+
+/// Where an Ingress sends requests.
+#[schema]
+pub struct IngressBackend {
+    /// A Service in the same namespace.
+    #[field(proto = 4)]
+    pub service: BackendService,
+
+    #[field(proto = 3, unsupported = Refuse)]
+    resource: Value,
+}
+
+/// A port of a Service.
+#[schema]
+pub struct BackendService {
+    /// The Service's name.
+    #[field(proto = 1)]
+    pub name: String,
+    /// Which of its ports.
+    #[field(proto = 2)]
+    pub port: BackendPort,
+}
+
+/// A Service's port, by either name or number.
+#[schema]
+pub struct BackendPort {
+    /// The port's name.
+    #[field(proto = 1)]
+    pub name: String,
+    /// The port's number.
+    #[field(proto = 2)]
+    pub number: u16,
+}
+
+/// A certificate for some host names.
+#[schema]
+pub struct IngressTls {
+    /// The names that the certificate covers.
+    #[field(proto = 1)]
+    pub hosts: Vec<String>,
+    /// The Secret that holds the certificate and its key.
+    #[field(proto = 2)]
+    pub secret_name: String,
+}
+
+impl Resource for Ingress {
+    const API: Api = Api::NAMESPACED;
+    const STORAGE: Storage<Self> = Storage::Whole;
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] = &[
+        Column::NAME,
+        Column::new("Class", |it, _| it.spec.ingress_class_name.to_string()),
+        Column::new("Hosts", |it, _| comma_list(it.spec.rules.iter().map(|rule| &rule.host))),
+        Column::AGE,
+    ];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+
+    fn spec(&self) -> impl PartialEq + Serialize {
+        &self.spec
+    }
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, findings: &mut Findings) {
+        // A proxy would skip a bad route, and say so only in its own log.
+        let spec = &self.spec;
+        match &spec.default_backend {
+            Some(default) => backend("spec.defaultBackend", default, findings),
+            None if spec.rules.is_empty() => {
+                findings.refuse(Problem::new("spec", "needs rules or a defaultBackend"));
+            }
+            None => {}
+        }
+        for (path, rule) in items("spec.rules", &spec.rules, findings) {
+            if !rule.host.is_empty() {
+                findings.name(&join(&path, "host"), &rule.host, host);
+            }
+            let Some(http) = &rule.http else { continue };
+            for (path, route) in items(&join(&path, "http.paths"), &http.paths, findings) {
+                findings.name(&join(&path, "pathType"), &route.path_type, path_type);
+                if !route.path.starts_with('/') && route.path_type != "ImplementationSpecific" {
+                    findings.refuse(Problem::new(join(&path, "path"), "must start with '/'"));
+                }
+                backend(&join(&path, "backend"), &route.backend, findings);
+            }
+        }
+        for (path, tls) in items("spec.tls", &spec.tls, findings) {
+            for (path, name) in items(&join(&path, "hosts"), &tls.hosts, findings) {
+                findings.name(&path, name, host);
+            }
+        }
+    }
+
+    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+        Ok(())
+    }
+}
+
+fn backend(path: &str, backend: &IngressBackend, findings: &mut Findings) {
+    let (path, service) = (join(path, "service"), &backend.service);
+    findings.name(&join(&path, "name"), &service.name, names::dns_label);
+    if service.port.name.is_empty() == (service.port.number == 0) {
+        findings.refuse(Problem::new(join(&path, "port"), "needs exactly one of name and number"));
+    }
+}
+
+fn host(text: &str) -> names::Verdict {
+    names::dns_name(text.strip_prefix("*.").unwrap_or(text))
+}
+
+fn path_type(text: &str) -> names::Verdict {
+    let is_known = matches!(text, "Exact" | "Prefix" | "ImplementationSpecific");
+    is_known.then_some(()).ok_or("must be Exact, Prefix or ImplementationSpecific")
+}

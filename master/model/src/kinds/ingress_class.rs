@@ -1,0 +1,56 @@
+//! IngressClass: names a proxy that serves Ingresses.
+
+use drupe_macros::schema;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::meta::Metadata;
+use crate::problem::{Findings, Problem};
+use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
+
+/// Names a proxy that serves Ingresses.
+#[schema(kind)]
+pub struct IngressClass {
+    /// The object's name and labels.
+    #[field(proto = 1)]
+    pub metadata: Metadata,
+    /// Which proxy it is.
+    #[field(proto = 2)]
+    pub spec: IngressClassSpec,
+}
+
+/// Which proxy an IngressClass stands for.
+#[schema]
+pub struct IngressClassSpec {
+    /// Such as `traefik.io/ingress-controller`.
+    #[field(proto = 1)]
+    pub controller: String,
+
+    #[field(proto = 2, unsupported = Refuse)]
+    parameters: Value,
+}
+
+impl Resource for IngressClass {
+    const API: Api = Api::cluster(Access::Public);
+    const STORAGE: Storage<Self> = Storage::Whole;
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] =
+        &[Column::NAME, Column::new("Controller", |it, _| it.spec.controller.clone()), Column::AGE];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+
+    fn spec(&self) -> impl PartialEq + Serialize {
+        &self.spec
+    }
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, findings: &mut Findings) {
+        if self.spec.controller.is_empty() {
+            findings.refuse(Problem::new("spec.controller", "is required"));
+        }
+    }
+
+    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! One file for each kind, and the registry that lists them. `docs/contributing.md` says how to add one.
+
+pub mod audit_record;
+pub mod config_map;
+pub mod controller_revision;
+pub mod credential;
+pub mod daemon_set;
+pub mod deployment;
+pub mod endpoint_slice;
+pub mod event;
+pub mod grant;
+pub mod ingress;
+pub mod ingress_class;
+pub mod namespace;
+pub mod node;
+pub mod node_group;
+pub mod persistent_volume;
+pub mod persistent_volume_claim;
+pub mod pod;
+pub mod replica_set;
+pub mod secret;
+pub mod service;
+pub mod service_account;
+pub mod settings;
+pub mod token;
+pub mod upgrade;
+pub mod user;
+
+/// The registry. It passes the list of kinds to another macro, which writes code for each of them.
+///
+/// A line has the module and the type, the API version, the plural, the short names and the scope.
+/// Controllers run in this order. Dependents come before their owners, so that an owner never acts
+/// on counts that are out of date.
+#[macro_export]
+macro_rules! for_each_kind {
+    ($then:ident) => {
+        $then! {
+            event::Event: "v1", "events", ["ev"], Namespaced;
+            pod::Pod: "v1", "pods", ["po"], Namespaced;
+            replica_set::ReplicaSet: "apps/v1", "replicasets", ["rs"], Namespaced;
+            deployment::Deployment: "apps/v1", "deployments", ["deploy"], Namespaced;
+            controller_revision::ControllerRevision: "apps/v1", "controllerrevisions", [], Namespaced;
+            daemon_set::DaemonSet: "apps/v1", "daemonsets", ["ds"], Namespaced;
+            endpoint_slice::EndpointSlice: "discovery.k8s.io/v1", "endpointslices", [], Namespaced;
+            service::Service: "v1", "services", ["svc"], Namespaced;
+            ingress::Ingress: "networking.k8s.io/v1", "ingresses", ["ing"], Namespaced;
+            ingress_class::IngressClass: "networking.k8s.io/v1", "ingressclasses", [], Cluster;
+            persistent_volume_claim::PersistentVolumeClaim: "v1", "persistentvolumeclaims", ["pvc"], Namespaced;
+            persistent_volume::PersistentVolume: "v1", "persistentvolumes", ["pv"], Cluster;
+            config_map::ConfigMap: "v1", "configmaps", ["cm"], Namespaced;
+            secret::Secret: "v1", "secrets", [], Namespaced;
+            credential::Credential: "drupe.io/v1", "credentials", [], Cluster;
+            grant::Grant: "drupe.io/v1", "grants", [], Cluster;
+            service_account::ServiceAccount: "v1", "serviceaccounts", ["sa"], Namespaced;
+            user::User: "drupe.io/v1", "users", [], Cluster;
+            namespace::Namespace: "v1", "namespaces", ["ns"], Cluster;
+            node::Node: "v1", "nodes", ["no"], Cluster;
+            node_group::NodeGroup: "drupe.io/v1", "nodegroups", ["ng"], Cluster;
+            upgrade::Upgrade: "drupe.io/v1", "upgrades", [], Cluster;
+            token::Token: "drupe.io/v1", "tokens", [], Cluster;
+            settings::Settings: "drupe.io/v1", "settings", [], Cluster;
+            audit_record::AuditRecord: "drupe.io/v1", "auditrecords", ["audit"], Cluster;
+        }
+    };
+}

@@ -1,0 +1,394 @@
+//! Node: a board, as the master knows it.
+
+use drupe_macros::schema;
+use drupe_wire::Labels;
+use drupe_wire::assignment::LogLevel;
+use drupe_wire::level::Feature;
+use drupe_wire::upgrade::{Order, Part, Phase};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::collection;
+use crate::meta::{ConditionStatus, Conditions, Metadata};
+use crate::node_labels::{
+    COLLECTION_LABEL, HOSTNAME_LABEL, MANAGER_LABEL, PUBLIC_LABEL, REGISTRY_LABEL,
+};
+use crate::problem::{Findings, Problem};
+use crate::quantity::Quantities;
+use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
+use crate::taint::{Taint, validate_taints};
+use crate::time::Time;
+
+pub const READY: &str = "Ready";
+/// The reason of [`READY`] when the board has an assignment that the store has forgotten, as after a restore.
+pub const AHEAD: &str = "AheadOfMaster";
+/// The seconds between the board's MQTT keep-alives, in place of the board's own setting.
+pub const KEEP_ALIVE_ANNOTATION: &str = "drupe.io/keep-alive";
+/// How much the board's agent logs: `info`, `debug` or `trace`.
+pub const LOG_LEVEL_ANNOTATION: &str = "drupe.io/log-level";
+/// Asks for a reboot. It holds the id of the boot to end, so it has no effect after that boot.
+pub const REBOOT_ANNOTATION: &str = "drupe.io/reboot";
+
+/// A board, as the master knows it.
+#[schema(kind, keep_empty)]
+pub struct Node {
+    /// The object's name and labels.
+    #[field(proto = 1)]
+    pub metadata: Metadata,
+    /// What is wanted.
+    #[field(proto = 2)]
+    pub spec: NodeSpec,
+    /// What the master observes. Users cannot write it.
+    #[field(proto = 3)]
+    pub status: NodeStatus,
+}
+
+/// Which pods a node accepts.
+#[schema]
+pub struct NodeSpec {
+    /// The node is cordoned, so it gets no new pods but those of DaemonSets.
+    #[field(proto = 4)]
+    pub unschedulable: bool,
+    /// Keep away the pods that do not tolerate them.
+    #[field(proto = 5)]
+    pub taints: Vec<Taint>,
+
+    #[field(proto = 1, unsupported = Warn)]
+    #[serde(rename = "podCIDR")]
+    pod_cidr: String,
+    #[field(proto = 7, unsupported = Warn)]
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+    #[field(proto = 3, unsupported = Warn)]
+    #[serde(rename = "providerID")]
+    provider_id: String,
+}
+
+/// What the master knows of a board.
+#[schema]
+pub struct NodeStatus {
+    /// The board's processor, memory, disk and devices.
+    pub capacity: Quantities,
+    /// The capacity, less a reserve for the system.
+    pub allocatable: Quantities,
+    /// `Ready`, and the faults that the board checks for.
+    pub conditions: Conditions,
+    /// The board's addresses and name.
+    pub addresses: Vec<NodeAddress>,
+    /// The board's software.
+    pub node_info: NodeInfo,
+    /// Which features of the protocol the agent has. It is 0 until the board has connected to a master that records
+    /// it.
+    pub protocol_level: u32,
+    /// Where the node's labels come from.
+    pub attributes: Attributes,
+    /// The key and the certificates with which a board may connect as this node.
+    pub identity: Identity,
+    /// The board has stayed down while most others were up.
+    pub is_lost: bool,
+    /// The latest upgrade of the agent and of the system.
+    pub upgrades: Vec<NodeUpgrade>,
+}
+
+/// A board's software.
+#[schema(keep_empty)]
+pub struct NodeInfo {
+    /// Such as `arm64`.
+    pub architecture: String,
+    /// Always `linux`.
+    pub operating_system: String,
+    /// The distribution's name.
+    pub os_image: String,
+    /// The kernel's release.
+    pub kernel_version: String,
+    /// Such as `podman://4.3.1`.
+    pub container_runtime_version: String,
+    /// The agent's version, under the name that kubectl looks for.
+    pub kubelet_version: String,
+    /// Changes at each boot.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// Always empty.
+    pub kube_proxy_version: String,
+    /// Always empty.
+    #[serde(rename = "machineID")]
+    pub machine_id: String,
+    /// Always empty.
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+    /// The name of Drupe's SD image, if the board runs it.
+    pub image: String,
+    /// The version of that image.
+    pub image_version: String,
+}
+
+/// An address of a board.
+#[schema]
+pub struct NodeAddress {
+    /// `InternalIP`, `ExternalIP` or `Hostname`.
+    pub r#type: String,
+    /// The address or the name.
+    pub address: String,
+}
+
+/// The three sources of a node's labels. An earlier one overrides a later one.
+#[schema]
+pub struct Attributes {
+    /// Labels from an operator or from the join token.
+    pub operator: Labels,
+    /// Labels from the agent's settings.
+    pub declared: Labels,
+    /// Labels that the agent found by itself.
+    pub detected: Labels,
+}
+
+/// Who may connect as a node. Deleting the node revokes it.
+#[schema]
+pub struct Identity {
+    /// The board's public key.
+    pub public_key: String,
+    /// The hash of the board's latest certificate.
+    pub certificate_sha256: String,
+    /// The certificate before that. It stays valid, because the board may have failed to save the new one.
+    pub previous_certificate_sha256: String,
+    /// When the latest certificate expires.
+    pub certificate_expiry: Option<Time>,
+    /// The hash of the CA that signed the certificate.
+    pub issuer_sha256: String,
+    /// The hash of the CAs that the board is known to have saved, together with its certificate.
+    pub trust_sha256: String,
+    /// The hash of the masters' addresses that the board was last given.
+    pub directory_digest: String,
+    /// The keys of other boards that have asked to take this one's place.
+    #[serde(rename = "claimants")]
+    pub replacement_keys: Vec<String>,
+}
+
+/// The upgrade that a board was last told to make, and how far it has come.
+#[schema]
+pub struct NodeUpgrade {
+    /// What the board was told.
+    pub order: Order,
+    /// The step that the board has reached.
+    pub phase: Phase,
+    /// How much of the file the board has downloaded.
+    pub percent: u8,
+    /// Why the upgrade failed or is delayed.
+    pub message: String,
+    /// When the phase began, or when the board was told to install.
+    pub since: Option<Time>,
+}
+
+impl Resource for Node {
+    const API: Api = Api {
+        verbs: &["delete", "get", "list", "patch", "update", "watch"],
+        ..Api::cluster(Access::Public)
+    };
+    const STORAGE: Storage<Self> = Storage::Part(Self::without_observations);
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] = &[
+        Column::NAME,
+        Column::new("Status", |it, _| node_status(it)),
+        Column::new("Roles", |it, _| roles(it)),
+        Column::AGE,
+        Column::new("Version", |it, _| it.status.node_info.kubelet_version.clone()),
+        Column::wide("Internal-IP", |it, _| it.address("InternalIP").unwrap_or_default().into()),
+        Column::wide("External-IP", |it, _| it.address("ExternalIP").unwrap_or_default().into()),
+        Column::wide("OS-Image", |it, _| it.status.node_info.os_image.clone()),
+        Column::wide("Kernel-Version", |it, _| it.status.node_info.kernel_version.clone()),
+        Column::wide("Container-Runtime", |it, _| {
+            it.status.node_info.container_runtime_version.clone()
+        }),
+    ];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
+        ("spec.unschedulable", |it| it.spec.unschedulable.to_string()),
+        ("status.hasReplacement", |it| {
+            (!it.status.identity.replacement_keys.is_empty()).to_string()
+        }),
+    ];
+
+    fn spec(&self) -> impl PartialEq + Serialize {
+        &self.spec
+    }
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, findings: &mut Findings) {
+        validate_taints(&self.spec.taints, findings);
+    }
+
+    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+        Ok(())
+    }
+}
+
+impl Identity {
+    pub fn accepts(&self, certificate_sha256: &str) -> bool {
+        [&self.certificate_sha256, &self.previous_certificate_sha256]
+            .iter()
+            .any(|known| *known == certificate_sha256)
+    }
+}
+
+impl Attributes {
+    /// The source of the label's value.
+    pub fn source(&self, key: &str) -> Option<&'static str> {
+        let sources = [
+            ("operator", &self.operator),
+            ("declared", &self.declared),
+            ("detected", &self.detected),
+        ];
+        sources.into_iter().find(|(_, labels)| labels.contains_key(key)).map(|(source, _)| source)
+    }
+}
+
+impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.is_true(READY)
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.status
+            .conditions
+            .get(READY)
+            .is_some_and(|ready| ready.status != Some(ConditionStatus::Unknown))
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        self.status.conditions.get(READY).is_some_and(|ready| ready.reason == AHEAD)
+    }
+
+    /// The types of the conditions, other than `Ready`, that report a fault.
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        let present =
+            self.status.conditions.0.iter().filter(|it| it.status == Some(ConditionStatus::True));
+        present.map(|condition| &*condition.r#type).filter(|kind| *kind != READY)
+    }
+
+    pub fn keep_alive(&self) -> Option<u16> {
+        let seconds = self.metadata.annotations.get(KEEP_ALIVE_ANNOTATION)?.parse().ok();
+        seconds.filter(|seconds| drupe_wire::limits::KEEP_ALIVE_SECONDS.contains(seconds))
+    }
+
+    /// Whether it is a master's node, or one that runs the registry.
+    pub fn is_manager(&self) -> bool {
+        [MANAGER_LABEL, REGISTRY_LABEL].iter().any(|role| self.metadata.labels.contains_key(*role))
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.metadata.labels.contains_key(PUBLIC_LABEL)
+    }
+
+    pub fn collection(&self) -> String {
+        let label = self.metadata.labels.get(COLLECTION_LABEL);
+        label.map_or(collection::DEFAULT.into(), |value| collection::from_label_value(value))
+    }
+
+    /// Adds the taint of each role that the node has gained, and removes that of each role that it has lost.
+    /// At other times, an administrator may change those taints like any other.
+    pub fn follow_roles(&mut self, before: &Self) {
+        let roles = [
+            (MANAGER_LABEL, before.is_manager(), self.is_manager()),
+            (PUBLIC_LABEL, before.is_public(), self.is_public()),
+        ];
+        for (key, _, has) in roles.into_iter().filter(|(_, had, has)| had != has) {
+            self.spec.taints.retain(|taint| taint.key != key);
+            self.spec.taints.extend(has.then(|| Taint::no_schedule(key)));
+        }
+        match (before.is_public(), self.is_public()) {
+            (false, true) => {
+                self.status.attributes.operator.insert("public_ip".into(), "true".into())
+            }
+            (true, false) => self.status.attributes.operator.remove("public_ip"),
+            _ => return,
+        };
+        self.relabel();
+    }
+
+    /// Derives the labels from the attributes.
+    pub fn relabel(&mut self) {
+        let Attributes { operator, declared, detected } = self.status.attributes.clone();
+        let hostname = (HOSTNAME_LABEL.into(), self.metadata.name.clone());
+        self.metadata.labels =
+            detected.into_iter().chain(declared).chain([hostname]).chain(operator).collect();
+    }
+
+    pub fn address(&self, kind: &str) -> Option<&str> {
+        self.status.addresses.iter().find(|a| a.r#type == kind).map(|a| a.address.as_str())
+    }
+
+    /// The address that pods on the host's network have.
+    pub fn ip(&self) -> Option<&str> {
+        self.address("InternalIP").or_else(|| self.address("ExternalIP"))
+    }
+
+    pub fn version(&self, part: Part) -> &str {
+        match part {
+            Part::Agent => self.status.node_info.kubelet_version.trim_start_matches('v'),
+            Part::Os => &self.status.node_info.image_version,
+        }
+    }
+
+    pub fn upgrade(&self, part: Part) -> Option<&NodeUpgrade> {
+        self.status.upgrades.iter().find(|upgrade| upgrade.order.part == part)
+    }
+
+    /// The upgrade orders that the board has yet to carry out.
+    pub fn orders(&self) -> impl Iterator<Item = &Order> {
+        self.status.upgrades.iter().filter(|it| it.phase < Phase::Done).map(|it| &it.order)
+    }
+
+    /// The id of the board's current boot, if a reboot has been asked for during it.
+    pub fn pending_reboot(&self) -> Option<&String> {
+        let boot = &self.status.node_info.boot_id;
+        self.metadata.annotations.get(REBOOT_ANNOTATION).filter(|id| !id.is_empty() && *id == boot)
+    }
+
+    pub fn log_level(&self) -> Option<LogLevel> {
+        LogLevel::deserialize(Value::from(&**self.metadata.annotations.get(LOG_LEVEL_ANNOTATION)?))
+            .ok()
+    }
+
+    /// Whether the board's agent has this feature. A node whose level is unknown is taken to have it:
+    /// either the node comes from a file for `drupe plan`, or its board has yet to connect, and gets no pods.
+    pub fn supports(&self, feature: Feature) -> bool {
+        let level = self.status.protocol_level;
+        level == 0 || level >= feature.level()
+    }
+
+    /// The node without what its board will report again.
+    fn without_observations(&self) -> Self {
+        let mut node = self.clone();
+        node.status.conditions = Conditions::default();
+        for upgrade in &mut node.status.upgrades {
+            upgrade.percent = 0;
+            if upgrade.phase != Phase::Failed {
+                upgrade.message.clear();
+            }
+        }
+        node
+    }
+}
+
+/// The node's state in a few words, as `get` and `describe` show it.
+pub fn node_status(node: &Node) -> String {
+    let ready = if node.is_ready() { "Ready" } else { "NotReady" };
+    let marks = [
+        (true, ready),
+        (node.spec.unschedulable, "SchedulingDisabled"),
+        (node.is_ahead(), AHEAD),
+        (!node.status.identity.replacement_keys.is_empty(), "Replacement"),
+    ];
+    marks
+        .iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, word)| *word)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+pub fn roles(node: &Node) -> String {
+    let roles =
+        node.metadata.labels.keys().filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"));
+    roles.collect::<Vec<_>>().join(",")
+}

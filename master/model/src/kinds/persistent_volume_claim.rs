@@ -1,0 +1,141 @@
+//! PersistentVolumeClaim: asks for a volume whose data outlives the pods that use it.
+
+use drupe_macros::schema;
+use drupe_wire::names;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::defaulted::Defaulted;
+use crate::kinds::persistent_volume::{EACH_BOARD, NODE_ANNOTATION, phase_text};
+use crate::meta::Metadata;
+use crate::pod_spec::container::ResourceRequirements;
+use crate::problem::{Findings, Problem};
+use crate::resource::{
+    Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
+};
+use crate::schema::string_enums;
+
+/// Asks for a volume whose data outlives the pods that use it.
+#[schema(kind, keep_empty)]
+pub struct PersistentVolumeClaim {
+    /// The object's name and labels.
+    #[field(proto = 1)]
+    pub metadata: Metadata,
+    /// What is wanted.
+    #[field(proto = 2)]
+    pub spec: ClaimSpec,
+    /// What the master observes. Users cannot write it.
+    #[field(proto = 3)]
+    pub status: ClaimStatus,
+}
+
+/// What a PersistentVolumeClaim asks for.
+#[schema]
+pub struct ClaimSpec {
+    /// A volume is on one board, so any mode but `ReadWriteOnce` gets a warning.
+    #[field(proto = 1)]
+    pub access_modes: Vec<AccessMode>,
+    /// The size. It is not enforced.
+    #[field(proto = 2)]
+    pub resources: ResourceRequirements,
+    /// `each-board` gives each board its own volume. All other classes are alike.
+    #[field(proto = 5)]
+    pub storage_class_name: Defaulted<String>,
+    /// An existing PersistentVolume whose data the claim should get.
+    #[field(proto = 3)]
+    pub volume_name: String,
+
+    #[field(proto = 6, unsupported = Refuse, default = "Filesystem")]
+    volume_mode: String,
+    #[field(proto = 4, unsupported = Refuse)]
+    selector: Value,
+    #[field(proto = 7, unsupported = Refuse)]
+    data_source: Value,
+    #[field(proto = 8, unsupported = Refuse)]
+    data_source_ref: Value,
+    #[field(proto = 9, unsupported = Refuse)]
+    volume_attributes_class_name: String,
+}
+
+/// Where a claim's data is. It repeats what pods need to know of the PersistentVolume.
+#[schema]
+pub struct ClaimStatus {
+    /// `Pending` until a pod has used the claim, and then `Bound`.
+    pub phase: String,
+    /// The claim's PersistentVolume.
+    pub volume_name: String,
+    /// The volume's name on the board.
+    pub handle: String,
+    /// A pod has run with the volume.
+    pub has_data: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadWriteMany,
+    ReadOnlyMany,
+}
+
+string_enums!(AccessMode);
+
+impl Resource for PersistentVolumeClaim {
+    const API: Api = Api::NAMESPACED;
+    const STORAGE: Storage<Self> = Storage::Whole;
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] = &[
+        Column::NAME,
+        Column::new("Status", |it, _| phase_text(&it.metadata, &it.status.phase)),
+        Column::new("Node", |it, _| it.node().unwrap_or_default().into()),
+        Column::new("StorageClass", |it, _| it.spec.storage_class_name.to_string()),
+        Column::AGE,
+        Column::wide("Volume", |it, _| it.status.volume_name.clone()),
+    ];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+
+    fn spec(&self) -> impl PartialEq + Serialize {
+        &self.spec
+    }
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, findings: &mut Findings) {
+        if !self.spec.volume_name.is_empty() {
+            findings.name("spec.volumeName", &self.spec.volume_name, names::dns_name);
+        }
+        if !self.is_on_each_board()
+            && self.spec.access_modes.iter().any(|mode| *mode != AccessMode::ReadWriteOnce)
+        {
+            let problem =
+                Problem::new("spec.accessModes", "asks for several boards, but a volume is on one");
+            findings.warn(problem.hint(format!(
+                "all its pods will run there; the class {EACH_BOARD} gives each board its own"
+            )));
+        }
+    }
+
+    fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
+        // Replacing the manifest must not separate a pod from its data.
+        self.metadata
+            .annotations
+            .extend(old.node().map(|node| (NODE_ANNOTATION.into(), node.into())));
+        // Whoever writes a deleted claim again still wants it. Otherwise it would vanish later, in silence.
+        self.metadata.deletion_timestamp = None;
+        let is_same = self.is_on_each_board() == old.is_on_each_board();
+        require_unchanged(is_same, "spec.storageClassName", "cannot change")
+    }
+}
+
+impl PersistentVolumeClaim {
+    pub fn is_on_each_board(&self) -> bool {
+        *self.spec.storage_class_name == EACH_BOARD
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.metadata
+            .annotations
+            .get(NODE_ANNOTATION)
+            .filter(|_| !self.is_on_each_board())
+            .map(String::as_str)
+    }
+}

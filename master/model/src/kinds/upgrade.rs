@@ -1,0 +1,175 @@
+//! Upgrade: rolls out a new agent or operating system.
+
+use drupe_macros::schema;
+use drupe_wire::names;
+use drupe_wire::upgrade::{MAX_FILE_BYTES, Part, is_older, is_sha256, is_version};
+use serde::Serialize;
+
+use crate::int_or_percent::IntOrPercent;
+use crate::kind::Kind;
+use crate::kinds::node::Node;
+use crate::meta::Metadata;
+use crate::problem::{Findings, Problem};
+use crate::resource::{
+    Access, Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
+};
+use crate::rollout::TRIAL_ANNOTATION;
+use crate::selector::LabelSelector;
+use crate::validate::label_selector;
+use crate::workload::validate_rollout_annotations;
+
+pub const MAX_FILES: usize = 8;
+const MAX_SIGNATURE_BYTES: usize = 256;
+
+/// Rolls out a new agent or operating system. There are at most two, named `agent` and `os`.
+#[schema(kind, keep_empty)]
+pub struct Upgrade {
+    /// The object's name and labels.
+    pub metadata: Metadata,
+    /// What is wanted.
+    pub spec: UpgradeSpec,
+    /// What the master observes. Users cannot write it.
+    pub status: UpgradeStatus,
+}
+
+/// A release, and the boards that should get it.
+#[schema]
+pub struct UpgradeSpec {
+    /// The release's version. It cannot change.
+    pub version: String,
+    /// One file for each platform. They cannot change.
+    pub files: Vec<ReleaseFile>,
+    /// The boards to upgrade. Empty means all.
+    pub selector: LabelSelector,
+    /// How many boards install at once. The default is 1.
+    pub max_unavailable: Option<IntOrPercent>,
+    /// Also install on boards that have a newer version.
+    pub allow_downgrade: bool,
+    /// Start on no more boards.
+    pub paused: bool,
+}
+
+/// One file of a release.
+#[schema]
+pub struct ReleaseFile {
+    /// Which boards it is for: an agent's `arch`, or an image's name.
+    pub platform: String,
+    /// The file's hash.
+    pub sha256: String,
+    /// The file's size.
+    pub bytes: u64,
+    /// The release key's signature of an agent. A system's bundle holds its own.
+    pub signature: String,
+}
+
+/// Counts of the boards that match an upgrade's selector.
+#[schema]
+pub struct UpgradeStatus {
+    /// The boards that have the version.
+    pub updated: u32,
+    /// The boards that are waiting, downloading or installing.
+    pub pending: u32,
+    /// The boards on which the upgrade failed.
+    pub failed: u32,
+    /// The boards that will get it when they return.
+    pub offline: u32,
+    /// The boards for which the release has no file, or that have a newer version.
+    pub skipped: u32,
+}
+
+impl Resource for Upgrade {
+    const API: Api = Api::cluster(Access::ClusterAdmins);
+    const STORAGE: Storage<Self> =
+        Storage::Part(|it| Self { status: Default::default(), ..it.clone() });
+    const WORKLOAD: Option<Workload<Self>> = None;
+    const COLUMNS: &[Column<Self>] = &[
+        Column::NAME,
+        Column::new("Version", |it, _| it.spec.version.clone()),
+        Column::new("Updated", |it, _| it.status.updated.to_string()),
+        Column::new("Pending", |it, _| it.status.pending.to_string()),
+        Column::new("Failed", |it, _| it.status.failed.to_string()),
+        Column::new("Offline", |it, _| it.status.offline.to_string()),
+        Column::new("Skipped", |it, _| it.status.skipped.to_string()),
+        Column::AGE,
+        Column::wide("Selector", |it, _| it.spec.selector.to_string()),
+    ];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+
+    fn spec(&self) -> impl PartialEq + Serialize {
+        &self.spec
+    }
+
+    fn set_defaults(&mut self) {}
+
+    fn validate(&self, findings: &mut Findings) {
+        let Self { metadata, spec, .. } = self;
+        validate_rollout_annotations(Kind::Upgrade, &metadata.annotations, findings);
+        label_selector("spec.selector", &spec.selector, findings);
+        let mut require = |holds: bool, path: &str, rule: &str| {
+            if !holds {
+                findings.refuse(Problem::new(path, rule));
+            }
+        };
+        require(Part::named(&metadata.name).is_some(), "metadata.name", "must be agent or os");
+        require(is_version(&spec.version), "spec.version", "must be as in 1.2.0 or 1.2.0-rc.1");
+        require(
+            !matches!(
+                spec.max_unavailable,
+                Some(IntOrPercent::Pods(0) | IntOrPercent::Percent(0 | 101..))
+            ),
+            "spec.maxUnavailable",
+            "must be 1 or more, or from 1% to 100%",
+        );
+        let rule = format!("must have from 1 to {MAX_FILES} items");
+        require((1..=MAX_FILES).contains(&spec.files.len()), "spec.files", &rule);
+        for (index, file) in spec.files.iter().enumerate().take(MAX_FILES) {
+            let is_first = spec.files[..index].iter().all(|other| other.platform != file.platform);
+            let is_sound = names::dns_label(&file.platform).is_ok()
+                && is_sha256(&file.sha256)
+                && (1..=MAX_FILE_BYTES).contains(&file.bytes)
+                && file.signature.len() <= MAX_SIGNATURE_BYTES;
+            let path = format!("spec.files[{index}]");
+            require(is_first, &path, "is a second file for its platform");
+            require(is_sound, &path, "is no file of a release; use `drupe upgrade`");
+        }
+    }
+
+    fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
+        let is_same =
+            (&self.spec.version, &self.spec.files) == (&old.spec.version, &old.spec.files);
+        require_unchanged(is_same, "spec", "cannot change its version or files")
+    }
+}
+
+impl Upgrade {
+    pub fn part(&self) -> Part {
+        Part::named(&self.metadata.name).unwrap_or_default()
+    }
+
+    pub fn trial_seconds(&self) -> u32 {
+        let own = self.metadata.annotations.get(TRIAL_ANNOTATION).and_then(|it| it.parse().ok());
+        own.unwrap_or(match self.part() {
+            Part::Agent => 300,
+            Part::Os => 600,
+        })
+    }
+
+    /// Why a node that the selector matches is left out.
+    pub fn reason_to_skip(&self, node: &Node) -> Option<&'static str> {
+        if self.file_for(node).is_none() {
+            return Some("the release has no file for it");
+        }
+        let is_downgrade = is_older(&self.spec.version, node.version(self.part()));
+        (is_downgrade && !self.spec.allow_downgrade)
+            .then_some("its version is newer, and going back takes --allow-downgrade")
+    }
+
+    pub fn file_for(&self, node: &Node) -> Option<&ReleaseFile> {
+        let find = |platform: &str| self.spec.files.iter().find(|file| file.platform == platform);
+        match (self.part(), node.status.attributes.detected.get("arch").map(String::as_str)) {
+            (Part::Agent, Some("armv7")) => find("armv7").or_else(|| find("armv6")),
+            (Part::Agent, arch) => find(arch?),
+            (Part::Os, _) => find(&node.status.node_info.image),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! One container of a pod.
+
+use std::collections::BTreeMap;
+
+use drupe_macros::schema;
+use drupe_wire::Labels;
+pub use drupe_wire::assignment::{Milestone, Network, PathKind, Protocol, Pull, Restart};
+use serde_json::Value;
+
+use crate::defaulted::Defaulted;
+use crate::pod_spec::environment::{EnvFrom, EnvVar};
+use crate::pod_spec::probe::Probe;
+use crate::pod_spec::security::SecurityContext;
+use crate::pod_spec::volume::VolumeMount;
+use crate::quantity::{Quantities, Quantity};
+
+/// When a [`RelativeMount`] is a single file, this is the file's name in the volume that it is copied from.
+pub const SINGLE_FILE: &str = "file";
+
+/// One container of a pod.
+#[schema(
+    hash_order = "name image imagePullPolicy command args workingDir envFrom env ports resources volumeMounts \
+    restartPolicy securityContext startupProbe readinessProbe livenessProbe stdin tty compose"
+)]
+pub struct Container {
+    /// Unique within the pod.
+    #[field(proto = 1)]
+    pub name: String,
+    /// The image's name, such as `docker.io/library/nginx:1.27`.
+    #[field(proto = 2)]
+    pub image: String,
+    /// When to pull. The default is `Always` for the tag `latest`, and otherwise `IfNotPresent`.
+    #[field(proto = 14)]
+    pub image_pull_policy: Option<Pull>,
+    /// Replaces the image's ENTRYPOINT.
+    #[field(proto = 3)]
+    pub command: Vec<String>,
+    /// Replaces the image's CMD.
+    #[field(proto = 4)]
+    pub args: Vec<String>,
+    /// Replaces the image's WORKDIR.
+    #[field(proto = 5)]
+    pub working_dir: String,
+    /// ConfigMaps and Secrets whose keys all become variables.
+    #[field(proto = 19)]
+    pub env_from: Vec<EnvFrom>,
+    /// Variables. They override those of `envFrom`.
+    #[field(proto = 7, merge_key = "name")]
+    pub env: Vec<EnvVar>,
+    /// The ports on which the container listens.
+    #[field(proto = 6, merge_key = "containerPort")]
+    pub ports: Vec<ContainerPort>,
+    /// The processor, memory and devices that the container needs.
+    #[field(proto = 8)]
+    pub resources: Defaulted<ResourceRequirements>,
+    /// Where the pod's volumes appear in the container.
+    #[field(proto = 9, merge_key = "mountPath")]
+    pub volume_mounts: Vec<VolumeMount>,
+    /// `Always` makes an init container a sidecar, which keeps running beside the others.
+    #[field(proto = 24)]
+    pub restart_policy: Option<Restart>,
+    /// Security settings for this container.
+    #[field(proto = 15)]
+    pub security_context: Defaulted<SecurityContext>,
+    /// Holds the other two probes back until it succeeds.
+    #[field(proto = 22)]
+    pub startup_probe: Option<Box<Probe>>,
+    /// Decides whether the container is ready for traffic.
+    #[field(proto = 11)]
+    pub readiness_probe: Option<Box<Probe>>,
+    /// Restarts the container when it fails.
+    #[field(proto = 10)]
+    pub liveness_probe: Option<Box<Probe>>,
+    /// Keep standard input open, for `attach`.
+    #[field(proto = 16)]
+    pub stdin: bool,
+    /// Give the container a terminal.
+    #[field(proto = 18)]
+    pub tty: bool,
+    /// Set only for a service of a Compose stack.
+    pub compose: Option<Box<Compose>>,
+
+    #[field(proto = 13, unsupported = Warn, default = "/dev/termination-log")]
+    termination_message_path: String,
+    #[field(proto = 20, unsupported = Warn, default = "File")]
+    termination_message_policy: String,
+    #[field(proto = 23, unsupported = Warn)]
+    resize_policy: Value,
+    #[field(proto = 17, unsupported = Ignore)]
+    stdin_once: bool,
+    #[field(proto = 12, unsupported = Refuse)]
+    lifecycle: Value,
+    #[field(proto = 21, unsupported = Refuse)]
+    volume_devices: Value,
+    #[field(proto = 25, unsupported = Refuse)]
+    restart_policy_rules: Value,
+}
+
+/// The settings of a Compose service that Kubernetes has no field for. Each service has its own network namespace.
+#[schema(
+    hash_order = "aliases network restart dependsOn user groups devices dns sysctls init hostname hostPID shmSize \
+    stopSignal relativeMounts"
+)]
+pub struct Compose {
+    /// The names by which the stack's other services reach this one.
+    pub aliases: Vec<String>,
+    /// `own`, `host`, `none` or `container:NAME`.
+    pub network: Network,
+    /// When the service is started again after it ends.
+    pub restart: Restart,
+    /// The services that must reach some state before this one starts.
+    pub depends_on: BTreeMap<String, Milestone>,
+    /// The user to run as, such as `nobody` or `1000:100`.
+    pub user: String,
+    /// Extra groups for that user.
+    pub groups: Vec<String>,
+    /// Maps each device's path in the container to its path on the board.
+    pub devices: Labels,
+    /// The name servers to use.
+    pub dns: Vec<String>,
+    /// Kernel settings under `net.`.
+    pub sysctls: Labels,
+    /// Run the container runtime's init as process 1.
+    pub init: bool,
+    /// The service's host name.
+    pub hostname: String,
+    /// Share the board's process namespace.
+    #[serde(rename = "hostPID")]
+    pub host_pid: bool,
+    /// The size of `/dev/shm`.
+    pub shm_size: Option<Quantity>,
+    /// The signal that asks the service to stop.
+    pub stop_signal: String,
+    /// Details of the mounts whose source is beside the Compose file, by their path in the container.
+    pub relative_mounts: BTreeMap<String, RelativeMount>,
+}
+
+/// A mount whose source is beside the Compose file. On a board it is a sub-path of the stack's own claim.
+#[schema(hash_order = "copyFrom isFile formerClaim")]
+pub struct RelativeMount {
+    /// A volume whose files are copied into the mount whenever they change.
+    pub copy_from: String,
+    /// The source is a single file, and not a folder.
+    pub is_file: bool,
+    /// If a board has a claim with this name, its data is moved into the mount.
+    pub former_claim: String,
+}
+
+/// A port on which a container listens.
+#[schema(hash_order = "name containerPort hostPort hostIP protocol")]
+pub struct ContainerPort {
+    /// Lets a Service or a probe refer to the port.
+    #[field(proto = 1)]
+    pub name: String,
+    /// The port's number in the container.
+    #[field(proto = 3)]
+    pub container_port: u16,
+    /// A port of the board that leads to it.
+    #[field(proto = 2)]
+    pub host_port: u16,
+    /// The board's address for `hostPort`. Empty means all addresses.
+    #[field(proto = 5)]
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    /// The default is `TCP`.
+    #[field(proto = 4)]
+    pub protocol: Option<Protocol>,
+}
+
+/// Amounts of resources, such as `cpu`, `memory` or a device.
+#[schema(hash_order = "requests limits")]
+pub struct ResourceRequirements {
+    /// What the scheduler reserves on the node.
+    #[field(proto = 2)]
+    pub requests: Quantities,
+    /// The most that may be used. A limit with no request is also the request.
+    #[field(proto = 1)]
+    pub limits: Quantities,
+
+    #[field(proto = 3, unsupported = Refuse)]
+    claims: Value,
+}
+
+impl Container {
+    pub(super) fn set_defaults(&mut self) {
+        let probes = [&mut self.startup_probe, &mut self.readiness_probe, &mut self.liveness_probe];
+        probes.into_iter().flatten().for_each(|probe| probe.set_defaults());
+        let name = self.image.rsplit('/').next().unwrap_or_default();
+        let is_latest = !name.contains(':') || name.ends_with(":latest");
+        self.image_pull_policy.get_or_insert(if is_latest {
+            Pull::Always
+        } else {
+            Pull::IfNotPresent
+        });
+        for port in &mut self.ports {
+            port.protocol.get_or_insert_default();
+        }
+    }
+
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == Some(Restart::Always)
+    }
+
+    /// The probes that are set, each with its field's name.
+    pub fn probes(&self) -> impl Iterator<Item = (&'static str, &Probe)> {
+        let probes = [
+            ("startupProbe", &self.startup_probe),
+            ("readinessProbe", &self.readiness_probe),
+            ("livenessProbe", &self.liveness_probe),
+        ];
+        probes.into_iter().filter_map(|(field, probe)| Some((field, probe.as_deref()?)))
+    }
+}
+
+impl ContainerPort {
+    /// Whether both need the same port of a node.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let everywhere = |ip: &str| matches!(ip, "" | "0.0.0.0");
+        self.host_port == other.host_port
+            && self.protocol.unwrap_or_default() == other.protocol.unwrap_or_default()
+            && (self.host_ip == other.host_ip
+                || everywhere(&self.host_ip)
+                || everywhere(&other.host_ip))
+    }
+}

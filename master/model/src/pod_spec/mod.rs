@@ -1,0 +1,13 @@
+//! What a pod runs and where it may go. Pods and the templates of workloads share this.
+
+pub mod affinity;
+pub mod container;
+pub mod enforced;
+pub mod environment;
+pub mod probe;
+pub mod security;
+mod spec;
+pub(crate) mod validate;
+pub mod volume;
+
+pub use self::spec::{HOST_GATEWAY, HostAlias, PodSpec, PodTemplate};

@@ -1,0 +1,362 @@
+//! A pod's spec, and the questions that other parts ask of it.
+
+use std::collections::BTreeMap;
+
+use drupe_macros::schema;
+use drupe_wire::Labels;
+use drupe_wire::assignment::{Network, Restart};
+use drupe_wire::level::Feature;
+use serde_json::Value;
+
+use crate::defaulted::Defaulted;
+use crate::hash::{NAME_ALPHABET, canonical, hash};
+use crate::kind::{Key, Kind};
+use crate::meta::Metadata;
+use crate::pod_spec::affinity::{Affinity, SpreadConstraint};
+use crate::pod_spec::container::{Container, ContainerPort};
+use crate::pod_spec::enforced::COLLECTIONS_ANNOTATION;
+use crate::pod_spec::environment::{EnvFrom, EnvVar, Reference};
+use crate::pod_spec::security::{PodSecurityContext, SecurityContext};
+use crate::pod_spec::volume::Volume;
+use crate::quantity;
+use crate::shared::Shared;
+use crate::taint::{Taint, Toleration};
+
+/// In a host alias, it stands for the board's own address, as in Docker.
+pub const HOST_GATEWAY: &str = "host-gateway";
+
+/// What a workload makes its pods from.
+#[schema(hash_order = "metadata spec")]
+pub struct PodTemplate {
+    /// The pods' labels and annotations.
+    #[field(proto = 1)]
+    pub metadata: Metadata,
+    /// What each pod runs.
+    #[field(proto = 2)]
+    pub spec: PodSpec,
+}
+
+/// Containers that run together on one node, and the rules for choosing that node.
+#[schema(
+    hash_order = "initContainers containers volumes restartPolicy terminationGracePeriodSeconds hostNetwork \
+    hostPID hostIPC hostname hostAliases securityContext imagePullSecrets nodeName nodeSelector \
+    tolerations affinity topologySpreadConstraints"
+)]
+pub struct PodSpec {
+    /// Containers that run one after another before the others start.
+    #[field(proto = 20, merge_key = "name")]
+    pub init_containers: Vec<Container>,
+    /// The containers that do the pod's work.
+    #[field(proto = 2, merge_key = "name")]
+    pub containers: Shared<Vec<Container>>,
+    /// What the containers can mount.
+    #[field(proto = 1, merge_key = "name")]
+    pub volumes: Vec<Volume>,
+    /// When a container that has ended is started again. The default is `Always`.
+    #[field(proto = 3)]
+    pub restart_policy: Option<Restart>,
+    /// The time between SIGTERM and SIGKILL. The default is 30.
+    #[field(proto = 4)]
+    pub termination_grace_period_seconds: Option<u32>,
+    /// Use the board's own network.
+    #[field(proto = 11)]
+    pub host_network: bool,
+    /// Share the board's process namespace.
+    #[field(proto = 12)]
+    #[serde(rename = "hostPID")]
+    pub host_pid: bool,
+    /// Share the board's IPC namespace.
+    #[field(proto = 13)]
+    #[serde(rename = "hostIPC")]
+    pub host_ipc: bool,
+    /// The containers' host name. The default is the pod's name.
+    #[field(proto = 16)]
+    pub hostname: String,
+    /// Extra lines for `/etc/hosts`.
+    #[field(proto = 23, merge_key = "ip")]
+    pub host_aliases: Vec<HostAlias>,
+    /// Security settings for all containers.
+    #[field(proto = 14)]
+    pub security_context: Defaulted<PodSecurityContext>,
+    /// Secrets with logins for private registries.
+    #[field(proto = 15, merge_key = "name")]
+    pub image_pull_secrets: Vec<Reference>,
+    /// The pod's node. If you set it, the pod goes only there, and waits until it fits.
+    #[field(proto = 10)]
+    pub node_name: String,
+    /// Labels that the node must have.
+    #[field(proto = 7)]
+    pub node_selector: Labels,
+    /// The taints that the pod accepts.
+    #[field(proto = 22)]
+    pub tolerations: Shared<Vec<Toleration>>,
+    /// Further rules about the node and about the pods near it.
+    #[field(proto = 18)]
+    pub affinity: Defaulted<Affinity>,
+    /// Rules that spread pods evenly over sites, racks or nodes.
+    #[field(proto = 33, merge_key = "topologyKey")]
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
+
+    #[field(proto = 6, unsupported = Warn, default = "ClusterFirst")]
+    dns_policy: String,
+    #[field(proto = 8, unsupported = Warn, default = "default")]
+    service_account_name: String,
+    #[field(proto = 9, unsupported = Warn, default = "default")]
+    service_account: String,
+    #[field(proto = 17, unsupported = Warn)]
+    subdomain: String,
+    #[field(proto = 21, unsupported = Warn, default = "false")]
+    automount_service_account_token: bool,
+    #[field(proto = 30, unsupported = Warn, default = "false")]
+    enable_service_links: bool,
+    #[field(proto = 25, unsupported = Warn, default = "0")]
+    priority: i64,
+    #[field(proto = 24, unsupported = Warn)]
+    priority_class_name: String,
+    #[field(proto = 31, unsupported = Warn, default = "PreemptLowerPriority")]
+    preemption_policy: String,
+    #[field(proto = 36, unsupported = Warn)]
+    os: Value,
+    #[field(proto = 19, unsupported = Refuse, default = "default-scheduler")]
+    scheduler_name: String,
+    #[field(proto = 38, unsupported = Refuse)]
+    scheduling_gates: Value,
+    #[field(proto = 34, unsupported = Refuse)]
+    ephemeral_containers: Value,
+    #[field(proto = 37, unsupported = Refuse, default = "true")]
+    host_users: bool,
+    #[field(proto = 27, unsupported = Refuse, default = "false")]
+    share_process_namespace: bool,
+    #[field(proto = 26, unsupported = Refuse)]
+    dns_config: Value,
+    #[field(proto = 41, unsupported = Refuse)]
+    hostname_override: String,
+    #[field(proto = 35, unsupported = Refuse, default = "false")]
+    #[serde(rename = "setHostnameAsFQDN")]
+    set_hostname_as_fqdn: bool,
+    #[field(proto = 5, unsupported = Refuse)]
+    active_deadline_seconds: i64,
+    #[field(proto = 29, unsupported = Refuse)]
+    runtime_class_name: String,
+    #[field(proto = 28, unsupported = Refuse)]
+    readiness_gates: Value,
+    #[field(proto = 32, unsupported = Refuse)]
+    overhead: Value,
+    #[field(proto = 40, unsupported = Refuse)]
+    resources: Value,
+    #[field(proto = 39, unsupported = Refuse)]
+    resource_claims: Value,
+}
+
+/// A line of `/etc/hosts`.
+#[schema(hash_order = "ip hostnames")]
+pub struct HostAlias {
+    /// An address, or `host-gateway` for the board's own.
+    #[field(proto = 1)]
+    pub ip: String,
+    /// The names for that address.
+    #[field(proto = 2)]
+    pub hostnames: Vec<String>,
+}
+
+impl PodTemplate {
+    /// Names a revision of a workload. Another `salt` gives another name, for when the first is taken.
+    pub fn revision_hash(&self, salt: u64) -> String {
+        let letter =
+            |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
+        hash(&(canonical(self), salt))[..10].iter().map(letter).collect()
+    }
+
+    /// The text of the column `Containers`.
+    pub(crate) fn container_names(&self) -> String {
+        Vec::from_iter(self.spec.containers.iter().map(|container| &*container.name)).join(",")
+    }
+
+    /// The text of the column `Images`.
+    pub(crate) fn images(&self) -> String {
+        Vec::from_iter(self.spec.containers.iter().map(|container| &*container.image)).join(",")
+    }
+}
+
+impl PodSpec {
+    /// The defaults that a template gets too.
+    pub(crate) fn set_defaults(&mut self) {
+        self.restart_policy.get_or_insert_default();
+        self.termination_grace_period_seconds.get_or_insert(30);
+        self.all_containers_mut().for_each(Container::set_defaults);
+    }
+
+    /// The defaults that are copies of other fields. A template does not get them, because they would
+    /// go stale there when the other field is edited.
+    pub fn set_pod_defaults(&mut self) {
+        let host_network = self.host_network;
+        for container in self.all_containers_mut() {
+            let resources = &mut *container.resources;
+            for (name, limit) in &resources.limits {
+                resources.requests.entry(name.clone()).or_insert_with(|| limit.clone());
+            }
+            for port in
+                container.ports.iter_mut().filter(|port| host_network && port.host_port == 0)
+            {
+                port.host_port = port.container_port;
+            }
+        }
+    }
+
+    pub fn with_pod_defaults(&self) -> Self {
+        let mut spec = self.clone();
+        spec.set_pod_defaults();
+        spec
+    }
+
+    /// The features of the protocol that a board's agent must have, to run a pod with this spec and metadata.
+    pub fn required_features(&self, metadata: &Metadata) -> impl Iterator<Item = Feature> + use<> {
+        let stacks = self.all_containers().filter_map(|container| container.compose.as_deref());
+        let copies_files =
+            stacks.flat_map(|it| it.relative_mounts.values()).any(|it| !it.copy_from.is_empty());
+        let features = [
+            (Feature::SharedMemory, self.shares_memory()),
+            (Feature::CopiedFiles, copies_files),
+            (Feature::RestrictedPods, metadata.annotations.contains_key(COLLECTIONS_ANNOTATION)),
+        ];
+        features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature))
+    }
+
+    /// Its node selector and its required node affinity, with ` or ` between the affinity's terms.
+    pub fn describe_selector(&self) -> String {
+        let terms = self.affinity.node_affinity.required_terms().iter();
+        let terms = terms.map(|term| {
+            Vec::from_iter(
+                term.match_expressions.iter().chain(&term.match_fields).map(ToString::to_string),
+            )
+            .join(",")
+        });
+        let affinity = Some(Vec::from_iter(terms).join(" or ")).filter(|text| !text.is_empty());
+        let labels = self.node_selector.iter().map(|(key, value)| format!("{key}={value}"));
+        Vec::from_iter(labels.chain(affinity)).join(",")
+    }
+
+    /// The first toleration of the taint is the one that counts.
+    pub fn toleration(&self, taint: &Taint) -> Option<&Toleration> {
+        self.tolerations.iter().find(|toleration| toleration.tolerates(taint))
+    }
+
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.init_containers.iter_mut().chain(self.containers.iter_mut())
+    }
+
+    /// The most that the pod takes of a node at any time, in thousandths, by the resource's name.
+    pub fn requests(&self) -> BTreeMap<&str, u64> {
+        let (mut running, mut peak) = (BTreeMap::<&str, u64>::new(), BTreeMap::<&str, u64>::new());
+        let stays = (self.init_containers.iter().map(|c| (c, c.is_sidecar())))
+            .chain(self.containers.iter().map(|c| (c, true)));
+        for (container, stays) in stays {
+            for (name, amount) in &container.resources.requests {
+                let running = running.entry(name).or_default();
+                let with_it = running.saturating_add(amount.millis());
+                peak.entry(name).and_modify(|peak| *peak = with_it.max(*peak)).or_insert(with_it);
+                if stays {
+                    *running = with_it;
+                }
+            }
+        }
+        peak.into_iter().map(|(name, millis)| (name, quantity::countable(name, millis))).collect()
+    }
+
+    /// The node's ports that the pod holds for as long as it runs.
+    pub fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
+        (self.init_containers.iter().filter(|c| c.is_sidecar()).chain(&self.containers))
+            .flat_map(|container| &container.ports)
+            .filter(|port| port.host_port != 0)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.volumes
+            .iter()
+            .filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
+    }
+
+    /// Whether a volume in memory is mounted more than once. A stack's `tmpfs` mounts are never shared.
+    pub fn shares_memory(&self) -> bool {
+        let mounts =
+            || self.all_containers().filter(|c| c.compose.is_none()).flat_map(|c| &c.volume_mounts);
+        let mut in_memory = self.volumes.iter().filter(|volume| volume.is_in_memory());
+        in_memory.any(|volume| mounts().filter(|mount| mount.name == volume.name).count() > 1)
+    }
+
+    /// The ConfigMaps, Secrets and claims that it uses.
+    pub fn references(&self) -> impl Iterator<Item = (Kind, &str)> {
+        let variables = self.all_containers().flat_map(|container| {
+            (container
+                .env
+                .iter()
+                .filter_map(EnvVar::key_reference)
+                .map(|(kind, it)| (kind, &*it.name)))
+            .chain(
+                container
+                    .env_from
+                    .iter()
+                    .filter_map(EnvFrom::reference)
+                    .map(|(kind, it)| (kind, &*it.name)),
+            )
+        });
+        (self.volumes.iter().filter_map(Volume::files).map(|(kind, name, _)| (kind, name)))
+            .chain(self.image_pull_secrets.iter().map(|it| (Kind::Secret, &*it.name)))
+            .chain(self.claims().map(|name| (Kind::PersistentVolumeClaim, name)))
+            .chain(variables)
+    }
+
+    /// Whether the pod has data or a device on its board, which it would lose by moving.
+    pub fn has_local_state(&self) -> bool {
+        let is_on_board =
+            |name: &str| self.volumes.iter().any(|it| it.name == name && it.host_path.is_some());
+        let has_local_state = |container: &Container| {
+            container.volume_mounts.iter().any(|mount| !mount.read_only && is_on_board(&mount.name))
+                || container.compose.is_some()
+                || container
+                    .resources
+                    .requests
+                    .keys()
+                    .any(|name| drupe_wire::devices::path(name).is_some())
+        };
+        self.claims().next().is_some() || self.all_containers().any(has_local_state)
+    }
+
+    /// Whether it uses this object, which must be in the pod's namespace.
+    pub fn uses(&self, key: &Key) -> bool {
+        self.references().any(|each| each == (key.kind, &key.name))
+    }
+
+    /// The first field that gives the pod power over its board.
+    pub fn privilege(&self) -> Option<&'static str> {
+        let contexts = || self.all_containers().map(|container| &*container.security_context);
+        let compose = || self.all_containers().filter_map(|container| container.compose.as_deref());
+        let is_unlisted = |path: &String| {
+            let resource =
+                path.strip_prefix("/dev/").map(drupe_wire::devices::resource).unwrap_or_default();
+            drupe_wire::devices::path(&resource).is_none()
+                || self.requests().get(&*resource) < Some(&1000)
+        };
+        let fields = [
+            (
+                "a privileged container",
+                self.all_containers().any(|c| *c.security_context.privileged),
+            ),
+            ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
+            ("hostNetwork", self.host_network || compose().any(|it| it.network == Network::Host)),
+            ("added capabilities", contexts().any(SecurityContext::adds_capabilities)),
+            ("no seccomp profile", contexts().any(|it| it.is_unconfined(&self.security_context))),
+            (
+                "a device that is no resource",
+                compose().flat_map(|it| it.devices.values()).any(is_unlisted),
+            ),
+            ("hostPID", self.host_pid || compose().any(|it| it.host_pid)),
+            ("hostIPC", self.host_ipc),
+        ];
+        fields.into_iter().find_map(|(field, is_used)| is_used.then_some(field))
+    }
+}

@@ -1,0 +1,171 @@
+//! What a pod can mount.
+
+use drupe_macros::schema;
+use drupe_wire::assignment::PathKind;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::defaulted::Defaulted;
+use crate::kind::Kind;
+use crate::pod_spec::environment::either;
+use crate::quantity::Quantity;
+use crate::schema::string_enums;
+
+/// Where one of the pod's volumes appears in a container.
+#[schema(hash_order = "name mountPath subPath readOnly mountPropagation")]
+pub struct VolumeMount {
+    /// The volume's name.
+    #[field(proto = 1)]
+    pub name: String,
+    /// The path in the container.
+    #[field(proto = 3)]
+    pub mount_path: String,
+    /// Mount only this path within the volume.
+    #[field(proto = 4)]
+    pub sub_path: String,
+    /// Forbid writing.
+    #[field(proto = 2)]
+    pub read_only: bool,
+    /// `HostToContainer` also shows what the board later mounts below a host path.
+    #[field(proto = 5)]
+    pub mount_propagation: Defaulted<Propagation>,
+
+    #[field(proto = 6, unsupported = Refuse)]
+    sub_path_expr: String,
+    #[field(proto = 7, unsupported = Refuse, default = "Disabled")]
+    recursive_read_only: String,
+}
+
+/// Something that a pod's containers can mount. Exactly one source is set.
+#[schema(hash_order = "name hostPath emptyDir configMap secret persistentVolumeClaim")]
+pub struct Volume {
+    /// Unique within the pod.
+    #[field(proto = 1)]
+    pub name: String,
+    /// A path on the board.
+    #[field(proto = [2, 1])]
+    pub host_path: Option<HostPath>,
+    /// A folder that starts empty, and is deleted with the pod.
+    #[field(proto = [2, 2])]
+    pub empty_dir: Option<EmptyDir>,
+    /// A ConfigMap's keys, as files.
+    #[field(proto = [2, 19], local_reference)]
+    pub config_map: Option<FileSource>,
+    /// A Secret's keys, as files.
+    #[field(proto = [2, 6])]
+    pub secret: Option<FileSource>,
+    /// Data that outlives the pod.
+    #[field(proto = [2, 10])]
+    pub persistent_volume_claim: Option<ClaimSource>,
+
+    #[field(proto = [2, 26], unsupported = Refuse)]
+    projected: Value,
+    #[field(proto = [2, 16], unsupported = Refuse)]
+    #[serde(rename = "downwardAPI")]
+    downward_api: Value,
+    #[field(proto = [2, 29], unsupported = Refuse)]
+    ephemeral: Value,
+    #[field(proto = [2, 30], unsupported = Refuse)]
+    image: Value,
+    #[field(proto = [2, 7], unsupported = Refuse)]
+    nfs: Value,
+    #[field(proto = [2, 28], unsupported = Refuse)]
+    csi: Value,
+    #[field(proto = [2, 8], unsupported = Refuse)]
+    iscsi: Value,
+}
+
+/// A path on the board.
+#[schema(hash_order = "path type")]
+pub struct HostPath {
+    /// An absolute path.
+    #[field(proto = 1)]
+    pub path: String,
+    /// What must be there. If this is empty, a missing path is created as a folder.
+    #[field(proto = 2)]
+    pub r#type: Defaulted<PathKind>,
+}
+
+/// A folder that lasts as long as its pod.
+#[schema(hash_order = "medium sizeLimit")]
+pub struct EmptyDir {
+    /// `Memory` keeps it in RAM.
+    #[field(proto = 1)]
+    pub medium: Medium,
+    /// Enforced only for a folder in RAM.
+    #[field(proto = 2)]
+    pub size_limit: Option<Quantity>,
+}
+
+/// The keys of a ConfigMap or a Secret, as files.
+#[schema(hash_order = "name secretName items defaultMode optional")]
+pub struct FileSource {
+    /// The ConfigMap's name.
+    pub name: String,
+    /// The Secret's name.
+    #[field(proto = 1)]
+    pub secret_name: String,
+    /// The keys to use. Empty means every key, under its own name.
+    #[field(proto = 2)]
+    pub items: Vec<KeyToPath>,
+    /// The files' permissions. The default is 0644.
+    #[field(proto = 3)]
+    pub default_mode: Option<u32>,
+    /// Start the pod even if the object or a key is missing.
+    #[field(proto = 4)]
+    pub optional: Defaulted<bool>,
+}
+
+/// Makes one key into a file.
+#[schema(hash_order = "key path mode")]
+pub struct KeyToPath {
+    /// The key in the ConfigMap or the Secret.
+    #[field(proto = 1)]
+    pub key: String,
+    /// The file's path within the volume.
+    #[field(proto = 2)]
+    pub path: String,
+    /// The file's permissions.
+    #[field(proto = 3)]
+    pub mode: Option<u32>,
+}
+
+/// Names a PersistentVolumeClaim in the pod's namespace.
+#[schema(hash_order = "claimName readOnly")]
+pub struct ClaimSource {
+    /// The claim's name.
+    #[field(proto = 1)]
+    pub claim_name: String,
+    /// Forbid writing in every mount of it.
+    #[field(proto = 2)]
+    pub read_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Propagation {
+    #[default]
+    None,
+    HostToContainer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Medium {
+    #[default]
+    #[serde(rename = "")]
+    Disk,
+    Memory,
+}
+
+string_enums!(Propagation, Medium);
+
+impl Volume {
+    pub fn is_in_memory(&self) -> bool {
+        self.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
+    }
+
+    /// The ConfigMap or the Secret, with its name.
+    pub fn files(&self) -> Option<(Kind, &str, &FileSource)> {
+        let (kind, source) = either(&self.config_map, &self.secret)?;
+        Some((kind, if kind == Kind::Secret { &source.secret_name } else { &source.name }, source))
+    }
+}

@@ -1,0 +1,167 @@
+//! From one of a pod's containers to what its board makes.
+
+use drupe_wire::assignment::Network;
+use drupe_wire::{assignment as wire, devices};
+
+use super::Renderer;
+use crate::kinds::persistent_volume::image_claims;
+use crate::pod_spec::container::Container;
+use crate::pod_spec::probe::{Port, Probe, Scheme};
+use crate::quantity::{CPU, MEMORY, Quantity};
+
+impl Renderer<'_> {
+    pub(super) fn container(&mut self, container: &Container) -> wire::Container {
+        let (mut variables, spec) = (self.variables(container), self.spec);
+        let compose = container.compose.as_deref().cloned().unwrap_or_default();
+        let is_on_host = spec.host_network || compose.network == Network::Host;
+        let ports =
+            container.ports.iter().filter(|port| port.host_port != 0 && !is_on_host).map(|port| {
+                wire::Port {
+                    host_ip: port.host_ip.clone(),
+                    host: port.host_port,
+                    container: port.container_port,
+                    protocol: port.protocol.unwrap_or_default(),
+                }
+            });
+        let resources = &container.resources;
+        let asked = resources
+            .requests
+            .iter()
+            .filter(|(_, count)| count.millis() > 0)
+            .filter_map(|(name, _)| devices::path(name));
+        let asked = asked
+            .map(|path| format!("/dev/{path}"))
+            .filter(|path| !compose.devices.values().any(|own| own == path));
+        let sysctls = spec
+            .security_context
+            .sysctls
+            .iter()
+            .map(|each| (each.name.clone(), each.value.clone()));
+        let [startup, readiness, liveness] =
+            [&container.startup_probe, &container.readiness_probe, &container.liveness_probe].map(
+                |each| {
+                    each.as_deref()
+                        .map(|each| probe(each, container, |word| variables.expand(word)))
+                },
+            );
+        let stack = super::workload(&self.pod.metadata).filter(|_| container.compose.is_some());
+        wire::Container {
+            name: container.name.clone(),
+            image: container.image.clone(),
+            pull: container.image_pull_policy.unwrap_or_default(),
+            command: container.command.iter().map(|word| variables.expand(word)).collect(),
+            args: container.args.iter().map(|word| variables.expand(word)).collect(),
+            env: variables.defined,
+            working_dir: container.working_dir.clone(),
+            privileged: *container.security_context.privileged,
+            security: self.security(container),
+            ports: ports.collect(),
+            mounts: container
+                .volume_mounts
+                .iter()
+                .filter_map(|mount| self.mount(container, mount))
+                .collect(),
+            devices: (asked.map(|path| (path.clone(), path)))
+                .chain(compose.devices.iter().map(|(inside, host)| (host.clone(), inside.clone())))
+                .collect(),
+            cpu_request_millis: resources.requests.get(CPU).map_or(0, Quantity::millis),
+            cpu_limit_millis: resources.limits.get(CPU).map_or(0, Quantity::millis),
+            memory_limit_bytes: resources.limits.get(MEMORY).map_or(0, Quantity::units),
+            stdin: container.stdin,
+            tty: container.tty,
+            startup,
+            readiness,
+            liveness,
+            restart: container.compose.as_ref().map(|compose| compose.restart),
+            network: compose.network,
+            aliases: compose.aliases,
+            name_servers: compose.dns,
+            sysctls: sysctls.chain(compose.sysctls).collect(),
+            init: compose.init,
+            hostname: compose.hostname,
+            host_pid: compose.host_pid,
+            image_claims: stack
+                .map(|stack| self.claim(&image_claims(&stack.name, container)))
+                .unwrap_or_default(),
+            shared_memory_bytes: compose.shm_size.as_ref().map_or(0, Quantity::units),
+            stop_signal: compose.stop_signal,
+            ..wire::Container::default()
+        }
+    }
+
+    fn security(&self, container: &Container) -> wire::Security {
+        let (own, shared, compose) = (
+            &container.security_context,
+            &self.spec.security_context,
+            container.compose.as_deref(),
+        );
+        let group = own.run_as_group.or(shared.run_as_group);
+        let (user, lone_group) = match (own.run_as_user.or(shared.run_as_user), group) {
+            (Some(user), Some(group)) => (format!("{user}:{group}"), None),
+            (Some(user), None) => (user.to_string(), None),
+            (None, group) => {
+                (compose.map(|compose| compose.user.clone()).unwrap_or_default(), group)
+            }
+        };
+        let groups =
+            shared.supplemental_groups.iter().copied().chain(shared.fs_group).chain(lone_group);
+        let options = [
+            ("no-new-privileges", own.allow_privilege_escalation == Some(false)),
+            ("seccomp=unconfined", own.is_unconfined(shared)),
+        ];
+        wire::Security {
+            user,
+            groups: groups
+                .map(|id| id.to_string())
+                .chain(compose.iter().flat_map(|compose| compose.groups.clone()))
+                .collect(),
+            must_not_be_root: own.run_as_non_root.or(shared.run_as_non_root) == Some(true),
+            add_capabilities: own.capabilities.add.clone(),
+            drop_capabilities: own.capabilities.drop.clone(),
+            read_only_root: *own.read_only_root_filesystem,
+            options: options
+                .into_iter()
+                .filter(|(_, is_set)| *is_set)
+                .map(|(option, _)| option.into())
+                .collect(),
+        }
+    }
+}
+
+fn probe(probe: &Probe, container: &Container, expand: impl FnMut(&str) -> String) -> wire::Probe {
+    let (http, tcp) = (probe.http_get.as_ref(), probe.tcp_socket.as_ref());
+    let port =
+        match http.map(|http| &http.port).or(tcp.map(|tcp| &tcp.port)).and_then(Option::as_ref) {
+            Some(Port::Number(number)) => Some(*number),
+            Some(Port::Name(name)) => container
+                .ports
+                .iter()
+                .find(|port| port.name == *name)
+                .map(|port| port.container_port),
+            None => None,
+        };
+    wire::Probe {
+        command: probe
+            .exec
+            .iter()
+            .flat_map(|exec| &exec.command)
+            .map(String::as_str)
+            .map(expand)
+            .collect(),
+        port: port.unwrap_or_default(),
+        path: http
+            .map(|http| format!("/{}", http.path.trim_start_matches('/').replace(' ', "%20")))
+            .unwrap_or_default(),
+        https: http.is_some_and(|http| http.scheme == Some(Scheme::Https)),
+        headers: http
+            .iter()
+            .flat_map(|http| &http.http_headers)
+            .map(|it| (it.name.clone(), it.value.clone()))
+            .collect(),
+        delay_seconds: probe.initial_delay_seconds,
+        period_seconds: probe.period_seconds,
+        timeout_seconds: probe.timeout_seconds,
+        successes: probe.success_threshold,
+        failures: probe.failure_threshold,
+    }
+}

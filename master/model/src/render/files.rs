@@ -1,0 +1,214 @@
+//! A pod's volumes, and the Secrets with which its images are pulled.
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use bytes::Bytes;
+use drupe_wire::assignment as wire;
+use drupe_wire::level::Feature;
+use drupe_wire::limits::BLOB_BYTES;
+use drupe_wire::sync::Digest;
+use serde_json::{Value, json};
+
+use super::{Lookup, Renderer, data};
+use crate::data::decode_base64;
+use crate::hash::{canonical, short_hash};
+use crate::kind::{Key, Kind};
+use crate::kinds::persistent_volume::{PersistentVolume, handle, name_for};
+use crate::kinds::persistent_volume_claim::PersistentVolumeClaim;
+use crate::object::Typed;
+use crate::pod_spec::container::{Container, SINGLE_FILE};
+use crate::pod_spec::environment::Reference;
+use crate::pod_spec::volume::{KeyToPath, Propagation, Volume, VolumeMount};
+use crate::quantity::Quantity;
+
+/// Two versions of a pod may give one volume different sources, and each must keep its own files.
+fn folder_name(volume: &Volume) -> String {
+    format!("{}-{}", volume.name, short_hash(&canonical(volume)))
+}
+
+impl Renderer<'_> {
+    pub(super) fn mount(
+        &mut self,
+        container: &Container,
+        mount: &VolumeMount,
+    ) -> Option<wire::Mount> {
+        let (volume, sub_path) =
+            (self.spec.volumes.iter().find(|volume| volume.name == mount.name)?, &mount.sub_path);
+        let below = |root: &str| {
+            if sub_path.is_empty() { root.into() } else { format!("{root}/{sub_path}") }
+        };
+        // Level 1 has a volume of its own for each sub-path. Its name is in the spec hash, and is where
+        // a later agent finds the data to move in.
+        let beside = |root: String| {
+            if sub_path.is_empty() { root } else { format!("{root}_{}", short_hash(sub_path)) }
+        };
+        let within = |volume| wire::Source {
+            volume: Some(volume),
+            sub_path: sub_path.clone(),
+            has_copies: false,
+        };
+        let part_of = |volume| (!sub_path.is_empty()).then(|| within(volume));
+        let mut rendered = wire::Mount {
+            path: mount.mount_path.clone(),
+            read_only: mount.read_only,
+            ..wire::Mount::default()
+        };
+        rendered.volume = match volume {
+            Volume { host_path: Some(source), .. } => {
+                (rendered.host_path, rendered.kind) = (
+                    below(&source.path),
+                    if sub_path.is_empty() { *source.r#type } else { wire::PathKind::Any },
+                );
+                rendered.follows_host = *mount.mount_propagation == Propagation::HostToContainer;
+                None
+            }
+            Volume { empty_dir: Some(dir), .. } if volume.is_in_memory() => {
+                let bytes = dir.size_limit.as_ref().map_or(0, Quantity::units);
+                let shared = wire::Volume::SharedMemory(volume.name.clone(), bytes);
+                rendered.source = container.compose.is_none().then(|| within(shared));
+                Some(wire::Volume::Memory(bytes))
+            }
+            Volume { empty_dir: Some(_), .. } => {
+                rendered.source = part_of(wire::Volume::Scratch(volume.name.clone()));
+                Some(wire::Volume::Scratch(beside(volume.name.clone())))
+            }
+            Volume { persistent_volume_claim: Some(source), .. } => {
+                let whole = self.claim(&source.claim_name);
+                if self.belongs_to_another_namespace(&source.claim_name) {
+                    self.note_missing(format!("the claim {} has no volume", source.claim_name));
+                }
+                rendered.read_only |= source.read_only;
+                rendered.source = part_of(wire::Volume::Claim(whole.clone()));
+                let relative = container
+                    .compose
+                    .as_ref()
+                    .and_then(|it| it.relative_mounts.get(&mount.mount_path));
+                let files = self
+                    .spec
+                    .volumes
+                    .iter()
+                    .find(|it| relative.is_some_and(|r| r.copy_from == it.name));
+                rendered.source.iter_mut().for_each(|it| it.has_copies = relative.is_some());
+                if let Some((relative, files)) = relative.zip(files) {
+                    let folder = folder_name(files);
+                    rendered.copy_from =
+                        if relative.is_file { format!("{folder}/{SINGLE_FILE}") } else { folder };
+                    self.require(Feature::CopiedFiles);
+                }
+                Some(wire::Volume::Claim(
+                    match relative.filter(|it| {
+                        !it.former_claim.is_empty()
+                            && !self.belongs_to_another_namespace(&it.former_claim)
+                    }) {
+                        Some(relative) => self.claim(&relative.former_claim),
+                        None => beside(whole),
+                    },
+                ))
+            }
+            _ => {
+                rendered.read_only = true;
+                Some(wire::Volume::Folder(below(&folder_name(volume))))
+            }
+        };
+        Some(rendered)
+    }
+
+    fn find_claim(&self, name: &str) -> Option<&PersistentVolumeClaim> {
+        let key = Key::new(Kind::PersistentVolumeClaim, &self.pod.metadata.namespace, name);
+        (self.lookup)(&key).and_then(Typed::of)
+    }
+
+    /// Whether a claim with no volume of its own would get, by its usual name, data that is not this namespace's.
+    fn belongs_to_another_namespace(&self, name: &str) -> bool {
+        let key = Key::new(Kind::PersistentVolume, "", &name_for(&self.claim(name)));
+        (self.lookup)(&key).and_then(PersistentVolume::of).is_some_and(|volume| {
+            volume.metadata.is_deleted()
+                || Some(&*volume.spec.claim_ref.namespace_uid) != self.namespace_uid()
+        })
+    }
+
+    /// Its name on the board.
+    pub(super) fn claim(&self, name: &str) -> String {
+        match self.find_claim(name).filter(|claim| !claim.status.handle.is_empty()) {
+            Some(claim) => claim.status.handle.clone(),
+            None => handle(&self.pod.metadata.namespace, name, self.namespace_uid()),
+        }
+    }
+
+    pub(super) fn filled_claims(&self) -> Vec<String> {
+        let claims = self.spec.claims().filter_map(|name| self.find_claim(name));
+        let filled = claims.filter(|claim| claim.status.has_data && !claim.is_on_each_board());
+        filled.map(|claim| claim.status.handle.clone()).collect()
+    }
+
+    pub(super) fn folder(
+        &mut self,
+        volume: &Volume,
+        blobs: &mut Vec<Bytes>,
+    ) -> Option<wire::Folder> {
+        let (kind, name, source) = volume.files()?;
+        let (object, mut files) = (self.look_up(kind, name, *source.optional), Vec::new());
+        let by_its_name = |key: &str| KeyToPath { key: key.into(), path: key.into(), mode: None };
+        let items = match object {
+            Some(object) if source.items.is_empty() => {
+                data::keys(object).into_iter().map(by_its_name).collect()
+            }
+            _ => source.items.clone(),
+        };
+        let for_group = match self.spec.security_context.fs_group {
+            None => 0,
+            // At level 1 the files belong to root, so the container's user must read them as anyone.
+            Some(_) if self.level < Feature::VolumeOwnership.level() => 0o444,
+            Some(_) => 0o440,
+        };
+        for item in items {
+            let mode = item.mode.or(source.default_mode).unwrap_or(0o644) | for_group;
+            let data = object.and_then(|object| self.copy(object, &item.key, *source.optional));
+            files.extend(data.map(|data| wire::File { path: item.path, mode, data: data.into() }));
+        }
+        let whole = drupe_wire::encode(&files);
+        blobs.extend(whole.chunks(BLOB_BYTES).map(|piece| whole.slice_ref(piece)));
+        Some(wire::Folder {
+            name: folder_name(volume),
+            pieces: whole.chunks(BLOB_BYTES).map(Digest::of).collect(),
+        })
+    }
+}
+
+/// As in Kubernetes, a Secret that is missing is passed over, and the pull says the rest.
+pub(super) fn logins(
+    secrets: &[Reference],
+    namespace: &str,
+    lookup: Lookup<'_>,
+) -> Vec<wire::Login> {
+    let configs = secrets.iter().filter_map(|reference| {
+        let secret = lookup(&Key::new(Kind::Secret, namespace, &reference.name))?;
+        let json = |key| serde_json::from_slice::<Value>(&data::value(secret, key)?).ok();
+        let auths = json(".dockerconfigjson").map(|mut config| config["auths"].take());
+        auths.or_else(|| json(".dockercfg"))?.as_object().cloned()
+    });
+    let login = |(server, entry): (String, Value)| {
+        let joined = entry["auth"]
+            .as_str()
+            .and_then(decode_base64)
+            .and_then(|bytes| String::from_utf8(bytes).ok());
+        let (username, password) = joined
+            .as_deref()
+            .and_then(|text| text.split_once(':'))
+            .or(entry["username"].as_str().zip(entry["password"].as_str()))?;
+        let server = server.rsplit("://").next()?;
+        let (host, path) = server.split_once('/').unwrap_or((server, ""));
+        // As in https://index.docker.io/v1/, the API's version is no part of a repository's name.
+        let path = match path.split_once('/').unwrap_or((path, "")) {
+            ("v1" | "v2", rest) => rest,
+            _ => path,
+        };
+        let registry = if host.ends_with(".docker.io") { "docker.io" } else { host };
+        let auth = json!({ "username": username, "password": password, "serveraddress": registry });
+        Some(wire::Login {
+            registry: registry.into(),
+            path: path.trim_start_matches("library/").into(),
+            auth: BASE64_URL_SAFE.encode(auth.to_string()),
+        })
+    };
+    configs.flatten().filter_map(login).collect()
+}

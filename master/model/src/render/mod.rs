@@ -1,0 +1,385 @@
+//! From a pod to what its board is told, so that the agent needs none of Kubernetes' rules.
+
+mod container;
+mod data;
+mod environment;
+mod files;
+
+use bytes::Bytes;
+use drupe_wire::assignment::{
+    self as wire, Milestone, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Restart,
+};
+use drupe_wire::level::Feature;
+
+use crate::hash::{canonical, hash};
+use crate::kind::{Key, Kind};
+use crate::kinds::node::Node;
+use crate::kinds::pod::Pod;
+use crate::kinds::service::Service;
+use crate::meta::Metadata;
+use crate::object::{Object, Typed};
+use crate::pod_spec::container::Container;
+use crate::pod_spec::enforced::COLLECTIONS_ANNOTATION;
+use crate::pod_spec::security::ChangePolicy;
+use crate::pod_spec::{HOST_GATEWAY, HostAlias, PodSpec};
+use crate::problem::Problem;
+use crate::quantity::{MEMORY, UNITS};
+use crate::rollout::{Pin, RESTARTED_ANNOTATION, revision};
+
+/// Docker refuses a lower limit.
+const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
+/// A short manifest can name a large value many times.
+const MAX_COPIED_BYTES: usize = 8 * 1024 * 1024;
+/// What the shortest value counts as.
+const MIN_VALUE_BYTES: usize = 1024;
+/// The container that holds a shared network. No user's can have capitals.
+const PAUSE: &str = "POD";
+
+pub type Lookup<'a> = &'a dyn Fn(&Key) -> Option<&'a Object>;
+
+/// One version of one pod, on its way to a board.
+struct Renderer<'a> {
+    pod: &'a Pod,
+    /// The version's.
+    template: &'a Metadata,
+    spec: &'a PodSpec,
+    lookup: Lookup<'a>,
+    /// What the board's agent understands.
+    level: u32,
+    missing: Option<String>,
+    /// What it has taken from ConfigMaps and Secrets.
+    copied_bytes: usize,
+}
+
+/// What Kubernetes accepts and placement understands, but no board could run. `root` is the path
+/// of the spec.
+pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
+    let lists = [("initContainers", &spec.init_containers), ("containers", &spec.containers)];
+    lists.iter().find_map(|(field, list)| {
+        let mut limits =
+            list.iter().enumerate().filter_map(|(i, c)| Some((i, c.resources.limits.get(MEMORY)?)));
+        let (i, limit) =
+            limits.find(|(_, limit)| (1..MIN_MEMORY_LIMIT).contains(&limit.units()))?;
+        let cause = format!("is {limit}, but no container starts in less than 6Mi");
+        Some(
+            Problem::new(format!("{root}.{field}[{i}].resources.limits.memory"), cause).hint(UNITS),
+        )
+    })
+}
+
+/// Of its containers, before anything is looked up.
+pub(crate) fn size(spec: &PodSpec) -> usize {
+    let pod = Pod::default();
+    let mut renderer = Renderer::new(&pod, &pod.metadata, spec, &|_| None, drupe_wire::LEVEL);
+    spec.all_containers().map(|c| drupe_wire::encode(&renderer.container(c)).len()).sum()
+}
+
+/// Of the pod with this metadata.
+pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
+    let (owner, revision) = (metadata.controller()?, revision(metadata));
+    let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
+    Some(wire::Workload { name: name.into(), revision: revision.into(), uid: owner.uid.clone() })
+}
+
+/// Adds the pieces of its files to `blobs`. `level` is that of the board's agent.
+pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Bytes>) -> wire::Pod {
+    let mut version = |template, spec: &PodSpec, pins: &[Pin]| {
+        let lookup = &|key: &Key| lookup(key);
+        Renderer::new(pod, template, spec, lookup, level).finish(pins, blobs)
+    };
+    let rollout = &pod.status.rollout;
+    let mut rendered = version(&pod.metadata, &pod.spec, &rollout.pins);
+    rendered.trial = rollout.trial.as_ref().map(|trial| {
+        let mut spec = trial.fallback.spec.clone();
+        spec.set_pod_defaults();
+        let fallback = Box::new(version(&trial.fallback.metadata, &spec, &trial.pins));
+        wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
+    });
+    if let Some(next) = &rollout.next {
+        let node = lookup(&Key::new(Kind::Node, "", &pod.spec.node_name)).and_then(Node::of);
+        let pins = next.pins.iter().map(|it| (it.image.clone(), pin(it, node))).collect();
+        rendered.next =
+            Some(wire::Next { revision: next.revision.clone(), images: next.images.clone(), pins });
+        rendered
+            .logins
+            .splice(..0, files::logins(&next.image_pull_secrets, &pod.metadata.namespace, lookup));
+    }
+    rendered
+}
+
+/// The Service, and the pod that gives it an address. `pods` are the board's that it selects.
+pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
+    let Metadata { uid, namespace, name, .. } = service.metadata.clone();
+    let ports = service.spec.ports.iter().map(|port| {
+        let backend = |pod: &&Pod| {
+            let (container, port) = port.target(pod)?;
+            Some(wire::Backend {
+                pod: pod.metadata.uid.clone(),
+                container: container.name.clone(),
+                port,
+            })
+        };
+        let (protocol, backends) =
+            (port.protocol.unwrap_or_default(), pods.iter().filter_map(backend).collect());
+        wire::ServicePort { port: port.port, node_port: port.node_port, protocol, backends }
+    });
+    let (hostname, containers) = (name.clone(), vec![pause()]);
+    let home = wire::Pod {
+        uid: uid.clone(),
+        namespace: namespace.clone(),
+        name: format!("service-{name}"),
+        hostname,
+        containers,
+        ..wire::Pod::default()
+    };
+    [
+        wire::Assigned::Pod(home.into()),
+        wire::Assigned::Service(wire::Service { uid, namespace, name, ports: ports.collect() }),
+    ]
+}
+
+fn pin(pin: &Pin, node: Option<&Node>) -> wire::Pin {
+    let arch = node.and_then(|node| node.metadata.labels.get("arch"));
+    wire::Pin {
+        container: pin.container.clone(),
+        image_id: pin.image_id.clone(),
+        digests: pin.digests.clone(),
+        other_arch: arch.is_some_and(|arch| *arch != pin.arch),
+    }
+}
+
+fn pause() -> wire::Container {
+    wire::Container {
+        name: PAUSE.into(),
+        image: PAUSE_IMAGE.into(),
+        command: vec!["/pause".into()],
+        restart: Some(Restart::Always),
+        stop_signal: "SIGKILL".into(),
+        ..wire::Container::default()
+    }
+}
+
+impl<'a> Renderer<'a> {
+    fn new(
+        pod: &'a Pod,
+        template: &'a Metadata,
+        spec: &'a PodSpec,
+        lookup: Lookup<'a>,
+        level: u32,
+    ) -> Self {
+        Self { pod, template, spec, lookup, level, missing: None, copied_bytes: 0 }
+    }
+
+    fn note_missing(&mut self, what: String) {
+        self.missing.get_or_insert(what);
+    }
+
+    /// The scheduler keeps such a pod off an old board. This is for an agent that was downgraded later.
+    fn require(&mut self, feature: Feature) {
+        if self.level < feature.level() {
+            self.note_missing(format!(
+                "its agent is too old for {feature}; run `drupe upgrade agent`"
+            ));
+        }
+    }
+
+    fn namespace_uid(&self) -> Option<&'a str> {
+        let key = Key::new(Kind::Namespace, "", &self.pod.metadata.namespace);
+        Some(&(self.lookup)(&key)?.metadata().uid)
+    }
+
+    /// All of a Deployment's ReplicaSets are versions of one workload.
+    fn workload(&self) -> Option<wire::Workload> {
+        let metadata = &self.pod.metadata;
+        let (owner, own) = (metadata.controller()?, workload(metadata)?);
+        let owner = (self.lookup)(&Key::new(
+            Kind::from_name(&owner.kind)?,
+            &metadata.namespace,
+            &owner.name,
+        ));
+        let uid =
+            owner.and_then(|it| it.metadata().controller()).map_or(own.uid, |top| top.uid.clone());
+        Some(wire::Workload { name: own.name, revision: revision(self.template).into(), uid })
+    }
+
+    fn pins(&self, pins: &[Pin]) -> Vec<wire::Pin> {
+        // A pod's image can be edited.
+        let holds = |pin: &&Pin| {
+            self.spec.all_containers().any(|it| it.name == pin.container && it.image == pin.image)
+        };
+        pins.iter().filter(holds).map(|it| pin(it, self.node())).collect()
+    }
+
+    fn look_up(&mut self, kind: Kind, name: &str, is_optional: bool) -> Option<&'a Object> {
+        let found = (self.lookup)(&Key::new(kind, &self.pod.metadata.namespace, name));
+        if found.is_none() && !is_optional {
+            self.note_missing(format!("the {} {name} does not exist", kind.name()));
+        }
+        found
+    }
+
+    /// One value of a ConfigMap or a Secret.
+    fn copy(&mut self, object: &Object, key: &str, is_optional: bool) -> Option<Vec<u8>> {
+        if self.copied_bytes > MAX_COPIED_BYTES {
+            let most = MAX_COPIED_BYTES >> 20;
+            self.note_missing(format!("it takes over {most} MiB from ConfigMaps and Secrets"));
+            return None;
+        }
+        let value = data::value(object, key);
+        self.copied_bytes += value.as_ref().map_or(0, Vec::len).max(MIN_VALUE_BYTES);
+        if value.is_none() && !is_optional {
+            let (kind, name) = (object.kind().name(), &object.metadata().name);
+            self.note_missing(format!("the {kind} {name} has no key {key}"));
+        }
+        value
+    }
+
+    fn node(&self) -> Option<&'a Node> {
+        (self.lookup)(&Key::new(Kind::Node, "", &self.pod.spec.node_name)).and_then(Node::of)
+    }
+
+    fn finish(mut self, pins: &[Pin], blobs: &mut Vec<Bytes>) -> wire::Pod {
+        let (metadata, spec) = (&self.pod.metadata, self.spec);
+        let hostname = match &*spec.hostname {
+            "" => {
+                metadata.name[..metadata.name.floor_char_boundary(63)].trim_end_matches(['-', '.'])
+            }
+            hostname => hostname,
+        };
+        let grace =
+            metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
+        let board = self.node().and_then(Node::ip).unwrap_or("127.0.0.1");
+        let address = |alias: &HostAlias| alias.ip.replace(HOST_GATEWAY, board);
+        if spec.shares_memory() {
+            self.require(Feature::SharedMemory);
+        }
+        wire::Pod {
+            uid: metadata.uid.clone(),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            workload: self.workload(),
+            namespace_uid: self.namespace_uid().unwrap_or_default().into(),
+            restricted: self.template.annotations.contains_key(COLLECTIONS_ANNOTATION),
+            pins: self.pins(pins),
+            fs_group: spec.security_context.fs_group,
+            fs_group_on_root_mismatch: *spec.security_context.fs_group_change_policy
+                == ChangePolicy::OnRootMismatch,
+            filled_claims: self.filled_claims(),
+            hostname: hostname.into(),
+            host_network: spec.host_network,
+            host_pid: spec.host_pid,
+            host_ipc: spec.host_ipc,
+            restart: spec.restart_policy.unwrap_or_default(),
+            grace_seconds: grace.unwrap_or_default(),
+            containers: self.containers(),
+            folders: spec.volumes.iter().filter_map(|volume| self.folder(volume, blobs)).collect(),
+            logins: files::logins(&spec.image_pull_secrets, &metadata.namespace, self.lookup),
+            hosts: spec
+                .host_aliases
+                .iter()
+                .map(|alias| format!("{} {}", address(alias), alias.hostnames.join(" ")))
+                .collect(),
+            missing_references: self.missing.unwrap_or_default(),
+            finished: self.pod.is_finished(),
+            deleted: metadata.is_deleted(),
+            ..wire::Pod::default()
+        }
+    }
+
+    /// In the order of their start. Init containers become ones that others wait for.
+    fn containers(&mut self) -> Vec<wire::Container> {
+        let (spec, mut rendered, mut after) = (self.spec, Vec::new(), Vec::new());
+        let retries = if spec.restart_policy == Some(Restart::Never) {
+            Restart::Never
+        } else {
+            Restart::OnFailure
+        };
+        for (index, written) in spec.all_containers().enumerate() {
+            let mut container = self.container(written);
+            container.after.clone_from(&after);
+            container
+                .after
+                .extend(written.compose.iter().flat_map(|compose| compose.depends_on.clone()));
+            if index < spec.init_containers.len() {
+                let (restart, milestone) = if written.is_sidecar() {
+                    (Restart::Always, Milestone::Started)
+                } else {
+                    container.ports.clear();
+                    (retries, Milestone::Completed)
+                };
+                (container.restart, after) =
+                    (Some(restart), vec![(written.name.clone(), milestone)]);
+            }
+            container.spec_hash = self.stable_hash(written, &container);
+            rendered.push(container);
+        }
+
+        let needs_pause = rendered.len() > 1
+            || rendered
+                .iter()
+                .flat_map(|it| &it.env)
+                .any(|(_, value)| value.contains(POD_IP_PLACEHOLDER));
+        // A new pause container makes the init containers run again, as they must once memory is lost.
+        if needs_pause
+            && (!spec.host_network || spec.shares_memory())
+            && spec.containers.iter().all(|container| container.compose.is_none())
+        {
+            let mut pause = pause();
+            for container in &mut rendered {
+                pause.ports.append(&mut container.ports);
+                pause.sysctls.append(&mut container.sysctls);
+                container.network = Network::Of(PAUSE.into());
+            }
+            rendered.insert(0, pause);
+        }
+        rendered
+    }
+
+    /// Empty if the agent's own hash of the container will do. It will not if that has values from
+    /// other objects, which must restart nothing, or if the pod asks for what the container does not show.
+    fn stable_hash(&self, written: &Container, rendered: &wire::Container) -> String {
+        let has_references = !written.env_from.is_empty()
+            || written.env.iter().any(|variable| variable.value_from.is_some());
+        let of_pod = (
+            self.template.annotations.get(RESTARTED_ANNOTATION),
+            self.spec.host_pid,
+            self.spec.host_ipc,
+        );
+        // It may have read what they wrote.
+        let earlier: Vec<_> = self
+            .spec
+            .init_containers
+            .iter()
+            .take_while(|init| init.name != written.name)
+            .filter(|init| !init.is_sidecar())
+            .map(canonical)
+            .collect();
+        if !has_references
+            && !self.spec.shares_memory()
+            && of_pod == (None, false, false)
+            && earlier.is_empty()
+        {
+            return String::new();
+        }
+        let (env, command, args) = Default::default();
+        let (startup, readiness, liveness) = Default::default();
+        let rest = wire::Container {
+            env,
+            command,
+            args,
+            startup,
+            readiness,
+            liveness,
+            ..rendered.to_hash()
+        };
+        let parts = (
+            rest,
+            canonical(written),
+            earlier,
+            of_pod,
+            &self.spec.hostname,
+            self.spec.host_network,
+        );
+        hex::encode(&hash(&parts)[..8])
+    }
+}

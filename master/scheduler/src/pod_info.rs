@@ -1,0 +1,162 @@
+//! A pod, with what is worked out once for all nodes.
+
+use std::collections::BTreeSet;
+
+use drupe_model::Pod;
+use drupe_model::pod_spec::affinity::{Inclusion, PodTerm, SpreadConstraint};
+use drupe_model::pod_spec::container::ContainerPort;
+use drupe_model::selector::Operator;
+use drupe_wire::level::Feature;
+
+use crate::constraints::NodeConstraints;
+use crate::fleet::{Fleet, has_pod_affinity};
+use crate::topology;
+use crate::topology::{Influence, PodSelector, Scope, Subject, TopologyCounts};
+
+/// Each `usize` is the place of a tally in the census.
+pub struct PodInfo<'a> {
+    pub pod: &'a Pod,
+    pub constraints: NodeConstraints,
+    /// The only nodes that its required `matchFields` allow, if they list any.
+    pub listed: Option<BTreeSet<&'a str>>,
+    /// What the node's agent must be able to do.
+    pub features: Vec<Feature>,
+    pub requests: Vec<(&'a str, u64)>,
+    pub ports: Vec<&'a ContainerPort>,
+    pub spreads: Vec<Spread<'a>>,
+    /// One for each required term.
+    pub affinities: Vec<usize>,
+    /// No partner runs yet, and the pod would be one. So it may go first.
+    pub is_first_of_group: bool,
+    /// Pods that it avoids, and pods that avoid it.
+    pub anti_affinities: Vec<usize>,
+    pub existing_anti_affinities: Vec<usize>,
+    /// Its preferences about others, and theirs about it.
+    pub weights: Vec<(usize, i64)>,
+}
+
+pub struct Spread<'a> {
+    pub rule: &'a SpreadConstraint,
+    pub counter: usize,
+    /// The count of the emptiest domain.
+    pub least: u32,
+    /// 1 if the pod counts itself.
+    pub own: u32,
+}
+
+impl<'a> PodInfo<'a> {
+    pub fn new(pod: &'a Pod, fleet: &Fleet, counts: &mut TopologyCounts) -> Self {
+        if fleet.pods_with_affinity > 0 || has_pod_affinity(pod) {
+            counts.open(fleet);
+        }
+        let constraints = NodeConstraints::new(&pod.metadata, &pod.spec, fleet.has_planes);
+        let spreads = pod
+            .spec
+            .topology_spread_constraints
+            .iter()
+            .map(|rule| spread(rule, pod, &constraints, fleet, counts))
+            .collect();
+
+        let pod_selector = |term: &PodTerm| PodSelector::of(term, pod, fleet);
+        let mut members = |pod_selectors, term: &PodTerm| {
+            counts.counter(Subject::Members(pod_selectors), &term.topology_key, fleet)
+        };
+        let (affinity, anti_affinity) =
+            (&pod.spec.affinity.pod_affinity, &pod.spec.affinity.pod_anti_affinity);
+        // As in kube-scheduler, a partner is one pod that matches every term.
+        let wanted: Vec<_> = affinity.required.iter().map(pod_selector).collect();
+        let affinities: Vec<_> =
+            affinity.required.iter().map(|term| members(wanted.clone(), term)).collect();
+        let anti_affinities = anti_affinity
+            .required
+            .iter()
+            .map(|term| members(vec![pod_selector(term)], term))
+            .collect();
+        let mut weights: Vec<_> = topology::preferences(pod)
+            .map(|(term, weight)| (members(vec![pod_selector(term)], term), weight))
+            .collect();
+        let mut existing_anti_affinities = Vec::new();
+        for (counter, influence) in counts.influences_on(pod) {
+            match influence {
+                Influence::Forbids => existing_anti_affinities.push(counter),
+                Influence::Weighs(weight) => weights.push((counter, weight)),
+            }
+        }
+        Self {
+            pod,
+            constraints,
+            listed: listed(pod),
+            features: pod.spec.required_features(&pod.metadata).collect(),
+            requests: pod.spec.requests().into_iter().collect(),
+            ports: pod.spec.host_ports().collect(),
+            spreads,
+            is_first_of_group: affinities
+                .iter()
+                .all(|&counter| counts.counters[counter].hosts.is_empty())
+                && wanted.iter().all(|pod_selector| pod_selector.has(pod)),
+            affinities,
+            anti_affinities,
+            existing_anti_affinities,
+            weights,
+        }
+    }
+
+    pub fn request(&self, resource: &str) -> u64 {
+        self.requests.iter().find(|(name, _)| *name == resource).map_or(0, |(_, amount)| *amount)
+    }
+}
+
+fn listed(pod: &Pod) -> Option<BTreeSet<&str>> {
+    let terms = pod.spec.affinity.node_affinity.required_terms();
+    let mut listed = BTreeSet::new();
+    for term in terms {
+        let fields = term.match_fields.iter().filter(|field| field.operator == Some(Operator::In));
+        let sets =
+            fields.map(|field| field.values.iter().map(String::as_str).collect::<BTreeSet<_>>());
+        listed.extend(sets.reduce(|all, next| &all & &next)?);
+    }
+    (!terms.is_empty()).then_some(listed)
+}
+
+fn spread<'a>(
+    rule: &'a SpreadConstraint,
+    pod: &Pod,
+    constraints: &NodeConstraints,
+    fleet: &Fleet,
+    counts: &mut TopologyCounts,
+) -> Spread<'a> {
+    let peers = pod
+        .spec
+        .topology_spread_constraints
+        .iter()
+        .filter(|other| other.is_hard() == rule.is_hard());
+    let honours_affinity = rule.node_affinity_policy != Some(Inclusion::Ignore);
+    let scope = Scope {
+        keys: peers.map(|peer| peer.topology_key.clone()).collect(),
+        // A node behind a fence is never the pod's to use, so it must not hold the others back.
+        clauses: constraints
+            .clauses
+            .iter()
+            .filter(|clause| honours_affinity || clause.enforced.is_some())
+            .cloned()
+            .collect(),
+        tolerance: (rule.node_taints_policy == Some(Inclusion::Honor))
+            .then(|| constraints.tolerance.clone()),
+    };
+    let pod_selector = PodSelector::new(
+        pod,
+        rule.label_selector.as_ref(),
+        &[(Operator::In, &rule.match_label_keys)],
+    );
+    let own = pod_selector.has(pod).into();
+    let counter =
+        counts.counter(Subject::Spread(pod_selector, scope.clone()), &rule.topology_key, fleet);
+    let domains = counts.count_domains(scope, &rule.topology_key, fleet);
+    let has_enough = domains >= rule.min_domains.unwrap_or(1) as usize;
+    Spread {
+        rule,
+        counter,
+        own,
+        least: if has_enough { counts.counters[counter].least(domains) } else { 0 },
+    }
+}

@@ -1,0 +1,337 @@
+//! How many pods of a kind are in each domain, kept up as pods are added.
+//!
+//! A domain is the nodes that have one value of a label. Pods and selectors find each other by
+//! tags, so that neither a new pod nor a new selector is compared with all of the others.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use drupe_model::pod_spec::affinity::PodTerm;
+use drupe_model::selector::{LabelSelector, Operator, Requirement};
+use drupe_model::{Node, Pod};
+
+use crate::constraints::{Clause, Tolerance};
+use crate::label_index::shortlist;
+use crate::{Fleet, hash};
+
+/// Which pods a rule is about.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct PodSelector {
+    namespaces: BTreeSet<String>,
+    pub requirements: Vec<Requirement>,
+}
+
+impl PodSelector {
+    /// `keys` name labels whose values others must share with `owner`, or must not.
+    pub fn new(
+        owner: &Pod,
+        selector: Option<&LabelSelector>,
+        keys: &[(Operator, &[String])],
+    ) -> Self {
+        let own = keys.iter().flat_map(|(operator, keys)| {
+            keys.iter().filter_map(|key| {
+                Some(Requirement::new(key, *operator, [owner.metadata.labels.get(key)?]))
+            })
+        });
+        Self {
+            namespaces: selector.map(|_| owner.metadata.namespace.clone()).into_iter().collect(),
+            requirements: selector
+                .into_iter()
+                .flat_map(LabelSelector::requirements)
+                .chain(own)
+                .collect(),
+        }
+    }
+
+    pub fn of(term: &PodTerm, owner: &Pod, fleet: &Fleet) -> Self {
+        let keys =
+            [(Operator::In, &*term.match_label_keys), (Operator::NotIn, &term.mismatch_label_keys)];
+        let mut pod_selector = Self::new(owner, term.label_selector.as_ref(), &keys);
+        if term.label_selector.is_some()
+            && (term.namespace_selector.is_some() || !term.namespaces.is_empty())
+        {
+            let selected = term.namespace_selector.iter().flat_map(|selector| {
+                fleet
+                    .namespaces
+                    .iter()
+                    .filter(|(_, labels)| selector.matches(labels))
+                    .map(|(name, _)| name)
+            });
+            pod_selector.namespaces = selected.chain(&term.namespaces).cloned().collect();
+        }
+        pod_selector
+    }
+
+    pub fn has(&self, pod: &Pod) -> bool {
+        self.namespaces.contains(&pod.metadata.namespace)
+            && self.requirements.iter().all(|wanted| wanted.matches(&pod.metadata.labels))
+    }
+
+    /// Each of its pods has exactly one of these tags. Of the sets that would do, it is the rarest.
+    fn anchors(&self, pods: &TagIndex) -> BTreeSet<u64> {
+        let tags = |wanted: &Requirement| -> BTreeSet<_> {
+            let pairs = self
+                .namespaces
+                .iter()
+                .flat_map(|space| wanted.values.iter().map(move |value| (space, value)));
+            pairs.map(|(space, value)| hash((space, &wanted.key, value))).collect()
+        };
+        (self.requirements.iter().filter(|wanted| wanted.operator == Some(Operator::In)).map(tags))
+            .min_by_key(|tags| tags.iter().map(|&tag| pods.get(tag).len()).sum::<usize>())
+            .unwrap_or_else(|| self.namespaces.iter().map(hash).collect())
+    }
+}
+
+fn tags(pod: &Pod) -> impl Iterator<Item = u64> {
+    let space = &pod.metadata.namespace;
+    pod.metadata
+        .labels
+        .iter()
+        .map(move |(key, value)| hash((space, key, value)))
+        .chain([hash(space)])
+}
+
+#[derive(Default)]
+struct TagIndex(HashMap<u64, Vec<usize>>);
+
+impl TagIndex {
+    fn file(&mut self, tags: impl IntoIterator<Item = u64>, item: usize) {
+        tags.into_iter().for_each(|tag| self.0.entry(tag).or_default().push(item));
+    }
+
+    fn get(&self, tag: u64) -> &[usize] {
+        self.0.get(&tag).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The nodes over which a spread is measured.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub keys: Vec<String>,
+    pub clauses: Vec<Clause>,
+    /// Present if nodes that repel the pod are left out.
+    pub tolerance: Option<Tolerance>,
+}
+
+impl Scope {
+    fn has(&self, node: &Node) -> bool {
+        self.keys.iter().all(|key| node.metadata.labels.contains_key(key))
+            && self.clauses.iter().all(|clause| clause.admits(node))
+            && self.tolerance.as_ref().is_none_or(|tolerance| {
+                node.is_ready()
+                    && !tolerance.is_cordoned_off(node)
+                    && !node.spec.taints.iter().any(|taint| tolerance.is_repelled_by(taint))
+            })
+    }
+}
+
+/// What a bound pod's rule does to newcomers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Influence {
+    Forbids,
+    Weighs(i64),
+}
+
+/// What a tally counts.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// Pods that are in all of these.
+    Members(Vec<PodSelector>),
+    /// Pods of the crowd that are not being deleted, on nodes of the scope.
+    Spread(PodSelector, Scope),
+    /// Pods that have this rule about the crowd.
+    Holders(PodSelector, Influence),
+}
+
+pub struct Counter {
+    pub subject: Rc<Subject>,
+    pub key: String,
+    /// Each host's domain.
+    domains: Rc<[Option<usize>]>,
+    counts: BTreeMap<usize, u32>,
+    /// How many domains have each count.
+    sizes: BTreeMap<u32, usize>,
+    /// Where the counted pods are.
+    pub hosts: Vec<usize>,
+}
+
+impl Counter {
+    pub fn domain(&self, host: usize) -> Option<usize> {
+        self.domains[host]
+    }
+
+    /// In the host's domain. Absent if the host lacks the label.
+    pub fn count(&self, host: usize) -> Option<u32> {
+        self.domain(host).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
+    }
+
+    /// The lowest count, if there are this many domains.
+    pub fn least(&self, domains: usize) -> u32 {
+        self.sizes.keys().next().copied().filter(|_| self.counts.len() >= domains).unwrap_or(0)
+    }
+
+    fn add(&mut self, host: usize) {
+        let Some(domain) = self.domain(host) else { return };
+        let count = self.counts.entry(domain).or_default();
+        if let Some(peers) = self.sizes.remove(count).filter(|&peers| peers > 1) {
+            self.sizes.insert(*count, peers - 1);
+        }
+        *count += 1;
+        *self.sizes.entry(*count).or_default() += 1;
+        self.hosts.push(host);
+    }
+
+    fn add_if_counted(&mut self, host: usize, pod: &Pod, fleet: &Fleet) {
+        let is_counted = match &*self.subject {
+            Subject::Members(pod_selectors) => {
+                pod_selectors.iter().all(|pod_selector| pod_selector.has(pod))
+            }
+            // kube-scheduler counts nothing for an empty selector.
+            Subject::Spread(pod_selector, scope) => {
+                !pod_selector.requirements.is_empty()
+                    && pod_selector.has(pod)
+                    && !pod.metadata.is_deleted()
+                    && scope.has(&fleet.hosts()[host].node)
+            }
+            Subject::Holders(..) => false,
+        };
+        if is_counted {
+            self.add(host);
+        }
+    }
+}
+
+/// It starts to count only when some pod has a rule about others.
+#[derive(Default)]
+pub struct TopologyCounts {
+    is_open: bool,
+    pods: Vec<(usize, Arc<Pod>)>,
+    pods_by_tag: TagIndex,
+    pub counters: Vec<Counter>,
+    /// By the tags of the pods that each is about.
+    counters_by_tag: TagIndex,
+    known: HashMap<(Rc<Subject>, String), usize>,
+    domains: HashMap<String, Rc<[Option<usize>]>>,
+    scope_sizes: HashMap<(Scope, String), usize>,
+}
+
+impl TopologyCounts {
+    pub fn open(&mut self, fleet: &Fleet) {
+        if !std::mem::replace(&mut self.is_open, true) {
+            for (index, host) in fleet.hosts().iter().enumerate() {
+                host.pods().for_each(|pod| self.add(index, pod, fleet));
+            }
+        }
+    }
+
+    pub fn add(&mut self, host: usize, pod: &Arc<Pod>, fleet: &Fleet) {
+        if !self.is_open {
+            return;
+        }
+        for tag in tags(pod) {
+            for &counter in self.counters_by_tag.get(tag) {
+                self.counters[counter].add_if_counted(host, pod, fleet);
+            }
+            self.pods_by_tag.file([tag], self.pods.len());
+        }
+        self.pods.push((host, pod.clone()));
+
+        let affinity = &pod.spec.affinity;
+        let influences =
+            (affinity.pod_anti_affinity.required.iter().map(|term| (term, Influence::Forbids)))
+                // A required affinity draws its partner a little, as in kube-scheduler.
+                .chain(
+                    affinity.pod_affinity.required.iter().map(|term| (term, Influence::Weighs(1))),
+                )
+                .chain(preferences(pod).map(|(term, weight)| (term, Influence::Weighs(weight))));
+        for (term, influence) in influences {
+            let counter = self.counter(
+                Subject::Holders(PodSelector::of(term, pod, fleet), influence),
+                &term.topology_key,
+                fleet,
+            );
+            self.counters[counter].add(host);
+        }
+    }
+
+    /// Returns its place in `counters`.
+    pub fn counter(&mut self, subject: Subject, key: &str, fleet: &Fleet) -> usize {
+        self.open(fleet);
+        let name = (Rc::new(subject), key.to_owned());
+        if let Some(&counter) = self.known.get(&name) {
+            return counter;
+        }
+        let (counts, sizes, hosts) = Default::default();
+        let domains = self.domains(key, fleet);
+        let mut counter =
+            Counter { subject: name.0.clone(), key: key.into(), domains, counts, sizes, hosts };
+        let anchors = match &*name.0 {
+            Subject::Members(pod_selectors) => pod_selectors[0].anchors(&self.pods_by_tag),
+            Subject::Spread(pod_selector, _) | Subject::Holders(pod_selector, _) => {
+                pod_selector.anchors(&self.pods_by_tag)
+            }
+        };
+        for &pod in anchors.iter().flat_map(|&tag| self.pods_by_tag.get(tag)) {
+            let (host, pod) = &self.pods[pod];
+            counter.add_if_counted(*host, pod, fleet);
+        }
+        let index = self.counters.len();
+        self.counters_by_tag.file(anchors, index);
+        self.counters.push(counter);
+        self.known.insert(name, index);
+        index
+    }
+
+    /// The bound pods' rules that are about this one.
+    pub fn influences_on(&self, pod: &Pod) -> Vec<(usize, Influence)> {
+        let counters =
+            tags(pod).filter(|_| self.is_open).flat_map(|tag| self.counters_by_tag.get(tag));
+        let influence = |&counter: &usize| match &*self.counters[counter].subject {
+            Subject::Holders(pod_selector, influence) if pod_selector.has(pod) => {
+                Some((counter, *influence))
+            }
+            _ => None,
+        };
+        counters.filter_map(influence).collect()
+    }
+
+    /// How many domains have a node in the scope.
+    pub fn count_domains(&mut self, scope: Scope, key: &str, fleet: &Fleet) -> usize {
+        let domains = self.domains(key, fleet);
+        *self.scope_sizes.entry((scope, key.into())).or_insert_with_key(|(scope, _)| {
+            let shortest = scope
+                .clauses
+                .iter()
+                .filter_map(|clause| shortlist(&clause.terms, fleet))
+                .min_by_key(|hosts| hosts.len());
+            let hosts = shortest.unwrap_or_else(|| (0..fleet.hosts().len()).collect());
+            let inside = hosts.iter().filter(|&&host| scope.has(&fleet.hosts()[host].node));
+            inside.filter_map(|&host| domains[host]).collect::<BTreeSet<_>>().len()
+        })
+    }
+
+    fn domains(&mut self, key: &str, fleet: &Fleet) -> Rc<[Option<usize>]> {
+        let domains = self.domains.entry(key.into()).or_insert_with(|| {
+            let mut domains = vec![None; fleet.hosts().len()];
+            for (domain, (_, hosts)) in fleet.label_index().values(key).enumerate() {
+                hosts.iter().for_each(|&host| domains[host] = Some(domain));
+            }
+            domains.into()
+        });
+        domains.clone()
+    }
+}
+
+/// The pod's preferred terms, with a weight below zero for those that it would avoid.
+pub fn preferences(pod: &Pod) -> impl Iterator<Item = (&PodTerm, i64)> {
+    let affinity = &pod.spec.affinity;
+    [(&affinity.pod_affinity, 1), (&affinity.pod_anti_affinity, -1)].into_iter().flat_map(
+        |(rules, sign)| {
+            rules
+                .preferred
+                .iter()
+                .map(move |each| (&each.pod_affinity_term, sign * i64::from(each.weight)))
+        },
+    )
+}

@@ -1,0 +1,108 @@
+//! What an agent understands at each level of the protocol.
+//!
+//! An agent ignores a field that it does not know, so a new rule would not hold on an old board, and
+//! nothing would say so. The master therefore places a pod only where its [`Feature`]s exist, and
+//! sends a board nothing above its level.
+
+use std::fmt;
+
+use crate::assignment::{Assigned, Container, Login, Mount, Pod};
+
+/// Something that not every agent can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Feature {
+    SharedMemory,
+    CopiedFiles,
+    RestrictedPods,
+    VolumeOwnership,
+    Erasure,
+    LogLevel,
+}
+
+impl Feature {
+    /// The first level that has it.
+    pub fn level(self) -> u32 {
+        match self {
+            Self::SharedMemory
+            | Self::CopiedFiles
+            | Self::RestrictedPods
+            | Self::VolumeOwnership
+            | Self::Erasure
+            | Self::LogLevel => 2,
+        }
+    }
+}
+
+/// The text follows "its agent is too old for".
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SharedMemory => "a volume in memory that is mounted twice",
+            Self::CopiedFiles => "a stack's files that its services can change",
+            Self::RestrictedPods => "the isolation of pods that no administrator wrote",
+            Self::VolumeOwnership => "fsGroup",
+            Self::Erasure => "erasing a volume",
+            Self::LogLevel => "changing the log level",
+        })
+    }
+}
+
+impl Assigned {
+    /// The first level that has this kind of item.
+    pub fn level(&self) -> u32 {
+        match self {
+            Self::Pod(_)
+            | Self::Blob(_)
+            | Self::Service(_)
+            | Self::Upgrade(_)
+            | Self::Reboot(_) => 1,
+            Self::Erase(_) => Feature::Erasure.level(),
+            Self::LogLevel(_) => Feature::LogLevel.level(),
+        }
+    }
+}
+
+impl Pod {
+    /// Removes the fields that an agent of this level would ignore.
+    pub fn keep_to_level(&mut self, level: u32) {
+        if level < 2 {
+            remove_level_2(self);
+        }
+    }
+}
+
+/// The patterns name every field, so that a new field does not compile until it has been given a level.
+fn remove_level_2(pod: &mut Pod) {
+    #[rustfmt::skip]
+    let Pod {
+        uid: _, namespace: _, name: _, hostname: _, host_network: _, host_pid: _, host_ipc: _, restart: _,
+        grace_seconds: _, folders: _, hosts: _, missing_references: _, finished: _, deleted: _,
+        workload, containers, logins, trial, next,
+        namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims,
+    } = pod;
+    (*namespace_uid, *restricted, *pins, *fs_group, *fs_group_on_root_mismatch, *filled_claims) =
+        Default::default();
+    workload.iter_mut().for_each(|workload| workload.uid.clear());
+    next.iter_mut().for_each(|next| next.pins.clear());
+    trial.iter_mut().for_each(|trial| remove_level_2(&mut trial.fallback));
+    for Login { registry: _, auth: _, path } in logins {
+        path.clear();
+    }
+    for container in containers {
+        #[rustfmt::skip]
+        let Container {
+            name: _, image: _, pull: _, command: _, args: _, env: _, working_dir: _, privileged: _, ports: _,
+            cpu_request_millis: _, cpu_limit_millis: _, memory_limit_bytes: _, restart: _, after: _, network: _,
+            aliases: _, name_servers: _, sysctls: _, security: _, devices: _, stdin: _, tty: _, init: _,
+            hostname: _, host_pid: _, image_claims: _, shared_memory_bytes: _, stop_signal: _, startup: _,
+            readiness: _, liveness: _, spec_hash: _, mounts,
+        } = container;
+        for mount in mounts {
+            #[rustfmt::skip]
+            let Mount {
+                host_path: _, path: _, read_only: _, kind: _, volume: _, follows_host: _, source, copy_from,
+            } = mount;
+            (*source, *copy_from) = Default::default();
+        }
+    }
+}
