@@ -33,19 +33,19 @@ use tokio_tungstenite::{WebSocketStream, client_async, tungstenite};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
+pub(crate) type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
 pub struct Client {
-    pub access: Access,
+    pub(crate) access: Access,
     /// From `--namespace`.
-    pub chosen_namespace: Option<String>,
+    pub(crate) chosen_namespace: Option<String>,
     connection: Option<SendRequest<Full<Bytes>>>,
     /// Those of the last answer.
-    pub warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// An empty namespace or name in the key widens the path to all of them.
-pub fn path(key: &Key, query: &[(&str, &str)]) -> String {
+pub(crate) fn path(key: &Key, query: &[(&str, &str)]) -> String {
     let mut path = prefix(key.kind.api_version());
     let namespace =
         ["namespaces", &key.namespace].into_iter().filter(|_| !key.namespace.is_empty());
@@ -59,7 +59,7 @@ pub fn path(key: &Key, query: &[(&str, &str)]) -> String {
 }
 
 /// Leaves out the parameters that are empty.
-pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
+pub(crate) fn with_query(path: String, query: &[(&str, &str)]) -> String {
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());
     match form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish() {
         query if query.is_empty() => path,
@@ -67,11 +67,11 @@ pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
     }
 }
 
-pub fn is_not_found(error: &anyhow::Error) -> bool {
+pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == 404)
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+fn api_error(status: StatusCode, body: &[u8]) -> Failure {
     serde_json::from_slice(body)
         .unwrap_or_else(|_| Failure::new(status.as_u16(), format!("the server answered {status}")))
 }
@@ -89,38 +89,38 @@ impl Client {
         })
     }
 
-    pub fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.chosen_namespace.as_deref().or(self.access.namespace.as_deref()).unwrap_or("default")
     }
 
-    pub fn key(&self, kind: Kind, name: &str) -> Key {
+    pub(crate) fn key(&self, kind: Kind, name: &str) -> Key {
         Key::new(kind, self.namespace(), name)
     }
 
-    pub async fn get(&mut self, key: &Key) -> anyhow::Result<Object> {
+    pub(crate) async fn get(&mut self, key: &Key) -> anyhow::Result<Object> {
         Ok(Object::deserialize(key.kind, self.send(Method::GET, &path(key, &[]), None).await?)?)
     }
 
-    pub async fn find(&mut self, key: &Key) -> anyhow::Result<Option<Object>> {
+    pub(crate) async fn find(&mut self, key: &Key) -> anyhow::Result<Option<Object>> {
         match self.get(key).await {
             Err(error) if is_not_found(&error) => Ok(None),
             result => result.map(Some),
         }
     }
 
-    pub async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
+    pub(crate) async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
         let object = object.into();
         let scope = Key { name: String::new(), ..object.key() };
         let created = self.send(Method::POST, &path(&scope, &[]), Some(&object.to_json())).await?;
         Ok(Object::deserialize(scope.kind, created)?)
     }
 
-    pub async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
+    pub(crate) async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
         self.send(Method::DELETE, &path(key, &[]), None).await.map(drop)
     }
 
     /// `scope` is a key with no name.
-    pub async fn list(
+    pub(crate) async fn list(
         &mut self,
         scope: &Key,
         query: &[(&str, &str)],
@@ -130,7 +130,7 @@ impl Client {
         Ok(items.map(|item| Object::deserialize(scope.kind, item)).collect::<Result<_, _>>()?)
     }
 
-    pub async fn table(&mut self, path: &str) -> anyhow::Result<Table> {
+    pub(crate) async fn table(&mut self, path: &str) -> anyhow::Result<Table> {
         let body = self
             .open(Method::GET, path, "application/json;as=Table;v=v1;g=meta.k8s.io", None)
             .await?;
@@ -149,7 +149,7 @@ impl Client {
     }
 
     /// A refusal by the master is a [`Failure`] inside the error.
-    pub async fn open(
+    pub(crate) async fn open(
         &mut self,
         method: Method,
         path: &str,
@@ -167,7 +167,7 @@ impl Client {
     }
 
     /// Of a file of `total` bytes.
-    pub async fn put_piece(
+    pub(crate) async fn put_piece(
         &mut self,
         path: &str,
         offset: u64,
@@ -205,10 +205,10 @@ impl Client {
         if head.status.is_success() {
             return Ok(body);
         }
-        bail!(refusal(head.status, &body.collect().await?.to_bytes()))
+        bail!(api_error(head.status, &body.collect().await?.to_bytes()))
     }
 
-    pub async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
+    pub(crate) async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
         Ok(Object::deserialize(
             key.kind,
             self.send(Method::PATCH, &path(key, &[]), Some(&patch)).await?,
@@ -216,7 +216,7 @@ impl Client {
     }
 
     /// A WebSocket in Kubernetes' channel protocol, on a connection of its own.
-    pub async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
+    pub(crate) async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
         let mut request = format!("wss://{}{path}", self.access.server).into_client_request()?;
         request
             .headers_mut()
@@ -226,7 +226,7 @@ impl Client {
         match opened.await.context("the master did not answer")? {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(response)) => {
-                bail!(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+                bail!(api_error(response.status(), response.body().as_deref().unwrap_or_default()))
             }
             Err(error) => Err(error).context("lost the connection to the master"),
         }
@@ -238,7 +238,7 @@ impl Client {
         Ok(sender)
     }
 
-    pub async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
+    pub(crate) async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
         let Access { server, server_name, authorities, .. } = &self.access;
         let roots = drupe_wire::tls::roots(authorities)
             .context("the kubeconfig's certificate authority is unreadable")?;

@@ -22,37 +22,37 @@ pub enum Json {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Data {
+pub enum DataFormat {
     Json,
     Yaml,
 }
 
-impl Data {
+impl DataFormat {
     pub fn print(self, value: &Value) -> anyhow::Result<()> {
         match self {
             Self::Json => json(value)?,
-            Self::Yaml => say(serde_saphyr::to_string(value)?.trim_end())?,
+            Self::Yaml => print_line(serde_saphyr::to_string(value)?.trim_end())?,
         }
         Ok(())
     }
 }
 
 /// Text in which nothing but line breaks can act on a terminal.
-pub fn inert(text: &str) -> String {
+pub fn replace_controls(text: &str) -> String {
     text.replace(|c| drupe_wire::text::is_terminal_control(c) && c != '\n', "\u{fffd}")
 }
 
 /// A reader that has seen enough must not stop a command between two of its changes.
-pub fn say(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout(), "{}", inert(text)) {
+pub fn print_line(text: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{}", replace_controls(text)) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
 }
 
 /// To stderr, which leaves stdout to scripts.
-pub fn remark(text: &str) {
-    _ = writeln!(io::stderr(), "{}", inert(text));
+pub fn print_note(text: &str) {
+    _ = writeln!(io::stderr(), "{}", replace_controls(text));
 }
 
 /// Shows on a terminal how far long work has come, and leaves no trace there.
@@ -64,7 +64,7 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(title: String, total: u64) -> Self {
-        Self { title: inert(&title), total, shown: None }
+        Self { title: replace_controls(&title), total, shown: None }
     }
 
     pub fn show(&mut self, done: u64) {
@@ -98,7 +98,7 @@ pub fn one_or_list(mut items: Vec<Value>, is_selection: bool) -> Value {
 }
 
 /// Lines up the columns. The result has no final line break.
-pub fn align(rows: &[Vec<String>]) -> String {
+pub fn format_table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
     };

@@ -1,10 +1,11 @@
 //! Which objects a command line means: `pods`, `pod a b`, `pod/a node/b`, `pods,nodes` or `all`.
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use drupe_model::problem::closest;
-use drupe_model::{Key, Kind, Object};
+use drupe_model::{Key, Kind, Object, Pod, Typed};
 
-use crate::client::Client;
+use crate::client::{Client, is_not_found};
+use crate::output::print_note;
 
 #[derive(clap::Args)]
 pub struct Selector {
@@ -99,16 +100,57 @@ impl Selector {
     ) -> anyhow::Result<Vec<Object>> {
         let objects = self.fetch(keys, client).await?;
         if objects.is_empty() {
-            super::output::remark("No resources found.");
+            print_note("No resources found.");
         }
         Ok(objects)
     }
 
     /// For commands that change things, where a bare kind must not mean all of it by accident.
-    pub fn require_narrow(&self, keys: &[Key], all: bool) -> anyhow::Result<()> {
-        let is_narrow =
+    pub fn require_explicit(&self, keys: &[Key], all: bool) -> anyhow::Result<()> {
+        let is_explicit =
             !self.labels.trim().is_empty() || keys.iter().all(|key| !key.name.is_empty());
-        ensure!(all || is_narrow, "say which: give names, a selector with -l, or --all");
+        ensure!(all || is_explicit, "say which: give names, a selector with -l, or --all");
         Ok(())
     }
+}
+
+/// `what` is a pod's name, or KIND/NAME of a workload.
+pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> {
+    let (kind, name) = what.split_once('/').unwrap_or(("pod", what));
+    let key = client.key(self::kind(kind)?, name);
+    let object = client.get(&key).await.map_err(|error| {
+        if is_not_found(&error) && !what.contains('/') {
+            anyhow!("{error}\n  for a workload's pod, write deployment/{what} or daemonset/{what}")
+        } else {
+            error
+        }
+    })?;
+    let selector = match &object {
+        Object::Pod(_) => return Ok(key),
+        other => other
+            .selector()
+            .with_context(|| format!("{key} is no pod and no workload"))?
+            .to_string(),
+    };
+    // Another workload's pods may match the selector too.
+    let query = [("labelSelector", &*selector)];
+    let mut owners = vec![object];
+    if key.kind == Kind::Deployment {
+        let sets = client.list(&client.key(Kind::ReplicaSet, ""), &query).await?;
+        owners = controlled_by(&owners, sets);
+    }
+    let pods = controlled_by(&owners, client.list(&client.key(Kind::Pod, ""), &query).await?);
+    let pod = (pods.iter().filter_map(Pod::of))
+        .max_by_key(|pod| (pod.is_active(), pod.ready_since().is_some(), pod.node().is_some()))
+        .with_context(|| format!("{key} has no pods"))?;
+    if pods.len() > 1 {
+        print_note(&format!("Found {} pods, using pod/{}", pods.len(), pod.metadata.name));
+    }
+    Ok(pod.metadata.key(Kind::Pod))
+}
+
+fn controlled_by(owners: &[Object], mut objects: Vec<Object>) -> Vec<Object> {
+    let is_owner = |uid: &str| owners.iter().any(|owner| owner.metadata().uid == uid);
+    objects.retain(|object| object.metadata().controller().is_some_and(|it| is_owner(&it.uid)));
+    objects
 }

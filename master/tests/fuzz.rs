@@ -15,6 +15,11 @@ use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Set};
 use fastrand::Rng;
 
+// The server keeps its codec private, so this test compiles its own copy.
+#[allow(dead_code, reason = "only decoding is fuzzed")]
+#[path = "../server/src/mqtt/codec.rs"]
+mod mqtt_codec;
+
 /// What parsers trip on.
 const SPICE: &str = "é 😀 \u{feff} \n \0 - 0 -1 1e999 4294967295 18446744073709551616 % $ ${ $( \\ \" ' : , [ ] { } ( ) * & ! / .. = null";
 
@@ -101,7 +106,7 @@ fn mqtt_packets() {
     ];
     fuzz(samples, |bytes| {
         let mut unread = bytes.into();
-        std::iter::from_fn(|| drupe_server::mqtt_codec::next(&mut unread).transpose())
+        std::iter::from_fn(|| mqtt_codec::next(&mut unread).transpose())
             .take(100)
             .all(|packet| packet.is_ok())
     });

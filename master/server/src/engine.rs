@@ -3,20 +3,15 @@
 //! Jobs that arrive together share one commit. Nobody hears of a change before it is durable:
 //! not the client that asked for it, not a watcher, and not a board.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use drupe_core::cluster::{Cluster, Now};
+use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_model::Time;
 use drupe_model::api::failure::Failure;
-use drupe_storage::disk::Disk;
-use drupe_wire::message::Down;
+use drupe_storage::Storage;
+
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-
-use crate::api::lapse::Revocations;
-use crate::feed::Feed;
-use crate::hub::Hub;
 
 /// Jobs that wait, and jobs in one commit. Beyond it, senders wait, and stop reading their sockets.
 const QUEUE: usize = 1024;
@@ -25,7 +20,7 @@ type Reply = Box<dyn FnOnce()>;
 type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
 
 #[derive(Clone)]
-pub struct Engine(mpsc::Sender<Job>);
+pub struct EngineHandle(mpsc::Sender<Job>);
 
 pub struct Jobs(mpsc::Receiver<Job>);
 
@@ -33,12 +28,12 @@ pub fn now() -> Now {
     Now { wall: Time::now(), steady: Instant::now() }
 }
 
-pub fn channel() -> (Engine, Jobs) {
+pub fn channel() -> (EngineHandle, Jobs) {
     let (sender, receiver) = mpsc::channel(QUEUE);
-    (Engine(sender), Jobs(receiver))
+    (EngineHandle(sender), Jobs(receiver))
 }
 
-impl Engine {
+impl EngineHandle {
     /// Runs the job alone on the cluster, and returns once its effects are durable.
     pub async fn call<T: Send + 'static>(
         &self,
@@ -54,7 +49,7 @@ impl Engine {
     }
 
     /// The same, for a job that has no answer.
-    pub async fn tell(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
+    pub async fn update(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
         let job = self.call(|cluster, now| {
             job(cluster, now);
             Ok(())
@@ -68,10 +63,8 @@ impl Jobs {
     pub fn run(
         mut self,
         mut cluster: Cluster,
-        disk: &Disk,
-        feed: &Feed,
-        revocations: &Revocations,
-        hub: &Arc<Hub>,
+        storage: &Storage,
+        mut publish: impl FnMut(Outcome),
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
         let mut jobs = Vec::new();
@@ -80,17 +73,9 @@ impl Jobs {
             let replies: Vec<Reply> =
                 jobs.drain(..).map(|job: Job| job(&mut cluster, now)).collect();
             let outcome = cluster.settle(now);
-            disk.commit(&outcome.changes)?;
+            storage.commit(&outcome.changes)?;
 
-            revocations.publish(&outcome.changes);
-            feed.publish(outcome.changes);
-            for (node, mut message) in outcome.messages {
-                if let Down::Assignment(offer) = &mut message {
-                    offer.stamp = disk.stamp();
-                }
-                hub.send(&node, &message);
-            }
-            outcome.to_disconnect.iter().for_each(|node| hub.expel(node));
+            publish(outcome);
             replies.into_iter().for_each(|reply| reply());
 
             let arrival = self.0.recv_many(&mut jobs, QUEUE);

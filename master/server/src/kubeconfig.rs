@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use drupe_wire::address::Endpoint;
 use drupe_wire::tls::MASTER_NAME;
 use serde_json::Value;
@@ -27,7 +27,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn admin(server: Endpoint, authorities: &str, token: String) -> Self {
+    pub(crate) fn admin(server: Endpoint, authorities: &str, token: String) -> Self {
         Self {
             server,
             server_name: MASTER_NAME.into(),
@@ -66,7 +66,7 @@ impl Access {
     }
 
     /// As in kubectl, the first file that has a value or a name gives it.
-    pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+    pub(crate) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let mut files = Vec::new();
         for path in paths {
             let bytes =
@@ -77,7 +77,7 @@ impl Access {
         }
         let shown =
             paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-        let lacks = |what: &str| {
+        let missing = |what: &str| {
             anyhow!("{shown} has no {what}\n  use the {ADMIN_FILE} from the master's --data-dir")
         };
         let named = |part: &str, name: &Value| {
@@ -88,20 +88,20 @@ impl Access {
                     .find(|entry| entry["name"] == *name)?;
                 Some((*path, &entry[part]))
             });
-            found.ok_or_else(|| lacks(&format!("{part} named {name}")))
+            found.ok_or_else(|| missing(&format!("{part} named {name}")))
         };
 
         let current = files
             .iter()
             .map(|(_, file)| &file["current-context"])
             .find(|name| name.as_str() > Some(""));
-        let (_, context) = named("context", current.ok_or_else(|| lacks("current-context"))?)?;
+        let (_, context) = named("context", current.ok_or_else(|| missing("current-context"))?)?;
         let ((path, cluster), (_, user)) =
             (named("cluster", &context["cluster"])?, named("user", &context["user"])?);
         let server = cluster["server"]
             .as_str()
             .and_then(|url| url.trim_end_matches('/').strip_prefix("https://"));
-        let server = server.ok_or_else(|| lacks("https:// server"))?;
+        let server = server.ok_or_else(|| missing("https:// server"))?;
         let server: Endpoint =
             server.parse().or_else(|error| format!("{server}:443").parse().or(Err(error)))?;
         let authorities = match (
@@ -110,10 +110,10 @@ impl Access {
         ) {
             (Some(data), _) => BASE64_STANDARD
                 .decode(data)
-                .map_err(|_| lacks("readable certificate-authority-data"))?,
+                .map_err(|_| missing("readable certificate-authority-data"))?,
             (None, Some(file)) => std::fs::read(path.with_file_name("").join(file))
                 .with_context(|| format!("cannot read {file}"))?,
-            (None, None) => return Err(lacks("certificate-authority-data")),
+            (None, None) => return Err(missing("certificate-authority-data")),
         };
         Ok(Self {
             server_name: cluster["tls-server-name"].as_str().unwrap_or(&server.host).into(),
@@ -122,7 +122,7 @@ impl Access {
             user: context["user"].as_str().unwrap_or_default().into(),
             token: user["token"]
                 .as_str()
-                .ok_or_else(|| lacks("token for its current user"))?
+                .ok_or_else(|| missing("token for its current user"))?
                 .into(),
             namespace: context["namespace"].as_str().map(Into::into),
         })

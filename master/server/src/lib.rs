@@ -3,17 +3,16 @@
 //! The command line can start a master with [`serve`], and work on a stopped one with [`local`].
 //! For all else it must use the API, since the other modules are private.
 
+mod admin;
 mod api;
-mod directory;
+mod data_dir;
 mod engine;
-mod feed;
-mod hub;
 pub mod kubeconfig;
-mod listen;
+mod listener;
 pub mod local;
+mod membership;
+mod mqtt;
 mod pki;
 mod provisioner;
 pub mod serve;
-
-/// Public for the fuzz tests.
-pub use self::hub::codec as mqtt_codec;
+mod watch_cache;

@@ -1,27 +1,57 @@
 //! The commands that need the master's own code, but no running master.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 pub use drupe_core::explain::plan::{Planner, run as make_ready};
-use drupe_model::Object;
+use drupe_core::store::Store;
+use drupe_core::{admission, enrol};
 use drupe_model::api::backup::Backup;
-use drupe_storage::disk::Backend;
+use drupe_model::{Object, Time, Token};
+use drupe_storage::Backend;
 use drupe_storage::etcd::Etcd;
 pub use drupe_storage::etcd::Options as EtcdOptions;
 use drupe_storage::etcd::election::Leader;
 use drupe_storage::etcd::log::Log;
 pub use drupe_storage::file::NAME as STORE_FILE;
 use drupe_storage::file::StoreFile;
-use drupe_storage::{disk, file};
+use drupe_storage::{file, format};
+use drupe_wire::address::Endpoint;
 
+use crate::kubeconfig::{ADMIN_FILE, Access};
+use crate::pki::Authority;
 pub use crate::pki::release_key;
-use crate::serve::make_data_dir;
-pub use crate::serve::prepare;
+use crate::{admin, data_dir};
+
+pub const DEFAULT_API_PORT: u16 = 6443;
 
 /// A planner for a fleet that is described by files, and whose author counts as its administrator.
 pub fn planner(objects: Vec<Object>) -> Planner {
     Planner::new(objects, drupe_core::authorization::Permissions::admin(), crate::engine::now())
+}
+
+/// Makes a data folder for a master that has yet to run, with a first token in it.
+pub fn prepare(
+    dir: &Path,
+    masters: Vec<Endpoint>,
+    ttl_seconds: Option<u32>,
+) -> anyhow::Result<(Access, String)> {
+    let ((storage, _), kubeconfig) = (file::load(dir)?, dir.join(ADMIN_FILE));
+    let authority = Authority::load_or_create(&storage)?;
+    let own = Endpoint { host: Ipv4Addr::LOCALHOST.to_string(), port: DEFAULT_API_PORT };
+    let access = Access::admin(own, &authority.pem, admin::token(&storage, &kubeconfig)?);
+    access.write(&kubeconfig)?;
+    let server = masters.first().context("the master has no address")?.clone();
+
+    let mut object = Token::default();
+    object.spec.ttl_seconds = ttl_seconds;
+    let token = enrol::issue_token(&mut object, &authority, masters);
+    let mut store = Store::new(0, u64::from_le_bytes(drupe_wire::random()));
+    let object = admission::create(&mut store, object.into(), Time::now())?;
+    store.put(object);
+    storage.commit(&store.take_journal())?;
+    Ok((Access { server, ..access }, token.to_string()))
 }
 
 /// Makes a new store from a backup. Returns the number of objects, and where they now are.
@@ -30,14 +60,14 @@ pub async fn restore(
     data_dir: &Path,
     etcd: &EtcdOptions,
 ) -> anyhow::Result<(usize, String)> {
-    let read = || disk::successor(Backup::unseal(&std::fs::read(file)?)?);
+    let read = || format::for_restore(Backup::unseal(&std::fs::read(file)?)?);
     let backup = read().with_context(|| format!("cannot restore from {}", file.display()))?;
     let count = backup.objects.len();
     if let Some(etcd) = etcd.load()? {
-        fill(etcd, backup).await?;
+        copy_to_etcd(etcd, backup).await?;
         return Ok((count, "etcd".into()));
     }
-    let store = make_data_dir(data_dir)?.join(file::NAME);
+    let store = data_dir::create(data_dir)?.join(file::NAME);
     ensure!(
         !store.exists(),
         "{} exists\n  move it away, or choose another --data-dir",
@@ -56,15 +86,16 @@ pub async fn migrate(data_dir: &Path, etcd: &EtcdOptions) -> anyhow::Result<(usi
     let store = StoreFile::open(&path)?;
     let contents = store.read()?;
     let count = contents.objects.len();
-    fill(etcd, contents).await?;
+    copy_to_etcd(etcd, contents).await?;
     std::fs::rename(&path, &moved).with_context(|| format!("cannot rename {}", path.display()))?;
     Ok((count, moved))
 }
 
-async fn fill(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
-    let term = etcd.stand(&Leader::default()).await?;
-    let term = term.context("a master is using that etcd\n  stop it, or use another etcd")?;
-    let log = Log::new(term.clone());
+async fn copy_to_etcd(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
+    let leadership = etcd.campaign(&Leader::default()).await?;
+    let leadership =
+        leadership.context("a master is using that etcd\n  stop it, or use another etcd")?;
+    let log = Log::new(leadership.clone());
     let filling = tokio::task::spawn_blocking(move || {
         ensure!(
             log.read()?.settings.is_empty(),
@@ -74,8 +105,8 @@ async fn fill(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
     });
     let outcome = tokio::select! {
         outcome = filling => outcome?,
-        Err(cause) = term.hold() => Err(cause),
+        Err(cause) = leadership.keep_alive() => Err(cause),
     };
-    term.resign().await;
+    leadership.resign().await;
     outcome
 }

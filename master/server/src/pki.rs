@@ -7,7 +7,7 @@ use anyhow::Context;
 use drupe_core::enrol::{Certificate, CertificateAuthority};
 use drupe_model::Time;
 use drupe_model::api::authority::MASTER_LOGIN;
-use drupe_storage::disk::Disk;
+use drupe_storage::Storage;
 use drupe_wire::tls;
 use drupe_wire::tls::{BROKER_NAME, MASTER_NAME};
 use rcgen::{
@@ -64,7 +64,7 @@ pub struct Authority {
 
 /// The CA as it is now, and the listeners' TLS, which follows it.
 pub struct Pki {
-    disk: Arc<Disk>,
+    storage: Arc<Storage>,
     hosts: Vec<String>,
     kubeconfig: PathBuf,
     live: RwLock<(Arc<Authority>, [Arc<ServerConfig>; 2])>,
@@ -72,13 +72,13 @@ pub struct Pki {
 
 impl Pki {
     pub fn new(
-        disk: Arc<Disk>,
+        storage: Arc<Storage>,
         authority: Authority,
         hosts: Vec<String>,
         kubeconfig: PathBuf,
     ) -> anyhow::Result<Self> {
         let listeners = authority.listeners(&hosts)?;
-        Ok(Self { disk, hosts, kubeconfig, live: RwLock::new((authority.into(), listeners)) })
+        Ok(Self { storage, hosts, kubeconfig, live: RwLock::new((authority.into(), listeners)) })
     }
 
     pub fn authority(&self) -> Arc<Authority> {
@@ -104,7 +104,7 @@ impl Pki {
         let authority = Authority::of(saved)?;
         let (listeners, authorities) =
             (authority.listeners(&self.hosts)?, authority.pem.clone().into());
-        self.disk.set(SETTING, &serde_json::to_string(&authority.saved)?)?;
+        self.storage.set(SETTING, &serde_json::to_string(&authority.saved)?)?;
         *self.live.write().expect("nothing panics while holding it") =
             (authority.into(), listeners);
         let update = Access::read(std::slice::from_ref(&self.kubeconfig))
@@ -116,15 +116,15 @@ impl Pki {
 }
 
 impl Authority {
-    pub fn load_or_create(disk: &Disk) -> anyhow::Result<Self> {
-        if let Some(json) = disk.setting(SETTING) {
+    pub fn load_or_create(storage: &Storage) -> anyhow::Result<Self> {
+        if let Some(json) = storage.setting(SETTING) {
             return Self::of(
                 serde_json::from_str(&json).context("cannot read the CA in the store")?,
             );
         }
         let cluster = hex::encode(drupe_wire::random::<8>());
         let saved = Saved { current: Pair::generate(&cluster)?, cluster, next: None };
-        disk.set(SETTING, &serde_json::to_string(&saved)?)?;
+        storage.set(SETTING, &serde_json::to_string(&saved)?)?;
         Self::of(saved)
     }
 
@@ -198,10 +198,10 @@ impl Authority {
         let boards =
             WebPkiClientVerifier::builder_with_provider(self.roots()?.into(), tls::provider())
                 .build()?;
-        let hub = tls::server()
+        let mqtt = tls::server()
             .with_client_cert_verifier(boards)
             .with_single_cert(vec![certificate], key())?;
-        Ok([api, hub].map(|mut config| {
+        Ok([api, mqtt].map(|mut config| {
             // Tickets would cost each handshake 1.3 kB of a metered link.
             config.send_tls13_tickets = 0;
             config.session_storage = Arc::new(NoServerSessionStorage {});
@@ -287,6 +287,7 @@ impl PublicKeyData for BoardKey<'_> {
 
 #[cfg(test)]
 mod tests {
+    use drupe_core::admission::MAX_OBJECTS;
     use drupe_core::enrol::{enrol, issue_token};
     use drupe_core::store::Store;
     use drupe_model::meta::Metadata;
@@ -294,13 +295,13 @@ mod tests {
     use drupe_wire::enrol::{Credential, Request};
 
     use super::*;
-    use drupe_core::admission::MAX_OBJECTS;
 
     #[test]
     fn a_full_master_takes_no_new_board_and_still_knows_the_old_ones() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, _) = drupe_storage::file::load(folder.path()).unwrap();
-        let (authority, mut token) = (Authority::load_or_create(&disk).unwrap(), Token::default());
+        let (storage, _) = drupe_storage::file::load(folder.path()).unwrap();
+        let (authority, mut token) =
+            (Authority::load_or_create(&storage).unwrap(), Token::default());
         let drupe_wire::token::Token { id, secret, .. } =
             issue_token(&mut token, &authority, Vec::new());
         let mut store = Store::new(0, 1);

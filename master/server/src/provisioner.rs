@@ -20,43 +20,45 @@ use drupe_wire::text::sanitize;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use crate::directory::Directory;
-use crate::engine::Engine;
-use crate::feed::Feed;
+use crate::engine::EngineHandle;
+use crate::membership::Membership;
 use crate::pki::Pki;
+use crate::watch_cache::WatchCache;
 
-const AT_ONCE: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(600);
+const MAX_CONCURRENT_RUNS: usize = 8;
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// After a stop that failed.
-const RETRY: Duration = Duration::from_secs(60);
+const RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub struct Provisioner {
     /// Where the programs are.
     pub dir: PathBuf,
-    pub engine: Engine,
-    pub feed: Arc<Feed>,
+    pub engine: EngineHandle,
+    pub watch_cache: Arc<WatchCache>,
     pub pki: Arc<Pki>,
-    pub directory: watch::Receiver<Directory>,
+    pub membership: watch::Receiver<Membership>,
 }
 
-pub async fn run(own: Arc<Provisioner>) {
+pub async fn run(provisioner: Arc<Provisioner>) {
     let (mut running, mut busy) = (JoinSet::new(), BTreeSet::new());
-    let places = Arc::new(Semaphore::new(AT_ONCE));
-    while let Ok((due, version)) =
-        own.engine.call(|cluster, _| Ok((tasks(&cluster.store), cluster.store.version()))).await
+    let permits = Arc::new(Semaphore::new(MAX_CONCURRENT_RUNS));
+    while let Ok((due, version)) = provisioner
+        .engine
+        .call(|cluster, _| Ok((tasks(&cluster.store), cluster.store.version())))
+        .await
     {
         for task in due.into_iter().filter(|task| busy.insert(task.node_name())) {
-            running.spawn(carry_out(task, own.clone(), places.clone()));
+            running.spawn(run_task(task, provisioner.clone(), permits.clone()));
         }
         tokio::select! {
             Some(Ok(name)) = running.join_next() => drop(busy.take(&name)),
-            () = change_of_a_group(&own.feed, version) => {}
+            () = wait_for_group_change(&provisioner.watch_cache, version) => {}
         }
     }
 }
 
-async fn change_of_a_group(feed: &Feed, mut version: u64) {
-    while let Ok(changes) = feed.after(version).await {
+async fn wait_for_group_change(watch_cache: &WatchCache, mut version: u64) {
+    while let Ok(changes) = watch_cache.after(version).await {
         if changes.iter().any(|change| change.object().kind() == Kind::NodeGroup) {
             return;
         }
@@ -65,23 +67,27 @@ async fn change_of_a_group(feed: &Feed, mut version: u64) {
 }
 
 /// Returns the machine's name.
-async fn carry_out(task: Task, own: Arc<Provisioner>, places: Arc<Semaphore>) -> String {
+async fn run_task(task: Task, provisioner: Arc<Provisioner>, permits: Arc<Semaphore>) -> String {
     // Not held while it rests, or one broken group would keep all others waiting.
-    let place = places.acquire().await;
-    let outcome = call(&task, &own).await.map_err(|error| sanitize(&format!("{error:#}")));
-    drop(place);
-    let (name, must_rest) = (task.node_name(), outcome.is_err() && !task.is_start());
-    own.engine.tell(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall)).await;
-    if must_rest {
-        tokio::time::sleep(RETRY).await;
+    let permit = permits.acquire().await;
+    let outcome =
+        run_program(&task, &provisioner).await.map_err(|error| sanitize(&format!("{error:#}")));
+    drop(permit);
+    let (name, must_back_off) = (task.node_name(), outcome.is_err() && !task.is_start());
+    provisioner
+        .engine
+        .update(move |cluster, now| finish(&mut cluster.store, &task, outcome, now.wall))
+        .await;
+    if must_back_off {
+        tokio::time::sleep(RETRY_DELAY).await;
     }
     name
 }
 
-async fn call(task: &Task, own: &Provisioner) -> anyhow::Result<()> {
+async fn run_program(task: &Task, provisioner: &Provisioner) -> anyhow::Result<()> {
     let (spec, mut errors) = (&task.group.spec, tempfile::tempfile()?);
     let (program, verb) =
-        (own.dir.join(&spec.provisioner), if task.is_start() { "start" } else { "stop" });
+        (provisioner.dir.join(&spec.provisioner), if task.is_start() { "start" } else { "stop" });
     let mut command = tokio::process::Command::new(&program);
     command
         .args([verb, &task.node_name()])
@@ -99,10 +105,10 @@ async fn call(task: &Task, own: &Provisioner) -> anyhow::Result<()> {
         .stderr(errors.try_clone()?)
         .kill_on_drop(true);
     if task.is_start() {
-        command.env("DRUPE_TOKEN", token(task, own).await?);
+        command.env("DRUPE_TOKEN", create_token(task, provisioner).await?);
     }
-    let ended = tokio::time::timeout(PATIENCE, command.status()).await;
-    let status = ended.with_context(|| format!("{verb} took over {} s", PATIENCE.as_secs()))?;
+    let ended = tokio::time::timeout(TIMEOUT, command.status()).await;
+    let status = ended.with_context(|| format!("{verb} took over {} s", TIMEOUT.as_secs()))?;
     let status = status.with_context(|| format!("cannot run {}", program.display()))?;
     if !status.success() {
         let (mut last, length) = (Vec::new(), errors.metadata()?.len());
@@ -114,15 +120,15 @@ async fn call(task: &Task, own: &Provisioner) -> anyhow::Result<()> {
 }
 
 /// For one board. The group's controller removes it when the machine is no longer awaited.
-async fn token(task: &Task, own: &Provisioner) -> anyhow::Result<String> {
+async fn create_token(task: &Task, provisioner: &Provisioner) -> anyhow::Result<String> {
     let (group, mut token) = (&task.group.metadata, Token::default());
     token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)].into();
     token.metadata.labels.insert(HOSTNAME_LABEL.into(), task.node_name());
     token.spec.node_labels.insert(GROUP_LABEL.into(), group.name.clone());
     token.spec.max_uses = Some(1);
-    let masters = own.directory.borrow().masters(None);
-    let text = enrol::issue_token(&mut token, &*own.pki.authority(), masters).to_string();
-    let job = own.engine.call(|cluster, now| {
+    let masters = provisioner.membership.borrow().api_endpoints(None);
+    let text = enrol::issue_token(&mut token, &*provisioner.pki.authority(), masters).to_string();
+    let job = provisioner.engine.call(|cluster, now| {
         let token = admission::create(&mut cluster.store, token.into(), now.wall)?;
         Ok(cluster.store.put(token))
     });

@@ -12,8 +12,9 @@ use redb::{
     Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
 };
 
-use crate::disk;
-use crate::disk::{Backend, Disk, Writes};
+use crate::backend::{Backend, Writes};
+use crate::format;
+use crate::storage::Storage;
 
 pub const NAME: &str = "store.redb";
 /// What it is renamed to once etcd has its contents.
@@ -29,14 +30,14 @@ pub struct StoreFile {
 }
 
 /// Opens the store in this folder, or makes one.
-pub fn load(dir: &Path) -> anyhow::Result<(Disk, Vec<Object>)> {
+pub fn load(dir: &Path) -> anyhow::Result<(Storage, Vec<Object>)> {
     let path = dir.join(NAME);
     if !path.try_exists()? {
-        StoreFile::create(&path, disk::blank())?;
+        StoreFile::create(&path, format::empty_store())?;
     }
     let file = StoreFile::open(&path)?;
     let contents = file.read()?;
-    Disk::open(file, contents).with_context(|| format!("cannot open {}", path.display()))
+    Storage::open(file, contents).with_context(|| format!("cannot open {}", path.display()))
 }
 
 impl StoreFile {

@@ -1,5 +1,10 @@
 //! Makes the master's objects durable: in one file for a single master, or in etcd for several.
 
-pub mod disk;
+mod backend;
 pub mod etcd;
 pub mod file;
+pub mod format;
+mod storage;
+
+pub use self::backend::{Backend, Writes};
+pub use self::storage::Storage;

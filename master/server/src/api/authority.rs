@@ -68,7 +68,9 @@ pub async fn certify_broker(
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
     permissions.require(&key(), Role::Admin, "")?;
-    api.engine.tell(move |cluster, now| record(cluster, &permissions, "certify-broker", now)).await;
+    api.engine
+        .update(move |cluster, now| record(cluster, &permissions, "certify-broker", now))
+        .await;
     let authority = api.pki.authority();
     let [certificate, key] =
         authority.certify_broker().map_err(|error| Failure::new(500, format!("{error:#}")))?;
@@ -80,11 +82,11 @@ pub async fn backup(
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
     permissions.require(&key(), Role::Admin, "")?;
-    api.engine.tell(move |cluster, now| record(cluster, &permissions, "backup", now)).await;
-    let turn = api.copying.clone().lock_owned().await;
+    api.engine.update(move |cluster, now| record(cluster, &permissions, "backup", now)).await;
+    let guard = api.admin_copy_lock.clone().lock_owned().await;
     let copy = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        api.disk.backup().map(|backup| backup.seal())
+        let _guard = guard;
+        api.storage.backup().map(|backup| backup.seal())
     });
     let sealed = copy.await.map_err(Into::into).flatten();
     Ok(sealed

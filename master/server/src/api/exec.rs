@@ -15,9 +15,10 @@ use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 
+use super::connection::ClientConnection;
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, Recognised, logs};
-use crate::hub::streams::Reader;
+use super::{Answer, Api, MAX_BODY_BYTES, logs};
+use crate::mqtt::streams::Reader;
 
 /// One audit record stands for a user's forwarded connections to a pod for this long.
 const FORWARD_RECORD_SECONDS: i64 = 600;
@@ -69,7 +70,7 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     } else {
         request
     };
-    let mut reader = api.hub.open_stream(node, &target.permissions, |stream| {
+    let mut reader = api.mqtt_server.open_stream(node, &target.permissions, |stream| {
         Down::Open(StreamRequest { stream, ..request })
     })?;
     let first = reader.first().await;
@@ -80,12 +81,12 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
             .unwrap_or(Failure::new(400, "this needs a WebSocket, as kubectl has used since 1.31"))
     })?;
     // The socket outlives the HTTP connection, and still counts among its user's.
-    let connection = head.extensions.remove::<Recognised>();
+    let connection = head.extensions.remove::<ClientConnection>();
     Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(
         async move |socket| {
             tokio::select! {
                 () = relay(socket, reader, first) => {}
-                () = target.lapse.wait() => {}
+                () = target.revocation.wait() => {}
             }
             drop(connection);
         },
@@ -94,7 +95,7 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
 
 async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes>, Failure>) {
     let ((mut sink, mut source), writer) = (socket.split(), reader.writer());
-    let inwards = async {
+    let to_board = async {
         while let Some(Ok(received)) = source.next().await {
             let Message::Binary(data) = received else { continue };
             match data.split_first() {
@@ -115,7 +116,7 @@ async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes
             }
         }
     };
-    let outwards = async {
+    let to_client = async {
         let (mut frames, mut code, mut next) =
             (Frames::default(), Vec::new(), first.map_err(|failure| failure.message));
         while let Ok(Some(data)) = &mut next {
@@ -145,13 +146,13 @@ async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes
         })))
         .await
     };
-    let mut inwards = std::pin::pin!(inwards);
+    let mut to_board = std::pin::pin!(to_board);
     tokio::select! {
         // Closing with input unread would reset the connection, and could lose the last output.
-        _ = outwards => {
+        _ = to_client => {
             drop(reader);
-            _ = tokio::time::timeout(super::PATIENCE, inwards).await;
+            _ = tokio::time::timeout(super::TIMEOUT, to_board).await;
         }
-        () = &mut inwards => {}
+        () = &mut to_board => {}
     }
 }

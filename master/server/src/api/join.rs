@@ -22,16 +22,21 @@ pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let request: wire::Request = serde_json::from_slice(&body)
         .map_err(|error| Failure::new(400, format!("this is no enrolment request: {error}")))?;
     enrol::check(&request)?;
-    let mut response = directions(&api, &head.headers);
-    let (pki, directory) = (api.pki.clone(), api.directory.borrow().clone());
-    response.mailbox = directory
+    let mut response = cluster_info(&api, &head.headers);
+    let (pki, membership) = (api.pki.clone(), api.membership.borrow().clone());
+    response.mailbox = membership
         .broker
         .as_ref()
         .map(|_| enrol::certificate_name(&request.name, &hex::encode(&request.public_key)));
     let job = api.engine.call(move |cluster, now| {
         let authority = pki.authority();
-        let certificate =
-            enrol::enrol(&mut cluster.store, &*authority, &request, &directory.digest(), now.wall)?;
+        let certificate = enrol::enrol(
+            &mut cluster.store,
+            &*authority,
+            &request,
+            &membership.digest(),
+            now.wall,
+        )?;
         Ok(wire::Response { certificate, authorities: authority.pem.clone(), ..response })
     });
     Ok(Json(job.await?).into_response())
@@ -53,18 +58,18 @@ pub async fn accept(api: &Api, target: Target) -> Answer {
 
 /// Tells anyone what enrolling would, but for a certificate. None of it is secret.
 pub async fn probe(State(api): State<Arc<Api>>, headers: HeaderMap) -> Json<wire::Response> {
-    Json(directions(&api, &headers))
+    Json(cluster_info(&api, &headers))
 }
 
-fn directions(api: &Api, headers: &HeaderMap) -> wire::Response {
+fn cluster_info(api: &Api, headers: &HeaderMap) -> wire::Response {
     let dialled = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<Endpoint>().ok());
-    let (authority, directory) = (api.pki.authority(), api.directory.borrow());
+    let (authority, membership) = (api.pki.authority(), api.membership.borrow());
     wire::Response {
         cluster: authority.cluster().into(),
         certificate: None,
         authorities: authority.pem.clone(),
-        masters: directory.masters(dialled.as_ref()),
-        brokers: directory.brokers(dialled.as_ref()),
+        masters: membership.api_endpoints(dialled.as_ref()),
+        brokers: membership.mqtt_endpoints(dialled.as_ref()),
         mailbox: None,
         time: Some(Time::now().0),
     }

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{BoxError, Json};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use drupe_model::api::failure::Failure;
 use drupe_model::api::table;
 use drupe_model::{Kind, Object, Time};
@@ -19,7 +19,7 @@ use super::filter::Filter;
 use super::snapshot::{Position, Range, Unsent};
 use super::target::Target;
 use super::{Answer, Api, snapshot};
-use crate::feed;
+use crate::watch_cache;
 
 /// A piece of the answer ends with the object that reaches this.
 const PIECE_BYTES: usize = 32 * 1024;
@@ -73,7 +73,7 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
     let (filter, range) = (Filter::new(&target)?, range(&target)?);
     let taken = match range.version {
         // What was there before the user's latest grant is not theirs to see.
-        Some(version) if version < target.permissions.since => Err(feed::too_old(version)),
+        Some(version) if version < target.permissions.since => Err(watch_cache::too_old(version)),
         _ => snapshot::take(api, filter.clone(), range.clone()).await,
     };
     let page = match taken {
@@ -91,7 +91,7 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
     let writer = Writer {
         api: api.clone(),
         opening: opening(&target, metadata).into(),
-        unsent: Some(Unsent::new(api.feed.clone(), filter.clone(), page)),
+        unsent: Some(Unsent::new(api.watch_cache.clone(), filter.clone(), page)),
         rest: Range { version: None, limit: None, ..range },
         last,
         is_first: true,
@@ -101,7 +101,7 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
     let pieces = stream::try_unfold(writer, async |mut writer| {
         Ok::<_, BoxError>(writer.piece().await?.map(|piece| (piece, writer)))
     });
-    let body = Body::from_stream(target.lapse.cut(pieces));
+    let body = Body::from_stream(target.revocation.abort_body(pieces));
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
@@ -180,7 +180,7 @@ impl Writer {
         if let Some(last) = &self.last {
             rest.objects.retain(|object| self.rest.position(object) <= *last);
         }
-        self.unsent = Some(Unsent::new(self.api.feed.clone(), self.filter.clone(), rest));
+        self.unsent = Some(Unsent::new(self.api.watch_cache.clone(), self.filter.clone(), rest));
         Ok(())
     }
 }

@@ -12,14 +12,14 @@ use futures_util::{StreamExt, stream};
 use super::read::fetch;
 use super::target::Target;
 use super::{Answer, Api};
-use crate::hub::streams::Reader;
+use crate::mqtt::streams::Reader;
 
 pub async fn read(api: &Api, target: Target) -> Answer {
     let object = fetch(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let (node, container) = locate(pod, &target)?;
     let request = request(pod, container, &target)?;
-    let reader = api.hub.open_stream(node, &target.permissions, |stream| {
+    let reader = api.mqtt_server.open_stream(node, &target.permissions, |stream| {
         Down::Logs(LogRequest { stream, ..request })
     })?;
     relay(target, reader).await
@@ -30,7 +30,8 @@ pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
     target.permissions.check_write(&target.key())?;
     let node = fetch(api, &target).await?;
     let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
-    let reader = api.hub.open_stream(&node.metadata().name, &target.permissions, request)?;
+    let reader =
+        api.mqtt_server.open_stream(&node.metadata().name, &target.permissions, request)?;
     relay(target, reader).await
 }
 
@@ -48,7 +49,7 @@ async fn relay(target: Target, mut reader: Reader) -> Answer {
         }
         std::future::ready(has_room.then_some(piece))
     });
-    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.lapse.cut(limited)))
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.revocation.abort_body(limited)))
         .into_response())
 }
 

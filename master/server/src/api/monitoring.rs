@@ -31,31 +31,31 @@ pub async fn metrics(
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
     permissions.require(&Key::new(Kind::Node, "", ""), Role::Viewer, "")?;
-    let mut page = api.engine.call(|cluster, _| Ok(fleet(cluster))).await?;
-    page.add(
+    let mut metrics = api.engine.call(|cluster, _| Ok(fleet_metrics(cluster))).await?;
+    metrics.add(
         "drupe_build_info",
         "Has the master's version",
         [(label("version", drupe_model::VERSION), 1)],
     );
-    let commits = api.disk.commits();
-    page.add(
+    let commits = api.storage.commits();
+    metrics.add(
         "drupe_commits_total",
         "Writes to the store since this master began to lead",
         [(String::new(), commits)],
     );
     let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
     let millis = usage.map(|it| (it.user_time() + it.system_time()).num_milliseconds());
-    page.add(
+    metrics.add(
         "process_cpu_seconds_total",
         "Processor time",
         millis.map(|it| (String::new(), it as f64 / 1000.0)),
     );
-    page.add(
+    metrics.add(
         "process_resident_memory_bytes",
         "Memory in use",
         resident_bytes().map(|it| (String::new(), it)),
     );
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], page.0).into_response())
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.0).into_response())
 }
 
 fn resident_bytes() -> Option<u64> {
@@ -64,9 +64,9 @@ fn resident_bytes() -> Option<u64> {
     Some(kibibytes.parse::<u64>().ok()? * 1024)
 }
 
-struct Page(String);
+struct Metrics(String);
 
-impl Page {
+impl Metrics {
     fn add(
         &mut self,
         name: &str,
@@ -87,7 +87,7 @@ fn label(name: &str, value: &str) -> String {
 }
 
 /// How often each value comes. The `usual` ones are there even at zero, so that an alert on them has data.
-fn tally(
+fn count_by(
     name: &str,
     usual: &[&str],
     values: impl Iterator<Item = impl AsRef<str>>,
@@ -97,38 +97,38 @@ fn tally(
     counts.into_iter().collect()
 }
 
-fn fleet(cluster: &Cluster) -> Page {
+fn fleet_metrics(cluster: &Cluster) -> Metrics {
     let store = &cluster.store;
-    let (mut page, nodes) = (Page(String::new()), || store.all::<Node>());
+    let (mut metrics, nodes) = (Metrics(String::new()), || store.all::<Node>());
     let ready = nodes().map(|node| (label("node", &node.metadata.name), u8::from(node.is_ready())));
-    page.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
+    metrics.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
     let states = nodes().map(|node| if node.is_ready() { "Ready" } else { "NotReady" });
-    page.add("drupe_nodes", "Boards", tally("status", &["Ready", "NotReady"], states));
-    page.add(
+    metrics.add("drupe_nodes", "Boards", count_by("status", &["Ready", "NotReady"], states));
+    metrics.add(
         "drupe_nodes_unconfirmed",
         "Connected boards that have yet to confirm their latest assignment",
         [(String::new(), cluster.unconfirmed_boards())],
     );
-    let mut faults = tally(
+    let mut faults = count_by(
         "condition",
         &["DiskPressure", "MemoryPressure", "UnderVoltage"],
         nodes().flat_map(Node::faults),
     );
     faults.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    page.add(
+    metrics.add(
         "drupe_nodes_faulty",
         "Boards that have the condition",
         faults.into_iter().take(MAX_FAULTS),
     );
 
     let phases = store.all::<Pod>().filter_map(|pod| Some(format!("{:?}", pod.status.phase?)));
-    page.add(
+    metrics.add(
         "drupe_pods",
         "Pods",
-        tally("phase", &["Pending", "Running", "Succeeded", "Failed", "Unknown"], phases),
+        count_by("phase", &["Pending", "Running", "Succeeded", "Failed", "Unknown"], phases),
     );
     let unplaced = store.all::<Pod>().filter(|pod| pod.is_active() && pod.node().is_none());
-    page.add(
+    metrics.add(
         "drupe_pods_unplaced",
         "Pods that wait for a board",
         [(String::new(), unplaced.count())],
@@ -145,8 +145,12 @@ fn fleet(cluster: &Cluster) -> Page {
             Some(((labels.clone(), wanted), (labels, available)))
         })
         .unzip();
-    page.add("drupe_workload_pods_wanted", "Pods that the workload should have", wanted);
-    page.add("drupe_workload_pods_available", "Pods of the workload that are available", available);
+    metrics.add("drupe_workload_pods_wanted", "Pods that the workload should have", wanted);
+    metrics.add(
+        "drupe_workload_pods_available",
+        "Pods of the workload that are available",
+        available,
+    );
 
     let upgrades = store.all::<Upgrade>().flat_map(|upgrade| {
         let (part, it) = (label("part", &upgrade.metadata.name), &upgrade.status);
@@ -159,8 +163,8 @@ fn fleet(cluster: &Cluster) -> Page {
         ]
         .map(|(state, count)| (format!("{part},{}", label("state", state)), count))
     });
-    page.add("drupe_upgrade_nodes", "Boards in an upgrade", upgrades);
+    metrics.add("drupe_upgrade_nodes", "Boards in an upgrade", upgrades);
     let objects = Kind::ALL.iter().map(|&kind| (label("kind", kind.name()), store.count(kind)));
-    page.add("drupe_objects", "Objects in the master's memory", objects);
-    page
+    metrics.add("drupe_objects", "Objects in the master's memory", objects);
+    metrics
 }

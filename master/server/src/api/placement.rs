@@ -13,7 +13,7 @@ use drupe_model::api::failure::Failure;
 use drupe_model::api::plan;
 use drupe_model::api::plan::Request;
 
-use super::accounts::Account;
+use super::quota::Quota;
 use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, read_body};
 
@@ -25,7 +25,7 @@ pub async fn why(api: &Api, target: Target) -> Answer {
 pub async fn plan(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
-    Extension(account): Extension<Arc<Account>>,
+    Extension(quota): Extension<Arc<Quota>>,
     body: Body,
 ) -> Answer {
     permissions.check_read(&drupe_model::Key::new(Kind::Node, "", ""))?;
@@ -33,8 +33,8 @@ pub async fn plan(
         .map_err(|error| {
             Failure::new(400, format!("the body is no request for a plan: {error}"))
         })?;
-    let turn = account
-        .turn_to_plan(if permissions.is_admin() { &api.copying } else { &api.planning })
+    let guard = quota
+        .lock_for_plan(if permissions.is_admin() { &api.admin_copy_lock } else { &api.plan_lock })
         .await;
     let job = api.engine.call(|cluster, now| {
         let kinds = Kind::ALL.iter().filter(|kind| plan::concerns(**kind));
@@ -42,7 +42,7 @@ pub async fn plan(
     });
     let (objects, now) = job.await?;
     let work = tokio::task::spawn_blocking(move || {
-        let (mut planner, _turn) = (Planner::new(objects, permissions, now), turn);
+        let (mut planner, _guard) = (Planner::new(objects, permissions, now), guard);
         for (value, order) in request.objects.iter().zip(0..) {
             let (object, _) = drupe_model::read(value).map_err(|problems| {
                 Failure::new(422, format!("objects[{order}]: {}", problems[0]))

@@ -33,7 +33,7 @@ pub async fn get(api: &Api, target: Target) -> Answer {
     // condition because `kubectl describe` shows those.
     if let Object::Node(node) = &mut object
         && !target.wants_table
-        && let Some(summary) = api.hub.traffic(&node.metadata.name)
+        && let Some(summary) = api.mqtt_server.traffic(&node.metadata.name)
     {
         let is_connected = node.is_connected();
         Arc::make_mut(node).status.conditions.set(

@@ -25,13 +25,14 @@ use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
-use super::{Answer, Api, Recognised, read_body};
+use super::connection::ClientConnection;
+use super::{Answer, Api, read_body};
 
 const PIECE_BYTES: u64 = 32 * 1024;
 /// A file that no upgrade names may still be on its way, for this long after its last piece.
-const GRACE: Duration = Duration::from_secs(86_400);
+const UNUSED_FILE_TTL: Duration = Duration::from_secs(86_400);
 /// Left free for the store.
-const SPARE_BYTES: u64 = 64 << 20;
+const RESERVED_BYTES: u64 = 64 << 20;
 
 pub struct Releases {
     dir: PathBuf,
@@ -56,7 +57,7 @@ impl Releases {
 
     /// A piece at another offset than the file's end is ignored, and the answer says where that is.
     fn append(&self, sha256: &str, [offset, total]: [u64; 2], piece: &[u8]) -> io::Result<Held> {
-        let _turn = self.uploading.lock().expect("nothing panics while holding it");
+        let _guard = self.uploading.lock().expect("nothing panics while holding it");
         let (held, path) = (self.held(sha256), self.dir.join(partial(sha256)));
         // A master that stopped before its check has left this.
         if !held.is_whole && held.bytes >= total {
@@ -69,7 +70,7 @@ impl Releases {
         let mut file = OpenOptions::new().append(true).create(true).open(&path)?;
         let disk = nix::sys::statvfs::fstatvfs(&file)?;
         let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-        if free < u128::from(total.saturating_sub(offset) + SPARE_BYTES) {
+        if free < u128::from(total.saturating_sub(offset) + RESERVED_BYTES) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         file.write_all(piece)?;
@@ -86,10 +87,11 @@ impl Releases {
         Ok(self.held(sha256))
     }
 
-    fn sweep(&self, kept: &BTreeSet<String>) {
+    fn remove_unused(&self, kept: &BTreeSet<String>) {
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let age = entry.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-            if age > Some(GRACE) && !kept.contains(&*entry.file_name().to_string_lossy()) {
+            if age > Some(UNUSED_FILE_TTL) && !kept.contains(&*entry.file_name().to_string_lossy())
+            {
                 _ = fs::remove_file(entry.path());
             }
         }
@@ -135,7 +137,7 @@ pub(super) async fn upload(
     let mut kept = job.await?;
     kept.extend([partial(&sha256), sha256.clone()]);
     let work = spawn_blocking(move || {
-        api.releases.sweep(&kept);
+        api.releases.remove_unused(&kept);
         api.releases.append(&sha256, range, &piece)
     });
     let held = work.await.map_err(io::Error::other).flatten();
@@ -149,7 +151,7 @@ pub(super) async fn upload(
 /// For a board. The path in its order is its proof.
 pub(super) async fn download(
     State(api): State<Arc<Api>>,
-    Extension(connection): Extension<Recognised>,
+    Extension(connection): Extension<ClientConnection>,
     axum::extract::Path((name, _)): axum::extract::Path<(String, String)>,
     request: Request,
 ) -> Answer {
@@ -173,13 +175,13 @@ pub(super) async fn download(
 
     let mut downloads = api.releases.downloads.lock().expect("nothing panics while holding it");
     downloads.retain(|_, end| end.strong_count() > 0);
-    let earlier = downloads.insert(name, Arc::downgrade(&connection.end));
+    let earlier = downloads.insert(name, Arc::downgrade(&connection.close));
     if let Some(end) =
-        earlier.and_then(|it| it.upgrade()).filter(|it| !Arc::ptr_eq(it, &connection.end))
+        earlier.and_then(|it| it.upgrade()).filter(|it| !Arc::ptr_eq(it, &connection.close))
     {
         end.notify_one();
     }
-    connection.signal.notify_one();
+    connection.authenticated.notify_one();
 
     let pieces = futures_util::stream::try_unfold(file, async |file| {
         let read = spawn_blocking(move || {

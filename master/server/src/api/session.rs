@@ -19,16 +19,16 @@ use drupe_model::api::sign_in::{CODE_LIFE, SignIn};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::auth::{Proof, bearer};
-use super::lapse::Lapse;
+use super::bearer::{TokenDigest, bearer};
+use super::revocation::Revocation;
 use super::{Answer, Api, read_body};
 
 pub const PATH: &str = "/ui/session";
-const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
+const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
 /// Of codes, and again of sessions. The credential's oldest gives way.
-const PER_CREDENTIAL: usize = 16;
+const MAX_PER_CREDENTIAL: usize = 16;
 /// The oldest of the user who has the most gives way.
-const IN_ALL: usize = 4096;
+const MAX_TOTAL: usize = 4096;
 
 #[derive(Default)]
 pub struct Sessions {
@@ -43,9 +43,9 @@ struct Secrets(Mutex<VecDeque<Secret>>);
 struct Secret {
     sha256: [u8; 32],
     /// Of the code that bought it.
-    bought_with: Option<[u8; 32]>,
+    code_sha256: Option<[u8; 32]>,
     holder: Holder,
-    end: Instant,
+    expires: Instant,
     /// Dropping it ends what a session has open.
     alive: watch::Sender<()>,
 }
@@ -53,23 +53,24 @@ struct Secret {
 #[derive(Clone)]
 struct Holder {
     user: String,
-    proof: Proof,
+    digest: TokenDigest,
 }
 
 impl Secrets {
     fn live(&self, now: Instant) -> MutexGuard<'_, VecDeque<Secret>> {
         let mut all = self.0.lock().expect("nothing panics while holding it");
-        while all.pop_front_if(|secret| secret.end <= now).is_some() {}
+        while all.pop_front_if(|secret| secret.expires <= now).is_some() {}
         all
     }
 
-    fn issue(&self, holder: Holder, code: Option<&str>, life: Duration, now: Instant) -> String {
+    fn issue(&self, holder: Holder, code: Option<&str>, ttl: Duration, now: Instant) -> String {
         let (text, mut all) = (hex::encode(drupe_wire::random::<24>()), self.live(now));
-        let theirs =
-            Vec::from_iter((0..all.len()).filter(|&index| all[index].holder.proof == holder.proof));
-        let surplus = if theirs.len() >= PER_CREDENTIAL {
+        let theirs = Vec::from_iter(
+            (0..all.len()).filter(|&index| all[index].holder.digest == holder.digest),
+        );
+        let surplus = if theirs.len() >= MAX_PER_CREDENTIAL {
             theirs.first().copied()
-        } else if all.len() >= IN_ALL {
+        } else if all.len() >= MAX_TOTAL {
             FairShare::of(all.iter().map(|secret| &*secret.holder.user)).take_from_largest()
         } else {
             None
@@ -79,9 +80,9 @@ impl Secrets {
         }
         all.push_back(Secret {
             sha256: drupe_wire::sha256(text.as_bytes()),
-            bought_with: code.map(|code| drupe_wire::sha256(code.as_bytes())),
+            code_sha256: code.map(|code| drupe_wire::sha256(code.as_bytes())),
             holder,
-            end: now + life,
+            expires: now + ttl,
             alive: watch::Sender::new(()),
         });
         text
@@ -96,18 +97,19 @@ impl Secrets {
 
 impl Sessions {
     /// The credential that the session stands for, and the session's end.
-    pub fn find(&self, token: &str) -> Option<(Proof, Lapse)> {
+    pub fn find(&self, token: &str) -> Option<(TokenDigest, Revocation)> {
         let (sha256, all) =
             (drupe_wire::sha256(token.as_bytes()), self.tokens.live(Instant::now()));
         let session = all.iter().find(|secret| secret.sha256 == sha256)?;
-        let lapse = Lapse::default().or_when_dropped(&session.alive).or_at(session.end);
-        Some((session.holder.proof.clone(), lapse))
+        let revocation =
+            Revocation::default().or_when_dropped(&session.alive).or_at(session.expires);
+        Some((session.holder.digest.clone(), revocation))
     }
 }
 
-pub async fn make_code(
+pub async fn create_code(
     State(api): State<Arc<Api>>,
-    Extension(proof): Extension<Proof>,
+    Extension(digest): Extension<TokenDigest>,
     Extension(permissions): Extension<Permissions>,
     headers: HeaderMap,
 ) -> Answer {
@@ -118,7 +120,7 @@ pub async fn make_code(
         )
         .into());
     }
-    let holder = Holder { user: permissions.name, proof };
+    let holder = Holder { user: permissions.name, digest };
     let code = api.sessions.codes.issue(holder, None, CODE_LIFE, Instant::now());
     Ok(Json(SignIn { code }).into_response())
 }
@@ -129,24 +131,24 @@ async fn read_code(body: Body) -> Result<String, Failure> {
 }
 
 /// Ends a code, or the session that it has bought.
-pub async fn withdraw(State(api): State<Arc<Api>>, body: Body) -> Answer {
+pub async fn revoke_code(State(api): State<Arc<Api>>, body: Body) -> Answer {
     let (code, now) = (read_code(body).await?, Instant::now());
     api.sessions.codes.take(&code, now);
     let sha256 = Some(drupe_wire::sha256(code.as_bytes()));
-    api.sessions.tokens.live(now).retain(|secret| secret.bought_with != sha256);
+    api.sessions.tokens.live(now).retain(|secret| secret.code_sha256 != sha256);
     Ok(Json(json!({})).into_response())
 }
 
-pub async fn begin(State(api): State<Arc<Api>>, body: Body) -> Answer {
+pub async fn sign_in(State(api): State<Arc<Api>>, body: Body) -> Answer {
     let Sessions { codes, tokens } = &api.sessions;
     let (code, now) = (read_code(body).await?, Instant::now());
     let spent = || Failure::new(403, "This link has been used, or has expired.");
     let holder = codes.take(&code, now).ok_or_else(spent)?;
-    let token = tokens.issue(holder, Some(&code), SESSION_LIFE, now);
+    let token = tokens.issue(holder, Some(&code), SESSION_TTL, now);
     Ok(Json(json!({ "token": token })).into_response())
 }
 
-pub async fn end(State(api): State<Arc<Api>>, headers: HeaderMap) {
+pub async fn sign_out(State(api): State<Arc<Api>>, headers: HeaderMap) {
     api.sessions.tokens.take(bearer(&headers), Instant::now());
 }
 
@@ -158,16 +160,21 @@ mod tests {
     fn a_code_works_once_for_ten_minutes_and_one_user_cannot_push_out_anothers() {
         let (codes, now) = (Secrets::default(), Instant::now());
         let issue_for = |user: &str, token: &str| {
-            codes.issue(Holder { user: user.into(), proof: Proof::of(token) }, None, CODE_LIFE, now)
+            codes.issue(
+                Holder { user: user.into(), digest: TokenDigest::of(token) },
+                None,
+                CODE_LIFE,
+                now,
+            )
         };
         let issue = |user| issue_for(user, user);
         let (first, second, oldest) = (issue("ada"), issue("ada"), issue("bob"));
-        (0..PER_CREDENTIAL).for_each(|_| drop(issue("bob")));
+        (0..MAX_PER_CREDENTIAL).for_each(|_| drop(issue("bob")));
         // A namespace's admin can make any number of service accounts.
-        for name in (0..IN_ALL).map(|number| format!("shop/{number}")) {
+        for name in (0..MAX_TOTAL).map(|number| format!("shop/{number}")) {
             issue_for(&name, &name);
         }
-        assert_eq!(codes.live(now).len(), IN_ALL);
+        assert_eq!(codes.live(now).len(), MAX_TOTAL);
         assert_eq!(
             [&first, &first, &oldest].map(|it| codes.take(it, now).is_some()),
             [true, false, false]

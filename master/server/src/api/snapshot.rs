@@ -10,8 +10,8 @@ use tokio::task::AbortHandle;
 
 use super::Api;
 use super::filter::Filter;
-use crate::feed;
-use crate::feed::Feed;
+use crate::watch_cache;
+use crate::watch_cache::WatchCache;
 
 /// Which part of a list is wanted.
 #[derive(Clone, Default)]
@@ -59,7 +59,7 @@ impl Range {
     }
 }
 
-pub async fn whole(api: &Api, filter: Filter) -> Result<Snapshot, Failure> {
+pub async fn take_all(api: &Api, filter: Filter) -> Result<Snapshot, Failure> {
     take(api, filter, Range::default()).await
 }
 
@@ -82,7 +82,7 @@ pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, F
     let (Snapshot { mut objects, version: latest, remaining }, filter, range) = job.await?;
     if let Some(version) = range.version {
         let interest = |kind, namespace: &str| filter.covers(kind, namespace);
-        let replaced = api.feed.replaced(version, latest, interest)?.into_iter();
+        let replaced = api.watch_cache.replaced(version, latest, interest)?.into_iter();
         objects.extend(replaced.filter(|object| range.contains(object) && filter.matches(object)));
     }
     if range.version.is_some() || range.by_age {
@@ -104,12 +104,13 @@ pub struct Unsent {
 }
 
 impl Unsent {
-    pub fn new(feed: Arc<Feed>, filter: Filter, snapshot: Snapshot) -> Self {
+    pub fn new(watch_cache: Arc<WatchCache>, filter: Filter, snapshot: Snapshot) -> Self {
         let Snapshot { objects, version, .. } = snapshot;
         let objects = Arc::new(Mutex::new(Some(objects.into())));
         let shared = objects.clone();
         let expiry = tokio::spawn(async move {
-            feed.expiry(version, |kind: Kind, namespace: &str| filter.covers(kind, namespace))
+            watch_cache
+                .expiry(version, |kind: Kind, namespace: &str| filter.covers(kind, namespace))
                 .await;
             let mut objects = shared.lock().expect("nothing panics while holding it");
             objects.take_if(|objects: &mut VecDeque<_>| !objects.is_empty());
@@ -119,7 +120,7 @@ impl Unsent {
 
     pub fn pop(&self) -> Result<Option<Object>, Failure> {
         let mut objects = self.objects.lock().expect("nothing panics while holding it");
-        objects.as_mut().map(VecDeque::pop_front).ok_or_else(|| feed::too_old(self.version))
+        objects.as_mut().map(VecDeque::pop_front).ok_or_else(|| watch_cache::too_old(self.version))
     }
 }
 

@@ -8,12 +8,12 @@ use drupe_core::authorization::{Permissions, unknown_token};
 use drupe_model::api::failure::Failure;
 use drupe_model::{Key, Kind};
 
-use super::lapse::Lapse;
+use super::revocation::Revocation;
 
 #[derive(Clone)]
 pub struct Target {
     pub permissions: Permissions,
-    pub lapse: Lapse,
+    pub revocation: Revocation,
     pub kind: Kind,
     pub namespace: Option<String>,
     pub name: Option<String>,
@@ -53,7 +53,7 @@ impl Target {
             |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         Ok(Self {
             permissions: head.extensions.get().cloned().ok_or_else(unknown_token)?,
-            lapse: head.extensions.get().cloned().ok_or_else(unknown_token)?,
+            revocation: head.extensions.get().cloned().ok_or_else(unknown_token)?,
             kind,
             namespace: namespace.map(Into::into),
             name: rest.get(1).copied().map(Into::into),

@@ -19,32 +19,33 @@ use serde_json::{Value, json};
 
 use super::filter::Filter;
 use super::target::Target;
-use super::{Answer, Api, PATIENCE, read, snapshot};
+use super::{Answer, Api, TIMEOUT, read, snapshot};
 
-const BOARDS_AT_ONCE: usize = 256;
+const MAX_CONCURRENT_QUERIES: usize = 256;
 
-async fn ask<T: DeserializeOwned>(
+async fn query_board<T: DeserializeOwned>(
     api: &Api,
     permissions: &Permissions,
     node: &str,
     kind: StreamKind,
 ) -> Result<T, Failure> {
     let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
-    let (mut reader, mut bytes) = (api.hub.open_stream(node, permissions, request)?, Vec::new());
+    let (mut reader, mut bytes) =
+        (api.mqtt_server.open_stream(node, permissions, request)?, Vec::new());
     let read = async {
         while let Some(piece) = reader.next().await.ok()?.filter(|_| bytes.len() < REPORT_BYTES) {
             bytes.extend(piece);
         }
         drupe_wire::decode(&bytes).ok()
     };
-    let answer = tokio::time::timeout(PATIENCE / 4, read).await;
+    let answer = tokio::time::timeout(TIMEOUT / 4, read).await;
     answer.ok().flatten().ok_or_else(|| Failure::new(504, format!("{node} did not answer")))
 }
 
 pub async fn history(api: &Api, target: Target) -> Answer {
     let node = read::fetch(api, &target).await?;
     let history: History =
-        ask(api, &target.permissions, &node.metadata().name, StreamKind::History).await?;
+        query_board(api, &target.permissions, &node.metadata().name, StreamKind::History).await?;
     Ok(Json(history).into_response())
 }
 
@@ -87,16 +88,16 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {
         return Err(Failure::new(404, "only nodes and pods have metrics").into());
     }
-    let objects = snapshot::whole(&api, Filter::new(&target)?).await?.objects;
+    let objects = snapshot::take_all(&api, Filter::new(&target)?).await?.objects;
     let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
     let asked = stream::iter(nodes).map(|node| {
         let (api, permissions) = (api.clone(), target.permissions.clone());
         async move {
-            let usage = ask::<Usage>(&api, &permissions, &node, StreamKind::Usage).await;
+            let usage = query_board::<Usage>(&api, &permissions, &node, StreamKind::Usage).await;
             (node, usage)
         }
     });
-    let usages: BTreeMap<_, _> = asked.buffer_unordered(BOARDS_AT_ONCE).collect().await;
+    let usages: BTreeMap<_, _> = asked.buffer_unordered(MAX_CONCURRENT_QUERIES).collect().await;
     // A list leaves out a board that does not answer.
     let mut items = objects
         .iter()

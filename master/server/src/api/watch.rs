@@ -18,10 +18,10 @@ use super::read::present;
 use super::snapshot::Unsent;
 use super::target::Target;
 use super::{Answer, Api, snapshot};
-use crate::feed::Feed;
+use crate::watch_cache::WatchCache;
 
 /// Clients watch again when one ends, so this only clears away those that have vanished.
-const LONGEST_WATCH_SECONDS: u64 = 3600;
+const MAX_WATCH_SECONDS: u64 = 3600;
 
 pub async fn open(api: &Api, target: Target) -> Answer {
     if target.flag("sendInitialEvents")? {
@@ -33,8 +33,8 @@ pub async fn open(api: &Api, target: Target) -> Answer {
     let filter = Filter::new(&target)?;
     let (version, existing) = match target.value("resourceVersion")? {
         None | Some(0) => {
-            let all = snapshot::whole(api, filter.clone()).await?;
-            (all.version, Some(Unsent::new(api.feed.clone(), filter.clone(), all)))
+            let all = snapshot::take_all(api, filter.clone()).await?;
+            (all.version, Some(Unsent::new(api.watch_cache.clone(), filter.clone(), all)))
         }
         Some(version) if version < target.permissions.since => {
             return Err(Failure::new(
@@ -47,9 +47,9 @@ pub async fn open(api: &Api, target: Target) -> Answer {
     };
     let seconds =
         target.value("timeoutSeconds")?.filter(|&seconds| seconds > 0).unwrap_or(u64::MAX);
-    let end = Instant::now() + Duration::from_secs(seconds.min(LONGEST_WATCH_SECONDS));
-    let lapse = target.lapse.clone().wait();
-    let watch = Watch { feed: api.feed.clone(), filter, existing, version };
+    let end = Instant::now() + Duration::from_secs(seconds.min(MAX_WATCH_SECONDS));
+    let revocation = target.revocation.clone().wait();
+    let watch = Watch { watch_cache: api.watch_cache.clone(), filter, existing, version };
     let lines = stream::unfold(Some((watch, target)), move |state| async move {
         let (mut watch, target) = state?;
         let (event, state) = match timeout_at(end, watch.next()).await.ok()? {
@@ -61,12 +61,12 @@ pub async fn open(api: &Api, target: Target) -> Answer {
         };
         Some((Ok::<_, Infallible>(format!("{event}\n")), state))
     });
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(lapse)))
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(revocation)))
         .into_response())
 }
 
 struct Watch {
-    feed: Arc<Feed>,
+    watch_cache: Arc<WatchCache>,
     filter: Filter,
     /// The objects that were there at its start, until they have been sent.
     existing: Option<Unsent>,
@@ -82,7 +82,8 @@ impl Watch {
         self.existing = None;
         loop {
             let interest = |kind, namespace: &str| self.filter.covers(kind, namespace);
-            let Change { version, old, new } = self.feed.next(&mut self.version, interest).await?;
+            let Change { version, old, new } =
+                self.watch_cache.next(&mut self.version, interest).await?;
             // An object that starts or stops matching is, to this watcher, added or deleted.
             match [old, new].map(|side| side.filter(|object| self.filter.matches(object))) {
                 [None, Some(new)] => return Ok(("ADDED", new)),

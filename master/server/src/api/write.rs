@@ -100,7 +100,7 @@ pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     }
     let secret = match &mut object {
         Object::Token(token) => {
-            let masters = api.directory.borrow().masters(None);
+            let masters = api.membership.borrow().api_endpoints(None);
             enrol::issue_token(Arc::make_mut(token), &*api.pki.authority(), masters).to_string()
         }
         Object::Credential(credential) => authorization::issue_token(Arc::make_mut(credential)),

@@ -15,12 +15,14 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use super::messages::{Condition, Entries, Lease, Number, Operation, Range, Transaction, Verdict};
+use super::messages::{
+    Condition, Lease, Number, Operation, Range, RangeResponse, Transaction, TransactionResponse,
+};
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const WINDOW_BYTES: u32 = 4 << 20;
 /// For the first try. Each round of the members doubles it, since etcd may be only slow.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const ROUNDS: u32 = 4;
 /// Between tries, so that a member that refuses at once is not hammered.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -39,20 +41,20 @@ impl Client {
     }
 
     /// One with a connection of its own, which this one's large writes cannot hold up.
-    pub fn apart(&self) -> Self {
+    pub fn with_new_connection(&self) -> Self {
         Self { connection: None, ..self.clone() }
     }
 
-    pub async fn range(&mut self, range: Range) -> anyhow::Result<Entries> {
+    pub async fn range(&mut self, range: Range) -> anyhow::Result<RangeResponse> {
         self.call("KV/Range", &range).await
     }
 
     /// Does the operation if the key has the lease, or with no condition, in any case.
-    pub async fn change(
+    pub async fn transact(
         &mut self,
         condition: Option<(&str, i64)>,
         operation: Operation,
-    ) -> anyhow::Result<Verdict> {
+    ) -> anyhow::Result<TransactionResponse> {
         let condition = condition.map(|(key, lease)| Condition {
             key: key.into(),
             lease,
@@ -92,7 +94,7 @@ impl Client {
             causes.clear();
             for _ in 0..self.members.len() {
                 let answer =
-                    timeout(PATIENCE * (1 << round), self.ask(method, frame.clone())).await;
+                    timeout(TIMEOUT * (1 << round), self.call_once(method, frame.clone())).await;
                 match answer.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
                     Ok(body) => return Ok(T::decode(body)?),
                     Err(error) => causes.push(format!("{}: {error:#}", self.members[0])),
@@ -104,7 +106,7 @@ impl Client {
         bail!("cannot use etcd ({})", causes.join("; "))
     }
 
-    async fn ask(&mut self, method: &str, frame: Bytes) -> anyhow::Result<Bytes> {
+    async fn call_once(&mut self, method: &str, frame: Bytes) -> anyhow::Result<Bytes> {
         // It is put back only after an answer, so a failed connection is never used again.
         let connection = match self.connection.take() {
             Some(connection) => connection,

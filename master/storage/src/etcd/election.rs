@@ -51,7 +51,7 @@ pub struct Leader {
 
 /// The right to write.
 #[derive(Clone)]
-pub struct Term {
+pub struct Leadership {
     pub(super) etcd: Etcd,
     lease: i64,
     /// Until then, no other master can lead.
@@ -85,36 +85,39 @@ impl Etcd {
 
     pub async fn register(&mut self, id: &str, member: &Member) -> anyhow::Result<()> {
         let lease = self.client.grant(MEMBER_SECONDS).await?.id;
-        self.client.change(None, put(self, format!("{MASTERS}{id}"), member, lease)).await.map(drop)
+        self.client
+            .transact(None, put(self, format!("{MASTERS}{id}"), member, lease))
+            .await
+            .map(drop)
     }
 
     /// Takes the lead, if nobody has it.
-    pub async fn stand(&mut self, leader: &Leader) -> anyhow::Result<Option<Term>> {
+    pub async fn campaign(&mut self, leader: &Leader) -> anyhow::Result<Option<Leadership>> {
         let asked = Instant::now();
         let lease = self.client.grant(LEASE_SECONDS).await?;
-        self.client.change(Some((LEADER, 0)), put(self, LEADER.into(), leader, lease.id)).await?;
+        self.client.transact(Some((LEADER, 0)), put(self, LEADER.into(), leader, lease.id)).await?;
         // A try that seemed to fail may be the one that won.
         let has_won = self.leader().await?.is_some_and(|entry| entry.lease == lease.id);
         let safe_until =
             Arc::new(Mutex::new(asked + Duration::from_secs(lease.seconds.unsigned_abs())));
-        let etcd = Self { client: self.client.apart(), key: self.key.clone() };
-        Ok(has_won.then_some(Term { etcd, lease: lease.id, safe_until }))
+        let etcd = Self { client: self.client.with_new_connection(), key: self.key.clone() };
+        Ok(has_won.then_some(Leadership { etcd, lease: lease.id, safe_until }))
     }
 }
 
-impl Term {
+impl Leadership {
     fn safe_until(&self) -> std::sync::MutexGuard<'_, Instant> {
         self.safe_until.lock().expect("nothing panics while holding it")
     }
 
-    pub fn require_lead(&self) -> anyhow::Result<()> {
+    pub(super) fn check_leader(&self) -> anyhow::Result<()> {
         ensure!(Instant::now() < *self.safe_until(), "its lease in etcd has run out");
         Ok(())
     }
 
     /// Renews the lease, and returns when that has failed for too long.
-    pub async fn hold(&self) -> anyhow::Result<Infallible> {
-        let mut client: Client = self.etcd.client.apart();
+    pub async fn keep_alive(&self) -> anyhow::Result<Infallible> {
+        let mut client: Client = self.etcd.client.with_new_connection();
         loop {
             let (asked, deadline) = (Instant::now(), *self.safe_until());
             let answer = timeout_at(deadline.into(), client.renew(self.lease)).await;
@@ -131,7 +134,11 @@ impl Term {
     /// Lets another take over at once.
     pub async fn resign(&self) {
         *self.safe_until() = Instant::now();
-        _ = timeout(Duration::from_secs(1), self.etcd.client.apart().revoke(self.lease)).await;
+        _ = timeout(
+            Duration::from_secs(1),
+            self.etcd.client.with_new_connection().revoke(self.lease),
+        )
+        .await;
     }
 
     pub async fn announce(&mut self, leader: &Leader) -> anyhow::Result<()> {
@@ -140,8 +147,8 @@ impl Term {
 
     /// Returns etcd's revision.
     pub(super) async fn write(&mut self, operation: Operation) -> anyhow::Result<i64> {
-        let verdict = self.etcd.client.change(Some((LEADER, self.lease)), operation).await?;
-        ensure!(verdict.succeeded, "it is no longer the leader, and etcd has refused its write");
-        Ok(verdict.header.revision)
+        let response = self.etcd.client.transact(Some((LEADER, self.lease)), operation).await?;
+        ensure!(response.succeeded, "it is no longer the leader, and etcd has refused its write");
+        Ok(response.header.revision)
     }
 }

@@ -10,16 +10,16 @@ use drupe_model::api::backup::Backup;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::election::{KEY_CHECK, Term, put};
+use super::election::{KEY_CHECK, Leadership, put};
 use super::messages::{Operation, Put, Range};
-use crate::disk::{Backend, Writes};
+use crate::backend::{Backend, Writes};
 
 /// Then `NUMBER/PIECE/PIECES`, each of a fixed width, so that they sort.
 const PREFIX: &str = "drupe/log/";
 const PIECE_BYTES: usize = 256 * 1024;
 const PIECES_PER_READ: i64 = 64;
 /// A snapshot is due when the commits after the last outweigh it, and this too.
-const LEAST_BYTES: usize = 4 << 20;
+const MIN_SNAPSHOT_INTERVAL_BYTES: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Commit {
@@ -31,18 +31,18 @@ struct Commit {
 /// Its calls block, and `runtime` must be running on another thread.
 pub struct Log {
     runtime: Handle,
-    term: Term,
+    leadership: Leadership,
     /// Held for the whole of a read or a write.
     writer: Mutex<Writer>,
 }
 
 struct Writer {
-    term: Term,
-    end: End,
+    leadership: Leadership,
+    tail: Tail,
 }
 
 #[derive(Default)]
-struct End {
+struct Tail {
     /// Of the last whole commit.
     last: Option<u64>,
     /// Of any piece.
@@ -56,9 +56,9 @@ fn name(number: u64) -> String {
 }
 
 impl Log {
-    pub fn new(term: Term) -> Self {
-        let writer = Mutex::new(Writer { term: term.clone(), end: End::default() });
-        Self { runtime: Handle::current(), term, writer }
+    pub fn new(leadership: Leadership) -> Self {
+        let writer = Mutex::new(Writer { leadership: leadership.clone(), tail: Tail::default() });
+        Self { runtime: Handle::current(), leadership, writer }
     }
 
     fn writer(&self) -> std::sync::MutexGuard<'_, Writer> {
@@ -76,12 +76,12 @@ impl Backend for Log {
     }
 
     fn require_current(&self) -> anyhow::Result<()> {
-        self.term.require_lead()
+        self.leadership.check_leader()
     }
 }
 
-impl End {
-    fn note(&mut self, number: u64, commit: &Commit, bytes: usize) {
+impl Tail {
+    fn record(&mut self, number: u64, commit: &Commit, bytes: usize) {
         self.last = Some(number);
         match commit.after {
             Some(_) => self.later_bytes += bytes,
@@ -92,8 +92,8 @@ impl End {
 
 impl Writer {
     async fn read(&mut self) -> anyhow::Result<Backup> {
-        let (mut contents, mut end, mut has_gap) = (Backup::default(), End::default(), false);
-        let (mut sealed, etcd) = (Vec::new(), &mut self.term.etcd);
+        let (mut contents, mut tail, mut has_gap) = (Backup::default(), Tail::default(), false);
+        let (mut sealed, etcd) = (Vec::new(), &mut self.leadership.etcd);
         let mut range =
             Range { key: PREFIX.into(), end: format!("{PREFIX}~"), limit: PIECES_PER_READ };
         loop {
@@ -105,18 +105,18 @@ impl Writer {
                     parts.with_context(|| format!("{:?} in etcd is not Drupe's", entry.key))?;
                 range.key = entry.key + "\0";
                 // Its writer lost the lead before its last piece, or a repeated piece came after a snapshot.
-                if std::mem::replace(&mut end.highest, number) != number {
+                if std::mem::replace(&mut tail.highest, number) != number {
                     sealed.clear();
                 }
-                let is_in_turn = sealed.len() as u64 == piece.saturating_mul(PIECE_BYTES as u64);
+                let is_in_order = sealed.len() as u64 == piece.saturating_mul(PIECE_BYTES as u64);
                 sealed.extend_from_slice(&entry.value);
-                if !is_in_turn || piece + 1 != pieces {
+                if !is_in_order || piece + 1 != pieces {
                     continue;
                 }
                 let bytes = sealed.len();
                 let commit: Commit = etcd.key.open(&name(number), std::mem::take(&mut sealed))?;
-                has_gap = commit.after.is_some() && (has_gap || commit.after != end.last);
-                end.note(number, &commit, bytes);
+                has_gap = commit.after.is_some() && (has_gap || commit.after != tail.last);
+                tail.record(number, &commit, bytes);
                 if commit.after.is_none() {
                     contents = Backup::default();
                 }
@@ -130,31 +130,32 @@ impl Writer {
             !has_gap,
             "part of the store in etcd is missing\n  restore a backup into an empty etcd"
         );
-        self.end = end;
+        self.tail = tail;
         Ok(contents)
     }
 
     async fn write(&mut self, writes: Writes) -> anyhow::Result<()> {
-        if self.end.last.is_none() {
-            self.term.write(put(&self.term.etcd, KEY_CHECK.into(), &(), 0)).await?;
+        if self.tail.last.is_none() {
+            self.leadership.write(put(&self.leadership.etcd, KEY_CHECK.into(), &(), 0)).await?;
         }
-        self.append(Commit { after: self.end.last, writes }).await?;
-        if self.end.later_bytes > self.end.snapshot_bytes.max(LEAST_BYTES) {
+        self.append(Commit { after: self.tail.last, writes }).await?;
+        if self.tail.later_bytes > self.tail.snapshot_bytes.max(MIN_SNAPSHOT_INTERVAL_BYTES) {
             let writes = self.read().await?.into();
             self.append(Commit { after: None, writes }).await?;
             let earlier =
-                Range { key: PREFIX.into(), end: name(self.end.highest), ..Range::default() };
-            let revision = self.term.write(Operation { put: None, delete: Some(earlier) }).await?;
+                Range { key: PREFIX.into(), end: name(self.tail.highest), ..Range::default() };
+            let revision =
+                self.leadership.write(Operation { put: None, delete: Some(earlier) }).await?;
             // etcd would keep what is deleted until its quota is full. Another client may have compacted further.
-            _ = self.term.etcd.client.compact(revision).await;
+            _ = self.leadership.etcd.client.compact(revision).await;
         }
         Ok(())
     }
 
     async fn append(&mut self, commit: Commit) -> anyhow::Result<()> {
-        self.end.highest += 1;
-        let name = name(self.end.highest);
-        let sealed = self.term.etcd.key.seal(&name, &commit);
+        self.tail.highest += 1;
+        let name = name(self.tail.highest);
+        let sealed = self.leadership.etcd.key.seal(&name, &commit);
         let pieces = sealed.len().div_ceil(PIECE_BYTES);
         for (piece, value) in sealed.chunks(PIECE_BYTES).enumerate() {
             let put = Put {
@@ -162,9 +163,9 @@ impl Writer {
                 value: sealed.slice_ref(value),
                 lease: 0,
             };
-            self.term.write(Operation { put: Some(put), delete: None }).await?;
+            self.leadership.write(Operation { put: Some(put), delete: None }).await?;
         }
-        self.end.note(self.end.highest, &commit, sealed.len());
+        self.tail.record(self.tail.highest, &commit, sealed.len());
         Ok(())
     }
 }

@@ -31,7 +31,7 @@ pub struct Range {
 }
 
 #[derive(Clone, Message)]
-pub struct Entries {
+pub struct RangeResponse {
     #[prost(message, repeated, tag = "2")]
     pub entries: Vec<Entry>,
     #[prost(bool, tag = "3")]
@@ -78,7 +78,7 @@ pub struct Transaction {
 }
 
 #[derive(Clone, Message)]
-pub struct Verdict {
+pub struct TransactionResponse {
     #[prost(message, required, tag = "1")]
     pub header: Header,
     #[prost(bool, tag = "2")]

@@ -1,0 +1,104 @@
+//! Ends a watch or a stream when the rights with which it was opened end.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use axum::BoxError;
+use drupe_core::authorization::Permissions;
+use drupe_model::{Change, Object, Time};
+use futures_util::future::{Either, select_all};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
+
+/// The end of a request's rights: its credential expires or is revoked, its user loses a grant,
+/// or its session ends. The default never comes.
+#[derive(Clone, Default)]
+pub struct Revocation {
+    /// It has come when the sender of any is dropped.
+    dependencies: Vec<watch::Receiver<()>>,
+    deadline: Option<Instant>,
+}
+
+impl Revocation {
+    pub fn or_when_dropped(mut self, sender: &watch::Sender<()>) -> Self {
+        self.dependencies.push(sender.subscribe());
+        self
+    }
+
+    pub fn or_at(self, deadline: Instant) -> Self {
+        Self { deadline: Some(self.deadline.map_or(deadline, |own| own.min(deadline))), ..self }
+    }
+
+    pub async fn wait(mut self) {
+        let dropped =
+            self.dependencies.iter_mut().map(|dependency| async { _ = dependency.changed().await });
+        let expired = self.deadline.map(|deadline| tokio::time::sleep_until(deadline.into()));
+        let ends = dropped.map(Either::Left).chain(expired.map(Either::Right));
+        let ends = Vec::from_iter(ends.map(Box::pin));
+        if ends.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(ends).await;
+    }
+
+    /// Ends the body with an error, so that its reader cannot take it for whole.
+    pub fn abort_body<T, E: Into<BoxError>>(
+        self,
+        body: impl Stream<Item = Result<T, E>>,
+    ) -> impl Stream<Item = Result<T, BoxError>> {
+        let pieces = Box::pin(body.map_err(Into::into)).take_until(Box::pin(self.wait()));
+        stream::unfold(pieces, async |mut pieces| {
+            let piece = pieces.next().await;
+            let piece = piece
+                .or_else(|| pieces.take_result().map(|()| Err("the rights have ended".into())));
+            Some((piece?, pieces))
+        })
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Dependency {
+    /// By its uid.
+    Credential(String),
+    GrantsOf(String),
+}
+
+/// What open requests rest on. It sees every commit, so it needs no history of changes.
+#[derive(Default)]
+pub struct Revocations(Mutex<BTreeMap<Dependency, watch::Sender<()>>>);
+
+impl Revocations {
+    /// Adds the end of these rights to `lapse`.
+    pub fn subscribe(&self, permissions: &Permissions, mut revocation: Revocation) -> Revocation {
+        let Some(credential) = &permissions.credential else { return revocation };
+        let mut all = self.0.lock().expect("nothing panics while holding it");
+        let uid = credential.metadata.uid.clone();
+        for dependency in
+            [Dependency::Credential(uid), Dependency::GrantsOf(permissions.name.clone())]
+        {
+            if !all.contains_key(&dependency) {
+                all.retain(|_, sender| !sender.is_closed());
+            }
+            revocation = revocation.or_when_dropped(all.entry(dependency).or_default());
+        }
+        let seconds = credential.expiry().map(|expiry| (expiry.0 - Time::now().0).max(0));
+        let left = seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
+        left.and_then(|left| Instant::now().checked_add(left))
+            .into_iter()
+            .fold(revocation, Revocation::or_at)
+    }
+
+    pub fn publish(&self, changes: &[Change]) {
+        for Change { old, new, .. } in changes {
+            let dependency = match old {
+                Some(Object::Credential(it)) => Dependency::Credential(it.metadata.uid.clone()),
+                Some(Object::Grant(it)) => Dependency::GrantsOf(it.spec.subject.clone()),
+                _ => continue,
+            };
+            if !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.has_spec_of(new)) {
+                self.0.lock().expect("nothing panics while holding it").remove(&dependency);
+            }
+        }
+    }
+}

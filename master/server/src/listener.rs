@@ -1,0 +1,63 @@
+//! Accepts connections, and bounds what strangers can hold before they have shown who they are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
+use tracing::warn;
+
+const MAX_PENDING: usize = 256;
+/// Generous, for cellular links.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Once all places are taken, the oldest stranger gives way to a newcomer after this long.
+/// So silent connections cannot keep boards out.
+const HANDSHAKE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(2);
+
+/// One of the places for strangers.
+pub struct PendingHandshake {
+    _permit: OwnedSemaphorePermit,
+    full: Arc<Notify>,
+}
+
+impl PendingHandshake {
+    /// Gives up the place when the handshake ends, and gives up the handshake if it takes too long.
+    pub async fn run<T>(self, handshake: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::select! {
+            result = handshake => result,
+            () = sleep(HANDSHAKE_TIMEOUT) => None,
+            () = async { sleep(HANDSHAKE_TIMEOUT_WHEN_FULL).await; self.full.notified().await } => None,
+        }
+    }
+}
+
+pub async fn accept<F>(
+    listener: std::net::TcpListener,
+    serve: impl Fn(TcpStream, PendingHandshake) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let listener =
+        TcpListener::from_std(listener).expect("the runtime takes a socket that it made");
+    let (permits, full) = (Arc::new(Semaphore::new(MAX_PENDING)), Arc::new(Notify::new()));
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        let permit = loop {
+            if let Ok(permit) = permits.clone().try_acquire_owned() {
+                break permit;
+            }
+            full.notify_one();
+            sleep(Duration::from_millis(1)).await;
+        };
+        _ = stream.set_nodelay(true);
+        tokio::spawn(serve(stream, PendingHandshake { _permit: permit, full: full.clone() }));
+    }
+}

@@ -1,0 +1,183 @@
+//! The embedded MQTT server. Boards talk to the master through it, and never to each other, so it
+//! needs no routing: only who is connected.
+
+pub mod bridge;
+mod codec;
+mod rate_limit;
+mod session;
+pub mod streams;
+mod traffic;
+
+use std::collections::HashMap;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytes::Bytes;
+use drupe_wire::message::{Down, Up};
+use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode as Reason;
+use tokio::sync::{mpsc, oneshot};
+
+use self::traffic::Traffic;
+use crate::engine::EngineHandle;
+use crate::pki::Pki;
+
+/// Messages waiting for one board. A board that falls further behind is disconnected.
+/// It has room for all that the board's streams can have under way.
+const SEND_QUEUE: usize = 128;
+
+#[derive(Default)]
+pub struct MqttServer {
+    connections: Mutex<HashMap<String, Connection>>,
+    traffic: Mutex<HashMap<String, Arc<Traffic>>>,
+}
+
+struct Connection {
+    commands: mpsc::Sender<Command>,
+    streams: streams::Streams,
+    /// Dropping it ends the session, even one that is stuck in a write and takes no orders.
+    _close_on_drop: oneshot::Sender<()>,
+}
+
+/// A session's side of its [`Connection`].
+struct Registration {
+    commands: mpsc::Receiver<Command>,
+    closed: oneshot::Receiver<()>,
+    connection_ref: ConnectionRef,
+    traffic: Arc<Traffic>,
+}
+
+/// Good for as long as its connection is the node's.
+type ConnectionRef = mpsc::WeakSender<Command>;
+
+enum Command {
+    Publish(Bytes),
+    Close(Reason),
+}
+
+impl MqttServer {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        pki: Arc<Pki>,
+        engine: EngineHandle,
+    ) {
+        crate::listener::accept(listener, |tcp, pending| {
+            let [_, tls] = pki.acceptors();
+            session::run(tcp, pending, tls, self.clone(), engine.clone())
+        })
+        .await;
+    }
+
+    /// A message for a board that is not connected is dropped. It gets the current state when it is.
+    pub fn send(&self, node: &str, message: &Down) {
+        let command = Command::Publish(drupe_wire::encode(message));
+        let mut connections = self.connections();
+        if connections
+            .get(node)
+            .is_some_and(|connection| connection.commands.try_send(command).is_err())
+        {
+            connections.remove(node);
+        }
+    }
+
+    pub fn traffic(&self, node: &str) -> Option<String> {
+        self.traffic_by_node().get(node).map(|traffic| traffic.summary())
+    }
+
+    pub fn disconnect(&self, node: &str) {
+        self.traffic_by_node().remove(node);
+        if let Some(connection) = self.connections().remove(node) {
+            connection.close(Reason::AdministrativeAction);
+        }
+    }
+
+    fn register(&self, node: &str) -> Registration {
+        let ((commands, receiver), (_close_on_drop, closed)) =
+            (mpsc::channel(SEND_QUEUE), oneshot::channel());
+        let traffic = self
+            .traffic_by_node()
+            .entry(node.into())
+            .or_insert_with(|| Traffic::new().into())
+            .clone();
+        traffic.connect();
+        let registration = Registration {
+            commands: receiver,
+            closed,
+            traffic,
+            connection_ref: commands.downgrade(),
+        };
+        let connection =
+            Connection { commands, streams: streams::Streams::default(), _close_on_drop };
+        if let Some(previous) = self.connections().insert(node.into(), connection) {
+            previous.close(Reason::SessionTakenOver);
+        }
+        registration
+    }
+
+    /// Takes a board's message. It waits for the engine, so each board has at most one message in the engine's queue.
+    async fn receive(
+        &self,
+        node: &str,
+        message: Up,
+        connection_ref: &ConnectionRef,
+        engine: &EngineHandle,
+    ) {
+        match message {
+            Up::Chunk(chunk) => self.receive_chunk(node, chunk),
+            Up::InputAck { stream } => self.receive_input_ack(node, stream),
+            message => {
+                if let Up::Hello(hello) = &message {
+                    self.set_protocol_level(node, hello.level);
+                }
+                let (node, connection_ref) = (node.to_owned(), connection_ref.clone());
+                // The name may be another board's by the time the job runs.
+                let job = engine.update(move |cluster, now| {
+                    if connection_ref.upgrade().is_some() {
+                        cluster.receive(&node, message, now);
+                    }
+                });
+                job.await;
+            }
+        }
+    }
+
+    async fn end_session(
+        self: &Arc<Self>,
+        node: &str,
+        connection_ref: ConnectionRef,
+        engine: &EngineHandle,
+    ) {
+        let (mqtt_server, node) = (self.clone(), node.to_owned());
+        let job = engine.update(move |cluster, now| {
+            if mqtt_server.unregister(&node, &connection_ref) {
+                cluster.disconnect(&node, now);
+            }
+        });
+        job.await;
+    }
+
+    /// Says whether the node is now without a connection. It is not if a newer one took over.
+    fn unregister(&self, node: &str, connection_ref: &ConnectionRef) -> bool {
+        let mut connections = self.connections();
+        // The table holds the only strong sender, so the ticket is good only while it is in there.
+        if connection_ref.upgrade().is_some() {
+            connections.remove(node);
+        }
+        !connections.contains_key(node)
+    }
+
+    fn traffic_by_node(&self) -> MutexGuard<'_, HashMap<String, Arc<Traffic>>> {
+        self.traffic.lock().expect("nothing panics while holding it")
+    }
+
+    fn connections(&self) -> MutexGuard<'_, HashMap<String, Connection>> {
+        self.connections.lock().expect("nothing panics while holding it")
+    }
+}
+
+impl Connection {
+    /// If the queue is too full for the reason, dropping it closes the connection all the same.
+    fn close(self, reason: Reason) {
+        _ = self.commands.try_send(Command::Close(reason));
+    }
+}

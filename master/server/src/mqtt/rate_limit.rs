@@ -1,0 +1,29 @@
+//! Limits how fast the master reads one board's messages.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const BYTES_PER_SECOND: u32 = 1024 * 1024;
+const PACKETS_PER_SECOND: u32 = 100;
+/// A quiet board may run this far ahead of those.
+const BURST: Duration = Duration::from_secs(2);
+
+/// The time up to which a board has used its rate. Beyond that it is read more slowly.
+pub struct RateLimiter(Instant);
+
+impl RateLimiter {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn count(&mut self, bytes: usize) {
+        let (second, bytes) = (Duration::from_secs(1), u32::try_from(bytes).unwrap_or(u32::MAX));
+        self.0 = self.0.max(Instant::now())
+            + (second * bytes / BYTES_PER_SECOND).max(second / PACKETS_PER_SECOND);
+    }
+
+    pub fn ready_at(&self) -> Instant {
+        self.0.checked_sub(BURST).unwrap_or(self.0)
+    }
+}

@@ -1,0 +1,53 @@
+//! What each board's link has carried since the master started, and how fast it may.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use drupe_wire::limits::SEGMENT_BYTES;
+use tokio::time::Instant;
+
+/// TLS, TCP and IPv4 headers, and half of an acknowledgement. The hub sees only what is inside them.
+const PACKET_BYTES: u64 = 100;
+const HANDSHAKE_BYTES: u64 = 3000;
+
+pub struct Traffic {
+    since: Instant,
+    bytes: AtomicU64,
+    connections: AtomicU64,
+}
+
+impl Traffic {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), bytes: 0.into(), connections: 0.into() }
+    }
+
+    pub fn connect(&self) {
+        self.connections.fetch_add(1, Ordering::Relaxed);
+        self.bytes.fetch_add(HANDSHAKE_BYTES, Ordering::Relaxed);
+    }
+
+    pub fn add(&self, bytes: usize) {
+        let bytes = bytes as u64;
+        self.bytes.fetch_add(
+            bytes + bytes.div_ceil(SEGMENT_BYTES.into()) * PACKET_BYTES,
+            Ordering::Relaxed,
+        );
+    }
+
+    pub fn summary(&self) -> String {
+        let (bytes, seconds) = (self.bytes.load(Ordering::Relaxed), self.since.elapsed().as_secs());
+        let connections = self.connections.load(Ordering::Relaxed);
+        let mut text = format!(
+            "About {} kB in {} min, without pulls; connections: {connections}",
+            bytes / 1000,
+            seconds / 60
+        );
+        // Over a shorter time, connecting would outweigh the rest.
+        if seconds >= 3600 {
+            text += &format!(
+                "; at that rate, {:.1} MB in 30 days",
+                bytes as f64 / seconds as f64 * 30.0 * 86_400.0 / 1e6
+            );
+        }
+        text
+    }
+}

@@ -1,0 +1,136 @@
+//! Starts the parts of a master that has the store, joins them up, and ends them all at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use drupe_core::cluster::{Cluster, Outcome};
+use drupe_core::enrol::CertificateAuthority;
+use drupe_core::store::Store;
+use drupe_model::Object;
+use drupe_storage::Storage;
+use drupe_wire::message::Down;
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+
+use super::{LocalMaster, memory};
+use crate::api::Api;
+use crate::api::releases::Releases;
+use crate::engine::EngineHandle;
+use crate::membership::Membership;
+use crate::mqtt::{MqttServer, bridge};
+use crate::pki::{Authority, Pki};
+use crate::watch_cache::WatchCache;
+use crate::{api, engine, provisioner};
+
+/// For the commit that is under way, and for the store's file to be closed.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Loaded {
+    pub storage: Arc<Storage>,
+    pub pki: Arc<Pki>,
+    cluster: Cluster,
+}
+
+/// It blocks.
+pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyhow::Result<Loaded> {
+    let (authority, storage) = (Authority::load_or_create(&storage)?, Arc::new(storage));
+    let store = Store::new(storage.record_start()?, u64::from_le_bytes(drupe_wire::random()));
+    let mut cluster = Cluster::new(store, objects, engine::now());
+    cluster.set_runs(storage.runs());
+    cluster.set_trust(authority.trust_sha256(), engine::now());
+    let pki = Pki::new(storage.clone(), authority, local.member.hosts.clone(), local.kubeconfig())?;
+    Ok(Loaded { storage, pki: pki.into(), cluster })
+}
+
+/// Serves until the store fails or `end` completes. Then no connection is left open.
+pub async fn serve(
+    local: &LocalMaster,
+    Loaded { storage, pki, mut cluster }: Loaded,
+    membership: watch::Receiver<Membership>,
+    end: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    cluster.set_directory(membership.borrow().digest(), engine::now());
+    let (watch_cache, mqtt_server) =
+        (Arc::new(WatchCache::new(cluster.store.version())), Arc::new(MqttServer::default()));
+    let (engine, jobs) = engine::channel();
+    let api = Arc::new(Api {
+        engine: engine.clone(),
+        watch_cache: watch_cache.clone(),
+        mqtt_server: mqtt_server.clone(),
+        pki: pki.clone(),
+        storage: storage.clone(),
+        membership: membership.clone(),
+        quotas: Default::default(),
+        revocations: Arc::default(),
+        sessions: Default::default(),
+        releases: Releases::new(local.dir.join("releases")),
+        admin_copy_lock: Arc::default(),
+        plan_lock: Arc::default(),
+    });
+    let (api_listener, mqtt_listener) =
+        (local.api.try_clone()?, local.mqtt.as_ref().map(|it| it.try_clone()).transpose()?);
+
+    // Its tasks end with it, and its load cannot delay the renewal of a lease.
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    runtime.spawn(api::server::run(api_listener, api.clone()));
+    runtime.spawn(provisioner::run(Arc::new(provisioner::Provisioner {
+        dir: local.provisioners.clone(),
+        engine: engine.clone(),
+        watch_cache: api.watch_cache.clone(),
+        pki: pki.clone(),
+        membership: api.membership.clone(),
+    })));
+    if let Some(listener) = mqtt_listener {
+        runtime.spawn(mqtt_server.clone().serve(listener, pki.clone(), engine.clone()));
+    }
+    if let Some(broker) = local.broker.clone() {
+        runtime.spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()));
+    }
+    runtime.spawn(follow_membership(membership, engine.clone()));
+    runtime.spawn(memory::release_periodically(watch_cache.clone()));
+    runtime.spawn(ping_systemd_watchdog(engine));
+
+    let mut running = tokio::task::spawn_blocking(move || {
+        jobs.run(cluster, &storage, |outcome| publish(outcome, &api))
+    });
+    let outcome = tokio::select! {
+        ended = &mut running => {
+            runtime.shutdown_background();
+            return ended?.context("stopping, so that nothing is acknowledged and then lost; boards keep running");
+        }
+        outcome = end => outcome,
+    };
+    runtime.shutdown_background();
+    _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, running).await;
+    outcome
+}
+
+/// Tells watchers and boards about a commit that is now durable.
+fn publish(outcome: Outcome, api: &Api) {
+    api.revocations.publish(&outcome.changes);
+    api.watch_cache.publish(outcome.changes);
+    for (node, mut message) in outcome.messages {
+        if let Down::Assignment(offer) = &mut message {
+            offer.stamp = api.storage.stamp();
+        }
+        api.mqtt_server.send(&node, &message);
+    }
+    outcome.to_disconnect.iter().for_each(|node| api.mqtt_server.disconnect(node));
+}
+
+async fn follow_membership(mut membership: watch::Receiver<Membership>, engine: EngineHandle) {
+    while membership.changed().await.is_ok() {
+        let digest = membership.borrow_and_update().digest();
+        engine.update(move |cluster, now| cluster.set_directory(digest, now)).await;
+    }
+}
+
+/// Each word to systemd follows a round through the engine, so a stuck engine gets restarted.
+async fn ping_systemd_watchdog(engine: EngineHandle) {
+    while engine.call(|_, _| Ok(())).await.is_ok() {
+        _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog]);
+        let Some(interval) = sd_notify::watchdog_enabled() else { return };
+        tokio::time::sleep(interval / 3).await;
+    }
+}

@@ -1,0 +1,71 @@
+//! The flags of `drupe serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use drupe_storage::etcd;
+use drupe_wire::address::{Endpoint, is_host};
+
+use crate::kubeconfig::DEFAULT_DATA_DIR;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the store and admin.kubeconfig live. It is made if it is missing
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    pub(super) data_dir: PathBuf,
+    /// Where to serve HTTPS, for clients and for joining boards
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:6443", value_parser = bind_address)]
+    pub(super) api: SocketAddr,
+    /// Where to serve MQTT, for boards
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8883", value_parser = bind_address)]
+    pub(super) mqtt: SocketAddr,
+    /// The name or address at which boards reach this master. Repeat it for more
+    /// [default: this machine's addresses]
+    #[arg(long, value_name = "HOST", env = "DRUPE_ADVERTISE", value_delimiter = ',', value_parser = host)]
+    pub(super) advertise: Vec<String>,
+    /// Use this MQTT 5 broker, and serve no MQTT. `drupe broker` writes its settings
+    #[arg(long, value_name = "mqtts://HOST:PORT", value_parser = broker_url)]
+    pub(super) broker: Option<Endpoint>,
+    /// Holds the programs that start and stop the machines of node groups
+    #[arg(long, value_name = "DIR", default_value = "/etc/drupe/provisioners")]
+    pub(super) provisioner_dir: PathBuf,
+    /// How it logs to stderr
+    #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
+    pub(super) log_format: LogFormat,
+    #[command(flatten)]
+    pub(super) etcd: etcd::Options,
+    /// Where the other masters reach this one [default: as boards do]
+    #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
+    pub(super) peer_host: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+fn broker_url(text: &str) -> Result<Endpoint, &'static str> {
+    let form = "write mqtts://HOST:PORT; boards use only TLS";
+    let address = text.trim_end_matches('/').strip_prefix("mqtts://").ok_or(form)?;
+    address.parse().or_else(|_| format!("{address}:8883").parse()).or(Err(form))
+}
+
+fn bind_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let whole = match text.rsplit_once(':') {
+        None => format!("0.0.0.0:{text}"),
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        Some(_) => text.into(),
+    };
+    whole.parse().or(Err("write IP:PORT, as in 0.0.0.0:6443 or [::]:6443"))
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let host = text.trim_start_matches('[').trim_end_matches(']');
+    if is_host(host) {
+        Ok(host.into())
+    } else {
+        Err("write a DNS name or an IP address, with no port")
+    }
+}

@@ -1,0 +1,246 @@
+//! The latest changes, for watches and for the pages of a list. Each reader goes at its own pace, and costs no queue.
+//!
+//! The history is limited in bytes. The kind and namespace that has the most of it loses its oldest
+//! change first, and a reader is too late only if it has missed a change of its own kind and namespace.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound::{Excluded, Unbounded};
+
+use drupe_model::api::failure::Failure;
+use drupe_model::{Change, Kind, Object};
+use tokio::sync::watch;
+
+/// Besides the latest commit, which is kept whole so that no watch is too late for it.
+const MAX_BYTES: usize = 32 << 20;
+/// What [`WatchCache::trim`] leaves.
+const IDLE_BYTES: usize = 4 << 20;
+/// What a change costs besides its object.
+const CHANGE_BYTES: usize = 256;
+/// A reader holds up the next commit while it reads.
+const CHANGES_PER_READ: usize = 256;
+/// Namespaces come and go, so those with no change left are forgotten at this many.
+const MAX_SCOPES: usize = 20_000;
+
+/// A kind and a namespace.
+type Scope = (Kind, String);
+
+/// Says whether a reader cares about a kind and a namespace.
+pub trait Interest: Fn(Kind, &str) -> bool {}
+
+impl<F: Fn(Kind, &str) -> bool> Interest for F {}
+
+pub struct WatchCache(watch::Sender<History>);
+
+#[derive(Default)]
+struct History {
+    changes: BTreeMap<u64, Change>,
+    scopes: BTreeMap<Scope, ScopeHistory>,
+    /// The scopes that have changes, by their bytes.
+    by_size: BTreeSet<(usize, Scope)>,
+    bytes: usize,
+    /// Nothing is known of the changes up to this version.
+    start: u64,
+    /// The latest version that any scope has lost.
+    dropped: u64,
+    end: u64,
+}
+
+#[derive(Default)]
+struct ScopeHistory {
+    /// The version and the bytes of each change, from the oldest.
+    changes: VecDeque<(u64, usize)>,
+    bytes: usize,
+    /// The latest version that it has lost.
+    dropped: u64,
+}
+
+impl WatchCache {
+    pub fn new(version: u64) -> Self {
+        Self(watch::Sender::new(History { start: version, end: version, ..History::default() }))
+    }
+
+    /// Of the latest change.
+    pub fn version(&self) -> u64 {
+        self.0.borrow().end
+    }
+
+    pub fn publish(&self, changes: Vec<Change>) {
+        if changes.is_empty() {
+            return;
+        }
+        let sizes = Vec::from_iter(changes.iter().map(bytes_of));
+        self.0.send_modify(|history| {
+            history.trim(MAX_BYTES, history.end);
+            changes.into_iter().zip(sizes).for_each(|(change, bytes)| history.add(change, bytes));
+        });
+    }
+
+    /// Shortens the history to its resting size, but keeps the changes after `version`.
+    pub fn trim(&self, version: u64) {
+        self.0.send_if_modified(|history| history.trim(IDLE_BYTES, version));
+    }
+
+    /// Waits for changes of any kind that follow `version`.
+    pub async fn after(&self, version: u64) -> Result<Vec<Change>, Failure> {
+        let mut receiver = self.0.subscribe();
+        let history = receiver.wait_for(|history| history.end != version).await;
+        let history = history.expect("the sender is in self");
+        history.require(version, &|_, _: &str| true)?;
+        Ok(history.after(version).take(CHANGES_PER_READ).cloned().collect())
+    }
+
+    /// Waits for the next change of interest after `version`, and moves `version` to it.
+    ///
+    /// It gives one at a time, so that a reader that stalls keeps no old objects in memory.
+    pub async fn next(
+        &self,
+        version: &mut u64,
+        interest: impl Interest,
+    ) -> Result<Change, Failure> {
+        let mut receiver = self.0.subscribe();
+        loop {
+            let history = receiver.wait_for(|history| history.end != *version).await;
+            let history = history.expect("the sender is in self");
+            history.require(*version, &interest)?;
+            let mut changes = history.after(*version);
+            for change in changes.by_ref().take(CHANGES_PER_READ) {
+                *version = change.version;
+                if is_of_interest(change.object(), &interest) {
+                    return Ok(change.clone());
+                }
+            }
+            if changes.next().is_none() {
+                *version = history.end;
+            }
+        }
+    }
+
+    /// The objects of interest that have been replaced or deleted after `from` and up to `to`, as they were before.
+    pub fn replaced(
+        &self,
+        from: u64,
+        to: u64,
+        interest: impl Interest,
+    ) -> Result<Vec<Object>, Failure> {
+        let history = self.0.borrow();
+        history.require(from, &interest)?;
+        let changes = history.after(from).take_while(|change| change.version <= to);
+        let objects = changes.filter_map(|change| change.old.as_ref());
+        Ok(objects.filter(|object| is_of_interest(object, &interest)).cloned().collect())
+    }
+
+    /// Completes when a change of interest after `version` has left the history.
+    pub async fn expiry(&self, version: u64, interest: impl Interest) {
+        _ = self.0.subscribe().wait_for(|history| history.has_lost(version, &interest)).await;
+    }
+}
+
+pub fn too_old(version: u64) -> Failure {
+    Failure::new(410, format!("too old resource version: {version}; list again"))
+}
+
+fn is_of_interest(object: &Object, interest: &impl Interest) -> bool {
+    interest(object.kind(), &object.metadata().namespace)
+}
+
+/// Only the old side counts. The new one is in the store, or is the old side of a later change.
+fn bytes_of(change: &Change) -> usize {
+    let json = change.old.as_ref().and_then(|old| serde_json::to_vec(old).ok());
+    CHANGE_BYTES + json.map_or(0, |json| json.len())
+}
+
+impl History {
+    fn after(&self, version: u64) -> impl Iterator<Item = &Change> + use<'_> {
+        self.changes.range((Excluded(version), Unbounded)).map(|(_, change)| change)
+    }
+
+    fn has_lost(&self, version: u64, interest: &impl Interest) -> bool {
+        let mut scopes = self.scopes.iter();
+        !(self.start..=self.end).contains(&version)
+            || version < self.dropped
+                && scopes.any(|((kind, namespace), entry)| {
+                    version < entry.dropped && interest(*kind, namespace)
+                })
+    }
+
+    fn require(&self, version: u64, interest: &impl Interest) -> Result<(), Failure> {
+        if self.has_lost(version, interest) { Err(too_old(version)) } else { Ok(()) }
+    }
+
+    fn add(&mut self, change: Change, bytes: usize) {
+        let object = change.object();
+        let scope = (object.kind(), object.metadata().namespace.clone());
+        let entry = self.scopes.entry(scope.clone()).or_default();
+        let mut rank = (entry.bytes, scope);
+        self.by_size.remove(&rank);
+        entry.changes.push_back((change.version, bytes));
+        entry.bytes += bytes;
+        rank.0 = entry.bytes;
+        self.by_size.insert(rank);
+        self.bytes += bytes;
+        self.end = change.version;
+        self.changes.insert(change.version, change);
+    }
+
+    /// Drops no change after `version`, and none of a smaller scope in its place. Says whether it dropped any.
+    fn trim(&mut self, max_bytes: usize, version: u64) -> bool {
+        let before = self.bytes;
+        while self.bytes > max_bytes
+            && let Some(entry) =
+                self.by_size.last().and_then(|(_, scope)| self.scopes.get_mut(scope))
+            && let Some((oldest, bytes)) =
+                entry.changes.pop_front_if(|(oldest, _)| *oldest <= version)
+            && let Some((_, scope)) = self.by_size.pop_last()
+        {
+            (entry.bytes, entry.dropped) = (entry.bytes - bytes, oldest);
+            if entry.changes.len() < entry.changes.capacity() / 4 {
+                entry.changes.shrink_to_fit();
+            }
+            if entry.bytes > 0 {
+                self.by_size.insert((entry.bytes, scope));
+            }
+            self.bytes -= bytes;
+            self.dropped = self.dropped.max(oldest);
+            self.changes.remove(&oldest);
+        }
+        if self.scopes.len() - self.by_size.len() > MAX_SCOPES {
+            self.scopes.retain(|_, entry| entry.bytes > 0);
+            self.start = self.dropped;
+        }
+        self.bytes < before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drupe_model::ConfigMap;
+
+    use super::*;
+
+    fn edit(watch_cache: &WatchCache, namespace: &str, bytes: usize) {
+        let mut map = ConfigMap::default();
+        map.metadata.namespace = namespace.into();
+        map.data.insert("key".into(), "x".repeat(bytes));
+        watch_cache.publish(vec![Change {
+            version: watch_cache.version() + 1,
+            old: Some(map.into()),
+            new: None,
+        }]);
+    }
+
+    #[tokio::test]
+    async fn a_busy_namespace_loses_only_its_own_history() {
+        let watch_cache = WatchCache::new(10);
+        edit(&watch_cache, "quiet", 10);
+        (0..12).for_each(|_| edit(&watch_cache, "busy", 500_000));
+        let first_of = async |wanted: &str| {
+            let change = watch_cache.next(&mut 10, |_, namespace: &str| namespace == wanted).await;
+            change.map(|change| change.version).map_err(|failure| failure.code)
+        };
+        watch_cache.trim(11);
+        assert_eq!([first_of("quiet").await, first_of("busy").await], [Ok(11), Ok(12)]);
+        watch_cache.trim(watch_cache.version());
+        assert_eq!([first_of("quiet").await, first_of("busy").await], [Ok(11), Err(410)]);
+        assert!(watch_cache.0.borrow().bytes <= IDLE_BYTES);
+    }
+}

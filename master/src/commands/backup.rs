@@ -1,0 +1,85 @@
+//! `drupe backup`, `drupe restore` and `drupe migrate`.
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use drupe_model::api::authority::BACKUP_PATH;
+use drupe_model::api::backup::{Backup, MAGIC};
+use drupe_server::kubeconfig::DEFAULT_DATA_DIR;
+use drupe_server::local;
+use drupe_server::local::EtcdOptions;
+use http_body_util::BodyExt;
+use hyper::Method;
+
+use crate::client::Client;
+use crate::output::{print_line, print_note};
+
+#[derive(clap::Args)]
+pub struct Save {
+    /// Only you can read it. An earlier one is replaced once the new one is whole
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// From `drupe backup`
+    file: PathBuf,
+    /// It must have no store yet
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    etcd: EtcdOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// That of a master that has been stopped
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    #[command(flatten)]
+    etcd: EtcdOptions,
+}
+
+pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()> {
+    let bytes =
+        client.open(Method::GET, BACKUP_PATH, "*/*", None).await?.collect().await?.to_bytes();
+    let count = Backup::unseal(&bytes).context("the master's answer is no backup")?.objects.len();
+    let write = || {
+        let path = std::path::absolute(&file)?;
+        ensure!(path.is_file() || !path.exists(), "it is no plain file");
+        let mut start = Vec::new();
+        if path.exists() {
+            std::fs::File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+        }
+        ensure!(
+            start.is_empty() || start == MAGIC.as_bytes(),
+            "it exists, and is no backup\n  choose another name"
+        );
+        let mut partial =
+            tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+        partial.write_all(&bytes)?;
+        partial.as_file().sync_all()?;
+        anyhow::Ok(partial.persist(path)?)
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))?;
+    print_note("It holds the CA's key and every Secret, so keep it as you would a password.");
+    Ok(print_line(&format!("{count} objects saved in {}", file.display()))?)
+}
+
+pub async fn restore(Restore { file, data_dir, etcd }: Restore) -> anyhow::Result<()> {
+    let (count, place) = local::restore(&file, &data_dir, &etcd).await?;
+    print_note(
+        "Start `drupe serve` on it, with the --advertise that the boards know. `drupe get nodes` then shows which wait for you.",
+    );
+    Ok(print_line(&format!("{count} objects restored in {place}"))?)
+}
+
+pub async fn migrate(Migrate { data_dir, etcd }: Migrate) -> anyhow::Result<()> {
+    let (count, moved) = local::migrate(&data_dir, &etcd).await?;
+    print_note(&format!(
+        "Start `drupe serve` with the same flags. {} still holds every Secret; remove it once all is well.",
+        moved.display()
+    ));
+    Ok(print_line(&format!("{count} objects moved to etcd"))?)
+}

@@ -1,0 +1,113 @@
+//! `drupe cordon`, `uncordon` and `drain`.
+
+use anyhow::ensure;
+use drupe_model::selector::LabelSelector;
+use drupe_model::{Key, Kind, Object, Pod, Typed};
+use hyper::Method;
+use serde_json::json;
+
+use super::{delete, node};
+use crate::client::{Client, is_not_found, path};
+use crate::output::{Meter, print_line, print_note};
+use crate::values;
+
+#[derive(clap::Args)]
+pub struct Nodes {
+    /// The nodes' names
+    #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = values::node)]
+    names: Vec<String>,
+    /// All nodes with these labels, as in site=barn
+    #[arg(short = 'l', long, conflicts_with = "names", value_parser = values::selector)]
+    selector: Option<LabelSelector>,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The pods of DaemonSets stay. `drupe plan --drain NODE` shows where the others would go."
+)]
+pub struct Options {
+    #[command(flatten)]
+    nodes: Nodes,
+    /// Also delete pods of no workload, which nothing will replace
+    #[arg(long)]
+    force: bool,
+    /// Also move pods that have an emptyDir, whose files are lost
+    #[arg(long)]
+    delete_emptydir_data: bool,
+    /// The seconds that a pod gets between SIGTERM and SIGKILL [default: its own]
+    #[arg(long, value_name = "SECONDS")]
+    grace_period: Option<u32>,
+    /// For those who know kubectl. It is always so here.
+    #[arg(long, hide = true)]
+    ignore_daemonsets: bool,
+}
+
+/// Returns the nodes' names.
+pub async fn cordon(
+    nodes: &Nodes,
+    unschedulable: bool,
+    client: &mut Client,
+) -> anyhow::Result<Vec<String>> {
+    let mut found = match &nodes.selector {
+        Some(labels) => {
+            client
+                .list(&Key::new(Kind::Node, "", ""), &[("labelSelector", &labels.to_string())])
+                .await?
+        }
+        None => Vec::new(),
+    };
+    for name in &nodes.names {
+        found.push(client.get(&Key::new(Kind::Node, "", name)).await?);
+    }
+    ensure!(
+        !found.is_empty(),
+        "no node has those labels\n  `drupe get nodes --show-labels` lists theirs"
+    );
+    for key in found.iter().map(Object::key) {
+        client.patch(&key, json!({ "spec": { "unschedulable": unschedulable } })).await?;
+        print_line(&format!("{key} {}", if unschedulable { "cordoned" } else { "uncordoned" }))?;
+    }
+    Ok(found.iter().map(|node| node.metadata().name.clone()).collect())
+}
+
+pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
+    let (nodes, mut pods) = (cordon(&options.nodes, true, &mut client).await?, Vec::new());
+    for name in &nodes {
+        pods.extend(node::pods(name, &mut client).await?);
+    }
+    pods.retain(|pod| {
+        pod.metadata().controller().is_none_or(|owner| owner.kind != Kind::DaemonSet.name())
+    });
+    for pod in pods.iter().filter_map(Pod::of).filter(|pod| pod.is_active()) {
+        let name = format!("pod/{} in {}", pod.metadata.name, pod.metadata.namespace);
+        ensure!(
+            options.force || pod.metadata.controller().is_some(),
+            "{name} has no workload to replace it, so nothing is evicted\n  add --force to delete it"
+        );
+        ensure!(
+            options.delete_emptydir_data
+                || pod.spec.volumes.iter().all(|volume| volume.empty_dir.is_none()),
+            "{name} has an emptyDir, so nothing is evicted\n  add --delete-emptydir-data to lose its files"
+        );
+        if let Some(claim) = pod.spec.claims().next() {
+            print_note(&format!("warning: the data of the claim {claim} stays on the board"));
+        }
+    }
+    let eviction = json!({ "deleteOptions": { "gracePeriodSeconds": options.grace_period.map(|seconds| seconds.max(1)) } });
+    for pod in &pods {
+        match client
+            .send(Method::POST, &(path(&pod.key(), &[]) + "/eviction"), Some(&eviction))
+            .await
+        {
+            Err(error) if !is_not_found(&error) => return Err(error),
+            _ => print_line(&format!("{} evicted", pod.key()))?,
+        }
+    }
+    let mut meter = Meter::new("Waiting for the pods to stop".into(), pods.len() as u64);
+    for (pod, done) in pods.iter().zip(0..) {
+        meter.show(done);
+        delete::wait_until_gone(pod, &mut client).await?;
+    }
+    drop(meter);
+    Ok(nodes.iter().try_for_each(|name| print_line(&format!("node/{name} drained")))?)
+}

@@ -1,0 +1,194 @@
+//! The commands of `drupe`. Each module has the flags and the code of one command, or of a few
+//! related ones.
+
+mod apply;
+mod backup;
+mod broker;
+mod ca;
+mod convert;
+mod dashboard;
+mod delete;
+mod describe;
+mod drain;
+mod exec;
+mod get;
+mod grant;
+mod image;
+mod label;
+mod logs;
+mod node;
+mod plan;
+mod port_forward;
+mod release;
+mod rollout;
+mod scale;
+mod settings;
+mod status;
+mod taint;
+mod token;
+mod top;
+mod upgrade;
+mod user;
+mod why;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use drupe_server::serve;
+
+use crate::client::Client;
+use crate::values;
+
+/// Runs containers on a fleet of small boards, placed by what each board has.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+A first fleet:
+  drupe serve                 on the master
+  drupe token create          prints the line to run on each board
+  drupe apply -f app.yaml     places and starts the workload
+  drupe dashboard             shows the fleet in a browser"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to reach the master [default: KUBECONFIG, /var/lib/drupe/admin.kubeconfig, ~/.kube/config]
+    #[arg(long, value_name = "FILE", global = true, help_heading = "Client options")]
+    kubeconfig: Option<PathBuf>,
+    /// The namespace to work in [default: the kubeconfig's, or default]
+    #[arg(short, long, global = true, help_heading = "Client options", value_parser = values::namespace)]
+    namespace: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the master. The first start makes its CA and admin.kubeconfig
+    Serve(serve::Options),
+    /// Make, list and revoke the tokens with which boards join
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Create or update what is in manifests, Compose files, fleet units or Marathon apps. If one is bad, none is applied
+    Apply(apply::Options),
+    /// Show what would start, move or stay pending, and change nothing
+    Plan(plan::Options),
+    /// Say why a pod is where it is, or what would make it fit
+    Why(why::Options),
+    /// Check files with no master, and print them as Kubernetes manifests
+    Convert(convert::Options),
+    /// Say what is wrong with the fleet
+    Status(status::Options),
+    /// Print a link that signs a browser in to the web page
+    Dashboard(dashboard::Options),
+    /// List objects
+    Get(get::Options),
+    /// Show objects in detail, with their events
+    Describe(describe::Options),
+    /// Delete objects, and all that belongs to them
+    Delete(delete::Options),
+    /// Set or remove labels. On a node, they overrule what the board says
+    Label(label::Options),
+    /// Print a pod's output
+    Logs(logs::Options),
+    /// Run a command in a pod
+    Exec(exec::Options),
+    /// Reach a pod's port from this machine, through its board's link
+    PortForward(port_forward::Options),
+    /// Show the processor and memory that nodes or pods use now
+    Top(top::Options),
+    /// Set a Deployment's number of pods, or a node group's of machines
+    Scale(scale::Options),
+    /// Follow, undo, restart, pause or resume a rollout
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Add or remove a node's taints
+    Taint(taint::Options),
+    /// Keep new pods off nodes
+    Cordon(drain::Nodes),
+    /// Let new pods onto nodes again
+    Uncordon(drain::Nodes),
+    /// Cordon nodes, and move their pods elsewhere
+    Drain(drain::Options),
+    /// Change a node's role, collection or keep-alive; accept, reboot or look into its board
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Add users and service accounts, and make and revoke their credentials
+    #[command(subcommand)]
+    User(user::Command),
+    /// Give a user or a service account a role, or take it away
+    Grant(grant::Options),
+    /// Show or change the cluster's settings
+    Settings(settings::Options),
+    /// Save all that a running master has stored
+    Backup(backup::Save),
+    /// Make a master's data folder from a backup
+    Restore(backup::Restore),
+    /// Move a single master's store to etcd, so that more masters can join
+    Migrate(backup::Migrate),
+    /// Write Mosquitto's settings, certificates and access rules, for `serve --broker`
+    Broker(broker::Options),
+    /// Replace the fleet's CA, with no restart
+    #[command(subcommand)]
+    Ca(ca::Command),
+    /// Replace the boards' agent or operating system
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Make the fleet's release key, and sign agents with it
+    #[command(subcommand)]
+    Release(release::Command),
+    /// Prepare SD card images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Print a shell's completions, as for `source <(drupe completion bash)`
+    Completion {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
+}
+
+pub async fn run(cli: Cli) -> anyhow::Result<()> {
+    let client = || Client::new(cli.kubeconfig.clone(), cli.namespace.clone());
+    match cli.command {
+        Command::Serve(options) => serve::run(options).await,
+        Command::Token(command) => token::run(command, client()?).await,
+        Command::Apply(options) => apply::run(options, client).await,
+        Command::Plan(options) => plan::run(options, cli.namespace.as_deref(), client).await,
+        Command::Why(options) => why::run(options, client()?).await,
+        Command::Convert(options) => convert::run(options, cli.namespace.as_deref()),
+        Command::Node(command) => node::run(command, client()?).await,
+        Command::User(command) => user::run(command, client()?).await,
+        Command::Grant(options) => grant::run(options, client()?).await,
+        Command::Settings(options) => settings::run(options, client()?).await,
+        Command::Status(options) => status::run(options, client()?).await,
+        Command::Dashboard(options) => dashboard::run(options, client).await,
+        Command::Completion { shell } => {
+            // The generator would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "drupe", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+        Command::Get(options) => get::run(options, client()?).await,
+        Command::Describe(options) => describe::run(options, client()?).await,
+        Command::Delete(options) => delete::run(options, client()?).await,
+        Command::Label(options) => label::run(options, client()?).await,
+        Command::Logs(options) => logs::run(options, client()?).await,
+        Command::Exec(options) => exec::run(options, client()?).await,
+        Command::PortForward(options) => port_forward::run(options, client()?).await,
+        Command::Top(options) => top::run(options, client()?).await,
+        Command::Scale(options) => scale::run(options, client()?).await,
+        Command::Rollout(command) => rollout::run(command, client()?).await,
+        Command::Taint(options) => taint::run(options, client()?).await,
+        Command::Cordon(nodes) => drain::cordon(&nodes, true, &mut client()?).await.map(drop),
+        Command::Uncordon(nodes) => drain::cordon(&nodes, false, &mut client()?).await.map(drop),
+        Command::Drain(options) => drain::run(options, client()?).await,
+        Command::Backup(options) => backup::save(options, client()?).await,
+        Command::Restore(options) => backup::restore(options).await,
+        Command::Migrate(options) => backup::migrate(options).await,
+        Command::Broker(options) => broker::run(options, client()?).await,
+        Command::Ca(command) => ca::run(command, client()?).await,
+        Command::Upgrade(command) => upgrade::run(command, client()?).await,
+        Command::Release(command) => release::run(command),
+        Command::Image(command) => image::run(command, client).await,
+    }
+}

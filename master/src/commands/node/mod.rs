@@ -1,0 +1,188 @@
+//! `drupe node`.
+
+mod support;
+
+use std::collections::BTreeSet;
+
+use drupe_model::node::{COLLECTION_LABEL, KEEP_ALIVE_ANNOTATION, MANAGER_LABEL, PUBLIC_LABEL};
+use drupe_model::{Key, Kind, Node, Object, Pod, Typed, collection};
+use hyper::Method;
+use serde_json::{Value, json};
+
+use crate::client::{Client, path, with_query};
+use crate::output::print_line;
+use crate::values;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Change a node's role, and move the pods that no longer belong there
+    Role {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// Its new role
+        role: Role,
+    },
+    /// Put a node in a collection, and move the pods that no longer belong there
+    Collection {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// A path such as /shared/site-a
+        #[arg(value_parser = values::collection_path)]
+        path: String,
+    },
+    /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
+    KeepAlive {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// From 5 to 3600, or 0 for the board's own setting
+        seconds: u16,
+    },
+    /// Reboot a board. Its pods are not moved first; `drupe drain` does that
+    Reboot {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+    },
+    /// Print the latest lines of the agent's own log
+    Logs {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+    },
+    /// Save a board's state and logs as one text file, with no secrets in it
+    Bundle {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// Where to write it [default: NODE-support.txt]
+        #[arg(long = "output-file", value_name = "FILE")]
+        output: Option<std::path::PathBuf>,
+    },
+    /// Let a new board replace a node's old one, or a restored master overrule a board
+    Accept {
+        /// The nodes' names
+        #[arg(value_name = "NODE", required_unless_present = "all_ahead", value_parser = values::node)]
+        nodes: Vec<String>,
+        /// Every node that is AheadOfMaster
+        #[arg(long)]
+        all_ahead: bool,
+        /// Which board, if several ask to replace the node. Each one's log has its key
+        #[arg(long, default_value = "", hide_default_value = true, conflicts_with = "all_ahead")]
+        key: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Role {
+    /// Tainted, so that ordinary work stays off it
+    #[value(aliases = ["manager", "control-plane"])]
+    Master,
+    /// Takes the work that names no role
+    #[value(alias = "*")]
+    Private,
+    /// Has public_ip=true, and takes only work with the role slave_public
+    #[value(alias = "slave_public")]
+    Public,
+}
+
+impl Role {
+    pub fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Master => Some(MANAGER_LABEL),
+            Self::Private => None,
+            Self::Public => Some(PUBLIC_LABEL),
+        }
+    }
+}
+
+pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
+    let (node, labels, outcome): (_, Value, _) = match command {
+        Command::Accept { nodes, all_ahead, key } => {
+            return accept(nodes, all_ahead, &key, client).await;
+        }
+        Command::Reboot { node } => {
+            return support::reboot(&client.key(Kind::Node, &node), client).await;
+        }
+        Command::Logs { node } => {
+            return support::logs(&client.key(Kind::Node, &node), client).await;
+        }
+        Command::Bundle { node, output } => {
+            return support::bundle(&client.key(Kind::Node, &node), output, client).await;
+        }
+        Command::KeepAlive { node, seconds } => {
+            let (key, value) =
+                (client.key(Kind::Node, &node), (seconds > 0).then(|| seconds.to_string()));
+            client
+                .patch(
+                    &key,
+                    json!({ "metadata": { "annotations": { KEEP_ALIVE_ANNOTATION: value } } }),
+                )
+                .await?;
+            return Ok(print_line(&format!("{key} configured"))?);
+        }
+        Command::Role { node, role } => {
+            let labels = [MANAGER_LABEL, PUBLIC_LABEL]
+                .map(|key| (key, (role.label() == Some(key)).then_some("")));
+            (node, labels.into_iter().collect(), format!("has the role {role:?}").to_lowercase())
+        }
+        Command::Collection { node, path } => (
+            node,
+            json!({ COLLECTION_LABEL: collection::label_value(&path) }),
+            format!("is in {path}"),
+        ),
+    };
+    let (key, before) = (client.key(Kind::Node, &node), active_pods(&node, &mut client).await?);
+    client
+        .send(Method::PATCH, &path(&key, &[]), Some(&json!({ "metadata": { "labels": labels } })))
+        .await?;
+    print_line(&format!("{key} {outcome}"))?;
+    for pod in before.difference(&active_pods(&node, &mut client).await?) {
+        print_line(&format!("{pod} in {} is evicted", pod.namespace))?;
+    }
+    Ok(())
+}
+
+async fn accept(
+    mut names: Vec<String>,
+    all_ahead: bool,
+    board: &str,
+    mut client: Client,
+) -> anyhow::Result<()> {
+    if all_ahead {
+        let nodes = client.list(&client.key(Kind::Node, ""), &[]).await?;
+        names.extend(
+            nodes
+                .iter()
+                .filter_map(Node::of)
+                .filter(|node| node.is_ahead())
+                .map(|node| node.metadata.name.clone()),
+        );
+    }
+    anyhow::ensure!(!names.is_empty(), "no node is ahead of the master");
+    for name in names {
+        let key = client.key(Kind::Node, &name);
+        client
+            .send(Method::POST, &with_query(path(&key, &[]) + "/accept", &[("key", board)]), None)
+            .await?;
+        print_line(&format!("{key} accepted"))?;
+    }
+    Ok(())
+}
+
+pub async fn pods(node: &str, client: &mut Client) -> anyhow::Result<Vec<Object>> {
+    let on_node = format!("spec.nodeName={node}");
+    client.list(&Key::new(Kind::Pod, "", ""), &[("fieldSelector", &on_node)]).await
+}
+
+async fn active_pods(node: &str, client: &mut Client) -> anyhow::Result<BTreeSet<Key>> {
+    let pods = pods(node, client).await?;
+    Ok(pods
+        .iter()
+        .filter_map(Pod::of)
+        .filter(|pod| pod.is_active())
+        .map(|pod| pod.metadata.key(Kind::Pod))
+        .collect())
+}

@@ -1,0 +1,33 @@
+//! Reads the name and the version off a RAUC bundle. Only the board judges its signature.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use drupe_model::upgrade::ReleaseFile;
+use drupe_wire::upgrade::{MAX_FILE_BYTES, sha256_of};
+
+use super::Artifact;
+
+/// RAUC's own limit. In the verity format, the signature ends the file and has the manifest in it as text.
+const SIGNATURE_BYTES: u64 = 64 * 1024;
+
+pub fn read(path: &Path) -> anyhow::Result<Artifact> {
+    let file = File::open(path)?;
+    let bytes = file.metadata()?.len();
+    ensure!(bytes <= MAX_FILE_BYTES, "it is over {} GiB", MAX_FILE_BYTES >> 30);
+    let mut tail = vec![0; usize::try_from(bytes.min(SIGNATURE_BYTES))?];
+    file.read_exact_at(&mut tail, bytes.saturating_sub(SIGNATURE_BYTES))?;
+    let tail = String::from_utf8_lossy(&tail);
+    let section = tail.rsplit_once("[update]\n").map_or("", |(_, rest)| rest);
+    let value = |key: &str| {
+        let mut lines = section.lines().take_while(|line| !line.starts_with('['));
+        lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).map(String::from)
+    };
+    let (platform, version) = value("compatible").zip(value("version")).context(
+        "it is no RAUC bundle in the verity format, with a version\n  name the .raucb file that `make image` builds",
+    )?;
+    let file = ReleaseFile { platform, sha256: sha256_of(file)?, bytes, signature: String::new() };
+    Ok(Artifact { version, file, path: path.into(), offset: 0 })
+}

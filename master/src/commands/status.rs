@@ -1,0 +1,211 @@
+//! `drupe status`: what is wrong with the fleet, in one screen.
+
+use std::collections::BTreeMap;
+
+use drupe_model::api::failure::Failure;
+use drupe_model::api::progress::Progress;
+use drupe_model::node::AHEAD;
+use drupe_model::summary::pod_status;
+use drupe_model::{Key, Kind, Node, Object, Pod, Typed, Upgrade};
+use hyper::Method;
+use serde::Serialize;
+
+use crate::client::{Client, is_not_found, path};
+use crate::output;
+use crate::output::{Json, print_line};
+
+/// Each takes two lines. `-o json` has them all.
+const PROBLEMS_SHOWN: usize = 9;
+const NAMES_SHOWN: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print every problem, with all that have it
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Json>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    nodes: usize,
+    nodes_ready: usize,
+    pods: usize,
+    pods_ready: usize,
+    /// The gravest first.
+    problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    /// For programs. A condition or a pod's status stands for itself.
+    reason: String,
+    kind: &'static str,
+    what: String,
+    names: Vec<String>,
+    /// The command that says more, or mends it, for the first of them.
+    next: String,
+}
+
+/// By their rank, reason, kind and wording.
+#[derive(Default)]
+struct Problems(BTreeMap<(u8, String, Kind, String), Problem>);
+
+impl Problems {
+    fn add(&mut self, rank: u8, [reason, what]: [&str; 2], key: &Key, verb: &str) {
+        let (kind, own) =
+            (key.kind.name(), format!("{}/{}", key.kind.name().to_lowercase(), key.name));
+        let (name, next) = match (key.kind, &*key.namespace) {
+            (Kind::Node, _) => (key.name.clone(), format!("drupe {verb} {}", key.name)),
+            (_, "") => (key.name.clone(), format!("drupe {verb} {own}")),
+            (_, space) => {
+                (format!("{space}/{}", key.name), format!("drupe {verb} {own} -n {space}"))
+            }
+        };
+        let blank =
+            Problem { reason: reason.into(), kind, what: what.into(), names: Vec::new(), next };
+        self.0
+            .entry((rank, reason.into(), key.kind, what.into()))
+            .or_insert(blank)
+            .names
+            .push(name);
+    }
+
+    fn note_node(&mut self, node: &Node) {
+        let mut add = |rank, words: [&str; 2], verb| {
+            self.add(rank, words, &node.metadata.key(Kind::Node), verb)
+        };
+        if node.is_ahead() {
+            add(0, [AHEAD, "Boards that know more than the master"], "describe node");
+        } else if !node.is_connected() {
+            add(0, ["Offline", "Boards that are offline"], "describe node");
+        } else if !node.is_ready() {
+            add(0, ["RuntimeUnavailable", "Boards whose runtime does not answer"], "node logs");
+        } else {
+            node.faults()
+                .for_each(|it| add(4, [it, &format!("Boards with {it}")], "describe node"));
+        }
+        if !node.status.identity.replacement_keys.is_empty() {
+            add(2, ["Replacement", "Boards that a new one asks to replace"], "node accept");
+        }
+        if node.spec.unschedulable {
+            add(5, ["Cordoned", "Boards that are cordoned"], "uncordon");
+        }
+    }
+
+    /// One on a board that is down is told of with that board.
+    fn note_pod(&mut self, pod: &Pod, is_up: impl Fn(&str) -> bool) {
+        let mut add = |rank, words: [&str; 2], verb: &str| {
+            self.add(rank, words, &pod.metadata.key(Kind::Pod), verb)
+        };
+        let Some(node) = pod.node() else {
+            return add(2, ["Unplaced", "Pods that fit on no board"], "why");
+        };
+        let lacks = &pod.status.rollout.lacks;
+        if !lacks.is_empty() {
+            add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
+        }
+        match &*pod_status(pod) {
+            _ if !is_up(node) || pod.works() => {}
+            "Completed" => {}
+            "Running" => add(3, ["NotReady", "Pods that run, but are not ready"], "describe"),
+            status @ "CrashLoopBackOff" => {
+                let waiting =
+                    pod.status.container_statuses.iter().find(|it| it.state.waiting.is_some());
+                let container = waiting.map(|it| format!(" -c {}", it.name)).unwrap_or_default();
+                add(3, [status, "Pods that keep crashing"], &format!("logs --previous{container}"));
+            }
+            status => add(3, [status, &format!("Pods with the status {status}")], "describe"),
+        }
+    }
+}
+
+/// Nothing, if the user may not see the kind.
+async fn all(kind: Kind, client: &mut Client) -> anyhow::Result<Vec<Object>> {
+    match client.list(&Key::new(kind, "", ""), &[]).await {
+        Err(error)
+            if kind != Kind::Node
+                && error.downcast_ref::<Failure>().is_some_and(|it| it.code == 403) =>
+        {
+            Ok(Vec::new())
+        }
+        listed => listed,
+    }
+}
+
+async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
+    let (mut problems, nodes) = (Problems::default(), all(Kind::Node, client).await?);
+    let nodes =
+        BTreeMap::from_iter(nodes.iter().filter_map(Node::of).map(|it| (&*it.metadata.name, it)));
+    nodes.values().for_each(|node| problems.note_node(node));
+    let pods = all(Kind::Pod, client).await?;
+    let pods =
+        Vec::from_iter(pods.iter().filter_map(Pod::of).filter(|pod| !pod.metadata.is_deleted()));
+    for pod in &pods {
+        problems.note_pod(pod, |name| nodes.get(name).is_some_and(|node| node.is_ready()));
+    }
+    for upgrade in all(Kind::Upgrade, client).await?.iter().filter_map(Upgrade::of) {
+        if upgrade.status.failed > 0 || upgrade.spec.paused && upgrade.status.pending > 0 {
+            let key = upgrade.metadata.key(Kind::Upgrade);
+            problems.add(
+                1,
+                ["Halted", "Upgrades that are halted or paused"],
+                &key,
+                "rollout status",
+            );
+        }
+    }
+    for kind in [Kind::Deployment, Kind::DaemonSet] {
+        for workload in all(kind, client).await? {
+            let key = workload.key();
+            let progress: Progress =
+                match client.send(Method::GET, &(path(&key, &[]) + "/rollout"), None).await {
+                    Err(error) if is_not_found(&error) => continue,
+                    answer => serde_json::from_value(answer?)?,
+                };
+            let matches_none = kind == Kind::DaemonSet
+                && workload.availability().is_some_and(|[wanted, _]| wanted == 0);
+            if progress.is_halted && matches_none {
+                problems.add(2, ["Unplaced", "DaemonSets that match no board"], &key, "why");
+            } else if progress.is_halted {
+                let what = format!("{}s whose rollout is halted or paused", kind.name());
+                problems.add(1, ["Halted", &what], &key, "rollout status");
+            }
+        }
+    }
+    Ok(Status {
+        nodes: nodes.len(),
+        nodes_ready: nodes.values().filter(|node| node.is_ready()).count(),
+        pods: pods.iter().filter(|pod| !pod.is_finished()).count(),
+        pods_ready: pods.iter().filter(|pod| pod.ready_since().is_some()).count(),
+        problems: problems.0.into_values().collect(),
+    })
+}
+
+pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
+    let status = collect_status(&mut client).await?;
+    if options.output.is_some() {
+        return Ok(output::json(&status)?);
+    }
+    let Status { nodes, nodes_ready, pods, pods_ready, problems } = status;
+    let mut lines = vec![format!(
+        "{nodes_ready} of {nodes} boards and {pods_ready} of {pods} pods are ready.\n"
+    )];
+    for Problem { what, names, next, .. } in problems.iter().take(PROBLEMS_SHOWN) {
+        let (shown, rest) = names.split_at(names.len().min(NAMES_SHOWN));
+        let more =
+            if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        lines.push(format!("{what}: {}{more}\n  {next}", shown.join(", ")));
+    }
+    match problems.len() {
+        _ if nodes == 0 => {
+            lines.push("There are no boards yet. `drupe token create` lets one join.".into())
+        }
+        0 => lines.push("Nothing is wrong.".into()),
+        count if count > PROBLEMS_SHOWN => {
+            lines.push(format!("`-o json` has {} more.", count - PROBLEMS_SHOWN))
+        }
+        _ => {}
+    }
+    Ok(print_line(&lines.join("\n"))?)
+}

@@ -1,0 +1,173 @@
+//! `drupe user`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use drupe_model::meta::Metadata;
+use drupe_model::people::{CredentialSpec, GrantSpec, Role, subject_key};
+use drupe_model::summary::expires;
+use drupe_model::{Credential, Grant, Kind, Object, ServiceAccount, Typed, User, collection};
+use drupe_server::kubeconfig::Access;
+use drupe_wire::address::Endpoint;
+
+use super::grant;
+use crate::client::Client;
+use crate::output::{print_line, print_note};
+use crate::values;
+
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  drupe user add ada --role deployer -n shop
+  drupe user kubeconfig ada --output-file ada.kubeconfig
+  drupe user add shop/ci --role deployer          a service account
+  drupe user revoke ada")]
+pub enum Command {
+    /// Add a user, or a service account. `drupe delete` removes one, with its grants
+    Add {
+        /// A service account's is NAMESPACE/NAME
+        name: String,
+        /// Grant this role too, in the namespace of -n or else in the account's own
+        #[arg(long, value_parser = grant::role, default_value = "viewer")]
+        role: Role,
+        /// Where a deployer or an admin may schedule
+        #[arg(long, value_name = "PATH", value_parser = values::collection_path, default_value = collection::DEFAULT)]
+        collection: String,
+    },
+    /// Make a new credential, and print a kubeconfig that holds it
+    Kubeconfig {
+        /// A user, or NAMESPACE/NAME
+        name: String,
+        /// How long it lasts, as in 12h or 90d; 0 means for ever
+        #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
+        ttl: u32,
+        /// Write it to this new file, which only you can read
+        #[arg(long = "output-file", value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Where its holder reaches the master [default: where you do]
+        #[arg(long, value_name = "HOST:PORT")]
+        server: Option<Endpoint>,
+    },
+    /// End all of someone's credentials. `drupe delete credential` ends one
+    Revoke {
+        /// A user, or NAMESPACE/NAME
+        name: String,
+    },
+}
+
+pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
+    match command {
+        Command::Add { name, role, collection } => add(name, role, collection, &mut client).await,
+        Command::Kubeconfig { name, ttl, output, server } => {
+            kubeconfig(name, ttl, output, server, &mut client).await
+        }
+        Command::Revoke { name } => {
+            let theirs = format!("spec.subject={name}");
+            let credentials = client
+                .list(&client.key(Kind::Credential, ""), &[("fieldSelector", &theirs)])
+                .await?;
+            ensure!(
+                !credentials.is_empty(),
+                "{name} has no credential\n  `drupe get credentials` lists them"
+            );
+            for key in credentials.iter().map(Object::key) {
+                client.delete(&key).await?;
+                print_line(&format!("{key} of {name} revoked"))?;
+            }
+            Ok(())
+        }
+    }
+}
+
+async fn add(
+    subject: String,
+    role: Role,
+    collection: String,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    ensure!(
+        role <= Role::Admin,
+        "--role is viewer, deployer or admin\n  give the others with `drupe grant`"
+    );
+    ensure!(
+        role != Role::Viewer || collection == collection::DEFAULT,
+        "a viewer schedules nothing, in any collection\n  add --role deployer"
+    );
+    let key = subject_key(&subject);
+    let own = Some(&key.namespace).filter(|namespace| !namespace.is_empty());
+    let namespace = client
+        .chosen_namespace
+        .as_ref()
+        .or(own)
+        .map_or(client.namespace(), String::as_str)
+        .to_owned();
+    // So that a mistake in it leaves nothing half made.
+    client.get(&client.key(Kind::Namespace, &namespace)).await?;
+    let metadata = Metadata {
+        name: key.name.clone(),
+        namespace: key.namespace.clone(),
+        ..Metadata::default()
+    };
+    let object = if key.kind == Kind::User {
+        Object::from(User { metadata })
+    } else {
+        ServiceAccount { metadata }.into()
+    };
+    client.create(object).await?;
+    print_line(&format!("{key} created"))?;
+
+    let spec = GrantSpec { subject, role: Some(role), namespace, collection: String::new() };
+    grant::give(spec.clone(), client).await?;
+    if role != Role::Viewer {
+        grant::give(GrantSpec { role: Some(Role::Scheduler), collection, ..spec }, client).await?;
+    }
+    Ok(())
+}
+
+async fn kubeconfig(
+    subject: String,
+    ttl: u32,
+    output: Option<PathBuf>,
+    server: Option<Endpoint>,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    let output = output.map(std::path::absolute).transpose()?;
+    if let Some(path) = &output {
+        ensure!(
+            !path.exists(),
+            "{} exists\n  remove it, or choose another --output-file",
+            path.display()
+        );
+    }
+    let theirs = format!("spec.subject={subject}");
+    let grants = client.list(&client.key(Kind::Grant, ""), &[("fieldSelector", &theirs)]).await?;
+    let mut namespaces =
+        grants.iter().filter_map(Grant::of).map(|grant| grant.spec.namespace.clone());
+    let namespace = client.chosen_namespace.clone().or(namespaces.find(|name| !name.is_empty()));
+
+    let spec = CredentialSpec { subject: subject.clone(), ttl_seconds: (ttl > 0).then_some(ttl) };
+    let created = client.create(Credential { spec, ..Credential::default() }).await?;
+    let credential = Credential::of(&created).context("the master answered with another kind")?;
+    let access = Access {
+        server: server.unwrap_or_else(|| client.access.server.clone()),
+        user: subject,
+        token: credential.status.token.clone(),
+        namespace,
+        ..client.access.clone()
+    };
+    match &output {
+        None => print_line(access.text().trim_end())?,
+        Some(path) => {
+            if let Err(error) = access.write(path) {
+                client.delete(&created.key()).await?;
+                return Err(error.context(format!("cannot write {}", path.display())));
+            }
+        }
+    }
+    let (name, expiry) = (&credential.metadata.name, expires(credential.expiry()));
+    print_note(&format!(
+        "Made the credential {name}, for the master at {}. It expires: {expiry}.",
+        access.server
+    ));
+    Ok(())
+}

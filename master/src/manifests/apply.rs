@@ -1,0 +1,156 @@
+//! Sends manifests to the master, as `kubectl apply` does on the client side.
+
+use std::collections::BTreeSet;
+
+use drupe_model::api::failure::Failure;
+use drupe_model::meta::LAST_APPLIED;
+use drupe_model::{Key, Kind, Object, Problem, patch};
+use hyper::Method;
+use serde_json::{Value, json};
+
+use super::{Manifest, fail_if_any, stack};
+use crate::client::{Client, path};
+use crate::output::print_note;
+
+pub struct Step {
+    manifest: Manifest,
+    pub key: Key,
+    live: Option<Object>,
+}
+
+/// Has the master check every object before any is changed, and returns what each would become.
+pub async fn dry_run_all(
+    mut manifests: Vec<Manifest>,
+    client: &mut Client,
+) -> anyhow::Result<Vec<(Step, Object)>> {
+    let (mut checked, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    stack::prepare(&mut manifests, client).await?;
+    // What others need comes first, and the settings that judge workloads come before those.
+    manifests.sort_by_key(|manifest| {
+        let order = [
+            Kind::Namespace,
+            Kind::User,
+            Kind::ServiceAccount,
+            Kind::Settings,
+            Kind::Secret,
+            Kind::ConfigMap,
+            Kind::PersistentVolumeClaim,
+        ];
+        order.iter().position(|kind| *kind == manifest.object.kind()).unwrap_or(order.len())
+    });
+    for manifest in manifests {
+        let key = manifest.key(client)?;
+        if !seen.insert(key.clone()) {
+            errors.push(manifest.source.repeats(&key));
+        }
+        let step = Step { live: client.find(&key).await?, manifest, key };
+        let failure = match step.send(client, "All").await {
+            Ok(result) => {
+                // The file's own warnings have been shown.
+                if step.key.kind == Kind::Settings {
+                    client
+                        .warnings
+                        .iter()
+                        .for_each(|warning| print_note(&format!("warning: {warning}")));
+                }
+                checked.push((step, result));
+                continue;
+            }
+            Err(error) => error.downcast::<Failure>()?,
+        };
+        let home = Key::new(Kind::Namespace, "", &step.key.namespace);
+        let mut problems: Vec<_> =
+            failure.details.causes.iter().map(|c| Problem::new(&c.field, &c.message)).collect();
+        // What it lacks is made by an earlier object of the same files.
+        if failure.code == 404 && seen.iter().any(|key| failure == Failure::not_found(key)) {
+            let mut result = step.manifest.object.clone();
+            result.metadata_mut().namespace.clone_from(&step.key.namespace);
+            checked.push((step, result));
+            continue;
+        }
+        if failure == Failure::not_found(&home) {
+            let problem = Problem::new(
+                "metadata.namespace",
+                format!("is {}, which does not exist", home.name),
+            );
+            problems.push(problem.hint("add a Namespace of that name to the file"));
+        } else if problems.is_empty() {
+            problems.push(Problem::new("", format!("was refused: {failure}")));
+        }
+        errors.extend(problems.iter().map(|problem| step.manifest.source.locate(problem)));
+    }
+    fail_if_any(&errors)?;
+    Ok(checked)
+}
+
+impl Step {
+    pub async fn send(&self, client: &mut Client, dry_run: &str) -> anyhow::Result<Object> {
+        let wanted = self.wanted();
+        let (method, key, body) = match &self.live {
+            None => (Method::POST, Key { name: String::new(), ..self.key.clone() }, wanted),
+            Some(live) => {
+                let previous = live
+                    .metadata()
+                    .annotations
+                    .get(LAST_APPLIED)
+                    .and_then(|json| json.parse().ok());
+                let mut patch = patch::between(&previous.unwrap_or_default(), &wanted);
+                // The master filled this in for the old strategy, and the new one forbids it.
+                for (field, kind) in [("strategy", "Recreate"), ("updateStrategy", "OnDelete")] {
+                    if wanted["spec"][field]["type"] == kind {
+                        patch["spec"][field]["rollingUpdate"] = Value::Null;
+                    }
+                }
+                // What was once in stringData is kept in data.
+                for (name, _) in patch["stringData"]
+                    .as_object()
+                    .cloned()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(_, value)| value.is_null())
+                {
+                    patch["data"][&name] = wanted["data"][&name].clone();
+                }
+                (Method::PATCH, self.key.clone(), patch)
+            }
+        };
+        let result = client.send(method, &path(&key, &[("dryRun", dry_run)]), Some(&body)).await?;
+        Ok(Object::deserialize(key.kind, result)?)
+    }
+
+    /// The manifest, with a copy of itself in the annotation.
+    fn wanted(&self) -> Value {
+        let mut value = self.manifest.source.document.value.clone();
+        // A file that came from `get` holds what the master has set since.
+        for (parent, names) in [
+            ("", &["status"][..]),
+            ("/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp"]),
+        ] {
+            if let Some(Value::Object(fields)) = value.pointer_mut(parent) {
+                fields.retain(|name, _| !names.contains(&name.as_str()));
+            }
+        }
+        let mut annotations = self.manifest.object.metadata().annotations.clone();
+        annotations.remove(LAST_APPLIED);
+        value["metadata"]["annotations"] = json!(annotations);
+        if self.key.kind.is_namespaced() {
+            value["metadata"]["namespace"] = json!(self.key.namespace);
+        }
+        // Escaped as Go does it, so that kubectl finds the very text that it would write.
+        let copy = format!("{value}\n")
+            .replace('&', r"\u0026")
+            .replace('<', r"\u003c")
+            .replace('>', r"\u003e");
+        value["metadata"]["annotations"][LAST_APPLIED] = json!(copy);
+        value
+    }
+
+    pub fn verb(&self, result: &Object) -> &'static str {
+        let Some(live) = &self.live else { return "created" };
+        let (before, after) = (live.metadata(), result.metadata());
+        let same = live.has_spec_of(result)
+            && before.labels == after.labels
+            && before.annotations == after.annotations;
+        if same { "unchanged" } else { "configured" }
+    }
+}

@@ -1,0 +1,192 @@
+//! The files after `-f`, read and checked with no server.
+
+pub mod apply;
+mod local_files;
+pub mod stack;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use drupe_model::file::{Document, MAX_FILE_BYTES};
+use drupe_model::foreign::compose::{STACK_LABEL, Surroundings};
+use drupe_model::selector::LabelSelector;
+use drupe_model::{Key, Object, Problem, foreign};
+use serde_json::Value;
+
+use crate::client::Client;
+use crate::output::print_note;
+
+/// Of errors, and of warnings.
+const SHOWN: usize = 20;
+
+pub struct Manifest {
+    pub source: Source,
+    pub object: Object,
+    warnings: Vec<Problem>,
+}
+
+/// An object as it was written.
+pub struct Source {
+    file: String,
+    pub document: Document,
+}
+
+impl Source {
+    pub fn locate(&self, problem: &Problem) -> String {
+        self.document.note(problem).at(&self.file)
+    }
+
+    pub fn repeats(&self, key: &Key) -> String {
+        self.locate(&Problem::new("metadata.name", format!("defines {key} a second time")))
+    }
+}
+
+impl Manifest {
+    /// Changes it as if it had been written so.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) -> anyhow::Result<()> {
+        edit(&mut self.source.document.value);
+        let read = drupe_model::read(&self.source.document.value);
+        self.object = read.map_err(|problems| anyhow!(self.source.locate(&problems[0])))?.0;
+        Ok(())
+    }
+
+    /// Its own namespace, or else the client's.
+    pub fn key(&self, client: &Client) -> anyhow::Result<Key> {
+        let key = self.object.key();
+        if key.name.is_empty() {
+            bail!(self.source.locate(&Problem::new("metadata.name", "is required")));
+        }
+        match &client.chosen_namespace {
+            _ if key.namespace.is_empty() => Ok(client.key(key.kind, &key.name)),
+            Some(chosen) if *chosen != key.namespace => {
+                let cause = format!("is {}, but --namespace is {chosen}", key.namespace);
+                bail!(self.source.locate(
+                    &Problem::new("metadata.namespace", cause).hint("leave out one of them")
+                ))
+            }
+            _ => Ok(key),
+        }
+    }
+}
+
+pub fn warn(manifests: &[Manifest]) {
+    let mut warnings = manifests.iter().flat_map(|manifest| {
+        let converted =
+            manifest.source.document.warnings.iter().map(|note| note.at(&manifest.source.file));
+        converted.chain(manifest.warnings.iter().map(|problem| manifest.source.locate(problem)))
+    });
+    warnings.by_ref().take(SHOWN).for_each(|warning| print_note(&format!("warning: {warning}")));
+    if warnings.next().is_some() {
+        print_note("warning: and more");
+    }
+}
+
+/// Several errors as one, each on its own line.
+pub fn fail_if_any(errors: &[String]) -> anyhow::Result<()> {
+    let mut text = errors[..errors.len().min(SHOWN)].join("\nerror: ");
+    if errors.len() > SHOWN {
+        text += &format!("\nand {} more", errors.len() - SHOWN);
+    }
+    if errors.is_empty() { Ok(()) } else { Err(anyhow!(text)) }
+}
+
+/// Which boards a Compose stack goes to.
+#[derive(Default, clap::Args)]
+pub struct StackPlacement {
+    /// Run a Compose stack on the boards with these labels, as in site=barn [default: as before, or its x-drupe, or all]
+    #[arg(long, value_name = "SELECTOR", value_parser = crate::values::selector)]
+    node_selector: Option<LabelSelector>,
+    /// Take a Compose stack's selector away, so that it runs on every private board
+    #[arg(long, conflicts_with = "node_selector")]
+    pub all_boards: bool,
+}
+
+/// Each path is a file, a folder of files, or `-` for standard input.
+pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Manifest>> {
+    let environment = || {
+        std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+    };
+    let (mut manifests, mut errors) = (Vec::new(), Vec::new());
+    for path in paths.iter().map(|path| files(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
+        let (file, bytes) =
+            contents(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let name = path.file_name().and_then(|name| name.to_str());
+        let folder = Path::new(".").join(&path).with_file_name("");
+        let full = folder.canonicalize().unwrap_or_default();
+        let around = Surroundings {
+            folder: full.file_name().unwrap_or_default().to_string_lossy().into(),
+            environment: environment().collect(),
+            selector: boards
+                .node_selector
+                .clone()
+                .or(boards.all_boards.then(LabelSelector::default)),
+            read: &|path| local_files::read(&folder.join(path)),
+        };
+        let documents = foreign::read(name, &bytes, &around).unwrap_or_else(|notes| {
+            errors.extend(notes.iter().map(|note| note.at(&file)));
+            Vec::new()
+        });
+        for document in documents {
+            match drupe_model::read(&document.value) {
+                Ok((object, warnings)) => manifests.push(Manifest {
+                    source: Source { file: file.clone(), document },
+                    object,
+                    warnings,
+                }),
+                Err(problems) => {
+                    errors.extend(problems.iter().map(|problem| document.note(problem).at(&file)))
+                }
+            }
+        }
+    }
+    fail_if_any(&errors)?;
+    ensure!(!manifests.is_empty(), "found no object in {}", paths[0].display());
+    let has_stack =
+        manifests.iter().any(|it| it.object.metadata().labels.contains_key(STACK_LABEL));
+    ensure!(
+        has_stack || (boards.node_selector.is_none() && !boards.all_boards),
+        "--node-selector and --all-boards are for Compose files\n  give a manifest a nodeSelector of its own"
+    );
+    Ok(manifests)
+}
+
+fn files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries =
+        path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> =
+        entries.with_context(|| format!("cannot read {}", path.display()))?;
+    files.retain(|file| {
+        file.extension().is_some_and(|end| {
+            ["yaml", "yml", "json", "service"].iter().any(|e| end.eq_ignore_ascii_case(e))
+        })
+    });
+    // A template is applied by its instances, which are links to it.
+    files.retain(|file| !file.to_string_lossy().ends_with("@.service"));
+    files.sort();
+    Ok(files)
+}
+
+/// As in fleetctl, `web@1.service` is read from `web@.service` unless it has a file of its own.
+fn template_of(path: &Path) -> Option<PathBuf> {
+    let (prefix, _) = path.file_name()?.to_str()?.strip_suffix(".service")?.split_once('@')?;
+    Some(path.with_file_name(format!("{prefix}@.service")))
+        .filter(|template| !path.exists() && template.exists())
+}
+
+fn contents(path: &Path) -> std::io::Result<(String, Vec<u8>)> {
+    let (name, source): (_, Box<dyn Read>) = match path.to_str() {
+        Some("-") => ("stdin".into(), Box::new(std::io::stdin())),
+        _ => (
+            path.display().to_string(),
+            Box::new(std::fs::File::open(template_of(path).as_deref().unwrap_or(path))?),
+        ),
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok((name, bytes))
+}

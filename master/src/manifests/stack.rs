@@ -1,0 +1,213 @@
+//! The part of Compose that needs a disk or the master.
+
+use std::collections::BTreeSet;
+
+use drupe_model::foreign::compose::{ALIAS_ANNOTATION, OVERRIDDEN_ANNOTATION, STACK_LABEL};
+use drupe_model::pod::PodSpec;
+use drupe_model::selector::LabelSelector;
+use drupe_model::{DaemonSet, Key, Kind, Labels, Object, Typed};
+use ring::hmac;
+use serde_json::{Value, json};
+
+use super::Manifest;
+use crate::client::Client;
+use crate::output::print_note;
+
+/// On a stack's Secrets, where only those who may read them see it: the key of the hash in their names.
+const KEY_ANNOTATION: &str = "drupe.io/name-key";
+/// A stack's `platform` sets this, and with it `arch`.
+const PLATFORM_LABEL: &str = "kubernetes.io/arch";
+
+fn as_stack(object: &Object) -> Option<(&DaemonSet, &String)> {
+    DaemonSet::of(object).zip(object.metadata().labels.get(STACK_LABEL))
+}
+
+/// Of the Secrets among the manifests that hold a stack's files and variables.
+fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
+    let stacks = Vec::from_iter(manifests.iter().filter_map(|it| as_stack(&it.object)));
+    let is_of_a_stack = |secret: &&Object| {
+        let (key, metadata) = (secret.key(), secret.metadata());
+        let has_it = |(set, name): &(&DaemonSet, &String)| {
+            metadata.labels.get(STACK_LABEL) == Some(name) && set.spec.template.spec.uses(&key)
+        };
+        key.kind == Kind::Secret
+            && !metadata.annotations.contains_key(KEY_ANNOTATION)
+            && stacks.iter().any(has_it)
+    };
+    let secrets = manifests.iter().map(|it| &it.object).filter(is_of_a_stack);
+    secrets.map(|secret| secret.metadata().name.clone()).collect()
+}
+
+/// Completes each stack with what only the master knows of it.
+pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyhow::Result<()> {
+    use_existing_claims(manifests, client).await?;
+    let secrets = secret_names(manifests);
+    for index in 0..manifests.len() {
+        let Some(stack) = as_stack(&manifests[index].object).map(|(_, name)| name.clone()) else {
+            continue;
+        };
+        let key = manifests[index].key(client)?;
+        if let Some(live) = client.find(&key).await?.as_ref().and_then(DaemonSet::of) {
+            keep_selector(&mut manifests[index], live)?;
+        }
+        let selector = format!("{STACK_LABEL}={stack}");
+        let live = client
+            .list(&Key::new(Kind::Secret, &key.namespace, ""), &[("labelSelector", &selector)])
+            .await?;
+        let known =
+            live.iter().find_map(|it| it.metadata().annotations.get(KEY_ANNOTATION).cloned());
+        let name_key = known.unwrap_or_else(|| hex::encode(drupe_wire::random::<16>()));
+
+        let mut renamed = Labels::new();
+        for secret in manifests.iter_mut().filter(|it| it.object.kind() == Kind::Secret) {
+            let metadata = secret.object.metadata();
+            if secrets.contains(&metadata.name) && metadata.labels.get(STACK_LABEL) == Some(&stack)
+            {
+                let hash = hmac::sign(
+                    &hmac::Key::new(hmac::HMAC_SHA256, name_key.as_bytes()),
+                    secret.object.to_json()["data"].to_string().as_bytes(),
+                );
+                let name = format!("{}-{}", metadata.name, hex::encode(&hash.as_ref()[..4]));
+                renamed.insert(metadata.name.clone(), name.clone());
+                secret.edit(|value| {
+                    value["metadata"]["name"] = name.into();
+                    value["metadata"]["annotations"][KEY_ANNOTATION] = json!(name_key);
+                })?;
+            }
+        }
+        manifests[index].edit(|value| rename(&mut value["spec"]["template"]["spec"], &renamed))?;
+    }
+    Ok(())
+}
+
+/// A volume has two spellings. If the master has it under the other one, the stack must not start on an empty twin.
+async fn use_existing_claims(
+    manifests: &mut Vec<Manifest>,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    let alias = |claim: &Object| claim.metadata().annotations.get(ALIAS_ANNOTATION).cloned();
+    let mut renamed = Labels::new();
+    for claim in manifests.iter().filter(|it| is_stack_claim(&it.object)) {
+        let key = claim.key(client)?;
+        let live = client.list(&Key { name: String::new(), ..key.clone() }, &[]).await?;
+        let is_same_volume = |other: &&Object| {
+            alias(other).as_ref() == Some(&key.name)
+                || alias(&claim.object) == Some(other.key().name)
+        };
+        if live.iter().all(|other| other.key() != key)
+            && let Some(existing) = live.iter().find(is_same_volume)
+        {
+            renamed.insert(key.name, existing.key().name);
+        }
+    }
+    manifests
+        .retain(|it| !is_stack_claim(&it.object) || !renamed.contains_key(&it.object.key().name));
+    for stack in manifests.iter_mut().filter(|it| as_stack(&it.object).is_some()) {
+        stack.edit(|value| {
+            value
+                .pointer_mut("/spec/template/spec/volumes")
+                .into_iter()
+                .for_each(|it| rename(it, &renamed))
+        })?;
+    }
+    Ok(())
+}
+
+fn is_stack_claim(object: &Object) -> bool {
+    object.kind() == Kind::PersistentVolumeClaim
+        && object.metadata().labels.contains_key(STACK_LABEL)
+}
+
+/// Leaves out what deleting a stack must not ask for. Its Secrets have other names on the master, and
+/// go with it. A volume with a name of its own may be another stack's too.
+pub async fn prepare_deletion(
+    manifests: &mut Vec<Manifest>,
+    client: &mut Client,
+) -> anyhow::Result<()> {
+    use_existing_claims(manifests, client).await?;
+    let secrets = secret_names(manifests);
+    manifests.retain(|it| match it.object.key() {
+        Key { kind: Kind::Secret, name, .. } => !secrets.contains(&name),
+        Key { name, .. } => !is_stack_claim(&it.object) || name.contains('.'),
+    });
+    Ok(())
+}
+
+fn rename(value: &mut Value, names: &Labels) {
+    match value {
+        Value::String(text) => text.clone_from(&names.get(text).unwrap_or(text).clone()),
+        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, names)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| rename(field, names)),
+        _ => {}
+    }
+}
+
+/// The boards that someone has chosen for the stack, as opposed to what its `platform` implies.
+fn user_selector(spec: &PodSpec) -> LabelSelector {
+    let mut match_labels = spec.node_selector.clone();
+    if match_labels.remove(PLATFORM_LABEL).is_some() {
+        match_labels.remove("arch");
+    }
+    let terms = spec.affinity.node_affinity.required_terms().iter();
+    LabelSelector {
+        match_labels,
+        match_expressions: terms.flat_map(|it| it.match_expressions.clone()).collect(),
+    }
+}
+
+/// A selector changes only by a flag, or by another one in the file. Leaving it out must not spread the stack.
+fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()> {
+    let Some(new) = DaemonSet::of(&manifest.object) else { return Ok(()) };
+    let [was, is] = [live, new].map(|set| user_selector(&set.spec.template.spec));
+    let overridden = live.metadata.annotations.get(OVERRIDDEN_ANNOTATION);
+    let is_as_before = is == LabelSelector::default() || overridden == Some(&is.to_string());
+    if new.metadata.annotations.contains_key(OVERRIDDEN_ANNOTATION) || !is_as_before || was == is {
+        return Ok(());
+    }
+    let shown = Some(was.to_string()).filter(|text| !text.is_empty());
+    let shown =
+        shown.map_or("every private board".into(), |text| format!("the boards with {text}"));
+    print_note(&format!(
+        "{} stays on {shown}\n  to change that, pass --node-selector or --all-boards",
+        manifest.object.key()
+    ));
+    let mut labels = new.spec.template.spec.node_selector.clone();
+    labels.retain(|key, _| !is.match_labels.contains_key(key));
+    labels.extend(was.match_labels);
+    manifest.edit(|value| {
+        let spec = &mut value["spec"]["template"]["spec"];
+        spec["nodeSelector"] = json!(labels);
+        spec["affinity"] = json!(live.spec.template.spec.affinity);
+        if let Some(spec) = spec.as_object_mut() {
+            spec.retain(|_, field| *field != json!({}));
+        }
+        value["metadata"]["annotations"][OVERRIDDEN_ANNOTATION] = json!(is.to_string());
+    })
+}
+
+/// If the object is a stack, deletes the files of those versions that it can no longer go back to.
+pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
+    let metadata = object.metadata();
+    // What someone has made a Deployment of keeps its versions elsewhere.
+    let stack = metadata.labels.get(STACK_LABEL).filter(|_| object.kind() == Kind::DaemonSet);
+    let (Some(stack), Some(selector)) = (stack, object.selector()) else {
+        return Ok(());
+    };
+    let scope = |kind| Key::new(kind, &metadata.namespace, "");
+    let mut unused = client
+        .list(&scope(Kind::Secret), &[("labelSelector", &format!("{STACK_LABEL}={stack}"))])
+        .await?;
+    for kind in [Kind::ControllerRevision, Kind::Pod] {
+        if !unused.is_empty() {
+            let mut users =
+                client.list(&scope(kind), &[("labelSelector", &selector.to_string())]).await?;
+            users.retain(|user| !user.metadata().is_deleted());
+            let text = serde_json::to_string(&users)?;
+            unused.retain(|each| !text.contains(&each.metadata().name));
+        }
+    }
+    for each in unused {
+        client.delete(&each.key()).await?;
+    }
+    Ok(())
+}

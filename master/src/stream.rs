@@ -1,0 +1,79 @@
+//! Copies bytes between this machine and a pod, in Kubernetes' WebSocket channel protocol.
+
+use anyhow::bail;
+use drupe_model::api::exec::{CLOSE, RESIZE, STATUS, STDERR, STDIN, message};
+use futures_util::{SinkExt, StreamExt};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::client::Socket;
+
+/// The command's own exit code, which becomes this program's.
+#[derive(Debug, thiserror::Error)]
+#[error("the command ended with code {0}")]
+pub struct CommandFailed(pub u8);
+
+/// Returns when the pod's side ends.
+pub async fn relay(
+    socket: Socket,
+    mut input: Option<impl AsyncRead + Unpin>,
+    mut output: impl AsyncWrite + Unpin,
+    tty: bool,
+) -> anyhow::Result<()> {
+    let ((mut sink, mut source), mut resized) =
+        (socket.split(), signal(SignalKind::window_change())?);
+    let to_pod = async {
+        let (mut buffer, mut size) = (vec![0; drupe_wire::limits::CHUNK_BYTES], None);
+        while let Some(reader) = &mut input {
+            let now = tty.then(terminal_size::terminal_size).flatten();
+            if let Some((width, height)) = now.filter(|_| std::mem::replace(&mut size, now) != now)
+            {
+                let size = json!({ "Width": width.0, "Height": height.0 });
+                sink.send(Message::Binary(message(RESIZE, size.to_string().as_bytes())))
+                    .await
+                    .ok()?;
+            }
+            let count = tokio::select! {
+                count = reader.read(&mut buffer) => count.unwrap_or(0),
+                _ = resized.recv() => continue,
+            };
+            input.take_if(|_| count == 0);
+            let data = if count == 0 {
+                message(CLOSE, &[STDIN])
+            } else {
+                message(STDIN, &buffer[..count])
+            };
+            sink.send(Message::Binary(data)).await.ok()?;
+        }
+        None::<()>
+    };
+    let from_pod = async {
+        while let Some(Ok(received)) = source.next().await {
+            let Message::Binary(data) = received else { continue };
+            match data.split_first() {
+                Some((&STATUS, status)) => return outcome(&serde_json::from_slice(status)?),
+                Some((&STDERR, data)) => std::io::Write::write_all(&mut std::io::stderr(), data)?,
+                Some((_, data)) => {
+                    output.write_all(data).await?;
+                    output.flush().await?;
+                }
+                None => {}
+            }
+        }
+        bail!("the stream broke off, because the link to the board or the master did")
+    };
+    tokio::select! {
+        outcome = from_pod => outcome,
+        Some(()) = to_pod => Ok(()),
+    }
+}
+
+fn outcome(status: &serde_json::Value) -> anyhow::Result<()> {
+    match status["details"]["causes"][0]["message"].as_str().map(str::parse) {
+        _ if status["status"] == "Success" => Ok(()),
+        Some(Ok(code)) => bail!(CommandFailed(code)),
+        _ => bail!("{}", status["message"].as_str().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,129 @@
+//! What is made durable, and in what form. Intent is written; observation never is.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::Context;
+use drupe_model::api::backup::Backup;
+use drupe_model::stored::intent;
+use drupe_model::{Change, Kind, Object};
+use drupe_wire::sync::Stamp;
+
+use crate::backend::{Backend, Writes};
+use crate::format::require_format;
+
+const STAMP: &str = "stamp";
+const RUN: &str = "run-";
+/// Each start takes the next block of resource versions, so none is given out twice although
+/// most are never written.
+const VERSIONS_PER_START: u64 = 1_000_000_000_000;
+
+pub struct Storage {
+    backend: Box<dyn Backend>,
+    settings: Mutex<BTreeMap<String, String>>,
+    /// Random, for this start.
+    run: u64,
+    stamp: Mutex<Option<Stamp>>,
+}
+
+impl Storage {
+    /// Returns the objects too. `contents` is what the medium has just read.
+    pub fn open(
+        backend: impl Backend + 'static,
+        contents: Backup,
+    ) -> anyhow::Result<(Self, Vec<Object>)> {
+        require_format(&contents)?;
+        let read = |name: &str, json: &str| {
+            let kind = name.split('/').next().and_then(Kind::from_name);
+            let kind = kind.context("it is of an unknown kind; upgrade drupe")?;
+            let object = Object::deserialize(kind, &mut serde_json::Deserializer::from_str(json))?;
+            // Its lists have room for four items or more, and those of a copy have none to spare.
+            let mut copy = object.clone();
+            copy.metadata_mut();
+            anyhow::Ok(copy)
+        };
+        let objects = (contents.objects.into_iter())
+            .map(|(name, json)| {
+                read(&name, &json).with_context(|| format!("cannot read {name} in the store"))
+            })
+            .collect::<Result<_, _>>()?;
+        let stamp =
+            contents.settings.get(STAMP).map(|json| serde_json::from_str(json)).transpose()?;
+        let (settings, run) =
+            (Mutex::new(contents.settings), u64::from_le_bytes(drupe_wire::random()));
+        Ok((Self { backend: Box::new(backend), settings, run, stamp: Mutex::new(stamp) }, objects))
+    }
+
+    pub fn backup(&self) -> anyhow::Result<Backup> {
+        self.backend.read()
+    }
+
+    /// Of the last commit.
+    pub fn stamp(&self) -> Option<Stamp> {
+        *self.stamp.lock().expect("nothing panics while holding it")
+    }
+
+    /// Of this run.
+    pub fn commits(&self) -> u64 {
+        self.stamp().filter(|last| last.run == self.run).map_or(0, |last| last.commit)
+    }
+
+    /// The last commit of each run that has had one. This run has no last yet.
+    pub fn runs(&self) -> BTreeMap<u64, u64> {
+        let settings = self.settings();
+        let runs = settings.iter().filter_map(|(name, commit)| {
+            Some((name.strip_prefix(RUN)?.parse().ok()?, commit.parse().ok()?))
+        });
+        runs.chain([(self.run, u64::MAX)]).collect()
+    }
+
+    fn settings(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.settings.lock().expect("nothing panics while holding it")
+    }
+
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.settings().get(name).cloned()
+    }
+
+    pub fn set(&self, name: &str, value: &str) -> anyhow::Result<()> {
+        self.backend.write(Writes {
+            settings: [(name.into(), value.into())].into(),
+            ..Writes::default()
+        })?;
+        self.settings().insert(name.into(), value.into());
+        Ok(())
+    }
+
+    /// Returns the first resource version of this run.
+    pub fn record_start(&self) -> anyhow::Result<u64> {
+        let starts: u64 = self.setting("starts").map_or(Ok(0), |starts| starts.parse())?;
+        self.set("starts", &(starts + 1).to_string())?;
+        Ok(starts * VERSIONS_PER_START)
+    }
+
+    /// Makes the changes durable, all or none. If they are only observation, nothing is written.
+    pub fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
+        let (mut net_changes, mut writes) = (BTreeMap::new(), Writes::default());
+        for transact in changes {
+            net_changes.entry(transact.object().key()).or_insert((&transact.old, &None)).1 =
+                &transact.new;
+        }
+        for (key, (old, new)) in net_changes {
+            let [old, new] = [old, new].map(|side| side.as_ref().and_then(intent));
+            if old != new {
+                let name = format!("{}/{}/{}", key.kind.name(), key.namespace, key.name);
+                writes.objects.insert(name, new.as_ref().map(serde_json::to_string).transpose()?);
+            }
+        }
+        if writes.objects.is_empty() {
+            return self.backend.require_current();
+        }
+        let commit = self.commits() + 1;
+        let stamp = Stamp { run: self.run, commit };
+        writes.settings.insert(STAMP.into(), serde_json::to_string(&stamp)?);
+        writes.settings.insert(format!("{RUN}{}", self.run), commit.to_string());
+        self.backend.write(writes)?;
+        *self.stamp.lock().expect("nothing panics while holding it") = Some(stamp);
+        Ok(())
+    }
+}
