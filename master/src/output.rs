@@ -1,8 +1,10 @@
 //! Printing, for people and for scripts.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use clap::ValueEnum;
+use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -55,32 +57,11 @@ pub fn print_note(text: &str) {
     _ = writeln!(io::stderr(), "{}", replace_controls(text));
 }
 
-/// Shows on a terminal how far long work has come, and leaves no trace there.
-pub struct Meter {
-    title: String,
-    total: u64,
-    shown: Option<u64>,
-}
-
-impl Meter {
-    pub fn new(title: String, total: u64) -> Self {
-        Self { title: replace_controls(&title), total, shown: None }
-    }
-
-    pub fn show(&mut self, done: u64) {
-        let percent = done.saturating_mul(100) / self.total.max(1);
-        if io::stderr().is_terminal() && self.shown.replace(percent) != Some(percent) {
-            _ = write!(io::stderr(), "\r{}: {percent}%", self.title);
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        if self.shown.is_some() {
-            _ = write!(io::stderr(), "\r{:1$}\r", "", self.title.len() + 6);
-        }
-    }
+/// Shows a percentage on stderr if that is a terminal, and erases it when dropped.
+pub fn progress(title: &str, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg}: {percent}%").expect("the template is valid");
+    let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.with_message(replace_controls(title))
 }
 
 pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
@@ -97,18 +78,26 @@ pub fn one_or_list(mut items: Vec<Value>, is_selection: bool) -> Value {
     if items.len() == 1 && !is_selection { items.remove(0) } else { list(items) }
 }
 
-/// Lines up the columns. The result has no final line break.
+/// Aligns the columns, three spaces apart. The result has no final line break.
 pub fn format_table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
-    };
-    let widths: Vec<_> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 3 - cell.chars().count()));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| replace_controls(cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.trim_fmt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_are_three_spaces_apart_even_with_short_rows_and_empty_cells() {
+        let rows = [&["NAME", "NODE", "WHY"][..], &["a", "pi-é-4"], &["", "", "a\x1bb"]];
+        let rows = rows.map(|row| row.iter().map(ToString::to_string).collect());
+        assert_eq!(
+            format_table(&rows),
+            "NAME   NODE     WHY\na      pi-é-4\n                a\u{fffd}b"
+        );
+    }
 }

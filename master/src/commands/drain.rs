@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{delete, node};
 use crate::client::{Client, is_not_found, path};
-use crate::output::{Meter, print_line, print_note};
+use crate::output::{print_line, print_note, progress};
 use crate::values;
 
 #[derive(clap::Args)]
@@ -103,11 +103,12 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             _ => print_line(&format!("{} evicted", pod.key()))?,
         }
     }
-    let mut meter = Meter::new("Waiting for the pods to stop".into(), pods.len() as u64);
-    for (pod, done) in pods.iter().zip(0..) {
-        meter.show(done);
+    let bar = progress("Waiting for the pods to stop", pods.len() as u64);
+    bar.tick();
+    for pod in &pods {
         delete::wait_until_gone(pod, &mut client).await?;
+        bar.inc(1);
     }
-    drop(meter);
+    drop(bar);
     Ok(nodes.iter().try_for_each(|name| print_line(&format!("node/{name} drained")))?)
 }

@@ -17,7 +17,7 @@ use hyper::Method;
 use super::release::{Artifact, agents, bundle};
 use super::rollout::status::{Watch, follow};
 use crate::client::{Client, is_not_found};
-use crate::output::{Meter, print_line};
+use crate::output::{print_line, progress};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -155,10 +155,10 @@ async fn upload(
     client: &mut Client,
 ) -> anyhow::Result<()> {
     let (source, url) = (File::open(path)?, format!("{PATH}/{}", file.sha256));
-    let mut meter = Meter::new(format!("Sending the file for {}", file.platform), file.bytes);
+    let bar = progress(&format!("Sending the file for {}", file.platform), file.bytes);
     let mut held: Held = serde_json::from_value(client.send(Method::GET, &url, None).await?)?;
     while !held.is_whole {
-        meter.show(held.bytes);
+        bar.set_position(held.bytes);
         held.bytes = held.bytes.min(file.bytes - 1);
         let rest = file.bytes - held.bytes;
         let mut piece = vec![0; usize::try_from(rest).unwrap_or(usize::MAX).min(UPLOAD_BYTES)];

@@ -15,6 +15,7 @@ use drupe_model::people::Role;
 use drupe_model::{Key, Kind, Node, settings};
 
 use super::{Answer, Api};
+use crate::pki::Pki;
 
 fn key() -> Key {
     Key::new(Kind::Settings, "", settings::NAME)
@@ -26,6 +27,27 @@ fn record(cluster: &mut Cluster, permissions: &Permissions, verb: &str, now: Now
     }
 }
 
+fn status(cluster: &Cluster, pki: &Pki) -> Status {
+    let (authority, nodes) = (pki.authority(), cluster.store.all::<Node>());
+    let trust = authority.trust_sha256();
+    let waiting = nodes.filter(|node| node.status.identity.trust_sha256 != trust);
+    Status {
+        is_changing: authority.is_changing(),
+        waiting: waiting.map(|node| node.metadata.name.clone()).collect(),
+    }
+}
+
+/// `waiting` must not be empty.
+fn boards_lack_ca(waiting: &[String]) -> Failure {
+    let message = format!(
+        "{} and {} more lack the new CA, and would be shut out; wait for them, or add --force",
+        waiting[0],
+        waiting.len() - 1
+    );
+    Failure::new(409, message)
+}
+
+/// `GET` reports on the CA's rotation, and `POST` starts or finishes it.
 pub async fn change(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
@@ -33,32 +55,30 @@ pub async fn change(
     RawQuery(query): RawQuery,
 ) -> Answer {
     permissions.require(&key(), Role::Admin, "")?;
-    let (pki, query) = (api.pki.clone(), query.unwrap_or_default());
-    // On the engine's thread, so that no board enrols between the look and the change.
+    let query = query.unwrap_or_default();
+    let has = |name: &str, value: &str| {
+        form_urlencoded::parse(query.as_bytes()).any(|pair| pair == (name.into(), value.into()))
+    };
+    let (steps, force) = ((has("step", "start"), has("step", "finish")), has("force", "true"));
+    let pki = api.pki.clone();
+    // This runs on the engine's thread, so that no board can enrol between the check and the change.
     let job = api.engine.call(move |cluster, now| {
-        let status = |cluster: &Cluster| {
-            let (authority, nodes) = (pki.authority(), cluster.store.all::<Node>());
-            let trust = authority.trust_sha256();
-            let waiting = nodes.filter(|node| node.status.identity.trust_sha256 != trust);
-            Status { is_changing: authority.is_changing(), waiting: waiting.map(|node| node.metadata.name.clone()).collect() }
-        };
-        let (Status { is_changing, waiting }, has) = (status(cluster), |part| query.split('&').any(|each| each == part));
-        let (verb, outcome) = match (has("step=start"), has("step=finish")) {
-            _ if method != Method::POST => return Ok(status(cluster)),
-            (true, false) if is_changing => return Ok(status(cluster)),
+        let Status { is_changing, waiting } = status(cluster, &pki);
+        let (verb, outcome) = match steps {
+            _ if method != Method::POST => return Ok(status(cluster, &pki)),
+            (true, false) if is_changing => return Ok(status(cluster, &pki)),
             (true, false) => ("start-ca", pki.start_change()),
-            (false, true) if !is_changing => return Err(Failure::new(409, "there is no new CA; run `drupe ca start`")),
-            (false, true) if !waiting.is_empty() && !has("force=true") => {
-                let message = format!("{} and {} more lack the new CA, and would be shut out; wait for them, or add --force", waiting[0], waiting.len() - 1);
-                return Err(Failure::new(409, message));
+            (false, true) if !is_changing => {
+                return Err(Failure::new(409, "there is no new CA; run `drupe ca start`"));
             }
+            (false, true) if !waiting.is_empty() && !force => return Err(boards_lack_ca(&waiting)),
             (false, true) => ("finish-ca", pki.finish_change()),
             _ => return Err(Failure::new(400, "step must be start or finish")),
         };
         cluster.set_trust(pki.authority().trust_sha256(), now);
         outcome.map_err(|error| Failure::new(500, format!("{error:#}")))?;
         record(cluster, &permissions, verb, now);
-        Ok(status(cluster))
+        Ok(status(cluster, &pki))
     });
     Ok(Json(job.await?).into_response())
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, OpenOptions};
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
@@ -24,11 +24,12 @@ use drupe_model::{Key, Kind, Node, Upgrade};
 use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
+use tokio_util::io::ReaderStream;
 
 use super::connection::ClientConnection;
 use super::{Answer, Api, read_body};
 
-const PIECE_BYTES: u64 = 32 * 1024;
+const PIECE_BYTES: usize = 32 * 1024;
 /// A file that no upgrade names may still be on its way, for this long after its last piece.
 const UNUSED_FILE_TTL: Duration = Duration::from_secs(86_400);
 /// Left free for the store.
@@ -183,14 +184,7 @@ pub(super) async fn download(
     }
     connection.authenticated.notify_one();
 
-    let pieces = futures_util::stream::try_unfold(file, async |file| {
-        let read = spawn_blocking(move || {
-            let mut piece = Vec::new();
-            (&file).take(PIECE_BYTES).read_to_end(&mut piece)?;
-            Ok::<_, io::Error>((!piece.is_empty()).then_some((piece, file)))
-        });
-        read.await?
-    });
+    let pieces = ReaderStream::with_capacity(tokio::fs::File::from_std(file), PIECE_BYTES);
     let headers = [
         (CONTENT_RANGE, format!("bytes {offset}-{}/{}", order.bytes - 1, order.bytes)),
         (CONTENT_LENGTH, (order.bytes - offset).to_string()),

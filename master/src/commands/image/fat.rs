@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use fatfs::{FileSystem, FsOptions};
 
-use crate::output::Meter;
+use crate::output::progress;
 
 const SECTOR: u64 = 512;
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
@@ -25,7 +25,7 @@ pub fn is_compressed(image: &Path) -> io::Result<bool> {
 /// Unpacks on the way if need be. Zeros become holes, so an empty slot takes no room.
 pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
     let mut source = File::open(image)?;
-    let mut meter = Meter::new("Unpacking".into(), source.metadata()?.len());
+    let bar = progress("Unpacking", source.metadata()?.len());
     let file = BufReader::new(source.try_clone()?);
     let mut from: Box<dyn Read> = match is_compressed(image)? {
         true => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, XZ_MEMORY_KIB)),
@@ -40,7 +40,7 @@ pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
         length += block.len() as u64;
         ensure!(length <= MAX_IMAGE_BYTES, "it is over {} GiB", MAX_IMAGE_BYTES >> 30);
         block.clear();
-        meter.show(source.stream_position()?);
+        bar.set_position(source.stream_position()?);
     }
     Ok(to.set_len(length)?)
 }
