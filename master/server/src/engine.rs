@@ -12,6 +12,7 @@ use drupe_storage::Storage;
 
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
+use tracing::{Span, debug, debug_span};
 
 /// Jobs that wait, and jobs in one commit. Beyond it, senders wait, and stop reading their sockets.
 const QUEUE: usize = 1024;
@@ -40,8 +41,10 @@ impl EngineHandle {
         job: impl FnOnce(&mut Cluster, Now) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let (reply, answer) = oneshot::channel();
-        let job: Job = Box::new(|cluster, now| {
-            let result = job(cluster, now);
+        // What the job logs belongs to the request or connection that sent it.
+        let span = Span::current();
+        let job: Job = Box::new(move |cluster, now| {
+            let result = span.in_scope(|| job(cluster, now));
             Box::new(|| _ = reply.send(result))
         });
         _ = self.0.send(job).await;
@@ -72,10 +75,15 @@ impl Jobs {
             let now = now();
             let replies: Vec<Reply> =
                 jobs.drain(..).map(|job: Job| job(&mut cluster, now)).collect();
+            let span = debug_span!("commit", jobs = replies.len()).entered();
             let outcome = cluster.settle(now);
             storage.commit(&outcome.changes)?;
+            if !outcome.changes.is_empty() {
+                debug!(changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?now.steady.elapsed(), "committed");
+            }
 
             publish(outcome);
+            drop(span);
             replies.into_iter().for_each(|reply| reply());
 
             let arrival = self.0.recv_many(&mut jobs, QUEUE);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{debug, warn};
 
 const MAX_PENDING: usize = 256;
 /// Generous, for cellular links.
@@ -25,10 +25,12 @@ impl PendingHandshake {
     /// Gives up the place when the handshake ends, and gives up the handshake if it takes too long.
     pub async fn run<T>(self, handshake: impl Future<Output = Option<T>>) -> Option<T> {
         tokio::select! {
-            result = handshake => result,
-            () = sleep(HANDSHAKE_TIMEOUT) => None,
-            () = async { sleep(HANDSHAKE_TIMEOUT_WHEN_FULL).await; self.full.notified().await } => None,
-        }
+        result = handshake => return result,
+                    () = sleep(HANDSHAKE_TIMEOUT) => {}
+        () = async { sleep(HANDSHAKE_TIMEOUT_WHEN_FULL).await; self.full.notified().await } => {}
+                }
+        debug!("closed a connection that did not finish its handshake in time");
+        None
     }
 }
 
@@ -45,7 +47,7 @@ pub async fn accept<F>(
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                warn!("cannot accept a connection: {error}");
+                warn!(%error, "cannot accept a connection");
                 sleep(Duration::from_secs(1)).await;
                 continue;
             }

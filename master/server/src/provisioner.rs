@@ -19,6 +19,7 @@ use drupe_wire::limits::TEXT_BYTES;
 use drupe_wire::text::sanitize;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use tracing::{Instrument, debug, info_span, warn};
 
 use crate::engine::EngineHandle;
 use crate::membership::Membership;
@@ -48,13 +49,19 @@ pub async fn run(provisioner: Arc<Provisioner>) {
         .await
     {
         for task in due.into_iter().filter(|task| busy.insert(task.node_name())) {
-            running.spawn(run_task(task, provisioner.clone(), permits.clone()));
+            let span = info_span!("provisioner", group = %task.group.metadata.name, node = %task.node_name(), action = %action(&task));
+            running.spawn(run_task(task, provisioner.clone(), permits.clone()).instrument(span));
         }
         tokio::select! {
             Some(Ok(name)) = running.join_next() => drop(busy.take(&name)),
             () = wait_for_group_change(&provisioner.watch_cache, version) => {}
         }
     }
+}
+
+/// The first argument of the program.
+fn action(task: &Task) -> &'static str {
+    if task.is_start() { "start" } else { "stop" }
 }
 
 async fn wait_for_group_change(watch_cache: &WatchCache, mut version: u64) {
@@ -73,6 +80,11 @@ async fn run_task(task: Task, provisioner: Arc<Provisioner>, permits: Arc<Semaph
     let outcome =
         run_program(&task, &provisioner).await.map_err(|error| sanitize(&format!("{error:#}")));
     drop(permit);
+    match outcome {
+        Ok(()) => debug!("the program succeeded"),
+        // The error is left out, because the program may have printed its token.
+        Err(_) => warn!("the program failed; `drupe describe nodegroup` shows its error"),
+    }
     let (name, must_back_off) = (task.node_name(), outcome.is_err() && !task.is_start());
     provisioner
         .engine
@@ -86,8 +98,7 @@ async fn run_task(task: Task, provisioner: Arc<Provisioner>, permits: Arc<Semaph
 
 async fn run_program(task: &Task, provisioner: &Provisioner) -> anyhow::Result<()> {
     let (spec, mut errors) = (&task.group.spec, tempfile::tempfile()?);
-    let (program, verb) =
-        (provisioner.dir.join(&spec.provisioner), if task.is_start() { "start" } else { "stop" });
+    let (program, verb) = (provisioner.dir.join(&spec.provisioner), action(task));
     let mut command = tokio::process::Command::new(&program);
     command
         .args([verb, &task.node_name()])
@@ -107,6 +118,7 @@ async fn run_program(task: &Task, provisioner: &Provisioner) -> anyhow::Result<(
     if task.is_start() {
         command.env("DRUPE_TOKEN", create_token(task, provisioner).await?);
     }
+    debug!(program = %program.display(), "running the program");
     let ended = tokio::time::timeout(TIMEOUT, command.status()).await;
     let status = ended.with_context(|| format!("{verb} took over {} s", TIMEOUT.as_secs()))?;
     let status = status.with_context(|| format!("cannot run {}", program.display()))?;

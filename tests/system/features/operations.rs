@@ -113,6 +113,42 @@ fn both_programs_log_json_on_request() {
 }
 
 #[test]
+fn the_master_logs_requests_commits_and_boards_only_at_the_debug_level_and_never_a_secret() {
+    sandboxed!();
+    let (_runtime, mut quiet) = (Runtime::start(Flavour::Podman), master_with(""));
+    assert!(!quiet.log().contains("DEBUG"), "{}", quiet.log());
+    quiet.end(Signal::SIGKILL);
+
+    let master = master_with("--log-level trace --log-format json");
+    let (token, _pi) = (token(""), board("pi", ""));
+    drupe(&format!("get token {token}")).fails();
+    let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "db" }, "stringData": { "password": "hunter2" } });
+    std::fs::write(sandbox::path("secret.json"), secret.to_string()).unwrap();
+    drupe("apply -f secret.json").succeeds();
+
+    let log = master.log();
+    let lines = Vec::from_iter(log.lines().map(|line| line.parse::<Value>().unwrap()));
+    let has = |level: &str, span: Value| {
+        lines.iter().any(|line| {
+            let fields = span.as_object().unwrap();
+            line["level"] == level
+                && fields.iter().all(|(key, value)| line["spans"][0][key] == *value)
+        })
+    };
+    let path = "/api/v1/namespaces/default/secrets";
+    assert!(
+        has("DEBUG", json!({ "name": "request", "method": "POST", "path": path, "user": "admin" })),
+        "{log}"
+    );
+    assert!(has("DEBUG", json!({ "name": "commit" })), "{log}");
+    assert!(has("TRACE", json!({ "name": "mqtt_connection", "node": "pi" })), "{log}");
+    let admin = sh("awk '/token:/ { printf $2 }' master/admin.kubeconfig </dev/null");
+    for secret in ["hunter2", "aHVudGVyMg", token.split('-').nth(2).unwrap(), &admin] {
+        assert!(!log.contains(secret), "{log}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_a_command_quietly_and_a_terminal_gets_no_colour() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);

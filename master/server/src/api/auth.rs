@@ -9,6 +9,7 @@ use axum::middleware::Next;
 use drupe_core::authorization;
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
+use tracing::{Instrument, Span};
 
 use super::bearer::{TokenDigest, bearer};
 use super::connection::ClientConnection;
@@ -38,6 +39,7 @@ pub async fn authenticate(
         });
         job.await?
     };
+    Span::current().record("user", &*permissions.name);
     let quota = api.quotas.of(&permissions);
     if connection.permit.get().is_none() {
         _ = connection.permit.set(quota.acquire_connection()?);
@@ -53,9 +55,11 @@ pub async fn authenticate(
     request.extensions_mut().insert(revocation);
     request.extensions_mut().insert(quota.clone());
     // In a task of its own, the turn lasts as long as the work does, even if the client goes.
-    let work = tokio::spawn(async move {
+    let work = async move {
         let _held = (quota, permits);
         next.run(request).await
-    });
-    work.await.map_err(|error| Failure::new(500, error.to_string()).into())
+    };
+    tokio::spawn(work.in_current_span())
+        .await
+        .map_err(|error| Failure::new(500, error.to_string()).into())
 }

@@ -23,6 +23,7 @@ pub mod server;
 mod session;
 mod snapshot;
 mod target;
+mod trace;
 mod usage;
 mod watch;
 mod web;

@@ -14,7 +14,7 @@ use drupe_model::api::sign_in::SIGN_IN_PATH;
 
 use super::{
     Answer, Api, ApiError, NO_DRY_RUN, auth, authority, discovery, join, monitoring, objects,
-    placement, releases, session, usage, web,
+    placement, releases, session, trace, usage, web,
 };
 
 pub fn new(api: Arc<Api>) -> Router {
@@ -47,6 +47,7 @@ pub fn new(api: Arc<Api>) -> Router {
             ApiError(Failure::new(405, format!("{method} is not allowed on this path")))
         })
         .layer(middleware::from_fn(web::guard))
+        .layer(middleware::from_fn(trace::request))
         .with_state(api)
 }
 

@@ -29,7 +29,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
 use tokio_rustls::TlsConnector;
-use tracing::{info, warn};
+use tracing::{Instrument, debug, debug_span, info, trace, warn};
 
 use super::rate_limit::RateLimiter;
 use super::{Command, MqttServer, Registration, codec};
@@ -63,7 +63,7 @@ pub async fn run(
             connect_and_run(&broker, &pki, &mqtt_server, &engine, &mut last_error).await;
         if std::mem::replace(&mut last_error, format!("{error:#}")) != last_error {
             warn!(
-                "cannot use the broker at {broker}: {last_error}; `drupe broker` writes the settings that it needs"
+                %broker, error = %last_error, "cannot use the broker; `drupe broker` writes the settings that it needs"
             );
         }
         // No will can be heard meanwhile.
@@ -154,6 +154,11 @@ fn sender(topic: &[u8]) -> Option<&str> {
     topic::owner(unmounted.unwrap_or(topic))
 }
 
+/// A certificate's name starts with its node's name.
+fn node_of(certificate_name: &str) -> &str {
+    certificate_name.split('_').next().unwrap_or_default()
+}
+
 impl Bridge {
     /// It never waits for a board's turn, or one board could hold up all.
     async fn read(
@@ -198,7 +203,9 @@ impl Bridge {
                         }
                         let (sender, incoming) = mpsc::channel(INCOMING);
                         boards.insert(certificate_name.into(), sender);
-                        tasks.spawn(self.clone().serve_board(certificate_name.into(), incoming));
+                        let span = debug_span!("mqtt_connection", node = node_of(certificate_name));
+                        let board = self.clone().serve_board(certificate_name.into(), incoming);
+                        tasks.spawn(board.instrument(span));
                     }
                     // A copy, or it would keep the whole buffer alive.
                     _ = boards[certificate_name].try_send(Bytes::copy_from_slice(&publish.payload));
@@ -228,7 +235,7 @@ impl Bridge {
 
     /// Stands in for one board's session with the hub, until its node is gone.
     async fn serve_board(self, certificate_name: String, mut incoming: mpsc::Receiver<Bytes>) {
-        let node = certificate_name.split('_').next().unwrap_or_default().to_owned();
+        let node = node_of(&certificate_name).to_owned();
         let (mut session, mut rate_limiter) = (None::<(u64, Registration)>, RateLimiter::new());
         loop {
             let command = async { Some(session.as_mut()?.1.commands.recv().await) };
@@ -250,6 +257,7 @@ impl Bridge {
                 Some(payload) = async { sleep_until(rate_limiter.ready_at()).await; incoming.recv().await } => payload,
                 else => return,
             };
+            trace!(bytes = payload.len(), "received a message");
             rate_limiter.count(payload.len());
             session.iter().for_each(|(_, it)| it.traffic.add(payload.len()));
             let (Ok(message), current) =
@@ -263,6 +271,7 @@ impl Bridge {
                         .register_if_member(&node, &certificate_name)
                         .await
                         .map(|it| (hello.connection, it));
+                    debug!(accepted = session.is_some(), "the board said hello through the broker");
                     if session.is_none() {
                         self.publish(&certificate_name, drupe_wire::encode(&Down::Refused {}))
                             .await;
@@ -299,6 +308,7 @@ impl Bridge {
 
     async fn end_session(&self, node: &str, session: Option<(u64, Registration)>) {
         if let Some((_, registration)) = session {
+            debug!("the board disconnected");
             self.mqtt_server.end_session(node, registration.connection_ref, &self.engine).await;
         }
     }

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use drupe_wire::message::{Down, Up};
 use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode as Reason;
 use tokio::sync::{mpsc, oneshot};
+use tracing::debug;
 
 use self::traffic::Traffic;
 use crate::engine::EngineHandle;
@@ -76,6 +77,7 @@ impl MqttServer {
             .get(node)
             .is_some_and(|connection| connection.commands.try_send(command).is_err())
         {
+            debug!(%node, "disconnecting a board whose send queue is full or closed");
             connections.remove(node);
         }
     }

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-use tracing::debug;
+use tracing::{Instrument, debug, debug_span, trace};
 
 use super::rate_limit::RateLimiter;
 use super::traffic::Traffic;
@@ -58,7 +58,8 @@ pub fn run(
     let pending = Box::pin(pending.run(handshake(tcp, tls)));
     async move {
         if let Some(session) = pending.await {
-            serve_board(session, &mqtt_server, &engine).await;
+            let span = debug_span!("mqtt_connection", node = %session.node, peer = session.stream.get_ref().0.peer_addr().ok().map(display));
+            serve_board(session, &mqtt_server, &engine).instrument(span).await;
         }
     }
 }
@@ -80,16 +81,17 @@ async fn serve_board(
     });
     let Ok(Some(Registration { commands, closed, connection_ref, traffic })) = admitted.await
     else {
-        debug!("refused a connection as {}", session.node);
+        debug!("refused the connection, because its certificate is not the node's");
         return Box::pin(session.refuse(Code::NotAuthorized)).await;
     };
 
+    debug!("the board connected");
     session.traffic = Some(traffic);
     let end = tokio::select! {
         Err(end) = session.exchange_packets(commands, &connection_ref, mqtt_server, engine) => end,
         () = async { _ = closed.await; sleep(LINGER).await } => None,
     };
-    debug!("{} left: {end:?}", session.node);
+    debug!(reason = end.map(debug), "the board disconnected");
     mqtt_server.end_session(&session.node, connection_ref, engine).await;
     if let Some(reason) = end {
         Box::pin(session.close(Packet::Disconnect(Disconnect::new(reason)))).await;
@@ -98,7 +100,11 @@ async fn serve_board(
 
 /// TLS, then CONNECT. The client id names the node; whether the certificate is that node's comes next.
 async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
-    let stream = tls.accept(tcp).await.inspect_err(|error| debug!("TLS failed: {error}")).ok()?;
+    let stream = tls
+        .accept(tcp)
+        .await
+        .inspect_err(|error| debug!(%error, "a board's TLS handshake failed"))
+        .ok()?;
     let (unread, node, filters) = Default::default();
     let mut session = Session { stream, unread, node, timeout: LINGER, filters, traffic: None };
     let first = loop {
@@ -135,6 +141,7 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
         Err(Reason::ProtocolError) => Code::UnsupportedProtocolVersion,
         Ok(_) | Err(_) => Code::MalformedPacket,
     };
+    debug!(code = ?refusal, "refused an MQTT CONNECT");
     session.refuse(refusal).await;
     None
 }
@@ -206,11 +213,12 @@ impl Session {
                 return Err(Some(Reason::RetainNotSupported));
             }
             Packet::Publish(publish) => {
+                trace!(bytes = publish.payload.len(), "received a message");
                 match drupe_wire::decode(&publish.payload) {
                     Ok(message) => {
                         mqtt_server.receive(&self.node, message, connection_ref, engine).await
                     }
-                    Err(error) => debug!("ignoring a message from {}: {error}", self.node),
+                    Err(error) => debug!(%error, "ignored a message that cannot be decoded"),
                 }
                 if publish.qos == QoS::AtMostOnce {
                     return Ok(());
@@ -256,6 +264,7 @@ impl Session {
         if !self.filters.iter().any(|filter| matches(&topic, filter)) {
             return Ok(());
         }
+        trace!(bytes = payload.len(), "sending a message");
         let bytes =
             codec::encode(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None)));
         self.write(bytes).await

@@ -14,7 +14,7 @@ use sd_notify::NotifyState;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::{Instrument, info, info_span, warn};
 
 use super::{LocalMaster, leader, proxy};
 use crate::admin;
@@ -65,11 +65,13 @@ pub async fn run(
             leadership = candidate.follow(earliest) => leadership?,
             () = &mut stop => return Ok(()),
         };
-        info!("it is the leader");
-        let outcome = candidate.lead(&leadership, &mut stop).await;
+        // The lease is in hex, as etcdctl shows it.
+        let span = info_span!("leader", lease = %format_args!("{:x}", leadership.lease()));
+        info!(parent: &span, "this master won the election, so it is the leader");
+        let outcome = candidate.lead(&leadership, &mut stop).instrument(span.clone()).await;
         leadership.resign().await;
         let Err(cause) = outcome else { return Ok(()) };
-        warn!("it is no longer the leader: {cause:#}");
+        warn!(parent: &span, error = %format_args!("{cause:#}"), "this master is no longer the leader");
         earliest = Instant::now() + CAMPAIGN_BACKOFF;
     }
 }
@@ -93,7 +95,7 @@ impl Candidate {
         let last_error =
             result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
         if !last_error.is_empty() && last_error != self.last_error {
-            warn!("{last_error}");
+            warn!(error = %last_error, "a call to etcd failed; retrying");
         }
         self.last_error = last_error;
         result.ok()
@@ -152,10 +154,8 @@ impl Candidate {
                 let leader = leader.filter(|it| it.id != self.own.id && !it.authorities.is_empty());
                 if let Some(new) = leader.as_ref().filter(|_| *known.borrow() != leader) {
                     self.local.write_kubeconfig(&new.authorities, &self.admin_token)?;
-                    info!(
-                        "it follows the leader at {}",
-                        Vec::from_iter(new.api.iter().map(ToString::to_string)).join(" or ")
-                    );
+                    let addresses = Vec::from_iter(new.api.iter().map(ToString::to_string));
+                    info!(leader = %addresses.join(","), "this master is a follower");
                 }
                 known.send_if_modified(|known| std::mem::replace(known, leader) != *known);
             }

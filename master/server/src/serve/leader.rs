@@ -12,6 +12,7 @@ use drupe_storage::Storage;
 use drupe_wire::message::Down;
 use sd_notify::NotifyState;
 use tokio::sync::watch;
+use tracing::{Instrument, Span, debug};
 
 use super::{LocalMaster, memory};
 use crate::api::Api;
@@ -36,6 +37,7 @@ pub struct Loaded {
 pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyhow::Result<Loaded> {
     let (authority, storage) = (Authority::load_or_create(&storage)?, Arc::new(storage));
     let store = Store::new(storage.record_start()?, u64::from_le_bytes(drupe_wire::random()));
+    debug!(objects = objects.len(), "loaded the store");
     let mut cluster = Cluster::new(store, objects, engine::now());
     cluster.set_runs(storage.runs());
     cluster.set_trust(authority.trust_sha256(), engine::now());
@@ -73,26 +75,33 @@ pub async fn serve(
 
     // Its tasks end with it, and its load cannot delay the renewal of a lease.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    runtime.spawn(api::server::run(api_listener, api.clone()));
-    runtime.spawn(provisioner::run(Arc::new(provisioner::Provisioner {
-        dir: local.provisioners.clone(),
-        engine: engine.clone(),
-        watch_cache: api.watch_cache.clone(),
-        pki: pki.clone(),
-        membership: api.membership.clone(),
-    })));
+    runtime.spawn(api::server::run(api_listener, api.clone()).in_current_span());
+    runtime.spawn(
+        provisioner::run(Arc::new(provisioner::Provisioner {
+            dir: local.provisioners.clone(),
+            engine: engine.clone(),
+            watch_cache: api.watch_cache.clone(),
+            pki: pki.clone(),
+            membership: api.membership.clone(),
+        }))
+        .in_current_span(),
+    );
     if let Some(listener) = mqtt_listener {
-        runtime.spawn(mqtt_server.clone().serve(listener, pki.clone(), engine.clone()));
+        runtime.spawn(
+            mqtt_server.clone().serve(listener, pki.clone(), engine.clone()).in_current_span(),
+        );
     }
     if let Some(broker) = local.broker.clone() {
-        runtime.spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()));
+        runtime
+            .spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()).in_current_span());
     }
-    runtime.spawn(follow_membership(membership, engine.clone()));
-    runtime.spawn(memory::release_periodically(watch_cache.clone()));
-    runtime.spawn(ping_systemd_watchdog(engine));
+    runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
+    runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());
+    runtime.spawn(ping_systemd_watchdog(engine).in_current_span());
 
+    let span = Span::current();
     let mut running = tokio::task::spawn_blocking(move || {
-        jobs.run(cluster, &storage, |outcome| publish(outcome, &api))
+        span.in_scope(|| jobs.run(cluster, &storage, |outcome| publish(outcome, &api)))
     });
     let outcome = tokio::select! {
         ended = &mut running => {

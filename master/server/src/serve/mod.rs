@@ -2,6 +2,7 @@
 
 mod election;
 mod leader;
+mod logging;
 mod memory;
 mod options;
 mod proxy;
@@ -22,7 +23,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::info;
 
-use self::options::LogFormat;
 pub use self::options::Options;
 use self::sockets::{bind, enable_keep_alive, own_hosts};
 use crate::kubeconfig::ADMIN_FILE;
@@ -51,11 +51,7 @@ impl LocalMaster {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    match options.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
+    logging::init(options.log_format, options.log_level);
     // Each board holds a socket, and the usual soft limit is 1,024.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
@@ -82,13 +78,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "--advertise takes at most {} hosts",
         limits::ADDRESSES - 1
     );
-    let link =
-        options.broker.as_ref().map_or(format!("on {mqtt_address}"), |it| format!("through {it}"));
     info!(
-        "serving the API on {api_address} and MQTT {link}; boards will dial {}",
-        hosts.join(" or ")
+        api = %api_address,
+        mqtt = mqtt.is_some().then_some(display(mqtt_address)),
+        broker = options.broker.as_ref().map(display),
+        advertise = %hosts.join(","),
+        "the master is listening"
     );
-    info!("to use it: export KUBECONFIG={}", dir.join(ADMIN_FILE).display());
+    info!("to use this master, run: export KUBECONFIG={}", dir.join(ADMIN_FILE).display());
 
     let peers = options.peer_host.map_or_else(|| hosts.clone(), |host| vec![host]);
     let member = Member {

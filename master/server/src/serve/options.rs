@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use drupe_storage::etcd;
 use drupe_wire::address::{Endpoint, is_host};
 
+use super::logging::{LogFormat, LogLevel};
 use crate::kubeconfig::DEFAULT_DATA_DIR;
 
 #[derive(clap::Args)]
@@ -32,17 +33,14 @@ pub struct Options {
     /// How it logs to stderr
     #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
     pub(super) log_format: LogFormat,
+    /// How much to log. debug adds each request, MQTT connection and commit; trace adds each MQTT message
+    #[arg(long, value_name = "LEVEL", env = "DRUPE_LOG_LEVEL", default_value = "info")]
+    pub(super) log_level: LogLevel,
     #[command(flatten)]
     pub(super) etcd: etcd::Options,
     /// Where the other masters reach this one [default: as boards do]
     #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
     pub(super) peer_host: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum LogFormat {
-    Text,
-    Json,
 }
 
 fn broker_url(text: &str) -> Result<Endpoint, &'static str> {

@@ -110,6 +110,11 @@ impl Leadership {
         self.safe_until.lock().expect("nothing panics while holding it")
     }
 
+    /// The id of the etcd lease, which is different in each term.
+    pub fn lease(&self) -> i64 {
+        self.lease
+    }
+
     pub(super) fn check_leader(&self) -> anyhow::Result<()> {
         ensure!(Instant::now() < *self.safe_until(), "its lease in etcd has run out");
         Ok(())
@@ -148,7 +153,10 @@ impl Leadership {
     /// Returns etcd's revision.
     pub(super) async fn write(&mut self, operation: Operation) -> anyhow::Result<i64> {
         let response = self.etcd.client.transact(Some((LEADER, self.lease)), operation).await?;
-        ensure!(response.succeeded, "it is no longer the leader, and etcd has refused its write");
+        ensure!(
+            response.succeeded,
+            "etcd refused the write, because this master has lost its lease"
+        );
         Ok(response.header.revision)
     }
 }
