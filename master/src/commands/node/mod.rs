@@ -13,6 +13,8 @@ use crate::client::{Client, path, with_query};
 use crate::output::print_line;
 use crate::values;
 
+const LOG_LEVEL_ANNOTATION: &str = "drupe.io/log-level";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Change a node's role, and move the pods that no longer belong there
@@ -39,6 +41,14 @@ pub enum Command {
         node: String,
         /// From 5 to 3600, or 0 for the board's own setting
         seconds: u16,
+    },
+    /// Set how much a board's agent logs. `drupe node logs` prints its log
+    LogLevel {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// The new level. info is the default
+        level: LogLevel,
     },
     /// Reboot a board. Its pods are not moved first; `drupe drain` does that
     Reboot {
@@ -88,6 +98,13 @@ pub enum Role {
     Public,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogLevel {
+    Info,
+    Debug,
+    Trace,
+}
+
 impl Role {
     pub fn label(self) -> Option<&'static str> {
         match self {
@@ -113,15 +130,16 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             return support::bundle(&client.key(Kind::Node, &node), output, client).await;
         }
         Command::KeepAlive { node, seconds } => {
-            let (key, value) =
-                (client.key(Kind::Node, &node), (seconds > 0).then(|| seconds.to_string()));
-            client
-                .patch(
-                    &key,
-                    json!({ "metadata": { "annotations": { KEEP_ALIVE_ANNOTATION: value } } }),
-                )
-                .await?;
-            return Ok(print_line(&format!("{key} configured"))?);
+            let value = (seconds > 0).then(|| seconds.to_string());
+            return annotate(&node, KEEP_ALIVE_ANNOTATION, value.as_deref(), client).await;
+        }
+        Command::LogLevel { node, level } => {
+            let value = match level {
+                LogLevel::Info => None,
+                LogLevel::Debug => Some("debug"),
+                LogLevel::Trace => Some("trace"),
+            };
+            return annotate(&node, LOG_LEVEL_ANNOTATION, value, client).await;
         }
         Command::Role { node, role } => {
             let labels = [MANAGER_LABEL, PUBLIC_LABEL]
@@ -143,6 +161,18 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         print_line(&format!("{pod} in {} is evicted", pod.namespace))?;
     }
     Ok(())
+}
+
+/// Sets one of the node's annotations, or removes it if `value` is `None`.
+async fn annotate(
+    node: &str,
+    name: &str,
+    value: Option<&str>,
+    mut client: Client,
+) -> anyhow::Result<()> {
+    let key = client.key(Kind::Node, node);
+    client.patch(&key, json!({ "metadata": { "annotations": { name: value } } })).await?;
+    Ok(print_line(&format!("{key} configured"))?)
 }
 
 async fn accept(
