@@ -1,4 +1,4 @@
-//! Requests to the master's API.
+//! A client for the master's API.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,14 +37,15 @@ pub(crate) type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
 pub struct Client {
     pub(crate) access: Access,
-    /// From `--namespace`.
+    /// The value of `--namespace`, if it was given.
     pub(crate) chosen_namespace: Option<String>,
     connection: Option<SendRequest<Full<Bytes>>>,
-    /// Those of the last answer.
+    /// The warnings in the last response.
     pub(crate) warnings: Vec<String>,
 }
 
-/// An empty namespace or name in the key widens the path to all of them.
+/// Returns the URL path of an object. An empty namespace or name in the key means all namespaces or
+/// all names.
 pub(crate) fn path(key: &Key, query: &[(&str, &str)]) -> String {
     let mut path = prefix(key.kind.api_version());
     let namespace =
@@ -58,7 +59,7 @@ pub(crate) fn path(key: &Key, query: &[(&str, &str)]) -> String {
     with_query(path, query)
 }
 
-/// Leaves out the parameters that are empty.
+/// Appends the query to the path, and leaves out the parameters that are empty.
 pub(crate) fn with_query(path: String, query: &[(&str, &str)]) -> String {
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());
     match form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish() {
@@ -119,7 +120,7 @@ impl Client {
         self.send(Method::DELETE, &path(key, &[]), None).await.map(drop)
     }
 
-    /// `scope` is a key with no name.
+    /// Lists objects. `scope` is a key with an empty name.
     pub(crate) async fn list(
         &mut self,
         scope: &Key,
@@ -137,7 +138,7 @@ impl Client {
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
-    /// A PATCH is a JSON merge patch.
+    /// Sends a request and parses the JSON response. A PATCH is sent as a JSON merge patch.
     pub async fn send(
         &mut self,
         method: Method,
@@ -148,7 +149,8 @@ impl Client {
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
-    /// A refusal by the master is a [`Failure`] inside the error.
+    /// Sends a request and returns the response's body. If the master refuses it, the error
+    /// downcasts to a [`Failure`].
     pub(crate) async fn open(
         &mut self,
         method: Method,
@@ -166,7 +168,7 @@ impl Client {
         self.exchange(head, body.map(Value::to_string).unwrap_or_default().into()).await
     }
 
-    /// Of a file of `total` bytes.
+    /// Uploads one chunk of a file that has `total` bytes.
     pub(crate) async fn put_piece(
         &mut self,
         path: &str,
@@ -215,7 +217,7 @@ impl Client {
         )?)
     }
 
-    /// A WebSocket in Kubernetes' channel protocol, on a connection of its own.
+    /// Opens a WebSocket in Kubernetes' channel protocol, on a new connection.
     pub(crate) async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
         let mut request = format!("wss://{}{path}", self.access.server).into_client_request()?;
         request
@@ -253,7 +255,7 @@ impl Client {
         timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             let hint = match error.kind() {
                 std::io::ErrorKind::InvalidData => "this kubeconfig is not that master's; use the one in its --data-dir",
-                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, among several masters, that etcd has its quorum",
+                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, with several masters, that etcd has its quorum",
             };
             anyhow!("cannot reach the master at {server}: {error}\n  {hint}")
         })

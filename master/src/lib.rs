@@ -24,7 +24,7 @@ pub fn main() -> ExitCode {
     if let Some(stream::CommandFailed(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
-    // A reader that has seen enough may close the pipe.
+    // A closed pipe is not an error. A reader such as `head` closes it once it has enough.
     if error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
@@ -38,7 +38,8 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<()> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(commands::run(cli));
-    // A read of standard input cannot be cancelled, and must not keep `exec` from ending.
+    // Do not wait for blocking tasks. A read of standard input cannot be cancelled, and would keep
+    // `exec` from exiting.
     runtime.shutdown_background();
     outcome
 }

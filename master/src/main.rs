@@ -1,4 +1,5 @@
-/// The C libraries' own keep what a large fleet has freed, and musl's is slow too.
+/// The C libraries' allocators keep much of the memory that a large fleet has freed, and musl's is
+/// also slow.
 #[cfg(target_pointer_width = "64")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,4 +1,4 @@
-//! Printing, for people and for scripts.
+//! Prints text, tables and JSON.
 
 use std::io::{self, Write};
 
@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 pub enum Format {
     Json,
     Yaml,
-    /// KIND/NAME, one to a line
+    /// KIND/NAME, one on each line
     Name,
     /// A table with more columns
     Wide,
 }
 
-/// For commands that otherwise say in a line what they did.
+/// The `--output` format of commands that otherwise print one line about what they did.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Json {
     Json,
@@ -39,12 +39,14 @@ impl DataFormat {
     }
 }
 
-/// Text in which nothing but line breaks can act on a terminal.
+/// Replaces every control character except the line break, so that the text cannot control a
+/// terminal.
 pub fn replace_controls(text: &str) -> String {
     text.replace(|c| drupe_wire::text::is_terminal_control(c) && c != '\n', "\u{fffd}")
 }
 
-/// A reader that has seen enough must not stop a command between two of its changes.
+/// Prints to stdout. A closed pipe is ignored, so that a reader such as `head` cannot stop a
+/// command halfway through its changes.
 pub fn print_line(text: &str) -> io::Result<()> {
     match writeln!(io::stdout(), "{}", replace_controls(text)) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -52,7 +54,7 @@ pub fn print_line(text: &str) -> io::Result<()> {
     }
 }
 
-/// To stderr, which leaves stdout to scripts.
+/// Prints to stderr, so that stdout holds only what scripts need.
 pub fn print_note(text: &str) {
     _ = writeln!(io::stderr(), "{}", replace_controls(text));
 }
@@ -72,8 +74,8 @@ pub fn list(items: Vec<Value>) -> Value {
     json!({ "apiVersion": "v1", "kind": "List", "metadata": {}, "items": items })
 }
 
-/// One object that was named, as it is, and else a `List`. A selection is one however many it
-/// holds, so that scripts can rely on its shape.
+/// Returns a single named object as it is, and anything else as a `List`. A selection is always a
+/// `List`, even of one object, so that scripts can rely on its shape.
 pub fn one_or_list(mut items: Vec<Value>, is_selection: bool) -> Value {
     if items.len() == 1 && !is_selection { items.remove(0) } else { list(items) }
 }

@@ -1,4 +1,4 @@
-//! Which objects a command line means: `pods`, `pod a b`, `pod/a node/b`, `pods,nodes` or `all`.
+//! Resolves arguments such as `pods`, `pod a b`, `pod/a node/b`, `pods,nodes` and `all` to objects.
 
 use anyhow::{Context, anyhow, bail, ensure};
 use drupe_model::problem::closest;
@@ -9,7 +9,7 @@ use crate::output::print_note;
 
 #[derive(clap::Args)]
 pub struct Selector {
-    /// Only those with these labels, as in ssd=true, !gpu or 'site in (a,b)'
+    /// Select only objects with these labels, as in ssd=true, !gpu or 'site in (a,b)'
     #[arg(
         short = 'l',
         long = "selector",
@@ -48,7 +48,7 @@ impl Selector {
         Self { labels: String::new(), all_namespaces: false }
     }
 
-    /// A key with no name stands for all of its kind.
+    /// Parses the arguments into keys. A key with an empty name means all objects of its kind.
     pub fn keys(&self, words: &[String], client: &Client) -> anyhow::Result<Vec<Key>> {
         let named = |kind, name: &str| {
             ensure!(!name.is_empty(), "a name is empty");
@@ -92,7 +92,7 @@ impl Selector {
         Ok(objects)
     }
 
-    /// It says so if there is nothing to change.
+    /// Like [`Self::fetch`], but tells the user if nothing matches.
     pub async fn fetch_to_change(
         &self,
         keys: &[Key],
@@ -105,16 +105,17 @@ impl Selector {
         Ok(objects)
     }
 
-    /// For commands that change things, where a bare kind must not mean all of it by accident.
+    /// Refuses a bare kind unless `--all` is given, so that a command cannot change every object by
+    /// accident.
     pub fn require_explicit(&self, keys: &[Key], all: bool) -> anyhow::Result<()> {
         let is_explicit =
             !self.labels.trim().is_empty() || keys.iter().all(|key| !key.name.is_empty());
-        ensure!(all || is_explicit, "say which: give names, a selector with -l, or --all");
+        ensure!(all || is_explicit, "say which objects: give names, a selector with -l, or --all");
         Ok(())
     }
 }
 
-/// `what` is a pod's name, or KIND/NAME of a workload.
+/// Resolves `what` to one pod. It is a pod's name, or KIND/NAME of a workload.
 pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> {
     let (kind, name) = what.split_once('/').unwrap_or(("pod", what));
     let key = client.key(self::kind(kind)?, name);
@@ -129,7 +130,7 @@ pub async fn choose_pod(what: &str, client: &mut Client) -> anyhow::Result<Key> 
         Object::Pod(_) => return Ok(key),
         other => other
             .selector()
-            .with_context(|| format!("{key} is no pod and no workload"))?
+            .with_context(|| format!("{key} is neither a pod nor a workload"))?
             .to_string(),
     };
     // Another workload's pods may match the selector too.

@@ -10,12 +10,12 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::client::Socket;
 
-/// The command's own exit code, which becomes this program's.
+/// The remote command failed. `drupe` exits with the same code.
 #[derive(Debug, thiserror::Error)]
 #[error("the command ended with code {0}")]
 pub struct CommandFailed(pub u8);
 
-/// Returns when the pod's side ends.
+/// Copies `input` to the pod and the pod's output to `output`, until the pod's side ends.
 pub async fn relay(
     socket: Socket,
     mut input: Option<impl AsyncRead + Unpin>,
@@ -62,7 +62,7 @@ pub async fn relay(
                 None => {}
             }
         }
-        bail!("the stream broke off, because the link to the board or the master did")
+        bail!("the stream broke off, because the connection to the board or the master was lost")
     };
     tokio::select! {
         outcome = from_pod => outcome,

@@ -1,10 +1,10 @@
-//! Reads the values that several commands take.
+//! Parsers for the flag values that several commands take.
 
 use drupe_model::collection;
 use drupe_model::selector::LabelSelector;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 
-/// Reads `0`, or numbers with units such as `1h30m`.
+/// Parses `0`, or a duration such as `1h30m`, into seconds.
 pub fn seconds(text: &str) -> Result<u32, &'static str> {
     // jiff also reads weeks, fractions and negative durations, which Drupe does not offer.
     let is_plain =
@@ -23,7 +23,7 @@ pub fn seconds(text: &str) -> Result<u32, &'static str> {
     }
 }
 
-/// Reads `NAME`, or `node/NAME` as `get -o name` prints it.
+/// Parses `NAME`, or `node/NAME` as `get -o name` prints it.
 pub fn node(text: &str) -> Result<String, &'static str> {
     let name = text.strip_prefix("node/").unwrap_or(text);
     if name.is_empty() { Err("the name is empty") } else { Ok(name.into()) }
@@ -40,7 +40,8 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 pub fn selector(text: &str) -> Result<LabelSelector, String> {
     if text.trim().is_empty() {
         return Err(
-            "it is empty, as from a variable that is not set, and would mean every board".into()
+            "it is empty, perhaps from a variable that is not set, and would mean every board"
+                .into(),
         );
     }
     text.parse()

@@ -1,4 +1,4 @@
-// The master's API, with this browser's session.
+// Calls the master's API, with this browser's session.
 
 import { messageOf } from "./dom.js";
 
@@ -23,7 +23,7 @@ export const DRUPE = "/apis/drupe.io/v1";
 const SESSION = "drupe-session";
 const AS_TABLE = { Accept: "application/json;as=Table;v=v1;g=meta.k8s.io" };
 
-class Refusal extends Error {
+class ApiError extends Error {
   /** @param {number} code @param {string} message */
   constructor(code, message) {
     super(message);
@@ -31,17 +31,17 @@ class Refusal extends Error {
   }
 }
 
-// Not a cookie: a browser would send that to every port of the host, and for any site that asked.
+// The session is not a cookie, because a browser sends cookies to every port of a host, and with other sites' requests.
 export const hasSession = () => localStorage.getItem(SESSION) !== null;
 
-/** @param {string} code From a sign-in link. */
+/** @param {string} code The code from a sign-in link. */
 export async function signIn(code) {
   /** @type {{ token: string }} */
   const session = await send("POST", "session", { code });
   localStorage.setItem(SESSION, session.token);
 }
 
-/** @param {() => void} changed It is called when any tab of this browser signs out, or another one signs in. */
+/** @param {() => void} changed Called when any tab of this browser signs out, or another tab signs in. */
 export function onSessionChange(changed) {
   addEventListener("signedout", changed);
   addEventListener("storage", ({ key }) => (key === SESSION || key === null) && changed());
@@ -64,10 +64,10 @@ export async function call(path, options = {}) {
     throw new Error("The master cannot be reached. The boards keep running without it.");
   });
   if (response.ok) return response;
-  // Another tab may have begun a new session meanwhile.
+  // Another tab may have started a new session in the meantime, and that one must be kept.
   if (response.status === 401 && token !== null && token === localStorage.getItem(SESSION)) endSession();
   const status = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, status.message ?? `The master answered ${response.status}.`);
+  throw new ApiError(response.status, status.message ?? `The master answered ${response.status}.`);
 }
 
 /** @param {string} path @param {AbortSignal} [signal] */
@@ -116,32 +116,32 @@ async function visibility(signal) {
 }
 
 /**
- * Does the work again and again while the page is open and in view. Slow work is done more rarely.
+ * Repeats the work while the page is open and visible. The slower the work, the longer the pause.
  * @param {number} seconds
  * @param {AbortSignal} signal
  * @param {() => Promise<void>} work
- * @param {(message: string) => void} complain It gets an empty message when all is well.
+ * @param {(message: string) => void} showError Called with the error, or with an empty message on success.
  */
-export async function repeat(seconds, signal, work, complain) {
+export async function repeat(seconds, signal, work, showError) {
   while (!signal.aborted) {
     const start = performance.now();
     const message = await work().then(() => "", messageOf);
-    if (!signal.aborted) complain(message);
+    if (!signal.aborted) showError(message);
     await sleep(Math.max(seconds * 1000, Math.min(10 * (performance.now() - start), 30_000)));
     await visibility(signal);
   }
 }
 
 /**
- * Keeps `rows` equal to the list, by name, until the signal.
+ * Lists and watches `path` until the signal aborts, and calls `changed` with the current rows by name.
  * @param {string} path
  * @param {AbortSignal} signal
  * @param {(rows: Map<string, Row>) => void} changed
- * @param {(message: string) => void} complain
+ * @param {(message: string) => void} showError
  */
-export async function follow(path, signal, changed, complain) {
+export async function follow(path, signal, changed, showError) {
   while (!signal.aborted) {
-    // A browser has only six connections for all its tabs, so a hidden one gives its own back.
+    // A browser has only six connections for all its tabs, so a hidden tab closes its watch.
     const hidden = new AbortController();
     document.addEventListener("visibilitychange", () => document.hidden && hidden.abort(), { signal: hidden.signal });
     const options = { signal: AbortSignal.any([signal, hidden.signal]), headers: AS_TABLE };
@@ -149,7 +149,7 @@ export async function follow(path, signal, changed, complain) {
       /** @type {Table} */
       const table = await (await call(path, options)).json();
       const rows = new Map(rowsOf(table).map((row) => [row.metadata.name, row]));
-      complain("");
+      showError("");
       changed(rows);
       const query = { watch: "true", resourceVersion: table.metadata.resourceVersion };
       for await (const line of lines(await call(withQuery(path, query), options))) {
@@ -161,7 +161,7 @@ export async function follow(path, signal, changed, complain) {
         changed(rows);
       }
     } catch (error) {
-      if (!options.signal.aborted) complain(messageOf(error));
+      if (!options.signal.aborted) showError(messageOf(error));
     }
     hidden.abort();
     await sleep(2000);

@@ -1,4 +1,4 @@
-// One reading of a board, with its recent history as a line.
+// Draws one of a board's metrics, with its recent history as a line chart.
 
 import { h } from "./dom.js";
 
@@ -12,7 +12,7 @@ function shape(tag, attributes, ...children) {
 
 /**
  * @param {string} title
- * @param {number[]} values The oldest first. There are none if the board has no such sensor.
+ * @param {number[]} values The values, oldest first. There are none if the board has no such sensor.
  * @param {number} top The value at the upper edge.
  * @param {(value: number) => string} words
  * @param {string} scale

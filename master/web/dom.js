@@ -1,4 +1,4 @@
-// Builds elements. Text only ever becomes a text node, so nothing that a board says can be markup.
+// Builds elements. Text always becomes a text node, so a board cannot inject markup.
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
@@ -66,7 +66,7 @@ const MAX_ROWS = 100;
 /**
  * @param {string[]} columns
  * @param {Child[][]} rows
- * @param {string} none What to say in place of no rows.
+ * @param {string} none The text to show if there are no rows.
  */
 export function table(columns, rows, none) {
   if (rows.length === 0) return note(none);
@@ -87,7 +87,7 @@ export const count = (number) => number.toLocaleString("en");
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
- * Asks in a dialog. With no `yes`, it only tells.
+ * Asks for confirmation in a dialog. Without the button label `yes`, it only shows the message.
  * @param {string} title
  * @param {string[]} lines
  * @param {string} [yes]
@@ -112,7 +112,7 @@ export function ask(title, lines, yes) {
 }
 
 /**
- * An event handler that tells the user if the work fails.
+ * Returns an event handler that runs the work, and shows any error in a dialog.
  * @param {() => Promise<unknown>} work
  * @returns {(event: Event) => void}
  */

@@ -1,4 +1,4 @@
-// How boards and pods are coloured, and the tables that several pages show.
+// Chooses the colours of boards and pods, and builds the tables that several pages show.
 
 import { list, withQuery } from "./api.js";
 import { badge, link, table } from "./dom.js";
@@ -25,7 +25,7 @@ export function podTone({ cells }) {
   return cells.Status === "Running" && ready === all ? "good" : "warn";
 }
 
-/** Those in trouble come first. @param {Row[]} pods @param {"Node" | "Namespace"} place */
+/** Lists the pods, with the unhealthy ones first. @param {Row[]} pods @param {"Node" | "Namespace"} place */
 export function podTable(pods, place) {
   const rank = (/** @type {Row} */ pod) => ["bad", "warn", "good", "idle"].indexOf(podTone(pod));
   const rows = pods.toSorted((a, b) => rank(a) - rank(b)).map((pod) => {

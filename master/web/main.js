@@ -1,4 +1,4 @@
-// Signs in, and shows the page that the address names.
+// Signs in, and shows the page that the URL names.
 
 import { hasSession, onSessionChange, signIn, signOut } from "./api.js";
 import { attempt, code, empty, link, messageOf } from "./dom.js";
@@ -10,15 +10,15 @@ import { workload } from "./pages/workload.js";
 import { workloads } from "./pages/workloads.js";
 
 /**
- * What a page is given. It returns its content at once, and keeps that up to date until the signal.
+ * The argument of a page. A page returns its content at once, and keeps it up to date until the signal aborts.
  * @typedef {object} Context
- * @property {string[]} steps Of its address.
+ * @property {string[]} steps The path segments of the page's URL.
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal
- * @property {(message: string) => void} complain
+ * @property {(message: string) => void} showError
  */
 
-/** Each with the entry that it belongs to in the navigation. @type {Map<string, [(context: Context) => Node[], string]>} */
+/** The pages by their first path segment, each with the navigation entry to highlight. @type {Map<string, [(context: Context) => Node[], string]>} */
 const PAGES = new Map([
   ["", [fleet, ""]],
   ["boards", [board, ""]],
@@ -35,7 +35,7 @@ const [main, banner, leave] = ["main", "#trouble", "#sign-out"].map(part);
 let shown = new AbortController();
 
 /** @param {string} message */
-function complain(message) {
+function showError(message) {
   banner.hidden = !message;
   if (banner.textContent !== message) banner.textContent = message;
 }
@@ -52,14 +52,14 @@ function decode(step) {
 async function show() {
   shown.abort();
   shown = new AbortController();
-  complain("");
+  showError("");
   const [path, query] = location.hash.slice(2).split("?");
   const steps = path.split("/").map(decode);
   if (steps[0] === "sign-in") {
     history.replaceState(null, "", "#/");
     const message = await signIn(steps[1] ?? "").then(() => "", messageOf);
     await show();
-    return complain(hasSession() ? "" : message);
+    return showError(hasSession() ? "" : message);
   }
 
   leave.hidden = part("nav").hidden = !hasSession();
@@ -70,7 +70,7 @@ async function show() {
   } else if (!page) {
     main.replaceChildren(empty("There is no such page", link([], "Go to the fleet")));
   } else {
-    main.replaceChildren(...page({ steps, query: new URLSearchParams(query), signal: shown.signal, complain }));
+    main.replaceChildren(...page({ steps, query: new URLSearchParams(query), signal: shown.signal, showError }));
   }
   document.title = `${main.querySelector("h1, h2")?.textContent} · Drupe`;
 }

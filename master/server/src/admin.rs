@@ -1,6 +1,7 @@
 //! The administrator's token, and the kubeconfig that holds it.
 //!
-//! If the file is gone, the token is replaced. That is how a leaked one is revoked.
+//! If that file is missing at startup, the master makes a new token. So deleting the file revokes a
+//! leaked token.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -28,7 +29,8 @@ pub fn saved_token(path: &Path) -> Option<String> {
         .filter(|token| token.starts_with("admin-"))
 }
 
-/// A single master's: the one in the file, if the store knows it.
+/// Returns a single master's admin token. That is the one in the kubeconfig if the store has its
+/// hash, and otherwise a new one.
 pub fn token(storage: &Storage, path: &Path) -> anyhow::Result<String> {
     if let Some(token) =
         saved_token(path).filter(|token| Some(hash(token)) == storage.setting(SETTING))
@@ -56,7 +58,7 @@ pub fn write_kubeconfig(
         authorities,
         token.into(),
     );
-    // What users have added to the file, such as a namespace, stays while the rest is right.
+    // Rewrite the file only if it is wrong, so that a user's edits, such as a namespace, are kept.
     let is_right = Access::read(&[path.into()]).is_ok_and(|old| {
         (&old.server, &old.authorities, &old.token) == (&new.server, &new.authorities, &new.token)
     });

@@ -1,7 +1,7 @@
-//! Gives the cluster a thread, a disk and a clock.
+//! Runs the `Cluster` on its own thread, and gives it storage and a clock.
 //!
-//! Jobs that arrive together share one commit. Nobody hears of a change before it is durable:
-//! not the client that asked for it, not a watcher, and not a board.
+//! Jobs that arrive together share one commit. No client, watcher or board learns of a change
+//! before it is durable.
 
 use std::time::Instant;
 
@@ -14,15 +14,19 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{Span, debug, debug_span};
 
-/// Jobs that wait, and jobs in one commit. Beyond it, senders wait, and stop reading their sockets.
+/// The most jobs that can wait, and the most in one commit. When the queue is full, senders wait
+/// and stop reading their sockets.
 const QUEUE: usize = 1024;
 
+/// Sends a job's result to its caller. It runs after the commit.
 type Reply = Box<dyn FnOnce()>;
 type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
 
+/// Sends jobs to the engine's thread.
 #[derive(Clone)]
 pub struct EngineHandle(mpsc::Sender<Job>);
 
+/// The engine thread's end of the job queue.
 pub struct Jobs(mpsc::Receiver<Job>);
 
 pub fn now() -> Now {
@@ -35,7 +39,7 @@ pub fn channel() -> (EngineHandle, Jobs) {
 }
 
 impl EngineHandle {
-    /// Runs the job alone on the cluster, and returns once its effects are durable.
+    /// Runs the job with exclusive access to the cluster, and returns once its effects are durable.
     pub async fn call<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Cluster, Now) -> Result<T, Failure> + Send + 'static,
@@ -51,7 +55,7 @@ impl EngineHandle {
         answer.await.unwrap_or_else(|_| Err(Failure::new(503, "the master is stopping")))
     }
 
-    /// The same, for a job that has no answer.
+    /// Like [`Self::call`], for a job that has no result.
     pub async fn update(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
         let job = self.call(|cluster, now| {
             job(cluster, now);
@@ -62,7 +66,10 @@ impl EngineHandle {
 }
 
 impl Jobs {
-    /// Blocks its thread. After a failed commit, memory is ahead of the disk, so the master ends.
+    /// Runs jobs until every [`EngineHandle`] is dropped, and blocks the calling thread. `publish`
+    /// gets the outcome of each commit once it is durable.
+    ///
+    /// A failed commit is fatal, because memory is then ahead of the storage.
     pub fn run(
         mut self,
         mut cluster: Cluster,

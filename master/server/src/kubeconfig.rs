@@ -1,4 +1,4 @@
-//! The file that tells kubectl and `drupe` where the master is, and who they are to it.
+//! Reads and writes kubeconfig files, which hold the master's address and a user's token.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,15 +12,15 @@ use serde_json::Value;
 pub const ADMIN_FILE: &str = "admin.kubeconfig";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/drupe";
 
-/// What the current context says.
+/// The cluster, user and namespace of a kubeconfig's current context.
 #[derive(Clone)]
 pub struct Access {
     pub server: Endpoint,
     /// The name in the server's certificate.
     pub server_name: String,
-    /// PEM.
+    /// The CA certificates, in PEM.
     pub authorities: Vec<u8>,
-    /// Only a name for people to read. The token says who they are.
+    /// The user's name is only for display. The token decides who the user is.
     pub user: String,
     pub token: String,
     pub namespace: Option<String>,
@@ -38,7 +38,8 @@ impl Access {
         }
     }
 
-    /// From `chosen`, else KUBECONFIG, else this machine's own master, else kubectl's usual file.
+    /// Reads the first of these that is available: `chosen`, `KUBECONFIG`, this machine's
+    /// `admin.kubeconfig`, `~/.kube/config`.
     pub fn find(chosen: Option<PathBuf>) -> anyhow::Result<Self> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let home = std::env::home_dir().unwrap_or_default();
@@ -65,7 +66,7 @@ impl Access {
         Self::read(&present)
     }
 
-    /// As in kubectl, the first file that has a value or a name gives it.
+    /// Merges the files as kubectl does: the first file that defines a value or a name wins.
     pub(crate) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let mut files = Vec::new();
         for path in paths {
@@ -159,9 +160,10 @@ users:
         )
     }
 
-    /// Replaces the file in one step. Only its owner can read it.
+    /// Replaces the file atomically. Only its owner can read the new file.
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+        let mut file =
+            tempfile::NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
         file.write_all(self.text().as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(path)?;

@@ -1,7 +1,8 @@
-//! The master's sockets and threads. They give `drupe-core` its requests, its disk and its clock.
+//! The master's I/O: the API server, the MQTT server, and the engine thread that runs `drupe-core`.
 //!
-//! The command line can start a master with [`serve`], and work on a stopped one with [`local`].
-//! For all else it must use the API, since the other modules are private.
+//! The command line can start a master with [`serve`], work without a running one through
+//! [`local`], and read a [`kubeconfig`]. For everything else it must use the API, so the other
+//! modules are private.
 
 mod admin;
 mod api;

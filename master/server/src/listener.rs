@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what strangers can hold before they have shown who they are.
+//! Accepts connections, and limits how many can be unauthenticated at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,20 +9,21 @@ use tokio::time::sleep;
 use tracing::{debug, warn};
 
 const MAX_PENDING: usize = 256;
-/// Generous, for cellular links.
+/// This is generous, because boards may be on cellular links.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Once all places are taken, the oldest stranger gives way to a newcomer after this long.
-/// So silent connections cannot keep boards out.
+/// When all slots are taken, a new connection replaces the oldest pending one that has had this
+/// long. So silent connections cannot keep boards out.
 const HANDSHAKE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(2);
 
-/// One of the places for strangers.
+/// One of the limited slots for connections that have not authenticated yet.
 pub struct PendingHandshake {
     _permit: OwnedSemaphorePermit,
     full: Arc<Notify>,
 }
 
 impl PendingHandshake {
-    /// Gives up the place when the handshake ends, and gives up the handshake if it takes too long.
+    /// Runs the handshake, and then frees the slot. Returns `None` if the handshake fails or times
+    /// out.
     pub async fn run<T>(self, handshake: impl Future<Output = Option<T>>) -> Option<T> {
         tokio::select! {
         result = handshake => return result,
@@ -40,8 +41,8 @@ pub async fn accept<F>(
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    let listener =
-        TcpListener::from_std(listener).expect("the runtime takes a socket that it made");
+    let listener = TcpListener::from_std(listener)
+        .expect("the socket is non-blocking and the runtime is running");
     let (permits, full) = (Arc::new(Semaphore::new(MAX_PENDING)), Arc::new(Notify::new()));
     loop {
         let stream = match listener.accept().await {

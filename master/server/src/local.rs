@@ -26,12 +26,14 @@ use crate::{admin, data_dir};
 
 pub const DEFAULT_API_PORT: u16 = 6443;
 
-/// A planner for a fleet that is described by files, and whose author counts as its administrator.
+/// Returns a planner for a fleet that is described in files. It plans with an administrator's
+/// permissions.
 pub fn planner(objects: Vec<Object>) -> Planner {
     Planner::new(objects, drupe_core::authorization::Permissions::admin(), crate::engine::now())
 }
 
-/// Makes a data folder for a master that has yet to run, with a first token in it.
+/// Creates the data directory for a master that has not run yet. Returns the administrator's access
+/// to it, and a first join token.
 pub fn prepare(
     dir: &Path,
     masters: Vec<Endpoint>,
@@ -54,7 +56,7 @@ pub fn prepare(
     Ok((Access { server, ..access }, token.to_string()))
 }
 
-/// Makes a new store from a backup. Returns the number of objects, and where they now are.
+/// Creates a store from a backup. Returns the number of objects, and where they were restored.
 pub async fn restore(
     file: &Path,
     data_dir: &Path,
@@ -79,10 +81,10 @@ pub async fn restore(
 
 /// Moves a single master's store to etcd. Returns the number of objects, and the old file's new name.
 pub async fn migrate(data_dir: &Path, etcd: &EtcdOptions) -> anyhow::Result<(usize, PathBuf)> {
-    let etcd = etcd.load()?.context("say where to, with --etcd and --cluster-key-file")?;
+    let etcd = etcd.load()?.context("name the target with --etcd and --cluster-key-file")?;
     let [path, moved] = [file::NAME, file::MOVED_NAME].map(|name| data_dir.join(name));
     ensure!(path.exists(), "there is no {}\n  name the master's --data-dir", path.display());
-    // The file stays open, so that no master starts on it meanwhile.
+    // Keep the file open and so locked, so that no master can start on it during the move.
     let store = StoreFile::open(&path)?;
     let contents = store.read()?;
     let count = contents.objects.len();

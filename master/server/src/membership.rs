@@ -1,4 +1,4 @@
-//! The masters that there are, and where boards reach them.
+//! The list of masters, and the addresses at which boards reach them.
 
 use drupe_storage::etcd::election::Member;
 use drupe_wire::address::Endpoint;
@@ -7,7 +7,7 @@ use drupe_wire::limits::ADDRESSES;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Membership {
     pub members: Vec<Member>,
-    /// In place of the masters' own MQTT ports.
+    /// An external MQTT broker, which boards use instead of the masters' own MQTT ports.
     pub broker: Option<Endpoint>,
 }
 
@@ -16,7 +16,8 @@ pub fn endpoints(hosts: &[String], port: u16) -> Vec<Endpoint> {
 }
 
 impl Membership {
-    /// `dialled` is the address that has just worked. It comes first, since behind a port forward no other does.
+    /// Lists the addresses of the API. `dialled` is the address that the board has just used. It
+    /// comes first, because behind a port forward it is the only one that works.
     pub fn api_endpoints(&self, dialled: Option<&Endpoint>) -> Vec<Endpoint> {
         self.list(dialled.cloned(), |member| member.api_port)
     }
@@ -34,7 +35,8 @@ impl Membership {
         self.list(first, |member| member.mqtt_port)
     }
 
-    /// Each master's first address comes before any one's second, so that the limit cuts no master off.
+    /// Lists every master's first address before any second address, so that the length limit
+    /// leaves no master out.
     fn list(&self, first: Option<Endpoint>, port: fn(&Member) -> u16) -> Vec<Endpoint> {
         let mut list = Vec::from_iter(first);
         for (index, member) in
@@ -50,7 +52,8 @@ impl Membership {
         list
     }
 
-    /// By it, the master knows which boards have yet to hear of a change.
+    /// A hash of the address lists. The master uses it to find the boards that still have old
+    /// lists.
     pub fn digest(&self) -> String {
         let lists = drupe_wire::encode(&(self.api_endpoints(None), self.mqtt_endpoints(None)));
         hex::encode(&drupe_wire::sha256(&lists)[..8])

@@ -25,13 +25,13 @@ use crate::kubeconfig::Access;
 
 const SETTING: &str = "authority";
 
-/// As it is kept in the store.
+/// The CA in the form that the store keeps.
 #[derive(Clone, Serialize, Deserialize)]
 struct Saved {
     cluster: String,
     #[serde(flatten)]
     current: Pair,
-    /// While the CA is being replaced.
+    /// The new CA, during a rotation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     next: Option<Pair>,
 }
@@ -52,17 +52,18 @@ impl Pair {
     }
 }
 
-/// During a change, the old CA still vouches for the master, and the new one for boards.
+/// Signs certificates. During a rotation, the old CA still signs for the master, and the new CA
+/// signs for boards.
 pub struct Authority {
     saved: Saved,
-    /// Of both.
+    /// The certificates of the current CA and, during a rotation, of the new one.
     pub pem: String,
     der: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
     board_issuer: Issuer<'static, KeyPair>,
 }
 
-/// The CA as it is now, and the listeners' TLS, which follows it.
+/// The current CA, and the listeners' TLS settings, which are replaced when the CA changes.
 pub struct Pki {
     storage: Arc<Storage>,
     hosts: Vec<String>,
@@ -82,12 +83,12 @@ impl Pki {
     }
 
     pub fn authority(&self) -> Arc<Authority> {
-        self.live.read().expect("nothing panics while holding it").0.clone()
+        self.live.read().expect("the lock is not poisoned").0.clone()
     }
 
-    /// For the API and for the hub.
+    /// Returns the TLS acceptors of the API and of the MQTT server, in that order.
     pub fn acceptors(&self) -> [TlsAcceptor; 2] {
-        self.live.read().expect("nothing panics while holding it").1.clone().map(Into::into)
+        self.live.read().expect("the lock is not poisoned").1.clone().map(Into::into)
     }
 
     pub fn start_change(&self) -> anyhow::Result<()> {
@@ -105,12 +106,11 @@ impl Pki {
         let (listeners, authorities) =
             (authority.listeners(&self.hosts)?, authority.pem.clone().into());
         self.storage.set(SETTING, &serde_json::to_string(&authority.saved)?)?;
-        *self.live.write().expect("nothing panics while holding it") =
-            (authority.into(), listeners);
+        *self.live.write().expect("the lock is not poisoned") = (authority.into(), listeners);
         let update = Access::read(std::slice::from_ref(&self.kubeconfig))
             .and_then(|access| Access { authorities, ..access }.write(&self.kubeconfig));
         update.context(
-            "the CA has changed, but admin.kubeconfig has not; restart the master to mend it",
+            "the CA has changed, but admin.kubeconfig has not; restart the master to rewrite it",
         )
     }
 }
@@ -155,7 +155,7 @@ impl Authority {
         self.saved.next.is_some()
     }
 
-    /// A certificate and its key, in PEM.
+    /// Returns a new certificate for an external broker, and its key, in PEM.
     pub fn certify_broker(&self) -> anyhow::Result<[String; 2]> {
         let (mut params, key) = (params(BROKER_NAME), new_key()?);
         params.subject_alt_names = CertificateParams::new([BROKER_NAME.into()])?.subject_alt_names;
@@ -163,7 +163,8 @@ impl Authority {
         Ok([params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()])
     }
 
-    /// TLS for the master as a broker's client, with a key that is never on disk.
+    /// Returns the TLS settings with which the master connects to a broker. Their key is never
+    /// written to disk.
     pub fn broker_client(&self) -> anyhow::Result<Arc<ClientConfig>> {
         let (mut params, key) = (params(MASTER_LOGIN), new_key()?);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
@@ -179,10 +180,12 @@ impl Authority {
         tls::roots(self.pem.as_bytes()).context("the CA's certificate is unreadable")
     }
 
-    /// TLS for the API and for the hub, in that order. Their key is new at each start, and never on disk.
+    /// Returns the TLS settings of the API and of the MQTT server, in that order. Their key is new
+    /// at each start, and is never written to disk.
     fn listeners(&self, hosts: &[String]) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
         let mut params = params(MASTER_NAME);
-        // Boards go by the first name. The others serve clients that know nothing of it.
+        // Boards verify the first name. The others are for clients that do not set
+        // `tls-server-name`.
         let names = [MASTER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);
         params.subject_alt_names =
             CertificateParams::new([&names, hosts].concat())?.subject_alt_names;
@@ -191,7 +194,7 @@ impl Authority {
         let certificate = params.signed_by(&key, &self.issuer)?.der().clone();
         let key = || PrivatePkcs8KeyDer::from(key.serialize_der()).into();
 
-        // A joining board has only the CA's fingerprint, so the API sends the CA along.
+        // A joining board has only the CA's fingerprint, so the API also sends the CA's certificate.
         let api = tls::server()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.clone(), self.der.clone()], key())?;
@@ -202,7 +205,8 @@ impl Authority {
             .with_client_cert_verifier(boards)
             .with_single_cert(vec![certificate], key())?;
         Ok([api, mqtt].map(|mut config| {
-            // Tickets would cost each handshake 1.3 kB of a metered link.
+            // Session tickets would add 1.3 kB to each handshake, and boards may be on metered
+            // links.
             config.send_tls13_tickets = 0;
             config.session_storage = Arc::new(NoServerSessionStorage {});
             Arc::new(config)
@@ -240,12 +244,12 @@ impl CertificateAuthority for Authority {
     }
 }
 
-/// rcgen would take P-384, whose arithmetic is twenty times as slow in ring.
+/// Uses P-256. rcgen's default is P-384, which is twenty times as slow in ring.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-/// Valid from 1970, which is the time on a board that has no clock.
+/// Certificates are valid from 1970, because that is the time on a board with no clock.
 fn params(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -258,14 +262,16 @@ fn params(common_name: &str) -> CertificateParams {
     params
 }
 
-/// The certificate and the key, in PEM. It has nothing to do with the CA, and the master never holds it.
+/// Returns a new certificate and key for signing releases, in PEM. They are independent of the CA,
+/// and a running master never has the key.
 pub fn release_key() -> anyhow::Result<[String; 2]> {
     let (key, name) =
         (new_key()?, format!("Drupe release {}", hex::encode(drupe_wire::random::<4>())));
     Ok([params(&name).self_signed(&key)?.pem(), key.serialize_pem()])
 }
 
-/// The stored CA has this name, so it can never change.
+/// The name here must never change, because it must match the CA certificates that are already
+/// stored.
 fn authority_params(cluster: &str) -> CertificateParams {
     let mut params = params(&format!("Drupe CA {cluster}"));
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -297,7 +303,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_master_takes_no_new_board_and_still_knows_the_old_ones() {
+    fn at_its_object_limit_the_master_refuses_new_boards_but_renews_enrolled_ones() {
         let folder = tempfile::tempdir().unwrap();
         let (storage, _) = drupe_storage::file::load(folder.path()).unwrap();
         let (authority, mut token) =

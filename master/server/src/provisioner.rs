@@ -1,6 +1,7 @@
 //! Runs the programs that start and stop the machines of node groups.
 //!
-//! What is to be done is in each group's status, so a new master does again what the last had begun.
+//! The pending work is in each group's status, so a new master repeats whatever the previous one
+//! left unfinished.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
@@ -28,11 +29,11 @@ use crate::watch_cache::WatchCache;
 
 const MAX_CONCURRENT_RUNS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(600);
-/// After a stop that failed.
+/// How long to wait before retrying a failed stop.
 const RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub struct Provisioner {
-    /// Where the programs are.
+    /// The directory that holds the programs.
     pub dir: PathBuf,
     pub engine: EngineHandle,
     pub watch_cache: Arc<WatchCache>,
@@ -73,9 +74,10 @@ async fn wait_for_group_change(watch_cache: &WatchCache, mut version: u64) {
     }
 }
 
-/// Returns the machine's name.
+/// Runs the program, and records the result. Returns the machine's name.
 async fn run_task(task: Task, provisioner: Arc<Provisioner>, permits: Arc<Semaphore>) -> String {
-    // Not held while it rests, or one broken group would keep all others waiting.
+    // The permit is released before the retry delay, so that one broken group cannot block the
+    // others.
     let permit = permits.acquire().await;
     let outcome =
         run_program(&task, &provisioner).await.map_err(|error| sanitize(&format!("{error:#}")));
@@ -112,7 +114,8 @@ async fn run_program(task: &Task, provisioner: &Provisioner) -> anyhow::Result<(
         .env_remove("NOTIFY_SOCKET")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        // A pipe would stay open for as long as the machine that it starts.
+        // Stderr goes to a file. The started machine could inherit a pipe, and keep it open for as
+        // long as it runs.
         .stderr(errors.try_clone()?)
         .kill_on_drop(true);
     if task.is_start() {
@@ -131,7 +134,8 @@ async fn run_program(task: &Task, provisioner: &Provisioner) -> anyhow::Result<(
     Ok(())
 }
 
-/// For one board. The group's controller removes it when the machine is no longer awaited.
+/// Creates a join token for one board. The group's controller deletes it when it no longer waits
+/// for that machine.
 async fn create_token(task: &Task, provisioner: &Provisioner) -> anyhow::Result<String> {
     let (group, mut token) = (&task.group.metadata, Token::default());
     token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)].into();

@@ -1,7 +1,9 @@
-//! The latest changes, for watches and for the pages of a list. Each reader goes at its own pace, and costs no queue.
+//! Keeps the latest changes, for watches and for paginated lists. Readers share this one history,
+//! so none needs a queue of its own.
 //!
-//! The history is limited in bytes. The kind and namespace that has the most of it loses its oldest
-//! change first, and a reader is too late only if it has missed a change of its own kind and namespace.
+//! The history is limited in bytes. When it is full, the scope (a kind and a namespace) that uses
+//! the most loses its oldest change. A reader gets 410 only if it has missed a change in a scope
+//! that it reads.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -10,15 +12,17 @@ use drupe_model::api::failure::Failure;
 use drupe_model::{Change, Kind, Object};
 use tokio::sync::watch;
 
-/// Besides the latest commit, which is kept whole so that no watch is too late for it.
+/// The size limit of the history. The latest commit is kept whole on top of it, so that a large
+/// commit cannot make a watch expire.
 const MAX_BYTES: usize = 32 << 20;
-/// What [`WatchCache::trim`] leaves.
+/// The size that [`WatchCache::trim`] shrinks the history to.
 const IDLE_BYTES: usize = 4 << 20;
-/// What a change costs besides its object.
+/// The estimated memory of a change, not counting its object.
 const CHANGE_BYTES: usize = 256;
-/// A reader holds up the next commit while it reads.
+/// A reader blocks the next commit while it reads, so it reads at most this many changes at once.
 const CHANGES_PER_READ: usize = 256;
-/// Namespaces come and go, so those with no change left are forgotten at this many.
+/// When more scopes than this have no changes left, they are all forgotten. Otherwise deleted
+/// namespaces would pile up.
 const MAX_SCOPES: usize = 20_000;
 
 /// A kind and a namespace.
@@ -35,22 +39,22 @@ pub struct WatchCache(watch::Sender<History>);
 struct History {
     changes: BTreeMap<u64, Change>,
     scopes: BTreeMap<Scope, ScopeHistory>,
-    /// The scopes that have changes, by their bytes.
+    /// The scopes that have changes, sorted by their size in bytes.
     by_size: BTreeSet<(usize, Scope)>,
     bytes: usize,
-    /// Nothing is known of the changes up to this version.
+    /// The history has no changes up to and including this version.
     start: u64,
-    /// The latest version that any scope has lost.
+    /// The latest version that was dropped from any scope.
     dropped: u64,
     end: u64,
 }
 
 #[derive(Default)]
 struct ScopeHistory {
-    /// The version and the bytes of each change, from the oldest.
+    /// The version and size of each change, oldest first.
     changes: VecDeque<(u64, usize)>,
     bytes: usize,
-    /// The latest version that it has lost.
+    /// The latest version that was dropped from this scope.
     dropped: u64,
 }
 
@@ -59,7 +63,7 @@ impl WatchCache {
         Self(watch::Sender::new(History { start: version, end: version, ..History::default() }))
     }
 
-    /// Of the latest change.
+    /// Returns the resource version of the latest change.
     pub fn version(&self) -> u64 {
         self.0.borrow().end
     }
@@ -75,7 +79,7 @@ impl WatchCache {
         });
     }
 
-    /// Shortens the history to its resting size, but keeps the changes after `version`.
+    /// Shrinks the history to [`IDLE_BYTES`], but keeps the changes after `version`.
     pub fn trim(&self, version: u64) {
         self.0.send_if_modified(|history| history.trim(IDLE_BYTES, version));
     }
@@ -89,9 +93,9 @@ impl WatchCache {
         Ok(history.after(version).take(CHANGES_PER_READ).cloned().collect())
     }
 
-    /// Waits for the next change of interest after `version`, and moves `version` to it.
+    /// Waits for the next change of interest after `version`, and advances `version` to it.
     ///
-    /// It gives one at a time, so that a reader that stalls keeps no old objects in memory.
+    /// It returns one change at a time, so that a stalled reader keeps no old objects in memory.
     pub async fn next(
         &self,
         version: &mut u64,
@@ -115,7 +119,8 @@ impl WatchCache {
         }
     }
 
-    /// The objects of interest that have been replaced or deleted after `from` and up to `to`, as they were before.
+    /// Returns the old copies of the objects of interest that were replaced or deleted after
+    /// version `from`, up to version `to`.
     pub fn replaced(
         &self,
         from: u64,
@@ -143,7 +148,8 @@ fn is_of_interest(object: &Object, interest: &impl Interest) -> bool {
     interest(object.kind(), &object.metadata().namespace)
 }
 
-/// Only the old side counts. The new one is in the store, or is the old side of a later change.
+/// Estimates a change's memory. Only the old object counts, because the new one is shared with the
+/// store or with a later change.
 fn bytes_of(change: &Change) -> usize {
     let json = change.old.as_ref().and_then(|old| serde_json::to_vec(old).ok());
     CHANGE_BYTES + json.map_or(0, |json| json.len())
@@ -182,7 +188,8 @@ impl History {
         self.changes.insert(change.version, change);
     }
 
-    /// Drops no change after `version`, and none of a smaller scope in its place. Says whether it dropped any.
+    /// Drops the oldest changes of the largest scope until the history fits. It stops at a change
+    /// after `version`, rather than take from a smaller scope. Returns whether it dropped any.
     fn trim(&mut self, max_bytes: usize, version: u64) -> bool {
         let before = self.bytes;
         while self.bytes > max_bytes

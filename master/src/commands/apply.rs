@@ -1,4 +1,5 @@
-//! `drupe apply`. It shares kubectl's record of what was last applied, so the two can take turns.
+//! `drupe apply`. It uses kubectl's last-applied annotation, so both tools can manage the same
+//! objects.
 
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ pub struct Options {
     files: Vec<PathBuf>,
     #[command(flatten)]
     boards: manifests::StackPlacement,
-    /// Have the master check everything, and change nothing
+    /// Have the master validate everything, but change nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the resulting objects

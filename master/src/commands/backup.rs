@@ -17,15 +17,16 @@ use crate::output::{print_line, print_note};
 
 #[derive(clap::Args)]
 pub struct Save {
-    /// Only you can read it. An earlier one is replaced once the new one is whole
+    /// The file to write, which only you can read. An existing backup is replaced once the new one
+    /// is complete
     file: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct Restore {
-    /// From `drupe backup`
+    /// A file from `drupe backup`
     file: PathBuf,
-    /// It must have no store yet
+    /// The directory for the restored store. It must not have a store yet
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     #[command(flatten)]
@@ -34,7 +35,7 @@ pub struct Restore {
 
 #[derive(clap::Args)]
 pub struct Migrate {
-    /// That of a master that has been stopped
+    /// The data directory of the master, which must be stopped
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data_dir: PathBuf,
     #[command(flatten)]
@@ -57,20 +58,22 @@ pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()>
             "it exists, and is no backup\n  choose another name"
         );
         let mut partial =
-            tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+            tempfile::NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
         partial.write_all(&bytes)?;
         partial.as_file().sync_all()?;
         anyhow::Ok(partial.persist(path)?)
     };
     write().with_context(|| format!("cannot write {}", file.display()))?;
-    print_note("It holds the CA's key and every Secret, so keep it as you would a password.");
+    print_note(
+        "The backup holds the CA's key and every Secret, so protect it as you would a password.",
+    );
     Ok(print_line(&format!("{count} objects saved in {}", file.display()))?)
 }
 
 pub async fn restore(Restore { file, data_dir, etcd }: Restore) -> anyhow::Result<()> {
     let (count, place) = local::restore(&file, &data_dir, &etcd).await?;
     print_note(
-        "Start `drupe serve` on it, with the --advertise that the boards know. `drupe get nodes` then shows which wait for you.",
+        "Start `drupe serve` on the restored store, with the --advertise that the boards know. `drupe get nodes` then shows which boards need `drupe node accept`.",
     );
     Ok(print_line(&format!("{count} objects restored in {place}"))?)
 }
@@ -78,7 +81,7 @@ pub async fn restore(Restore { file, data_dir, etcd }: Restore) -> anyhow::Resul
 pub async fn migrate(Migrate { data_dir, etcd }: Migrate) -> anyhow::Result<()> {
     let (count, moved) = local::migrate(&data_dir, &etcd).await?;
     print_note(&format!(
-        "Start `drupe serve` with the same flags. {} still holds every Secret; remove it once all is well.",
+        "Start `drupe serve` with the same flags. {} still holds every Secret; remove it once the fleet works.",
         moved.display()
     ));
     Ok(print_line(&format!("{count} objects moved to etcd"))?)

@@ -1,4 +1,4 @@
-//! `drupe ca`.
+//! `drupe ca`, which rotates the fleet's certificate authority.
 
 use drupe_model::api::authority::{PATH, Status};
 use hyper::Method;
@@ -8,13 +8,15 @@ use crate::output::print_line;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a new CA. Boards learn of it, and trust both
+    /// Create a new CA. Boards receive it, and trust both the old and the new one
     Start,
-    /// Say which boards have yet to learn of it
+    /// List the boards that have not received the new CA yet
     Status,
-    /// End the old CA, with its tokens, its backups and the kubeconfigs that know no other
+    /// Retire the old CA. Join tokens, backups and kubeconfigs that have only the old CA stop
+    /// working
     Finish {
-        /// Go ahead without the boards that are offline. Each will need a visit
+        /// Finish even if some boards lack the new CA. You must then visit each of them to join it
+        /// again
         #[arg(long)]
         force: bool,
     },
@@ -32,7 +34,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     let Status { is_changing, waiting } = serde_json::from_value(answer)?;
     Ok(print_line(&match (is_changing, waiting.len()) {
         (false, _) if step == "finish" => {
-            "The old CA has ended. Run `drupe backup` now: no board trusts a master from an earlier one.".into()
+            "The old CA is retired. Run `drupe backup` now: boards will not trust a master that is restored from an earlier backup.".into()
         }
         (false, _) => "The fleet has one CA.".into(),
         (true, 0) => {
@@ -40,7 +42,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
                 .into()
         }
         (true, count) => format!(
-            "The fleet has two CAs. Boards that have yet to learn of the new one: {count}\n  {}",
+            "The fleet has two CAs. Boards that have not received the new one yet: {count}\n  {}",
             waiting[..count.min(20)].join(", ")
         ),
     })?)

@@ -15,7 +15,7 @@ pub struct Options {
     files: Vec<PathBuf>,
     #[command(flatten)]
     boards: manifests::StackPlacement,
-    /// How to print the List
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: DataFormat,
 }

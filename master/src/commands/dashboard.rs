@@ -18,10 +18,11 @@ const MAX_CONNECTIONS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Stay, and pass the page through this machine, so that the browser need not know the fleet's CA
+    /// Keep running, and serve the page on localhost, so that the browser need not trust the
+    /// fleet's CA
     #[arg(long)]
     local: bool,
-    /// The port for that [default: any free one]
+    /// The port for --local [default: any free port]
     #[arg(long, requires = "local")]
     port: Option<u16>,
 }
@@ -41,7 +42,7 @@ pub async fn run(
     let link =
         |site: String| print_line(&format!("{site}{}#/sign-in/{code}", drupe_model::api::WEB_PATH));
     let rule = format!(
-        "It works once, within {} minutes, and signs in with your rights.",
+        "The link works once, within {} minutes, and signs in with your permissions.",
         CODE_LIFE.as_secs() / 60
     );
     let Some(listener) = listener else {
@@ -50,7 +51,7 @@ pub async fn run(
             print_note("For a browser on another machine, put the master's address in the link.");
         }
         print_note(&format!(
-            "{rule}\nA browser warns of the fleet's own CA. `drupe dashboard --local` avoids that."
+            "{rule}\nThe browser will warn about the fleet's own CA. `drupe dashboard --local` avoids that."
         ));
         return Ok(());
     };
@@ -65,12 +66,14 @@ pub async fn run(
         _ = terminate.recv() => {}
         _ = hangup.recv() => {}
     }
-    // An open page would hand its session to whoever takes the port next.
+    // Revoke the session. Otherwise an open page would send its token to the next program that
+    // listens on this port.
     connect()?.send(Method::DELETE, SIGN_IN_PATH, Some(&json!({ "code": code }))).await?;
     Ok(())
 }
 
-/// It adds TLS and no credential, so another user of this machine gains nothing by it.
+/// Forwards connections to the master. It adds TLS but no credential, so other users of this
+/// machine gain no access through it.
 async fn proxy(listener: &TcpListener, client: Client) -> anyhow::Result<()> {
     let (client, permits) = (Arc::new(client), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     loop {

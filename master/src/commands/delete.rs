@@ -14,19 +14,19 @@ use crate::output::{Json, print_line, print_note};
 use crate::select::Selector;
 use crate::{manifests, output};
 
-/// How long to wait for a board, beyond the pod's grace period.
+/// How long to wait for a deletion, on top of the pod's grace period.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Deleting a node disconnects its board, ends its certificate and deletes its pods.
+Deleting a node disconnects its board, revokes its certificate and deletes its pods.
 
 Examples:
   drupe delete deployment web
   drupe delete -f app.yaml
   drupe delete pod web-x7k2p --force")]
 pub struct Options {
-    /// A kind and any names, or KIND/NAME
+    /// A kind followed by any number of names, or KIND/NAME
     #[arg(value_name = "KIND [NAME]", required_unless_present = "files")]
     what: Vec<String>,
     /// Delete what these files or folders define
@@ -34,20 +34,20 @@ pub struct Options {
     files: Vec<PathBuf>,
     #[command(flatten)]
     selector: Selector,
-    /// Delete all of the kind
+    /// Delete all objects of this kind
     #[arg(long)]
     all: bool,
-    /// The seconds that a pod gets between SIGTERM and SIGKILL [default: its own]
+    /// The seconds that a pod gets between SIGTERM and SIGKILL [default: the pod's own setting]
     #[arg(long, value_name = "SECONDS")]
     grace_period: Option<u32>,
-    /// Forget a pod at once. A board that is offline runs it until it is back
+    /// Remove a pod from the API at once. An offline board keeps running it until it reconnects
     #[arg(long)]
     force: bool,
-    /// Wait until they are gone
+    /// Wait until the objects are gone
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     wait: bool,
-    /// Count it as success if one does not exist
+    /// Succeed even if an object does not exist
     #[arg(long)]
     ignore_not_found: bool,
     /// Print the deleted objects
@@ -56,7 +56,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
-    // Zero means "do not wait for the board" to the API, which only --force should ask for.
+    // To the API, zero means "do not wait for the board". Only --force may ask for that.
     let grace =
         if options.force { Some(0) } else { options.grace_period.map(|seconds| seconds.max(1)) };
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
@@ -66,7 +66,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             .await
         {
             Ok(object) => deleted.push(Object::deserialize(key.kind, object)?),
-            // Deleting an owner may have taken the rest of a selection with it.
+            // Deleting an owner may already have deleted other selected objects.
             Err(error) if is_not_found(&error) && (options.ignore_not_found || options.all) => {}
             Err(error) => errors.push(format!("{error:#}")),
         }
@@ -96,7 +96,7 @@ async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>
         stack::prepare_deletion(&mut manifests, client).await?;
         let keys = manifests.into_iter().map(|manifest| manifest.key(client));
         let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;
-        // Namespaces go after what is in them.
+        // Namespaces are deleted after the objects in them.
         keys.sort_by_key(|key| key.kind);
         return Ok(keys);
     }
@@ -121,20 +121,20 @@ pub async fn wait_until_gone(object: &Object, client: &mut Client) -> anyhow::Re
         if start.elapsed() > timeout {
             match key.kind {
                 Kind::PersistentVolumeClaim => {
-                    bail!("{key} is still there, and goes when no pod has it")
+                    bail!("{key} still exists, and will be deleted when no pod uses it")
                 }
                 Kind::PersistentVolume => bail!(
-                    "{key} is still there, and goes when its boards have erased it\n  they must be online, and have a current agent"
+                    "{key} still exists, and will be deleted when its boards have erased it\n  they must be online, and have a current agent"
                 ),
                 _ => {}
             }
             bail!(
-                "{key} is still there, and goes when its board is back\n  `drupe delete pod NAME --force` forgets a pod now"
+                "{key} still exists, and will be deleted when its board is back\n  `drupe delete pod NAME --force` removes a pod at once"
             );
         }
         if start.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut announced, true) {
             print_note(&format!(
-                "Waiting for {key} to go. Ctrl-C ends the wait, and not the deletion."
+                "Waiting for {key} to be deleted. Ctrl-C stops waiting, but does not cancel the deletion."
             ));
         }
         tokio::time::sleep(Duration::from_millis(200)).await;

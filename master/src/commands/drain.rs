@@ -16,7 +16,7 @@ pub struct Nodes {
     /// The nodes' names
     #[arg(value_name = "NODE", required_unless_present = "selector", value_parser = values::node)]
     names: Vec<String>,
-    /// All nodes with these labels, as in site=barn
+    /// Select the nodes with these labels, as in site=barn
     #[arg(short = 'l', long, conflicts_with = "names", value_parser = values::selector)]
     selector: Option<LabelSelector>,
 }
@@ -28,21 +28,21 @@ pub struct Nodes {
 pub struct Options {
     #[command(flatten)]
     nodes: Nodes,
-    /// Also delete pods of no workload, which nothing will replace
+    /// Also delete pods that have no controller, and so will not be replaced
     #[arg(long)]
     force: bool,
-    /// Also move pods that have an emptyDir, whose files are lost
+    /// Also evict pods that have an emptyDir. Its files are lost
     #[arg(long)]
     delete_emptydir_data: bool,
-    /// The seconds that a pod gets between SIGTERM and SIGKILL [default: its own]
+    /// The seconds that a pod gets between SIGTERM and SIGKILL [default: the pod's own setting]
     #[arg(long, value_name = "SECONDS")]
     grace_period: Option<u32>,
-    /// For those who know kubectl. It is always so here.
+    /// Accepted for compatibility with kubectl. The pods of DaemonSets are always ignored
     #[arg(long, hide = true)]
     ignore_daemonsets: bool,
 }
 
-/// Returns the nodes' names.
+/// Cordons or uncordons the nodes, and returns their names.
 pub async fn cordon(
     nodes: &Nodes,
     unschedulable: bool,
@@ -61,7 +61,7 @@ pub async fn cordon(
     }
     ensure!(
         !found.is_empty(),
-        "no node has those labels\n  `drupe get nodes --show-labels` lists theirs"
+        "no node has those labels\n  `drupe get nodes --show-labels` lists the nodes' labels"
     );
     for key in found.iter().map(Object::key) {
         client.patch(&key, json!({ "spec": { "unschedulable": unschedulable } })).await?;

@@ -19,18 +19,18 @@ pub struct Options {
     /// The container's name [default: the first]
     #[arg(short, long, value_name = "NAME", default_value = "", hide_default_value = true)]
     container: String,
-    /// Pass standard input on
+    /// Pass standard input to the command
     #[arg(short = 'i', long)]
     stdin: bool,
     /// Give the command a terminal
     #[arg(short, long)]
     tty: bool,
-    /// The program and its arguments. No shell reads them
+    /// The program and its arguments. They are not run through a shell
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
 
-/// Keys go straight to the pod, until this is dropped.
+/// Keeps the terminal in raw mode until it is dropped, so that keys go straight to the pod.
 struct RawMode(Termios);
 
 impl RawMode {

@@ -13,12 +13,12 @@ use crate::select::Selector;
 #[derive(clap::Args)]
 #[command(after_help = help())]
 pub struct Options {
-    /// A kind and any names, or KIND/NAME
+    /// A kind followed by any number of names, or KIND/NAME
     #[arg(value_name = "KIND [NAME]", required = true)]
     pub what: Vec<String>,
     #[command(flatten)]
     pub selector: Selector,
-    /// How to print them [default: a table]
+    /// The output format [default: a table]
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Format>,
     /// Add a column for each of these labels
@@ -27,7 +27,7 @@ pub struct Options {
     /// Add a column with all labels
     #[arg(long)]
     pub show_labels: bool,
-    /// Leave out the table's first line
+    /// Leave out the table's header
     #[arg(long)]
     pub no_headers: bool,
 }
@@ -37,7 +37,7 @@ fn help() -> String {
     let lines: Vec<_> = Vec::from_iter(plurals).chunks(6).map(|line| line.join(", ")).collect();
     format!(
         "\
-Kinds, or all for workloads and Services:
+Kinds (`all` means workloads and Services):
   {}
 
 Examples:
@@ -88,7 +88,7 @@ async fn tables(options: &Options, keys: &[Key], client: &mut Client) -> anyhow:
     Ok(())
 }
 
-/// The head, and then a line for each object.
+/// Returns the header, and then a row for each object.
 fn rows(table: Table, options: &Options, prefix: &str, shows_namespace: bool) -> Vec<Vec<String>> {
     let columns = &table.column_definitions;
     let line = |namespace: String, cells: Vec<String>, labels: Vec<String>, all_labels: String| {

@@ -12,10 +12,10 @@ use crate::values;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Roles:
-  viewer       reads all but Secrets
-  deployer     also reads Secrets, and changes them and workloads
+  viewer       reads everything except Secrets
+  deployer     also reads Secrets, and changes Secrets and workloads
   admin        also manages service accounts and grants; with -A, the whole cluster
-  scheduler    may have pods on the nodes of a --collection
+  scheduler    may run pods on the nodes of a --collection
   privileged   may use privileged containers, host paths and the host's namespaces
 
 Examples:
@@ -25,16 +25,16 @@ Examples:
 pub struct Options {
     /// A user, or a service account as NAMESPACE/NAME
     subject: String,
-    /// One of those below
+    /// One of the roles listed below
     #[arg(value_parser = role)]
     role: Role,
-    /// For the role scheduler. It includes the collections below it
+    /// The collection, for the role scheduler. It includes the collections below it
     #[arg(long, value_name = "PATH", value_parser = values::collection_path)]
     collection: Option<String>,
-    /// In every namespace, and not only in that of -n
+    /// Grant the role in every namespace, instead of only the one from -n
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// Take the grant away. Workloads that were made under it keep running
+    /// Remove the grant. Workloads that were created with it keep running
     #[arg(long)]
     revoke: bool,
 }
@@ -48,7 +48,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let Options { subject, role, collection, all_namespaces, revoke } = options;
     ensure!(
         collection.is_some() == (role == Role::Scheduler),
-        "the role scheduler, and no other, takes --collection\n  as in --collection /shared"
+        "the role scheduler needs --collection, and no other role takes it\n  as in --collection /shared"
     );
     let namespace = if all_namespaces { "" } else { client.namespace() }.into();
     let spec = GrantSpec {

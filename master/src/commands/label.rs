@@ -18,15 +18,15 @@ Examples:
   drupe label node pi-4 site-                  removes the label
   drupe label nodes -l site=barn power=solar")]
 pub struct Options {
-    /// A kind and any names, then KEY=VALUE to set a label and KEY- to remove one
+    /// A kind and any number of names, then KEY=VALUE to set a label and KEY- to remove one
     #[arg(value_name = "KIND [NAME] LABEL", required = true)]
     words: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// Label all of the kind
+    /// Label all objects of this kind
     #[arg(long)]
     all: bool,
-    /// Allow changing a value that a person has set
+    /// Allow changing a label that a user has already set
     #[arg(long)]
     overwrite: bool,
     /// Print the resulting objects
@@ -66,7 +66,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Null removes a label.
+/// Parses `KEY=VALUE` or `KEY-`. The latter gives null, which removes the label in a merge patch.
 fn change(word: &str) -> Result<(String, Value), String> {
     match word.strip_suffix('-').filter(|_| !word.contains('=')) {
         Some(key) => names::label(key, "").map(|()| (key.into(), Value::Null)),
@@ -74,7 +74,8 @@ fn change(word: &str) -> Result<(String, Value), String> {
     }
 }
 
-/// Overruling a board is what labelling a node is for, so only people's values are guarded.
+/// On a node, only labels that an operator has set are protected. Overriding what the board reports
+/// needs no --overwrite.
 fn refuse_overwrite(object: &Object, labels: &Map<String, Value>) -> anyhow::Result<()> {
     let guarded = Node::of(object)
         .map_or(&*object.metadata().labels, |node| &node.status.attributes.operator);

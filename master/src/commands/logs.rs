@@ -23,7 +23,7 @@ pub struct Options {
     /// Keep printing until the container ends
     #[arg(short, long)]
     follow: bool,
-    /// Print the run before the current one
+    /// Print the log of the container's previous run
     #[arg(short, long)]
     previous: bool,
     /// Start this many lines from the end
@@ -51,10 +51,10 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let (mut stdout, mut last) = (std::io::stdout(), 0);
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| {
-            anyhow!("the log broke off: the link to the board or the master was lost, or your rights changed")
+            anyhow!("the log broke off: the link to the board or the master was lost, or your permissions changed")
         })?;
         let mut data = frame.into_data().unwrap_or_default().to_vec();
-        // A container must not be able to drive the reader's terminal. Pipes get the exact bytes.
+        // A container must not be able to control the user's terminal. Pipes get the exact bytes.
         if stdout.is_terminal() {
             replace_control_bytes(&mut data, &mut last);
         }
@@ -64,7 +64,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Replaces the controls of ASCII, and those from U+0080 to U+009F. `last` is the byte before, which may be in another piece.
+/// Replaces the ASCII control characters, and U+0080 to U+009F in UTF-8. `last` carries the
+/// previous byte from one chunk to the next.
 fn replace_control_bytes(data: &mut [u8], last: &mut u8) {
     for byte in data {
         let is_second_half = std::mem::replace(last, *byte) == 0xc2 && (0x80..0xa0).contains(byte);

@@ -40,7 +40,7 @@ use drupe_server::serve;
 use crate::client::Client;
 use crate::values;
 
-/// Runs containers on a fleet of small boards, placed by what each board has.
+/// Runs containers on a fleet of small boards, and places them by each board's attributes.
 #[derive(Parser)]
 #[command(
     version,
@@ -64,20 +64,21 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the master. The first start makes its CA and admin.kubeconfig
+    /// Run the master. The first start creates its CA and admin.kubeconfig
     Serve(serve::Options),
-    /// Make, list and revoke the tokens with which boards join
+    /// Create, list and revoke the tokens with which boards join
     #[command(subcommand)]
     Token(token::Command),
-    /// Create or update what is in manifests, Compose files, fleet units or Marathon apps. If one is bad, none is applied
+    /// Create or update objects from manifests, Compose files, fleet units or Marathon apps. If one
+    /// is invalid, none is applied
     Apply(apply::Options),
-    /// Show what would start, move or stay pending, and change nothing
+    /// Show which pods would start, move or stay pending, without changing anything
     Plan(plan::Options),
-    /// Say why a pod is where it is, or what would make it fit
+    /// Explain why a pod is on its node, or why it fits on none
     Why(why::Options),
-    /// Check files with no master, and print them as Kubernetes manifests
+    /// Validate files without a master, and print them as Kubernetes manifests
     Convert(convert::Options),
-    /// Say what is wrong with the fleet
+    /// Summarize the fleet's problems
     Status(status::Options),
     /// Print a link that signs a browser in to the web page
     Dashboard(dashboard::Options),
@@ -85,64 +86,64 @@ enum Command {
     Get(get::Options),
     /// Show objects in detail, with their events
     Describe(describe::Options),
-    /// Delete objects, and all that belongs to them
+    /// Delete objects, and the objects that they own
     Delete(delete::Options),
-    /// Set or remove labels. On a node, they overrule what the board says
+    /// Set or remove labels. On a node, they override the labels that the board reports
     Label(label::Options),
     /// Print a pod's output
     Logs(logs::Options),
     /// Run a command in a pod
     Exec(exec::Options),
-    /// Reach a pod's port from this machine, through its board's link
+    /// Forward a local port to a pod, through the master
     PortForward(port_forward::Options),
-    /// Show the processor and memory that nodes or pods use now
+    /// Show the current CPU and memory usage of nodes or pods
     Top(top::Options),
-    /// Set a Deployment's number of pods, or a node group's of machines
+    /// Set the number of a Deployment's pods, or of a node group's machines
     Scale(scale::Options),
     /// Follow, undo, restart, pause or resume a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Add or remove a node's taints
     Taint(taint::Options),
-    /// Keep new pods off nodes
+    /// Mark nodes as unschedulable, so that they get no new pods
     Cordon(drain::Nodes),
-    /// Let new pods onto nodes again
+    /// Mark nodes as schedulable again
     Uncordon(drain::Nodes),
     /// Cordon nodes, and move their pods elsewhere
     Drain(drain::Options),
-    /// Change a node's role, collection or keep-alive; accept, reboot or look into its board
+    /// Change a node's settings, or accept, reboot or inspect its board
     #[command(subcommand)]
     Node(node::Command),
-    /// Add users and service accounts, and make and revoke their credentials
+    /// Add users and service accounts, and create and revoke their credentials
     #[command(subcommand)]
     User(user::Command),
-    /// Give a user or a service account a role, or take it away
+    /// Grant a role to a user or a service account, or revoke it
     Grant(grant::Options),
     /// Show or change the cluster's settings
     Settings(settings::Options),
-    /// Save all that a running master has stored
+    /// Save a running master's whole store to a file
     Backup(backup::Save),
-    /// Make a master's data folder from a backup
+    /// Create a master's store from a backup
     Restore(backup::Restore),
     /// Move a single master's store to etcd, so that more masters can join
     Migrate(backup::Migrate),
     /// Write Mosquitto's settings, certificates and access rules, for `serve --broker`
     Broker(broker::Options),
-    /// Replace the fleet's CA, with no restart
+    /// Rotate the fleet's CA, without a restart
     #[command(subcommand)]
     Ca(ca::Command),
-    /// Replace the boards' agent or operating system
+    /// Upgrade the boards' agent or operating system
     #[command(subcommand)]
     Upgrade(upgrade::Command),
-    /// Make the fleet's release key, and sign agents with it
+    /// Create the fleet's release key, and sign agents with it
     #[command(subcommand)]
     Release(release::Command),
     /// Prepare SD card images
     #[command(subcommand)]
     Image(image::Command),
-    /// Print a shell's completions, as for `source <(drupe completion bash)`
+    /// Print a shell's completion script, as in `source <(drupe completion bash)`
     Completion {
-        /// The shell that will read them
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
 }
@@ -163,7 +164,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Status(options) => status::run(options, client()?).await,
         Command::Dashboard(options) => dashboard::run(options, client).await,
         Command::Completion { shell } => {
-            // The generator would panic on a closed pipe.
+            // Generate into a buffer, because clap_complete panics if stdout is a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "drupe", &mut script);
             Ok(std::io::stdout().write_all(&script)?)

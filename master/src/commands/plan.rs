@@ -23,22 +23,22 @@ use crate::{manifests, output, values};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-If the files hold Nodes, they are the whole fleet and no master is asked.
+If the files contain Nodes, the plan uses those as the whole fleet and needs no master.
 
 Examples:
   drupe plan -f app.yaml
   drupe plan --drain pi-4
   drupe plan -f nodes.yaml -f app.yaml -o json")]
 pub struct Options {
-    /// Suppose that this is applied. It takes what `apply` takes
+    /// Plan as if these files were applied. It takes the same files as `apply`
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., required_unless_present_any = ["drain", "lose"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     boards: manifests::StackPlacement,
-    /// Suppose that this node is drained. Repeat it for more
+    /// Plan as if this node were drained. Repeat it for more
     #[arg(long, value_name = "NODE", value_parser = values::node)]
     drain: Vec<String>,
-    /// Suppose that this node is gone for good. Repeat it for more
+    /// Plan as if this node were lost for good. Repeat it for more
     #[arg(long, value_name = "NODE", value_parser = values::node)]
     lose: Vec<String>,
     /// Print each pod, with the nodes that could take it
@@ -64,7 +64,7 @@ pub async fn run(
     };
     if !plan.is_complete {
         print_note(
-            "warning: a rollout has more steps than a plan follows, so this is only its start",
+            "warning: a rollout has too many steps to plan in full, so this plan shows only its start",
         );
     }
     match options.output {
@@ -121,7 +121,7 @@ fn from_files(
         }
         sources.push(source);
     }
-    // Those that the files define come later, and take the place of these.
+    // Namespaces that the files define come later in the list, and so replace these.
     let implied = namespaces.into_iter().map(|name| {
         Namespace { metadata: Metadata { name, ..Metadata::default() }, ..Namespace::default() }
             .into()
@@ -135,13 +135,13 @@ fn from_files(
             .map_err(|failure| anyhow!(sources[source].locate(&api_error(failure))))?;
     }
     let plan = planner.finish(&options.drain, &options.lose);
-    // Freeing a large fleet piece by piece takes long, and the program is about to end.
+    // Skip the destructors. Freeing a large fleet is slow, and the program is about to exit.
     std::mem::forget((planner, sources));
     Ok(plan?)
 }
 
-/// Gives the object the status that the file implies. Returns whether it is part of the fleet as
-/// it is, and not a change to it.
+/// Gives the object the status that the file implies. Returns true if the object describes the
+/// existing fleet, and false if it is a change to plan.
 fn restore(object: &mut Object, status: &Value, nodes: &BTreeSet<String>) -> Result<bool, Problem> {
     match object {
         Object::Node(node) => restore_node(Arc::make_mut(node), status).map(|()| true),

@@ -15,9 +15,9 @@ use crate::output::{print_line, print_note};
 use crate::select::choose_pod;
 use crate::stream::relay;
 
-/// The rest wait their turn. It leaves one of a user's streams to the board for logs.
+/// Further connections wait. This leaves the user one stream to the board, for logs.
 const CONNECTIONS: usize = STREAMS / 2 - 1;
-/// A connection waits a minute for a place among the board's streams.
+/// When the board has no free stream, a connection retries for a minute.
 const RETRY: Duration = Duration::from_millis(250);
 const RETRIES: u32 = 240;
 
@@ -29,13 +29,13 @@ pub struct Options {
     /// A pod's name, or KIND/NAME of a workload for one of its pods
     #[arg(value_name = "POD")]
     what: String,
-    /// With an empty LOCAL, any free port is taken
+    /// The ports to forward. With an empty LOCAL, any free port is used
     #[arg(value_name = "[LOCAL:]PORT", required = true, value_parser = ports)]
     ports: Vec<(u16, u16)>,
     /// The container's name, in a Compose stack [default: the one that has the port, or the first]
     #[arg(short, long, value_name = "NAME", default_value = "", hide_default_value = true)]
     container: String,
-    /// Where to listen
+    /// The local address to listen on
     #[arg(long, default_value = "127.0.0.1")]
     address: IpAddr,
 }

@@ -10,15 +10,15 @@ use crate::select::Selector;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drupe scale deployment/web --replicas 3")]
 pub struct Options {
-    /// A kind and any names, or KIND/NAME
+    /// A kind followed by any number of names, or KIND/NAME
     #[arg(value_name = "KIND NAME", required = true)]
     what: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// Scale all of the kind
+    /// Scale all objects of this kind
     #[arg(long)]
     all: bool,
-    /// How many pods, or machines of a node group, there should be
+    /// The number of pods, or of a node group's machines
     #[arg(long, value_name = "COUNT")]
     replicas: u32,
 }

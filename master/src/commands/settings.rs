@@ -13,18 +13,18 @@ use crate::output::{Json, print_line, print_note};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Settings, all false at first:
+Settings, all false by default:
   enablePlacementOptions   binds each workload to its plane
   allowAdminsOnManagers    administrators' new workloads may run on manager nodes
-  allowUsersOnManagers     so may those of all users and service accounts
+  allowUsersOnManagers     all users' and service accounts' new workloads may run there too
 
 Example:
   drupe settings enablePlacementOptions=true")]
 pub struct Options {
-    /// With none, it shows the settings
+    /// The settings to change. With none, the command prints the current settings
     #[arg(value_name = "SETTING=BOOL", value_parser = change)]
     changes: Vec<(String, bool)>,
-    /// Go ahead even if that leaves workloads with no board
+    /// Make the change even if some workloads would then fit on no board
     #[arg(long)]
     force: bool,
     /// Print the whole object
@@ -56,7 +56,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         client.warnings.iter().for_each(|warning| print_note(&format!("warning: {warning}")));
         ensure!(
             options.force || client.warnings.is_empty(),
-            "nothing was changed\n  mend those first, or add --force"
+            "nothing was changed\n  fix the workloads in the warnings above first, or add --force"
         );
         client.send(Method::PATCH, &path(&key, &[]), Some(&patch)).await?;
     }

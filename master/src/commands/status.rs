@@ -1,4 +1,4 @@
-//! `drupe status`: what is wrong with the fleet, in one screen.
+//! `drupe status`, which summarizes the fleet's problems on one screen.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,13 @@ use crate::client::{Client, is_not_found, path};
 use crate::output;
 use crate::output::{Json, print_line};
 
-/// Each takes two lines. `-o json` has them all.
+/// Each problem takes two lines, so this many fit on a screen. `-o json` prints them all.
 const PROBLEMS_SHOWN: usize = 9;
 const NAMES_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Print every problem, with all that have it
+    /// Print every problem, with all the objects that have it
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
 }
@@ -32,22 +32,23 @@ struct Status {
     nodes_ready: usize,
     pods: usize,
     pods_ready: usize,
-    /// The gravest first.
+    /// The most serious problem comes first.
     problems: Vec<Problem>,
 }
 
 #[derive(Serialize)]
 struct Problem {
-    /// For programs. A condition or a pod's status stands for itself.
+    /// A stable name for scripts. For a node condition or a pod status, it is that condition or
+    /// status.
     reason: String,
     kind: &'static str,
     what: String,
     names: Vec<String>,
-    /// The command that says more, or mends it, for the first of them.
+    /// A command that explains or fixes the problem, for the first object in `names`.
     next: String,
 }
 
-/// By their rank, reason, kind and wording.
+/// The problems, sorted by rank, reason, kind and description.
 #[derive(Default)]
 struct Problems(BTreeMap<(u8, String, Kind, String), Problem>);
 
@@ -93,7 +94,8 @@ impl Problems {
         }
     }
 
-    /// One on a board that is down is told of with that board.
+    /// Notes a pod's problems. If its board is down, its status is not reported, because the board
+    /// already is.
     fn note_pod(&mut self, pod: &Pod, is_up: impl Fn(&str) -> bool) {
         let mut add = |rank, words: [&str; 2], verb: &str| {
             self.add(rank, words, &pod.metadata.key(Kind::Pod), verb)
@@ -120,7 +122,8 @@ impl Problems {
     }
 }
 
-/// Nothing, if the user may not see the kind.
+/// Lists all objects of a kind. Except for nodes, a kind that the user may not read gives an empty
+/// list.
 async fn all(kind: Kind, client: &mut Client) -> anyhow::Result<Vec<Object>> {
     match client.list(&Key::new(kind, "", ""), &[]).await {
         Err(error)

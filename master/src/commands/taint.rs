@@ -17,7 +17,7 @@ Examples:
   drupe taint node pi-4 power=solar:NoSchedule
   drupe taint node pi-4 power-                     removes the taint")]
 pub struct Options {
-    /// node and any names, then KEY[=VALUE]:EFFECT to add a taint and KEY[:EFFECT]- to remove one
+    /// The word node and any number of names, then KEY[=VALUE]:EFFECT to add a taint and KEY[:EFFECT]- to remove one
     #[arg(value_name = "node [NAME] TAINT", required = true)]
     words: Vec<String>,
     #[command(flatten)]
@@ -45,7 +45,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     for object in options.selector.fetch_to_change(&keys, &mut client).await? {
         let (key, node) = (object.key(), Node::of(&object));
         let mut taints = node
-            .ok_or_else(|| anyhow!("{key} is no node, and only nodes have taints"))?
+            .ok_or_else(|| anyhow!("{key} is not a node, and only nodes have taints"))?
             .spec
             .taints
             .clone();
@@ -53,7 +53,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             change(&mut taints, word, options.overwrite)
                 .map_err(|error| error.context(key.clone()))?;
         }
-        // The list is replaced whole, so it must not have changed meanwhile.
+        // The patch replaces the whole list, so the resource version guards against a concurrent
+        // change.
         patches.push((key, json!({ "metadata": { "resourceVersion": object.metadata().resource_version }, "spec": { "taints": taints } })));
     }
     let verb = if changes.iter().all(|word| word.ends_with('-')) { "untainted" } else { "tainted" };

@@ -16,7 +16,7 @@ use crate::{output, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Make a token. It goes to stdout, and the line to run on the board to stderr
+    /// Create a token. The token goes to stdout, and the command to run on the board goes to stderr
     Create {
         /// The role of each board that joins
         #[arg(long, default_value = "private")]
@@ -27,10 +27,10 @@ pub enum Command {
         /// Give each board that joins this label, as if by `drupe label`. Repeat it for more
         #[arg(long = "label", value_name = "KEY=VALUE", value_parser = names::parse_label)]
         labels: Vec<(String, String)>,
-        /// How long boards can join with it, as in 90s, 30m, 12h or 60d; 0 means for ever
+        /// How long the token is valid, as in 90s, 30m, 12h or 60d; 0 means for ever
         #[arg(long, value_name = "TIME", default_value = "24h", value_parser = values::seconds)]
         ttl: u32,
-        /// How many boards can join with it [default: any number]
+        /// How many boards can join with the token [default: any number]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         uses: Option<u32>,
         /// Print the whole object, with the token in status.token
@@ -39,11 +39,11 @@ pub enum Command {
     },
     /// List the tokens. Their secrets are not kept, so they cannot be shown
     List {
-        /// How to print them [default: a table]
+        /// The output format [default: a table]
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
-    /// Stop boards from joining with a token. Those that have joined stay
+    /// Stop boards from joining with a token. Boards that have already joined are not affected
     #[command(alias = "delete")]
     Revoke {
         /// The token, or its name from `drupe token list`
@@ -96,7 +96,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A `ttl` of zero means for ever.
+/// Creates a join token. A `ttl` of zero means that it never expires.
 pub async fn create(
     client: &mut Client,
     labels: Labels,
@@ -111,7 +111,7 @@ pub async fn create(
 
 fn instructions(token: &Token) -> String {
     let text = &token.status.token;
-    // The brackets of an IPv6 address mean something to a shell.
+    // Quote the token if it has an IPv6 address, because a shell treats brackets as a pattern.
     let quoted = if text.contains('[') { format!("'{text}'") } else { text.clone() };
     format!("\nRun this on the board:\n\n  sudo drupelet --token {quoted}\n\n{}", scope(token))
 }

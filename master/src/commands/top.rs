@@ -15,12 +15,12 @@ use crate::select::Selector;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drupe top nodes\n  drupe top pods -l app=web")]
 pub struct Options {
-    /// nodes or pods, and any name
+    /// Either nodes or pods, and optionally a name
     #[arg(value_name = "KIND [NAME]", required = true, num_args = 1..=2)]
     what: Vec<String>,
     #[command(flatten)]
     selector: Selector,
-    /// Print the metrics as the API has them
+    /// Print the metrics as the API returns them
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
 }
@@ -67,7 +67,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     Ok(print_line(&format_table(&rows))?)
 }
 
-/// Of a node, with its share of what the node has.
+/// Formats the usage of one resource. For a node, it adds the percentage of the allocatable amount.
 fn cell(object: &Object, item: &Value, resource: &str) -> String {
     let parts = item["containers"].as_array().map_or(std::slice::from_ref(item), Vec::as_slice);
     let amounts =

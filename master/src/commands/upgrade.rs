@@ -28,14 +28,14 @@ Examples:
 pub enum Command {
     /// Roll out a new agent. No container restarts
     Agent {
-        /// From `drupe release sign`
+        /// A file from `drupe release sign`
         release: PathBuf,
         #[command(flatten)]
         options: Options,
     },
-    /// Roll out a new operating system to boards that run Drupe's image. Each reboots
+    /// Roll out a new operating system to the boards that run Drupe's image. Each board reboots
     Os {
-        /// From `make image`, one for each architecture
+        /// The bundles from `make image`, one for each architecture
         #[arg(value_name = "BUNDLE", required = true)]
         bundles: Vec<PathBuf>,
         #[command(flatten)]
@@ -45,19 +45,21 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only the boards with these labels, as in site=barn [default: all]
+    /// Upgrade only the boards with these labels, as in site=barn [default: all]
     #[arg(short = 'l', long, value_parser = values::selector)]
     selector: Option<LabelSelector>,
-    /// As in 'canary=true; 10%; 50%'. The rest come last
+    /// The groups of boards to upgrade in turn, as in 'canary=true; 10%; 50%'. The other boards
+    /// come last
     #[arg(long)]
     stages: Option<String>,
     /// How many boards install or reboot at once, as in 5 or 10%
     #[arg(long, value_name = "BOARDS", default_value = "1", value_parser = int_or_percent)]
     max_unavailable: IntOrPercent,
-    /// How long a board gives the new version, as in 15m [default: 5m for an agent, 10m for a system]
+    /// How long the new version has to become healthy before a board rolls back, as in 15m
+    /// [default: 5m for an agent, 10m for a system]
     #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     trial: Option<u32>,
-    /// Also install it where a newer version runs
+    /// Also install it on boards that run a newer version
     #[arg(long)]
     allow_downgrade: bool,
     #[command(flatten)]
@@ -69,7 +71,7 @@ fn int_or_percent(text: &str) -> Result<IntOrPercent, &'static str> {
         Some(percent) => percent.parse().map(IntOrPercent::Percent),
         None => text.parse().map(IntOrPercent::Pods),
     };
-    int_or_percent.or(Err("write a number or a share, as in 5 or 10%"))
+    int_or_percent.or(Err("write a number or a percentage, as in 5 or 10%"))
 }
 
 pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
@@ -91,14 +93,14 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             .await
             .with_context(|| format!("cannot send {}", artifact.path.display()))?;
     }
-    // A new object is a new try, also for the boards on which the last one failed.
+    // Recreate the Upgrade, so that the boards on which the last one failed try again.
     client
         .delete(&key)
         .await
         .or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })?;
     if !options.watch.is_json() {
         print_line(&format!(
-            "Upgrading the {part} to {}. It goes on if you stop watching.",
+            "Upgrading the {part} to {}. The upgrade continues if you stop watching.",
             upgrade.spec.version
         ))?;
     }
@@ -135,7 +137,8 @@ fn build_upgrade(part: Part, artifacts: &[Artifact], options: &Options) -> anyho
     Ok(upgrade)
 }
 
-/// An upgrade for nobody is a mistake, and would replace one that is under way.
+/// Refuses an upgrade that no board would install. It is probably a mistake, and it would replace
+/// an upgrade that is in progress.
 fn require_eligible_node(upgrade: &Upgrade, nodes: &[Object]) -> anyhow::Result<()> {
     let selected = (nodes.iter().filter_map(Node::of))
         .filter(|node| upgrade.spec.selector.matches(&node.metadata.labels));
@@ -146,10 +149,10 @@ fn require_eligible_node(upgrade: &Upgrade, nodes: &[Object]) -> anyhow::Result<
     });
     let Some(reasons) = skipped.collect::<Option<Vec<_>>>() else { return Ok(()) };
     let first = reasons.first().map_or("none matches the selector", String::as_str);
-    Err(anyhow!("no board would take {}\n  {first}", upgrade.spec.version))
+    Err(anyhow!("no board would install {}\n  {first}", upgrade.spec.version))
 }
 
-/// It goes on from what the master has.
+/// Uploads a file, and resumes from the part that the master already has.
 async fn upload(
     Artifact { file, path, offset, .. }: &Artifact,
     client: &mut Client,

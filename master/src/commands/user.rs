@@ -25,30 +25,30 @@ Examples:
 pub enum Command {
     /// Add a user, or a service account. `drupe delete` removes one, with its grants
     Add {
-        /// A service account's is NAMESPACE/NAME
+        /// A user's name, or NAMESPACE/NAME for a service account
         name: String,
-        /// Grant this role too, in the namespace of -n or else in the account's own
+        /// The role to grant, in the namespace from -n or else in the service account's own
         #[arg(long, value_parser = grant::role, default_value = "viewer")]
         role: Role,
-        /// Where a deployer or an admin may schedule
+        /// The collection in which a deployer or an admin may schedule pods
         #[arg(long, value_name = "PATH", value_parser = values::collection_path, default_value = collection::DEFAULT)]
         collection: String,
     },
-    /// Make a new credential, and print a kubeconfig that holds it
+    /// Create a credential, and print a kubeconfig that holds it
     Kubeconfig {
         /// A user, or NAMESPACE/NAME
         name: String,
-        /// How long it lasts, as in 12h or 90d; 0 means for ever
+        /// How long the credential is valid, as in 12h or 90d; 0 means for ever
         #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
         ttl: u32,
-        /// Write it to this new file, which only you can read
+        /// Write the kubeconfig to this new file, which only you can read
         #[arg(long = "output-file", value_name = "FILE")]
         output: Option<PathBuf>,
-        /// Where its holder reaches the master [default: where you do]
+        /// The master's address to put in the kubeconfig [default: the one that you use]
         #[arg(long, value_name = "HOST:PORT")]
         server: Option<Endpoint>,
     },
-    /// End all of someone's credentials. `drupe delete credential` ends one
+    /// Revoke all of a user's credentials. `drupe delete credential` revokes just one
     Revoke {
         /// A user, or NAMESPACE/NAME
         name: String,
@@ -87,11 +87,11 @@ async fn add(
 ) -> anyhow::Result<()> {
     ensure!(
         role <= Role::Admin,
-        "--role is viewer, deployer or admin\n  give the others with `drupe grant`"
+        "--role is viewer, deployer or admin\n  grant the other roles with `drupe grant`"
     );
     ensure!(
         role != Role::Viewer || collection == collection::DEFAULT,
-        "a viewer schedules nothing, in any collection\n  add --role deployer"
+        "a viewer cannot schedule pods, so --collection does not apply\n  add --role deployer"
     );
     let key = subject_key(&subject);
     let own = Some(&key.namespace).filter(|namespace| !namespace.is_empty());
@@ -101,7 +101,7 @@ async fn add(
         .or(own)
         .map_or(client.namespace(), String::as_str)
         .to_owned();
-    // So that a mistake in it leaves nothing half made.
+    // Check the namespace first, so that a typo does not leave a user with no grants.
     client.get(&client.key(Kind::Namespace, &namespace)).await?;
     let metadata = Metadata {
         name: key.name.clone(),

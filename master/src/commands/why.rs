@@ -11,18 +11,18 @@ use crate::output;
 use crate::output::{Json, format_table, print_line};
 use crate::select::Selector;
 
-/// Of each group. `-o json` has them all.
+/// The most node names printed for each group. `-o json` prints them all.
 const NAMES_SHOWN: usize = 3;
-/// Of those that fit, and again of those that do not.
+/// The most groups printed of nodes that fit, and separately of nodes that do not.
 const GROUPS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drupe why web\n  drupe why pod/web-6d4cf56db6-x7k2p")]
 pub struct Options {
-    /// A pod's or a workload's name, with its kind if two have the same
+    /// A pod's or a workload's name. Add the kind if several objects have that name
     #[arg(value_name = "[KIND] NAME", required = true, num_args = 1..=2)]
     what: Vec<String>,
-    /// Print every node
+    /// Print the result for every node
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
 }

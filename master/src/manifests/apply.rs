@@ -18,14 +18,16 @@ pub struct Step {
     live: Option<Object>,
 }
 
-/// Has the master check every object before any is changed, and returns what each would become.
+/// Sends every object as a dry run, so that nothing is changed if one is invalid. Returns each step
+/// with the object that it would produce.
 pub async fn dry_run_all(
     mut manifests: Vec<Manifest>,
     client: &mut Client,
 ) -> anyhow::Result<Vec<(Step, Object)>> {
     let (mut checked, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     stack::prepare(&mut manifests, client).await?;
-    // What others need comes first, and the settings that judge workloads come before those.
+    // Objects that others depend on come first. Settings come early because they affect how
+    // workloads are admitted.
     manifests.sort_by_key(|manifest| {
         let order = [
             Kind::Namespace,
@@ -46,7 +48,7 @@ pub async fn dry_run_all(
         let step = Step { live: client.find(&key).await?, manifest, key };
         let failure = match step.send(client, "All").await {
             Ok(result) => {
-                // The file's own warnings have been shown.
+                // Other kinds' warnings were already printed when the files were read.
                 if step.key.kind == Kind::Settings {
                     client
                         .warnings
@@ -61,7 +63,7 @@ pub async fn dry_run_all(
         let home = Key::new(Kind::Namespace, "", &step.key.namespace);
         let mut problems: Vec<_> =
             failure.details.causes.iter().map(|c| Problem::new(&c.field, &c.message)).collect();
-        // What it lacks is made by an earlier object of the same files.
+        // The missing object is earlier in the same files, so it will exist in the real run.
         if failure.code == 404 && seen.iter().any(|key| failure == Failure::not_found(key)) {
             let mut result = step.manifest.object.clone();
             result.metadata_mut().namespace.clone_from(&step.key.namespace);
@@ -95,13 +97,14 @@ impl Step {
                     .get(LAST_APPLIED)
                     .and_then(|json| json.parse().ok());
                 let mut patch = patch::between(&previous.unwrap_or_default(), &wanted);
-                // The master filled this in for the old strategy, and the new one forbids it.
+                // The master set `rollingUpdate` as a default of the old strategy, and the new
+                // strategy forbids it.
                 for (field, kind) in [("strategy", "Recreate"), ("updateStrategy", "OnDelete")] {
                     if wanted["spec"][field]["type"] == kind {
                         patch["spec"][field]["rollingUpdate"] = Value::Null;
                     }
                 }
-                // What was once in stringData is kept in data.
+                // The master stores `stringData` in `data`, so a removed key must be removed there.
                 for (name, _) in patch["stringData"]
                     .as_object()
                     .cloned()
@@ -118,10 +121,10 @@ impl Step {
         Ok(Object::deserialize(key.kind, result)?)
     }
 
-    /// The manifest, with a copy of itself in the annotation.
+    /// Returns the manifest, with a copy of itself in the last-applied annotation.
     fn wanted(&self) -> Value {
         let mut value = self.manifest.source.document.value.clone();
-        // A file that came from `get` holds what the master has set since.
+        // A file saved from `get` has fields that the master sets, which must not be sent back.
         for (parent, names) in [
             ("", &["status"][..]),
             ("/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp"]),
@@ -136,7 +139,8 @@ impl Step {
         if self.key.kind.is_namespaced() {
             value["metadata"]["namespace"] = json!(self.key.namespace);
         }
-        // Escaped as Go does it, so that kubectl finds the very text that it would write.
+        // Escape as Go's JSON encoder does, so that kubectl finds exactly the text that it would
+        // write.
         let copy = format!("{value}\n")
             .replace('&', r"\u0026")
             .replace('<', r"\u003c")

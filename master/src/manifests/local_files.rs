@@ -7,7 +7,7 @@ use std::path::Path;
 
 use drupe_model::foreign::compose::{Found, LocalFile, MAX_MOUNT_BYTES, MAX_MOUNT_FILES};
 
-/// The file at the path, or all that are below it.
+/// Reads the file at `path`, or every file below it if it is a folder.
 pub fn read(path: &Path) -> Found {
     let (mut files, mut pending, mut entries, mut bytes) =
         (Vec::new(), vec![path.to_owned()], 0, 0);

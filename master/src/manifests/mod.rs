@@ -1,4 +1,4 @@
-//! The files after `-f`, read and checked with no server.
+//! Reads and validates the files given with `-f`. This needs no master.
 
 pub mod apply;
 mod local_files;
@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::output::print_note;
 
-/// Of errors, and of warnings.
+/// The most errors, and separately warnings, that are printed.
 const SHOWN: usize = 20;
 
 pub struct Manifest {
@@ -26,7 +26,7 @@ pub struct Manifest {
     warnings: Vec<Problem>,
 }
 
-/// An object as it was written.
+/// An object as it was written in its file, so that errors can name the line.
 pub struct Source {
     file: String,
     pub document: Document,
@@ -43,7 +43,7 @@ impl Source {
 }
 
 impl Manifest {
-    /// Changes it as if it had been written so.
+    /// Edits the manifest's source, and parses the object again.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) -> anyhow::Result<()> {
         edit(&mut self.source.document.value);
         let read = drupe_model::read(&self.source.document.value);
@@ -51,7 +51,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// Its own namespace, or else the client's.
+    /// Returns the object's key. If the manifest has no namespace, the client's is used.
     pub fn key(&self, client: &Client) -> anyhow::Result<Key> {
         let key = self.object.key();
         if key.name.is_empty() {
@@ -82,7 +82,7 @@ pub fn warn(manifests: &[Manifest]) {
     }
 }
 
-/// Several errors as one, each on its own line.
+/// Combines the errors into one, each on its own line. Returns `Ok` if there are none.
 pub fn fail_if_any(errors: &[String]) -> anyhow::Result<()> {
     let mut text = errors[..errors.len().min(SHOWN)].join("\nerror: ");
     if errors.len() > SHOWN {
@@ -91,18 +91,19 @@ pub fn fail_if_any(errors: &[String]) -> anyhow::Result<()> {
     if errors.is_empty() { Ok(()) } else { Err(anyhow!(text)) }
 }
 
-/// Which boards a Compose stack goes to.
+/// The flags that choose the boards for a Compose stack.
 #[derive(Default, clap::Args)]
 pub struct StackPlacement {
-    /// Run a Compose stack on the boards with these labels, as in site=barn [default: as before, or its x-drupe, or all]
+    /// Run a Compose stack on the boards with these labels, as in site=barn [default: its current
+    /// selector, the one in its x-drupe, or all boards]
     #[arg(long, value_name = "SELECTOR", value_parser = crate::values::selector)]
     node_selector: Option<LabelSelector>,
-    /// Take a Compose stack's selector away, so that it runs on every private board
+    /// Remove a Compose stack's selector, so that it runs on every private board
     #[arg(long, conflicts_with = "node_selector")]
     pub all_boards: bool,
 }
 
-/// Each path is a file, a folder of files, or `-` for standard input.
+/// Reads the manifests. Each path is a file, a folder of files, or `-` for standard input.
 pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Manifest>> {
     let environment = || {
         std::env::vars_os()
@@ -165,7 +166,8 @@ fn files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
             ["yaml", "yml", "json", "service"].iter().any(|e| end.eq_ignore_ascii_case(e))
         })
     });
-    // A template is applied by its instances, which are links to it.
+    // Skip fleet's unit templates. They are applied through their instances, which are symlinks to
+    // them.
     files.retain(|file| !file.to_string_lossy().ends_with("@.service"));
     files.sort();
     Ok(files)

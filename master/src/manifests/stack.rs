@@ -1,4 +1,4 @@
-//! The part of Compose that needs a disk or the master.
+//! The steps of applying or deleting a Compose stack that depend on the master's current objects.
 
 use std::collections::BTreeSet;
 
@@ -13,16 +13,17 @@ use super::Manifest;
 use crate::client::Client;
 use crate::output::print_note;
 
-/// On a stack's Secrets, where only those who may read them see it: the key of the hash in their names.
+/// The annotation with the HMAC key for the hash in the names of a stack's Secrets. It is on the
+/// Secrets themselves, so only users who may read them can see it.
 const KEY_ANNOTATION: &str = "drupe.io/name-key";
-/// A stack's `platform` sets this, and with it `arch`.
+/// A stack's `platform` sets this label, together with `arch`.
 const PLATFORM_LABEL: &str = "kubernetes.io/arch";
 
 fn as_stack(object: &Object) -> Option<(&DaemonSet, &String)> {
     DaemonSet::of(object).zip(object.metadata().labels.get(STACK_LABEL))
 }
 
-/// Of the Secrets among the manifests that hold a stack's files and variables.
+/// Returns the names of the Secrets among the manifests that hold a stack's files and variables.
 fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
     let stacks = Vec::from_iter(manifests.iter().filter_map(|it| as_stack(&it.object)));
     let is_of_a_stack = |secret: &&Object| {
@@ -38,7 +39,8 @@ fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
     secrets.map(|secret| secret.metadata().name.clone()).collect()
 }
 
-/// Completes each stack with what only the master knows of it.
+/// Adapts each stack to the master's current objects. It reuses existing claims, keeps the current
+/// selector, and adds a hash of each Secret's contents to its name.
 pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyhow::Result<()> {
     use_existing_claims(manifests, client).await?;
     let secrets = secret_names(manifests);
@@ -80,7 +82,8 @@ pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyh
     Ok(())
 }
 
-/// A volume has two spellings. If the master has it under the other one, the stack must not start on an empty twin.
+/// A volume's claim has two possible names. If the master has the claim under the other name, use
+/// that one, so that the stack does not start on a new, empty volume.
 async fn use_existing_claims(
     manifests: &mut Vec<Manifest>,
     client: &mut Client,
@@ -118,8 +121,9 @@ fn is_stack_claim(object: &Object) -> bool {
         && object.metadata().labels.contains_key(STACK_LABEL)
 }
 
-/// Leaves out what deleting a stack must not ask for. Its Secrets have other names on the master, and
-/// go with it. A volume with a name of its own may be another stack's too.
+/// Removes the manifests that must not be deleted by name. A stack's Secrets have other names on
+/// the master, and are deleted with the stack. A volume with an explicit name may be shared with
+/// another stack.
 pub async fn prepare_deletion(
     manifests: &mut Vec<Manifest>,
     client: &mut Client,
@@ -142,7 +146,8 @@ fn rename(value: &mut Value, names: &Labels) {
     }
 }
 
-/// The boards that someone has chosen for the stack, as opposed to what its `platform` implies.
+/// Returns the selector that a user chose for the stack, without the labels that its `platform`
+/// implies.
 fn user_selector(spec: &PodSpec) -> LabelSelector {
     let mut match_labels = spec.node_selector.clone();
     if match_labels.remove(PLATFORM_LABEL).is_some() {
@@ -155,7 +160,8 @@ fn user_selector(spec: &PodSpec) -> LabelSelector {
     }
 }
 
-/// A selector changes only by a flag, or by another one in the file. Leaving it out must not spread the stack.
+/// Keeps the live selector, unless a flag or the file gives a different one. Omitting the selector
+/// must not spread the stack to every board.
 fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()> {
     let Some(new) = DaemonSet::of(&manifest.object) else { return Ok(()) };
     let [was, is] = [live, new].map(|set| user_selector(&set.spec.template.spec));
@@ -185,10 +191,11 @@ fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()
     })
 }
 
-/// If the object is a stack, deletes the files of those versions that it can no longer go back to.
+/// If the object is a stack, deletes its Secrets that no revision or pod uses any more.
 pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
     let metadata = object.metadata();
-    // What someone has made a Deployment of keeps its versions elsewhere.
+    // Skip a stack that was converted to a Deployment. Its revisions are ReplicaSets, which are not
+    // checked below.
     let stack = metadata.labels.get(STACK_LABEL).filter(|_| object.kind() == Kind::DaemonSet);
     let (Some(stack), Some(selector)) = (stack, object.selector()) else {
         return Ok(());

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use drupe_model::api::backup::Backup;
 use serde::{Deserialize, Serialize};
 
-/// A file, or etcd.
+/// Where the data is kept: a redb file, or etcd.
 pub trait Backend: Send + Sync {
-    /// As of one moment.
+    /// Reads everything, as a consistent snapshot.
     fn read(&self) -> anyhow::Result<Backup>;
 
-    /// All or none.
+    /// Applies all of the writes, or none of them.
     fn write(&self, writes: Writes) -> anyhow::Result<()>;
 
-    /// Fails if another master may have written since.
+    /// Fails if this master may no longer be the only writer.
     fn require_current(&self) -> anyhow::Result<()> {
         Ok(())
     }
@@ -21,9 +21,10 @@ pub trait Backend: Send + Sync {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Writes {
-    /// The format, the number of starts, the stamps, and the cluster's keys.
+    /// The store's own records: its format, the number of starts, the commit stamps and the
+    /// cluster's keys.
     pub(crate) settings: BTreeMap<String, String>,
-    /// JSON under `KIND/NAMESPACE/NAME`, or nothing to delete it.
+    /// Each object's JSON under the key `KIND/NAMESPACE/NAME`. `None` deletes the object.
     pub(crate) objects: BTreeMap<String, Option<String>>,
 }
 

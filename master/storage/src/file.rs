@@ -17,11 +17,11 @@ use crate::format;
 use crate::storage::Storage;
 
 pub const NAME: &str = "store.redb";
-/// What it is renamed to once etcd has its contents.
+/// The file is renamed to this after its contents have moved to etcd.
 pub const MOVED_NAME: &str = "store.redb.moved-to-etcd";
 const SETTINGS: TableDefinition<&str, &str> = TableDefinition::new("settings");
 const OBJECTS: TableDefinition<&str, &str> = TableDefinition::new("objects");
-/// Objects are read from memory, so the cache serves only writes.
+/// The cache is small because it serves only writes. Objects are read from memory.
 const CACHE_BYTES: usize = 2 * 1024 * 1024;
 
 pub struct StoreFile {
@@ -29,7 +29,7 @@ pub struct StoreFile {
     path: PathBuf,
 }
 
-/// Opens the store in this folder, or makes one.
+/// Opens the store in this directory, and creates it first if there is none.
 pub fn load(dir: &Path) -> anyhow::Result<(Storage, Vec<Object>)> {
     let path = dir.join(NAME);
     if !path.try_exists()? {
@@ -53,7 +53,8 @@ impl StoreFile {
         Ok(Self { database, path: path.into() })
     }
 
-    /// Made under another name first, so that an empty or partial store always means damage.
+    /// Creates the file under a temporary name and then renames it, so that an empty or partial
+    /// store always means damage.
     pub fn create(path: &Path, contents: Backup) -> anyhow::Result<()> {
         let create = || {
             let partial = path.with_added_extension("new");
@@ -65,7 +66,10 @@ impl StoreFile {
                 .open(&partial)?;
             write(&Database::create(&partial)?, contents.into())?;
             std::fs::rename(partial, path)?;
-            anyhow::Ok(std::fs::File::open(path.parent().context("it has no folder")?)?.sync_all()?)
+            anyhow::Ok(
+                std::fs::File::open(path.parent().context("it has no parent folder")?)?
+                    .sync_all()?,
+            )
         };
         create().with_context(|| format!("cannot create {}", path.display()))
     }
@@ -99,7 +103,8 @@ fn rows(
 
 fn write(database: &Database, writes: Writes) -> anyhow::Result<()> {
     let mut transaction = database.begin_write()?;
-    // In one phase, a damaged last commit would look like an unfinished one, and be dropped in silence.
+    // With one-phase commits, redb would mistake a damaged last commit for an unfinished one, and
+    // silently drop it.
     transaction.set_two_phase_commit(true);
     let (mut settings, mut objects) =
         (transaction.open_table(SETTINGS)?, transaction.open_table(OBJECTS)?);

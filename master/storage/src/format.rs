@@ -5,22 +5,23 @@ use drupe_model::api::backup::Backup;
 
 const FORMAT: &str = "1";
 
-/// What a store holds before its first start.
+/// Returns the contents of a store before its first start.
 pub fn empty_store() -> Backup {
     Backup { settings: [("format".into(), FORMAT.into())].into(), ..Backup::default() }
 }
 
-/// What a new store must hold to carry on from the backup.
+/// Turns a backup into the contents of a restored store.
 pub fn for_restore(mut backup: Backup) -> anyhow::Result<Backup> {
     require_format(&backup)?;
-    // The lost master may have started again since, and clients may hold its versions.
+    // The old master may have restarted after the backup, and clients may hold its resource
+    // versions. Skip far past those.
     let starts: u64 = backup.settings.get("starts").map_or(Ok(0), |starts| starts.parse())?;
     backup.settings.insert("starts".into(), starts.saturating_add(1000).to_string());
     Ok(backup)
 }
 
 pub(crate) fn require_format(contents: &Backup) -> anyhow::Result<()> {
-    let Some(format) = contents.settings.get("format") else { bail!("it is no store of Drupe's") };
+    let Some(format) = contents.settings.get("format") else { bail!("it is not a Drupe store") };
     ensure!(
         format == FORMAT,
         "the store has format {format}, and this drupe reads {FORMAT}\n  upgrade drupe"

@@ -1,4 +1,5 @@
-//! What is made durable, and in what form. Intent is written; observation never is.
+//! Writes the cluster's changes to a backend. Only intent, such as specs, is written. Observed
+//! state stays in memory.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -14,20 +15,21 @@ use crate::format::require_format;
 
 const STAMP: &str = "stamp";
 const RUN: &str = "run-";
-/// Each start takes the next block of resource versions, so none is given out twice although
-/// most are never written.
+/// Each start takes a new block of resource versions. So no version is used twice, although most
+/// are never written.
 const VERSIONS_PER_START: u64 = 1_000_000_000_000;
 
+/// The master's durable store. It turns the cluster's changes into writes, and stamps each commit.
 pub struct Storage {
     backend: Box<dyn Backend>,
     settings: Mutex<BTreeMap<String, String>>,
-    /// Random, for this start.
+    /// A random id for this run of the master.
     run: u64,
     stamp: Mutex<Option<Stamp>>,
 }
 
 impl Storage {
-    /// Returns the objects too. `contents` is what the medium has just read.
+    /// Returns the storage and its objects. `contents` must be what `backend` has just read.
     pub fn open(
         backend: impl Backend + 'static,
         contents: Backup,
@@ -37,7 +39,8 @@ impl Storage {
             let kind = name.split('/').next().and_then(Kind::from_name);
             let kind = kind.context("it is of an unknown kind; upgrade drupe")?;
             let object = Object::deserialize(kind, &mut serde_json::Deserializer::from_str(json))?;
-            // Its lists have room for four items or more, and those of a copy have none to spare.
+            // `metadata_mut` forces a deep clone, which drops the spare capacity that parsing left
+            // in each Vec.
             let mut copy = object.clone();
             copy.metadata_mut();
             anyhow::Ok(copy)
@@ -58,17 +61,18 @@ impl Storage {
         self.backend.read()
     }
 
-    /// Of the last commit.
+    /// Returns the stamp of the last commit.
     pub fn stamp(&self) -> Option<Stamp> {
-        *self.stamp.lock().expect("nothing panics while holding it")
+        *self.stamp.lock().expect("the lock is not poisoned")
     }
 
-    /// Of this run.
+    /// Returns the number of commits in this run.
     pub fn commits(&self) -> u64 {
         self.stamp().filter(|last| last.run == self.run).map_or(0, |last| last.commit)
     }
 
-    /// The last commit of each run that has had one. This run has no last yet.
+    /// Maps each earlier run to its last commit. The current run maps to `u64::MAX`, because it has
+    /// not ended.
     pub fn runs(&self) -> BTreeMap<u64, u64> {
         let settings = self.settings();
         let runs = settings.iter().filter_map(|(name, commit)| {
@@ -78,7 +82,7 @@ impl Storage {
     }
 
     fn settings(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
-        self.settings.lock().expect("nothing panics while holding it")
+        self.settings.lock().expect("the lock is not poisoned")
     }
 
     pub fn setting(&self, name: &str) -> Option<String> {
@@ -94,14 +98,15 @@ impl Storage {
         Ok(())
     }
 
-    /// Returns the first resource version of this run.
+    /// Counts this start, and returns the first resource version of the new run.
     pub fn record_start(&self) -> anyhow::Result<u64> {
         let starts: u64 = self.setting("starts").map_or(Ok(0), |starts| starts.parse())?;
         self.set("starts", &(starts + 1).to_string())?;
         Ok(starts * VERSIONS_PER_START)
     }
 
-    /// Makes the changes durable, all or none. If they are only observation, nothing is written.
+    /// Makes the changes durable, atomically. If only observed state has changed, nothing is
+    /// written.
     pub fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
         let (mut net_changes, mut writes) = (BTreeMap::new(), Writes::default());
         for transact in changes {
@@ -123,7 +128,7 @@ impl Storage {
         writes.settings.insert(STAMP.into(), serde_json::to_string(&stamp)?);
         writes.settings.insert(format!("{RUN}{}", self.run), commit.to_string());
         self.backend.write(writes)?;
-        *self.stamp.lock().expect("nothing panics while holding it") = Some(stamp);
+        *self.stamp.lock().expect("the lock is not poisoned") = Some(stamp);
         Ok(())
     }
 }

@@ -1,16 +1,16 @@
-// Adding boards: tokens, the card's file, and boards that ask to replace others.
+// The page for adding boards: tokens, the card's settings file, and boards that ask to replace others.
 
 import { DRUPE, get, list, nodePath, repeat, send, withQuery } from "../api.js";
 import { ask, attempt, badge, button, card, choice, code, field, fill, h, link, note, table } from "../dom.js";
 
 /** @import { Context } from "../main.js" */
 
-/** @typedef {{ metadata: { name: string }, status: { identity: { claimants?: string[] } } }} Claimed */
+/** @typedef {{ metadata: { name: string }, status: { identity: { claimants?: string[] } } }} NodeWithReplacement */
 
 const TOKENS = `${DRUPE}/tokens`;
 const DAY = 86_400;
 
-/** A JSON string is a TOML string too. @param {string} token @param {Record<string, string>} wifi */
+/** Builds drupe.toml. Values are quoted as JSON, which is valid TOML too. @param {string} token @param {Record<string, string>} wifi */
 function cardFile(token, wifi) {
   const lines = (/** @type {Record<string, string>} */ settings) =>
     Object.entries(settings).filter(([, value]) => value).map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
@@ -43,12 +43,12 @@ function tokenForm(made) {
     const spec = { nodeLabels, ttlSeconds: Number(life.value), maxUses: Number(uses.value) || null };
     /** @type {{ status: { token: string } }} */
     const { status: { token } } = await send("POST", TOKENS, { apiVersion: "drupe.io/v1", kind: "Token", spec });
-    // With a type of text, some browsers would add .txt to the name.
+    // With a text/plain type, some browsers would add .txt to the name.
     const href = URL.createObjectURL(new Blob([cardFile(token, wifi)], { type: "application/toml" }));
     fill(result,
       h("h3", {}, "For a card with Drupe's image"),
       h("p", { className: "row" }, h("a", { href, download: "drupe.toml", className: "button primary" }, "Download drupe.toml"), "Put it on the card's DRUPE drive."),
-      h("h3", {}, "For a board that has a system"),
+      h("h3", {}, "For a board that already has an operating system"),
       h("pre", { tabIndex: 0 }, `sudo drupelet --token '${token}'`),
       note("The master does not keep the token, so it is shown only now."));
     await made();
@@ -65,7 +65,7 @@ function tokenForm(made) {
   ];
 }
 
-/** As the board's log shows it. @param {string} publicKey */
+/** Returns the key's short form, as the board's log shows it. @param {string} publicKey */
 async function shortKey(publicKey) {
   const hash = new Uint8Array(await crypto.subtle.digest("SHA-256", new TextEncoder().encode(publicKey)));
   return [...hash.slice(0, 8)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -73,23 +73,23 @@ async function shortKey(publicKey) {
 
 /** @param {string} name @param {string} key */
 async function accept(name, key) {
-  const effect = `The board with the key ${key} gets this node's labels, pods and Secrets, and the old board is shut out.`;
+  const effect = `The board with the key ${key} gets this node's labels, pods and Secrets, and the old board is locked out.`;
   if (await ask(`Replace ${name}?`, [effect], "Accept")) await send("POST", withQuery(`${nodePath(name)}/accept`, { key }));
 }
 
 /** @param {Context} context */
-export function add({ signal, complain }) {
+export function add({ signal, showError }) {
   const [tokens, replacements] = [h("div"), h("div")];
 
   async function refresh() {
-    /** @type {{ items: Claimed[] }} */
+    /** @type {{ items: NodeWithReplacement[] }} */
     const { items } = await get(withQuery("/api/v1/nodes", { fieldSelector: "status.hasReplacement=true" }), signal);
     const rows = items.flatMap(({ metadata: { name }, status }) =>
       (status.identity.claimants ?? []).map(async (publicKey) => {
         const key = await shortKey(publicKey);
         return [link(["boards", name], name), code(key), button("Accept", () => accept(name, key).then(refresh))];
       }));
-    const none = "None is waiting. A reflashed board shows here when it joins under its old name.";
+    const none = "No board is waiting. A reflashed board appears here when it joins under its old name.";
     fill(replacements, table(["Node", "The new board's key", ""], await Promise.all(rows), none));
 
     const made = (await list(TOKENS, signal)).map(({ cells }) => [
@@ -106,6 +106,6 @@ export function add({ signal, complain }) {
     fill(tokens, table(["Token", "State", "Uses", "Expires", "Labels", ""], made, "There are no tokens."));
   }
 
-  repeat(3, signal, refresh, complain);
+  repeat(3, signal, refresh, showError);
   return [h("h1", {}, "Add a board"), card("A new token", tokenForm(refresh)), card("Replacements", replacements), card("Tokens", tokens)];
 }

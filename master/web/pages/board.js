@@ -1,4 +1,4 @@
-// One board: what it is, how it does, and what runs on it.
+// The page of one board: its attributes, its health and its pods.
 
 import { get, list, nodePath, repeat, send, withQuery, workPath } from "../api.js";
 import { chart } from "../chart.js";
@@ -62,7 +62,7 @@ async function drain(name) {
     ...(owner(pod) ? [] : [`${pod.metadata.name} has no workload, so nothing will replace it.`]),
     ...(pod.spec.volumes?.some((it) => it.emptyDir) ? [`${pod.metadata.name} loses the files in its emptyDir.`] : []),
   ]);
-  const plan = `The board is cordoned, and its pods are evicted: ${pods.length} in all. Those of DaemonSets stay, and so does the data of claims.`;
+  const plan = `The board is cordoned, and its pods are evicted: ${pods.length} in all. The pods of DaemonSets stay, and so does the data of volume claims.`;
   if (!(await ask(`Drain ${name}?`, [plan, ...losses], "Drain"))) return;
   await send("PATCH", nodePath(name), { spec: { unschedulable: true } });
   for (const { metadata } of pods) {
@@ -90,11 +90,11 @@ function conditionTable({ status: { conditions = [] } }) {
     const tone = type === "Ready" ? (isWell ? "good" : "bad") : status === "Unknown" ? "idle" : isWell ? "good" : "warn";
     return [type, badge(tone, { True: "Yes", False: "No" }[status] ?? "Unknown"), message];
   });
-  return table(["Condition", "Holds", ""], rows, "The board has reported none.");
+  return table(["Condition", "Status", ""], rows, "The board has reported none.");
 }
 
 /** @param {Context} context */
-export function board({ steps: [, name = ""], signal, complain }) {
+export function board({ steps: [, name = ""], signal, showError }) {
   const path = nodePath(name);
   const [heading, usage, pods, attributes, conditions, about, events] = Array.from({ length: 7 }, () => h("div"));
   heading.className = "row";
@@ -136,7 +136,7 @@ export function board({ steps: [, name = ""], signal, complain }) {
   });
   const form = h("form", { className: "row", onsubmit }, field("Set a label", label), h("button", {}, "Set"));
 
-  repeat(2, signal, refresh, complain);
+  repeat(2, signal, refresh, showError);
   const explain = (/** @type {string} */ message) => message && fill(usage, note(`No readings: ${message}.`));
   repeat(20, signal, async () => fill(usage, charts(await get(`${path}/history`, signal))), explain);
   return [

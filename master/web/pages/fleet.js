@@ -1,4 +1,4 @@
-// A tile for each board.
+// The fleet page, which shows a tile for each board.
 
 import { follow } from "../api.js";
 import { code, count, empty, field, fill, h, link, note, route } from "../dom.js";
@@ -13,7 +13,7 @@ const MOST_NAMED = 150;
 const MAX_GROUPS = 200;
 const DRAW_EVERY = 250;
 
-/** Each word is part of a name, or `key=value`, `key!=value` or `!key`. @param {string} text */
+/** Parses the filter. Each word is part of a name, or `key=value`, `key!=value` or `!key`. @param {string} text */
 function matcher(text) {
   const tests = text.split(/[\s,]+/).filter(Boolean).map((word) => {
     const [, key, sign, value] = word.match(/^(.+?)(!=|=)(.*)$/) ?? [];
@@ -26,7 +26,7 @@ function matcher(text) {
   return (/** @type {Row} */ node) => tests.every((test) => test(node));
 }
 
-/** Touches the page only if the children differ. @param {HTMLElement} parent @param {HTMLElement[]} children */
+/** Sets the children, but changes the DOM only if they differ. @param {HTMLElement} parent @param {HTMLElement[]} children */
 function arrange(parent, children) {
   const old = [...parent.children];
   if (old.length === children.length && children.every((child, i) => child === old[i])) return;
@@ -36,7 +36,7 @@ function arrange(parent, children) {
   if (focused instanceof HTMLElement && parent.contains(focused)) focused.focus({ preventScroll: true });
 }
 
-/** A group is one stop of the Tab key, and the arrows move inside it. @param {KeyboardEvent} event */
+/** Moves the focus with the arrow keys. The Tab key stops only once in each group. @param {KeyboardEvent} event */
 function move(event) {
   const grid = /** @type {HTMLElement} */ (event.currentTarget);
   const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
@@ -109,7 +109,7 @@ class Tiles {
 const ORDER = new Intl.Collator("en", { numeric: true });
 
 /** @param {Context} context */
-export function fleet({ query, signal, complain }) {
+export function fleet({ query, signal, showError }) {
   /** @type {Row[] | undefined} */
   let nodes;
   /** @type {number | undefined} */
@@ -158,7 +158,7 @@ export function fleet({ query, signal, complain }) {
       tiles.forgetAllBut(nodes);
       draw();
     }, nodes ? DRAW_EVERY : 0);
-  }, complain);
+  }, showError);
 
   const controls = h("div", { className: "row" }, field("Filter", filter), field("Group by", grouping));
   return [h("h1", {}, "Fleet"), totals, controls, message, tiles.element];

@@ -1,4 +1,4 @@
-// Admin Settings > Scheduler.
+// The Admin Settings page, with the scheduler's settings.
 
 import { DRUPE, get, repeat, request, send } from "../api.js";
 import { ask, card, h, messageOf, note } from "../dom.js";
@@ -9,11 +9,11 @@ const PATH = `${DRUPE}/settings/cluster`;
 
 const SWITCHES = [
   ["allowAdminsOnManagers", "Administrators may deploy on manager nodes", "Their new workloads get the toleration for masters and registry nodes."],
-  ["allowUsersOnManagers", "All users and service accounts may deploy on manager nodes", "Existing workloads stay as they are, whichever way these two are set."],
+  ["allowUsersOnManagers", "All users and service accounts may deploy on manager nodes", "Changing this setting or the one above does not affect existing workloads."],
   ["enablePlacementOptions", "Bind each workload to its plane", "Control, data and router work then runs only on boards that are labelled for it."],
 ];
 
-/** Says whether it was done. @param {string} name @param {boolean} isOn */
+/** Changes a setting, after confirmation if there are warnings. Returns whether it was changed. @param {string} name @param {boolean} isOn */
 async function change(name, isOn) {
   const patch = { spec: { [name]: isOn } };
   const header = (await request("PATCH", `${PATH}?dryRun=All`, patch)).headers.get("Warning") ?? "";
@@ -24,8 +24,8 @@ async function change(name, isOn) {
 }
 
 /** @param {Context} context */
-export function settings({ signal, complain }) {
-  // Counts starts and ends of changes, so that a refresh that overlaps one is dropped.
+export function settings({ signal, showError }) {
+  // This is incremented when a change starts and when it ends, so that a refresh that overlaps a change can be ignored.
   let steps = 0;
   const rows = SWITCHES.map(([name, title, effect]) => {
     const box = h("input", { type: "checkbox", role: "switch", name, disabled: true });
@@ -44,6 +44,6 @@ export function settings({ signal, complain }) {
     const { spec } = await get(PATH, signal);
     if (steps !== before || steps % 2 === 1) return;
     for (const { box } of rows) [box.checked, box.disabled] = [spec[box.name], false];
-  }, complain);
+  }, showError);
   return [h("h1", {}, "Admin Settings"), card("Scheduler", rows.map(({ element }) => element))];
 }

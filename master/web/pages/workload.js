@@ -1,4 +1,4 @@
-// One workload or pod: its rollout, its logs, and why it is where it is.
+// The page of one workload or pod: its rollout, its logs and its placement.
 
 import { call, get, list, repeat, withQuery, workPath } from "../api.js";
 import { badge, button, card, count, field, fill, h, link, messageOf, note, table } from "../dom.js";
@@ -58,7 +58,7 @@ function placement({ summary, advice, groups, node, reason }, wanted) {
   ];
 }
 
-/** Logs cross the board's link, which may be metered, so they are fetched only on request. @param {string} namespace */
+/** Logs are fetched only on request, because the board's connection may be metered. @param {string} namespace */
 function logViewer(namespace) {
   const [pod, container, text] = [h("select"), h("select"), h("pre", { tabIndex: 0, hidden: true, ariaLabel: "Log" })];
   const fetchLog = async () => {
@@ -84,7 +84,7 @@ function logViewer(namespace) {
 }
 
 /** @param {Context} context */
-export function workload({ steps: [plural, namespace = "", name = ""], signal, complain }) {
+export function workload({ steps: [plural, namespace = "", name = ""], signal, showError }) {
   const [path, isPod, logs] = [workPath(plural, namespace, name), plural === "pods", logViewer(namespace)];
   const [progress, pods, reasons, events] = Array.from({ length: 4 }, () => h("div", {}, note("Loading…")));
   /** @type {Why | undefined} */
@@ -101,7 +101,7 @@ export function workload({ steps: [plural, namespace = "", name = ""], signal, c
     fill(pods, podTable(rows, "Node"));
     logs.update(rows, spec.template?.spec ?? spec);
     fill(events, await eventTable(metadata.uid, signal));
-  }, complain);
+  }, showError);
   repeat(5, signal, async () => {
     why = await get(`${path}/placement`, signal);
     explain();

@@ -1,4 +1,4 @@
-// The workloads of every namespace that the user may see.
+// The page that lists the workloads of every namespace that the user may see.
 
 import { list, repeat } from "../api.js";
 import { badge, code, empty, field, fill, h, link, note, table } from "../dom.js";
@@ -20,7 +20,7 @@ function entry(kind, row) {
 }
 
 /** @param {Context} context */
-export function workloads({ signal, complain }) {
+export function workloads({ signal, showError }) {
   /** @type {[string, Row][] | undefined} */
   let all;
   const content = h("div", {}, note("Loading…"));
@@ -41,6 +41,6 @@ export function workloads({ signal, complain }) {
       (await list(path, signal)).map((row) => /** @type {[string, Row]} */ ([kind, row])));
     all = (await Promise.all(lists)).flat();
     draw();
-  }, complain);
+  }, showError);
   return [h("h1", {}, "Workloads"), h("div", { className: "row" }, field("Filter by name or namespace", filter)), content];
 }

@@ -1,4 +1,4 @@
-//! From a bearer token to rights, and to a turn among its user's requests.
+//! Middleware that authenticates each request by its bearer token, and applies the user's quota.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub async fn authenticate(
         let (TokenDigest { sha256, credential }, revocations) =
             (digest.clone(), api.revocations.clone());
         let name = credential.ok_or_else(authorization::unknown_token)?;
-        // Both in one job, so that no revocation can come between them.
+        // Authenticate and subscribe in one job, so that no revocation can happen between the two.
         let job = api.engine.call(move |cluster, now| {
             let permissions = Permissions::of(&cluster.store, &name, &sha256, now.wall)?;
             let revocation = revocations.subscribe(&permissions, session_revocation);
@@ -54,7 +54,8 @@ pub async fn authenticate(
     request.extensions_mut().insert(digest);
     request.extensions_mut().insert(revocation);
     request.extensions_mut().insert(quota.clone());
-    // In a task of its own, the turn lasts as long as the work does, even if the client goes.
+    // The handler runs in its own task, so the permits are held until the work ends even if the
+    // client disconnects.
     let work = async move {
         let _held = (quota, permits);
         next.run(request).await

@@ -1,4 +1,4 @@
-//! What only the cluster's administrator does: replacing the CA, certifying a broker, and backups.
+//! The endpoints for the cluster's administrator: CA rotation, a broker's certificate, and backups.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ fn status(cluster: &Cluster, pki: &Pki) -> Status {
 /// `waiting` must not be empty.
 fn boards_lack_ca(waiting: &[String]) -> Failure {
     let message = format!(
-        "{} and {} more lack the new CA, and would be shut out; wait for them, or add --force",
+        "{} and {} more lack the new CA, and would be locked out; wait for them, or add --force",
         waiting[0],
         waiting.len() - 1
     );

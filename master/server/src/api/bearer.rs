@@ -4,11 +4,11 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use drupe_core::authorization;
 
-/// What is known of a bearer token, without the token.
+/// Identifies a bearer token, without holding the token itself.
 #[derive(Clone, PartialEq)]
 pub struct TokenDigest {
     pub sha256: String,
-    /// The name of the one that it claims to be.
+    /// The name of the Credential that the token claims to belong to.
     pub credential: Option<String>,
 }
 
@@ -19,7 +19,7 @@ impl TokenDigest {
     }
 }
 
-/// Empty if there is none.
+/// Returns the request's bearer token, or an empty string if there is none.
 pub fn bearer(headers: &HeaderMap) -> &str {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     header

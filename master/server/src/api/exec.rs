@@ -1,5 +1,6 @@
-//! `exec`, `attach` and `portforward`: a WebSocket in Kubernetes' channel protocol, joined to a
-//! stream on the board's own link. The first byte of each message is its channel.
+//! Serves `exec`, `attach` and `portforward`. Each connects a WebSocket, in Kubernetes' channel
+//! protocol, to a stream on the board's MQTT connection. The first byte of each WebSocket message
+//! is its channel.
 
 use axum::extract::FromRequestParts;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
@@ -20,7 +21,7 @@ use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, logs};
 use crate::mqtt::streams::Reader;
 
-/// One audit record stands for a user's forwarded connections to a pod for this long.
+/// A user's port-forward connections to one pod share one audit record for this long.
 const FORWARD_RECORD_SECONDS: i64 = 600;
 
 pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
@@ -32,14 +33,15 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
         "exec" => StreamKind::Exec(target.texts("command")),
         "attach" => StreamKind::Attach,
         _ => StreamKind::Forward(target.value("port")?.ok_or_else(|| {
-            Failure::new(400, "use `drupe port-forward`; Drupe does not speak SPDY")
+            Failure::new(400, "use `drupe port-forward`; Drupe does not support SPDY")
         })?),
     };
     let (key, permissions) = (target.key(), target.permissions.clone());
     let entry = api.engine.call(move |cluster, now| {
         let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
         admission::check_exec(&cluster.store, &permissions, &pod)?;
-        // A browser opens many connections, and they would crowd out the user's other records.
+        // A browser opens many connections. A record for each would push the user's other records
+        // out of the audit log.
         let is_recent = |record: &AuditRecord| {
             (&record.user, &record.verb, &record.object.uid)
                 == (&permissions.name, &verb, &pod.metadata().uid)
@@ -63,7 +65,8 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     };
     let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
 
-    // kubectl tries SPDY after any refusal, and shows only that answer. So this one says why too.
+    // After any refusal, kubectl retries with SPDY and shows only the second error. So attach to
+    // the container without running the command, to learn the real reason and return it again.
     let is_probe = upgrade.is_err() && matches!(request.kind, StreamKind::Exec(_));
     let request = if is_probe {
         StreamRequest { kind: StreamKind::Attach, stdin: false, ..request }
@@ -75,12 +78,12 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     })?;
     let first = reader.first().await;
     let upgrade = upgrade.map_err(|_| {
-        first
-            .clone()
-            .err()
-            .unwrap_or(Failure::new(400, "this needs a WebSocket, as kubectl has used since 1.31"))
+        first.clone().err().unwrap_or(Failure::new(
+            400,
+            "this request needs a WebSocket, which kubectl has used since 1.31",
+        ))
     })?;
-    // The socket outlives the HTTP connection, and still counts among its user's.
+    // The WebSocket outlives the HTTP connection, and must still count against the user's quota.
     let connection = head.extensions.remove::<ClientConnection>();
     Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(
         async move |socket| {
@@ -148,7 +151,8 @@ async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes
     };
     let mut to_board = std::pin::pin!(to_board);
     tokio::select! {
-        // Closing with input unread would reset the connection, and could lose the last output.
+        // Keep reading for a while. Closing with unread input would reset the connection, and the
+        // client could lose the last output.
         _ = to_client => {
             drop(reader);
             _ = tokio::time::timeout(super::TIMEOUT, to_board).await;

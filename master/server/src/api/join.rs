@@ -1,4 +1,4 @@
-//! Making tokens, and answering the boards that bring them.
+//! The endpoints through which a board joins the fleet, and through which an operator accepts one.
 
 use std::sync::Arc;
 
@@ -19,8 +19,9 @@ use super::{Answer, Api, read_body};
 pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let body = read_body(body, limits::ENROLMENT_BYTES).await?;
-    let request: wire::Request = serde_json::from_slice(&body)
-        .map_err(|error| Failure::new(400, format!("this is no enrolment request: {error}")))?;
+    let request: wire::Request = serde_json::from_slice(&body).map_err(|error| {
+        Failure::new(400, format!("the body is not an enrolment request: {error}"))
+    })?;
     enrol::check(&request)?;
     let mut response = cluster_info(&api, &head.headers);
     let (pki, membership) = (api.pki.clone(), api.membership.borrow().clone());
@@ -56,7 +57,8 @@ pub async fn accept(api: &Api, target: Target) -> Answer {
     Ok(Json(job.await?).into_response())
 }
 
-/// Tells anyone what enrolling would, but for a certificate. None of it is secret.
+/// Returns the same response as enrolment, but without a certificate. Nothing in it is secret, so
+/// it needs no token.
 pub async fn probe(State(api): State<Arc<Api>>, headers: HeaderMap) -> Json<wire::Response> {
     Json(cluster_info(&api, &headers))
 }

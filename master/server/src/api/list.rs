@@ -1,4 +1,5 @@
-//! Lists, in pages by `limit` and `continue`. Each is written only as fast as its client reads it.
+//! Serves lists, with pagination by `limit` and `continue`. A list is serialized only as fast as
+//! its client reads it.
 
 use std::sync::Arc;
 
@@ -21,13 +22,13 @@ use super::target::Target;
 use super::{Answer, Api, snapshot};
 use crate::watch_cache;
 
-/// A piece of the answer ends with the object that reaches this.
+/// A chunk of the response ends with the first object that takes it past this size.
 const PIECE_BYTES: usize = 32 * 1024;
 
-/// What `continue` holds. The master keeps nothing for it.
+/// The contents of a `continue` token. The master keeps no state for it.
 #[derive(Serialize, Deserialize)]
 struct Token {
-    /// Of the first page. Absent to go on at the latest version.
+    /// The resource version of the first page, or `None` to continue at the latest version.
     version: Option<u64>,
     after: Position,
 }
@@ -53,15 +54,19 @@ fn range(target: &Target) -> Result<Range, Failure> {
         return Ok(first_page);
     }
     if !matches!(target.text("resourceVersion"), "" | "0") {
-        return Err(Failure::new(400, "continue has its own version; leave out resourceVersion"));
+        return Err(Failure::new(
+            400,
+            "a continue token already has a resource version; leave out resourceVersion",
+        ));
     }
     let Token { version, after } = Token::decode(target.text("continue")).ok_or_else(|| {
-        Failure::new(400, "continue must be the metadata.continue of the page before")
+        Failure::new(400, "continue must be the metadata.continue of the previous page")
     })?;
     Ok(Range { version, after: Some(after), ..first_page })
 }
 
-/// As in Kubernetes, it has a token for the rest of the list as it is now.
+/// Builds the 410 response. As in Kubernetes, it has a token that continues the list at the latest
+/// version.
 fn expired(failure: &Failure, after: Option<Position>) -> Response {
     let mut status = failure.to_json();
     status["metadata"]["continue"] =
@@ -72,7 +77,7 @@ fn expired(failure: &Failure, after: Option<Position>) -> Response {
 pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
     let (filter, range) = (Filter::new(&target)?, range(&target)?);
     let taken = match range.version {
-        // What was there before the user's latest grant is not theirs to see.
+        // The user may not see the state from before their latest grant.
         Some(version) if version < target.permissions.since => Err(watch_cache::too_old(version)),
         _ => snapshot::take(api, filter.clone(), range.clone()).await,
     };
@@ -105,7 +110,7 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
     Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-/// The answer up to its first item or row.
+/// Returns the start of the response, up to the first item or row.
 fn opening(target: &Target, metadata: Value) -> String {
     if target.wants_table {
         let columns = json!(
@@ -125,11 +130,11 @@ struct Writer {
     target: Target,
     filter: Filter,
     opening: Vec<u8>,
-    /// Absent after the last piece.
+    /// This is `None` once the last chunk has been written.
     unsent: Option<Unsent>,
-    /// What follows the objects that have been sent.
+    /// The range of objects that have not been sent yet.
     rest: Range,
-    /// Where the page ends, if another follows.
+    /// The position of the page's last object, if another page follows.
     last: Option<Position>,
     is_first: bool,
 }
@@ -172,11 +177,14 @@ impl Writer {
         }
     }
 
-    /// A reader that is slower than the feed's history gets the rest as it is now. A watch from the
-    /// list's version then gets 410, and so does the next page, so no client builds on the mixture.
+    /// Continues from the current state, for a reader that has fallen behind the watch cache.
+    ///
+    /// The list then mixes two versions. That is safe, because the next page and a watch from the
+    /// list's version both get 410, which makes the client list again.
     async fn catch_up(&mut self) -> Result<(), Failure> {
         let mut rest = snapshot::take(&self.api, self.filter.clone(), self.rest.clone()).await?;
-        // The token for the next page has been sent, so this page must end where that one begins.
+        // The token for the next page has already been sent, so this page must end where that one
+        // begins.
         if let Some(last) = &self.last {
             rest.objects.retain(|object| self.rest.position(object) <= *last);
         }

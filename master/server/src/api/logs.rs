@@ -1,4 +1,4 @@
-//! The logs of a pod or of an agent, fetched over the board's own link.
+//! Serves the logs of a pod or an agent, fetched over the board's MQTT connection.
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
@@ -25,7 +25,8 @@ pub async fn read(api: &Api, target: Target) -> Answer {
     relay(target, reader).await
 }
 
-/// They tell of every namespace's pods, so they are for administrators.
+/// Serves an agent's log or diagnosis. Both mention pods of every namespace, so only administrators
+/// may read them.
 pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
     target.permissions.check_write(&target.key())?;
     let node = fetch(api, &target).await?;
@@ -53,11 +54,12 @@ async fn relay(target: Target, mut reader: Reader) -> Answer {
         .into_response())
 }
 
-/// The pod's node, and the container that the request means.
+/// Returns the pod's node, and the name of the container that the request refers to.
 pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Failure> {
     let (name, wanted, spec) = (&pod.metadata.name, target.text("container"), pod.running_spec());
-    let nowhere =
-        || Failure::new(400, format!("pod {name} is on no board yet; `drupe why {name}` says why"));
+    let nowhere = || {
+        Failure::new(400, format!("pod {name} is not on a board yet; `drupe why {name}` says why"))
+    };
     let container = if wanted.is_empty() {
         let port = target.value::<u16>("port")?;
         let has_port =

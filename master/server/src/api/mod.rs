@@ -1,4 +1,7 @@
-//! The HTTPS API: a subset of Kubernetes' REST API, the web page, and the door at which boards enrol.
+//! The HTTPS API. It serves a subset of Kubernetes' REST API, the web page, and the enrolment of
+//! boards.
+//!
+//! `router` lists the paths, and `objects` dispatches the requests about Kubernetes objects.
 
 mod auth;
 mod authority;
@@ -48,11 +51,12 @@ use crate::mqtt::MqttServer;
 use crate::pki::Pki;
 use crate::watch_cache::WatchCache;
 
-/// For a request's head, for its body, and between requests.
+/// How long to wait for a request's headers, for its body, and for the next request.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BODY_BYTES: usize = 1024 * 1024;
-const NO_DRY_RUN: &str = "this request has no dry run";
+const NO_DRY_RUN: &str = "this request does not support a dry run";
 
+/// The state that every request handler shares.
 pub struct Api {
     pub engine: EngineHandle,
     pub watch_cache: Arc<WatchCache>,
@@ -64,12 +68,13 @@ pub struct Api {
     pub revocations: Arc<revocation::Revocations>,
     pub sessions: session::Sessions,
     pub releases: releases::Releases,
-    /// A plan or a backup copies the store, so administrators make only one at a time.
+    /// Lets only one backup or administrator's plan run at a time, because each copies the store.
     pub admin_copy_lock: Arc<Mutex<()>>,
-    /// The same for the plans of all other users.
+    /// Lets only one plan of any other user run at a time.
     pub plan_lock: Arc<Mutex<()>>,
 }
 
+/// What every request handler returns.
 type Answer = Result<Response, ApiError>;
 
 /// A [`Failure`] that can be sent as a response.
@@ -85,14 +90,15 @@ async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {
     let bytes = tokio::time::timeout(TIMEOUT, axum::body::to_bytes(body, limit)).await;
     let bytes = bytes.map_err(|_| Failure::new(408, "the request's body did not arrive"))?;
     bytes.map_err(|_| {
-        Failure::new(413, format!("the request's body is cut off, or over {} KiB", limit >> 10))
+        Failure::new(413, format!("the request's body is incomplete, or over {} KiB", limit >> 10))
     })
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.0.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        // A connection that is over its user's limit must not stay, in a place that is for strangers.
+        // Close a connection that is over its user's quota. Left open, it would keep one of the
+        // slots for pending handshakes.
         let close = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(CONNECTION, "close")]);
         (status, close, Json(self.0.to_json())).into_response()
     }

@@ -1,4 +1,4 @@
-//! `/metrics` for Prometheus, and `/readyz`.
+//! Serves `/metrics` for Prometheus, and `/readyz`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -17,10 +17,10 @@ use nix::sys::time::TimeValLike;
 
 use super::{Answer, Api};
 
-/// Boards name their conditions, so the rarer ones beyond these are left out.
+/// Boards choose the names of their conditions, so only this many of the most common are exported.
 const MAX_FAULTS: usize = 64;
 
-/// It takes a round through the engine, which fails if this master no longer holds the store.
+/// Runs an empty job on the engine, which fails if this master has lost the store.
 pub async fn ready(State(api): State<Arc<Api>>) -> Answer {
     api.engine.call(|_, _| Ok(())).await?;
     Ok("ok".into_response())
@@ -34,13 +34,13 @@ pub async fn metrics(
     let mut metrics = api.engine.call(|cluster, _| Ok(fleet_metrics(cluster))).await?;
     metrics.add(
         "drupe_build_info",
-        "Has the master's version",
+        "The master's version, as a label",
         [(label("version", drupe_model::VERSION), 1)],
     );
     let commits = api.storage.commits();
     metrics.add(
         "drupe_commits_total",
-        "Writes to the store since this master began to lead",
+        "Writes to the store since this master became the leader",
         [(String::new(), commits)],
     );
     let usage = getrusage(UsageWho::RUSAGE_SELF).ok();
@@ -86,7 +86,8 @@ fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
-/// How often each value comes. The `usual` ones are there even at zero, so that an alert on them has data.
+/// Counts each value. The `usual` values are exported even at zero, so that alerts on them have
+/// data.
 fn count_by(
     name: &str,
     usual: &[&str],
@@ -106,7 +107,7 @@ fn fleet_metrics(cluster: &Cluster) -> Metrics {
     metrics.add("drupe_nodes", "Boards", count_by("status", &["Ready", "NotReady"], states));
     metrics.add(
         "drupe_nodes_unconfirmed",
-        "Connected boards that have yet to confirm their latest assignment",
+        "Connected boards that have not yet confirmed their latest assignment",
         [(String::new(), cluster.unconfirmed_boards())],
     );
     let mut faults = count_by(

@@ -64,7 +64,7 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         (_, Some("eviction")) if kind == Kind::Pod && method == Method::POST => {
             write::delete(&api, target, body).await
         }
-        // Only the master and the boards write it.
+        // The status is read-only, because only the master and the boards may write it.
         ("get", Some("status")) => read::get(&api, target).await,
         (_, Some(other)) => {
             Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())).into())
@@ -72,7 +72,7 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         ("watch", _) => watch::open(&api, target).await,
         ("get", _) => read::get(&api, target).await,
         ("list", _) => list::read(&api, target).await,
-        // Admission says how a node comes to be.
+        // Nodes cannot be created here, but admission's error tells the user how to add one.
         ("create", _) if kind == Kind::Node => write::create(&api, target, body).await,
         _ if !kind.verbs().contains(&verb) => Err(Failure::new(
             405,

@@ -1,4 +1,4 @@
-//! Why a pod is where it is, and what a change would do.
+//! The endpoints behind `drupe why` and `drupe plan`.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub async fn plan(
     permissions.check_read(&drupe_model::Key::new(Kind::Node, "", ""))?;
     let request: Request = serde_json::from_slice(&read_body(body, MAX_BODY_BYTES).await?)
         .map_err(|error| {
-            Failure::new(400, format!("the body is no request for a plan: {error}"))
+            Failure::new(400, format!("the body is not a request for a plan: {error}"))
         })?;
     let guard = quota
         .lock_for_plan(if permissions.is_admin() { &api.admin_copy_lock } else { &api.plan_lock })

@@ -1,4 +1,5 @@
-//! What one user may hold of the API at once, so that nobody can keep it from the others.
+//! Limits the connections and concurrent requests of each user, so that no user can starve the
+//! others.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -13,34 +14,37 @@ use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 #[derive(Clone, Copy)]
 struct Limits {
     connections: usize,
-    /// Of reads, and again of writes. It bounds the bodies in memory, and the jobs in one commit.
+    /// The limit on concurrent reads, and separately on concurrent writes. It bounds the request
+    /// bodies in memory and the jobs in one commit.
     requests: usize,
 }
 
-/// Far below the engine's queue, so that no user can fill it, nor take the sockets that boards need.
+/// These limits are far below the size of the engine's queue, so one user can neither fill that
+/// queue nor use up the sockets that boards need.
 const USER: Limits = Limits { connections: 128, requests: 8 };
-/// All service accounts of one namespace.
+/// The combined limits of all service accounts in one namespace.
 const GROUP: Limits = Limits { connections: 512, requests: 32 };
 const ADMINISTRATOR: Limits = Limits { connections: Semaphore::MAX_PERMITS, requests: 64 };
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// By the user's or the group's name, and whether it is an administrator's. One lasts while it has a connection.
+/// The quotas of the connected users and groups. The key is a name, and whether it belongs to an
+/// administrator. A quota is dropped with its last connection.
 #[derive(Default)]
 pub struct Quotas(Mutex<BTreeMap<(String, bool), Weak<Quota>>>);
 
 pub struct Quota {
-    /// For messages.
+    /// The user or namespace, as error messages name it.
     holder: String,
     limits: Limits,
     connections: Arc<Semaphore>,
     reads: Arc<Semaphore>,
     writes: Arc<Semaphore>,
     plan: Arc<tokio::sync::Mutex<()>>,
-    /// What a service account takes, it also takes from here.
+    /// For a service account, the quota of its namespace. Its usage counts against both.
     group: Option<Arc<Quota>>,
 }
 
-/// A connection's place in an account.
+/// Counts one connection against a quota until it is dropped.
 pub struct ConnectionPermit {
     _account: Arc<Quota>,
     _permits: Vec<OwnedSemaphorePermit>,
@@ -65,7 +69,7 @@ impl Quotas {
         limits: Limits,
         group: Option<Arc<Quota>>,
     ) -> Arc<Quota> {
-        let mut all = self.0.lock().expect("nothing panics while holding it");
+        let mut all = self.0.lock().expect("the lock is not poisoned");
         if let Some(quota) = all.get(&key).and_then(Weak::upgrade) {
             return quota;
         }
@@ -98,7 +102,8 @@ impl Quota {
         })
     }
 
-    /// A request holds it until its answer begins, so a watch or a slow reader holds none.
+    /// Waits until the user may start another request. The permits are held only until the response
+    /// starts, so watches and slow readers hold none.
     pub async fn acquire_request(
         &self,
         method: &Method,
@@ -111,14 +116,15 @@ impl Quota {
                 let limit = limits.requests;
                 Failure::new(
                     429,
-                    format!("{holder} has {limit} requests under way; send fewer at once"),
+                    format!("{holder} has {limit} requests in progress; send fewer at once"),
                 )
             })?);
         }
         Ok(permits)
     }
 
-    /// Each user has one plan at most in the shared `queue`, so users take turns.
+    /// Waits for the shared `queue`. Each user has at most one plan in that queue, so users take
+    /// turns.
     pub async fn lock_for_plan(
         &self,
         queue: &Arc<tokio::sync::Mutex<()>>,

@@ -1,4 +1,4 @@
-//! Getting one object.
+//! Serves a single object.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
     if !target.permissions.can_read(&object) {
         return Err(Failure::forbidden(
             &object.key(),
-            &format!("{} has no role that shows it", target.permissions.name),
+            &format!("{} has no role that allows reading it", target.permissions.name),
         ));
     }
     Ok(object)
@@ -29,8 +29,8 @@ pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
 
 pub async fn get(api: &Api, target: Target) -> Answer {
     let mut object = fetch(api, &target).await?;
-    // It changes with every packet, so it is no part of what is stored or watched. It is a
-    // condition because `kubectl describe` shows those.
+    // Traffic changes with every packet, so it is added here and is never stored or watched. It
+    // takes the form of a condition because `kubectl describe` shows conditions.
     if let Object::Node(node) = &mut object
         && !target.wants_table
         && let Some(summary) = api.mqtt_server.traffic(&node.metadata.name)
@@ -47,7 +47,7 @@ pub async fn get(api: &Api, target: Target) -> Answer {
     Ok(Json(present(&target, &object)).into_response())
 }
 
-/// As itself, or as a table of one row.
+/// Returns the object as JSON, or as a table with one row if the client asked for a table.
 pub fn present(target: &Target, object: &Object) -> Value {
     if !target.wants_table {
         return object.to_json();

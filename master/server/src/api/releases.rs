@@ -1,6 +1,8 @@
-//! The files of upgrades. An administrator puts them on the master, and boards fetch them from it.
+//! Stores and serves the files of upgrades. An administrator uploads them, and boards download
+//! them.
 //!
-//! They are too large for the store, so they lie in a folder, each named by its SHA-256.
+//! The files are too large for the store, so they are kept in a directory, each named by its
+//! SHA-256.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, OpenOptions};
@@ -30,16 +32,18 @@ use super::connection::ClientConnection;
 use super::{Answer, Api, read_body};
 
 const PIECE_BYTES: usize = 32 * 1024;
-/// A file that no upgrade names may still be on its way, for this long after its last piece.
+/// A file that no Upgrade refers to is kept this long after its last write, because its Upgrade may
+/// not have been created yet.
 const UNUSED_FILE_TTL: Duration = Duration::from_secs(86_400);
-/// Left free for the store.
+/// An upload must leave this much disk space free for the store.
 const RESERVED_BYTES: u64 = 64 << 20;
 
 pub struct Releases {
     dir: PathBuf,
-    /// Ends each node's current download. It may have only one.
+    /// The handle that closes each node's current download. A node may have only one download at a
+    /// time.
     downloads: Mutex<BTreeMap<String, Weak<Notify>>>,
-    /// Two uploads of one file would mix their pieces.
+    /// Serializes uploads, because two uploads of one file would mix their chunks.
     uploading: Mutex<()>,
 }
 
@@ -56,11 +60,13 @@ impl Releases {
         }
     }
 
-    /// A piece at another offset than the file's end is ignored, and the answer says where that is.
+    /// Appends a chunk to a partial file. A chunk that does not start at the file's end is ignored,
+    /// and the result tells the client where to resume.
     fn append(&self, sha256: &str, [offset, total]: [u64; 2], piece: &[u8]) -> io::Result<Held> {
-        let _guard = self.uploading.lock().expect("nothing panics while holding it");
+        let _guard = self.uploading.lock().expect("the lock is not poisoned");
         let (held, path) = (self.held(sha256), self.dir.join(partial(sha256)));
-        // A master that stopped before its check has left this.
+        // A master that stopped before verifying the checksum leaves a partial file of full length.
+        // Start that file again.
         if !held.is_whole && held.bytes >= total {
             return fs::remove_file(&path).map(|()| self.held(sha256));
         }
@@ -103,7 +109,8 @@ fn partial(sha256: &str) -> String {
     format!("{sha256}.part")
 }
 
-/// `GET` tells how much is there. `PUT` adds a piece, which `Content-Range` places.
+/// `GET` reports how much of the file the master has. `PUT` appends the chunk that `Content-Range`
+/// describes.
 pub(super) async fn upload(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
@@ -112,10 +119,11 @@ pub(super) async fn upload(
 ) -> Answer {
     permissions.require(&Key::new(Kind::Upgrade, "", ""), Role::Admin, "")?;
     if !is_sha256(&sha256) {
-        return Err(Failure::new(400, "a file's name is its SHA-256, in lower case").into());
+        return Err(Failure::new(400, "a file's name must be its SHA-256, in lower case").into());
     }
     if request.method() != Method::PUT {
-        // Its sender will skip it, and the next file's upload must not sweep it away.
+        // The client will skip a file that is already here. Touch it, so that the upload of the
+        // next file does not remove it as unused.
         _ = File::open(api.releases.dir.join(&sha256))
             .and_then(|file| file.set_modified(SystemTime::now()));
         return Ok(Json(api.releases.held(&sha256)).into_response());
@@ -144,12 +152,12 @@ pub(super) async fn upload(
     let held = work.await.map_err(io::Error::other).flatten();
     let held = held.map_err(|error| {
         let code = if error.kind() == io::ErrorKind::InvalidData { 422 } else { 500 };
-        Failure::new(code, format!("the master cannot keep the file: {error}"))
+        Failure::new(code, format!("the master cannot store the file: {error}"))
     })?;
     Ok(Json(held).into_response())
 }
 
-/// For a board. The path in its order is its proof.
+/// Serves a file to a board. The secret path in the board's upgrade order is its only credential.
 pub(super) async fn download(
     State(api): State<Arc<Api>>,
     Extension(connection): Extension<ClientConnection>,
@@ -160,7 +168,7 @@ pub(super) async fn download(
     let job = api.engine.call(move |cluster, _| {
         let mut orders = cluster.store.find::<Node>("", &node).into_iter().flat_map(Node::orders);
         let order = orders.find(|order| drupe_wire::sha256(order.path.as_bytes()) == path);
-        order.cloned().ok_or_else(|| Failure::new(404, "no such file is on order"))
+        order.cloned().ok_or_else(|| Failure::new(404, "no upgrade of that node has such a file"))
     });
     let order = job.await?;
     let range = request
@@ -174,7 +182,7 @@ pub(super) async fn download(
             Failure::new(410, "this master lacks the release's file; run `drupe upgrade` again")
         })?;
 
-    let mut downloads = api.releases.downloads.lock().expect("nothing panics while holding it");
+    let mut downloads = api.releases.downloads.lock().expect("the lock is not poisoned");
     downloads.retain(|_, end| end.strong_count() > 0);
     let earlier = downloads.insert(name, Arc::downgrade(&connection.close));
     if let Some(end) =

@@ -1,4 +1,4 @@
-//! Ends a watch or a stream when the rights with which it was opened end.
+//! Ends a watch or a stream when the permissions that opened it are revoked or expire.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,11 +11,11 @@ use futures_util::future::{Either, select_all};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
-/// The end of a request's rights: its credential expires or is revoked, its user loses a grant,
-/// or its session ends. The default never comes.
+/// Signals that a request has lost its permissions: its credential expired or was revoked, its user
+/// lost a grant, or its browser session ended. The default value never fires.
 #[derive(Clone, Default)]
 pub struct Revocation {
-    /// It has come when the sender of any is dropped.
+    /// The revocation fires when the sender of any of these is dropped.
     dependencies: Vec<watch::Receiver<()>>,
     deadline: Option<Instant>,
 }
@@ -42,7 +42,8 @@ impl Revocation {
         select_all(ends).await;
     }
 
-    /// Ends the body with an error, so that its reader cannot take it for whole.
+    /// Ends the body with an error on revocation, so that the client cannot mistake it for a
+    /// complete response.
     pub fn abort_body<T, E: Into<BoxError>>(
         self,
         body: impl Stream<Item = Result<T, E>>,
@@ -50,8 +51,11 @@ impl Revocation {
         let pieces = Box::pin(body.map_err(Into::into)).take_until(Box::pin(self.wait()));
         stream::unfold(pieces, async |mut pieces| {
             let piece = pieces.next().await;
-            let piece = piece
-                .or_else(|| pieces.take_result().map(|()| Err("the rights have ended".into())));
+            let piece = piece.or_else(|| {
+                pieces
+                    .take_result()
+                    .map(|()| Err("the user's permissions were revoked or have expired".into()))
+            });
             Some((piece?, pieces))
         })
     }
@@ -59,20 +63,21 @@ impl Revocation {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Dependency {
-    /// By its uid.
+    /// A Credential, identified by its uid.
     Credential(String),
     GrantsOf(String),
 }
 
-/// What open requests rest on. It sees every commit, so it needs no history of changes.
+/// Tracks the credentials and grants that open requests depend on. It is told of every commit, so
+/// it needs no history of changes.
 #[derive(Default)]
 pub struct Revocations(Mutex<BTreeMap<Dependency, watch::Sender<()>>>);
 
 impl Revocations {
-    /// Adds the end of these rights to `lapse`.
+    /// Makes `revocation` also fire when these permissions are revoked or expire.
     pub fn subscribe(&self, permissions: &Permissions, mut revocation: Revocation) -> Revocation {
         let Some(credential) = &permissions.credential else { return revocation };
-        let mut all = self.0.lock().expect("nothing panics while holding it");
+        let mut all = self.0.lock().expect("the lock is not poisoned");
         let uid = credential.metadata.uid.clone();
         for dependency in
             [Dependency::Credential(uid), Dependency::GrantsOf(permissions.name.clone())]
@@ -97,7 +102,7 @@ impl Revocations {
                 _ => continue,
             };
             if !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.has_spec_of(new)) {
-                self.0.lock().expect("nothing panics while holding it").remove(&dependency);
+                self.0.lock().expect("the lock is not poisoned").remove(&dependency);
             }
         }
     }

@@ -51,7 +51,8 @@ pub fn new(api: Arc<Api>) -> Router {
         .with_state(api)
 }
 
-/// Only objects have one. Elsewhere, to pass over it would be to act in earnest.
+/// Only requests about objects support `dryRun`. Other routes refuse it, because ignoring it would
+/// make a real change.
 async fn refuse_dry_run(request: Request, next: middleware::Next) -> Answer {
     let query = request.uri().query().unwrap_or_default().as_bytes();
     if form_urlencoded::parse(query).any(|(key, _)| key == "dryRun") {

@@ -1,4 +1,4 @@
-//! The `scale` subresource, which is a view of a workload's replicas.
+//! The `scale` subresource, which shows and sets a workload's replicas.
 
 use drupe_model::Object;
 use drupe_model::api::failure::Failure;
@@ -14,20 +14,20 @@ pub fn view(workload: &Object) -> Value {
     })
 }
 
-/// The workload, as a changed view of it says.
+/// Returns the workload with the replicas from `view`, which is a Scale.
 pub fn apply(workload: &Object, view: &Value) -> Result<Value, Failure> {
     let (mut full, spec) = (workload.to_json(), &view["spec"]);
     let has_other = spec.as_object().is_some_and(|spec| spec.keys().any(|key| key != "replicas"));
     if view["metadata"]["name"] != workload.metadata().name || has_other {
         return Err(Failure::new(
             400,
-            "a Scale has its workload's metadata.name, and spec.replicas",
+            "a Scale must have its workload's metadata.name, and only replicas in its spec",
         ));
     }
     match spec.get("replicas") {
-        // A node group that follows demand has no count.
+        // An autoscaled node group has no replica count.
         Some(Value::Null) => {}
-        // Clients leave out a zero.
+        // Clients omit `replicas` when it is zero.
         count => full["spec"]["replicas"] = count.cloned().unwrap_or(0.into()),
     }
     full["metadata"]["resourceVersion"] = view["metadata"]["resourceVersion"].clone();

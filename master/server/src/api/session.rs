@@ -1,7 +1,8 @@
-//! Signing a browser in. A one-time code buys a session, which stands for the credential that asked for it.
+//! Signs a browser in. It exchanges a one-time code for a session, which acts as the credential
+//! that created the code.
 //!
-//! Both live in memory. A session is looked up anew with each request, so it ends with that credential.
-//! Its watches and streams end with it.
+//! Codes and sessions are kept only in memory. The credential is checked on every request, so
+//! revoking it ends the session. When a session ends, so do its watches and streams.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -25,9 +26,10 @@ use super::{Answer, Api, read_body};
 
 pub const PATH: &str = "/ui/session";
 const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
-/// Of codes, and again of sessions. The credential's oldest gives way.
+/// The most codes, and separately sessions, of one credential. Beyond it, that credential's oldest
+/// is dropped.
 const MAX_PER_CREDENTIAL: usize = 16;
-/// The oldest of the user who has the most gives way.
+/// Beyond this total, the user who has the most loses their oldest.
 const MAX_TOTAL: usize = 4096;
 
 #[derive(Default)]
@@ -36,17 +38,17 @@ pub struct Sessions {
     tokens: Secrets,
 }
 
-/// The oldest first.
+/// Codes or session tokens, oldest first.
 #[derive(Default)]
 struct Secrets(Mutex<VecDeque<Secret>>);
 
 struct Secret {
     sha256: [u8; 32],
-    /// Of the code that bought it.
+    /// For a session, the hash of the code that was exchanged for it.
     code_sha256: Option<[u8; 32]>,
     holder: Holder,
     expires: Instant,
-    /// Dropping it ends what a session has open.
+    /// Dropping this ends the session's watches and streams.
     alive: watch::Sender<()>,
 }
 
@@ -58,7 +60,7 @@ struct Holder {
 
 impl Secrets {
     fn live(&self, now: Instant) -> MutexGuard<'_, VecDeque<Secret>> {
-        let mut all = self.0.lock().expect("nothing panics while holding it");
+        let mut all = self.0.lock().expect("the lock is not poisoned");
         while all.pop_front_if(|secret| secret.expires <= now).is_some() {}
         all
     }
@@ -96,7 +98,8 @@ impl Secrets {
 }
 
 impl Sessions {
-    /// The credential that the session stands for, and the session's end.
+    /// Returns the credential that the session acts as, and a revocation that fires when the
+    /// session ends.
     pub fn find(&self, token: &str) -> Option<(TokenDigest, Revocation)> {
         let (sha256, all) =
             (drupe_wire::sha256(token.as_bytes()), self.tokens.live(Instant::now()));
@@ -127,10 +130,12 @@ pub async fn create_code(
 
 async fn read_code(body: Body) -> Result<String, Failure> {
     let sign_in = serde_json::from_slice::<SignIn>(&read_body(body, 1024).await?);
-    Ok(sign_in.map_err(|error| Failure::new(400, format!("this is no sign-in: {error}")))?.code)
+    Ok(sign_in
+        .map_err(|error| Failure::new(400, format!("the body is not a sign-in request: {error}")))?
+        .code)
 }
 
-/// Ends a code, or the session that it has bought.
+/// Revokes a code, and the session that it was exchanged for, if any.
 pub async fn revoke_code(State(api): State<Arc<Api>>, body: Body) -> Answer {
     let (code, now) = (read_code(body).await?, Instant::now());
     api.sessions.codes.take(&code, now);
@@ -157,7 +162,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_code_works_once_for_ten_minutes_and_one_user_cannot_push_out_anothers() {
+    fn a_code_works_once_for_ten_minutes_and_one_user_cannot_evict_another_users_codes() {
         let (codes, now) = (Secrets::default(), Instant::now());
         let issue_for = |user: &str, token: &str| {
             codes.issue(
@@ -170,7 +175,8 @@ mod tests {
         let issue = |user| issue_for(user, user);
         let (first, second, oldest) = (issue("ada"), issue("ada"), issue("bob"));
         (0..MAX_PER_CREDENTIAL).for_each(|_| drop(issue("bob")));
-        // A namespace's admin can make any number of service accounts.
+        // A namespace's admin can create any number of service accounts, which must all count as
+        // one user.
         for name in (0..MAX_TOTAL).map(|number| format!("shop/{number}")) {
             issue_for(&name, &name);
         }

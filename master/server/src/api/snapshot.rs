@@ -1,4 +1,4 @@
-//! The objects that match a filter, as they were at one version.
+//! Takes a snapshot of the objects that match a filter at one resource version.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -13,25 +13,26 @@ use super::filter::Filter;
 use crate::watch_cache;
 use crate::watch_cache::WatchCache;
 
-/// Which part of a list is wanted.
+/// The part of a list that a client asks for.
 #[derive(Clone, Default)]
 pub struct Range {
-    /// Absent for the latest.
+    /// The resource version, or `None` for the latest.
     pub version: Option<u64>,
     pub after: Option<Position>,
     pub limit: Option<usize>,
-    /// The order is that of the objects' last changes, and not of their names.
+    /// Sort by each object's last change instead of by name.
     pub by_age: bool,
 }
 
-/// Of an object in a list: its version if the list is by age, its namespace and its name.
+/// An object's sort key in a list: its version (zero unless the list is sorted by age), its
+/// namespace and its name.
 #[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Position(u64, String, String);
 
 pub struct Snapshot {
     pub objects: Vec<Object>,
     pub version: u64,
-    /// How many follow beyond the limit. With a selector, the count may stop at one.
+    /// How many objects follow beyond the limit. With a selector, counting may stop at one.
     pub remaining: usize,
 }
 
@@ -63,10 +64,12 @@ pub async fn take_all(api: &Api, filter: Filter) -> Result<Snapshot, Failure> {
     take(api, filter, Range::default()).await
 }
 
-/// An earlier version is made of the objects that have not changed since, and the feed's old copies of the rest.
+/// Takes a snapshot. An earlier version is rebuilt from the objects that have not changed since,
+/// plus the watch cache's old copies of the others.
 pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, Failure> {
     let limit = range.limit.unwrap_or(usize::MAX);
-    // A selector is too slow to try on all later pages, only to count them.
+    // Running a selector over all later pages just to count them would be too slow, so stop at the
+    // first extra match.
     let enough =
         if filter.has_selector() && !range.by_age { limit.saturating_add(1) } else { usize::MAX };
     let job = api.engine.call(move |cluster, _| {
@@ -93,10 +96,10 @@ pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, F
     Ok(Snapshot { objects, version: range.version.unwrap_or(latest), remaining })
 }
 
-/// The part of a snapshot that a reader has yet to take.
+/// The objects of a snapshot that have not been sent to the client yet.
 ///
-/// It is dropped when the feed no longer reaches back to its version. Until then its objects are
-/// in the store or the feed anyway, so a slow reader keeps nothing else in memory.
+/// They are dropped once the watch cache no longer reaches back to the snapshot's version. Until
+/// then the store or the cache holds them anyway, so a slow reader costs no extra memory.
 pub struct Unsent {
     objects: Arc<Mutex<Option<VecDeque<Object>>>>,
     version: u64,
@@ -112,14 +115,14 @@ impl Unsent {
             watch_cache
                 .expiry(version, |kind: Kind, namespace: &str| filter.covers(kind, namespace))
                 .await;
-            let mut objects = shared.lock().expect("nothing panics while holding it");
+            let mut objects = shared.lock().expect("the lock is not poisoned");
             objects.take_if(|objects: &mut VecDeque<_>| !objects.is_empty());
         });
         Self { objects, version, expiry: expiry.abort_handle() }
     }
 
     pub fn pop(&self) -> Result<Option<Object>, Failure> {
-        let mut objects = self.objects.lock().expect("nothing panics while holding it");
+        let mut objects = self.objects.lock().expect("the lock is not poisoned");
         objects.as_mut().map(VecDeque::pop_front).ok_or_else(|| watch_cache::too_old(self.version))
     }
 }

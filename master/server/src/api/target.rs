@@ -1,4 +1,4 @@
-//! Whose a request is and what it is about, read from its path, query and headers.
+//! Parses who makes a request and what it refers to, from its path, query and headers.
 
 use std::str::FromStr;
 
@@ -18,9 +18,9 @@ pub struct Target {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub subresource: Option<String>,
-    /// Without its parameters.
+    /// The media type, without parameters such as `charset`.
     pub content_type: String,
-    /// The client wants rows to print, and not objects.
+    /// Whether the client asked for a Table instead of objects.
     pub wants_table: bool,
     query: Vec<(String, String)>,
 }
@@ -74,12 +74,12 @@ impl Target {
         )
     }
 
-    /// Empty if it is absent.
+    /// Returns a query parameter, or an empty string if it is absent.
     pub fn text(&self, name: &str) -> &str {
         self.query.iter().rfind(|(key, _)| key == name).map_or("", |(_, value)| value)
     }
 
-    /// Of a parameter that is repeated.
+    /// Returns every value of a repeated query parameter.
     pub fn texts(&self, name: &str) -> Vec<String> {
         self.query.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
     }
@@ -102,7 +102,7 @@ impl Target {
         }
     }
 
-    /// Any value counts, so that a typo writes nothing.
+    /// Any value of `dryRun` counts, so that a typo in it cannot cause a write.
     pub fn is_dry_run(&self) -> bool {
         !self.text("dryRun").is_empty()
     }

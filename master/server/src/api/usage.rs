@@ -1,4 +1,5 @@
-//! `metrics.k8s.io` for `top`, and a board's history. Boards tell only when they are asked, so an idle link stays idle.
+//! Serves `metrics.k8s.io` for `top`, and a board's usage history. Boards send usage only on
+//! request, so an idle connection stays idle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -78,11 +79,11 @@ fn entry(object: &Object, usage: &Usage) -> Option<Value> {
     Some(entry)
 }
 
-/// Its paths and selectors are those of nodes and pods.
+/// Serves NodeMetrics and PodMetrics, which take the same paths and selectors as nodes and pods.
 pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (mut head, _) = request.into_parts();
     let as_core = head.uri.to_string().replacen(&format!("/apis/{METRICS_VERSION}"), "/api/v1", 1);
-    head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is unreadable"))?;
+    head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is invalid"))?;
     let target = Target::parse(&head)?;
     target.permissions.check_read(&target.key())?;
     if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {

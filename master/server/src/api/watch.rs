@@ -1,4 +1,4 @@
-//! Watches: one line of JSON for each change.
+//! Serves watches, with one line of JSON for each change.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,12 +20,13 @@ use super::target::Target;
 use super::{Answer, Api, snapshot};
 use crate::watch_cache::WatchCache;
 
-/// Clients watch again when one ends, so this only clears away those that have vanished.
+/// Clients start a new watch when one ends, so this limit only cleans up after clients that have
+/// vanished.
 const MAX_WATCH_SECONDS: u64 = 3600;
 
 pub async fn open(api: &Api, target: Target) -> Answer {
     if target.flag("sendInitialEvents")? {
-        // Clients answer this by listing first.
+        // On this error, clients fall back to a list followed by a watch.
         return Err(
             Failure::new(422, "sendInitialEvents is not supported; list, then watch").into()
         );
@@ -68,9 +69,9 @@ pub async fn open(api: &Api, target: Target) -> Answer {
 struct Watch {
     watch_cache: Arc<WatchCache>,
     filter: Filter,
-    /// The objects that were there at its start, until they have been sent.
+    /// The objects that existed when the watch started, until they have all been sent.
     existing: Option<Unsent>,
-    /// Of the last change that was read.
+    /// The resource version of the last change that was read.
     version: u64,
 }
 

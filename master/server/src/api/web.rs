@@ -1,4 +1,4 @@
-//! Serves the web page's files, and keeps other sites away from the whole API.
+//! Serves the web page's files, and refuses cross-site requests to the whole API.
 
 use axum::Router;
 use axum::extract::Request;
@@ -31,7 +31,8 @@ const FILES: &[(&str, &str)] = &files![
     "pages/workloads.js",
 ];
 
-/// They go on every answer, so that a log which is opened as a page stays text too.
+/// These headers go on every response, so that even a pod's log opened in a browser is treated as
+/// plain text.
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
@@ -63,13 +64,14 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     )
 }
 
-/// Only browsers say where a request comes from. Another site may link to the page, and no more.
+/// Detects a cross-site request by the headers that browsers add. Another site may only link to the
+/// page.
 fn is_from_another_site(request: &Request) -> bool {
     let header = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
     let is_link = request.method() == Method::GET
         && header("sec-fetch-dest") == Some(b"document")
         && ["/", "/ui", WEB_PATH].contains(&request.uri().path());
-    // Some WebSocket libraries send an origin too, and choose its scheme freely.
+    // Some WebSocket libraries also send an origin, with either scheme, so compare only the host.
     let is_own = |origin: &[u8]| {
         let host = origin.strip_prefix(b"https://").or(origin.strip_prefix(b"http://"));
         host.is_some() && host == header(HOST.as_str())

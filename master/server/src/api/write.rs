@@ -1,4 +1,4 @@
-//! Create, replace, patch and delete.
+//! Serves the requests that create, replace, patch and delete objects.
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
-//! Reaches the boards through someone else's MQTT broker, in place of the hub's own port.
+//! Connects to the boards through an external MQTT broker, instead of the master's own MQTT server.
 //!
-//! The broker proves whose topic a message came on. Whether that board is still a node is judged here.
+//! The broker's access rules prove which board sent a message. This module checks that the board is
+//! still a node.
 
 use std::collections::HashMap;
 use std::io;
@@ -39,9 +40,10 @@ use crate::pki::Pki;
 const KEEP_ALIVE_SECONDS: u16 = 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// Packets waiting to be written. A sender waits while it is full.
+/// The most packets that wait to be written. When the queue is full, senders wait.
 const OUTGOING: usize = 1024;
-/// One board's messages that wait for their turn. More are dropped, which the protocol makes up for.
+/// The most messages of one board that wait to be handled. Further ones are dropped, and the
+/// protocol recovers from that.
 const INCOMING: usize = 64;
 
 #[derive(Clone)]
@@ -66,7 +68,8 @@ pub async fn run(
                 %broker, error = %last_error, "cannot use the broker; `drupe broker` writes the settings that it needs"
             );
         }
-        // No will can be heard meanwhile.
+        // Without the broker, the master cannot receive the boards' last wills, so it treats them
+        // all as disconnected.
         let mqtt_server = mqtt_server.clone();
         let forget = engine.update(move |cluster, now| {
             let nodes = std::mem::take(&mut *mqtt_server.connections());
@@ -109,7 +112,8 @@ async fn connect_and_run(
     }
 }
 
-/// The master's own way to the broker may drop large packets too.
+/// Connects with a limit on the TCP segment size, because the route to the broker may drop large
+/// packets. The limit must be set before connecting, which `TcpStream::connect` cannot do.
 async fn connect(broker: &Endpoint) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in lookup_host((&*broker.host, broker.port)).await? {
@@ -146,7 +150,7 @@ async fn write(
     }
 }
 
-/// The mailbox on whose topic a message came.
+/// Returns the certificate name of the board that owns the topic.
 fn sender(topic: &[u8]) -> Option<&str> {
     let topic = str::from_utf8(topic).ok()?;
     // Some versions of Mosquitto leave the listener's mount point at the front.
@@ -160,7 +164,8 @@ fn node_of(certificate_name: &str) -> &str {
 }
 
 impl Bridge {
-    /// It never waits for a board's turn, or one board could hold up all.
+    /// Passes each message to its board's task. It never waits for that task, because one board
+    /// could then delay all the others.
     async fn read(
         &self,
         mut reader: impl AsyncRead + Unpin,
@@ -207,7 +212,7 @@ impl Bridge {
                         let board = self.clone().serve_board(certificate_name.into(), incoming);
                         tasks.spawn(board.instrument(span));
                     }
-                    // A copy, or it would keep the whole buffer alive.
+                    // Copy the payload, because a slice would keep the whole read buffer allocated.
                     _ = boards[certificate_name].try_send(Bytes::copy_from_slice(&publish.payload));
                 }
                 Ok(Some(_)) => {}
@@ -220,7 +225,8 @@ impl Bridge {
         _ = self.outgoing.send(Packet::Publish(publish)).await;
     }
 
-    /// The boards have stayed connected, and do not know that this master is new to them.
+    /// Tells every board to start a new session. The boards have stayed connected to the broker, so
+    /// they cannot know that the master has lost their sessions.
     async fn reset_all(self) {
         let certificate_name = |node: &Node| {
             enrol::certificate_name(&node.metadata.name, &node.status.identity.public_key)
@@ -233,7 +239,8 @@ impl Bridge {
         }
     }
 
-    /// Stands in for one board's session with the hub, until its node is gone.
+    /// Plays the part of one board's connection to the MQTT server, until the server closes that
+    /// connection.
     async fn serve_board(self, certificate_name: String, mut incoming: mpsc::Receiver<Bytes>) {
         let node = node_of(&certificate_name).to_owned();
         let (mut session, mut rate_limiter) = (None::<(u64, Registration)>, RateLimiter::new());

@@ -1,16 +1,18 @@
-//! MQTT packets on a stream, with rumqttc's codec.
+//! Reads and writes MQTT packets with rumqttc's codec.
 
 use bytes::BytesMut;
 use drupe_wire::limits::PACKET_BYTES;
 use rumqttc::v5::mqttbytes::Error;
 use rumqttc::v5::mqttbytes::v5::{Disconnect, DisconnectReasonCode as Reason, Packet, check};
 
-/// Takes the next whole packet off the buffer. An oversized one is refused by its header.
+/// Takes the next whole packet from the buffer. An oversized packet is refused as soon as its
+/// header arrives.
 pub fn next(buffer: &mut BytesMut) -> Result<Option<Packet>, Reason> {
     take(buffer, PACKET_BYTES)
 }
 
-/// The same, where one board's packet must not end the connection of all. A will or properties can make it larger on its way.
+/// Like [`next`], but skips malformed packets, because all boards share the connection to the
+/// broker. The size limit is higher, because a will or properties can enlarge a packet on its way.
 pub fn next_from_broker(buffer: &mut BytesMut) -> Result<Option<Packet>, Reason> {
     loop {
         let before = buffer.len();
@@ -44,12 +46,12 @@ fn take(buffer: &mut BytesMut, max_bytes: u32) -> Result<Option<Packet>, Reason>
 }
 
 pub fn encode(packet: &Packet) -> BytesMut {
-    // rumqttc gives a DISCONNECT with a reason the wrong length.
+    // rumqttc writes the wrong length for a DISCONNECT that has a reason.
     if let Packet::Disconnect(disconnect) = packet {
         return BytesMut::from(&[0xe0, 2, disconnect.reason_code as u8, 0][..]);
     }
     let mut bytes = BytesMut::new();
-    packet.write(&mut bytes, None).expect("the hub's own packets are well formed");
+    packet.write(&mut bytes, None).expect("the server's own packets are well formed");
     bytes
 }
 
@@ -63,7 +65,7 @@ mod tests {
         for _ in 0..300_000 {
             let kind = (rng.u8(..16) << 4) | [0, 2, rng.u8(..16)][rng.usize(..3)];
             let mut body = if kind >> 4 == 1 { b"\0\x04MQTT\x05".to_vec() } else { Vec::new() };
-            // Small bytes make lengths and property ids, which reach deepest.
+            // Small bytes are valid lengths and property ids, so they reach more of the decoder.
             body.extend(
                 (0..rng.u8(..24))
                     .map(|_| [0, rng.u8(..4), rng.u8(..43), rng.u8(..)][rng.usize(..4)]),

@@ -1,5 +1,5 @@
-//! The embedded MQTT server. Boards talk to the master through it, and never to each other, so it
-//! needs no routing: only who is connected.
+//! The embedded MQTT server. Boards talk only to the master and never to each other, so the server
+//! routes no topics. It only tracks which boards are connected.
 
 pub mod bridge;
 mod codec;
@@ -22,8 +22,8 @@ use self::traffic::Traffic;
 use crate::engine::EngineHandle;
 use crate::pki::Pki;
 
-/// Messages waiting for one board. A board that falls further behind is disconnected.
-/// It has room for all that the board's streams can have under way.
+/// The most messages that wait for one board. A board that falls further behind is disconnected.
+/// The queue is large enough for everything that the board's streams can have in flight.
 const SEND_QUEUE: usize = 128;
 
 #[derive(Default)]
@@ -32,14 +32,15 @@ pub struct MqttServer {
     traffic: Mutex<HashMap<String, Arc<Traffic>>>,
 }
 
+/// The server's handle on the task that serves one board.
 struct Connection {
     commands: mpsc::Sender<Command>,
     streams: streams::Streams,
-    /// Dropping it ends the session, even one that is stuck in a write and takes no orders.
+    /// Dropping this ends the session, even if it is stuck in a write and cannot read commands.
     _close_on_drop: oneshot::Sender<()>,
 }
 
-/// A session's side of its [`Connection`].
+/// The session task's end of a [`Connection`].
 struct Registration {
     commands: mpsc::Receiver<Command>,
     closed: oneshot::Receiver<()>,
@@ -47,9 +48,11 @@ struct Registration {
     traffic: Arc<Traffic>,
 }
 
-/// Good for as long as its connection is the node's.
+/// Identifies a connection. It can be upgraded only while that is still the node's current
+/// connection.
 type ConnectionRef = mpsc::WeakSender<Command>;
 
+/// An instruction to the task that serves a connection.
 enum Command {
     Publish(Bytes),
     Close(Reason),
@@ -69,7 +72,8 @@ impl MqttServer {
         .await;
     }
 
-    /// A message for a board that is not connected is dropped. It gets the current state when it is.
+    /// Queues a message for a board. If the board is not connected, the message is dropped, and the
+    /// board gets the current state when it reconnects.
     pub fn send(&self, node: &str, message: &Down) {
         let command = Command::Publish(drupe_wire::encode(message));
         let mut connections = self.connections();
@@ -116,7 +120,8 @@ impl MqttServer {
         registration
     }
 
-    /// Takes a board's message. It waits for the engine, so each board has at most one message in the engine's queue.
+    /// Handles a message from a board. It waits for the engine, so each board has at most one
+    /// message in the engine's queue.
     async fn receive(
         &self,
         node: &str,
@@ -132,7 +137,8 @@ impl MqttServer {
                     self.set_protocol_level(node, hello.level);
                 }
                 let (node, connection_ref) = (node.to_owned(), connection_ref.clone());
-                // The name may be another board's by the time the job runs.
+                // By the time the job runs, another connection may have taken over this node's
+                // name.
                 let job = engine.update(move |cluster, now| {
                     if connection_ref.upgrade().is_some() {
                         cluster.receive(&node, message, now);
@@ -158,10 +164,12 @@ impl MqttServer {
         job.await;
     }
 
-    /// Says whether the node is now without a connection. It is not if a newer one took over.
+    /// Removes the connection, unless a newer one has replaced it. Returns whether the node is now
+    /// disconnected.
     fn unregister(&self, node: &str, connection_ref: &ConnectionRef) -> bool {
         let mut connections = self.connections();
-        // The table holds the only strong sender, so the ticket is good only while it is in there.
+        // The map holds the only strong sender, so the upgrade succeeds only while this connection
+        // is in the map.
         if connection_ref.upgrade().is_some() {
             connections.remove(node);
         }
@@ -169,16 +177,16 @@ impl MqttServer {
     }
 
     fn traffic_by_node(&self) -> MutexGuard<'_, HashMap<String, Arc<Traffic>>> {
-        self.traffic.lock().expect("nothing panics while holding it")
+        self.traffic.lock().expect("the lock is not poisoned")
     }
 
     fn connections(&self) -> MutexGuard<'_, HashMap<String, Connection>> {
-        self.connections.lock().expect("nothing panics while holding it")
+        self.connections.lock().expect("the lock is not poisoned")
     }
 }
 
 impl Connection {
-    /// If the queue is too full for the reason, dropping it closes the connection all the same.
+    /// If the queue is too full for the reason, dropping `self` still closes the connection.
     fn close(self, reason: Reason) {
         _ = self.commands.try_send(Command::Close(reason));
     }

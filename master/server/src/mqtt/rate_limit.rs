@@ -6,10 +6,11 @@ use tokio::time::Instant;
 
 const BYTES_PER_SECOND: u32 = 1024 * 1024;
 const PACKETS_PER_SECOND: u32 = 100;
-/// A quiet board may run this far ahead of those.
+/// A board that has been quiet may send this much time's worth of data at once.
 const BURST: Duration = Duration::from_secs(2);
 
-/// The time up to which a board has used its rate. Beyond that it is read more slowly.
+/// Holds the time up to which a board has used its allowance. When that is more than [`BURST`]
+/// ahead of now, the master stops reading from the board.
 pub struct RateLimiter(Instant);
 
 impl RateLimiter {

@@ -1,4 +1,4 @@
-//! One board's MQTT connection: who it is, what it may do, and how fast.
+//! Serves one board's MQTT connection: authentication, topic permissions and rate limiting.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,24 +27,25 @@ use super::{Command, ConnectionRef, MqttServer, Registration, codec};
 use crate::engine::EngineHandle;
 use crate::listener::PendingHandshake;
 
-/// How long a connection that is being turned away or closed is given to hear why.
+/// How long a refused or closed connection stays open, so that the board can read the reason.
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_SUBSCRIPTIONS: usize = 8;
 const MAX_TOPIC_BYTES: usize = 128;
-/// An idle connection keeps no larger buffer than this.
+/// The size of an idle connection's read buffer.
 const READ_BYTES: usize = 256;
 
 struct Session {
     stream: TlsStream<TcpStream>,
     unread: BytesMut,
     node: String,
-    /// How long the board may be silent, or leave a write untaken.
+    /// How long the board may stay silent, or block a write.
     timeout: Duration,
     filters: Vec<String>,
     traffic: Option<Arc<Traffic>>,
 }
 
-/// Why a session ends, if the board is still there to be told.
+/// The reason to send to the board when a session ends, or `None` if the connection is already
+/// lost.
 type End = Option<Reason>;
 
 pub fn run(
@@ -54,7 +55,8 @@ pub fn run(
     mqtt_server: Arc<MqttServer>,
     engine: EngineHandle,
 ) -> impl Future<Output = ()> {
-    // Here and below, what is brief is boxed, so that an idle connection does not carry its room.
+    // Short-lived futures are boxed here and below, so that they do not enlarge the task of every
+    // idle connection.
     let pending = Box::pin(pending.run(handshake(tcp, tls)));
     async move {
         if let Some(session) = pending.await {
@@ -72,7 +74,8 @@ async fn serve_board(
     let certificate =
         session.stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
 
-    // Both in one job: otherwise a node deleted between them would stay connected.
+    // Check and register in one job. Otherwise a node that is deleted between the two would stay
+    // connected.
     let (node, server) = (session.node.clone(), mqtt_server.clone());
     let admitted = engine.call(move |cluster, _| {
         let is_member = certificate
@@ -98,7 +101,8 @@ async fn serve_board(
     }
 }
 
-/// TLS, then CONNECT. The client id names the node; whether the certificate is that node's comes next.
+/// Does the TLS handshake and reads CONNECT, whose client id names the node. The caller must still
+/// check that the certificate belongs to that node.
 async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
     let stream = tls
         .accept(tcp)
@@ -129,7 +133,7 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
         {
             Code::NotAuthorized
         }
-        // The hub sees a connection end by itself, and needs no will for that.
+        // The will is ignored, because the server itself sees the connection end.
         Ok(Packet::Connect(connect, ..)) => {
             let (min, max) = KEEP_ALIVE_SECONDS.into_inner();
             let keep_alive =
@@ -161,7 +165,8 @@ impl Session {
         loop {
             let is_over_rate = rate_limiter.ready_at() > Instant::now();
             let before = self.unread.len();
-            // Orders come first, so that a board cannot outlast its expulsion by talking.
+            // Commands come first, so that a board cannot delay its disconnection by sending
+            // packets.
             if commands.is_empty()
                 && !commands.is_closed()
                 && !is_over_rate
@@ -311,7 +316,8 @@ impl Session {
             .await;
     }
 
-    /// Closing a socket with unread bytes resets it, and could lose the board the last packet.
+    /// Sends a last packet and drains the socket. Closing with unread bytes would reset the
+    /// connection, and the board could lose that packet.
     async fn close(mut self, last: Packet) {
         let shutdown = async {
             self.write(codec::encode(&last)).await.ok()?;

@@ -1,5 +1,6 @@
-//! Streams from boards, such as logs. A board sends only what the reader has made room for, so a
-//! slow reader costs the master one window of memory and nothing more.
+//! Carries byte streams, such as logs, over a board's connection. The board sends only as much as
+//! the reader has given it credit for, so a slow reader costs the master at most one window of
+//! memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,20 +17,21 @@ use tokio::sync::Notify;
 use super::{MqttServer, SEND_QUEUE};
 
 const FIRST_REPLY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
-/// No stream is opened while this many messages wait for the board. Or a user who opens and closes
-/// streams over a slow link could fill its queue, and so disconnect it.
+/// No stream is opened while this many messages wait for the board. Otherwise a user who opens and
+/// closes streams over a slow link could fill the queue, which disconnects the board.
 const MAX_BACKLOG: usize = SEND_QUEUE / 4;
 
-/// The streams of one connection. They end with it.
+/// The open streams of one connection. They end when the connection does.
 #[derive(Default)]
 pub(super) struct Streams {
-    /// Of the agent.
+    /// The agent's protocol level, which decides how many streams it can serve.
     level: u32,
     inboxes: HashMap<u64, Inbox>,
 }
 
 impl Streams {
-    /// Nobody can take all places, and nobody's stream is ended for another's.
+    /// Checks that the user may open another stream. No user can take all the streams, and an open
+    /// stream is never closed to make room.
     fn check_quota(&self, node: &str, user: &str, is_admin: bool) -> Result<(), Failure> {
         let limit = if self.level > 1 { STREAMS } else { STREAMS_AT_LEVEL_1 };
         let (free, reserve) = (limit.saturating_sub(self.inboxes.len()), limit / 8);
@@ -39,7 +41,8 @@ impl Streams {
         let is_allowed = if is_admin {
             free > 0 && own < limit - 2 * reserve
         } else {
-            // A user gets half of what the others have left, and a namespace's service accounts three quarters.
+            // A user may take half of the streams that others have left free. The service accounts
+            // of one namespace may together take three quarters.
             free > reserve && own < free && of_group < 3 * free
         };
         if is_allowed {
@@ -47,7 +50,9 @@ impl Streams {
         }
         let (open, streams) = (self.inboxes.len(), "logs, exec and port-forward");
         let message = match own {
-            0 => format!("others hold {open} streams to {node}, for {streams}; try again later"),
+            0 => {
+                format!("other users hold {open} streams to {node}, for {streams}; try again later")
+            }
             _ => format!(
                 "{user} has a full share of the streams to {node}: {own}, for {streams}; close one"
             ),
@@ -56,6 +61,7 @@ impl Streams {
     }
 }
 
+/// Buffers a stream's output until its [`Reader`] takes it.
 #[derive(Default)]
 struct Inbox {
     user: String,
@@ -66,7 +72,7 @@ struct Inbox {
     has_update: bool,
     end: Option<Result<(), String>>,
     wake: Arc<Notify>,
-    /// The board is ready for more input.
+    /// Notified when the board is ready for more input.
     input_acked: Arc<Notify>,
 }
 
@@ -77,7 +83,7 @@ impl Drop for Inbox {
     }
 }
 
-/// Dropping it cancels the stream on the board.
+/// Reads a stream's output. Dropping it cancels the stream on the board.
 pub struct Reader {
     mqtt_server: Arc<MqttServer>,
     node: String,
@@ -85,7 +91,7 @@ pub struct Reader {
     wake: Arc<Notify>,
 }
 
-/// The way into a stream.
+/// Sends input to a stream.
 pub struct Writer {
     mqtt_server: Arc<MqttServer>,
     node: String,
@@ -93,7 +99,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Returns once the board has taken it, or the stream is gone.
+    /// Returns once the board has acknowledged the input, or the stream has ended.
     pub async fn send(&self, input: Input) {
         let Some(taken) =
             self.mqtt_server.with_inbox(&self.node, self.id, |inbox| inbox.input_acked.clone())
@@ -116,7 +122,8 @@ impl MqttServer {
         }
     }
 
-    /// `request` makes the message that asks the board for the stream of this id.
+    /// Opens a stream to a board. `request` gets the new stream's id, and builds the message that
+    /// asks the board for it.
     pub fn open_stream(
         self: &Arc<Self>,
         node: &str,
@@ -134,7 +141,7 @@ impl MqttServer {
         if SEND_QUEUE - connection.commands.capacity() >= MAX_BACKLOG {
             return Err(Failure::new(
                 503,
-                format!("the link to {node} is behind; try again later"),
+                format!("the connection to {node} is congested; try again later"),
             ));
         }
         connection.streams.inboxes.insert(id, inbox);
@@ -171,7 +178,8 @@ impl Reader {
         Writer { mqtt_server: self.mqtt_server.clone(), node: self.node.clone(), id: self.id }
     }
 
-    /// Like [`Self::next`], for the board's verdict on the request.
+    /// Like [`Self::next`], but with a timeout, for the first reply. That reply says whether the
+    /// board accepted the request.
     pub async fn first(&mut self) -> Result<Option<Bytes>, Failure> {
         let first = tokio::time::timeout(FIRST_REPLY_TIMEOUT, self.next()).await;
         first
@@ -179,7 +187,7 @@ impl Reader {
             .map_err(|cause| Failure::new(400, cause))
     }
 
-    /// The next bytes, which may be none, or `None` at the stream's end.
+    /// Returns the next bytes, which may be empty, or `None` at the end of the stream.
     pub async fn next(&mut self) -> Result<Option<Bytes>, String> {
         loop {
             let mut credit = None;
@@ -223,7 +231,7 @@ impl Drop for Reader {
 mod tests {
     use super::*;
 
-    /// How many streams each gets, if they take all they can in this order.
+    /// Returns how many streams each user gets, if each in turn opens as many as allowed.
     fn shares<const N: usize>(level: u32, users: [&str; N]) -> [usize; N] {
         let mut streams = Streams { level, ..Streams::default() };
         users.map(|user| {

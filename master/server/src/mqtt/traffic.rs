@@ -1,11 +1,12 @@
-//! What each board's link has carried since the master started, and how fast it may.
+//! Estimates the traffic of each board's connections since the master started.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use drupe_wire::limits::SEGMENT_BYTES;
 use tokio::time::Instant;
 
-/// TLS, TCP and IPv4 headers, and half of an acknowledgement. The hub sees only what is inside them.
+/// The overhead of a packet, which the server cannot measure: the TLS, TCP and IPv4 headers, and
+/// half of a TCP acknowledgement.
 const PACKET_BYTES: u64 = 100;
 const HANDSHAKE_BYTES: u64 = 3000;
 
@@ -41,7 +42,7 @@ impl Traffic {
             bytes / 1000,
             seconds / 60
         );
-        // Over a shorter time, connecting would outweigh the rest.
+        // Over less than an hour, the handshake would distort the monthly estimate.
         if seconds >= 3600 {
             text += &format!(
                 "; at that rate, {:.1} MB in 30 days",

@@ -1,4 +1,5 @@
-//! The life of one master among several: it follows until it is elected, and leads until it fails to.
+//! Runs one of several masters. It is a follower until it wins an election, and then the leader
+//! until it loses its lease or fails.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ use crate::pki::Pki;
 pub const ID_FILE: &str = "master-id";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const REGISTER_INTERVAL: Duration = Duration::from_secs(3600);
-/// After a term, so that a master that cannot lead gives the others their turn.
+/// How long a former leader waits before it campaigns again, so that one that keeps failing lets
+/// another master win.
 const CAMPAIGN_BACKOFF: Duration = Duration::from_secs(1);
 
 struct Candidate {
@@ -34,7 +36,7 @@ struct Candidate {
     own: Leader,
     admin_token: String,
     registered: Option<Instant>,
-    /// What was last logged.
+    /// The last error that was logged, so that it is not logged again at each retry.
     last_error: String,
 }
 
@@ -76,7 +78,7 @@ pub async fn run(
     }
 }
 
-/// It lasts as long as the data folder.
+/// Returns this master's id, which is kept in its data directory.
 fn id(local: &LocalMaster) -> anyhow::Result<String> {
     let path = local.dir.join(ID_FILE);
     let saved = std::fs::read_to_string(&path).ok().map(|text| text.trim().to_owned());
@@ -90,7 +92,7 @@ fn id(local: &LocalMaster) -> anyhow::Result<String> {
 }
 
 impl Candidate {
-    /// etcd may be back at the next try, so its faults are only logged, and each only once.
+    /// Logs an error once and carries on, because etcd may be back at the next attempt.
     fn ok_or_warn<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
         let last_error =
             result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
@@ -101,7 +103,8 @@ impl Candidate {
         result.ok()
     }
 
-    /// Lists the masters, this one among them. A wrong cluster key shows here, before anything is written with it.
+    /// Lists the masters, or returns `None` if this one had to register first or etcd failed. A
+    /// wrong cluster key is detected here, before anything is written with it.
     async fn membership(&mut self) -> anyhow::Result<Option<Membership>> {
         if self.registered.is_none() {
             let entry = self.etcd.key_check().await;
@@ -150,7 +153,8 @@ impl Candidate {
                         return Ok(leadership);
                     }
                 }
-                // Its own id is that of its last life, whose lease has yet to end.
+                // An entry with this master's own id is left from before its restart, and will
+                // expire with its lease.
                 let leader = leader.filter(|it| it.id != self.own.id && !it.authorities.is_empty());
                 if let Some(new) = leader.as_ref().filter(|_| *known.borrow() != leader) {
                     self.local.write_kubeconfig(&new.authorities, &self.admin_token)?;
@@ -163,7 +167,7 @@ impl Candidate {
         }
     }
 
-    /// Returns well only if `stop` has come.
+    /// Serves as the leader. Returns `Ok` only when `stop` completes.
     async fn lead(
         &mut self,
         leadership: &Leadership,
@@ -213,7 +217,7 @@ impl Candidate {
         }
     }
 
-    /// Tells the others of the CA, and learns of new masters.
+    /// Publishes the CA to the other masters, and polls for changes in the list of masters.
     async fn sync_with_peers(
         &mut self,
         mut leadership: Leadership,

@@ -1,4 +1,4 @@
-//! Starts the parts of a master that has the store, joins them up, and ends them all at once.
+//! Starts, connects and stops the components of the leader. A single master is always the leader.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use crate::pki::{Authority, Pki};
 use crate::watch_cache::WatchCache;
 use crate::{api, engine, provisioner};
 
-/// For the commit that is under way, and for the store's file to be closed.
+/// How long to wait for the current commit to finish, and for the store's file to close.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Loaded {
@@ -33,7 +33,7 @@ pub struct Loaded {
     cluster: Cluster,
 }
 
-/// It blocks.
+/// Builds the cluster's state and its CA from the store. This blocks.
 pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyhow::Result<Loaded> {
     let (authority, storage) = (Authority::load_or_create(&storage)?, Arc::new(storage));
     let store = Store::new(storage.record_start()?, u64::from_le_bytes(drupe_wire::random()));
@@ -45,7 +45,7 @@ pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyh
     Ok(Loaded { storage, pki: pki.into(), cluster })
 }
 
-/// Serves until the store fails or `end` completes. Then no connection is left open.
+/// Serves until the store fails or `end` completes, and then closes every connection.
 pub async fn serve(
     local: &LocalMaster,
     Loaded { storage, pki, mut cluster }: Loaded,
@@ -73,7 +73,8 @@ pub async fn serve(
     let (api_listener, mqtt_listener) =
         (local.api.try_clone()?, local.mqtt.as_ref().map(|it| it.try_clone()).transpose()?);
 
-    // Its tasks end with it, and its load cannot delay the renewal of a lease.
+    // A separate runtime lets all these tasks be stopped at once, and keeps their load from
+    // delaying the renewal of the etcd lease.
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     runtime.spawn(api::server::run(api_listener, api.clone()).in_current_span());
     runtime.spawn(
@@ -106,7 +107,7 @@ pub async fn serve(
     let outcome = tokio::select! {
         ended = &mut running => {
             runtime.shutdown_background();
-            return ended?.context("stopping, so that nothing is acknowledged and then lost; boards keep running");
+            return ended?.context("the master is stopping, so that no write is acknowledged and then lost; boards keep running");
         }
         outcome = end => outcome,
     };
@@ -135,7 +136,8 @@ async fn follow_membership(mut membership: watch::Receiver<Membership>, engine: 
     }
 }
 
-/// Each word to systemd follows a round through the engine, so a stuck engine gets restarted.
+/// Pings the watchdog only after the engine has run a job, so that systemd restarts a master whose
+/// engine is stuck.
 async fn ping_systemd_watchdog(engine: EngineHandle) {
     while engine.call(|_, _| Ok(())).await.is_ok() {
         _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog]);

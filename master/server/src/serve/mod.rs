@@ -1,4 +1,4 @@
-//! `drupe serve`: a master, alone or among several.
+//! `drupe serve`, which runs a master, either alone or as one of several that share etcd.
 
 mod election;
 mod leader;
@@ -29,11 +29,11 @@ use crate::kubeconfig::ADMIN_FILE;
 use crate::membership::Membership;
 use crate::{admin, data_dir};
 
-/// What a master has, whether or not it leads.
+/// This master's directory, sockets and addresses. It has them whether or not it is the leader.
 struct LocalMaster {
     dir: PathBuf,
     api: TcpListener,
-    /// It has one of these two.
+    /// Exactly one of `mqtt` and `broker` is set.
     mqtt: Option<TcpListener>,
     broker: Option<Endpoint>,
     member: Member,
@@ -111,7 +111,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     local.write_kubeconfig(&loaded.pki.authority().pem, &token)?;
     let members = vec![Member { admin_sha256: admin::hash(&token), ..local.member.clone() }];
     let membership = watch::Sender::new(Membership { members, broker: local.broker.clone() });
-    // Everything acknowledged is on disk already, so there is nothing to finish on a signal.
+    // Every acknowledged write is already on disk, so a signal can stop the master at once.
     leader::serve(&local, loaded, membership.subscribe(), stop.map(Ok)).await
 }
 

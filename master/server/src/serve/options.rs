@@ -11,26 +11,26 @@ use crate::kubeconfig::DEFAULT_DATA_DIR;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where the store and admin.kubeconfig live. It is made if it is missing
+    /// The directory for the store and admin.kubeconfig. It is created if it is missing
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub(super) data_dir: PathBuf,
-    /// Where to serve HTTPS, for clients and for joining boards
+    /// The address on which to serve HTTPS, for clients and joining boards
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:6443", value_parser = bind_address)]
     pub(super) api: SocketAddr,
-    /// Where to serve MQTT, for boards
+    /// The address on which to serve MQTT, for boards
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8883", value_parser = bind_address)]
     pub(super) mqtt: SocketAddr,
     /// The name or address at which boards reach this master. Repeat it for more
     /// [default: this machine's addresses]
     #[arg(long, value_name = "HOST", env = "DRUPE_ADVERTISE", value_delimiter = ',', value_parser = host)]
     pub(super) advertise: Vec<String>,
-    /// Use this MQTT 5 broker, and serve no MQTT. `drupe broker` writes its settings
+    /// Use this MQTT 5 broker instead of the built-in one. `drupe broker` writes its settings
     #[arg(long, value_name = "mqtts://HOST:PORT", value_parser = broker_url)]
     pub(super) broker: Option<Endpoint>,
-    /// Holds the programs that start and stop the machines of node groups
+    /// The directory of the programs that start and stop the machines of node groups
     #[arg(long, value_name = "DIR", default_value = "/etc/drupe/provisioners")]
     pub(super) provisioner_dir: PathBuf,
-    /// How it logs to stderr
+    /// The format of the log, which goes to stderr
     #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
     pub(super) log_format: LogFormat,
     /// How much to log. debug adds each request, MQTT connection and commit; trace adds each MQTT message
@@ -38,7 +38,7 @@ pub struct Options {
     pub(super) log_level: LogLevel,
     #[command(flatten)]
     pub(super) etcd: etcd::Options,
-    /// Where the other masters reach this one [default: as boards do]
+    /// The name or address at which the other masters reach this one [default: as --advertise]
     #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
     pub(super) peer_host: Option<String>,
 }

@@ -1,4 +1,5 @@
-//! Passes each connection on to the leader, unread. So any master answers, and only one decides.
+//! On a follower, forwards each TCP connection to the leader without decrypting it. So clients and
+//! boards can connect to any master.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 const MAX_CONNECTIONS: usize = 30_000;
-/// Long enough for an election.
+/// How long a connection waits for a leader. It is long enough for an election.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const BUFFER_BYTES: usize = 4096;
 
 type Port = fn(&Leader) -> &Vec<Endpoint>;
 
-/// A connection ends when its leader's term does, so that its client need not wait for a time-out.
+/// Forwards connections, and closes them when the leader changes, so that clients need not wait for
+/// a timeout.
 pub async fn run(listener: TcpListener, leader: watch::Receiver<Option<Leader>>, port: Port) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     crate::listener::accept(listener, |mut client, pending| {

@@ -8,9 +8,10 @@ use drupe_wire::limits;
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpSocket;
 
-/// After a restart, the whole fleet dials at once.
+/// The backlog is large because the whole fleet connects at once after a restart.
 const BACKLOG: u32 = 4096;
-/// Before the first TCP keep-alive to a client of the API, and between the next ones.
+/// The idle time before the first TCP keep-alive probe to an API client, and the time between
+/// probes.
 const IDLE_SECONDS: u32 = 60;
 const PROBE_SECONDS: u32 = 15;
 
@@ -18,7 +19,8 @@ pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        // Each connection inherits it, and tells it to the other end, so it holds both ways.
+        // Accepted connections inherit this limit and announce it to the peer, so it applies in
+        // both directions.
         setsockopt(&socket, sockopt::TcpMaxSeg, &limits::SEGMENT_BYTES)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)?.into_std()
@@ -28,14 +30,15 @@ pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     })
 }
 
-/// A client that vanishes would otherwise hold its user's connections and streams for ever.
+/// Without keep-alives, a client that vanishes would use up its user's connections and streams for
+/// ever.
 pub fn enable_keep_alive(listener: &TcpListener) -> nix::Result<()> {
     setsockopt(listener, sockopt::KeepAlive, &true)?;
     setsockopt(listener, sockopt::TcpKeepIdle, &IDLE_SECONDS)?;
     setsockopt(listener, sockopt::TcpKeepInterval, &PROBE_SECONDS)
 }
 
-/// The address that is listened on, or else this machine's IPv4 addresses.
+/// Returns the bound address or, if that is a wildcard, this machine's IPv4 addresses.
 pub fn own_hosts(bound: IpAddr) -> Vec<String> {
     if !bound.is_unspecified() {
         return vec![bound.to_string()];

@@ -1,14 +1,15 @@
-//! Reads the settings that Mosquitto has already, so that Drupe's fit in with them.
+//! Reads Mosquitto's existing settings, so that Drupe's can be written to fit them.
 //!
-//! Its security settings hold for all listeners, unless `per_listener_settings` comes before the
-//! first of them. It refuses to start if that line comes later, or if two files name an `acl_file`.
+//! Mosquitto's security settings apply to all listeners, unless `per_listener_settings` comes
+//! before the first such setting. Mosquitto refuses to start if that line comes later, or if two
+//! files set `acl_file`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 
-/// Drupe's file has the second name if it must come after the others.
+/// The names of Drupe's file. The second is used when the file must sort after the others.
 pub const NAMES: [&str; 2] = ["drupe.conf", "zz-drupe.conf"];
 const USUAL_MAIN_FILE: &str = "/etc/mosquitto/mosquitto.conf";
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -25,11 +26,12 @@ const SECURITY: [&str; 8] = [
     "psk_file",
 ];
 
-/// How Drupe's settings must be written.
+/// How Drupe's settings must be written to work with the existing ones.
 pub struct Integration {
     pub name: &'static str,
     pub sets_per_listener: bool,
-    /// The file of access rules that all listeners share, if there is one. Drupe's must go in there.
+    /// The ACL file that all listeners share, if there is one. Drupe's rules must then be added to
+    /// it.
     pub shared_rules: Option<PathBuf>,
 }
 
@@ -49,7 +51,7 @@ impl Setting {
     }
 }
 
-/// `dir` is where Drupe's file goes, as a path with no links.
+/// Reads the existing settings. `dir` is the canonical path of the folder for Drupe's file.
 pub fn inspect(dir: &Path, main_file: Option<PathBuf>, port: u16) -> anyhow::Result<Integration> {
     let main_file = match main_file {
         Some(file) => {
@@ -94,7 +96,8 @@ pub fn inspect(dir: &Path, main_file: Option<PathBuf>, port: u16) -> anyhow::Res
         );
     }
 
-    // Later files may rely on the line that is in Drupe's file now.
+    // If Drupe's current file sets `per_listener_settings`, keep that line, because later files may
+    // rely on it.
     let sets_per_listener = read(&dir.join(name))
         .is_ok_and(|own| own.iter().any(Setting::is_per_listener))
         && !before.iter().any(Setting::is_security)
@@ -104,7 +107,7 @@ pub fn inspect(dir: &Path, main_file: Option<PathBuf>, port: u16) -> anyhow::Res
     }
     if let Some(plugin) = all().find(|it| PLUGINS.contains(&&*it.name)) {
         bail!(
-            "the plugin in {} would judge the boards too\n  put `{PER_LISTENER} true` at the top of {} and the plugin under its listener, or give Drupe a Mosquitto of its own",
+            "the plugin in {} would also apply to the boards\n  put `{PER_LISTENER} true` at the top of {} and the plugin under its listener, or give Drupe a Mosquitto of its own",
             plugin.file.display(),
             main_file.display()
         );
@@ -113,7 +116,8 @@ pub fn inspect(dir: &Path, main_file: Option<PathBuf>, port: u16) -> anyhow::Res
     Ok(Integration { name, sets_per_listener, shared_rules })
 }
 
-/// The one that includes `dir`. Without one, Drupe's file is the broker's only one.
+/// Finds the main file that includes `dir`. If there is none, Drupe's file is the broker's only
+/// configuration.
 fn find_main_file(dir: &Path) -> Option<PathBuf> {
     let beside = dir.parent().map(files_in).unwrap_or_default();
     let usual = [dir.with_file_name("mosquitto.conf"), USUAL_MAIN_FILE.into()];
@@ -130,7 +134,8 @@ fn included_dir(setting: &Setting) -> Option<PathBuf> {
     dir.canonicalize().ok()
 }
 
-/// The others' settings that Mosquitto reads before Drupe's file of this name, and those after.
+/// Returns the settings of other files that Mosquitto reads before Drupe's file `name`, and those
+/// that it reads after.
 fn around(main_file: &Path, dir: &Path, name: &str) -> anyhow::Result<[Vec<Setting>; 2]> {
     let (mut sides, mut is_past_dir) = ([Vec::new(), Vec::new()], false);
     for setting in read(main_file)? {
@@ -150,7 +155,7 @@ fn around(main_file: &Path, dir: &Path, name: &str) -> anyhow::Result<[Vec<Setti
     Ok(sides)
 }
 
-/// In Mosquitto's order.
+/// Lists the `.conf` files in the order in which Mosquitto reads them.
 fn files_in(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files =
@@ -179,7 +184,7 @@ fn read_text(file: &Path) -> anyhow::Result<String> {
         let metadata = fs::metadata(file)?;
         ensure!(
             metadata.is_file() && metadata.len() <= MAX_FILE_BYTES,
-            "it is no file of at most 4 MiB"
+            "it is not a regular file of at most 4 MiB"
         );
         Ok(String::from_utf8_lossy(&fs::read(file)?).into_owned())
     };

@@ -1,4 +1,4 @@
-//! `drupe broker`.
+//! `drupe broker`, which writes the settings that Mosquitto needs to serve the fleet.
 
 mod existing;
 
@@ -16,13 +16,15 @@ use self::existing::{Integration, NAMES};
 use crate::client::Client;
 use crate::output::{print_line, print_note};
 
-/// The lines around Drupe's rules, in a file that also has others.
+/// The markers around Drupe's rules in a shared ACL file. They must not change, because a later run
+/// looks for them.
 const BEGIN: &str =
     "# Start of the rules that `drupe broker` writes. They keep boards from each other.\n";
 const END: &str = "# End of the rules that `drupe broker` writes.\n";
-/// Without a file of rules, the other listeners' clients could do all this. `#` matches no topic that begins with `$`.
+/// Gives the other listeners' clients the access that they had with no ACL file. `#` matches no
+/// topic that starts with `$`.
 const RULES_FOR_OTHERS: &str = "\
-# The clients of other listeners keep all topics but Drupe's.
+# The clients of other listeners may use all topics except Drupe's.
 topic readwrite #
 topic readwrite $SYS/#
 pattern readwrite #
@@ -33,7 +35,7 @@ pattern readwrite $SYS/#
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo drupe broker --output-dir /etc/mosquitto/conf.d")]
 pub struct Options {
-    /// The folder for the files. The settings name them by this path
+    /// The folder for the files. The settings refer to the files by this path
     #[arg(long = "output-dir", value_name = "DIR")]
     output: PathBuf,
     /// The broker's port for Drupe
@@ -52,15 +54,16 @@ pub async fn run(
     let shown = dir
         .to_str()
         .filter(|path| !path.contains(char::is_control))
-        .context("Mosquitto cannot name that folder")?;
+        .context("that folder's path has characters that Mosquitto's settings cannot hold")?;
     ensure!(port > 0, "--port must be from 1 to 65535");
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {shown}"))?;
     let integration = existing::inspect(&dir.canonicalize()?, config, port)?;
     let BrokerFiles { certificate, key, authorities } =
         serde_json::from_value(client.send(Method::POST, BROKER_PATH, None).await?)?;
 
-    // All listeners share one tree of topics, and another may let anyone read or write any of them.
-    // No wildcard reaches this branch, and only these files have its name.
+    // All listeners share one topic tree, and another listener may allow anyone to use any topic.
+    // So Drupe's topics go under a secret prefix, which starts with `$` so that no wildcard matches
+    // it.
     let mount_point = format!("$drupe-{}/", hex::encode(drupe_wire::random::<16>()));
     let rules = access_rules(&mount_point);
     if let Some(file) = &integration.shared_rules {
@@ -75,7 +78,7 @@ pub async fn run(
         ("drupe.acl", format!("{RULES_FOR_OTHERS}{rules}"), 0o600),
         (integration.name, settings(shown, port, &mount_point, &integration), 0o600),
     ];
-    // Started as root, Mosquitto becomes this user before it reads its key.
+    // When started as root, Mosquitto switches to this user before it reads its key.
     let user = User::from_name("mosquitto").ok().flatten().filter(|_| geteuid().is_root());
     let owner = [user.map(|user| user.uid.as_raw()), None];
     for (name, text, mode) in files {
@@ -89,19 +92,20 @@ pub async fn run(
         }
     }
     print_note(
-        "Restart Mosquitto with it. Whoever has drupe-key.pem can pose as the broker, and so command every board.",
+        "Restart Mosquitto to apply these settings. Anyone who has drupe-key.pem can impersonate the broker, and so control every board.",
     );
     Ok(print_line(&format!("{shown}/{}", integration.name))?)
 }
 
-/// Whole or not at all.
+/// Replaces the file atomically.
 fn replace(
     path: &Path,
     text: &str,
     mode: u32,
     [user, group]: [Option<u32>; 2],
 ) -> anyhow::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().context("it is in no folder")?)?;
+    let mut file =
+        tempfile::NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
     file.write_all(text.as_bytes())?;
     file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
     std::os::unix::fs::fchown(file.as_file(), user, group)?;
@@ -110,7 +114,7 @@ fn replace(
     Ok(())
 }
 
-/// They take the place of those from the last time, and the file's other lines stay.
+/// Replaces Drupe's rules in a shared ACL file, and keeps the file's other lines.
 fn add_rules(file: &Path, rules: &str) -> anyhow::Result<()> {
     let file = file.canonicalize()?;
     let (mut text, metadata) = (std::fs::read_to_string(&file)?, file.metadata()?);
@@ -128,7 +132,7 @@ fn access_rules(mount_point: &str) -> String {
         [topic::up("%u"), topic::down("%u"), topic::up("+"), topic::down("+")];
     format!(
         "\
-# A board has the two topics of the name in its certificate.
+# A board may use only the two topics that have the name in its certificate.
 pattern write {mount_point}{board_up}
 pattern read {mount_point}{board_down}
 
@@ -149,7 +153,7 @@ fn settings(dir: &str, port: u16, mount_point: &str, integration: &Integration) 
     };
     format!(
         "\
-# Written by `drupe broker`. The settings above the listener hold for the whole broker.
+# Written by `drupe broker`. The settings above the listener apply to the whole broker.
 {per_listener}max_packet_size {packet_bytes}
 # All boards share the master's one connection.
 max_queued_messages 100000
@@ -164,7 +168,7 @@ keyfile {dir}/drupe-key.pem
 tls_version tlsv1.3
 require_certificate true
 use_identity_as_username true
-# Or one board could throw another out, by taking its id.
+# Otherwise one board could disconnect another, by using its client id.
 use_username_as_clientid true
 {rules}
 "

@@ -16,7 +16,7 @@ use crate::select::Selector;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drupe describe node pi-4\n  drupe describe pods -l app=web")]
 pub struct Options {
-    /// A kind and any names, or KIND/NAME
+    /// A kind followed by any number of names, or KIND/NAME
     #[arg(value_name = "KIND [NAME]", required = true)]
     what: Vec<String>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! A page of fields and tables, and what it says of a node.
+//! Lays out the fields and tables of a description, and describes nodes.
 
 use drupe_model::api::table::or_none;
 use drupe_model::meta::Conditions;

@@ -1,4 +1,4 @@
-//! What a page says of a pod, or of a workload's template.
+//! Describes a pod, or a workload's pod template.
 
 use drupe_model::affinity::NodeTerm;
 use drupe_model::api::table::pairs;

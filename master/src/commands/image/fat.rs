@@ -1,4 +1,4 @@
-//! Reaching into an image file's first partition, with no mount and no root.
+//! Reads and writes files in a disk image's first partition, without mounting it and without root.
 
 use std::fs::File;
 use std::io;
@@ -22,7 +22,8 @@ pub fn is_compressed(image: &Path) -> io::Result<bool> {
     Ok(start == XZ_MAGIC)
 }
 
-/// Unpacks on the way if need be. Zeros become holes, so an empty slot takes no room.
+/// Copies the image, and decompresses it if needed. Runs of zeros become holes, so an empty OS slot
+/// takes no disk space.
 pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
     let mut source = File::open(image)?;
     let bar = progress("Unpacking", source.metadata()?.len());
@@ -45,7 +46,7 @@ pub fn copy(image: &Path, to: &mut File) -> anyhow::Result<()> {
     Ok(to.set_len(length)?)
 }
 
-/// The FAT partition, of which only the top folder is used.
+/// The image's FAT partition. Only its root directory is used.
 pub struct BootPartition(FileSystem<Partition>);
 
 impl BootPartition {
@@ -53,7 +54,8 @@ impl BootPartition {
         let mut table = [0; 512];
         image.rewind()?;
         let is_image = image.read_exact(&mut table).is_ok() && table[510..] == [0x55, 0xaa];
-        // The first entry's type, and after it its start and length in sectors.
+        // The first entry of the partition table has its type at byte 450, and its start and length
+        // in sectors at bytes 454 and 458.
         if !is_image || ![0x06, 0x0b, 0x0c, 0x0e].contains(&table[450]) {
             bail!(
                 "it is no SD card image that starts with a FAT partition\n  give the .img or .img.xz file"
@@ -82,7 +84,7 @@ impl BootPartition {
         self.0.root_dir().open_file(name).is_ok()
     }
 
-    /// Empty if there is no such file.
+    /// Returns the file's contents, which are empty if the file does not exist.
     pub fn read(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         if let Ok(file) = self.0.root_dir().open_file(name) {
@@ -107,7 +109,8 @@ impl BootPartition {
     }
 }
 
-/// A part of a file, as if it were the whole. A damaged FAT cannot reach beyond it.
+/// Presents one partition of the image as a whole file, so that a damaged FAT cannot reach outside
+/// it.
 struct Partition {
     image: File,
     start: u64,
@@ -116,7 +119,8 @@ struct Partition {
 }
 
 impl Partition {
-    /// Moves the file to the position, and says how many of `wanted` bytes there are from there.
+    /// Seeks the image to the current position. Returns how many of the `wanted` bytes fit in the
+    /// partition.
     fn prepare(&mut self, wanted: usize) -> io::Result<usize> {
         self.image.seek(SeekFrom::Start(self.start + self.position))?;
         Ok(usize::try_from(self.length - self.position).map_or(wanted, |left| left.min(wanted)))

@@ -24,7 +24,8 @@ use crate::commands::token;
 use crate::output::{print_line, print_note};
 use crate::values;
 
-/// The names on the card of a master's files, which it takes over at its first boot.
+/// The master's files, and their names on the card. The master moves them into place at its first
+/// boot.
 const MASTER_FILES: [(&str, &str); 2] =
     [(STORE_FILE, "drupe-master.redb"), (ADMIN_FILE, "drupe-master.kubeconfig")];
 
@@ -47,10 +48,11 @@ pub struct Options {
     /// Write the result here [default: change the image itself, if it is not compressed]
     #[arg(long = "output-file", value_name = "FILE")]
     output: Option<PathBuf>,
-    /// How long a new token lasts. Cards can lie on a shelf for months; 0 means for ever
+    /// How long a new token is valid; 0 means for ever. The default is long, because cards may be
+    /// stored for months
     #[arg(long, value_name = "TIME", default_value = "365d", value_parser = values::seconds)]
     ttl: u32,
-    /// For Raspberry Pi OS: the .deb files to choose from
+    /// For Raspberry Pi OS: Drupe's .deb files. Those for the image's architecture are used
     #[arg(long = "package", value_name = "FILE", num_args = 1..)]
     packages: Vec<PathBuf>,
     /// For a master: where to write its kubeconfig
@@ -67,7 +69,7 @@ pub async fn run(
     let Options { image, output, ttl, packages, write_kubeconfig, settings } = *options;
     let mut settings = Settings::new(settings)?;
     let card = settings.card()?;
-    // What can be refused is, before the minute that unpacking takes.
+    // Do the checks that can fail first, because unpacking takes about a minute.
     let mut client = match (card.master, &card.token) {
         (false, None) => Some(reach_master(client).await?),
         _ => None,
@@ -131,7 +133,7 @@ pub async fn run(
     ));
     if let Some(token) = first_token {
         print_note(&format!(
-            "Flash it onto one card only. {} will reach that master, and boards can join it with this token:",
+            "Flash it onto one card only. {} is the kubeconfig of that master, and boards can join it with this token:",
             write_kubeconfig.display()
         ));
         print_line(&token)?;
@@ -145,7 +147,7 @@ async fn reach_master(client: impl Fn() -> anyhow::Result<Client>) -> anyhow::Re
         client.send(hyper::Method::GET, "/version", None).await?;
         anyhow::Ok(client)
     };
-    reached.await.map_err(|cause| anyhow::anyhow!("{cause:#}\n  the master is asked for the card's token; to do without it, pass --token or --master"))
+    reached.await.map_err(|cause| anyhow::anyhow!("{cause:#}\n  the card's token comes from the master; to work without a master, pass --token or --master"))
 }
 
 fn master_addresses(card: &Card, kubeconfig: &Path) -> anyhow::Result<Vec<Endpoint>> {
@@ -161,7 +163,8 @@ fn master_addresses(card: &Card, kubeconfig: &Path) -> anyhow::Result<Vec<Endpoi
         .collect())
 }
 
-/// Into a file beside `output`, which takes that name only when it is whole.
+/// Unpacks the image into a temporary file beside `output`. The caller renames it when it is
+/// complete.
 fn unpack(image: &Path, output: &Path) -> anyhow::Result<tempfile::NamedTempFile> {
     let shown = output.display();
     ensure!(

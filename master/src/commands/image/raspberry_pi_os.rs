@@ -10,12 +10,12 @@ use super::fat::BootPartition;
 
 const INSTALLER: &str = "drupe-install.sh";
 
-/// Every release has this file. Those with cloud-init have `meta-data` too.
+/// Every Raspberry Pi OS release has these files. Releases with cloud-init also have `meta-data`.
 pub fn detect(boot: &BootPartition) -> bool {
     boot.has("issue.txt") && boot.has("cmdline.txt")
 }
 
-/// The files to write. Nothing is written here, so a refusal leaves the image as it was.
+/// Returns the files to write. Nothing is written here, so an error leaves the image unchanged.
 pub fn files(
     boot: &BootPartition,
     card: &Card,
@@ -65,17 +65,19 @@ pub fn files(
     Ok(files)
 }
 
-/// What is there already, such as a user's account, is kept.
+/// Adds the installer to the image's cloud-config, and keeps what is already there, such as a user
+/// account.
 fn user_data(boot: &BootPartition, card: &Card) -> anyhow::Result<Value> {
     let documents = drupe_model::file::parse(&boot.read("user-data")?)
         .map_err(|e| anyhow!(e.at(&"user-data")))?;
     let mut config = documents.into_iter().next().map_or(json!({}), |document| document.value);
     let Some(fields) = config.as_object_mut() else {
-        bail!("the image's user-data is no cloud-config")
+        bail!("the image's user-data is not a cloud-config")
     };
-    // runcmd would come too late: it waits for a prompt that asks for the first user's name.
+    // runcmd would run too late, because it waits for the prompt that asks for the first user's
+    // name.
     let Value::Array(commands) = fields.entry("bootcmd").or_insert(json!([])) else {
-        bail!("bootcmd in the image's user-data is no list")
+        bail!("bootcmd in the image's user-data is not a list")
     };
     let install = json!(["sh", format!("/boot/firmware/{INSTALLER}")]);
     if !commands.contains(&install) {
@@ -106,7 +108,8 @@ fn command_line(boot: &BootPartition, card: &Card) -> anyhow::Result<String> {
     Ok(kept.chain(added.iter().map(String::as_str)).collect::<Vec<_>>().join(" ") + "\n")
 }
 
-/// Drupe's lines come last, so they win. Those of an earlier run are replaced, and all others kept.
+/// Returns the new `config.txt`. Drupe's lines come last, so they take precedence. They replace
+/// those of an earlier run, and all other lines are kept.
 fn firmware_config(boot: &BootPartition, interfaces: &Interfaces) -> anyhow::Result<String> {
     const START: &str = "# Start of the interfaces in drupe.toml\n";
     const END: &str = "# End of the interfaces in drupe.toml\n";
@@ -121,7 +124,8 @@ fn firmware_config(boot: &BootPartition, interfaces: &Interfaces) -> anyhow::Res
         (interfaces.i2c == Some(true), "dtparam=i2c_arm=on\n"),
         (interfaces.i2c == Some(false), "dtparam=i2c_arm=off\n"),
         (interfaces.spi, "dtparam=spi=on\n"),
-        // On a Pi 5, /dev/serial0 would be the debug connector, and not the header's pins.
+        // Without `uart0_console`, /dev/serial0 on a Pi 5 is the debug connector instead of the
+        // GPIO pins.
         (interfaces.uart, "enable_uart=1\n[pi5]\ndtparam=uart0_console\n[all]\n"),
         (interfaces.one_wire, "dtoverlay=w1-gpio\n"),
     ];
@@ -133,7 +137,7 @@ fn firmware_config(boot: &BootPartition, interfaces: &Interfaces) -> anyhow::Res
     Ok(format!("{}\n{START}[all]\n{lines}{END}", text.trim_end()))
 }
 
-/// In netplan's version 2.
+/// Returns the network settings in netplan's format, version 2.
 fn network_config(card: &Card) -> Value {
     let dhcp = json!({ "dhcp4": true, "optional": true });
     let mut addressing = dhcp.clone();
@@ -149,7 +153,8 @@ fn network_config(card: &Card) -> Value {
     let mut config =
         json!({ "version": 2, "renderer": "NetworkManager", "ethernets": { "eth0": addressing } });
     if let Some(wifi) = &card.wifi {
-        // The board then asks for the network by name, which finds a visible one too.
+        // With `hidden`, the board probes for the network by name, which works for visible networks
+        // too.
         let mut point = json!({ "hidden": true });
         if let Some(password) = wifi.password.as_deref() {
             point["password"] = json!(password);

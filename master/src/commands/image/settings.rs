@@ -1,4 +1,4 @@
-//! The card's settings, from a file and from flags.
+//! Builds the card's settings from a file and from flags.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -21,13 +21,13 @@ pub struct Flags {
     /// The node's name, for an image that goes onto one card only [default: from the serial number]
     #[arg(long)]
     name: Option<String>,
-    /// Declare an attribute. Repeat it for more
+    /// Give the board this label. Repeat it for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = names::parse_label)]
     labels: Vec<(String, String)>,
     /// The Wi-Fi network to join
     #[arg(long, value_name = "SSID")]
     wifi: Option<String>,
-    /// Its password
+    /// The Wi-Fi network's password
     #[arg(long, value_name = "PASSWORD", env = "DRUPE_WIFI_PASSWORD", hide_env_values = true)]
     wifi_password: Option<String>,
     /// The country whose radio rules apply, such as GB
@@ -51,10 +51,11 @@ pub struct Flags {
     /// The filesystem to mount at /var/data. It is never formatted
     #[arg(long, value_name = "LABEL=NAME|UUID=ID")]
     data_disk: Option<String>,
-    /// From `drupe release key`. The board takes upgrades that its key has signed [default: the image's own]
+    /// The certificate from `drupe release key`. The board accepts only upgrades signed with that
+    /// key [default: the image's own]
     #[arg(long, value_name = "FILE")]
     release_certificate: Option<PathBuf>,
-    /// This board is the master. Its kubeconfig and first token are made now
+    /// Make this board the master. Its kubeconfig and first token are created now
     #[arg(long)]
     master: bool,
     /// The name or address at which the master is reached [default: its static address]
@@ -78,7 +79,8 @@ impl Settings {
         );
         settings.overlay(flags)?;
         let Err(error) = settings.card() else { return Ok(settings) };
-        // If the file has that fault by itself, say on which line.
+        // If the config file alone has the same error, report that one, because it has a line
+        // number.
         let in_file = source.and_then(|source| Card::parse(&source).err());
         Err(in_file
             .filter(|located| located.ends_with(&error.to_string()))
@@ -100,7 +102,9 @@ impl Settings {
             let is_one = source.text.parse::<Certificates>().is_ok();
             ensure!(
                 is_one,
-                source.error("it is no certificate\n  give the .pem file from `drupe release key`")
+                source.error(
+                    "it is not a certificate\n  give the .pem file from `drupe release key`"
+                )
             );
         }
         let values = [
@@ -144,10 +148,10 @@ impl Settings {
         format!("# This board's settings. It reads them at each boot.\n{}", self.0)
     }
 
-    /// Read back by the code that the board will use.
+    /// Validates the settings with the same parser that the board will use.
     pub fn card(&self) -> anyhow::Result<Card> {
         let card = Source::new("", self.text().as_bytes()).and_then(|source| Card::parse(&source));
-        // The line is one of a text that the user has not seen.
+        // Drop the line number, because it refers to generated text that the user has not seen.
         card.map_err(|error| {
             Error::msg(error.split_once(": ").map_or(&*error, |(_, cause)| cause).to_owned())
         })

@@ -22,7 +22,7 @@ pub enum Command {
         /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
-        /// Its new role
+        /// The node's new role
         role: Role,
     },
     /// Put a node in a collection, and move the pods that no longer belong there
@@ -34,12 +34,13 @@ pub enum Command {
         #[arg(value_parser = values::collection_path)]
         path: String,
     },
-    /// Set how often a board shows that it is there. Longer saves data, and is slower to notice a fault
+    /// Set the interval of a board's keep-alive pings. A longer one saves data, but an outage is
+    /// noticed later
     KeepAlive {
         /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
-        /// From 5 to 3600, or 0 for the board's own setting
+        /// The interval, from 5 to 3600, or 0 for the board's own setting
         seconds: u16,
     },
     /// Set how much a board's agent logs. `drupe node logs` prints its log
@@ -67,19 +68,21 @@ pub enum Command {
         /// The node's name
         #[arg(value_parser = values::node)]
         node: String,
-        /// Where to write it [default: NODE-support.txt]
+        /// The file to write [default: NODE-support.txt]
         #[arg(long = "output-file", value_name = "FILE")]
         output: Option<std::path::PathBuf>,
     },
-    /// Let a new board replace a node's old one, or a restored master overrule a board
+    /// Accept a new board that asks to replace a node, or make a board that is AheadOfMaster follow
+    /// a restored master
     Accept {
         /// The nodes' names
         #[arg(value_name = "NODE", required_unless_present = "all_ahead", value_parser = values::node)]
         nodes: Vec<String>,
-        /// Every node that is AheadOfMaster
+        /// Accept every node that has the condition AheadOfMaster
         #[arg(long)]
         all_ahead: bool,
-        /// Which board, if several ask to replace the node. Each one's log has its key
+        /// The key of the board to accept, if several ask to replace the node. Each board prints
+        /// its key in its log
         #[arg(long, default_value = "", hide_default_value = true, conflicts_with = "all_ahead")]
         key: String,
     },
@@ -87,13 +90,13 @@ pub enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Role {
-    /// Tainted, so that ordinary work stays off it
+    /// Has a taint that keeps ordinary workloads off it
     #[value(aliases = ["manager", "control-plane"])]
     Master,
-    /// Takes the work that names no role
+    /// Runs the workloads that name no role
     #[value(alias = "*")]
     Private,
-    /// Has public_ip=true, and takes only work with the role slave_public
+    /// Has public_ip=true, and runs only workloads with the role slave_public
     #[value(alias = "slave_public")]
     Public,
 }

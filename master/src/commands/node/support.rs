@@ -1,4 +1,4 @@
-//! Looking after a board from afar: `drupe node reboot`, `logs` and `bundle`.
+//! The commands for remote troubleshooting: `drupe node reboot`, `logs` and `bundle`.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::client::{Client, path};
 use crate::commands::describe::describe;
 use crate::output::{print_line, print_note, replace_controls};
 
-/// Several times what an honest board sends.
+/// This is several times what a well-behaved board sends.
 const MAX_BYTES: usize = 4 << 20;
 
 async fn text(node: &Key, what: &str, client: &mut Client) -> anyhow::Result<String> {
@@ -25,20 +25,16 @@ async fn text(node: &Key, what: &str, client: &mut Client) -> anyhow::Result<Str
 
 pub async fn reboot(node: &Key, mut client: Client) -> anyhow::Result<()> {
     let object = client.get(node).await?;
-    let board = Node::of(&object).context("that is no node")?;
+    let board = Node::of(&object).context("that is not a node")?;
     let boot = &board.status.node_info.boot_id;
-    ensure!(
-        !boot.is_empty(),
-        "{} has not said which boot it is in; wait until it is Ready",
-        node.name
-    );
+    ensure!(!boot.is_empty(), "{} has not reported its boot id; wait until it is Ready", node.name);
     client
         .patch(node, json!({ "metadata": { "annotations": { REBOOT_ANNOTATION: boot } } }))
         .await?;
     let when = if board.is_connected() {
         "now"
     } else {
-        "when it is back, unless it has done so meanwhile"
+        "when it is back, unless it has rebooted in the meantime"
     };
     Ok(print_line(&format!("{node} reboots {when}"))?)
 }
@@ -47,7 +43,8 @@ pub async fn logs(node: &Key, mut client: Client) -> anyhow::Result<()> {
     Ok(print_line(text(node, "log", &mut client).await?.trim_end())?)
 }
 
-/// It leaves out the pods' specs and logs, and any annotation of the user's, since those may hold a secret.
+/// Writes a support bundle. It leaves out the pods' specs and logs and the user's annotations,
+/// because those may hold secrets.
 pub async fn bundle(node: &Key, output: Option<PathBuf>, mut client: Client) -> anyhow::Result<()> {
     let mut object = client.get(node).await?;
     object.metadata_mut().annotations.retain(|key, _| key.starts_with("drupe.io/"));

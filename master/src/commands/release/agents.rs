@@ -1,4 +1,5 @@
-//! An agent's release: a line with the format, a line of JSON, and then the programs that it lists.
+//! The file format of an agent release: a line with the format's version, a line of JSON, and then
+//! the programs that the JSON lists.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -15,7 +16,7 @@ use super::Artifact;
 
 const MAGIC: &str = "drupe-agent-release ";
 const FORMAT: &str = "1";
-/// The agent has it before its architecture and version.
+/// In the agent's binary, its architecture and version follow this marker.
 const BUILD_INFO_MARKER: &[u8] = b"\0drupelet-build ";
 const MAX_PROGRAM_BYTES: u64 = 128 << 20;
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
@@ -26,7 +27,7 @@ struct Head {
     files: Vec<ReleaseFile>,
 }
 
-/// The architecture and the version.
+/// Returns the architecture and the version that are embedded in an agent's binary.
 fn build_info(program: &[u8]) -> Option<(&str, &str)> {
     let start =
         program.windows(BUILD_INFO_MARKER.len()).position(|window| window == BUILD_INFO_MARKER)?
@@ -35,7 +36,7 @@ fn build_info(program: &[u8]) -> Option<(&str, &str)> {
     text.split_once(' ').filter(|(_, version)| is_version(version))
 }
 
-/// Returns the version, and the release.
+/// Signs the programs. Returns their version, and the contents of the release file.
 pub fn pack(programs: &[PathBuf], key: &EcdsaKeyPair) -> anyhow::Result<(String, Vec<u8>)> {
     ensure!(programs.len() <= MAX_FILES, "a release has at most {MAX_FILES} programs");
     let (mut head, mut bodies) = (Head { version: String::new(), files: Vec::new() }, Vec::new());
@@ -50,7 +51,7 @@ pub fn pack(programs: &[PathBuf], key: &EcdsaKeyPair) -> anyhow::Result<(String,
         })?;
         ensure!(
             head.files.is_empty() || head.version == version,
-            "{shown} is version {version}, and the one before is {}\n  build them all again",
+            "{shown} is version {version}, but the previous program is {}\n  build them all again",
             head.version
         );
         ensure!(

@@ -1,4 +1,5 @@
-//! Reads the name and the version off a RAUC bundle. Only the board judges its signature.
+//! Reads the platform and the version of a RAUC bundle. Its signature is verified only on the
+//! board.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -10,7 +11,8 @@ use drupe_wire::upgrade::{MAX_FILE_BYTES, sha256_of};
 
 use super::Artifact;
 
-/// RAUC's own limit. In the verity format, the signature ends the file and has the manifest in it as text.
+/// RAUC's own limit on a signature's size. In the verity format, the signature is at the end of the
+/// file and contains the manifest as text.
 const SIGNATURE_BYTES: u64 = 64 * 1024;
 
 pub fn read(path: &Path) -> anyhow::Result<Artifact> {

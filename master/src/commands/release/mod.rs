@@ -1,4 +1,5 @@
-//! `drupe release`: the fleet's release key, and what it signs. It needs no master.
+//! `drupe release`, which creates the fleet's release key and signs agents with it. It needs no
+//! master.
 
 pub mod agents;
 pub mod bundle;
@@ -24,9 +25,9 @@ Examples:
   drupe release key
   drupe release sign dist/*/drupelet --output-file agent.release")]
 pub enum Command {
-    /// Make the key that signs upgrades, and beside it the certificate for the boards
+    /// Create the key that signs upgrades, and the certificate with which boards verify them
     Key {
-        /// The certificate has the same name, ending in .pem
+        /// The file for the key. The certificate gets the same name, ending in .pem
         #[arg(long = "output-file", value_name = "FILE", default_value = "release.key")]
         output: PathBuf,
     },
@@ -35,7 +36,7 @@ pub enum Command {
         /// A drupelet for each architecture
         #[arg(value_name = "PROGRAM", required = true)]
         programs: Vec<PathBuf>,
-        /// From `drupe release key`
+        /// The key from `drupe release key`
         #[arg(long, value_name = "FILE", default_value = "release.key")]
         key: PathBuf,
         /// Where to write the release [default: drupelet-VERSION.release]
@@ -44,7 +45,7 @@ pub enum Command {
     },
 }
 
-/// One file for the boards, as a stretch of a file on this machine.
+/// One file of an upgrade. Its bytes are in the local file `path`, starting at `offset`.
 pub struct Artifact {
     pub version: String,
     pub file: ReleaseFile,
@@ -73,11 +74,11 @@ pub fn run(command: Command) -> anyhow::Result<()> {
 fn make_key(path: &Path) -> anyhow::Result<()> {
     let (public, [certificate, key]) =
         (path.with_extension("pem"), drupe_server::local::release_key()?);
-    ensure!(public != path, "the certificate gets the ending .pem, so give the key another");
+    ensure!(public != path, "the certificate's name ends in .pem, so the key's name must not");
     for path in [path, &public] {
         ensure!(
             !path.exists(),
-            "{} is there, and boards may trust only that\n  choose another --output-file",
+            "{} is there already, and may be the only key that the boards trust\n  choose another --output-file",
             path.display()
         );
     }
@@ -102,5 +103,5 @@ fn read_key(path: &Path) -> anyhow::Result<EcdsaKeyPair> {
     der.and_then(|der| {
         EcdsaKeyPair::from_pkcs8(&P256, der.secret_pkcs8_der(), &SystemRandom::new()).ok()
     })
-    .ok_or_else(|| anyhow!("{} is no key from `drupe release key`", path.display()))
+    .ok_or_else(|| anyhow!("{} is not a key from `drupe release key`", path.display()))
 }

@@ -19,23 +19,24 @@ use crate::select::Selector;
     after_help = "Examples:\n  drupe rollout status daemonset/sensor\n  drupe rollout undo deployment/web"
 )]
 pub enum Command {
-    /// Follow it until every board that is online is updated, or one has failed
+    /// Watch a rollout until every online board is updated, or one has failed
     Status(status::Options),
-    /// List the versions that can be gone back to
+    /// List the revisions that `undo` can roll back to
     History(Workload),
-    /// Go back to an earlier version
+    /// Roll back to an earlier revision
     Undo {
         #[command(flatten)]
         workload: Workload,
-        /// From `drupe rollout history` [default: the last that worked, or else the one before this]
+        /// A revision from `drupe rollout history` [default: the last one that worked, or else the
+        /// previous one]
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
-    /// Start every pod anew, as a rollout
+    /// Restart every pod, in a rolling update
     Restart(Workload),
-    /// Stop a Deployment's rollout, or an upgrade, where it is
+    /// Pause a Deployment's rollout, or an upgrade
     Pause(Workload),
-    /// Go on with a paused rollout
+    /// Resume a paused rollout
     Resume(Workload),
     /// Stop a DaemonSet on every board at once. It keeps its data and its history
     Stop(Workload),
@@ -103,7 +104,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
                 Some(wanted) => versions.iter().find(|each| each.number == wanted),
                 None => earlier.max_by_key(|each| (each.has_worked, each.number)),
             }
-            .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists those it has"))?;
+            .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists its revisions"))?;
             (key, json!({ "template": patch::between(&current, &json!(template)) }), "rolled back")
         }
         Command::Restart(workload) => {
@@ -121,17 +122,17 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     };
     ensure!(
         key.kind != Kind::DaemonSet || spec.get("paused").is_none(),
-        "a DaemonSet has no pause\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to go on"
+        "a DaemonSet cannot be paused\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to resume"
     );
     ensure!(
         key.kind == Kind::DaemonSet || spec.get("suspend").is_none(),
-        "only a DaemonSet is stopped and started\n  use `drupe scale` for a Deployment, and `drupe rollout pause` for an upgrade"
+        "only a DaemonSet can be stopped and started\n  use `drupe scale` for a Deployment, and `drupe rollout pause` for an upgrade"
     );
     client.patch(&key, json!({ "spec": spec })).await?;
     Ok(print_line(&format!("{key} {verb}"))?)
 }
 
-/// Those of the kind that the workload's selector matches.
+/// Lists the objects of `kind` that match the workload's selector.
 async fn selected(
     workload: &Object,
     kind: Kind,
@@ -149,7 +150,7 @@ struct Version {
     template: PodTemplate,
 }
 
-/// The oldest first.
+/// Returns the workload's revisions, oldest first.
 async fn history(workload: &Object, client: &mut Client) -> anyhow::Result<Vec<Version>> {
     let kind = if workload.kind() == Kind::Deployment {
         Kind::ReplicaSet

@@ -24,14 +24,14 @@ pub struct Options {
 
 #[derive(clap::Args)]
 pub struct Watch {
-    /// Keep watching. With false, say how it stands and end
+    /// Keep watching. With false, print the current state and exit
     #[arg(short, long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     watch: bool,
     /// Give up after this long, as in 90s or 5m; 0 means never
     #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     timeout: Option<u32>,
-    /// Print only how it ends
+    /// Print only the final state
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
 }
@@ -73,7 +73,7 @@ pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::R
         }
         Progress { is_halted: true, .. } if key.kind == Kind::Upgrade => {
             bail!(
-                "the rollout of {key} is halted\n  mend the cause and run `drupe upgrade {}` again",
+                "the rollout of {key} is halted\n  fix the cause and run `drupe upgrade {}` again",
                 key.name
             )
         }
@@ -82,7 +82,7 @@ pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::R
             short(key)
         ),
         Progress { is_done: false, .. } if options.watch => {
-            bail!("{key} is not rolled out yet, and its rollout goes on")
+            bail!("{key} is not rolled out yet, and its rollout continues")
         }
         Progress { is_done: true, offline, .. } if options.output.is_none() => {
             let rest = if offline > 0 {

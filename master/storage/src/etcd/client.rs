@@ -1,4 +1,4 @@
-//! Calls to etcd, over gRPC, at whichever member answers.
+//! A gRPC client for etcd, which tries each member until one answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,15 +21,16 @@ use super::messages::{
 
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const WINDOW_BYTES: u32 = 4 << 20;
-/// For the first try. Each round of the members doubles it, since etcd may be only slow.
+/// The timeout of the first attempt. It doubles after each round of the members, in case etcd is
+/// just slow.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const ROUNDS: u32 = 4;
-/// Between tries, so that a member that refuses at once is not hammered.
+/// The pause between attempts, so that a member that refuses at once is not flooded.
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Client {
-    /// The one that answered last comes first.
+    /// The member that answered last is first in this list.
     members: Vec<Endpoint>,
     tls: Option<Arc<ClientConfig>>,
     connection: Option<SendRequest<Bytes>>,
@@ -40,7 +41,7 @@ impl Client {
         Self { members, tls, connection: None }
     }
 
-    /// One with a connection of its own, which this one's large writes cannot hold up.
+    /// Returns a client with its own connection, which this client's large writes cannot delay.
     pub fn with_new_connection(&self) -> Self {
         Self { connection: None, ..self.clone() }
     }
@@ -49,7 +50,8 @@ impl Client {
         self.call("KV/Range", &range).await
     }
 
-    /// Does the operation if the key has the lease, or with no condition, in any case.
+    /// Runs the operation in a transaction. If there is a `condition`, the operation runs only if
+    /// that key has that lease.
     pub async fn transact(
         &mut self,
         condition: Option<(&str, i64)>,
@@ -80,7 +82,8 @@ impl Client {
         self.call("Lease/LeaseRevoke", &Number { value: lease }).await
     }
 
-    /// A request that timed out may still take effect, so each must be safe to repeat.
+    /// Calls a method, with retries. A request that timed out may still take effect, so every
+    /// request must be idempotent.
     async fn call<T: Message + Default>(
         &mut self,
         method: &str,
@@ -107,7 +110,7 @@ impl Client {
     }
 
     async fn call_once(&mut self, method: &str, frame: Bytes) -> anyhow::Result<Bytes> {
-        // It is put back only after an answer, so a failed connection is never used again.
+        // The connection is put back only after a successful call, so a failed one is never reused.
         let connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.connect().await?,
@@ -117,7 +120,8 @@ impl Client {
             hyper::Request::post(format!("{scheme}://{}/etcdserverpb.{method}", self.members[0]))
                 .header("content-type", "application/grpc")
                 .header("te", "trailers")
-                // A member that is cut off then refuses at once.
+                // With this header, a member that has lost its quorum fails at once instead of
+                // hanging.
                 .header("hasleader", "true")
                 .body(())?;
         let mut connection = connection.ready().await?;
@@ -132,7 +136,7 @@ impl Client {
             ensure!(body.len() <= MAX_ANSWER_BYTES, "its answer is too large");
         }
         require_success(&stream.trailers().await?.unwrap_or_default())?;
-        ensure!(head.status.is_success() && body.len() >= 5, "its answer is not etcd's");
+        ensure!(head.status.is_success() && body.len() >= 5, "its answer is not an etcd response");
         body.advance(5);
         self.connection = Some(connection);
         Ok(body.freeze())

@@ -1,7 +1,8 @@
-//! Which master leads, and which there are.
+//! Leader election, and the list of masters.
 //!
-//! The leader is whoever's lease is on one key. Each of its writes has that as its condition, so a
-//! master that has lost the lead cannot write, whatever it believes.
+//! The leader is the master whose lease is attached to the leader key. Each of its writes is
+//! conditional on that lease, so a master that has lost the leadership cannot write, even if it has
+//! not noticed yet.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -17,44 +18,47 @@ use super::client::Client;
 use super::messages::{Entry, Operation, Put, Range};
 
 const LEADER: &str = "drupe/leader";
-/// It holds nothing, and shows whether a cluster key is that of the store.
+/// This key holds an empty encrypted value. Decrypting it checks that a master has the right
+/// cluster key.
 pub(super) const KEY_CHECK: &str = "drupe/key-check";
 const MASTERS: &str = "drupe/masters/";
-/// With an election of etcd's own before it, a new leader takes writes within ten seconds.
+/// This is short enough for a new leader to accept writes within ten seconds, even if etcd must
+/// hold its own election first.
 const LEASE_SECONDS: i64 = 4;
 const RENEW_EVERY: Duration = Duration::from_millis(500);
-/// A master that stays away for longer is forgotten.
+/// A master that is down for longer than this is removed from the list.
 const MEMBER_SECONDS: i64 = 7 * 86_400;
 
-/// One master, and where boards and clients reach it.
+/// One master's entry in the list of masters, with the addresses at which it is reached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Member {
     pub hosts: Vec<String>,
     pub api_port: u16,
     pub mqtt_port: u16,
-    /// Of the token in its `admin.kubeconfig`.
+    /// The hash of the token in this master's `admin.kubeconfig`.
     pub admin_sha256: String,
 }
 
-/// What the leader tells the others.
+/// The record that the leader publishes for the followers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Leader {
     pub id: String,
-    /// Where they pass connections on to.
+    /// The addresses to which followers forward connections.
     pub api: Vec<Endpoint>,
     pub mqtt: Vec<Endpoint>,
-    /// In PEM, for their kubeconfigs. It is empty until the leader has read the store.
+    /// The CA certificates in PEM, for the followers' kubeconfigs. This is empty until the leader
+    /// has loaded the store.
     pub authorities: String,
 }
 
-/// The right to write.
+/// One term as the leader. Only its holder can write to the store.
 #[derive(Clone)]
 pub struct Leadership {
     pub(super) etcd: Etcd,
     lease: i64,
-    /// Until then, no other master can lead.
+    /// No other master can become the leader before this time.
     safe_until: Arc<Mutex<Instant>>,
 }
 
@@ -64,7 +68,8 @@ pub(super) fn put(etcd: &Etcd, key: String, value: &impl Serialize, lease: i64) 
 }
 
 impl Etcd {
-    /// Still sealed, since a wrong key is final and a failed call is not.
+    /// Returns the leader's entry still encrypted, so that the caller can tell a failed call, which
+    /// it retries, from a wrong key, which is fatal.
     pub async fn leader(&mut self) -> anyhow::Result<Option<Entry>> {
         Ok(self.client.range(Range { key: LEADER.into(), ..Range::default() }).await?.entries.pop())
     }
@@ -91,12 +96,12 @@ impl Etcd {
             .map(drop)
     }
 
-    /// Takes the lead, if nobody has it.
+    /// Becomes the leader, if there is none.
     pub async fn campaign(&mut self, leader: &Leader) -> anyhow::Result<Option<Leadership>> {
         let asked = Instant::now();
         let lease = self.client.grant(LEASE_SECONDS).await?;
         self.client.transact(Some((LEADER, 0)), put(self, LEADER.into(), leader, lease.id)).await?;
-        // A try that seemed to fail may be the one that won.
+        // Read the key back, because an attempt that timed out may have succeeded.
         let has_won = self.leader().await?.is_some_and(|entry| entry.lease == lease.id);
         let safe_until =
             Arc::new(Mutex::new(asked + Duration::from_secs(lease.seconds.unsigned_abs())));
@@ -107,7 +112,7 @@ impl Etcd {
 
 impl Leadership {
     fn safe_until(&self) -> std::sync::MutexGuard<'_, Instant> {
-        self.safe_until.lock().expect("nothing panics while holding it")
+        self.safe_until.lock().expect("the lock is not poisoned")
     }
 
     /// The id of the etcd lease, which is different in each term.
@@ -116,27 +121,27 @@ impl Leadership {
     }
 
     pub(super) fn check_leader(&self) -> anyhow::Result<()> {
-        ensure!(Instant::now() < *self.safe_until(), "its lease in etcd has run out");
+        ensure!(Instant::now() < *self.safe_until(), "this master's lease in etcd has expired");
         Ok(())
     }
 
-    /// Renews the lease, and returns when that has failed for too long.
+    /// Renews the lease, and returns an error once the lease may have expired.
     pub async fn keep_alive(&self) -> anyhow::Result<Infallible> {
         let mut client: Client = self.etcd.client.with_new_connection();
         loop {
             let (asked, deadline) = (Instant::now(), *self.safe_until());
             let answer = timeout_at(deadline.into(), client.renew(self.lease)).await;
             if let Ok(lease) =
-                answer.map_err(|_| anyhow!("etcd has not renewed its lease in time"))?
+                answer.map_err(|_| anyhow!("etcd has not renewed this master's lease in time"))?
             {
-                ensure!(lease.seconds > 0, "etcd has ended its lease");
+                ensure!(lease.seconds > 0, "etcd has ended this master's lease");
                 *self.safe_until() = asked + Duration::from_secs(lease.seconds.unsigned_abs());
             }
             sleep(RENEW_EVERY).await;
         }
     }
 
-    /// Lets another take over at once.
+    /// Revokes the lease, so that another master can take over at once.
     pub async fn resign(&self) {
         *self.safe_until() = Instant::now();
         _ = timeout(
@@ -150,12 +155,12 @@ impl Leadership {
         self.write(put(&self.etcd, LEADER.into(), leader, self.lease)).await.map(drop)
     }
 
-    /// Returns etcd's revision.
+    /// Writes only if this master is still the leader. Returns etcd's revision.
     pub(super) async fn write(&mut self, operation: Operation) -> anyhow::Result<i64> {
         let response = self.etcd.client.transact(Some((LEADER, self.lease)), operation).await?;
         ensure!(
             response.succeeded,
-            "etcd refused the write, because this master has lost its lease"
+            "this master has lost its lease, so etcd has refused its write"
         );
         Ok(response.header.revision)
     }

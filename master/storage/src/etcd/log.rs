@@ -1,7 +1,9 @@
-//! The store in etcd: a log of encrypted commits, which starts over with a snapshot when it has grown.
+//! Keeps the store in etcd, as a log of encrypted commits. When the log has grown, a snapshot
+//! replaces it.
 //!
-//! A commit may hold thousands of objects, and must be whole or absent. etcd's own transactions end
-//! at 128 operations and 1.5 MiB. So a commit is cut into pieces, and counts once its last is there.
+//! A commit may hold thousands of objects and must be atomic, but an etcd transaction is limited to
+//! 128 operations and 1.5 MiB. So a commit is split into pieces, and counts only once its last
+//! piece is written.
 
 use std::sync::Mutex;
 
@@ -14,25 +16,27 @@ use super::election::{KEY_CHECK, Leadership, put};
 use super::messages::{Operation, Put, Range};
 use crate::backend::{Backend, Writes};
 
-/// Then `NUMBER/PIECE/PIECES`, each of a fixed width, so that they sort.
+/// Keys are `drupe/log/NUMBER/PIECE/PIECES`. The numbers have fixed widths, so that the keys sort
+/// in order.
 const PREFIX: &str = "drupe/log/";
 const PIECE_BYTES: usize = 256 * 1024;
 const PIECES_PER_READ: i64 = 64;
-/// A snapshot is due when the commits after the last outweigh it, and this too.
+/// A snapshot is written when the commits since the last one are larger than both that snapshot and
+/// this size.
 const MIN_SNAPSHOT_INTERVAL_BYTES: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Commit {
-    /// The number of the commit before. A snapshot has none.
+    /// The number of the previous commit. A snapshot has none.
     after: Option<u64>,
     writes: Writes,
 }
 
-/// Its calls block, and `runtime` must be running on another thread.
+/// The etcd [`Backend`]. Its methods block, so `runtime` must be running on another thread.
 pub struct Log {
     runtime: Handle,
     leadership: Leadership,
-    /// Held for the whole of a read or a write.
+    /// This is locked for the whole of each read or write.
     writer: Mutex<Writer>,
 }
 
@@ -43,9 +47,9 @@ struct Writer {
 
 #[derive(Default)]
 struct Tail {
-    /// Of the last whole commit.
+    /// The number of the last complete commit.
     last: Option<u64>,
-    /// Of any piece.
+    /// The highest commit number of any piece, including those of incomplete commits.
     highest: u64,
     snapshot_bytes: usize,
     later_bytes: usize,
@@ -62,7 +66,7 @@ impl Log {
     }
 
     fn writer(&self) -> std::sync::MutexGuard<'_, Writer> {
-        self.writer.lock().expect("nothing panics while holding it")
+        self.writer.lock().expect("the lock is not poisoned")
     }
 }
 
@@ -101,10 +105,11 @@ impl Writer {
             for entry in page.entries {
                 let parts = entry.key[PREFIX.len()..].split('/').map(|part| part.parse().ok());
                 let parts = parts.collect::<Option<Vec<u64>>>().and_then(|all| all.try_into().ok());
-                let [number, piece, pieces] =
-                    parts.with_context(|| format!("{:?} in etcd is not Drupe's", entry.key))?;
+                let [number, piece, pieces] = parts
+                    .with_context(|| format!("{:?} in etcd was not written by Drupe", entry.key))?;
                 range.key = entry.key + "\0";
-                // Its writer lost the lead before its last piece, or a repeated piece came after a snapshot.
+                // Discard the pieces of an incomplete commit. Its writer lost the leadership, or a
+                // retried piece arrived after a snapshot.
                 if std::mem::replace(&mut tail.highest, number) != number {
                     sealed.clear();
                 }
@@ -146,7 +151,8 @@ impl Writer {
                 Range { key: PREFIX.into(), end: name(self.tail.highest), ..Range::default() };
             let revision =
                 self.leadership.write(Operation { put: None, delete: Some(earlier) }).await?;
-            // etcd would keep what is deleted until its quota is full. Another client may have compacted further.
+            // Without compaction, etcd keeps deleted keys until its quota is full. An error is
+            // ignored, because another client may have compacted further.
             _ = self.leadership.etcd.client.compact(revision).await;
         }
         Ok(())

@@ -19,7 +19,7 @@ pub struct Entry {
     pub lease: i64,
 }
 
-/// To read or to delete. With no `end`, it is the one key.
+/// A range of keys to read or delete. With an empty `end`, it is the single `key`.
 #[derive(Clone, Message)]
 pub struct Range {
     #[prost(string, tag = "1")]
@@ -48,7 +48,7 @@ pub struct Put {
     pub lease: i64,
 }
 
-/// One of the two.
+/// Exactly one of the two fields is set.
 #[derive(Clone, Message)]
 pub struct Operation {
     #[prost(message, optional, tag = "2")]
@@ -57,10 +57,10 @@ pub struct Operation {
     pub delete: Option<Range>,
 }
 
-/// That the key has this lease. A key that is absent has the lease 0.
+/// A transaction's condition that `key` has this lease. A missing key has the lease 0.
 #[derive(Clone, Message)]
 pub struct Condition {
-    /// What is compared. The default means the lease.
+    /// The attribute to compare. The default value means the lease.
     #[prost(int32, required, tag = "2", default = "4")]
     pub target: i32,
     #[prost(string, tag = "3")]
@@ -85,7 +85,7 @@ pub struct TransactionResponse {
     pub succeeded: bool,
 }
 
-/// A request of one number: a lease's life or its id, or a revision to compact to.
+/// Any request that has a single number: a lease's TTL, a lease's id, or a revision to compact to.
 #[derive(Clone, Message)]
 pub struct Number {
     #[prost(int64, tag = "1")]
@@ -96,7 +96,7 @@ pub struct Number {
 pub struct Lease {
     #[prost(int64, tag = "2")]
     pub id: i64,
-    /// Zero once it has ended.
+    /// The remaining TTL, which is zero once the lease has expired.
     #[prost(int64, tag = "3")]
     pub seconds: i64,
 }

@@ -1,4 +1,4 @@
-//! Several masters, with etcd as their store and their judge of who leads.
+//! Uses etcd as the shared store of several masters, and to elect their leader.
 
 mod client;
 pub mod election;

@@ -21,21 +21,21 @@ pub struct Options {
     /// The members of an etcd cluster, as in https://10.0.0.1:2379. Plain http is for loopback only
     #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = parse_url, requires = "cluster_key_file")]
     etcd: Vec<(bool, Endpoint)>,
-    /// Holds the secret that the masters share, which encrypts the store
+    /// The file with the secret that the masters share. It encrypts the store
     #[arg(long, value_name = "FILE", requires = "etcd")]
     cluster_key_file: Option<PathBuf>,
-    /// The CA of etcd's certificates, in PEM
+    /// The CA certificate that signed etcd's certificates, in PEM
     #[arg(long, value_name = "FILE", requires = "etcd")]
     etcd_ca: Option<PathBuf>,
-    /// This master's certificate for etcd
+    /// This master's client certificate for etcd
     #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
     etcd_cert: Option<PathBuf>,
-    /// Its key
+    /// The private key of --etcd-cert
     #[arg(long, value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
 }
 
-/// With whether it has TLS.
+/// Returns whether the URL uses TLS, and its address.
 fn parse_url(text: &str) -> Result<(bool, Endpoint), &'static str> {
     let form = "write https://HOST:PORT";
     let (scheme, address) = text.trim().trim_end_matches('/').split_once("://").ok_or(form)?;
@@ -52,7 +52,7 @@ fn parse_url(text: &str) -> Result<(bool, Endpoint), &'static str> {
 }
 
 impl Options {
-    /// Absent with no `--etcd`.
+    /// Returns a client, or `None` if `--etcd` was not given.
     pub fn load(&self) -> anyhow::Result<Option<Etcd>> {
         let (Some((has_tls, _)), Some(key)) = (self.etcd.first(), &self.cluster_key_file) else {
             return Ok(None);
@@ -71,8 +71,10 @@ impl Options {
             std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
         };
         let not_pem = |path: &Path, what| anyhow!("{} has no {what} in PEM", path.display());
-        let ca =
-            self.etcd_ca.as_deref().context("etcd has https, so name its CA with --etcd-ca")?;
+        let ca = self
+            .etcd_ca
+            .as_deref()
+            .context("--etcd uses https, so name etcd's CA with --etcd-ca")?;
         let roots = drupe_wire::tls::roots(&read(ca)?).ok_or_else(|| not_pem(ca, "certificate"))?;
         // Debian 12's etcd has no TLS 1.3.
         let builder = ClientConfig::builder_with_provider(drupe_wire::tls::provider())

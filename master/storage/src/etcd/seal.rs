@@ -1,4 +1,4 @@
-//! Encrypts all that goes to etcd, with the secret that the masters share.
+//! Encrypts everything that is stored in etcd, with the secret that the masters share.
 
 use std::io::Read;
 use std::path::Path;
@@ -23,7 +23,7 @@ impl ClusterKey {
         std::fs::File::open(path)
             .and_then(|file| file.take(*SECRET_BYTES.end() as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| anyhow!("cannot read {}: {error}\n  {hint}", path.display()))?;
-        // Copying it by hand may add a line end or a byte order mark.
+        // Ignore a line end or a byte order mark, which copying the file by hand may add.
         let secret = drupe_config::text::decode(&bytes).map_or(bytes, |text| text.trim().into());
         let (least, most) = SECRET_BYTES.into_inner();
         ensure!(
@@ -32,21 +32,25 @@ impl ClusterKey {
             path.display()
         );
         let pseudorandom = Salt::new(HKDF_SHA256, b"drupe cluster key").extract(&secret);
-        let key =
-            pseudorandom.expand(&[b"etcd"], &CHACHA20_POLY1305).expect("one key is not too long");
+        let key = pseudorandom
+            .expand(&[b"etcd"], &CHACHA20_POLY1305)
+            .expect("HKDF can derive a single key");
         Ok(Self(LessSafeKey::new(key.into())))
     }
 
-    /// The version, a nonce, and JSON that opens only under the same `name`.
+    /// Encrypts `value` as JSON. The result is a version byte, a nonce and the ciphertext, and it
+    /// decrypts only under the same `name`.
     pub fn seal(&self, name: &str, value: &impl Serialize) -> Bytes {
-        let (nonce, mut body) =
-            (drupe_wire::random(), serde_json::to_vec(value).expect("its keys are text"));
+        let (nonce, mut body) = (
+            drupe_wire::random(),
+            serde_json::to_vec(value).expect("the value has only string keys"),
+        );
         (self.0.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(name),
             &mut body,
         ))
-        .expect("it is under 256 GiB");
+        .expect("the value is under ChaCha20's limit of 256 GiB");
         body.splice(..0, [VERSION].into_iter().chain(nonce));
         body.into()
     }
