@@ -149,6 +149,18 @@ fn the_master_logs_requests_commits_and_boards_only_at_the_debug_level_and_never
 }
 
 #[test]
+fn the_master_stops_promptly_and_cleanly_on_sigterm() {
+    sandboxed!();
+    let (_runtime, mut master) = (Runtime::start(Flavour::Podman), master_with(""));
+    let _pi = board("pi", "");
+    let start = std::time::Instant::now();
+    assert!(master.end(Signal::SIGTERM), "{}", master.log());
+    // The master gives up on an engine that has not stopped after five seconds.
+    assert!(start.elapsed().as_secs() < 5, "{:?}", start.elapsed());
+    assert!(!master.log().contains("panic"), "{}", master.log());
+}
+
+#[test]
 fn a_closed_pipe_ends_a_command_quietly_and_a_terminal_gets_no_colour() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);

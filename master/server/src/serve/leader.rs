@@ -100,9 +100,23 @@ pub async fn serve(
     runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());
     runtime.spawn(ping_systemd_watchdog(engine).in_current_span());
 
+    // The engine stops when its last handle is dropped, so its own thread must not keep `api`.
+    let revocations = api.revocations.clone();
+    drop(api);
     let span = Span::current();
     let mut running = tokio::task::spawn_blocking(move || {
-        span.in_scope(|| jobs.run(cluster, &storage, |outcome| publish(outcome, &api)))
+        let publish = |outcome: Outcome| {
+            revocations.publish(&outcome.changes);
+            watch_cache.publish(outcome.changes);
+            for (node, mut message) in outcome.messages {
+                if let Down::Assignment(offer) = &mut message {
+                    offer.stamp = storage.stamp();
+                }
+                mqtt_server.send(&node, &message);
+            }
+            outcome.to_disconnect.iter().for_each(|node| mqtt_server.disconnect(node));
+        };
+        span.in_scope(|| jobs.run(cluster, &storage, publish))
     });
     let outcome = tokio::select! {
         ended = &mut running => {
@@ -114,19 +128,6 @@ pub async fn serve(
     runtime.shutdown_background();
     _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, running).await;
     outcome
-}
-
-/// Tells watchers and boards about a commit that is now durable.
-fn publish(outcome: Outcome, api: &Api) {
-    api.revocations.publish(&outcome.changes);
-    api.watch_cache.publish(outcome.changes);
-    for (node, mut message) in outcome.messages {
-        if let Down::Assignment(offer) = &mut message {
-            offer.stamp = api.storage.stamp();
-        }
-        api.mqtt_server.send(&node, &message);
-    }
-    outcome.to_disconnect.iter().for_each(|node| api.mqtt_server.disconnect(node));
 }
 
 async fn follow_membership(mut membership: watch::Receiver<Membership>, engine: EngineHandle) {
