@@ -17,7 +17,9 @@ pub async fn request(request: Request, next: Next) -> Response {
     );
     let start = Instant::now();
     let response = next.run(request).instrument(span.clone()).await;
-    debug!(parent: &span, status = response.status().as_u16(), elapsed = ?start.elapsed(), "responded");
+    span.in_scope(
+        || debug!(status = response.status().as_u16(), elapsed = ?start.elapsed(), "responded"),
+    );
     response
 }
 

@@ -69,11 +69,12 @@ pub async fn run(
         };
         // The lease is in hex, as etcdctl shows it.
         let span = info_span!("leader", lease = %format_args!("{:x}", leadership.lease()));
-        info!(parent: &span, "this master won the election, so it is the leader");
+        span.in_scope(|| info!("this master won the election, so it is the leader"));
         let outcome = candidate.lead(&leadership, &mut stop).instrument(span.clone()).await;
         leadership.resign().await;
         let Err(cause) = outcome else { return Ok(()) };
-        warn!(parent: &span, error = %format_args!("{cause:#}"), "this master is no longer the leader");
+        let error = format!("{cause:#}");
+        span.in_scope(|| warn!(%error, "this master is no longer the leader"));
         earliest = Instant::now() + CAMPAIGN_BACKOFF;
     }
 }

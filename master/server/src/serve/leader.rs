@@ -121,7 +121,7 @@ pub async fn serve(
     let outcome = tokio::select! {
         ended = &mut running => {
             runtime.shutdown_background();
-            return ended?.context("the master is stopping, so that no write is acknowledged and then lost; boards keep running");
+            return ended?.context("the master has stopped serving, so that no write is acknowledged and then lost; boards keep running");
         }
         outcome = end => outcome,
     };
