@@ -1,4 +1,4 @@
-//! Requests to the master's API.
+//! A client for the master's API.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,19 +33,20 @@ use tokio_tungstenite::{WebSocketStream, client_async, tungstenite};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
+pub(crate) type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
 pub struct Client {
-    pub access: Access,
-    /// From `--namespace`.
-    pub chosen_namespace: Option<String>,
+    pub(crate) access: Access,
+    /// The value of `--namespace`, if it was given.
+    pub(crate) chosen_namespace: Option<String>,
     connection: Option<SendRequest<Full<Bytes>>>,
-    /// Those of the last answer.
-    pub warnings: Vec<String>,
+    /// The warnings in the last response.
+    pub(crate) warnings: Vec<String>,
 }
 
-/// An empty namespace or name in the key widens the path to all of them.
-pub fn path(key: &Key, query: &[(&str, &str)]) -> String {
+/// Returns the URL path of an object. An empty namespace or name in the key means all namespaces or
+/// all names.
+pub(crate) fn path(key: &Key, query: &[(&str, &str)]) -> String {
     let mut path = prefix(key.kind.api_version());
     let namespace =
         ["namespaces", &key.namespace].into_iter().filter(|_| !key.namespace.is_empty());
@@ -58,8 +59,8 @@ pub fn path(key: &Key, query: &[(&str, &str)]) -> String {
     with_query(path, query)
 }
 
-/// Leaves out the parameters that are empty.
-pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
+/// Appends the query to the path, and leaves out the parameters that are empty.
+pub(crate) fn with_query(path: String, query: &[(&str, &str)]) -> String {
     let pairs = query.iter().filter(|(_, value)| !value.is_empty());
     match form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish() {
         query if query.is_empty() => path,
@@ -67,11 +68,11 @@ pub fn with_query(path: String, query: &[(&str, &str)]) -> String {
     }
 }
 
-pub fn is_not_found(error: &anyhow::Error) -> bool {
+pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == 404)
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> Failure {
+fn api_error(status: StatusCode, body: &[u8]) -> Failure {
     serde_json::from_slice(body)
         .unwrap_or_else(|_| Failure::new(status.as_u16(), format!("the server answered {status}")))
 }
@@ -89,38 +90,38 @@ impl Client {
         })
     }
 
-    pub fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.chosen_namespace.as_deref().or(self.access.namespace.as_deref()).unwrap_or("default")
     }
 
-    pub fn key(&self, kind: Kind, name: &str) -> Key {
+    pub(crate) fn key(&self, kind: Kind, name: &str) -> Key {
         Key::new(kind, self.namespace(), name)
     }
 
-    pub async fn get(&mut self, key: &Key) -> anyhow::Result<Object> {
+    pub(crate) async fn get(&mut self, key: &Key) -> anyhow::Result<Object> {
         Ok(Object::deserialize(key.kind, self.send(Method::GET, &path(key, &[]), None).await?)?)
     }
 
-    pub async fn find(&mut self, key: &Key) -> anyhow::Result<Option<Object>> {
+    pub(crate) async fn find(&mut self, key: &Key) -> anyhow::Result<Option<Object>> {
         match self.get(key).await {
             Err(error) if is_not_found(&error) => Ok(None),
             result => result.map(Some),
         }
     }
 
-    pub async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
+    pub(crate) async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
         let object = object.into();
         let scope = Key { name: String::new(), ..object.key() };
         let created = self.send(Method::POST, &path(&scope, &[]), Some(&object.to_json())).await?;
         Ok(Object::deserialize(scope.kind, created)?)
     }
 
-    pub async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
+    pub(crate) async fn delete(&mut self, key: &Key) -> anyhow::Result<()> {
         self.send(Method::DELETE, &path(key, &[]), None).await.map(drop)
     }
 
-    /// `scope` is a key with no name.
-    pub async fn list(
+    /// Lists objects. `scope` is a key with an empty name.
+    pub(crate) async fn list(
         &mut self,
         scope: &Key,
         query: &[(&str, &str)],
@@ -130,14 +131,14 @@ impl Client {
         Ok(items.map(|item| Object::deserialize(scope.kind, item)).collect::<Result<_, _>>()?)
     }
 
-    pub async fn table(&mut self, path: &str) -> anyhow::Result<Table> {
+    pub(crate) async fn table(&mut self, path: &str) -> anyhow::Result<Table> {
         let body = self
             .open(Method::GET, path, "application/json;as=Table;v=v1;g=meta.k8s.io", None)
             .await?;
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
-    /// A PATCH is a JSON merge patch.
+    /// Sends a request and parses the JSON response. A PATCH is sent as a JSON merge patch.
     pub async fn send(
         &mut self,
         method: Method,
@@ -148,8 +149,9 @@ impl Client {
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
-    /// A refusal by the master is a [`Failure`] inside the error.
-    pub async fn open(
+    /// Sends a request and returns the response's body. If the master refuses it, the error
+    /// downcasts to a [`Failure`].
+    pub(crate) async fn open(
         &mut self,
         method: Method,
         path: &str,
@@ -166,8 +168,8 @@ impl Client {
         self.exchange(head, body.map(Value::to_string).unwrap_or_default().into()).await
     }
 
-    /// Of a file of `total` bytes.
-    pub async fn put_piece(
+    /// Uploads one chunk of a file that has `total` bytes.
+    pub(crate) async fn put_piece(
         &mut self,
         path: &str,
         offset: u64,
@@ -205,18 +207,18 @@ impl Client {
         if head.status.is_success() {
             return Ok(body);
         }
-        bail!(refusal(head.status, &body.collect().await?.to_bytes()))
+        bail!(api_error(head.status, &body.collect().await?.to_bytes()))
     }
 
-    pub async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
+    pub(crate) async fn patch(&mut self, key: &Key, patch: Value) -> anyhow::Result<Object> {
         Ok(Object::deserialize(
             key.kind,
             self.send(Method::PATCH, &path(key, &[]), Some(&patch)).await?,
         )?)
     }
 
-    /// A WebSocket in Kubernetes' channel protocol, on a connection of its own.
-    pub async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
+    /// Opens a WebSocket in Kubernetes' channel protocol, on a new connection.
+    pub(crate) async fn socket(&self, path: &str) -> anyhow::Result<Socket> {
         let mut request = format!("wss://{}{path}", self.access.server).into_client_request()?;
         request
             .headers_mut()
@@ -226,7 +228,7 @@ impl Client {
         match opened.await.context("the master did not answer")? {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(response)) => {
-                bail!(refusal(response.status(), response.body().as_deref().unwrap_or_default()))
+                bail!(api_error(response.status(), response.body().as_deref().unwrap_or_default()))
             }
             Err(error) => Err(error).context("lost the connection to the master"),
         }
@@ -238,7 +240,7 @@ impl Client {
         Ok(sender)
     }
 
-    pub async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
+    pub(crate) async fn dial(&self) -> anyhow::Result<TlsStream<TcpStream>> {
         let Access { server, server_name, authorities, .. } = &self.access;
         let roots = drupe_wire::tls::roots(authorities)
             .context("the kubeconfig's certificate authority is unreadable")?;
@@ -253,7 +255,7 @@ impl Client {
         timeout(CONNECT_TIMEOUT, dial).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             let hint = match error.kind() {
                 std::io::ErrorKind::InvalidData => "this kubeconfig is not that master's; use the one in its --data-dir",
-                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, among several masters, that etcd has its quorum",
+                _ => "check that `drupe serve` runs there, that the kubeconfig's server is its address, and, with several masters, that etcd has its quorum",
             };
             anyhow!("cannot reach the master at {server}: {error}\n  {hint}")
         })

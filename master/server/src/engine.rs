@@ -1,60 +1,62 @@
-//! Gives the cluster a thread, a disk and a clock.
+//! Runs the `Cluster` on its own thread, and gives it storage and a clock.
 //!
-//! Jobs that arrive together share one commit. Nobody hears of a change before it is durable:
-//! not the client that asked for it, not a watcher, and not a board.
+//! Jobs that arrive together share one commit. No client, watcher or board learns of a change
+//! before it is durable.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use drupe_core::cluster::{Cluster, Now};
+use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_model::Time;
 use drupe_model::api::failure::Failure;
-use drupe_storage::disk::Disk;
-use drupe_wire::message::Down;
+use drupe_storage::Storage;
+
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
+use tracing::{Span, debug, debug_span};
 
-use crate::api::lapse::Revocations;
-use crate::feed::Feed;
-use crate::hub::Hub;
-
-/// Jobs that wait, and jobs in one commit. Beyond it, senders wait, and stop reading their sockets.
+/// The most jobs that can wait, and the most in one commit. When the queue is full, senders wait
+/// and stop reading their sockets.
 const QUEUE: usize = 1024;
 
+/// Sends a job's result to its caller. It runs after the commit.
 type Reply = Box<dyn FnOnce()>;
 type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
 
+/// Sends jobs to the engine's thread.
 #[derive(Clone)]
-pub struct Engine(mpsc::Sender<Job>);
+pub struct EngineHandle(mpsc::Sender<Job>);
 
+/// The engine thread's end of the job queue.
 pub struct Jobs(mpsc::Receiver<Job>);
 
 pub fn now() -> Now {
     Now { wall: Time::now(), steady: Instant::now() }
 }
 
-pub fn channel() -> (Engine, Jobs) {
+pub fn channel() -> (EngineHandle, Jobs) {
     let (sender, receiver) = mpsc::channel(QUEUE);
-    (Engine(sender), Jobs(receiver))
+    (EngineHandle(sender), Jobs(receiver))
 }
 
-impl Engine {
-    /// Runs the job alone on the cluster, and returns once its effects are durable.
+impl EngineHandle {
+    /// Runs the job with exclusive access to the cluster, and returns once its effects are durable.
     pub async fn call<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Cluster, Now) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let (reply, answer) = oneshot::channel();
-        let job: Job = Box::new(|cluster, now| {
-            let result = job(cluster, now);
+        // What the job logs belongs to the request or connection that sent it.
+        let span = Span::current();
+        let job: Job = Box::new(move |cluster, now| {
+            let result = span.in_scope(|| job(cluster, now));
             Box::new(|| _ = reply.send(result))
         });
         _ = self.0.send(job).await;
         answer.await.unwrap_or_else(|_| Err(Failure::new(503, "the master is stopping")))
     }
 
-    /// The same, for a job that has no answer.
-    pub async fn tell(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
+    /// Like [`Self::call`], for a job that has no result.
+    pub async fn update(&self, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
         let job = self.call(|cluster, now| {
             job(cluster, now);
             Ok(())
@@ -64,14 +66,15 @@ impl Engine {
 }
 
 impl Jobs {
-    /// Blocks its thread. After a failed commit, memory is ahead of the disk, so the master ends.
+    /// Runs jobs until every [`EngineHandle`] is dropped, and blocks the calling thread. `publish`
+    /// gets the outcome of each commit once it is durable.
+    ///
+    /// A failed commit is fatal, because memory is then ahead of the storage.
     pub fn run(
         mut self,
         mut cluster: Cluster,
-        disk: &Disk,
-        feed: &Feed,
-        revocations: &Revocations,
-        hub: &Arc<Hub>,
+        storage: &Storage,
+        mut publish: impl FnMut(Outcome),
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
         let mut jobs = Vec::new();
@@ -79,18 +82,15 @@ impl Jobs {
             let now = now();
             let replies: Vec<Reply> =
                 jobs.drain(..).map(|job: Job| job(&mut cluster, now)).collect();
+            let span = debug_span!("commit", jobs = replies.len()).entered();
             let outcome = cluster.settle(now);
-            disk.commit(&outcome.changes)?;
-
-            revocations.publish(&outcome.changes);
-            feed.publish(outcome.changes);
-            for (node, mut message) in outcome.messages {
-                if let Down::Assignment(offer) = &mut message {
-                    offer.stamp = disk.stamp();
-                }
-                hub.send(&node, &message);
+            storage.commit(&outcome.changes)?;
+            if !outcome.changes.is_empty() {
+                debug!(changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?now.steady.elapsed(), "committed");
             }
-            outcome.to_disconnect.iter().for_each(|node| hub.expel(node));
+
+            publish(outcome);
+            drop(span);
             replies.into_iter().for_each(|reply| reply());
 
             let arrival = self.0.recv_many(&mut jobs, QUEUE);

@@ -1,10 +1,10 @@
-//! The file that tells kubectl and `drupe` where the master is, and who they are to it.
+//! Reads and writes kubeconfig files, which hold the master's address and a user's token.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use drupe_wire::address::Endpoint;
 use drupe_wire::tls::MASTER_NAME;
 use serde_json::Value;
@@ -12,22 +12,22 @@ use serde_json::Value;
 pub const ADMIN_FILE: &str = "admin.kubeconfig";
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/drupe";
 
-/// What the current context says.
+/// The cluster, user and namespace of a kubeconfig's current context.
 #[derive(Clone)]
 pub struct Access {
     pub server: Endpoint,
     /// The name in the server's certificate.
     pub server_name: String,
-    /// PEM.
+    /// The CA certificates, in PEM.
     pub authorities: Vec<u8>,
-    /// Only a name for people to read. The token says who they are.
+    /// The user's name is only for display. The token decides who the user is.
     pub user: String,
     pub token: String,
     pub namespace: Option<String>,
 }
 
 impl Access {
-    pub fn admin(server: Endpoint, authorities: &str, token: String) -> Self {
+    pub(crate) fn admin(server: Endpoint, authorities: &str, token: String) -> Self {
         Self {
             server,
             server_name: MASTER_NAME.into(),
@@ -38,7 +38,8 @@ impl Access {
         }
     }
 
-    /// From `chosen`, else KUBECONFIG, else this machine's own master, else kubectl's usual file.
+    /// Reads the first of these that is available: `chosen`, `KUBECONFIG`, this machine's
+    /// `admin.kubeconfig`, `~/.kube/config`.
     pub fn find(chosen: Option<PathBuf>) -> anyhow::Result<Self> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let home = std::env::home_dir().unwrap_or_default();
@@ -65,8 +66,8 @@ impl Access {
         Self::read(&present)
     }
 
-    /// As in kubectl, the first file that has a value or a name gives it.
-    pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+    /// Merges the files as kubectl does: the first file that defines a value or a name wins.
+    pub(crate) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let mut files = Vec::new();
         for path in paths {
             let bytes =
@@ -77,7 +78,7 @@ impl Access {
         }
         let shown =
             paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-        let lacks = |what: &str| {
+        let missing = |what: &str| {
             anyhow!("{shown} has no {what}\n  use the {ADMIN_FILE} from the master's --data-dir")
         };
         let named = |part: &str, name: &Value| {
@@ -88,20 +89,20 @@ impl Access {
                     .find(|entry| entry["name"] == *name)?;
                 Some((*path, &entry[part]))
             });
-            found.ok_or_else(|| lacks(&format!("{part} named {name}")))
+            found.ok_or_else(|| missing(&format!("{part} named {name}")))
         };
 
         let current = files
             .iter()
             .map(|(_, file)| &file["current-context"])
             .find(|name| name.as_str() > Some(""));
-        let (_, context) = named("context", current.ok_or_else(|| lacks("current-context"))?)?;
+        let (_, context) = named("context", current.ok_or_else(|| missing("current-context"))?)?;
         let ((path, cluster), (_, user)) =
             (named("cluster", &context["cluster"])?, named("user", &context["user"])?);
         let server = cluster["server"]
             .as_str()
             .and_then(|url| url.trim_end_matches('/').strip_prefix("https://"));
-        let server = server.ok_or_else(|| lacks("https:// server"))?;
+        let server = server.ok_or_else(|| missing("https:// server"))?;
         let server: Endpoint =
             server.parse().or_else(|error| format!("{server}:443").parse().or(Err(error)))?;
         let authorities = match (
@@ -110,10 +111,10 @@ impl Access {
         ) {
             (Some(data), _) => BASE64_STANDARD
                 .decode(data)
-                .map_err(|_| lacks("readable certificate-authority-data"))?,
+                .map_err(|_| missing("readable certificate-authority-data"))?,
             (None, Some(file)) => std::fs::read(path.with_file_name("").join(file))
                 .with_context(|| format!("cannot read {file}"))?,
-            (None, None) => return Err(lacks("certificate-authority-data")),
+            (None, None) => return Err(missing("certificate-authority-data")),
         };
         Ok(Self {
             server_name: cluster["tls-server-name"].as_str().unwrap_or(&server.host).into(),
@@ -122,7 +123,7 @@ impl Access {
             user: context["user"].as_str().unwrap_or_default().into(),
             token: user["token"]
                 .as_str()
-                .ok_or_else(|| lacks("token for its current user"))?
+                .ok_or_else(|| missing("token for its current user"))?
                 .into(),
             namespace: context["namespace"].as_str().map(Into::into),
         })
@@ -159,9 +160,10 @@ users:
         )
     }
 
-    /// Replaces the file in one step. Only its owner can read it.
+    /// Replaces the file atomically. Only its owner can read the new file.
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+        let mut file =
+            tempfile::NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
         file.write_all(self.text().as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(path)?;

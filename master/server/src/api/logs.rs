@@ -1,4 +1,4 @@
-//! The logs of a pod or of an agent, fetched over the board's own link.
+//! Serves the logs of a pod or an agent, fetched over the board's MQTT connection.
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
@@ -12,25 +12,27 @@ use futures_util::{StreamExt, stream};
 use super::read::fetch;
 use super::target::Target;
 use super::{Answer, Api};
-use crate::hub::streams::Reader;
+use crate::mqtt::streams::Reader;
 
 pub async fn read(api: &Api, target: Target) -> Answer {
     let object = fetch(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let (node, container) = locate(pod, &target)?;
     let request = request(pod, container, &target)?;
-    let reader = api.hub.open_stream(node, &target.permissions, |stream| {
+    let reader = api.mqtt_server.open_stream(node, &target.permissions, |stream| {
         Down::Logs(LogRequest { stream, ..request })
     })?;
     relay(target, reader).await
 }
 
-/// They tell of every namespace's pods, so they are for administrators.
+/// Serves an agent's log or diagnosis. Both mention pods of every namespace, so only administrators
+/// may read them.
 pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
     target.permissions.check_write(&target.key())?;
     let node = fetch(api, &target).await?;
     let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
-    let reader = api.hub.open_stream(&node.metadata().name, &target.permissions, request)?;
+    let reader =
+        api.mqtt_server.open_stream(&node.metadata().name, &target.permissions, request)?;
     relay(target, reader).await
 }
 
@@ -48,15 +50,16 @@ async fn relay(target: Target, mut reader: Reader) -> Answer {
         }
         std::future::ready(has_room.then_some(piece))
     });
-    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.lapse.cut(limited)))
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(target.revocation.abort_body(limited)))
         .into_response())
 }
 
-/// The pod's node, and the container that the request means.
+/// Returns the pod's node, and the name of the container that the request refers to.
 pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Failure> {
     let (name, wanted, spec) = (&pod.metadata.name, target.text("container"), pod.running_spec());
-    let nowhere =
-        || Failure::new(400, format!("pod {name} is on no board yet; `drupe why {name}` says why"));
+    let nowhere = || {
+        Failure::new(400, format!("pod {name} is not on a board yet; `drupe why {name}` says why"))
+    };
     let container = if wanted.is_empty() {
         let port = target.value::<u16>("port")?;
         let has_port =

@@ -1,10 +1,12 @@
-//! The files of upgrades. An administrator puts them on the master, and boards fetch them from it.
+//! Stores and serves the files of upgrades. An administrator uploads them, and boards download
+//! them.
 //!
-//! They are too large for the store, so they lie in a folder, each named by its SHA-256.
+//! The files are too large for the store, so they are kept in a directory, each named by its
+//! SHA-256.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, OpenOptions};
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
@@ -24,20 +26,24 @@ use drupe_model::{Key, Kind, Node, Upgrade};
 use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
+use tokio_util::io::ReaderStream;
 
-use super::{Answer, Api, Recognised, read_body};
+use super::connection::ClientConnection;
+use super::{Answer, Api, read_body};
 
-const PIECE_BYTES: u64 = 32 * 1024;
-/// A file that no upgrade names may still be on its way, for this long after its last piece.
-const GRACE: Duration = Duration::from_secs(86_400);
-/// Left free for the store.
-const SPARE_BYTES: u64 = 64 << 20;
+const PIECE_BYTES: usize = 32 * 1024;
+/// A file that no Upgrade refers to is kept this long after its last write, because its Upgrade may
+/// not have been created yet.
+const UNUSED_FILE_TTL: Duration = Duration::from_secs(86_400);
+/// An upload must leave this much disk space free for the store.
+const RESERVED_BYTES: u64 = 64 << 20;
 
 pub struct Releases {
     dir: PathBuf,
-    /// Ends each node's current download. It may have only one.
+    /// The handle that closes each node's current download. A node may have only one download at a
+    /// time.
     downloads: Mutex<BTreeMap<String, Weak<Notify>>>,
-    /// Two uploads of one file would mix their pieces.
+    /// Serializes uploads, because two uploads of one file would mix their chunks.
     uploading: Mutex<()>,
 }
 
@@ -54,11 +60,13 @@ impl Releases {
         }
     }
 
-    /// A piece at another offset than the file's end is ignored, and the answer says where that is.
+    /// Appends a chunk to a partial file. A chunk that does not start at the file's end is ignored,
+    /// and the result tells the client where to resume.
     fn append(&self, sha256: &str, [offset, total]: [u64; 2], piece: &[u8]) -> io::Result<Held> {
-        let _turn = self.uploading.lock().expect("nothing panics while holding it");
+        let _guard = self.uploading.lock().expect("the lock is not poisoned");
         let (held, path) = (self.held(sha256), self.dir.join(partial(sha256)));
-        // A master that stopped before its check has left this.
+        // A master that stopped before verifying the checksum leaves a partial file of full length.
+        // Start that file again.
         if !held.is_whole && held.bytes >= total {
             return fs::remove_file(&path).map(|()| self.held(sha256));
         }
@@ -69,7 +77,7 @@ impl Releases {
         let mut file = OpenOptions::new().append(true).create(true).open(&path)?;
         let disk = nix::sys::statvfs::fstatvfs(&file)?;
         let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-        if free < u128::from(total.saturating_sub(offset) + SPARE_BYTES) {
+        if free < u128::from(total.saturating_sub(offset) + RESERVED_BYTES) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         file.write_all(piece)?;
@@ -86,10 +94,11 @@ impl Releases {
         Ok(self.held(sha256))
     }
 
-    fn sweep(&self, kept: &BTreeSet<String>) {
+    fn remove_unused(&self, kept: &BTreeSet<String>) {
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
             let age = entry.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-            if age > Some(GRACE) && !kept.contains(&*entry.file_name().to_string_lossy()) {
+            if age > Some(UNUSED_FILE_TTL) && !kept.contains(&*entry.file_name().to_string_lossy())
+            {
                 _ = fs::remove_file(entry.path());
             }
         }
@@ -100,7 +109,8 @@ fn partial(sha256: &str) -> String {
     format!("{sha256}.part")
 }
 
-/// `GET` tells how much is there. `PUT` adds a piece, which `Content-Range` places.
+/// `GET` reports how much of the file the master has. `PUT` appends the chunk that `Content-Range`
+/// describes.
 pub(super) async fn upload(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
@@ -109,10 +119,11 @@ pub(super) async fn upload(
 ) -> Answer {
     permissions.require(&Key::new(Kind::Upgrade, "", ""), Role::Admin, "")?;
     if !is_sha256(&sha256) {
-        return Err(Failure::new(400, "a file's name is its SHA-256, in lower case").into());
+        return Err(Failure::new(400, "a file's name must be its SHA-256, in lower case").into());
     }
     if request.method() != Method::PUT {
-        // Its sender will skip it, and the next file's upload must not sweep it away.
+        // The client will skip a file that is already here. Touch it, so that the upload of the
+        // next file does not remove it as unused.
         _ = File::open(api.releases.dir.join(&sha256))
             .and_then(|file| file.set_modified(SystemTime::now()));
         return Ok(Json(api.releases.held(&sha256)).into_response());
@@ -135,21 +146,21 @@ pub(super) async fn upload(
     let mut kept = job.await?;
     kept.extend([partial(&sha256), sha256.clone()]);
     let work = spawn_blocking(move || {
-        api.releases.sweep(&kept);
+        api.releases.remove_unused(&kept);
         api.releases.append(&sha256, range, &piece)
     });
     let held = work.await.map_err(io::Error::other).flatten();
     let held = held.map_err(|error| {
         let code = if error.kind() == io::ErrorKind::InvalidData { 422 } else { 500 };
-        Failure::new(code, format!("the master cannot keep the file: {error}"))
+        Failure::new(code, format!("the master cannot store the file: {error}"))
     })?;
     Ok(Json(held).into_response())
 }
 
-/// For a board. The path in its order is its proof.
+/// Serves a file to a board. The secret path in the board's upgrade order is its only credential.
 pub(super) async fn download(
     State(api): State<Arc<Api>>,
-    Extension(connection): Extension<Recognised>,
+    Extension(connection): Extension<ClientConnection>,
     axum::extract::Path((name, _)): axum::extract::Path<(String, String)>,
     request: Request,
 ) -> Answer {
@@ -157,7 +168,7 @@ pub(super) async fn download(
     let job = api.engine.call(move |cluster, _| {
         let mut orders = cluster.store.find::<Node>("", &node).into_iter().flat_map(Node::orders);
         let order = orders.find(|order| drupe_wire::sha256(order.path.as_bytes()) == path);
-        order.cloned().ok_or_else(|| Failure::new(404, "no such file is on order"))
+        order.cloned().ok_or_else(|| Failure::new(404, "no upgrade of that node has such a file"))
     });
     let order = job.await?;
     let range = request
@@ -171,24 +182,17 @@ pub(super) async fn download(
             Failure::new(410, "this master lacks the release's file; run `drupe upgrade` again")
         })?;
 
-    let mut downloads = api.releases.downloads.lock().expect("nothing panics while holding it");
+    let mut downloads = api.releases.downloads.lock().expect("the lock is not poisoned");
     downloads.retain(|_, end| end.strong_count() > 0);
-    let earlier = downloads.insert(name, Arc::downgrade(&connection.end));
+    let earlier = downloads.insert(name, Arc::downgrade(&connection.close));
     if let Some(end) =
-        earlier.and_then(|it| it.upgrade()).filter(|it| !Arc::ptr_eq(it, &connection.end))
+        earlier.and_then(|it| it.upgrade()).filter(|it| !Arc::ptr_eq(it, &connection.close))
     {
         end.notify_one();
     }
-    connection.signal.notify_one();
+    connection.authenticated.notify_one();
 
-    let pieces = futures_util::stream::try_unfold(file, async |file| {
-        let read = spawn_blocking(move || {
-            let mut piece = Vec::new();
-            (&file).take(PIECE_BYTES).read_to_end(&mut piece)?;
-            Ok::<_, io::Error>((!piece.is_empty()).then_some((piece, file)))
-        });
-        read.await?
-    });
+    let pieces = ReaderStream::with_capacity(tokio::fs::File::from_std(file), PIECE_BYTES);
     let headers = [
         (CONTENT_RANGE, format!("bytes {offset}-{}/{}", order.bytes - 1, order.bytes)),
         (CONTENT_LENGTH, (order.bytes - offset).to_string()),

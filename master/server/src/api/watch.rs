@@ -1,4 +1,4 @@
-//! Watches: one line of JSON for each change.
+//! Serves watches, with one line of JSON for each change.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,14 +18,15 @@ use super::read::present;
 use super::snapshot::Unsent;
 use super::target::Target;
 use super::{Answer, Api, snapshot};
-use crate::feed::Feed;
+use crate::watch_cache::WatchCache;
 
-/// Clients watch again when one ends, so this only clears away those that have vanished.
-const LONGEST_WATCH_SECONDS: u64 = 3600;
+/// Clients start a new watch when one ends, so this limit only cleans up after clients that have
+/// vanished.
+const MAX_WATCH_SECONDS: u64 = 3600;
 
 pub async fn open(api: &Api, target: Target) -> Answer {
     if target.flag("sendInitialEvents")? {
-        // Clients answer this by listing first.
+        // On this error, clients fall back to a list followed by a watch.
         return Err(
             Failure::new(422, "sendInitialEvents is not supported; list, then watch").into()
         );
@@ -33,8 +34,8 @@ pub async fn open(api: &Api, target: Target) -> Answer {
     let filter = Filter::new(&target)?;
     let (version, existing) = match target.value("resourceVersion")? {
         None | Some(0) => {
-            let all = snapshot::whole(api, filter.clone()).await?;
-            (all.version, Some(Unsent::new(api.feed.clone(), filter.clone(), all)))
+            let all = snapshot::take_all(api, filter.clone()).await?;
+            (all.version, Some(Unsent::new(api.watch_cache.clone(), filter.clone(), all)))
         }
         Some(version) if version < target.permissions.since => {
             return Err(Failure::new(
@@ -47,9 +48,9 @@ pub async fn open(api: &Api, target: Target) -> Answer {
     };
     let seconds =
         target.value("timeoutSeconds")?.filter(|&seconds| seconds > 0).unwrap_or(u64::MAX);
-    let end = Instant::now() + Duration::from_secs(seconds.min(LONGEST_WATCH_SECONDS));
-    let lapse = target.lapse.clone().wait();
-    let watch = Watch { feed: api.feed.clone(), filter, existing, version };
+    let end = Instant::now() + Duration::from_secs(seconds.min(MAX_WATCH_SECONDS));
+    let revocation = target.revocation.clone().wait();
+    let watch = Watch { watch_cache: api.watch_cache.clone(), filter, existing, version };
     let lines = stream::unfold(Some((watch, target)), move |state| async move {
         let (mut watch, target) = state?;
         let (event, state) = match timeout_at(end, watch.next()).await.ok()? {
@@ -61,16 +62,16 @@ pub async fn open(api: &Api, target: Target) -> Answer {
         };
         Some((Ok::<_, Infallible>(format!("{event}\n")), state))
     });
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(lapse)))
+    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(revocation)))
         .into_response())
 }
 
 struct Watch {
-    feed: Arc<Feed>,
+    watch_cache: Arc<WatchCache>,
     filter: Filter,
-    /// The objects that were there at its start, until they have been sent.
+    /// The objects that existed when the watch started, until they have all been sent.
     existing: Option<Unsent>,
-    /// Of the last change that was read.
+    /// The resource version of the last change that was read.
     version: u64,
 }
 
@@ -82,7 +83,8 @@ impl Watch {
         self.existing = None;
         loop {
             let interest = |kind, namespace: &str| self.filter.covers(kind, namespace);
-            let Change { version, old, new } = self.feed.next(&mut self.version, interest).await?;
+            let Change { version, old, new } =
+                self.watch_cache.next(&mut self.version, interest).await?;
             // An object that starts or stops matching is, to this watcher, added or deleted.
             match [old, new].map(|side| side.filter(|object| self.filter.matches(object))) {
                 [None, Some(new)] => return Ok(("ADDED", new)),
