@@ -1,5 +1,5 @@
 # Programs that are not Debian packages are installed here.
-export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/node/bin:$(CURDIR)/target/traefik/bin:$(CURDIR)/target/deny/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/target/tools/bin:$(CURDIR)/target/node/bin:$(CURDIR)/target/traefik/bin:$(CURDIR)/target/deny/bin:$(CURDIR)/target/nextest-program/bin:$(PATH):/usr/sbin:/sbin
 
 ARM64 := aarch64-unknown-linux-musl
 ARMV7 := armv7-unknown-linux-musleabihf
@@ -18,13 +18,19 @@ LAST_RELEASE := a1c571a
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Most tests wait for a runtime more than they compute.
-export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+export NEXTEST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+
+# Every run builds the whole workspace's features, so that no library is compiled twice.
+NEXTEST := cargo nextest run --locked --workspace
+NEXTEST_AS_ROOT := scripts/with-sudo.sh $(NEXTEST)
+# Nextest does not run the examples in doc comments.
+DOC_TESTS := cargo test --locked --workspace --doc --quiet
 
 # These are about the hub or its port, start masters of their own, or hold a certificate that only the hub takes.
 # `broker::` has their counterparts for Mosquitto, and runs in `make test`.
 OF_THE_HUB := hub:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
-.PHONY: demo test test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
+.PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
 .PHONY: dist test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
@@ -36,8 +42,15 @@ demo:
 ## test: the linters, and every test that is quick enough for each commit.
 test: lint
 	images/dist.sh drupelet $(ARMV6)
-	cargo test --locked --workspace --no-fail-fast -- $$(command -v traefik >/dev/null || echo --skip traefik)
+	$(NEXTEST_AS_ROOT) -- $$(command -v traefik >/dev/null || echo --skip traefik)
+	$(DOC_TESTS)
 	@command -v traefik >/dev/null || echo 'warning: the test with Traefik was left out; install traefik or micromamba' >&2
+
+## test-quick: every test that needs no root, and no tool but cargo-nextest.
+test-quick:
+	@scripts/install.sh test-quick
+	$(NEXTEST) --profile quick
+	$(DOC_TESTS)
 
 ## test-full: also the slow checks.
 test-full: test test-upgrade test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan
@@ -48,14 +61,14 @@ test-upgrade:
 	rm -rf target/last-release/source && mkdir -p target/last-release/source
 	git archive $(LAST_RELEASE) | tar --extract --touch --directory target/last-release/source
 	cargo build --locked --manifest-path target/last-release/source/Cargo.toml --target-dir target/last-release
-	cargo test --locked --workspace --test last_release -- --nocapture
+	$(NEXTEST_AS_ROOT) --profile slow --test last_release
 
 ## test-soak: the simulation and the fuzzing at length, and long runs of real faults.
 test-soak:
 	@scripts/install.sh test
-	SEEDS=0..10000 FUZZ_SECONDS=180 cargo test --locked --profile measure --workspace --test simulation --test fuzz
-	cargo test --locked --workspace --test soak -- --nocapture
-	SESSIONS=5000 cargo test --locked --workspace --test system damaged_sessions
+	SEEDS=0..10000 FUZZ_SECONDS=180 $(NEXTEST) --profile slow --cargo-profile measure --test simulation --test fuzz
+	$(NEXTEST_AS_ROOT) --profile slow --test soak
+	SESSIONS=5000 $(NEXTEST_AS_ROOT) --profile slow --test system damaged_sessions
 
 lint:
 	@scripts/install.sh test
@@ -94,7 +107,7 @@ bench-plan: release
 test-mosquitto:
 	@scripts/install.sh test
 	images/dist.sh drupelet $(ARMV6)
-	BROKER=mosquitto cargo test --locked --workspace --test system -- $(addprefix --skip ,$(OF_THE_HUB))
+	BROKER=mosquitto $(NEXTEST_AS_ROOT) --test system -- $(addprefix --skip ,$(OF_THE_HUB))
 
 ## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
 scale: measuring-tools
@@ -124,7 +137,7 @@ dist:
 test-install:
 	@scripts/install.sh test
 	cargo install --locked --force --git file://$(CURDIR) --root target/install --target-dir target/install/build drupe drupelet
-	cargo test --locked --workspace --test install
+	$(NEXTEST_AS_ROOT) --profile slow --test install
 
 ## test-cross: the unit tests on each target, with cross and a container runtime that can pull its images.
 test-cross:
@@ -157,13 +170,13 @@ target/busybox-%/usr/bin/busybox:
 test-image: dist/drupe-$(ARCH).img.xz
 	@scripts/install.sh test image
 	@$(MAKE) --no-print-directory target/drupe-$(ARCH).img target/busybox-$(ARCH)/usr/bin/busybox
-	cargo test --locked --workspace --test image -- --test-threads 1 --nocapture $(ARCH)::$(ONLY)
+	$(NEXTEST_AS_ROOT) --profile slow --test image --test-threads 1 $(ARCH)::$(ONLY)
 
 ## test-update: good and bad upgrades of the agent and the system, with power cuts, in QEMU.
 test-update: dist/drupe-arm64.img.xz
 	@scripts/install.sh test image
 	@$(MAKE) --no-print-directory target/drupe-arm64.img target/busybox-arm64/usr/bin/busybox
-	cargo test --locked --workspace --test image -- --test-threads 1 --nocapture update::$(ONLY)
+	$(NEXTEST_AS_ROOT) --profile slow --test image --test-threads 1 update::$(ONLY)
 
 ## boards: N boards in QEMU, joined to a master of their own. Takes MACHINE=raspi3b and CONSOLE=1.
 boards: dist/drupe-$(ARCH).img.xz

@@ -58,6 +58,16 @@ need_cargo_deny() {
     fi
 }
 
+need_nextest() {
+    if have cargo-nextest; then return; fi
+    say "Installing cargo-nextest into target/nextest-program."
+    if have micromamba; then
+        micromamba create --yes --quiet --prefix "$PWD/target/nextest-program" --channel conda-forge cargo-nextest
+    else
+        cargo install --locked --root target/nextest-program cargo-nextest
+    fi
+}
+
 # For the web page's linter, type checker and tests.
 need_node() {
     if ! have npm || [ "$(node --print 'parseInt(process.versions.node)')" -lt 20 ]; then
@@ -146,15 +156,16 @@ need_for_tests() {
 have cargo || die "Rust is missing; install it from https://rustup.rs"
 need gcc cc
 need libc6-dev /usr/include/stdio.h
-need curl curl
+[ "$*" = test-quick ] || need curl curl
 for job in "$@"; do
     case $job in
     demo) needs=(static_busybox runtime) ;;
-    test) needs=(static_busybox podman kubectl traefik cargo_deny node for_dist for_cards for_tests) ;;
+    test) needs=(static_busybox podman kubectl traefik cargo_deny nextest node for_dist for_cards for_tests) ;;
+    test-quick) needs=(nextest) ;;
     bench) needs=(peers) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
-    *) die "usage: install.sh demo|test|bench|dist|image..." ;;
+    *) die "usage: install.sh demo|test|test-quick|bench|dist|image..." ;;
     esac
     for what in "${needs[@]}"; do "need_$what"; done
 done
