@@ -17,8 +17,9 @@ RELEASE_KEY := release.key
 LAST_RELEASE := a1c571a
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-# Most tests wait for a runtime more than they compute.
-export NEXTEST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+# A system test waits for about four fifths of its time, so four of them share each core. Each has
+# a container runtime of its own, so the limit of 32 keeps a large machine within its memory.
+export NEXTEST_TEST_THREADS ?= $(shell n=$$((4 * $$(nproc))); echo $$((n < 32 ? n : 32)))
 
 # Every run builds the whole workspace's features, so that no library is compiled twice.
 NEXTEST := cargo nextest run --locked --workspace

@@ -7,8 +7,7 @@ root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 mkdir "$root"/{bin,etc,tmp}
 cp "${1:-$(command -v busybox)}" "$root/bin/busybox"
-for applet in $(busybox --list); do
-    [ "$applet" = busybox ] || ln -s busybox "$root/bin/$applet"
-done
+# One call makes the hundreds of links. They point at this machine's busybox, so tar rewrites their targets.
+busybox --install -s "$root/bin"
 chmod 755 "$root"
-tar --create --owner 0 --group 0 --directory "$root" .
+tar --create --owner 0 --group 0 --transform 's|.*|busybox|RH' --directory "$root" .

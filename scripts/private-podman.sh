@@ -24,4 +24,7 @@ END
     printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >"$dir/registries.conf"
 fi
 export CONTAINERS_CONF=$dir/containers.conf CONTAINERS_REGISTRIES_CONF=$dir/registries.conf
+# For each request for its version, Podman asks dpkg which packages own its helper programs. That
+# search is slow and nothing here needs the answer, so dpkg gets an empty database.
+export DPKG_ADMINDIR=$dir/no-packages
 exec podman --root "$dir/root" --runroot "$dir/run" --tmpdir "$dir/tmp" --network-config-dir "$dir/net" "$@"

@@ -205,6 +205,8 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         let ids = self.flavour.cli("ps --all --quiet").outcome().1;
         let force = if self.flavour == Flavour::Podman { "--force --time 0" } else { "--force" };
-        self.flavour.cli(&format!("rm {force} {ids}")).outcome();
+        if !ids.is_empty() {
+            self.flavour.cli(&format!("rm {force} {ids}")).outcome();
+        }
     }
 }

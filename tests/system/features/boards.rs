@@ -215,6 +215,8 @@ fn the_packages_install_with_sound_units_and_purge_cleanly() {
         Command::new(sandbox::project("images/deb.sh"))
             .args([name, arch.trim().as_ref(), built.get_program()])
             .arg(sandbox::path(""))
+            // At xz's default level, the debug builds take a minute to compress.
+            .env("DPKG_DEB_COMPRESSOR_LEVEL", "0")
             .succeeds();
     }
     sandbox::shell("dpkg --install *.deb");

@@ -244,7 +244,13 @@ fn unfinished_handshakes_give_way_to_a_real_board() {
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let mut silent: Vec<_> = [8883, 6443]
         .map(|port| {
-            (0..300).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()).collect::<Vec<_>>()
+            let connect = || TcpStream::connect(("127.0.0.1", port)).unwrap();
+            // A busy master accepts many connections in one instant, and none of those is the oldest.
+            let oldest = connect();
+            let own_port = oldest.local_addr().unwrap().port();
+            let socket = || sh(&format!("ss -Htnp sport = :{port} dport = :{own_port}"));
+            eventually(socket, |socket| socket.contains("drupe"));
+            Vec::from_iter(std::iter::once(oldest).chain((1..300).map(|_| connect())))
         })
         .into();
     let _board = board("pi", "");
