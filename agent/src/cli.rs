@@ -9,7 +9,7 @@ use drupe_wire::assignment::LogLevel;
 
 use crate::config::{Config, Flags};
 use crate::facts::custom::Custom;
-use crate::root::Root;
+use crate::host::root::Root;
 use crate::{agent, card, check, facts, log};
 
 /// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.

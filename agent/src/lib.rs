@@ -1,41 +1,41 @@
-//! The agent. Assignments flow one way, and what becomes of them flows back:
+//! `drupelet`, the agent that runs on each board.
+//!
+//! An assignment flows from the master to the container runtime, and status flows back:
 //!
 //! ```text
-//! link -> state -> desired -> reconcile -> runtime
-//!                          -> upgrade
-//! link <- outbox <- reconcile, facts, upgrade
+//! link -> state (on disk, then as `Desired`) -> reconcile -> runtime
+//!                                            -> upgrade
+//! link <- state (`Outbox`) <- reconcile, facts, upgrade
 //! ```
+//!
+//! Each module uses only modules in the rows below its own:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `cli` | Parses the command line |
+//! | `agent`, `check` | Run the agent; test whether a board is fit to join |
+//! | `link`, `reconcile`, `upgrade`, `card` | Talk to the master; run pods; upgrade the board; apply `drupe.toml` |
+//! | `facts`, `services` | Detect the hardware; proxy Services |
+//! | `runtime` | Drives Podman or Docker |
+//! | `host`, `net` | Use the operating system; make TLS and HTTP connections |
+//! | `state`, `config`, `log`, `backoff`, `version` | Hold what the modules above share |
 
 pub mod agent;
 mod backoff;
 pub mod card;
 pub mod check;
 pub mod cli;
-mod clock;
 pub mod config;
-mod desired;
-mod diagnosis;
 pub mod facts;
-mod http;
+pub mod host;
 pub mod link;
 mod log;
-mod meter;
-mod outbox;
-mod program;
+mod net;
 pub mod reconcile;
-pub mod root;
 pub mod runtime;
 mod services;
 pub mod state;
-mod tls;
 mod upgrade;
-mod watchdog;
+mod version;
 
-/// `drupe release sign` finds this in the program's file, which it may be unable to run.
-static STAMP: &str =
-    concat!("\0drupelet-build ", env!("DRUPELET_ARCH"), " ", env!("CARGO_PKG_VERSION"), "\0");
-
-/// It is read from the stamp at run time, so the two cannot differ and the linker keeps that.
-pub fn version() -> &'static str {
-    std::hint::black_box(STAMP).split([' ', '\0']).nth(3).unwrap_or_default()
-}
+pub use self::version::version;

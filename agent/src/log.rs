@@ -4,7 +4,8 @@
 //! message, a pod or a request whole: name the fields that are safe.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use drupe_wire::assignment::LogLevel;
@@ -17,6 +18,7 @@ use tracing_subscriber::{Layer, Registry, fmt, reload};
 const RECENT_BYTES: usize = 16 * 1024;
 
 static RECENT: Mutex<VecDeque<u8>> = Mutex::new(VecDeque::new());
+
 /// The level that the agent started with, and the handle that changes the current level.
 static LEVEL: OnceLock<(LogLevel, LevelHandle)> = OnceLock::new();
 

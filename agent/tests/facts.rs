@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use drupelet::config::{Config, Flags};
 use drupelet::facts::custom::Custom;
 use drupelet::facts::{self, Survey};
-use drupelet::root::Root;
+use drupelet::host::root::Root;
 use serde_json::{Value, json};
 
 const ARM: u8 = 40;

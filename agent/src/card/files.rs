@@ -5,7 +5,7 @@ use std::path::Path;
 
 use drupe_config::card::{Card, Interfaces, Network, Registry, Wifi};
 
-pub const DATA_MOUNT: &str = "/var/data";
+use crate::host::image::DATA_MOUNT;
 
 pub struct File {
     pub path: &'static str,

@@ -4,10 +4,10 @@
 //! Only the secret's digits change, and they are written over the old ones. A power cut can then
 //! lose no file, and no free block keeps the old secret. Each start finishes what is left.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::Context;
 use drupe_config::settings::MAX_BYTES;
@@ -19,12 +19,11 @@ use hex::FromHex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tracing::info;
 
-use super::{LAST_GOOD, MEMORY};
+use super::apply::{LAST_GOOD, MEMORY};
 use crate::backoff::Backoff;
 use crate::config::Config;
-use crate::outbox::Outbox;
-use crate::program;
-use crate::state::{State, write_in_place};
+use crate::host::program;
+use crate::state::{Outbox, State, write_in_place};
 
 /// Where `drupelet card` writes the agent's settings.
 const SETTINGS_FROM_CARD: &str = "run/drupe/drupelet.toml";
@@ -95,7 +94,7 @@ impl Places {
                 let (agent, settings) = (std::env::current_exe()?, self.settings.to_string_lossy());
                 let command =
                     [&agent.to_string_lossy(), "replace-token", node, "--config", &settings];
-                super::run_as_unit(&command, COMMAND_TIME).await
+                program::run_as_unit(&command, COMMAND_TIME).await
             }
             result => result,
         }

@@ -6,12 +6,13 @@ use anyhow::{anyhow, ensure};
 use drupe_wire::address::Endpoint;
 use tokio::net::TcpStream;
 
-use super::{Outcome, Report};
-use crate::clock::{self, EARLIEST};
+use super::report::{Outcome, Report};
 use crate::config::Config;
+use crate::host::clock;
+use crate::host::clock::EARLIEST;
 use crate::link::enrol;
+use crate::net::tls::Trust;
 use crate::state::{Membership, State};
-use crate::tls::Trust;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const TOLERANCE_SECONDS: u64 = 300;

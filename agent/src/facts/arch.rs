@@ -1,6 +1,6 @@
 //! Which containers the board can run. That follows the userland, and not the kernel.
 
-use crate::root::{Root, field};
+use crate::host::root::{Root, field};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Arch {
@@ -16,7 +16,6 @@ const AMD64: Arch = Arch { name: "amd64", kubernetes: "amd64", platform: "linux/
 const ARM64: Arch = Arch { name: "arm64", kubernetes: "arm64", platform: "linux/arm64" };
 const ARMV7: Arch = Arch { name: "armv7", kubernetes: "arm", platform: "linux/arm/v7" };
 const ARMV6: Arch = Arch { name: "armv6", kubernetes: "arm", platform: "linux/arm/v6" };
-
 /// The runtime comes first, because it is what starts the containers.
 const PROGRAMS: [&str; 7] = [
     "/usr/bin/podman",

@@ -2,7 +2,7 @@
 
 use drupe_wire::names;
 
-use crate::root::{Root, field};
+use crate::host::root::{Root, field};
 
 /// Host names that every card of one image has.
 const STOCK_NAMES: [&str; 6] = ["drupe", "raspberrypi", "debian", "ubuntu", "localhost", "linux"];

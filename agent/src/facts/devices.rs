@@ -2,7 +2,7 @@
 
 use drupe_wire::{devices, limits};
 
-use crate::root::Root;
+use crate::host::root::Root;
 
 /// A label, and how the names of its devices start.
 const BUSES: [(&str, &[&str]); 4] = [
@@ -15,7 +15,6 @@ const BUSES: [(&str, &[&str]); 4] = [
 
 /// The I2C buses of HDMI sockets on a Pi 3, 4 and 5, by the addresses in their names.
 const HDMI_BUSES: [&str; 5] = ["7e805000", "fef04500", "fef09500", "107d508200", "107d508280"];
-
 /// A Pi has a dozen video devices with no camera at all. These words mark those, and their kin.
 const NOT_CAMERAS: [&str; 11] =
     ["codec", "isp", "pispbe", "rpivid", "hevc", "rkvdec", "vdec", "venc", "vpu", "rga", "cedrus"];

@@ -5,9 +5,10 @@
 
 use drupe_wire::report::Condition;
 
-use super::resources::{self, MIB};
+use super::resources;
+use super::resources::MIB;
 use crate::config::Config;
-use crate::root::Root;
+use crate::host::root::Root;
 
 /// A Pi slows itself down from 80 °C.
 const HOT_CELSIUS: f64 = 80.0;

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use drupe_wire::report::{History, Series};
 
-use super::Survey;
-use super::resources::{self, MIB};
-use crate::meter::Reading;
-use crate::root::Root;
+use super::resources;
+use super::resources::MIB;
+use super::survey::Survey;
+use crate::host::meter::Reading;
+use crate::host::root::Root;
 
 const READINGS: usize = 180;
 

@@ -6,7 +6,7 @@ use drupe_wire::limits;
 use drupe_wire::report::Resources;
 
 use crate::config::Config;
-use crate::root::Root;
+use crate::host::root::Root;
 
 pub const MIB: u64 = 1024 * 1024;
 

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use crate::root::Root;
+use crate::host::root::Root;
 
 const OVERRULE: &str = "if it is an SSD, pass --label ssd=true";
 

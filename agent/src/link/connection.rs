@@ -8,18 +8,21 @@ use drupe_wire::message::{Down, Up};
 use drupe_wire::{limits, topic};
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
-    ConnectReturnCode, DisconnectReasonCode, Filter, LastWill, Packet, Publish, Subscribe,
+    ConnectReturnCode, DisconnectReasonCode, Filter, LastWill, Packet, Subscribe,
 };
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tracing::{debug, info, trace, warn};
+use tracing::{debug, info, warn};
 
-use super::mqtt::{self, Error};
+use super::context::Link;
+use super::mqtt;
+use super::mqtt::Error;
+use super::publisher::{Publisher, log_message};
 use super::streams::Streams;
-use super::{CONNECT_TIMEOUT, Link};
 use crate::backoff::until;
-use crate::clock;
-use crate::tls;
+use crate::host::clock;
+use crate::net::tls;
+use crate::net::tls::CONNECT_TIMEOUT;
 
 /// Packets waiting to be written. A sender waits while it is full.
 const OUTGOING: usize = 8;
@@ -42,23 +45,6 @@ pub enum Ended {
         /// The other end closed the connection, and gave no reason.
         was_closed: bool,
     },
-}
-
-/// Publishes on the board's topic.
-#[derive(Clone)]
-pub struct Publisher {
-    outgoing: mpsc::Sender<Packet>,
-    topic: String,
-}
-
-impl Publisher {
-    /// A failure means that the connection has ended, which its own task reports.
-    pub async fn send(&self, message: &Up) {
-        let payload = drupe_wire::encode(message);
-        log_message("sending", message.name(), payload.len());
-        let publish = Publish::new(&self.topic, QoS::AtMostOnce, payload, None);
-        _ = self.outgoing.send(Packet::Publish(publish)).await;
-    }
 }
 
 pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConfig>) -> Ended {
@@ -92,16 +78,6 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
         link.receive(message);
     }
     ended
-}
-
-/// Logs a message by its name alone, because its contents may be secret.
-fn log_message(direction: &str, name: &str, bytes: usize) {
-    // A stream makes dozens of these each second.
-    if ["chunk", "credit", "input", "taken"].contains(&name) {
-        trace!(name, bytes, "{direction} a message");
-    } else {
-        debug!(name, bytes, "{direction} a message");
-    }
 }
 
 /// Of a connection that never began.

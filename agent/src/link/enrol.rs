@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use drupe_wire::address::Endpoint;
@@ -19,11 +20,13 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::time::timeout;
 use tracing::{debug, info};
 
-use super::{CONNECT_TIMEOUT, LONGEST_WAIT, unreachable};
 use crate::backoff::Backoff;
-use crate::http;
-use crate::state::{self, Membership, State};
-use crate::tls::{Trust, connect, is_stranger};
+use crate::net::http;
+use crate::net::tls::{CONNECT_TIMEOUT, Trust, connect, is_stranger};
+use crate::state;
+use crate::state::{Membership, State};
+
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -219,4 +222,12 @@ async fn ask(
         WAIT => Error::Wait(message),
         _ => Error::Refused(format!("the master refused this board: {message}")),
     }))
+}
+
+pub(super) fn unreachable(causes: &[String]) -> String {
+    format!(
+        "cannot reach the master ({}). Check that `drupe serve` runs, that no \
+         firewall blocks the port, and that its --advertise is an address that this board can reach",
+        causes.join("; ")
+    )
 }

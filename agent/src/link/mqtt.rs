@@ -22,7 +22,8 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::tls;
+use crate::net::tls;
+use crate::net::tls::CONNECT_TIMEOUT;
 
 /// An idle connection keeps no larger buffer than this.
 const READ_BYTES: usize = 1024;
@@ -69,8 +70,7 @@ pub async fn connect(
     let name = ServerName::try_from(broker.host.clone()).map_err(io::Error::other)?;
     let stream = TlsConnector::from(tls).connect(name, tls::dial(broker).await?).await?;
     let (input, output) = tokio::io::split(stream);
-    let mut reader =
-        Reader { stream: input, unread: BytesMut::new(), patience: super::CONNECT_TIMEOUT };
+    let mut reader = Reader { stream: input, unread: BytesMut::new(), patience: CONNECT_TIMEOUT };
     let mut writer = Writer { stream: output, keep_alive: Duration::from_secs(keep_alive.into()) };
 
     let properties =

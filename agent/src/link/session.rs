@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::state::Held;
 use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set, Stamp};
 use drupe_wire::{LEVEL, limits};
+
+use crate::state::Held;
 
 const HELLO_EVERY: Duration = Duration::from_secs(15);
 

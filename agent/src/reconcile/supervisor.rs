@@ -12,16 +12,16 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info_span, trace};
 
+use super::cleanup::{erase_volumes, sweep_images};
 use super::worker::{Goal, Worker};
 use crate::backoff::Backoff;
-use crate::desired::Desired;
-use crate::outbox::Outbox;
-use crate::runtime::{self, Changes, Engine};
-use crate::services::{self, Directory};
+use crate::runtime::{Changes, Engine, Error, MEND};
+use crate::services;
+use crate::services::Directory;
+use crate::state::{Desired, Outbox};
 
 /// Makes up for an event that the runtime never sent.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
-
 /// For the simplest request there is.
 const PING: Duration = Duration::from_secs(20);
 const HUNG_UP: &str = "the container runtime hung up";
@@ -64,8 +64,7 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
                 complaint
             }
             Err(error) => {
-                let complaint =
-                    format!("{error}; start the container runtime, or {}", runtime::MEND);
+                let complaint = format!("{error}; start the container runtime, or {}", MEND);
                 supervisor.set_fault(Some(&complaint));
                 complaint
             }
@@ -74,47 +73,8 @@ pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox:
     }
 }
 
-/// Looks for old images whenever one may have become unneeded.
-async fn sweep_images(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>) {
-    loop {
-        tokio::select! {
-            Ok(()) = desired.changed() => {}
-            () = engine.sweep_is_due.notified() => {}
-        }
-        let wanted = desired.borrow().images();
-        if let Some(wanted) = wanted {
-            engine.sweep_images(&wanted).await;
-        }
-    }
-}
-
-/// Carries out the orders to erase. One that fails, as while a container still has the volume, is tried again.
-async fn erase_volumes(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>, outbox: Outbox) {
-    let mut backoff = Backoff::up_to(Duration::from_secs(300));
-    loop {
-        let (orders, mut erased, mut fault) =
-            (desired.borrow_and_update().erasures.clone(), Vec::new(), None);
-        for order in orders {
-            match engine.erase(&order).await {
-                Ok(()) => {
-                    debug!(claim = order.claim, "the volume is erased");
-                    erased.push(order.id);
-                }
-                Err(error) => {
-                    fault = Some(format!("cannot erase the volume {}: {error}", order.claim))
-                }
-            }
-        }
-        outbox.set_erased(&erased);
-        tokio::select! {
-            changed = desired.changed() => if changed.is_err() { return },
-            () = backoff.wait(fault.clone().unwrap_or_default()), if fault.is_some() => {}
-        }
-    }
-}
-
 impl Supervisor {
-    async fn attach(&mut self) -> Result<Option<Changes>, runtime::Error> {
+    async fn attach(&mut self) -> Result<Option<Changes>, Error> {
         let version = self.engine.version().await?;
         let is_on_demand = self.engine.starts_on_demand(&version).await;
         self.watches_exits.store(is_on_demand, Ordering::Relaxed);

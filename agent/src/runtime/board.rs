@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Mount, Pod, Volume};
 
-use super::responses::Image;
-use crate::root::Root;
+use super::api::Image;
+use crate::host::root::Root;
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {

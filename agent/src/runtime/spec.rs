@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use drupe_wire::Labels;
 use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
 
-use super::requests::{
-    CreateContainer, Device, Empty, HostConfig, LogConfig, LogRotation, PortBinding,
-};
-use super::{Engine, Instance};
+use super::api::{CreateContainer, Device, Empty, HostConfig, LogConfig, LogRotation, PortBinding};
+use super::handle::Engine;
+use super::instance::Instance;
+use super::names::label;
 
 /// What tells one run of a container from the next.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,26 +23,6 @@ pub struct Run<'a> {
     pub is_fallback: bool,
 }
 
-/// The labels are how an agent adopts containers, so every later agent must read them.
-pub mod label {
-    pub const FORMAT: &str = "io.drupe.format";
-    pub const CLUSTER: &str = "io.drupe.cluster";
-    pub const NODE: &str = "io.drupe.node";
-    pub const POD: &str = "io.drupe.pod";
-    pub const POD_UID: &str = "io.drupe.pod-uid";
-    pub const CONTAINER: &str = "io.drupe.container";
-    pub const ATTEMPT: &str = "io.drupe.attempt";
-    pub const SPEC_HASH: &str = "io.drupe.spec-hash";
-    /// For stopping a container whose pod is no longer known.
-    pub const GRACE: &str = "io.drupe.grace-seconds";
-    pub const PEER: &str = "io.drupe.peer";
-    pub const FALLEN_FROM: &str = "io.drupe.fallen-from";
-    /// The containers that it depends on, with commas between them.
-    pub const AFTER: &str = "io.drupe.after";
-    /// The revision for which its image was chosen.
-    pub const REVISION: &str = "io.drupe.revision";
-}
-
 /// Podman keeps one log file of this size for each run, and Docker two.
 const LOG_FILE_SIZE: &str = "2m";
 const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -51,15 +31,6 @@ const DOCKER_CAPABILITIES: [&str; 3] = ["NET_RAW", "MKNOD", "AUDIT_WRITE"];
 /// With these, which Docker sets, any user can listen on port 80 and ping.
 const DOCKER_SYSCTLS: [(&str, &str); 2] =
     [("net.ipv4.ip_unprivileged_port_start", "0"), ("net.ipv4.ping_group_range", "0 2147483647")];
-
-/// No part holds a `_`, so the name can be taken apart again.
-pub fn name(pod: &Pod, container: &Container, attempt: u32) -> String {
-    format!("drupe_{}_{}_{}_{attempt}", pod.name, container.name, pod.uid)
-}
-
-pub fn pod_of(name: &str) -> Option<&str> {
-    name.strip_prefix("drupe_")?.split('_').nth(2)
-}
 
 fn names(capabilities: &[String], wanted: &str) -> bool {
     let mut names = capabilities.iter().map(|name| name.to_uppercase());
@@ -244,6 +215,7 @@ fn labels(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> L
 mod tests {
     use drupe_wire::assignment::{Milestone, Workload};
 
+    use super::super::names::{container_name, pod_of};
     use super::*;
 
     /// A change here makes a new agent restart, or lose, the containers of an old one.
@@ -264,7 +236,7 @@ mod tests {
         later.containers[0].after = ["a", "b"].map(|name| (name.into(), Milestone::Ready)).into();
         let marks = &super::body(&engine, &later, &later.containers[0], &run).labels;
         assert_eq!([&marks["io.drupe.revision"], &marks["io.drupe.after"]], ["r1", "a,b"]);
-        assert_eq!(pod_of(&name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
+        assert_eq!(pod_of(&container_name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
     }
 
     /// The sample has a line for each of the pod's containers on Docker, and then on Podman.

@@ -12,10 +12,12 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{Route, inside};
+use super::route::Route;
+use crate::host::netns::inside;
 
 /// Connections and UDP clients, of all Services together. Each takes two files and 16 KiB.
 static FLOWS: Semaphore = Semaphore::const_new(464);
+
 /// It is less, so that one namespace cannot shut the others' Services.
 pub const FLOWS_OF_A_NAMESPACE: usize = 400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! The agents that have been fetched, and the record by which the launcher chooses among them.
+//! Verifies and installs a new agent, and reports the result of its trial.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,48 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use drupe_config::settings::Source;
-use drupe_wire::records;
 use drupe_wire::upgrade::{Order, Part, Phase, statement};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tracing::{info, warn};
 
-use super::{Upgrader, fetch, launcher};
-use crate::state::{AGENTS, State};
-
-records! {
-    /// The oldest launcher in the field rewrites this, and drops any field that it does not know.
-    pub struct Agents {
-        /// The one to go back to, if that is not the packaged one; and the latest.
-        pub installed: Vec<Installed>,
-        /// Of the latest order: its id, and why it was given up.
-        pub failure: Option<(String, String)>,
-    }
-
-    pub struct Installed {
-        pub sha256: String,
-        pub version: String,
-        /// The version that was packaged at the time.
-        pub base: String,
-        pub order: String,
-        /// Zero once it has passed.
-        pub trial_seconds: u32,
-        /// What has ended its launcher too: on trial any start, and later the watchdog.
-        pub strikes: u32,
-    }
-}
-
-impl Agents {
-    /// Damage leaves the packaged agent.
-    pub fn read(state: &State) -> Self {
-        let json = state.read(AGENTS).ok().flatten();
-        json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
-    }
-
-    pub fn write(&self, state: &State) -> anyhow::Result<()> {
-        state.write(AGENTS, &serde_json::to_vec(self)?)
-    }
-}
+use super::context::Upgrader;
+use super::files::release_path;
+use super::launcher;
+use super::record::{Agents, Installed};
 
 /// The file has one certificate, or several while the key is being replaced.
 pub fn verify(certificates: &Path, order: &Order) -> anyhow::Result<()> {
@@ -72,7 +39,7 @@ pub fn verify(certificates: &Path, order: &Order) -> anyhow::Result<()> {
 }
 
 pub fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
-    let path = fetch::path(&upgrader.state, &order.sha256);
+    let path = release_path(&upgrader.state, &order.sha256);
     let file = fs::File::open(&path)?;
     (file.set_permissions(PermissionsExt::from_mode(0o700)).and_then(|()| file.sync_all()))
         .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))?;
@@ -114,16 +81,4 @@ pub async fn conclude(upgrader: &Upgrader) {
         info!(version = crate::version(), "the new agent has passed its trial");
     }
     upgrader.tell(Part::Agent, &order, Phase::Done, "");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_record_of_format_1_is_read_whole() {
-        let sample = include_str!("../../tests/golden/agents-1.json").trim_end();
-        let agents: Agents = serde_json::from_str(sample).unwrap();
-        assert_eq!(serde_json::to_string(&agents).unwrap(), sample);
-    }
 }

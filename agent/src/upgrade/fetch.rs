@@ -1,16 +1,14 @@
 //! Fetches a release's file from the master, going on from where the last try ended.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs;
+use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use drupe_wire::address::Endpoint;
 use drupe_wire::limits::TEXT_BYTES;
-use drupe_wire::upgrade::{
-    MAX_FILE_BYTES, Order, Part, Phase, UpgradeStatus, is_sha256, sha256_of,
-};
+use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Part, Phase, UpgradeStatus, is_sha256};
 use http_body_util::{BodyExt, Limited};
 use hyper::StatusCode;
 use hyper::body::Incoming;
@@ -18,12 +16,13 @@ use hyper::header::{HOST, RANGE};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::Upgrader;
-use super::agents::Agents;
+use super::context::Upgrader;
+use super::files::{is_intact, release_path};
+use super::record::Agents;
 use crate::backoff::Backoff;
-use crate::http;
+use crate::net::tls::Trust;
+use crate::net::{http, tls};
 use crate::state::{RELEASES, State};
-use crate::tls::{self, Trust};
 
 /// For an answer, and for each piece of it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,14 +30,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const SYNC_BYTES: u64 = 4 << 20;
 /// Left free for the pods and the agent's state.
 const SPARE_BYTES: u64 = 32 << 20;
-
-pub fn path(state: &State, sha256: &str) -> PathBuf {
-    state.dir().join(RELEASES).join(sha256)
-}
-
-pub fn is_intact(path: &Path, sha256: &str) -> bool {
-    File::open(path).and_then(sha256_of).is_ok_and(|found| found == sha256)
-}
 
 /// Removes the files that no order or installed agent needs.
 pub fn sweep(upgrader: &Upgrader) {
@@ -51,7 +42,7 @@ pub fn sweep(upgrader: &Upgrader) {
     }
     let installed = agents.installed.iter().map(|agent| &agent.sha256);
     let kept = Vec::from_iter(installed.chain(desired.orders.upgrades.iter().map(|it| &it.sha256)));
-    for entry in fs::read_dir(path(&upgrader.state, "")).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(release_path(&upgrader.state, "")).into_iter().flatten().flatten() {
         if !kept.iter().any(|sha256| entry.file_name() == ***sha256) {
             _ = fs::remove_file(entry.path());
         }
@@ -61,7 +52,7 @@ pub fn sweep(upgrader: &Upgrader) {
 /// It waits for as long as the master is out of reach.
 pub async fn file(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
     ensure!(is_sha256(&order.sha256) && order.bytes <= MAX_FILE_BYTES, "the order is damaged");
-    let path = path(&upgrader.state, &order.sha256);
+    let path = release_path(&upgrader.state, &order.sha256);
     // A card may have spoilt what an earlier try left, so there is a second from the start.
     for _ in 0..2 {
         fs::create_dir_all(upgrader.state.dir().join(RELEASES))?;

@@ -17,10 +17,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::agents::{Agents, Installed};
-use super::fetch;
+use super::files::{is_intact, release_path};
+use super::record::{Agents, Installed};
+use crate::host::watchdog;
 use crate::state::State;
-use crate::watchdog;
 
 /// A fetched agent's SHA-256, a space, and the packaged version.
 const LAUNCH: &str = "DRUPELET_LAUNCH";
@@ -149,7 +149,7 @@ fn choose(
             let cause = format!("the agent {} {cause}, so the one before is back", failed.version);
             warn!("{cause}");
             // Even if the record cannot be written, it will not run again.
-            _ = std::fs::remove_file(fetch::path(&state, &failed.sha256));
+            _ = std::fs::remove_file(release_path(&state, &failed.sha256));
             agents.installed.retain(|agent| agent.order != failed.order);
             agents.failure.get_or_insert((failed.order, cause));
         }
@@ -157,8 +157,8 @@ fn choose(
         let Some(agent) = installed.rfind(|it| is_in_force(it, crate::version(), is_image)) else {
             break None;
         };
-        let path = fetch::path(&state, &agent.sha256);
-        if !fetch::is_intact(&path, &agent.sha256) {
+        let path = release_path(&state, &agent.sha256);
+        if !is_intact(&path, &agent.sha256) {
             verdict = Some((agent.clone(), "is damaged on the card".into()));
         } else if agent.strikes >= STRIKES {
             verdict =

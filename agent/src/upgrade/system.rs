@@ -8,8 +8,9 @@ use drupe_wire::upgrade::{Order, Part, Phase};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{Upgrader, fetch};
-use crate::program;
+use super::context::Upgrader;
+use super::files::release_path;
+use crate::host::program;
 use crate::state::SYSTEM_TRIAL;
 
 /// RAUC may have to write a whole slot to a slow card.
@@ -60,7 +61,7 @@ pub async fn reboot() -> anyhow::Error {
 
 /// RAUC checks the signature. The version is compared, since the order's own is not signed.
 pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
-    let path = fetch::path(&upgrader.state, &order.sha256);
+    let path = release_path(&upgrader.state, &order.sha256);
     let json = rauc(&["info", "--output-format=json", &path.to_string_lossy()]).await?;
     let bundle: serde_json::Value = serde_json::from_str(&json)?;
     ensure!(bundle["version"] == *order.version, "the bundle's version is {}", bundle["version"]);
@@ -69,7 +70,7 @@ pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
 
 /// It returns only an error.
 pub async fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Error {
-    let path = fetch::path(&upgrader.state, &order.sha256);
+    let path = release_path(&upgrader.state, &order.sha256);
     let work = async {
         let mut trial = Trial {
             order: order.id.clone(),

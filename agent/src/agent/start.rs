@@ -1,0 +1,123 @@
+//! Starts the agent's tasks, and connects them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drupe_wire::report::Condition;
+use drupe_wire::text::sanitize;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::{debug, info, warn};
+
+use super::assignment::keep;
+use super::membership::{engine, join, socket};
+use super::monitor::watch_board;
+use crate::card::token;
+use crate::config::Config;
+use crate::facts::custom::Custom;
+use crate::host::image::image;
+use crate::host::paths::HostPaths;
+use crate::host::root::Root;
+use crate::host::{catatonit, watchdog};
+use crate::link::Link;
+use crate::reconcile::supervisor;
+use crate::runtime::Engine;
+use crate::state::{Desired, Held, Outbox, State};
+use crate::upgrade::launcher::Outcome;
+use crate::upgrade::{Upgrader, launcher};
+use crate::{facts, log};
+
+const SURVEY_EVERY: Duration = Duration::from_secs(10);
+
+/// Runs until a signal ends it. The containers keep running.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut stop = std::pin::pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    });
+    let is_image = image(&Root::live()).is_some();
+    if let Outcome::Stopped = launcher::run(&config.state_dir, is_image, &mut stop).await? {
+        return Ok(());
+    }
+    tokio::select! {
+        result = work(config, SURVEY_EVERY) => return result.and_then(|()| Err(launcher::hand_over())),
+        () = stop => {}
+    }
+    info!("stopping; the containers keep running");
+    Ok(())
+}
+
+/// It ends well only when a new agent has been installed.
+///
+/// A simulation of thousands of boards cannot afford that each keeps surveying.
+pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> {
+    let state = Arc::new(State::open(&config.state_dir)?);
+    let root = Root::live();
+    // Joining can take for ever, so systemd is not made to wait for it.
+    _ = sd_notify::notify(&[NotifyState::Ready]);
+    tokio::spawn(watchdog::feed());
+    let (membership, has_just_joined) = match state.membership()? {
+        Some(membership) => (membership, false),
+        None => (join(&config, &state, &root).await?, true),
+    };
+    if let Some(name) = config.name.as_ref().filter(|name| **name != membership.name) {
+        warn!(
+            "this board joined as {}, not {name}; to rename it, run `drupelet leave` and join with a new token",
+            membership.name
+        );
+    }
+
+    let outbox = Outbox::default();
+    let board = facts::survey(&root, &config, &Custom::default(), None).board();
+    let engine = Arc::new(Engine { board, ..engine(&config, &membership) });
+
+    let held = state.assignment().unwrap_or_else(|error| {
+        warn!(error = %format_args!("{error:#}"), "cannot read the saved assignment; every container stays as it is until the master answers");
+        None
+    });
+    if let Some(damage) = state.damage() {
+        let message = sanitize(&format!("{damage}; the card may be failing"));
+        outbox.set_condition(&Condition {
+            kind: "StateDamaged".into(),
+            present: Some(true),
+            message,
+        });
+    }
+    let paths = HostPaths::new(Root::live(), socket(&config, &membership), &config.state_dir)?;
+    let first = paths.adapt(Desired::from(held.as_ref().map(|held| &held.set)));
+    log::set_assigned_level(first.log_level);
+    debug!(
+        version = crate::version(),
+        node = membership.name,
+        pods = first.pods.len(),
+        "starting from the saved state"
+    );
+    let (desire, desired) = watch::channel(first);
+    let (assign, assigned) = watch::channel(Held::default());
+    tokio::spawn(keep(state.clone(), assigned, desire, paths, outbox.clone()));
+    tokio::spawn(catatonit::install_when_needed(desired.clone()));
+    tokio::spawn(supervisor::run(engine.clone(), desired.clone(), outbox.clone()));
+
+    // The workloads do not wait for the user's programs. The first report does, to be whole.
+    let custom = Custom::default().refreshed(&config.facts_dir).await;
+    let survey = facts::survey(&root, &config, &custom, None);
+    survey.publish(&outbox);
+    let upgrader = Upgrader {
+        state: state.clone(),
+        outbox: outbox.clone(),
+        desired,
+        facts: survey.facts().clone(),
+        certificate: config.release_certificate.clone(),
+    };
+    tokio::spawn(token::replace_once_joined(&config, &membership.name, has_just_joined, &outbox));
+    let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
+    tokio::select! {
+        result = link.run() => result,
+        () = upgrader.run() => Ok(()),
+        never = watch_board(&root, &config, custom, survey, survey_every, &outbox) => never,
+    }
+}

@@ -1,0 +1,120 @@
+//! `drupelet card`: at each boot, turns the card's `drupe.toml` into files under `/run`, where
+//! the agent and the system's own services read them. So the root can stay read-only.
+
+use std::fs;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Error, bail};
+use drupe_config::card::{Card, FILE};
+use drupe_config::settings::{Source, check_label_limits};
+use drupe_wire::Labels;
+use drupe_wire::upgrade::Phase;
+
+use super::{cloud_config, files};
+use crate::host::image::ZONES;
+use crate::state::{SYSTEM_TRIAL, State};
+
+pub(super) const MEMORY: &str = "var/lib/drupe-card";
+pub(super) const LAST_GOOD: &str = "last-good";
+/// Notepad adds the second ending, and Windows hides that it did.
+const NAMES: [&str; 2] = [FILE, "drupe.toml.txt"];
+const CLOUD_CONFIGS: [&str; 3] = ["user-data", "cloud-config.yml", "cloud-config.yaml"];
+
+/// After a mistake it returns the error, but still applies the last good file. A typo made on a
+/// visit must not take a board off its Wi-Fi for good.
+pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
+    let memory = State::open(&root.join(MEMORY));
+    match read(boot) {
+        Ok((card, source, tags)) => {
+            let zone = card.time_zone.clone();
+            install(card, tags.clone(), boot, root)?;
+            // A board that is new has no last good file, and a wrong zone need not keep it from joining.
+            if let Some(zone) = zone.filter(|zone| !root.join(ZONES).join(&**zone).is_file()) {
+                bail!(source.error(format!(
+                    "there is no time zone {}; write its name as in Europe/London or America/New_York",
+                    &*zone
+                )));
+            }
+            // If the new system is given up, the old one may be unable to read the card's file.
+            if is_system_on_trial(root) {
+                return Ok(());
+            }
+            memory?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
+        }
+        Err(cause) => {
+            let Some(saved) = memory.and_then(|memory| memory.read(LAST_GOOD)).ok().flatten()
+            else {
+                bail!("{cause}\n  the board is not configured");
+            };
+            let (text, tags): (String, _) = serde_json::from_slice(&saved)?;
+            let card = Source::new(FILE, text.as_bytes()).and_then(|source| Card::parse(&source));
+            install(card.map_err(Error::msg)?, tags, boot, root)?;
+            bail!("{cause}\n  the board uses its last good settings")
+        }
+    }
+}
+
+fn is_system_on_trial(root: &Path) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Trial {
+        phase: Phase,
+    }
+    let state = State::inspect(&root.join("var/lib/drupelet"));
+    let json = state.and_then(|state| state.read(SYSTEM_TRIAL).ok().flatten());
+    json.and_then(|json| serde_json::from_slice::<Trial>(&json).ok())
+        .is_some_and(|trial| trial.phase < Phase::Done)
+}
+
+/// The settings, their file, and the tags from any cloud-config.
+fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
+    let source = NAMES.iter().find_map(|name| Source::read(&boot.join(name)).transpose());
+    let source = source.ok_or(format!(
+        "there is no {FILE} on the card; write one, or use `drupe image configure`"
+    ))??;
+    let card = Card::parse(&source)?;
+    if card.token.is_none() && !card.master {
+        return Err(
+            source.error("it needs a `token` from `drupe token create`, or `master = true`")
+        );
+    }
+    let tags = fleet_metadata(boot)?;
+    check_label_limits(&tags.clone().into_iter().chain(card.labels.clone()).collect())
+        .map_err(|cause| source.error(format!("with the cloud-config's tags, {cause}")))?;
+    Ok((card, source, tags))
+}
+
+fn install(mut card: Card, tags: Labels, boot: &Path, root: &Path) -> anyhow::Result<()> {
+    card.labels = tags.into_iter().chain(card.labels).collect();
+    write(&files::system(&card), root)?;
+    write(&files::drupe(&card, boot), root)
+}
+
+fn fleet_metadata(boot: &Path) -> Result<Labels, String> {
+    let mut labels = Labels::new();
+    for name in CLOUD_CONFIGS {
+        if let Some(source) = Source::read(&boot.join(name))? {
+            labels.extend(cloud_config::labels(&source)?);
+        }
+    }
+    Ok(labels)
+}
+
+fn write(files: &[files::File], root: &Path) -> anyhow::Result<()> {
+    files.iter().try_for_each(|file| {
+        let path = root.join("run").join(file.path);
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
+            let mode = if file.is_secret { 0o600 } else { 0o644 };
+            OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(mode)
+                .open(&path)?
+                .write_all(file.text.as_bytes())
+        });
+        written.with_context(|| format!("cannot write {}", path.display()))
+    })
+}

@@ -1,0 +1,66 @@
+//! Runs every check in turn.
+
+use anyhow::Context;
+
+use super::report::{Outcome, Report};
+use super::system::{cgroups, disk, kernel};
+use super::{container, master};
+use crate::config::Config;
+use crate::facts::custom::Custom;
+use crate::host::root::Root;
+use crate::runtime::Engine;
+use crate::state::State;
+use crate::{facts, runtime};
+
+pub async fn run(config: &Config, image: Option<String>) -> Report {
+    let (root, mut report) = (Root::live(), Report::default());
+    let survey =
+        facts::survey(&root, config, &Custom::default().refreshed(&config.facts_dir).await, None);
+    let state = State::inspect(&config.state_dir);
+    let membership = state.as_ref().and_then(|state| state.membership().ok().flatten());
+
+    report.require("kernel", kernel(&survey, &root));
+    match cgroups(&root) {
+        Ok(found) => report.advise("cgroups", survey.fault("LimitsNotEnforced"), &found),
+        error => report.require("cgroups", error),
+    }
+
+    let socket =
+        config.runtime.clone().or(membership.as_ref().map(|membership| membership.runtime.clone()));
+    match runtime::find(socket).await {
+        Ok(socket) => {
+            let engine =
+                Engine { board: survey.board(), ..Engine::new(socket.clone(), "check", "check") };
+            let version =
+                engine.version().await.map(|version| format!("{version} at {}", socket.display()));
+            report.require("runtime", version.map_err(Into::into));
+            report.require("container", container::start(&engine).await);
+            if let Some(image) = image {
+                let pulled = engine.pull(&image, &[]).await.map(|()| format!("pulled {image}"));
+                report.require(
+                    "registry",
+                    pulled.context("check the image's name, and the board's DNS, proxy and clock"),
+                );
+            }
+        }
+        Err(error) => {
+            report.require("runtime", Err(error));
+            report.add("container", Outcome::Skip, "there is no runtime to start one");
+        }
+    }
+
+    report.require("disk", disk(&survey, &config.state_dir));
+    let time = master::check(config, state.as_ref().zip(membership), &mut report).await;
+    report.require("clock", master::clock(time));
+    for (name, kind) in [
+        ("memory", "MemoryPressure"),
+        ("power", "UnderVoltage"),
+        ("data-mount", "DataDiskMissing"),
+        ("facts-dir", "CustomFactsFailing"),
+    ] {
+        if let Some(fault) = survey.fault(kind) {
+            report.add(name, Outcome::Warn, fault);
+        }
+    }
+    report
+}

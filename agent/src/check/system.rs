@@ -1,0 +1,69 @@
+//! Checks the kernel, the cgroups and the disk.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+
+use crate::facts::Survey;
+use crate::host::root::Root;
+
+/// The oldest that Podman and Docker support on current distributions.
+const OLDEST_KERNEL: [u32; 2] = [4, 19];
+
+pub(super) fn kernel(survey: &Survey, root: &Root) -> anyhow::Result<String> {
+    let release = &survey.facts().kernel;
+    let version: Vec<u32> =
+        release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0)).collect();
+    let [major, minor] = OLDEST_KERNEL;
+    ensure!(
+        version[..] >= OLDEST_KERNEL[..],
+        "Linux {release} is too old; upgrade to {major}.{minor} or later"
+    );
+    for namespace in ["net", "pid", "mnt", "ipc", "uts"] {
+        let is_there = root.list("/proc/self/ns").iter().any(|name| name == namespace);
+        ensure!(
+            is_there,
+            "the kernel has no {namespace} namespaces; use the distribution's own kernel"
+        );
+    }
+    let arch = survey
+        .labels()
+        .remove("arch")
+        .context("the processor is neither ARM nor x86-64; use a board that is")?;
+    Ok(format!("Linux {release}, for {arch} containers"))
+}
+
+pub(super) fn cgroups(root: &Root) -> anyhow::Result<String> {
+    match root.text("/sys/fs/cgroup/cgroup.controllers") {
+        Some(controllers) if controllers.split(' ').any(|name| name == "cpu") => {
+            Ok(format!("version 2, with {controllers}"))
+        }
+        None if root.resolve("/sys/fs/cgroup/cpu").is_dir() => Ok("version 1".into()),
+        _ => bail!(
+            "there is no CPU cgroup; mount cgroup2 on /sys/fs/cgroup, and take any cgroup_disable off the kernel's command line"
+        ),
+    }
+}
+
+pub(super) fn disk(survey: &Survey, state_dir: &Path) -> anyhow::Result<String> {
+    let state_dir = std::path::absolute(state_dir)?;
+    let nearest = state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(&state_dir);
+    let trial = nearest.join(format!(".drupelet-check-{}", std::process::id()));
+    let written =
+        std::fs::write(&trial, "trial").and_then(|()| std::fs::File::open(&trial)?.sync_all());
+    _ = std::fs::remove_file(&trial);
+    if let Err(error) = written {
+        bail!(
+            "cannot write in {}: {error}; run as root, free some space, or choose another --state-dir",
+            nearest.display()
+        );
+    }
+    if let Some(fault) = survey.fault("DiskPressure") {
+        bail!("{fault}");
+    }
+    Ok(format!(
+        "{} can be written, on a disk of {} MiB",
+        nearest.display(),
+        survey.facts().capacity.disk_bytes >> 20
+    ))
+}

@@ -1,0 +1,7 @@
+//! Streams between a client and the board, such as logs, `exec` and port forwarding.
+
+mod flow;
+mod serve;
+mod table;
+
+pub use self::table::Streams;

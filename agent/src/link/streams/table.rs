@@ -1,0 +1,92 @@
+//! Keeps the open streams, and passes each of the master's messages to the stream that it is for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drupe_wire::limits::{STREAMS, WINDOW_BYTES};
+use drupe_wire::message::{Down, Input};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::JoinHandle;
+use tracing::{Instrument, debug, info_span};
+
+use super::flow::{Line, Reader, Writer};
+use super::serve::serve;
+use crate::link::publisher::Publisher;
+use crate::runtime::Engine;
+use crate::state::Outbox;
+
+pub struct Streams {
+    engine: Arc<Engine>,
+    outbox: Outbox,
+    publisher: Publisher,
+    turn: Arc<Mutex<()>>,
+    open: BTreeMap<u64, Stream>,
+}
+
+struct Stream {
+    limit: watch::Sender<u64>,
+    input: mpsc::Sender<Input>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Streams {
+    pub fn new(engine: Arc<Engine>, outbox: Outbox, publisher: Publisher) -> Self {
+        Self { engine, outbox, publisher, turn: Arc::default(), open: BTreeMap::new() }
+    }
+
+    pub async fn receive(&mut self, message: &Down) {
+        self.open.retain(|_, stream| !stream.task.is_finished());
+        match message {
+            Down::Logs(request) => self.start(request.stream, message).await,
+            Down::Open(request) => self.start(request.stream, message).await,
+            Down::Input { stream, input } => {
+                _ = self.open.get(stream).map(|stream| stream.input.try_send(input.clone()))
+            }
+            Down::Credit { stream, limit } => {
+                if let Some(stream) = self.open.get(stream) {
+                    stream.limit.send_modify(|current| *current = (*current).max(*limit));
+                }
+            }
+            Down::Cancel { stream } => _ = self.open.remove(stream),
+            Down::Reset {} => self.open.clear(),
+            Down::Welcome(_)
+            | Down::Assignment(_)
+            | Down::Receipt(_)
+            | Down::Renew {}
+            | Down::Refused {} => {}
+        }
+    }
+
+    async fn start(&mut self, stream: u64, request: &Down) {
+        if self.open.contains_key(&stream) {
+            return;
+        }
+        let ((limit, credit), (input, inputs)) = (watch::channel(WINDOW_BYTES), mpsc::channel(1));
+        let line = Line { publisher: self.publisher.clone(), turn: self.turn.clone(), stream };
+        let (reader, mut writer) = (
+            Reader { line: line.clone(), inputs, owes: false },
+            Writer { line, offset: 0, credit },
+        );
+        if self.open.len() >= STREAMS {
+            return writer
+                .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
+                .await;
+        }
+        let (engine, outbox, request) = (self.engine.clone(), self.outbox.clone(), request.clone());
+        let kind = if let Down::Open(open) = &request { open.kind.name() } else { request.name() };
+        let work = async move {
+            debug!("opened a stream");
+            let result = serve(&engine, &outbox, request, reader, &mut writer).await;
+            debug!(bytes = writer.offset, failed = result.is_err(), "the stream ended");
+            writer.end(result).await;
+        };
+        let task = tokio::spawn(work.instrument(info_span!("stream", id = stream, kind)));
+        self.open.insert(stream, Stream { limit, input, task });
+    }
+}

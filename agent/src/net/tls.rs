@@ -1,0 +1,193 @@
+//! How a board knows its master: by its CA and a fixed name, whatever address it dialled.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use drupe_wire::address::Endpoint;
+use drupe_wire::limits::SEGMENT_BYTES;
+use drupe_wire::tls;
+use drupe_wire::tls::{BROKER_NAME, MASTER_NAME};
+use nix::sys::socket::{setsockopt, sockopt};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{
+    Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
+};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme,
+};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::state;
+use crate::state::State;
+
+/// Generous, for cellular links.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub enum Trust {
+    /// Before enrolment: the CA with this SHA-256, which the master sends with its certificate.
+    Fingerprint([u8; 32]),
+    Authorities(RootCertStore),
+    /// For probes, which test only that a container answers.
+    Anyone,
+}
+
+impl Trust {
+    pub fn saved(state: &State) -> anyhow::Result<Self> {
+        let roots = tls::roots(&required(state, state::AUTHORITIES)?);
+        Ok(Self::Authorities(roots.context("the saved CA is unreadable")?))
+    }
+
+    /// For enrolment, where the board has no certificate to show.
+    pub fn anonymous(self) -> Arc<ClientConfig> {
+        finish(self.builder(MASTER_NAME).with_no_client_auth())
+    }
+
+    fn builder(self, name: &'static str) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+        let algorithms = tls::provider().signature_verification_algorithms;
+        tls::client().dangerous().with_custom_certificate_verifier(Arc::new(Verifier {
+            trust: self,
+            name,
+            algorithms,
+        }))
+    }
+}
+
+/// For MQTT, with the board's own certificate.
+///
+/// The hub and a broker know a board by different names, so neither will do in the other's place.
+pub fn member(state: &State, has_broker: bool) -> anyhow::Result<Arc<ClientConfig>> {
+    let certificate = state.certificate()?.context("the board has no certificate")?;
+    let certificate = CertificateDer::from_pem_slice(&certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(&required(state, state::KEY)?)?;
+    Ok(finish(
+        Trust::saved(state)?
+            .builder(if has_broker { BROKER_NAME } else { MASTER_NAME })
+            .with_client_auth_cert(vec![certificate], key)?,
+    ))
+}
+
+/// To a master's HTTPS port.
+pub async fn connect(
+    master: &Endpoint,
+    tls: Arc<ClientConfig>,
+) -> anyhow::Result<TlsStream<TcpStream>> {
+    Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, dial(master).await?).await?)
+}
+
+/// To a master or a broker, in segments of at most [`SEGMENT_BYTES`] both ways.
+pub async fn dial(server: &Endpoint) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in lookup_host((server.host.as_str(), server.port)).await? {
+        let attempt = async {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_nodelay(true)?;
+            // The other end hears of it only in the first packet.
+            setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
+            socket.connect(address).await
+        };
+        outcome = attempt.await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Whether a handshake failed because the other end is not this fleet's master.
+pub fn is_stranger(error: &io::Error) -> bool {
+    fault(error).is_some()
+}
+
+/// Whether the other end is this fleet's, but a broker in place of the hub or the other way round.
+pub fn is_other_server(error: &io::Error) -> bool {
+    matches!(fault(error), Some(CertificateError::NotValidForName))
+}
+
+fn fault(error: &io::Error) -> Option<&CertificateError> {
+    match error.get_ref()?.downcast_ref()? {
+        Error::InvalidCertificate(fault) => Some(fault),
+        _ => None,
+    }
+}
+
+fn required(state: &State, name: &str) -> anyhow::Result<Vec<u8>> {
+    state.read(name)?.with_context(|| format!("{name} is missing from the state folder"))
+}
+
+fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
+    config.resumption = Resumption::disabled();
+    Arc::new(config)
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trust: Trust,
+    name: &'static str,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _dialled: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let mut pinned = RootCertStore::empty();
+        let roots = match &self.trust {
+            Trust::Anyone => return Ok(ServerCertVerified::assertion()),
+            Trust::Authorities(roots) => roots,
+            Trust::Fingerprint(fingerprint) => {
+                let authority = chain.iter().find(|ca| drupe_wire::sha256(ca) == *fingerprint);
+                pinned.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+                &pinned
+            }
+        };
+        let certificate = certificate.try_into()?;
+        verify_server_cert_signed_by_trust_anchor(
+            &certificate,
+            roots,
+            &[],
+            now,
+            self.algorithms.all,
+        )?;
+        let name = ServerName::try_from(self.name);
+        if !name.is_ok_and(|name| verify_server_name(&certificate, &name).is_ok()) {
+            return Err(CertificateError::NotValidForName.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

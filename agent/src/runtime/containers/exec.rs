@@ -1,0 +1,72 @@
+//! A process in a container, with its input and output.
+
+use tokio::net::UnixStream;
+use tokio::time::{Duration, sleep};
+
+use crate::runtime::api::{
+    CreateExec, CreatedExec, Empty, Error, ExecDetails, LIBPOD, PATIENCE, StartExec, from_json,
+    to_json, within,
+};
+use crate::runtime::handle::Engine;
+use crate::runtime::instance::Instance;
+
+/// The runtime's path for it.
+pub struct Process(String);
+
+impl Engine {
+    /// Without a terminal, the output is in [`drupe_wire::frames`].
+    pub async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        stdin: bool,
+        tty: bool,
+    ) -> Result<(Process, UnixStream), Error> {
+        let body = CreateExec {
+            attach_stderr: true,
+            attach_stdin: stdin,
+            attach_stdout: true,
+            cmd: command,
+            tty,
+        };
+        let exec: CreatedExec =
+            from_json(&self.api.post(&format!("/containers/{id}/exec"), &body).await?)?;
+        let path = format!("/exec/{}", exec.id);
+        let stream =
+            self.api.hijack(&format!("{path}/start"), &to_json(&StartExec { tty })?).await?;
+        Ok((Process(path), stream))
+    }
+
+    pub async fn attach(
+        &self,
+        run: &Instance,
+        stdin: bool,
+    ) -> Result<(Process, UnixStream), Error> {
+        let path = format!("/containers/{}", run.id);
+        let stream = self
+            .api
+            .hijack(&format!("{path}/attach?stream=true&stdin={stdin}&stdout=true&stderr=true"), "")
+            .await?;
+        Ok((Process(path), stream))
+    }
+
+    pub async fn resize(&self, Process(path): &Process, width: u16, height: u16) {
+        _ = self.api.post_empty(&format!("{path}/resize?w={width}&h={height}"), PATIENCE).await;
+    }
+
+    /// Call it once the output has ended. An attached process that runs on counts as 0.
+    pub async fn exit_code(&self, Process(path): &Process) -> Result<i64, Error> {
+        within(PATIENCE, async {
+            loop {
+                let state: ExecDetails = self.api.get(&format!("{path}/json")).await?;
+                if !state.running {
+                    // Podman would keep a record of it for minutes. Docker has no such path.
+                    _ = self.api.post(&format!("{}{path}/remove", LIBPOD), &Empty {}).await;
+                    return Ok(state.exit_code);
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+        })
+        .await
+    }
+}

@@ -1,0 +1,115 @@
+//! Lists this node's containers.
+
+use crate::runtime::api::{
+    ContainerConfig, ContainerDetails, ContainerState, ContainerSummary, Error, LIBPOD,
+    ListFilters, query, to_json,
+};
+use crate::runtime::handle::Engine;
+use crate::runtime::instance::Instance;
+use crate::runtime::names::{label, volume_name};
+
+/// What Podman says of a container when the files of its image never reached the disk.
+const EMPTY_LAYER: &str = "overlay/l: invalid argument";
+
+impl Engine {
+    /// This node's containers, or those of one of its pods.
+    pub async fn instances(&self, pod: Option<&str>) -> Result<Vec<Instance>, Error> {
+        let wanted = [
+            (label::CLUSTER, Some(&*self.cluster)),
+            (label::NODE, Some(&*self.node)),
+            (label::POD_UID, pod),
+        ];
+        let wanted: Vec<_> =
+            wanted.iter().filter_map(|(key, value)| Some(format!("{key}={}", (*value)?))).collect();
+        let filters = to_json(&ListFilters { label: wanted })?;
+        let mut path = query("/containers/json", &[("all", "true"), ("filters", &filters)]);
+        let list: Option<Vec<ContainerSummary>> = loop {
+            match self.api.get(&path).await {
+                // Podman inspects each container for Docker's list, and gives up at one that is damaged.
+                Err(Error::Refused { message, .. })
+                    if message.contains("graph driver") && !path.starts_with(LIBPOD) =>
+                {
+                    path.insert_str(0, LIBPOD)
+                }
+                list => break list?,
+            }
+        };
+        let mut instances = Vec::new();
+        for summary in list.into_iter().flatten() {
+            match self.api.find(&format!("/containers/{}/json", summary.id)).await {
+                Ok(details) => instances.extend(details.and_then(|it| self.instance(it))),
+                Err(Error::Refused { message, .. })
+                    if message.ends_with(EMPTY_LAYER) && self.discard_image_of(&summary).await => {}
+                // A power cut can damage one container's record. It must not hide all the others.
+                Err(Error::Refused { message, .. }) => {
+                    instances.extend(self.instance(ContainerDetails {
+                        id: summary.id,
+                        config: ContainerConfig { labels: summary.labels, tty: false },
+                        state: ContainerState {
+                            status: summary.state,
+                            error: message,
+                            ..Default::default()
+                        },
+                        ..Default::default()
+                    }))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let entries = self.entries();
+        for run in &mut instances {
+            let own = entries.iter().filter(|entry| entry.id == run.image);
+            run.digests = own.flat_map(|entry| entry.digests.clone()).collect();
+            run.was_replaced = !run.is_running() && self.was_replaced(run);
+        }
+        instances.sort_by_key(|instance| instance.attempt);
+        Ok(instances)
+    }
+
+    fn instance(&self, details: ContainerDetails) -> Option<Instance> {
+        let ContainerDetails { id, image, config, state, mounts, network_settings } = details;
+        let label = |key: &str| config.labels.get(key).map(String::as_str);
+        // The filter is checked again, because a runtime that ignored it would cost others their containers.
+        if (label(label::CLUSTER)?, label(label::NODE)?) != (&self.cluster, &self.node) {
+            return None;
+        }
+        let mut networks = network_settings.networks.values().flatten();
+        // Podman's own API leaves the algorithm out.
+        let image = image.map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
+        let claim_prefix = volume_name(&self.node, "");
+        Some(Instance {
+            id,
+            pod: label(label::POD_UID)?.into(),
+            container: label(label::CONTAINER)?.into(),
+            attempt: label(label::ATTEMPT)?.parse().ok()?,
+            spec_hash: label(label::SPEC_HASH)?.into(),
+            grace_seconds: label(label::GRACE)?.parse().ok()?,
+            ip: networks.find_map(|network| network.ip_address.parse().ok()),
+            pid: state.pid,
+            has_tty: config.tty,
+            peer: label(label::PEER).map(Into::into),
+            fallen_from: label(label::FALLEN_FROM).and_then(|id| id.parse().ok()),
+            is_paused: state.status == "paused",
+            phase: state.into(),
+            image: image.unwrap_or_default(),
+            digests: Vec::new(),
+            revision: label(label::REVISION).map(Into::into),
+            after: label(label::AFTER)
+                .into_iter()
+                .flat_map(|it| it.split(','))
+                .map(Into::into)
+                .collect(),
+            claims: mounts
+                .iter()
+                .filter_map(|it| it.name.strip_prefix(&claim_prefix))
+                .map(Into::into)
+                .collect(),
+            writable: mounts
+                .into_iter()
+                .filter(|it| it.is_writable)
+                .map(|it| it.source.into())
+                .collect(),
+            was_replaced: false,
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! How much the board and its containers use. It is measured only when someone asks.
+
+use std::time::{Duration, Instant};
+
+use drupe_wire::report::{ContainerUsage, Usage};
+
+use crate::host::meter::{Meter, Reading};
+use crate::runtime::api::Stats;
+use crate::runtime::handle::Engine;
+use crate::runtime::instance::Instance;
+
+/// Processor time is the difference between two looks.
+const WINDOW: Duration = Duration::from_millis(500);
+
+impl Engine {
+    pub async fn usage(&self) -> anyhow::Result<Usage> {
+        let (mut meter, mut before) = (Meter::new()?, Vec::new());
+        for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
+            before.extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now())));
+        }
+        meter.read();
+        tokio::time::sleep(WINDOW).await;
+        let Reading { cpu_millis, memory_bytes } = meter.read();
+
+        let mut containers = Vec::new();
+        for (run, earlier, then) in before {
+            let Some((nanos, memory_bytes)) = self.stats(&run).await else { continue };
+            let micros = u64::try_from(then.elapsed().as_micros()).unwrap_or(u64::MAX).max(1);
+            let cpu_millis = nanos.saturating_sub(earlier) / micros;
+            containers.push(ContainerUsage {
+                pod: run.pod,
+                name: run.container,
+                cpu_millis,
+                memory_bytes,
+            });
+        }
+        Ok(Usage { cpu_millis, memory_bytes, containers })
+    }
+
+    /// Nanoseconds of processor time so far, and the memory that could not be given back.
+    async fn stats(&self, run: &Instance) -> Option<(u64, u64)> {
+        let path = format!("/containers/{}/stats?stream=false&one-shot=true", run.id);
+        let Stats { cpu_stats, memory_stats: memory } = self.api.get(&path).await.ok()?;
+        let cache = memory.stats.total_inactive_file.unwrap_or(memory.stats.inactive_file);
+        Some((cpu_stats.cpu_usage.total_usage?, memory.usage.saturating_sub(cache)))
+    }
+}

@@ -1,0 +1,82 @@
+//! Creates a pod's container, with its image and its mounts.
+
+use std::sync::atomic::Ordering;
+
+use drupe_wire::assignment::{Container, Pod};
+
+use super::api::{Error, Healthcheck, Image, query};
+use super::handle::Engine;
+use super::images::request::ImageRequest;
+use super::names::container_name;
+use super::spec;
+use super::spec::Run;
+
+impl Engine {
+    /// Returns the edited files that the stack's own have replaced.
+    pub async fn create(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        run: &Run<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let request = ImageRequest::new(pod, container, run.earlier, run.is_fallback);
+        let choice = self.choose_image(&request).await?;
+        let image = choice
+            .ok_or_else(|| Error::Unfit(format!("{} has left the board", request.name)))?
+            .details;
+        self.note_use(&image.id);
+        if container.security.must_not_be_root {
+            require_non_root(container, &image)?;
+        }
+        let mut body = spec::body(self, pod, container, run);
+        body.image.clone_from(&image.id);
+        // Probes take the place of the image's check. Podman 4 keeps a timer even for this one.
+        if image.config.healthcheck.is_some() {
+            body.healthcheck = Some(Healthcheck { test: &["NONE"] });
+        }
+        if self.is_podman.load(Ordering::Relaxed) {
+            let runs_as_root = ["", "0", "root"].contains(&user(container, &image));
+            let is_rootless = !rustix::process::geteuid().is_root();
+            spec::match_docker(
+                &mut body.host_config,
+                pod,
+                container,
+                run,
+                runs_as_root,
+                is_rootless,
+            );
+        }
+        // A restart must leave the modes that the pod has set since.
+        if run.earlier.is_none() {
+            self.own_volumes(pod).await?;
+        }
+        let replaced = self.mount(pod, container, &image, &mut body.host_config).await?;
+        let name = container_name(pod, container, run.attempt);
+        let path = query("/containers/create", &[("name", &name)]);
+        let created = self.api.post(&path, &body).await;
+        // A power cut can leave half a container, which no list shows. The next try then has its name.
+        if let Err(Error::Refused { message, .. }) = &created
+            && message.contains("creating container storage: the container name")
+        {
+            self.remove(&name).await?;
+        }
+        created.map(|_| replaced)
+    }
+}
+
+/// The name or number of the user that the container runs as, with no group.
+pub(super) fn user<'a>(container: &'a Container, image: &'a Image) -> &'a str {
+    let user = Some(&*container.security.user).filter(|user| !user.is_empty());
+    user.unwrap_or(&image.config.user).split(':').next().unwrap_or_default()
+}
+
+pub(super) fn require_non_root(container: &Container, image: &Image) -> Result<(), Error> {
+    let user = user(container, image);
+    // A name could stand for 0 too.
+    if user.parse::<u32>().is_ok_and(|id| id > 0) {
+        return Ok(());
+    }
+    Err(Error::Unfit(format!(
+        "it has runAsNonRoot, and its user {user:?} is no number above 0; set runAsUser"
+    )))
+}

@@ -1,0 +1,107 @@
+//! Pulls an image, and records the pull in the ledger.
+
+use bytes::Bytes;
+use drupe_wire::assignment::Login;
+use hyper::Method;
+
+use super::ledger::{Entry, remember};
+use super::logins;
+use super::logins::split;
+use super::progress::{PULL_STALL, follow};
+use super::request::ImageRequest;
+use crate::host::program;
+use crate::runtime::api::{Error, Image, Info, PATIENCE, new_request, query};
+use crate::runtime::handle::Engine;
+use crate::runtime::instance::Instance;
+
+impl Engine {
+    pub async fn pull(&self, name: &str, logins: &[Login]) -> Result<(), Error> {
+        let request =
+            ImageRequest { name: name.into(), logins: logins.into(), ..ImageRequest::default() };
+        self.pull_reference(name, &request).await
+    }
+
+    /// `reference` is the request's name, or its repository with a digest.
+    pub(super) async fn pull_reference(
+        &self,
+        reference: &str,
+        request: &ImageRequest,
+    ) -> Result<(), Error> {
+        let before = self.find_image(reference).await?.map(|image| image.id);
+        let logins = logins::matching(&request.logins, reference);
+        let mut outcome = self.download(reference, logins.first().copied()).await;
+        for login in logins.iter().skip(1) {
+            if matches!(outcome, Err(Error::Refused { .. })) {
+                outcome = self.download(reference, Some(login)).await;
+            }
+        }
+        outcome?;
+
+        let image = self.inspect_image(reference).await?;
+        let is_new = Some(&image.id) != before.as_ref();
+        // This comes first, since the caller may give up during the flush.
+        self.edit_entry(&image.id, &request.name, |entry| {
+            entry.is_ours |= is_new;
+            let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
+            for digest in digests(&image, reference).into_iter().chain(pulled) {
+                remember(&mut entry.digests, &digest);
+            }
+            if logins.is_empty() {
+                entry.is_public = true;
+            } else {
+                remember(&mut entry.namespaces, &request.namespace_uid);
+            }
+        });
+        self.note_use(&image.id);
+        self.sweep_is_due.notify_one();
+        if is_new {
+            // Podman records an image as whole while its files are only in memory, on a disk of its choice.
+            _ = program::output("sync", &[], PATIENCE).await;
+        }
+        Ok(())
+    }
+
+    async fn download(&self, image: &str, login: Option<&Login>) -> Result<(), Error> {
+        // With no tag, Docker would pull every tag there is.
+        let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        let image = if tagged { image.into() } else { format!("{image}:latest") };
+        let mut parameters = vec![("fromImage", &*image)];
+        parameters.extend(self.board.platform.map(|platform| ("platform", platform)));
+        let mut request = new_request(Method::POST, &query("/images/create", &parameters));
+        if let Some(login) = login {
+            request = request.header("X-Registry-Auth", &login.auth);
+        }
+        let info: Info = self.api.get("/info").await.unwrap_or_default();
+        let free_bytes = || {
+            let disk = rustix::fs::statvfs(&info.docker_root_dir);
+            disk.map_or(0, |disk| disk.f_bfree.saturating_mul(disk.f_frsize))
+        };
+        let body = self.api.open(request, Bytes::new(), PULL_STALL).await?;
+        follow(body, PULL_STALL, free_bytes).await
+    }
+
+    /// The ledger's format 1 had no digests, so they are looked up for the images that still run.
+    pub async fn complete_ledger(&self, found: &[Instance]) {
+        let is_incomplete = |entry: &Entry| {
+            entry.is_ours
+                && entry.digests.is_empty()
+                && found.iter().any(|run| run.image == entry.id)
+        };
+        for Entry { id, name, .. } in self.entries().into_iter().filter(is_incomplete) {
+            if let Ok(Some(image)) = self.find_image(&id).await {
+                self.edit_entry(&id, &name, |entry| entry.digests = digests(&image, &name));
+            }
+        }
+    }
+}
+
+/// Those that the image has in the repository of this name.
+pub(super) fn digests(image: &Image, name: &str) -> Vec<String> {
+    let references = image.repo_digests.iter();
+    let own = references.filter(|it| split(it).1.ends_with(split(name).1));
+    let mut digests: Vec<String> =
+        own.filter_map(|it| Some(it.split_once('@')?.1.into())).collect();
+    digests.sort();
+    digests.dedup();
+    digests
+}

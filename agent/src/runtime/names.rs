@@ -1,0 +1,53 @@
+//! The labels of containers, and the names of containers and volumes.
+//!
+//! A new agent finds what an older one made by these, so none of them may change.
+
+use drupe_wire::assignment::{Container, Pod};
+
+/// The labels are how an agent adopts containers, so every later agent must read them.
+pub mod label {
+    pub const FORMAT: &str = "io.drupe.format";
+    pub const CLUSTER: &str = "io.drupe.cluster";
+    pub const NODE: &str = "io.drupe.node";
+    pub const POD: &str = "io.drupe.pod";
+    pub const POD_UID: &str = "io.drupe.pod-uid";
+    pub const CONTAINER: &str = "io.drupe.container";
+    pub const ATTEMPT: &str = "io.drupe.attempt";
+    pub const SPEC_HASH: &str = "io.drupe.spec-hash";
+    /// For stopping a container whose pod is no longer known.
+    pub const GRACE: &str = "io.drupe.grace-seconds";
+    pub const PEER: &str = "io.drupe.peer";
+    pub const FALLEN_FROM: &str = "io.drupe.fallen-from";
+    /// The containers that it depends on, with commas between them.
+    pub const AFTER: &str = "io.drupe.after";
+    /// The revision for which its image was chosen.
+    pub const REVISION: &str = "io.drupe.revision";
+}
+
+/// No part holds a `_`, so the name can be taken apart again.
+pub fn container_name(pod: &Pod, container: &Container, attempt: u32) -> String {
+    format!("drupe_{}_{}_{}_{attempt}", pod.name, container.name, pod.uid)
+}
+
+pub fn pod_of(name: &str) -> Option<&str> {
+    name.strip_prefix("drupe_")?.split('_').nth(2)
+}
+
+pub(super) fn volume_name(node: &str, claim: &str) -> String {
+    format!("drupe_{node}_{claim}")
+}
+
+pub(super) fn image_claim(prefix: &str, path: &str) -> String {
+    format!("{prefix}_{}", hex::encode(&drupe_wire::sha256(path.as_bytes())[..4]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change here gives pods empty volumes in place of their data.
+    #[test]
+    fn the_names_of_volumes_stay_as_they_are() {
+        assert_eq!(volume_name("pi", &image_claim("db", "/data")), "drupe_pi_db_bd47413b");
+    }
+}

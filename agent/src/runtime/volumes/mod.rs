@@ -1,0 +1,12 @@
+//! What containers mount: host paths, volume claims, memory, and the pod's own files.
+
+mod claims;
+mod copies;
+mod helpers;
+mod host_path;
+mod mounts;
+mod name_servers;
+mod pod_files;
+mod start;
+mod storage;
+mod sub_path;

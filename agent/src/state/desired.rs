@@ -1,0 +1,63 @@
+//! The assignment, decoded: what the board's pods, Services and own software should be.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use drupe_wire::assignment::{Assigned, Erasure, LogLevel, Pod, Service};
+use drupe_wire::sync::{Digest, Set};
+use drupe_wire::upgrade::Order;
+use tracing::warn;
+
+#[derive(Default)]
+pub struct Desired {
+    pub pods: BTreeMap<String, Arc<Pod>>,
+    pub services: Vec<Service>,
+    pub blobs: BTreeMap<Digest, Bytes>,
+    pub orders: Orders,
+    pub erasures: Vec<Erasure>,
+    pub log_level: Option<LogLevel>,
+    /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
+    pub is_whole: bool,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Orders {
+    pub upgrades: Vec<Order>,
+    /// The id of the boot to end.
+    pub reboot: Option<String>,
+}
+
+impl From<Option<&Set>> for Desired {
+    fn from(assignment: Option<&Set>) -> Self {
+        let mut desired = Self { is_whole: assignment.is_some(), ..Self::default() };
+        for item in assignment.into_iter().flat_map(Set::items) {
+            match drupe_wire::tree::decode(item) {
+                Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
+                Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
+                Ok(Assigned::Service(service)) => desired.services.push(service),
+                Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
+                Ok(Assigned::Erase(erasure)) => desired.erasures.push(erasure),
+                Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
+                Ok(Assigned::LogLevel(level)) => desired.log_level = Some(level),
+                Err(error) => {
+                    warn!(%error, "this agent cannot read part of its assignment; upgrade the agent");
+                    desired.is_whole = false;
+                }
+            }
+        }
+        desired
+    }
+}
+
+impl Desired {
+    /// The pod, if it is to run.
+    pub fn live(&self, uid: &str) -> Option<&Pod> {
+        self.pods.get(uid).map(|pod| &**pod).filter(|pod| !pod.deleted && !pod.finished)
+    }
+
+    pub fn join(&self, pieces: &[Digest]) -> Option<Vec<u8>> {
+        let pieces = pieces.iter().map(|digest| Some(&**self.blobs.get(digest)?));
+        Some(pieces.collect::<Option<Vec<_>>>()?.concat())
+    }
+}

@@ -1,0 +1,86 @@
+//! Takes each of the master's orders through its phases.
+
+use anyhow::ensure;
+use drupe_wire::report::Condition;
+use drupe_wire::text::sanitize;
+use drupe_wire::upgrade::{Order, Part, Phase, is_older};
+use tracing::{Instrument, info, info_span, warn};
+
+use super::context::Upgrader;
+use super::{agents, fetch, system};
+use crate::state::Orders;
+
+impl Upgrader {
+    /// Returns when another agent should run in this one's place.
+    pub async fn run(self) {
+        agents::conclude(&self).instrument(info_span!("upgrade", part = %Part::Agent)).await;
+        system::conclude(&self).instrument(info_span!("upgrade", part = %Part::Os)).await;
+        let mut desired = self.desired.clone();
+        loop {
+            let orders = desired.borrow().orders.clone();
+            fetch::sweep(&self);
+            if orders.reboot.as_ref() == Some(&self.facts.boot_id) {
+                let message = sanitize(&format!("{:#}", system::reboot().await));
+                let kind = "RebootFailed".into();
+                self.outbox.set_condition(&Condition { kind, present: Some(true), message });
+            }
+            for part in Part::ALL {
+                let Some(order) = orders.upgrades.iter().find(|order| order.part == part) else {
+                    continue;
+                };
+                let span = info_span!("upgrade", %part, version = %order.version);
+                match self.obey(order, &orders).instrument(span.clone()).await {
+                    Ok(true) => return,
+                    Ok(false) => {}
+                    Err(cause) => {
+                        warn!(parent: &span, error = %format_args!("{cause:#}"), "the upgrade failed");
+                        self.tell(part, &order.id, Phase::Failed, &format!("{cause:#}"));
+                    }
+                }
+            }
+            _ = desired.wait_for(|now| now.orders != orders).await;
+        }
+    }
+
+    /// Says whether a new agent is ready to start.
+    async fn obey(&self, order: &Order, all: &Orders) -> anyhow::Result<bool> {
+        let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
+        match standing.map_or(Phase::Fetching, |it| it.phase) {
+            Phase::Fetching => {}
+            // It is checked again, since an order could keep its id and name another file.
+            Phase::Fetched if order.may_install => {}
+            _ => return Ok(false),
+        }
+        let mut desired = self.desired.clone();
+        tokio::select! {
+            biased;
+            _ = desired.wait_for(|now| now.orders != *all) => return Ok(false),
+            fetched = self.prepare(order) => fetched?,
+        }
+        if !order.may_install {
+            self.tell(order.part, &order.id, Phase::Fetched, "");
+            return Ok(false);
+        }
+        info!("installing the upgrade");
+        self.tell(order.part, &order.id, Phase::Installing, "");
+        match order.part {
+            Part::Agent => agents::install(self, order).map(|()| true),
+            Part::Os => Err(system::install(self, order).await),
+        }
+    }
+
+    /// What can be refused is, before a byte is fetched.
+    async fn prepare(&self, order: &Order) -> anyhow::Result<()> {
+        let current = match order.part {
+            Part::Agent => agents::verify(&self.certificate, order).map(|()| &self.facts.agent)?,
+            Part::Os => &self.facts.image_version,
+        };
+        ensure!(
+            order.allow_downgrade || !is_older(&order.version, current),
+            "{} is older than {current}, which takes --allow-downgrade",
+            order.version
+        );
+        fetch::file(self, order).await?;
+        if order.part == Part::Os { system::verify(self, order).await } else { Ok(()) }
+    }
+}
