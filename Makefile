@@ -32,7 +32,7 @@ DOC_TESTS := cargo test --locked --workspace --doc --quiet
 OF_THE_HUB := hub:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
 .PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
-.PHONY: dist test-upgrade test-install test-cross image test-image test-update boards
+.PHONY: fields dist test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -52,6 +52,10 @@ test-quick:
 	@scripts/install.sh test-quick
 	$(NEXTEST) --profile quick
 	$(DOC_TESTS)
+
+## fields: writes the manual's table of fields from the schema.
+fields:
+	WRITE_FIELDS=1 cargo test --locked --workspace --test schema the_manual_lists_every_field
 
 ## test-full: also the slow checks.
 test-full: test test-upgrade test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan

@@ -98,3 +98,27 @@ fn a_provisioner_that_fails_says_why_and_is_not_called_again_at_once() {
     assert_has(&drupe("get events").succeeds(), "the switch is off");
     assert!(!ada.drupe("get events").succeeds().contains("the switch is off"));
 }
+
+#[test]
+fn a_machine_that_keeps_its_card_joins_again_each_time_that_the_group_starts_it() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_with_a_provisioner());
+    // This provisioner only switches the power, which the test does for it.
+    sandbox::write("provisioners/agent", "#!/bin/sh\n");
+    let scale_to = |replicas: u32| {
+        let mut group = group("");
+        group["spec"]["replicas"] = json!(replicas);
+        apply(&group);
+    };
+    let join_token = token("--label drupe.io/group=spare");
+    let card = sandbox::write("drupe.toml", format!("token = {join_token:?}\n"));
+    let power_on = || Daemon::start("spare-1", &mut drupelet("spare-1", &format!("--card {card}")));
+    for _ in 0..2 {
+        scale_to(1);
+        let _board = power_on();
+        wait_for_node("spare-1", "Ready");
+        assert!(!std::fs::read_to_string(&card).unwrap().contains(&join_token));
+        scale_to(0);
+        eventually_eq(|| column("nodes", 0).len(), 0);
+    }
+}

@@ -83,3 +83,35 @@ fn its_taints_repel_and_evict() {
     kubectl("taint node pi dedicated=db:NoExecute").succeeds();
     eventually_eq(|| column("pods", 0), ["db"]);
 }
+
+#[test]
+fn it_explains_fields_and_finds_written_defaults_unchanged() {
+    sandboxed!();
+    let _master = master();
+    let page = kubectl("explain deployment.spec.template.spec.containers").succeeds();
+    assert_has(&page, "Replaces the image's ENTRYPOINT.");
+    assert_has(&page, "Drupe does not support this field");
+    assert_has(&kubectl("explain nodegroups.spec.idleSeconds").succeeds(), "<integer>");
+
+    let container = json!({ "securityContext": { "privileged": false }, "resources": {} });
+    let file = sandbox::write("web.json", deployment("web", 1, json!({ "containers": container })).to_string());
+    kubectl("apply -f").arg(&file).succeeds();
+    assert_eq!(kubectl("apply -f").arg(&file).succeeds(), "deployment.apps/web unchanged\n");
+}
+
+#[test]
+fn what_it_creates_as_protobuf_is_what_it_would_write_as_json() {
+    sandboxed!();
+    let _master = master();
+    let commands = [
+        "ingress web --class traefik --rule barn.example/a*=web:80,tls=keys --default-backend web:http",
+        "service nodeport web --tcp 80:8080,81:http --node-port 0",
+        "deployment web --image app:1 --port 80 --replicas 0",
+    ];
+    for command in commands {
+        let object = |words: String| serde_json::from_str::<Value>(&kubectl(&words).succeeds()).unwrap();
+        let written = kubectl(&format!("create {command} --dry-run=client -o json")).succeeds();
+        let as_json = object(format!("create --dry-run=server -o json -f {}", sandbox::write("it.json", written)));
+        assert_eq!(object(format!("create {command} -o json"))["spec"], as_json["spec"], "{command}");
+    }
+}

@@ -200,3 +200,25 @@ fn kubernetes_python_client_works() {
     let python = sandbox::project("target/python/bin/python");
     with_programs(python).arg(sandbox::project("tests/clients/python.py")).arg(IMAGE).succeeds();
 }
+
+#[test]
+fn an_agent_s_log_level_is_raised_and_lowered_from_the_master() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    let agent = board("pi", "");
+    let calls = || agent.log().matches("called the runtime").count();
+    assert_eq!(calls(), 0);
+
+    drupe("node log-level pi debug").succeeds();
+    apply(&pod("first", json!({})));
+    wait_for_pods("first", &["Running"]);
+    assert_has(&drupe("node logs pi").succeeds(), "called the runtime");
+
+    drupe("node log-level pi info").succeeds();
+    apply(&pod("second", json!({})));
+    wait_for_pods("second", &["Running"]);
+    let before = calls();
+    apply(&pod("third", json!({})));
+    wait_for_pods("third", &["Running"]);
+    assert_eq!(calls(), before);
+}
