@@ -27,9 +27,10 @@ NEXTEST_AS_ROOT := scripts/with-sudo.sh $(NEXTEST)
 # Nextest does not run the examples in doc comments.
 DOC_TESTS := cargo test --locked --workspace --doc --quiet
 
-# These are about the hub or its port, start masters of their own, or hold a certificate that only the hub takes.
-# `broker::` has their counterparts for Mosquitto, and runs in `make test`.
-OF_THE_HUB := hub:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
+# These tests cannot run with Mosquitto. They test the master's own MQTT server or its port, start
+# masters of their own, or hold a certificate that only that server accepts. `broker::` has their
+# counterparts for Mosquitto, and runs in `make test`.
+NOT_ON_MOSQUITTO := mqtt_server:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
 .PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
 .PHONY: dist test-upgrade test-install test-cross image test-image test-update boards
@@ -85,7 +86,7 @@ audit:
 	@scripts/install.sh test
 	cargo deny --locked check advisories
 
-# One at a time, as `cargo install` does, or the agent would get the master's features of the libraries they share.
+# Each program is built alone, as `cargo install` does. Otherwise the agent would get the master's features of the libraries they share.
 release:
 	cargo build --locked --release -p drupe
 	cargo build --locked --release -p drupelet
@@ -104,11 +105,11 @@ idle: release
 bench-plan: release
 	cargo run --locked -q -p drupe-benchmarks --bin placing -- target/release/drupe
 
-## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT port.
+## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT server.
 test-mosquitto:
 	@scripts/install.sh test
 	images/dist.sh drupelet $(ARMV6)
-	BROKER=mosquitto $(NEXTEST_AS_ROOT) --test system -- $(addprefix --skip ,$(OF_THE_HUB))
+	BROKER=mosquitto $(NEXTEST_AS_ROOT) --test system -- $(addprefix --skip ,$(NOT_ON_MOSQUITTO))
 
 ## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
 scale: measuring-tools
@@ -159,7 +160,7 @@ image: $(RELEASE_KEY)
 dist/drupe-%.img.xz:
 	$(MAKE) image ARCH=$*
 
-# Unpacked once, for all the tests.
+# The image is unpacked once, for all the tests.
 target/drupe-%.img: dist/drupe-%.img.xz
 	xz --decompress --stdout $< >$@.new && mv $@.new $@
 

@@ -7,7 +7,7 @@ setenv BOOT_A_LEFT 3
 setenv BOOT_B_LEFT 0
 setenv state_names BOOT_ORDER BOOT_GOOD BOOT_A_LEFT BOOT_B_LEFT
 
-# On a Pi, U-Boot's own place for the initramfs is where Debian's kernel ends.
+# On a Pi, U-Boot's default address for the initramfs is too close to the end of Debian's kernel.
 if test "${board}" = rpi; then setenv ramdisk_addr_r 0x10000000; fi
 
 # The state is kept twice, each copy with a checksum, so a power cut spoils at most one.
@@ -39,8 +39,8 @@ for next in ${BOOT_ORDER}; do
     else
         setenv part 3; setenv left ${BOOT_B_LEFT}
     fi
-    # Only a slot on trial counts its attempts. So an ordinary boot writes nothing, and a run of
-    # power cuts cannot use up a slot that works.
+    # Only a slot on trial counts its boot attempts. So an ordinary boot writes nothing, and
+    # repeated power cuts cannot disable a slot that works.
     if test ${slot} = "${BOOT_GOOD}"; then
         run load_slot && run start_slot
     elif test ${left} -gt 0; then
@@ -50,7 +50,7 @@ for next in ${BOOT_ORDER}; do
     fi
 done
 
-# Whatever the state says, any system is better than none.
+# If no slot has started, try both regardless of the boot state.
 setenv slot A; setenv part 2; run load_slot && run start_slot
 setenv slot B; setenv part 3; run load_slot && run start_slot
 sleep 10

@@ -20,7 +20,7 @@ packages=(
     rauc rauc-service libubootenv-tool
 )
 
-# What no Pi can use. Drivers for USB devices, cameras and the header's buses stay.
+# These are left out because no Pi can use them. Drivers for USB devices, cameras and the header's buses stay.
 modules='/usr/lib/modules/*/kernel'
 unwanted=(
     '/usr/share/doc/*' '/usr/share/man/*' '/usr/share/info/*' '/usr/share/locale/*'
@@ -34,7 +34,7 @@ for pattern in "${unwanted[@]}"; do
     options=(--dpkgopt="path-exclude=$pattern" "${options[@]}")
 done
 
-# What the kernel needs to find its root: on an SD card or USB disk of a Pi, or on QEMU's virtual disk.
+# The kernel needs these modules to find its root on a Pi's SD card or USB disk, or on QEMU's virtual disk.
 early_modules='ext4 crc32c_generic vfat nls_cp437 nls_ascii mmc_block bcm2835 bcm2835_dma sdhci_iproc bcm2835_wdt
 gpio_regulator fixed gpio_raspberrypi_exp clk_raspberrypi reset_raspberrypi pcie_brcmstb phy_generic
 xhci_pci dwc2 usb_storage uas sd_mod virtio_pci virtio_blk'

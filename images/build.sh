@@ -51,14 +51,16 @@ make_root() {
     systemctl --quiet --root "$root" mask getty@.service systemd-{remount-fs,fsck-root,firstboot,networkd-wait-online}.service \
         {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all}.timer e2scrub_reap.service
 
-    # No identity: the machine id is made at each boot, and the SSH host key on the data partition.
+    # The image holds no identity. The machine id is made at each boot, and the SSH host key is made
+    # on the data partition.
     rm -rf "$root"/{opt/extras,var/lib/apt/lists/*,var/cache/*,var/log/*,var/lib/dbus/machine-id,etc/dropbear}
     : >"$root/etc/machine-id"
     ln -s ../var/lib/dropbear "$root/etc/dropbear"
     ln -sf ../run/systemd/resolve/resolv.conf "$root/etc/resolv.conf"
     ln -sf ../run/drupe/localtime "$root/etc/localtime"
     mkdir -p "$root/boot/firmware"
-    # The agent keeps pods' host paths there. With the links, a shell on the board finds the usual ones too.
+    # The agent keeps pods' host paths under /var/data/host. These links let a shell on the board
+    # find them at their usual paths.
     for folder in DATA home media mnt opt srv; do
         [ ! -d "$root/$folder" ] || rmdir "$root/$folder"
         ln -s "var/data/host/$folder" "$root/$folder"
@@ -79,13 +81,14 @@ make_boot() {
     cp "$work"/extras/usr/lib/raspi-firmware/{bootcode.bin,start.elf,start4.elf,fixup.dat,fixup4.dat} "$boot"
     cp "$work/extras/usr/share/doc/raspi-firmware/copyright" "$boot/firmware-licence.txt"
     find "$root"/usr/lib/linux-image-* -name 'bcm2[78][13][167]-rpi-*.dtb' -exec cp {} "$boot" \;
-    # Otherwise anything that talks on the serial port, such as a GPS, stops U-Boot at its prompt.
+    # This turns off U-Boot's prompt. Otherwise any device that sends on the serial port, such as a
+    # GPS, would stop the boot.
     for tree in "$boot"/*.dtb; do fdtput --auto-path --type i -- "$tree" /config bootdelay -2; done
     cat images/boot/config.txt "images/boot/config-$arch.txt" >"$boot/config.txt"
     sed -n 's/^kernel=u-boot-\(.*\).bin/\1/p' "$boot/config.txt" | while read -r board; do
         cp "$root/usr/lib/u-boot/$board/u-boot.bin" "$boot/u-boot-$board.bin"
     done
-    # Not for a Pi: with it, the image alone is enough to start QEMU's `virt`.
+    # A Pi does not use this file. It lets QEMU's `virt` machine boot from the image alone.
     cp "$work/extras/usr/lib/u-boot/qemu_$([ "$arch" = arm64 ] && echo arm64 || echo arm)/u-boot.bin" "$boot/u-boot-qemu.bin"
     cp images/boot/cmdline.txt "$boot"
     for file in drupe-layout.txt drupe-example.toml; do sed 's/$/\r/' "images/boot/$file" >"$boot/$file"; done
@@ -106,7 +109,7 @@ END
     printf 'BOOT_ORDER=A B\nBOOT_GOOD=A\nBOOT_A_LEFT=3\nBOOT_B_LEFT=0\n' | mkenvimage -s 4096 -o "$work/state" -
     for mebibyte in 1 2; do dd if="$work/state" of="$image" bs=1M seek=$mebibyte conv=notrunc status=none; done
 
-    # With larger clusters it would have too few to be FAT32.
+    # With larger clusters, the partition would have too few of them to be FAT32.
     mkfs.vfat -F 32 -s 4 -n DRUPE --offset $((BOOT * 2048)) "$image" $(((SLOT_A - BOOT) * 1024)) >/dev/null 2>&1
     mcopy -i "$image@@${BOOT}M" "$boot"/* ::
     local size=$(($(du --summarize --block-size 1M "$root" | cut -f 1) * 11 / 10 + 32))
@@ -114,7 +117,7 @@ END
     rm -f "$slot"
     mkfs.ext4 -q -b 4096 -O ^has_journal -d "$root" "$slot" ${size}M >/dev/null
     dd if="$slot" of="$image" bs=1M seek=$SLOT_A conv=notrunc,sparse status=none
-    # Its proportions are those of the whole card that it will grow to.
+    # The filesystem's settings suit the whole card, which it will grow to fill.
     mkfs.ext4 -q -F -T default -J size=32 -m 1 -e remount-ro -L drupe-data -E nodiscard,offset=$((DATA << 20)) "$image" $((END - DATA))M
 }
 

@@ -5,7 +5,7 @@ here=$(dirname "$0")
 program=$1 arch=$2 binary=$3 dir=$4 manuals=${5:-}
 
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
-# Or dpkg would take 1.0.0-rc.1 for newer than 1.0.0.
+# A tilde replaces the hyphen, or dpkg would sort 1.0.0-rc.1 after 1.0.0.
 version=${version/-/\~}
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
@@ -23,7 +23,7 @@ fi
 if [ "$program" = drupelet ]; then
     summary="agent that runs a Drupe fleet's containers on this board"
     relation='Recommends: podman | docker.io | docker-ce, catatonit'
-    # Their conditions keep both idle until the board has settings.
+    # The units' conditions keep both idle until the board has settings.
     enabled='drupelet.service drupe-card.service'
     install -m 644 -t "$units" "$here/package/drupe-card.service"
     install -D -m 644 "$here/package/podman.conf" "$units/podman.service.d/drupe.conf"
@@ -33,7 +33,7 @@ else
     summary='master and command line for fleets of small boards'
     relation='Suggests: drupelet'
     install -D -t "$tree/usr/lib/drupe" "$here"/qemu{,-provisioner}.sh
-    # Most who install it want only the command line.
+    # The master's unit stays disabled, because most users install this package only for the command line.
     enabled=''
 fi
 
@@ -50,7 +50,7 @@ Priority: optional
 Description: $summary
 END
 
-# An upgrade restarts what runs, and leaves disabled what was. No container is touched.
+# An upgrade restarts running units, and leaves disabled ones disabled. It touches no container.
 cat >"$tree/DEBIAN/postinst" <<END
 #!/bin/sh
 set -e

@@ -9,7 +9,8 @@ source scripts/lib.sh
 
 readonly MAX_AGENT_BYTES=4500000
 tools=$PWD/target/cross
-# Not shared with native builds, which would rebuild these ones' macros and have theirs rebuilt.
+# Cross builds get a folder of their own. In a shared one, they and native builds would keep
+# rebuilding each other's macros.
 export CARGO_TARGET_DIR=$tools/build
 programs=$1
 shift
@@ -47,7 +48,8 @@ for target in "$@"; do
     from_source=''
     if [ -n "${FROM_SOURCE:-}" ] || ! has_library "$target"; then from_source=$(toolchain_with_source); fi
     for program in $programs; do
-        # One at a time, or the agent would get the master's features of the libraries they share.
+        # Each program is built alone, or the agent would get the master's features of the libraries
+        # that they share.
         build=(cargo-zigbuild rustc --locked --release --package "$program" --bin "$program" --target "$target")
         if [ -z "$from_source" ]; then
             "${build[@]}"

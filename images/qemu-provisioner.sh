@@ -7,7 +7,7 @@ set -euo pipefail
 verb=$1 name=$2
 dir=$(realpath --canonicalize-missing "${DRUPE_PARAMETER_DIR:-/var/lib/drupe/machines}/$name")
 
-# After a reboot, the saved number may be another process's.
+# After a reboot, the saved process id may belong to another process.
 is_running() {
     pid=$(cat "$dir/pid" 2>/dev/null) && grep --quiet --fixed-strings "$dir/pid" "/proc/$pid/cmdline" 2>/dev/null
 }

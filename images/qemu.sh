@@ -39,18 +39,20 @@ raspi[23]b)
         emulator=(qemu-system-arm)
         tree=$(from_boot bcm2836-rpi-2-b.dtb) loader=$card.u-boot
         mkimage -A arm -C none -a 0x8000 -d "$(from_boot u-boot-rpi_2.bin)" "$loader" >/dev/null
-        # It stops on QEMU's model of the usual SD controller, so the card goes on the other one.
+        # U-Boot hangs on QEMU's model of the usual SD controller, so the card goes on the other one.
         fdtput --type s "$tree" /soc/mmc@7e202000 status disabled
         fdtput --type s "$tree" /soc/mmc@7e300000 status okay
         # With all four cores, the kernel stalls before it starts the initramfs.
         arguments+=' maxcpus=1'
     fi
-    # QEMU announces a USB device only once. If U-Boot hears that, the kernel gets no network.
+    # QEMU announces a USB device only once. If U-Boot gets that announcement, the kernel has no network.
     fdtput --type s "$tree" /soc/usb@7e980000 status disabled
     fdtput --type s "$tree" /soc/usb@7e980000 drupe,hidden yes
-    # QEMU's model of the Pi's watchdog resets the board as soon as it is armed.
-    # With a thread each, the three cores that wait for Linux would keep the host busy.
-    # An SD card has no command to flush, so without writing through, killing QEMU would lose what the board synced.
+    # The watchdog's driver is blacklisted, because QEMU's model of it resets the board as soon as
+    # it is armed.
+    # All cores share one thread, or the three that wait for Linux would keep the host busy.
+    # An SD card has no flush command, so the drive writes through. Otherwise killing QEMU would
+    # lose what the board had synced.
     drive+=,cache.writeback=off,cache.no-flush=on
     exec "${emulator[@]}" -M "$machine" -accel tcg,thread=single "${common[@]}" -serial mon:stdio \
         -kernel "$loader" -dtb "$tree" \

@@ -24,7 +24,8 @@ show() {
     "$@"
 }
 
-# Ctrl-C must not reach what runs in the background before the clean-up has used it.
+# Background programs get a session of their own, so that Ctrl-C does not end them before the
+# clean-up needs them.
 background() {
     local log=$1
     shift
@@ -74,7 +75,8 @@ start_runtime() {
         --header 'Content-Type: application/x-tar' >/dev/null
 }
 
-# start_board NAME SSD PUBLIC_IP. All three are this machine, so they declare what real ones detect.
+# start_board NAME SSD PUBLIC_IP: all three boards are this machine, so each declares the labels
+# that a real board detects.
 start_board() {
     background "$1" drupelet --config /dev/null --token "$token" --name "$1" --state-dir "$dir/$1" \
         --runtime "unix://$socket" --label "ssd=$2" --label "public_ip=$3"

@@ -6,12 +6,12 @@ source scripts/lib.sh
 
 missing=()
 
-# need PACKAGE PROGRAM-OR-FILE...: any one of them shows that the package is there.
+# need PACKAGE PROGRAM-OR-FILE...: marks the package as missing unless one of the programs or files exists.
 need() {
-    local package=$1 sign
+    local package=$1 candidate
     shift
-    for sign in "$@"; do
-        if have "$sign" || [[ $sign == /* && -e $sign ]]; then return; fi
+    for candidate in "$@"; do
+        if have "$candidate" || [[ $candidate == /* && -e $candidate ]]; then return; fi
     done
     missing+=("$package")
 }
@@ -25,12 +25,12 @@ need_podman() {
 
 need_runtime() { running_runtime >/dev/null || need_podman; }
 
-# Containers are made of this one file, so it must need no library.
+# The test image holds only this one file, so it must be statically linked.
 need_static_busybox() {
     if ! have busybox || ldd "$(command -v busybox)" >/dev/null 2>&1; then missing+=(busybox-static); fi
 }
 
-# Drupe follows kubectl 1.34. Debian's is older, so it comes last.
+# Drupe follows kubectl 1.34. Debian's kubectl is older, so it is only the fallback.
 need_kubectl() {
     if [[ $(kubectl version --client 2>/dev/null) == *v1.34.* ]]; then return; fi
     if have micromamba; then
@@ -68,7 +68,7 @@ need_nextest() {
     fi
 }
 
-# For the web page's linter, type checker and tests.
+# The web page's linter, type checker and tests need Node.js.
 need_node() {
     if ! have npm || [ "$(node --print 'parseInt(process.versions.node)')" -lt 20 ]; then
         have micromamba || die "install Node.js 20 or later with npm, or micromamba to fetch it"
@@ -81,7 +81,7 @@ need_node() {
     npm ci --silent --ignore-scripts
 }
 
-# It comes after apt, which may have to install python3-venv first.
+# This runs after apt, which may have to install python3-venv first.
 install_python_client() {
     [ ! -x target/python/bin/ruff ] || return 0
     say "Installing Kubernetes' Python client and ruff with pip into target/python."
@@ -128,7 +128,7 @@ need_for_image() {
 
 need_for_tests() {
     need docker.io dockerd
-    # From Debian 13, the command is a package of its own.
+    # From Debian 13 on, the docker command is a package of its own.
     if ! have docker && apt-cache show docker-cli >/dev/null 2>&1; then missing+=(docker-cli); fi
     need chromium chromium chromium-browser
     need docker-registry docker-registry
@@ -141,7 +141,7 @@ need_for_tests() {
     need mosquitto-clients mosquitto_sub
     need openssl openssl
     need procps pgrep
-    # From Debian 13, so is this.
+    # From Debian 13 on, promtool is a package of its own too.
     need "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)" promtool
     need python3-yaml /usr/lib/python3/dist-packages/yaml
     need shellcheck shellcheck
@@ -176,6 +176,7 @@ if [ ${#missing[@]} != 0 ]; then
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
     # Installing one package can remove another, as Debian's QEMU does to a backport of its tools.
-    [ -n "${SECOND_LOOK:-}" ] || SECOND_LOOK=1 exec scripts/install.sh "$@"
+    # So everything is checked a second time.
+    [ -n "${SECOND_PASS:-}" ] || SECOND_PASS=1 exec scripts/install.sh "$@"
 fi
 [[ " $* " != *' test '* ]] || install_python_client

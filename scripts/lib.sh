@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the other scripts.
+# The other scripts share these functions.
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -14,7 +14,7 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# wait_for SECONDS WHAT COMMAND...
+# wait_for SECONDS WHAT COMMAND...: repeats the command until it succeeds, or fails after SECONDS.
 wait_for() {
     local deadline=$((SECONDS + $1)) what=$2
     shift 2

@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# private-podman.sh DIR ARGUMENTS...: Podman, with all of its state in DIR.
+# private-podman.sh DIR ARGUMENTS...: runs Podman with all of its state in DIR.
 set -euo pipefail
 
 dir=$1
 shift
 if [ ! -e "$dir/containers.conf" ]; then
     mkdir -p "$dir"
-    # These work without systemd, and on hybrid cgroups, which crun refuses.
+    # These settings work without systemd. They choose runc, because crun refuses hybrid cgroups.
     cat >"$dir/containers.conf" <<'END'
 [containers]
 default_ulimits = []
-# As on Debian, whose own file this one takes the place of.
+# This file replaces Debian's own, so it repeats Debian's defaults.
 default_capabilities = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"]
 default_sysctls = ["net.ipv4.ping_group_range=0 0"]
 [engine]

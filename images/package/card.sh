@@ -1,12 +1,13 @@
 #!/bin/sh
-# The parts of configuring a board from its card that need the system's own tools.
+# This script does those steps of configuring a board from its card that need the system's own tools.
 set -u
 boot=/boot/firmware
 errors=$boot/drupe-errors.txt
 master=/var/lib/drupe
 owes_kubeconfig=/var/lib/drupe-owes-kubeconfig
 
-# The FAT partition is read-only but for these moments, so that a power cut cannot damage it.
+# Runs a command with the FAT partition writable. At other times it is read-only, so that a power
+# cut cannot damage it.
 on_card() {
     case $(findmnt --noheadings --output OPTIONS $boot) in
     ro*)
@@ -21,7 +22,8 @@ on_card() {
     esac
 }
 
-# On the console, and in a file that any computer can read. The same words are not written twice.
+# Shows an error on the console, and writes it to a file that any computer can read. An unchanged
+# file is not written again.
 report() {
     for console in $(xargs </sys/class/tty/console/active); do
         printf '\nDRUPE: %s\n\n' "$1" >"/dev/$console"
@@ -33,7 +35,7 @@ report() {
 # `drupe image configure --master` left the CA and the first token on the card.
 take_over_master_files() {
     if [ ! -e $boot/drupe-master.redb ]; then
-        # It will make its own, and then its owner needs the kubeconfig.
+        # The master will create its own CA, so its kubeconfig must be copied to the card later.
         [ -e $master/store.redb ] || [ -e /run/drupe-data-lost ] || { touch $owes_kubeconfig && sync; }
         return
     fi
@@ -46,7 +48,7 @@ take_over_master_files() {
     [ -e /run/drupe-data-lost ] || on_card rm $boot/drupe-master.redb $boot/drupe-master.kubeconfig || true
 }
 
-# On Drupe's image, /etc/localtime is a link to the first of these.
+# On Drupe's image, /etc/localtime is read-only, and links to /run/drupe/localtime.
 set_time_zone() {
     zone=/usr/share/zoneinfo/$(cat /run/drupe/time-zone)
     if [ -L /run/drupe/localtime ]; then link=/run/drupe/localtime; else link=/etc/localtime; fi
@@ -73,9 +75,9 @@ apply() {
     fi
     [ ! -e /run/drupe/time-zone ] || set_time_zone
     [ ! -s /run/drupe/modules ] || xargs modprobe --all --quiet </run/drupe/modules
-    # Raspberry Pi OS does this by its config.txt and cmdline.txt.
+    # Only Drupe's image needs this. Raspberry Pi OS frees the UART through config.txt and cmdline.txt.
     if [ -e /run/drupe/uart ] && [ -e $boot/drupe-layout.txt ]; then give_uart_to_pods; fi
-    # For RAUC, unless the card has its own.
+    # RAUC gets the image's release certificate, unless the card has its own.
     if [ -e /etc/drupe/release.pem ] && [ ! -e /run/drupe/release.pem ]; then
         install -D -m 644 /etc/drupe/release.pem /run/drupe/release.pem
     fi
@@ -84,7 +86,7 @@ apply() {
         udevadm trigger --action=add --subsystem-match=block
     fi
     if [ -e /run/drupe/master.env ]; then
-        # Started without the card's files, it would make a second CA.
+        # The master starts only after the card's files are copied, or it would create a second CA.
         take_over_master_files && systemctl start --no-block drupe.service
     fi
 }
@@ -105,7 +107,8 @@ before_agent() {
     echo "DRUPE_TOKEN=${token%@*}@127.0.0.1:6443" >/run/drupe/token.env
 }
 
-# A token that has expired is a mistake on the card too, but only the agent finds that out.
+# Reports the agent's last error on the card. Only the agent can detect some mistakes, such as an
+# expired token.
 after_agent() {
     [ -e /run/drupe/drupelet.env ] && [ "${EXIT_STATUS:-}" = 1 ] || return 0
     journalctl --sync

@@ -13,7 +13,7 @@ if test "${board}" = rpi; then
     fdt get value spi /soc/spi@7e204000 status
     if test "${spi}" = okay; then setenv overlays one-wire; else setenv overlays one-wire spi; fi
 
-    # An overlay that fails spoils its tree, so they go onto a copy.
+    # An overlay that fails corrupts the device tree, so the overlays are applied to a copy.
     setexpr copy ${spare} + 100000
     setexpr overlay_addr ${spare} + 200000
     setenv is_whole

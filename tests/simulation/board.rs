@@ -1,4 +1,4 @@
-//! A board: the agent's own session and decisions, over a disk and a runtime that are only values.
+//! A simulated board. It runs the agent's real session and decisions, with a disk and a runtime in memory.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -16,28 +16,28 @@ use drupelet::state::Held;
 use fastrand::Rng;
 
 pub const CPU_MILLIS: u64 = 1000;
-/// Images whose name starts so end as soon as they start.
+/// A container whose image name has this prefix exits as soon as it starts.
 pub const BAD: &str = "bad";
-/// And these cannot be pulled.
+/// An image whose name has this prefix cannot be pulled.
 pub const MISSING: &str = "missing";
 
 #[derive(Default)]
 pub struct Board {
     disk: Option<Held>,
-    /// Each with whether its image is bad.
+    /// Each container, and whether its image is bad.
     pub containers: Vec<(Instance, bool)>,
     pub agent: Option<Agent>,
-    /// The running containers that it has stopped since they were last asked for.
+    /// The containers that the agent has stopped since the invariants were last checked.
     pub stopped: Vec<Instance>,
 }
 
 pub struct Agent {
     pub session: Session,
-    /// Absent while it holds no assignment.
+    /// This is `None` until the agent has an assignment.
     pods: Option<BTreeMap<String, Pod>>,
     workers: BTreeMap<String, Worker>,
     report: Set,
-    /// When it must next look at its containers.
+    /// When the agent must next reconcile its containers.
     due: Option<Instant>,
 }
 
@@ -91,7 +91,8 @@ impl Board {
         self.agent.iter_mut().for_each(|agent| agent.due = Some(now));
     }
 
-    /// The receipt leaves before the assignment is on disk, as it does in the agent.
+    /// Handles a message from the master. As in the real agent, the acknowledgement is sent before
+    /// the assignment is on disk.
     pub fn receive(
         &mut self,
         message: Down,
@@ -190,7 +191,7 @@ impl Board {
             let step = progress.next(pod, &found, now);
             match (&step, pod) {
                 _ if pod.is_some_and(|pod| progress.is_due_to_fail(pod, &found)) => continue,
-                // What one look has learnt can change the next.
+                // One pass can change what the next pass decides, so the pod waits only after two.
                 (Step::Wait(_), _) if !std::mem::replace(&mut has_waited, true) => continue,
                 (Step::Wait(until), _) => {
                     let mut status = pod.map(|pod| progress.status(pod, &found, now));

@@ -1,10 +1,10 @@
-//! The real master and the agent's real decisions, under random faults, in virtual time.
+//! Runs the real logic of the master and the agent under random faults, in virtual time.
 //!
 //! `SEEDS=0..10000` chooses the seeds, and `SEEDS=7..8` replays one.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod board;
-mod judge;
+mod invariants;
 mod workloads;
 mod world;
 
@@ -17,7 +17,7 @@ use serde_json::json;
 use world::World;
 
 #[test]
-fn the_fleet_keeps_its_promises_and_settles() {
+fn the_fleet_keeps_its_invariants_and_settles() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..80".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is as in 0..100");
     let fails = |seed: &u64| std::panic::catch_unwind(|| simulate(*seed)).is_err();
@@ -29,12 +29,13 @@ fn the_fleet_keeps_its_promises_and_settles() {
 /// What the operator does while the faults go on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Operator {
-    /// Nothing, so nothing may stop.
+    /// Changes nothing, so no container may stop.
     Absent,
-    /// Applies versions that start nowhere, so nothing may stop either.
+    /// Applies versions that can start on no board, so no container may stop either.
     Mistaken,
-    /// Applies versions that work, so every rollout must end, even with a board dead for good.
+    /// Applies versions that work, so every rollout must finish, even if one board never comes back.
     Careful,
+    /// Applies any version, good or bad.
     Careless,
 }
 
@@ -49,19 +50,19 @@ fn simulate(seed: u64) {
     use Operator::{Absent, Careful, Careless, Mistaken};
     let mut world = World::new(Rng::with_seed(seed));
     let operator = world.rng.choice([Absent, Mistaken, Careful, Careless]).unwrap();
-    world.revive();
+    world.start_stopped();
     world.run_for(60);
-    let mut unspoilt =
+    let mut unbroken =
         Vec::from_iter(workloads::NAMES.map(|name| workloads::good(name, &mut world.rng)));
-    unspoilt.retain(|_| world.rng.u8(..3) > 0);
-    unspoilt.iter().for_each(|manifest| workloads::write(&mut world, manifest, false));
-    world.rng.shuffle(&mut unspoilt);
+    unbroken.retain(|_| world.rng.u8(..3) > 0);
+    unbroken.iter().for_each(|manifest| workloads::write(&mut world, manifest, false));
+    world.rng.shuffle(&mut unbroken);
     match operator {
         Absent | Mistaken => {
             world.run_for(900);
-            world.judge.freeze();
+            world.invariants.freeze();
         }
-        // The first board is the one that always has an SSD.
+        // The last board dies, because only the first is sure to have an SSD.
         Careful if world.boards.len() > 1 => {
             world.run_for(60);
             world.dead = Some(world.boards.len() - 1);
@@ -94,9 +95,9 @@ fn simulate(seed: u64) {
                 world.skew = world.rng.choice([0, -1_800_000_000, -3600, 3600, 60_000_000]).unwrap()
             }
             _ if operator == Mistaken
-                && let Some(manifest) = unspoilt.pop() =>
+                && let Some(manifest) = unbroken.pop() =>
             {
-                let manifest = workloads::hopeless(manifest, &mut world.rng);
+                let manifest = workloads::unstartable(manifest, &mut world.rng);
                 workloads::write(&mut world, &manifest, false);
             }
             _ if matches!(operator, Careful | Careless) => change_a_workload(&mut world, operator),
@@ -104,7 +105,7 @@ fn simulate(seed: u64) {
         }
         let seconds = world.rng.u64(..60);
         world.run_for(seconds);
-        world.revive();
+        world.start_stopped();
     }
 
     (world.loss, world.crashes, world.restarts) = (0, 0, 0);
@@ -112,7 +113,7 @@ fn simulate(seed: u64) {
     assert_settled(&mut world, matches!(operator, Absent | Careful));
 }
 
-/// `all_work` says that every version works and fits.
+/// Asserts that the fleet has converged. `all_work` says that every version works and fits.
 fn assert_settled(world: &mut World, all_work: bool) {
     let (now, master) = (world.time(), world.master.as_mut().unwrap());
     let dead = world.dead.map(|index| &*world.boards[index].0);
@@ -125,7 +126,8 @@ fn assert_settled(world: &mut World, all_work: bool) {
             .filter(|pod| !is_bad(pod))
             .map(|pod| &pod.metadata.uid)
             .collect();
-        // A version that had yet to pass is no fallback, but it too runs on until the next one's image is there.
+        // A version that has not passed its trial is not a fallback. It still keeps running until
+        // the next version's image is pulled.
         let awaits_image = |uid: &String| {
             master.store.pods_on(name).any(|pod| {
                 pod.metadata.uid == *uid
@@ -154,16 +156,16 @@ fn assert_settled(world: &mut World, all_work: bool) {
         [Kind::Deployment, Kind::DaemonSet].iter().flat_map(|kind| master.store.list(*kind, None));
     for key in workloads.map(|object| object.key()).collect::<Vec<Key>>() {
         let progress = master.progress(&key, now).unwrap();
-        let has_excuse = progress.is_halted || progress.failed > 0 || some_wait;
+        let has_reason = progress.is_halted || progress.failed > 0 || some_wait;
         assert!(
-            progress.is_done || (has_excuse && !all_work),
+            progress.is_done || (has_reason && !all_work),
             "{key} is stuck: {progress:?}\n{:#?}",
             statuses(&master.store)
         );
     }
 }
 
-/// What a failure shows of each pod.
+/// Describes each pod, for the message of a failed assertion.
 fn statuses(store: &Store) -> Vec<String> {
     let line =
         |pod: &Pod| format!("{} {}: {}", pod.metadata.name, pod.revision(), json!(pod.status));

@@ -12,7 +12,7 @@ use crate::world::World;
 
 pub const NAMES: [&str; 6] = ["web", "slim", "db", "each", "staged", "surging"];
 
-/// One that works and fits.
+/// Returns a version that works and fits on the boards.
 pub fn good(name: &str, rng: &mut Rng) -> Value {
     let selector =
         if name == "db" || rng.u8(..3) == 0 { json!({ "ssd": "true" }) } else { json!({}) };
@@ -35,8 +35,8 @@ pub fn good(name: &str, rng: &mut Rng) -> Value {
     manifest
 }
 
-/// Gives it a mistake with which it starts on no board.
-pub fn hopeless(mut manifest: Value, rng: &mut Rng) -> Value {
+/// Adds a mistake to the version, so that it can start on no board.
+pub fn unstartable(mut manifest: Value, rng: &mut Rng) -> Value {
     let spec = &mut manifest["spec"]["template"]["spec"];
     match rng.u8(..3) {
         0 => spec["nodeSelector"] = json!({ "sdd": "true" }),
@@ -46,14 +46,14 @@ pub fn hopeless(mut manifest: Value, rng: &mut Rng) -> Value {
     manifest
 }
 
-/// One that may crash, crowd the others out, or be hopeless.
+/// Returns a version that may work, crash, take too much processor, or start on no board.
 pub fn any(name: &str, rng: &mut Rng) -> Value {
     let mut manifest = good(name, rng);
     let container = &mut manifest["spec"]["template"]["spec"]["containers"][0];
     container["resources"]["requests"]["cpu"] = json!(rng.choice(["10m", "100m", "400m"]));
     match rng.u8(..10) {
         0 | 1 => container["image"] = json!(format!("{BAD}:{}", rng.u8(..3))),
-        2 => return hopeless(manifest, rng),
+        2 => return unstartable(manifest, rng),
         _ => {}
     }
     manifest
@@ -81,6 +81,6 @@ pub fn write(world: &mut World, manifest: &Value, is_deletion: bool) {
         Some(store.put(admitted.unwrap()))
     };
     if world.commit() {
-        world.judge.written.insert(key, written);
+        world.invariants.written.insert(key, written);
     }
 }

@@ -11,10 +11,10 @@ use drupe_wire::message::{Down, Up};
 use fastrand::Rng;
 
 use crate::board::Board;
-use crate::judge::Judge;
+use crate::invariants::Invariants;
 
-/// One and a half keep-alives.
-const SILENCE: Duration = Duration::from_secs(45);
+/// An MQTT connection times out after one and a half keep-alives.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 enum Message {
     Up(Up),
@@ -23,35 +23,37 @@ enum Message {
 
 #[derive(Default)]
 pub struct Link {
-    /// Nothing passes until then.
+    /// The link carries no messages until this time.
     pub cut_until: Option<Instant>,
-    /// The last will of the connection that the board thinks it has.
+    /// The MQTT last will of the connection that the board believes to be open.
     will: Option<Up>,
-    /// When the hub gives that connection up, and when the board dials again.
+    /// When the MQTT server times the connection out, or, if there is none, when the board reconnects.
     redial: Option<Instant>,
 }
 
 pub struct World {
     pub rng: Rng,
     pub now: Instant,
-    born: Instant,
-    /// What the master's clock is off by, in seconds.
+    started: Instant,
+    /// The error of the master's clock, in seconds.
     pub skew: i64,
     pub master: Option<Cluster>,
     disk: BTreeMap<Key, Object>,
     pub boards: Vec<(String, Board, Link)>,
     in_flight: Vec<(Instant, usize, Message)>,
-    /// In percent: of messages that are lost, and as many repeated and late; of writes with a crash beside them.
+    /// The percentage of messages that are lost. The same percentage is repeated, and the same is delayed.
     pub loss: u8,
+    /// The percentage of writes with a crash just before them, and also just after them.
     pub crashes: u8,
-    /// In percent: of the master's steps after which it restarts at once, whether or not they wrote anything.
+    /// The percentage of the master's steps after which it restarts at once, whether or not the
+    /// step wrote anything.
     pub restarts: u8,
     /// The board that never comes back.
     pub dead: Option<usize>,
-    /// The master has changed something since it last had the chance to restart.
+    /// Whether the master has changed something since its last chance to restart.
     has_stepped: bool,
     pub last_message: Instant,
-    pub judge: Judge,
+    pub invariants: Invariants,
 }
 
 impl World {
@@ -71,11 +73,11 @@ impl World {
             disk.insert(Object::from(node.clone()).key(), node.into());
             boards.push((name.into(), Board::default(), Link::default()));
         }
-        let (in_flight, judge) = Default::default();
+        let (in_flight, invariants) = Default::default();
         Self {
             rng,
             now,
-            born: now,
+            started: now,
             skew: 0,
             master: None,
             disk,
@@ -87,12 +89,12 @@ impl World {
             dead: None,
             has_stepped: false,
             last_message: now,
-            judge,
+            invariants,
         }
     }
 
     pub fn time(&self) -> Now {
-        let seconds = (self.now - self.born).as_secs().cast_signed();
+        let seconds = (self.now - self.started).as_secs().cast_signed();
         Now { wall: Time(1_800_000_000 + self.skew + seconds), steady: self.now }
     }
 
@@ -104,9 +106,10 @@ impl World {
         if self.master.is_none() {
             let store = Store::new(self.rng.u64(..1 << 60), self.rng.u64(..));
             let master = Cluster::new(store, self.disk.values().cloned().collect(), self.time());
-            self.judge.restarted(&master.store, self.now);
+            self.invariants.restarted(&master.store, self.now);
             self.master = Some(master);
-            // No connection outlasts a master, even one that died in the last instant of a run.
+            // Every connection ends with the old master, even if that master died in the last
+            // instant of a run.
             for (.., link) in self.boards.iter_mut().filter(|(.., link)| link.will.is_some()) {
                 link.redial.get_or_insert(self.now);
             }
@@ -114,7 +117,7 @@ impl World {
     }
 
     /// Starts whatever is not running.
-    pub fn revive(&mut self) {
+    pub fn start_stopped(&mut self) {
         self.start_master();
         for (index, (_, board, _)) in self.boards.iter_mut().enumerate() {
             if board.agent.is_none() && self.dead != Some(index) {
@@ -123,7 +126,7 @@ impl World {
         }
     }
 
-    /// Says whether the master's changes reached its disk.
+    /// Lets the master settle and write its changes. Returns whether they reached its disk.
     pub fn commit(&mut self) -> bool {
         let now = self.time();
         let Some(master) = &mut self.master else { return false };
@@ -134,7 +137,7 @@ impl World {
         let mut crashes = || !writes.is_empty() && self.rng.u8(..100) < self.crashes;
         let (dies_before, dies_after) = (crashes(), crashes());
         if !dies_before {
-            self.judge.committed(&master.store, &outcome.changes, self.now);
+            self.invariants.committed(&master.store, &outcome.changes, self.now);
             for change in &writes {
                 match durable(&change.new) {
                     Some(object) => self.disk.insert(object.key(), object),
@@ -164,14 +167,14 @@ impl World {
     pub fn run_for(&mut self, seconds: u64) {
         let end = self.now + Duration::from_secs(seconds);
         for _ in 0..100_000 {
-            (0..self.boards.len()).for_each(|index| self.tend(index));
+            (0..self.boards.len()).for_each(|index| self.step_board(index));
             self.commit();
             if std::mem::take(&mut self.has_stepped)
                 && self.rng.u8(..100) < self.restarts
                 && self.master.take().is_some()
             {
-                // The boards' connections end with it.
-                (0..self.boards.len()).for_each(|index| self.tend(index));
+                // The boards' connections end with the master.
+                (0..self.boards.len()).for_each(|index| self.step_board(index));
                 self.start_master();
                 self.commit();
                 self.has_stepped = false;
@@ -192,16 +195,16 @@ impl World {
     }
 
     /// Does all that is due for one board and its link.
-    fn tend(&mut self, index: usize) {
+    fn step_board(&mut self, index: usize) {
         let (now, redial) = (self.time(), self.soon(10));
         let (name, board, link) = &mut self.boards[index];
-        let (mut dice, chance) = (self.rng.fork(), self.crashes);
-        let mut crashes = || dice.u8(..100) < chance;
+        let (mut rng, chance) = (self.rng.fork(), self.crashes);
+        let mut crashes = || rng.u8(..100) < chance;
         link.cut_until.take_if(|until| *until <= now.steady);
         let is_open = link.cut_until.is_none() && self.master.is_some() && board.agent.is_some();
         if !is_open && link.will.is_some() {
             link.redial.get_or_insert(if link.cut_until.is_some() {
-                now.steady + SILENCE
+                now.steady + CONNECTION_TIMEOUT
             } else {
                 now.steady
             });
@@ -211,7 +214,7 @@ impl World {
             match (link.will.take(), &mut board.agent) {
                 (Some(will), _) => {
                     self.master.iter_mut().for_each(|master| master.disconnect(name, now));
-                    // A broker may pass the will on much later.
+                    // A broker may deliver the last will much later.
                     self.in_flight.push((redial, index, Message::Up(will)));
                 }
                 (None, Some(agent)) if is_open => link.will = Some(agent.session.connect()),
@@ -239,11 +242,11 @@ impl World {
         if board.agent.is_none() && link.will.is_some() {
             link.redial = Some(now.steady);
         }
-        board.stopped.drain(..).for_each(|run| self.judge.stopped(&run));
+        board.stopped.drain(..).for_each(|run| self.invariants.stopped(&run));
         sent.into_iter().for_each(|up| self.send(index, &|| Message::Up(up.clone())));
     }
 
-    /// Their connections end with them.
+    /// Crashes a board's agent, or the master if no board is given. Its connections end too.
     pub fn crash(&mut self, board: Option<usize>) {
         match board {
             Some(index) => self.boards[index].1.agent = None,

@@ -1,4 +1,4 @@
-// Signing in and out, a viewer's rights, and what another site can do.
+// Tests signing in and out, a viewer's permissions, and what another site can do.
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";

@@ -1,4 +1,4 @@
-// Real Chromium, on the fleet that the calling test has set up.
+// Drives a real Chromium against the fleet that the calling test has set up.
 
 import assert from "node:assert/strict";
 import { execFileSync, execSync } from "node:child_process";
@@ -13,8 +13,8 @@ export async function until(isSo) {
   }
 }
 
-/** `story` is given a way to open links, each in a browser of its own. An error in any page fails it. */
-export async function browse(story) {
+/** Runs a scenario, and gives it a function that opens a link in a new browser session. An error in any page fails the test. */
+export async function browse(scenario) {
   const executablePath = execSync("command -v chromium || command -v chromium-browser", { encoding: "utf8" }).trim();
   const [browser, faults] = [await chromium.launch({ executablePath }), []];
   const open = async (link, options = {}) => {
@@ -26,7 +26,7 @@ export async function browse(story) {
     return page;
   };
   try {
-    await story(open);
+    await scenario(open);
     assert.deepEqual(faults, []);
   } finally {
     await browser.close();
@@ -37,7 +37,7 @@ export const see = (page, text) => page.getByText(text).filter({ visible: true }
 export const press = (page, name) => page.getByRole("button", { name, exact: true }).last().click();
 export const follow = (page, name) => page.getByRole("link", { name }).first().click();
 
-/** For people to look at: in the light at a desk, and in the dark on a phone, where nothing may stick out. */
+/** Saves screenshots in light mode on a desktop and in dark mode on a phone. On the phone, the page must not scroll sideways. */
 export async function photograph(page, name) {
   const shoot = (suffix) => page.screenshot({ path: `${import.meta.dirname}/../../target/screenshots/${name}${suffix}.png`, fullPage: true });
   await shoot("");

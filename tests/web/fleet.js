@@ -1,4 +1,5 @@
-// From the fleet to a board and a workload. `barn-1` is hostile in all the text that it can send.
+// Goes from the fleet's page to a board and a workload. `barn-1` puts markup in all the text that
+// it can send.
 
 import assert from "node:assert/strict";
 import { browse, drupe, follow, get, photograph, press, see, until } from "./browser.js";

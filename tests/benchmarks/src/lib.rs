@@ -1,4 +1,4 @@
-//! What the benchmarks read off processes, and the load that they put on a master.
+//! Shared by the benchmarks: measurements of processes, and load for a master.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -11,28 +11,28 @@ use serde_json::{Value, json};
 use drupe_harness::fleet::{BINARIES, column, token};
 use drupe_harness::process::{Daemon, command};
 use drupe_harness::sandbox::shell;
-use drupe_harness::{PATIENCE_SECONDS, eventually_eq, sandbox};
+use drupe_harness::{TIMEOUT_SECONDS, eventually_eq, sandbox};
 
 pub use drupe_harness::process::mib;
 
-/// Each board takes five files, and a process may have few more than this many.
+/// Each simulated board holds five open files, so more boards than this would near a process's limit.
 const BOARDS_PER_PROCESS: u32 = 2500;
 const CONNECTIONS: usize = 64;
 
 /// Takes the folder of the programs to measure from the command line, and returns the other arguments.
 ///
-/// Outside a sandbox, it runs this program in one and ends.
+/// Outside a sandbox, this function runs the program again inside one, and then exits.
 pub fn begin() -> Vec<String> {
     let mut arguments: Vec<_> = std::env::args().skip(1).collect();
     let dir = arguments.first().and_then(|dir| std::fs::canonicalize(dir).ok());
     let dir = dir.expect("the first argument is the folder of the programs");
     arguments[0] = dir.display().to_string();
     if !sandbox::is_inside() {
-        let status = sandbox::again(&arguments, |command| command.status());
+        let status = sandbox::with_command(&arguments, |command| command.status());
         std::process::exit(status.ok().and_then(|status| status.code()).unwrap_or(1));
     }
     BINARIES.get_or_init(|| dir);
-    PATIENCE_SECONDS.store(600, std::sync::atomic::Ordering::Relaxed);
+    TIMEOUT_SECONDS.store(600, std::sync::atomic::Ordering::Relaxed);
     arguments.split_off(1)
 }
 
@@ -40,7 +40,7 @@ pub fn number(script: &str) -> f64 {
     shell(script).trim().parse().expect("the script prints a number")
 }
 
-/// Of the processes whose whole name fits the pattern.
+/// Returns the total PSS, in MiB, of the processes whose whole name matches the pattern.
 pub fn pss_mib(names: &str) -> f64 {
     let each = format!("for p in $(pgrep -x '{names}'); do cat /proc/$p/smaps_rollup; done");
     number(&format!("{each} | awk '/^Pss:/ {{ n += $2 }} END {{ print n }}'")) / 1024.0
@@ -56,7 +56,8 @@ pub fn file_megabytes(pid: u32) -> f64 {
     number(&format!("stat -L -c %s /proc/{pid}/exe")) / 1e6
 }
 
-/// Makes a folder of the sandbox one on a real disk, where a sync costs what it does. It lasts as long as the result.
+/// Puts a folder of the sandbox on a real disk, so that a sync has its real cost. The folder is
+/// deleted when the result is dropped.
 pub fn on_disk(name: &str) -> tempfile::TempDir {
     let dir =
         tempfile::tempdir_in(sandbox::project("target")).expect("the build folder is writable");
@@ -64,7 +65,7 @@ pub fn on_disk(name: &str) -> tempfile::TempDir {
     dir
 }
 
-/// The seconds until it is so, to within a fiftieth.
+/// Returns the seconds from `start` until the condition holds, to within 2%.
 pub fn time_until(start: Instant, mut is_so: impl FnMut() -> bool) -> f64 {
     while !is_so() {
         assert!(start.elapsed().as_secs() < 600, "gave up waiting");
@@ -126,7 +127,8 @@ pub fn binding_rate(kubeconfig: &Path) -> f64 {
     5000.0 / time_until(start, all_are_bound)
 }
 
-/// Drupe's rate on 1,000 nodes, and its master's peak MiB. The boards are paused meanwhile, so that they take no processor.
+/// Returns Drupe's binding rate on 1,000 nodes, and its master's peak memory in MiB. The boards are
+/// paused meanwhile, so that they take no processor time.
 pub fn bind_on_drupe() -> (f64, f64) {
     let (_disk, master) = (on_disk("master"), drupe_harness::fleet::master());
     let boards = simulated_boards(1000);

@@ -13,14 +13,15 @@ use crate::{eventually, eventually_eq, mosquitto, programs, sandbox};
 
 pub const API: &str = "127.0.0.1:6443";
 
-/// Where `drupe` and `drupelet` are. Unless it is set, they are those of the tests' own build.
+/// The folder that holds `drupe` and `drupelet`. By default it is the one that Cargo builds into.
 pub static BINARIES: OnceLock<PathBuf> = OnceLock::new();
 
 fn binaries() -> &'static PathBuf {
     BINARIES.get_or_init(programs::folder)
 }
 
-/// Another program, which finds `drupe`, `drupelet` and the master as a user's shell would.
+/// Prepares to run any program with `PATH` and `KUBECONFIG` set, so that it finds `drupe`,
+/// `drupelet` and the master.
 pub fn with_programs(name: impl AsRef<OsStr>) -> Command {
     let (mut command, path) = (Command::new(name), std::env::var("PATH").unwrap_or_default());
     command.env("PATH", format!("{}:{path}", binaries().display()));
@@ -38,7 +39,7 @@ pub fn drupe(words: &str) -> Command {
     program("drupe", words)
 }
 
-/// The board's state is in the sandbox, under its name.
+/// Prepares to run an agent. Its state folder is in the sandbox, and has the board's name.
 pub fn drupelet(name: &str, words: &str) -> Command {
     program("drupelet", &format!("--name {name} --state-dir {name} {words}"))
 }
@@ -67,7 +68,7 @@ pub fn master_at(api: &str, flags: &str) -> Daemon {
     let daemon = Daemon::start("master", &mut drupe(&serve));
     eventually(|| drupe("get namespaces").outcome(), |(succeeded, ..)| *succeeded);
     if has_broker {
-        mosquitto::stand_in();
+        mosquitto::start_shared();
         daemon.wait_for_log("connected to the broker");
     }
     daemon
@@ -94,7 +95,7 @@ pub fn wait_for_node(name: &str, status: &str) {
     eventually_eq(|| column(&format!("node {name}"), 1), [status]);
 }
 
-/// One column of `drupe get`. It is empty if the object does not exist.
+/// Returns one column of `drupe get`. The result is empty if the object does not exist.
 pub fn column(what: &str, index: usize) -> Vec<String> {
     let table = drupe(&format!("get {what} --no-headers")).outcome().1;
     table.lines().filter_map(|line| Some(line.split_whitespace().nth(index)?.into())).collect()
@@ -125,7 +126,8 @@ pub fn wait_for_pods(app: &str, statuses: &[&str]) -> Vec<Value> {
     get(&what)["items"].as_array().cloned().unwrap_or_default()
 }
 
-/// Waits until the app's pods run on exactly these nodes. One that does not run counts by its status.
+/// Waits until the app's pods run on exactly these nodes. A pod that is not running is listed by
+/// its status, such as `Pending`, in place of its node.
 #[track_caller]
 pub fn wait_for_places(app: &str, places: &[&str]) {
     let look = || {
@@ -143,7 +145,8 @@ pub fn logs(pod: &str) -> String {
     drupe(&format!("logs {pod}")).outcome().1
 }
 
-/// Adds the fields of `extra`, at any depth. It goes into a list's first item.
+/// Merges `extra` into `base`, at any depth. An object that meets a list is merged into the list's
+/// first item.
 fn merged(mut base: Value, extra: Value) -> Value {
     match (&mut base, extra) {
         (Value::Object(fields), Value::Object(extra)) => {
@@ -158,7 +161,7 @@ fn merged(mut base: Value, extra: Value) -> Value {
     }
 }
 
-/// One container that sleeps until it is told to stop, changed by `spec`.
+/// Returns a pod spec with one container, which sleeps until it gets SIGTERM. `spec` is merged into it.
 fn pod_spec(spec: Value) -> Value {
     let command = ["sh", "-c", "trap exit TERM; sleep infinity & wait"];
     merged(json!({ "containers": [{ "name": "main", "image": IMAGE, "command": command }] }), spec)
@@ -191,18 +194,18 @@ pub fn daemon_set(name: &str, spec: Value) -> Value {
     set
 }
 
-/// A container's command, which then sleeps until it is told to stop.
+/// Returns a container command that runs the script, and then sleeps until it gets SIGTERM.
 pub fn script(script: &str) -> Value {
     json!(["sh", "-c", format!("trap exit TERM; {script}\nsleep infinity & wait")])
 }
 
-/// Applies YAML.
+/// Applies a YAML manifest, in which the word `IMAGE` stands for the test image.
 #[track_caller]
 pub fn apply_text(text: &str) -> String {
     drupe("apply -f").arg(sandbox::write("manifest.yaml", text.replace("IMAGE", IMAGE))).succeeds()
 }
 
-/// What a script prints in the pod, even if it fails.
+/// Runs a script in the pod, and returns its output even if it fails.
 pub fn exec(pod: &str, script: &str) -> String {
     let (_, stdout, stderr) = drupe(&format!("exec {pod} -- sh -c")).arg(script).outcome();
     stdout + &stderr

@@ -1,4 +1,4 @@
-//! Running programs, to their end or in the background.
+//! Runs programs, either to their end or in the background.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -10,10 +10,10 @@ use nix::unistd::Pid;
 use crate::{eventually, sandbox};
 
 pub trait Run {
-    /// Whether it succeeded, its stdout and its stderr.
+    /// Runs the command, and returns whether it succeeded, its stdout and its stderr.
     fn outcome(&mut self) -> (bool, String, String);
 
-    /// Its stdout.
+    /// Asserts that the command succeeds, and returns its stdout.
     #[track_caller]
     fn succeeds(&mut self) -> String {
         let (succeeded, stdout, stderr) = self.outcome();
@@ -21,7 +21,7 @@ pub trait Run {
         stdout
     }
 
-    /// Its stderr.
+    /// Asserts that the command fails, and returns its stderr.
     #[track_caller]
     fn fails(&mut self) -> String {
         let (succeeded, stdout, stderr) = self.outcome();
@@ -43,14 +43,15 @@ impl Run for Command {
     }
 }
 
-/// `words` is split at spaces.
+/// Builds a command whose arguments are `words`, split at white space.
 pub fn command(program: impl AsRef<std::ffi::OsStr>, words: &str) -> Command {
     let mut command = Command::new(program);
     command.args(words.split_whitespace());
     command
 }
 
-/// Killed when it is dropped. If the test is failing, its log is printed.
+/// A background process, which is killed when it is dropped. If the test is failing, the end of its
+/// log is printed.
 pub struct Daemon {
     child: Child,
     log: PathBuf,

@@ -8,7 +8,8 @@ use crate::sandbox;
 
 const STAMP: &[u8] = b"\0drupelet-build ";
 
-/// The version of the build, with another first digit. So `9` gives a newer one of the same length.
+/// Returns the project's version with its first digit replaced. The length stays the same, so it
+/// can be patched into a program.
 pub fn version(major: u8) -> String {
     format!("{major}{}", &env!("CARGO_PKG_VERSION")[1..])
 }
@@ -20,7 +21,7 @@ fn sign(program: &[u8], name: String, key: &str) -> String {
     name
 }
 
-/// A real agent that has been given another version.
+/// Makes a signed release of the real agent, with another version patched into it.
 pub fn of_agent(path: &Path, major: u8, key: &str) -> String {
     let mut program = std::fs::read(path).expect("the agent has been built");
     let stamp = program.windows(STAMP.len()).position(|window| window == STAMP);
@@ -30,7 +31,7 @@ pub fn of_agent(path: &Path, major: u8, key: &str) -> String {
     sign(&program, format!("{key}-{major}"), key)
 }
 
-/// A shell script that passes for an agent.
+/// Makes a signed release of a shell script that carries an agent's version stamp.
 pub fn of_script(script: &str, arch: &str, major: u8) -> String {
     let text = format!("#!/bin/sh\n{script}\nexit\n\0drupelet-build {arch} {}\0", version(major));
     sign(text.as_bytes(), format!("script-{major}"), "release")

@@ -1,4 +1,4 @@
-//! A real Podman or Docker of the sandbox's own, and a registry beside it.
+//! Runs a real Podman or Docker, and an image registry, inside the sandbox.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::process::{Daemon, Run, command};
 use crate::{eventually, sandbox};
 
-/// Busybox, with the entry point `echo entry` and the command `default`.
+/// The test image. It is busybox, with the entry point `echo entry` and the command `default`.
 pub const IMAGE: &str = "localhost/busybox:1";
 pub const REGISTRY: &str = "127.0.0.1:5000";
 
@@ -27,7 +27,7 @@ pub struct Runtime {
 }
 
 impl Flavour {
-    /// Where the agent looks by itself.
+    /// Returns the runtime's default socket, which the agent finds without a flag.
     pub fn socket(self) -> &'static str {
         match self {
             Self::Podman => "/run/podman/podman.sock",
@@ -35,7 +35,7 @@ impl Flavour {
         }
     }
 
-    /// The runtime's own command line.
+    /// Prepares to run `podman` or `docker` against this runtime.
     pub fn cli(self, words: &str) -> Command {
         if self == Self::Docker {
             return command("docker", words);
@@ -82,12 +82,14 @@ impl Runtime {
         self.flavour.cli(words).succeeds()
     }
 
-    /// Runs `ps` or `images`. Podman's fail if the agent removes something meanwhile, so they are asked again.
+    /// Runs `ps` or `images`, with retries. Podman's listing fails if the agent removes something
+    /// at the same time.
     pub fn list(&self, words: &str) -> String {
         eventually(|| self.flavour.cli(words).outcome(), |(succeeded, ..)| *succeeded).1
     }
 
-    /// From now on, Podman starts when a client connects and ends when none has for a second, as under systemd.
+    /// Switches Podman to socket activation, as under systemd. It starts when a client connects,
+    /// and exits after one idle second.
     pub fn on_demand(&mut self) {
         self.daemon.end(Signal::SIGTERM);
         _ = std::fs::remove_file(self.flavour.socket());
@@ -115,7 +117,7 @@ impl Runtime {
         });
     }
 
-    /// Docker as the manager and only node of a swarm, with ten sleeping containers.
+    /// Starts Docker as the manager and only node of a swarm, with ten sleeping containers.
     pub fn swarm_of_ten() -> Self {
         let docker = Self::start(Flavour::Docker);
         docker.run("swarm init --advertise-addr 127.0.0.1 --listen-addr 127.0.0.1");
@@ -129,7 +131,7 @@ impl Runtime {
         self.daemon = self.flavour.launch();
     }
 
-    /// The ids of the running containers, sorted.
+    /// Returns the sorted ids of the running containers.
     pub fn running(&self) -> Vec<String> {
         let mut ids: Vec<_> =
             self.list("ps --quiet --no-trunc").lines().map(String::from).collect();
@@ -141,7 +143,8 @@ impl Runtime {
         self.run(&format!("inspect {id}")).parse::<Value>().expect("JSON")[0].take()
     }
 
-    /// Each running container's id and start time. They stay the same unless one restarts.
+    /// Returns each running container's id and start time. Tests compare these to show that nothing
+    /// restarted.
     pub fn starts(&self) -> Vec<(String, Value)> {
         self.running()
             .into_iter()
@@ -172,7 +175,7 @@ pub fn publish_version(name: &str, version: &str, import_flags: &str) {
     podman(&format!("push {name}")).succeeds();
 }
 
-/// A registry that asks for the user `me`, whose password is `hunter2`.
+/// Starts a registry that requires the user `me` with the password `hunter2`.
 pub fn private_registry() -> Daemon {
     let users = sandbox::write(
         "users",
@@ -183,7 +186,8 @@ pub fn private_registry() -> Daemon {
     )
 }
 
-/// `http` is that section of its settings. All of a sandbox's registries hold the same images.
+/// Starts a registry with this `http` section in its settings. All registries of a sandbox share
+/// their images.
 pub fn registry(http: Value) -> Daemon {
     serve(json!({ "http": http }))
 }

@@ -11,8 +11,8 @@ const INSIDE: &str = "DRUPE_SANDBOX";
 
 /// Makes the rest of this test run in a sandbox.
 ///
-/// It runs the test again in new namespaces, and returns from the outer one when that has passed.
-/// Of what the test prints, lines with `figure: ` are passed on.
+/// The macro starts the same test again in new namespaces, and returns once that run has passed.
+/// It prints those lines of the inner run that contain `figure: `.
 #[macro_export]
 macro_rules! sandboxed {
     () => {
@@ -35,11 +35,11 @@ pub fn is_inside() -> bool {
 
 /// Runs this program in a sandbox, from the sandbox's own folder, and returns what it printed.
 pub fn run_again(arguments: &[&str]) -> String {
-    again(arguments, Run::succeeds)
+    with_command(arguments, Run::succeeds)
 }
 
-/// Hands `run` the command that does so.
-pub fn again<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Command) -> T) -> T {
+/// Builds the command that runs this program in a sandbox, and passes it to `run`.
+pub fn with_command<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Command) -> T) -> T {
     let dir =
         tempfile::Builder::new().prefix("drupe-").tempdir_in("/tmp").expect("a temporary folder");
     // The shell is process 1, and reaps the runtimes' orphans. The folder is a mount of its own,
@@ -70,7 +70,7 @@ pub fn again<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Command) 
     run(&mut command)
 }
 
-/// A path in this sandbox's own folder.
+/// Returns a path in this sandbox's own folder.
 pub fn path(name: &str) -> PathBuf {
     Path::new(&std::env::var_os(INSIDE).expect("this runs only in a sandbox")).join(name)
 }
@@ -87,19 +87,19 @@ pub fn shell(script: &str) -> String {
     Command::new("sh").args(["-ec", script]).succeeds()
 }
 
-/// From now on, what is written under this folder of the machine stays in the sandbox.
+/// Mounts an overlay on this folder of the machine, so that later writes to it stay in the sandbox.
 pub fn overlay(dir: &str) {
     let own = path(&format!("overlay{dir}")).display().to_string();
     let options = format!("lowerdir={dir},upperdir={own}/upper,workdir={own}/work");
     shell(&format!("mkdir -p {own}/upper {own}/work; mount -t overlay -o {options} overlay {dir}"));
 }
 
-/// A file of the project.
+/// Returns the path of a file in the repository.
 pub fn project(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)
 }
 
-/// A `PATH` on which this shell script takes the program's place.
+/// Returns a `PATH` on which this shell script replaces the program.
 pub fn path_with_fake(program: &str, script: &str) -> String {
     shell("mkdir -p fakes");
     let file = write(&format!("fakes/{program}"), format!("#!/bin/sh\n{script}\n"));

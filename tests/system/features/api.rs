@@ -1,7 +1,7 @@
 //! The HTTPS API, as any client sees it.
 
+mod fairness;
 mod lists;
-mod sharing;
 
 use std::process::Command;
 
@@ -38,7 +38,7 @@ fn send_all(
     send_all_as(method, requests.map(|(path, body)| (token.into(), path, body)))
 }
 
-/// The same, each with its own token.
+/// Works like `send_all`, but each request has its own token.
 fn send_all_as(
     method: &str,
     requests: impl Iterator<Item = (String, String, Value)>,
@@ -93,7 +93,7 @@ fn assert_status(answer: &Value, code: u16, reason: &str) {
 }
 
 #[test]
-fn only_the_admins_token_opens_it_and_that_can_be_replaced() {
+fn only_the_admin_token_authenticates_and_it_can_be_replaced() {
     sandboxed!();
     let mut first = master();
     let (admin, for_boards) = (admin_token(), token(""));
@@ -238,7 +238,7 @@ fn bad_requests_get_a_status_and_change_nothing() {
 }
 
 #[test]
-fn a_request_that_is_not_in_earnest_changes_nothing() {
+fn an_incomplete_or_dry_run_request_changes_nothing() {
     sandboxed!();
     let _master = master();
     apply(&deployment("web", 2, json!({})));
@@ -255,7 +255,7 @@ fn a_request_that_is_not_in_earnest_changes_nothing() {
 }
 
 #[test]
-fn an_upload_clears_out_old_files_but_not_one_that_was_just_asked_after() {
+fn an_upload_deletes_old_releases_but_not_one_that_was_just_queried() {
     sandboxed!();
     let _master = master();
     let name = |contents: &str| sh(&format!("printf {contents} | sha256sum"))[..64].to_owned();
@@ -274,7 +274,7 @@ fn an_upload_clears_out_old_files_but_not_one_that_was_just_asked_after() {
 }
 
 #[test]
-fn a_plan_takes_a_config_map_to_be_there() {
+fn a_plan_sees_the_config_maps_of_the_cluster() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
     kubectl("create configmap settings").succeeds();

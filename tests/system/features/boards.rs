@@ -1,11 +1,11 @@
-//! Fitness to join, changes of the hardware, and the builds and packages for boards.
+//! `drupelet check`, changes of a board's hardware, and the builds and packages for boards.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::prelude::*;
 
-/// Each check's outcome and message, by name.
+/// Runs `drupelet check`. Returns whether the board is fit, and each check's outcome and message by name.
 fn check(flags: &str) -> (bool, Value) {
     let (fit, stdout, _) = drupelet("pi", &format!("check -o json {flags}")).outcome();
     let report: Value = stdout.parse().unwrap();
@@ -48,9 +48,9 @@ fn check_passes_on_a_fit_board_and_leaves_nothing_behind() {
 }
 
 #[test]
-fn each_failed_check_comes_with_its_mend() {
+fn each_failed_check_comes_with_a_hint() {
     sandboxed!();
-    // Its MQTT port is not where boards will look for it.
+    // The master listens for MQTT on another address than the one that it advertises.
     let _master = master_with("--mqtt 127.0.0.2:8883");
     std::fs::create_dir(sandbox::path("pi")).unwrap();
     command("mount", "-t tmpfs -o ro tmpfs").arg(sandbox::path("pi")).succeeds();
@@ -58,13 +58,13 @@ fn each_failed_check_comes_with_its_mend() {
 
     let (fit, checks) = check(&format!("--token {}", token("")));
     assert!(!fit);
-    let mends = [
+    let hints = [
         ("cgroups", "mount cgroup2"),
         ("runtime", "systemctl enable --now podman.socket"),
         ("disk", "choose another --state-dir"),
         ("master", "open that port in the firewall"),
     ];
-    for (name, hint) in mends {
+    for (name, hint) in hints {
         assert_has(text(&checks[name]), "fail: ");
         assert_has(text(&checks[name]), hint);
     }
@@ -74,7 +74,7 @@ fn each_failed_check_comes_with_its_mend() {
 fn a_change_of_the_hardware_reaches_the_node() {
     sandboxed!();
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
-    // The agent's own view of /sys gets a disk and an alarm, in this sandbox alone.
+    // Empty folders cover parts of /sys in this sandbox, so that the test can add a disk and a voltage alarm.
     let put = |path: &str, text: &str| {
         std::fs::create_dir_all(std::path::Path::new(path).parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
@@ -112,7 +112,7 @@ fn a_change_of_the_hardware_reaches_the_node() {
 }
 
 #[test]
-fn without_the_memory_cgroup_a_limited_pod_runs_and_the_node_says_how_to_mend_it() {
+fn without_the_memory_cgroup_a_limited_pod_runs_and_the_node_says_how_to_fix_it() {
     sandboxed!();
     let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let agent = drupelet("pi", &format!("--token {}", token("")));
@@ -128,7 +128,7 @@ fn without_the_memory_cgroup_a_limited_pod_runs_and_the_node_says_how_to_mend_it
     assert_has(text(&condition("LimitsNotEnforced")["message"]), "add cgroup_enable=memory");
 }
 
-/// Gives `outer` the other's program and arguments, to run in the sandbox's folder.
+/// Appends the program and arguments of `inner` to `outer`, so that `outer` runs it.
 fn under<'a>(outer: &'a mut Command, inner: &Command) -> &'a mut Command {
     outer.arg(inner.get_program()).args(inner.get_args())
 }
@@ -199,9 +199,9 @@ fn the_armv6_agent_joins_and_starts_a_container_on_a_pi_zeros_processor() {
 }
 
 #[test]
-fn the_packages_install_with_sound_units_and_purge_cleanly() {
+fn the_packages_install_with_valid_units_and_purge_cleanly() {
     sandboxed!();
-    // dpkg and systemctl work on the real folders, under a layer that ends with the sandbox.
+    // dpkg and systemctl need the real folders. Overlays keep their changes inside the sandbox.
     for dir in ["etc", "usr", "var"] {
         let [upper, work] = ["upper", "work"].map(|kind| sandbox::path(&format!("{dir}-{kind}")));
         command("mkdir", "").args([&upper, &work]).succeeds();
@@ -227,7 +227,7 @@ fn the_packages_install_with_sound_units_and_purge_cleanly() {
         command("systemctl", &format!("is-enabled {units}")).outcome().1,
         "enabled\nenabled\ndisabled\n"
     );
-    // Before version 254, systemd restarts at a fixed pace and says so.
+    // Before version 254, systemd does not know the settings for restart backoff, and warns about them.
     let (_, _, complaints) = command("systemd-analyze", &format!("verify {units}")).outcome();
     let is_known =
         |line: &&str| ["RestartSteps", "RestartMaxDelaySec"].iter().any(|key| line.contains(key));

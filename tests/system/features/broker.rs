@@ -9,7 +9,7 @@ fn master_on_mosquitto() -> Daemon {
     master_with("--broker mqtts://127.0.0.1:1884")
 }
 
-/// The board whose files are in this folder, played by Mosquitto's own client.
+/// Prepares a Mosquitto client that connects with the certificate of the board in this folder.
 fn client(program: &str, folder: &str, words: &str) -> std::process::Command {
     let files = format!(
         "--cafile {folder}/ca.pem --cert {folder}/cert.pem --key {folder}/key.pem --insecure"
@@ -55,17 +55,17 @@ fn work_runs_on_while_the_broker_and_the_master_restart() {
 #[test]
 fn a_fleet_moves_to_a_broker_on_the_same_port_and_back() {
     sandboxed!();
-    let (_agent, hub, runtime) = one_board(Flavour::Podman);
+    let (_agent, first, runtime) = one_board(Flavour::Podman);
     apply(&pod("app", json!({})));
     wait_for_pods("app", &["Running"]);
     let before = runtime.starts();
 
-    drop(hub);
+    drop(first);
     let bridged = (master_with("--broker mqtts://127.0.0.1:8883"), mosquitto::start(8883));
     wait_for_node("pi", "Ready");
     assert_eq!(exec("app", "echo there"), "there\n");
     drop(bridged);
-    let _hub = master();
+    let _master = master();
     wait_for_node("pi", "Ready");
     assert_eq!((exec("app", "echo back"), runtime.starts()), ("back\n".into(), before));
 }
@@ -105,10 +105,10 @@ fn a_board_has_only_its_own_topics_and_a_deleted_one_none_that_matter() {
     }
     assert_has(&publish("mine", &format!("-i drupe_master -t drupe/v1/{mine}/up")), "RC:0");
 
-    // Its node is deleted, and another board takes the name.
+    // The board's node is deleted, and another board takes its name.
     sh("mv mine old");
     drupe("delete node mine").succeeds();
-    let heir = board("mine", "");
+    let successor = board("mine", "");
     publish("old", &format!("-t drupe/v1/{mine}/up"));
     let spy = Daemon::start("spy", &mut client("sub", "old", "-t # -t $SYS/#"));
     spy.wait_for_log("SUBACK");
@@ -117,17 +117,20 @@ fn a_board_has_only_its_own_topics_and_a_deleted_one_none_that_matter() {
         wait_for_pods(node, &["Running"]);
     }
     assert!(!spy.log().contains("received PUBLISH"), "{}", spy.log());
-    assert_eq!([victim, heir].map(|agent| agent.log().matches("connected to").count()), [1, 1]);
+    assert_eq!(
+        [victim, successor].map(|agent| agent.log().matches("connected to").count()),
+        [1, 1]
+    );
 
     sh("mkdir elsewhere; mv old elsewhere/mine");
     Daemon::start("old", drupelet("mine", "").current_dir("elsewhere"))
         .wait_for_log("its node was deleted");
-    let stranger = command(
+    let anonymous = command(
         "mosquitto_pub",
         "-h 127.0.0.1 -p 1884 --cafile mine/ca.pem --insecure -q 1 -t a -m b",
     )
     .outcome();
-    assert!(!stranger.0);
+    assert!(!anonymous.0);
 }
 
 #[test]
@@ -135,7 +138,7 @@ fn a_broker_that_refuses_the_masters_subscription_is_not_called_connected() {
     sandboxed!();
     let master = master_on_mosquitto();
     drupe("broker --output-dir mosquitto --port 1884").succeeds();
-    // Unlike a file of rules, this plugin refuses at once, and it refuses all until it is set up.
+    // Unlike an ACL file, this plugin rejects the subscription itself. With no rules it rejects every one.
     let plugin = sh("ls /usr/lib/*/mosquitto_dynamic_security.so");
     let rules = sandbox::write("rules.json", r#"{"defaultACLAccess": {"subscribe": false}}"#);
     sh("chmod a+x .; sed -i /^acl_file/d mosquitto/drupe.conf");
@@ -162,7 +165,7 @@ fn the_brokers_certificate_cannot_pose_as_the_api() {
     assert_has(&drupelet("pi", &format!("--token {token}")).fails(), "fingerprint");
 }
 
-/// Lays out a Mosquitto as Debian does, with these files of its owner's, and adds Drupe's to it.
+/// Starts a Mosquitto that is laid out as on Debian, with its owner's settings and then Drupe's.
 fn shared_broker(main: &str, files: &[(&str, &str)]) -> Daemon {
     let root = sandbox::path("").display().to_string();
     sh(
@@ -176,7 +179,7 @@ fn shared_broker(main: &str, files: &[(&str, &str)]) -> Daemon {
     for (name, text) in files {
         sandbox::write(&format!("conf.d/{name}"), format!("{text}\n").replace("ROOT", &root));
     }
-    // The second time is as after a change of the CA.
+    // The files are written twice, as they are after a change of the CA.
     for _ in 0..2 {
         drupe("broker --output-dir conf.d --port 1884").succeeds();
     }
@@ -186,11 +189,11 @@ fn shared_broker(main: &str, files: &[(&str, &str)]) -> Daemon {
     broker
 }
 
-/// Whether a client of the owner's own listener may publish there.
+/// Says whether a client of the owner's own listener may publish to the topic.
 fn may_publish(login: &str, topic: &str) -> bool {
     let words = format!("-d -V 5 -h 127.0.0.1 -p 1883 -q 1 -m on -t {topic} {login}");
     let (_, stdout, _) = command("mosquitto_pub", &words).outcome();
-    // 16 means that nobody has subscribed.
+    // Reason code 16 means that the message was accepted but nobody has subscribed.
     stdout.contains("RC:0") || stdout.contains("RC:16")
 }
 
@@ -202,7 +205,8 @@ fn a_mosquitto_with_security_settings_of_its_own_starts_and_keeps_them() {
     let passwords = "password_file ROOT/passwords\nlistener 1883";
     let rules = "listener 1883\npassword_file ROOT/passwords\nacl_file ROOT/own.acl";
     let separate = format!("per_listener_settings true\n{rules}");
-    // What a stranger may publish, and what the user may in her own topics and outside them.
+    // Each case ends with whether an anonymous client may publish, whether the user may in her own
+    // topics, and whether she may outside them.
     let cases = [
         ("", ("00-own.conf", open), [true, true, true]),
         ("allow_anonymous true", ("own.conf", listener), [true, true, true]),
@@ -225,7 +229,7 @@ fn a_mosquitto_with_security_settings_of_its_own_starts_and_keeps_them() {
 }
 
 #[test]
-fn the_clients_of_an_open_listener_neither_hear_nor_command_the_boards() {
+fn the_clients_of_an_open_listener_cannot_use_the_boards_topics() {
     sandboxed!();
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master_on_mosquitto());
     let _broker = shared_broker("", &[("own.conf", "listener 1883\nallow_anonymous true")]);

@@ -1,10 +1,10 @@
-//! `drupe image configure`, on small images. mtools and fsck judge what it wrote.
+//! `drupe image configure`, on small images. mtools and fsck check what it wrote.
 
 use drupe_harness::sandbox::shell;
 
 use crate::prelude::*;
 
-/// An image with one FAT partition at 4 MiB, which holds these files.
+/// Creates an image with one FAT partition at 4 MiB, which holds these files.
 pub fn image(name: &str, files: &[(&str, &str)]) {
     let script = format!(
         "truncate -s 80M {name} && echo 4MiB,64MiB,c | sfdisk -q {name} && mkfs.vfat -F 32 -s 1 --offset 8192 {name} 65536"
@@ -111,7 +111,8 @@ fn raspberry_pi_os_gets_an_installer_through_cloud_init() {
         "console=tty1 rootwait cgroup_enable=memory cfg80211.ieee80211_regdom=NO\n"
     );
     assert!(read("boot/user-data").starts_with("#cloud-config\n"));
-    // cloud-init reads them with this library, for which `no` and 12345678 would not be text.
+    // cloud-init reads the files with PyYAML, which takes an unquoted `no` for a boolean and
+    // 12345678 for a number.
     let load = |file| {
         let script = "import json, sys, yaml; print(json.dumps(yaml.safe_load(open(sys.argv[1]))))";
         command("/usr/bin/python3", "-c")
@@ -177,7 +178,7 @@ fn raspberry_pi_os_gets_the_cards_interfaces() {
     assert_eq!(lines(), "[cm5] dtoverlay=dwc2 [all] dtparam=spi=on");
 }
 
-/// The system's own programs only record how they are called.
+/// Fakes replace the system's programs, and only record how they are called.
 #[test]
 fn the_installer_turns_the_radio_on_before_it_fetches_podman_with_its_init() {
     sandboxed!();

@@ -30,7 +30,7 @@ fn a_bad_manifest_changes_nothing_and_its_error_names_file_line_and_field() {
     );
     assert_eq!(column("deployments", 0), [""; 0]);
 
-    // This fault is one that only the master can see.
+    // Only the master can detect this mistake, because it depends on the stored object.
     drupe("apply -f").arg(sandbox::project("examples/database.yaml")).succeeds();
     let file = format!(
         "{}---\n{}",
@@ -118,7 +118,7 @@ fn an_operators_label_beats_a_declared_one_until_it_is_removed() {
 }
 
 #[test]
-fn mistakes_on_the_command_line_come_with_their_mend() {
+fn mistakes_on_the_command_line_come_with_a_hint() {
     sandboxed!();
     assert_has(&drupe("get pods").fails(), "set KUBECONFIG to the admin.kubeconfig");
     let _master = master();
@@ -158,7 +158,7 @@ fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
             assert_has(&output, part);
         }
     };
-    // First with a Podman of its own, and then on a runtime that is there.
+    // The first run starts a Podman of its own. The second uses a runtime that is already running.
     check(demo());
     let runtime = Runtime::start(Flavour::Docker);
     check(demo());
@@ -169,7 +169,7 @@ fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
 }
 
 #[test]
-fn a_slip_in_a_script_does_no_harm() {
+fn common_mistakes_in_scripts_do_no_harm() {
     sandboxed!();
     let _master = master();
     let both = json!({ "apiVersion": "v1", "kind": "List", "items": [deployment("a", 0, json!({})), deployment("b", 0, json!({}))] });

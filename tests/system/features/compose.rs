@@ -130,7 +130,8 @@ fn an_images_own_volume_outlives_its_container(flavour: Flavour) {
     drupe("delete pv --all --wait=false").succeeds();
     eventually_eq(|| runtime.list("volume ls --quiet"), "");
 
-    // The volume waits for the board that is away, and a restarted master repeats its order to all.
+    // The deleted volume waits for the offline board, so a restarted master sends the deletion to
+    // every board again. The new data must survive that.
     deploy("v3", "v3\n");
     drop(first);
     let _second = master();

@@ -73,7 +73,7 @@ fn an_image_is_pulled_from_a_registry_and_cached(flavour: Flavour) {
     assert!(["ErrImagePull", "ImagePullBackOff"].contains(&text(&waiting["reason"])), "{waiting}");
     assert_has(text(&waiting["message"]), "manifest unknown");
 
-    // No tag means "pull always", but a board must start without its registry.
+    // An image with no tag is always pulled, but the pod must still start when the registry is down.
     drop(registry);
     apply(&pod("second", json!({ "containers": { "image": image } })));
     wait_for_pods("second", &["Running"]);
@@ -93,7 +93,7 @@ fn a_crashed_container_restarts_while_another_pods_pull_hangs(flavour: Flavour) 
     assert_eq!(status["lastState"]["terminated"]["exitCode"], 137);
     assert_eq!(drupe("logs app --previous").succeeds(), "run\n");
 
-    // The second crash in a row waits, and then restarts too.
+    // After a second crash in a row, the container restarts only after a backoff.
     runtime.run(&format!("kill {}", runtime.running()[0]));
     wait_for_pods("app", &["CrashLoopBackOff"]);
     eventually(|| container_status("app"), |s| s["restartCount"] == 2 && s["ready"] == true);
@@ -144,7 +144,8 @@ fn a_pod_gets_the_privileges_that_it_asks_for_and_no_others(flavour: Flavour) {
         assert!(own.lines().take(2).all(|line| output.contains(line) == asks), "{output}");
     }
 
-    // Docker cannot start it where the tests themselves lack a capability, so this asks the runtime.
+    // Docker cannot start a privileged container if the tests lack a capability. So this checks
+    // only how the container was created.
     apply(&pod("mighty", json!({ "containers": { "securityContext": { "privileged": true } } })));
     let ids = eventually(|| runtime.list("ps --all --quiet"), |ids| ids.lines().count() == 3);
     let privileged = ids
@@ -245,7 +246,8 @@ fn a_deleted_pod_gets_sigterm_and_then_sigkill(flavour: Flavour) {
 
 fn logs_stream_whole_and_are_capped(flavour: Flavour) {
     let _fleet = one_board(flavour);
-    // Several windows' worth, so it arrives whole only if credit flows.
+    // The log is several flow-control windows long, so it arrives whole only if the reader's credit
+    // reaches the board.
     apply(&shell(
         "long",
         "seq 3000 | xargs printf '%0199d\\n'; echo oops >&2",
@@ -265,7 +267,7 @@ fn logs_stream_whole_and_are_capped(flavour: Flavour) {
     let kept = logs("flood");
     assert!(kept.len() <= 4 << 20 && kept.ends_with("15000\n"), "{} bytes were kept", kept.len());
 
-    // A reader that leaves must free its stream: there are only eight.
+    // A reader that disconnects must free its stream, because there are only eight.
     apply(&shell("ticker", "while :; do echo tick; sleep 0.1; done", json!({})));
     wait_for_pods("ticker", &["Running"]);
     for _ in 0..10 {

@@ -1,4 +1,4 @@
-//! A container finds on Podman what it finds on a Docker host.
+//! Containers get the same environment on Podman as on Docker.
 
 use crate::prelude::*;
 
@@ -59,7 +59,7 @@ fn a_probes_command_leaves_nothing_behind(flavour: Flavour) {
     apply(&pod("p", json!({ "containers": { "readinessProbe": probe } })));
     eventually_eq(|| column("pods", 1), ["1/1"]);
 
-    // Nothing here uses the runtime, so all that it does meanwhile is for the probe.
+    // The test does not call the runtime here, so any new process or file comes from the probe.
     let tests = || sh("cat /proc/$(pgrep -xf 'sleep infinity')/root/dev/shm/tests").lines().count();
     let (before, processes) = (tests(), sh("touch stamp; pgrep -c conmon || true"));
     eventually(tests, |now| *now >= before + 5);

@@ -1,4 +1,4 @@
-//! What earlier releases stored still opens. `golden/README.md` says what each sample holds.
+//! Data that earlier releases stored must still open. `tests/golden/README.md` says what each sample holds.
 
 use crate::prelude::*;
 
@@ -13,7 +13,7 @@ fn a_fleet_stored_in_format_1_runs_on() {
     unpack("fleet-1");
     let runtime = Runtime::start(Flavour::Podman);
 
-    // The board first, so that only its own state can have started the pods.
+    // The board starts before the master, so only its own stored state can have started the pods.
     let _agent = agent("pi", "");
     let running = eventually(|| runtime.running(), |ids| ids.len() == 2);
     let kubeconfig = std::fs::read(sandbox::path("master/admin.kubeconfig")).unwrap();
@@ -42,7 +42,7 @@ fn a_user_and_her_stack_stored_in_format_1_work_on() {
     let ada = |words: &str| drupe(&format!("--kubeconfig ada.kubeconfig {words}")).outcome().1;
     eventually_eq(|| ada("logs daemonset/farm"), "hello\nhunter2\n");
     assert_has(&ada("get services"), "80:30000/TCP");
-    // A second revision would mean that an upgrade rolls out every workload anew.
+    // A second revision would mean that upgrading Drupe rolls out every workload again.
     assert_eq!(column("controllerrevisions", 0).len(), 1);
 }
 

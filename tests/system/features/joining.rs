@@ -181,7 +181,7 @@ fn token_in(file: &str) -> String {
     sh(&format!("grep -o 'drupe1-[-0-9a-f]*@[0-9.:,]*' {file}")).trim().into()
 }
 
-/// The board's files that hold the token's secret, in UTF-8 or UTF-16.
+/// Lists the board's files that hold the token's secret, in UTF-8 or UTF-16.
 fn holders(token: &str) -> String {
     let secret = token.split('-').nth(2).unwrap();
     sh(&format!(
@@ -195,7 +195,7 @@ fn what_stays_on_a_card_that_has_joined_is_good_only_to_replace_its_board() {
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let shared = token("--ttl 365d");
     boot_card(&shared);
-    // A second name for a file shows whether its old blocks were written over.
+    // A hard link keeps a file's old blocks readable, which shows whether they were overwritten.
     sh(
         "iconv -t UTF-16 boot/drupe.toml >boot/drupe.toml.txt; ln boot/drupe.toml run/blocks; ln var/lib/drupe-card/last-good var/blocks",
     );
@@ -254,7 +254,8 @@ fn a_card_whose_node_is_gone_gets_nothing_until_an_operator_accepts_it() {
     assert_eq!(column("nodes", 0), [""; 0]);
 }
 
-/// So it is after a power cut in the middle, and on a card that an older agent joined with.
+/// A joined board still has a join token on its card if the power failed while it joined, or if an
+/// older agent joined it.
 #[test]
 fn a_member_that_finds_a_join_token_on_its_card_replaces_it_or_says_that_it_cannot() {
     sandboxed!();

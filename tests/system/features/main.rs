@@ -1,4 +1,4 @@
-//! Whole-system tests, by what a user does. Each runs real programs in a sandbox of its own.
+//! System tests, grouped by feature. Each runs the real programs in a sandbox of its own.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 macro_rules! on_both_runtimes {
@@ -29,52 +29,53 @@ mod commands;
 mod compose;
 mod containers;
 mod docker_host;
-mod field;
+mod faults;
 mod formats;
-mod groups;
-mod hub;
+mod image_cleanup;
 mod joining;
 mod kubectl;
 mod manual;
 mod masters;
+mod mqtt_server;
+mod node_groups;
 mod operations;
-mod people;
 mod placement;
 mod pods;
 mod recovery;
 mod rollouts;
-mod room;
 mod scenarios;
 mod services;
 mod storage;
 mod streams;
 mod tenants;
 mod upgrades;
-mod verbs;
+mod users;
 mod versions;
 mod volumes;
 mod web;
+mod workload_commands;
 
 mod prelude {
-    pub use drupe_harness::apart::{self, Board};
     pub use drupe_harness::fleet::*;
-    pub use drupe_harness::person::Person;
+    pub use drupe_harness::network::{self, Board};
     pub use drupe_harness::process::{Daemon, Run, command};
     pub use drupe_harness::runtime::{
         Flavour, IMAGE, REGISTRY, Runtime, private_registry, publish_version, registry,
     };
     pub use drupe_harness::sandbox::shell as sh;
+    pub use drupe_harness::user::User;
     pub use drupe_harness::{assert_has, eventually, eventually_eq, sandbox, sandboxed};
     pub use nix::sys::signal::Signal;
     pub use serde_json::{Value, json};
 
-    /// Drop order matters: agents go first, or they would restart what the runtime removes.
+    /// Starts a runtime, a master and the board `pi`. The agent comes first in the tuple so that it
+    /// is dropped first. Otherwise it would restart the containers that the runtime removes.
     pub fn one_board(flavour: Flavour) -> (Daemon, Daemon, Runtime) {
         let (runtime, master) = (Runtime::start(flavour), master());
         (board("pi", ""), master, runtime)
     }
 
-    /// What `drupe rollout status` says of the workload.
+    /// Prepares `drupe rollout status`, which waits for the workload's rollout.
     pub fn rollout(workload: &str) -> std::process::Command {
         drupe(&format!("rollout status {workload} --timeout 120s"))
     }

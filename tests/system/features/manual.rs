@@ -81,7 +81,7 @@ fn its_examples_run() {
 }
 
 #[test]
-fn its_links_lead_somewhere() {
+fn its_links_are_not_broken() {
     let anchor = |heading: &str| {
         heading
             .trim_start_matches('#')

@@ -1,14 +1,14 @@
-//! Several masters on a real etcd, each pair on a machine of its own.
+//! Several masters on a real etcd. Each machine has one master and one etcd member.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use drupe_harness::several::{Machine, etcd_flags, machines};
+use drupe_harness::control_plane::{Machine, etcd_flags, machines};
 
 use crate::prelude::*;
 
-/// Makes this the master that the usual helpers ask.
+/// Points the default kubeconfig at this machine's master.
 fn prefer(machine: &Machine) {
     machine.wait();
     sh(&format!("mkdir -p master; cp {}.kubeconfig master/admin.kubeconfig", machine.name));
@@ -35,10 +35,10 @@ fn write(machine: &str, name: &str) -> bool {
     command("timeout", "2").arg(apply.get_program()).args(apply.get_args()).outcome().0
 }
 
-/// Ends the writers, even if the test fails.
-struct Raise<'a>(&'a AtomicBool);
+/// Sets the flag when it is dropped, so that the writers stop even if the test fails.
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Raise<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -55,7 +55,7 @@ fn the_leader_is_killed_paused_and_cut_off_under_writes_and_nothing_is_lost() {
         (runtime.starts(), AtomicBool::new(false), Mutex::new(Vec::new()));
 
     std::thread::scope(|scope| {
-        let _end = Raise(&is_over);
+        let _end = SetOnDrop(&is_over);
         for machine in ["m1", "m2", "m3"] {
             let (is_over, acknowledged) = (&is_over, &acknowledged);
             scope.spawn(move || {
@@ -67,7 +67,7 @@ fn the_leader_is_killed_paused_and_cut_off_under_writes_and_nothing_is_lost() {
                     if write(machine, &name) {
                         acknowledged.lock().unwrap().push((name, start));
                     }
-                    // The pace of the writes; nothing is waited for.
+                    // This sleep only sets the rate of the writes.
                     std::thread::sleep(std::time::Duration::from_millis(200));
                 }
             });
@@ -95,10 +95,10 @@ fn the_leader_is_killed_paused_and_cut_off_under_writes_and_nothing_is_lost() {
         eventually_eq(|| paused.log().matches("no longer the leader").count(), terms + 1);
 
         let cut = &machines[leader(&machines)];
-        apart::plug(&cut.name, false);
+        network::plug(&cut.name, false);
         resumes("the leader and its etcd member are cut off");
         eventually_eq(|| cut.leads(), false);
-        apart::plug(&cut.name, true);
+        network::plug(&cut.name, true);
         cut.wait();
 
         machines[..2].iter_mut().for_each(|machine| machine.etcd = None);
@@ -147,11 +147,11 @@ fn two_of_five_may_be_down() {
 }
 
 #[test]
-fn a_master_whose_lead_is_gone_cannot_write_even_before_it_knows() {
+fn a_former_leader_cannot_write_even_before_it_knows() {
     sandboxed!();
     let [machine] = &start::<1>();
     let master = machine.master.as_ref().unwrap();
-    // Its lease lives on, so only etcd's refusal can stop it.
+    // The master's lease is still valid, so only etcd's refusal can stop its write.
     machine.etcdctl("del drupe/leader").succeeds();
     assert!(!write("m1", "fenced"));
     master.wait_for_log("etcd has refused its write");
@@ -163,7 +163,7 @@ fn a_master_whose_lead_is_gone_cannot_write_even_before_it_knows() {
 fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later() {
     sandboxed!();
     let ([first, second, third], runtime) = (&mut machines::<3>(), Runtime::start(Flavour::Podman));
-    let alone = || apart::inside("m1", &drupe("serve --data-dir m1"));
+    let alone = || network::inside("m1", &drupe("serve --data-dir m1"));
     first.master = Some(Daemon::start("alone", &mut alone()));
     prefer(first);
     let _agent = board("pi", "");
@@ -181,7 +181,7 @@ fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later
     assert_has(&first.serve().fails(), "drupe migrate");
     migrate().succeeds();
     assert_has(&alone().fails(), "add --etcd");
-    // A first start with the wrong key leaves nothing that would stop those with the right one.
+    // A first start with the wrong key must leave nothing behind that blocks a start with the right key.
     sh("mv cluster.key right.key; openssl rand -hex 32 >cluster.key");
     assert_has(&first.serve().fails(), "the cluster key does not open");
     sh("mv right.key cluster.key");
@@ -209,7 +209,7 @@ fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later
 fn commits_beyond_etcds_limits_are_whole_and_its_log_does_not_grow() {
     sandboxed!();
     let [machine] = &mut start::<1>();
-    // Over 128 objects and 1.5 MiB at once.
+    // Each change exceeds etcd's limits of 128 operations and 1.5 MiB for one transaction.
     let padding = json!([{ "name": "PADDING", "value": "x".repeat(4000) }]);
     for replicas in [500, 0, 500, 0, 500, 0, 500] {
         apply(&deployment("many", replicas, json!({ "containers": { "env": padding } })));

@@ -1,4 +1,4 @@
-//! Watching over a fleet: metrics, health, logs for machines, `drupe status`, and a client that is not kubectl.
+//! Monitoring a fleet: metrics, health checks, JSON logs, `drupe status`, and Kubernetes' Python client.
 
 use crate::prelude::*;
 
@@ -40,16 +40,16 @@ fn status_and_metrics_say_what_is_wrong() {
     }
 
     let json: Value = drupe("status -o json").succeeds().parse().unwrap();
-    let gravest = &json["problems"][0];
+    let most_severe = &json["problems"][0];
     assert_eq!(
-        json!([gravest["reason"], gravest["kind"], gravest["names"]]),
+        json!([most_severe["reason"], most_severe["kind"], most_severe["names"]]),
         json!(["Offline", "Node", ["gone"]])
     );
     assert_has(&drupe("top node gone").fails(), "did not answer");
 
     assert_eq!([fetch("/healthz", ""), fetch("/readyz", "")], ["ok"; 2]);
     assert_has(&fetch("/metrics", ""), "Unauthorized");
-    let _scraper = Person::add("default/prometheus", "");
+    let _scraper = User::add("default/prometheus", "");
     assert_has(&fetch("/metrics", "default-prometheus.kubeconfig"), "viewer -A");
     drupe("grant default/prometheus viewer -A").succeeds();
     let metrics = fetch("/metrics", "default-prometheus.kubeconfig");

@@ -9,7 +9,7 @@ fn nodes(pods: &[Value]) -> Vec<&str> {
 }
 
 #[test]
-fn each_attribute_draws_its_workload_to_the_board_that_has_it() {
+fn a_workload_runs_on_the_board_with_the_attribute_that_it_selects() {
     sandboxed!();
     let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let file = sandbox::write("gateway.toml", "[labels]\npublic_ip = true\nssd = false\n");
@@ -86,7 +86,7 @@ fn a_silent_board_goes_not_ready_gets_no_pods_and_comes_back() {
     sandboxed!();
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let agent = board("pi", "--keep-alive 5");
-    // Its connection stays open, so only the missing keep-alives can tell.
+    // The stopped agent's connection stays open, so the master can only notice the missing keep-alives.
     agent.signal(Signal::SIGSTOP);
     wait_for_node("pi", "NotReady");
     apply(&pod("late", json!({})));
@@ -122,7 +122,7 @@ fn a_node_reports_what_this_machine_is() {
 }
 
 #[test]
-fn a_plan_foretells_what_the_master_does_and_changes_nothing() {
+fn a_plan_predicts_what_the_master_does_and_changes_nothing() {
     sandboxed!();
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let _boards = [board("a", "--label site=barn"), board("b", ""), board("c", "")];
@@ -144,7 +144,7 @@ fn a_plan_foretells_what_the_master_does_and_changes_nothing() {
     assert_has(&drupe("plan --drain d").fails(), "nodes \"d\" not found");
     assert_eq!(get("all,nodes,audit"), before);
 
-    // What `get` prints is a fleet that needs no master.
+    // The output of `get` describes the whole fleet, so `plan` can work from it with no master.
     sandbox::write("fleet.yaml", drupe("get all,nodes -o yaml").succeeds());
     assert_has(
         &drupe("plan --kubeconfig none -f fleet.yaml -f web.json").succeeds(),

@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 on_both_runtimes!(
     containers_start_in_order_and_share_a_network,
-    probes_hold_back_withdraw_and_restart,
+    startup_readiness_and_liveness_probes_take_effect,
     the_security_context_reaches_the_process,
     a_private_image_is_pulled_with_a_secret,
 );
@@ -41,7 +41,8 @@ spec:
     eventually_eq(|| logs("p"), expected);
     assert_eq!(column("pod p", 1), ["3/3"]);
 
-    // One container's end leaves the others, the port and the finished init container alone.
+    // When one container dies, the other containers, the host port and the finished init container
+    // must not change.
     let id = get("pod p")["status"]["containerStatuses"][1]["containerID"].take();
     runtime.run(&format!("kill {}", text(&id).rsplit('/').next().unwrap()));
     eventually_eq(
@@ -57,7 +58,7 @@ spec:
     );
 }
 
-fn probes_hold_back_withdraw_and_restart(flavour: Flavour) {
+fn startup_readiness_and_liveness_probes_take_effect(flavour: Flavour) {
     let _fleet = one_board(flavour);
     let container = json!({
         "command": script("touch /tmp/alive; httpd -h /tmp"),

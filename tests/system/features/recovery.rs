@@ -55,7 +55,7 @@ fn a_board_starts_its_assignment_with_no_master_even_from_a_damaged_file() {
     apply(&deployment("app", 2, json!({})));
     wait_for_pods("app", &["Running"; 2]);
 
-    // As after a power cut.
+    // This leaves the board as a power cut would: nothing runs, and a file is empty.
     master.end(Signal::SIGKILL);
     first.end(Signal::SIGKILL);
     runtime.run("kill --all");
@@ -65,7 +65,7 @@ fn a_board_starts_its_assignment_with_no_master_even_from_a_damaged_file() {
     second.wait_for_log("using its second copy");
     let running = eventually(|| runtime.running(), |ids| ids.len() == 2);
 
-    // With both copies gone, it cannot know what to run, and so touches nothing.
+    // With both copies damaged, the agent cannot know what to run, so it must leave the containers alone.
     second.end(Signal::SIGKILL);
     sandbox::write("pi/assignment", "x");
     sandbox::write("pi/assignment.copy", "x");
@@ -100,7 +100,7 @@ fn a_damaged_container_is_replaced_and_a_damaged_image_is_pulled_again() {
 }
 
 #[test]
-fn a_container_that_a_power_cut_left_half_made_gives_up_its_name() {
+fn a_container_that_a_power_cut_left_half_made_is_replaced() {
     sandboxed!();
     let (pi, _master, runtime) = &mut one_board(Flavour::Podman);
     apply(&pod("app", json!({})));
@@ -108,7 +108,7 @@ fn a_container_that_a_power_cut_left_half_made_gives_up_its_name() {
     pi.end(Signal::SIGKILL);
     runtime.run("stop --all");
     runtime.daemon.end(Signal::SIGKILL);
-    // Its files stay, and Podman's database forgets it.
+    // The container's files stay, but Podman's database no longer lists it.
     sh("rm -rf podman/root/libpod podman/root/db.sql");
     runtime.resume();
     agent("pi", "").wait_for_log("is already in use");
@@ -182,7 +182,7 @@ fn a_damaged_store_is_refused_and_left_as_it_is() {
     let mut first = master();
     apply(&deployment("precious", 1, json!({})));
     assert_has(&drupe("serve --data-dir master").fails(), "another master is using");
-    // After a power cut too, damage to the last write must not pass for a write that never ended.
+    // Even after an unclean stop, the master must not mistake a damaged last commit for an unfinished one.
     first.end(Signal::SIGKILL);
 
     let good = std::fs::read(sandbox::path("master/store.redb")).unwrap();

@@ -1,16 +1,17 @@
-//! Bad versions, rolled at three boards that each have a network and a Podman of their own.
+//! Rollouts of bad versions to three boards, each with its own network and Podman.
 
 use crate::prelude::*;
 
 const PORT: u16 = 8080;
 
-/// Drop order puts the boards first.
+/// The boards come first in the tuple, so that they are dropped before the master.
 fn three_boards() -> ([Board; 3], Daemon) {
-    let master = apart::master();
+    let master = network::master();
     ([Board::join("a", 2, ""), Board::join("b", 3, ""), Board::join("c", 4, "")], master)
 }
 
-/// One pod on each board. It serves its version, after `first` has run.
+/// Returns a workload with one pod on each board. The pod runs the script `first`, and then serves
+/// its version.
 fn version(kind: &str, name: &str, first: &str) -> Value {
     let container = json!({
         "command": script(&format!("echo {name} >/tmp/index.html; {first}\nhttpd -h /tmp")),
@@ -49,7 +50,7 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
     no_image["spec"]["template"]["spec"]["containers"][0]["image"] =
         json!(format!("{REGISTRY}/absent:2"));
     let failing_probe = with_short_trial(version(kind, "v2", "rm /tmp/index.html"));
-    // Each with the boards that may ever stop the old version.
+    // Each case ends with the number of boards that may stop the old version.
     let cases = [
         (no_image.clone(), "cannot be pulled", 0),
         (version(kind, "v2", "exit 3"), "ended with code 3", 1),
@@ -71,7 +72,7 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
         kubectl(&format!("rollout undo {kind}/web")).succeeds();
         status(kind).succeeds();
     }
-    // A mend that fails too is no version to go back to.
+    // When a fix fails too, `undo` must skip both bad versions.
     for first in ["exit 4", "exit 5"] {
         apply(&version(kind, "v2", first));
         status(kind).fails();
@@ -80,7 +81,7 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
     status(kind).succeeds();
     eventually_eq(pages, ["v1\n"; 3]);
 
-    // A mend is not blamed for the version before it.
+    // A good version must not be marked as failed because of the version before it.
     apply(&no_image);
     status(kind).fails();
     apply(&version(kind, "v3", ""));
@@ -90,19 +91,19 @@ fn bad_versions_end_with_the_old_one_serving_on_all_three(kind: &str) {
 }
 
 #[test]
-fn a_daemon_set_outlives_a_bad_image_a_crash_loop_and_a_failing_probe() {
+fn a_daemon_set_survives_a_bad_image_a_crash_loop_and_a_failing_probe() {
     sandboxed!();
     bad_versions_end_with_the_old_one_serving_on_all_three("daemonset");
 }
 
 #[test]
-fn a_deployment_outlives_a_bad_image_a_crash_loop_and_a_failing_probe() {
+fn a_deployment_survives_a_bad_image_a_crash_loop_and_a_failing_probe() {
     sandboxed!();
     bad_versions_end_with_the_old_one_serving_on_all_three("deployment");
 }
 
 #[test]
-fn an_offline_board_catches_up_and_one_that_an_update_cuts_off_goes_back_by_itself() {
+fn an_offline_board_catches_up_and_one_that_an_update_cuts_off_rolls_back_by_itself() {
     sandboxed!();
     let ([a, b, c], _master) = &three_boards();
     apply(&version("daemonset", "v1", ""));

@@ -6,7 +6,7 @@ on_both_runtimes!(a_service_has_a_name_on_its_board_and_a_node_port);
 
 const SERVICE: &str = "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: 8000, nodePort: 30080}]}}";
 
-/// Serves its version and its node's name.
+/// Returns a Deployment whose pods serve their version and their node's name.
 fn web(version: &str, replicas: u32) -> Value {
     let container = json!({
         "command": script(&format!("echo {version} $NODE >/tmp/index.html; httpd -p 8000 -h /tmp")),
@@ -49,11 +49,12 @@ fn a_service_has_a_name_on_its_board_and_a_node_port(flavour: Flavour) {
     );
 }
 
-/// The proxy is a pod on the public board. It has the machine's own Traefik.
+/// The proxy is a pod on the public board. It mounts this machine's Traefik, since the test has no
+/// image of it.
 #[test]
 fn traefik_on_a_public_board_follows_an_application_across_private_ones() {
     sandboxed!();
-    let _master = apart::master();
+    let _master = network::master();
     let [gate, ..] = &[
         Board::join("gate", 2, "--role public"),
         Board::join("a", 3, ""),
@@ -62,7 +63,7 @@ fn traefik_on_a_public_board_follows_an_application_across_private_ones() {
     drupe("user add default/traefik --role viewer").succeeds();
     drupe(&format!(
         "user kubeconfig default/traefik --server {}:6443 --output-file kubeconfig",
-        apart::SWITCH
+        network::SWITCH
     ))
     .succeeds();
     kubectl("create secret generic traefik --from-file kubeconfig").succeeds();

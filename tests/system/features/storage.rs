@@ -1,4 +1,4 @@
-//! ConfigMaps, Secrets, claims and devices.
+//! ConfigMaps, Secrets, PersistentVolumeClaims and devices.
 
 use crate::prelude::*;
 
@@ -83,7 +83,7 @@ fn a_claim_keeps_its_data_and_its_pod(flavour: Flavour) {
 }
 
 fn a_device_is_mounted_and_waited_for(flavour: Flavour) {
-    // The sandbox gets a /dev of its own, in which a copy of /dev/zero plays the adapter.
+    // The sandbox gets a /dev of its own, in which a copy of /dev/zero stands for a serial adapter.
     sh("mkdir dev; mount -t tmpfs tmpfs dev; cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/ptmx /dev/fd dev
         for each in pts shm; do mkdir dev/$each; mount --bind /dev/$each dev/$each; done; mount --rbind dev /dev");
     let _fleet = one_board(flavour);

@@ -125,7 +125,8 @@ fn readers_that_stall_starve_neither_the_boards_status_nor_its_memory() {
     };
     let before = [kib(agent), kib(master)];
 
-    // Each floods both ways: nothing reads its output, and it reads no input.
+    // Each session backs up in both directions: the test stops reading its output, and the pod
+    // never reads its input.
     let floods = [(); 4].map(|()| {
         let zeros = std::fs::File::open("/dev/zero").unwrap();
         let mut child = kubectl("exec -i p -- cat /dev/zero")
@@ -148,7 +149,7 @@ fn readers_that_stall_starve_neither_the_boards_status_nor_its_memory() {
 }
 
 #[test]
-fn entering_a_pod_takes_the_right_to_have_made_it() {
+fn exec_needs_the_permission_to_create_that_pod() {
     sandboxed!();
     let _fleet = one_pod(Flavour::Podman, "");
     kubectl("create configmap theirs").succeeds();
@@ -156,7 +157,7 @@ fn entering_a_pod_takes_the_right_to_have_made_it() {
     apply(&pod("root", json!({ "hostPID": true, "volumes": volumes })));
     wait_for_pods("root", &["Running"]);
     let (viewer, deployer) =
-        (Person::add("viewer", "--role viewer"), Person::add("deployer", "--role deployer"));
+        (User::add("viewer", "--role viewer"), User::add("deployer", "--role deployer"));
     assert_eq!(deployer.kubectl("exec p -- echo in").succeeds(), "in\n");
     assert_has(&deployer.kubectl("exec root -- true").fails(), "hostPID");
     assert_has(
@@ -172,7 +173,7 @@ fn a_user_who_takes_all_the_streams_she_can_leaves_some_for_the_others() {
     sandboxed!();
     let _fleet =
         one_pod(Flavour::Podman, "echo up; httpd -p 80 -h /tmp; echo page >/tmp/index.html");
-    let [greedy, other] = ["greedy", "other"].map(|name| Person::add(name, "--role deployer"));
+    let [greedy, other] = ["greedy", "other"].map(|name| User::add(name, "--role deployer"));
     let hold = |mut logs: std::process::Command| {
         let held = Daemon::start("logs", &mut logs);
         held.wait_for_log("\n");
@@ -187,7 +188,7 @@ fn a_user_who_takes_all_the_streams_she_can_leaves_some_for_the_others() {
     assert!(served >= 4, "{served}");
     assert_has(&hers[15].log(), "greedy has a full share of the streams to pi");
 
-    // A forwarded connection waits for one of her own places.
+    // A forwarded connection waits until one of this user's own streams ends.
     let forward = Daemon::start("forward", &mut greedy.drupe("port-forward p 8080:80"));
     forward.wait_for_log("8080 -> 80");
     let page = Daemon::start("curl", &mut command("curl", "--silent --verbose 127.0.0.1:8080"));
@@ -206,7 +207,7 @@ fn a_large_commit_ends_no_users_watch_or_stream() {
         one_pod(Flavour::Podman, "echo up; until test -e /tmp/go; do sleep 0.1; done; echo on");
     kubectl("create namespace busy").succeeds();
     kubectl("create configmap before").succeeds();
-    let ada = Person::add("ada", "--role deployer");
+    let ada = User::add("ada", "--role deployer");
     let version = kubectl("get --raw /api/v1/configmaps").succeeds().parse::<Value>().unwrap()["metadata"]["resourceVersion"].take();
     let watch_from = |version: &str| {
         let path =

@@ -7,9 +7,9 @@ use crate::prelude::*;
 
 on_both_runtimes!(a_private_image_is_only_for_namespaces_that_can_pull_it);
 
-fn deployer(namespace: &str) -> Person {
+fn deployer(namespace: &str) -> User {
     kubectl(&format!("create namespace {namespace}")).succeeds();
-    Person::add(&format!("{namespace}/ci"), "--role deployer")
+    User::add(&format!("{namespace}/ci"), "--role deployer")
 }
 
 fn a_private_image_is_only_for_namespaces_that_can_pull_it(flavour: Flavour) {
@@ -21,7 +21,7 @@ fn a_private_image_is_only_for_namespaces_that_can_pull_it(flavour: Flavour) {
     drop(open);
     let _registry = private_registry();
 
-    // The login for the image's own path comes last, and one that is tried before it is wrong.
+    // The right login is the last in the list, and a wrong one is tried before it.
     let logins = [("", "stale"), ("/team/a", "wrong"), ("/team", "hunter2")];
     for (index, (path, password)) in logins.iter().enumerate() {
         let flags = format!(
@@ -57,7 +57,7 @@ fn a_private_image_is_only_for_namespaces_that_can_pull_it(flavour: Flavour) {
 }
 
 #[test]
-fn nothing_of_a_users_reaches_what_listens_only_on_the_boards_loopback() {
+fn a_users_pods_probes_and_services_cannot_reach_the_boards_loopback() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
     let (eve, secret) = (deployer("eve"), TcpListener::bind("127.0.0.1:9000").unwrap());
@@ -101,6 +101,6 @@ fn nothing_of_a_users_reaches_what_listens_only_on_the_boards_loopback() {
         |it| it.contains("has no network"),
     );
     assert!(visited.try_recv().is_err());
-    // A raw socket could send there too.
+    // A raw socket could also reach the loopback, so the pod must not be able to open one.
     assert_has(&exec("none -n eve", "ping -c 1 127.0.0.1"), "permission denied");
 }

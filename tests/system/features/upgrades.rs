@@ -1,4 +1,5 @@
-//! Replacing the agent, and looking after a board, from afar. The system's upgrades are in `image/update.rs`.
+//! Remote upgrades of the agent, and remote maintenance of a board. Upgrades of the operating
+//! system are in `slow/image/update.rs`.
 
 use drupe_harness::release::{self, version};
 
@@ -6,7 +7,7 @@ use crate::prelude::*;
 
 const TRUSTING: &str = "--release-certificate release.pem";
 
-/// Without its symbols, it is a fifth of the size.
+/// Makes a release of the real agent. It is stripped, because a smaller file is quicker to sign and send.
 fn real(major: u8, key: &str) -> String {
     command("strip", "-o drupelet").arg(drupelet("", "").get_program()).succeeds();
     release::of_agent(&sandbox::path("drupelet"), major, key)
@@ -16,12 +17,12 @@ fn script(script: &str, major: u8) -> String {
     release::of_script(script, text(&get("node pi")["metadata"]["labels"]["arch"]), major)
 }
 
-/// A third of the trial is the proof, and the rest lets a busy machine start the agent.
+/// The new agent must stay Ready for a third of the trial. The rest gives a busy machine time to start it.
 fn upgrade(words: &str) -> std::process::Command {
     drupe(&format!("upgrade agent --trial 24s --timeout 120s {words}"))
 }
 
-/// What it printed, the notes included.
+/// Asserts that the upgrade halts, and returns its output, which includes each board's note.
 #[track_caller]
 fn halts(words: &str) -> String {
     let (succeeded, stdout, stderr) = upgrade(words).outcome();
@@ -42,7 +43,7 @@ fn fleet_with_a_key() -> (Daemon, Runtime) {
 }
 
 #[test]
-fn a_new_agent_adopts_the_containers_outlives_a_restart_and_goes_back_only_on_order() {
+fn a_new_agent_adopts_the_containers_survives_a_restart_and_downgrades_only_on_request() {
     sandboxed!();
     let (_master, runtime) = fleet_with_a_key();
     let mut pi = board("pi", TRUSTING);
@@ -64,7 +65,7 @@ fn a_new_agent_adopts_the_containers_outlives_a_restart_and_goes_back_only_on_or
     wait_for_pods("app", &["Running"]);
     assert_eq!(runtime.starts(), before);
 
-    // With both fetched agents spoilt on the card, the packaged one is the last resort.
+    // When both downloaded agents are damaged on the card, the board falls back to the packaged one.
     drop(pi);
     wait_for_node("pi", "NotReady");
     sh("for file in pi/releases/*; do echo >>$file; done");
@@ -75,7 +76,7 @@ fn a_new_agent_adopts_the_containers_outlives_a_restart_and_goes_back_only_on_or
 }
 
 #[test]
-fn an_agent_that_crashes_or_hangs_is_given_up_and_halts_the_rollout() {
+fn an_agent_that_crashes_or_hangs_is_rolled_back_and_halts_the_rollout() {
     sandboxed!();
     let (_master, runtime) = fleet_with_a_key();
     let _boards =
@@ -110,7 +111,7 @@ fn a_board_runs_only_what_its_release_key_has_signed() {
     let good = real(2, "release");
     assert_has(&halts(&format!("{good} -l plain")), "trusts no release key");
 
-    // The master is not trusted with the version either.
+    // The signature covers the version too, so the master cannot change it.
     let mut renamed = std::fs::read(sandbox::path(&good)).unwrap();
     let digit = renamed.iter().position(|byte| *byte == b':').unwrap() + 2;
     renamed[digit] = b'7';
@@ -130,14 +131,14 @@ fn a_board_runs_only_what_its_release_key_has_signed() {
     assert_has(&drupe("release key").fails(), "release.key is there");
     assert_has(&drupe("release sign release.pem").fails(), "is no drupelet");
     assert_has(&drupe("release sign drupelet --output-file release.key").fails(), "is no release");
-    let ada = Person::add("ada", "--role admin");
+    let ada = User::add("ada", "--role admin");
     for words in [format!("upgrade agent {good}"), "node logs pi".into(), "node reboot pi".into()] {
         assert_has(&ada.drupe(&words).fails(), "lacks the role admin");
     }
 }
 
 #[test]
-fn a_download_goes_on_where_the_link_was_cut() {
+fn a_download_resumes_where_the_link_was_cut() {
     sandboxed!();
     let (master, _runtime) = fleet_with_a_key();
     let _pi = board("pi", TRUSTING);
@@ -168,7 +169,7 @@ fn a_download_goes_on_where_the_link_was_cut() {
 }
 
 #[test]
-fn a_board_reboots_once_and_tells_of_itself_without_its_secrets() {
+fn a_board_reboots_once_and_its_support_bundle_has_no_secrets() {
     sandboxed!();
     let _fleet = (master(), Runtime::start(Flavour::Podman));
     let path = sandbox::path_with_fake("systemctl", "[ $1 != reboot ] || echo $1 >>calls");
@@ -200,7 +201,7 @@ fn a_board_reboots_once_and_tells_of_itself_without_its_secrets() {
     wait_for_node("pi", "NotReady");
     drupe("node bundle pi").succeeds();
     assert_has(&sh("cat pi-support.txt"), "The board did not answer");
-    // Its saved assignment still has the order, but that was for the boot before.
+    // The saved assignment still holds the reboot order, but the order names the previous boot.
     sh("echo another >boot; mount --bind boot /proc/sys/kernel/random/boot_id");
     let _pi = start();
     eventually_eq(|| get("node pi")["status"]["nodeInfo"]["bootID"].clone(), "another");

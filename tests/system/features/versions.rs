@@ -1,22 +1,23 @@
-//! A version is its images' digests, its files and its variables, and its rollout is told as it is.
+//! A workload's version consists of its image digests, its files and its variables. These tests
+//! check that a rollback restores all three, and that the rollout status is true.
 
 use crate::prelude::*;
 
 on_both_runtimes!(
-    going_back_runs_the_old_bytes_with_no_registry,
+    a_rollback_runs_the_old_image_with_no_registry,
     a_stack_is_started_changed_rolled_back_and_removed_in_order,
     an_image_for_another_processor_stops_nothing,
 );
 
 const APP: &str = "127.0.0.1:5000/app:latest";
 
-/// It prints the image's version, and ends at once if that is `bad`.
+/// Returns a stack that prints its image's version, and exits at once if that version is `bad`.
 fn stack() -> Value {
     let command = script("echo $$V; test $$V != bad || exit 3");
     json!({ "name": "app", "services": { "app": { "image": APP, "command": command } } })
 }
 
-fn going_back_runs_the_old_bytes_with_no_registry(flavour: Flavour) {
+fn a_rollback_runs_the_old_image_with_no_registry(flavour: Flavour) {
     let (_agent, _master, runtime) = &one_board(flavour);
     let registry = registry(json!({ "addr": REGISTRY }));
     publish_version(APP, "one", "");
@@ -28,7 +29,7 @@ fn going_back_runs_the_old_bytes_with_no_registry(flavour: Flavour) {
     assert_has(&rollout("daemonset/app").outcome().1, "keeps the last good version");
     assert_eq!(logs("daemonset/app"), "one\n");
 
-    // A second restart is a new try, and not a memory of the first.
+    // A second restart must pull again, and not reuse the result of the first.
     publish_version(APP, "two", "");
     drupe("rollout restart daemonset/app").succeeds();
     rollout("daemonset/app").succeeds();
@@ -39,7 +40,7 @@ fn going_back_runs_the_old_bytes_with_no_registry(flavour: Flavour) {
     rollout("daemonset/app").succeeds();
     assert_eq!(logs("daemonset/app"), "one\n");
 
-    // With no registry there is nothing new, and an old copy must not pass for it.
+    // With the registry down, the restart must fail and not run a cached image as if it were new.
     let before = runtime.starts();
     drupe("rollout restart daemonset/app").succeeds();
     assert_has(&rollout("daemonset/app").outcome().1, "cannot be pulled");
@@ -107,7 +108,7 @@ fn a_trial_starts_once_the_old_version_has_stopped() {
 }
 
 #[test]
-fn a_first_version_that_keeps_ending_is_never_rolled_out() {
+fn a_first_version_that_keeps_exiting_is_never_rolled_out() {
     sandboxed!();
     let (mut agent, _master, _runtime) = one_board(Flavour::Podman);
     apply(&daemon_set("app", json!({ "containers": { "command": ["sleep", "2"] } })));
@@ -128,7 +129,7 @@ fn a_first_version_that_keeps_ending_is_never_rolled_out() {
 fn a_probe_follows_a_redirect_on_the_same_host() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
-    // The server sends /dir on to /dir/, which is missing its index at first.
+    // The server redirects /dir to /dir/, which has no index file at first.
     let probe = json!({ "httpGet": { "path": "/dir", "port": 80 }, "periodSeconds": 1 });
     let container =
         json!({ "command": script("mkdir /tmp/dir; httpd -h /tmp"), "readinessProbe": probe });
@@ -167,7 +168,7 @@ fn a_stack_is_started_changed_rolled_back_and_removed_in_order(flavour: Flavour)
         assert_eq!(rollout("daemonset/app").outcome().0, version != "bad");
         assert_eq!(log(), "-a -b -c +c +b +a\n", "{version}");
     }
-    // The board is then told nothing more of the pod.
+    // After a forced deletion the board has no spec for the pod, and must still stop its containers in order.
     drupe("rollout stop daemonset/app").succeeds();
     drupe("delete pods --all --force").succeeds();
     eventually_eq(|| sh("xargs <order"), "-a -b -c\n");
@@ -200,7 +201,7 @@ fn a_stacks_selector_stays_until_it_is_changed_on_purpose() {
 }
 
 #[test]
-fn the_name_of_a_stacks_secret_follows_its_values_and_confirms_no_guess() {
+fn the_name_of_a_stacks_secret_changes_with_its_values_and_does_not_reveal_them() {
     sandboxed!();
     let _master = master();
     kubectl("create namespace guess").succeeds();
@@ -221,7 +222,7 @@ fn the_name_of_a_stacks_secret_follows_its_values_and_confirms_no_guess() {
 }
 
 #[test]
-fn a_pod_too_large_to_be_sent_twice_still_goes_back() {
+fn a_pod_too_large_to_be_sent_twice_still_rolls_back() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
     let env = json!([{ "name": "LARGE", "value": "x".repeat(40_000) }]);

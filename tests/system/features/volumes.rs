@@ -1,9 +1,9 @@
-//! Volumes mean what Kubernetes and Compose say, and data is never stranded or replaced in silence.
+//! Volumes behave as in Kubernetes and Compose, and data is never lost or replaced without a warning.
 
 use crate::prelude::*;
 
 on_both_runtimes!(
-    a_sub_path_is_part_of_its_volume_and_no_link_leads_out,
+    a_sub_path_is_part_of_its_volume_and_no_symlink_escapes_it,
     an_fs_group_owns_the_volumes_and_the_files,
     containers_share_memory_for_the_life_of_their_pod,
     the_relative_paths_of_a_stack_are_one_tree_that_it_can_edit,
@@ -14,14 +14,14 @@ fn claim(name: &str, spec: Value) -> Value {
     json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name }, "spec": spec })
 }
 
-/// A pod with the claim `data`, or its sub-path, at `/d`.
+/// Returns a pod that mounts the claim `data`, or a sub-path of it, at `/d`.
 fn user(name: &str, sub_path: &str, first: &str) -> Value {
     let container = json!({ "command": script(first), "volumeMounts": [{ "name": "d", "mountPath": "/d", "subPath": sub_path }] });
     let volumes = json!([{ "name": "d", "persistentVolumeClaim": { "claimName": "data" } }]);
     pod(name, json!({ "containers": container, "volumes": volumes }))
 }
 
-fn a_sub_path_is_part_of_its_volume_and_no_link_leads_out(flavour: Flavour) {
+fn a_sub_path_is_part_of_its_volume_and_no_symlink_escapes_it(flavour: Flavour) {
     let _fleet = one_board(flavour);
     apply(&claim("data", json!({})));
     apply(&user("backup", "", ""));
@@ -40,7 +40,7 @@ fn a_sub_path_is_part_of_its_volume_and_no_link_leads_out(flavour: Flavour) {
     }
     assert!(!sandbox::path("planted").exists());
 
-    // A neighbour swaps the folder for a link as fast as it can, while the pod starts again and again.
+    // Another pod keeps swapping the folder with a symbolic link, while new pods try to mount the folder.
     let swap =
         "cd /d; mkdir racy; while :; do mv racy kept; mv out racy; mv racy out; mv kept racy; done";
     apply(&user("swapper", "", &format!("({swap}) 2>/dev/null &")));
@@ -167,7 +167,7 @@ fn the_data_of_a_deleted_namespace_is_hidden_and_can_be_given_or_erased(flavour:
     assert_eq!(column("pv", 1), ["Released"]);
     let old = column("pv", 0).concat();
     let (ada, taking) =
-        (Person::add("ada", "--role admin -n shop"), claim("data", json!({ "volumeName": old })));
+        (User::add("ada", "--role admin -n shop"), claim("data", json!({ "volumeName": old })));
     assert_has(
         &ada.apply(&taking).args(["-n", "shop"]).fails(),
         "no volume that this claim may have",
@@ -203,7 +203,7 @@ fn a_claim_returns_to_its_data_and_never_starts_on_an_empty_volume_in_its_place(
     assert_eq!(column("pvc", 1), ["Terminating"]);
     drupe("delete -f db.json").succeeds();
 
-    // Its name comes first, and it is as empty.
+    // This board sorts first by name and has no pods either, so only the data can draw the pod back to `pi`.
     let _other = board("a", "");
     drupe("apply -f db.json").succeeds();
     eventually_eq(|| logs("db"), "row\nrow\n");

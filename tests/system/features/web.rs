@@ -4,11 +4,12 @@ use crate::prelude::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
-fn browse(story: &str) {
-    with_programs("node").arg(sandbox::project(&format!("tests/web/{story}.js"))).succeeds();
+fn browse(scenario: &str) {
+    with_programs("node").arg(sandbox::project(&format!("tests/web/{scenario}.js"))).succeeds();
 }
 
-/// Chromium drops its requests when an address appears, as a pod's IPv6 one would some seconds late.
+/// Turns IPv6 off and starts a fleet. Chromium cancels its requests when an address appears, and a
+/// pod's IPv6 address appears some seconds late.
 fn fleet() -> (Daemon, Runtime) {
     sh("echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6 || test ! -d /proc/sys/net/ipv6");
     (master(), Runtime::start(Flavour::Podman))
@@ -63,18 +64,18 @@ fn the_fleet_a_board_and_a_workload_are_shown_and_changed() {
 fn a_board_is_added_and_replaced_and_the_schedulers_switches_work() {
     sandboxed!();
     let _fleet = fleet();
-    // It starts while the page is open, and must not bring an address with it.
+    // This pod starts while the page is open. It uses the host's network, so that no new address appears.
     sandbox::write("app.json", deployment("app", 1, json!({ "hostNetwork": true })).to_string());
     browse("admin");
 }
 
 #[test]
-fn a_session_has_its_users_rights_and_other_sites_have_none() {
+fn a_session_has_its_users_permissions_and_other_sites_have_none() {
     sandboxed!();
     let _master = master();
     kubectl("create namespace private").succeeds();
     kubectl("run hidden -n private --image hidden").succeeds();
-    Person::add("ada", "--role viewer");
+    User::add("ada", "--role viewer");
     browse("access");
 }
 

@@ -1,4 +1,5 @@
-//! Both ways to install, each of which must then run a pod with no checkout. `make test-install` runs these.
+//! Installs Drupe with Cargo and from the packages. Each install must run a pod without the source
+//! tree. `make test-install` runs these.
 
 use drupe_harness::fleet::*;
 use drupe_harness::process::{Run, command};

@@ -72,7 +72,7 @@ const FOLDERS: [(&str, &str); 3] = [
     ("ds/farm", "named data conf anonymous"),
 ];
 
-/// The same command, with the program of the last release.
+/// Returns the same command, but with the program of the last release.
 fn old(new: &Command) -> Command {
     let name = std::path::Path::new(new.get_program()).file_name().unwrap();
     let mut old = with_programs(sandbox::project("target/last-release/debug").join(name));
@@ -84,7 +84,7 @@ fn page() -> String {
     command("curl", "--silent --max-time 2 127.0.0.1:30080/mark").outcome().1
 }
 
-/// The longest time for which the Service gave no answer, while the step was taken.
+/// Runs the step, and returns the longest time for which the Service gave no answer during it.
 fn longest_silence<T: Send>(step: impl FnOnce() -> T + Send) -> (Duration, T) {
     std::thread::scope(|scope| {
         let (step, mut answered, mut longest) = (scope.spawn(step), None, Duration::ZERO);
@@ -143,7 +143,7 @@ fn upgrade(flavour: Flavour) {
     }
     assert_data_is_there();
     let before = runtime.starts();
-    // No step of the upgrade may pick this up.
+    // The tag moves to a new image, which no step of the upgrade may start.
     publish_version(APP, "two", "");
 
     let (silence, _master) = longest_silence(|| {
@@ -187,7 +187,7 @@ fn upgrade(flavour: Flavour) {
     drupe("rollout undo daemonset/farm").succeeds();
     wait_for_rollouts();
     assert_data_is_there();
-    // The volumes that the data was moved from are unused now, and removing them must cost nothing.
+    // The data has moved out of the old volumes, so removing them must lose nothing.
     runtime.run("volume prune --force");
     assert_data_is_there();
 }

@@ -10,7 +10,7 @@ use drupe_harness::fleet::*;
 use drupe_harness::process::{Daemon, Run};
 use drupe_harness::runtime::{Flavour, REGISTRY, Runtime, registry};
 use drupe_harness::sandbox::shell;
-use drupe_harness::{PATIENCE_SECONDS, eventually_eq, sandboxed};
+use drupe_harness::{TIMEOUT_SECONDS, eventually_eq, sandboxed};
 use serde_json::json;
 
 #[test]
@@ -28,7 +28,7 @@ fn two_hundred_kills_under_writes_lose_nothing_and_restart_nothing() {
     let (before, is_over, mut rng) =
         (runtime.starts(), AtomicBool::new(false), fastrand::Rng::with_seed(1));
 
-    // Each write adds a key, and so is a write on the board too.
+    // Each write adds a key, so the board must write to its disk too.
     let write = || {
         let numbers = (0..).take_while(|_| !is_over.load(Ordering::Relaxed));
         let is_acknowledged = |n: &u32| {
@@ -41,7 +41,7 @@ fn two_hundred_kills_under_writes_lose_nothing_and_restart_nothing() {
     let acknowledged = std::thread::scope(|scope| {
         let writer = scope.spawn(write);
         for _ in 0..200 {
-            // The moment is what is random here; nothing is waited for.
+            // This sleep only makes the moment of the kill random.
             std::thread::sleep(Duration::from_millis(rng.u64(..1500)));
             if rng.u8(..3) == 0 {
                 drop(running_master.take());
@@ -70,7 +70,8 @@ fn private_kib(daemon: &Daemon) -> u64 {
     shell(&script).trim().parse().unwrap()
 }
 
-/// The pods lack a Secret, so the agent takes each one up and down without the runtime's cost.
+/// The pods need a Secret that does not exist. So the agent handles each pod but starts no
+/// container, which keeps the test quick.
 #[test]
 fn memory_stays_flat_over_ten_thousand_pod_changes_and_a_thousand_reconnects() {
     sandboxed!();
@@ -99,7 +100,7 @@ fn memory_stays_flat_over_ten_thousand_pod_changes_and_a_thousand_reconnects() {
     assert!(end[0] < half[0] + 512 && end[1] < half[1] + 4096);
 }
 
-/// Stands at the registry's address, and passes on 1 KiB of each answer a second.
+/// Starts a proxy on the registry's address, which forwards 1 KiB of each answer a second.
 fn throttle(to: &'static str) {
     let listener = TcpListener::bind(REGISTRY).unwrap();
     std::thread::spawn(move || {
@@ -132,7 +133,7 @@ fn a_pull_of_twenty_minutes_ends_while_the_old_version_runs(flavour: Flavour) {
     wait_for_pods("app", &["Running"]);
     let (before, start) = (runtime.running(), Instant::now());
 
-    PATIENCE_SECONDS.store(2400, Ordering::Relaxed);
+    TIMEOUT_SECONDS.store(2400, Ordering::Relaxed);
     apply(&daemon_set(
         "app",
         json!({ "containers": { "image": image, "command": script("echo new") } }),

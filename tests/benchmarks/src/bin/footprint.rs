@@ -10,10 +10,10 @@ use drupe_harness::process::{Run, command};
 use drupe_harness::runtime::{Flavour, Runtime};
 use serde_json::json;
 
-/// Long enough for a keep-alive and a survey of the hardware.
+/// This is long enough for one keep-alive and one scan of the hardware.
 const IDLE: Duration = Duration::from_secs(35);
 
-/// The resident size and the file's size of dockerd, as the manager and only node of a swarm.
+/// Returns the resident size and the file size of dockerd, as the manager and only node of a swarm.
 fn swarm() -> (f64, f64) {
     let docker = Runtime::swarm_of_ten();
     std::thread::sleep(IDLE);

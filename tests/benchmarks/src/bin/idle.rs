@@ -10,11 +10,11 @@ use drupe_harness::process::Run;
 use drupe_harness::runtime::{Flavour, Runtime};
 use drupe_harness::sandbox::shell;
 
-/// Two of the long keep-alives.
+/// The measurement lasts for two keep-alives of 300 s.
 const MINUTES: f64 = 10.0;
 const WINDOW: Duration = Duration::from_secs(600);
 
-/// IP bytes in both directions, as counted by the rule with this comment.
+/// Returns the IP bytes in both directions, as counted by the iptables rules with this comment.
 fn traffic(mark: &str) -> f64 {
     number(&format!("iptables -vnxL OUTPUT | awk '/{mark} / {{ n += $2 }} END {{ print n }}'"))
 }
@@ -30,7 +30,7 @@ fn main() {
     std::thread::sleep(Duration::from_secs(30));
     let memory = [pss_mib("drupelet|conmon|podman"), pss_mib("dockerd|containerd|containerd-shim")];
 
-    // A second board for the long keep-alive. Each one's packets are counted by its own port.
+    // A second board measures the long keep-alive. Each board's packets are counted by its port.
     let _slow = board("slow", "--runtime unix:///run/podman/podman.sock");
     drupe("node keep-alive slow 300").succeeds();
     std::thread::sleep(Duration::from_secs(15));

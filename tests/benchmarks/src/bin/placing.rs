@@ -15,7 +15,7 @@ const MOST_GROWTH: f64 = 15.0;
 const RUNS: usize = 3;
 const HOST: &str = "kubernetes.io/hostname";
 
-/// Boards of four sizes, in five zones, and in sites of ten.
+/// Returns a node. Nodes come in four sizes, and are spread over five zones and over sites of ten.
 fn node(n: usize) -> Value {
     let name = format!("pi-{n}");
     let labels = json!({
@@ -49,7 +49,8 @@ fn spec(rule: &str, app: usize) -> Value {
     spec
 }
 
-/// As bare pods, the apps take turns, so that no pod is like the one before it.
+/// Returns the workloads to place. Bare pods alternate between the apps, so that no pod is like the
+/// one before it.
 fn work(rule: &str, pods: usize, apps: usize, is_bare: bool) -> Vec<Value> {
     let labels = |app: usize| json!({ "app": format!("a{app}") });
     let pod = |n: usize| json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": format!("p{n}"), "labels": labels(n % apps) }, "spec": spec(rule, n % apps) });
@@ -66,7 +67,7 @@ fn children_seconds() -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
-/// The median of the runs, each of which must place every pod.
+/// Returns the median processor time of the runs. Each run must place every pod.
 fn seconds(drupe: &Path, nodes: usize, work: Vec<Value>) -> f64 {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     let items: Vec<_> = (0..nodes).map(node).chain(work).collect();

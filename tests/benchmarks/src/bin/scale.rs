@@ -11,7 +11,7 @@ use drupe_harness::process::Run;
 use drupe_harness::sandbox;
 use serde_json::{Value, json};
 
-/// One keep-alive of each board.
+/// This is long enough for one keep-alive from each board.
 const IDLE: Duration = Duration::from_secs(30);
 
 fn version(name: &str, number: u8) -> Value {
@@ -21,14 +21,14 @@ fn version(name: &str, number: u8) -> Value {
     set
 }
 
-/// Whether these counts of the DaemonSet are all of the fleet.
+/// Says whether each of these counts in the DaemonSet's status equals the number of boards.
 fn has_all(name: &str, counts: &[&str], boards: u32) -> bool {
     let set = get(&format!("daemonset {name}"));
     set["status"]["observedGeneration"] == set["metadata"]["generation"]
         && counts.iter().all(|count| set["status"][count] == boards)
 }
 
-/// Prints it, and says whether it is within its limit.
+/// Prints a figure, and says whether it is within its limit.
 fn report(name: &str, figure: f64, most: f64) -> bool {
     let target = if most.is_finite() { format!("target {most}") } else { String::new() };
     println!("  {name:58} {figure:9.2}   {target}{}", if figure > most { ": missed" } else { "" });

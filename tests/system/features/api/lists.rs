@@ -1,4 +1,4 @@
-//! Lists in pages, and the memory that lists and edits take.
+//! Paginated lists, and the memory that lists and edits take.
 
 use drupe_harness::process::mib;
 
@@ -75,7 +75,7 @@ fn the_pages_of_a_list_are_all_of_one_version() {
 }
 
 #[test]
-fn events_come_from_the_oldest_across_pages() {
+fn events_are_listed_oldest_first_across_pages() {
     sandboxed!();
     let _master = master();
     for name in ["c", "a", "d", "b"] {
@@ -86,7 +86,7 @@ fn events_come_from_the_oldest_across_pages() {
     assert_eq!(objects, ["pod/c", "pod/a", "pod/d", "pod/b"]);
 }
 
-/// Asks for the path, and reads no further while the file `go` is locked.
+/// Starts a client that reads one byte of the answer, and then stalls while the file `go` is locked.
 fn stalled_reader(path: &str, name: &str) -> Daemon {
     let script = format!(
         "curl -sk --oauth2-bearer {} 'https://{API}{path}' | {{ head -c 1 >{name}; echo begun; flock -s go cat >>{name}; echo ended; }}",
@@ -124,7 +124,8 @@ fn slow_readers_and_large_edits_take_little_memory_and_give_it_back() {
     edit("map-29", (1..=100).map(value));
     let with_edits = resident() - before;
     drop((readers, go));
-    // The history no longer reaches back to this reader's list, and it still gets every object once.
+    // The watch cache no longer reaches back to this reader's list, but the reader must still get
+    // every object once.
     whole.wait_for_log("ended");
     let list: Value = sh("cat whole").parse().unwrap();
     assert_eq!(contents(&list).len(), 30);

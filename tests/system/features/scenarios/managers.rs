@@ -32,7 +32,7 @@ fn managers_and_registry_nodes_carry_a_taint_that_the_mirantis_toleration_matche
 fn the_two_switches_are_off_at_first_and_only_an_administrator_turns_them() {
     sandboxed!();
     let _master = master();
-    let ada = Person::add("ada", "--role admin");
+    let ada = User::add("ada", "--role admin");
     let settings = || get("settings cluster")["spec"].take();
     assert_eq!(
         [&settings()["allowAdminsOnManagers"], &settings()["allowUsersOnManagers"]],
@@ -55,7 +55,7 @@ fn a_switch_gives_new_workloads_the_toleration_and_leaves_old_ones_alone() {
     sandboxed!();
     let _fleet = fleet(&BOARDS);
     let (ada, robot) =
-        (Person::add("ada", "--role deployer"), Person::add("default/robot", "--role deployer"));
+        (User::add("ada", "--role deployer"), User::add("default/robot", "--role deployer"));
     let plain = |name| deployment(name, 2, json!({}));
     ada.apply(&plain("old")).succeeds();
 
@@ -79,7 +79,7 @@ fn a_switch_gives_new_workloads_the_toleration_and_leaves_old_ones_alone() {
 fn what_an_administrator_deploys_in_kube_system_always_gets_the_toleration() {
     sandboxed!();
     let _master = master();
-    let ada = Person::add("ada", "--role deployer -n kube-system");
+    let ada = User::add("ada", "--role deployer -n kube-system");
     drupe("apply -n kube-system -f")
         .arg(sandbox::write("dns.json", deployment("dns", 1, json!({})).to_string()))
         .succeeds();
@@ -90,11 +90,10 @@ fn what_an_administrator_deploys_in_kube_system_always_gets_the_toleration() {
 }
 
 #[test]
-fn with_the_switch_off_no_way_leads_a_user_to_a_manager() {
+fn with_the_switch_off_a_user_cannot_place_a_pod_on_a_manager() {
     sandboxed!();
     let _fleet = fleet(&BOARDS);
-    let (ada, everything) =
-        (Person::add("ada", "--role deployer"), json!({ "operator": "Exists" }));
+    let (ada, everything) = (User::add("ada", "--role deployer"), json!({ "operator": "Exists" }));
     drupe("grant ada scheduler --collection /").succeeds();
     apply(&tolerating("named", by_name()));
     apply(&tolerating("general", everything.clone()));
@@ -145,8 +144,8 @@ fn a_grant_confines_work_to_a_collection_and_one_on_the_root_takes_precedence() 
         ("c", "--collection /private", ""),
     ]);
     let (ada, bob) = (
-        Person::add("ada", "--role deployer --collection /shared/site-a"),
-        Person::add("bob", "--role deployer"),
+        User::add("ada", "--role deployer --collection /shared/site-a"),
+        User::add("bob", "--role deployer"),
     );
     let work = |name| deployment(name, 3, json!({}));
     ada.apply(&work("hers")).succeeds();
@@ -171,7 +170,7 @@ fn a_grant_confines_work_to_a_collection_and_one_on_the_root_takes_precedence() 
 }
 
 #[test]
-fn a_board_that_is_taken_over_draws_no_confined_work_and_has_no_say_on_the_master() {
+fn a_compromised_board_gets_no_confined_pods_and_cannot_use_the_api() {
     sandboxed!();
     let (mut agents, _master, _runtime) =
         fleet(&[("vault", "--collection /vault --role public", ""), ("taken", "", "")]);
@@ -185,14 +184,15 @@ fn a_board_that_is_taken_over_draws_no_confined_work_and_has_no_say_on_the_maste
     let _taken = agent("taken", "--label public_ip=true --label site=vault");
     eventually_eq(|| column("nodes -l site=vault", 1), ["Ready"]);
 
-    let ada = Person::add("ada", "--role deployer --collection /vault");
+    let ada = User::add("ada", "--role deployer --collection /vault");
     ada.apply(&annotated(deployment("secret", 2, json!({})), "drupe.io/roles", "*,public"))
         .succeeds();
     apply(&annotated(deployment("proxy", 2, json!({})), "drupe.io/roles", "public"));
     wait_for_places("secret", &["vault"; 2]);
     wait_for_places("proxy", &["vault"; 2]);
 
-    // `hub.rs` shows that it cannot speak as another board.
+    // The board's certificate must not open the API. `mqtt_server.rs` shows that it cannot speak as
+    // another board.
     let with_its_key = format!(
         "--silent --insecure --cert taken/cert.pem --key taken/key.pem https://{API}/api/v1/secrets"
     );

@@ -1,4 +1,4 @@
-//! The ways of running nodes that Drupe takes from other systems. Each step is a test.
+//! Ways of managing nodes that Drupe takes from other orchestrators. Each step of a scenario is a test.
 
 mod managers;
 mod nodes;
@@ -10,7 +10,8 @@ use crate::prelude::*;
 
 const MANAGER: &str = "node-role.kubernetes.io/control-plane";
 
-/// Each board is a name, the flags of its token, and its own. Drop order puts the agents first.
+/// Starts a fleet. Each board is given as its name, its token's flags and its agent's flags. The
+/// agents come first in the result, so that they are dropped first.
 fn fleet(boards: &[(&str, &str, &str)]) -> (Vec<Daemon>, Daemon, Runtime) {
     let (runtime, master) = (Runtime::start(Flavour::Podman), master());
     let start = |(name, given, own): &(&str, &str, &str)| {

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Three nodes, of which `one` is the control plane without its taint, and three replicas.
+/// Starts three nodes and three replicas. The node `one` is the control plane, with its taint removed.
 fn start() -> impl Sized {
     let fleet = fleet(&[("one", "--role master", ""), ("two", "", ""), ("three", "", "")]);
     kubectl(&format!("taint nodes one {MANAGER}:NoSchedule-")).succeeds();

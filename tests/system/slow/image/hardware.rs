@@ -26,7 +26,7 @@ pub fn the_header_has_the_console_or_what_the_card_says(arch: &str, machine: &st
     assert!(!guest.console.wait_for_log("from a pod").contains("to the kernel"));
 }
 
-/// The table in `docs/tasks/images.md` rests on these.
+/// This test backs the table of drivers in `docs/tasks/images.md`.
 pub fn the_kernel_has_the_drivers_that_the_manual_says(arch: &str) {
     let image = sandbox::project(&format!("target/drupe-{arch}.img"));
     shell(&format!(
@@ -41,7 +41,7 @@ pub fn the_kernel_has_the_drivers_that_the_manual_says(arch: &str) {
     for option in everywhere.split(' ') {
         assert!(has(option), "{option}");
     }
-    // The Ethernet, the USB sockets and the thermometer of a Pi 4.
+    // These drivers are for the Ethernet, the USB ports and the temperature sensor of a Pi 4.
     for option in ["BCMGENET", "PCIE_BRCMSTB", "BCM2711_THERMAL"] {
         assert_eq!(has(option), arch == "arm64", "{option}");
     }

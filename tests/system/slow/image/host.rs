@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// One board, with no clock, that takes Docker Hub's images from the sandbox's registry.
+/// Boots one board that has no real-time clock. It pulls Docker Hub's images from the sandbox's registry.
 fn power_on() -> Guest {
     Guest::power_on("virt", 1, "-rtc base=1970-01-02")
 }
@@ -35,7 +35,7 @@ pub fn a_stack_runs_unedited_and_its_data_outlasts_a_reboot() {
         assert_eq!(inside("web", "stat -c %u /proc/1"), "1000\n");
     };
     assert_works(1);
-    // The board's own look-ups and shell are not disturbed.
+    // The stack must not change the board's own DNS, mounts or time zone.
     let board = "grep ^nameserver /etc/resolv.conf | head -1; findmnt -no SOURCE --target /mnt/app; date +%Z";
     assert_eq!(guest.run(board), "nameserver 10.0.2.3\n/dev/vda4\nJST");
 
@@ -48,24 +48,26 @@ pub fn an_idle_board_writes_nothing_and_keeps_its_time() {
     let (guest, master, _registry) = start("");
     apply(&web("busybox:1", 1));
     eventually_eq(|| guest.page(), "aarch64\n");
-    // The kernel's count for the whole card, in sectors.
+    // This is the kernel's count of the sectors written to the whole card.
     let written = || guest.run("awk '{ print $7 }' /sys/block/vda/stat").parse::<u64>().unwrap();
     let saved = || {
         guest.run("stat -c %Y /var/lib/systemd/timesync/clock || echo 0").parse::<u64>().unwrap()
     };
 
-    // A grown filesystem is initialised in the background, once. The last write is the saved time.
+    // ext4 initialises a grown filesystem once, in the background. The test waits for that, and
+    // then for the last write, which saves the time.
     eventually_eq(|| guest.run("grep -ls ext4lazyinit /proc/*/comm; true"), "");
     let last_write = guest.run("touch /var/data/last; sync; date +%s").parse::<u64>().unwrap();
     eventually(saved, |time| *time > last_write);
     guest.run("sync");
 
     let (before, start) = (written(), Instant::now());
-    // What a week would bring: the daily timer's work, and the weekly one's.
+    // This runs the daily and the weekly timer's jobs, so the count includes all that an idle week
+    // would write.
     guest.run("systemctl start systemd-tmpfiles-clean.service fstrim.service");
     let timers = "systemctl list-timers --no-legend | grep -o '[a-z-]*\\.timer' | sort | xargs";
     assert_eq!(guest.run(timers), "fstrim.timer systemd-tmpfiles-clean.timer");
-    // Time itself is what is measured here.
+    // The test counts the writes in a fixed time, so it must sleep.
     std::thread::sleep(Duration::from_secs(60 * MINUTES));
     guest.run("sync");
     let sectors = written() - before;

@@ -17,14 +17,14 @@ use drupe_harness::{assert_has, eventually, eventually_eq, sandboxed};
 use guest::{Guest, configure};
 use serde_json::{Value, json};
 
-/// To a guest, this is the sandbox's loopback.
+/// A QEMU guest reaches the sandbox's loopback at this address.
 const HOST: &str = "10.0.2.2";
 
 fn master_for_guests() -> Daemon {
     master_with(&format!("--advertise {HOST}"))
 }
 
-/// A registry with busybox for the architecture, as `library/busybox:1`.
+/// Starts a registry that holds busybox for the architecture, as `library/busybox:1`.
 fn registry_with_busybox(arch: &str) -> Daemon {
     let (podman, registry) =
         (Runtime::start(Flavour::Podman), registry(json!({ "addr": REGISTRY })));
@@ -38,7 +38,7 @@ fn registry_with_busybox(arch: &str) -> Daemon {
     registry
 }
 
-/// Serves the name of its processor, and counts its starts in a host path.
+/// Returns a workload that serves the name of its processor, and counts its starts in a host path.
 fn web(image: &str, replicas: u32) -> Value {
     web_in("/var/data/web", image, replicas)
 }
@@ -70,7 +70,8 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
     println!("figure: {machine}: power-on to Ready in {} s", start.elapsed().as_secs());
     let second = Guest::power_on(machine, 2, "");
     eventually_eq(ready, ["Ready"; 2]);
-    // The Pi's emulated adapter does not always keep the address that it is given.
+    // The emulated Pi's network adapter does not always keep its MAC address, so node names are
+    // checked only on `virt`.
     if machine == "virt" {
         assert_eq!(column("nodes", 0), ["drupe-00000001", "drupe-00000002"]);
     }
@@ -84,14 +85,14 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
         "figure: {machine}: agent {}",
         first.run("grep VmRSS /proc/$(systemctl show -P MainPID drupelet)/status")
     );
-    assert_fit_for_the_field(&first, arch, machine);
+    assert_ready_for_deployment(&first, arch, machine);
 
     drop((first, master, registry));
     let again = Guest::power_on(machine, 1, "");
     eventually_eq(|| again.page(), processor.repeat(2));
 }
 
-fn assert_fit_for_the_field(guest: &Guest, arch: &str, machine: &str) {
+fn assert_ready_for_deployment(guest: &Guest, arch: &str, machine: &str) {
     let expected = [
         ("systemctl is-system-running --wait || systemctl --failed", "running"),
         (
@@ -102,7 +103,7 @@ fn assert_fit_for_the_field(guest: &Guest, arch: &str, machine: &str) {
             "findmnt -no FSTYPE /var/log; find /run/log/journal -name system.journal | wc -l",
             "tmpfs\n1",
         ),
-        // An 8 GiB card, less 3.25 GiB for the rest.
+        // The card has 8 GiB, of which the other partitions take 3.25 GiB.
         ("df --output=size -BG /var | tail -1", "5G"),
         (
             "cat /sys/fs/cgroup/machine.slice/libpod-*.scope/memory.max | sort -n | tail -1",
@@ -184,9 +185,9 @@ mod arm64 {
     }
 
     #[test]
-    fn volumes_and_going_back() {
+    fn volumes_and_rollback() {
         sandboxed!();
-        volumes::pods_get_their_volumes_and_go_back_to_their_old_image();
+        volumes::pods_get_their_volumes_and_roll_back_to_their_old_image();
     }
 
     #[test]
@@ -206,13 +207,13 @@ mod arm64 {
         assert_eq!(guest.run("findmnt -no VFS-OPTIONS /boot/firmware | cut -c 1-2"), "ro");
         drop(guest);
 
-        // Every block of the FAT and the data partition, free or not.
+        // The search covers every block of the FAT and data partitions, including the free ones.
         shell("qemu-img convert -O raw 1.qcow2 stolen; rm 1.qcow2");
         let secret = token.split('-').nth(2).unwrap();
         let blocks = "{ head -c 260M stolen; tail -c +3332M stolen; } | tr -d '\\0'";
         assert_eq!(shell(&format!("{blocks} | grep -ac {secret} || true")), "0\n");
 
-        // With its data partition ruined, the card still asks for its old node.
+        // With its data partition destroyed, the card must still ask to replace its old node.
         shell(
             "mv stolen card.img; dd if=/dev/zero of=card.img bs=1M seek=3332 count=256 conv=notrunc",
         );
@@ -220,7 +221,7 @@ mod arm64 {
         Guest::power_on("virt", 1, "").console.wait_for_log("drupe node accept pi");
     }
 
-    /// Its clock starts in 1970 each time, as that of a Pi does.
+    /// The guest's clock starts in 1970 at each boot, as a Pi's does.
     #[test]
     fn ten_power_cuts_in_pulls_and_updates() {
         sandboxed!();
@@ -256,7 +257,7 @@ mod arm64 {
             let moment =
                 format!("{} image {HOST}:5000/app:{version}", ["Pulled", "Pulling"][version % 2]);
             eventually(|| drupe("get events").succeeds(), |events| events.contains(&moment));
-            // The moment is what is random here; nothing is waited for.
+            // This sleep only makes the moment of the power cut random.
             std::thread::sleep(Duration::from_millis(rng.u64(..[12_000, 4000][version % 2])));
             drop(guest);
             guest = power_on();
@@ -270,7 +271,7 @@ mod arm64 {
     fn a_node_group_starts_a_board_for_a_pending_pod_and_stops_it_when_idle() {
         sandboxed!();
         let _registry = registry_with_busybox("arm64");
-        drupe_harness::PATIENCE_SECONDS.store(900, std::sync::atomic::Ordering::Relaxed);
+        drupe_harness::TIMEOUT_SECONDS.store(900, std::sync::atomic::Ordering::Relaxed);
         let script = sandbox::project("images/qemu-provisioner.sh");
         shell(&format!("mkdir bin; ln -s '{}' bin/qemu", script.display()));
         let _master = master_with(&format!("--advertise {HOST} --provisioner-dir bin"));
@@ -311,14 +312,14 @@ mod arm64 {
     }
 
     #[test]
-    fn a_master_on_a_slot_on_trial_goes_back_when_its_attempts_run_out() {
+    fn a_master_on_a_slot_on_trial_rolls_back_when_its_attempts_run_out() {
         sandboxed!();
         configure(
             "arm64",
             "--master --address 10.0.2.15/24 --gateway 10.0.2.2 --advertise 127.0.0.1 --name boss",
         );
         shell("mkdir master; mv admin.kubeconfig master");
-        // As RAUC would install a system and ask for one attempt at it.
+        // These steps do what RAUC does: copy a system into slot B, and allow one attempt to boot it.
         shell("dd if=card.img of=card.img bs=1M skip=260 seek=1796 count=1536 conv=sparse,notrunc");
         shell(
             "echo card.img 0x100000 0x1000 >env; fw_setenv -c env BOOT_ORDER 'B A'; fw_setenv -c env BOOT_B_LEFT 1",
@@ -377,7 +378,8 @@ mod arm64 {
         );
         drop(guest);
 
-        // The same card, edited in Notepad, with its data partition and one copy of the boot state gone.
+        // The card is now edited as Notepad would, and loses its data partition and one copy of the
+        // boot state.
         sandbox::write("drupe.toml", "\u{feff}version = 1\r\ntokn = 'x'\r\n");
         shell("mcopy -o -i card.img@@4M drupe.toml ::; rm 1.qcow2");
         shell(
@@ -422,7 +424,7 @@ mod arm64 {
             format!("-drive file={file},format=raw,if=none,id=d -device nvme,drive=d,serial=1")
         };
 
-        // A disk that is not the named one is neither used nor touched.
+        // The board must neither use nor change a disk that its settings do not name.
         let guest = Guest::power_on("virt", 1, &nvme("blank"));
         eventually_eq(|| column("nodes -l ssd=false", 1), ["Ready"]);
         apply(&web_in("/mnt/web", "busybox:1", 1));
@@ -432,7 +434,7 @@ mod arm64 {
             HOST
         );
 
-        // The kernel's simulated radios: one for the board, and one for an access point.
+        // The kernel simulates two radios, one for the board and one for an access point.
         let access_point = r#"network={\nssid="Barn"\nmode=2\nfrequency=2412\nproto=RSN\nkey_mgmt=WPA-PSK\npsk="12345678"\n}"#;
         guest.run(&format!("modprobe mac80211_hwsim && printf '{access_point}\\n' >/run/ap && wpa_supplicant -B -i wlan1 -c /run/ap"));
         eventually_eq(|| guest.run("cat /sys/class/net/wlan0/operstate"), "up");

@@ -11,7 +11,8 @@ struct Fleet {
 }
 
 impl Fleet {
-    /// Its one board trusts `release.key` by its card, has no clock, and serves a page.
+    /// Starts a fleet of one board, which serves a page. The board has no real-time clock, and its
+    /// card trusts `release.key`.
     fn start() -> Self {
         let (_master, _registry) = (master_for_guests(), registry_with_busybox("arm64"));
         drupe("release key").succeeds();
@@ -34,7 +35,8 @@ impl Fleet {
         self.guest = Some(Guest::power_on("virt", 1, "-rtc base=1970-01-02"));
     }
 
-    /// Returns how often the container has started, by the page in its volume.
+    /// Waits until the board serves. Returns how often the container has started, which the page in
+    /// its volume records.
     #[track_caller]
     fn serves(&self, after: &str) -> usize {
         wait_for_node("pi", "Ready");
@@ -53,7 +55,7 @@ fn begin(words: &str) {
     drupe(&format!("upgrade {words} --watch=false")).succeeds();
 }
 
-/// Whether it succeeded, and its last notes.
+/// Waits for the upgrade, and returns whether it succeeded and its last notes.
 fn outcome(part: &str) -> (bool, String) {
     let (succeeded, stdout, _) =
         drupe(&format!("rollout status upgrade/{part} --timeout 30m -o json")).outcome();
@@ -126,8 +128,8 @@ fn bundle(version: &str, key: &str, changes: &str) -> String {
     format!("{version}.raucb")
 }
 
-/// A system with a kernel and nothing else, so that it panics.
-fn hollow_bundle(version: &str, key: &str) -> String {
+/// Makes a bundle with a kernel and nothing else, so that the kernel panics.
+fn kernel_only_bundle(version: &str, key: &str) -> String {
     let script = sandbox::project("images/bundle.sh");
     shell(&format!(
         "dd if=card.img of=root bs=1M skip=260 count=1536 conv=sparse
@@ -150,7 +152,7 @@ fn system() {
     let mut fleet = Fleet::start();
     let (first, uid) = (info("imageVersion"), get("node pi")["metadata"]["uid"].take());
 
-    fails(&format!("os {}", hollow_bundle("9001", "other")), "signature verification failed");
+    fails(&format!("os {}", kernel_only_bundle("9001", "other")), "signature verification failed");
     assert_eq!(fleet.serves("a system with a wrong signature"), 1);
 
     begin(&format!("os {}", bundle("9002", "release", "")));
@@ -164,7 +166,7 @@ fn system() {
     assert_eq!(fleet.serves("a power cut in a system's upgrade, which then went on"), 3);
     assert_ne!(first, "9002");
 
-    fails(&format!("os {}", hollow_bundle("9003", "release")), "because it did not start");
+    fails(&format!("os {}", kernel_only_bundle("9003", "release")), "because it did not start");
     assert_eq!((info("imageVersion"), slot(fleet.guest())), (json!("9002"), "B".into()));
     assert_eq!(fleet.serves("a system that does not boot"), 4);
     assert_eq!(get("node pi")["metadata"]["uid"], uid);

@@ -4,7 +4,7 @@ use drupe_harness::runtime::publish_version;
 
 use super::*;
 
-pub fn pods_get_their_volumes_and_go_back_to_their_old_image() {
+pub fn pods_get_their_volumes_and_roll_back_to_their_old_image() {
     let (_master, _registry) = (master_for_guests(), registry_with_busybox("arm64"));
     sandbox::write("card.toml", format!("[registry]\ninsecure = ['{HOST}:5000']\n"));
     configure("arm64", "--config card.toml");

@@ -1,13 +1,13 @@
 #!/bin/sh
-# RAUC's way to the boot state, which boot.cmd reads. RAUC's own support for U-Boot cannot keep BOOT_GOOD,
-# nor the two copies in this layout.
+# RAUC calls this script to read and write the boot state, which boot.cmd uses. RAUC's own U-Boot
+# backend cannot keep BOOT_GOOD, or the two copies in this layout.
 set -eu
 PATH=/usr/sbin:/usr/bin
 disk=/dev/$(lsblk --noheadings --output PKNAME "$(findmnt --noheadings --output SOURCE /)")
 work=$(mktemp -d /run/drupe-boot-state.XXXXXX)
 trap 'rm -r "$work"' EXIT
 
-# Like U-Boot, it takes the first copy that is whole, and else these.
+# Like U-Boot, this uses the first undamaged copy, or these defaults if there is none.
 BOOT_ORDER='A B' BOOT_GOOD=A BOOT_A_LEFT=3 BOOT_B_LEFT=0
 for offset in 0x100000 0x200000; do
     echo "$disk $offset 0x1000" >"$work/place"
@@ -18,7 +18,7 @@ for offset in 0x100000 0x200000; do
     break
 done
 
-# One copy is on the card before the other is touched.
+# The first copy is synced before the second is written, so a power cut damages at most one.
 save() {
     export BOOT_ORDER BOOT_GOOD BOOT_A_LEFT BOOT_B_LEFT
     env | grep -E '^BOOT_(ORDER|GOOD|[AB]_LEFT)=' >"$work/state"

@@ -1,7 +1,7 @@
 #!/bin/sh
-# A Pi has no clock, so systemd starts each boot at the time of this file. It is renewed only after
-# something else has written to a disk. So time never runs back past stored data, and an idle board
-# writes nothing.
+# A Pi has no real-time clock, so systemd starts each boot at the modification time of the clock
+# file. This script touches that file only after something else has written to a disk. So the clock
+# never starts earlier than stored data, and an idle board writes nothing.
 set -eu
 clock=/var/lib/systemd/timesync/clock
 
@@ -12,7 +12,7 @@ seen=''
 while sleep 60; do
     [ "$(written)" != "$seen" ] || continue
     touch $clock
-    # Or this write would reach the card later, and count as another's.
+    # Without a sync, this write would reach the card later and look like another program's.
     sync --file-system $clock
     seen=$(written)
 done

@@ -16,7 +16,8 @@ if [ $(($(sectors "$disk" size) - $(sectors "$data" start) - $(sectors "$data" s
     partx --update --nr 4 "$disk"
 fi
 e2fsck -p "$data" || [ $? -lt 4 ] || e2fsck -y "$data"
-# Podman syncs its records, and not the files that they describe. With nodelalloc, that writes those first.
+# Podman syncs its database, but not the files that the database describes. With nodelalloc, that
+# sync writes those files first.
 if mount -t ext4 -o noatime,nodelalloc "$data" /var; then
     resize2fs "$data" >/dev/null 2>&1
 else
@@ -24,7 +25,7 @@ else
     touch /run/drupe-data-lost
 fi
 mkdir -p /var/lib/rauc /var/log /run/drupe
-# These are what /mnt and its like link to.
+# This creates the folders that /mnt, /opt and the other links in the root point to.
 find / -maxdepth 1 -lname 'var/data/*' -printf '/%l\n' | xargs mkdir -p
 ln -s /usr/share/zoneinfo/Etc/UTC /run/drupe/localtime
 mount -t tmpfs -o mode=755,size=16m tmpfs /var/log

@@ -11,7 +11,7 @@ const API_SERVER: &str = "--etcd-servers http://127.0.0.1:2379 --bind-address 12
     --service-account-issuer bench --service-account-key-file accounts.key --service-account-signing-key-file accounts.key
     --disable-admission-plugins ServiceAccount,TaintNodesByCondition";
 
-/// Pods bound in a second, and the three programs' peak MiB.
+/// Returns the pods bound in a second, and the peak memory of the three programs in MiB.
 pub fn bind() -> [f64; 2] {
     let _disk = on_disk("disk");
     shell("openssl genrsa -out accounts.key 2048; echo secret,admin,admin,system:masters >tokens");
@@ -29,11 +29,12 @@ pub fn bind() -> [f64; 2] {
         |(succeeded, ..)| *succeeded,
     );
     let node = |number| {
-        let room = json!({ "cpu": "2", "memory": "24Gi", "pods": "110" });
-        json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("node-{number}") }, "status": { "capacity": room, "allocatable": room } })
+        let capacity = json!({ "cpu": "2", "memory": "24Gi", "pods": "110" });
+        json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": format!("node-{number}") }, "status": { "capacity": capacity, "allocatable": capacity } })
     };
     post_all(kubeconfig.as_ref(), "/api/v1/nodes", &Vec::from_iter((0..1000).map(node)));
-    // Its usual limit of 50 requests a second would be all that was measured.
+    // The scheduler's default limit of 50 requests a second is raised, or the benchmark would
+    // measure only that limit.
     let flags = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 10000 --kube-api-burst 10000 -v 2";
     let scheduler = Daemon::start("scheduler", &mut command("kube-scheduler", flags));
     scheduler.wait_for_log("Caches populated");

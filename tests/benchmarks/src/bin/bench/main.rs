@@ -1,7 +1,8 @@
 //! Measures Drupe beside Nomad and Docker Swarm, and its binding beside Kubernetes'. Usage: `bench DIR`
 //!
-//! Each has a sandbox with no way out. In it are a server, and one worker that has a network of its
-//! own and the same Docker. All links have TLS, and all data is on a real disk.
+//! Each system runs in a sandbox with no outside network. The sandbox holds a server, and one
+//! worker with its own network namespace and the same Docker. All links use TLS, and all data is on
+//! a real disk.
 
 mod kubernetes;
 mod systems;
@@ -10,15 +11,15 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use drupe_benchmarks::{file_megabytes, mib, number, time_until};
-use drupe_harness::apart::{self, SWITCH};
 use drupe_harness::eventually_eq;
+use drupe_harness::network::{self, SWITCH};
 use drupe_harness::process::{Run, command};
 use drupe_harness::runtime::IMAGE;
 use drupe_harness::sandbox::{self, shell};
 use serde_json::json;
 use systems::{System, WORKER};
 
-/// The second has a keep-alive at which it notices a dead node as soon as Swarm does.
+/// `Drupe-12s` has a keep-alive of 12 s, with which it notices a dead node as soon as Swarm does.
 const SYSTEMS: [&str; 4] = ["Drupe", "Drupe-12s", "Nomad", "Swarm"];
 const ROWS: [&str; 12] = [
     "agent's file, MB",
@@ -34,7 +35,7 @@ const ROWS: [&str; 12] = [
     "cut link to node down, s",
     "the longest of those, s",
 ];
-/// Whole keep-alives, of either length.
+/// The window holds a whole number of keep-alives, whether they are 12 s or 30 s apart.
 const WINDOW: Duration = Duration::from_secs(120);
 
 fn median(mut figures: Vec<f64>) -> f64 {
@@ -42,7 +43,8 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// Starts ten containers, each after one that Docker starts alone. Returns the median seconds of both kinds.
+/// Starts ten containers through the system, and ten directly with Docker, in turns. Returns the
+/// median seconds of each kind.
 fn start_ten(system: &dyn System) -> [f64; 2] {
     let listener = TcpListener::bind((SWITCH, 9999)).expect("the port is free");
     let words = json!(["sh", "-c", format!("echo | nc {SWITCH} 9999; exec sleep infinity")]);
@@ -66,7 +68,7 @@ fn start_ten(system: &dyn System) -> [f64; 2] {
         let alone = time(&bare);
         command("docker", "rm --force bare").succeeds();
         let managed = time(&|| drop(system.submit(&format!("app-{number}"), &words).succeeds()));
-        // So that one start's aftermath is not in the next one's time.
+        // The pause keeps the background work of one start out of the time of the next.
         std::thread::sleep(Duration::from_secs(2));
         (managed, alone)
     };
@@ -74,12 +76,12 @@ fn start_ten(system: &dyn System) -> [f64; 2] {
     [managed, alone].map(median)
 }
 
-/// In the order of `ROWS`.
+/// Measures one system, and returns its figures in the order of `ROWS`.
 fn figures(name: &str) -> Vec<f64> {
     let _disk = drupe_benchmarks::on_disk("disk");
     shell("sysctl -q net.ipv6.conf.default.disable_ipv6=1");
-    apart::make_switch();
-    apart::make_host(WORKER, "10.9.0.2");
+    network::make_switch();
+    network::make_host(WORKER, "10.9.0.2");
     shell(&format!("ip netns exec {WORKER} sysctl -q net.ipv6.conf.all.disable_ipv6=1"));
     let system = systems::start(name);
     eventually_eq(|| system.is_up(), true);
@@ -118,11 +120,11 @@ fn figures(name: &str) -> Vec<f64> {
     ];
 
     let cut = |round: u32| {
-        // The cuts fall at even steps between two heartbeats.
+        // The three rounds cut the link at evenly spaced moments between two heartbeats.
         std::thread::sleep(system.heartbeat() * (2 * round + 1) / 6);
-        apart::plug(WORKER, false);
+        network::plug(WORKER, false);
         let seconds = time_until(Instant::now(), || !system.is_up());
-        apart::plug(WORKER, true);
+        network::plug(WORKER, true);
         time_until(Instant::now(), || system.is_up());
         seconds
     };
@@ -166,7 +168,7 @@ fn main() {
             println!("{row:36}{}", String::from_iter(columns.iter().enumerate().map(cell)));
         }
     };
-    // More arguments choose among the systems.
+    // Any further arguments name the systems to measure.
     let is_chosen = |name: &&str| arguments.len() == 1 || arguments.iter().any(|word| word == name);
     let chosen = Vec::from_iter(SYSTEMS.into_iter().filter(is_chosen));
     if !chosen.is_empty() {

@@ -1,10 +1,10 @@
-//! Each system as a server on the switch and a worker beside it.
+//! Starts each system as a server on the switch and one worker.
 
 use std::process::Command;
 use std::time::Duration;
 
-use drupe_harness::apart::{SWITCH, inside};
 use drupe_harness::fleet::{column, drupelet, master_at, pod, token};
+use drupe_harness::network::{SWITCH, inside};
 use drupe_harness::process::{Daemon, Run, command};
 use drupe_harness::runtime::IMAGE;
 use drupe_harness::sandbox::{self, shell};
@@ -17,10 +17,10 @@ pub const WORKER: &str = "worker";
 pub trait System {
     fn agent(&self) -> u32;
     fn server(&self) -> u32;
-    /// By the server's account of the worker.
+    /// Says whether the server reports the worker as up.
     fn is_up(&self) -> bool;
     fn heartbeat(&self) -> Duration;
-    /// One request that has the worker run these words, on its own network.
+    /// Prepares one request that makes the worker run this command, on the worker's own network.
     fn submit(&self, name: &str, words: &Value) -> Command;
 }
 
@@ -185,7 +185,7 @@ impl Nomad {
 impl Drop for Nomad {
     fn drop(&mut self) {
         self.client.end(Signal::SIGKILL);
-        // The cgroups and mounts that it leaves behind.
+        // Nomad leaves cgroups and mounts behind, which must be removed.
         shell(
             "grep -o \"$(realpath disk)/client/[^ ]*\" /proc/mounts | xargs -r umount
             find /sys/fs/cgroup -depth -type d -path '*/nomad*' -delete || true",

@@ -10,11 +10,11 @@ use std::time::Duration;
 use drupelet::config::{Config, Flags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-/// It leaves more of the processors to the master.
+/// A faster allocator leaves more processor time to the master.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Between two boards' starts.
+/// The pause between the starts of two boards.
 const PACE: Duration = Duration::from_millis(5);
 
 #[tokio::main(flavor = "current_thread")]

@@ -1,4 +1,4 @@
-//! As much of Docker's API as the agent needs to run a pod. Its containers are only records.
+//! A fake of the part of Docker's API that the agent needs to run a pod. Its containers are only records.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -11,9 +11,9 @@ const TIME: &str = "2026-01-01T00:00:00Z";
 
 #[derive(Default)]
 struct Runtime {
-    /// By their ids, which are their names.
+    /// The containers by id. A container's id is its name.
     containers: BTreeMap<String, Value>,
-    /// Nothing here ends by itself, so they hear nothing.
+    /// The open event streams. No fake container exits by itself, so they get no events.
     listeners: Vec<UnixStream>,
 }
 

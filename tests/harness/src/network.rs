@@ -1,4 +1,5 @@
-//! A board with a network, an address and a Podman of its own, on a switch with the master.
+//! Boards that each have their own network namespace, address and Podman. A Linux bridge, called
+//! the switch, joins them to the master.
 
 use std::process::Command;
 
@@ -18,14 +19,15 @@ pub struct Board {
     _podman: Daemon,
 }
 
-/// Without a MAC address of its own, it would take that of each new board.
+/// Creates the switch. It gets a fixed MAC address, because a bridge without one changes its
+/// address when a board is added.
 pub fn make_switch() {
     shell(&format!(
         "ip link add switch address 02:00:00:00:00:01 type bridge; ip address add {SWITCH}/24 dev switch; ip link set switch up"
     ));
 }
 
-/// A network namespace of this name, on the switch.
+/// Creates a network namespace of this name, and connects it to the switch.
 pub fn make_host(name: &str, address: &str) {
     shell(&format!(
         "ip netns add {name}; ip link add name {name} type veth peer name eth0 netns {name}; ip link set dev {name} master switch up
@@ -62,7 +64,8 @@ fn podman(name: &str, words: &str) -> Command {
 }
 
 impl Board {
-    /// `flags` are for its token. It has busybox, and is Ready.
+    /// Starts a board with the busybox image, and waits until it is Ready. `flags` go to `drupe
+    /// token create`.
     pub fn join(name: &str, number: u8, flags: &str) -> Self {
         let (address, socket) = (format!("10.9.0.{number}"), format!("/run/{name}.sock"));
         make_host(name, &address);
@@ -89,7 +92,8 @@ impl Board {
         plug(&self.name, is_in);
     }
 
-    /// What it serves on this port. It is asked from within, so it need not be plugged in.
+    /// Fetches the page that the board serves on this port. The request comes from the board's own
+    /// namespace, so it works while the board is unplugged.
     pub fn page(&self, port: u16) -> String {
         inside(
             &self.name,
@@ -104,7 +108,7 @@ impl Board {
     }
 }
 
-/// The agent goes first, or it would start again what is removed.
+/// The agent stops first, or it would start the removed containers again.
 impl Drop for Board {
     fn drop(&mut self) {
         self.agent = None;

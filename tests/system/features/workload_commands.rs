@@ -8,7 +8,7 @@ fn says(version: &str) -> Value {
     deployment("web", 1, json!({ "containers": { "command": script(&format!("echo {version}")) } }))
 }
 
-/// Both clients take these words.
+/// kubectl and drupe take the same arguments for all of these commands.
 fn scales_and_rolls(client: fn(&str) -> Command) {
     let _fleet = one_board(Flavour::Podman);
     let settles_on = |version: &str| {

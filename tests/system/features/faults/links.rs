@@ -1,11 +1,12 @@
-//! Links that drop large packets in silence, and links that keep dropping.
+//! Links that silently drop large packets, and links that keep disconnecting.
 
 use drupe_harness::{mosquitto, release};
 
 use crate::prelude::*;
 
-/// Both ends still believe in an MTU of 1,500, and neither is told. Without offloading, a packet
-/// here has the size that it would have on a wire.
+/// Drops packets over 1,400 bytes with no ICMP error, so both ends keep an MTU of 1,500.
+/// Segmentation offload is turned off, so that packets have the size that they would have on a
+/// wire.
 fn drop_large_packets(host: &str) {
     sh(&format!(
         "ip link set dev switch gso_max_segs 1; ip -n {host} link set dev eth0 gso_max_segs 1
@@ -14,7 +15,7 @@ fn drop_large_packets(host: &str) {
     ));
 }
 
-/// A pod, its output and its input each take many packets.
+/// Runs a pod whose spec and log each take many packets, to test both directions of the link.
 fn works_in_both_directions() {
     let filler = "x".repeat(20_000);
     let env = json!([{ "name": "FILLER", "value": filler }]);
@@ -24,10 +25,10 @@ fn works_in_both_directions() {
 }
 
 fn join_over_a_narrow_link(flags: &str) -> Daemon {
-    apart::make_host("pi", "10.9.0.2");
+    network::make_host("pi", "10.9.0.2");
     drop_large_packets("pi");
     let agent = drupelet("pi", &format!("--token {} --keep-alive 5 {flags}", token("")));
-    let agent = Daemon::start("pi", &mut apart::inside("pi", &agent));
+    let agent = Daemon::start("pi", &mut network::inside("pi", &agent));
     wait_for_node("pi", "Ready");
     agent
 }
@@ -35,7 +36,7 @@ fn join_over_a_narrow_link(flags: &str) -> Daemon {
 #[test]
 fn a_board_joins_works_and_upgrades_over_a_link_that_drops_large_packets() {
     sandboxed!();
-    let (_runtime, _master) = (Runtime::start(Flavour::Podman), apart::master());
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), network::master());
     drupe("release key").succeeds();
     let agent = join_over_a_narrow_link("--release-certificate release.pem");
     works_in_both_directions();
@@ -47,10 +48,10 @@ fn a_board_joins_works_and_upgrades_over_a_link_that_drops_large_packets() {
     let _upgrade = Daemon::start("upgrade", &mut drupe(&format!("upgrade agent {release}")));
     eventually_eq(|| sandbox::path("fetched").exists(), true);
 
-    // The master alone sees to it for a client that does not limit its own packets.
+    // kubectl does not limit the size of its packets, so the master's own limit must be enough.
     sh("sed s/127.0.0.1/10.9.0.1/ master/admin.kubeconfig >far.kubeconfig");
     let far = |words| {
-        apart::inside("pi", &kubectl(&format!("--kubeconfig far.kubeconfig {words}"))).succeeds()
+        network::inside("pi", &kubectl(&format!("--kubeconfig far.kubeconfig {words}"))).succeeds()
     };
     far("create configmap large --from-file far.kubeconfig --from-file master/admin.kubeconfig");
     assert!(far("get pod app -o json").len() > 20_000);
@@ -60,8 +61,8 @@ fn a_board_joins_works_and_upgrades_over_a_link_that_drops_large_packets() {
 fn a_board_works_through_mosquitto_over_a_link_that_drops_large_packets() {
     sandboxed!();
     let _runtime = Runtime::start(Flavour::Podman);
-    apart::make_switch();
-    let switch = apart::SWITCH;
+    network::make_switch();
+    let switch = network::SWITCH;
     let _master =
         master_at("0.0.0.0:6443", &format!("--advertise {switch} --broker mqtts://{switch}:1884"));
     let _broker = mosquitto::start(1884);
@@ -77,7 +78,7 @@ fn status_names_a_link_that_keeps_dropping() {
     let agent = board("pi", "--keep-alive 5");
     for drops in 1..=3 {
         assert!(!drupe("status").succeeds().contains("LinkFlapping"));
-        // As a router does that has forgotten the connection.
+        // This resets the connection, as a NAT router does when it has forgotten it.
         sh(r#"own=$(ss -Htnp state established dport = :8883 | awk '/"drupelet/ { print $3 }')
             iptables -A INPUT -p tcp --sport ${own##*:} --dport 8883 -j REJECT --reject-with tcp-reset"#);
         eventually_eq(|| agent.log().matches("connected to").count(), drops + 1);

@@ -1,4 +1,4 @@
-//! Users, service accounts, their roles, and the record of what they change.
+//! Users, service accounts, their roles, and the audit log.
 
 use crate::prelude::*;
 
@@ -22,9 +22,10 @@ fn each_role_does_what_it_says_in_its_namespace_and_nothing_in_another() {
     }
     apply(&pod("foreign", json!({})));
     sandbox::write("pod.json", pod("p", json!({})).to_string());
-    let people = ["viewer", "deployer", "admin"]
-        .map(|role| Person::add(&format!("{role}-1"), &format!("--role {role} -n shop")));
-    // With the first of the three that may.
+    let users = ["viewer", "deployer", "admin"]
+        .map(|role| User::add(&format!("{role}-1"), &format!("--role {role} -n shop")));
+    // Each case has the lowest role that may run it: 0 is viewer, 1 is deployer, 2 is admin, and 3
+    // is none of them.
     let cases = [
         ("get pods,deployments,nodes,events", 0),
         ("get secret db", 1),
@@ -42,8 +43,8 @@ fn each_role_does_what_it_says_in_its_namespace_and_nothing_in_another() {
         ("user kubeconfig viewer-1", 3),
     ];
     for (words, first) in cases {
-        for (rank, person) in people.iter().enumerate() {
-            let (succeeded, _, error) = person.drupe(words).outcome();
+        for (rank, user) in users.iter().enumerate() {
+            let (succeeded, _, error) = user.drupe(words).outcome();
             assert!(
                 succeeded == (rank >= first) && (succeeded || error.contains("forbidden")),
                 "{rank} {words}: {error}"
@@ -51,22 +52,22 @@ fn each_role_does_what_it_says_in_its_namespace_and_nothing_in_another() {
         }
     }
     assert_eq!(
-        people[1].kubectl("get secrets -A -o jsonpath={.items[*].data.password}").succeeds(),
+        users[1].kubectl("get secrets -A -o jsonpath={.items[*].data.password}").succeeds(),
         "c2hvcA=="
     );
     assert_eq!(
-        people[0].kubectl("get secrets,pods,namespaces -A -o name").succeeds(),
+        users[0].kubectl("get secrets,pods,namespaces -A -o name").succeeds(),
         "namespace/shop\n"
     );
-    assert_eq!(people[0].drupe("plan -f pod.json").outcome().1, "");
-    assert!(!people[1].drupe("plan -f pod.json").succeeds().contains("foreign"));
+    assert_eq!(users[0].drupe("plan -f pod.json").outcome().1, "");
+    assert!(!users[1].drupe("plan -f pod.json").succeeds().contains("foreign"));
 }
 
 #[test]
-fn power_over_a_board_needs_a_grant() {
+fn a_privileged_pod_needs_a_grant() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
-    let ada = Person::add("ada", "--role admin");
+    let ada = User::add("ada", "--role admin");
     let specs = [
         (
             "a privileged container",
@@ -91,7 +92,7 @@ fn power_over_a_board_needs_a_grant() {
         "lacks the role privileged",
     );
     wait_for_places("web", &["pi"]);
-    // Either of these would have a controller make more of it.
+    // Either change would make a controller create more privileged pods.
     let (set, pod) = (&column("replicasets", 0)[0], &column("pods", 0)[0]);
     let disown = format!(
         r#"patch replicaset {set} --type merge -p {{"metadata":{{"ownerReferences":null}}}}"#
@@ -102,10 +103,10 @@ fn power_over_a_board_needs_a_grant() {
 }
 
 #[test]
-fn nobody_hands_out_more_than_they_hold() {
+fn nobody_grants_more_than_they_hold() {
     sandboxed!();
     let _master = master_with_a_shop();
-    let ada = Person::add("ada", "--role admin -n shop --collection /shared/a");
+    let ada = User::add("ada", "--role admin -n shop --collection /shared/a");
     ada.drupe("user add shop/ci --role deployer --collection /shared/a/b").succeeds();
     ada.drupe("user kubeconfig shop/ci").succeeds();
     for words in [
@@ -133,7 +134,7 @@ fn nobody_hands_out_more_than_they_hold() {
 fn a_credential_ends_when_it_is_revoked_expires_or_loses_its_owner() {
     sandboxed!();
     let mut master = master_with_a_shop();
-    let (ada, robot) = (Person::add("ada", ""), Person::add("shop/robot", ""));
+    let (ada, robot) = (User::add("ada", ""), User::add("shop/robot", ""));
     master.end(Signal::SIGKILL);
     let _master = drupe_harness::fleet::master();
 
@@ -166,7 +167,7 @@ fn a_credential_ends_when_it_is_revoked_expires_or_loses_its_owner() {
 fn each_change_is_recorded_with_its_author_and_without_its_values() {
     sandboxed!();
     let mut master = master_with_a_shop();
-    let ada = Person::add("ada", "--role deployer -n shop");
+    let ada = User::add("ada", "--role deployer -n shop");
     for password in ["first-pw", "second-pw", "second-pw"] {
         ada.apply(&secret("shop", password)).succeeds();
     }
@@ -195,15 +196,15 @@ fn each_change_is_recorded_with_its_author_and_without_its_values() {
 }
 
 #[test]
-fn a_user_who_hoards_connections_shuts_out_only_herself() {
+fn a_user_who_fills_her_connection_quota_blocks_only_herself() {
     sandboxed!();
     let _master = master();
     let (greedy, other) =
-        (Person::add("greedy", "--role viewer"), Person::add("other", "--role viewer"));
+        (User::add("greedy", "--role viewer"), User::add("other", "--role viewer"));
     let token = sh("awk '/token:/ { print $2 }' greedy.kubeconfig");
     let mut curl =
         command("curl", "-sk --parallel --parallel-immediate --parallel-max 200 --oauth2-bearer");
-    let hoard = Daemon::start(
+    let watches = Daemon::start(
         "curl",
         curl.arg(token.trim()).arg(format!("https://{API}/api/v1/pods?watch=true&n=[1-140]")),
     );
@@ -212,6 +213,6 @@ fn a_user_who_hoards_connections_shuts_out_only_herself() {
         |error| error.contains("128 connections open"),
     );
     other.drupe("get pods").succeeds();
-    drop(hoard);
+    drop(watches);
     eventually_eq(|| greedy.drupe("get pods").outcome().0, true);
 }

@@ -1,4 +1,4 @@
-//! What must hold, whatever the faults.
+//! The invariants that must hold under any fault.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -14,10 +14,11 @@ use crate::board::CPU_MILLIS;
 const LOST_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub struct Judge {
+pub struct Invariants {
     /// Each workload as it was last written.
     pub written: BTreeMap<Key, Option<Object>>,
-    /// No workload gets a version that can start, so only a fault of its own is a cause to delete a pod.
+    /// Once this is set, no workload gets a version that can start. A pod may then be deleted only
+    /// if it or its node has failed.
     is_frozen: bool,
     /// The node of each pod that is not deleted, by its uid.
     bindings: BTreeMap<String, String>,
@@ -31,8 +32,8 @@ fn selects(store: &Store, spec: &PodSpec, node: &str) -> bool {
     spec.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
-impl Judge {
-    /// All has settled, so no earlier rollout excuses a stop any more.
+impl Invariants {
+    /// Marks the fleet as settled. After this, no earlier rollout is a reason for a container to stop.
     pub fn freeze(&mut self) {
         self.is_frozen = true;
         self.may_stop.clear();
@@ -50,7 +51,7 @@ impl Judge {
         let stored =
             stored.filter_map(|pod| Some((pod.metadata.uid.clone(), pod.node()?.to_owned())));
         assert_eq!(BTreeMap::from_iter(stored), self.bindings, "a binding is lost");
-        // A board that was lost stays so. The others get their whole time again.
+        // After a restart, a lost board stays lost. The timeout of every other board starts again.
         self.down_since.retain(|_, since| now - *since >= LOST_AFTER);
         store
             .all::<Node>()

@@ -1,4 +1,5 @@
-//! Dead links, wrong clocks, cloned and reflashed cards, and runtimes that hang or sleep.
+//! Faults of deployed boards: dead links, wrong clocks, cloned and reflashed cards, and runtimes
+//! that hang or exit when idle.
 
 mod links;
 
@@ -9,9 +10,9 @@ use drupe_harness::mosquitto;
 use crate::prelude::*;
 
 #[test]
-fn a_lost_boards_work_starts_elsewhere_and_on_its_return_it_drops_only_that() {
+fn a_lost_boards_pods_start_elsewhere_and_on_its_return_it_stops_only_those() {
     sandboxed!();
-    let _master = apart::master();
+    let _master = network::master();
     let [a, _b] = &[Board::join("a", 2, ""), Board::join("b", 3, "")];
     apply(&daemon_set("each", json!({})));
     wait_for_places("each", &["a", "b"]);
@@ -20,7 +21,7 @@ fn a_lost_boards_work_starts_elsewhere_and_on_its_return_it_drops_only_that() {
     apply(&deployment("web", 2, json!({ "tolerations": brief })));
     wait_for_places("web", &["a", "b"]);
 
-    // Neither end hears of it, so both are left with half a connection.
+    // Neither end is told that the link is down, so both keep a half-open connection.
     a.plug(false);
     wait_for_places("web", &["Terminating", "b", "b"]);
     assert_eq!(a.running().lines().count(), 2);
@@ -32,7 +33,7 @@ fn a_lost_boards_work_starts_elsewhere_and_on_its_return_it_drops_only_that() {
 #[test]
 fn a_board_works_through_a_link_that_loses_a_fifth_of_its_packets() {
     sandboxed!();
-    let _master = apart::master();
+    let _master = network::master();
     let board = Board::join("a", 2, "");
     sh(
         "for way in INPUT OUTPUT; do iptables -A $way $(test $way = INPUT && echo -i || echo -o) switch -m statistic --mode nth --every 5 --packet 0 -j DROP; done",
@@ -53,8 +54,8 @@ fn a_board_works_through_a_link_that_loses_a_fifth_of_its_packets() {
     );
 }
 
-/// With the time that the file `clock` gives, and no right to set the machine's.
-fn with_false_clock(inner: &Command, clock: &str) -> Command {
+/// Wraps a command so that it reads the time from the file `clock`, and cannot set the machine's clock.
+fn with_fake_clock(inner: &Command, clock: &str) -> Command {
     let mut outer = command(
         "setpriv",
         "--bounding-set -sys_time --inh-caps -sys_time env FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1",
@@ -72,7 +73,7 @@ fn a_board_in_1970_joins_and_a_jump_of_its_clock_restarts_nothing() {
     sandbox::write("clock", "@1970-01-02 00:00:00");
     let agent = Daemon::start(
         "pi",
-        &mut with_false_clock(&drupelet("pi", &format!("--token {}", token(""))), "clock"),
+        &mut with_fake_clock(&drupelet("pi", &format!("--token {}", token(""))), "clock"),
     );
     apply(&pod("first", json!({})));
     wait_for_pods("first", &["Running"]);
@@ -91,12 +92,11 @@ fn a_certificate_is_renewed_in_time_or_after_years_away_and_a_deleted_boards_is_
     let _runtime = Runtime::start(Flavour::Podman);
     sandbox::write("clock", "+0");
     let serve = drupe(&format!("serve --data-dir master --api {API} --mqtt 127.0.0.1:8883"));
-    let master = Daemon::start("master", &mut with_false_clock(&serve, "clock"));
+    let master = Daemon::start("master", &mut with_fake_clock(&serve, "clock"));
     master.wait_for_log("serving");
     drop([board("pi", ""), board("gone", "")]);
     drupe("delete node gone").succeeds();
-    let start =
-        |name| Daemon::start(name, &mut with_false_clock(&drupelet(name, ""), "true-clock"));
+    let start = |name| Daemon::start(name, &mut with_fake_clock(&drupelet(name, ""), "true-clock"));
     sandbox::write("true-clock", "+0");
 
     for later in ["+200d", "+1000d"] {
@@ -121,14 +121,14 @@ fn the_ca_is_replaced_with_no_restart_and_waits_for_a_board_that_is_away() {
     sh("cp master/admin.kubeconfig old.kubeconfig; cp pi/ca.pem old.pem");
 
     drupe("ca start").succeeds();
-    mosquitto::follow_the_ca();
+    mosquitto::restart_after_ca_change();
     eventually(|| drupe("ca status").succeeds(), |status| status.ends_with("1\n  away\n"));
     assert_has(&drupe("ca finish").fails(), "away and 0 more lack the new CA");
     let away = agent("away", "");
     eventually(|| drupe("ca status").succeeds(), |status| status.contains("Every board"));
     drop(away);
     drupe("ca finish").succeeds();
-    mosquitto::follow_the_ca();
+    mosquitto::restart_after_ca_change();
 
     let _away = agent("away", "");
     eventually_eq(|| sh("for board in pi away; do grep -c BEGIN $board/ca.pem; done"), "1\n1\n");
@@ -142,7 +142,7 @@ fn the_ca_is_replaced_with_no_restart_and_waits_for_a_board_that_is_away() {
 }
 
 #[test]
-fn a_backup_brings_the_fleet_back_at_a_new_address_and_takes_nothing_from_a_board_unasked() {
+fn a_backup_restores_the_fleet_at_a_new_address_and_stops_no_pod_until_accepted() {
     sandboxed!();
     let runtime = Runtime::start(Flavour::Podman);
     sh("echo 127.0.0.2 master.example >hosts; mount --bind hosts /etc/hosts");
@@ -154,7 +154,7 @@ fn a_backup_brings_the_fleet_back_at_a_new_address_and_takes_nothing_from_a_boar
     };
     start("old", "same");
     assert_has(
-        &Person::add("ada", "--role admin").drupe("backup theirs").fails(),
+        &User::add("ada", "--role admin").drupe("backup theirs").fails(),
         "lacks the role admin",
     );
     drupe("backup saved").succeeds();
@@ -177,7 +177,7 @@ fn a_backup_brings_the_fleet_back_at_a_new_address_and_takes_nothing_from_a_boar
 }
 
 #[test]
-fn a_master_that_starts_empty_takes_nothing_from_a_board() {
+fn a_master_that_starts_empty_stops_no_container() {
     sandboxed!();
     let (agent, first, runtime) = &mut one_board(Flavour::Podman);
     apply(&pod("app", json!({})));
@@ -196,7 +196,7 @@ fn a_cloned_card_is_reported_and_the_two_do_not_fight() {
     sh("mkdir other; cp -a pi other");
     let clone = Daemon::start("clone", drupelet("pi", "").current_dir("other"));
     original.wait_for_log("two boards have the identity of pi");
-    // It has asked three times by then, and has not dialled.
+    // After three events, the original board has checked three times without opening a new MQTT connection.
     eventually(
         || kubectl("get events --field-selector reason=Cloned -o jsonpath={..count}").succeeds(),
         |count| count.parse().is_ok_and(|count: u32| count >= 3),
@@ -262,7 +262,7 @@ fn an_idle_board_lets_podman_end_writes_nothing_and_still_sees_a_crash() {
     };
     let before = received();
     sh("touch mark");
-    // Three answers to a keep-alive, of 24 bytes each, and nothing else.
+    // The board must receive three keep-alive answers of 24 bytes each, and nothing else.
     assert_eq!(eventually(received, |now| *now >= before + 72) - before, 72);
     assert_eq!((sh("find pi master *.log -newer mark"), services()), (String::new(), "0\n".into()));
     assert_has(&kubectl("describe node pi").succeeds(), "kB in");

@@ -1,17 +1,18 @@
-//! Machines that each have a master and an etcd member, and a network of their own on the switch.
+//! A highly available control plane. Each machine has a master, an etcd member and its own network
+//! namespace on the switch.
 
 use std::process::Command;
 
-use crate::apart::{self, inside};
 use crate::eventually;
 use crate::fleet::drupe;
+use crate::network::{self, inside};
 use crate::process::{Daemon, Run, command};
 use crate::sandbox::shell;
 
 pub struct Machine {
     pub name: String,
     pub address: String,
-    /// Of all the machines.
+    /// How many machines the control plane has.
     count: u8,
     pub master: Option<Daemon>,
     pub etcd: Option<Daemon>,
@@ -21,7 +22,7 @@ fn address(number: u8) -> String {
     format!("10.9.0.{}", 10 + number)
 }
 
-/// For `serve`, `migrate` and `restore`.
+/// Returns the etcd flags that `drupe serve`, `migrate` and `restore` need.
 pub fn etcd_flags(count: u8) -> String {
     let urls: Vec<_> =
         (1..=count).map(|number| format!("https://{}:2379", address(number))).collect();
@@ -33,7 +34,7 @@ pub fn etcd_flags(count: u8) -> String {
 
 /// Makes the switch, the certificates and the machines, and starts etcd. No master runs yet.
 pub fn machines<const COUNT: usize>() -> [Machine; COUNT] {
-    apart::make_switch();
+    network::make_switch();
     let count = u8::try_from(COUNT).expect("a few");
     let names =
         Vec::from_iter((1..=count).map(|number| format!("IP:{}", address(number)))).join(",");
@@ -49,7 +50,7 @@ pub fn machines<const COUNT: usize>() -> [Machine; COUNT] {
     [(); COUNT].map(|()| {
         let number = numbers.next().expect("a few");
         let (name, address) = (format!("m{number}"), address(number));
-        apart::make_host(&name, &address);
+        network::make_host(&name, &address);
         let mut machine = Machine { name, address, count, master: None, etcd: None };
         machine.start_etcd();
         machine
@@ -94,13 +95,13 @@ impl Machine {
         drupe(&format!("--kubeconfig {}.kubeconfig {words}", self.name))
     }
 
-    /// As its log last said.
+    /// Says whether this master is the leader, according to its log.
     pub fn leads(&self) -> bool {
         let log = self.master.as_ref().map(Daemon::log).unwrap_or_default();
         log.rfind("it is the leader") > log.rfind("no longer the leader")
     }
 
-    /// The keys in etcd, and their values.
+    /// Prepares to run `etcdctl` against this machine's etcd member.
     pub fn etcdctl(&self, words: &str) -> Command {
         let flags = format!(
             "--endpoints https://{}:2379 --cacert etcd-ca.pem --cert client.pem --key client.key",

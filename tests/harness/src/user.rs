@@ -1,4 +1,4 @@
-//! Someone other than the administrator.
+//! A user or a service account with a kubeconfig of its own, for tests of authorization.
 
 use std::process::Command;
 
@@ -7,12 +7,12 @@ use serde_json::Value;
 use crate::process::Run;
 use crate::{fleet, sandbox};
 
-pub struct Person {
+pub struct User {
     kubeconfig: String,
 }
 
-impl Person {
-    /// `flags` are for `drupe user add`.
+impl User {
+    /// Adds the user and writes a kubeconfig. `flags` go to `drupe user add`.
     pub fn add(name: &str, flags: &str) -> Self {
         let kubeconfig = format!("{}.kubeconfig", name.replace('/', "-"));
         fleet::drupe(&format!("user add {name} {flags}")).succeeds();
@@ -28,7 +28,7 @@ impl Person {
         fleet::kubectl(&format!("--kubeconfig {} {words}", self.kubeconfig))
     }
 
-    /// With kubectl, so that only the master can be what refuses.
+    /// Applies with kubectl, so that a refusal comes from the master and not from a check in `drupe`.
     pub fn apply(&self, manifest: &Value) -> Command {
         self.kubectl(&format!("apply -f {}", sandbox::write("theirs.json", manifest.to_string())))
     }

@@ -1,4 +1,4 @@
-//! The hub's guards, tried with Mosquitto's own clients.
+//! Authentication, authorization and limits of the master's MQTT server, tested with Mosquitto's clients.
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
@@ -10,14 +10,15 @@ use drupe_wire::message::{Hello, Up};
 
 use crate::prelude::*;
 
-/// A master with two enrolled boards: `victim`, which runs, and `mine`, whose files the test uses.
+/// Starts a master with two enrolled boards. `victim` runs, and `mine` is stopped so that the test
+/// can use its certificate.
 fn two_boards() -> (Daemon, Daemon, Runtime) {
     let (runtime, master) = (Runtime::start(Flavour::Podman), master());
     board("mine", "").end(Signal::SIGTERM);
     (board("victim", ""), master, runtime)
 }
 
-/// Sends the file `packets` as it is, as the board `mine`.
+/// Prepares to send the raw bytes of the file `packets` with the certificate of the board `mine`.
 fn send_packets() -> Command {
     let words = "s_client -quiet -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem";
     let mut client = command("timeout", &format!("120 openssl {words}"));
@@ -70,7 +71,7 @@ fn a_board_can_talk_under_its_own_name() {
 }
 
 #[test]
-fn a_stranger_and_a_foreign_ca_are_refused() {
+fn an_anonymous_client_and_a_foreign_ca_are_refused() {
     sandboxed!();
     let (victim, ..) = &two_boards();
     std::fs::create_dir(sandbox::path("foreign")).unwrap();
@@ -84,12 +85,14 @@ fn a_stranger_and_a_foreign_ca_are_refused() {
             .succeeds();
     }
     let publish = "-i victim -q 1 -t drupe/v1/victim/up -m x";
-    // On this port it speaks TLS, and trusts only the system's CAs.
-    let distrustful =
+    // On port 8883 the client uses TLS by default, and trusts only the system's CAs.
+    let without_the_ca =
         command("timeout", &format!("20 mosquitto_pub -d -V 5 -h 127.0.0.1 -p 8883 {publish}"));
-    for mut client in
-        [mosquitto("pub", None, publish), mosquitto("pub", Some("foreign"), publish), distrustful]
-    {
+    for mut client in [
+        mosquitto("pub", None, publish),
+        mosquitto("pub", Some("foreign"), publish),
+        without_the_ca,
+    ] {
         let (succeeded, stdout, stderr) = client.outcome();
         assert!(
             !succeeded && !stdout.contains("CONNACK") && stderr.to_lowercase().contains("error"),
@@ -98,7 +101,7 @@ fn a_stranger_and_a_foreign_ca_are_refused() {
     }
     let (mut plain, mut answer) = (TcpStream::connect("127.0.0.1:8883").unwrap(), Vec::new());
     plain.write_all(b"\x10\x13\0\x04MQTT\x05\x02\0\x1e\0\0\x06victim").unwrap();
-    // The hub may close before it has read it all, which resets the connection.
+    // The server may close the connection before it has read everything, which makes the read fail.
     _ = plain.read_to_end(&mut answer);
     assert!(matches!(answer.first(), None | Some(21)), "nothing but a TLS alert: {answer:?}");
     assert_undisturbed(victim);
@@ -137,7 +140,7 @@ fn a_board_cannot_reach_anothers_topics() {
     assert_undisturbed(victim);
 }
 
-/// Publishes as `mine`, and expects the hub to end the connection with this reason code.
+/// Publishes as `mine`, and expects the server to disconnect with this reason code.
 fn assert_ended(words: &str, code: u8) {
     let client = Daemon::start(
         "mosquitto",
@@ -147,7 +150,7 @@ fn assert_ended(words: &str, code: u8) {
 }
 
 #[test]
-fn a_deleted_nodes_certificate_stays_dead_when_the_name_is_used_again() {
+fn a_deleted_nodes_certificate_stays_revoked_when_the_name_is_used_again() {
     sandboxed!();
     let _fleet = two_boards();
     command("cp", "-r").args(["mine", "old"].map(sandbox::path)).succeeds();
@@ -162,10 +165,11 @@ fn a_deleted_nodes_certificate_stays_dead_when_the_name_is_used_again() {
 }
 
 #[test]
-fn a_flood_is_slowed_and_an_oversized_packet_is_refused() {
+fn a_flood_is_rate_limited_and_an_oversized_packet_is_refused() {
     sandboxed!();
     let (victim, ..) = &two_boards();
-    // A lower bound holds on any machine: 200 packets are the burst, and then come 100 a second.
+    // The rate limiter allows a burst of 200 packets and then 100 a second. A slow machine cannot
+    // break a lower bound on the time.
     let start = std::time::Instant::now();
     assert_has(
         &as_mine("pub", "-i mine -q 1 -t drupe/v1/mine/up -m x --repeat 500"),
@@ -173,14 +177,15 @@ fn a_flood_is_slowed_and_an_oversized_packet_is_refused() {
     );
     assert!(start.elapsed().as_secs_f32() > 2.9);
 
-    // Mosquitto obeys the limit that the hub announces, so OpenSSL sends the packet that does not.
+    // Mosquitto's client obeys the size limit that the server announces, so OpenSSL sends the
+    // oversized packet.
     let connect = b"\x10\x11\0\x04MQTT\x05\x02\0\x3c\0\0\x04mine";
     sandbox::write("packets", [&connect[..], b"\x30\xff\xff\xff\x7f"].concat());
     assert!(send_packets().output().unwrap().stdout.ends_with(b"\xe0\x02\x95\0"));
     assert_undisturbed(victim);
 }
 
-/// `SESSIONS` sets how many.
+/// The variable `SESSIONS` sets how many damaged sessions are sent.
 #[test]
 fn damaged_sessions_harm_nobody() {
     sandboxed!();
@@ -205,7 +210,8 @@ fn damaged_sessions_harm_nobody() {
             let place = rng.usize(..bytes.len());
             bytes[place] = rng.u8(..);
         }
-        // Whatever length was promised, the packet ends, and then the session does.
+        // The padding is many DISCONNECT packets. It completes a packet whose length was damaged,
+        // and then ends the session.
         sandbox::write("packets", [bytes, b"\xe0\0".repeat(20_000)].concat());
         send_packets().output().unwrap();
     }
@@ -217,7 +223,8 @@ fn damaged_sessions_harm_nobody() {
 fn a_board_that_stops_reading_is_still_disconnected_when_its_node_is_deleted() {
     sandboxed!();
     let _fleet = two_boards();
-    // Each SUBSCRIBE of many filters earns a long answer, which nobody takes from OpenSSL's pipe.
+    // Each SUBSCRIBE with many filters gets a long answer. Nothing reads OpenSSL's output, so the
+    // connection fills up.
     let subscribe = [&b"\x82\x83\x80\x08\0\x01\0"[..], &b"\0\x01x\0".repeat(32_768)].concat();
     sandbox::write(
         "packets",
@@ -239,7 +246,7 @@ fn a_board_that_stops_reading_is_still_disconnected_when_its_node_is_deleted() {
 }
 
 #[test]
-fn unfinished_handshakes_give_way_to_a_real_board() {
+fn pending_handshakes_are_closed_to_admit_a_real_board() {
     sandboxed!();
     let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let mut silent: Vec<_> = [8883, 6443]
@@ -255,7 +262,8 @@ fn unfinished_handshakes_give_way_to_a_real_board() {
         .into();
     let _board = board("pi", "");
     for connections in &mut silent {
-        // Well before the 20 s that a handshake gets when there is room.
+        // One second is far less than the handshake timeout of 20 s, so only the limit on pending
+        // handshakes can have closed it.
         connections[0].set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
         assert_eq!(connections[0].read(&mut [0]).unwrap(), 0, "the oldest was closed");
     }

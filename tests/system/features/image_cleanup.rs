@@ -1,8 +1,8 @@
-//! Which images a board keeps, and what it does when it has no room for another.
+//! Which images a board keeps, and what it does when its disk is too full for another.
 
 use crate::prelude::*;
 
-on_both_runtimes!(old_images_go_and_other_peoples_stay);
+on_both_runtimes!(old_images_are_removed_but_not_those_that_others_pulled);
 
 /// Publishes `app:0` to `app:5`, each with its number in `$V`.
 fn registry_with_versions(runtime: &Runtime) -> Daemon {
@@ -30,27 +30,28 @@ fn versions_on(runtime: &Runtime) -> Vec<String> {
     tags
 }
 
-fn old_images_go_and_other_peoples_stay(flavour: Flavour) {
+fn old_images_are_removed_but_not_those_that_others_pulled(flavour: Flavour) {
     let (agent, _master, runtime) = &one_board(flavour);
     let _registry = registry_with_versions(runtime);
     runtime.run(&format!("pull {REGISTRY}/app:0"));
     for version in 0..=5 {
         apply(&deployment("app", 1, app(version)));
-        // The last good version stays however old it is, so each must become that in its turn.
+        // The board keeps the last good version however old it is. So each rollout must finish
+        // before the next begins.
         drupe("rollout status deployment/app --timeout 120s").succeeds();
         eventually_eq(|| logs("deployment/app"), format!("{version}\n"));
     }
     eventually_eq(|| versions_on(runtime), ["0", "4", "5"]);
-    // A pull that is begun, dropped and begun again would spend metered data.
+    // A pull that is cancelled and started again would waste metered data.
     assert_eq!(agent.log().matches("Pulling image").count(), 5, "{}", agent.log());
 }
 
 #[test]
-fn versions_that_are_overtaken_before_they_start_go_too_and_the_last_good_one_stays() {
+fn images_that_never_started_are_removed_too_and_the_last_good_one_stays() {
     sandboxed!();
     let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
     let _registry = registry_with_versions(&runtime);
-    // Once `flushes` exists, the card is so slow that no flush after a pull ends.
+    // Once the file `flushes` exists, the fake `sync` never returns, so no pulled version gets to start.
     let sync = "test -e flushes || exit 0; echo >>flushes; exec sleep infinity";
     let path = sandbox::path_with_fake("sync", sync);
     let _agent =
@@ -69,7 +70,7 @@ fn versions_that_are_overtaken_before_they_start_go_too_and_the_last_good_one_st
 }
 
 #[test]
-fn a_pull_that_finds_no_room_leaves_the_old_version_and_is_tried_ever_less_often() {
+fn a_pull_onto_a_full_disk_keeps_the_old_version_and_backs_off() {
     sandboxed!();
     let (agent, _master, runtime) = &one_board(Flavour::Podman);
     let _registry = registry(json!({ "addr": REGISTRY }));
@@ -84,7 +85,7 @@ fn a_pull_that_finds_no_room_leaves_the_old_version_and_is_tried_ever_less_often
     sh("mount -t tmpfs -o size=64k small /var/tmp");
     apply(&daemon_set("app", json!({ "containers": { "image": format!("{REGISTRY}/app:2") } })));
     eventually(|| agent.log(), |log| log.matches("no space left on device").count() >= 3);
-    // The waits are 10 s and 20 s. A lower bound holds on any machine.
+    // The backoff is 10 s and then 20 s. A slow machine cannot break a lower bound on the time.
     assert!(start.elapsed().as_secs() >= 30);
     assert_eq!(runtime.starts(), before);
     sh("umount /var/tmp");

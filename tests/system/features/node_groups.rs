@@ -1,4 +1,4 @@
-//! Node groups, whose machines here are agents that a real provisioner starts and stops.
+//! Node groups. Each machine here is an agent that a provisioner script starts and stops.
 
 use crate::prelude::*;
 
@@ -79,7 +79,7 @@ fn a_provisioner_that_fails_says_why_and_is_not_called_again_at_once() {
     eventually_eq(|| column("nodegroups", 1), ["0"]);
     assert_eq!(sh("cut -d' ' -f1 calls"), "start\nstop\n");
 
-    // However many of its machines fail, another group has its turn.
+    // A group with many failing machines must not keep another group from being provisioned.
     let mut lost = group("");
     lost["metadata"]["name"] = json!("lost");
     lost["spec"] = json!({ "min": 9, "max": 9, "provisioner": "nonesuch" });
@@ -93,7 +93,7 @@ fn a_provisioner_that_fails_says_why_and_is_not_called_again_at_once() {
         &drupe("apply -f").arg(sandbox::write("group.json", broken.to_string())).fails(),
         "no folder",
     );
-    let ada = Person::add("ada", "--role admin");
+    let ada = User::add("ada", "--role admin");
     assert_has(&ada.drupe("get nodegroups").fails(), "lacks the role admin");
     assert_has(&drupe("get events").succeeds(), "the switch is off");
     assert!(!ada.drupe("get events").succeeds().contains("the switch is off"));

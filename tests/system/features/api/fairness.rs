@@ -1,4 +1,4 @@
-//! One user against another, on what all share of the master.
+//! One user must not be able to use up what all users share on the master.
 
 use super::*;
 
@@ -9,22 +9,22 @@ fn answer(method: &str, path: &str, token: &str, body: &Value) -> Value {
     text.parse().unwrap_or_default()
 }
 
-/// Makes them as the namespace's admin could, and returns their tokens.
+/// Creates service accounts, as a namespace's admin could, and returns their tokens.
 fn service_accounts(count: usize) -> Vec<String> {
     let names = (0..count).map(|number| format!("default/robot-{number}"));
     let add = |name: String| {
-        Person::add(&name, "--role viewer");
+        User::add(&name, "--role viewer");
         token_of(&name.replace('/', "-"))
     };
     names.map(add).collect()
 }
 
 #[test]
-fn a_users_writes_push_out_only_her_own_audit_records() {
+fn a_users_writes_evict_only_her_own_audit_records() {
     sandboxed!();
     let _master = master();
-    Person::add("ada", "--role deployer");
-    Person::add("bob", "--role deployer").apply(&config_map("bobs", "")).succeeds();
+    User::add("ada", "--role deployer");
+    User::add("bob", "--role deployer").apply(&config_map("bobs", "")).succeeds();
     let path = "/api/v1/namespaces/default/configmaps/bobs";
     let edits =
         (0..5200).map(|number| (path.into(), json!({ "data": { "key": number.to_string() } })));
@@ -37,7 +37,7 @@ fn a_users_writes_push_out_only_her_own_audit_records() {
 }
 
 #[test]
-fn a_namespaces_events_push_out_only_its_own() {
+fn a_namespaces_events_evict_only_its_own() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
     let nowhere = json!({ "nodeSelector": { "fits": "nowhere" } });
@@ -45,7 +45,7 @@ fn a_namespaces_events_push_out_only_its_own() {
     let mut waiting = pod("waiting", nowhere.clone());
     waiting["metadata"]["namespace"] = json!("quiet");
     apply(&waiting);
-    // Those of nodes are listed in the busy namespace.
+    // Events about nodes are listed in the default namespace, which is the one that this test floods.
     let others = ["-n quiet", "--field-selector involvedObject.kind=Node"];
     let reasons = || others.map(|which| kubectl(&format!("get events {which} -o name")).succeeds());
     let before = eventually(reasons, |lists| lists.iter().all(|list| !list.is_empty()));
@@ -58,11 +58,11 @@ fn a_namespaces_events_push_out_only_its_own() {
 }
 
 #[test]
-fn a_user_with_many_credentials_pushes_out_nobodys_sign_in_link() {
+fn a_user_with_many_credentials_evicts_nobodys_sign_in_link() {
     sandboxed!();
     let _master = master();
-    Person::add("ada", "--role admin");
-    Person::add("default/robot", "--role viewer");
+    User::add("ada", "--role admin");
+    User::add("default/robot", "--role viewer");
     let link = answer("POST", SIGN_IN, &admin_token(), &json!({}));
     let credential = json!({ "spec": { "subject": "default/robot" } });
     let mut making = curl("POST", "/apis/drupe.io/v1/credentials?n=[1-270]", &token_of("ada"));
@@ -80,18 +80,18 @@ fn a_user_with_many_credentials_pushes_out_nobodys_sign_in_link() {
 fn a_namespaces_service_accounts_share_one_limit_on_connections() {
     sandboxed!();
     let _master = master();
-    let (tokens, other) = (service_accounts(5), Person::add("other", "--role viewer"));
-    let hoards = tokens.iter().map(|token| {
+    let (tokens, other) = (service_accounts(5), User::add("other", "--role viewer"));
+    let watchers = tokens.iter().map(|token| {
         let mut watches = curl("GET", "/api/v1/pods?watch=true&n=[1-110]", token);
         Daemon::start(
             "curl",
             watches.args(["--parallel", "--parallel-immediate", "--parallel-max", "110"]),
         )
     });
-    let hoards = Vec::from_iter(hoards);
+    let watchers = Vec::from_iter(watchers);
     let refusal = "the namespace default has 512 connections open";
     eventually(
-        || hoards.iter().map(Daemon::log).collect::<String>(),
+        || watchers.iter().map(Daemon::log).collect::<String>(),
         |logs| logs.contains(refusal),
     );
     other.drupe("get pods").succeeds();
@@ -101,8 +101,8 @@ fn a_namespaces_service_accounts_share_one_limit_on_connections() {
 fn only_a_few_of_a_users_bodies_are_read_at_once() {
     sandboxed!();
     let _master = master();
-    let [ada, bob] = ["ada", "bob"].map(|name| Person::add(name, "--role deployer"));
-    // A client that asks first is told to go on when the master begins to read its body.
+    let [ada, bob] = ["ada", "bob"].map(|name| User::add(name, "--role deployer"));
+    // With `Expect: 100-continue`, curl logs when the master begins to read each body.
     sandbox::write("large", " ".repeat(1 << 19));
     let mut uploads = curl("POST", &format!("{PODS}?n=[1-40]"), &token_of("ada"));
     let words = "--verbose --parallel --parallel-immediate --limit-rate 1k --expect100-timeout 90 --header Expect:100-continue --json @large";
@@ -123,7 +123,7 @@ fn a_sessions_watches_end_with_it_and_its_users_others_go_on() {
     sandboxed!();
     let _master = master();
     apply(&pod("before", json!({})));
-    Person::add("ada", "--role viewer");
+    User::add("ada", "--role viewer");
     let watch = |token: &str| {
         let watch = Daemon::start("watch", &mut curl("GET", &format!("{PODS}?watch=true"), token));
         watch.wait_for_log("before");
