@@ -12,7 +12,8 @@ fn main() {
     };
     println!("cargo::rustc-env=DRUPELET_ARCH={arch}");
 
-    // They are a tenth of the agent. A release aborts on a panic and has no symbols, so nothing would read them.
+    // The unwind tables are a tenth of the agent's size. A release aborts on a panic and has no
+    // symbols, so nothing reads them.
     if variable("PROFILE") == "release" && arch == "amd64" {
         let script = variable("CARGO_MANIFEST_DIR") + "/no-unwind-tables.ld";
         println!("cargo::rustc-link-arg-bins=-T");

@@ -1,26 +1,28 @@
-//! Waiting between attempts to reach something.
+//! Exponential back-off between attempts, and timers.
 
 use std::time::{Duration, Instant};
 
-/// Doubles up to a cap. Each wait is partly random, from the first to those at the cap, so that
-/// boards that lost the master together do not come back together.
+/// A delay that doubles after each attempt, up to a cap.
+///
+/// Every delay has jitter, so that boards that lost the master together do not reconnect together.
 pub struct Backoff {
     next: Duration,
     cap: Duration,
-    complaints: Complaints,
+    log: DedupLog,
 }
 
-/// A fault that lasts for months is logged once.
+/// Logs a warning unless it repeats the previous one, so that a lasting fault does not fill the
+/// log.
 #[derive(Default)]
-pub struct Complaints {
+pub struct DedupLog {
     last: String,
 }
 
-impl Complaints {
-    pub fn log(&mut self, complaint: String) {
-        if complaint != self.last {
-            tracing::warn!("{complaint}");
-            self.last = complaint;
+impl DedupLog {
+    pub fn log(&mut self, problem: String) {
+        if problem != self.last {
+            tracing::warn!("{problem}");
+            self.last = problem;
         }
     }
 }
@@ -29,17 +31,17 @@ impl Backoff {
     const FIRST: Duration = Duration::from_secs(2);
 
     pub fn up_to(cap: Duration) -> Self {
-        Self { next: Self::FIRST, cap, complaints: Complaints::default() }
+        Self { next: Self::FIRST, cap, log: DedupLog::default() }
     }
 
     pub fn reset(&mut self) {
         *self = Self::up_to(self.cap);
     }
 
-    pub async fn wait(&mut self, complaint: String) {
-        self.complaints.log(complaint);
+    pub async fn wait(&mut self, problem: String) {
+        self.log.log(problem);
         let delay = self.delay();
-        tracing::debug!(?delay, cause = self.complaints.last, "waiting before the next attempt");
+        tracing::debug!(?delay, cause = self.log.last, "waiting before the next attempt");
         tokio::time::sleep(delay).await;
     }
 
@@ -50,12 +52,12 @@ impl Backoff {
     }
 }
 
-/// From a quarter of `longest` to all of it.
+/// Returns a random duration between a quarter of `longest` and all of it.
 pub fn jitter(longest: Duration) -> Duration {
     longest * fastrand::u32(250..=1000) / 1000
 }
 
-/// With no deadline, it waits for ever.
+/// Sleeps until the deadline, or forever if there is none.
 pub async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
@@ -68,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn boards_spread_out_on_the_first_try_and_at_the_cap() {
+    fn delays_have_jitter_on_the_first_attempt_and_at_the_cap() {
         fastrand::seed(1);
         for (attempt, longest) in [(0, 2000), (20, 60_000)] {
             let delays: Vec<_> = (0..1000)

@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use drupe_wire::assignment::LogLevel;
 
 use crate::config::{Config, Flags};
-use crate::facts::custom::Custom;
+use crate::facts::custom::CustomFacts;
 use crate::host::root::Root;
 use crate::{agent, card, check, facts, log};
 
@@ -51,16 +51,16 @@ enum Command {
         /// Read /proc, /sys and the rest under this folder
         #[arg(long, value_name = "DIR", default_value = "/")]
         root: PathBuf,
-        /// Print it for a script
+        /// Print machine-readable output
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
-    /// Test whether this board is fit to be a node, and say how to mend what is not
+    /// Test whether this board is fit to be a node, and say how to fix what is not
     Check {
-        /// Also pull this image, to test the way to its registry
+        /// Also pull this image, to test that its registry can be reached
         #[arg(long)]
         image: Option<String>,
-        /// Print it for a script
+        /// Print machine-readable output
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<Format>,
     },
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// A reader that has seen enough may close the pipe.
+/// Prints a command's output. Write errors are ignored, because a reader such as `head` may close the pipe early.
 fn print(format: Option<Format>, json: serde_json::Value, text: impl ToString) {
     let text = format.map_or_else(|| text.to_string(), |Format::Json| format!("{json:#}\n"));
     _ = std::io::stdout().write_all(text.as_bytes());
@@ -118,7 +118,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         }
         Some(Command::Facts { root, output }) => {
             let (root, config) = (Root::new(root)?, config()?);
-            let custom = runtime.block_on(Custom::default().refreshed(&config.facts_dir));
+            let custom = runtime.block_on(CustomFacts::default().refreshed(&config.facts_dir));
             let survey = facts::survey(&root, &config, &custom, None);
             print(output, survey.to_json(), survey);
             Ok(())
@@ -126,10 +126,10 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Check { image, output }) => {
             let report = runtime.block_on(check::run(&config()?, image));
             print(output, report.to_json(), &report);
-            report.verdict()
+            report.result()
         }
     };
-    // A DNS look-up on a dead link must not hold up the exit.
+    // Do not wait for blocking tasks. A DNS lookup on a dead link would delay the exit.
     runtime.shutdown_background();
     result
 }

@@ -1,4 +1,4 @@
-//! The agent's settings. A flag beats the file, and the file beats the default.
+//! The agent's settings. A flag overrides the settings file, which overrides the default.
 
 use std::path::PathBuf;
 
@@ -21,22 +21,22 @@ pub struct Flags {
     /// The node's name, fixed when it joins [default: the host name and the serial number]
     #[arg(long, global = true)]
     pub name: Option<NodeName>,
-    /// Declare an attribute, or overrule a detected one. Repeat it for more
+    /// Declare an attribute, or override a detected one. Repeat it for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = names::parse_label, global = true)]
     pub labels: Vec<(String, String)>,
     /// Where the board's key and assignment live [default: /var/lib/drupelet]
     #[arg(long, value_name = "DIR", global = true)]
     pub state_dir: Option<PathBuf>,
-    /// Podman's or Docker's socket [default: found by itself]
+    /// Podman's or Docker's socket [default: detected]
     #[arg(long, value_name = "unix://PATH", global = true)]
     pub runtime: Option<String>,
     /// How often an idle link is tested, from 5 to 3600 [default: 30]
     #[arg(long, value_name = "SECONDS", global = true)]
     pub keep_alive: Option<KeepAlive>,
-    /// Memory kept from pods for the system [default: a tenth, from 64 to 512]
+    /// Memory reserved for the system [default: a tenth, from 64 to 512]
     #[arg(long, value_name = "MIB", global = true)]
     pub reserve_memory: Option<u32>,
-    /// Thousandths of a core kept from pods for the system [default: 100]
+    /// Thousandths of a core reserved for the system [default: 100]
     #[arg(long, value_name = "MILLICORES", global = true)]
     pub reserve_cpu: Option<u32>,
     /// Executables here print more attributes, as KEY=VALUE [default: /etc/drupe/facts.d]
@@ -45,7 +45,7 @@ pub struct Flags {
     /// Where the data disk is mounted. Pods with a host path in it wait while the disk is missing
     #[arg(long, value_name = "DIR", global = true)]
     pub data_mount: Option<PathBuf>,
-    /// From `drupe release key`. Only an agent that its key has signed is installed [default: /etc/drupe/release.pem]
+    /// The certificate from `drupe release key`. Only an agent signed with its key is installed [default: /etc/drupe/release.pem]
     #[arg(long, value_name = "FILE", global = true)]
     pub release_certificate: Option<PathBuf>,
     /// A TOML file of the settings above [default: /etc/drupe/drupelet.toml]
@@ -179,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn flags_beat_the_file_label_by_label() {
+    fn flags_override_the_file_label_by_label() {
         let file =
             "\u{feff}name = 'a'\r\nkeep-alive = 60\r\n[labels]\r\nssd = true\r\nfloor = 2\r\n";
         let labels = vec![("ssd".into(), "false".into())];

@@ -1,4 +1,4 @@
-//! From the files on a card to the system's settings.
+//! Tests how the files on a card become the system's settings.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use std::fs;
@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use drupelet::config::{Config, Flags};
 
-/// Version 1, with every setting but those in the master's sample.
+/// A sample of version 1, with every setting except those in the master's sample.
 const GOLDEN: &str = include_str!("golden/card-1.toml");
-/// Version 1 again, with the settings that came later.
+/// A second sample of version 1, with the settings that were added later.
 const INTERFACES: &str = include_str!("golden/card-interfaces-1.toml");
 
 struct Board(tempfile::TempDir);
@@ -27,7 +27,8 @@ impl Board {
         fs::write(path, contents).unwrap();
     }
 
-    /// The error, if there is one, without the card's folder.
+    /// Applies the card. Returns the error, if any, with the temporary folder removed from its
+    /// paths.
     fn boot(&self) -> String {
         _ = fs::remove_dir_all(self.0.path().join("run"));
         let error = drupelet::card::apply(self.0.path(), self.0.path())
@@ -73,7 +74,7 @@ fn every_setting_reaches_its_service_however_the_file_was_saved() {
             ("true", Some("/var/data".into()))
         );
         let expected = [
-            // IEEE 802.11's own test vector for this name and password.
+            // This is IEEE 802.11's test vector for this name and password.
             (
                 "drupe/wpa_supplicant.conf",
                 "psk=f42c6fc52df0ebef9ebb4b90b38a5f902e83fe1b135a70e23aed762e9710a12e",
@@ -166,7 +167,7 @@ fn a_cloud_config_adds_tags_and_a_later_mistake_keeps_the_last_good_settings() {
     assert_eq!(board.boot(), "");
     assert_configured();
 
-    // They would fit but for the card's own labels.
+    // These tags are within the limit alone, but not together with the card's labels.
     let tags: String = (0..64).map(|n| format!("tag{n}=x,")).collect();
     let crowded = format!("coreos: {{fleet: {{metadata: '{tags}'}}}}");
     for (name, broken, start) in [
@@ -234,7 +235,7 @@ fn a_wrong_time_zone_or_interface_is_named() {
 }
 
 #[test]
-fn a_system_on_trial_leaves_the_last_good_settings_to_the_one_before() {
+fn a_system_on_trial_does_not_overwrite_the_last_good_settings() {
     let board = Board::with("drupe.toml", GOLDEN);
     assert_eq!(board.boot(), "");
     board.put("drupe.toml", INTERFACES);

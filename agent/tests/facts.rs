@@ -1,14 +1,14 @@
-//! Facts, read from the `/proc` and `/sys` of boards.
+//! Tests the facts that are read from the `/proc` and `/sys` of different boards.
 //!
-//! The trees are written from the kernel's and the boards' documentation, and not copied from
-//! running boards.
+//! The trees were written from the documentation of the kernel and the boards. They were not copied
+//! from running boards.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
 use drupelet::config::{Config, Flags};
-use drupelet::facts::custom::Custom;
+use drupelet::facts::custom::CustomFacts;
 use drupelet::facts::{self, Survey};
 use drupelet::host::root::Root;
 use serde_json::{Value, json};
@@ -24,7 +24,8 @@ struct Tree {
 }
 
 impl Tree {
-    /// `core` is what /proc/cpuinfo says of each core, and `userland` the ELF machine of programs.
+    /// `core` is the text of each core in `/proc/cpuinfo`, and `userland` is the ELF machine number
+    /// of the programs.
     fn new(cores: usize, core: &str, userland: u8, memory_kib: u64) -> Self {
         let config = Config::merge(Flags::default(), None).unwrap();
         let tree = Self { dir: tempfile::tempdir().unwrap(), config, last: None };
@@ -86,10 +87,10 @@ impl Tree {
         Root::new(self.dir.path().into()).unwrap()
     }
 
-    /// As the agent's next look would see it.
+    /// Returns the facts, as the agent's next survey would detect them.
     fn look(&mut self) -> Value {
         let survey =
-            facts::survey(&self.root(), &self.config, &Custom::default(), self.last.as_ref());
+            facts::survey(&self.root(), &self.config, &CustomFacts::default(), self.last.as_ref());
         self.last.insert(survey).to_json()
     }
 
@@ -163,7 +164,7 @@ fn pc() -> Tree {
 }
 
 #[test]
-fn each_board_is_known_for_what_it_is() {
+fn each_board_gets_the_right_architecture_model_and_name() {
     let boards = [
         (pi_zero(), "armv6 linux/arm/v6 false raspberry-pi-zero-w raspberrypi-c0ffee01", 1),
         (pi_3(), "armv7 linux/arm/v7 false raspberry-pi-3-model-b-plus raspberrypi-c0ffee03", 4),
@@ -191,7 +192,7 @@ fn each_board_is_known_for_what_it_is() {
 }
 
 #[test]
-fn a_usb_disk_is_an_ssd_only_if_it_shows_a_sign() {
+fn a_usb_disk_is_an_ssd_only_with_evidence() {
     let (mut trims, mut silent, mut stick) = (pi_4(AARCH64), pi_4(AARCH64), pi_4(AARCH64));
     assert_eq!(trims.look()["labels"]["ssd"], "false");
     trims.disk("sda", "platform/usb2/2-1", 1, 4_294_966_784);
@@ -238,7 +239,7 @@ fn with_a_data_disk_only_that_disk_makes_an_ssd() {
 }
 
 #[test]
-fn the_memory_cgroup_is_looked_for_where_it_really_is() {
+fn the_memory_cgroup_is_detected_from_the_cgroup_controllers() {
     let mut tree = pi_4(AARCH64);
     // Kernel 6.12 leaves the row out of this file.
     tree.file("proc/cgroups", "#subsys_name\thierarchy\tnum_cgroups\tenabled\ncpu\t0\t70\t1\n");
@@ -296,7 +297,7 @@ fn attached_devices_become_labels() {
 }
 
 #[test]
-fn what_a_pi_5_has_inside_is_no_interface_and_its_boot_eeprom_is_not_offered() {
+fn a_pi_5s_internal_devices_get_no_label_and_its_boot_eeprom_is_not_offered() {
     let mut tree = pi_5();
     for device in ["spidev10.0", "gpiomem0", "gpiomem3", "i2c-13", "ttyAMA10"] {
         tree.file(&format!("dev/{device}"), "");
@@ -320,7 +321,8 @@ async fn the_users_programs_add_labels_and_keep_them_through_a_failure() {
     let tree = pi_4(AARCH64);
     let program = |name: &str, script: &str| {
         let path = tree.path(&format!("facts.d/{name}"));
-        // Another test's fork could hold a handle of this process's, and make the file busy.
+        // Write the file from a child process. If this process had it open while another test
+        // forked, running it would fail with ETXTBSY.
         let written = std::process::Command::new("sh")
             .args(["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\""])
             .arg(&path)
@@ -329,7 +331,7 @@ async fn the_users_programs_add_labels_and_keep_them_through_a_failure() {
         assert!(written.unwrap().success());
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     };
-    let look = |custom: &Custom| {
+    let look = |custom: &CustomFacts| {
         let survey = facts::survey(&tree.root(), &tree.config, custom, None);
         (
             survey.labels()["modem"].clone(),
@@ -338,7 +340,7 @@ async fn the_users_programs_add_labels_and_keep_them_through_a_failure() {
     };
     tree.file("facts.d/notes.txt", "not a program");
     program("modem", "printf 'modem = lte\\r\\n\\n'");
-    let mut custom = Custom::default().refreshed(&tree.path("facts.d")).await;
+    let mut custom = CustomFacts::default().refreshed(&tree.path("facts.d")).await;
     assert_eq!(look(&custom), ("lte".into(), String::new()));
 
     let failures = [

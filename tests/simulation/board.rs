@@ -12,7 +12,7 @@ use drupe_wire::sync::Set;
 use drupelet::link::session::Session;
 use drupelet::reconcile::{Failure, Progress, Step};
 use drupelet::runtime::{Instance, Phase};
-use drupelet::state::Held;
+use drupelet::state::Assignment;
 use fastrand::Rng;
 
 pub const CPU_MILLIS: u64 = 1000;
@@ -23,7 +23,7 @@ pub const MISSING: &str = "missing";
 
 #[derive(Default)]
 pub struct Board {
-    disk: Option<Held>,
+    disk: Option<Assignment>,
     /// Each with whether its image is bad.
     pub containers: Vec<(Instance, bool)>,
     pub agent: Option<Agent>,
@@ -47,7 +47,7 @@ struct Worker {
     progress: Progress,
 }
 
-fn pods(held: &Held) -> BTreeMap<String, Pod> {
+fn pods(held: &Assignment) -> BTreeMap<String, Pod> {
     let items = held.set.items().map(|item| drupe_wire::tree::decode(item).unwrap());
     items
         .filter_map(|item| {
@@ -182,7 +182,7 @@ impl Board {
                 .map(|(run, _)| run.clone())
                 .filter(|run| run.pod == uid)
                 .collect();
-            let ahead = goal.map(|goal| progress.images_ahead(goal)).unwrap_or_default();
+            let ahead = goal.map(|goal| progress.images_to_prepull(goal)).unwrap_or_default();
             let pulled =
                 ahead.iter().try_for_each(|it| pull(&it.name)).map_err(|failure| failure.message);
             let pod = goal.map(|goal| progress.choose(goal, &found, pulled.is_ok(), now));
@@ -206,7 +206,7 @@ impl Board {
                         container: container.name.clone(),
                         attempt: run.attempt,
                         spec_hash: pod.spec_hash(container),
-                        fallen_from: run.fallen_from,
+                        failed_trial: run.failed_trial,
                         ..Instance::default()
                     };
                     self.containers.push((instance, container.image.starts_with(BAD)));

@@ -1,4 +1,4 @@
-//! Where a master listens.
+//! Network addresses, and the names of interfaces.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Written `HOST:PORT`, with an IPv6 address in brackets.
+/// A host and a port. It is written `HOST:PORT`, with an IPv6 address in brackets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Endpoint {
@@ -23,7 +23,8 @@ pub fn is_host(text: &str) -> bool {
     text.parse::<IpAddr>().is_ok() || rustls_pki_types::DnsName::try_from(text).is_ok()
 }
 
-/// Whether an interface of this name serves containers or virtual machines, not the outside.
+/// Whether an interface with this name connects containers or virtual machines, and not the outside
+/// network.
 pub fn is_virtual_interface(name: &str) -> bool {
     ["docker", "br-", "podman", "cni", "veth", "virbr", "lxcbr", "lxdbr", "flannel"]
         .iter()
@@ -79,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn anything_else_is_refused() {
+    fn a_malformed_endpoint_is_refused() {
         for text in ["", "host", "host:", ":1", "fd00::2:1", "[host]:1", "a b:1", "h:65536"] {
             assert!(text.parse::<Endpoint>().is_err(), "{text}");
         }

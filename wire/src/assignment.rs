@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::sync::Digest;
 use crate::{Labels, records};
 
-/// The orders to erase a volume in one assignment. The rest follow.
+/// The most erasures in one assignment. Any others follow in later assignments.
 pub const MAX_ERASURES: usize = 8;
 
-/// In a container's variables and commands, it stands for the pod's address, which only the board
-/// knows. No user's text has it, since no process can be given one.
+/// Stands for the pod's IP address in a container's variables and commands, because only the board
+/// knows that address. No user's text can contain it, because a process cannot be given a NUL.
 pub const POD_IP_PLACEHOLDER: &str = "\0";
 
 /// An item of an assignment.
@@ -24,7 +24,7 @@ pub enum Assigned {
     Blob(Bytes),
     Service(Service),
     Upgrade(Box<crate::upgrade::Order>),
-    /// Reboot, if this is the id of the current boot. So repeating it does no harm.
+    /// Reboot if this is the id of the current boot. Repeating the order is therefore harmless.
     Reboot(String),
     Erase(Erasure),
     /// Raises the level of the agent's log for as long as the assignment has this item.
@@ -70,55 +70,63 @@ records! {
         pub containers: Vec<Container>,
         pub folders: Vec<Folder>,
         pub logins: Vec<Login>,
-        /// Lines for `/etc/hosts`.
+        /// Extra lines for `/etc/hosts`.
         pub hosts: Vec<String>,
-        /// Why no container can be made yet, such as a Secret that does not exist.
+        /// Why no container can be created yet, such as a Secret that does not exist. It is empty
+        /// if nothing is missing.
         #[serde(rename = "lacks")]
         pub missing_references: String,
         pub trial: Option<Trial>,
-        /// The version that will replace it, whose images are to be pulled meanwhile.
+        /// The version that will replace this pod. The board pulls its images in advance.
         pub next: Option<Next>,
-        /// Keep its containers for their logs, but never start one again.
+        /// Keep the pod's containers for their logs, but never start one again.
         pub finished: bool,
-        /// Stop and remove its containers, then report it as removed.
+        /// Stop and remove the pod's containers, and then report the pod as removed.
         pub deleted: bool,
-        /// Tells its namespace from an earlier one of the same name.
+        /// Distinguishes the pod's namespace from an earlier one with the same name.
         pub namespace_uid: String,
-        /// Someone other than an administrator wrote it, so it gets less trust on the board.
+        /// Whether someone other than an administrator wrote the pod. The board then trusts it
+        /// less.
         pub restricted: bool,
-        /// The images that this revision has on other boards.
+        /// The images that this revision runs on other boards.
         pub pins: Vec<Pin>,
-        /// The group that owns its volumes and folders.
+        /// The group that owns the pod's volumes and folders.
         pub fs_group: Option<u32>,
-        /// The claims that have data on this board. An empty volume must not take the place of one.
+        /// The volume claims that already have data on this board. If that data is gone, the pod
+        /// must wait instead of starting with an empty volume.
         pub filled_claims: Vec<String>,
-/// A volume whose root belongs to the group already is left as it is.
-#[serde(rename = "fsGroupByRoot")]
-pub fs_group_on_root_mismatch: bool,
+        /// Skip a volume whose root already belongs to the group, as
+        /// `fsGroupChangePolicy: OnRootMismatch` does.
+        #[serde(rename = "fsGroupByRoot")]
+        pub fs_group_on_root_mismatch: bool,
     }
 
-    /// What a container's image name meant on the first board that ran the revision.
+    /// The image that a container's image name resolved to on the first board that ran the
+    /// revision.
     pub struct Pin {
         pub container: String,
         pub image_id: String,
-        /// Each as in `sha256:...`. There are none if the image came from no registry.
+        /// The registry digests, each as in `sha256:...`. There are none if the image came from no
+        /// registry.
         pub digests: Vec<String>,
-        /// That board has another processor, so only the digest of the index fits this one.
+        /// Whether the first board has a different architecture. If so, only the digest of the
+        /// multi-platform index is usable here.
         pub other_arch: bool,
     }
 
-    /// An order to delete a claim's data for good.
+    /// An order to permanently delete a volume claim's data.
     pub struct Erasure {
-        /// The board reports it once the data is gone.
+        /// The board reports this id once the data is gone.
         pub id: String,
         pub claim: String,
     }
 
-    /// A new version, and what to run if it fails.
+    /// Puts a pod's new version on trial. If it fails, the board rolls back to `fallback` by
+    /// itself.
     pub struct Trial {
-        /// Differs between two tries of one version.
+        /// Distinguishes two attempts to roll out the same version.
         pub id: u64,
-        /// How long it has to become ready, once its images are there.
+        /// How long the new version has to become ready, once its images are on the board.
         pub seconds: u32,
         pub fallback: Box<Pod>,
     }
@@ -126,11 +134,12 @@ pub fs_group_on_root_mismatch: bool,
     pub struct Next {
         pub revision: String,
         pub images: Vec<(String, Pull)>,
-/// By the image's name.
-pub pins: Vec<(String, Pin)>,
+        /// The pin for each image, by the image's name.
+        pub pins: Vec<(String, Pin)>,
     }
 
-    /// Files that containers can mount. Its pieces, joined, are a list of [`File`].
+    /// Files that containers can mount, such as those of a ConfigMap. The joined pieces decode to a
+    /// list of [`File`].
     pub struct Folder {
         pub name: String,
         pub pieces: Vec<Digest>,
@@ -142,17 +151,18 @@ pub pins: Vec<(String, Pin)>,
         pub data: Bytes,
     }
 
-    /// For a private registry.
+    /// The credentials for a private registry.
     pub struct Login {
-        /// A host and any port. A `*` stands for any text within one label.
+        /// A host, with an optional port. A `*` matches any text within one DNS label.
         pub registry: String,
-        /// The login is only for repositories whose names start so.
+        /// The login applies only to repositories whose paths have this prefix.
         pub path: String,
         /// The value of Docker's `X-Registry-Auth`.
         pub auth: String,
     }
 
-    /// What a pod is a replica of. Pods with the same name and revision have the same template.
+    /// The workload that a pod belongs to. Pods with the same workload name and revision have the
+    /// same template.
     pub struct Workload {
         pub name: String,
         pub revision: String,
@@ -173,52 +183,55 @@ pub pins: Vec<(String, Pin)>,
         pub ports: Vec<Port>,
         pub mounts: Vec<Mount>,
         pub cpu_request_millis: u64,
-        /// Zero means no limit, here and below.
+        /// Zero means no limit, here and for memory.
         pub cpu_limit_millis: u64,
         pub memory_limit_bytes: u64,
-        /// If it is not the pod's.
+        /// The container's own restart policy, if it differs from the pod's.
         pub restart: Option<Restart>,
-        /// The containers that it waits for.
+        /// The containers that this one waits for, and how far each must have come.
         pub after: Vec<(String, Milestone)>,
         pub network: Network,
-        /// Names by which the pod's other containers reach it.
+        /// The names by which the pod's other containers reach this one.
         pub aliases: Vec<String>,
         pub name_servers: Vec<String>,
         pub sysctls: Labels,
         pub security: Security,
-        /// Each as a path on the board and one in the container.
+        /// Each device's path on the board, and its path in the container.
         pub devices: Vec<(String, String)>,
         pub stdin: bool,
         pub tty: bool,
-        /// Runs the runtime's own init as process 1.
+        /// Whether the runtime's own init runs as process 1.
         pub init: bool,
-        /// If it is not the pod's.
+        /// The container's own host name, if it differs from the pod's.
         pub hostname: String,
         pub host_pid: bool,
-        /// If present, each `VOLUME` of the image that has no mount is a claim whose name starts so.
+        /// If this is set, each `VOLUME` of the image that has no mount becomes a volume claim with
+        /// this prefix.
         pub image_claims: String,
         pub shared_memory_bytes: u64,
         pub stop_signal: String,
         pub startup: Option<Probe>,
         pub readiness: Option<Probe>,
         pub liveness: Option<Probe>,
-        /// If present, it stands for the whole spec. So a changed Secret restarts nothing.
+        /// If this is set, it is used instead of a hash of the spec. A changed Secret then restarts
+        /// nothing.
         pub spec_hash: String,
     }
 
     pub struct Security {
-        /// As in `1000`, `1000:100` or a name.
+        /// The user, as in `1000`, `1000:100` or a name.
         pub user: String,
         pub groups: Vec<String>,
         pub must_not_be_root: bool,
         pub add_capabilities: Vec<String>,
         pub drop_capabilities: Vec<String>,
         pub read_only_root: bool,
-        /// In Docker's spelling, as in `no-new-privileges`.
+        /// Security options in Docker's spelling, such as `no-new-privileges`.
         pub options: Vec<String>,
     }
 
-    /// With no command and no path, it tests that the port is open.
+    /// An exec probe if it has a command, an HTTP probe if it has a path, and otherwise a TCP
+    /// probe.
     pub struct Probe {
         pub command: Vec<String>,
         pub port: u16,
@@ -232,7 +245,8 @@ pub pins: Vec<(String, Pin)>,
         pub failures: u32,
     }
 
-    /// A name for pods on this board. Its address is that of the assigned pod with its uid.
+    /// A Service for the pods on this board. Its IP address is that of the assigned pause pod that
+    /// has the same uid.
     pub struct Service {
         pub uid: String,
         pub namespace: String,
@@ -242,7 +256,7 @@ pub pins: Vec<(String, Pin)>,
 
     pub struct ServicePort {
         pub port: u16,
-        /// Zero means none.
+        /// Zero means that there is no node port.
         pub node_port: u16,
         pub protocol: Protocol,
         pub backends: Vec<Backend>,
@@ -255,9 +269,9 @@ pub pins: Vec<(String, Pin)>,
         pub port: u16,
     }
 
-    /// A port of the board that leads to the container.
+    /// A host port that is forwarded to the container.
     pub struct Port {
-        /// Empty for every address.
+        /// The address to listen on. Empty means every address.
         pub host_ip: String,
         pub host: u16,
         pub container: u16,
@@ -269,61 +283,66 @@ pub pins: Vec<(String, Pin)>,
         pub path: String,
         pub read_only: bool,
         pub kind: PathKind,
-        /// Takes the place of the host path.
+        /// The volume to mount, instead of `host_path`.
         pub volume: Option<Volume>,
-        /// What the board mounts below the host path later shows in the container too.
+        /// Whether later mounts under the host path also appear in the container, as with
+        /// `mountPropagation: HostToContainer`.
         pub follows_host: bool,
-        /// Takes the place of `volume`. If that one has data, the data is first moved here.
+        /// What to mount instead of `volume`. If `volume` already has data, the board first moves
+        /// that data here.
         pub source: Option<Source>,
-        /// A folder or a file, named as in [`Volume::Folder`], to copy into the source whenever it changes.
+        /// A folder or a file, named as in [`Volume::Folder`], that is copied into the source
+        /// whenever it changes.
         pub copy_from: String,
     }
 
-    /// A volume that several mounts can share, or a path in one.
+    /// A volume that several mounts can share, or a sub-path of such a volume.
     pub struct Source {
         pub volume: Option<Volume>,
         pub sub_path: String,
-/// The path has the files of `copy_from` copied in, and loses the copies of those that have gone.
-pub has_copies: bool,
+        /// Whether the board keeps copies of the files of `copy_from` here. It removes the copy of
+        /// a file that is gone.
+        pub has_copies: bool,
     }
 }
 
-/// The agent makes this image itself. Its program does nothing, and so holds a network open.
+/// The agent builds this image itself. Its program only sleeps, to hold a network namespace open.
 pub const PAUSE_IMAGE: &str = "localhost/drupe-pause:1";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Volume {
-    /// One of the pod's folders by its name, or a path in one.
+    /// One of the pod's folders, by its name, or a path in that folder.
     Folder(String),
-    /// Empty at first, and removed with the pod.
+    /// A folder that starts empty and is removed with the pod, as an `emptyDir` is.
     Scratch(String),
-    /// In RAM, of at most this many bytes unless that is zero.
+    /// A tmpfs for one container, with a size limit in bytes. Zero means no limit.
     Memory(u64),
-    /// The same, but with a name, and kept for the pod's life. It appears only in a [`Source`].
+    /// A named tmpfs that lasts as long as the pod, with a size limit as above. It appears only in
+    /// a [`Source`].
     SharedMemory(String, u64),
-    /// It outlives the pod.
+    /// A volume claim, whose data outlives the pod.
     Claim(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Network {
-    /// Its own, unless the pod is on the host's.
+    /// The container has its own network namespace, unless the pod is on the host network.
     #[default]
     Own,
     Host,
     None,
-    /// That of this container of the pod.
+    /// The container shares the network namespace of the pod's container with this name.
     Of(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Milestone {
-    /// It runs, and has passed its startup probe.
+    /// The container is running, and has passed its startup probe.
     Started,
     Ready,
-    /// It has ended with code 0.
+    /// The container has exited with code 0.
     Completed,
 }
 
@@ -362,10 +381,10 @@ impl Protocol {
     }
 }
 
-/// What a host path must be before a container may mount it.
+/// The type that a host path must have before a container may mount it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum PathKind {
-    /// Anything. If it is missing, a directory is made.
+    /// Any type is accepted. If the path does not exist, a directory is created.
     #[default]
     #[serde(rename = "")]
     Any,
@@ -410,9 +429,9 @@ impl Pod {
         self.host_network || container.network == Network::Host
     }
 
-    /// Changes exactly when the container must be made anew.
+    /// Returns a hash that changes exactly when the container must be recreated.
     ///
-    /// Running containers carry it as a label: a change to this function restarts whole fleets.
+    /// Running containers have it as a label, so any change to this function restarts whole fleets.
     pub fn spec_hash(&self, container: &Container) -> String {
         if !container.spec_hash.is_empty() {
             return container.spec_hash.clone();
@@ -421,14 +440,16 @@ impl Pod {
         hex::encode(&crate::sha256(&spec)[..8])
     }
 
-    /// A container that must never pull has only the board's own copy, so no pin holds for it.
+    /// Returns the container's pin. A container whose pull policy is `Never` has none, because it
+    /// can use only the board's own copy.
     pub fn pin(&self, container: &Container) -> Option<&Pin> {
         let pin = self.pins.iter().find(|pin| pin.container == container.name);
         pin.filter(|_| container.pull != Pull::Never)
     }
 }
 
-/// Whether the name is the other one with a hash after it, as that of a sub-path or of an image's `VOLUME`.
+/// Whether `name` is `from` with a hash appended, as in the claim for a sub-path or for an image's
+/// `VOLUME`.
 pub fn is_derived_claim(name: &str, from: &str) -> bool {
     let suffix = name.strip_prefix(from).and_then(|rest| rest.strip_prefix('_'));
     suffix.is_some_and(|hash| hash.len() == 8 && hex::decode(hash).is_ok())
@@ -439,7 +460,8 @@ impl Container {
         !self.image_claims.is_empty() && is_derived_claim(name, &self.image_claims)
     }
 
-    /// What a spec hash covers. A mount's `volume` already tells one source from another.
+    /// Returns the part of the container that its spec hash covers. A mount's `source` is left out,
+    /// because its `volume` already identifies it.
     pub fn to_hash(&self) -> Self {
         let mut container = self.clone();
         container.mounts.iter_mut().for_each(|mount| mount.source = None);

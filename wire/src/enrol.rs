@@ -1,4 +1,5 @@
-//! How a board gets its certificate: JSON over the master's HTTPS port, so any broker will do.
+//! Enrolment, by which a board gets its certificate. It is JSON over the master's HTTPS port, so it
+//! works with any MQTT broker.
 //!
 //! The same request renews a certificate. A board that the master knows by its key needs no token.
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::Endpoint;
 
 pub const PATH: &str = "/enrol/v1";
-/// The status of an answer that means: not now, but ask again.
+/// The HTTP status that tells the board to try again later.
 pub const WAIT: u16 = 423;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,10 +27,11 @@ pub struct Request {
     /// The SHA-256, in hex, of the certificate that the board has.
     #[serde(rename = "holds", default, skip_serializing_if = "Option::is_none")]
     pub certificate_sha256: Option<String>,
-    /// The same, of the PEM text of the CAs that it trusts.
+    /// The SHA-256, in hex, of the PEM text of the CAs that the board trusts.
     #[serde(rename = "trusts", default, skip_serializing_if = "Option::is_none")]
     pub authorities_sha256: Option<String>,
-    /// Another connection has taken its place, and it asks only whether that is still there.
+    /// Another connection has taken this board's place, and the board only asks whether that
+    /// connection is still open.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub displaced: bool,
 }
@@ -45,16 +47,17 @@ pub struct Credential {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Response {
-    /// Names the cluster for life, even if its CA is replaced.
+    /// The cluster's permanent id, which stays the same even if its CA is replaced.
     pub cluster: String,
-    /// PEM. Absent if the one that the board holds is good for a long time yet.
+    /// The board's new certificate, as PEM. It is `None` if the current one is not yet due for
+    /// renewal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<String>,
     /// The CAs to trust from now on, as PEM.
     pub authorities: String,
     pub masters: Vec<Endpoint>,
     pub brokers: Vec<Endpoint>,
-    /// What stands for the board's name in its client id and topics, on a broker that is not the master's own.
+    /// The name for the board's MQTT client id and topics, if the fleet uses an external broker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mailbox: Option<String>,
     /// The master's clock, in seconds since 1970.
@@ -63,9 +66,10 @@ pub struct Response {
 }
 
 impl Request {
-    /// What a board signs to show that the key is its own.
+    /// Returns the bytes that a board signs to prove that it owns the key.
     ///
-    /// There is no nonce: a replay earns only a certificate for a key that the replayer lacks.
+    /// There is no nonce, because a replay only gets a certificate for a key that the attacker does
+    /// not have.
     pub fn statement(name: &str, public_key: &[u8]) -> Vec<u8> {
         [b"drupe enrol v1\0", name.as_bytes(), b"\0", public_key].concat()
     }

@@ -1,11 +1,13 @@
-//! Several channels in one stream of bytes, as Docker has them. Each piece comes after eight
-//! bytes, of which the first is its channel and the last four are its length.
+//! Multiplexes several channels in one byte stream, in Docker's format.
+//!
+//! Each frame has a header of eight bytes. The first byte is the channel, and the last four are the
+//! length.
 
 use bytes::{Buf, Bytes};
 
 pub const STDOUT: u8 = 1;
 pub const STDERR: u8 = 2;
-/// Drupe's own: the exit code, in decimal.
+/// The channel for the exit code, in decimal. Drupe adds it to Docker's channels.
 pub const EXIT: u8 = 3;
 
 pub fn wrap(channel: u8, data: &[u8]) -> Vec<u8> {
@@ -21,7 +23,8 @@ pub struct Frames {
 }
 
 impl Frames {
-    /// The next piece in `input`, with its channel. It holds nothing back, whatever a length says.
+    /// Returns the next piece of data in `input`, with its channel. It returns partial frames too,
+    /// so it never buffers data, whatever length a header gives.
     pub fn next(&mut self, input: &mut Bytes) -> Option<(u8, Bytes)> {
         while self.remaining == 0 {
             self.header.push(input.try_get_u8().ok()?);

@@ -1,6 +1,7 @@
-//! What the agent and the master say to each other, and the rules that both must read alike.
+//! The messages between the agent and the master, and the rules that both must apply in the same
+//! way.
 //!
-//! `docs/reference/protocol.md` describes the same for people who write another agent.
+//! `docs/reference/protocol.md` describes the protocol for people who write another agent.
 
 pub mod address;
 pub mod assignment;
@@ -32,7 +33,8 @@ pub type Labels = std::collections::BTreeMap<String, String>;
 #[error("unreadable CBOR: {0}")]
 pub struct DecodeError(#[from] serde_cbor::Error);
 
-/// Encodes as CBOR with text keys: packed keys would misread in silence once a field is added.
+/// Encodes a value as CBOR with text keys. Packed keys are field positions, so they would be
+/// misread once a field is added.
 pub fn encode(value: &impl Serialize) -> Bytes {
     serde_cbor::to_vec(value).expect("plain data always encodes").into_boxed_slice().into()
 }
@@ -47,7 +49,7 @@ pub fn sha256(bytes: &[u8]) -> [u8; 32] {
     hash
 }
 
-/// Bytes fit for a secret.
+/// Returns random bytes that are suitable for a secret.
 pub fn random<const N: usize>() -> [u8; N] {
     let source = ring::rand::SystemRandom::new();
     ring::rand::generate(&source).map(|r| r.expose()).expect("the kernel gives random bytes")
@@ -58,9 +60,9 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Declares structs whose fields are camelCase, optional to read, and left out while empty.
+/// Declares structs whose fields are camelCase, optional when read, and omitted when empty.
 ///
-/// So a new field changes neither the bytes nor the hash of a value that does not use it.
+/// A new field therefore changes neither the bytes nor the hash of a value that does not use it.
 #[macro_export]
 macro_rules! records {
     ($(

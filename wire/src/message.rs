@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use crate::records;
 use crate::sync::{Digest, Offer, Receipt, Stamp};
 
-/// From a board to the master.
+/// A message from a board to the master.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Up {
     Hello(Hello),
-    /// The last will. It names its connection, so that a late one cannot end a newer connection.
+    /// The MQTT last will. It names its connection, so that a delayed will cannot end a newer
+    /// connection.
     Gone {
         connection: u64,
     },
@@ -21,14 +22,14 @@ pub enum Up {
     Receipt(Receipt),
     Event(Event),
     Chunk(Chunk),
-    /// Answers [`Down::Input`], of which only one is on its way at a time.
+    /// Acknowledges a [`Down::Input`]. The master sends the next input only after this.
     #[serde(rename = "taken")]
     InputAck {
         stream: u64,
     },
 }
 
-/// From the master to a board.
+/// A message from the master to a board.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Down {
@@ -41,7 +42,8 @@ pub enum Down {
     Receipt(Receipt),
     /// The board should enrol again, for a new certificate or new CAs.
     Renew {},
-    /// The board is not, or no longer, the node. The hub closes the connection instead.
+    /// The board is not, or is no longer, this node. It is sent only through an external broker,
+    /// because the master's own MQTT port closes the connection instead.
     Refused {},
     Logs(LogRequest),
     Open(StreamRequest),
@@ -49,7 +51,7 @@ pub enum Down {
         stream: u64,
         input: Input,
     },
-    /// The stream may be sent up to this offset.
+    /// Allows the board to send the stream up to the offset `limit`.
     Credit {
         stream: u64,
         limit: u64,
@@ -59,23 +61,23 @@ pub enum Down {
     },
 }
 
-/// What a stream is for. The first three answer in [`crate::frames`].
+/// What a stream is for. `Exec`, `Attach` and `Forward` send their output in [`crate::frames`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StreamKind {
     Exec(Vec<String>),
-    /// To the container's own process.
+    /// Attaches to the container's main process.
     Attach,
-    /// A TCP connection to this port of the pod.
+    /// Opens a TCP connection to this port of the pod.
     Forward(u16),
-    /// One [`crate::report::Usage`].
+    /// Returns one [`crate::report::Usage`].
     #[default]
     Usage,
-    /// One [`crate::report::History`].
+    /// Returns one [`crate::report::History`].
     History,
-    /// The agent's latest lines, as text.
+    /// Returns the latest lines of the agent's log, as text.
     Log,
-    /// The board's part of a support bundle, as text.
+    /// Returns the board's part of a support bundle, as text.
     Diagnosis,
 }
 
@@ -149,31 +151,34 @@ records! {
     }
 
     pub struct Hello {
-        /// Random, and the same as in this connection's last will.
+        /// A random id, which this connection's last will also has.
         pub connection: u64,
-        /// Random. Offers and receipts repeat it, which tells current ones from late ones.
+        /// A random id. Offers and receipts repeat it, so that those of an earlier session can be
+        /// ignored.
         pub session: u64,
         /// The agent's [`crate::LEVEL`].
         pub level: u32,
-        /// Of the assignment that the board holds. Absent if it holds none, not even an empty one.
+        /// The digest of the board's assignment. It is `None` if the board has never had one, which
+        /// differs from an empty one.
         pub assignment: Option<Digest>,
-        /// Of the report that the board would send.
+        /// The digest of the board's current report.
         pub report: Option<Digest>,
-        /// That came with the assignment.
+        /// The stamp that came with the board's assignment.
         pub stamp: Option<Stamp>,
     }
 
     pub struct Welcome {
         pub session: u64,
-        /// Of the report that the master holds, if any.
+        /// The digest of the report that the master has, if it has one.
         pub report: Option<Digest>,
-        /// In seconds, in place of the board's own. Zero leaves that.
+        /// The keep-alive that the board should use, in seconds. Zero lets the board keep its own.
         pub keep_alive: u16,
         /// The master's clock, in seconds since 1970.
         pub time: i64,
     }
 
-    /// Something that happened to a pod. It may be lost; what matters is in the report too.
+    /// Something that happened to a pod. An event can be lost, so anything important is also in the
+    /// report.
     pub struct Event {
         /// The pod's uid.
         pub pod: String,
@@ -188,23 +193,23 @@ records! {
         pub pod: String,
         pub container: String,
         pub follow: bool,
-        /// Asks for the run before the current one.
+        /// Asks for the logs of the container's previous run.
         pub previous: bool,
         pub timestamps: bool,
-        /// Lines from the end.
+        /// Asks for only this many lines from the end.
         pub tail: Option<u32>,
-        /// Seconds since 1970.
+        /// Asks for only the lines after this time, in seconds since 1970.
         pub since: Option<u64>,
     }
 
     /// A piece of a stream.
     pub struct Chunk {
         pub stream: u64,
-        /// The bytes sent before this chunk.
+        /// How many bytes were sent before this chunk.
         pub offset: u64,
         pub data: Bytes,
         pub end: bool,
-        /// Why the stream ends early.
+        /// Why the stream ended early, if it did.
         pub error: Option<String>,
     }
 }

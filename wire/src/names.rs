@@ -1,4 +1,5 @@
-//! Kubernetes' rules for names and labels. Each error finishes a sentence about the value.
+//! Kubernetes' rules for names and labels. Each error is the end of a sentence that starts with the
+//! value.
 
 pub type Verdict = Result<(), &'static str>;
 
@@ -14,11 +15,11 @@ fn is_lower(byte: &u8) -> bool {
     byte.is_ascii_lowercase() || byte.is_ascii_digit()
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Verdict {
-    if holds { Ok(()) } else { Err(otherwise) }
+fn require(is_valid: bool, otherwise: &'static str) -> Verdict {
+    if is_valid { Ok(()) } else { Err(otherwise) }
 }
 
-/// Namespaces and containers.
+/// Checks a DNS label, such as the name of a namespace or a container.
 pub fn dns_label(text: &str) -> Verdict {
     require(
         is_word(text, 63, is_lower, b"-"),
@@ -26,7 +27,7 @@ pub fn dns_label(text: &str) -> Verdict {
     )
 }
 
-/// Most objects.
+/// Checks a DNS subdomain, which is the rule for the names of most objects.
 pub fn dns_name(text: &str) -> Verdict {
     require(
         text.len() <= 253 && text.split('.').all(|part| is_word(part, 253, is_lower, b"-")),
@@ -35,7 +36,8 @@ pub fn dns_name(text: &str) -> Verdict {
     )
 }
 
-/// A node's name is also the value of its `kubernetes.io/hostname` label.
+/// Checks a node's name. It is limited to 63 bytes, because it is also the value of the
+/// `kubernetes.io/hostname` label.
 pub fn node_name(text: &str) -> Verdict {
     require(
         text.len() <= 63 && dns_name(text).is_ok(),
@@ -65,14 +67,15 @@ pub fn label(key: &str, value: &str) -> Result<(), String> {
     label_value(value).map_err(|rule| format!("the value {value:?} of the label {key} {rule}"))
 }
 
-/// Reads `KEY=VALUE` from a command line.
+/// Parses `KEY=VALUE` from a command line.
 pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE, as in ssd=true")?;
     label(key, value)?;
     Ok((key.into(), value.into()))
 }
 
-/// Whether only an operator or a token may give this label. Roles rest on these.
+/// Whether only an operator or a token may set this label. Authorization depends on such labels, so
+/// a board cannot declare them.
 pub fn is_reserved_label(key: &str) -> bool {
     let Some((domain, _)) = key.split_once('/') else { return false };
     let within =
@@ -83,7 +86,7 @@ pub fn is_reserved_label(key: &str) -> bool {
         || key == "kubernetes.io/hostname"
 }
 
-/// Checks the three attributes that Drupe gives a meaning. Any other label passes.
+/// Checks the values of the attributes that have a meaning in Drupe. Any other label passes.
 pub fn attribute(key: &str, value: &str) -> Result<(), String> {
     let spellings = match value {
         "aarch64" | "arm64v8" | "armv8" | "arm/v8" => Some(("arm64", "arm64")),
@@ -108,7 +111,7 @@ pub fn attribute(key: &str, value: &str) -> Result<(), String> {
     Err(format!("{key} is one of {}, never {value:?}", allowed.join(", ")))
 }
 
-/// An image's name without its tag or digest.
+/// Returns an image's name without its tag or digest.
 pub fn repository(name: &str) -> &str {
     let name = name.split('@').next().unwrap_or(name);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(start, _)| start)

@@ -1,4 +1,4 @@
-//! What a board says of itself and of its pods. To the master, all of it is a claim.
+//! What a board reports about itself and its pods. The master treats all of it as untrusted input.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,28 +12,29 @@ pub enum Reported {
     Condition(Condition),
     Pod(PodStatus),
     Upgrade(crate::upgrade::UpgradeStatus),
-    /// The id of an order to erase, which has been carried out.
+    /// The id of an erasure that has been carried out.
     Erased(String),
 }
 
 records! {
     pub struct Facts {
         pub detected: Labels,
-        /// From the agent's flags and file.
+        /// The labels from the agent's flags and settings file.
         pub declared: Labels,
         pub capacity: Resources,
-        /// The capacity, less a reserve for the system.
+        /// The capacity, minus a reserve for the system.
         pub allocatable: Resources,
         pub addresses: Vec<Address>,
-        /// Those that [`crate::devices`] knows, by their paths under `/dev`.
+        /// The devices that pods can request, as paths under `/dev`. See [`crate::devices`].
         pub devices: Vec<String>,
         pub os: String,
         pub kernel: String,
-        /// As in `podman://4.3.1`.
+        /// The container runtime, as in `podman://4.3.1`.
         pub runtime: String,
         /// The agent's version.
         pub agent: String,
-        /// Both are empty unless the system is Drupe's image. The first is as in `drupe-arm64`.
+        /// The name of Drupe's image, as in `drupe-arm64`. This and `image_version` are empty on
+        /// any other system.
         pub image: String,
         pub image_version: String,
         pub boot_id: String,
@@ -46,37 +47,40 @@ records! {
         pub pods: u32,
     }
 
-    /// A fault that the board has, or could have and has not.
+    /// A node condition. Each kind describes a fault, so `present` is false on a healthy board.
     pub struct Condition {
-        /// As in [`RUNTIME_UNAVAILABLE`].
+        /// The condition's type, such as [`RUNTIME_UNAVAILABLE`].
         pub kind: String,
-        /// Absent when the board cannot tell.
+        /// Whether the board has the fault, or `None` if it cannot tell.
         pub present: Option<bool>,
         pub message: String,
     }
 
     pub struct PodStatus {
         pub uid: String,
-        /// Empty on the host's network, and while nothing runs.
+        /// The pod's IP address. It is empty on the host network, and while no container runs.
         pub ip: String,
         pub containers: Vec<ContainerStatus>,
         /// The pod was deleted, and nothing is left of it.
         pub removed: bool,
-        /// The one that all its containers have. Empty while they change.
+        /// The revision that all the pod's containers have. It is empty while they are being
+        /// replaced.
         pub revision: String,
-        /// Why the assigned revision does not run, or why the next cannot be pulled.
+        /// Why the assigned revision is not running, or why the next one cannot be pulled.
         pub failure: String,
-        /// The revision that `failure` is about, since the master may have moved on.
+        /// The revision that `failure` is about, because the master may have assigned another
+        /// since.
         pub failed: String,
-        /// It has given up its trial, and runs the fallback.
+        /// Whether the pod has failed its trial, and runs the fallback.
         pub fell_back: bool,
-        /// The id of the trial that it has given up.
+        /// The id of the trial that failed.
         pub trial: u64,
         /// The next revision, once its images are on the board.
         pub pulled: String,
-        /// The old version's containers are being stopped, and the trial has not begun.
+        /// Whether the old version's containers are still stopping, before the trial begins.
         pub stopping: bool,
-        /// What the assignment lacks, while the pod runs on from what the board has kept.
+        /// The assignment's missing references. The pod may still be running from the spec that the
+        /// board saved.
         #[serde(rename = "lacks")]
         pub missing_references: String,
     }
@@ -90,7 +94,7 @@ records! {
 
     /// The answer to a request for history. It is never part of a report.
     pub struct History {
-        /// Between two readings.
+        /// The time between two readings.
         pub step_seconds: u64,
         pub cpu_millis: Series,
         pub memory_mib: Series,
@@ -99,9 +103,9 @@ records! {
     }
 
     pub struct Series {
-        /// The most that there is to use.
+        /// The capacity that the values are a part of.
         pub full: i32,
-        /// The oldest first.
+        /// The readings, oldest first.
         pub values: Vec<i32>,
     }
 
@@ -120,13 +124,13 @@ records! {
         pub restarts: u32,
         pub ready: bool,
         pub state: State,
-        /// How the run before ended.
+        /// How the previous run ended.
         pub last: Option<Exit>,
         pub image_id: String,
-        /// The digests under which a registry gave that image.
+        /// The registry digests of the image.
         pub digests: Vec<String>,
-/// The claims that the board has made for the `VOLUME`s of that image.
-pub image_claims: Vec<String>,
+        /// The volume claims that the board has created for the image's `VOLUME`s.
+        pub image_claims: Vec<String>,
     }
 
     pub struct Exit {
@@ -134,13 +138,13 @@ pub image_claims: Vec<String>,
         /// `Completed`, `Error`, `OOMKilled` or `StartError`.
         pub reason: String,
         pub message: String,
-        /// RFC 3339, by the board's clock.
+        /// The start time in RFC 3339, by the board's clock.
         pub started: String,
         pub finished: String,
     }
 }
 
-/// Of one container's image.
+/// The most digests that are reported for one container's image.
 pub const MAX_DIGESTS: usize = 4;
 
 /// The one condition that makes a connected board NotReady.
@@ -149,14 +153,14 @@ pub const RUNTIME_UNAVAILABLE: &str = "RuntimeUnavailable";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {
     pub ip: String,
-    /// Reachable from the internet, as far as its range tells.
+    /// Whether the address is in a range that is routed on the internet.
     pub public: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
-    /// Also between the runs of a container that will be restarted.
+    /// The container has not started yet, or is waiting to be restarted.
     Waiting {
         reason: String,
         message: String,
@@ -164,7 +168,7 @@ pub enum State {
     Running {
         started: String,
     },
-    /// For good.
+    /// The container has exited, and will not be restarted.
     Exited(Exit),
 }
 

@@ -1,9 +1,10 @@
-//! Keeps a copy of a set of items on the other end of a link that loses, repeats and delays.
+//! Replicates a set of items over a link that can lose, repeat and delay messages.
 //!
-//! Assignments go down this way, and reports come up. The sender offers the digests of the whole
-//! set, with the items that it believes the receiver lacks. The receiver answers with what it
-//! still lacks, and moves to the new set only once it has all of it. One offer is under way at a
-//! time, so a slow link skips states instead of queueing them.
+//! Assignments and reports both travel this way. The sender offers the digests of the whole set,
+//! along with the items that it believes are missing at the receiver. The receiver replies with the
+//! digests that it still needs, and switches to the new set only once it has every item.
+//!
+//! Only one offer is in flight at a time, so a slow link skips states instead of queueing them.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -32,19 +33,20 @@ records! {
         pub session: u64,
         /// Counts the offers of this session from 1.
         pub seq: u64,
-        /// Of every item in the set.
+        /// The digest of every item in the set.
         pub digests: Vec<Digest>,
         pub items: Vec<Bytes>,
-        /// Of an assignment.
+        /// The assignment's stamp. An offer of a report has none.
         pub stamp: Option<Stamp>,
     }
 
-    /// A point in the life of the master's store. By it, a master finds that it has forgotten some.
+    /// Identifies a commit of the master's store. A master that was restored from a backup uses it
+    /// to notice that a board has newer state.
     #[derive(Copy)]
     pub struct Stamp {
-        /// Random, for each start of the master.
+        /// A random id for each start of the master.
         pub run: u64,
-        /// Counts that run's commits.
+        /// The number of the commit within that run.
         pub commit: u64,
     }
 
@@ -55,9 +57,11 @@ records! {
     }
 }
 
-/// Encoded items. They stay bytes, so fields that this build does not know survive in them.
+/// A set of encoded items. They are kept as bytes, so fields that this build does not know are
+/// preserved.
 ///
-/// A sorted slice, since the master holds two sets for each board and a tree's least node is larger than most.
+/// It is a sorted slice to save memory. The master holds two sets for each board, and most are
+/// smaller than one B-tree node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Set(Box<[(Digest, Bytes)]>);
 
@@ -82,7 +86,7 @@ impl Set {
         self.0.iter().map(|(_, item)| item)
     }
 
-    /// Each item, with whether the other set lacks it.
+    /// Returns each item, with whether it is missing from `other`.
     pub fn compared_with(&self, other: &Self) -> impl Iterator<Item = (&Bytes, bool)> {
         self.0.iter().map(|(digest, item)| (item, other.get(*digest).is_none()))
     }
@@ -101,15 +105,16 @@ impl Set {
     }
 }
 
-/// The end that owns the set. It lasts for one session.
+/// The side that owns the set. It lasts for one session.
 #[derive(Debug)]
 pub struct Sender {
     session: u64,
     seq: u64,
     set: Set,
-    /// What the receiver is believed to hold. A wrong belief costs one more round.
+    /// The items that the receiver is believed to have. If that is wrong, it costs one more round
+    /// trip.
     delivered: BTreeSet<Digest>,
-    /// Whether there is something that no offer has said yet.
+    /// Whether there is a change that has not been offered yet.
     changed: bool,
     unanswered: Option<Unanswered>,
 }
@@ -118,13 +123,14 @@ pub struct Sender {
 struct Unanswered {
     digests: Vec<Digest>,
     sent: Instant,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Sender {
-    /// `held` is the digest of the set that the receiver says it has.
+    /// Starts a session. `held` is the digest of the set that the receiver says it has.
     pub fn new(session: u64, set: Set, held: Option<Digest>) -> Self {
-        // After a break, most of what the receiver holds is still right.
+        // After a reconnect, assume that the receiver still has the items. It asks for any that it
+        // does not have.
         let holds_items = held.is_some_and(|digest| digest != Set::default().digest());
         let delivered = set.digests().filter(|_| holds_items).collect();
         let changed = held != Some(set.digest());
@@ -140,26 +146,27 @@ impl Sender {
         self.set = set;
     }
 
-    /// The offer to send now, if any.
+    /// Returns the offer to send now, if any.
     pub fn poll(&mut self, now: Instant) -> Option<Offer> {
-        let (items, patience) = match &self.unanswered {
+        let (items, timeout) = match &self.unanswered {
             None if self.changed => (self.undelivered(), FIRST_RETRY),
-            // The last offer may only be slow, so ask what is missing before sending it twice.
-            Some(last) if now >= last.sent + last.patience => {
-                (Vec::new(), (last.patience * 2).min(LAST_RETRY))
+            // The last offer may just be slow, so ask what is missing instead of sending its items
+            // again.
+            Some(last) if now >= last.sent + last.timeout => {
+                (Vec::new(), (last.timeout * 2).min(LAST_RETRY))
             }
             _ => return None,
         };
         let digests: Vec<_> = self.set.digests().collect();
         self.seq += 1;
         self.changed = false;
-        self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, patience });
+        self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, timeout });
         Some(Offer { session: self.session, seq: self.seq, digests, items, stamp: None })
     }
 
-    /// When [`Self::poll`] is next due, if nothing else happens.
+    /// Returns when [`Self::poll`] must next be called, if nothing else happens first.
     pub fn deadline(&self) -> Option<Instant> {
-        self.unanswered.as_ref().map(|last| last.sent + last.patience)
+        self.unanswered.as_ref().map(|last| last.sent + last.timeout)
     }
 
     pub fn acknowledge(&mut self, receipt: &Receipt) {
@@ -190,13 +197,13 @@ impl Sender {
     }
 }
 
-/// The end that keeps the copy. It outlasts sessions.
+/// The side that keeps the copy. It lasts across sessions.
 #[derive(Debug)]
 pub struct Receiver {
     session: u64,
     seq: u64,
     held: Option<Set>,
-    /// The part that has arrived of a set that is not yet whole.
+    /// The items that have arrived for a set that is not complete yet.
     partial: Set,
     max_bytes: usize,
 }
@@ -221,7 +228,7 @@ impl Receiver {
         self.seq = 0;
     }
 
-    /// The last whole set.
+    /// Returns the last complete set.
     pub fn held(&self) -> Option<&Set> {
         self.held.as_ref()
     }
@@ -230,7 +237,7 @@ impl Receiver {
         self.held().map(Set::digest)
     }
 
-    /// Returns the answer, and the new set if this offer completes one.
+    /// Accepts an offer. Returns the receipt, and the new set if this offer completes one.
     pub fn accept(&mut self, offer: Offer) -> Result<(Receipt, Option<&Set>), Refusal> {
         if offer.session != self.session {
             return Err(Refusal::OtherSession);

@@ -2,12 +2,13 @@
 
 use crate::limits;
 
-/// A control character, or one that reorders the text after it.
+/// Whether `c` is a control character, or a bidirectional override that reorders the text after it.
 pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line of at most [`limits::TEXT_BYTES`], with nothing in it that a terminal would obey.
+/// Returns one line of at most [`limits::TEXT_BYTES`], with each terminal control character
+/// replaced by a space.
 pub fn sanitize(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(limits::TEXT_BYTES)];
     start.trim().replace(is_terminal_control, " ")

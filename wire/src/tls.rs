@@ -1,4 +1,4 @@
-//! The TLS that both ends speak: 1.3 only, with a master known by a fixed name.
+//! The TLS settings of both ends: version 1.3 only, with a fixed name for the master.
 
 use std::sync::Arc;
 
@@ -8,16 +8,17 @@ use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVeri
 
 /// Every master's certificate has this name, so a master can change its address.
 pub const MASTER_NAME: &str = "master.drupe.internal";
-/// That of a broker that stands in for the master's MQTT port. It cannot pose as the API.
+/// The name in an external broker's certificate. It differs from [`MASTER_NAME`], so a broker
+/// cannot impersonate the API.
 pub const BROKER_NAME: &str = "broker.drupe.internal";
 
 pub fn provider() -> Arc<CryptoProvider> {
     use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
-    // It is deprecated for having no post-quantum key exchange. The alternative, aws-lc, would
-    // add to every board's binary, cross build and handshake.
+    // The ring provider is deprecated because it has no post-quantum key exchange. The alternative,
+    // aws-lc, would enlarge every board's binary, cross build and handshake.
     #[expect(deprecated)]
     let usual = rustls::crypto::ring::default_provider();
-    // It puts P-384 first, which takes many times as long.
+    // Prefer X25519. The default order has P-384 first, which is many times slower.
     Arc::new(CryptoProvider { kx_groups: vec![X25519, SECP256R1, SECP384R1], ..usual })
 }
 
@@ -33,7 +34,7 @@ pub fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
         .expect("ring has TLS 1.3")
 }
 
-/// The CAs in a PEM text, unless there is none or one is damaged.
+/// Parses the CAs in a PEM text. Returns `None` if there is no CA, or if one is damaged.
 pub fn roots(pem: &[u8]) -> Option<RootCertStore> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem) {

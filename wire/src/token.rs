@@ -1,9 +1,9 @@
-//! The line that lets a board join: `drupe1-ID-SECRET-FINGERPRINT@HOST:PORT,HOST:PORT`.
+//! The join token: `drupe1-ID-SECRET-FINGERPRINT@HOST:PORT,HOST:PORT`.
 //!
-//! The addresses are plain text on purpose. Behind a port forward, a user can edit them.
+//! The addresses are plain text, so that a user behind a port forward can edit them.
 //!
-//! A replacement token has the same form. Its secret comes from a join token's and a node's name,
-//! and lets a board do no more than ask for that node.
+//! A replacement token has the same form. Its secret is derived from a join token's secret and a
+//! node's name, and only lets a board ask to replace that node.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,10 +15,11 @@ use crate::address::{BadEndpoint, Endpoint};
 use crate::limits;
 
 pub const PREFIX: &str = "drupe1-";
-/// How the secret of a replacement token starts.
+/// The first bytes of every replacement token's secret.
 const REPLACEMENT_MARK: [u8; 4] = [0; 4];
 
-/// It takes the hash of the join token's secret, because the master keeps only that.
+/// Derives the secret of a replacement token. The input is the hash of the join token's secret,
+/// because the master stores only that hash.
 pub fn replacement_secret(secret_sha256: &[u8], node: &str) -> [u8; 16] {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret_sha256);
     let tag = hmac::sign(&key, format!("drupe replace v1\0{node}").as_bytes());
@@ -35,16 +36,17 @@ pub fn is_replacement(secret: &[u8; 16]) -> bool {
 
 #[derive(Clone, PartialEq)]
 pub struct Token {
-    /// Names the token in `drupe token list`. It is no secret.
+    /// Identifies the token in `drupe token list`. It is not secret.
     pub id: [u8; 4],
     pub secret: [u8; 16],
     /// The SHA-256 of the cluster's CA certificate.
     pub fingerprint: [u8; 32],
-    /// The masters' HTTPS ports.
+    /// The addresses of the masters' HTTPS ports.
     pub masters: Vec<Endpoint>,
 }
 
-/// None of these repeats the token, which may be nearly right.
+/// Why a token cannot be parsed. No message repeats the token, because it may contain a valid
+/// secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadToken {
     #[error("this is no Drupe token: those start with {PREFIX}")]

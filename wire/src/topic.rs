@@ -1,21 +1,22 @@
-//! A board has two topics. Node names hold no `/`, `+` or `#`, so one cannot reach into another's.
+//! The two MQTT topics of a board. A node's name cannot contain `/`, `+` or `#`, so it cannot match
+//! another board's topics.
 
-/// What every topic of this board starts with.
+/// Returns the prefix of both of this board's topics.
 pub fn prefix(node: &str) -> String {
     format!("drupe/v1/{node}/")
 }
 
-/// From the board to the master.
+/// Returns the topic for messages from the board to the master.
 pub fn up(node: &str) -> String {
     prefix(node) + "up"
 }
 
-/// From the master to the board.
+/// Returns the topic for messages from the master to the board.
 pub fn down(node: &str) -> String {
     prefix(node) + "down"
 }
 
-/// Whose topic it is.
+/// Returns the node that a topic belongs to.
 pub fn owner(topic: &str) -> Option<&str> {
     Some(topic.strip_prefix("drupe/v1/")?.split_once('/')?.0)
 }

@@ -1,4 +1,4 @@
-//! Replacing a board's agent or its operating system.
+//! The messages and rules for upgrading a board's agent or its operating system.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::records;
 
-/// On the master's HTTPS port. An order has the rest of its file's path.
+/// The path prefix of release files on the master's HTTPS port. An order has the whole path of its
+/// file.
 pub const PATH: &str = "/releases/v1";
 pub const MAX_FILE_BYTES: u64 = 2 << 30;
 
@@ -19,12 +20,12 @@ pub enum Part {
     Os,
 }
 
-/// One order only ever moves down this list.
+/// The phase of an upgrade. For one order, it only ever moves down this list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
     Fetching,
-    /// The file is whole and signed, and the board waits for its turn.
+    /// The file is downloaded and verified, and the board is waiting for its turn.
     Fetched,
     Installing,
     Trial,
@@ -35,17 +36,19 @@ pub enum Phase {
 records! {
     pub struct Order {
         pub part: Part,
-        /// Differs between two tries of one version.
+        /// Distinguishes two attempts to install the same version.
         pub id: String,
         pub version: String,
         pub path: String,
         pub sha256: String,
         pub bytes: u64,
-        /// Of an agent's [`statement`], in hex. A system's bundle carries its own.
+        /// For an agent, the signature of its [`statement`], in hex. A system's bundle has its own
+        /// signature.
         pub signature: String,
         pub allow_downgrade: bool,
         pub trial_seconds: u32,
-        /// Until then, the board only fetches.
+        /// Whether it is this board's turn to install. Until then, the board only downloads the
+        /// file.
         #[serde(rename = "go")]
         pub may_install: bool,
     }
@@ -54,9 +57,9 @@ records! {
         pub part: Part,
         pub id: String,
         pub phase: Phase,
-        /// How much has been fetched.
+        /// How much of the file has been downloaded.
         pub percent: u8,
-        /// Why it failed, or cannot fetch.
+        /// Why the upgrade failed, or why the download is not making progress.
         pub message: String,
     }
 }
@@ -82,17 +85,19 @@ impl fmt::Display for Part {
     }
 }
 
-/// What the release key signs. With the version in it, an old agent cannot be passed off as a new one.
+/// Returns the text that the release key signs. It includes the version, so that an old agent
+/// cannot be passed off as a new one.
 pub fn statement(version: &str, sha256: &str) -> String {
     format!("drupe agent v1\0{version}\0{sha256}")
 }
 
-/// It names files, so nothing else may pass.
+/// Whether the text is a SHA-256 in lower-case hex. Such text is used as a file name, so the check
+/// is strict.
 pub fn is_sha256(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// Reads to the end, in little memory.
+/// Returns the SHA-256 of a file in hex, without loading the whole file into memory.
 pub fn sha256_of(mut file: impl std::io::Read) -> std::io::Result<String> {
     let (mut hash, mut buffer) = (ring::digest::Context::new(&ring::digest::SHA256), [0; 16384]);
     loop {
@@ -103,7 +108,8 @@ pub fn sha256_of(mut file: impl std::io::Read) -> std::io::Result<String> {
     }
 }
 
-/// Numbers with dots between, and perhaps a `-` and a word, as in `1.2.0-rc.1`.
+/// Whether the text is a version: numbers separated by dots, with an optional suffix, as in
+/// `1.2.0-rc.1`.
 pub fn is_version(text: &str) -> bool {
     let (numbers, word) = text.split_once('-').unwrap_or((text, "a"));
     text.len() <= 64
@@ -112,7 +118,8 @@ pub fn is_version(text: &str) -> bool {
         && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.')
 }
 
-/// As in Semantic Versioning: numbers count by value, and `1.0-rc` is older than `1.0`.
+/// Compares versions as Semantic Versioning does: numbers compare by value, and `1.0-rc` is older
+/// than `1.0`.
 pub fn is_older(version: &str, than: &str) -> bool {
     fn steps(text: &str) -> impl Iterator<Item = Result<u64, &str>> {
         text.split('.').map(|step| step.parse().or(Err(step)))

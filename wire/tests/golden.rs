@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// By both decoders.
+/// Decodes and encodes the bytes again, once with each decoder.
 fn rewritten<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> [String; 2] {
     [decode::<T>, tree::decode::<T>]
         .map(|read| hex::encode(encode(&read(bytes).expect("a sample"))))

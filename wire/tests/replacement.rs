@@ -1,4 +1,4 @@
-//! Cards hold replacement tokens, so how those are made can never change.
+//! Replacement tokens are stored on cards, so the way that they are derived can never change.
 
 use drupe_wire::sha256;
 use drupe_wire::token::{is_replacement, replacement_secret};

@@ -1,4 +1,4 @@
-//! Joins a sender and a receiver in memory, over good links and bad ones.
+//! Connects a sender and a receiver in memory, over reliable and unreliable links.
 
 use std::time::{Duration, Instant};
 
@@ -50,14 +50,14 @@ fn changing_one_item_sends_one_item() {
 }
 
 #[test]
-fn holding_nothing_is_not_holding_the_empty_set() {
+fn having_no_set_differs_from_having_the_empty_set() {
     let (mut sender, mut receiver) = connect(Set::default(), None);
     assert_eq!(settle(&mut sender, &mut receiver), [0]);
     assert_eq!(receiver.held(), Some(&Set::default()));
 }
 
 #[test]
-fn order_and_repeats_make_no_other_set() {
+fn order_and_duplicates_do_not_change_a_set() {
     let wanted = set(0..5, 100);
     assert_eq!(set([4, 2, 0, 2, 1, 3, 4], 100), wanted);
 
@@ -92,7 +92,8 @@ fn a_set_beyond_the_limits_is_refused() {
     }
 }
 
-/// Takes any message that is under way, and sometimes loses it or leaves a copy behind.
+/// Picks any message in flight. Sometimes the message is lost, and sometimes a copy stays in
+/// flight.
 fn deliver<T: Clone>(link: &mut Vec<T>, rng: &mut fastrand::Rng) -> Option<T> {
     let index = rng.choice(0..link.len())?;
     match rng.u8(..4) {

@@ -11,13 +11,15 @@ use tracing::debug;
 use crate::backoff::Backoff;
 use crate::host::paths::HostPaths;
 use crate::log;
-use crate::state::{Desired, Held, Outbox, State};
+use crate::state::{Assignment, Desired, Outbox, State};
 
-/// Puts each assignment on disk before it is acted on. A full or failing disk delays nothing.
-pub(super) async fn keep(
+/// Saves each assignment to disk, and then publishes it as the desired state.
+///
+/// If the disk is full or failing, the assignment is still applied, and saving is retried.
+pub(super) async fn save_and_apply(
     state: Arc<State>,
-    mut assigned: watch::Receiver<Held>,
-    desire: watch::Sender<Desired>,
+    mut assigned: watch::Receiver<Assignment>,
+    desired_sender: watch::Sender<Desired>,
     paths: HostPaths,
     outbox: Outbox,
 ) {
@@ -46,7 +48,7 @@ pub(super) async fn keep(
             saved = fault.is_none(),
             "applying the assignment"
         );
-        desire.send_replace(desired);
+        desired_sender.send_replace(desired);
     }
 }
 
@@ -64,9 +66,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let state = Arc::new(State::open(dir.path()).unwrap());
         let paths = HostPaths::new(Root::live(), dir.path().join("socket"), dir.path()).unwrap();
-        let (assign, assigned) = watch::channel(Held::default());
-        let (desire, mut desired) = watch::channel(Desired::default());
-        tokio::spawn(keep(state, assigned, desire, paths, Outbox::default()));
+        let (assignment_sender, assigned) = watch::channel(Assignment::default());
+        let (desired_sender, mut desired) = watch::channel(Desired::default());
+        tokio::spawn(save_and_apply(state, assigned, desired_sender, paths, Outbox::default()));
 
         let cases = [
             (Some(LogLevel::Debug), [true, false]),
@@ -75,7 +77,8 @@ mod tests {
         ];
         for (round, (level, expected)) in cases.into_iter().enumerate() {
             let item = level.map(|level| drupe_wire::encode(&Assigned::LogLevel(level)));
-            assign.send_replace(Held { set: item.into_iter().collect(), stamp: None });
+            assignment_sender
+                .send_replace(Assignment { set: item.into_iter().collect(), stamp: None });
             desired.changed().await.unwrap();
             debug!(round, "at debug");
             trace!(round, "at trace");

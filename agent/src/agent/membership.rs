@@ -10,7 +10,7 @@ use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::host::root::Root;
 use crate::link::enrol;
-use crate::runtime::Engine;
+use crate::runtime::Runtime;
 use crate::state::{Membership, State};
 use crate::{facts, runtime};
 
@@ -22,9 +22,9 @@ pub(super) async fn join(
     let token = config.token.as_ref().ok_or_else(|| {
         anyhow!("this board has not joined a fleet\n  run `drupe token create` on the master, and pass the result as --token")
     })?;
-    // Before the token is spent on a board that could run nothing.
+    // Find the runtime first, so that a board that cannot run containers does not use up the token.
     let socket = runtime::find(config.runtime.clone()).await?;
-    // Early in a boot, the network interface that the name comes from may not be there yet.
+    // The default name can come from a network interface, which may not exist yet early in a boot.
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     let name =
         loop {
@@ -45,13 +45,13 @@ pub(super) fn socket(config: &Config, membership: &Membership) -> PathBuf {
     config.runtime.as_ref().unwrap_or(&membership.runtime).clone()
 }
 
-pub(super) fn engine(config: &Config, membership: &Membership) -> Engine {
-    // The runtime is given paths in it, and has another working folder.
+pub(super) fn new_runtime(config: &Config, membership: &Membership) -> Runtime {
+    // The path must be absolute, because the runtime has a different working directory.
     let pods_dir = std::path::absolute(config.state_dir.join("pods")).unwrap_or_default();
-    Engine {
+    Runtime {
         pods_dir,
-        ledger: config.state_dir.join("images"),
-        ..Engine::new(socket(config, membership), &membership.cluster, &membership.name)
+        catalog: config.state_dir.join("images"),
+        ..Runtime::new(socket(config, membership), &membership.cluster, &membership.name)
     }
 }
 
@@ -60,13 +60,13 @@ pub async fn leave(config: Config) -> anyhow::Result<()> {
     let state = State::open(&config.state_dir)?;
     match state.membership() {
         Ok(Some(membership)) => {
-            let engine = engine(&config, &membership);
-            for instance in engine.instances(None).await? {
-                engine.stop(&instance.id, instance.grace_seconds).await?;
-                engine.remove(&instance.id).await?;
+            let runtime = new_runtime(&config, &membership);
+            for instance in runtime.instances(None).await? {
+                runtime.stop(&instance.id, instance.grace_seconds).await?;
+                runtime.remove(&instance.id).await?;
             }
-            for pod in engine.pods_with_files() {
-                engine.remove_pod(&pod).await?;
+            for pod in runtime.pods_with_files() {
+                runtime.remove_pod(&pod).await?;
             }
             info!(
                 "left the fleet; to remove the node too, run `drupe delete node {}`",

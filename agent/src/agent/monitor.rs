@@ -6,24 +6,24 @@ use tracing::warn;
 
 use crate::config::Config;
 use crate::facts;
-use crate::facts::custom::Custom;
+use crate::facts::custom::CustomFacts;
 use crate::facts::{Survey, history};
 use crate::host::meter::Meter;
 use crate::host::root::Root;
 use crate::state::Outbox;
 
-/// The user's programs cost far more than the agent's own look does.
+/// Custom facts run the user's programs, so they are refreshed less often than the built-in ones.
 const CUSTOM_FACTS_EVERY: Duration = Duration::from_secs(300);
 
 pub(super) async fn watch_board(
     root: &Root,
     config: &Config,
-    mut custom: Custom,
+    mut custom: CustomFacts,
     mut survey: Survey,
     every: Duration,
     outbox: &Outbox,
 ) -> anyhow::Result<()> {
-    // The pods must be looked after even if the history stays empty.
+    // The agent must keep running pods even if it cannot measure usage.
     let mut meter = Meter::new().inspect_err(|error| warn!("{error}")).ok();
     let mut refreshed = Instant::now();
     outbox.record(|history| history.step_seconds = every.as_secs());

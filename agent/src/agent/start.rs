@@ -10,27 +10,27 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
-use super::assignment::keep;
-use super::membership::{engine, join, socket};
+use super::assignment::save_and_apply;
+use super::membership::{join, new_runtime, socket};
 use super::monitor::watch_board;
 use crate::card::token;
 use crate::config::Config;
-use crate::facts::custom::Custom;
+use crate::facts::custom::CustomFacts;
 use crate::host::image::image;
 use crate::host::paths::HostPaths;
 use crate::host::root::Root;
 use crate::host::{catatonit, watchdog};
 use crate::link::Link;
 use crate::reconcile::supervisor;
-use crate::runtime::Engine;
-use crate::state::{Desired, Held, Outbox, State};
+use crate::runtime::Runtime;
+use crate::state::{Assignment, Desired, Outbox, State};
 use crate::upgrade::launcher::Outcome;
 use crate::upgrade::{Upgrader, launcher};
 use crate::{facts, log};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 
-/// Runs until a signal ends it. The containers keep running.
+/// Runs the agent until SIGTERM or SIGINT. The containers keep running afterwards.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut stop = std::pin::pin!(async {
@@ -51,13 +51,15 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// It ends well only when a new agent has been installed.
+/// Runs the agent's tasks. Returns `Ok` only when a new agent has been installed and should take
+/// over.
 ///
-/// A simulation of thousands of boards cannot afford that each keeps surveying.
+/// `survey_every` is how often facts are detected again. Benchmarks with thousands of agents make
+/// it long.
 pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> {
     let state = Arc::new(State::open(&config.state_dir)?);
     let root = Root::live();
-    // Joining can take for ever, so systemd is not made to wait for it.
+    // Report readiness to systemd now, because joining can take indefinitely.
     _ = sd_notify::notify(&[NotifyState::Ready]);
     tokio::spawn(watchdog::feed());
     let (membership, has_just_joined) = match state.membership()? {
@@ -72,8 +74,8 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     }
 
     let outbox = Outbox::default();
-    let board = facts::survey(&root, &config, &Custom::default(), None).board();
-    let engine = Arc::new(Engine { board, ..engine(&config, &membership) });
+    let board = facts::survey(&root, &config, &CustomFacts::default(), None).board();
+    let runtime = Arc::new(Runtime { board, ..new_runtime(&config, &membership) });
 
     let held = state.assignment().unwrap_or_else(|error| {
         warn!(error = %format_args!("{error:#}"), "cannot read the saved assignment; every container stays as it is until the master answers");
@@ -96,14 +98,15 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         pods = first.pods.len(),
         "starting from the saved state"
     );
-    let (desire, desired) = watch::channel(first);
-    let (assign, assigned) = watch::channel(Held::default());
-    tokio::spawn(keep(state.clone(), assigned, desire, paths, outbox.clone()));
+    let (desired_sender, desired) = watch::channel(first);
+    let (assignment_sender, assigned) = watch::channel(Assignment::default());
+    tokio::spawn(save_and_apply(state.clone(), assigned, desired_sender, paths, outbox.clone()));
     tokio::spawn(catatonit::install_when_needed(desired.clone()));
-    tokio::spawn(supervisor::run(engine.clone(), desired.clone(), outbox.clone()));
+    tokio::spawn(supervisor::run(runtime.clone(), desired.clone(), outbox.clone()));
 
-    // The workloads do not wait for the user's programs. The first report does, to be whole.
-    let custom = Custom::default().refreshed(&config.facts_dir).await;
+    // Pods have already started, because custom facts can be slow. The link waits for them, so that
+    // the first report is complete.
+    let custom = CustomFacts::default().refreshed(&config.facts_dir).await;
     let survey = facts::survey(&root, &config, &custom, None);
     survey.publish(&outbox);
     let upgrader = Upgrader {
@@ -114,7 +117,8 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         certificate: config.release_certificate.clone(),
     };
     tokio::spawn(token::replace_once_joined(&config, &membership.name, has_just_joined, &outbox));
-    let link = Link::new(&config, state, membership, engine, outbox.clone(), held, assign);
+    let link =
+        Link::new(&config, state, membership, runtime, outbox.clone(), held, assignment_sender);
     tokio::select! {
         result = link.run() => result,
         () = upgrader.run() => Ok(()),

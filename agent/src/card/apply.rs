@@ -1,5 +1,6 @@
-//! `drupelet card`: at each boot, turns the card's `drupe.toml` into files under `/run`, where
-//! the agent and the system's own services read them. So the root can stay read-only.
+//! `drupelet card` runs at each boot, and turns the card's `drupe.toml` into files under `/run`.
+//!
+//! The agent and the system's services read those files, so the root filesystem can stay read-only.
 
 use std::fs;
 use std::fs::OpenOptions;
@@ -17,35 +18,40 @@ use super::{cloud_config, files};
 use crate::host::image::ZONES;
 use crate::state::{SYSTEM_TRIAL, State};
 
-pub(super) const MEMORY: &str = "var/lib/drupe-card";
+pub(super) const CARD_STATE_DIR: &str = "var/lib/drupe-card";
 pub(super) const LAST_GOOD: &str = "last-good";
-/// Notepad adds the second ending, and Windows hides that it did.
+/// Notepad may add `.txt` to the name, and Windows hides the extension.
 const NAMES: [&str; 2] = [FILE, "drupe.toml.txt"];
 const CLOUD_CONFIGS: [&str; 3] = ["user-data", "cloud-config.yml", "cloud-config.yaml"];
 
-/// After a mistake it returns the error, but still applies the last good file. A typo made on a
-/// visit must not take a board off its Wi-Fi for good.
+/// Applies the card's settings.
+///
+/// If the file has a mistake, this applies the last good settings and then returns the error.
+/// Otherwise a typo could take a board off its Wi-Fi until someone visits it.
 pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
-    let memory = State::open(&root.join(MEMORY));
+    let card_state = State::open(&root.join(CARD_STATE_DIR));
     match read(boot) {
         Ok((card, source, tags)) => {
             let zone = card.time_zone.clone();
             install(card, tags.clone(), boot, root)?;
-            // A board that is new has no last good file, and a wrong zone need not keep it from joining.
+            // Report an unknown zone only after the rest is applied. A new board has no last good
+            // settings, and it should still join.
             if let Some(zone) = zone.filter(|zone| !root.join(ZONES).join(&**zone).is_file()) {
                 bail!(source.error(format!(
                     "there is no time zone {}; write its name as in Europe/London or America/New_York",
                     &*zone
                 )));
             }
-            // If the new system is given up, the old one may be unable to read the card's file.
+            // Keep the last good settings during an OS upgrade. After a rollback, the old system
+            // may not understand the new file.
             if is_system_on_trial(root) {
                 return Ok(());
             }
-            memory?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
+            card_state?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
         }
         Err(cause) => {
-            let Some(saved) = memory.and_then(|memory| memory.read(LAST_GOOD)).ok().flatten()
+            let Some(saved) =
+                card_state.and_then(|card_state| card_state.read(LAST_GOOD)).ok().flatten()
             else {
                 bail!("{cause}\n  the board is not configured");
             };
@@ -59,16 +65,16 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
 
 fn is_system_on_trial(root: &Path) -> bool {
     #[derive(serde::Deserialize)]
-    struct Trial {
+    struct UpgradeRecord {
         phase: Phase,
     }
     let state = State::inspect(&root.join("var/lib/drupelet"));
     let json = state.and_then(|state| state.read(SYSTEM_TRIAL).ok().flatten());
-    json.and_then(|json| serde_json::from_slice::<Trial>(&json).ok())
-        .is_some_and(|trial| trial.phase < Phase::Done)
+    json.and_then(|json| serde_json::from_slice::<UpgradeRecord>(&json).ok())
+        .is_some_and(|record| record.phase < Phase::Done)
 }
 
-/// The settings, their file, and the tags from any cloud-config.
+/// Returns the parsed settings, the file that they came from, and the tags from any cloud-config.
 fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
     let source = NAMES.iter().find_map(|name| Source::read(&boot.join(name)).transpose());
     let source = source.ok_or(format!(

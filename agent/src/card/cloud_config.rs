@@ -1,4 +1,4 @@
-//! A board's tags from a cloud-config's `coreos.fleet.metadata`, as CoreOS fleet had them.
+//! Reads a board's tags from `coreos.fleet.metadata` in a cloud-config, as CoreOS fleet did.
 
 use drupe_config::settings::{Source, check_declared_label};
 use drupe_wire::Labels;
@@ -13,10 +13,13 @@ struct Level {
     key: Option<String>,
 }
 
-/// Reads the parser's events and builds no tree, so aliases cannot blow up and the agent stays small.
+/// Returns the tags as labels.
+///
+/// This reads the parser's events and builds no tree. So YAML aliases cannot exhaust memory, and
+/// the agent stays small.
 pub fn labels(source: &Source) -> Result<Labels, String> {
     let (mut labels, mut levels) = (Labels::new(), Vec::<Level>::new());
-    // A user-data file may as well be a script.
+    // A user-data file can also be a shell script, which is not YAML.
     if !source.text.contains("coreos") || source.text.starts_with("#!") {
         return Ok(labels);
     }
@@ -44,7 +47,7 @@ pub fn labels(source: &Source) -> Result<Labels, String> {
             Event::Scalar { .. } | Event::Alias { .. } => {}
             _ => continue,
         }
-        // In a map, what has just ended was a key or its value, in turn.
+        // The nodes in a map alternate between keys and values.
         if let Some(level) = levels.last_mut().filter(|level| level.is_map) {
             let text = if let Event::Scalar { value: text, .. } = &event {
                 text.to_string()
@@ -57,7 +60,8 @@ pub fn labels(source: &Source) -> Result<Labels, String> {
     Ok(labels)
 }
 
-/// As in fleet, the last of a key wins. Unlike there, a piece with no `=` is an error.
+/// Parses `KEY=VALUE,...`. As in fleet, the last value of a key wins. Unlike in fleet, an entry
+/// without `=` is an error.
 fn parse(metadata: &str) -> Result<Labels, String> {
     let pair = |piece: &str| {
         let (key, value) = piece

@@ -1,4 +1,4 @@
-//! What each of a card's settings becomes. Paths are under `/run`.
+//! Generates the configuration files for a card's settings. Their paths are relative to `/run`.
 
 use std::ops::Deref;
 use std::path::Path;
@@ -25,12 +25,13 @@ fn joined(items: &[impl Deref<Target = str>], separator: &str) -> String {
     items.iter().map(|item| item.trim_end()).collect::<Vec<_>>().join(separator)
 }
 
-/// A JSON string is a TOML string too.
+/// Quotes a TOML string. A JSON string is also a valid TOML string.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// For the agent and the master. Their units start only if these exist.
+/// Returns the files for the agent and the master. Their systemd units start only if these files
+/// exist.
 pub fn drupe(card: &Card, boot: &Path) -> Vec<File> {
     let mut settings = format!("facts-dir = {}\n", quoted(&boot.join("facts.d").to_string_lossy()));
     settings.extend(card.token.iter().map(|token| format!("token = {}\n", quoted(token))));
@@ -60,7 +61,7 @@ pub fn drupe(card: &Card, boot: &Path) -> Vec<File> {
     files
 }
 
-/// For the system's own services.
+/// Returns the files for the system's services: network, time, SSH, Podman and the data disk.
 pub fn system(card: &Card) -> Vec<File> {
     let mut files = podman(card);
     files.extend(card.wifi.as_ref().map(wifi));
@@ -79,7 +80,8 @@ pub fn system(card: &Card) -> Vec<File> {
     if card.console_login {
         files.push(public("drupe/console-login", ""));
     }
-    // systemd-mount checks the filesystem first, and unmounts it when the disk goes. It never formats.
+    // systemd-mount checks the filesystem first, and unmounts it when the disk is unplugged. It
+    // never formats a disk.
     if let Some((by, name)) = card.data_disk.as_ref().and_then(|disk| disk.split_once('=')) {
         let rule = format!(
             "ACTION==\"add\", SUBSYSTEM==\"block\", ENV{{ID_FS_USAGE}}==\"filesystem\", ENV{{ID_FS_{by}}}==\"{name}\", \
@@ -90,7 +92,8 @@ pub fn system(card: &Card) -> Vec<File> {
     files
 }
 
-/// `card.sh` loads the modules, and takes the console off the UART.
+/// Returns the files that tell `card.sh` which kernel modules to load, and whether to take the
+/// console off the UART.
 fn interfaces(&Interfaces { i2c, spi, one_wire, uart }: &Interfaces) -> Vec<File> {
     let modules =
         [(i2c != Some(false), "i2c-dev\n"), (spi, "spi-bcm2835\n"), (one_wire, "w1-gpio\n")];
@@ -101,7 +104,7 @@ fn interfaces(&Interfaces { i2c, spi, one_wire, uart }: &Interfaces) -> Vec<File
 }
 
 fn wifi(Wifi { ssid, password, country }: &Wifi) -> File {
-    // In hex, neither the name nor the key can be mistaken for syntax.
+    // The name and the key are written in hex, so that neither can be mistaken for syntax.
     let key = match password.as_deref() {
         None => "key_mgmt=NONE".into(),
         Some(key) if key.len() == 64 => format!("psk={key}"),
@@ -114,7 +117,7 @@ fn wifi(Wifi { ssid, password, country }: &Wifi) -> File {
     )
 }
 
-/// As IEEE 802.11 derives it.
+/// Derives the WPA key from the password, as IEEE 802.11 specifies.
 fn wpa_key(ssid: &str, password: &str) -> [u8; 32] {
     const ROUNDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(4096).expect("it is not zero");
     let mut key = [0; 32];
@@ -137,14 +140,14 @@ fn static_address(network: &Network, on_wifi: bool) -> File {
     public("systemd/network/10-drupe.network", text)
 }
 
-/// podman.service reads `podman.env`, which points it to the rest.
+/// Returns Podman's files. podman.service reads `podman.env`, which names the others.
 fn podman(card: &Card) -> Vec<File> {
     let (Registry { mirror, insecure, ca }, mut files, mut env) =
         (&card.registry, Vec::new(), String::new());
     if let Some(proxy) = card.proxy.as_deref() {
         let direct = joined(&card.no_proxy, ",");
         env += &format!("HTTP_PROXY={proxy}\nHTTPS_PROXY={proxy}\nNO_PROXY={direct}\n");
-        // Podman would hand the proxy, with its password, to every container.
+        // By default, Podman would pass the proxy and its password to every container.
         env += "CONTAINERS_CONF_OVERRIDE=/run/drupe/containers.conf\n";
         files.push(public("drupe/containers.conf", "[containers]\nhttp_proxy = false\n"));
     }

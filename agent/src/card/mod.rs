@@ -1,4 +1,5 @@
-//! The SD card's `drupe.toml`: applying it at boot, and replacing its join token once the board has joined.
+//! The SD card's `drupe.toml`: applying it at boot, and replacing its join token once the board has
+//! joined.
 
 mod apply;
 mod cloud_config;

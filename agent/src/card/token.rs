@@ -1,8 +1,9 @@
-//! Once a board has joined, each join token in its files becomes a replacement token. So whoever
-//! steals the card cannot join other boards with it.
+//! Turns each join token in a board's files into a replacement token, once the board has joined. A
+//! stolen card then cannot be used to join other boards.
 //!
-//! Only the secret's digits change, and they are written over the old ones. A power cut can then
-//! lose no file, and no free block keeps the old secret. Each start finishes what is left.
+//! Only the digits of the secret change, and they are overwritten in place. So a power cut cannot
+//! lose a file, and no free block keeps the old secret. Each start finishes any files that are
+//! left.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,7 @@ use hex::FromHex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tracing::info;
 
-use super::apply::{LAST_GOOD, MEMORY};
+use super::apply::{CARD_STATE_DIR, LAST_GOOD};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::host::program;
@@ -27,33 +28,35 @@ use crate::state::{Outbox, State, write_in_place};
 
 /// Where `drupelet card` writes the agent's settings.
 const SETTINGS_FROM_CARD: &str = "run/drupe/drupelet.toml";
-const COMMAND_TIME: Duration = Duration::from_secs(300);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// The places that can hold a token.
-struct Places {
+/// The files that can hold a token.
+struct TokenFiles {
     settings: PathBuf,
-    card: Option<CardPlaces>,
+    card: Option<CardFiles>,
 }
 
-struct CardPlaces {
+struct CardFiles {
     boot: PathBuf,
-    memory: PathBuf,
+    card_state: PathBuf,
 }
 
-impl Places {
+impl TokenFiles {
     fn of(config: &Config) -> Option<Self> {
         let settings = config.file.clone()?;
         let depth = Path::new(SETTINGS_FROM_CARD).components().count();
         let root =
             settings.ancestors().nth(depth).filter(|_| settings.ends_with(SETTINGS_FROM_CARD));
         // A card's `facts.d` is at the top of its FAT partition.
-        let card = root
-            .zip(config.facts_dir.parent())
-            .map(|(root, boot)| CardPlaces { boot: boot.into(), memory: root.join(MEMORY) });
+        let card = root.zip(config.facts_dir.parent()).map(|(root, boot)| CardFiles {
+            boot: boot.into(),
+            card_state: root.join(CARD_STATE_DIR),
+        });
         Some(Self { settings, card })
     }
 
-    /// Every small file beside `drupe.toml` counts, because editors and people leave copies.
+    /// Returns the new contents of each file that has a join token. Every small file beside
+    /// `drupe.toml` is checked, because editors and people leave copies.
     fn changed_files(&self, node: &str) -> Vec<(PathBuf, Vec<u8>)> {
         let entries = self.card.iter().flat_map(|card| card.boot.read_dir()).flatten().flatten();
         let is_small = |path: &PathBuf| {
@@ -68,25 +71,28 @@ impl Places {
     }
 
     fn changed_last_good(&self, node: &str) -> Option<(State, Vec<u8>)> {
-        let memory = State::inspect(&self.card.as_ref()?.memory)?;
-        let contents = replaced(&memory.read(LAST_GOOD).ok()??, node)?;
-        Some((memory, contents))
+        let card_state = State::inspect(&self.card.as_ref()?.card_state)?;
+        let contents = replaced(&card_state.read(LAST_GOOD).ok()??, node)?;
+        Some((card_state, contents))
     }
 
     fn have_join_token(&self, node: &str) -> bool {
         self.changed_last_good(node).is_some() || !self.changed_files(node).is_empty()
     }
 
-    /// The last good copy comes first. If it differed from a finished card, the next boot would
-    /// save it anew, and so leave its old secret in a free block.
+    /// Replaces the token in every file.
+    ///
+    /// The last good settings go first. If they differed from the card at the next boot, they would
+    /// be saved again by a rename, which would leave the old secret in a free block.
     fn replace(&self, node: &str) -> anyhow::Result<()> {
-        if let Some((memory, contents)) = self.changed_last_good(node) {
-            memory.overwrite(LAST_GOOD, &contents)?;
+        if let Some((card_state, contents)) = self.changed_last_good(node) {
+            card_state.overwrite(LAST_GOOD, &contents)?;
         }
         self.changed_files(node).iter().try_for_each(|(path, text)| write_in_place(path, text))
     }
 
-    /// systemd keeps `/boot` read-only for the agent, so a unit of its own must write there.
+    /// Replaces the token from inside the agent. systemd makes `/boot` read-only for the agent, so
+    /// this may need a separate unit.
     async fn replace_from_agent(&self, node: &str) -> anyhow::Result<()> {
         let is_read_only = |error: &io::Error| error.kind() == ErrorKind::ReadOnlyFilesystem;
         match self.replace(node) {
@@ -94,18 +100,18 @@ impl Places {
                 let (agent, settings) = (std::env::current_exe()?, self.settings.to_string_lossy());
                 let command =
                     [&agent.to_string_lossy(), "replace-token", node, "--config", &settings];
-                program::run_as_unit(&command, COMMAND_TIME).await
+                program::run_as_unit(&command, COMMAND_TIMEOUT).await
             }
             result => result,
         }
     }
 }
 
-/// The text with each join token replaced, or nothing if it has none.
+/// Returns the text with each join token replaced, or `None` if it has no join token.
 fn replaced(text: &[u8], node: &str) -> Option<Vec<u8>> {
     const SECRET_START: usize = PREFIX.len() + "01020304-".len();
     const SECRET_DIGITS: usize = 32;
-    // Without its zero bytes, a token in UTF-16 reads as it does in UTF-8.
+    // Skip zero bytes, so that a token in UTF-16 is found in the same way as one in UTF-8.
     let (offsets, letters): (Vec<usize>, Vec<u8>) =
         text.iter().copied().enumerate().filter(|(_, byte)| *byte != 0).unzip();
     let mut result = text.to_vec();
@@ -123,18 +129,21 @@ fn replaced(text: &[u8], node: &str) -> Option<Vec<u8>> {
     (result != text).then_some(result)
 }
 
-/// A board that joined at an earlier start waits for its link, since it may need the token to join again.
+/// Returns a task that replaces the join token.
+///
+/// A board that joined at an earlier start first waits until it is connected, because it may need
+/// the token to join again.
 pub(crate) fn replace_once_joined(
     config: &Config,
     node: &str,
     has_just_joined: bool,
     outbox: &Outbox,
 ) -> impl Future<Output = ()> + use<> {
-    let places = Places::of(config).filter(|places| places.have_join_token(node));
+    let files = TokenFiles::of(config).filter(|files| files.have_join_token(node));
     let (node, outbox) = (node.to_owned(), outbox.clone());
     async move {
-        let Some(places) = places else { return };
-        while !has_just_joined && !outbox.is_linked() {
+        let Some(files) = files else { return };
+        while !has_just_joined && !outbox.is_connected() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         let report = |present, message| {
@@ -142,7 +151,7 @@ pub(crate) fn replace_once_joined(
             outbox.set_condition(&Condition { kind, present: Some(present), message });
         };
         let mut backoff = Backoff::up_to(Duration::from_secs(3600));
-        while let Err(error) = places.replace_from_agent(&node).await {
+        while let Err(error) = files.replace_from_agent(&node).await {
             let message = sanitize(&format!(
                 "whoever takes this card can join other boards, until you revoke its token: {error:#}"
             ));
@@ -154,22 +163,22 @@ pub(crate) fn replace_once_joined(
     }
 }
 
-/// `drupelet replace-token`.
+/// Runs `drupelet replace-token`, which remounts the card's FAT partition to write to it.
 pub async fn replace_on_read_only_card(config: &Config, node: &str) -> anyhow::Result<()> {
-    let places = Places::of(config).context("there is no settings file; pass --config")?;
-    let card = places.card.as_ref().context("these settings do not come from a card")?;
-    let (boot, memory) = (card.boot.to_string_lossy(), card.memory.to_string_lossy());
-    let run = async |name, words: &[&str]| program::output(name, words, COMMAND_TIME).await;
+    let files = TokenFiles::of(config).context("there is no settings file; pass --config")?;
+    let card = files.card.as_ref().context("these settings do not come from a card")?;
+    let (boot, card_state) = (card.boot.to_string_lossy(), card.card_state.to_string_lossy());
+    let run = async |name, words: &[&str]| program::output(name, words, COMMAND_TIMEOUT).await;
 
     let is_read_only = statvfs(&card.boot)?.f_flag.contains(StatVfsMountFlags::RDONLY);
     if is_read_only {
         run("mount", &["-o", "remount,rw", &boot]).await?;
     }
-    let result = places.replace(node);
-    // Earlier versions of the files may be in free blocks. Not every card can discard those.
-    let memory_mount =
-        run("findmnt", &["--noheadings", "--output=TARGET", "--target", &memory]).await;
-    for mount in [&*boot, memory_mount.unwrap_or_default().trim()] {
+    let result = files.replace(node);
+    // Discard free blocks, which may hold earlier versions of the files. Some cards cannot do this.
+    let state_mount =
+        run("findmnt", &["--noheadings", "--output=TARGET", "--target", &card_state]).await;
+    for mount in [&*boot, state_mount.unwrap_or_default().trim()] {
         _ = run("fstrim", &[mount]).await;
     }
     if is_read_only {

@@ -1,28 +1,29 @@
-//! Starts a real container with no registry: an empty image, with the agent itself mounted in it.
+//! Checks that a real container starts. It needs no registry, because it runs the agent's own file
+//! in an empty image.
 
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use drupe_wire::assignment::{Container, Mount, Pod};
 
-use crate::runtime::{Engine, Phase, Run};
+use crate::runtime::{Phase, RunOptions, Runtime};
 
 const IMAGE: &str = "localhost/drupelet-check:1";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// It is made as a pod's would be, with a network and limits.
-pub async fn start(engine: &Engine) -> anyhow::Result<String> {
-    let result = run(engine).await;
-    for instance in engine.instances(None).await? {
-        engine.remove(&instance.id).await?;
+/// Runs and removes a test container, which has a network and limits as a pod's container would.
+pub async fn start(runtime: &Runtime) -> anyhow::Result<String> {
+    let result = run(runtime).await;
+    for instance in runtime.instances(None).await? {
+        runtime.remove(&instance.id).await?;
     }
-    engine.remove_image(IMAGE).await?;
+    runtime.remove_image(IMAGE).await?;
     result.map(|()| "one started, with its own network and limits".into()).map_err(|cause| {
         anyhow::anyhow!("{cause:#}\n  see the runtime's log; after a kernel upgrade, reboot so that its modules load")
     })
 }
 
-async fn run(engine: &Engine) -> anyhow::Result<()> {
+async fn run(runtime: &Runtime) -> anyhow::Result<()> {
     let mount = |host_path: &str, path: &str| Mount {
         host_path: host_path.into(),
         path: path.into(),
@@ -30,7 +31,7 @@ async fn run(engine: &Engine) -> anyhow::Result<()> {
         ..Mount::default()
     };
     let mut mounts = vec![mount(&std::env::current_exe()?.to_string_lossy(), "/drupelet")];
-    // A build that is not static needs its libraries.
+    // A dynamically linked agent needs its libraries.
     let libraries =
         ["/lib", "/lib64", "/usr/lib"].into_iter().filter(|dir| std::path::Path::new(dir).is_dir());
     mounts.extend(libraries.map(|dir| mount(dir, dir)));
@@ -46,12 +47,15 @@ async fn run(engine: &Engine) -> anyhow::Result<()> {
     let uid = hex::encode(drupe_wire::random::<8>());
     let pod = Pod { uid, name: "check".into(), hostname: "check".into(), ..Pod::default() };
 
-    engine.import(IMAGE, Vec::new()).await.context("cannot store an image")?;
-    engine.create(&pod, &container, &Run::default()).await.context("cannot create a container")?;
+    runtime.import(IMAGE, Vec::new()).await.context("cannot store an image")?;
+    runtime
+        .create(&pod, &container, &RunOptions::default())
+        .await
+        .context("cannot create a container")?;
     let find = async || {
-        engine.instances(Some(&pod.uid)).await?.pop().context("the container has vanished")
+        runtime.instances(Some(&pod.uid)).await?.pop().context("the container has disappeared")
     };
-    engine.start(&find().await?.id).await.context("cannot start a container")?;
+    runtime.start(&find().await?.id).await.context("cannot start a container")?;
     let ended = async {
         loop {
             if let Phase::Exited(exit) = find().await?.phase {
@@ -61,5 +65,5 @@ async fn run(engine: &Engine) -> anyhow::Result<()> {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, ended).await.context("the container did not end")?
+    tokio::time::timeout(TIMEOUT, ended).await.context("the container did not exit in time")?
 }

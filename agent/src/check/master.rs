@@ -1,4 +1,5 @@
-//! The way to the master's two ports, and the clock beside the master's. No token is spent.
+//! Checks that the master's two ports can be reached, and compares the clocks. It does not use up a
+//! token.
 
 use std::time::Duration;
 
@@ -14,10 +15,10 @@ use crate::link::enrol;
 use crate::net::tls::Trust;
 use crate::state::{Membership, State};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TOLERANCE_SECONDS: u64 = 300;
 
-/// Returns the master's time, if it answered.
+/// Checks the master's ports. Returns the master's time, if the master answered.
 pub async fn check(
     config: &Config,
     member: Option<(&State, Membership)>,
@@ -32,7 +33,9 @@ pub async fn check(
         anyhow::Ok(Some(enrol::probe(&masters, trust).await?))
     };
     match answer.await.transpose() {
-        None => report.add("master", Outcome::Skip, "pass --token to test the way to the master"),
+        None => {
+            report.add("master", Outcome::Skip, "pass --token to test the connection to the master")
+        }
         Some(Err(error)) => report.require("master", Err(error)),
         Some(Ok(answer)) => {
             report.require("master", broker(&answer.brokers).await);
@@ -45,7 +48,7 @@ pub async fn check(
 async fn broker(brokers: &[Endpoint]) -> anyhow::Result<String> {
     let mut causes = Vec::new();
     for broker in brokers {
-        match tokio::time::timeout(PATIENCE, TcpStream::connect((&*broker.host, broker.port))).await
+        match tokio::time::timeout(TIMEOUT, TcpStream::connect((&*broker.host, broker.port))).await
         {
             Ok(Ok(_)) => {
                 return Ok(format!("it has the fleet's certificate, and MQTT is open at {broker}"));
@@ -61,16 +64,16 @@ async fn broker(brokers: &[Endpoint]) -> anyhow::Result<String> {
 }
 
 pub fn clock(master: Option<i64>) -> anyhow::Result<String> {
-    judge(clock::now(), master)
+    compare_clocks(clock::now(), master)
 }
 
-fn judge(now: i64, master: Option<i64>) -> anyhow::Result<String> {
-    const MEND: &str = "so pulls over HTTPS can fail; run `timedatectl set-ntp true`, and let NTP through the firewall";
-    ensure!(now >= EARLIEST, "the clock is years behind, {MEND}");
+fn compare_clocks(now: i64, master: Option<i64>) -> anyhow::Result<String> {
+    const HINT: &str = "so pulls over HTTPS can fail; run `timedatectl set-ntp true`, and let NTP through the firewall";
+    ensure!(now >= EARLIEST, "the clock is years behind, {HINT}");
     let Some(apart) = master.map(|master| master.abs_diff(now)) else {
         return Ok("it is set".into());
     };
-    ensure!(apart <= TOLERANCE_SECONDS, "this clock and the master's are {apart} s apart, {MEND}");
+    ensure!(apart <= TOLERANCE_SECONDS, "this clock and the master's are {apart} s apart, {HINT}");
     Ok(format!("it is within {TOLERANCE_SECONDS} s of the master's"))
 }
 
@@ -84,7 +87,7 @@ mod tests {
         let cases =
             [(5, None), (today, Some(today + 301)), (today, Some(today - 300)), (today, None)];
         assert_eq!(
-            cases.map(|(now, master)| judge(now, master).is_ok()),
+            cases.map(|(now, master)| compare_clocks(now, master).is_ok()),
             [false, false, true, true]
         );
     }

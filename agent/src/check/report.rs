@@ -13,7 +13,7 @@ pub(super) enum Outcome {
     /// The board will work, but not as well as it could.
     Warn,
     Fail,
-    /// Something that it needs is missing.
+    /// The check could not run, because something that it needs is missing.
     Skip,
 }
 
@@ -21,7 +21,7 @@ pub(super) enum Outcome {
 struct Check {
     name: &'static str,
     outcome: Outcome,
-    /// What was found. After a failure or a warning, also what to do.
+    /// What the check found. After a failure or a warning, it also says what to do.
     message: String,
 }
 
@@ -40,7 +40,7 @@ impl Report {
         }
     }
 
-    pub(super) fn advise(&mut self, name: &'static str, fault: Option<&str>, otherwise: &str) {
+    pub(super) fn warn_if(&mut self, name: &'static str, fault: Option<&str>, otherwise: &str) {
         self.add(
             name,
             if fault.is_some() { Outcome::Warn } else { Outcome::Pass },
@@ -48,7 +48,7 @@ impl Report {
         );
     }
 
-    pub fn verdict(&self) -> anyhow::Result<()> {
+    pub fn result(&self) -> anyhow::Result<()> {
         let failed: Vec<_> = self
             .0
             .iter()
@@ -57,14 +57,14 @@ impl Report {
             .collect();
         ensure!(
             failed.is_empty(),
-            "this board is not fit to be a node; mend: {}",
+            "this board is not fit to be a node; fix: {}",
             failed.join(", ")
         );
         Ok(())
     }
 
     pub fn to_json(&self) -> Value {
-        json!({ "fit": self.verdict().is_ok(), "checks": self.0 })
+        json!({ "fit": self.result().is_ok(), "checks": self.0 })
     }
 }
 
@@ -83,6 +83,6 @@ impl fmt::Display for Report {
                 message.replace("\n  ", &format!("\n{:17}", ""))
             )?;
         }
-        self.verdict().map_or(Ok(()), |()| writeln!(f, "\nThis board is fit to be a node."))
+        self.result().map_or(Ok(()), |()| writeln!(f, "\nThis board is fit to be a node."))
     }
 }

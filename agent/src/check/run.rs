@@ -6,22 +6,26 @@ use super::report::{Outcome, Report};
 use super::system::{cgroups, disk, kernel};
 use super::{container, master};
 use crate::config::Config;
-use crate::facts::custom::Custom;
+use crate::facts::custom::CustomFacts;
 use crate::host::root::Root;
-use crate::runtime::Engine;
+use crate::runtime::Runtime;
 use crate::state::State;
 use crate::{facts, runtime};
 
 pub async fn run(config: &Config, image: Option<String>) -> Report {
     let (root, mut report) = (Root::live(), Report::default());
-    let survey =
-        facts::survey(&root, config, &Custom::default().refreshed(&config.facts_dir).await, None);
+    let survey = facts::survey(
+        &root,
+        config,
+        &CustomFacts::default().refreshed(&config.facts_dir).await,
+        None,
+    );
     let state = State::inspect(&config.state_dir);
     let membership = state.as_ref().and_then(|state| state.membership().ok().flatten());
 
     report.require("kernel", kernel(&survey, &root));
     match cgroups(&root) {
-        Ok(found) => report.advise("cgroups", survey.fault("LimitsNotEnforced"), &found),
+        Ok(found) => report.warn_if("cgroups", survey.fault("LimitsNotEnforced"), &found),
         error => report.require("cgroups", error),
     }
 
@@ -29,14 +33,14 @@ pub async fn run(config: &Config, image: Option<String>) -> Report {
         config.runtime.clone().or(membership.as_ref().map(|membership| membership.runtime.clone()));
     match runtime::find(socket).await {
         Ok(socket) => {
-            let engine =
-                Engine { board: survey.board(), ..Engine::new(socket.clone(), "check", "check") };
+            let runtime =
+                Runtime { board: survey.board(), ..Runtime::new(socket.clone(), "check", "check") };
             let version =
-                engine.version().await.map(|version| format!("{version} at {}", socket.display()));
+                runtime.version().await.map(|version| format!("{version} at {}", socket.display()));
             report.require("runtime", version.map_err(Into::into));
-            report.require("container", container::start(&engine).await);
+            report.require("container", container::start(&runtime).await);
             if let Some(image) = image {
-                let pulled = engine.pull(&image, &[]).await.map(|()| format!("pulled {image}"));
+                let pulled = runtime.pull(&image, &[]).await.map(|()| format!("pulled {image}"));
                 report.require(
                     "registry",
                     pulled.context("check the image's name, and the board's DNS, proxy and clock"),

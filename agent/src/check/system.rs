@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use crate::facts::Survey;
 use crate::host::root::Root;
 
-/// The oldest that Podman and Docker support on current distributions.
+/// The oldest kernel that Podman and Docker support on current distributions.
 const OLDEST_KERNEL: [u32; 2] = [4, 19];
 
 pub(super) fn kernel(survey: &Survey, root: &Root) -> anyhow::Result<String> {
@@ -48,10 +48,10 @@ pub(super) fn cgroups(root: &Root) -> anyhow::Result<String> {
 pub(super) fn disk(survey: &Survey, state_dir: &Path) -> anyhow::Result<String> {
     let state_dir = std::path::absolute(state_dir)?;
     let nearest = state_dir.ancestors().find(|dir| dir.exists()).unwrap_or(&state_dir);
-    let trial = nearest.join(format!(".drupelet-check-{}", std::process::id()));
-    let written =
-        std::fs::write(&trial, "trial").and_then(|()| std::fs::File::open(&trial)?.sync_all());
-    _ = std::fs::remove_file(&trial);
+    let test_file = nearest.join(format!(".drupelet-check-{}", std::process::id()));
+    let written = std::fs::write(&test_file, "trial")
+        .and_then(|()| std::fs::File::open(&test_file)?.sync_all());
+    _ = std::fs::remove_file(&test_file);
     if let Err(error) = written {
         bail!(
             "cannot write in {}: {error}; run as root, free some space, or choose another --state-dir",

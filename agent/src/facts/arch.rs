@@ -1,4 +1,5 @@
-//! Which containers the board can run. That follows the userland, and not the kernel.
+//! Detects which architecture of containers the board can run. It depends on the userland, which
+//! may be 32-bit under a 64-bit kernel.
 
 use crate::host::root::{Root, field};
 
@@ -8,7 +9,7 @@ pub struct Arch {
     pub name: &'static str,
     /// The value of `kubernetes.io/arch`.
     pub kubernetes: &'static str,
-    /// What a pull asks for.
+    /// The platform that a pull asks the registry for.
     pub platform: &'static str,
 }
 
@@ -16,7 +17,8 @@ const AMD64: Arch = Arch { name: "amd64", kubernetes: "amd64", platform: "linux/
 const ARM64: Arch = Arch { name: "arm64", kubernetes: "arm64", platform: "linux/arm64" };
 const ARMV7: Arch = Arch { name: "armv7", kubernetes: "arm", platform: "linux/arm/v7" };
 const ARMV6: Arch = Arch { name: "armv6", kubernetes: "arm", platform: "linux/arm/v6" };
-/// The runtime comes first, because it is what starts the containers.
+/// The programs whose ELF header shows the userland's architecture. The runtime comes first,
+/// because it starts the containers.
 const PROGRAMS: [&str; 7] = [
     "/usr/bin/podman",
     "/usr/bin/dockerd",
@@ -33,12 +35,13 @@ impl Arch {
     }
 }
 
-/// The architecture, and the evidence for it.
+/// Returns the architecture, and the evidence for it.
 pub fn detect(root: &Root) -> Option<(Arch, String)> {
     let cpuinfo = root.text("/proc/cpuinfo").unwrap_or_default();
     let cpu = |key| field(&cpuinfo, key, ':').unwrap_or_default();
     let kernel = root.text("/proc/sys/kernel/arch").unwrap_or_default();
-    // A Pi Zero says "CPU architecture: 7", so only its name and part number tell the truth.
+    // A Pi Zero reports "CPU architecture: 7" although it is ARMv6, so check its model name and
+    // part number.
     let is_v6 =
         cpu("model name").starts_with("ARMv6") || cpu("CPU part") == "0xb76" || kernel == "armv6l";
     let (arm32, core) =

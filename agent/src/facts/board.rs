@@ -1,15 +1,16 @@
-//! Which board this is: its model, its serial number, and a name that its twins will not have.
+//! Detects the board's model and serial number, and makes a unique default name for it.
 
 use drupe_wire::names;
 
 use crate::host::root::{Root, field};
 
-/// Host names that every card of one image has.
+/// Default host names, which every card flashed from one image shares.
 const STOCK_NAMES: [&str; 6] = ["drupe", "raspberrypi", "debian", "ubuntu", "localhost", "linux"];
 const SUFFIX_LENGTH: usize = 8;
 
-/// The first that says something, with where it was found.
-fn first(
+/// Returns the first meaningful value from the device tree, `/proc/cpuinfo` or DMI, with the path
+/// that it came from.
+fn first_value(
     root: &Root,
     device_tree: &str,
     cpuinfo: &str,
@@ -25,7 +26,7 @@ fn first(
         line(),
         dmi.and_then(|name| file(format!("/sys/class/dmi/id/{name}"))),
     ];
-    // Boards with no serial number say zeros, and PCs say what their maker forgot to replace.
+    // Boards without a serial number report zeros, and PCs often report their maker's placeholder.
     let is_filler = |text: &str| {
         let text = slug(text);
         text.trim_matches('0').is_empty()
@@ -36,7 +37,8 @@ fn first(
     candidates.into_iter().flatten().find(|(text, _)| !is_filler(text))
 }
 
-/// Lower case, with one `-` for each run of anything but letters and digits.
+/// Makes a label value: lower case, with one `-` for each run of characters other than letters and
+/// digits.
 fn slug(text: &str) -> String {
     let words: Vec<_> =
         text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -44,17 +46,17 @@ fn slug(text: &str) -> String {
     slug[..slug.len().min(63)].trim_end_matches('-').into()
 }
 
-/// Labels, each with its value and its evidence.
+/// Returns the key, the value and the evidence of each label.
 pub fn detect(root: &Root) -> Vec<(&'static str, String, String)> {
-    // Revisions of one model are the same to a workload.
-    let model = first(root, "model", "Model", Some("product_name")).map(|(model, path)| {
+    // Drop the revision, which makes no difference to a workload.
+    let model = first_value(root, "model", "Model", Some("product_name")).map(|(model, path)| {
         (
             "model",
             slug(model.split(" Rev ").next().unwrap_or_default()),
             format!("{path} says {model:?}"),
         )
     });
-    let serial = first(root, "serial-number", "Serial", Some("product_serial"));
+    let serial = first_value(root, "serial-number", "Serial", Some("product_serial"));
     model
         .into_iter()
         .chain(
@@ -63,13 +65,15 @@ pub fn detect(root: &Root) -> Vec<(&'static str, String, String)> {
         .collect()
 }
 
-/// The host name and the end of the serial number, so that fifty cards of one image make fifty
-/// nodes. With no serial number, a stock host name gets the end of a MAC address instead.
+/// Returns the host name followed by the end of the serial number, so that cards flashed from one
+/// image become different nodes.
+///
+/// Without a serial number, a default host name gets the end of a MAC address instead.
 pub fn default_name(root: &Root) -> Option<String> {
     let host =
         root.text("/proc/sys/kernel/hostname").unwrap_or_default().to_lowercase().replace('_', "-");
     let host = if names::node_name(&host).is_ok() { host } else { STOCK_NAMES[0].into() };
-    let unique = match first(root, "serial-number", "Serial", None) {
+    let unique = match first_value(root, "serial-number", "Serial", None) {
         Some((serial, _)) => slug(&serial).replace('-', ""),
         None if STOCK_NAMES.contains(&&*host) => mac_address(root)?,
         None => return Some(host),

@@ -1,4 +1,4 @@
-//! The user's own attributes: executables in a folder, which print `KEY=VALUE` lines.
+//! Custom facts: labels that the user's executables print as `KEY=VALUE` lines.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -19,25 +19,26 @@ use tokio::process::{Child, Command};
 
 const MAX_PROGRAMS: usize = 16;
 const MAX_OUTPUT_BYTES: usize = 4096;
-/// Leaves room for the agent's own among the labels that a board may detect.
+/// This leaves room for the built-in labels within the limit on detected labels.
 const MAX_LABELS: usize = 48;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Custom {
+pub struct CustomFacts {
     outputs: BTreeMap<PathBuf, Labels>,
     faults: Vec<String>,
 }
 
-impl Custom {
-    /// A program that fails keeps its last labels, so that a hiccup moves no workload.
+impl CustomFacts {
+    /// Runs the programs in `dir` again. A program that fails keeps its previous labels, so that a
+    /// brief failure moves no workload.
     pub async fn refreshed(mut self, dir: &Path) -> Self {
         let mut next = Self::default();
         let programs = programs(dir);
         if programs.len() > MAX_PROGRAMS {
             next.faults.push(format!("{} has over {MAX_PROGRAMS} programs", dir.display()));
         }
-        // All at once, so that the slowest sets the time and not the sum.
+        // The programs run concurrently, so the total time is that of the slowest.
         let runs: Vec<_> = programs
             .into_iter()
             .take(MAX_PROGRAMS)
@@ -62,7 +63,8 @@ impl Custom {
         next
     }
 
-    /// In the order of the programs' names, so a later one overrules an earlier.
+    /// Returns each label with its program. They are sorted by the program's name, so a later
+    /// program overrides an earlier one.
     pub fn labels(&self) -> impl Iterator<Item = (&Path, (&String, &String))> {
         self.outputs
             .iter()
@@ -75,7 +77,7 @@ impl Custom {
     }
 }
 
-/// Hidden files and editors' backups are left out.
+/// Lists the executables in `dir`, except hidden files and editors' backups.
 fn programs(dir: &Path) -> Vec<PathBuf> {
     let is_program = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -106,12 +108,13 @@ async fn run(path: PathBuf) -> anyhow::Result<Labels> {
     let mut child = command
         .spawn()
         .context("cannot run it; check its #! line, and that its lines do not end in CRLF")?;
-    let output = tokio::time::timeout(PATIENCE, output(&mut child)).await;
-    // It has an id only while it has not ended. Its own children go with it.
+    let output = tokio::time::timeout(TIMEOUT, output(&mut child)).await;
+    // The child has an id only while it is still running. Kill its process group, so that its own
+    // children end too.
     if let Some(id) = child.id() {
         _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
     }
-    let output = output.map_err(|_| anyhow!("it took over {} s", PATIENCE.as_secs()))??;
+    let output = output.map_err(|_| anyhow!("it took over {} s", TIMEOUT.as_secs()))??;
     let label = |line: &str| {
         let (key, value) = line
             .split_once('=')

@@ -1,7 +1,7 @@
-//! What may be wrong with the board.
+//! Detects the node conditions that depend on the hardware.
 //!
-//! Messages hold no readings, and each threshold clears further out than it sets. So an idle
-//! board's report stays the same, and nothing is sent.
+//! Messages contain no readings, and each threshold has hysteresis. So an idle board's report does
+//! not change, and nothing is sent.
 
 use drupe_wire::report::Condition;
 
@@ -10,7 +10,7 @@ use super::resources::MIB;
 use crate::config::Config;
 use crate::host::root::Root;
 
-/// A Pi slows itself down from 80 °C.
+/// A Pi throttles its CPU from 80 °C.
 const HOT_CELSIUS: f64 = 80.0;
 const COOLED_CELSIUS: f64 = 70.0;
 
@@ -67,7 +67,7 @@ fn under_voltage(root: &Root) -> Option<bool> {
     root.list("/sys/class/hwmon").into_iter().filter_map(alarm).max().map(|alarm| alarm != 0)
 }
 
-/// The hottest of the thermal zones.
+/// Returns the temperature of the hottest thermal zone.
 pub fn celsius(root: &Root) -> Option<f64> {
     let reading =
         |zone: String| root.text(&format!("/sys/class/thermal/{zone}/temp"))?.parse::<i32>().ok();
@@ -75,7 +75,8 @@ pub fn celsius(root: &Root) -> Option<f64> {
     Some(f64::from(hottest) / 1000.0)
 }
 
-/// The value of the `temperature` label. Degrees would change with every look.
+/// Returns the value of the `temperature` label. It is a band, because degrees would change with
+/// every reading.
 pub fn band(celsius: f64, previous: Option<&str>) -> &'static str {
     let threshold = if previous == Some("hot") { COOLED_CELSIUS } else { HOT_CELSIUS };
     if celsius >= threshold { "hot" } else { "normal" }

@@ -1,4 +1,4 @@
-//! The board's readings of the last half hour. They stay in RAM until someone asks.
+//! The board's usage over the last half hour. It stays in memory until the master asks for it.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! Detects the board's hardware and health, which become the node's labels, capacity and conditions.
+//! Detects the board's hardware and health, which become the node's labels, capacity and
+//! conditions.
 
 mod arch;
 mod board;

@@ -1,4 +1,4 @@
-//! The board's addresses, and whether one is public. Nothing outside the board is asked.
+//! Detects the board's addresses, and whether one is public. It contacts nothing outside the board.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -6,7 +6,7 @@ use drupe_wire::address::is_virtual_interface;
 use drupe_wire::limits;
 use drupe_wire::report::Address;
 
-/// The IPv4 ranges that the internet does not route to a board, from IANA's special registry.
+/// The IPv4 ranges that are not routed on the internet, from IANA's special-purpose registry.
 const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([0, 0, 0, 0], 8),
     ([10, 0, 0, 0], 8),
@@ -35,7 +35,7 @@ fn is_public_v6(ip: Ipv6Addr) -> bool {
     (0x2000..0x4000).contains(&ip.segments()[0]) && !is_documentation
 }
 
-/// Each address of this machine, with its interface.
+/// Returns each address of this machine, with the name of its interface.
 pub fn interfaces() -> Vec<(String, IpAddr)> {
     let all = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
         let address = interface.address?;

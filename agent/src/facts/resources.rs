@@ -1,4 +1,4 @@
-//! How much the board has, and how much of that pods may ask for.
+//! The board's capacity, and how much of it is allocatable to pods.
 
 use std::path::Path;
 
@@ -30,7 +30,7 @@ pub fn allocatable(capacity: &Resources, config: &Config) -> Resources {
     }
 }
 
-/// The total and free bytes of the filesystem that holds, or will hold, the state folder.
+/// Returns the total and free bytes of the filesystem that holds, or will hold, the state folder.
 #[allow(clippy::useless_conversion, reason = "the counts have 32 bits on some boards")]
 pub fn disk(root: &Root, state_dir: &Path) -> Option<(u64, u64)> {
     let dir = root.resolve(std::path::absolute(state_dir).ok()?);
@@ -39,7 +39,9 @@ pub fn disk(root: &Root, state_dir: &Path) -> Option<(u64, u64)> {
     Some((bytes(stats.blocks()), bytes(stats.blocks_available())))
 }
 
-/// From kernel 6.12, /proc/cgroups omits `memory` even where it works, so that is never asked.
+/// Whether the kernel can enforce memory limits.
+///
+/// This avoids `/proc/cgroups`, which from kernel 6.12 omits `memory` even where it works.
 pub fn has_memory_cgroup(root: &Root) -> bool {
     match root.text("/sys/fs/cgroup/cgroup.controllers") {
         Some(controllers) => controllers.split(' ').any(|controller| controller == "memory"),

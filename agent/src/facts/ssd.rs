@@ -1,5 +1,7 @@
-//! Whether the board has an SSD. `rotational` alone will not do: it is 0 for SD cards and RAM
-//! disks, and 1 for most SSDs behind USB.
+//! Detects whether the board has an SSD.
+//!
+//! The kernel's `rotational` flag is not enough. It is 0 for SD cards and RAM disks, and 1 for most
+//! SSDs on USB.
 
 use std::path::Path;
 
@@ -7,8 +9,10 @@ use crate::host::root::Root;
 
 const OVERRULE: &str = "if it is an SSD, pass --label ssd=true";
 
-/// The answer, and the evidence for it. With a data disk, only that one counts: it is where
-/// the pods that ask for an SSD will write.
+/// Returns whether the board has an SSD, and the evidence.
+///
+/// If there is a data disk, only that disk counts, because pods that ask for an SSD will write
+/// there.
 pub fn detect(root: &Root, data_mount: Option<&Path>) -> (bool, String) {
     let mut disks = root.list("/sys/block");
     if let Some(mount) = data_mount {
@@ -20,7 +24,7 @@ pub fn detect(root: &Root, data_mount: Option<&Path>) -> (bool, String) {
             disk == name || root.resolve(format!("/sys/block/{disk}/{name}")).exists()
         });
         if disks.is_empty() {
-            return (false, format!("the data disk {device} is no plain disk; {OVERRULE}"));
+            return (false, format!("the data disk {device} is not a plain disk; {OVERRULE}"));
         }
     }
     let mut against = Vec::new();
@@ -38,16 +42,17 @@ pub fn detect(root: &Root, data_mount: Option<&Path>) -> (bool, String) {
                 .is_some_and(|bus| bus.parse::<u8>().is_ok())
         });
         let discards = number("queue/discard_max_bytes").is_some_and(|bytes| bytes > 0);
-        let verdict = match () {
+        let result = match () {
             () if disk.starts_with("nvme") => Ok("is an NVMe disk"),
-            // Virtual disks can discard whatever lies behind them.
+            // Discard counts only for `sd` disks. A virtual disk can support it whatever its
+            // backing store is.
             () if discards && disk.starts_with("sd") => Ok("supports discard"),
             () if number("removable") == Some(1) => Err("is a memory stick or a card reader"),
             () if number("queue/rotational") == Some(0) => Ok("does not rotate"),
             () if is_usb => Err("says that it rotates, but many USB adapters say so of an SSD"),
             () => Err("says that it rotates"),
         };
-        match verdict {
+        match result {
             Ok(sign) => return (true, format!("{disk} {sign}")),
             Err(sign) => against.push(format!("{disk} {sign}")),
         }

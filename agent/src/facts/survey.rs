@@ -8,7 +8,7 @@ use drupe_wire::report::{Condition, Facts};
 use serde_json::{Value, json};
 
 use super::arch::Arch;
-use super::custom::Custom;
+use super::custom::CustomFacts;
 use super::{arch, board, devices, health, network, resources, ssd};
 use crate::config::Config;
 use crate::host::image::image;
@@ -25,8 +25,14 @@ pub struct Survey {
     pub(super) celsius: Option<f64>,
 }
 
-/// `previous` keeps a reading that hovers at a threshold from being reported again and again.
-pub fn survey(root: &Root, config: &Config, custom: &Custom, previous: Option<&Survey>) -> Survey {
+/// Detects the board's facts. `previous` provides hysteresis, so that a reading near a threshold is
+/// not reported again and again.
+pub fn survey(
+    root: &Root,
+    config: &Config,
+    custom: &CustomFacts,
+    previous: Option<&Survey>,
+) -> Survey {
     let network = network::detect(if root.is_live() { network::interfaces() } else { Vec::new() });
     let capacity = resources::capacity(root, &config.state_dir);
     let release = root.text("/etc/os-release").unwrap_or_default();
@@ -100,7 +106,7 @@ impl Survey {
         &self.facts
     }
 
-    /// The message of a condition that is present.
+    /// Returns the message of the condition of this kind, if that condition is true.
     pub fn fault(&self, kind: &str) -> Option<&str> {
         let present = self.conditions.iter().find(|c| c.kind == kind && c.present == Some(true));
         present.map(|condition| condition.message.as_str())

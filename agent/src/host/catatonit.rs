@@ -1,5 +1,7 @@
-//! Podman needs catatonit for a container with `init: true`. On a Raspberry Pi OS that Drupe's
-//! installer set up, the agent installs it if it is missing, so that nobody has to log in.
+//! Installs catatonit, which Podman needs for a container with `init: true`.
+//!
+//! This happens only on a Raspberry Pi OS that Drupe's installer set up, so that nobody has to log
+//! in there.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +13,8 @@ use super::program;
 use crate::backoff::Backoff;
 use crate::state::Desired;
 
-/// The installer's last step makes this. Other systems are their owners' to look after.
+/// Drupe's installer creates this file in its last step. The agent installs nothing on any other
+/// system.
 const INSTALLED: &str = "/var/lib/drupe-installed";
 const CATATONIT: &str = "/usr/bin/catatonit";
 const INSTALL: &str = "set -e

@@ -1,4 +1,5 @@
-//! Sets the clock of a board that has no other source of time, since HTTPS needs one.
+//! Sets the clock from the master's, on a board that has no other source of time. Pulls over HTTPS
+//! need a correct clock.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -8,22 +9,25 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_settime};
 use tracing::{info, warn};
 
-/// Certificates allow for an hour or so.
+/// A smaller error is left alone, because certificates tolerate about an hour.
 const TOLERANCE_SECONDS: u64 = 600;
-/// The start of 2026. A clock that says less has never been set.
+/// The start of 2026. A clock that shows an earlier time has never been set.
 pub const EARLIEST: i64 = 1_767_225_600;
 const SYNCHRONISED: &str = "/run/systemd/timesync/synchronized";
 
-/// What the clock said before this agent first set it.
+/// The time that the clock showed before this agent first set it.
 static ORIGINAL: OnceLock<i64> = OnceLock::new();
 
-/// It goes back only to undo its own step: a master with no clock must not take a board to 1970.
+/// Whether the clock should be set to the master's.
+///
+/// The clock moves back only to undo a step that this agent made. Otherwise a master without a
+/// clock could set a board to 1970.
 fn is_wrong(own: i64, master: i64, original: Option<i64>) -> bool {
     own.abs_diff(master) > TOLERANCE_SECONDS
         && master > original.map_or(own, |original| own.min(original.max(EARLIEST)))
 }
 
-/// In seconds from 1970.
+/// Returns the time in seconds since 1970.
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed())
 }
@@ -51,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_board_follows_its_master_forward_and_back_only_from_a_mistake() {
+    fn the_clock_moves_back_only_to_undo_the_agents_own_step() {
         let (today, future) = (EARLIEST + 86_400, 2 * EARLIEST);
         assert!(is_wrong(0, today, None) && is_wrong(future, today, Some(0)));
         assert!(!is_wrong(today, today + 600, None) && !is_wrong(future, today, None));

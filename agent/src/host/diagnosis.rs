@@ -1,6 +1,7 @@
-//! What the board tells of itself on request: the agent's log, and the state of the system.
+//! Collects the agent's log and the state of the system, for `drupe node logs` and
+//! `drupe node bundle`.
 //!
-//! Only what is listed here is read, and none of it holds a secret.
+//! Only the files and commands that are listed here are read, and none of them shows a secret.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use super::program;
 use crate::log;
 
 const SECTION_BYTES: usize = 64 * 1024;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const FILES: [&str; 6] = [
     "/etc/os-release",
     "/proc/cmdline",
@@ -29,10 +30,11 @@ const COMMANDS: [&str; 6] = [
 
 async fn run(command: &str) -> anyhow::Result<String> {
     let words = Vec::from_iter(command.split(' '));
-    program::output(words[0], &words[1..], PATIENCE).await
+    program::output(words[0], &words[1..], TIMEOUT).await
 }
 
-/// The journal's if it is there, since that also has what earlier agents said before they ended.
+/// Returns the agent's log. It prefers the journal, which also has the lines from before the agent
+/// last restarted.
 pub async fn log() -> String {
     if std::env::var_os("JOURNAL_STREAM").is_some()
         && let Ok(text) = run("journalctl --quiet --lines 500 --output cat --unit drupelet").await

@@ -2,7 +2,7 @@
 
 use super::root::{Root, field};
 
-/// The name and the version of the system, if it is Drupe's image.
+/// Returns the name and the version of the system, if it is Drupe's image.
 pub fn image(root: &Root) -> Option<(String, String)> {
     let release = root.text("/etc/os-release")?;
     let name = field(&release, "IMAGE_ID", '=').filter(|name| name.starts_with("drupe-"))?;

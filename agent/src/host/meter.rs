@@ -1,6 +1,7 @@
 //! Measures how much of the board's CPU and memory is in use now.
 //!
-//! sysinfo reads only the running system, so facts that must work with `--root` do not come from here.
+//! sysinfo reads only the running system, so facts that must work with `--root` do not come from
+//! here.
 
 use anyhow::anyhow;
 use sysinfo::{MemoryRefreshKind, System};

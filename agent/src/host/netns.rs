@@ -5,13 +5,14 @@ use std::io;
 
 use nix::sched::{CloneFlags, setns};
 
-/// Makes a socket in the network of this process. A socket stays where it was made.
-pub async fn inside<T: Send + 'static>(
+/// Runs `make` in the network namespace of the process `pid`. A socket stays in the namespace in
+/// which it was created.
+pub async fn in_network_of<T: Send + 'static>(
     pid: u64,
     make: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (sender, made) = tokio::sync::oneshot::channel();
-    // A thread of its own, which ends there.
+    // Use a new thread, because `setns` changes the whole thread and this one never switches back.
     std::thread::Builder::new().spawn(move || {
         let network = File::open(format!("/proc/{pid}/ns/net"));
         _ = sender.send(

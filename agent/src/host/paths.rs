@@ -1,5 +1,7 @@
-//! Compose files expect a Docker host: a root that can be written, `/etc/timezone`, and Docker's
-//! socket. Where the board lacks one of those, a pod's mount gets what stands for it here.
+//! Substitutes host paths that the board does not have.
+//!
+//! Compose files expect a typical Docker host, with a writable root, `/etc/timezone` and Docker's
+//! socket. Where one of those is missing, the pod mounts the board's equivalent.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -13,7 +15,7 @@ use super::image::{DATA_MOUNT, ZONES, image};
 use super::root::Root;
 use crate::state::Desired;
 
-/// On Drupe's image, these are not part of the read-only root.
+/// The top-level folders that are not on the read-only root of Drupe's image.
 const OTHER_FILESYSTEMS: [&str; 7] = ["boot", "dev", "proc", "run", "sys", "tmp", "var"];
 
 pub struct HostPaths {
@@ -40,7 +42,8 @@ impl HostPaths {
             for mount in container.mounts.iter_mut().filter(|mount| mount.volume.is_none()) {
                 if let Some(path) = self.substitute(Path::new(&mount.host_path)) {
                     mount.host_path = path.to_string_lossy().into();
-                    // The master knows the container by this hash, and it may be running already.
+                    // Keep the original hash. The master knows the container by it, and the
+                    // container may already be running.
                     container.spec_hash.clone_from(&hash);
                 }
             }
@@ -53,13 +56,14 @@ impl HostPaths {
     fn substitute(&self, path: &Path) -> Option<PathBuf> {
         let kind = self.root.resolve(path).metadata().ok().map(|found| found.file_type());
         match path.to_str()? {
-            // Podman serves Docker's API. A Docker that is the runtime may not have started yet.
+            // Podman serves Docker's API, so its socket can stand in. If Docker is the runtime, its
+            // socket may just not exist yet.
             "/var/run/docker.sock" | "/run/docker.sock" => {
                 let is_docker = self.runtime_socket.ends_with("docker.sock");
                 (!is_docker && !kind.is_some_and(|kind| kind.is_socket()))
                     .then(|| self.runtime_socket.clone())
             }
-            // Debian 13 no longer makes this file.
+            // Debian 13 no longer creates this file.
             "/etc/timezone" if !kind.is_some_and(|kind| kind.is_file()) => {
                 self.write_time_zone().unwrap_or_else(|error| {
                     warn!(path = %self.time_zone_file.display(), %error, "cannot write the time zone file");
@@ -82,7 +86,8 @@ impl HostPaths {
         fs::set_permissions(&self.time_zone_file, fs::Permissions::from_mode(0o644))
     }
 
-    /// Where a path is kept that would be on the read-only root, unless the system has something there.
+    /// Maps a path on the read-only root to the data partition. Returns `None` if the system has
+    /// its own files at that path.
     fn in_data(&self, path: &Path) -> Option<PathBuf> {
         let (top, kept) = (self.root.resolve("/"), Path::new(DATA_MOUNT).join("host"));
         let is_elsewhere = |path: &Path, top: &Path| {
@@ -92,11 +97,12 @@ impl HostPaths {
             return None;
         }
         let target = self.root.resolve(path);
-        // `/mnt` and its like are links. The full path shows that the pod needs the data disk.
-        let is_linked = target.starts_with(self.root.resolve(&kept));
+        // `/mnt` and similar folders are symlinks into the data partition. Return the full path,
+        // which shows that the pod needs the data disk.
+        let is_symlinked = target.starts_with(self.root.resolve(&kept));
         let is_unused = target.read_dir().map_or(!target.exists(), |mut all| all.next().is_none());
         let relative = path.strip_prefix("/").ok()?;
-        (is_linked || is_unused && !is_elsewhere(&target, &top)).then(|| kept.join(relative))
+        (is_symlinked || is_unused && !is_elsewhere(&target, &top)).then(|| kept.join(relative))
     }
 }
 
@@ -127,7 +133,8 @@ mod tests {
         dir
     }
 
-    /// What a pod gets that mounts `path`. The version that it may go back to must get the same.
+    /// Returns the host path that a pod gets when it mounts `path`. Asserts that the pod's fallback
+    /// version gets the same.
     fn mounted(system: &tempfile::TempDir, socket: &str, path: &str) -> String {
         let mounts = vec![Mount { host_path: path.into(), ..Mount::default() }];
         let old = Pod {
@@ -145,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn on_the_image_what_the_root_lacks_is_kept_with_the_data() {
+    fn on_the_image_a_path_missing_from_the_root_maps_to_the_data_partition() {
         let (image, debian) =
             (system("IMAGE_ID=drupe-arm64\nIMAGE_VERSION=1\n"), system("ID=debian\n"));
         for path in ["/mnt", "/mnt/app", "/opt", "/opt/app", "/srv/app", "/DATA/app", "/etc/pihole"]
@@ -169,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn podmans_socket_stands_for_dockers_only_if_there_is_none() {
+    fn podmans_socket_replaces_dockers_only_if_that_is_missing() {
         let (system, asked) = (system(""), "/var/run/docker.sock");
         assert_eq!(mounted(&system, PODMAN, asked), PODMAN);
         assert_eq!(mounted(&system, "/run/docker.sock", asked), asked);

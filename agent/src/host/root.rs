@@ -1,9 +1,10 @@
-//! The files that facts are read from: the live system's, or a copy of another board's.
+//! Reads the files that facts come from, on the running system or in a copy of another board's
+//! tree.
 
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-/// More than any file in /proc or /sys that is read here, on any machine.
+/// This is larger than any file in `/proc` or `/sys` that the agent reads, on any machine.
 const MAX_BYTES: u64 = 1024 * 1024;
 const MAX_LINKS: usize = 40;
 
@@ -13,7 +14,7 @@ impl Root {
     pub fn new(path: PathBuf) -> anyhow::Result<Self> {
         anyhow::ensure!(
             path.is_dir(),
-            "{} is no folder; --root takes one with proc and sys in it",
+            "{} is not a folder; --root takes a folder that has proc and sys in it",
             path.display()
         );
         Ok(Self(path))
@@ -27,7 +28,8 @@ impl Root {
         self.0 == Path::new("/")
     }
 
-    /// Follows links as if this folder were `/`, so that a copy's links stay inside it.
+    /// Resolves symlinks as if this root were `/`, so that the links in a copied tree stay inside
+    /// it.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let (mut inside, mut rest, mut links) = (PathBuf::new(), path.as_ref().to_owned(), 0);
         loop {
@@ -55,7 +57,7 @@ impl Root {
         Some(bytes)
     }
 
-    /// Without the newline of /sys, or the NUL of the device tree.
+    /// Reads a file, without the trailing newline of `/sys` or the trailing NUL of the device tree.
     pub fn text(&self, path: &str) -> Option<String> {
         let bytes = self.bytes(path, MAX_BYTES)?;
         Some(
@@ -69,7 +71,7 @@ impl Root {
         self.text(path)?.parse().ok()
     }
 
-    /// The device that is mounted at exactly this path, as in `/dev/sda1`.
+    /// Returns the device that is mounted at exactly this path, such as `/dev/sda1`.
     pub fn mounted_at(&self, path: &Path) -> Option<String> {
         let mounts = self.text("/proc/self/mounts")?;
         let mut entries = mounts.lines().rev().filter_map(|line| {
@@ -79,7 +81,7 @@ impl Root {
         entries.find(|(_, point)| Path::new(point) == path).map(|(device, _)| device.into())
     }
 
-    /// The names in a folder, sorted.
+    /// Returns the sorted names in a folder.
     pub fn list(&self, path: &str) -> Vec<String> {
         let entries = std::fs::read_dir(self.resolve(path)).into_iter().flatten().flatten();
         let mut names: Vec<_> =
@@ -88,21 +90,21 @@ impl Root {
         names
     }
 
-    /// A line of /proc/meminfo, in bytes.
+    /// Returns a value from `/proc/meminfo`, in bytes.
     pub fn memory(&self, key: &str) -> Option<u64> {
         let kibibytes: u64 =
             field(&self.text("/proc/meminfo")?, key, ':')?.strip_suffix(" kB")?.parse().ok()?;
         kibibytes.checked_mul(1024)
     }
 
-    /// Boards may have no MHz, cpufreq or NUMA to count by, but each core has a number.
+    /// Counts the `processor` lines, because some boards list no frequency or NUMA data.
     pub fn cores(&self) -> u64 {
         let cpuinfo = self.text("/proc/cpuinfo").unwrap_or_default();
         cpuinfo.lines().filter(|line| field(line, "processor", ':').is_some()).count().max(1) as u64
     }
 }
 
-/// The value of the first line that reads `key`, then the separator, then a value.
+/// Returns the value from the first line of the form `key`, separator, value.
 pub fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
     let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
     pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().trim_matches('"'))

@@ -1,12 +1,13 @@
-//! Tells systemd that the program is not stuck.
+//! Tells systemd's watchdog that the agent is not stuck.
 
 use sd_notify::NotifyState;
 
-/// Everything runs on one thread, so this stops if anything blocks it.
+/// Notifies the watchdog regularly, and never returns. The agent runs on one thread, so the
+/// notifications stop if anything blocks that thread.
 pub async fn feed() {
-    while let Some(patience) = sd_notify::watchdog_enabled() {
+    while let Some(timeout) = sd_notify::watchdog_enabled() {
         _ = sd_notify::notify(&[NotifyState::Watchdog]);
-        tokio::time::sleep(patience / 3).await;
+        tokio::time::sleep(timeout / 3).await;
     }
     std::future::pending().await
 }

@@ -24,25 +24,26 @@ use crate::host::clock;
 use crate::net::tls;
 use crate::net::tls::CONNECT_TIMEOUT;
 
-/// Packets waiting to be written. A sender waits while it is full.
-const OUTGOING: usize = 8;
-/// Messages waiting to be handled. More are dropped, which the protocol makes up for.
-const INCOMING: usize = 64;
-/// Changes that come close together, as when a container starts, share one report.
-const GATHER: Duration = Duration::from_millis(20);
+/// How many packets can wait to be written. A sender waits while the queue is full.
+const OUTGOING_QUEUE: usize = 8;
+/// How many messages can wait to be handled. Any more are dropped, and the protocol sends them
+/// again.
+const INCOMING_QUEUE: usize = 64;
+/// Changes within this time of each other share one report.
+const BATCH_DELAY: Duration = Duration::from_millis(20);
 
 pub enum Ended {
     Unreachable(String),
-    /// Enrolling again may help, and dialling again will not.
+    /// The board was rejected. Enrolling again may help, but reconnecting will not.
     Refused(String),
-    /// The same identity has connected from elsewhere.
+    /// Another client has connected with this board's identity.
     Displaced,
-    /// The master wants another keep-alive, which takes a new connection.
-    Adjusted,
+    /// The master asked for a different keep-alive, which needs a new connection.
+    KeepAliveChanged,
     Lost {
         cause: String,
         since: Instant,
-        /// The other end closed the connection, and gave no reason.
+        /// The other end closed the connection without giving a reason.
         was_closed: bool,
     },
 }
@@ -60,34 +61,36 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
     };
     info!("connected to {broker} as {}", link.membership.name);
     let since = Instant::now();
-    let (outgoing, queued) = mpsc::channel(OUTGOING);
+    let (outgoing, queued) = mpsc::channel(OUTGOING_QUEUE);
     let subscribe = Subscribe::new(Filter::new(topic::down(&name), QoS::AtMostOnce), None);
     _ = outgoing.send(Packet::Subscribe(Subscribe { pkid: 1, ..subscribe })).await;
 
-    let (arrive, mut arrived) = mpsc::channel(INCOMING);
+    let (arrive, mut arrived) = mpsc::channel(INCOMING_QUEUE);
     let ended = tokio::select! {
-        // The reader goes first, because a server says why it closes before a write fails.
+        // Poll the reader first, because a server sends its reason for closing before a write
+        // fails.
         biased;
-        error = listen(reader, &arrive) => loss(&error, since),
+        error = read_messages(reader, &arrive) => loss(&error, since),
         error = writer.run(queued) => loss(&error, since),
-        ended = talk(link, Publisher { outgoing, topic: topic::up(&name) }, &mut arrived) => ended,
+        ended = handle_messages(link, Publisher { outgoing, topic: topic::up(&name) }, &mut arrived) => ended,
     };
-    link.outbox.set_linked(false);
-    // What came just before the end still counts. A deleted node's last assignment comes so.
+    link.outbox.set_connected(false);
+    // Handle the messages that arrived just before the end. A deleted node gets its last assignment
+    // this way.
     while let Ok(message) = arrived.try_recv() {
         link.receive(message);
     }
     ended
 }
 
-/// Of a connection that never began.
+/// Classifies the error of a connection that could not be established.
 fn failure(error: &Error) -> Ended {
     let cause = error.to_string();
     match error {
-        Error::Io(error) if tls::is_other_server(error) => Ended::Refused(
+        Error::Io(error) if tls::is_wrong_server_kind(error) => Ended::Refused(
             "the fleet has changed between the master's MQTT port and a broker".into(),
         ),
-        Error::Io(error) if tls::is_stranger(error) => Ended::Unreachable(
+        Error::Io(error) if tls::is_other_fleet(error) => Ended::Unreachable(
             "the master there is another fleet's; to join that one, run `drupelet leave` first"
                 .into(),
         ),
@@ -111,8 +114,11 @@ fn loss(error: &Error, since: Instant) -> Ended {
     }
 }
 
-/// It never waits for a message to be handled: that may wait for a write, and the write for the master to be read.
-async fn listen(mut reader: mqtt::Reader, arrive: &mpsc::Sender<Down>) -> Error {
+/// Reads and queues messages until the connection fails.
+///
+/// It never waits for the handler. The handler may be waiting for a write, and that write may be
+/// waiting for the board to read, which would deadlock.
+async fn read_messages(mut reader: mqtt::Reader, arrive: &mpsc::Sender<Down>) -> Error {
     loop {
         let payload = match reader.next().await {
             Ok(payload) => payload,
@@ -130,18 +136,22 @@ async fn listen(mut reader: mqtt::Reader, arrive: &mpsc::Sender<Down>) -> Error 
                 debug!(bytes = payload.len(), "ignored a message that this agent cannot read")
             }
         }
-        // Without a turn for the handler, a burst could overflow its queue.
-        if arrive.capacity() < INCOMING / 2 {
+        // Let the handler run, or a burst of messages could overflow its queue.
+        if arrive.capacity() < INCOMING_QUEUE / 2 {
             tokio::task::yield_now().await;
         }
     }
 }
 
-async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receiver<Down>) -> Ended {
-    let mut streams = Streams::new(link.engine.clone(), link.outbox.clone(), publisher.clone());
-    let mut news = link.outbox.news();
+async fn handle_messages(
+    link: &mut Link,
+    publisher: Publisher,
+    arrived: &mut mpsc::Receiver<Down>,
+) -> Ended {
+    let mut streams = Streams::new(link.runtime.clone(), link.outbox.clone(), publisher.clone());
+    let mut outbox_watch = link.outbox.watch();
     let mut report = link.outbox.report();
-    let mut gathered = None;
+    let mut report_due = None;
     loop {
         if let Some(message) = link.session.poll(&report, Instant::now()) {
             publisher.send(&message).await;
@@ -151,7 +161,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
         {
             publisher.send(&Up::Event(event)).await;
         }
-        link.outbox.set_linked(link.session.is_welcomed());
+        link.outbox.set_connected(link.session.is_welcomed());
         let (deadline, end_of_flapping) =
             (link.session.deadline(), link.flapping.end(Instant::now()));
         tokio::select! {
@@ -165,7 +175,7 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
                         let wanted = asked.unwrap_or(link.own_keep_alive);
                         if std::mem::replace(&mut link.keep_alive, wanted) != wanted {
                             info!("the keep-alive is now {wanted} s");
-                            return Ended::Adjusted;
+                            return Ended::KeepAliveChanged;
                         }
                     }
                     Down::Refused {} if link.session.is_welcomed() => {
@@ -179,8 +189,8 @@ async fn talk(link: &mut Link, publisher: Publisher, arrived: &mut mpsc::Receive
                     publisher.send(&reply).await;
                 }
             }
-            () = news.arrived(), if gathered.is_none() => gathered = Some(Instant::now() + GATHER),
-            () = until(gathered) => (report, gathered) = (link.outbox.report(), None),
+            () = outbox_watch.changed(), if report_due.is_none() => report_due = Some(Instant::now() + BATCH_DELAY),
+            () = until(report_due) => (report, report_due) = (link.outbox.report(), None),
             () = until(deadline) => {}
             () = until(end_of_flapping) => link.report_flapping(),
         }

@@ -12,23 +12,23 @@ use super::enrol;
 use super::flapping::Flapping;
 use super::session::Session;
 use crate::config::Config;
-use crate::runtime::Engine;
-use crate::state::{Held, Membership, Outbox, State};
+use crate::runtime::Runtime;
+use crate::state::{Assignment, Membership, Outbox, State};
 
 pub struct Link {
     pub(super) state: Arc<State>,
     pub(super) membership: Membership,
-    /// Lets a deleted node join as new, but only straight after a start: deleting a running
-    /// node must not be undone by the token on its command line.
+    /// The join token, which lets a deleted node join again. It is dropped when the first
+    /// connection ends, so that the token cannot undo the deletion of a running node.
     pub(super) token: Option<Token>,
     pub(super) own_keep_alive: u16,
-    /// The master may have asked for another.
+    /// The keep-alive in use. It differs from `own_keep_alive` if the master has asked for another.
     pub(super) keep_alive: u16,
     pub(super) session: Session,
     pub(super) flapping: Flapping,
-    pub(super) engine: Arc<Engine>,
+    pub(super) runtime: Arc<Runtime>,
     pub(super) outbox: Outbox,
-    assign: watch::Sender<Held>,
+    assign: watch::Sender<Assignment>,
 }
 
 impl Link {
@@ -36,10 +36,10 @@ impl Link {
         config: &Config,
         state: Arc<State>,
         membership: Membership,
-        engine: Arc<Engine>,
+        runtime: Arc<Runtime>,
         outbox: Outbox,
-        held: Option<Held>,
-        assign: watch::Sender<Held>,
+        held: Option<Assignment>,
+        assign: watch::Sender<Assignment>,
     ) -> Self {
         let (token, keep_alive) = (config.token.clone(), config.keep_alive);
         let session =
@@ -52,7 +52,7 @@ impl Link {
             keep_alive,
             session,
             flapping: Flapping::default(),
-            engine,
+            runtime,
             outbox,
             assign,
         }
@@ -68,7 +68,8 @@ impl Link {
         self.membership.mailbox.is_some()
     }
 
-    /// The second time shows the master that the first answer was saved.
+    /// Renews the certificate and the CAs. It enrols twice, because the second request confirms to
+    /// the master that the first answer was saved.
     pub(super) async fn renew(&mut self) -> Result<(), enrol::Error> {
         for _ in 0..2 {
             self.membership = enrol::refresh(&self.state, &self.membership, None, false).await?;
@@ -77,7 +78,7 @@ impl Link {
         Ok(())
     }
 
-    /// Returns the reply, if there is one.
+    /// Passes a message to the session, and returns the reply if there is one.
     pub(super) fn receive(&mut self, message: Down) -> Option<Up> {
         let reaction = self.session.receive(message);
         if let Some(assignment) = reaction.assignment {

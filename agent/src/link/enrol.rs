@@ -22,7 +22,7 @@ use tracing::{debug, info};
 
 use crate::backoff::Backoff;
 use crate::net::http;
-use crate::net::tls::{CONNECT_TIMEOUT, Trust, connect, is_stranger};
+use crate::net::tls::{CONNECT_TIMEOUT, Trust, connect, is_other_fleet};
 use crate::state;
 use crate::state::{Membership, State};
 
@@ -32,24 +32,25 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub enum Error {
     #[error("{0}")]
     Unreachable(String),
-    /// The master wants to be asked again.
+    /// The master asked the board to try again later.
     #[error("{0}")]
     Wait(String),
-    /// Asking again will not help until someone acts.
+    /// Trying again will not help until a person acts.
     #[error("{0}")]
     Refused(String),
     #[error("{0:#}")]
     Local(#[from] anyhow::Error),
 }
 
-/// Enrols for the first time, and waits for as long as the master is out of reach.
+/// Enrols for the first time. It retries for as long as the master cannot be reached.
 pub async fn join(
     state: &State,
     token: &Token,
     name: String,
     runtime: PathBuf,
 ) -> anyhow::Result<Membership> {
-    // Saved first: if the answer is lost, the master knows this key and the token is not spent twice.
+    // Save the key before enrolling. If the answer is lost, the master recognises the key, and the
+    // token is not used twice.
     if state.read(state::KEY)?.is_none() {
         let key = EcdsaKeyPair::generate_pkcs8(&P256, &SystemRandom::new())
             .or(Err(anyhow!("cannot make a key")))?;
@@ -89,7 +90,8 @@ pub async fn refresh(
     displaced: bool,
 ) -> Result<Membership, Error> {
     let mut membership = membership.clone();
-    // A new token is how a person on the spot tells a board where its master has gone.
+    // Add the token's addresses. A new token is how a person tells a board that its master has
+    // moved.
     let new =
         token.iter().flat_map(|token| &token.masters).filter(|m| !membership.masters.contains(m));
     membership.masters.extend(new.cloned().collect::<Vec<_>>());
@@ -139,12 +141,12 @@ fn request(
         PrivatePkcs8KeyDer::from_pem_slice(&key)?.secret_pkcs8_der(),
         &random,
     )
-    .map_err(|cause| anyhow!("the board's key is unusable: {cause}"))?;
+    .map_err(|cause| anyhow!("the board's key is invalid: {cause}"))?;
     let public_key = key.public_key().as_ref().to_vec();
     let signature = key
         .sign(&random, &Request::statement(name, &public_key))
         .or(Err(anyhow!("cannot sign")))?;
-    // A certificate that is lost or damaged is simply replaced.
+    // Ignore a missing or damaged certificate, since the master then issues a new one.
     let certificate = state.certificate().ok().flatten();
     let certificate = certificate.and_then(|pem| CertificateDer::from_pem_slice(&pem).ok());
     Ok(serde_json::to_string(&Request {
@@ -162,7 +164,7 @@ fn request(
     })?)
 }
 
-/// Asks where the brokers are and what the time is, without enrolling.
+/// Asks the master for its time and its brokers' addresses, without enrolling.
 pub async fn probe(masters: &[Endpoint], trust: Trust) -> Result<Response, Error> {
     ask_any(masters, trust.anonymous(), None).await
 }
@@ -172,33 +174,34 @@ async fn ask_any(
     tls: Arc<rustls::ClientConfig>,
     request: Option<&str>,
 ) -> Result<Response, Error> {
-    let (mut causes, mut strangers) = (Vec::new(), 0);
+    let (mut causes, mut other_fleets) = (Vec::new(), 0);
     for master in masters {
         let cause = match timeout(CONNECT_TIMEOUT, ask(master, tls.clone(), request)).await {
             Ok(Ok(answer)) => return answer,
             Ok(Err(error)) => error,
             Err(_) => anyhow!("no answer"),
         };
-        strangers += usize::from(cause.downcast_ref().is_some_and(is_stranger));
+        other_fleets += usize::from(cause.downcast_ref().is_some_and(is_other_fleet));
         causes.push(format!("{master}: {cause}"));
     }
-    if strangers == masters.len() {
+    if other_fleets == masters.len() {
         return Err(Error::Refused(format!(
             "the server's certificate does not match this fleet's fingerprint, so no secret was sent ({})\n  \
-             if the master was set up anew, get a new token from it with `drupe token create`",
+             if the master was set up again, get a new token from it with `drupe token create`",
             causes.join("; ")
         )));
     }
     Err(Error::Unreachable(unreachable(&causes)))
 }
 
-/// The inner error is the master's own refusal.
+/// Sends one request. The outer error is a failure to get an answer, and the inner error is the
+/// master's refusal.
 async fn ask(
     master: &Endpoint,
     tls: Arc<rustls::ClientConfig>,
     request: Option<&str>,
 ) -> anyhow::Result<Result<Response, Error>> {
-    // The handshake checks the master, so the secret goes to no one else.
+    // The handshake verifies the master, so the token's secret goes to no one else.
     let stream = connect(master, tls).await?;
     let request = hyper::Request::builder()
         .method(if request.is_some() { "POST" } else { "GET" })

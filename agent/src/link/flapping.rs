@@ -1,4 +1,5 @@
-//! Notices a link that keeps dropping. The board looks Ready between the drops, so it must say so.
+//! Reports a link that keeps dropping. The master cannot tell, because the board is Ready between
+//! the drops.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,17 +7,18 @@ use std::time::{Duration, Instant};
 use drupe_wire::report::Condition;
 
 const KIND: &str = "LinkFlapping";
-/// This many drops within the window make the condition.
+/// The condition is true after this many drops within the window.
 const DROPS: usize = 3;
 const WINDOW: Duration = Duration::from_secs(3600);
-/// A drop takes two keep-alives to notice, so a long keep-alive lengthens the window.
+/// The window is at least this many keep-alives, because it takes two of them to notice a drop.
 const WINDOW_KEEP_ALIVES: u32 = 12;
 
 #[derive(Default)]
 pub struct Flapping {
-    /// The end of the last connection, until the next welcome shows whether the link was at fault.
+    /// The end of the last connection. It counts as a drop only if the next welcome shows that the
+    /// link was at fault.
     last_loss: Option<Loss>,
-    /// The latest few, from the oldest.
+    /// The latest drops, oldest first.
     drops: VecDeque<Loss>,
 }
 
@@ -31,7 +33,8 @@ impl Flapping {
         self.last_loss = Some(Loss { cause: cause.into(), counts_until });
     }
 
-    /// A master that has forgotten the board's report has restarted, which is no fault of the link.
+    /// Records a welcome. If the master no longer has the board's report, the master restarted, and
+    /// the link was not at fault.
     pub fn welcomed(&mut self, master_has_report: bool) {
         self.drops.extend(self.last_loss.take().filter(|_| master_has_report));
         if self.drops.len() > DROPS {
@@ -39,13 +42,13 @@ impl Flapping {
         }
     }
 
-    /// When the condition ends, unless the link drops again.
+    /// Returns when the condition will become false, unless the link drops again.
     pub fn end(&self, now: Instant) -> Option<Instant> {
         let oldest = self.drops.front().filter(|_| self.drops.len() == DROPS)?;
         Some(oldest.counts_until).filter(|end| *end > now)
     }
 
-    /// A board whose link has never dropped so often reports nothing.
+    /// Returns the condition, or `None` if the link has never dropped often enough to report one.
     pub fn condition(&self, now: Instant) -> Option<Condition> {
         let latest = self.drops.get(DROPS - 1)?;
         let is_present = self.end(now).is_some();

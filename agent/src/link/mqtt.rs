@@ -1,6 +1,6 @@
-//! An MQTT 5 client for QoS 0, on rumqttc's codec.
+//! An MQTT 5 client for QoS 0, built on rumqttc's codec.
 //!
-//! rumqttc's own client makes its socket itself, and cannot limit the size of TCP segments.
+//! rumqttc's own client creates its socket itself, so it cannot limit the size of TCP segments.
 
 use std::io;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use tokio_rustls::client::TlsStream;
 use crate::net::tls;
 use crate::net::tls::CONNECT_TIMEOUT;
 
-/// An idle connection keeps no larger buffer than this.
+/// The size of the read buffer that an idle connection keeps.
 const READ_BYTES: usize = 1024;
 const DISCONNECT: u8 = 0xe0;
 
@@ -50,8 +50,8 @@ pub enum Error {
 pub struct Reader {
     stream: ReadHalf<TlsStream<TcpStream>>,
     unread: BytesMut,
-    /// How long the server may be silent.
-    patience: Duration,
+    /// How long the server may be silent before the connection counts as dead.
+    time_limit: Duration,
 }
 
 pub struct Writer {
@@ -59,7 +59,7 @@ pub struct Writer {
     keep_alive: Duration,
 }
 
-/// Returns once the server has accepted the client.
+/// Connects, and returns once the server has accepted the client.
 pub async fn connect(
     broker: &Endpoint,
     tls: Arc<ClientConfig>,
@@ -70,7 +70,7 @@ pub async fn connect(
     let name = ServerName::try_from(broker.host.clone()).map_err(io::Error::other)?;
     let stream = TlsConnector::from(tls).connect(name, tls::dial(broker).await?).await?;
     let (input, output) = tokio::io::split(stream);
-    let mut reader = Reader { stream: input, unread: BytesMut::new(), patience: CONNECT_TIMEOUT };
+    let mut reader = Reader { stream: input, unread: BytesMut::new(), time_limit: CONNECT_TIMEOUT };
     let mut writer = Writer { stream: output, keep_alive: Duration::from_secs(keep_alive.into()) };
 
     let properties =
@@ -85,12 +85,12 @@ pub async fn connect(
     if let Some(seconds @ 1..) = answer.properties.and_then(|it| it.server_keep_alive) {
         writer.keep_alive = Duration::from_secs(seconds.into());
     }
-    reader.patience = writer.keep_alive * 2;
+    reader.time_limit = writer.keep_alive * 2;
     Ok((reader, writer))
 }
 
 impl Reader {
-    /// The payload of the next message.
+    /// Returns the payload of the next message.
     pub async fn next(&mut self) -> Result<Bytes, Error> {
         loop {
             match self.packet().await? {
@@ -103,7 +103,7 @@ impl Reader {
 
     async fn packet(&mut self) -> Result<Packet, Error> {
         loop {
-            // rumqttc reads neither of the two short forms of DISCONNECT.
+            // rumqttc cannot parse the two short forms of DISCONNECT, so expand them.
             match self.unread[..] {
                 [DISCONNECT, 0, ..] => self.unread = [DISCONNECT, 2, 0, 0][..].into(),
                 [DISCONNECT, 1, reason, ..] => self.unread = [DISCONNECT, 2, reason, 0][..].into(),
@@ -114,8 +114,9 @@ impl Reader {
                 Err(mqttbytes::Error::InsufficientBytes(_)) => {}
                 packet => return Ok(packet?),
             }
-            // Any byte counts, because on a slow link the answer to a keep-alive may wait behind a large packet.
-            let read = timeout(self.patience, self.stream.read_buf(&mut self.unread)).await;
+            // Any byte resets the timeout. On a slow link, the answer to a keep-alive may be queued
+            // behind a large packet.
+            let read = timeout(self.time_limit, self.stream.read_buf(&mut self.unread)).await;
             if read.or(Err(Error::Silent))?? == 0 {
                 return Err(Error::Closed);
             }

@@ -14,7 +14,8 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// A failure means that the connection has ended, which its own task reports.
+    /// Queues a message. If the connection has ended, the message is dropped, and the connection's
+    /// own task reports the error.
     pub async fn send(&self, message: &Up) {
         let payload = drupe_wire::encode(message);
         log_message("sending", message.name(), payload.len());
@@ -25,7 +26,7 @@ impl Publisher {
 
 /// Logs a message by its name alone, because its contents may be secret.
 pub(super) fn log_message(direction: &str, name: &str, bytes: usize) {
-    // A stream makes dozens of these each second.
+    // A stream sends dozens of these messages each second.
     if ["chunk", "credit", "input", "taken"].contains(&name) {
         trace!(name, bytes, "{direction} a message");
     } else {

@@ -8,46 +8,49 @@ use super::connection::Ended;
 use super::context::Link;
 use super::enrol::{LONGEST_WAIT, unreachable};
 use super::{connection, enrol};
-use crate::backoff::{Backoff, Complaints, jitter};
+use crate::backoff::{Backoff, DedupLog, jitter};
 use crate::net::tls;
 
-/// A board that the master has turned away asks this rarely, to spare a metered link.
+/// How long a rejected board waits before it asks again. It is long, to save data on a metered
+/// link.
 const REFUSED_WAIT: Duration = Duration::from_secs(1800);
-/// A connection that ends sooner counts as a failed attempt.
-const STABLE: Duration = Duration::from_secs(10);
+/// A connection that ends sooner than this counts as a failed attempt.
+const STABLE_CONNECTION: Duration = Duration::from_secs(10);
 
 impl Link {
-    /// No fault of the link ends this, because the pods must be looked after meanwhile.
+    /// Keeps the board connected. No failure of the link makes it return, because the agent must
+    /// keep running its pods.
     pub async fn run(mut self) -> anyhow::Result<()> {
         let mut backoff = Backoff::up_to(LONGEST_WAIT);
-        let (mut failures, mut of_enrolment) = (0_u32, Complaints::default());
+        let (mut failures, mut enrolment_log) = (0_u32, DedupLog::default());
         loop {
             let ended = self.dial().await;
-            let may_have_twin = match ended {
+            let may_have_duplicate = match ended {
                 Ended::Displaced => true,
-                // Mosquitto 2.0 does not say that another connection has taken this one's place.
+                // Mosquitto 2.0 closes a connection without a reason when another client takes over
+                // its id.
                 Ended::Lost { was_closed, .. } => was_closed && self.has_broker(),
                 _ => false,
             };
-            let (complaint, refused) = match ended {
+            let (problem, refused) = match ended {
                 Ended::Lost { cause, since, .. } => {
                     self.token = None;
                     failures = 0;
                     let keep_alive = Duration::from_secs(self.keep_alive.into());
                     self.flapping.lost(&cause, keep_alive, Instant::now());
-                    if Instant::now() >= since + STABLE {
+                    if Instant::now() >= since + STABLE_CONNECTION {
                         backoff.reset();
                     }
                     (format!("lost the master: {cause}"), false)
                 }
-                Ended::Adjusted => continue,
+                Ended::KeepAliveChanged => continue,
                 Ended::Displaced => {
                     ("another connection has taken this board's place".into(), false)
                 }
                 Ended::Unreachable(cause) => (cause, false),
                 Ended::Refused(cause) => (cause, true),
             };
-            // Enrolling again renews a certificate, and tells where the broker has moved to.
+            // Enrolling again renews the certificate, and finds a broker that has moved.
             failures = failures.wrapping_add(1);
             if refused || failures.is_multiple_of(4) {
                 match enrol::refresh(&self.state, &self.membership, self.token.as_ref(), false)
@@ -58,19 +61,20 @@ impl Link {
                         tracing::warn!("{cause}");
                         tokio::time::sleep(jitter(REFUSED_WAIT)).await;
                     }
-                    Err(other) => of_enrolment.log(format!("cannot enrol again: {other}")),
+                    Err(other) => enrolment_log.log(format!("cannot enrol again: {other}")),
                 }
             }
-            backoff.wait(complaint).await;
-            // After the wait, by when the master has heard from a twin.
-            if may_have_twin {
-                self.wait_for_twin().await;
+            backoff.wait(problem).await;
+            // Ask only after the back-off, so that a duplicate has had time to reach the master.
+            if may_have_duplicate {
+                self.wait_for_duplicate().await;
             }
         }
     }
 
-    /// Dialling again would throw the other board out, and it this one, for ever.
-    async fn wait_for_twin(&self) {
+    /// Waits while another board with the same identity is connected. If this board reconnected,
+    /// the two would disconnect each other forever.
+    async fn wait_for_duplicate(&self) {
         let mut backoff = Backoff::up_to(REFUSED_WAIT);
         while let Err(enrol::Error::Wait(cause)) =
             enrol::refresh(&self.state, &self.membership, None, true).await
@@ -79,7 +83,7 @@ impl Link {
         }
     }
 
-    /// Tries each broker in turn, and stays with the first that lets the board in.
+    /// Tries each broker in turn, and runs a connection with the first one that accepts the board.
     async fn dial(&mut self) -> Ended {
         let tls = match tls::member(&self.state, self.has_broker()) {
             Ok(tls) => tls,
@@ -90,7 +94,7 @@ impl Link {
             let ended = connection::run(self, &broker, tls.clone())
                 .instrument(info_span!("connection", %broker))
                 .await;
-            // A master that has failed may hang rather than refuse, so the others come first next time.
+            // Try this broker last next time, because a failed master may hang instead of refusing.
             if matches!(ended, Ended::Lost { .. }) {
                 self.membership.brokers.sort_by_key(|each| *each == broker);
             }

@@ -1,4 +1,4 @@
-//! The board's half of the protocol, with no socket, disk or clock.
+//! The board's side of the protocol, as a state machine without I/O.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set, Stamp};
 use drupe_wire::{LEVEL, limits};
 
-use crate::state::Held;
+use crate::state::Assignment;
 
 const HELLO_EVERY: Duration = Duration::from_secs(15);
 
@@ -20,7 +20,8 @@ pub struct Session {
 }
 
 enum Phase {
-    /// The report stays as the first hello described it, so that both ends compare the same two.
+    /// The board has not been welcomed yet. `report` stays as the first hello described it, so that
+    /// both ends compare the same digests.
     Greeting {
         last_hello: Option<Instant>,
         report: Set,
@@ -30,15 +31,15 @@ enum Phase {
     },
 }
 
-/// What a message from the master leads to.
+/// What the board must do in response to a message from the master.
 #[derive(Debug, Default, PartialEq)]
 pub struct Reaction {
     pub reply: Option<Up>,
-    pub assignment: Option<Held>,
+    pub assignment: Option<Assignment>,
 }
 
 impl Session {
-    pub fn new(held: Option<Held>, rng: fastrand::Rng) -> Self {
+    pub fn new(held: Option<Assignment>, rng: fastrand::Rng) -> Self {
         let stamp = held.as_ref().and_then(|held| held.stamp);
         let assignment = Receiver::new(held.map(|held| held.set), limits::ASSIGNMENT_BYTES);
         Self {
@@ -51,7 +52,7 @@ impl Session {
         }
     }
 
-    /// Starts over for a new connection, and returns its last will.
+    /// Resets the session for a new connection, and returns that connection's last will.
     pub fn connect(&mut self) -> Up {
         self.connection = self.rng.u64(1..);
         self.greet();
@@ -86,28 +87,29 @@ impl Session {
             Down::Assignment(offer @ Offer { stamp, .. }) => {
                 match self.assignment.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
                     Ok((receipt, is_new)) => {
-                        let is_news = receipt.missing.is_empty()
+                        let is_changed = receipt.missing.is_empty()
                             && (std::mem::replace(&mut self.stamp, stamp) != stamp || is_new);
-                        let set = self.assignment.held().filter(|_| is_news).cloned();
+                        let set = self.assignment.held().filter(|_| is_changed).cloned();
                         return Reaction {
                             reply: Some(Up::Receipt(receipt)),
-                            assignment: set.map(|set| Held { set, stamp }),
+                            assignment: set.map(|set| Assignment { set, stamp }),
                         };
                     }
-                    // A late hello may have left the master in an older session.
+                    // A delayed hello may have put the master in an older session, so start a new
+                    // one.
                     Err(Refusal::OtherSession) => self.greet(),
                     Err(Refusal::Late | Refusal::TooLarge(_)) => {}
                 }
             }
             Down::Welcome(welcome) if welcome.session != self.id => self.greet(),
             Down::Reset {} => self.greet(),
-            // A welcome that repeats, and the messages of streams.
+            // Ignore a repeated welcome. Stream messages are handled elsewhere.
             _ => {}
         }
         Reaction::default()
     }
 
-    /// The message to send now, if any. `report` is what the board would report now.
+    /// Returns the message to send now, if any. `report` is the board's current report.
     pub fn poll(&mut self, report: &Set, now: Instant) -> Option<Up> {
         match &mut self.phase {
             Phase::Greeting { last_hello: Some(sent), .. } if now < *sent + HELLO_EVERY => None,
@@ -131,7 +133,7 @@ impl Session {
         }
     }
 
-    /// When [`Self::poll`] is next due, if nothing else happens.
+    /// Returns when [`Self::poll`] must next be called, if nothing else happens first.
     pub fn deadline(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Greeting { last_hello, .. } => last_hello.map(|sent| sent + HELLO_EVERY),
@@ -149,7 +151,7 @@ mod tests {
     fn hello(session: &mut Session, now: Instant) -> u64 {
         match session.poll(&Set::default(), now) {
             Some(Up::Hello(hello)) => hello.session,
-            other => panic!("{other:?} is no hello"),
+            other => panic!("{other:?} is not a hello"),
         }
     }
 
@@ -159,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn it_greets_until_welcomed_and_then_falls_silent() {
+    fn hello_is_repeated_until_the_master_welcomes_the_board() {
         let (mut session, now) = (Session::new(None, fastrand::Rng::with_seed(1)), Instant::now());
         session.connect();
         let id = hello(&mut session, now);
@@ -172,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_master_in_another_session_is_greeted_anew() {
+    fn a_message_from_another_session_starts_a_new_session() {
         let (mut session, now) = (Session::new(None, fastrand::Rng::with_seed(1)), Instant::now());
         session.connect();
         let mut id = hello(&mut session, now);

@@ -1,4 +1,4 @@
-//! One HTTP request on a connection of its own, which is all that the agent ever needs.
+//! Sends HTTP requests, each on a connection of its own.
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -7,7 +7,7 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// The connection closes when the response is dropped, which is how a request is cancelled.
+/// Sends a request. Dropping the response closes the connection, which cancels the request.
 pub async fn send(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Bytes>,
@@ -20,7 +20,8 @@ pub async fn send(
     sender.send_request(request.map(Full::new)).await
 }
 
-/// The master and the runtimes all explain a failure as `{"message": ...}`.
+/// Returns the message from the body of an error. The master and both runtimes send
+/// `{"message": ...}`.
 pub fn error_message(body: &[u8]) -> String {
     #[derive(serde::Deserialize)]
     struct Failure {

@@ -1,4 +1,5 @@
-//! How a board knows its master: by its CA and a fixed name, whatever address it dialled.
+//! TLS connections to the master. A board verifies its master by the fleet's CA and a fixed name,
+//! whichever address it dialled.
 
 use std::io;
 use std::sync::Arc;
@@ -28,15 +29,16 @@ use tokio_rustls::client::TlsStream;
 use crate::state;
 use crate::state::State;
 
-/// Generous, for cellular links.
+/// This is long enough for a cellular link.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub enum Trust {
-    /// Before enrolment: the CA with this SHA-256, which the master sends with its certificate.
+    /// Trust the CA with this SHA-256. It is used before enrolment, when the master sends its CA
+    /// with its certificate.
     Fingerprint([u8; 32]),
     Authorities(RootCertStore),
-    /// For probes, which test only that a container answers.
+    /// Trust any certificate. It is used for probes, which test only that a container answers.
     Anyone,
 }
 
@@ -46,7 +48,7 @@ impl Trust {
         Ok(Self::Authorities(roots.context("the saved CA is unreadable")?))
     }
 
-    /// For enrolment, where the board has no certificate to show.
+    /// Builds a configuration without a client certificate, as enrolment needs.
     pub fn anonymous(self) -> Arc<ClientConfig> {
         finish(self.builder(MASTER_NAME).with_no_client_auth())
     }
@@ -61,9 +63,10 @@ impl Trust {
     }
 }
 
-/// For MQTT, with the board's own certificate.
+/// Builds the configuration for MQTT, with the board's certificate.
 ///
-/// The hub and a broker know a board by different names, so neither will do in the other's place.
+/// The master's MQTT port and an external broker use different names for a board. So the board
+/// accepts only the kind of server that it enrolled for.
 pub fn member(state: &State, has_broker: bool) -> anyhow::Result<Arc<ClientConfig>> {
     let certificate = state.certificate()?.context("the board has no certificate")?;
     let certificate = CertificateDer::from_pem_slice(&certificate)?;
@@ -75,7 +78,7 @@ pub fn member(state: &State, has_broker: bool) -> anyhow::Result<Arc<ClientConfi
     ))
 }
 
-/// To a master's HTTPS port.
+/// Connects to a master's HTTPS port.
 pub async fn connect(
     master: &Endpoint,
     tls: Arc<ClientConfig>,
@@ -83,14 +86,14 @@ pub async fn connect(
     Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, dial(master).await?).await?)
 }
 
-/// To a master or a broker, in segments of at most [`SEGMENT_BYTES`] both ways.
+/// Opens a TCP connection whose segments are at most [`SEGMENT_BYTES`] in both directions.
 pub async fn dial(server: &Endpoint) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in lookup_host((server.host.as_str(), server.port)).await? {
         let attempt = async {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_nodelay(true)?;
-            // The other end hears of it only in the first packet.
+            // Set the limit before connecting, because only the first packet announces it.
             setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
             socket.connect(address).await
         };
@@ -102,13 +105,14 @@ pub async fn dial(server: &Endpoint) -> io::Result<TcpStream> {
     outcome
 }
 
-/// Whether a handshake failed because the other end is not this fleet's master.
-pub fn is_stranger(error: &io::Error) -> bool {
+/// Whether a handshake failed because the server's certificate is not from this fleet.
+pub fn is_other_fleet(error: &io::Error) -> bool {
     fault(error).is_some()
 }
 
-/// Whether the other end is this fleet's, but a broker in place of the hub or the other way round.
-pub fn is_other_server(error: &io::Error) -> bool {
+/// Whether the server belongs to this fleet, but is a broker where the master was expected, or the
+/// reverse.
+pub fn is_wrong_server_kind(error: &io::Error) -> bool {
     matches!(fault(error), Some(CertificateError::NotValidForName))
 }
 

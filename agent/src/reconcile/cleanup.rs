@@ -7,41 +7,45 @@ use tokio::sync::watch;
 use tracing::debug;
 
 use crate::backoff::Backoff;
-use crate::runtime::{Engine, usage};
+use crate::runtime::{Runtime, use_key};
 use crate::state::{Desired, Outbox};
 
-/// Looks for old images whenever one may have become unneeded.
-pub(super) async fn sweep_images(engine: Arc<Engine>, mut desired: watch::Receiver<Desired>) {
+/// Removes old images whenever one may have become unused.
+pub(super) async fn remove_old_images(
+    runtime: Arc<Runtime>,
+    mut desired: watch::Receiver<Desired>,
+) {
     loop {
         tokio::select! {
             Ok(()) = desired.changed() => {}
-            () = engine.sweep_is_due.notified() => {}
+            () = runtime.cleanup_requested.notified() => {}
         }
         let wanted = wanted_images(&desired.borrow());
         if let Some(wanted) = wanted {
-            engine.sweep_images(&wanted).await;
+            runtime.remove_old_images(&wanted).await;
         }
     }
 }
 
-/// The images that the board runs, may go back to, or is to pull ahead, each by its name, its
-/// use and its pinned digests. Absent if that is not known.
+/// Returns the names, use keys and pinned digests of the images that the board runs, may roll back
+/// to, or is pre-pulling. Returns `None` if the assignment is incomplete.
 fn wanted_images(desired: &Desired) -> Option<Vec<String>> {
     let pods = || desired.pods.values().map(|pod| &**pod).filter(|pod| !pod.deleted);
-    let ahead = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
-    let mut wanted = Vec::from_iter(ahead.map(|(image, _)| image.clone()));
+    let prepulled = pods().flat_map(|pod| &pod.next).flat_map(|next| &next.images);
+    let mut wanted = Vec::from_iter(prepulled.map(|(image, _)| image.clone()));
     for pod in pods().chain(pods().filter_map(|pod| Some(&*pod.trial.as_ref()?.fallback))) {
         wanted.extend(pod.pins.iter().flat_map(|pin| pin.digests.clone()));
         for container in &pod.containers {
-            wanted.extend([container.image.clone(), usage(pod, pod.revision(), &container.name)]);
+            wanted.extend([container.image.clone(), use_key(pod, pod.revision(), &container.name)]);
         }
     }
-    desired.is_whole.then_some(wanted)
+    desired.is_complete.then_some(wanted)
 }
 
-/// Carries out the orders to erase. One that fails, as while a container still has the volume, is tried again.
+/// Carries out the orders to erase volumes. An order that fails is retried, for example while a
+/// container still uses the volume.
 pub(super) async fn erase_volumes(
-    engine: Arc<Engine>,
+    runtime: Arc<Runtime>,
     mut desired: watch::Receiver<Desired>,
     outbox: Outbox,
 ) {
@@ -50,7 +54,7 @@ pub(super) async fn erase_volumes(
         let (orders, mut erased, mut fault) =
             (desired.borrow_and_update().erasures.clone(), Vec::new(), None);
         for order in orders {
-            match engine.erase(&order).await {
+            match runtime.erase(&order).await {
                 Ok(()) => {
                     debug!(claim = order.claim, "the volume is erased");
                     erased.push(order.id);

@@ -1,6 +1,7 @@
 //! Brings the board's containers in line with its assignment.
 //!
-//! `supervisor` keeps one `worker` for each pod. The worker asks `plan` for the next step, and carries it out.
+//! `supervisor` keeps one `worker` for each pod. The worker asks `plan` for the next step, and
+//! carries it out.
 
 mod cleanup;
 mod plan;

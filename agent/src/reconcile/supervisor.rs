@@ -1,4 +1,4 @@
-//! Keeps one worker for each pod, and tells it when the runtime or the assignment has news.
+//! Keeps one worker for each pod, and wakes it when the assignment or the pod's containers change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,85 +12,96 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info_span, trace};
 
-use super::cleanup::{erase_volumes, sweep_images};
+use super::cleanup::{erase_volumes, remove_old_images};
 use super::worker::{Goal, Worker};
 use crate::backoff::Backoff;
-use crate::runtime::{Changes, Engine, Error, MEND};
+use crate::runtime::{Changes, Error, INSTALL_HINT, Runtime};
 use crate::services;
-use crate::services::Directory;
+use crate::services::ServiceTable;
 use crate::state::{Desired, Outbox};
 
-/// Makes up for an event that the runtime never sent.
-const LOOK_AGAIN: Duration = Duration::from_secs(300);
-/// For the simplest request there is.
-const PING: Duration = Duration::from_secs(20);
-const HUNG_UP: &str = "the container runtime hung up";
+/// How often every worker lists its containers again, in case the runtime missed an event.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
+/// How long the runtime may take to answer a request for its version.
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+const HUNG_UP: &str = "the container runtime closed its event stream";
 
 struct Supervisor {
-    directory: watch::Sender<Directory>,
-    engine: Arc<Engine>,
+    service_table: watch::Sender<ServiceTable>,
+    runtime: Arc<Runtime>,
     outbox: Outbox,
     desired: watch::Receiver<Desired>,
     workers: BTreeMap<String, (watch::Sender<Goal>, Arc<Notify>)>,
     tasks: JoinSet<String>,
     watches_exits: Arc<AtomicBool>,
-    /// The pods that had containers when the runtime was reached, until their workers end.
-    found: BTreeSet<String>,
+    /// The uids of the pods that already had containers or files when the runtime was reached. Each
+    /// stays until its worker ends.
+    existing_pods: BTreeSet<String>,
 }
 
-pub async fn run(engine: Arc<Engine>, desired: watch::Receiver<Desired>, outbox: Outbox) {
-    let (workers, tasks, found, watches_exits) = Default::default();
-    let directory = watch::Sender::default();
-    tokio::spawn(services::run(directory.subscribe(), outbox.clone()));
-    tokio::spawn(sweep_images(engine.clone(), desired.clone()));
-    tokio::spawn(erase_volumes(engine.clone(), desired.clone(), outbox.clone()));
+pub async fn run(runtime: Arc<Runtime>, desired: watch::Receiver<Desired>, outbox: Outbox) {
+    let (workers, tasks, existing_pods, watches_exits) = Default::default();
+    let service_table = watch::Sender::default();
+    tokio::spawn(services::run(service_table.subscribe(), outbox.clone()));
+    tokio::spawn(remove_old_images(runtime.clone(), desired.clone()));
+    tokio::spawn(erase_volumes(runtime.clone(), desired.clone(), outbox.clone()));
     tokio::spawn({
-        let engine = engine.clone();
-        async move { engine.follow_name_servers().await }
+        let runtime = runtime.clone();
+        async move { runtime.follow_name_servers().await }
     });
-    let mut supervisor =
-        Supervisor { directory, engine, outbox, desired, workers, tasks, found, watches_exits };
+    let mut supervisor = Supervisor {
+        service_table,
+        runtime,
+        outbox,
+        desired,
+        workers,
+        tasks,
+        existing_pods,
+        watches_exits,
+    };
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
     loop {
-        let complaint = match supervisor.attach().await {
+        let problem = match supervisor.attach().await {
             Ok(changes) => {
                 supervisor.set_fault(None);
                 backoff.reset();
-                let complaint = supervisor.follow(changes).await;
-                // One that has only restarted may be back at the next try.
-                if complaint != HUNG_UP {
-                    supervisor.set_fault(Some(&complaint));
+                let problem = supervisor.follow(changes).await;
+                // Do not report a hang-up yet. A runtime that has only restarted will answer the
+                // next attempt.
+                if problem != HUNG_UP {
+                    supervisor.set_fault(Some(&problem));
                 }
-                complaint
+                problem
             }
             Err(error) => {
-                let complaint = format!("{error}; start the container runtime, or {}", MEND);
-                supervisor.set_fault(Some(&complaint));
-                complaint
+                let problem = format!("{error}; start the container runtime, or {}", INSTALL_HINT);
+                supervisor.set_fault(Some(&problem));
+                problem
             }
         };
-        backoff.wait(complaint).await;
+        backoff.wait(problem).await;
     }
 }
 
 impl Supervisor {
     async fn attach(&mut self) -> Result<Option<Changes>, Error> {
-        let version = self.engine.version().await?;
-        let is_on_demand = self.engine.starts_on_demand(&version).await;
+        let version = self.runtime.version().await?;
+        let is_on_demand = self.runtime.starts_on_demand(&version).await;
         self.watches_exits.store(is_on_demand, Ordering::Relaxed);
         debug!(version, socket_activated = is_on_demand, "reached the container runtime");
         self.outbox.set_runtime(version);
-        // Listening comes before listing, so that nothing falls between them.
-        let changes = if is_on_demand { None } else { Some(self.engine.changes().await?) };
-        let found = self.engine.instances(None).await?;
-        self.engine.complete_ledger(&found).await;
-        // A container is paused only while another starts, which an agent that was killed did not finish.
-        let _turn = self.engine.start_turn.lock().await;
-        for run in found.iter().filter(|run| run.is_paused) {
-            _ = self.engine.set_paused(&run.id, false).await;
+        // Subscribe to events before listing, so that no change is missed in between.
+        let changes = if is_on_demand { None } else { Some(self.runtime.changes().await?) };
+        let instances = self.runtime.instances(None).await?;
+        self.runtime.fill_in_digests(&instances).await;
+        // The agent pauses a container only while it starts another. So a paused container was left
+        // by an agent that was killed.
+        let _guard = self.runtime.start_lock.lock().await;
+        for run in instances.iter().filter(|run| run.is_paused) {
+            _ = self.runtime.set_paused(&run.id, false).await;
         }
-        self.found = found.into_iter().map(|instance| instance.pod).collect();
-        self.found.extend(self.engine.pods_with_files());
+        self.existing_pods = instances.into_iter().map(|instance| instance.pod).collect();
+        self.existing_pods.extend(self.runtime.pods_with_files());
         Ok(changes)
     }
 
@@ -103,77 +114,80 @@ impl Supervisor {
         });
     }
 
-    /// Returns what has gone wrong with the runtime. With no `changes`, it is left in peace.
+    /// Dispatches changes to the workers until the runtime fails, and returns the reason.
+    ///
+    /// `changes` is `None` for a socket-activated Podman, which is not polled so that it can exit.
     async fn follow(&mut self, mut changes: Option<Changes>) -> String {
-        let (mut look_again, has_events) = (tokio::time::interval(LOOK_AGAIN), changes.is_some());
-        let engine = self.engine.clone();
+        let (mut resync, has_events) = (tokio::time::interval(RESYNC_INTERVAL), changes.is_some());
+        let runtime = self.runtime.clone();
         let mut failure = std::pin::pin!(async {
             loop {
-                engine.trouble().await;
-                match tokio::time::timeout(PING, engine.version()).await {
+                runtime.may_be_down().await;
+                match tokio::time::timeout(PING_TIMEOUT, runtime.version()).await {
                     Ok(Ok(_)) => {}
                     Ok(Err(error)) => break format!("{error}; start the container runtime"),
                     Err(_) => {
                         break format!(
                             "the container runtime has not answered for {} s",
-                            PING.as_secs()
+                            PING_TIMEOUT.as_secs()
                         );
                     }
                 }
             }
         });
-        self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
-        let mut news = self.outbox.news();
-        let (mut directory, mut names) = (self.directory.subscribe(), Vec::new());
+        self.workers.values().for_each(|(_, wake)| wake.notify_one());
+        let mut outbox_watch = self.outbox.watch();
+        let (mut service_table, mut names) = (self.service_table.subscribe(), Vec::new());
         self.assign();
         loop {
             tokio::select! {
-                // Each pod's hosts file has them.
-                Ok(()) = directory.changed() => {
-                    if std::mem::replace(&mut names, directory.borrow().names()) != names {
-                        self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
+                // Each pod's hosts file lists the Services, so wake every worker when those change.
+                Ok(()) = service_table.changed() => {
+                    if std::mem::replace(&mut names, service_table.borrow().names()) != names {
+                        self.workers.values().for_each(|(_, wake)| wake.notify_one());
                     }
                 }
                 Ok(()) = self.desired.changed() => self.assign(),
-                () = news.arrived(), if self.engine.is_on_trial.load(Ordering::Relaxed) => self.follow_trial(),
+                () = outbox_watch.changed(), if self.runtime.is_upgrading.load(Ordering::Relaxed) => self.track_upgrade(),
                 Some(Ok(uid)) = self.tasks.join_next() => {
                     self.workers.remove(&uid);
-                    self.found.remove(&uid);
+                    self.existing_pods.remove(&uid);
                     self.assign();
                 }
-                complaint = &mut failure => return complaint,
+                problem = &mut failure => return problem,
                 uid = async { changes.as_mut()?.next().await }, if has_events => {
                     let Some(uid) = uid else { return HUNG_UP.into() };
                     trace!(uid, "the runtime sent an event for a pod");
-                    if let Some((_, nudge)) = self.workers.get(&uid) {
-                        nudge.notify_one();
+                    if let Some((_, wake)) = self.workers.get(&uid) {
+                        wake.notify_one();
                     }
                 }
-                _ = look_again.tick(), if has_events => self.workers.values().for_each(|(_, nudge)| nudge.notify_one()),
+                _ = resync.tick(), if has_events => self.workers.values().for_each(|(_, wake)| wake.notify_one()),
             }
         }
     }
 
-    /// Notes whether an upgrade may still be taken back.
-    fn follow_trial(&self) {
-        let is_open = |order: &Order| {
-            let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
-            order.may_install && standing.is_none_or(|it| it.phase < Phase::Done)
+    /// Tells the runtime whether an upgrade of the board could still be rolled back.
+    fn track_upgrade(&self) {
+        let is_unfinished = |order: &Order| {
+            let status = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
+            order.may_install && status.is_none_or(|it| it.phase < Phase::Done)
         };
-        let is_on_trial = self.desired.borrow().orders.upgrades.iter().any(is_open);
-        if self.engine.is_on_trial.swap(is_on_trial, Ordering::Relaxed) != is_on_trial {
-            self.workers.values().for_each(|(_, nudge)| nudge.notify_one());
+        let is_upgrading = self.desired.borrow().orders.upgrades.iter().any(is_unfinished);
+        if self.runtime.is_upgrading.swap(is_upgrading, Ordering::Relaxed) != is_upgrading {
+            self.workers.values().for_each(|(_, wake)| wake.notify_one());
         }
     }
 
     fn assign(&mut self) {
-        self.follow_trial();
+        self.track_upgrade();
         let receiver = self.desired.clone();
         let desired = self.desired.borrow_and_update();
-        self.directory.send_modify(|directory| directory.services.clone_from(&desired.services));
+        self.service_table
+            .send_modify(|service_table| service_table.services.clone_from(&desired.services));
         let mut uids: BTreeSet<String> = desired.pods.keys().cloned().collect();
-        if desired.is_whole {
-            uids.extend(self.found.iter().chain(self.workers.keys()).cloned());
+        if desired.is_complete {
+            uids.extend(self.existing_pods.iter().chain(self.workers.keys()).cloned());
         }
         for uid in uids {
             let goal = desired.pods.get(&uid).cloned();
@@ -183,21 +197,21 @@ impl Supervisor {
             }
             let name =
                 goal.as_ref().map_or(uid.clone(), |pod| format!("{}/{}", pod.namespace, pod.name));
-            let (goals, nudge) = (watch::Sender::new(goal), Arc::new(Notify::new()));
-            let (engine, outbox) = (self.engine.clone(), self.outbox.clone());
-            let (desired, directory) = (receiver.clone(), self.directory.clone());
+            let (goals, wake) = (watch::Sender::new(goal), Arc::new(Notify::new()));
+            let (runtime, outbox) = (self.runtime.clone(), self.outbox.clone());
+            let (desired, service_table) = (receiver.clone(), self.service_table.clone());
             let worker = Worker {
                 uid: uid.clone(),
-                engine,
+                runtime,
                 outbox,
                 desired,
-                directory,
-                nudge: nudge.clone(),
+                service_table,
+                wake: wake.clone(),
                 watches_exits: self.watches_exits.clone(),
             };
             let span = info_span!("pod", id = %name);
             self.tasks.spawn(Arc::new(worker).run(goals.subscribe()).instrument(span));
-            self.workers.insert(uid, (goals, nudge));
+            self.workers.insert(uid, (goals, wake));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the hardware means for containers.
+//! What the board's hardware allows containers to do.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,24 +10,26 @@ use crate::host::root::Root;
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {
-    /// As in `linux/arm/v6`. Runtimes guess wrongly on a Pi Zero, and under a 64-bit kernel.
+    /// The platform to pull, such as `linux/arm/v6`. Runtimes guess it wrongly on a Pi Zero, and
+    /// for a 32-bit system with a 64-bit kernel.
     pub platform: Option<&'static str>,
-    /// Without the memory cgroup, Podman would refuse a container that has a limit.
+    /// Whether the kernel has the memory cgroup. Without it, Podman would refuse a container that
+    /// has a memory limit.
     pub limits_memory: bool,
     pub data_mount: Option<PathBuf>,
 }
 
-/// The state of what one pod needs, and that can be unplugged.
+/// The current state of the removable hardware that one pod needs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hardware {
-    /// Absent if the pod keeps nothing on the data disk.
+    /// Whether the data disk is mounted, or `None` if the pod does not use it.
     pub has_disk: Option<bool>,
-    /// Each path, with an inode that is new each time the device is plugged in.
+    /// Each device's path and inode. The inode changes each time the device is plugged in.
     pub devices: Vec<(String, Option<u64>)>,
 }
 
 impl Board {
-    /// The processor and its variant, as images name them.
+    /// Returns the architecture and its variant, as images name them.
     fn arch(&self) -> Option<(&'static str, &'static str)> {
         let arch = self.platform?.strip_prefix("linux/")?;
         Some(arch.split_once('/').unwrap_or((arch, "")))
@@ -40,7 +42,8 @@ impl Board {
         })
     }
 
-    /// A 64-bit board also runs the 32-bit images of its family.
+    /// Whether the board can run the image. A 64-bit board also runs the 32-bit images of its
+    /// family.
     pub fn can_run(&self, image: &Image) -> bool {
         let pair = (self.arch().unwrap_or_default().0, &*image.architecture);
         self.is_native(image) || matches!(pair, ("arm64", "arm") | ("amd64", "386"))

@@ -5,32 +5,36 @@ use std::sync::atomic::Ordering;
 use drupe_wire::assignment::{Container, Pod};
 
 use super::api::{Error, Healthcheck, Image, query};
-use super::handle::Engine;
+use super::handle::Runtime;
 use super::images::request::ImageRequest;
 use super::names::container_name;
 use super::spec;
-use super::spec::Run;
+use super::spec::RunOptions;
 
-impl Engine {
-    /// Returns the edited files that the stack's own have replaced.
+impl Runtime {
+    /// Creates the container. Returns a description of each edited file that a Compose stack's new
+    /// version has replaced.
     pub async fn create(
         &self,
         pod: &Pod,
         container: &Container,
-        run: &Run<'_>,
+        run: &RunOptions<'_>,
     ) -> Result<Vec<String>, Error> {
         let request = ImageRequest::new(pod, container, run.earlier, run.is_fallback);
         let choice = self.choose_image(&request).await?;
         let image = choice
-            .ok_or_else(|| Error::Unfit(format!("{} has left the board", request.name)))?
+            .ok_or_else(|| {
+                Error::Precondition(format!("the image {} is no longer on the board", request.name))
+            })?
             .details;
-        self.note_use(&image.id);
+        self.mark_used(&image.id);
         if container.security.must_not_be_root {
             require_non_root(container, &image)?;
         }
         let mut body = spec::body(self, pod, container, run);
         body.image.clone_from(&image.id);
-        // Probes take the place of the image's check. Podman 4 keeps a timer even for this one.
+        // Disable the image's health check, because probes replace it. Do so only if there is one,
+        // because Podman 4 starts a timer even for a disabled check.
         if image.config.healthcheck.is_some() {
             body.healthcheck = Some(Healthcheck { test: &["NONE"] });
         }
@@ -46,15 +50,16 @@ impl Engine {
                 is_rootless,
             );
         }
-        // A restart must leave the modes that the pod has set since.
+        // Skip this on a restart, so that the file modes that the pod has set since are kept.
         if run.earlier.is_none() {
-            self.own_volumes(pod).await?;
+            self.chown_volumes(pod).await?;
         }
         let replaced = self.mount(pod, container, &image, &mut body.host_config).await?;
         let name = container_name(pod, container, run.attempt);
         let path = query("/containers/create", &[("name", &name)]);
         let created = self.api.post(&path, &body).await;
-        // A power cut can leave half a container, which no list shows. The next try then has its name.
+        // A power cut can leave a half-created container that no list shows. Remove it, so that the
+        // next attempt can use its name.
         if let Err(Error::Refused { message, .. }) = &created
             && message.contains("creating container storage: the container name")
         {
@@ -64,7 +69,7 @@ impl Engine {
     }
 }
 
-/// The name or number of the user that the container runs as, with no group.
+/// Returns the name or the number of the user that the container runs as, without the group.
 pub(super) fn user<'a>(container: &'a Container, image: &'a Image) -> &'a str {
     let user = Some(&*container.security.user).filter(|user| !user.is_empty());
     user.unwrap_or(&image.config.user).split(':').next().unwrap_or_default()
@@ -72,11 +77,11 @@ pub(super) fn user<'a>(container: &'a Container, image: &'a Image) -> &'a str {
 
 pub(super) fn require_non_root(container: &Container, image: &Image) -> Result<(), Error> {
     let user = user(container, image);
-    // A name could stand for 0 too.
+    // Require a number, because any name could resolve to user 0.
     if user.parse::<u32>().is_ok_and(|id| id > 0) {
         return Ok(());
     }
-    Err(Error::Unfit(format!(
-        "it has runAsNonRoot, and its user {user:?} is no number above 0; set runAsUser"
+    Err(Error::Precondition(format!(
+        "it has runAsNonRoot, and its user {user:?} is not a number above 0; set runAsUser"
     )))
 }

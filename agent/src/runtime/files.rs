@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use super::api::Error;
 
-pub(super) fn unfit(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Unfit(format!("cannot write {}: {error}", path.display()))
+pub(super) fn write_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Precondition(format!("cannot write {}: {error}", path.display()))
 }
 
-/// It changes in one step, and outlasts a power cut.
+/// Replaces a file atomically, and syncs it so that it survives a power cut.
 pub(super) fn write_durably(path: &Path, data: &[u8], mode: u32) -> io::Result<()> {
     let partial = path.with_added_extension("new");
     let mut file = fs::File::create(&partial)?;
@@ -23,12 +23,13 @@ pub(super) fn write_durably(path: &Path, data: &[u8], mode: u32) -> io::Result<(
     fs::File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
-/// Removes a file, a link or a folder, since a container may have put any of them there.
+/// Removes whatever is at the path. A container may have put a file, a symlink or a folder there.
 pub(super) fn clear(path: &Path) {
     _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
 }
 
-/// For any user, since the container's is not known. The folder above keeps others out.
+/// Creates a folder that any user can write, because the container's user is not known. The parent
+/// folder keeps other users out.
 pub(super) fn make_open_dir(path: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_ok() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! The handle through which the agent uses the runtime. The modules above this one add its methods.
+//! The handle through which the agent uses the runtime. The other modules here add its methods.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,33 +8,36 @@ use tokio::sync::{Mutex, Notify};
 use super::api::{Api, Error, Version};
 use super::board::Board;
 
-pub struct Engine {
+pub struct Runtime {
     pub(crate) api: Api,
     pub(crate) cluster: String,
     pub(crate) node: String,
     pub board: Board,
-    /// Where each pod has a folder for its files.
+    /// The folder that has a subfolder for each pod.
     pub pods_dir: PathBuf,
-    /// The file that lists the images that it has pulled.
-    pub ledger: PathBuf,
-    /// An image has come, or a container has gone.
-    pub sweep_is_due: Notify,
-    /// Containers that have volumes start one at a time.
-    pub(crate) start_turn: Mutex<()>,
-    /// The agent or the system is on trial. The one before it must still find each volume where it was.
-    pub is_on_trial: AtomicBool,
-    /// As of the last look at its version, which takes Podman long.
+    /// The path of the image catalog.
+    pub catalog: PathBuf,
+    /// Notified when an image is pulled or a container is removed, since an old image may then be
+    /// unused.
+    pub cleanup_requested: Notify,
+    /// Makes containers that have volumes start one at a time.
+    pub(crate) start_lock: Mutex<()>,
+    /// Whether an upgrade of the agent or the system could still be rolled back. Volumes are not
+    /// moved meanwhile, so that the previous agent can find them.
+    pub is_upgrading: AtomicBool,
+    /// The result of the last call to [`Self::version`]. It is cached, because Podman is slow to
+    /// answer that call.
     pub(crate) is_podman: AtomicBool,
 }
 
-impl Engine {
+impl Runtime {
     pub fn new(socket: PathBuf, cluster: &str, node: &str) -> Self {
         Self {
-            api: Api { socket, trouble: Default::default() },
-            ledger: PathBuf::new(),
-            sweep_is_due: Notify::new(),
-            start_turn: Mutex::default(),
-            is_on_trial: AtomicBool::new(false),
+            api: Api { socket, may_be_down: Default::default() },
+            catalog: PathBuf::new(),
+            cleanup_requested: Notify::new(),
+            start_lock: Mutex::default(),
+            is_upgrading: AtomicBool::new(false),
             is_podman: AtomicBool::new(false),
             cluster: cluster.into(),
             node: node.into(),
@@ -43,7 +46,7 @@ impl Engine {
         }
     }
 
-    /// As in `podman://4.3.1`.
+    /// Returns the runtime's name and version, such as `podman://4.3.1`.
     pub async fn version(&self) -> Result<String, Error> {
         let Version { version, components } = self.api.get("/version").await?;
         let is_podman = components.first().is_some_and(|first| first.name.contains("Podman"));
@@ -51,8 +54,8 @@ impl Engine {
         Ok(format!("{}://{version}", if is_podman { "podman" } else { "docker" }))
     }
 
-    /// Returns when a request has failed to arrive, or is slow to be answered.
-    pub async fn trouble(&self) {
-        self.api.trouble.notified().await;
+    /// Returns when a request has failed to reach the runtime, or is slow to get an answer.
+    pub async fn may_be_down(&self) {
+        self.api.may_be_down.notified().await;
     }
 }

@@ -7,38 +7,41 @@ use drupe_wire::report::Exit;
 
 use super::api::ContainerState;
 
-/// One run of one of a pod's containers. A restart makes a new one, with a clean filesystem.
+/// One run of one of a pod's containers. Each restart creates a new instance, with a clean
+/// filesystem.
+///
+/// Variables of this type are usually called `run`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub id: String,
     pub pod: String,
     pub container: String,
-    /// Counts the runs before this one.
+    /// How many instances of this container came before this one.
     pub attempt: u32,
     pub spec_hash: String,
     pub grace_seconds: u32,
     pub ip: Option<IpAddr>,
-    /// Of its first process, as the board sees it.
+    /// The pid of the container's first process, in the board's pid namespace.
     pub pid: u64,
     pub has_tty: bool,
-    /// The id of the run whose network it shares.
+    /// The id of the instance whose network namespace this one shares.
     pub peer: Option<String>,
-    /// The trial in whose place it runs.
-    pub fallen_from: Option<u64>,
+    /// The id of the trial that failed, if this instance runs as its fallback.
+    pub failed_trial: Option<u64>,
     pub phase: Phase,
     pub is_paused: bool,
-    /// The id of its image, and the digests under which the agent has pulled that.
+    /// The id of the image. `digests` has the registry digests under which the agent pulled it.
     pub image: String,
     pub digests: Vec<String>,
-    /// The revision for which that image was chosen. Only that revision's pin can overrule it.
+    /// The revision for which the image was chosen. Only that revision's pin can replace the image.
     pub revision: Option<String>,
-    /// The containers that it depends on.
+    /// The names of the containers that this one depends on.
     pub after: Vec<String>,
-    /// The paths on the board of the mounts that it can write.
+    /// The host paths of the writable mounts.
     pub writable: Vec<PathBuf>,
-    /// The claims that it has as volumes of the runtime's.
+    /// The volume claims that are mounted as named volumes of the runtime.
     pub claims: Vec<String>,
-    /// The agent has stopped it to make way for another version.
+    /// Whether the agent stopped this instance to replace it with another version.
     pub was_replaced: bool,
 }
 
@@ -58,7 +61,8 @@ impl From<ContainerState> for Phase {
         match &*state.status {
             "created" | "configured" | "initialized" => Self::Created,
             "exited" | "stopped" | "dead" | "removing" => {
-                // A container that a power cut ended has no end time, and its code of 0 means nothing.
+                // A container that was ended by a power cut has no end time, and its exit code of 0
+                // is meaningless.
                 let has_end = !finished.starts_with("0001");
                 let code = state.exit_code.filter(|&code| has_end || code != 0);
                 let code = code.and_then(|code| code.try_into().ok()).unwrap_or(255);
@@ -80,7 +84,8 @@ impl Instance {
         matches!(self.phase, Phase::Running { .. })
     }
 
-    /// Absent on the board's network, and on none. `others` are the runs of its pod.
+    /// Returns the instance's IP address, or `None` if it is on the host network or has no network.
+    /// `others` are the instances of the same pod.
     pub fn address(&self, others: &[Self]) -> Option<IpAddr> {
         let owner = others.iter().find(|other| Some(&other.id) == self.peer.as_ref());
         owner.unwrap_or(self).ip

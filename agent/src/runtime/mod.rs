@@ -3,7 +3,8 @@
 //! Every pod's container is labelled with the cluster and the node, and every list is filtered by
 //! both. So the agent never sees or touches any other container on the machine.
 //!
-//! The layers are, from the bottom: `api`, `handle`, `images`, `containers`, `volumes` and `create`.
+//! The layers are, from the bottom: `api`, `handle`, `images`, `containers`, `volumes` and
+//! `create`.
 
 mod api;
 mod board;
@@ -25,8 +26,8 @@ pub use self::containers::events::Changes;
 pub use self::containers::exec::Process;
 pub use self::containers::exits::first_exit;
 pub use self::containers::shell::Shell;
-pub use self::discovery::{MEND, find};
-pub use self::handle::Engine;
-pub use self::images::request::{ImageRequest, usage};
+pub use self::discovery::{INSTALL_HINT, find};
+pub use self::handle::Runtime;
+pub use self::images::request::{ImageRequest, use_key};
 pub use self::instance::{Instance, Phase};
-pub use self::spec::Run;
+pub use self::spec::RunOptions;

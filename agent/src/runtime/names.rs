@@ -1,10 +1,10 @@
 //! The labels of containers, and the names of containers and volumes.
 //!
-//! A new agent finds what an older one made by these, so none of them may change.
+//! A new agent uses these to find what an older agent created, so none of them may change.
 
 use drupe_wire::assignment::{Container, Pod};
 
-/// The labels are how an agent adopts containers, so every later agent must read them.
+/// The keys of the labels by which an agent adopts existing containers.
 pub mod label {
     pub const FORMAT: &str = "io.drupe.format";
     pub const CLUSTER: &str = "io.drupe.cluster";
@@ -14,17 +14,18 @@ pub mod label {
     pub const CONTAINER: &str = "io.drupe.container";
     pub const ATTEMPT: &str = "io.drupe.attempt";
     pub const SPEC_HASH: &str = "io.drupe.spec-hash";
-    /// For stopping a container whose pod is no longer known.
+    /// The grace period, for stopping a container whose pod is no longer assigned.
     pub const GRACE: &str = "io.drupe.grace-seconds";
     pub const PEER: &str = "io.drupe.peer";
-    pub const FALLEN_FROM: &str = "io.drupe.fallen-from";
-    /// The containers that it depends on, with commas between them.
+    pub const FAILED_TRIAL: &str = "io.drupe.fallen-from";
+    /// The names of the containers that this one depends on, separated by commas.
     pub const AFTER: &str = "io.drupe.after";
-    /// The revision for which its image was chosen.
+    /// The revision for which the container's image was chosen.
     pub const REVISION: &str = "io.drupe.revision";
 }
 
-/// No part holds a `_`, so the name can be taken apart again.
+/// Returns the container's name in the runtime. No part can contain `_`, so [`pod_of`] can split it
+/// again.
 pub fn container_name(pod: &Pod, container: &Container, attempt: u32) -> String {
     format!("drupe_{}_{}_{}_{attempt}", pod.name, container.name, pod.uid)
 }
@@ -45,7 +46,7 @@ pub(super) fn image_claim(prefix: &str, path: &str) -> String {
 mod tests {
     use super::*;
 
-    /// A change here gives pods empty volumes in place of their data.
+    /// Changing these names would give pods empty volumes in place of their data.
     #[test]
     fn the_names_of_volumes_stay_as_they_are() {
         assert_eq!(volume_name("pi", &image_claim("db", "/data")), "drupe_pi_db_bd47413b");

@@ -4,21 +4,22 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::api::Error;
-use super::files::unfit;
-use super::handle::Engine;
+use super::files::write_error;
+use super::handle::Runtime;
 use super::instance::Instance;
 
 pub(super) const HOSTS: &str = "hosts";
 pub(super) const FILES: &str = "files";
-/// For each container, the id of the last run that was stopped to be replaced.
+/// The notes that hold, for each container, the id of the last instance that was stopped to be
+/// replaced.
 const REPLACED: &str = "replaced";
 
-impl Engine {
+impl Runtime {
     pub(super) fn dir(&self, pod: &str) -> PathBuf {
         self.pods_dir.join(pod)
     }
 
-    /// The uids of the pods that have a folder.
+    /// Returns the uids of the pods that have a folder.
     pub fn pods_with_files(&self) -> impl Iterator<Item = String> + use<> {
         let entries = self.pods_dir.read_dir().into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok())
@@ -28,7 +29,7 @@ impl Engine {
         fs::read(self.dir(pod).join(kind).join(name)).is_ok_and(|old| old == data)
     }
 
-    /// It changes in one step, and one that is right already is not written.
+    /// Replaces a note atomically. It writes nothing if the note already has these contents.
     pub(super) fn write_note(
         &self,
         pod: &str,
@@ -42,11 +43,12 @@ impl Engine {
         let (dir, partial) = (self.dir(pod).join(kind), self.dir(pod).join("partial"));
         (fs::create_dir_all(&dir).and_then(|()| fs::write(&partial, data)))
             .and_then(|()| fs::rename(partial, dir.join(name)))
-            .map_err(unfit(&dir))
+            .map_err(write_error(&dir))
     }
 
-    /// If the run is wanted again after all, its exit code must not count as the end of its work.
-    pub fn note_replaced(&self, run: &Instance) {
+    /// Records that the instance is being stopped for another version. After a rollback, its exit
+    /// must not count as completion.
+    pub fn mark_replaced(&self, run: &Instance) {
         _ = self.write_note(&run.pod, REPLACED, &run.container, run.id.as_bytes());
     }
 

@@ -1,4 +1,4 @@
-//! From an assigned container to what the runtime is asked to create.
+//! Translates an assigned container into the runtime's request to create it.
 
 use std::collections::BTreeMap;
 
@@ -6,59 +6,61 @@ use drupe_wire::Labels;
 use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
 
 use super::api::{CreateContainer, Device, Empty, HostConfig, LogConfig, LogRotation, PortBinding};
-use super::handle::Engine;
+use super::handle::Runtime;
 use super::instance::Instance;
 use super::names::label;
 
-/// What tells one run of a container from the next.
+/// The settings that differ between instances of one container.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run<'a> {
+pub struct RunOptions<'a> {
     pub attempt: u32,
-    /// The run whose network it shares.
+    /// The instance whose network namespace the new one shares.
     pub peer: Option<&'a Instance>,
-    pub fallen_from: Option<u64>,
-    /// The run before it, if this is a restart and keeps that one's image.
+    pub failed_trial: Option<u64>,
+    /// The previous instance, if this is a restart that keeps its image.
     pub earlier: Option<&'a Instance>,
-    /// It is of the version that the pod goes back to.
+    /// Whether the instance belongs to the pod's fallback version.
     pub is_fallback: bool,
 }
 
-/// Podman keeps one log file of this size for each run, and Docker two.
+/// Podman keeps one log file of this size for each instance, and Docker keeps two.
 const LOG_FILE_SIZE: &str = "2m";
 const CPU_PERIOD_MICROS: u64 = 100_000;
-/// Docker gives these to every container, and Podman does not.
+/// Docker gives these capabilities to every container, and Podman does not.
 const DOCKER_CAPABILITIES: [&str; 3] = ["NET_RAW", "MKNOD", "AUDIT_WRITE"];
-/// With these, which Docker sets, any user can listen on port 80 and ping.
+/// Docker sets these by default. They let any user listen on port 80 and use `ping`.
 const DOCKER_SYSCTLS: [(&str, &str); 2] =
     [("net.ipv4.ip_unprivileged_port_start", "0"), ("net.ipv4.ping_group_range", "0 2147483647")];
 
-fn names(capabilities: &[String], wanted: &str) -> bool {
+fn lists_capability(capabilities: &[String], wanted: &str) -> bool {
     let mut names = capabilities.iter().map(|name| name.to_uppercase());
     names.any(|name| [wanted, "ALL"].contains(&name.trim_start_matches("CAP_")))
 }
 
-/// With raw sockets, a pod could pose as its neighbours, or send packets to the board's loopback.
+/// Whether `NET_RAW` is dropped. With raw sockets, a restricted pod could impersonate its
+/// neighbours, or send packets to the board's loopback.
 fn loses_raw_sockets(pod: &Pod, container: &Container) -> bool {
     pod.restricted
         && !container.privileged
-        && !names(&container.security.add_capabilities, "NET_RAW")
+        && !lists_capability(&container.security.add_capabilities, "NET_RAW")
 }
 
-/// Asks Podman for what Docker does unasked. `runs_as_root` is about the container.
+/// Adds to a request for Podman the settings that Docker applies by default. `runs_as_root` is
+/// about the container's user, and `is_rootless` about Podman.
 pub fn match_docker(
     config: &mut HostConfig,
     pod: &Pod,
     container: &Container,
-    run: &Run<'_>,
+    run: &RunOptions<'_>,
     runs_as_root: bool,
     is_rootless: bool,
 ) {
     let security = &container.security;
-    // Docker shares the host name with the network, and refuses to be asked.
+    // Docker shares the host name along with the network namespace, and rejects this option.
     if let Some(peer) = run.peer.filter(|_| !pod.is_on_host(container)) {
         config.uts_mode = format!("container:{}", peer.id);
     }
-    // Rootless Podman has too few groups for that range.
+    // Skip this for rootless Podman, which has too few groups for `ping_group_range`.
     if run.peer.is_none() && !pod.is_on_host(container) && !is_rootless {
         for (name, value) in DOCKER_SYSCTLS {
             config.sysctls.entry(name.into()).or_insert(value.into());
@@ -66,27 +68,36 @@ pub fn match_docker(
     }
     let may_gain = !security.options.iter().any(|option| option == "no-new-privileges");
     for name in DOCKER_CAPABILITIES {
-        // Podman hands an added capability to any user, so another user than root gets only what `ping` needs.
-        let is_due = match name {
+        // Podman gives an added capability to any user. So a user other than root gets only what
+        // `ping` needs.
+        let is_wanted = match name {
             "NET_RAW" => (runs_as_root || may_gain) && !loses_raw_sockets(pod, container),
             _ => runs_as_root,
         };
-        if is_due && !container.privileged && !names(&security.drop_capabilities, name) {
+        if is_wanted
+            && !container.privileged
+            && !lists_capability(&security.drop_capabilities, name)
+        {
             config.cap_add.push(name.into());
         }
     }
 }
 
 /// Builds the request that creates the container. The caller adds the mounts.
-pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> CreateContainer {
+pub fn body(
+    runtime: &Runtime,
+    pod: &Pod,
+    container: &Container,
+    run: &RunOptions<'_>,
+) -> CreateContainer {
     let address = run.peer.and_then(|peer| peer.ip).map(|ip| ip.to_string()).unwrap_or_default();
     let expand = |text: &String| text.replace(POD_IP_PLACEHOLDER, &address);
     let words = |words: &[String]| (!words.is_empty()).then(|| words.iter().map(expand).collect());
-    let host_config = host_config(engine, pod, container, run);
+    let host_config = host_config(runtime, pod, container, run);
     let mut exposed_ports = BTreeMap::new();
     exposed_ports.extend(host_config.port_bindings.keys().map(|port| (port.clone(), Empty {})));
     let hostname = match &container.hostname {
-        // The host name comes with a shared network.
+        // A container that shares a network also shares its host name.
         _ if pod.is_on_host(container) || run.peer.is_some() => "",
         own if !own.is_empty() => own,
         _ => &pod.hostname,
@@ -104,7 +115,7 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
         host_config,
         hostname: hostname.into(),
         image: container.image.clone(),
-        labels: labels(engine, pod, container, run),
+        labels: labels(runtime, pod, container, run),
         open_stdin: container.stdin,
         stop_signal: container.stop_signal.clone(),
         stop_timeout: pod.grace_seconds,
@@ -114,7 +125,12 @@ pub fn body(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) ->
     }
 }
 
-fn host_config(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> HostConfig {
+fn host_config(
+    runtime: &Runtime,
+    pod: &Pod,
+    container: &Container,
+    run: &RunOptions<'_>,
+) -> HostConfig {
     let mut port_bindings = BTreeMap::<_, Vec<_>>::new();
     for port in &container.ports {
         let key = format!("{}/{}", port.container, port.protocol.as_str());
@@ -122,7 +138,7 @@ fn host_config(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>)
             PortBinding { host_ip: port.host_ip.clone(), host_port: port.host.to_string() };
         port_bindings.entry(key).or_default().push(binding);
     }
-    let memory = if engine.board.limits_memory { container.memory_limit_bytes } else { 0 };
+    let memory = if runtime.board.limits_memory { container.memory_limit_bytes } else { 0 };
     // The kernel's smallest quota is a millisecond.
     let quota = container.cpu_limit_millis.saturating_mul(CPU_PERIOD_MICROS / 1000);
     let (cpu_period, cpu_quota) =
@@ -148,7 +164,7 @@ fn host_config(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>)
         path_on_host: on_host.clone(),
     };
     let mut cap_drop = security.drop_capabilities.clone();
-    if loses_raw_sockets(pod, container) && !names(&cap_drop, "NET_RAW") {
+    if loses_raw_sockets(pod, container) && !lists_capability(&cap_drop, "NET_RAW") {
         cap_drop.push("NET_RAW".into());
     }
     let mut group_add = security.groups.clone();
@@ -187,7 +203,7 @@ fn host_config(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>)
     }
 }
 
-fn labels(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> Labels {
+fn labels(runtime: &Runtime, pod: &Pod, container: &Container, run: &RunOptions<'_>) -> Labels {
     let after = Vec::from_iter(container.after.iter().map(|(name, _)| &**name)).join(",");
     let revision = match run.earlier {
         Some(earlier) => earlier.revision.clone(),
@@ -195,8 +211,8 @@ fn labels(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> L
     };
     let values = [
         (label::FORMAT, Some("1".into())),
-        (label::CLUSTER, Some(engine.cluster.clone())),
-        (label::NODE, Some(engine.node.clone())),
+        (label::CLUSTER, Some(runtime.cluster.clone())),
+        (label::NODE, Some(runtime.node.clone())),
         (label::POD, Some(format!("{}/{}", pod.namespace, pod.name))),
         (label::POD_UID, Some(pod.uid.clone())),
         (label::CONTAINER, Some(container.name.clone())),
@@ -206,7 +222,7 @@ fn labels(engine: &Engine, pod: &Pod, container: &Container, run: &Run<'_>) -> L
         (label::AFTER, Some(after).filter(|names| !names.is_empty())),
         (label::REVISION, revision.filter(|revision| !revision.is_empty())),
         (label::PEER, run.peer.map(|peer| peer.id.clone())),
-        (label::FALLEN_FROM, run.fallen_from.map(|id| id.to_string())),
+        (label::FAILED_TRIAL, run.failed_trial.map(|id| id.to_string())),
     ];
     values.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
 }
@@ -218,24 +234,34 @@ mod tests {
     use super::super::names::{container_name, pod_of};
     use super::*;
 
-    /// A change here makes a new agent restart, or lose, the containers of an old one.
+    /// Changing these labels would make a new agent restart or lose the containers of an old one.
     #[test]
     fn the_labels_of_format_1_stay_as_they_are() {
         let pod: Pod = serde_json::from_str(include_str!("../../tests/golden/pod.json")).unwrap();
-        let engine = Engine::new("/none".into(), "c1", "pi-1");
-        let body = body(&engine, &pod, &pod.containers[0], &Run { attempt: 3, ..Run::default() });
+        let runtime = Runtime::new("/none".into(), "c1", "pi-1");
+        let body = body(
+            &runtime,
+            &pod,
+            &pod.containers[0],
+            &RunOptions { attempt: 3, ..RunOptions::default() },
+        );
         let golden: Labels =
             serde_json::from_str(include_str!("../../tests/golden/labels.json")).unwrap();
         assert_eq!(body.labels, golden);
         let peer = Instance { id: "p1".into(), ..Instance::default() };
-        let run = Run { attempt: 3, peer: Some(&peer), fallen_from: Some(7), ..Run::default() };
-        let marks = &super::body(&engine, &pod, &pod.containers[0], &run).labels;
-        assert_eq!([&marks["io.drupe.peer"], &marks["io.drupe.fallen-from"]], ["p1", "7"]);
+        let run = RunOptions {
+            attempt: 3,
+            peer: Some(&peer),
+            failed_trial: Some(7),
+            ..RunOptions::default()
+        };
+        let labels = &super::body(&runtime, &pod, &pod.containers[0], &run).labels;
+        assert_eq!([&labels["io.drupe.peer"], &labels["io.drupe.fallen-from"]], ["p1", "7"]);
         let mut later = pod.clone();
         later.workload = Some(Workload { revision: "r1".into(), ..Workload::default() });
         later.containers[0].after = ["a", "b"].map(|name| (name.into(), Milestone::Ready)).into();
-        let marks = &super::body(&engine, &later, &later.containers[0], &run).labels;
-        assert_eq!([&marks["io.drupe.revision"], &marks["io.drupe.after"]], ["r1", "a,b"]);
+        let labels = &super::body(&runtime, &later, &later.containers[0], &run).labels;
+        assert_eq!([&labels["io.drupe.revision"], &labels["io.drupe.after"]], ["r1", "a,b"]);
         assert_eq!(pod_of(&container_name(&pod, &pod.containers[0], 3)), Some(&*pod.uid));
     }
 
@@ -244,8 +270,8 @@ mod tests {
     fn the_requests_that_create_containers_stay_as_they_are() {
         let pod = include_str!("../../tests/golden/pod-with-everything.json");
         let pod: Pod = serde_json::from_str(pod).unwrap();
-        let mut engine = Engine::new("/none".into(), "c1", "pi-1");
-        engine.board.limits_memory = true;
+        let mut runtime = Runtime::new("/none".into(), "c1", "pi-1");
+        runtime.board.limits_memory = true;
         let ip = Some([10, 0, 0, 2].into());
         let peer =
             Instance { id: "p1".into(), container: "pause".into(), ip, ..Instance::default() };
@@ -253,8 +279,8 @@ mod tests {
         for is_podman in [false, true] {
             for container in &pod.containers {
                 let is_app = container.name == "app";
-                let run = Run { peer: is_app.then_some(&peer), ..Run::default() };
-                let mut body = body(&engine, &pod, container, &run);
+                let run = RunOptions { peer: is_app.then_some(&peer), ..RunOptions::default() };
+                let mut body = body(&runtime, &pod, container, &run);
                 if is_podman {
                     match_docker(&mut body.host_config, &pod, container, &run, !is_app, false);
                 }

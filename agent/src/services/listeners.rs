@@ -10,52 +10,52 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
 use super::relay;
-use super::relay::FLOWS_OF_A_NAMESPACE;
-use super::route::{Door, Route, doors};
-use super::table::Directory;
+use super::relay::FLOWS_PER_NAMESPACE;
+use super::route::{Listener, Route, wanted_listeners};
+use super::table::ServiceTable;
 use crate::state::Outbox;
 
-/// How often a port that is taken is tried again.
-const RETRY: Duration = Duration::from_secs(10);
+/// How often to retry a port that is in use.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
-/// Keeps a socket open for each door.
-pub async fn run(mut directory: watch::Receiver<Directory>, outbox: Outbox) {
-    let mut open: Vec<(Door, JoinHandle<()>)> = Vec::new();
+/// Keeps a socket open for each [`Listener`] that the Services need.
+pub async fn run(mut service_table: watch::Receiver<ServiceTable>, outbox: Outbox) {
+    let mut open: Vec<(Listener, JoinHandle<()>)> = Vec::new();
     let mut flows = BTreeMap::<String, Arc<Semaphore>>::new();
     loop {
-        let (wanted, mut fault) = (doors(&directory.borrow_and_update()), None);
-        while let Some(index) = open.iter().position(|(door, _)| !wanted.contains(door)) {
+        let (wanted, mut fault) = (wanted_listeners(&service_table.borrow_and_update()), None);
+        while let Some(index) = open.iter().position(|(listener, _)| !wanted.contains(listener)) {
             let (_, task) = open.swap_remove(index);
             task.abort();
-            // Another door may want its port.
+            // Wait until the socket is closed, because a new listener may need its port.
             _ = task.await;
         }
         flows.retain(|_, flows| Arc::strong_count(flows) > 1);
-        for door in wanted {
-            if open.iter().all(|(other, _)| *other != door) {
+        for listener in wanted {
+            if open.iter().all(|(other, _)| *other != listener) {
                 let route = Route {
-                    door: door.clone(),
-                    directory: directory.clone(),
-                    turns: AtomicUsize::new(0),
+                    listener: listener.clone(),
+                    service_table: service_table.clone(),
+                    next_backend: AtomicUsize::new(0),
                     flows: flows
-                        .entry(door.namespace.clone())
-                        .or_insert_with(|| Semaphore::new(FLOWS_OF_A_NAMESPACE).into())
+                        .entry(listener.namespace.clone())
+                        .or_insert_with(|| Semaphore::new(FLOWS_PER_NAMESPACE).into())
                         .clone(),
                 };
                 match relay::listen(Arc::new(route)).await {
                     Ok(task) => {
                         tracing::debug!(
-                            service = door.service,
-                            port = door.port,
-                            protocol = door.protocol.as_str(),
+                            service = listener.service,
+                            port = listener.port,
+                            protocol = listener.protocol.as_str(),
                             "listening for a Service"
                         );
-                        open.push((door, task));
+                        open.push((listener, task));
                     }
                     Err(error) => {
                         fault = Some(format!(
                             "cannot listen on a Service's port {}: {error}",
-                            door.port
+                            listener.port
                         ))
                     }
                 }
@@ -68,8 +68,8 @@ pub async fn run(mut directory: watch::Receiver<Directory>, outbox: Outbox) {
             message: fault.unwrap_or_default(),
         });
         tokio::select! {
-            Ok(()) = directory.changed() => {}
-            () = tokio::time::sleep(RETRY), if present == Some(true) => {}
+            Ok(()) = service_table.changed() => {}
+            () = tokio::time::sleep(RETRY_DELAY), if present == Some(true) => {}
             else => return,
         }
     }

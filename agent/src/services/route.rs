@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use drupe_wire::assignment::Protocol;
 use tokio::sync::{Semaphore, watch};
 
-use super::table::Directory;
+use super::table::ServiceTable;
 
-/// Where one socket listens, and for which port of which Service.
+/// Where one socket listens, and which port of which Service it serves.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Door {
-    /// A process whose network it is in, unless it is in the board's.
-    pub(super) inside: Option<u64>,
+pub(super) struct Listener {
+    /// A process in the network namespace to listen in, or `None` for the host network.
+    pub(super) netns_pid: Option<u64>,
     pub(super) port: u16,
     pub(super) protocol: Protocol,
     pub(super) service: String,
@@ -21,43 +21,50 @@ pub(super) struct Door {
     pub(super) namespace: String,
 }
 
-/// Takes a door's ready backends in turn.
+/// Chooses among a listener's ready backends, by round robin.
 pub(super) struct Route {
-    pub(super) door: Door,
-    pub(super) directory: watch::Receiver<Directory>,
-    pub(super) turns: AtomicUsize,
-    /// Counts the flows of all Services in its namespace.
+    pub(super) listener: Listener,
+    pub(super) service_table: watch::Receiver<ServiceTable>,
+    pub(super) next_backend: AtomicUsize,
+    /// Limits the flows of all Services in this Service's namespace.
     pub(super) flows: Arc<Semaphore>,
 }
 
 impl Route {
     pub(super) fn next(&self) -> Option<SocketAddr> {
-        let (directory, door) = (self.directory.borrow(), &self.door);
-        let ports = &directory.services.iter().find(|service| service.uid == door.service)?.ports;
-        let port = ports
-            .iter()
-            .find(|port| (port.port, port.protocol) == (door.service_port, door.protocol))?;
+        let (service_table, listener) = (self.service_table.borrow(), &self.listener);
+        let ports =
+            &service_table.services.iter().find(|service| service.uid == listener.service)?.ports;
+        let port = ports.iter().find(|port| {
+            (port.port, port.protocol) == (listener.service_port, listener.protocol)
+        })?;
         let ready: Vec<_> =
-            port.backends.iter().filter_map(|backend| directory.address(backend)).collect();
-        ready.get(self.turns.fetch_add(1, Ordering::Relaxed).checked_rem(ready.len())?).copied()
+            port.backends.iter().filter_map(|backend| service_table.address(backend)).collect();
+        ready
+            .get(self.next_backend.fetch_add(1, Ordering::Relaxed).checked_rem(ready.len())?)
+            .copied()
     }
 }
 
-pub(super) fn doors(directory: &Directory) -> Vec<Door> {
-    let mut doors = Vec::new();
-    for service in &directory.services {
+pub(super) fn wanted_listeners(service_table: &ServiceTable) -> Vec<Listener> {
+    let mut wanted_listeners = Vec::new();
+    for service in &service_table.services {
         for port in &service.ports {
-            let door = |inside, number| Door {
-                inside,
+            let listener = |netns_pid, number| Listener {
+                netns_pid,
                 port: number,
                 protocol: port.protocol,
                 service: service.uid.clone(),
                 service_port: port.port,
                 namespace: service.namespace.clone(),
             };
-            doors.extend(directory.home(service).map(|(_, pid)| door(Some(pid), port.port)));
-            doors.extend((port.node_port != 0).then(|| door(None, port.node_port)));
+            wanted_listeners.extend(
+                service_table
+                    .pause_container(service)
+                    .map(|(_, pid)| listener(Some(pid), port.port)),
+            );
+            wanted_listeners.extend((port.node_port != 0).then(|| listener(None, port.node_port)));
         }
     }
-    doors
+    wanted_listeners
 }

@@ -1,4 +1,4 @@
-//! The assignment, decoded: what the board's pods, Services and own software should be.
+//! The desired state: the assignment, decoded into pods, Services and orders.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,20 +17,21 @@ pub struct Desired {
     pub orders: Orders,
     pub erasures: Vec<Erasure>,
     pub log_level: Option<LogLevel>,
-    /// Whether a pod that is not here is known to be unwanted. Damage never means "run nothing".
-    pub is_whole: bool,
+    /// Whether the whole assignment was read. If it was not, pods that are missing from `pods` must
+    /// be left running.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Orders {
     pub upgrades: Vec<Order>,
-    /// The id of the boot to end.
+    /// Reboot if this is the id of the current boot.
     pub reboot: Option<String>,
 }
 
 impl From<Option<&Set>> for Desired {
     fn from(assignment: Option<&Set>) -> Self {
-        let mut desired = Self { is_whole: assignment.is_some(), ..Self::default() };
+        let mut desired = Self { is_complete: assignment.is_some(), ..Self::default() };
         for item in assignment.into_iter().flat_map(Set::items) {
             match drupe_wire::tree::decode(item) {
                 Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
@@ -42,7 +43,7 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::LogLevel(level)) => desired.log_level = Some(level),
                 Err(error) => {
                     warn!(%error, "this agent cannot read part of its assignment; upgrade the agent");
-                    desired.is_whole = false;
+                    desired.is_complete = false;
                 }
             }
         }
@@ -51,7 +52,7 @@ impl From<Option<&Set>> for Desired {
 }
 
 impl Desired {
-    /// The pod, if it is to run.
+    /// Returns the pod, unless it is unassigned, deleted or finished.
     pub fn live(&self, uid: &str) -> Option<&Pod> {
         self.pods.get(uid).map(|pod| &**pod).filter(|pod| !pod.deleted && !pod.finished)
     }

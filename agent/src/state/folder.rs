@@ -1,7 +1,7 @@
-//! The agent's folder: what must outlast a power cut.
+//! The agent's state folder, which holds everything that must survive a power cut.
 //!
-//! Each file is written twice, each time by an atomic rename, under a first line that gives the
-//! format's version and a checksum. PEM readers skip that line, so the key and the certificates
+//! Each file has two copies, and each copy is replaced by an atomic rename. The first line gives
+//! the format's version and a checksum. PEM readers skip that line, so the key and the certificates
 //! still work with OpenSSL.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
@@ -26,33 +26,36 @@ pub const CERTIFICATE: &str = "cert.pem";
 pub const AUTHORITIES: &str = "ca.pem";
 pub const AGENTS: &str = "agents";
 pub const SYSTEM_TRIAL: &str = "system-trial";
-/// A folder of fetched files, each named by its SHA-256.
+/// The subfolder for fetched releases. Each file is named after its SHA-256.
 pub const RELEASES: &str = "releases";
 const MEMBERSHIP: &str = "membership";
 const ASSIGNMENT: &str = "assignment";
 
-/// The assignment that the board has.
+/// An assignment, with its items still encoded as the master sent them.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Held {
+pub struct Assignment {
     pub set: Set,
     pub stamp: Option<Stamp>,
 }
 
-/// The board's place in a fleet. It is written last, so it marks an enrolment as whole.
+/// The board's membership of a fleet. It is saved last, so its presence means that enrolment has
+/// finished.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub name: String,
     pub cluster: String,
     pub masters: Vec<Endpoint>,
     pub brokers: Vec<Endpoint>,
-    /// In place of the name, in the client id and the topics.
+    /// The name to use in the MQTT client id and the topics, on an external broker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mailbox: Option<String>,
-    /// Looking again could find another runtime, and start every pod a second time.
+    /// The runtime's socket. It is saved because detecting it again could find another runtime, and
+    /// start every pod a second time.
     pub runtime: PathBuf,
 }
 
-/// After the items, in the same file, so that both change in one write.
+/// An extra item at the end of the assignment's file, so that the items and their stamp change in
+/// one write.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Extra {
@@ -61,12 +64,13 @@ enum Extra {
 
 pub struct State {
     dir: PathBuf,
-    /// The folder itself.
+    /// The open folder, which is used to lock it and to sync renames.
     handle: File,
     is_locked: bool,
-    /// A certificate that a full or failing card did not take. The board needs it to report that.
+    /// A certificate that could not be saved to a full or failing card. The board needs it to
+    /// connect and report that fault.
     unsaved_certificate: Mutex<Option<Vec<u8>>>,
-    /// The first that was found since the start.
+    /// The first damage that was found since the agent started.
     damage: OnceLock<String>,
 }
 
@@ -89,7 +93,8 @@ impl State {
         Ok(Self::new(dir, handle, true))
     }
 
-    /// For reading beside an agent that may be running. Nothing is locked, made or mended.
+    /// Opens the folder for reading while an agent may be running. Nothing is locked, created or
+    /// repaired.
     pub fn inspect(dir: &Path) -> Option<Self> {
         Some(Self::new(dir, File::open(dir).ok()?, false))
     }
@@ -118,7 +123,7 @@ impl State {
     }
 
     fn unsaved_certificate(&self) -> MutexGuard<'_, Option<Vec<u8>>> {
-        self.unsaved_certificate.lock().expect("nothing panics while holding it")
+        self.unsaved_certificate.lock().expect("no thread panics while it holds this lock")
     }
 
     pub fn membership(&self) -> anyhow::Result<Option<Membership>> {
@@ -132,16 +137,16 @@ impl State {
         self.write(MEMBERSHIP, &serde_json::to_vec_pretty(membership)?)
     }
 
-    pub fn assignment(&self) -> anyhow::Result<Option<Held>> {
+    pub fn assignment(&self) -> anyhow::Result<Option<Assignment>> {
         let Some(cbor) = self.read(ASSIGNMENT)? else { return Ok(None) };
         let mut items: Vec<Bytes> = tree::decode(&cbor)?;
         let stamp =
             items.last().and_then(|last| tree::decode(last).ok()).map(|Extra::Stamp(stamp)| stamp);
         items.pop_if(|_| stamp.is_some());
-        Ok(Some(Held { set: items.into_iter().collect(), stamp }))
+        Ok(Some(Assignment { set: items.into_iter().collect(), stamp }))
     }
 
-    pub fn save_assignment(&self, held: &Held) -> anyhow::Result<()> {
+    pub fn save_assignment(&self, held: &Assignment) -> anyhow::Result<()> {
         let stamp = held.stamp.map(|stamp| drupe_wire::encode(&Extra::Stamp(stamp)));
         self.write(
             ASSIGNMENT,
@@ -149,7 +154,8 @@ impl State {
         )
     }
 
-    /// Forgets the fleet, and the agents that came from it. Other files in the folder stay.
+    /// Removes the board's identity, its assignment and its fetched agents. Other files in the
+    /// folder stay.
     pub fn clear(&self) -> anyhow::Result<()> {
         let names = [ASSIGNMENT, AGENTS, SYSTEM_TRIAL, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
         _ = fs::remove_dir_all(self.dir.join(RELEASES));
@@ -162,14 +168,15 @@ impl State {
         Ok(self.handle.sync_all()?)
     }
 
-    /// The first good copy. It also mends the other, if that is damaged or behind.
+    /// Reads the first intact copy of a file, and repairs the other copy if it is damaged or out of
+    /// date.
     pub fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
         let paths = self.copies(name);
         let copies = paths.each_ref().map(fs::read);
         if copies.iter().all(|copy| copy.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound)) {
             return Ok(None);
         }
-        let bodies = copies.map(|copy| copy.map_err(anyhow::Error::from).and_then(unseal));
+        let bodies = copies.map(|copy| copy.map_err(anyhow::Error::from).and_then(check_header));
         let body = match bodies {
             [Ok(first), Ok(second)] if first == second => return Ok(Some(first)),
             [Ok(first), _] => first,
@@ -194,23 +201,23 @@ impl State {
     }
 
     pub fn write(&self, name: &str, body: &[u8]) -> anyhow::Result<()> {
-        let sealed = seal(body);
+        let contents = add_header(body);
         for path in self.copies(name) {
-            // SD cards wear out, so what is already there is not written again.
-            if fs::read(&path).is_ok_and(|present| present == sealed) {
+            // Skip a file that has not changed, because SD cards wear out.
+            if fs::read(&path).is_ok_and(|present| present == contents) {
                 continue;
             }
-            self.replace(&path, &sealed)
+            self.replace(&path, &contents)
                 .with_context(|| format!("cannot write {}", path.display()))?;
-            trace!(path = %path.display(), bytes = sealed.len(), "wrote a state file");
+            trace!(path = %path.display(), bytes = contents.len(), "wrote a state file");
         }
         Ok(())
     }
 
-    /// Writes a body of the same length over the old one, which a rename would leave in the card's
-    /// free blocks. A power cut spoils at most one copy.
+    /// Overwrites a file in place with a body of the same length. A rename would leave the old body
+    /// in the card's free blocks. A power cut damages at most one copy.
     pub fn overwrite(&self, name: &str, body: &[u8]) -> anyhow::Result<()> {
-        self.copies(name).iter().try_for_each(|path| write_in_place(path, &seal(body)))
+        self.copies(name).iter().try_for_each(|path| write_in_place(path, &add_header(body)))
     }
 
     fn copies(&self, name: &str) -> [PathBuf; 2] {
@@ -244,14 +251,14 @@ pub fn write_in_place(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn seal(body: &[u8]) -> Vec<u8> {
+fn add_header(body: &[u8]) -> Vec<u8> {
     [format!("{MAGIC} {VERSION} {}\n", checksum(body)).as_bytes(), body].concat()
 }
 
-fn unseal(mut sealed: Vec<u8>) -> anyhow::Result<Vec<u8>> {
-    let body =
-        sealed.split_off(sealed.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-    match String::from_utf8_lossy(&sealed).trim_end_matches('\n').split(' ').collect::<Vec<_>>()[..]
+fn check_header(mut contents: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    let body = contents
+        .split_off(contents.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    match String::from_utf8_lossy(&contents).trim_end_matches('\n').split(' ').collect::<Vec<_>>()[..]
     {
         [MAGIC, VERSION, sum] if sum == checksum(&body) => Ok(body),
         [MAGIC, version, sum] if sum == checksum(&body) => {

@@ -1,4 +1,5 @@
-//! What the board knows: the files that survive a restart, the desired state, and the status to report.
+//! What the board knows: the files that survive a restart, the desired state, and the status to
+//! report.
 
 mod desired;
 mod folder;

@@ -1,4 +1,5 @@
-//! What the board has to tell the master, kept up to date whether or not the link is.
+//! The outbox: everything that the board reports to the master. It is kept up to date even while
+//! the link is down.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,9 +14,9 @@ use drupe_wire::sync::Set;
 use drupe_wire::upgrade::{Part, UpgradeStatus};
 use tokio::sync::watch;
 
-/// While the board is offline, newer events push out older ones.
-const EVENTS: usize = 32;
-/// What a report has room for, beside the facts and the conditions.
+/// While the board is offline, only this many of the newest events are kept.
+const MAX_EVENTS: usize = 32;
+/// The space in a report for pods. The rest is for the facts and the conditions.
 const POD_BYTES: usize = REPORT_BYTES - 40 * 1024;
 
 #[derive(Default)]
@@ -23,28 +24,31 @@ struct Contents {
     facts: Facts,
     conditions: BTreeMap<String, Condition>,
     pods: BTreeMap<String, PodStatus>,
-    /// The ids of the orders to erase that have been carried out.
+    /// The ids of the erasures that have been carried out.
     erased: Vec<String>,
     upgrades: [Option<UpgradeStatus>; Part::ALL.len()],
-    is_linked: bool,
+    is_connected: bool,
     history: History,
-    events: heapless::Deque<Event, EVENTS>,
+    events: heapless::Deque<Event, MAX_EVENTS>,
 }
 
-/// Only real changes wake the link.
+/// A shared handle to the board's status. Setting a value that has not changed does not wake the
+/// link.
 #[derive(Clone, Default)]
 pub struct Outbox(watch::Sender<Contents>);
 
-/// Tells the link when there is news.
-pub struct News(watch::Receiver<Contents>);
+/// Waits for changes to the outbox.
+pub struct OutboxWatch(watch::Receiver<Contents>);
 
 fn replace<T: PartialEq + Clone>(map: &mut BTreeMap<String, T>, key: &str, value: &T) -> bool {
     map.insert(key.into(), value.clone()).as_ref() != Some(value)
 }
 
-/// The pods' items. The master refuses a report that is too large, so the largest lose their
-/// containers until the rest fit. Otherwise one user's pods could silence all the others.
-fn fitted(pods: &BTreeMap<String, PodStatus>) -> Vec<Bytes> {
+/// Encodes the pods' statuses within the limit of a report.
+///
+/// The master refuses a report that is too large, so the largest pods lose their container statuses
+/// until the rest fit. Otherwise one user's pods could block the reports of all the others.
+fn pod_items(pods: &BTreeMap<String, PodStatus>) -> Vec<Bytes> {
     let item = |pod: PodStatus| drupe_wire::encode(&Reported::Pod(pod));
     let mut items = Vec::from_iter(pods.values().map(|pod| (item(pod.clone()), pod)));
     items.sort_by_key(|(item, _)| Reverse(item.len()));
@@ -61,7 +65,7 @@ fn fitted(pods: &BTreeMap<String, PodStatus>) -> Vec<Bytes> {
 }
 
 impl Outbox {
-    /// The runtime's name comes from [`Self::set_runtime`], and is kept.
+    /// Sets the facts, except the runtime's name, which comes from [`Self::set_runtime`].
     pub fn set_facts(&self, facts: Facts) {
         self.0.send_if_modified(|contents| {
             let facts = Facts { runtime: contents.facts.runtime.clone(), ..facts };
@@ -102,20 +106,20 @@ impl Outbox {
         });
     }
 
-    /// The uids of those that are ready, or have done their work.
-    pub fn well_pods(&self) -> Vec<String> {
-        let is_well = |pod: &&PodStatus| {
+    /// Returns the uids of the pods whose containers are all ready or have terminated.
+    pub fn healthy_pods(&self) -> Vec<String> {
+        let is_healthy = |pod: &&PodStatus| {
             let mut containers = pod.containers.iter();
             containers.len() > 0
                 && containers.all(|it| it.ready || matches!(it.state, State::Exited(_)))
         };
-        self.0.borrow().pods.values().filter(is_well).map(|pod| pod.uid.clone()).collect()
+        self.0.borrow().pods.values().filter(is_healthy).map(|pod| pod.uid.clone()).collect()
     }
 
-    pub fn set_upgrade(&self, standing: UpgradeStatus) {
+    pub fn set_upgrade(&self, status: UpgradeStatus) {
         self.0.send_if_modified(|contents| {
-            let place = &mut contents.upgrades[standing.part as usize];
-            place.replace(standing) != *place
+            let slot = &mut contents.upgrades[status.part as usize];
+            slot.replace(status) != *slot
         });
     }
 
@@ -123,8 +127,8 @@ impl Outbox {
         self.0.borrow().upgrades[part as usize].clone()
     }
 
-    /// For what is no news to the master.
-    fn note(&self, change: impl FnOnce(&mut Contents)) {
+    /// Changes the contents without waking the link.
+    fn update_silently(&self, change: impl FnOnce(&mut Contents)) {
         self.0.send_if_modified(|contents| {
             change(contents);
             false
@@ -132,20 +136,20 @@ impl Outbox {
     }
 
     pub fn record(&self, add: impl FnOnce(&mut History)) {
-        self.note(|contents| add(&mut contents.history));
+        self.update_silently(|contents| add(&mut contents.history));
     }
 
     pub fn history(&self) -> History {
         self.0.borrow().history.clone()
     }
 
-    /// Whether the master has welcomed the current connection.
-    pub fn set_linked(&self, is_linked: bool) {
-        self.note(|contents| contents.is_linked = is_linked);
+    /// Records whether the master has welcomed the current connection.
+    pub fn set_connected(&self, is_connected: bool) {
+        self.update_silently(|contents| contents.is_connected = is_connected);
     }
 
-    pub fn is_linked(&self) -> bool {
-        self.0.borrow().is_linked
+    pub fn is_connected(&self) -> bool {
+        self.0.borrow().is_connected
     }
 
     pub fn push_event(&self, event: Event) {
@@ -159,7 +163,7 @@ impl Outbox {
 
     pub fn pop_event(&self) -> Option<Event> {
         let mut event = None;
-        self.note(|contents| event = contents.events.pop_front());
+        self.update_silently(|contents| event = contents.events.pop_front());
         event
     }
 
@@ -174,17 +178,17 @@ impl Outbox {
             .chain(contents.erased.iter().cloned().map(Reported::Erased))
             .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))
             .map(|item| drupe_wire::encode(&item))
-            .chain(fitted(&contents.pods))
+            .chain(pod_items(&contents.pods))
             .collect()
     }
 
-    pub fn news(&self) -> News {
-        News(self.0.subscribe())
+    pub fn watch(&self) -> OutboxWatch {
+        OutboxWatch(self.0.subscribe())
     }
 }
 
-impl News {
-    pub async fn arrived(&mut self) {
+impl OutboxWatch {
+    pub async fn changed(&mut self) {
         _ = self.0.changed().await;
     }
 }

@@ -16,7 +16,8 @@ use super::files::release_path;
 use super::launcher;
 use super::record::{Agents, Installed};
 
-/// The file has one certificate, or several while the key is being replaced.
+/// Checks the order's signature. The file `certificates` has one certificate, or several while the
+/// release key is being replaced.
 pub fn verify(certificates: &Path, order: &Order) -> anyhow::Result<()> {
     let shown = certificates.display();
     let source = Source::read(certificates).map_err(anyhow::Error::msg)?;
@@ -57,11 +58,12 @@ pub fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
     Agents { failure: None, ..agents }.write(&upgrader.state)
 }
 
-/// Says how the last order ended, which may take passing this agent's own trial. The launcher keeps the time.
-pub async fn conclude(upgrader: &Upgrader) {
+/// Reports the result of the last agent upgrade. If this agent is on trial, it first waits until
+/// the board is healthy. The launcher enforces the trial's deadline.
+pub async fn finish_previous_order(upgrader: &Upgrader) {
     let mut agents = Agents::read(&upgrader.state);
     if let Some((order, cause)) = &agents.failure {
-        return upgrader.tell(Part::Agent, order, Phase::Failed, cause);
+        return upgrader.report(Part::Agent, order, Phase::Failed, cause);
     }
     let Some(latest) = agents.installed.last_mut() else { return };
     let is_this = launcher::Launch::of_this_agent().is_some_and(|it| it.sha256 == latest.sha256);
@@ -70,15 +72,15 @@ pub async fn conclude(upgrader: &Upgrader) {
         if !is_this {
             let cause =
                 format!("the agent {} was not started, or its trial was cut short", latest.version);
-            return upgrader.tell(Part::Agent, &order, Phase::Failed, &cause);
+            return upgrader.report(Part::Agent, &order, Phase::Failed, &cause);
         }
-        upgrader.tell(Part::Agent, &order, Phase::Trial, "");
-        upgrader.prove(&[], latest.trial_seconds).await;
+        upgrader.report(Part::Agent, &order, Phase::Trial, "");
+        upgrader.wait_until_healthy(&[], latest.trial_seconds).await;
         (latest.trial_seconds, latest.strikes) = (0, 0);
         if let Err(error) = agents.write(&upgrader.state) {
             return warn!(error = %format_args!("{error:#}"), "cannot record that this agent passed its trial");
         }
         info!(version = crate::version(), "the new agent has passed its trial");
     }
-    upgrader.tell(Part::Agent, &order, Phase::Done, "");
+    upgrader.report(Part::Agent, &order, Phase::Done, "");
 }

@@ -1,4 +1,5 @@
-//! What the upgrades of the agent and of the system share: reporting, and the health check of a trial.
+//! What the upgrades of the agent and of the system share: reporting, and the health check of a
+//! trial.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,44 +13,47 @@ use tracing::debug;
 
 use crate::state::{Desired, Outbox, State};
 
-/// How long all must be well for a trial to pass, unless that is over a third of the trial.
-const PROOF_SECONDS: u32 = 30;
+/// How long the board must stay healthy to pass a trial. A short trial needs only a third of its
+/// own length.
+const HEALTHY_SECONDS: u32 = 30;
 
 pub struct Upgrader {
     pub state: Arc<State>,
     pub outbox: Outbox,
     pub desired: watch::Receiver<Desired>,
-    /// Those of the start. The versions in them do not change while an agent runs.
+    /// The facts from when the agent started. The versions in them cannot change while it runs.
     pub facts: Facts,
     pub certificate: PathBuf,
 }
 
 impl Upgrader {
-    pub(super) fn tell(&self, part: Part, id: &str, phase: Phase, message: &str) {
+    pub(super) fn report(&self, part: Part, id: &str, phase: Phase, message: &str) {
         debug!(%part, ?phase, detail = message, "reporting the state of an upgrade");
-        let standing =
+        let status =
             UpgradeStatus { part, id: id.into(), phase, percent: 0, message: sanitize(message) };
-        self.outbox.set_upgrade(standing);
+        self.outbox.set_upgrade(status);
     }
 
-    /// Waits until the board has been Ready, and these pods well, for long enough to be trusted.
-    pub(super) async fn prove(&self, pods: &[String], trial_seconds: u32) {
-        let mut good_seconds = 0;
-        while good_seconds <= PROOF_SECONDS.min(trial_seconds / 3) {
-            good_seconds = if self.fault(pods).is_none() { good_seconds + 1 } else { 0 };
+    /// Waits until the board has been Ready, and these pods healthy, for long enough to pass a
+    /// trial.
+    pub(super) async fn wait_until_healthy(&self, pods: &[String], trial_seconds: u32) {
+        let mut healthy_seconds = 0;
+        while healthy_seconds <= HEALTHY_SECONDS.min(trial_seconds / 3) {
+            healthy_seconds = if self.fault(pods).is_none() { healthy_seconds + 1 } else { 0 };
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
     pub(super) fn fault(&self, pods: &[String]) -> Option<String> {
-        if !self.outbox.is_linked() {
+        if !self.outbox.is_connected() {
             return Some("it did not reach the master".into());
         }
         if !self.outbox.has_runtime() {
             return Some("it did not reach the container runtime".into());
         }
-        let (desired, well) = (self.desired.borrow(), self.outbox.well_pods());
-        let ill = pods.iter().filter(|uid| !well.contains(uid)).find_map(|uid| desired.live(uid));
-        ill.map(|pod| format!("the pod {} was not ready", pod.name))
+        let (desired, healthy) = (self.desired.borrow(), self.outbox.healthy_pods());
+        let unhealthy =
+            pods.iter().filter(|uid| !healthy.contains(uid)).find_map(|uid| desired.live(uid));
+        unhealthy.map(|pod| format!("the pod {} was not ready", pod.name))
     }
 }

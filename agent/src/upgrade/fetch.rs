@@ -1,4 +1,4 @@
-//! Fetches a release's file from the master, going on from where the last try ended.
+//! Downloads a release's file from the master, and resumes where the last attempt ended.
 
 use std::fs;
 use std::fs::{File, OpenOptions};
@@ -24,17 +24,18 @@ use crate::net::tls::Trust;
 use crate::net::{http, tls};
 use crate::state::{RELEASES, State};
 
-/// For an answer, and for each piece of it.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The most that a power cut loses.
+/// The timeout for a response, and for each piece of its body.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The file is synced after this many bytes, so a power cut loses no more.
 const SYNC_BYTES: u64 = 4 << 20;
-/// Left free for the pods and the agent's state.
+/// The disk space that a download leaves free for the pods and the agent's state.
 const SPARE_BYTES: u64 = 32 << 20;
 
 /// Removes the files that no order or installed agent needs.
-pub fn sweep(upgrader: &Upgrader) {
+pub fn remove_unused_files(upgrader: &Upgrader) {
     let (agents, desired) = (Agents::read(&upgrader.state), upgrader.desired.borrow());
-    // An order that is withdrawn before its turn is often given again, and a metered link should carry its file once.
+    // Keep the file of an order that was withdrawn before it was installed. Such an order is often
+    // repeated, and a metered link should carry the file only once.
     let was_waiting =
         |part| upgrader.outbox.upgrade(part).is_some_and(|it| it.phase <= Phase::Fetched);
     if desired.orders.upgrades.is_empty() && Part::ALL.into_iter().any(was_waiting) {
@@ -49,11 +50,15 @@ pub fn sweep(upgrader: &Upgrader) {
     }
 }
 
-/// It waits for as long as the master is out of reach.
+/// Downloads and verifies the order's file. It retries for as long as the master cannot be reached.
 pub async fn file(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
-    ensure!(is_sha256(&order.sha256) && order.bytes <= MAX_FILE_BYTES, "the order is damaged");
+    ensure!(
+        is_sha256(&order.sha256) && order.bytes <= MAX_FILE_BYTES,
+        "the order has an invalid checksum or size"
+    );
     let path = release_path(&upgrader.state, &order.sha256);
-    // A card may have spoilt what an earlier try left, so there is a second from the start.
+    // The card may have corrupted an earlier partial download, so after a bad checksum, download
+    // once more from the start.
     for _ in 0..2 {
         fs::create_dir_all(upgrader.state.dir().join(RELEASES))?;
         let file = OpenOptions::new().append(true).create(true).open(&path);
@@ -85,7 +90,7 @@ async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result
         tries = (tries + 1) % masters.len();
 
         tracing::debug!(%master, offset, bytes = order.bytes, "fetching the release");
-        let answer = timeout(PATIENCE, ask(&upgrader.state, master, order, offset)).await;
+        let answer = timeout(TIMEOUT, ask(&upgrader.state, master, order, offset)).await;
         let cause = match answer.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
             Ok(Err(refusal)) => bail!(refusal),
             Ok(Ok(body)) => match save(upgrader, order, body, file, offset).await? {
@@ -99,13 +104,14 @@ async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result
             },
             Err(cause) => cause,
         };
-        let complaint = format!("cannot fetch the {} from {master}: {cause}", order.part);
-        upgrader.tell(order.part, &order.id, Phase::Fetching, &complaint);
-        backoff.wait(complaint).await;
+        let problem = format!("cannot fetch the {} from {master}: {cause}", order.part);
+        upgrader.report(order.part, &order.id, Phase::Fetching, &problem);
+        backoff.wait(problem).await;
     }
 }
 
-/// The inner error is the master's own, which asking again will not mend.
+/// Requests the file from `offset`. The outer error is worth retrying. The inner error is the
+/// master's refusal, which is final.
 async fn ask(
     state: &State,
     master: &Endpoint,
@@ -127,7 +133,8 @@ async fn ask(
     }
 }
 
-/// Returns the file's length when the body ends, early or not. An error is the disk's.
+/// Appends the body to the file, and returns the file's new length. A body that ends early is not
+/// an error, but a failure of the disk is.
 async fn save(
     upgrader: &Upgrader,
     order: &Order,
@@ -135,7 +142,7 @@ async fn save(
     mut file: &File,
     mut length: u64,
 ) -> anyhow::Result<u64> {
-    while let Ok(Some(Ok(frame))) = timeout(PATIENCE, body.frame()).await {
+    while let Ok(Some(Ok(frame))) = timeout(TIMEOUT, body.frame()).await {
         let (data, before) = (frame.into_data().unwrap_or_default(), length);
         file.write_all(&data).context("cannot write to the board's disk")?;
         length += data.len() as u64;

@@ -1,7 +1,8 @@
-//! The packaged agent starts a fetched one in its place, watches it, and gives it up if it fails.
+//! The launcher. The packaged agent starts a fetched agent as its child, supervises it, and rolls
+//! it back if it fails.
 //!
-//! An image's launcher outlives many agents, so all that passes between the two is a released
-//! format: [`Agents`], the variable [`LAUNCH`], and the exit code [`HAND_OVER`].
+//! An image's launcher outlives many fetched agents. So everything that passes between the two is a
+//! stable format: [`Agents`], the variable [`LAUNCH`], and the exit code [`HAND_OVER`].
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -22,14 +23,16 @@ use super::record::{Agents, Installed};
 use crate::host::watchdog;
 use crate::state::State;
 
-/// A fetched agent's SHA-256, a space, and the packaged version.
+/// The variable that a fetched agent is started with. It holds that agent's SHA-256, a space, and
+/// the packaged version.
 const LAUNCH: &str = "DRUPELET_LAUNCH";
-/// The agent has recorded its successor.
+/// The exit code by which a fetched agent says that it has installed its successor.
 const HAND_OVER: i32 = 75;
-/// This many, each within `CALM` of the last, end an agent whether or not it is on trial.
-const CRASHES: u32 = 3;
-const CALM: Duration = Duration::from_secs(600);
-const STRIKES: u32 = 6;
+/// An agent is rolled back after this many crashes, each within `CRASH_WINDOW` of the last, even if
+/// it has passed its trial.
+const MAX_CRASHES: u32 = 3;
+const CRASH_WINDOW: Duration = Duration::from_secs(600);
+const MAX_STRIKES: u32 = 6;
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Launch {
@@ -38,7 +41,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Absent in the packaged one.
+    /// Returns how this agent was launched, or `None` if it is the packaged agent.
     pub fn of_this_agent() -> Option<Self> {
         let text = std::env::var(LAUNCH).ok()?;
         let mut words = text.split(' ').map(String::from);
@@ -46,7 +49,7 @@ impl Launch {
     }
 }
 
-/// Makes way for the agent that has just been installed. It returns only an error.
+/// Ends this agent so that the newly installed one can start. It returns only if that fails.
 pub fn hand_over() -> anyhow::Error {
     if Launch::of_this_agent().is_some() {
         std::process::exit(HAND_OVER);
@@ -56,13 +59,16 @@ pub fn hand_over() -> anyhow::Error {
         .context("cannot start again")
 }
 
-/// A package that changes takes over, so that apt has the last word. An image's does so only if it is no older.
-fn is_in_force(agent: &Installed, packaged: &str, is_image: bool) -> bool {
+/// Whether a fetched agent should run instead of the packaged one.
+///
+/// When the package changes, it takes over, so that apt has the last word. On Drupe's image, it
+/// takes over only if it is at least as new as the fetched agent.
+fn overrides_package(agent: &Installed, packaged: &str, is_image: bool) -> bool {
     agent.base == packaged || is_image && is_older(packaged, &agent.version)
 }
 
 pub enum Outcome {
-    /// No fetched agent is to run, so this program is the agent.
+    /// There is no fetched agent to start, so this process is the agent.
     RunHere,
     Stopped,
 }
@@ -76,9 +82,9 @@ pub async fn run(
         _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM));
         return Ok(Outcome::RunHere);
     }
-    let (mut verdict, mut crashes) = (None, 0);
+    let (mut rejection, mut crashes) = (None, 0);
     loop {
-        let Some((agent, path)) = choose(dir, is_image, verdict.take())? else {
+        let Some((agent, path)) = choose(dir, is_image, rejection.take())? else {
             return Ok(Outcome::RunHere);
         };
         _ = sd_notify::notify(&[NotifyState::Ready]);
@@ -90,7 +96,7 @@ pub async fn run(
         let (mut child, start) = match command.spawn() {
             Ok(child) => (child, Instant::now()),
             Err(error) => {
-                (verdict, crashes) = (Some((agent, format!("cannot be started: {error}"))), 0);
+                (rejection, crashes) = (Some((agent, format!("cannot be started: {error}"))), 0);
                 continue;
             }
         };
@@ -108,19 +114,19 @@ pub async fn run(
                     continue;
                 }
                 warn!(version = agent.version, "the fetched agent ended with {status}");
-                crashes = if start.elapsed() < CALM { crashes + 1 } else { 1 };
-                if crashes < CRASHES {
+                crashes = if start.elapsed() < CRASH_WINDOW { crashes + 1 } else { 1 };
+                if crashes < MAX_CRASHES {
                     sleep(Duration::from_secs(1)).await;
                     continue;
                 }
-                format!("ended {CRASHES} times, at last with {status}")
+                format!("ended {MAX_CRASHES} times, at last with {status}")
             }
-            () = overdue(dir, &agent) => {
+            () = trial_timeout(dir, &agent) => {
                 end(child).await?;
                 format!("was not Ready for long enough within {} s", agent.trial_seconds)
             }
         };
-        (verdict, crashes) = (Some((agent, cause)), 0);
+        (rejection, crashes) = (Some((agent, cause)), 0);
     }
 }
 
@@ -135,34 +141,39 @@ fn strike(dir: &Path, hung: &Installed) -> anyhow::Result<()> {
     agents.write(&state)
 }
 
-/// Drops the agent that has failed, and any that is unfit, and counts the start of the one that it returns.
+/// Chooses the fetched agent to start, if any. It first drops the agent in `rejection`, and any
+/// agent that is damaged or has too many strikes.
 fn choose(
     dir: &Path,
     is_image: bool,
-    mut verdict: Option<(Installed, String)>,
+    mut rejection: Option<(Installed, String)>,
 ) -> anyhow::Result<Option<(Installed, std::path::PathBuf)>> {
     let state = State::open(dir)?;
     let mut agents = Agents::read(&state);
     let before = agents.clone();
     let chosen = loop {
-        if let Some((failed, cause)) = verdict.take() {
+        if let Some((failed, cause)) = rejection.take() {
             let cause = format!("the agent {} {cause}, so the one before is back", failed.version);
             warn!("{cause}");
-            // Even if the record cannot be written, it will not run again.
+            // Remove the file, so that the agent cannot run again even if the record cannot be
+            // written.
             _ = std::fs::remove_file(release_path(&state, &failed.sha256));
             agents.installed.retain(|agent| agent.order != failed.order);
             agents.failure.get_or_insert((failed.order, cause));
         }
         let mut installed = agents.installed.iter_mut();
-        let Some(agent) = installed.rfind(|it| is_in_force(it, crate::version(), is_image)) else {
+        let Some(agent) = installed.rfind(|it| overrides_package(it, crate::version(), is_image))
+        else {
             break None;
         };
         let path = release_path(&state, &agent.sha256);
         if !is_intact(&path, &agent.sha256) {
-            verdict = Some((agent.clone(), "is damaged on the card".into()));
-        } else if agent.strikes >= STRIKES {
-            verdict =
-                Some((agent.clone(), format!("hung, or was cut off on trial, {STRIKES} times")));
+            rejection = Some((agent.clone(), "is damaged on the card".into()));
+        } else if agent.strikes >= MAX_STRIKES {
+            rejection = Some((
+                agent.clone(),
+                format!("hung, or was interrupted during its trial, {MAX_STRIKES} times"),
+            ));
         } else {
             agent.strikes += u32::from(agent.trial_seconds > 0);
             break Some((agent.clone(), path));
@@ -176,8 +187,9 @@ fn choose(
     Ok(chosen)
 }
 
-/// Completes if the agent's trial runs out. Until then systemd is reassured, so that the verdict falls here.
-async fn overdue(dir: &Path, agent: &Installed) {
+/// Returns if the agent's trial runs out. Until then it feeds systemd's watchdog, so that the
+/// launcher and not systemd decides the result.
+async fn trial_timeout(dir: &Path, agent: &Installed) {
     if agent.trial_seconds > 0 {
         _ = timeout(Duration::from_secs(agent.trial_seconds.into()), watchdog::feed()).await;
         let is_on_trial = |it: &Installed| it.order == agent.order && it.trial_seconds > 0;
@@ -204,7 +216,7 @@ mod tests {
     fn a_changed_package_takes_over_and_an_image_only_if_it_is_no_older() {
         let agent = Installed { version: "3".into(), base: "1".into(), ..Installed::default() };
         let by_package =
-            |is_image| ["0", "1", "2", "3", "4"].map(|it| is_in_force(&agent, it, is_image));
+            |is_image| ["0", "1", "2", "3", "4"].map(|it| overrides_package(&agent, it, is_image));
         assert_eq!(by_package(false), [false, true, false, false, false]);
         assert_eq!(by_package(true), [true, true, true, false, false]);
     }

@@ -11,14 +11,18 @@ use super::{agents, fetch, system};
 use crate::state::Orders;
 
 impl Upgrader {
-    /// Returns when another agent should run in this one's place.
+    /// Carries out orders as they arrive. Returns when a new agent should take over from this one.
     pub async fn run(self) {
-        agents::conclude(&self).instrument(info_span!("upgrade", part = %Part::Agent)).await;
-        system::conclude(&self).instrument(info_span!("upgrade", part = %Part::Os)).await;
+        agents::finish_previous_order(&self)
+            .instrument(info_span!("upgrade", part = %Part::Agent))
+            .await;
+        system::finish_previous_order(&self)
+            .instrument(info_span!("upgrade", part = %Part::Os))
+            .await;
         let mut desired = self.desired.clone();
         loop {
             let orders = desired.borrow().orders.clone();
-            fetch::sweep(&self);
+            fetch::remove_unused_files(&self);
             if orders.reboot.as_ref() == Some(&self.facts.boot_id) {
                 let message = sanitize(&format!("{:#}", system::reboot().await));
                 let kind = "RebootFailed".into();
@@ -29,12 +33,12 @@ impl Upgrader {
                     continue;
                 };
                 let span = info_span!("upgrade", %part, version = %order.version);
-                match self.obey(order, &orders).instrument(span.clone()).await {
+                match self.carry_out(order, &orders).instrument(span.clone()).await {
                     Ok(true) => return,
                     Ok(false) => {}
                     Err(cause) => {
                         warn!(parent: &span, error = %format_args!("{cause:#}"), "the upgrade failed");
-                        self.tell(part, &order.id, Phase::Failed, &format!("{cause:#}"));
+                        self.report(part, &order.id, Phase::Failed, &format!("{cause:#}"));
                     }
                 }
             }
@@ -42,12 +46,14 @@ impl Upgrader {
         }
     }
 
-    /// Says whether a new agent is ready to start.
-    async fn obey(&self, order: &Order, all: &Orders) -> anyhow::Result<bool> {
-        let standing = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
-        match standing.map_or(Phase::Fetching, |it| it.phase) {
+    /// Carries out one order as far as it is allowed. Returns whether a new agent is ready to
+    /// start.
+    async fn carry_out(&self, order: &Order, all: &Orders) -> anyhow::Result<bool> {
+        let status = self.outbox.upgrade(order.part).filter(|it| it.id == order.id);
+        match status.map_or(Phase::Fetching, |it| it.phase) {
             Phase::Fetching => {}
-            // It is checked again, since an order could keep its id and name another file.
+            // Verify the file again before installing, because an order could keep its id and name
+            // another file.
             Phase::Fetched if order.may_install => {}
             _ => return Ok(false),
         }
@@ -58,18 +64,19 @@ impl Upgrader {
             fetched = self.prepare(order) => fetched?,
         }
         if !order.may_install {
-            self.tell(order.part, &order.id, Phase::Fetched, "");
+            self.report(order.part, &order.id, Phase::Fetched, "");
             return Ok(false);
         }
         info!("installing the upgrade");
-        self.tell(order.part, &order.id, Phase::Installing, "");
+        self.report(order.part, &order.id, Phase::Installing, "");
         match order.part {
             Part::Agent => agents::install(self, order).map(|()| true),
             Part::Os => Err(system::install(self, order).await),
         }
     }
 
-    /// What can be refused is, before a byte is fetched.
+    /// Fetches and verifies the order's file. Every check that does not need the file comes before
+    /// the download.
     async fn prepare(&self, order: &Order) -> anyhow::Result<()> {
         let current = match order.part {
             Part::Agent => agents::verify(&self.certificate, order).map(|()| &self.facts.agent)?,

@@ -5,29 +5,32 @@ use drupe_wire::records;
 use crate::state::{AGENTS, State};
 
 records! {
-    /// The oldest launcher in the field rewrites this, and drops any field that it does not know.
+    /// The record of fetched agents. The oldest launcher in use rewrites it, and drops any field
+    /// that it does not know.
     pub struct Agents {
-        /// The one to go back to, if that is not the packaged one; and the latest.
+        /// The latest agent is last. Before it is the agent to roll back to, unless that is the
+        /// packaged one.
         pub installed: Vec<Installed>,
-        /// Of the latest order: its id, and why it was given up.
+        /// The id of the latest order and the reason, if that order was rolled back.
         pub failure: Option<(String, String)>,
     }
 
     pub struct Installed {
         pub sha256: String,
         pub version: String,
-        /// The version that was packaged at the time.
+        /// The version of the packaged agent when this agent was installed.
         pub base: String,
         pub order: String,
-        /// Zero once it has passed.
+        /// The length of the trial. It is zero once the agent has passed.
         pub trial_seconds: u32,
-        /// What has ended its launcher too: on trial any start, and later the watchdog.
+        /// Counts the failures that may have ended the launcher too: each start during the trial,
+        /// and each watchdog timeout.
         pub strikes: u32,
     }
 }
 
 impl Agents {
-    /// Damage leaves the packaged agent.
+    /// Reads the record. A damaged record reads as empty, so the packaged agent runs.
     pub fn read(state: &State) -> Self {
         let json = state.read(AGENTS).ok().flatten();
         json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()

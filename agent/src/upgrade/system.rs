@@ -1,4 +1,5 @@
-//! A new operating system. RAUC installs it into the other slot, and the agent judges its first boot.
+//! Upgrades the operating system. RAUC installs it into the other slot, and the agent evaluates its
+//! first boot.
 
 use std::time::Duration;
 
@@ -14,27 +15,28 @@ use crate::host::program;
 use crate::state::SYSTEM_TRIAL;
 
 /// RAUC may have to write a whole slot to a slow card.
-const INSTALL_TIME: Duration = Duration::from_secs(3600);
-const COMMAND_TIME: Duration = Duration::from_secs(300);
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(3600);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
 records! {
-    /// Both systems' agents read it, and so does the new one's `trial.sh`.
-    pub struct Trial {
+    /// The record of a system upgrade. The agents of both systems read it, and so does the new
+    /// system's `trial.sh`.
+    pub struct SystemUpgrade {
         pub order: String,
         pub version: String,
         pub phase: Phase,
-        /// The slot, and the id of the boot, from which it was installed.
+        /// The slot that was running when the upgrade was installed. `boot` is the id of that boot.
         pub slot: String,
         pub boot: String,
         pub seconds: u32,
-        /// The uids of those that were well before.
+        /// The uids of the pods that were healthy before the upgrade.
         pub pods: Vec<String>,
-        /// Why it is given up.
+        /// Why the upgrade is rolled back.
         pub cause: String,
     }
 }
 
-impl Trial {
+impl SystemUpgrade {
     fn save(&self, upgrader: &Upgrader) -> anyhow::Result<()> {
         upgrader.state.write(SYSTEM_TRIAL, &serde_json::to_vec(self)?)
     }
@@ -47,19 +49,20 @@ fn booted_slot() -> anyhow::Result<String> {
 }
 
 async fn rauc(words: &[&str]) -> anyhow::Result<String> {
-    program::output("rauc", words, COMMAND_TIME).await
+    program::output("rauc", words, COMMAND_TIMEOUT).await
 }
 
-/// It returns only an error.
+/// Reboots the board. It returns only if that fails.
 pub async fn reboot() -> anyhow::Error {
     info!("rebooting");
-    match program::output("systemctl", &["reboot"], COMMAND_TIME).await {
+    match program::output("systemctl", &["reboot"], COMMAND_TIMEOUT).await {
         Ok(_) => std::future::pending().await,
         Err(error) => error,
     }
 }
 
-/// RAUC checks the signature. The version is compared, since the order's own is not signed.
+/// Verifies the bundle. RAUC checks its signature. Its version is compared with the order's,
+/// because the order is not signed.
 pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
     let path = release_path(&upgrader.state, &order.sha256);
     let json = rauc(&["info", "--output-format=json", &path.to_string_lossy()]).await?;
@@ -68,87 +71,95 @@ pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// It returns only an error.
+/// Installs the bundle and reboots. It returns only if that fails.
 pub async fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Error {
     let path = release_path(&upgrader.state, &order.sha256);
     let work = async {
-        let mut trial = Trial {
+        let mut record = SystemUpgrade {
             order: order.id.clone(),
             version: order.version.clone(),
             phase: Phase::Installing,
             slot: booted_slot()?,
             boot: upgrader.facts.boot_id.clone(),
             seconds: order.trial_seconds,
-            pods: upgrader.outbox.well_pods(),
+            pods: upgrader.outbox.healthy_pods(),
             cause: String::new(),
         };
-        trial.save(upgrader)?;
-        program::output("rauc", &["install", &path.to_string_lossy()], INSTALL_TIME).await?;
-        (trial.phase, trial.pods) = (Phase::Trial, upgrader.outbox.well_pods());
-        trial.save(upgrader)
+        record.save(upgrader)?;
+        program::output("rauc", &["install", &path.to_string_lossy()], INSTALL_TIMEOUT).await?;
+        (record.phase, record.pods) = (Phase::Trial, upgrader.outbox.healthy_pods());
+        record.save(upgrader)
     };
     match work.await {
         Ok(()) => {
-            // The master's patience starts anew, however long the card took.
-            upgrader.tell(Part::Os, &order.id, Phase::Trial, "");
+            // Report the new phase, which restarts the master's timeout however long the install
+            // took.
+            upgrader.report(Part::Os, &order.id, Phase::Trial, "");
             reboot().await
         }
         Err(error) => error,
     }
 }
 
-/// Says how the last order ended, which may take judging this boot.
-pub async fn conclude(upgrader: &Upgrader) {
+/// Reports the result of the last system upgrade. If this boot is its trial, it evaluates the boot
+/// first.
+pub async fn finish_previous_order(upgrader: &Upgrader) {
     let json = upgrader.state.read(SYSTEM_TRIAL).ok().flatten();
-    let Some(mut trial) = json.and_then(|it| serde_json::from_slice::<Trial>(&it).ok()) else {
+    let Some(mut record) = json.and_then(|it| serde_json::from_slice::<SystemUpgrade>(&it).ok())
+    else {
         return;
     };
-    if trial.phase < Phase::Done {
-        match judge(upgrader, &mut trial).await {
+    if record.phase < Phase::Done {
+        match evaluate_boot(upgrader, &mut record).await {
             Ok(None) => return,
-            Ok(Some(phase)) => trial.phase = phase,
-            Err(error) => (trial.phase, trial.cause) = (Phase::Failed, format!("{error:#}")),
+            Ok(Some(phase)) => record.phase = phase,
+            Err(error) => (record.phase, record.cause) = (Phase::Failed, format!("{error:#}")),
         }
-        trial.save(upgrader).unwrap_or_else(|error| warn!(error = %format_args!("{error:#}"), "cannot record the result of the trial"));
+        record.save(upgrader).unwrap_or_else(|error| warn!(error = %format_args!("{error:#}"), "cannot record the result of the trial"));
     }
-    upgrader.tell(Part::Os, &trial.order, trial.phase, &trial.cause);
+    upgrader.report(Part::Os, &record.order, record.phase, &record.cause);
 }
 
-/// Nothing, if the install was cut off and is to be done again.
-async fn judge(upgrader: &Upgrader, trial: &mut Trial) -> anyhow::Result<Option<Phase>> {
-    if booted_slot()? == trial.slot {
-        if trial.phase == Phase::Installing {
+/// Returns the upgrade's final phase, or `None` if the install was interrupted and must be
+/// repeated.
+async fn evaluate_boot(
+    upgrader: &Upgrader,
+    record: &mut SystemUpgrade,
+) -> anyhow::Result<Option<Phase>> {
+    if booted_slot()? == record.slot {
+        if record.phase == Phase::Installing {
             return Ok(None);
         }
-        if trial.boot == upgrader.facts.boot_id {
+        if record.boot == upgrader.facts.boot_id {
             return Err(reboot().await);
         }
-        give_up("other").await;
-        let cause = if trial.cause.is_empty() { "it did not start" } else { &trial.cause };
-        trial.cause = format!("the system {} was given up, because {cause}", trial.version);
-        warn!("{}", trial.cause);
+        mark_bad("other").await;
+        let cause = if record.cause.is_empty() { "it did not start" } else { &record.cause };
+        record.cause = format!("the system {} was given up, because {cause}", record.version);
+        warn!("{}", record.cause);
         return Ok(Some(Phase::Failed));
     }
 
-    (trial.phase, trial.cause) = (Phase::Trial, "it restarted during its trial".into());
-    trial.save(upgrader)?;
-    upgrader.tell(Part::Os, &trial.order, Phase::Trial, "");
-    let patience = Duration::from_secs(trial.seconds.into());
-    if timeout(patience, upgrader.prove(&trial.pods, trial.seconds)).await.is_ok() {
+    (record.phase, record.cause) = (Phase::Trial, "it restarted during its trial".into());
+    record.save(upgrader)?;
+    upgrader.report(Part::Os, &record.order, Phase::Trial, "");
+    let time_limit = Duration::from_secs(record.seconds.into());
+    if timeout(time_limit, upgrader.wait_until_healthy(&record.pods, record.seconds)).await.is_ok()
+    {
         rauc(&["status", "mark-good"]).await?;
-        info!(version = trial.version, "the new system has passed its trial");
-        trial.cause.clear();
+        info!(version = record.version, "the new system has passed its trial");
+        record.cause.clear();
         return Ok(Some(Phase::Done));
     }
-    let fault = upgrader.fault(&trial.pods).unwrap_or("it was not steady".into());
-    trial.cause = format!("{fault} within {} s", trial.seconds);
-    trial.save(upgrader)?;
-    give_up("booted").await;
+    let fault = upgrader.fault(&record.pods).unwrap_or("it did not stay healthy".into());
+    record.cause = format!("{fault} within {} s", record.seconds);
+    record.save(upgrader)?;
+    mark_bad("booted").await;
     Err(reboot().await)
 }
 
-/// If this fails, the slot's attempts run out instead.
-async fn give_up(slot: &str) {
+/// Marks a slot as bad. If that fails, the slot still runs out of boot attempts.
+async fn mark_bad(slot: &str) {
     if let Err(error) = rauc(&["status", "mark-bad", slot]).await {
         warn!(error = %format_args!("{error:#}"), "cannot mark the slot as bad");
     }
@@ -161,9 +172,9 @@ mod tests {
     #[test]
     fn the_record_of_format_1_is_read_whole() {
         let sample = include_str!("../../tests/golden/system-trial-1.json").trim_end();
-        let trial: Trial = serde_json::from_str(sample).unwrap();
-        assert_eq!(serde_json::to_string(&trial).unwrap(), sample);
-        // This is what `trial.sh` looks for.
-        assert!(sample.contains(&format!("\"seconds\":{}", trial.seconds)));
+        let record: SystemUpgrade = serde_json::from_str(sample).unwrap();
+        assert_eq!(serde_json::to_string(&record).unwrap(), sample);
+        // `trial.sh` searches for exactly this text.
+        assert!(sample.contains(&format!("\"seconds\":{}", record.seconds)));
     }
 }

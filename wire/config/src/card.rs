@@ -1,7 +1,7 @@
 //! `drupe.toml`, the one file on a card that configures its board.
 //!
-//! `drupe image configure` writes it and `drupelet` reads it. Its values end up in the files of
-//! other programs, so each has a type that admits nothing those would take for syntax.
+//! `drupe image configure` writes it, and `drupelet` reads it. Its values are copied into other
+//! programs' files, so each has a type that rejects anything those programs could read as syntax.
 
 use std::net::IpAddr;
 use std::ops::Deref;
@@ -22,9 +22,10 @@ pub struct Card {
     pub token: Option<TokenText>,
     pub name: Option<NodeName>,
     pub keep_alive: Option<KeepAlive>,
-    /// This board runs the master, and joins it too.
+    /// Whether this board runs the master. It then also joins that master as a node.
     pub master: bool,
-    /// For a master, never empty: it defaults to the static address.
+    /// The hosts at which boards reach this master. It defaults to the static address, and is never
+    /// empty for a master.
     pub advertise: Vec<Host>,
     pub ntp: Vec<Host>,
     pub time_zone: Option<TimeZone>,
@@ -33,7 +34,7 @@ pub struct Card {
     pub ssh_keys: Vec<SshKey>,
     pub console_login: bool,
     pub data_disk: Option<DataDisk>,
-    /// In place of the image's own.
+    /// The certificate to verify upgrades with, instead of the one in the image.
     pub release_certificate: Option<Certificates>,
     pub wifi: Option<Wifi>,
     pub network: Option<Network>,
@@ -49,12 +50,12 @@ pub struct Card {
 #[serde(deny_unknown_fields)]
 pub struct Wifi {
     pub ssid: Ssid,
-    /// Absent for an open network.
+    /// `None` for an open network.
     pub password: Option<Passphrase>,
     pub country: Country,
 }
 
-/// A static address, on Wi-Fi if there is that, and else on Ethernet.
+/// A static address. It applies to Wi-Fi if that is configured, and otherwise to Ethernet.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
@@ -67,27 +68,28 @@ pub struct Network {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Registry {
-    /// Tried before Docker Hub.
+    /// A registry to try before Docker Hub.
     pub mirror: Option<RegistryName>,
-    /// Reached without TLS.
+    /// The registries that are reached without TLS.
     pub insecure: Vec<RegistryName>,
     pub ca: Option<Certificates>,
 }
 
-/// What is switched on, of the interfaces on a Pi's pin header.
+/// Which interfaces on a Pi's pin header are switched on.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Interfaces {
-    /// If it is absent, Drupe's image has it on and Raspberry Pi OS has it off.
+    /// By default, I2C is on in Drupe's image and off in Raspberry Pi OS.
     pub i2c: Option<bool>,
     pub spi: bool,
     pub one_wire: bool,
-    /// For pods, in place of the serial console.
+    /// Whether pods get the UART, instead of the serial console.
     pub uart: bool,
 }
 
 impl Network {
-    /// Most home routers answer DNS too.
+    /// Returns the DNS servers. The default is the gateway, because most home routers also answer
+    /// DNS.
     pub fn name_servers(&self) -> &[IpAddr] {
         if self.dns.is_empty() { self.gateway.as_slice() } else { &self.dns }
     }
@@ -163,7 +165,7 @@ checked_text! {
         text.split_once("://").is_some_and(|(scheme, rest)| {
             ["http", "https", "socks5"].contains(&scheme) && is_made_of(rest, "-._~%:@[]/")
         }),
-        "write the proxy as in http://proxy.example:3128, with any other sign in a password as %XX",
+        "write the proxy as in http://proxy.example:3128, with any other symbol in a password as %XX",
     );
     NoProxy: |text| require(is_made_of(text, "-.:/*"), "write a host, a .domain or a range of addresses");
     SshKey: |text| require(
@@ -198,12 +200,12 @@ checked_text! {
     );
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
+fn require(is_valid: bool, otherwise: &str) -> Result<(), String> {
+    if is_valid { Ok(()) } else { Err(otherwise.into()) }
 }
 
-fn is_made_of(text: &str, signs: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+fn is_made_of(text: &str, symbols: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || symbols.contains(c))
 }
 
 fn is_one_line(text: &str) -> bool {

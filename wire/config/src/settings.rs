@@ -1,4 +1,4 @@
-//! Reading the TOML files that people write for a board: the agent's settings, and the card's.
+//! Reads the TOML files that people write for a board: the agent's settings and the card's.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -16,7 +16,8 @@ pub const MAX_BYTES: usize = 64 * 1024;
 /// A `[labels]` table, as it was written.
 pub type LabelTable = BTreeMap<Spanned<String>, Value>;
 
-/// A file's text. Its errors give a line's number and never the line, which may hold a secret.
+/// The text of a settings file. Its errors give a line's number but never the line itself, which
+/// may hold a secret.
 pub struct Source {
     name: String,
     pub text: String,
@@ -31,7 +32,7 @@ impl Source {
         Ok(Self { name: name.to_string(), text })
     }
 
-    /// Nothing, if there is no such file.
+    /// Reads a file. Returns `None` if the file does not exist.
     pub fn read(path: &Path) -> Result<Option<Self>, String> {
         let mut bytes = Vec::new();
         match std::fs::File::open(path)
@@ -57,17 +58,18 @@ impl Source {
         self.error_on_line(line + 1, pasted.unwrap_or(cause))
     }
 
-    /// The version is checked first, because a newer file's new keys would only be confusing.
+    /// Parses the file. The version is checked first, because errors about a newer format's keys
+    /// would be confusing.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         let located = |error: toml::de::Error| {
-            let mend = match error.message() {
+            let hint = match error.message() {
                 cause if cause.ends_with("expected a string") => "; put quotes around it",
                 cause if cause.ends_with("expected a sequence") => "; put [ and ] around it",
                 _ => "",
             };
             self.error_at(
                 error.span().map_or(0, |span| span.start),
-                &[error.message(), mend].concat(),
+                &[error.message(), hint].concat(),
             )
         };
         match toml::from_str::<toml::Table>(&self.text).map_err(located)?.get("version") {
@@ -97,7 +99,7 @@ impl Source {
     }
 }
 
-/// Whether the master would keep all that a board declares.
+/// Checks that a board's declared labels are within the limits that the master enforces.
 pub fn check_label_limits(labels: &Labels) -> Result<(), String> {
     let bytes: usize = labels.iter().map(|(key, value)| key.len() + value.len()).sum();
     let (count, most) = (limits::LABELS, limits::LABEL_BYTES);
@@ -107,14 +109,15 @@ pub fn check_label_limits(labels: &Labels) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether a board may say this of itself.
+/// Checks that a board may declare this label for itself.
 pub fn check_declared_label(key: &str, value: &str) -> Result<(), String> {
     if names::is_reserved_label(key) {
         return Err(format!(
             "a board cannot give itself the label {key}; use `drupe label node` or `drupe token create --label`"
         ));
     }
-    // In TOML, a line added at the end of the file falls into the last table.
+    // Catch a setting that was added at the end of the file, where TOML puts it into the `[labels]`
+    // table.
     let settings = "token state-dir keep-alive reserve-memory reserve-cpu facts-dir data-mount \
         data-disk no-proxy ssh-keys console-login release-certificate";
     if settings.split(' ').any(|setting| setting == key) {
@@ -126,7 +129,7 @@ pub fn check_declared_label(key: &str, value: &str) -> Result<(), String> {
     names::attribute(key, value)
 }
 
-/// In seconds.
+/// The MQTT keep-alive, in seconds.
 #[derive(Clone, Copy, Debug, serde::Deserialize)]
 #[serde(try_from = "Value")]
 pub struct KeepAlive(pub u16);

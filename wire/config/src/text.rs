@@ -7,7 +7,8 @@ use utf16string::WStr;
 #[error("it is neither UTF-8 nor UTF-16 text; save it as UTF-8")]
 pub struct NotText;
 
-/// Reads a file as Notepad or PowerShell may have saved it.
+/// Decodes a file as Notepad or PowerShell may have saved it: UTF-8, or UTF-16 with a byte order
+/// mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     let bom = Bom::from(bytes);
     let rest = &bytes[bom.len()..];
@@ -17,12 +18,14 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         Bom::Utf16Be => WStr::from_utf16be(rest).ok().map(WStr::to_utf8),
         _ => String::from_utf8(bytes.to_vec()).ok(),
     }
-    // Lines that end in a carriage return alone would be read as one.
+    // Convert line endings that are only a carriage return, or the whole file would read as one
+    // line.
     .map(|text| if text.contains('\n') { text } else { text.replace('\r', "\n") })
     .ok_or(NotText)
 }
 
-/// What a word processor or a web page has left in a line, where it is hard to see.
+/// Returns a hint if the line has a hard-to-see character that is typical of text pasted from a
+/// word processor or a web page.
 pub fn pasted_character_hint(line: &str) -> Option<&'static str> {
     line.chars().find_map(|c| match c {
         '“' | '”' | '‘' | '’' => Some("this line has curly quotes; type plain ones"),

@@ -1,4 +1,5 @@
-//! The two directions of one stream, with flow control, so that the agent never sends faster than the client reads.
+//! The two directions of one stream, with flow control, so that the agent never sends faster than
+//! the client reads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,50 +11,50 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::link::publisher::Publisher;
 
-/// Between two chunks of any streams. The hub takes 100 packets a second, and a report must never
-/// wait behind a backlog of them.
-const PACE: Duration = Duration::from_millis(15);
+/// The pause after each stream message, shared by all streams. The master accepts 100 packets a
+/// second, and reports must never queue behind streams.
+const MESSAGE_INTERVAL: Duration = Duration::from_millis(15);
 
 #[derive(Clone)]
-pub(super) struct Line {
+pub(super) struct PacedSender {
     pub(super) publisher: Publisher,
-    pub(super) turn: Arc<Mutex<()>>,
+    pub(super) send_lock: Arc<Mutex<()>>,
     pub(super) stream: u64,
 }
 
-impl Line {
+impl PacedSender {
     async fn send(&self, message: Up) {
-        let _turn = self.turn.lock().await;
+        let _guard = self.send_lock.lock().await;
         self.publisher.send(&message).await;
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep(MESSAGE_INTERVAL).await;
     }
 }
 
 pub struct Reader {
-    pub(super) line: Line,
+    pub(super) sender: PacedSender,
     pub(super) inputs: mpsc::Receiver<Input>,
-    /// The last input has not been acknowledged.
-    pub(super) owes: bool,
+    /// Whether the last input still has to be acknowledged.
+    pub(super) needs_ack: bool,
 }
 
 impl Reader {
-    /// Asking for more is what tells the master that the last was taken.
+    /// Acknowledges the previous input, and returns the next one.
     pub async fn next(&mut self) -> Option<Input> {
-        if std::mem::replace(&mut self.owes, true) {
-            self.line.send(Up::InputAck { stream: self.line.stream }).await;
+        if std::mem::replace(&mut self.needs_ack, true) {
+            self.sender.send(Up::InputAck { stream: self.sender.stream }).await;
         }
         self.inputs.recv().await
     }
 }
 
 pub struct Writer {
-    pub(super) line: Line,
+    pub(super) sender: PacedSender,
     pub(super) offset: u64,
     pub(super) credit: watch::Receiver<u64>,
 }
 
 impl Writer {
-    /// Tells the master that the request was good, even if nothing follows for long.
+    /// Tells the master that the request was accepted, since the first data may take a long time.
     pub async fn accept(&self) {
         self.send(Chunk::default()).await;
     }
@@ -74,8 +75,8 @@ impl Writer {
     }
 
     async fn send(&self, chunk: Chunk) {
-        self.line
-            .send(Up::Chunk(Chunk { stream: self.line.stream, offset: self.offset, ..chunk }))
+        self.sender
+            .send(Up::Chunk(Chunk { stream: self.sender.stream, offset: self.offset, ..chunk }))
             .await;
     }
 }

@@ -1,4 +1,4 @@
-//! What each kind of stream carries.
+//! Serves each kind of stream.
 
 use anyhow::{Context, bail};
 use drupe_wire::frames;
@@ -10,12 +10,12 @@ use tokio::net::TcpStream;
 
 use super::flow::{Reader, Writer};
 use crate::host::diagnosis;
-use crate::host::netns::inside;
-use crate::runtime::{Engine, Process};
+use crate::host::netns::in_network_of;
+use crate::runtime::{Process, Runtime};
 use crate::state::Outbox;
 
-/// The two directions of a process or a connection.
-struct Ends {
+/// The input and output of a process or a TCP connection.
+struct Pipes {
     output: Box<dyn AsyncRead + Send + Unpin>,
     input: Box<dyn AsyncWrite + Send + Unpin>,
     is_framed: bool,
@@ -23,7 +23,7 @@ struct Ends {
 }
 
 pub async fn serve(
-    engine: &Engine,
+    runtime: &Runtime,
     outbox: &Outbox,
     request: Down,
     reader: Reader,
@@ -31,7 +31,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     match request {
         Down::Logs(request) => {
-            let mut logs = engine.logs(&request).await?;
+            let mut logs = runtime.logs(&request).await?;
             writer.accept().await;
             while let Some(data) = logs.next().await? {
                 writer.write(&data).await?;
@@ -39,7 +39,7 @@ pub async fn serve(
             Ok(())
         }
         Down::Open(StreamRequest { kind: StreamKind::Usage, .. }) => {
-            writer.write(&drupe_wire::encode(&engine.usage().await?)).await
+            writer.write(&drupe_wire::encode(&runtime.usage().await?)).await
         }
         Down::Open(StreamRequest { kind: StreamKind::History, .. }) => {
             writer.write(&drupe_wire::encode(&outbox.history())).await
@@ -52,22 +52,22 @@ pub async fn serve(
             writer.write(diagnosis::report().await.as_bytes()).await
         }
         Down::Open(request) => {
-            relay(engine, connect(engine, &request).await?, reader, writer).await
+            relay(runtime, connect(runtime, &request).await?, reader, writer).await
         }
-        _ => bail!("that is no request for a stream"),
+        _ => bail!("the message is not a request for a stream"),
     }
 }
 
-async fn connect(engine: &Engine, request: &StreamRequest) -> anyhow::Result<Ends> {
-    let runs = engine.instances(Some(&request.pod)).await?;
+async fn connect(runtime: &Runtime, request: &StreamRequest) -> anyhow::Result<Pipes> {
+    let runs = runtime.instances(Some(&request.pod)).await?;
     let run = runs.iter().rfind(|run| run.container == request.container && run.is_running());
     let run = run.with_context(|| format!("the container {} is not running", request.container))?;
     let ((process, stream), tty) = match &request.kind {
         StreamKind::Exec(command) => {
-            (engine.exec(&run.id, command, request.stdin, request.tty).await?, request.tty)
+            (runtime.exec(&run.id, command, request.stdin, request.tty).await?, request.tty)
         }
         StreamKind::Forward(port) => {
-            let stream = inside(run.pid, {
+            let stream = in_network_of(run.pid, {
                 let port = *port;
                 move || {
                     std::net::TcpStream::connect(("127.0.0.1", port))
@@ -77,17 +77,17 @@ async fn connect(engine: &Engine, request: &StreamRequest) -> anyhow::Result<End
             let stream =
                 stream.await.with_context(|| format!("cannot connect to the pod's port {port}"))?;
             let (output, input) = TcpStream::from_std(stream)?.into_split();
-            return Ok(Ends {
+            return Ok(Pipes {
                 output: Box::new(output),
                 input: Box::new(input),
                 is_framed: false,
                 process: None,
             });
         }
-        _ => (engine.attach(run, request.stdin).await?, run.has_tty),
+        _ => (runtime.attach(run, request.stdin).await?, run.has_tty),
     };
     let (output, input) = stream.into_split();
-    Ok(Ends {
+    Ok(Pipes {
         output: Box::new(output),
         input: Box::new(input),
         is_framed: !tty,
@@ -96,30 +96,30 @@ async fn connect(engine: &Engine, request: &StreamRequest) -> anyhow::Result<End
 }
 
 async fn relay(
-    engine: &Engine,
-    ends: Ends,
+    runtime: &Runtime,
+    pipes: Pipes,
     mut reader: Reader,
     writer: &mut Writer,
 ) -> anyhow::Result<()> {
-    let Ends { mut output, mut input, is_framed, process } = ends;
+    let Pipes { mut output, mut input, is_framed, process } = pipes;
     writer.accept().await;
     let inwards = async {
-        // Input that the other end no longer takes is dropped, so that its sender can finish.
+        // Drop input that can no longer be written, so that the client can finish sending.
         while let Some(next) = reader.next().await {
             match (next, &process) {
                 (Input::Data(data), _) => _ = input.write_all(&data).await,
                 (Input::End, _) => _ = input.shutdown().await,
                 (Input::Resize { width, height }, Some(process)) => {
-                    engine.resize(process, width, height).await
+                    runtime.resize(process, width, height).await
                 }
                 (Input::Resize { .. }, None) => {}
             }
         }
     };
     let outwards = async {
-        // Room for a frame's header, so that a full read is one chunk.
+        // Leave room for a frame's header, so that a full read fits in one chunk.
         let mut buffer = vec![0; CHUNK_BYTES - 8];
-        // A process that ends with input unread resets the connection.
+        // Treat an error as the end. A process that exits with unread input resets the connection.
         while let Ok(length @ 1..) = output.read(&mut buffer).await {
             let data = &buffer[..length];
             writer
@@ -128,7 +128,10 @@ async fn relay(
         }
         if let Some(process) = &process {
             writer
-                .write(&frames::wrap(EXIT, engine.exit_code(process).await?.to_string().as_bytes()))
+                .write(&frames::wrap(
+                    EXIT,
+                    runtime.exit_code(process).await?.to_string().as_bytes(),
+                ))
                 .await?;
         }
         Ok(())

@@ -9,17 +9,17 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, debug, info_span};
 
-use super::flow::{Line, Reader, Writer};
+use super::flow::{PacedSender, Reader, Writer};
 use super::serve::serve;
 use crate::link::publisher::Publisher;
-use crate::runtime::Engine;
+use crate::runtime::Runtime;
 use crate::state::Outbox;
 
 pub struct Streams {
-    engine: Arc<Engine>,
+    runtime: Arc<Runtime>,
     outbox: Outbox,
     publisher: Publisher,
-    turn: Arc<Mutex<()>>,
+    send_lock: Arc<Mutex<()>>,
     open: BTreeMap<u64, Stream>,
 }
 
@@ -36,8 +36,8 @@ impl Drop for Stream {
 }
 
 impl Streams {
-    pub fn new(engine: Arc<Engine>, outbox: Outbox, publisher: Publisher) -> Self {
-        Self { engine, outbox, publisher, turn: Arc::default(), open: BTreeMap::new() }
+    pub fn new(runtime: Arc<Runtime>, outbox: Outbox, publisher: Publisher) -> Self {
+        Self { runtime, outbox, publisher, send_lock: Arc::default(), open: BTreeMap::new() }
     }
 
     pub async fn receive(&mut self, message: &Down) {
@@ -68,21 +68,26 @@ impl Streams {
             return;
         }
         let ((limit, credit), (input, inputs)) = (watch::channel(WINDOW_BYTES), mpsc::channel(1));
-        let line = Line { publisher: self.publisher.clone(), turn: self.turn.clone(), stream };
+        let sender = PacedSender {
+            publisher: self.publisher.clone(),
+            send_lock: self.send_lock.clone(),
+            stream,
+        };
         let (reader, mut writer) = (
-            Reader { line: line.clone(), inputs, owes: false },
-            Writer { line, offset: 0, credit },
+            Reader { sender: sender.clone(), inputs, needs_ack: false },
+            Writer { sender, offset: 0, credit },
         );
         if self.open.len() >= STREAMS {
             return writer
                 .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
                 .await;
         }
-        let (engine, outbox, request) = (self.engine.clone(), self.outbox.clone(), request.clone());
+        let (runtime, outbox, request) =
+            (self.runtime.clone(), self.outbox.clone(), request.clone());
         let kind = if let Down::Open(open) = &request { open.kind.name() } else { request.name() };
         let work = async move {
             debug!("opened a stream");
-            let result = serve(&engine, &outbox, request, reader, &mut writer).await;
+            let result = serve(&runtime, &outbox, request, reader, &mut writer).await;
             debug!(bytes = writer.offset, failed = result.is_err(), "the stream ended");
             writer.end(result).await;
         };

@@ -1,6 +1,7 @@
 //! Decides a pod's next step, from its spec, its containers and the time.
 //!
-//! Nothing here does I/O or reads a clock, so tests can run it in virtual time. Start at [`Progress::next`].
+//! Nothing here does I/O or reads a clock, so tests can run it in virtual time. Start at
+//! [`Progress::next`].
 
 mod next;
 mod progress;
@@ -14,6 +15,6 @@ mod tests;
 mod trial;
 
 pub use self::progress::{Health, Progress};
-pub use self::restart::delay;
+pub use self::restart::backoff_delay;
 pub use self::runs::{current, earlier, is_current};
 pub use self::step::{Failure, START_ERROR, Step};

@@ -6,41 +6,44 @@ use std::time::Instant;
 use drupe_wire::assignment::{Container, Pod, Pull};
 
 use super::progress::{Progress, Stage};
-use super::readiness::SETTLING;
-use super::restart::{has_failed_for_good, restarts};
+use super::readiness::MIN_READY;
+use super::restart::{has_failed_permanently, should_restart};
 use super::runs::{current, depth, earlier, is_current, peer, runs};
 use super::step::Step;
-use crate::runtime::{Instance, Phase, Run};
+use crate::runtime::{Instance, Phase, RunOptions};
 
-fn discard(instance: &Instance, grace_seconds: u32) -> Step<'_> {
+fn stop_or_remove(instance: &Instance, grace_seconds: u32) -> Step<'_> {
     if instance.is_running() { Step::Stop(instance, grace_seconds) } else { Step::Remove(instance) }
 }
 
 impl Progress {
-    /// `pod` is absent if it is not assigned at all. `found` is sorted by attempt.
+    /// Returns the pod's next step.
+    ///
+    /// `pod` is `None` if the pod is no longer assigned. `instances` must be sorted by attempt.
     pub fn next<'a>(
         &mut self,
         pod: Option<&'a Pod>,
-        found: &'a [Instance],
+        instances: &'a [Instance],
         now: Instant,
     ) -> Step<'a> {
         let steps = match pod {
-            Some(pod) if !pod.deleted && !pod.finished && self.obstacle.is_none() => {
-                self.converge(pod, found, now)
+            Some(pod) if !pod.deleted && !pod.finished && self.missing_hardware.is_none() => {
+                self.converge(pod, instances, now)
             }
             _ => {
-                // Runs of an earlier agent have no label of their dependencies, but those were listed first.
-                let place = |run: &&Instance| {
+                // Instances that an older agent created have no label for their dependencies. For
+                // those, use the order in the spec, which lists dependencies first.
+                let position = |run: &&Instance| {
                     pod.and_then(|pod| pod.containers.iter().position(|c| c.name == run.container))
                 };
                 let is_kept =
                     |run: &&Instance| !run.is_running() && pod.is_some_and(|pod| !pod.deleted);
-                let last = found
+                let last = instances
                     .iter()
                     .filter(|run| !is_kept(run))
-                    .max_by_key(|run| (run.is_running(), depth(run, found), place(run)));
+                    .max_by_key(|run| (run.is_running(), depth(run, instances), position(run)));
                 Vec::from_iter(last.map(|run| {
-                    discard(run, pod.map_or(run.grace_seconds, |pod| pod.grace_seconds))
+                    stop_or_remove(run, pod.map_or(run.grace_seconds, |pod| pod.grace_seconds))
                 }))
             }
         };
@@ -48,10 +51,11 @@ impl Progress {
             Vec::from_iter(if let Stage::Starting(due) = self.stage { Some(due) } else { None });
         for step in steps {
             let name = step.container().unwrap_or_default();
-            match (&step, self.containers.get(name).and_then(|record| record.setback.as_ref())) {
+            match (&step, self.containers.get(name).and_then(|record| record.last_failure.as_ref()))
+            {
                 (Step::Wait(until), _) => wakes.extend(until),
                 (_, Some((failure, _)))
-                    if pod.is_some_and(|pod| has_failed_for_good(pod, failure)) => {}
+                    if pod.is_some_and(|pod| has_failed_permanently(pod, failure)) => {}
                 (_, Some((_, retry))) if now < *retry => wakes.push(*retry),
                 _ => return step,
             }
@@ -59,30 +63,38 @@ impl Progress {
         Step::Wait(wakes.into_iter().min())
     }
 
-    /// Each container's next step, the most urgent first.
-    fn converge<'a>(&mut self, pod: &'a Pod, found: &'a [Instance], now: Instant) -> Vec<Step<'a>> {
-        let strays =
-            found.iter().filter(|run| pod.containers.iter().all(|c| c.name != run.container));
-        let mut steps: Vec<_> = strays
+    /// Returns each container's next step, the most urgent first.
+    fn converge<'a>(
+        &mut self,
+        pod: &'a Pod,
+        instances: &'a [Instance],
+        now: Instant,
+    ) -> Vec<Step<'a>> {
+        let obsolete =
+            instances.iter().filter(|run| pod.containers.iter().all(|c| c.name != run.container));
+        let mut steps: Vec<_> = obsolete
             .filter(|_| pod.missing_references.is_empty())
-            .map(|run| discard(run, pod.grace_seconds))
+            .map(|run| stop_or_remove(run, pod.grace_seconds))
             .collect();
         steps.extend(
-            pod.containers.iter().map(|container| self.step_for(pod, container, found, now)),
+            pod.containers.iter().map(|container| self.step_for(pod, container, instances, now)),
         );
-        // The run before the current one stays, for its logs.
-        let stale = pod.containers.iter().filter_map(|container| runs(found, container).nth(2));
-        steps.extend(stale.map(|run| discard(run, pod.grace_seconds)));
-        // Nothing old stops before all images are here, even if a pull has failed and must wait.
+        // Keep the previous instance for its logs, and remove any older one.
+        let stale = pod.containers.iter().filter_map(|container| runs(instances, container).nth(2));
+        steps.extend(stale.map(|run| stop_or_remove(run, pod.grace_seconds)));
+        // Stop no old instance until all images are on the board, even if a pull is in back-off.
         if steps.iter().any(|step| matches!(step, Step::Fetch(..))) {
-            steps
-                .retain(|step| !matches!(step, Step::Stop(run, _) if !is_current(pod, run, found)));
+            steps.retain(
+                |step| !matches!(step, Step::Stop(run, _) if !is_current(pod, run, instances)),
+            );
         }
-        // Nothing starts while an old run has its port, and nothing stops before what depends on it.
-        let place = |run: &Instance| pod.containers.iter().position(|it| it.name == run.container);
+        // Stop old instances before starting new ones, which may need their ports. Stop dependents
+        // before their dependencies.
+        let position =
+            |run: &Instance| pod.containers.iter().position(|it| it.name == run.container);
         steps.sort_by_key(|step| match step {
             Step::Fetch(..) => (0, Reverse((0, None))),
-            Step::Stop(run, _) => (1, Reverse((depth(run, found), place(run)))),
+            Step::Stop(run, _) => (1, Reverse((depth(run, instances), position(run)))),
             _ => (2, Reverse((0, None))),
         });
         steps
@@ -92,16 +104,17 @@ impl Progress {
         &mut self,
         pod: &'a Pod,
         container: &'a Container,
-        found: &'a [Instance],
+        instances: &'a [Instance],
         now: Instant,
     ) -> Step<'a> {
-        let may_start = self.awaited(pod, container, found, now).is_none();
-        let (must_settle, is_fallback) = (self.must_settle(pod, container), self.runs_fallback());
+        let may_start = self.awaited_dependency(pod, container, instances, now).is_none();
+        let (needs_min_ready, is_fallback) =
+            (self.needs_min_ready(pod, container), self.runs_fallback());
         let (latest, record) = (
-            runs(found, container).next(),
+            runs(instances, container).next(),
             self.containers.entry(container.name.clone()).or_default(),
         );
-        if let Some(run) = current(pod, container, found) {
+        if let Some(run) = current(pod, container, instances) {
             match &run.phase {
                 Phase::Created => {
                     return if may_start { Step::Start(run) } else { Step::Wait(None) };
@@ -112,10 +125,10 @@ impl Progress {
                     return Step::Stop(run, pod.grace_seconds);
                 }
                 Phase::Running { .. } => {
-                    let settled = *record.running_since.get_or_insert(now) + SETTLING;
-                    return Step::Wait((must_settle && now < settled).then_some(settled));
+                    let ready_at = *record.running_since.get_or_insert(now) + MIN_READY;
+                    return Step::Wait((needs_min_ready && now < ready_at).then_some(ready_at));
                 }
-                Phase::Exited(exit) if !restarts(pod, container, exit.code) => {
+                Phase::Exited(exit) if !should_restart(pod, container, exit.code) => {
                     return Step::Wait(None);
                 }
                 Phase::Exited(_) => {}
@@ -126,7 +139,8 @@ impl Progress {
             }
             record.fetched = true;
         }
-        // A restart must not wait for a registry, nor spend metered data on one.
+        // Pull only once for each spec, so that a restart neither waits for a registry nor uses
+        // metered data.
         let has_fetched = record.fetched
             || self.has_pulled
             || latest.is_some_and(|run| run.spec_hash == pod.spec_hash(container));
@@ -137,17 +151,17 @@ impl Progress {
         };
         match latest {
             _ if !pod.missing_references.is_empty() => Step::Wait(None),
-            // The old version runs on until the new image is here.
+            // The old version keeps running until the new image is on the board.
             _ if !record.has_image => Step::Fetch(container, pull),
             Some(run) if run.is_running() => Step::Stop(run, pod.grace_seconds),
             _ if !may_start => Step::Wait(None),
             _ => {
                 let attempt = latest.map_or(0, |run| run.attempt.saturating_add(1));
-                let run = Run {
+                let run = RunOptions {
                     attempt,
-                    peer: peer(container, found),
-                    fallen_from: self.fallen_from,
-                    earlier: earlier(pod, container, found),
+                    peer: peer(container, instances),
+                    failed_trial: self.failed_trial,
+                    earlier: earlier(pod, container, instances),
                     is_fallback,
                 };
                 Step::Create(container, run)

@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::restart::{Record, delay};
+use super::restart::{ContainerRecord, backoff_delay};
 use super::step::{Failure, Step};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Stage {
-    /// The old version runs on, until the new one's images are there.
+    /// The old version keeps running until the new version's images are on the board.
     #[default]
     Pulling,
-    /// The old version takes its time to stop, which does not count against the new one.
+    /// The old version is stopping. This time does not count against the new version.
     Stopping,
-    /// With the time by which it must be ready.
+    /// The new version is starting, and must be ready by this time.
     Starting(Instant),
-    /// With the time at which it will have passed.
+    /// The new version is ready, and passes its trial at this time.
     Ready(Instant),
     Passed,
     Failed(String),
@@ -34,29 +34,30 @@ impl Stage {
     }
 }
 
-/// What the probes have found of one run.
+/// The results of one instance's probes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
     pub has_started: bool,
     pub is_ready: bool,
-    /// Why it must be stopped.
+    /// Why the instance must be stopped, if its startup or liveness probe has failed.
     pub failure: Option<String>,
 }
 
-/// What is remembered of one pod. None of it needs to outlast the agent.
+/// What the agent remembers of one pod. It is only in memory, and is rebuilt after a restart.
 #[derive(Debug, Default)]
 pub struct Progress {
-    /// A disk or a device is missing, so nothing of the pod may run.
-    pub obstacle: Option<Failure>,
-    /// What the version on trial lacks, and its fallback does not.
+    /// A disk or a device that is missing. No container of the pod may run without it.
+    pub missing_hardware: Option<Failure>,
+    /// Something that the new version needs and the board does not have, if the fallback can run
+    /// without it.
     pub blocker: Option<String>,
-    /// By the id of each run that has probes.
+    /// The health of each instance that has probes, by the instance's id.
     pub health: BTreeMap<String, Health>,
-    pub(super) containers: BTreeMap<String, Record>,
+    pub(super) containers: BTreeMap<String, ContainerRecord>,
     pub(crate) stage: Stage,
-    /// Every image has been fetched by its own policy already.
+    /// Whether every image has already been fetched under its pull policy.
     pub(super) has_pulled: bool,
-    pub(crate) fallen_from: Option<u64>,
+    pub(crate) failed_trial: Option<u64>,
 }
 
 impl Progress {
@@ -73,13 +74,13 @@ impl Progress {
             }
             Step::Start(_) | Step::Stop(..) | Step::Remove(_) | Step::Wait(_) => {}
         }
-        record.setback = outcome.err().map(|failure| {
+        record.last_failure = outcome.err().map(|failure| {
             record.failures = record.failures.saturating_add(1);
-            (failure, now + delay(record.failures))
+            (failure, now + backoff_delay(record.failures))
         });
     }
 
-    /// Another pin may call for other images.
+    /// Makes the next steps check the images again. Call this when the pod's pins change.
     pub fn forget_images(&mut self) {
         self.containers.values_mut().for_each(|record| record.has_image = false);
     }

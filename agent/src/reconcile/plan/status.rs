@@ -1,4 +1,4 @@
-//! What the board reports of a pod.
+//! Builds the status that the board reports for a pod.
 
 use std::time::Instant;
 
@@ -6,21 +6,22 @@ use drupe_wire::assignment::{Container, Pod};
 use drupe_wire::report::{ContainerStatus, Exit, MAX_DIGESTS, PodStatus, State};
 
 use super::progress::{Progress, Stage};
-use super::restart::{delay, has_failed_for_good, restarts};
+use super::restart::{backoff_delay, has_failed_permanently, should_restart};
 use super::runs::{current, runs};
 use super::step::Failure;
 use crate::runtime::{Instance, Phase};
 
 impl Progress {
-    /// Call it after [`Self::next`], which notices the runs that have ended.
-    pub fn status(&self, pod: &Pod, found: &[Instance], now: Instant) -> PodStatus {
-        if pod.deleted && found.is_empty() {
+    /// Returns the pod's status. Call [`Self::next`] first, because it counts the instances that
+    /// have exited.
+    pub fn status(&self, pod: &Pod, instances: &[Instance], now: Instant) -> PodStatus {
+        if pod.deleted && instances.is_empty() {
             return PodStatus { uid: pod.uid.clone(), removed: true, ..PodStatus::default() };
         }
-        let is_whole =
-            pod.containers.iter().all(|container| current(pod, container, found).is_some());
-        let ip = found.iter().filter(|run| run.is_running()).find_map(|run| run.ip);
-        let failure = pod.containers.iter().find_map(|it| self.failed_pull(it, found));
+        let is_complete =
+            pod.containers.iter().all(|container| current(pod, container, instances).is_some());
+        let ip = instances.iter().filter(|run| run.is_running()).find_map(|run| run.ip);
+        let failure = pod.containers.iter().find_map(|it| self.failed_pull(it, instances));
         PodStatus {
             failed: failure.map(|_| pod.revision().into()).unwrap_or_default(),
             failure: failure.map(|it| it.message.clone()).unwrap_or_default(),
@@ -29,24 +30,26 @@ impl Progress {
             containers: pod
                 .containers
                 .iter()
-                .map(|c| self.container_status(pod, c, found, now))
+                .map(|c| self.container_status(pod, c, instances, now))
                 .collect(),
-            revision: if is_whole { pod.revision().into() } else { String::new() },
-            fell_back: self.fallen_from.is_some(),
-            trial: self.fallen_from.unwrap_or_default(),
+            revision: if is_complete { pod.revision().into() } else { String::new() },
+            fell_back: self.failed_trial.is_some(),
+            trial: self.failed_trial.unwrap_or_default(),
             stopping: self.stage == Stage::Stopping,
             ..PodStatus::default()
         }
     }
 
-    /// An older version runs on meanwhile, so the container's state cannot show this.
-    fn failed_pull(&self, container: &Container, found: &[Instance]) -> Option<&Failure> {
-        let (failure, _) = self.containers.get(&container.name)?.setback.as_ref()?;
-        (failure.is_of_image() && runs(found, container).any(Instance::is_running))
+    /// Returns a pull failure that the container's state cannot show, because an older version is
+    /// still running.
+    fn failed_pull(&self, container: &Container, instances: &[Instance]) -> Option<&Failure> {
+        let (failure, _) = self.containers.get(&container.name)?.last_failure.as_ref()?;
+        (failure.is_image_failure() && runs(instances, container).any(Instance::is_running))
             .then_some(failure)
     }
 
-    /// Says what holds up a new version of `goal`. `pulled` is how the pull ahead has ended.
+    /// Adds to `status` whatever is blocking a new version of `goal`. `pulled` is the result of the
+    /// pre-pull, if it has one.
     pub fn add_rollout(
         &self,
         status: &mut PodStatus,
@@ -72,19 +75,21 @@ impl Progress {
         &self,
         pod: &Pod,
         container: &Container,
-        found: &[Instance],
+        instances: &[Instance],
         now: Instant,
     ) -> ContainerStatus {
-        let latest = runs(found, container).next();
-        let is_current = current(pod, container, found).is_some();
+        let latest = runs(instances, container).next();
+        let is_current = current(pod, container, instances).is_some();
         let state = match latest.map(|run| &run.phase) {
             Some(Phase::Running { started }) => State::Running { started: started.clone() },
-            Some(Phase::Exited(exit)) if is_current && !restarts(pod, container, exit.code) => {
+            Some(Phase::Exited(exit))
+                if is_current && !should_restart(pod, container, exit.code) =>
+            {
                 State::Exited(exit.clone())
             }
-            _ => self.waiting(pod, container, found, now),
+            _ => self.waiting(pod, container, instances, now),
         };
-        let mut exits = runs(found, container).filter_map(|run| match &run.phase {
+        let mut exits = runs(instances, container).filter_map(|run| match &run.phase {
             Phase::Exited(exit) => Some(exit.clone()),
             Phase::Created | Phase::Running { .. } => None,
         });
@@ -101,23 +106,29 @@ impl Progress {
             name: container.name.clone(),
             id: latest.map(|run| run.id.clone()).unwrap_or_default(),
             restarts: latest.map_or(0, |run| run.attempt),
-            ready: self.is_ready(pod, container, found, now) && !pod.deleted,
+            ready: self.is_ready(pod, container, instances, now) && !pod.deleted,
             last: exits.nth(matches!(state, State::Exited(_)).into()),
             state,
         }
     }
 
-    fn waiting(&self, pod: &Pod, container: &Container, found: &[Instance], now: Instant) -> State {
+    fn waiting(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        instances: &[Instance],
+        now: Instant,
+    ) -> State {
         let waiting = |reason: &str, message| State::Waiting { reason: reason.into(), message };
-        if let Some(Failure { reason, message }) = &self.obstacle {
+        if let Some(Failure { reason, message }) = &self.missing_hardware {
             return waiting(reason, message.clone());
         }
         if !pod.missing_references.is_empty() {
             return waiting("CreateContainerConfigError", pod.missing_references.clone());
         }
         let Some(record) = self.containers.get(&container.name) else { return State::default() };
-        match &record.setback {
-            Some((failure, _)) if has_failed_for_good(pod, failure) => State::Exited(Exit {
+        match &record.last_failure {
+            Some((failure, _)) if has_failed_permanently(pod, failure) => State::Exited(Exit {
                 code: 128,
                 reason: "StartError".into(),
                 message: failure.message.clone(),
@@ -128,13 +139,13 @@ impl Progress {
             }
             Some((failure, _)) => waiting(failure.reason, failure.message.clone()),
             None if record.ended.as_ref().is_some_and(|(_, due)| now < *due) => {
-                let seconds = delay(record.crashes - 1).as_secs();
+                let seconds = backoff_delay(record.crashes - 1).as_secs();
                 waiting(
                     "CrashLoopBackOff",
-                    format!("it keeps ending, so the next start waits {seconds} s"),
+                    format!("it keeps exiting, so the next start waits {seconds} s"),
                 )
             }
-            None => match self.awaited(pod, container, found, now) {
+            None => match self.awaited_dependency(pod, container, instances, now) {
                 Some(other) => waiting("PodInitializing", format!("it waits for {other}")),
                 None => State::default(),
             },

@@ -4,23 +4,23 @@ use std::time::Instant;
 
 use drupe_wire::assignment::{Container, Pull};
 
-use crate::runtime::{Instance, Run};
+use crate::runtime::{Instance, RunOptions};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step<'a> {
     /// Make sure that the image is on the board.
     Fetch(&'a Container, Pull),
-    Create(&'a Container, Run<'a>),
+    Create(&'a Container, RunOptions<'a>),
     Start(&'a Instance),
-    /// With the grace period in seconds.
+    /// Stop the instance, with this grace period in seconds.
     Stop(&'a Instance, u32),
     Remove(&'a Instance),
-    /// Until something changes, or until this time.
+    /// Wait until something changes, or at most until this time.
     Wait(Option<Instant>),
 }
 
 impl Step<'_> {
-    /// The step's name for the log. `Debug` would show the container's variables.
+    /// Returns the step's name for the log. `Debug` would also show the container's variables.
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Fetch(..) => "fetch",
@@ -41,7 +41,7 @@ impl Step<'_> {
     }
 }
 
-/// Why a step failed, or why none can be taken.
+/// Why a step failed, or why no step can be taken.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     /// One of Kubernetes' reasons for a waiting container.
@@ -50,10 +50,10 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(super) fn is_of_image(&self) -> bool {
+    pub(super) fn is_image_failure(&self) -> bool {
         self.reason.contains("Image")
     }
 }
 
-/// The runtime itself said that the container cannot start.
+/// The reason that is used when the runtime refuses to start a container.
 pub const START_ERROR: &str = "RunContainerError";

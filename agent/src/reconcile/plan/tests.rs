@@ -1,4 +1,4 @@
-//! Drives the decisions in virtual time, against a runtime that is only a list.
+//! Tests the plan in virtual time, against a runtime that is only a list of instances.
 
 use std::time::{Duration, Instant};
 
@@ -6,16 +6,16 @@ use drupe_wire::assignment::{Container, Pin, Pod, Pull, Restart, Trial, Workload
 use drupe_wire::report::{Exit, State};
 
 use super::progress::{Health, Progress};
-use super::restart::STEADY_RUN;
+use super::restart::STABLE_RUN;
 use super::step::{Failure, START_ERROR, Step};
-use crate::runtime::{Instance, Phase, Run};
+use crate::runtime::{Instance, Phase, RunOptions};
 
 struct Board {
     pod: Pod,
-    found: Vec<Instance>,
+    instances: Vec<Instance>,
     progress: Progress,
     now: Instant,
-    /// Steps whose description starts with this fail.
+    /// Any step whose description starts with this text fails.
     broken: &'static str,
     has_pulled: bool,
     /// How long a container takes to stop.
@@ -39,7 +39,7 @@ impl Board {
         let pod = Pod { restart, grace_seconds: 7, containers: vec![container], ..Pod::default() };
         Self {
             pod,
-            found: Vec::new(),
+            instances: Vec::new(),
             progress: Progress::default(),
             now: Instant::now(),
             broken: "nothing",
@@ -48,19 +48,20 @@ impl Board {
         }
     }
 
-    /// Takes steps until there is nothing to do now. A timed wait comes last, and is waited.
+    /// Takes steps until there is nothing to do. If the last step is a timed wait, the clock
+    /// advances to its end.
     fn settle(&mut self) -> Vec<String> {
         let mut steps = Vec::new();
         loop {
-            let (pod, found) = (self.pod.clone(), self.found.clone());
-            let pod = self.progress.choose(&pod, &found, self.has_pulled, self.now);
-            let step = self.progress.next(Some(pod), &found, self.now);
-            if self.progress.is_due_to_fail(pod, &found) {
+            let (pod, instances) = (self.pod.clone(), self.instances.clone());
+            let pod = self.progress.choose(&pod, &instances, self.has_pulled, self.now);
+            let step = self.progress.next(Some(pod), &instances, self.now);
+            if self.progress.is_due_to_fail(pod, &instances) {
                 continue;
             }
             let text = match step {
                 Step::Fetch(_, pull) => format!("fetch {pull:?}"),
-                Step::Create(_, Run { attempt, .. }) => format!("create {attempt}"),
+                Step::Create(_, RunOptions { attempt, .. }) => format!("create {attempt}"),
                 Step::Start(run) => format!("start {}", run.id),
                 Step::Stop(run, grace) => format!("stop {} in {grace}", run.id),
                 Step::Remove(run) => format!("remove {}", run.id),
@@ -86,39 +87,39 @@ impl Board {
 
     fn apply(&mut self, step: &Step<'_>) {
         match *step {
-            Step::Create(container, Run { attempt, fallen_from, .. }) => {
-                self.found.push(Instance {
+            Step::Create(container, RunOptions { attempt, failed_trial, .. }) => {
+                self.instances.push(Instance {
                     id: attempt.to_string(),
                     container: container.name.clone(),
                     attempt,
                     spec_hash: Pod::default().spec_hash(container),
-                    fallen_from,
+                    failed_trial,
                     ..Instance::default()
                 })
             }
             Step::Start(_) => {
-                self.found.last_mut().unwrap().phase = Phase::Running { started: String::new() }
+                self.instances.last_mut().unwrap().phase = Phase::Running { started: String::new() }
             }
             Step::Stop(..) => {
                 self.now += self.stopping;
                 self.exit(143);
             }
-            Step::Remove(run) => self.found.retain(|other| other != run),
+            Step::Remove(run) => self.instances.retain(|other| other != run),
             Step::Fetch(..) | Step::Wait(_) => {}
         }
     }
 
     fn exit(&mut self, code: i32) {
-        self.found.last_mut().unwrap().phase = Phase::Exited(Exit { code, ..Exit::default() });
+        self.instances.last_mut().unwrap().phase = Phase::Exited(Exit { code, ..Exit::default() });
     }
 
     fn state(&self) -> State {
-        self.progress.status(&self.pod, &self.found, self.now).containers.remove(0).state
+        self.progress.status(&self.pod, &self.instances, self.now).containers.remove(0).state
     }
 }
 
 #[test]
-fn a_crash_loop_slows_down_and_a_long_run_is_forgiven() {
+fn a_crash_loop_backs_off_and_a_long_run_resets_the_back_off() {
     let mut board = Board::running(Restart::Always);
     board.exit(1);
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 1", "start 1"]);
@@ -126,15 +127,15 @@ fn a_crash_loop_slows_down_and_a_long_run_is_forgiven() {
         board.exit(1);
         assert_eq!(board.settle(), [format!("wait {seconds}")]);
         board.settle();
-        assert_eq!(board.found.len(), 2, "only the previous run is kept");
+        assert_eq!(board.instances.len(), 2, "only the previous run is kept");
     }
-    board.now += STEADY_RUN;
+    board.now += STABLE_RUN;
     board.exit(1);
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 9", "start 9", "remove 7"]);
 }
 
 #[test]
-fn the_restart_policy_decides_whether_an_end_is_final() {
+fn the_restart_policy_decides_whether_an_exit_is_final() {
     let cases = [
         (Restart::Always, 0, true),
         (Restart::OnFailure, 0, false),
@@ -164,7 +165,7 @@ fn the_old_version_runs_until_the_new_image_is_there() {
     assert_eq!(board.settle(), ["fetch Always", "wait 10"]);
     assert_eq!(board.settle(), ["fetch Always", "wait 20"]);
     assert!(matches!(board.state(), State::Running { .. }));
-    let failure = |it: &Board| it.progress.status(&it.pod, &it.found, it.now).failure;
+    let failure = |it: &Board| it.progress.status(&it.pod, &it.instances, it.now).failure;
     assert_eq!(failure(&board), "no");
 
     board.broken = "nothing";
@@ -173,7 +174,7 @@ fn the_old_version_runs_until_the_new_image_is_there() {
 }
 
 #[test]
-fn a_failing_create_slows_down_and_does_not_pull_each_time() {
+fn a_failing_create_backs_off_and_does_not_pull_each_time() {
     let mut board = Board { broken: "create", ..Board::new(Restart::Always) };
     assert_eq!(board.settle(), ["fetch Always", "create 0", "wait 10"]);
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 0", "wait 20"]);
@@ -189,10 +190,11 @@ fn a_pod_that_never_restarts_fails_if_it_cannot_start() {
 #[test]
 fn a_pod_stops_and_waits_while_its_data_disk_is_missing() {
     let mut board = Board::running(Restart::Always);
-    board.progress.obstacle = Some(Failure { reason: "DataDiskMissing", message: String::new() });
+    board.progress.missing_hardware =
+        Some(Failure { reason: "DataDiskMissing", message: String::new() });
     assert_eq!(board.settle(), ["stop 0 in 7"]);
     assert!(matches!(board.state(), State::Waiting { reason, .. } if reason == "DataDiskMissing"));
-    board.progress.obstacle = None;
+    board.progress.missing_hardware = None;
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 1", "start 1"]);
 }
 
@@ -207,18 +209,19 @@ fn a_finished_pod_is_not_run_again_when_its_container_is_pruned() {
 fn a_deleted_pod_is_stopped_removed_and_only_then_reported_as_removed() {
     let mut board = Board::running(Restart::Always);
     board.pod.deleted = true;
-    assert!(!board.progress.status(&board.pod, &board.found, board.now).removed);
+    assert!(!board.progress.status(&board.pod, &board.instances, board.now).removed);
     assert_eq!(board.settle(), ["stop 0 in 7", "remove 0"]);
-    assert!(board.progress.status(&board.pod, &board.found, board.now).removed);
+    assert!(board.progress.status(&board.pod, &board.instances, board.now).removed);
 }
 
-/// A board that runs `a`, and has just pulled and started `b` in its place.
-fn on_trial() -> Board {
+/// Returns a board that ran image `a`, and has just pulled and started `b` in its place.
+fn in_trial() -> Board {
     let mut board = Board::running(Restart::Always);
     board.pod.trial = Some(Trial { id: 2, seconds: 90, fallback: Box::new(board.pod.clone()) });
     (board.pod.containers[0].image, board.progress) = ("b".into(), Progress::default());
-    let ahead = board.progress.images_ahead(&board.pod).into_iter().map(|it| (it.name, it.pull));
-    assert_eq!(Vec::from_iter(ahead), [("b".into(), Pull::Always)]);
+    let prepull =
+        board.progress.images_to_prepull(&board.pod).into_iter().map(|it| (it.name, it.pull));
+    assert_eq!(Vec::from_iter(prepull), [("b".into(), Pull::Always)]);
     board.exit(1);
     assert_eq!(
         board.settle(),
@@ -234,13 +237,13 @@ fn on_trial() -> Board {
 }
 
 fn runs_the_old_version(board: &Board) -> bool {
-    let (run, old) = (board.found.last().unwrap(), &board.pod.trial.as_ref().unwrap().fallback);
+    let (run, old) = (board.instances.last().unwrap(), &board.pod.trial.as_ref().unwrap().fallback);
     run.is_running() && run.spec_hash == old.spec_hash(&old.containers[0])
 }
 
 #[test]
-fn a_version_that_crashes_twice_gives_way_and_a_new_agent_knows_it() {
-    let mut board = on_trial();
+fn a_version_that_crashes_twice_is_rolled_back_and_a_new_agent_knows_it() {
+    let mut board = in_trial();
     for falls_back in [false, true] {
         board.exit(1);
         board.settle();
@@ -251,8 +254,8 @@ fn a_version_that_crashes_twice_gives_way_and_a_new_agent_knows_it() {
 }
 
 #[test]
-fn a_version_that_failed_is_tried_anew_in_a_new_trial() {
-    let mut board = on_trial();
+fn a_version_that_failed_is_tried_again_in_a_new_trial() {
+    let mut board = in_trial();
     for _ in 0..2 {
         board.exit(1);
         board.settle();
@@ -265,8 +268,8 @@ fn a_version_that_failed_is_tried_anew_in_a_new_trial() {
 }
 
 #[test]
-fn a_version_that_is_never_ready_gives_way_when_its_time_is_up() {
-    let mut board = on_trial();
+fn a_version_that_is_never_ready_is_rolled_back_at_its_deadline() {
+    let mut board = in_trial();
     board.progress.health.insert("2".into(), Health::default());
     assert_eq!(board.settle(), ["wait 87"]);
     board.settle();
@@ -275,9 +278,9 @@ fn a_version_that_is_never_ready_gives_way_when_its_time_is_up() {
 
 #[test]
 fn a_version_that_has_passed_its_trial_stays_whatever_happens() {
-    let mut board = on_trial();
+    let mut board = in_trial();
     board.settle();
-    board.now += STEADY_RUN;
+    board.now += STABLE_RUN;
     for _ in 0..4 {
         board.settle();
         board.settle();
@@ -305,15 +308,15 @@ fn a_first_version_is_not_ready_until_it_has_run_for_a_while() {
     let mut board = Board::new(Restart::Always);
     board.pod.workload = Some(Default::default());
     let (start, is_ready) = (board.now, |board: &Board, now| {
-        board.progress.status(&board.pod, &board.found, now).containers[0].ready
+        board.progress.status(&board.pod, &board.instances, now).containers[0].ready
     });
     assert_eq!(board.settle(), ["fetch Always", "create 0", "start 0", "wait 3"]);
     assert!(!is_ready(&board, start) && is_ready(&board, board.now));
 }
 
 #[test]
-fn only_a_run_that_was_started_for_this_revision_gives_way_to_its_pin() {
-    for (revision, gives_way) in [(Some("r1"), true), (Some("r0"), false), (None, false)] {
+fn a_pin_replaces_only_an_instance_that_was_started_for_its_revision() {
+    for (revision, is_replaced) in [(Some("r1"), true), (Some("r0"), false), (None, false)] {
         let mut board = Board::running(Restart::Always);
         board.pod.workload = Some(Workload { revision: "r1".into(), ..Workload::default() });
         board.pod.pins = vec![Pin {
@@ -322,15 +325,15 @@ fn only_a_run_that_was_started_for_this_revision_gives_way_to_its_pin() {
             digests: vec!["d".into()],
             other_arch: false,
         }];
-        board.found[0].revision = revision.map(Into::into);
-        assert_eq!(board.settle().contains(&"stop 0 in 7".into()), gives_way, "{revision:?}");
+        board.instances[0].revision = revision.map(Into::into);
+        assert_eq!(board.settle().contains(&"stop 0 in 7".into()), is_replaced, "{revision:?}");
     }
 }
 
 #[test]
-fn a_run_that_was_stopped_for_another_version_has_not_done_its_work() {
+fn an_instance_that_was_stopped_for_another_version_does_not_count_as_completed() {
     let mut board = Board::running(Restart::OnFailure);
     board.exit(0);
-    board.found[0].was_replaced = true;
+    board.instances[0].was_replaced = true;
     assert_eq!(board.settle(), ["fetch IfNotPresent", "create 1", "start 1"]);
 }

@@ -11,28 +11,28 @@ use tokio::task::JoinHandle;
 use tracing::{Instrument, info, warn};
 
 use crate::reconcile::plan::Failure;
-use crate::runtime::{Engine, Error};
-use crate::services::Directory;
+use crate::runtime::{Error, Runtime};
+use crate::services::ServiceTable;
 use crate::state::{Desired, Outbox};
 
-/// The assigned pod, or nothing once it is no longer assigned.
+/// The assigned pod, or `None` once the pod is no longer assigned.
 pub type Goal = Option<Arc<Pod>>;
 
 pub struct Worker {
     pub uid: String,
-    pub engine: Arc<Engine>,
+    pub runtime: Arc<Runtime>,
     pub outbox: Outbox,
     pub desired: watch::Receiver<Desired>,
-    pub directory: watch::Sender<Directory>,
-    /// Says that the pod's containers may have changed.
-    pub nudge: Arc<Notify>,
-    /// The runtime sends no events, so the worker must see for itself that a container ends.
+    pub service_table: watch::Sender<ServiceTable>,
+    /// Wakes the worker when the pod's containers may have changed.
+    pub wake: Arc<Notify>,
+    /// Whether the worker must watch for exits itself, because the runtime sends no events.
     pub watches_exits: Arc<AtomicBool>,
 }
 
 impl Worker {
-    /// Logs it here, and queues it for the master.
-    pub fn tell(&self, warning: bool, reason: &str, message: &str) {
+    /// Logs an event for the pod, and queues it for the master.
+    pub fn record_event(&self, warning: bool, reason: &str, message: &str) {
         let message = sanitize(message);
         if warning {
             warn!(reason, "{message}")
@@ -48,7 +48,7 @@ impl Worker {
     }
 }
 
-/// Ends when it is dropped.
+/// A task that is aborted when this handle is dropped.
 pub struct Task(JoinHandle<()>);
 
 impl Task {

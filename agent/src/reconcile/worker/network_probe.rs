@@ -1,4 +1,4 @@
-//! A probe by TCP or HTTP.
+//! TCP and HTTP probes.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -15,7 +15,8 @@ use tokio::net::TcpStream;
 use crate::net::http;
 use crate::net::tls::Trust;
 
-/// As many as the kubelet makes.
+/// The most requests that one probe makes while it follows redirects. The kubelet has the same
+/// limit.
 const MAX_REQUESTS: usize = 10;
 
 #[derive(Debug, PartialEq)]
@@ -25,7 +26,8 @@ struct Target {
     path: String,
 }
 
-/// As the kubelet does, it follows redirects on the same host, and takes one to another host as a pass.
+/// Runs the probe once. Like the kubelet, it follows redirects on the same host, and counts a
+/// redirect to another host as a success.
 pub async fn test(probe: &Probe, ip: IpAddr) -> anyhow::Result<()> {
     let address = SocketAddr::from((ip, probe.port));
     if probe.path.is_empty() {
@@ -68,7 +70,7 @@ impl Target {
         })
     }
 
-    /// Absent if the location is on another host.
+    /// Resolves a redirect. Returns `None` if the location is on another host.
     fn follow(&self, location: &str) -> anyhow::Result<Option<Self>> {
         let scheme = if self.https { "https" } else { "http" };
         let base = Uri::parse(format!("{scheme}://{}{}", self.address, escape(&self.path)));

@@ -1,4 +1,4 @@
-//! Tests each running container's health, in a task of its own.
+//! Runs the startup, readiness and liveness probes of each running container, in a task of its own.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -17,42 +17,45 @@ use crate::reconcile::plan::Health;
 use crate::runtime::{Instance, Shell};
 use crate::services::is_on_host;
 
-/// A slow board takes seconds to start any process, and that is not the container's fault.
-const START_UP: Duration = Duration::from_secs(2);
+/// This is added to an exec probe's timeout, because a slow board takes seconds to start any
+/// process.
+const EXEC_START_TIME: Duration = Duration::from_secs(2);
 const SHELL_TRIES: u8 = 3;
 
-/// By the run's id.
+/// The probe task and its results for each instance, by the instance's id.
 #[derive(Default)]
 pub struct Probes(BTreeMap<String, (watch::Receiver<Health>, Task)>);
 
 impl Probes {
-    /// Starts and stops tasks to match the runs, and returns what they have found so far.
+    /// Starts and stops probe tasks to match the instances, and returns the latest results.
     pub fn sync(
         &mut self,
         worker: &Arc<Worker>,
         pod: Option<&Pod>,
-        found: &[Instance],
+        instances: &[Instance],
     ) -> BTreeMap<String, Health> {
-        self.0.retain(|id, _| found.iter().any(|run| run.id == *id && run.is_running()));
+        self.0.retain(|id, _| instances.iter().any(|run| run.id == *id && run.is_running()));
         for (pod, container) in
             pod.iter().flat_map(|pod| pod.containers.iter().map(move |c| (pod, c)))
         {
             let has_probes = [&container.startup, &container.readiness, &container.liveness]
                 .iter()
                 .any(|probe| probe.is_some());
-            let is_its = |run: &&Instance| {
+            let is_current_run = |run: &&Instance| {
                 run.container == container.name
                     && run.is_running()
                     && run.spec_hash == pod.spec_hash(container)
             };
-            let Some(run) = found.iter().find(is_its).filter(|_| has_probes) else { continue };
+            let Some(run) = instances.iter().find(is_current_run).filter(|_| has_probes) else {
+                continue;
+            };
             self.0.entry(run.id.clone()).or_insert_with(|| {
                 let (health, latest) = watch::channel(Health::default());
                 let (worker, id) = (worker.clone(), run.id.clone());
                 let address = if is_on_host(pod, container) {
                     Some(Ipv4Addr::LOCALHOST.into())
                 } else {
-                    run.address(found)
+                    run.address(instances)
                 };
                 (
                     latest,
@@ -69,24 +72,25 @@ impl Probes {
 struct Prober {
     worker: Arc<Worker>,
     id: String,
-    /// Absent if the container has no network.
+    /// The container's address, or `None` if it has no network.
     address: Option<IpAddr>,
     container: Container,
     health: watch::Sender<Health>,
 }
 
-/// How one probe runs its command.
+/// The state that an exec probe keeps between attempts.
 #[derive(Default)]
 struct Runner {
     shell: Option<Shell>,
-    /// How often a shell has failed to start. An image with none gets an exec for each test.
-    refusals: u8,
+    /// How many times in a row a shell has failed to start. An image without a shell gets a
+    /// separate exec for each attempt.
+    shell_failures: u8,
 }
 
 impl Prober {
     fn set(&self, change: impl FnOnce(&mut Health)) {
         self.health.send_modify(change);
-        self.worker.nudge.notify_one();
+        self.worker.wake.notify_one();
     }
 
     async fn run(self) {
@@ -118,7 +122,8 @@ impl Prober {
         tokio::join!(is_ready, is_alive);
     }
 
-    /// Tests until enough results in a row agree, on the `wanted` one or else on either.
+    /// Repeats the probe until it reaches its success or failure threshold. If `wanted` is set,
+    /// only that result ends the loop.
     async fn until(
         &self,
         probe: &Probe,
@@ -138,9 +143,9 @@ impl Prober {
             } else {
                 1
             };
-            // Once for each run of failures, so that a link stays quiet.
+            // Record one event for each streak of failures, to keep traffic low.
             if let (Err(cause), 1) = (&result, streak) {
-                self.worker.tell(true, "Unhealthy", cause);
+                self.worker.record_event(true, "Unhealthy", cause);
             }
             if wanted.is_none_or(|wanted| wanted == passed)
                 && streak >= if passed { probe.successes } else { probe.failures }
@@ -152,44 +157,46 @@ impl Prober {
     }
 
     async fn test(&self, probe: &Probe, runner: &mut Runner) -> anyhow::Result<()> {
-        let patience = Duration::from_secs(probe.timeout_seconds.into());
+        let time_limit = Duration::from_secs(probe.timeout_seconds.into());
         if probe.command.is_empty() {
             let address = self.address.context("the container has no network")?;
-            return timeout(patience, network_probe::test(probe, address))
+            return timeout(time_limit, network_probe::test(probe, address))
                 .await
-                .context("no answer in time")?;
+                .context("it timed out")?;
         }
         let address = self.address.map(|ip| ip.to_string()).unwrap_or_default();
         let command: Vec<_> =
             probe.command.iter().map(|word| word.replace(POD_IP_PLACEHOLDER, &address)).collect();
-        let code = self.execute(&command, patience + START_UP, runner).await?;
-        let code = code.context("no end in time")?;
+        let code = self.execute(&command, time_limit + EXEC_START_TIME, runner).await?;
+        let code = code.context("the command timed out")?;
         ensure!(code == 0, "its command ended with code {code}");
         Ok(())
     }
 
-    /// The exit code. Absent if the command took too long.
+    /// Runs the command and returns its exit code, or `None` if it timed out.
     async fn execute(
         &self,
         command: &[String],
-        patience: Duration,
+        time_limit: Duration,
         runner: &mut Runner,
     ) -> anyhow::Result<Option<i64>> {
-        let engine = &self.worker.engine;
-        if runner.shell.is_none() && runner.refusals < SHELL_TRIES {
-            runner.shell = engine.shell(&self.id).await;
-            runner.refusals = if runner.shell.is_some() { 0 } else { runner.refusals + 1 };
+        let runtime = &self.worker.runtime;
+        if runner.shell.is_none() && runner.shell_failures < SHELL_TRIES {
+            runner.shell = runtime.shell(&self.id).await;
+            runner.shell_failures =
+                if runner.shell.is_some() { 0 } else { runner.shell_failures + 1 };
         }
-        // A shell ends when the runtime restarts, which is no fault of the container's.
+        // If the shell has gone, fall through to an exec. A restart of the runtime ends the shell,
+        // and the container is not at fault.
         if let Some(mut shell) = runner.shell.take()
-            && let Ok(code) = shell.run(command, patience).await
+            && let Ok(code) = shell.run(command, time_limit).await
         {
             runner.shell = Some(shell);
             return Ok(code);
         }
-        let (process, mut output) = engine.exec(&self.id, command, false, false).await?;
-        match timeout(patience, tokio::io::copy(&mut output, &mut tokio::io::sink())).await {
-            Ok(_) => Ok(Some(engine.exit_code(&process).await?)),
+        let (process, mut output) = runtime.exec(&self.id, command, false, false).await?;
+        match timeout(time_limit, tokio::io::copy(&mut output, &mut tokio::io::sink())).await {
+            Ok(_) => Ok(Some(runtime.exit_code(&process).await?)),
             Err(_) => Ok(None),
         }
     }

@@ -1,4 +1,4 @@
-//! Gets a pod's images onto the board, now or ahead of an update.
+//! Gets a pod's images onto the board, when they are needed or ahead of an update.
 
 use std::sync::Arc;
 
@@ -7,24 +7,25 @@ use drupe_wire::text::sanitize;
 use tokio::sync::watch;
 
 use super::context::{Task, Worker, failure};
-use crate::reconcile::plan::{Failure, delay};
+use crate::reconcile::plan::{Failure, backoff_delay};
 use crate::runtime::{Image, ImageRequest};
 
-/// Pulls images while the pod runs on.
-pub struct Ahead {
+/// A background pull of the next version's images, while the current version keeps running.
+pub struct Prepull {
     requests: Vec<ImageRequest>,
-    /// Absent until all are there, or one has failed.
+    /// `None` until all images are on the board, or one pull has failed.
     outcome: watch::Receiver<Option<Result<(), String>>>,
     _task: Task,
 }
 
-impl Ahead {
+impl Prepull {
     pub fn outcome(&self) -> Option<Result<(), String>> {
         self.outcome.borrow().clone()
     }
 
-    /// A pin that arrives during a download does not end it, since it is most likely of the same bytes.
-    pub fn serves(&self, requests: &[ImageRequest]) -> bool {
+    /// Whether this pre-pull is for these requests. A pin that arrives during a download is
+    /// ignored, because it most likely names the same image.
+    pub fn matches(&self, requests: &[ImageRequest]) -> bool {
         let unpinned = |request: &ImageRequest| ImageRequest { pin: None, ..request.clone() };
         match self.outcome() {
             Some(_) => self.requests == requests,
@@ -34,45 +35,47 @@ impl Ahead {
 }
 
 impl Worker {
-    pub(super) fn pull_ahead(self: &Arc<Self>, requests: Vec<ImageRequest>) -> Ahead {
+    pub(super) fn start_prepull(self: &Arc<Self>, requests: Vec<ImageRequest>) -> Prepull {
         let ((sender, outcome), worker, own) =
             (watch::channel(None), self.clone(), requests.clone());
         let task = Task::spawn(async move {
             let report = |outcome| {
                 sender.send_replace(Some(outcome));
-                worker.nudge.notify_one();
+                worker.wake.notify_one();
             };
             let mut failures = 0;
-            for request @ ImageRequest { name, usage, .. } in &own {
+            for request @ ImageRequest { name, use_key, .. } in &own {
                 let image = loop {
                     let failure = match worker.fetch(request, |_| false).await {
                         Ok(image) => break image,
                         Err(failure) => failure,
                     };
-                    worker.tell(true, failure.reason, &failure.message);
+                    worker.record_event(true, failure.reason, &failure.message);
                     report(Err(sanitize(&format!("{name} cannot be pulled: {}", failure.message))));
                     failures += 1;
-                    tokio::time::sleep(delay(failures)).await;
+                    tokio::time::sleep(backoff_delay(failures)).await;
                 };
-                // The pod that replaces this one can then start from that copy with no link.
-                if usage.ends_with('/') {
-                    worker.engine.record_use(&image.id, name, usage);
+                // Record the image, so that the pod that replaces this one can start from it while
+                // offline.
+                if use_key.ends_with('/') {
+                    worker.runtime.record_use(&image.id, name, use_key);
                 }
             }
             report(Ok(()));
         });
-        Ahead { requests, outcome, _task: task }
+        Prepull { requests, outcome, _task: task }
     }
 
-    /// Returns the image. `will_do` says whether an earlier pull's copy may stand in for a pull that fails.
+    /// Returns the image, and pulls it if its policy says so. `accepts_copy` decides whether a
+    /// previously pulled copy may be used if the pull fails.
     pub(super) async fn fetch(
         &self,
         request: &ImageRequest,
-        will_do: impl Fn(&Image) -> bool,
+        accepts_copy: impl Fn(&Image) -> bool,
     ) -> Result<Image, Failure> {
-        let (engine, name) = (&self.engine, &request.name);
+        let (runtime, name) = (&self.runtime, &request.name);
         let choose =
-            async || engine.choose_image(request).await.map_err(failure("ImageInspectError"));
+            async || runtime.choose_image(request).await.map_err(failure("ImageInspectError"));
         let copy = match (choose().await?, request.pull) {
             (Some(choice), pull) if choice.is_exact || pull != Pull::Always => {
                 return self.runnable(request, choice.details);
@@ -85,17 +88,17 @@ impl Worker {
             }
             (choice, _) => choice.map(|choice| choice.details),
         };
-        let tell = |reason, verb| {
+        let record_event = |reason, verb| {
             if name != PAUSE_IMAGE {
-                self.tell(false, reason, &format!("{verb} image {name}"));
+                self.record_event(false, reason, &format!("{verb} image {name}"));
             }
         };
-        tell("Pulling", "Pulling");
-        match (engine.pull_for(request).await, copy) {
-            (Ok(()), _) => tell("Pulled", "Pulled"),
-            // A board with no link must still start what it has.
-            (Err(error), Some(copy)) if !engine.has_pulled(&copy) || will_do(&copy) => {
-                self.tell(
+        record_event("Pulling", "Pulling");
+        match (runtime.pull_for(request).await, copy) {
+            (Ok(()), _) => record_event("Pulled", "Pulled"),
+            // Use the local copy, so that an offline board can still start the container.
+            (Err(error), Some(copy)) if !runtime.has_pulled(&copy) || accepts_copy(&copy) => {
+                self.record_event(
                     true,
                     "PullFailed",
                     &format!("Using the board's copy of {name}: {error}"),
@@ -111,13 +114,13 @@ impl Worker {
         )
     }
 
-    /// Podman pulls an image for another processor with only a warning.
+    /// Rejects a pulled image that is for another architecture. Podman only warns about that.
     fn runnable(&self, request: &ImageRequest, image: Image) -> Result<Image, Failure> {
-        let (engine, has_run) = (&self.engine, request.earlier.is_some() || request.is_fallback);
-        if has_run || engine.board.can_run(&image) || !engine.has_pulled(&image) {
+        let (runtime, has_run) = (&self.runtime, request.earlier.is_some() || request.is_fallback);
+        if has_run || runtime.board.can_run(&image) || !runtime.has_pulled(&image) {
             return Ok(image);
         }
-        let (arch, own) = (&image.architecture, engine.board.platform.unwrap_or_default());
+        let (arch, own) = (&image.architecture, runtime.board.platform.unwrap_or_default());
         let message =
             format!("{} is for {arch}{}, and this board runs {own}", request.name, image.variant);
         Err(Failure { reason: "ErrImagePull", message })

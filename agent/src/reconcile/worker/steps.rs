@@ -6,43 +6,50 @@ use tracing::{debug, trace};
 use super::context::{Worker, failure};
 use crate::backoff::until;
 use crate::reconcile::plan::{Failure, Progress, START_ERROR, Step, earlier, is_current};
-use crate::runtime::{Error, ImageRequest, Instance, usage};
+use crate::runtime::{Error, ImageRequest, Instance, use_key};
 
 impl Worker {
-    pub(super) async fn take(
+    pub(super) async fn take_step(
         &self,
         step: &Step<'_>,
         pod: Option<&Pod>,
-        found: &[Instance],
+        instances: &[Instance],
         progress: &Progress,
     ) -> Result<(), Failure> {
         match step.container() {
             Some(container) => debug!(step = step.name(), container, "taking a step"),
-            None => trace!(containers = found.len(), "nothing to do now"),
+            None => trace!(containers = instances.len(), "nothing to do now"),
         }
         match (step, pod) {
             (Step::Fetch(container, pull), Some(pod)) => {
-                let earlier = earlier(pod, container, found);
+                let earlier = earlier(pod, container, instances);
                 let request = ImageRequest::new(pod, container, earlier, progress.runs_fallback());
-                // An old copy is no new version, so a trial takes only one that was pulled for it.
-                let ahead = usage(pod, pod.revision(), "");
-                let will_do = |copy: &_| pod.trial.is_none() || self.engine.has_use(copy, &ahead);
-                self.fetch(&ImageRequest { pull: *pull, ..request }, will_do).await.map(drop)
+                // A trial accepts only a copy that was pre-pulled for it, because an older copy
+                // would not be the new version.
+                let prepull = use_key(pod, pod.revision(), "");
+                let accepts_copy =
+                    |copy: &_| pod.trial.is_none() || self.runtime.has_use(copy, &prepull);
+                self.fetch(&ImageRequest { pull: *pull, ..request }, accepts_copy).await.map(drop)
             }
             (Step::Create(container, run), Some(pod)) => {
-                // Such a volume has a fixed name, so the order would hit the new data too.
-                let is_open = |it: &Erasure| {
-                    container.has_image_claim(&it.claim) && !self.engine.has_carried_out(it)
+                // Wait for pending erasures. The volume for an image's `VOLUME` has a fixed name,
+                // so an erasure would delete the new data too.
+                let is_pending = |it: &Erasure| {
+                    container.has_image_claim(&it.claim) && !self.runtime.has_erased(it)
                 };
-                if self.desired.borrow().erasures.iter().any(is_open) {
+                if self.desired.borrow().erasures.iter().any(is_pending) {
                     return Err(Failure {
                         reason: "CreateContainerError",
                         message: "its image's volume is still being erased".into(),
                     });
                 }
-                let created = self.engine.create(pod, container, run).await;
+                let created = self.runtime.create(pod, container, run).await;
                 for file in created.map_err(failure("CreateContainerError"))? {
-                    self.tell(true, "FileReplaced", &format!("The new version replaces {file}"));
+                    self.record_event(
+                        true,
+                        "FileReplaced",
+                        &format!("The new version replaces {file}"),
+                    );
                 }
                 Ok(())
             }
@@ -53,30 +60,38 @@ impl Worker {
                 let Some((pod, container)) = own else {
                     unreachable!("only an assigned container is started")
                 };
-                self.engine.start_run(pod, container, instance).await.map_err(
+                self.runtime.start_run(pod, container, instance).await.map_err(
                     |error| match error {
                         Error::Refused { .. } => failure(START_ERROR)(error),
-                        Error::Unfit(_) => failure("CreateContainerError")(error),
+                        Error::Precondition(_) => failure("CreateContainerError")(error),
                         _ => failure("RuntimeUnavailable")(error),
                     },
                 )?;
-                self.tell(false, "Started", &format!("Started container {}", instance.container));
+                self.record_event(
+                    false,
+                    "Started",
+                    &format!("Started container {}", instance.container),
+                );
                 Ok(())
             }
             (Step::Stop(instance, grace), _) => {
-                if pod.is_some_and(|pod| !pod.finished && !is_current(pod, instance, found)) {
-                    self.engine.note_replaced(instance);
+                if pod.is_some_and(|pod| !pod.finished && !is_current(pod, instance, instances)) {
+                    self.runtime.mark_replaced(instance);
                 }
-                self.tell(false, "Killing", &format!("Stopping container {}", instance.container));
-                self.engine.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
+                self.record_event(
+                    false,
+                    "Killing",
+                    &format!("Stopping container {}", instance.container),
+                );
+                self.runtime.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
             }
             (Step::Remove(instance), _) => {
-                self.engine.remove(&instance.id).await.map_err(failure("RemoveContainerError"))
+                self.runtime.remove(&instance.id).await.map_err(failure("RemoveContainerError"))
             }
             (Step::Wait(deadline), _) => {
                 tokio::select! {
                     () = until(*deadline) => Ok(()),
-                    () = self.nudge.notified() => Ok(()),
+                    () = self.wake.notified() => Ok(()),
                 }
             }
             (Step::Fetch(..) | Step::Create(..), None) => {

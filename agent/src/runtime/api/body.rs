@@ -6,28 +6,28 @@ use hyper::body::Incoming;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::error::{Error, broken};
+use super::error::{Error, invalid_response};
 
 const MAX_ANSWER_BYTES: usize = 4 * 1024 * 1024;
 
 pub fn to_json(body: &impl Serialize) -> Result<String, Error> {
-    serde_json::to_string(body).map_err(broken)
+    serde_json::to_string(body).map_err(invalid_response)
 }
 
 pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(body).map_err(broken)
+    serde_json::from_slice(body).map_err(invalid_response)
 }
 
 pub(super) async fn collect(body: Incoming) -> Result<Bytes, Error> {
-    Ok(Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(broken)?.to_bytes())
+    Ok(Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(invalid_response)?.to_bytes())
 }
 
 pub async fn next_data(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
-    let frame = body.frame().await.transpose().map_err(broken)?;
+    let frame = body.frame().await.transpose().map_err(invalid_response)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
-/// A response that is one JSON value to a line.
+/// Reads a response that has one JSON value on each line.
 pub struct Lines {
     body: Incoming,
     unread: Vec<u8>,
@@ -38,7 +38,8 @@ impl Lines {
         Self { body, unread: Vec::new() }
     }
 
-    /// Loses nothing if it is cancelled.
+    /// Returns the next line, or `None` at the end. A line that cannot be parsed reads as the
+    /// default. This method is cancel safe.
     pub async fn next<T: DeserializeOwned + Default>(&mut self) -> Result<Option<T>, Error> {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
@@ -46,7 +47,7 @@ impl Lines {
                 return Ok(Some(serde_json::from_slice(&line).unwrap_or_default()));
             }
             if self.unread.len() > MAX_ANSWER_BYTES {
-                return Err(broken("a line has no end"));
+                return Err(invalid_response("a line is too long"));
             }
             match next_data(&mut self.body).await? {
                 Some(data) => self.unread.extend(data),

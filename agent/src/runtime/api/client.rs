@@ -1,4 +1,4 @@
-//! HTTP on the runtime's socket, with a limit on every wait and every size.
+//! HTTP on the runtime's Unix socket, with a limit on every wait and every size.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,14 +16,14 @@ use tokio::sync::Notify;
 use tracing::debug;
 
 use super::body::{collect, from_json, to_json};
-use super::error::{Error, broken, ignore_not_found};
+use super::error::{Error, ignore_not_found, invalid_response};
 use crate::net::http;
 
-/// Where Podman has its own API.
+/// The path prefix of Podman's own API.
 pub const LIBPOD: &str = "/v4.0.0/libpod";
-/// A Pi Zero with a slow card can take a minute to make a container.
-pub const PATIENCE: Duration = Duration::from_secs(120);
-const SLOW: Duration = Duration::from_secs(5);
+/// The usual timeout of a call. A Pi Zero with a slow card can take a minute to create a container.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+const SLOW_CALL: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: usize = 4096;
 
 pub fn query(path: &str, parameters: &[(&str, &str)]) -> String {
@@ -31,7 +31,8 @@ pub fn query(path: &str, parameters: &[(&str, &str)]) -> String {
     format!("{path}?{query}")
 }
 
-/// Paths carry no API version. Docker 20.10 knows none above 1.41, and Docker 29 none below 1.44.
+/// Starts a request. The path has no API version, because Docker 20.10 supports none above 1.41,
+/// and Docker 29 none below 1.44.
 pub fn new_request(method: Method, path: &str) -> Builder {
     Request::builder()
         .method(method)
@@ -42,12 +43,12 @@ pub fn new_request(method: Method, path: &str) -> Builder {
 
 pub struct Api {
     pub socket: PathBuf,
-    pub trouble: Notify,
+    pub may_be_down: Notify,
 }
 
 impl Api {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        from_json(&self.call(Method::GET, path, String::new(), PATIENCE).await?)
+        from_json(&self.call(Method::GET, path, String::new(), TIMEOUT).await?)
     }
 
     /// Gets an object, or `None` if the runtime does not have it.
@@ -60,7 +61,7 @@ impl Api {
 
     /// Posts a JSON body, and returns the body of the answer.
     pub async fn post(&self, path: &str, body: &(impl Serialize + Sync)) -> Result<Bytes, Error> {
-        self.call(Method::POST, path, to_json(body)?, PATIENCE).await
+        self.call(Method::POST, path, to_json(body)?, TIMEOUT).await
     }
 
     /// Posts to a path that takes no body, such as that of `start`.
@@ -68,9 +69,9 @@ impl Api {
         self.call(Method::POST, path, String::new(), timeout).await
     }
 
-    /// Deletes an object. An object that is already gone is no error.
+    /// Deletes an object. It is not an error if the object is already gone.
     pub async fn delete(&self, path: &str) -> Result<(), Error> {
-        ignore_not_found(self.call(Method::DELETE, path, String::new(), PATIENCE).await)
+        ignore_not_found(self.call(Method::DELETE, path, String::new(), TIMEOUT).await)
     }
 
     async fn call(
@@ -78,18 +79,18 @@ impl Api {
         method: Method,
         path: &str,
         body: String,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Bytes, Error> {
-        let answer = self.open(new_request(method, path), body.into(), patience).await?;
-        within(patience, collect(answer)).await
+        let answer = self.open(new_request(method, path), body.into(), timeout).await?;
+        with_timeout(timeout, collect(answer)).await
     }
 
     fn unreachable(&self, cause: impl ToString) -> Error {
-        self.trouble.notify_waiters();
+        self.may_be_down.notify_waiters();
         Error::Unreachable { socket: self.socket.clone(), cause: cause.to_string() }
     }
 
-    /// A POST after whose answer the connection carries a process's input and output.
+    /// Sends a POST, and returns the connection, which then carries a process's input and output.
     pub async fn hijack(&self, path: &str, body: &str) -> Result<UnixStream, Error> {
         debug!(path, "attaching to a process");
         let exchange = async {
@@ -100,7 +101,8 @@ impl Api {
                 body.len()
             );
             stream.write_all(request.as_bytes()).await?;
-            // A byte at a time, so that none of the output is read with it.
+            // Read one byte at a time, so that none of the process's output is consumed with the
+            // headers.
             let mut head = Vec::new();
             while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD_BYTES {
                 head.push(stream.read_u8().await?);
@@ -108,7 +110,8 @@ impl Api {
             std::io::Result::Ok((stream, head))
         };
         let (mut stream, head) =
-            within(PATIENCE, async { exchange.await.map_err(|e| self.unreachable(e)) }).await?;
+            with_timeout(TIMEOUT, async { exchange.await.map_err(|e| self.unreachable(e)) })
+                .await?;
         if matches!(head.get(9..12), Some(b"101" | b"200")) {
             return Ok(stream);
         }
@@ -121,14 +124,14 @@ impl Api {
         &self,
         request: Builder,
         body: Bytes,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Incoming, Error> {
-        let request = request.body(body).map_err(broken)?;
-        // Only these are logged, because headers and bodies hold logins and variables.
+        let request = request.body(body).map_err(invalid_response)?;
+        // Log only the method and the path, because headers and bodies hold logins and variables.
         let (method, path, start) =
             (request.method().clone(), request.uri().clone(), Instant::now());
         let unreachable = |cause: String| self.unreachable(cause);
-        let mut exchange = std::pin::pin!(within(patience, async {
+        let mut exchange = std::pin::pin!(with_timeout(timeout, async {
             let stream =
                 UnixStream::connect(&self.socket).await.map_err(|e| unreachable(e.to_string()))?;
             let response =
@@ -141,17 +144,17 @@ impl Api {
             }
             Err(Error::refused(status, &http::error_message(&collect(body).await?)))
         }));
-        if let Ok(answer) = tokio::time::timeout(SLOW, &mut exchange).await {
+        if let Ok(answer) = tokio::time::timeout(SLOW_CALL, &mut exchange).await {
             return answer;
         }
-        self.trouble.notify_waiters();
+        self.may_be_down.notify_waiters();
         exchange.await
     }
 }
 
-pub async fn within<T>(
-    patience: Duration,
+pub async fn with_timeout<T>(
+    timeout: Duration,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(patience, work).await.unwrap_or(Err(Error::Stalled(patience)))
+    tokio::time::timeout(timeout, work).await.unwrap_or(Err(Error::Stalled(timeout)))
 }

@@ -13,13 +13,13 @@ pub enum Error {
     Unreachable { socket: PathBuf, cause: String },
     #[error("the runtime made no progress for {} s", .0.as_secs())]
     Stalled(Duration),
-    #[error("the runtime's answer is broken: {0}")]
-    Broken(String),
+    #[error("the runtime's response is invalid: {0}")]
+    InvalidResponse(String),
     #[error("{message}")]
     Refused { status: StatusCode, message: String },
-    /// The board is not as the container needs it.
+    /// Something that the container needs on the board is missing or unusable.
     #[error("{0}")]
-    Unfit(String),
+    Precondition(String),
 }
 
 impl Error {
@@ -32,8 +32,8 @@ impl Error {
     }
 }
 
-pub fn broken(cause: impl ToString) -> Error {
-    Error::Broken(cause.to_string())
+pub fn invalid_response(cause: impl ToString) -> Error {
+    Error::InvalidResponse(cause.to_string())
 }
 
 pub fn ignore_not_found(result: Result<Bytes, Error>) -> Result<(), Error> {

@@ -7,7 +7,7 @@ mod requests;
 mod responses;
 
 pub use self::body::{Lines, from_json, next_data, to_json};
-pub use self::client::{Api, LIBPOD, PATIENCE, new_request, query, within};
+pub use self::client::{Api, LIBPOD, TIMEOUT, new_request, query, with_timeout};
 pub use self::error::{Error, ignore_not_found};
 pub use self::requests::*;
 pub use self::responses::*;

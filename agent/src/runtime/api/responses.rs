@@ -182,7 +182,8 @@ responses! {
         pub name: String,
     }
 
-    /// A line of `POST /images/create`. Depending on its version, a runtime fills either field or both.
+    /// A line of `POST /images/create`. Depending on its version, a runtime fills either field or
+    /// both.
     pub struct PullProgress {
         pub error: Option<String>,
         #[serde(rename = "errorDetail")]

@@ -1,20 +1,21 @@
-//! A process in a container, with its input and output.
+//! Runs a process in a container, or attaches to the container's main process.
 
 use tokio::net::UnixStream;
 use tokio::time::{Duration, sleep};
 
 use crate::runtime::api::{
-    CreateExec, CreatedExec, Empty, Error, ExecDetails, LIBPOD, PATIENCE, StartExec, from_json,
-    to_json, within,
+    CreateExec, CreatedExec, Empty, Error, ExecDetails, LIBPOD, StartExec, TIMEOUT, from_json,
+    to_json, with_timeout,
 };
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 
-/// The runtime's path for it.
+/// A process in a container. It holds the process's path in the runtime's API.
 pub struct Process(String);
 
-impl Engine {
-    /// Without a terminal, the output is in [`drupe_wire::frames`].
+impl Runtime {
+    /// Starts a process in a container. Without a terminal, its output is in
+    /// [`drupe_wire::frames`].
     pub async fn exec(
         &self,
         id: &str,
@@ -51,16 +52,18 @@ impl Engine {
     }
 
     pub async fn resize(&self, Process(path): &Process, width: u16, height: u16) {
-        _ = self.api.post_empty(&format!("{path}/resize?w={width}&h={height}"), PATIENCE).await;
+        _ = self.api.post_empty(&format!("{path}/resize?w={width}&h={height}"), TIMEOUT).await;
     }
 
-    /// Call it once the output has ended. An attached process that runs on counts as 0.
+    /// Returns the exit code, once the output has ended. For an attached process, the code is
+    /// always 0.
     pub async fn exit_code(&self, Process(path): &Process) -> Result<i64, Error> {
-        within(PATIENCE, async {
+        with_timeout(TIMEOUT, async {
             loop {
                 let state: ExecDetails = self.api.get(&format!("{path}/json")).await?;
                 if !state.running {
-                    // Podman would keep a record of it for minutes. Docker has no such path.
+                    // Remove the exec session, which Podman would keep for minutes. Docker has no
+                    // such endpoint.
                     _ = self.api.post(&format!("{}{path}/remove", LIBPOD), &Empty {}).await;
                     return Ok(state.exit_code);
                 }

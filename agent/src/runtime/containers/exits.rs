@@ -1,7 +1,7 @@
-//! Notices that a container has ended, with no connection to the runtime.
+//! Notices that a container has exited, without a connection to the runtime.
 //!
-//! A socket-activated Podman ends when nobody is connected, which frees most of the board's memory
-//! that Drupe would otherwise cost.
+//! A socket-activated Podman exits when no client is connected. That frees most of the memory that
+//! Drupe would otherwise use on the board.
 
 use std::os::fd::OwnedFd;
 use std::task::Poll;
@@ -11,12 +11,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 use tokio::net::UnixStream;
 
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 
-/// For the runtime to note the exit code.
+/// The time that the runtime gets to record the exit code.
 const SETTLE: Duration = Duration::from_millis(100);
-/// When the runtime says that a container runs, and it has no process.
+/// How soon to ask again if the runtime reports a running container whose process cannot be
+/// watched.
 const ASK_AGAIN: Duration = Duration::from_secs(3);
 
 #[expect(deprecated, reason = "it is unsound only with a file that it does not own")]
@@ -25,9 +26,11 @@ fn watch(pid: u64) -> Option<AsyncFd<OwnedFd>> {
     AsyncFd::new(pidfd_open(pid, PidfdFlags::empty()).ok()?).ok()
 }
 
-impl Engine {
-    /// Whether another program holds the socket for Podman. If this one can see that program, it
-    /// can see the containers' processes too.
+impl Runtime {
+    /// Whether Podman is socket-activated, which means that another program, such as systemd, holds
+    /// its socket.
+    ///
+    /// If the agent can see that program's process, it can see the containers' processes too.
     pub async fn starts_on_demand(&self, version: &str) -> bool {
         let holder = UnixStream::connect(&self.api.socket).await.and_then(|it| it.peer_cred());
         let Some(pid) = holder.ok().and_then(|it| it.pid()?.try_into().ok()) else { return false };
@@ -38,9 +41,9 @@ impl Engine {
     }
 }
 
-/// Returns when one of these that ran no longer does.
-pub async fn first_exit(found: &[Instance]) {
-    let running = found.iter().filter(|run| run.is_running());
+/// Returns when any of the running instances exits.
+pub async fn first_exit(instances: &[Instance]) {
+    let running = instances.iter().filter(|run| run.is_running());
     let watches: Vec<_> = running.map(|run| watch(run.pid)).collect();
     let exit = std::future::poll_fn(|context| {
         let any = watches.iter().flatten().any(|watch| watch.poll_read_ready(context).is_ready());

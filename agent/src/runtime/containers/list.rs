@@ -4,15 +4,15 @@ use crate::runtime::api::{
     ContainerConfig, ContainerDetails, ContainerState, ContainerSummary, Error, LIBPOD,
     ListFilters, query, to_json,
 };
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 use crate::runtime::names::{label, volume_name};
 
-/// What Podman says of a container when the files of its image never reached the disk.
+/// The end of Podman's error for a container whose image layers never reached the disk.
 const EMPTY_LAYER: &str = "overlay/l: invalid argument";
 
-impl Engine {
-    /// This node's containers, or those of one of its pods.
+impl Runtime {
+    /// Returns this node's instances, or those of one pod, sorted by attempt.
     pub async fn instances(&self, pod: Option<&str>) -> Result<Vec<Instance>, Error> {
         let wanted = [
             (label::CLUSTER, Some(&*self.cluster)),
@@ -25,7 +25,8 @@ impl Engine {
         let mut path = query("/containers/json", &[("all", "true"), ("filters", &filters)]);
         let list: Option<Vec<ContainerSummary>> = loop {
             match self.api.get(&path).await {
-                // Podman inspects each container for Docker's list, and gives up at one that is damaged.
+                // Podman's Docker-compatible list fails if any container is damaged. Its own list
+                // does not, so retry with that.
                 Err(Error::Refused { message, .. })
                     if message.contains("graph driver") && !path.starts_with(LIBPOD) =>
                 {
@@ -40,7 +41,8 @@ impl Engine {
                 Ok(details) => instances.extend(details.and_then(|it| self.instance(it))),
                 Err(Error::Refused { message, .. })
                     if message.ends_with(EMPTY_LAYER) && self.discard_image_of(&summary).await => {}
-                // A power cut can damage one container's record. It must not hide all the others.
+                // A power cut can damage one container's record. Use what the list says of it, so
+                // that it does not hide the others.
                 Err(Error::Refused { message, .. }) => {
                     instances.extend(self.instance(ContainerDetails {
                         id: summary.id,
@@ -69,12 +71,13 @@ impl Engine {
     fn instance(&self, details: ContainerDetails) -> Option<Instance> {
         let ContainerDetails { id, image, config, state, mounts, network_settings } = details;
         let label = |key: &str| config.labels.get(key).map(String::as_str);
-        // The filter is checked again, because a runtime that ignored it would cost others their containers.
+        // Check the filter again. If a runtime ignored it, the agent would remove containers that
+        // are not its own.
         if (label(label::CLUSTER)?, label(label::NODE)?) != (&self.cluster, &self.node) {
             return None;
         }
         let mut networks = network_settings.networks.values().flatten();
-        // Podman's own API leaves the algorithm out.
+        // Podman may leave out the `sha256:` prefix.
         let image = image.map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
         let claim_prefix = volume_name(&self.node, "");
         Some(Instance {
@@ -88,7 +91,7 @@ impl Engine {
             pid: state.pid,
             has_tty: config.tty,
             peer: label(label::PEER).map(Into::into),
-            fallen_from: label(label::FALLEN_FROM).and_then(|id| id.parse().ok()),
+            failed_trial: label(label::FAILED_TRIAL).and_then(|id| id.parse().ok()),
             is_paused: state.status == "paused",
             phase: state.into(),
             image: image.unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! A container's output, as one stream of plain bytes.
+//! Reads a container's logs as one stream of plain bytes.
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -9,22 +9,22 @@ use hyper::Method;
 use hyper::body::Incoming;
 use tokio::time::{Duration, Instant, timeout_at};
 
-use crate::runtime::api::{Error, PATIENCE, new_request, next_data};
-use crate::runtime::handle::Engine;
+use crate::runtime::api::{Error, TIMEOUT, new_request, next_data};
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Phase;
 
-/// Runtimes write line by line. Lines this close together share a packet, which keeps
-/// all of a board's streams together under the hub's rate.
-const GATHER: Duration = Duration::from_millis(100);
+/// Lines within this time of each other share a packet. Runtimes write line by line, which could
+/// exceed the master's limit on packets.
+const BATCH_DELAY: Duration = Duration::from_millis(100);
 
-impl Engine {
+impl Runtime {
     pub async fn logs(&self, request: &LogRequest) -> anyhow::Result<Logs> {
         let instances = self.instances(Some(&request.pod)).await?;
         let mut runs = (instances.iter().rev())
             .filter(|run| run.container == request.container && run.phase != Phase::Created);
         let latest = runs.next().context("the container has not started yet")?;
         let run = match (request.previous, &latest.phase) {
-            // Between restarts, the run that has just ended is the previous one.
+            // Between restarts, the instance that has just exited counts as the previous one.
             (false, _) | (true, Phase::Exited(_)) => latest,
             (true, _) => runs.next().context("the container has no previous run")?,
         };
@@ -35,14 +35,14 @@ impl Engine {
         );
         path.extend(request.tail.map(|lines| format!("&tail={lines}")));
         path.extend(request.since.map(|seconds| format!("&since={seconds}")));
-        let body = self.api.open(new_request(Method::GET, &path), Bytes::new(), PATIENCE).await?;
+        let body = self.api.open(new_request(Method::GET, &path), Bytes::new(), TIMEOUT).await?;
         Ok(Logs { body, frames: (!run.has_tty).then(Frames::default) })
     }
 }
 
 pub struct Logs {
     body: Incoming,
-    /// A terminal's output has none.
+    /// `None` if the container has a terminal, whose output is not framed.
     frames: Option<Frames>,
 }
 
@@ -58,7 +58,7 @@ impl Logs {
         let Some(first) = next_data(&mut self.body).await? else { return Ok(None) };
         let mut output = Vec::new();
         self.unwrap(first, &mut output);
-        let deadline = Instant::now() + GATHER;
+        let deadline = Instant::now() + BATCH_DELAY;
         while output.len() < CHUNK_BYTES
             && let Ok(more) = timeout_at(deadline, next_data(&mut self.body)).await
             && let Some(more) = more?

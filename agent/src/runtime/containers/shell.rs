@@ -1,6 +1,7 @@
-//! One shell in a container, which runs a probe's command again and again.
+//! A long-lived shell in a container, which runs an exec probe's command repeatedly.
 //!
-//! Each exec of Podman's leaves a process behind for five minutes, and writes to the card.
+//! A separate exec for each attempt would be costly. In Podman, each one writes to the card and
+//! leaves a process behind for five minutes.
 
 use std::time::Duration;
 
@@ -11,57 +12,58 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::runtime::api::PATIENCE;
-use crate::runtime::handle::Engine;
+use crate::runtime::api::TIMEOUT;
+use crate::runtime::handle::Runtime;
 
-/// The shell prints only numbers.
+/// The shell prints only numbers, so more than this means that something is wrong.
 const MAX_UNREAD_BYTES: usize = 4096;
 
-/// It ends when it is dropped, since its input does.
+/// A running shell. Dropping it closes the shell's input, which ends the shell.
 pub struct Shell {
     stream: UnixStream,
     frames: Frames,
     unread: Vec<u8>,
 }
 
-impl Engine {
-    /// Absent if the container has no shell.
+impl Runtime {
+    /// Starts a shell in the container. Returns `None` if the container has no shell.
     pub async fn shell(&self, id: &str) -> Option<Shell> {
         let (_, stream) = self.exec(id, &["/bin/sh".into()], true, false).await.ok()?;
         let mut shell = Shell { stream, frames: Frames::default(), unread: Vec::new() };
         shell.stream.write_all(b"exec 2>/dev/null; echo 0\n").await.ok()?;
-        timeout(PATIENCE, shell.number()).await.ok()?.ok().map(|_| shell)
+        timeout(TIMEOUT, shell.number()).await.ok()?.ok().map(|_| shell)
     }
 }
 
 impl Shell {
-    /// The command's exit code. Absent if it took too long, and was killed.
+    /// Runs the command and returns its exit code, or `None` if it timed out and was killed.
     pub async fn run(
         &mut self,
         command: &[String],
-        patience: Duration,
+        time_limit: Duration,
     ) -> anyhow::Result<Option<i64>> {
-        // The words go in on standard input, where a probe such as `pgrep -f` does not see them.
+        // Send the command on standard input, so that a probe such as `pgrep -f` does not match the
+        // shell itself.
         let words: String =
             command.iter().map(|it| format!(" '{}'", it.replace('\'', r"'\''"))).collect();
         let script = format!(
             "wait; {{ (exec{words}) </dev/null >/dev/null & echo $!; wait $!; echo $?; }} &\n"
         );
         self.stream.write_all(script.as_bytes()).await?;
-        let process = timeout(PATIENCE, self.number()).await??;
-        if let Ok(code) = timeout(patience, self.number()).await {
+        let process = timeout(TIMEOUT, self.number()).await??;
+        if let Ok(code) = timeout(time_limit, self.number()).await {
             return code.map(Some);
         }
         self.stream.write_all(format!("kill -9 {process}\n").as_bytes()).await?;
-        timeout(PATIENCE, self.number()).await?.map(|_| None)
+        timeout(TIMEOUT, self.number()).await?.map(|_| None)
     }
 
-    /// The next line. It loses nothing if it is cancelled.
+    /// Reads the next line as a number. This method is cancel safe.
     async fn number(&mut self) -> anyhow::Result<i64> {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let line = String::from_utf8(self.unread.drain(..=end).collect())?;
-                return line.trim().parse().context("the shell printed no number");
+                return line.trim().parse().context("the shell did not print a number");
             }
             let mut buffer = [0; 64];
             let length = self.stream.read(&mut buffer).await?;

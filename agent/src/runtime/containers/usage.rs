@@ -1,4 +1,4 @@
-//! How much the board and its containers use. It is measured only when someone asks.
+//! Measures the current usage of the board and its containers, when the master asks for it.
 
 use std::time::{Duration, Instant};
 
@@ -6,13 +6,13 @@ use drupe_wire::report::{ContainerUsage, Usage};
 
 use crate::host::meter::{Meter, Reading};
 use crate::runtime::api::Stats;
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 
-/// Processor time is the difference between two looks.
+/// CPU usage is averaged over this time.
 const WINDOW: Duration = Duration::from_millis(500);
 
-impl Engine {
+impl Runtime {
     pub async fn usage(&self) -> anyhow::Result<Usage> {
         let (mut meter, mut before) = (Meter::new()?, Vec::new());
         for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
@@ -37,7 +37,7 @@ impl Engine {
         Ok(Usage { cpu_millis, memory_bytes, containers })
     }
 
-    /// Nanoseconds of processor time so far, and the memory that could not be given back.
+    /// Returns the container's total CPU time in nanoseconds, and its working set in bytes.
     async fn stats(&self, run: &Instance) -> Option<(u64, u64)> {
         let path = format!("/containers/{}/stats?stream=false&one-shot=true", run.id);
         let Stats { cpu_stats, memory_stats: memory } = self.api.get(&path).await.ok()?;

@@ -1,34 +1,35 @@
-//! Which image a container gets. A name can mean other bytes tomorrow, so the name comes last:
+//! Chooses the image for a container. A tag can move, so the name is the last resort:
 //!
-//! 1. A restart keeps the image of the run before.
-//! 2. A version that the board goes back to gets the image that it worked with here.
-//! 3. A revision that another board has run gets the digest that ran there.
-//! 4. Anything else gets what the name means now.
+//! 1. A restart keeps the image of the previous instance.
+//! 2. A rollback gets the image that its version last ran with on this board.
+//! 3. A revision that has run on another board gets the digest that ran there.
+//! 4. Anything else gets whatever the name refers to now.
 
 use drupe_wire::assignment::PAUSE_IMAGE;
 use drupe_wire::names::repository;
 
-use super::ledger::Entry;
+use super::catalog::Entry;
 use super::logins::split;
 use super::request::ImageRequest;
 use crate::runtime::api::{Error, Image};
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 
-/// An image on the board that answers a request.
+/// An image on the board that satisfies a request.
 pub struct Choice {
     pub details: Image,
-    /// It was not chosen by its name, so a pull could find nothing better.
+    /// Whether the image was chosen by id or by digest, so that a pull could not find a better one.
     pub is_exact: bool,
 }
 
 impl ImageRequest {
-    /// Otherwise one namespace could run the private image that another has pulled.
+    /// Whether the request's namespace may run the image. Without this check, one namespace could
+    /// run a private image that another has pulled.
     fn may_use(&self, image: &Image, entries: &[Entry]) -> bool {
         let own = || entries.iter().filter(|entry| entry.id == image.id);
         if own().any(|it| it.is_public || it.namespaces.contains(&self.namespace_uid)) {
             return true;
         }
-        // The board's owner has loaded it, and there is no registry to ask.
+        // The board's owner loaded this image, so there is no registry that could check a login.
         let is_local = own().all(|entry| !entry.is_ours)
             && !image.repo_tags.is_empty()
             && (self.name.starts_with("localhost/") || image.repo_digests.is_empty());
@@ -36,14 +37,15 @@ impl ImageRequest {
     }
 }
 
-impl Engine {
-    /// Absent if the image must be pulled first.
+impl Runtime {
+    /// Returns the image on the board that fits the request, or `None` if one must be pulled first.
     pub async fn choose_image(&self, request: &ImageRequest) -> Result<Option<Choice>, Error> {
         let entries = self.entries();
-        // A pin with no digests says that the revision has run before, from no registry.
+        // A pin without digests means that the revision has run before, with an image that came
+        // from no registry.
         let goes_back =
             request.is_fallback || request.pin.as_ref().is_some_and(|pin| pin.digests.is_empty());
-        let worked = entries.iter().rfind(|it| goes_back && it.uses.contains(&request.usage));
+        let worked = entries.iter().rfind(|it| goes_back && it.uses.contains(&request.use_key));
         for id in request.earlier.iter().chain(worked.map(|entry| &entry.id)) {
             if let Some(details) = self.find_image(id).await? {
                 return Ok(Some(Choice { details, is_exact: true }));
@@ -69,7 +71,7 @@ impl Engine {
         Ok(best.map(|details| Choice { details, is_exact: pin.is_some() }))
     }
 
-    /// Pulls the pinned digest, or else the name.
+    /// Pulls the pinned digest if there is one, and otherwise the name.
     pub async fn pull_for(&self, request: &ImageRequest) -> Result<(), Error> {
         if request.name == PAUSE_IMAGE {
             return self.require_pause_image().await;
@@ -81,8 +83,9 @@ impl Engine {
             let choice = self.choose_image(request).await?;
             Ok::<_, Error>(choice.is_some_and(|it| self.board.is_native(&it.details)))
         };
-        // Podman does not say which digest is the index's, and the other is for another processor.
-        // Unless the name has moved, it gives the right image with no wasted download.
+        // The pin may have two digests, and Podman does not say which is the multi-platform index.
+        // So try the name first. Unless the tag has moved, that gets the right image without a
+        // wasted download.
         let name = (pin.other_arch && pin.digests.len() > 1).then(|| request.name.clone());
         let digests = pin.digests.iter().map(|it| format!("{}@{it}", repository(&request.name)));
         let mut outcome = Ok(());

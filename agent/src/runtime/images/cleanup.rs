@@ -2,40 +2,43 @@
 
 use tracing::info;
 
-use super::ledger::Entry;
+use super::catalog::Entry;
 use super::logins::split;
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 
-/// The current version and the one before it.
-const VERSIONS: usize = 2;
-/// Of images that no pod has, in all.
-const SPARES: usize = 8;
+/// How many versions of a repository are kept: the current one and the previous one.
+const KEPT_VERSIONS: usize = 2;
+/// The most images that are kept, in total, although no pod uses them.
+const MAX_UNUSED: usize = 8;
 
-/// `wanted` are the names, uses and digests in the assignment.
-fn surplus(entries: &[Entry], wanted: &[String]) -> Vec<Entry> {
-    let (mut surplus, mut spares) = (Vec::new(), 0);
+/// Returns the entries that can be removed. `wanted` has the names, use keys and digests in the
+/// assignment.
+fn removable(entries: &[Entry], wanted: &[String]) -> Vec<Entry> {
+    let (mut removable, mut unused) = (Vec::new(), 0);
     for (index, entry) in entries.iter().enumerate().rev() {
         let newer = || entries[index + 1..].iter().map(|other| &other.name);
-        // A tag such as `latest` means only the newest image that has had it.
+        // A tag such as `latest` protects only the newest image that has had it.
         let is_named = wanted.contains(&entry.name) && newer().all(|other| *other != entry.name);
         if is_named || entry.uses.iter().chain(&entry.digests).any(|it| wanted.contains(it)) {
             continue;
         }
         let is_recent =
-            newer().filter(|other| split(other) == split(&entry.name)).count() < VERSIONS;
-        spares += usize::from(is_recent);
-        surplus.extend((!is_recent || spares > SPARES).then(|| entry.clone()));
+            newer().filter(|other| split(other) == split(&entry.name)).count() < KEPT_VERSIONS;
+        unused += usize::from(is_recent);
+        removable.extend((!is_recent || unused > MAX_UNUSED).then(|| entry.clone()));
     }
-    surplus
+    removable
 }
 
-impl Engine {
-    /// The runtime refuses to remove one that a container has, and it is tried again later.
-    pub async fn sweep_images(&self, wanted: &[String]) {
-        for entry @ Entry { id, name, .. } in &surplus(&self.entries(), wanted) {
+impl Runtime {
+    /// Removes old images. The runtime refuses to remove one that a container uses, and a later
+    /// call tries again.
+    pub async fn remove_old_images(&self, wanted: &[String]) {
+        for entry @ Entry { id, name, .. } in &removable(&self.entries(), wanted) {
             let Ok(image) = self.find_image(id).await else { continue };
             let mut tags = image.iter().flat_map(|image| &image.repo_tags);
-            // Podman may have found a short name in another registry than Docker Hub.
+            // Compare only the ends of the names, because Podman may have resolved a short name to
+            // a registry other than Docker Hub.
             let is_ours_alone = entry.is_ours
                 && tags.all(|tag| split(tag).1.ends_with(split(name).1))
                 && self.entries().iter().all(|other| other.id != *id || other.name == *name);
@@ -45,7 +48,7 @@ impl Engine {
                 }
                 info!(image = name, "removed an old image");
             }
-            self.edit_ledger(|entries| entries.retain(|it| (&it.id, &it.name) != (id, name)));
+            self.edit_catalog(|entries| entries.retain(|it| (&it.id, &it.name) != (id, name)));
         }
     }
 }
@@ -55,8 +58,8 @@ mod tests {
     use super::*;
 
     fn sample(name: &str) -> Vec<Entry> {
-        let ledger = format!("{}/tests/golden/{name}", env!("CARGO_MANIFEST_DIR")).into();
-        Engine { ledger, ..Engine::new("none".into(), "cluster", "node") }.entries()
+        let catalog = format!("{}/tests/golden/{name}", env!("CARGO_MANIFEST_DIR")).into();
+        Runtime { catalog, ..Runtime::new("none".into(), "cluster", "node") }.entries()
     }
 
     fn pulled(id: &str, name: &str) -> Entry {
@@ -81,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_wanted_stays_and_so_does_the_version_before() {
+    fn wanted_images_and_the_previous_version_are_kept() {
         let cases = [
             ("a:1 a:2 r:5000/b a:3 a:4", "a:4", "1 0"),
             ("a:1 a:2 a:3 a:4", "a:1 a:4", "1"),
@@ -95,7 +98,7 @@ mod tests {
                 ..pulled(&id.to_string(), name)
             };
             let entries: Vec<_> = names.split(' ').enumerate().map(entry).collect();
-            let found = surplus(&entries, &Vec::from_iter(wanted.split(' ').map(String::from)));
+            let found = removable(&entries, &Vec::from_iter(wanted.split(' ').map(String::from)));
             assert_eq!(
                 Vec::from_iter(found.into_iter().map(|it| it.id)).join(" "),
                 expected,

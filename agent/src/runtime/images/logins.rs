@@ -1,9 +1,9 @@
-//! Image names, and which logins are tried for one. The rules are the kubelet's.
+//! Matches registry logins to image names, by the kubelet's rules.
 
 use drupe_wire::assignment::Login;
 use drupe_wire::names::repository;
 
-/// The registry, and the repository's path in it.
+/// Splits an image's name into its registry and the repository's path.
 pub fn split(name: &str) -> (&str, &str) {
     let name = repository(name);
     let is_host = |(host, _): &(&str, &str)| host.contains(['.', ':']) || *host == "localhost";
@@ -15,7 +15,7 @@ pub fn split(name: &str) -> (&str, &str) {
     }
 }
 
-/// The most specific first.
+/// Returns the logins to try for the image, the most specific first.
 pub fn matching<'a>(logins: &'a [Login], image: &str) -> Vec<&'a Login> {
     let (host, path) = split(image);
     let is_for_it =

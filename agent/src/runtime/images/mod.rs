@@ -1,8 +1,8 @@
 //! Chooses, pulls and removes images.
 
+pub mod catalog;
 mod choice;
 mod cleanup;
-pub mod ledger;
 mod logins;
 mod pause;
 mod progress;

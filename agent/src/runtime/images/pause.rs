@@ -1,6 +1,7 @@
-//! A program that sleeps for ever, to hold the network that a pod's containers share.
+//! Builds the pause program, which sleeps forever to hold the network namespace that a pod's
+//! containers share.
 //!
-//! It is a few instructions, so it needs no registry, no library and one page of memory.
+//! It is only a few instructions, so it needs no registry, no library and just one page of memory.
 
 /// `mov eax, 34 (pause); syscall; jmp start`
 const AMD64: &[u8] = &[0xb8, 34, 0, 0, 0, 0x0f, 0x05, 0xeb, 0xf7];
@@ -14,7 +15,7 @@ const ADDRESS: u64 = 0x40_0000;
 const NAME: &[u8] = b"pause";
 const BLOCK: usize = 512;
 
-/// A tar entry for `/pause`.
+/// Returns a tar entry for `/pause`.
 pub fn archive(platform: Option<&str>) -> Vec<u8> {
     let mut program = executable(platform.unwrap_or_default());
     let mut header = tar::Header::new_old();
@@ -27,10 +28,10 @@ pub fn archive(platform: Option<&str>) -> Vec<u8> {
     [header.as_bytes(), &program[..]].concat()
 }
 
-/// An ELF file of one segment.
+/// Returns the program as an ELF file with one segment.
 fn executable(platform: &str) -> Vec<u8> {
     let words = |code: &[u32]| code.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
-    // The size of an address, the machine's number and its flags.
+    // These are the size of an address in bytes, and ELF's `e_machine` and `e_flags`.
     let (wide, machine, flags, code) = match platform {
         "linux/amd64" => (8, 62, 0, AMD64.to_vec()),
         _ if platform.starts_with("linux/arm64") => (8, 183, 0, words(&ARM64)),
@@ -74,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_sleeps_on_each_processor() {
+    fn the_pause_program_sleeps_on_each_architecture() {
         let cases = [
             ("linux/amd64", "x86_64", "pause("),
             ("linux/arm64", "aarch64", "ppoll("),

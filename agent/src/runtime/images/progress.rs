@@ -5,11 +5,12 @@ use std::time::Duration;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 
-use crate::runtime::api::{Error, Lines, PullProgress, within};
+use crate::runtime::api::{Error, Lines, PullProgress, with_timeout};
 
-/// A pull may take hours, as long as it never stands still for this long.
+/// A pull fails if it makes no progress for this long. There is no limit on its total time.
 pub(super) const PULL_STALL: Duration = Duration::from_secs(300);
-/// Podman says nothing while it unpacks, so it counts as progress if its disk fills by this much.
+/// Podman prints nothing while it unpacks. So it also counts as progress if this much more of the
+/// disk is used.
 const UNPACKED_BYTES: u64 = 1024 * 1024;
 
 /// Reads the progress of a pull or an import to its end.
@@ -20,9 +21,9 @@ pub(super) async fn follow(
 ) -> Result<(), Error> {
     let (mut progress, mut free) = (Lines::new(body), free_bytes());
     loop {
-        match within(stall, progress.next()).await {
+        match with_timeout(stall, progress.next()).await {
             Ok(None) => return Ok(()),
-            // A failure comes as a line of a response that began with 200.
+            // The runtime reports a failure as a line in a response that began with status 200.
             Ok(Some(PullProgress { error, error_detail })) => {
                 if let Some(message) = error_detail.message.or(error) {
                     return Err(Error::refused(StatusCode::INTERNAL_SERVER_ERROR, &message));
@@ -47,11 +48,11 @@ mod tests {
     use tokio::net::UnixStream;
 
     use super::*;
-    use crate::runtime::api::{PATIENCE, new_request};
+    use crate::runtime::api::{TIMEOUT, new_request};
 
     const STALL: Duration = Duration::from_millis(20);
 
-    /// A pull's response, and the runtime's end of it.
+    /// Returns the response to a pull, and the runtime's end of the connection.
     async fn pull_that_says(lines: &str) -> (Incoming, UnixStream) {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
         let response = crate::net::http::send(
@@ -70,12 +71,12 @@ mod tests {
     async fn a_failure_is_read_in_either_field() {
         for line in [r#"{"error":"denied"}"#, r#"{"errorDetail":{"message":"denied"}}"#] {
             let (body, _) = pull_that_says(&format!("{{}}\n{line}\n")).await;
-            assert_eq!(follow(body, PATIENCE, || 0).await.unwrap_err().to_string(), "denied");
+            assert_eq!(follow(body, TIMEOUT, || 0).await.unwrap_err().to_string(), "denied");
         }
     }
 
     #[tokio::test]
-    async fn a_silent_pull_goes_on_while_the_disk_fills_and_no_longer() {
+    async fn a_silent_pull_times_out_unless_the_disk_is_filling() {
         let (body, _runtime) = pull_that_says("{}\n").await;
         assert!(matches!(follow(body, STALL, || 1 << 30).await, Err(Error::Stalled(_))));
 

@@ -1,27 +1,27 @@
-//! Pulls an image, and records the pull in the ledger.
+//! Pulls an image, and records the pull in the catalog.
 
 use bytes::Bytes;
 use drupe_wire::assignment::Login;
 use hyper::Method;
 
-use super::ledger::{Entry, remember};
+use super::catalog::{Entry, remember};
 use super::logins;
 use super::logins::split;
 use super::progress::{PULL_STALL, follow};
 use super::request::ImageRequest;
 use crate::host::program;
-use crate::runtime::api::{Error, Image, Info, PATIENCE, new_request, query};
-use crate::runtime::handle::Engine;
+use crate::runtime::api::{Error, Image, Info, TIMEOUT, new_request, query};
+use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 
-impl Engine {
+impl Runtime {
     pub async fn pull(&self, name: &str, logins: &[Login]) -> Result<(), Error> {
         let request =
             ImageRequest { name: name.into(), logins: logins.into(), ..ImageRequest::default() };
         self.pull_reference(name, &request).await
     }
 
-    /// `reference` is the request's name, or its repository with a digest.
+    /// Pulls `reference`, which is either the request's name or its repository with a digest.
     pub(super) async fn pull_reference(
         &self,
         reference: &str,
@@ -39,7 +39,7 @@ impl Engine {
 
         let image = self.inspect_image(reference).await?;
         let is_new = Some(&image.id) != before.as_ref();
-        // This comes first, since the caller may give up during the flush.
+        // Update the catalog before the sync below, because the caller may cancel during the sync.
         self.edit_entry(&image.id, &request.name, |entry| {
             entry.is_ours |= is_new;
             let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
@@ -52,17 +52,18 @@ impl Engine {
                 remember(&mut entry.namespaces, &request.namespace_uid);
             }
         });
-        self.note_use(&image.id);
-        self.sweep_is_due.notify_one();
+        self.mark_used(&image.id);
+        self.cleanup_requested.notify_one();
         if is_new {
-            // Podman records an image as whole while its files are only in memory, on a disk of its choice.
-            _ = program::output("sync", &[], PATIENCE).await;
+            // Podman marks an image as complete before its files reach the disk. Sync every disk,
+            // because Podman may use any of them.
+            _ = program::output("sync", &[], TIMEOUT).await;
         }
         Ok(())
     }
 
     async fn download(&self, image: &str, login: Option<&Login>) -> Result<(), Error> {
-        // With no tag, Docker would pull every tag there is.
+        // Without a tag, Docker would pull every tag of the repository.
         let tagged = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
         let image = if tagged { image.into() } else { format!("{image}:latest") };
         let mut parameters = vec![("fromImage", &*image)];
@@ -80,12 +81,13 @@ impl Engine {
         follow(body, PULL_STALL, free_bytes).await
     }
 
-    /// The ledger's format 1 had no digests, so they are looked up for the images that still run.
-    pub async fn complete_ledger(&self, found: &[Instance]) {
+    /// Looks up the digests of the images that are in use. Format 1 of the catalog did not record
+    /// them.
+    pub async fn fill_in_digests(&self, instances: &[Instance]) {
         let is_incomplete = |entry: &Entry| {
             entry.is_ours
                 && entry.digests.is_empty()
-                && found.iter().any(|run| run.image == entry.id)
+                && instances.iter().any(|run| run.image == entry.id)
         };
         for Entry { id, name, .. } in self.entries().into_iter().filter(is_incomplete) {
             if let Ok(Some(image)) = self.find_image(&id).await {
@@ -95,7 +97,7 @@ impl Engine {
     }
 }
 
-/// Those that the image has in the repository of this name.
+/// Returns the image's digests in the repository that `name` refers to.
 pub(super) fn digests(image: &Image, name: &str) -> Vec<String> {
     let references = image.repo_digests.iter();
     let own = references.filter(|it| split(it).1.ends_with(split(name).1));

@@ -1,4 +1,4 @@
-//! All that decides which image a container gets.
+//! A request for an image, with everything that decides which image a container gets.
 
 use drupe_wire::assignment::{Container, Login, Pin, Pod, Pull};
 
@@ -11,18 +11,20 @@ pub struct ImageRequest {
     pub logins: Vec<Login>,
     pub namespace_uid: String,
     pub is_restricted: bool,
-    /// The id of the image of the run before.
+    /// The image id of the previous instance, if this is a restart.
     pub earlier: Option<String>,
-    /// Its name in the ledger's uses.
-    pub usage: String,
+    /// The key under which the catalog records this use. See [`use_key`].
+    pub use_key: String,
     pub is_fallback: bool,
     pub pin: Option<Pin>,
 }
 
-/// Names one container of one revision. With no container, it names the pull ahead for that revision.
-pub fn usage(pod: &Pod, revision: &str, container: &str) -> String {
+/// Returns the key that identifies one container of one revision in the catalog. With an empty
+/// `container`, it identifies the revision's pre-pull.
+pub fn use_key(pod: &Pod, revision: &str, container: &str) -> String {
     let owner = pod.workload.as_ref().map_or(&pod.uid, |workload| &workload.uid);
-    // A user can name any uid as a pod's owner, and so must not reach another namespace's uses by it.
+    // Include the namespace, because a user can name any uid as a pod's owner and could otherwise
+    // reach another namespace's images.
     format!("{}/{owner}/{revision}/{container}", pod.namespace_uid)
 }
 
@@ -35,7 +37,7 @@ impl ImageRequest {
     ) -> Self {
         Self {
             earlier: earlier.map(|run| run.image.clone()).filter(|id| !id.is_empty()),
-            usage: usage(pod, pod.revision(), &container.name),
+            use_key: use_key(pod, pod.revision(), &container.name),
             is_fallback,
             pin: pod.pin(container).cloned(),
             ..Self::by_name(pod, &container.image, container.pull)

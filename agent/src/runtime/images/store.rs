@@ -6,10 +6,10 @@ use tracing::warn;
 
 use super::pause;
 use super::progress::{PULL_STALL, follow};
-use crate::runtime::api::{ContainerSummary, Error, Image, PATIENCE, new_request, query};
-use crate::runtime::handle::Engine;
+use crate::runtime::api::{ContainerSummary, Error, Image, TIMEOUT, new_request, query};
+use crate::runtime::handle::Runtime;
 
-impl Engine {
+impl Runtime {
     pub(super) async fn inspect_image(&self, image: &str) -> Result<Image, Error> {
         let escaped: Vec<String> = image
             .split('/')
@@ -18,7 +18,7 @@ impl Engine {
         self.api.get(&format!("/images/{}/json", escaped.join("/"))).await
     }
 
-    /// `None` if the board does not have it.
+    /// Inspects an image. Returns `None` if the board does not have it.
     pub(super) async fn find_image(&self, image: &str) -> Result<Option<Image>, Error> {
         match self.inspect_image(image).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
@@ -33,16 +33,16 @@ impl Engine {
         Ok(())
     }
 
-    /// Makes an image of a tar file's entries, which needs no registry.
+    /// Creates an image from the entries of a tar file, without a registry.
     pub async fn import(&self, name: &str, mut entries: Vec<u8>) -> Result<(), Error> {
         entries.extend([0; 1024]);
         let path = query("/images/create", &[("fromSrc", "-"), ("repo", name)]);
-        let body =
-            self.api.open(new_request(Method::POST, &path), entries.into(), PATIENCE).await?;
+        let body = self.api.open(new_request(Method::POST, &path), entries.into(), TIMEOUT).await?;
         follow(body, PULL_STALL, || 0).await
     }
 
-    /// The container goes with its image, which is then pulled again. Says whether they went.
+    /// Force-removes the container's image, which also removes the container. The image is then
+    /// pulled again. Returns whether the removal worked.
     pub(crate) async fn discard_image_of(&self, container: &ContainerSummary) -> bool {
         warn!(image = container.image, "removing an image that a power cut has damaged");
         self.remove_image(&format!("{}?force=true", container.image_id)).await.is_ok()

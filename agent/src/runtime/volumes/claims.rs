@@ -1,4 +1,5 @@
-//! Claims: volumes of the runtime's that outlive their pods, on the card or on the data disk.
+//! Volume claims: named volumes of the runtime that outlive their pods. They are on the card or on
+//! the data disk.
 
 use std::fs;
 use std::fs::Permissions;
@@ -12,16 +13,17 @@ use crate::host::root::Root;
 use crate::runtime::api::{
     CreateVolume, Error, VolumeDetails, VolumeList, VolumeOptions, from_json,
 };
-use crate::runtime::files::{clear, make_open_dir, unfit, write_durably};
-use crate::runtime::handle::Engine;
-use crate::runtime::images::ledger::remember;
+use crate::runtime::files::{clear, make_open_dir, write_durably, write_error};
+use crate::runtime::handle::Runtime;
+use crate::runtime::images::catalog::remember;
 use crate::runtime::names::volume_name;
 
-/// A file beside the ledger, with the id of each order to erase that has been carried out on a line.
+/// The name of a file beside the catalog. Each line has the id of an erasure that has been carried
+/// out.
 const ERASURES: &str = "erased-1";
 
-impl Engine {
-    /// The folder that has the data of one of the runtime's volumes.
+impl Runtime {
+    /// Returns the folder that holds a named volume's data, or `None` if the volume does not exist.
     pub(super) async fn volume_dir(&self, volume: &str) -> Result<Option<PathBuf>, Error> {
         let details = self.api.find(&format!("/volumes/{volume}")).await?;
         Ok(details.map(|VolumeDetails { options, mountpoint, .. }| {
@@ -43,38 +45,40 @@ impl Engine {
         Some(self.board.data_mount.as_ref()?.join("drupe").join(claim))
     }
 
-    /// The claim's folder, if it has one. A data disk may have outlived the card, and the runtime's records with it.
+    /// Returns the claim's folder, if it has one. It also looks on the data disk, which may have
+    /// outlived the card and the runtime's records.
     pub(super) async fn find_claim(&self, name: &str) -> Result<Option<PathBuf>, Error> {
         let known = self.volume_dir(&volume_name(&self.node, name)).await?;
         Ok(known.or(self.dir_on_data_disk(name).filter(|dir| dir.exists())))
     }
 
-    /// The folder of the claim's volume, which is made if it is new. It is a volume of the
-    /// runtime's, so that it starts with what the image has at that path.
+    /// Returns the claim's folder, and creates the volume if it is new. A named volume is used
+    /// because the runtime fills it with the image's files at that path.
     pub(super) async fn claim(&self, pod: &Pod, name: &str) -> Result<PathBuf, Error> {
         let volume = volume_name(&self.node, name);
         if let Some(dir) = self.volume_dir(&volume).await? {
             return Ok(dir);
         }
         if pod.filled_claims.iter().any(|it| it == name) && self.names_of(name).await?.is_empty() {
-            return Err(Error::Unfit(
+            return Err(Error::Precondition(
                 "the data of its claim is no longer on this board; to start with an empty volume, delete the claim and its PersistentVolume".into(),
             ));
         }
         let Some(dir) = self.dir_on_data_disk(name) else {
             let dir = self.create_volume(&volume, None).await?;
-            // The runtime's own folder may be out of this process's sight.
+            // Ignore a failure, because the agent may be unable to see the runtime's storage.
             _ = fs::set_permissions(&dir, Permissions::from_mode(0o777));
             return Ok(dir);
         };
-        make_open_dir(&dir).map_err(unfit(&dir))?;
+        make_open_dir(&dir).map_err(write_error(&dir))?;
         let options =
             VolumeOptions { device: &dir.to_string_lossy(), options: "bind", filesystem: "none" };
         self.create_volume(&volume, Some(options)).await?;
         Ok(dir)
     }
 
-    /// The claim's own name if the board has it, and those of the separate volumes of its sub-paths.
+    /// Returns the names on this board that belong to the claim: its own, and those of any separate
+    /// volumes for its sub-paths.
     async fn names_of(&self, claim: &str) -> Result<Vec<String>, Error> {
         let VolumeList { volumes } = self.api.get("/volumes").await?;
         let prefix = volume_name(&self.node, "");
@@ -87,18 +91,18 @@ impl Engine {
     }
 
     fn erasures(&self) -> Vec<String> {
-        let file = fs::read_to_string(self.ledger.with_file_name(ERASURES)).unwrap_or_default();
+        let file = fs::read_to_string(self.catalog.with_file_name(ERASURES)).unwrap_or_default();
         file.lines().map(Into::into).collect()
     }
 
-    pub fn has_carried_out(&self, order: &Erasure) -> bool {
+    pub fn has_erased(&self, order: &Erasure) -> bool {
         self.erasures().contains(&order.id)
     }
 
-    /// Deletes the claim's data for good. The runtime refuses while a container has it.
+    /// Permanently deletes the claim's data. The runtime refuses while a container uses the volume.
     pub async fn erase(&self, order @ Erasure { id, claim }: &Erasure) -> Result<(), Error> {
-        // A restarted master repeats the order, and a new volume may have the name by then.
-        if self.has_carried_out(order) {
+        // A restarted master repeats the order, and by then a new volume may have the same name.
+        if self.has_erased(order) {
             return Ok(());
         }
         if self
@@ -107,7 +111,7 @@ impl Engine {
             .as_ref()
             .is_some_and(|disk| Root::live().mounted_at(disk).is_none())
         {
-            return Err(Error::Unfit("the data disk is not mounted".into()));
+            return Err(Error::Precondition("the data disk is not mounted".into()));
         }
         for name in self.names_of(claim).await? {
             self.remove_volume(&volume_name(&self.node, &name)).await?;
@@ -116,12 +120,12 @@ impl Engine {
                 _ = tokio::task::spawn_blocking(move || paths.iter().for_each(|it| clear(it)))
                     .await;
                 if dir.exists() {
-                    return Err(Error::Unfit(format!("cannot remove {}", dir.display())));
+                    return Err(Error::Precondition(format!("cannot remove {}", dir.display())));
                 }
             }
         }
-        let (mut done, path) = (self.erasures(), self.ledger.with_file_name(ERASURES));
+        let (mut done, path) = (self.erasures(), self.catalog.with_file_name(ERASURES));
         remember(&mut done, id);
-        write_durably(&path, done.join("\n").as_bytes(), 0o600).map_err(unfit(&path))
+        write_durably(&path, done.join("\n").as_bytes(), 0o600).map_err(write_error(&path))
     }
 }

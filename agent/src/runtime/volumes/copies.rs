@@ -1,7 +1,8 @@
-//! A stack's own files, in a volume that its services may write.
+//! Copies a Compose stack's files into a volume that its services can write.
 //!
-//! A file is copied only when the stack's version of it changes, so a program's edits outlive other
-//! updates. An edited file that it replaces is kept, and comes back if its version does.
+//! A file is copied only when the stack's version of it changes, so a program's edits survive other
+//! updates. If a new version replaces an edited file, the edited file is saved, and a rollback
+//! restores it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -13,23 +14,24 @@ use drupe_wire::sync::Digest;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
-use super::sub_path::Place;
+use super::sub_path::Location;
 use crate::runtime::files::{clear, write_durably};
 
 const LIST: &str = "list-1.json";
-/// A file of a stack is smaller, so one of this size has been edited.
+/// A stack's files are smaller than this, so a file of this size must have been edited.
 const LARGEST_BYTES: u64 = 1024 * 1024;
 
-/// For each path in the volume: the digest of the stack's version.
+/// The digest of the stack's version of each file, by its path in the volume.
 type List = BTreeMap<String, u64>;
 
-/// It is beside the volume's folder, since the agent trusts it and a container can write anything inside.
+/// Returns the folder for the records of a volume's copies. It is outside the volume, so that
+/// containers cannot change them.
 pub fn records(root: &Path) -> PathBuf {
     root.with_added_extension("copies")
 }
 
-/// Each file at or below `from`, by the path that it gets in the volume.
-fn files(from: &Path, to: &Place, found: &mut BTreeMap<String, PathBuf>) -> io::Result<()> {
+/// Adds each file at or below `from` to `found`, keyed by its path in the volume.
+fn files(from: &Path, to: &Location, found: &mut BTreeMap<String, PathBuf>) -> io::Result<()> {
     if !from.is_dir() {
         found.insert(to.path.clone(), from.into());
         return Ok(());
@@ -40,45 +42,47 @@ fn files(from: &Path, to: &Place, found: &mut BTreeMap<String, PathBuf>) -> io::
     })
 }
 
-/// Whether something is at the place that is none of these versions of the file.
-fn is_edited(place: &Place, versions: [Option<u64>; 2]) -> io::Result<bool> {
-    let (parent, name) = place.parent()?;
+/// Whether the file at `location` exists and matches neither of these digests.
+fn is_edited(location: &Location, versions: [Option<u64>; 2]) -> io::Result<bool> {
+    let (parent, name) = location.parent()?;
     let (flags, mut data) = (OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Vec::new());
     let read = match openat(parent, name, flags, Mode::empty()) {
         Err(Errno::NOENT) => return Ok(false),
         Err(error) => Err(error.into()),
         Ok(file) => fs::File::from(file).take(LARGEST_BYTES).read_to_end(&mut data),
     };
-    // Before the first copy, an empty file is only the mount point of an earlier version.
+    // Before the first copy, an empty file is just a mount point that an earlier version left.
     let is_mount_point = data.is_empty() && versions[0].is_none();
     Ok(read.is_err() || !(is_mount_point || versions.contains(&Some(Digest::of(&data).0))))
 }
 
-/// Replaces one version of a file by the source's. If it was edited, returns where it is kept.
+/// Replaces version `old` of a file with version `new`. If the file had been edited, returns where
+/// the edited file is saved.
 fn replace(
-    place: &Place,
+    location: &Location,
     old: Option<u64>,
     source: Option<&PathBuf>,
     new: Option<u64>,
 ) -> io::Result<Option<PathBuf>> {
-    let (records, path) = (records(&place.root), Digest::of(place.path.as_bytes()).0);
+    let (records, path) = (records(&location.root), Digest::of(location.path.as_bytes()).0);
     let [outgoing, incoming] = [old, new]
         .map(|version| records.join(format!("{path:016x}-{:016x}", version.unwrap_or(0))));
     let (is_edited, was_kept) =
-        (is_edited(place, [old, new])?, incoming.symlink_metadata().is_ok());
+        (is_edited(location, [old, new])?, incoming.symlink_metadata().is_ok());
     match source {
         _ if was_kept => {}
-        // Some programs refuse a file that anyone may write, so it is for the group root.
+        // Make the file writable by group 0 and not by everyone, because some programs refuse a
+        // world-writable file.
         Some(source) => write_durably(
             &incoming,
             &fs::read(source)?,
             source.metadata()?.permissions().mode() & 0o777 | 0o060,
         )?,
-        // A file that has left the stack stays if the program has made it its own.
+        // A file that was removed from the stack stays if the program has edited it.
         None if is_edited => return Ok(None),
         None => {}
     }
-    let (parent, name) = place.parent()?;
+    let (parent, name) = location.parent()?;
     if is_edited {
         clear(&outgoing);
         renameat(&parent, name, CWD, &outgoing)?;
@@ -91,8 +95,8 @@ fn replace(
     Ok(is_edited.then_some(outgoing))
 }
 
-/// Brings `to` in line with `from`, and says which edited files it has replaced.
-pub fn update(from: Option<&Path>, to: &Place) -> io::Result<Vec<String>> {
+/// Makes `to` match `from`. Returns a description of each edited file that was replaced.
+pub fn update(from: Option<&Path>, to: &Location) -> io::Result<Vec<String>> {
     let (list_path, mut wanted, mut replaced) =
         (records(&to.root).join(LIST), BTreeMap::new(), Vec::new());
     from.iter().try_for_each(|from| files(from, to, &mut wanted))?;
@@ -106,7 +110,8 @@ pub fn update(from: Option<&Path>, to: &Place) -> io::Result<Vec<String>> {
             continue;
         }
         fs::create_dir_all(records(&to.root))?;
-        let kept = replace(&Place { root: to.root.clone(), path: path.clone() }, old, source, new)?;
+        let kept =
+            replace(&Location { root: to.root.clone(), path: path.clone() }, old, source, new)?;
         replaced.extend(
             kept.map(|kept| format!("{path}; the edited file is kept as {}", kept.display())),
         );
@@ -122,23 +127,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_edit_outlives_an_update_of_other_files_and_comes_back_with_its_version() {
+    fn an_edit_survives_updates_of_other_files_and_is_restored_by_a_rollback() {
         let (stack, volume) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let place = Place::whole(volume.path().join("data")).join("files/data");
-        fs::create_dir(&place.root).unwrap();
+        let location = Location::whole(volume.path().join("data")).join("files/data");
+        fs::create_dir(&location.root).unwrap();
         let deploy = |files: &[(&str, &str)]| {
             stack.path().read_dir().unwrap().for_each(|it| clear(&it.unwrap().path()));
             files.iter().for_each(|(name, text)| fs::write(stack.path().join(name), text).unwrap());
-            let replaced = update(Some(stack.path()), &place).unwrap().len();
+            let replaced = update(Some(stack.path()), &location).unwrap().len();
             (
                 ["a", "b"]
-                    .map(|name| fs::read_to_string(place.join(name).full()).unwrap_or("-".into()))
+                    .map(|name| {
+                        fs::read_to_string(location.join(name).full()).unwrap_or("-".into())
+                    })
                     .join(" "),
                 replaced,
             )
         };
         assert_eq!(deploy(&[("a", "a1"), ("b", "b1")]), ("a1 b1".into(), 0));
-        fs::write(place.join("a").full(), "edited").unwrap();
+        fs::write(location.join("a").full(), "edited").unwrap();
         assert_eq!(deploy(&[("a", "a1"), ("b", "b2")]), ("edited b2".into(), 0));
         assert_eq!(deploy(&[("a", "a2"), ("b", "b2")]), ("a2 b2".into(), 1));
         assert_eq!(deploy(&[("a", "a3"), ("b", "b2")]), ("a3 b2".into(), 0));

@@ -1,7 +1,7 @@
-//! Containers that the agent makes for itself, from the pause image.
+//! Helper containers, which the agent creates from the pause image for its own use.
 //!
-//! The agent's service may neither mount nor change a file's owner, so the runtime does both for it.
-//! These containers lack the labels of a pod's, so no listing has them.
+//! The agent's systemd unit may not mount filesystems or change owners, so helpers do both. They do
+//! not have a pod's labels, so the agent's lists leave them out.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,16 +13,16 @@ use crate::runtime::api::{
     ContainerDetails, CreateHelper, Error, HelperHostConfig, Mount, MountKind, Waited, from_json,
     query,
 };
-use crate::runtime::files::unfit;
-use crate::runtime::handle::Engine;
+use crate::runtime::files::write_error;
+use crate::runtime::handle::Runtime;
 
-/// In a pod's folder. It has an empty file for each volume that the pod holds.
+/// A subfolder of a pod's folder, with an empty file for each volume that a helper holds.
 const HELD: &str = "held";
-/// A large volume on a slow card.
-const OWNERSHIP_PATIENCE: Duration = Duration::from_secs(3600);
-/// The pause image is empty, so the script runs on the board's own shell and tools.
+/// Changing the owner of a large volume on a slow card can take this long.
+const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The pause image has no shell, so these folders of the board are mounted into the helper.
 const SYSTEM_DIRS: [&str; 4] = ["/bin", "/lib", "/lib64", "/usr"];
-/// The arguments are the group, the bits that files gain, and the folders.
+/// The script's arguments are the group, the permission bits to add, and the folders.
 const SET_GROUP: &str = r#"group=$1 bits=$2; shift 2; chgrp -hR "$group" "$@" &&
 find "$@" -type d -exec chmod "ug+x$bits,g+s" {} + -o -type f -exec chmod "ug+$bits" {} +"#;
 
@@ -34,7 +34,7 @@ fn task_name(pod: &str) -> String {
     format!("drupe-task_{pod}")
 }
 
-impl Engine {
+impl Runtime {
     async fn create_helper(
         &self,
         name: &str,
@@ -52,15 +52,17 @@ impl Engine {
         self.api.post(&path, &body).await.map(drop)
     }
 
-    /// Gives the volume a container, so that the runtime counts it as in use although the pod's
-    /// containers mount it by its path. A volume in memory stays mounted only if that one `runs`.
+    /// Creates a helper that mounts the volume. Pods mount the volume by its path, so without the
+    /// helper the runtime would consider it unused.
+    ///
+    /// A tmpfs volume is mounted only while its helper is running, which `runs` asks for.
     pub(super) async fn hold(&self, pod: &str, volume: &str, runs: bool) -> Result<(), Error> {
         let (name, dir) = (holder_name(pod, volume), self.dir(pod).join(HELD));
         let holder: Option<ContainerDetails> =
             self.api.find(&format!("/containers/{name}/json")).await?;
         if holder.is_none() {
             (fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(volume), "")))
-                .map_err(unfit(&dir))?;
+                .map_err(write_error(&dir))?;
             let mount = Mount::new(MountKind::Volume, volume.as_ref(), "/volume", false);
             self.create_helper(&name, &["/pause"], vec![Mount { read_only: None, ..mount }])
                 .await?;
@@ -69,7 +71,7 @@ impl Engine {
         if runs && !is_running { self.start(&name).await } else { Ok(()) }
     }
 
-    /// Removes the pod's helpers, but for the holders of the `kept` volumes.
+    /// Removes the pod's helpers, except those that hold the `kept` volumes.
     pub(super) async fn release(&self, pod: &str, kept: &[String]) -> Result<(), Error> {
         for entry in self.dir(pod).join(HELD).read_dir().into_iter().flatten().flatten() {
             let volume = entry.file_name().to_string_lossy().into_owned();
@@ -77,7 +79,7 @@ impl Engine {
                 continue;
             }
             self.remove(&holder_name(pod, &volume)).await?;
-            // Only a volume in memory is named after its pod.
+            // Remove tmpfs volumes too. Only those are named after their pod.
             if volume.starts_with(&format!("drupe_{pod}_")) {
                 self.remove_volume(&volume).await?;
             }
@@ -90,7 +92,8 @@ impl Engine {
         self.api.delete(&format!("/volumes/{volume}")).await
     }
 
-    /// Does what `fsGroup` does in Kubernetes: the group owns all in the folders, and all that is made there later.
+    /// Applies `fsGroup` as Kubernetes does: the group owns everything in the folders, including
+    /// files that are created later.
     pub(super) async fn set_group(
         &self,
         pod: &str,
@@ -109,19 +112,19 @@ impl Engine {
         let mut command = vec!["/bin/sh", "-c", SET_GROUP, "sh", &group, bits];
         command.extend(targets.iter().map(String::as_str));
 
-        // An agent that was stopped meanwhile has left one behind.
+        // Remove any helper that was left by an agent that stopped halfway.
         self.remove(&name).await?;
         self.create_helper(&name, &command, mounts.collect()).await?;
         let run = async {
             self.start(&name).await?;
             let path = format!("/containers/{name}/wait");
-            self.api.post_empty(&path, OWNERSHIP_PATIENCE).await
+            self.api.post_empty(&path, OWNERSHIP_TIMEOUT).await
         };
         let end = run.await;
         self.remove(&name).await?;
         match from_json::<Waited>(&end?)?.status_code.unwrap_or(-1) {
             0 => Ok(()),
-            code => Err(Error::Unfit(format!(
+            code => Err(Error::Precondition(format!(
                 "cannot give its volumes to the fsGroup {group}: chgrp or chmod ended with code {code}"
             ))),
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 
 use drupe_wire::assignment::{Mount, PathKind};
 
-/// Makes the path if its kind asks for that, and checks that it is of that kind.
+/// Creates the path if its type asks for that, and checks that the path has that type.
 pub(super) fn prepare_host_path(mount: &Mount) -> Result<(), String> {
     let Mount { host_path: path, kind, .. } = mount;
     let found = fs::metadata(path).or_else(|error| {

@@ -6,17 +6,17 @@ use drupe_wire::assignment::{Container, Mount, Pod, Volume};
 
 use super::host_path::prepare_host_path;
 use super::storage::source;
-use super::sub_path::Place;
+use super::sub_path::Location;
 use super::{copies, name_servers};
 use crate::runtime::api;
 use crate::runtime::api::{BindOptions, Error, HostConfig, Image, MountKind};
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 use crate::runtime::names::{image_claim, volume_name};
 use crate::runtime::pod_dir::{FILES, HOSTS};
 
-impl Engine {
-    /// Prepares each of the container's mounts, and adds it to the runtime's `HostConfig`.
-    /// Returns the edited files that the stack's own have replaced.
+impl Runtime {
+    /// Prepares each of the container's mounts, and adds it to `config`. Returns a description of
+    /// each edited file that a Compose stack's new version has replaced.
     pub(crate) async fn mount(
         &self,
         pod: &Pod,
@@ -34,31 +34,34 @@ impl Engine {
             Mount { path: path.clone(), volume: Some(Volume::Claim(name)), ..Mount::default() }
         }));
 
-        // Copies come first, so that the path of a file is not made as a folder.
+        // Copy files first. Otherwise the path of a file would be created as a folder.
         let mut replaced = Vec::new();
         for mount in
             container.mounts.iter().filter(|it| it.source.as_ref().is_some_and(|it| it.has_copies))
         {
-            let Some(place) = self.place(pod, mount).await? else { continue };
+            let Some(location) = self.location(pod, mount).await? else { continue };
             let from =
                 (!mount.copy_from.is_empty()).then(|| dir.join(FILES).join(&mount.copy_from));
             replaced.extend(
-                copies::update(from.as_deref(), &place).map_err(|cause| place.unusable(&cause))?,
+                copies::update(from.as_deref(), &location)
+                    .map_err(|cause| location.unusable(&cause))?,
             );
         }
         for mount in kept.iter().chain(&container.mounts) {
-            let (kind, source) = match (source(mount), self.place(pod, mount).await?) {
-                (Some((Volume::Claim(name), _)), Some(place)) => {
+            let (kind, source) = match (source(mount), self.location(pod, mount).await?) {
+                (Some((Volume::Claim(name), _)), Some(location)) => {
                     let volume = volume_name(&self.node, name);
-                    // Podman would give a new volume to the container's user, and not to the fsGroup.
-                    if place.path.is_empty() && pod.fs_group.is_none() && mount.source.is_none() {
+                    // Mount by name only a whole volume without an fsGroup. Podman would give a new
+                    // named volume to the container's user instead of the group.
+                    if location.path.is_empty() && pod.fs_group.is_none() && mount.source.is_none()
+                    {
                         (MountKind::Volume, volume.into())
                     } else {
                         self.hold(&pod.uid, &volume, false).await?;
-                        (MountKind::Bind, prepared(&place)?)
+                        (MountKind::Bind, prepared(&location)?)
                     }
                 }
-                (_, Some(place)) => (MountKind::Bind, prepared(&place)?),
+                (_, Some(location)) => (MountKind::Bind, prepared(&location)?),
                 (Some((Volume::Folder(path), _)), _) => {
                     (MountKind::Bind, dir.join(FILES).join(path))
                 }
@@ -69,7 +72,7 @@ impl Engine {
                 }
                 _ => prepare_host_path(mount)
                     .map(|()| (MountKind::Bind, mount.host_path.clone().into()))
-                    .map_err(Error::Unfit)?,
+                    .map_err(Error::Precondition)?,
             };
             let mut entry = api::Mount::new(kind, &source, &mount.path, mount.read_only);
             if mount.follows_host {
@@ -78,7 +81,7 @@ impl Engine {
             config.mounts.push(entry);
         }
         let hosts = dir.join(HOSTS).join(&container.name);
-        // On a full disk, the runtime's own file must do.
+        // If the disk was too full to write the hosts file, the runtime's own is used.
         if hosts.metadata().is_ok_and(|file| file.len() > 0) && is_unmounted(&&"/etc/hosts".into())
         {
             config.mounts.push(api::Mount::new(MountKind::Bind, &hosts, "/etc/hosts", true));
@@ -97,9 +100,9 @@ impl Engine {
     }
 }
 
-fn prepared(place: &Place) -> Result<PathBuf, Error> {
-    if !place.path.is_empty() {
-        place.prepare()?;
+fn prepared(location: &Location) -> Result<PathBuf, Error> {
+    if !location.path.is_empty() {
+        location.prepare()?;
     }
-    Ok(place.full())
+    Ok(location.full())
 }

@@ -1,7 +1,7 @@
-//! Keeps containers' `/etc/resolv.conf` in step with the board's.
+//! Keeps each container's `/etc/resolv.conf` up to date with the board's.
 //!
-//! The runtimes copy that file once, at the start. A container that starts before the DHCP lease
-//! would then have Google's servers, or none, until it restarts.
+//! The runtimes copy that file only once, at the start. A container that started before the DHCP
+//! lease would otherwise have Google's servers, or none, until it restarted.
 
 use std::fs;
 use std::fs::{File, Permissions};
@@ -13,14 +13,16 @@ use std::time::Duration;
 
 use drupe_wire::assignment::{Container, Network, Pod};
 
-use crate::runtime::handle::Engine;
+use crate::runtime::handle::Runtime;
 
 pub const TARGET: &str = "/etc/resolv.conf";
-/// The servers behind systemd-resolved's stub.
+/// The file that lists the real servers behind systemd-resolved's stub.
 const UPSTREAM: &str = "/run/systemd/resolve/resolv.conf";
-/// A container that writes its own file drops this line, and its file is then left alone.
+/// The first line of a file that the agent manages. If a container replaces the file, this line is
+/// gone, and the agent leaves the file alone.
 const HEAD: &str = "# This file follows the board's name servers.\n";
-/// In a pod's folder: for containers with a network of their own, and for those on the board's.
+/// The subfolders of a pod's folder: the first for containers with their own network, and the
+/// second for those on the host network.
 const FOLDERS: [&str; 2] = ["dns", "host-dns"];
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 
@@ -28,7 +30,8 @@ fn server(line: &str) -> Option<IpAddr> {
     line.strip_prefix("nameserver")?.split(['%', '#']).next()?.trim().parse().ok()
 }
 
-/// Absent if the board has only a resolver of its own, which a container cannot reach.
+/// Returns the file for a container with its own network. Returns `None` if the board's only
+/// resolver is on its loopback, which the container cannot reach.
 fn for_own_network(board: &str, upstream: impl FnOnce() -> Option<String>) -> Option<String> {
     let servers = || board.lines().filter_map(server);
     let is_local = servers().next().is_some() && servers().all(|ip| ip.is_loopback());
@@ -41,15 +44,16 @@ fn for_own_network(board: &str, upstream: impl FnOnce() -> Option<String>) -> Op
     Some(file.lines().filter(is_usable).map(|line| format!("{line}\n")).collect())
 }
 
-/// In the order of [`FOLDERS`].
+/// Returns the current contents for each of [`FOLDERS`].
 fn current() -> [Option<String>; 2] {
     let board = fs::read_to_string(TARGET).unwrap_or_default();
     let own = for_own_network(&board, || fs::read_to_string(UPSTREAM).ok());
     [own, Some(board)].map(|file| Some(HEAD.to_owned() + &file?))
 }
 
-impl Engine {
-    /// The file to mount. Containers that share a network share it. Absent if the runtime's must do.
+impl Runtime {
+    /// Returns the file to mount, or `None` if the runtime's own should be used. Containers that
+    /// share a network share the file.
     pub(super) fn name_server_file(&self, pod: &Pod, container: &Container) -> Option<PathBuf> {
         let owner = match &container.network {
             Network::Of(name) => pod.containers.iter().find(|other| other.name == *name)?,
@@ -84,7 +88,8 @@ impl Engine {
         }
     }
 
-    /// Each is written in place, because a container has the file itself mounted.
+    /// Updates the pods' files. Each is written in place, because a bind mount would not follow a
+    /// rename.
     fn update_name_servers(&self, folder: &str, text: &str) {
         let dirs = self.pods_with_files().flat_map(|pod| self.dir(&pod).join(folder).read_dir());
         for path in dirs.flatten().flatten().map(|entry| entry.path()) {

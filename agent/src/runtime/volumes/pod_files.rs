@@ -9,24 +9,26 @@ use drupe_wire::assignment::{File, Folder, Pod};
 use drupe_wire::sync::Digest;
 
 use crate::runtime::api::Error;
-use crate::runtime::files::{clear, unfit};
-use crate::runtime::handle::Engine;
+use crate::runtime::files::{clear, write_error};
+use crate::runtime::handle::Runtime;
 use crate::runtime::pod_dir::{FILES, HOSTS};
 
-/// Each version as it last was when nothing was missing.
+/// The notes that hold each version's spec, from the last time it had no missing references.
 const SAVED: &str = "saved";
-/// For each folder, its fsGroup.
+/// The notes that hold the fsGroup that was applied to each folder.
 const GROUPS: &str = "groups";
 const SET_GROUP_ID: u32 = 0o2000;
 
-/// Two versions of a pod have the same name if their containers have the same specs.
+/// Returns a name for the pod's version. Two versions have the same name if their containers have
+/// the same specs.
 fn version_name(pod: &Pod) -> String {
     let hashes: String = pod.containers.iter().map(|container| pod.spec_hash(container)).collect();
     format!("{:016x}", Digest::of(hashes.as_bytes()).0)
 }
 
-impl Engine {
-    /// Keeps the pod's spec, for when a ConfigMap or a Secret of its is deleted, or the master can send only its outline.
+impl Runtime {
+    /// Saves the pod's spec. The pod can then keep running if one of its ConfigMaps or Secrets is
+    /// deleted, or if the master can send only an outline of it.
     pub fn save_version(&self, pod: &Pod) {
         let name_only = |folder: &Folder| Folder { name: folder.name.clone(), pieces: Vec::new() };
         let saved = Pod {
@@ -38,7 +40,8 @@ impl Engine {
         _ = self.write_note(&pod.uid, SAVED, &version_name(pod), &drupe_wire::encode(&saved));
     }
 
-    /// Fills in what the pod lacks, if it has been whole before. Its folders then have no pieces, and stay as they are.
+    /// Fills in a pod that has missing references from its saved spec, if there is one. The
+    /// restored folders have no pieces, so their files are left as they are.
     pub fn restore_version(&self, pod: &mut Pod) {
         if pod.missing_references.is_empty() {
             return;
@@ -51,7 +54,8 @@ impl Engine {
         }
     }
 
-    /// It is written in place, because containers have the file itself mounted.
+    /// Writes a container's hosts file. It is written in place, because a bind mount would not
+    /// follow a rename.
     pub fn write_hosts(&self, pod: &str, container: &str, text: &str) -> io::Result<()> {
         let (dir, path) = (self.dir(pod).join(HOSTS), self.dir(pod).join(HOSTS).join(container));
         if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
@@ -62,8 +66,9 @@ impl Engine {
         fs::set_permissions(&path, Permissions::from_mode(0o644))
     }
 
-    /// Makes the pod's folders belong to its fsGroup. Files that are written there later then do too.
-    pub async fn own_folders(&self, pod: &Pod) -> Result<(), Error> {
+    /// Gives the pod's folders to its fsGroup. Files that are written there later inherit the
+    /// group.
+    pub async fn chown_folders(&self, pod: &Pod) -> Result<(), Error> {
         let Some(group) = pod.fs_group else { return Ok(()) };
         let (note, dir) =
             (group.to_string(), |it: &Folder| self.dir(&pod.uid).join(FILES).join(&it.name));
@@ -75,17 +80,19 @@ impl Engine {
             return Ok(());
         }
         let dirs = Vec::from_iter(pod.folders.iter().map(dir));
-        dirs.iter().try_for_each(|dir| fs::create_dir_all(dir).map_err(unfit(dir)))?;
+        dirs.iter().try_for_each(|dir| fs::create_dir_all(dir).map_err(write_error(dir)))?;
         self.set_group(&pod.uid, group, &dirs, "r").await?;
         pod.folders
             .iter()
             .try_for_each(|it| self.write_note(&pod.uid, GROUPS, &it.name, note.as_bytes()))
     }
 
-    /// Each file changes in one step, and one that is right already is not written.
+    /// Makes a folder hold exactly these files. Each file is replaced atomically, and only if it
+    /// differs.
     pub fn write_folder(&self, pod: &str, name: &str, files: &[File]) -> Result<(), Error> {
         let root = self.dir(pod).join(FILES).join(name);
-        // It is made in the folder to get the folder's group. No key starts with two dots.
+        // Create the temporary file inside the folder, so that it inherits the folder's group. No
+        // ConfigMap key can start with two dots.
         let partial = root.join("..partial");
         let paths: Vec<_> = files.iter().map(|file| root.join(&file.path)).collect();
         let write = || {
@@ -104,10 +111,11 @@ impl Engine {
             }
             Ok(())
         };
-        write().map_err(unfit(&root))
+        write().map_err(write_error(&root))
     }
 
-    /// Removes what belongs to other versions than these, which may hold Secrets that the pod no longer has.
+    /// Removes the files of all other versions of the pod, because they may hold Secrets that the
+    /// pod no longer has.
     pub fn keep_versions(&self, pod: &str, versions: &[&Pod]) {
         let folders = versions.iter().flat_map(|pod| &pod.folders).map(|it| it.name.clone());
         let names = Vec::from_iter(folders.chain(versions.iter().map(|pod| version_name(pod))));
@@ -120,7 +128,7 @@ impl Engine {
         }
     }
 
-    /// Removes what is left of a pod once its containers are gone.
+    /// Removes a pod's helpers and folder, once its containers are gone.
     pub async fn remove_pod(&self, pod: &str) -> Result<(), Error> {
         self.release(pod, &[]).await?;
         _ = fs::remove_dir_all(self.dir(pod));
@@ -128,7 +136,7 @@ impl Engine {
     }
 }
 
-/// Removes what is not one of the files, and not on the way to one.
+/// Removes everything under `dir` except `files` and their parent folders.
 fn prune(dir: &Path, files: &[PathBuf]) -> io::Result<()> {
     for entry in dir.read_dir()? {
         let (is_dir, path) =

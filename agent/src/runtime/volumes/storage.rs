@@ -8,18 +8,18 @@ use std::sync::atomic::Ordering;
 use drupe_wire::assignment::{Mount, Pod, Source, Volume};
 use tracing::warn;
 
-use super::sub_path::Place;
+use super::sub_path::Location;
 use crate::runtime::api::{Error, VolumeOptions};
-use crate::runtime::files::{make_open_dir, unfit};
-use crate::runtime::handle::Engine;
+use crate::runtime::files::{make_open_dir, write_error};
+use crate::runtime::handle::Runtime;
 use crate::runtime::names::volume_name;
 
-/// In a pod's folder.
+/// The subfolder of a pod's folder that holds its `emptyDir` volumes.
 const SCRATCH: &str = "scratch";
-/// The fsGroup and the users that the pod's volumes were last prepared for.
+/// The note that holds the fsGroup and the users that the pod's volumes were last prepared for.
 const OWNERS: &str = "owners";
 
-/// The volume that the mount is of, and the path in it.
+/// Returns the mount's volume, and the sub-path in that volume.
 pub(super) fn source(mount: &Mount) -> Option<(&Volume, &str)> {
     match &mount.source {
         Some(Source { volume, sub_path, .. }) => Some((volume.as_ref()?, sub_path)),
@@ -31,20 +31,25 @@ pub(super) fn mounts(pod: &Pod) -> impl Iterator<Item = &Mount> {
     pod.containers.iter().flat_map(|container| &container.mounts)
 }
 
-impl Engine {
-    /// Where on the board the mount's data is, if it is of a volume that containers can share.
-    pub(super) async fn place(&self, pod: &Pod, mount: &Mount) -> Result<Option<Place>, Error> {
+impl Runtime {
+    /// Returns where the mount's data is on the board, and creates the volume if it is new. Returns
+    /// `None` for a kind of volume that containers cannot share.
+    pub(super) async fn location(
+        &self,
+        pod: &Pod,
+        mount: &Mount,
+    ) -> Result<Option<Location>, Error> {
         let Some((volume, sub_path)) = source(mount) else { return Ok(None) };
         let root = match volume {
             Volume::Claim(name) => self.claim(pod, name).await?,
             Volume::Scratch(name) => {
                 let path = self.dir(&pod.uid).join(SCRATCH).join(name);
-                make_open_dir(&path).map_err(unfit(&path)).map(|()| path)?
+                make_open_dir(&path).map_err(write_error(&path)).map(|()| path)?
             }
             Volume::SharedMemory(name, bytes) => self.shared_memory(pod, name, *bytes).await?,
             Volume::Folder(_) | Volume::Memory(_) => return Ok(None),
         };
-        let place = Place::of(root).join(sub_path);
+        let location = Location::of(root).join(sub_path);
         let former = match &mount.volume {
             former if sub_path.is_empty() || former.as_ref() == Some(volume) => None,
             Some(Volume::Claim(name)) => self.find_claim(name).await?,
@@ -53,32 +58,34 @@ impl Engine {
             }
             _ => None,
         };
-        if self.is_on_trial.load(Ordering::Relaxed)
+        if self.is_upgrading.load(Ordering::Relaxed)
             && let Some(former) = former.clone().filter(|it| it.is_dir())
         {
-            return Ok(Some(Place::whole(former)));
+            return Ok(Some(Location::whole(former)));
         }
-        match former.map(|former| (place.move_in(&former), former)) {
+        match former.map(|former| (location.move_in(&former), former)) {
             Some((Err(error), former)) if error.kind() == ErrorKind::CrossesDevices => {
-                warn!(from = %former.display(), to = %place.root.display(), "cannot move a volume to another disk, so it stays a volume of its own");
-                Ok(Some(Place::whole(former)))
+                warn!(from = %former.display(), to = %location.root.display(), "cannot move a volume to another disk, so it stays a volume of its own");
+                Ok(Some(Location::whole(former)))
             }
-            Some((Err(error), _)) => Err(place.unusable(&error)),
-            _ => Ok(Some(place)),
+            Some((Err(error), _)) => Err(location.unusable(&error)),
+            _ => Ok(Some(location)),
         }
     }
 
-    /// Moves the data of separate volumes into the sub-paths that take their place, and lets go of
-    /// the volumes that neither version has. `pod` is the version of `goal` that runs.
+    /// Moves the data of separate volumes into the sub-paths that replace them, and releases the
+    /// volumes that neither `goal` nor its fallback uses.
+    ///
+    /// `pod` is the version of `goal` that runs now.
     pub async fn arrange_volumes(&self, goal: &Pod, pod: &Pod) -> Result<(), Error> {
         let mut sub_paths = Vec::from_iter(mounts(pod).filter(|mount| {
             mount.source.is_some()
                 && matches!(mount.volume, Some(Volume::Claim(_) | Volume::Scratch(_)))
         }));
-        // A folder must be in place before what goes inside it.
+        // Move parent folders before the folders inside them.
         sub_paths.sort_by_key(|mount| source(mount).map(|(_, path)| path.len()));
         for mount in sub_paths {
-            self.place(pod, mount).await?;
+            self.location(pod, mount).await?;
         }
         let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
         let name = |pod: &Pod, mount| match source(mount)?.0 {
@@ -90,19 +97,20 @@ impl Engine {
         self.release(&pod.uid, &Vec::from_iter(used)).await
     }
 
-    /// Gives the volumes to the fsGroup, once for each set of users that the pod runs as.
-    pub(crate) async fn own_volumes(&self, pod: &Pod) -> Result<(), Error> {
+    /// Gives the pod's volumes to its fsGroup. This is done once for each set of users that the pod
+    /// runs as.
+    pub(crate) async fn chown_volumes(&self, pod: &Pod) -> Result<(), Error> {
         let Some(group) = pod.fs_group else { return Ok(()) };
         let mut roots = Vec::new();
-        // Memory gets its group when it is mounted.
+        // A tmpfs gets its group from its mount options instead.
         let is_on_disk = |mount: &&Mount| {
             matches!(source(mount), Some((Volume::Claim(_) | Volume::Scratch(_), _)))
         };
         for mount in mounts(pod).filter(|mount| !mount.read_only).filter(is_on_disk) {
-            let root = self.place(pod, mount).await?.map(|place| place.root);
+            let root = self.location(pod, mount).await?.map(|location| location.root);
             roots.extend(root.filter(|root| !roots.contains(root)));
         }
-        // The group may do all there, and new files inherit it.
+        // A volume is already owned if the group has full access and the setgid bit is set.
         let is_owned = |root: &PathBuf| {
             root.metadata().is_ok_and(|it| it.gid() == group && it.mode() & 0o2070 == 0o2070)
         };
@@ -116,13 +124,14 @@ impl Engine {
         Ok(())
     }
 
-    /// The folder of a tmpfs that lasts as long as the pod.
+    /// Returns the folder of a tmpfs that lasts as long as the pod.
     async fn shared_memory(&self, pod: &Pod, name: &str, bytes: u64) -> Result<PathBuf, Error> {
         let volume = memory_name(pod, name, bytes);
         let mode = if pod.fs_group.is_some() { 3777 } else { 1777 };
         let mut options = format!("mode={mode},gid={}", pod.fs_group.unwrap_or(0));
         if bytes > 0 {
-            // Podman 4.3 takes `size` for a quota on its own disk. The blocks of any tmpfs are pages.
+            // Give the limit in blocks, which for a tmpfs are pages. Podman 4.3 would treat `size`
+            // as a disk quota.
             let page = rustix::fs::statvfs("/dev/shm").map_or(4096, |tmpfs| tmpfs.f_bsize);
             options += &format!(",nr_blocks={}", bytes.div_ceil(page));
         }

@@ -1,7 +1,6 @@
-//! Paths inside a volume that containers can write, and so can plant links in.
+//! Safe access to paths inside a volume, where containers can plant symlinks.
 //!
-//! The agent reaches them one step at a time, and follows no link. The runtime does follow links,
-//! so whatever could plant one is paused from the check until the new container has its mounts.
+//! The agent opens such a path one component at a time, and never follows a symlink.
 
 use std::ffi::CString;
 use std::io::ErrorKind;
@@ -17,29 +16,32 @@ use rustix::process::umask;
 use crate::runtime::api::Error;
 use crate::runtime::files::write_durably;
 
-/// A moved volume leaves a file in place of its folder, with the new volume's folder, this, and the path.
-/// It is no link, since Docker would follow that when the old volume is removed.
+/// A moved volume leaves a file in place of its folder, which holds the new root, this separator
+/// and the new path.
+///
+/// A symlink would be unsafe, because Docker would follow it when it removes the old volume.
 const SEPARATOR: &str = "/./";
-/// Added to the name of what a moved volume's own file takes the place of.
+/// The suffix that is added to a file's name when a moved volume has a file of the same name.
 const SET_ASIDE: &str = ".before-move";
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 /// A volume's folder on the board, and a path below it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Place {
+pub struct Location {
     pub root: PathBuf,
-    /// Empty for the whole volume.
+    /// The path relative to `root`. It is empty for the whole volume.
     pub path: String,
 }
 
-/// Tells a file from all others, whatever it is renamed to.
+/// Returns the file's device and inode, which identify it even after a rename.
 pub(super) fn identity(file: &fs::Metadata) -> String {
     format!("{}:{}", file.dev(), file.ino())
 }
 
-/// Opens a folder in another, and makes it if it is missing.
+/// Opens a subfolder without following a symlink, and creates it if it is missing.
 fn enter(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
-    // It is for any user. A chmod afterwards would clear the bit that passes an fsGroup on.
+    // Clear the umask so that any user can write. A later chmod would clear the setgid bit, which
+    // passes an fsGroup on.
     let usual = umask(Mode::empty());
     let made = mkdirat(parent, name, Mode::from_raw_mode(0o777));
     umask(usual);
@@ -52,12 +54,12 @@ fn enter(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
     }
 }
 
-impl Place {
+impl Location {
     pub fn whole(root: PathBuf) -> Self {
         Self { root, path: String::new() }
     }
 
-    /// Where the volume in this folder is now.
+    /// Returns the current location of the volume whose folder is `dir`, which may have been moved.
     pub fn of(dir: PathBuf) -> Self {
         let note = fs::read_to_string(&dir).unwrap_or_default();
         let moved = note.split_once(SEPARATOR);
@@ -76,7 +78,7 @@ impl Place {
         if self.path.is_empty() { self.root.clone() } else { self.root.join(&self.path) }
     }
 
-    /// The folders from the root down to the one that holds the path. Missing ones are made.
+    /// Opens each folder from the root down to the path's parent, and creates any that are missing.
     pub(super) fn ancestors(&self) -> io::Result<Vec<OwnedFd>> {
         let mut dirs = vec![OwnedFd::from(fs::File::open(&self.root)?)];
         for name in self.path.rsplit_once('/').into_iter().flat_map(|(way, _)| way.split('/')) {
@@ -85,13 +87,14 @@ impl Place {
         Ok(dirs)
     }
 
-    /// The folder that holds the path, and the path's name in it.
+    /// Returns the path's parent folder, and the path's last component.
     pub fn parent(&self) -> io::Result<(OwnedFd, &str)> {
         let parent = self.ancestors()?.pop().ok_or(ErrorKind::NotFound)?;
         Ok((parent, self.path.rsplit('/').next().unwrap_or_default()))
     }
 
-    /// Checks that no step of the path is a link, and makes a folder there if nothing is.
+    /// Checks that no component of the path is a symlink, and creates a folder if nothing is there.
+    /// Returns the path's [`identity`].
     pub fn prepare(&self) -> Result<String, Error> {
         let prepare = || {
             let (parent, name) = self.parent()?;
@@ -108,12 +111,12 @@ impl Place {
     }
 
     pub fn unusable(&self, cause: &io::Error) -> Error {
-        Error::Unfit(format!("cannot use {} in its volume: {cause}", self.path))
+        Error::Precondition(format!("cannot use {} in its volume: {cause}", self.path))
     }
 
-    /// Moves a volume's folder here, and leaves a note in its place.
+    /// Moves the folder `former` to this location, and leaves a file in its place that points here.
     ///
-    /// It is one rename, so containers that have the folder mounted notice nothing.
+    /// The move is a single rename, so containers that have the folder mounted are not affected.
     pub fn move_in(&self, former: &Path) -> io::Result<()> {
         match former.symlink_metadata() {
             Ok(found) if !found.is_dir() => return Ok(()),
@@ -128,7 +131,7 @@ impl Place {
                 }
                 renameat(CWD, former, &parent, name)?;
             }
-            // The power failed between the rename and the note.
+            // The folder was already moved, but the power failed before the note was written.
             Err(_) => {}
         }
         let note = format!("{}{SEPARATOR}{}", self.root.display(), self.path);
@@ -136,7 +139,7 @@ impl Place {
     }
 }
 
-/// Empties one folder into another. Where both have a name, both files are kept.
+/// Moves everything from one folder into another. If both have the same name, both files are kept.
 fn merge(from: &OwnedFd, into: &OwnedFd) -> io::Result<()> {
     let names = Dir::read_from(from)?.map(|entry| Ok(entry?.file_name().to_owned()));
     for name in names.collect::<io::Result<Vec<CString>>>()? {
@@ -144,7 +147,7 @@ fn merge(from: &OwnedFd, into: &OwnedFd) -> io::Result<()> {
         if [&b"."[..], b".."].contains(&&*free) {
             continue;
         }
-        // An empty folder, such as a mount point, holds nothing to keep.
+        // Replace an empty folder, such as a mount point, since it holds nothing to keep.
         _ = unlinkat(into, &name, AtFlags::REMOVEDIR);
         while rustix::fs::statat(into, &*free, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
             free.extend(SET_ASIDE.bytes());
@@ -171,20 +174,20 @@ mod tests {
             fs::create_dir_all(at(path).parent().unwrap()).unwrap();
             fs::write(at(path), text).unwrap();
         }
-        let place = Place::whole(at("whole")).join("db");
-        (0..2).for_each(|_| place.move_in(&at("part")).unwrap());
+        let location = Location::whole(at("whole")).join("db");
+        (0..2).for_each(|_| location.move_in(&at("part")).unwrap());
         let read = |path| fs::read_to_string(at(path)).unwrap();
         assert_eq!(
             ["whole/db/both", "whole/db/both.before-move", "whole/db/only"].map(read),
             ["part", "whole", "only"]
         );
-        assert_eq!(Place::of(at("part")), place);
+        assert_eq!(Location::of(at("part")), location);
 
         std::os::unix::fs::symlink(dir.path(), at("whole/out")).unwrap();
-        assert!(Place::whole(at("whole")).join("out/here").move_in(&at("other")).is_err());
+        assert!(Location::whole(at("whole")).join("out/here").move_in(&at("other")).is_err());
         for path in ["out", "out/part"] {
             assert!(
-                Place::whole(at("whole"))
+                Location::whole(at("whole"))
                     .join(path)
                     .prepare()
                     .unwrap_err()
