@@ -111,11 +111,10 @@ fn a_machine_that_keeps_its_card_joins_again_each_time_that_the_group_starts_it(
         apply(&group);
     };
     let join_token = token("--label drupe.io/group=spare");
-    let card = sandbox::write("drupe.toml", format!("token = {join_token:?}\n"));
-    let power_on = || Daemon::start("spare-1", &mut drupelet("spare-1", &format!("--card {card}")));
+    let card = sandbox::write("settings.toml", format!("token = '{join_token}'\n"));
     for _ in 0..2 {
         scale_to(1);
-        let _board = power_on();
+        let _board = agent("spare-1", "--config settings.toml");
         wait_for_node("spare-1", "Ready");
         assert!(!std::fs::read_to_string(&card).unwrap().contains(&join_token));
         scale_to(0);
