@@ -1,12 +1,13 @@
 //! What a board should run. The master has already applied defaults and expanded variables.
 
+use drupe_macros::record;
 use std::str::FromStr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::Labels;
 use crate::sync::Digest;
-use crate::{Labels, records};
 
 /// The most erasures in one assignment. Any others follow in later assignments.
 pub const MAX_ERASURES: usize = 8;
@@ -54,256 +55,277 @@ impl FromStr for LogLevel {
     }
 }
 
-records! {
-    pub struct Pod {
-        pub uid: String,
-        pub namespace: String,
-        pub name: String,
-        pub workload: Option<Workload>,
-        pub hostname: String,
-        pub host_network: bool,
-        pub host_pid: bool,
-        pub host_ipc: bool,
-        pub restart: Restart,
-        /// The time between SIGTERM and SIGKILL.
-        pub grace_seconds: u32,
-        pub containers: Vec<Container>,
-        pub folders: Vec<Folder>,
-        pub logins: Vec<Login>,
-        /// Extra lines for `/etc/hosts`.
-        pub hosts: Vec<String>,
-        /// Why no container can be created yet, such as a Secret that does not exist. It is empty
-        /// if nothing is missing.
-        #[serde(rename = "lacks")]
-        pub missing_references: String,
-        pub trial: Option<Trial>,
-        /// The version that will replace this pod. The board pulls its images in advance.
-        pub next: Option<Next>,
-        /// Keep the pod's containers for their logs, but never start one again.
-        pub finished: bool,
-        /// Stop and remove the pod's containers, and then report the pod as removed.
-        pub deleted: bool,
-        /// Distinguishes the pod's namespace from an earlier one with the same name.
-        pub namespace_uid: String,
-        /// Whether someone other than an administrator wrote the pod. The board then trusts it
-        /// less.
-        pub restricted: bool,
-        /// The images that this revision runs on other boards.
-        pub pins: Vec<Pin>,
-        /// The group that owns the pod's volumes and folders.
-        pub fs_group: Option<u32>,
-        /// The volume claims that already have data on this board. If that data is gone, the pod
-        /// must wait instead of starting with an empty volume.
-        pub filled_claims: Vec<String>,
-        /// Skip a volume whose root already belongs to the group, as
-        /// `fsGroupChangePolicy: OnRootMismatch` does.
-        #[serde(rename = "fsGroupByRoot")]
-        pub fs_group_on_root_mismatch: bool,
-    }
+#[record]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub workload: Option<Workload>,
+    pub hostname: String,
+    pub host_network: bool,
+    pub host_pid: bool,
+    pub host_ipc: bool,
+    pub restart: Restart,
+    /// The time between SIGTERM and SIGKILL.
+    pub grace_seconds: u32,
+    pub containers: Vec<Container>,
+    pub folders: Vec<Folder>,
+    pub logins: Vec<Login>,
+    /// Extra lines for `/etc/hosts`.
+    pub hosts: Vec<String>,
+    /// Why no container can be created yet, such as a Secret that does not exist. It is empty
+    /// if nothing is missing.
+    #[serde(rename = "lacks")]
+    pub missing_references: String,
+    pub trial: Option<Trial>,
+    /// The version that will replace this pod. The board pulls its images in advance.
+    pub next: Option<Next>,
+    /// Keep the pod's containers for their logs, but never start one again.
+    pub finished: bool,
+    /// Stop and remove the pod's containers, and then report the pod as removed.
+    pub deleted: bool,
+    /// Distinguishes the pod's namespace from an earlier one with the same name.
+    pub namespace_uid: String,
+    /// Whether someone other than an administrator wrote the pod. The board then trusts it
+    /// less.
+    pub restricted: bool,
+    /// The images that this revision runs on other boards.
+    pub pins: Vec<Pin>,
+    /// The group that owns the pod's volumes and folders.
+    pub fs_group: Option<u32>,
+    /// The volume claims that already have data on this board. If that data is gone, the pod
+    /// must wait instead of starting with an empty volume.
+    pub filled_claims: Vec<String>,
+    /// Skip a volume whose root already belongs to the group, as
+    /// `fsGroupChangePolicy: OnRootMismatch` does.
+    #[serde(rename = "fsGroupByRoot")]
+    pub fs_group_on_root_mismatch: bool,
+}
 
-    /// The image that a container's image name resolved to on the first board that ran the
-    /// revision.
-    pub struct Pin {
-        pub container: String,
-        pub image_id: String,
-        /// The registry digests, each as in `sha256:...`. There are none if the image came from no
-        /// registry.
-        pub digests: Vec<String>,
-        /// Whether the first board has a different architecture. If so, only the digest of the
-        /// multi-platform index is usable here.
-        pub other_arch: bool,
-    }
+/// The image that a container's image name resolved to on the first board that ran the
+/// revision.
+#[record]
+pub struct Pin {
+    pub container: String,
+    pub image_id: String,
+    /// The registry digests, each as in `sha256:...`. There are none if the image came from no
+    /// registry.
+    pub digests: Vec<String>,
+    /// Whether the first board has a different architecture. If so, only the digest of the
+    /// multi-platform index is usable here.
+    pub other_arch: bool,
+}
 
-    /// An order to permanently delete a volume claim's data.
-    pub struct Erasure {
-        /// The board reports this id once the data is gone.
-        pub id: String,
-        pub claim: String,
-    }
+/// An order to permanently delete a volume claim's data.
+#[record]
+pub struct Erasure {
+    /// The board reports this id once the data is gone.
+    pub id: String,
+    pub claim: String,
+}
 
-    /// Puts a pod's new version on trial. If it fails, the board rolls back to `fallback` by
-    /// itself.
-    pub struct Trial {
-        /// Distinguishes two attempts to roll out the same version.
-        pub id: u64,
-        /// How long the new version has to become ready, once its images are on the board.
-        pub seconds: u32,
-        pub fallback: Box<Pod>,
-    }
+/// Puts a pod's new version on trial. If it fails, the board rolls back to `fallback` by
+/// itself.
+#[record]
+pub struct Trial {
+    /// Distinguishes two attempts to roll out the same version.
+    pub id: u64,
+    /// How long the new version has to become ready, once its images are on the board.
+    pub seconds: u32,
+    pub fallback: Box<Pod>,
+}
 
-    pub struct Next {
-        pub revision: String,
-        pub images: Vec<(String, Pull)>,
-        /// The pin for each image, by the image's name.
-        pub pins: Vec<(String, Pin)>,
-    }
+#[record]
+pub struct Next {
+    pub revision: String,
+    pub images: Vec<(String, Pull)>,
+    /// The pin for each image, by the image's name.
+    pub pins: Vec<(String, Pin)>,
+}
 
-    /// Files that containers can mount, such as those of a ConfigMap. The joined pieces decode to a
-    /// list of [`File`].
-    pub struct Folder {
-        pub name: String,
-        pub pieces: Vec<Digest>,
-    }
+/// Files that containers can mount, such as those of a ConfigMap. The joined pieces decode to a
+/// list of [`File`].
+#[record]
+pub struct Folder {
+    pub name: String,
+    pub pieces: Vec<Digest>,
+}
 
-    pub struct File {
-        pub path: String,
-        pub mode: u32,
-        pub data: Bytes,
-    }
+#[record(hash_order = "path mode data")]
+pub struct File {
+    pub path: String,
+    pub mode: u32,
+    pub data: Bytes,
+}
 
-    /// The credentials for a private registry.
-    pub struct Login {
-        /// A host, with an optional port. A `*` matches any text within one DNS label.
-        pub registry: String,
-        /// The login applies only to repositories whose paths have this prefix.
-        pub path: String,
-        /// The value of Docker's `X-Registry-Auth`.
-        pub auth: String,
-    }
+/// The credentials for a private registry.
+#[record]
+pub struct Login {
+    /// A host, with an optional port. A `*` matches any text within one DNS label.
+    pub registry: String,
+    /// The login applies only to repositories whose paths have this prefix.
+    pub path: String,
+    /// The value of Docker's `X-Registry-Auth`.
+    pub auth: String,
+}
 
-    /// The workload that a pod belongs to. Pods with the same workload name and revision have the
-    /// same template.
-    pub struct Workload {
-        pub name: String,
-        pub revision: String,
-        pub uid: String,
-    }
+/// The workload that a pod belongs to. Pods with the same workload name and revision have the
+/// same template.
+#[record]
+pub struct Workload {
+    pub name: String,
+    pub revision: String,
+    pub uid: String,
+}
 
-    pub struct Container {
-        pub name: String,
-        pub image: String,
-        pub pull: Pull,
-        /// Replaces the image's ENTRYPOINT, and drops its CMD.
-        pub command: Vec<String>,
-        /// Replaces the image's CMD.
-        pub args: Vec<String>,
-        pub env: Vec<(String, String)>,
-        pub working_dir: String,
-        pub privileged: bool,
-        pub ports: Vec<Port>,
-        pub mounts: Vec<Mount>,
-        pub cpu_request_millis: u64,
-        /// Zero means no limit, here and for memory.
-        pub cpu_limit_millis: u64,
-        pub memory_limit_bytes: u64,
-        /// The container's own restart policy, if it differs from the pod's.
-        pub restart: Option<Restart>,
-        /// The containers that this one waits for, and how far each must have come.
-        pub after: Vec<(String, Milestone)>,
-        pub network: Network,
-        /// The names by which the pod's other containers reach this one.
-        pub aliases: Vec<String>,
-        pub name_servers: Vec<String>,
-        pub sysctls: Labels,
-        pub security: Security,
-        /// Each device's path on the board, and its path in the container.
-        pub devices: Vec<(String, String)>,
-        pub stdin: bool,
-        pub tty: bool,
-        /// Whether the runtime's own init runs as process 1.
-        pub init: bool,
-        /// The container's own host name, if it differs from the pod's.
-        pub hostname: String,
-        pub host_pid: bool,
-        /// If this is set, each `VOLUME` of the image that has no mount becomes a volume claim with
-        /// this prefix.
-        pub image_claims: String,
-        pub shared_memory_bytes: u64,
-        pub stop_signal: String,
-        pub startup: Option<Probe>,
-        pub readiness: Option<Probe>,
-        pub liveness: Option<Probe>,
-        /// If this is set, it is used instead of a hash of the spec. A changed Secret then restarts
-        /// nothing.
-        pub spec_hash: String,
-    }
+#[record(hash_order = "name image pull command args env workingDir privileged ports mounts \
+    cpuRequestMillis cpuLimitMillis memoryLimitBytes restart after network aliases \
+    nameServers sysctls security devices stdin tty init hostname hostPid \
+    imageClaims sharedMemoryBytes stopSignal startup readiness liveness specHash")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub pull: Pull,
+    /// Replaces the image's ENTRYPOINT, and drops its CMD.
+    pub command: Vec<String>,
+    /// Replaces the image's CMD.
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub working_dir: String,
+    pub privileged: bool,
+    pub ports: Vec<Port>,
+    pub mounts: Vec<Mount>,
+    pub cpu_request_millis: u64,
+    /// Zero means no limit, here and for memory.
+    pub cpu_limit_millis: u64,
+    pub memory_limit_bytes: u64,
+    /// The container's own restart policy, if it differs from the pod's.
+    pub restart: Option<Restart>,
+    /// The containers that this one waits for, and how far each must have come.
+    pub after: Vec<(String, Milestone)>,
+    pub network: Network,
+    /// The names by which the pod's other containers reach this one.
+    pub aliases: Vec<String>,
+    pub name_servers: Vec<String>,
+    pub sysctls: Labels,
+    pub security: Security,
+    /// Each device's path on the board, and its path in the container.
+    pub devices: Vec<(String, String)>,
+    pub stdin: bool,
+    pub tty: bool,
+    /// Whether the runtime's own init runs as process 1.
+    pub init: bool,
+    /// The container's own host name, if it differs from the pod's.
+    pub hostname: String,
+    pub host_pid: bool,
+    /// If this is set, each `VOLUME` of the image that has no mount becomes a volume claim with
+    /// this prefix.
+    pub image_claims: String,
+    pub shared_memory_bytes: u64,
+    pub stop_signal: String,
+    pub startup: Option<Probe>,
+    pub readiness: Option<Probe>,
+    pub liveness: Option<Probe>,
+    /// If this is set, it is used instead of a hash of the spec. A changed Secret then restarts
+    /// nothing.
+    pub spec_hash: String,
+}
 
-    pub struct Security {
-        /// The user, as in `1000`, `1000:100` or a name.
-        pub user: String,
-        pub groups: Vec<String>,
-        pub must_not_be_root: bool,
-        pub add_capabilities: Vec<String>,
-        pub drop_capabilities: Vec<String>,
-        pub read_only_root: bool,
-        /// Security options in Docker's spelling, such as `no-new-privileges`.
-        pub options: Vec<String>,
-    }
+#[record(hash_order = "user groups mustNotBeRoot addCapabilities dropCapabilities readOnlyRoot \
+    options")]
+pub struct Security {
+    /// The user, as in `1000`, `1000:100` or a name.
+    pub user: String,
+    pub groups: Vec<String>,
+    pub must_not_be_root: bool,
+    pub add_capabilities: Vec<String>,
+    pub drop_capabilities: Vec<String>,
+    pub read_only_root: bool,
+    /// Security options in Docker's spelling, such as `no-new-privileges`.
+    pub options: Vec<String>,
+}
 
-    /// An exec probe if it has a command, an HTTP probe if it has a path, and otherwise a TCP
-    /// probe.
-    pub struct Probe {
-        pub command: Vec<String>,
-        pub port: u16,
-        pub path: String,
-        pub https: bool,
-        pub headers: Vec<(String, String)>,
-        pub delay_seconds: u32,
-        pub period_seconds: u32,
-        pub timeout_seconds: u32,
-        pub successes: u32,
-        pub failures: u32,
-    }
+/// An exec probe if it has a command, an HTTP probe if it has a path, and otherwise a TCP
+/// probe.
+#[record(hash_order = "command port path https headers delaySeconds periodSeconds timeoutSeconds \
+    successes failures")]
+pub struct Probe {
+    pub command: Vec<String>,
+    pub port: u16,
+    pub path: String,
+    pub https: bool,
+    pub headers: Vec<(String, String)>,
+    pub delay_seconds: u32,
+    pub period_seconds: u32,
+    pub timeout_seconds: u32,
+    pub successes: u32,
+    pub failures: u32,
+}
 
-    /// A Service for the pods on this board. Its IP address is that of the assigned pause pod that
-    /// has the same uid.
-    pub struct Service {
-        pub uid: String,
-        pub namespace: String,
-        pub name: String,
-        pub ports: Vec<ServicePort>,
-    }
+/// A Service for the pods on this board. Its IP address is that of the assigned pause pod that
+/// has the same uid.
+#[record]
+pub struct Service {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub ports: Vec<ServicePort>,
+}
 
-    pub struct ServicePort {
-        pub port: u16,
-        /// Zero means that there is no node port.
-        pub node_port: u16,
-        pub protocol: Protocol,
-        pub backends: Vec<Backend>,
-    }
+#[record]
+pub struct ServicePort {
+    pub port: u16,
+    /// Zero means that there is no node port.
+    pub node_port: u16,
+    pub protocol: Protocol,
+    pub backends: Vec<Backend>,
+}
 
-    pub struct Backend {
-        /// The pod's uid.
-        pub pod: String,
-        pub container: String,
-        pub port: u16,
-    }
+#[record]
+pub struct Backend {
+    /// The pod's uid.
+    pub pod: String,
+    pub container: String,
+    pub port: u16,
+}
 
-    /// A host port that is forwarded to the container.
-    pub struct Port {
-        /// The address to listen on. Empty means every address.
-        pub host_ip: String,
-        pub host: u16,
-        pub container: u16,
-        pub protocol: Protocol,
-    }
+/// A host port that is forwarded to the container.
+#[record(hash_order = "hostIp host container protocol")]
+pub struct Port {
+    /// The address to listen on. Empty means every address.
+    pub host_ip: String,
+    pub host: u16,
+    pub container: u16,
+    pub protocol: Protocol,
+}
 
-    pub struct Mount {
-        pub host_path: String,
-        pub path: String,
-        pub read_only: bool,
-        pub kind: PathKind,
-        /// The volume to mount, instead of `host_path`.
-        pub volume: Option<Volume>,
-        /// Whether later mounts under the host path also appear in the container, as with
-        /// `mountPropagation: HostToContainer`.
-        pub follows_host: bool,
-        /// What to mount instead of `volume`. If `volume` already has data, the board first moves
-        /// that data here.
-        pub source: Option<Source>,
-        /// A folder or a file, named as in [`Volume::Folder`], that is copied into the source
-        /// whenever it changes.
-        pub copy_from: String,
-    }
+#[record(hash_order = "hostPath path readOnly kind volume followsHost source copyFrom")]
+pub struct Mount {
+    pub host_path: String,
+    pub path: String,
+    pub read_only: bool,
+    pub kind: PathKind,
+    /// The volume to mount, instead of `host_path`.
+    pub volume: Option<Volume>,
+    /// Whether later mounts under the host path also appear in the container, as with
+    /// `mountPropagation: HostToContainer`.
+    pub follows_host: bool,
+    /// What to mount instead of `volume`. If `volume` already has data, the board first moves
+    /// that data here.
+    pub source: Option<Source>,
+    /// A folder or a file, named as in [`Volume::Folder`], that is copied into the source
+    /// whenever it changes.
+    pub copy_from: String,
+}
 
-    /// A volume that several mounts can share, or a sub-path of such a volume.
-    pub struct Source {
-        pub volume: Option<Volume>,
-        pub sub_path: String,
-        /// Whether the board keeps copies of the files of `copy_from` here. It removes the copy of
-        /// a file that is gone.
-        pub has_copies: bool,
-    }
+/// A volume that several mounts can share, or a sub-path of such a volume.
+#[record(hash_order = "volume subPath hasCopies")]
+pub struct Source {
+    pub volume: Option<Volume>,
+    pub sub_path: String,
+    /// Whether the board keeps copies of the files of `copy_from` here. It removes the copy of
+    /// a file that is gone.
+    pub has_copies: bool,
 }
 
 /// The agent builds this image itself. Its program only sleeps, to hold a network namespace open.

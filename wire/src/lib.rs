@@ -14,8 +14,10 @@ pub mod message;
 pub mod names;
 pub mod report;
 pub mod sync;
+#[cfg(feature = "net")]
+pub mod tcp;
 pub mod text;
-#[cfg(feature = "tls")]
+#[cfg(feature = "net")]
 pub mod tls;
 pub mod token;
 pub mod topic;
@@ -61,27 +63,5 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Declares structs whose fields are camelCase, optional when read, and omitted when empty.
-///
-/// A new field therefore changes neither the bytes nor the hash of a value that does not use it.
-#[macro_export]
-macro_rules! records {
-    ($(
-        $(#[$meta:meta])*
-        pub struct $name:ident {
-            $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)*
-        }
-    )*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        pub struct $name {$(
-            $(#[$field_meta])*
-            #[serde(skip_serializing_if = "drupe_wire::is_default")]
-            pub $field: $type,
-        )*}
-    )*};
-}
-
-// Lets `records!` name this crate the same way inside and outside it.
+// Lets `#[record]` name this crate the same way inside and outside it.
 extern crate self as drupe_wire;

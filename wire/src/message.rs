@@ -1,9 +1,9 @@
 //! The messages on a board's two topics. A receiver ignores kinds and fields that it does not know.
 
 use bytes::Bytes;
+use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
-use crate::records;
 use crate::sync::{Digest, Offer, Receipt, Stamp};
 
 /// A message from a board to the master.
@@ -138,78 +138,82 @@ impl StreamKind {
     }
 }
 
-records! {
-    pub struct StreamRequest {
-        pub stream: u64,
-        #[serde(rename = "job")]
-        pub kind: StreamKind,
-        /// The pod's uid.
-        pub pod: String,
-        pub container: String,
-        pub stdin: bool,
-        pub tty: bool,
-    }
+#[record]
+pub struct StreamRequest {
+    pub stream: u64,
+    #[serde(rename = "job")]
+    pub kind: StreamKind,
+    /// The pod's uid.
+    pub pod: String,
+    pub container: String,
+    pub stdin: bool,
+    pub tty: bool,
+}
 
-    pub struct Hello {
-        /// A random id, which this connection's last will also has.
-        pub connection: u64,
-        /// A random id. Offers and receipts repeat it, so that those of an earlier session can be
-        /// ignored.
-        pub session: u64,
-        /// The agent's [`crate::LEVEL`].
-        pub level: u32,
-        /// The digest of the board's assignment. It is `None` if the board has never had one, which
-        /// differs from an empty one.
-        pub assignment: Option<Digest>,
-        /// The digest of the board's current report.
-        pub report: Option<Digest>,
-        /// The stamp that came with the board's assignment.
-        pub stamp: Option<Stamp>,
-    }
+#[record]
+pub struct Hello {
+    /// A random id, which this connection's last will also has.
+    pub connection: u64,
+    /// A random id. Offers and receipts repeat it, so that those of an earlier session can be
+    /// ignored.
+    pub session: u64,
+    /// The agent's [`crate::LEVEL`].
+    pub level: u32,
+    /// The digest of the board's assignment. It is `None` if the board has never had one, which
+    /// differs from an empty one.
+    pub assignment: Option<Digest>,
+    /// The digest of the board's current report.
+    pub report: Option<Digest>,
+    /// The stamp that came with the board's assignment.
+    pub stamp: Option<Stamp>,
+}
 
-    pub struct Welcome {
-        pub session: u64,
-        /// The digest of the report that the master has, if it has one.
-        pub report: Option<Digest>,
-        /// The keep-alive that the board should use, in seconds. Zero lets the board keep its own.
-        pub keep_alive: u16,
-        /// The master's clock, in seconds since 1970.
-        pub time: i64,
-    }
+#[record]
+pub struct Welcome {
+    pub session: u64,
+    /// The digest of the report that the master has, if it has one.
+    pub report: Option<Digest>,
+    /// The keep-alive that the board should use, in seconds. Zero lets the board keep its own.
+    pub keep_alive: u16,
+    /// The master's clock, in seconds since 1970.
+    pub time: i64,
+}
 
-    /// Something that happened to a pod. An event can be lost, so anything important is also in the
-    /// report.
-    pub struct Event {
-        /// The pod's uid.
-        pub pod: String,
-        pub warning: bool,
-        pub reason: String,
-        pub message: String,
-    }
+/// Something that happened to a pod. An event can be lost, so anything important is also in the
+/// report.
+#[record]
+pub struct Event {
+    /// The pod's uid.
+    pub pod: String,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
 
-    pub struct LogRequest {
-        pub stream: u64,
-        /// The pod's uid.
-        pub pod: String,
-        pub container: String,
-        pub follow: bool,
-        /// Asks for the logs of the container's previous run.
-        pub previous: bool,
-        pub timestamps: bool,
-        /// Asks for only this many lines from the end.
-        pub tail: Option<u32>,
-        /// Asks for only the lines after this time, in seconds since 1970.
-        pub since: Option<u64>,
-    }
+#[record]
+pub struct LogRequest {
+    pub stream: u64,
+    /// The pod's uid.
+    pub pod: String,
+    pub container: String,
+    pub follow: bool,
+    /// Asks for the logs of the container's previous run.
+    pub previous: bool,
+    pub timestamps: bool,
+    /// Asks for only this many lines from the end.
+    pub tail: Option<u32>,
+    /// Asks for only the lines after this time, in seconds since 1970.
+    pub since: Option<u64>,
+}
 
-    /// A piece of a stream.
-    pub struct Chunk {
-        pub stream: u64,
-        /// How many bytes were sent before this chunk.
-        pub offset: u64,
-        pub data: Bytes,
-        pub end: bool,
-        /// Why the stream ended early, if it did.
-        pub error: Option<String>,
-    }
+/// A piece of a stream.
+#[record]
+pub struct Chunk {
+    pub stream: u64,
+    /// How many bytes were sent before this chunk.
+    pub offset: u64,
+    pub data: Bytes,
+    pub end: bool,
+    /// Why the stream ended early, if it did.
+    pub error: Option<String>,
 }

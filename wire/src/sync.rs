@@ -6,13 +6,14 @@
 //!
 //! Only one offer is in flight at a time, so a slow link skips states instead of queueing them.
 
+use drupe_macros::record;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{limits, records};
+use crate::limits;
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LAST_RETRY: Duration = Duration::from_secs(320);
@@ -28,33 +29,34 @@ impl Digest {
     }
 }
 
-records! {
-    pub struct Offer {
-        pub session: u64,
-        /// Counts the offers of this session from 1.
-        pub seq: u64,
-        /// The digest of every item in the set.
-        pub digests: Vec<Digest>,
-        pub items: Vec<Bytes>,
-        /// The assignment's stamp. An offer of a report has none.
-        pub stamp: Option<Stamp>,
-    }
+#[record]
+pub struct Offer {
+    pub session: u64,
+    /// Counts the offers of this session from 1.
+    pub seq: u64,
+    /// The digest of every item in the set.
+    pub digests: Vec<Digest>,
+    pub items: Vec<Bytes>,
+    /// The assignment's stamp. An offer of a report has none.
+    pub stamp: Option<Stamp>,
+}
 
-    /// Identifies a commit of the master's store. A master that was restored from a backup uses it
-    /// to notice that a board has newer state.
-    #[derive(Copy)]
-    pub struct Stamp {
-        /// A random id for each start of the master.
-        pub run: u64,
-        /// The number of the commit within that run.
-        pub commit: u64,
-    }
+/// Identifies a commit of the master's store. A master that was restored from a backup uses it
+/// to notice that a board has newer state.
+#[derive(Copy)]
+#[record]
+pub struct Stamp {
+    /// A random id for each start of the master.
+    pub run: u64,
+    /// The number of the commit within that run.
+    pub commit: u64,
+}
 
-    pub struct Receipt {
-        pub session: u64,
-        pub seq: u64,
-        pub missing: Vec<Digest>,
-    }
+#[record]
+pub struct Receipt {
+    pub session: u64,
+    pub seq: u64,
+    pub missing: Vec<Digest>,
 }
 
 /// A set of encoded items. They are kept as bytes, so fields that this build does not know are

@@ -1,11 +1,10 @@
 //! The messages and rules for upgrading a board's agent or its operating system.
 
+use drupe_macros::record;
 use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use crate::records;
 
 /// The path prefix of release files on the master's HTTPS port. An order has the whole path of its
 /// file.
@@ -33,35 +32,35 @@ pub enum Phase {
     Failed,
 }
 
-records! {
-    pub struct Order {
-        pub part: Part,
-        /// Distinguishes two attempts to install the same version.
-        pub id: String,
-        pub version: String,
-        pub path: String,
-        pub sha256: String,
-        pub bytes: u64,
-        /// For an agent, the signature of its [`statement`], in hex. A system's bundle has its own
-        /// signature.
-        pub signature: String,
-        pub allow_downgrade: bool,
-        pub trial_seconds: u32,
-        /// Whether it is this board's turn to install. Until then, the board only downloads the
-        /// file.
-        #[serde(rename = "go")]
-        pub may_install: bool,
-    }
+#[record]
+pub struct Order {
+    pub part: Part,
+    /// Distinguishes two attempts to install the same version.
+    pub id: String,
+    pub version: String,
+    pub path: String,
+    pub sha256: String,
+    pub bytes: u64,
+    /// For an agent, the signature of its [`statement`], in hex. A system's bundle has its own
+    /// signature.
+    pub signature: String,
+    pub allow_downgrade: bool,
+    pub trial_seconds: u32,
+    /// Whether it is this board's turn to install. Until then, the board only downloads the
+    /// file.
+    #[serde(rename = "go")]
+    pub may_install: bool,
+}
 
-    pub struct UpgradeStatus {
-        pub part: Part,
-        pub id: String,
-        pub phase: Phase,
-        /// How much of the file has been downloaded.
-        pub percent: u8,
-        /// Why the upgrade failed, or why the download is not making progress.
-        pub message: String,
-    }
+#[record]
+pub struct UpgradeStatus {
+    pub part: Part,
+    pub id: String,
+    pub phase: Phase,
+    /// How much of the file has been downloaded.
+    pub percent: u8,
+    /// Why the upgrade failed, or why the download is not making progress.
+    pub message: String,
 }
 
 impl Part {

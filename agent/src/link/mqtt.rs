@@ -22,7 +22,6 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::net::tls;
 use crate::net::tls::CONNECT_TIMEOUT;
 
 /// The size of the read buffer that an idle connection keeps.
@@ -68,7 +67,8 @@ pub async fn connect(
     will: LastWill,
 ) -> Result<(Reader, Writer), Error> {
     let name = ServerName::try_from(broker.host.clone()).map_err(io::Error::other)?;
-    let stream = TlsConnector::from(tls).connect(name, tls::dial(broker).await?).await?;
+    let stream =
+        TlsConnector::from(tls).connect(name, drupe_wire::tcp::dial(broker).await?).await?;
     let (input, output) = tokio::io::split(stream);
     let mut reader = Reader { stream: input, unread: BytesMut::new(), time_limit: CONNECT_TIMEOUT };
     let mut writer = Writer { stream: output, keep_alive: Duration::from_secs(keep_alive.into()) };

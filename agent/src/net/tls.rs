@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use drupe_wire::address::Endpoint;
-use drupe_wire::limits::SEGMENT_BYTES;
 use drupe_wire::tls;
 use drupe_wire::tls::{BROKER_NAME, MASTER_NAME};
-use nix::sys::socket::{setsockopt, sockopt};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{
     Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -22,7 +20,7 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
     SignatureScheme,
 };
-use tokio::net::{TcpSocket, TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -83,26 +81,9 @@ pub async fn connect(
     master: &Endpoint,
     tls: Arc<ClientConfig>,
 ) -> anyhow::Result<TlsStream<TcpStream>> {
-    Ok(TlsConnector::from(tls).connect(MASTER_NAME.try_into()?, dial(master).await?).await?)
-}
-
-/// Opens a TCP connection whose segments are at most [`SEGMENT_BYTES`] in both directions.
-pub async fn dial(server: &Endpoint) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for address in lookup_host((server.host.as_str(), server.port)).await? {
-        let attempt = async {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_nodelay(true)?;
-            // Set the limit before connecting, because only the first packet announces it.
-            setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
-            socket.connect(address).await
-        };
-        outcome = attempt.await;
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
+    Ok(TlsConnector::from(tls)
+        .connect(MASTER_NAME.try_into()?, drupe_wire::tcp::dial(master).await?)
+        .await?)
 }
 
 /// Whether a handshake failed because the server's certificate is not from this fleet.

@@ -1,32 +1,31 @@
 //! The record of the fetched agents, from which the launcher chooses one.
 
-use drupe_wire::records;
-
 use crate::state::{AGENTS, State};
+use drupe_macros::record;
 
-records! {
-    /// The record of fetched agents. The oldest launcher in use rewrites it, and drops any field
-    /// that it does not know.
-    pub struct Agents {
-        /// The latest agent is last. Before it is the agent to roll back to, unless that is the
-        /// packaged one.
-        pub installed: Vec<Installed>,
-        /// The id of the latest order and the reason, if that order was rolled back.
-        pub failure: Option<(String, String)>,
-    }
+/// The record of fetched agents. The oldest launcher in use rewrites it, and drops any field
+/// that it does not know.
+#[record]
+pub struct Agents {
+    /// The latest agent is last. Before it is the agent to roll back to, unless that is the
+    /// packaged one.
+    pub installed: Vec<Installed>,
+    /// The id of the latest order and the reason, if that order was rolled back.
+    pub failure: Option<(String, String)>,
+}
 
-    pub struct Installed {
-        pub sha256: String,
-        pub version: String,
-        /// The version of the packaged agent when this agent was installed.
-        pub base: String,
-        pub order: String,
-        /// The length of the trial. It is zero once the agent has passed.
-        pub trial_seconds: u32,
-        /// Counts the failures that may have ended the launcher too: each start during the trial,
-        /// and each watchdog timeout.
-        pub strikes: u32,
-    }
+#[record]
+pub struct Installed {
+    pub sha256: String,
+    pub version: String,
+    /// The version of the packaged agent when this agent was installed.
+    pub base: String,
+    pub order: String,
+    /// The length of the trial. It is zero once the agent has passed.
+    pub trial_seconds: u32,
+    /// Counts the failures that may have ended the launcher too: each start during the trial,
+    /// and each watchdog timeout.
+    pub strikes: u32,
 }
 
 impl Agents {

@@ -1,10 +1,10 @@
 //! Upgrades the operating system. RAUC installs it into the other slot, and the agent evaluates its
 //! first boot.
 
+use drupe_macros::record;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use drupe_wire::records;
 use drupe_wire::upgrade::{Order, Part, Phase};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -18,22 +18,21 @@ use crate::state::SYSTEM_TRIAL;
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(3600);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(300);
 
-records! {
-    /// The record of a system upgrade. The agents of both systems read it, and so does the new
-    /// system's `trial.sh`.
-    pub struct SystemUpgrade {
-        pub order: String,
-        pub version: String,
-        pub phase: Phase,
-        /// The slot that was running when the upgrade was installed. `boot` is the id of that boot.
-        pub slot: String,
-        pub boot: String,
-        pub seconds: u32,
-        /// The uids of the pods that were healthy before the upgrade.
-        pub pods: Vec<String>,
-        /// Why the upgrade is rolled back.
-        pub cause: String,
-    }
+/// The record of a system upgrade. The agents of both systems read it, and so does the new
+/// system's `trial.sh`.
+#[record]
+pub struct SystemUpgrade {
+    pub order: String,
+    pub version: String,
+    pub phase: Phase,
+    /// The slot that was running when the upgrade was installed. `boot` is the id of that boot.
+    pub slot: String,
+    pub boot: String,
+    pub seconds: u32,
+    /// The uids of the pods that were healthy before the upgrade.
+    pub pods: Vec<String>,
+    /// Why the upgrade is rolled back.
+    pub cause: String,
 }
 
 impl SystemUpgrade {

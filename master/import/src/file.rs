@@ -1,4 +1,4 @@
-//! From a user's YAML or JSON to JSON values that remember their lines.
+//! Parses a YAML or JSON file into documents, and finds the line of any field for a message.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use drupe_model::Problem;
 use serde_json::Value;
 
-use crate::lines;
 use crate::lines::Lines;
+use crate::{json, lines};
 
 /// Enough for `plan` to take 10,000 nodes and 50,000 pods.
 pub const MAX_FILE_BYTES: usize = 64 * 1024 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_DOCUMENTS: usize = 100_000;
-/// Keys and values.
+/// The most keys and values in a file.
 const MAX_NODES: usize = 5_000_000;
 const MAX_NODES_FROM_ALIASES: usize = 100_000;
 
@@ -35,7 +35,7 @@ enum Origin {
     },
 }
 
-/// Lines cost more than values do, so they are found only if a message needs one.
+/// The text of a file. Finding line numbers is slow, so it is done only when a message needs one.
 #[derive(Debug)]
 struct Source {
     text: String,
@@ -110,7 +110,7 @@ pub(crate) fn text(bytes: &[u8]) -> Result<String, Note> {
 }
 
 pub(crate) fn parse_text(text: String) -> Result<Vec<Document>, Note> {
-    let values = match json(&text) {
+    let values = match json::parse(&text, MAX_DEPTH, MAX_NODES) {
         Some(value) => vec![value],
         None => yaml::<Value>(&text, false).map_err(|error| syntax_error(&error, &text))?,
     };
@@ -128,37 +128,6 @@ pub(crate) fn parse_text(text: String) -> Result<Vec<Document>, Note> {
         origin: Origin::Written(source.clone(), index),
     };
     Ok(items.filter(|value| !value.is_null()).enumerate().map(document).collect())
-}
-
-/// A quick way for JSON that is beyond doubt. Anything else is left to the YAML parser to judge.
-fn json(text: &str) -> Option<Value> {
-    let (mut keys, mut separators, mut depth, mut in_text, mut escaped) =
-        (0, 0, 0usize, false, false);
-    for byte in text.trim_start().strip_prefix('{')?.bytes() {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_text = !in_text,
-            _ if in_text => {}
-            b':' => keys += 1,
-            b',' => separators += 1,
-            b'{' | b'[' if depth + 1 == MAX_DEPTH => return None,
-            b'{' | b'[' => (depth, separators) = (depth + 1, separators + 1),
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    let value = (keys + separators <= MAX_NODES).then(|| text.parse().ok())??;
-    // serde_json keeps the last of two equal keys without a word.
-    (count_keys(&value) == keys).then_some(value)
-}
-
-fn count_keys(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => items.iter().map(count_keys).sum(),
-        Value::Object(fields) => fields.len() + fields.values().map(count_keys).sum::<usize>(),
-        _ => 0,
-    }
 }
 
 fn yaml<T: serde::de::DeserializeOwned>(
@@ -189,7 +158,7 @@ fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Note {
     let is_number = ["number out of range", "finite number"].iter().any(|it| message.contains(it));
     let message =
         if is_number { "this is too large for a number; put quotes around it" } else { message };
-    // The parser may stumble only on the line after.
+    // The parser may report the error one line after the character that caused it.
     let mut nearby = (1..)
         .zip(text.lines())
         .filter(|(number, _)| line.is_some_and(|line| line.abs_diff(*number) < 2));

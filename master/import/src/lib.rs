@@ -5,6 +5,7 @@ pub mod compose;
 mod docker_run;
 pub mod file;
 mod fleet;
+mod json;
 mod lines;
 mod marathon;
 mod pattern;

@@ -26,10 +26,10 @@ impl PendingHandshake {
     /// out.
     pub async fn run<T>(self, handshake: impl Future<Output = Option<T>>) -> Option<T> {
         tokio::select! {
-        result = handshake => return result,
-                    () = sleep(HANDSHAKE_TIMEOUT) => {}
-        () = async { sleep(HANDSHAKE_TIMEOUT_WHEN_FULL).await; self.full.notified().await } => {}
-                }
+            result = handshake => return result,
+            () = sleep(HANDSHAKE_TIMEOUT) => {}
+            () = async { sleep(HANDSHAKE_TIMEOUT_WHEN_FULL).await; self.full.notified().await } => {}
+        }
         debug!("closed a connection that did not finish its handshake in time");
         None
     }

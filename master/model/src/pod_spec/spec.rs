@@ -43,12 +43,12 @@ pub struct PodTemplate {
     tolerations affinity topologySpreadConstraints"
 )]
 pub struct PodSpec {
-    /// Containers that run one after another before the others start.
-    #[field(proto = 20, merge_key = "name")]
-    pub init_containers: Vec<Container>,
     /// The containers that do the pod's work.
     #[field(proto = 2, merge_key = "name")]
     pub containers: Shared<Vec<Container>>,
+    /// Containers that run one after another before the others start.
+    #[field(proto = 20, merge_key = "name")]
+    pub init_containers: Vec<Container>,
     /// What the containers can mount.
     #[field(proto = 1, merge_key = "name")]
     pub volumes: Vec<Volume>,

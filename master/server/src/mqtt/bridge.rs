@@ -4,7 +4,6 @@
 //! still a node.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,18 +13,15 @@ use drupe_core::enrol;
 use drupe_model::Node;
 use drupe_model::api::authority::MASTER_LOGIN;
 use drupe_wire::address::Endpoint;
-use drupe_wire::limits::SEGMENT_BYTES;
 use drupe_wire::message::{Down, Up};
 use drupe_wire::tls::BROKER_NAME;
 use drupe_wire::topic;
-use nix::sys::socket::{setsockopt, sockopt};
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     Connect, ConnectReturnCode, DisconnectReasonCode as Reason, Filter, Packet, PingReq, Publish,
     Subscribe, SubscribeReasonCode,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
-use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until, timeout};
@@ -88,7 +84,7 @@ async fn connect_and_run(
     last_error: &mut String,
 ) -> anyhow::Result<std::convert::Infallible> {
     let dial = async {
-        let tcp = connect(broker).await?;
+        let tcp = drupe_wire::tcp::dial(broker).await?;
         let tls = TlsConnector::from(pki.authority().broker_client()?);
         anyhow::Ok(tls.connect(BROKER_NAME.try_into()?, tcp).await?)
     };
@@ -110,25 +106,6 @@ async fn connect_and_run(
         ended = write(writer, queued) => ended,
         ended = bridge.read(reader, last_error) => ended,
     }
-}
-
-/// Connects with a limit on the TCP segment size, because the route to the broker may drop large
-/// packets. The limit must be set before connecting, which `TcpStream::connect` cannot do.
-async fn connect(broker: &Endpoint) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for address in lookup_host((&*broker.host, broker.port)).await? {
-        let attempt = async {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_nodelay(true)?;
-            setsockopt(&socket, sockopt::TcpMaxSeg, &SEGMENT_BYTES)?;
-            socket.connect(address).await
-        };
-        outcome = attempt.await;
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
 }
 
 async fn write(
