@@ -10,22 +10,22 @@ pub struct Change {
 }
 
 impl Change {
-    /// The object as it is, or as it last was.
+    /// Returns the new object or, for a deletion, the old one.
     pub fn object(&self) -> &Object {
         self.new.as_ref().or(self.old.as_ref()).expect("a change has at least one side")
     }
 
-    /// The object as it was and as it is, where each exists.
+    /// Iterates over the old and the new object, skipping one that does not exist.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.old.iter().chain(&self.new)
     }
 
-    /// The same, if it is a `T`.
+    /// Like [`Self::objects`], but yields only objects of type `T`.
     pub fn each<'a, T: Typed>(&'a self) -> impl Iterator<Item = &'a T> {
         self.objects().filter_map(T::of)
     }
 
-    /// The old and the new object, if it is a `T`.
+    /// Returns the old and the new object, if they are of type `T`.
     pub fn sides<T: Typed>(&self) -> (Option<&T>, Option<&T>) {
         (self.old.as_ref().and_then(T::of), self.new.as_ref().and_then(T::of))
     }

@@ -1,8 +1,9 @@
-//! A collection is a path such as `/shared/site-a`. A node's is in a label, with dots for slashes.
+//! A collection is a group of nodes, named by a path such as `/shared/site-a`. A node's collection
+//! is stored in a label, with dots in place of slashes.
 
 use drupe_wire::names;
 
-/// Where a node is until an administrator moves it.
+/// The collection of a node until an administrator moves it.
 pub const DEFAULT: &str = "/shared";
 
 pub fn check(path: &str) -> names::Verdict {
@@ -23,7 +24,7 @@ pub fn from_label_value(value: &str) -> String {
     format!("/{}", value.replace('.', "/"))
 }
 
-/// A collection contains itself and all below it.
+/// Whether `inner` is `outer` or one of its descendants.
 pub fn contains(outer: &str, inner: &str) -> bool {
     let rest = inner.strip_prefix(outer.trim_end_matches('/'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -1,4 +1,4 @@
-//! The keys and values that ConfigMaps and Secrets have alike.
+//! Decoding and validation of the data in ConfigMaps and Secrets.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drupe_wire::Labels;
@@ -12,7 +12,8 @@ pub fn decode_base64(base64: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(base64.replace(['\r', '\n'], "")).ok()
 }
 
-/// `plain` and `encoded` are each a field's name and its values. No error repeats a value.
+/// Validates the plain and the base64 data, each given as a field name and its entries. Errors
+/// never include a value, since it may be secret.
 pub fn validate_data(plain: (&str, &Labels), encoded: (&str, &Labels), findings: &mut Findings) {
     let mut bytes: usize = plain.1.values().map(String::len).sum();
     for (field, map) in [plain, encoded] {

@@ -6,10 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::schema::{Schema, Type};
 
-/// For a field that is a pointer in Kubernetes, and whose default is zero, such as `privileged`.
+/// Wraps a field that is a pointer in Kubernetes and defaults to the zero value, such as
+/// `privileged`.
 ///
-/// Clients expect to read `privileged: false` back if they wrote it, and not otherwise. To Drupe both
-/// mean the same, so they compare equal, and changing one into the other starts no rollout.
+/// Clients expect to read `privileged: false` back only if they wrote it. Drupe treats that the
+/// same as an unset field: the two compare equal, and changing one into the other does not start a
+/// rollout.
 #[derive(Clone, Debug, Default)]
 pub struct Defaulted<T> {
     value: T,

@@ -10,10 +10,10 @@ use crate::meta::Metadata;
 use crate::schema::string_enums;
 use crate::time::Time;
 
-/// The holder of `admin.kubeconfig`. This user has no User object, and may do everything.
+/// The built-in user of `admin.kubeconfig`. It has no User object, and may do everything.
 pub const ADMIN: &str = "admin";
 
-/// Each of the first three includes those before it.
+/// `Admin` includes `Deployer`, which includes `Viewer`. The other roles are independent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -38,7 +38,7 @@ impl fmt::Display for Role {
 
 string_enums!(Role);
 
-/// The key of the User or the ServiceAccount that a grant or a credential is for.
+/// Returns the key of the User or ServiceAccount that is the subject of a grant or a credential.
 pub fn subject_key(subject: &str) -> Key {
     match subject.split_once('/') {
         Some((namespace, name)) => Key::new(Kind::ServiceAccount, namespace, name),
@@ -54,8 +54,10 @@ pub(crate) fn subject_name(text: &str) -> names::Verdict {
     checked.or(Err("must be a user's name, or a service account's as NAMESPACE/NAME"))
 }
 
-/// Whether a short-lived token may have expired while a master with no clock was off. Tokens for
-/// SD cards live longer, and must work on such a master.
+/// Whether a short-lived token was created in the future, according to the master's clock. That
+/// happens when a master without a real-time clock has been off, so the token may have expired
+/// meanwhile. Tokens for SD cards live longer and are exempt, because they must work on such a
+/// master.
 pub fn is_of_unknown_age(metadata: &Metadata, ttl_seconds: Option<u32>, now: Time) -> bool {
     const SHORT_LIFE: u32 = 30 * 86_400;
     const CLOCK_SLACK: u32 = 600;

@@ -45,19 +45,19 @@ impl Kind {
         Self::ALL.iter().copied().find(|kind| kind.name() == name)
     }
 
-    /// Empty for Kubernetes' core group.
+    /// Returns the API group, which is empty for Kubernetes' core group.
     pub fn group(self) -> &'static str {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// As kubectl prints it: `pod`, or `deployment.apps`.
+    /// Returns the name as kubectl prints it, such as `pod` or `deployment.apps`.
     pub fn qualified(self) -> String {
         let name = self.name().to_lowercase();
         if self.group().is_empty() { name } else { format!("{name}.{}", self.group()) }
     }
 }
 
-/// Names one object. The namespace is empty for kinds that have none.
+/// Identifies one object. The namespace is empty for cluster-scoped kinds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub kind: Kind,
@@ -65,7 +65,7 @@ pub struct Key {
     pub name: String,
 }
 
-/// The order that `derive` would give. It is written out to avoid comparing empty namespaces, because
+/// This is the same order that `derive` would give. It avoids comparing empty namespaces, because
 /// glibc's `memcmp` is very slow on the dangling pointer of an empty string.
 impl Ord for Key {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {

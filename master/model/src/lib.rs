@@ -8,7 +8,8 @@
 //! | What a board is told about a pod | [`render`] |
 //! | The API's other requests and answers | [`api`] |
 
-// `#[schema]` names this crate in the same way inside and outside it.
+// The code that `#[schema]` generates refers to `drupe_model`, so that name must also resolve
+// inside this crate.
 extern crate self as drupe_model;
 
 pub mod api;

@@ -11,31 +11,34 @@ use crate::schema::{Schema, Type, string_enums};
 use crate::shared::Shared;
 use crate::time::Time;
 
-/// Where `apply` keeps the manifest that it last sent, to see which fields were removed since.
+/// The annotation in which `apply` saves the last manifest that it sent, so that it can tell which
+/// fields were removed since.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The name, labels and history that every object has.
+/// The name, labels and other metadata that every object has.
 #[schema(
     hash_order = "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp \
     deletionGracePeriodSeconds labels annotations ownerReferences"
 )]
 pub struct Metadata {
-    /// Unique among the objects of its kind in its namespace.
+    /// The object's name, which is unique among the objects of its kind in its namespace.
     #[field(proto = 1)]
     pub name: String,
-    /// A prefix. If there is no name, the master adds five random characters to it.
+    /// A prefix for a generated name. If `name` is empty, the master appends five random characters
+    /// to this.
     #[field(proto = 2)]
     pub generate_name: String,
-    /// Empty for the kinds that belong to no namespace.
+    /// The object's namespace. It is empty for cluster-scoped kinds.
     #[field(proto = 3)]
     pub namespace: String,
-    /// Tells the object from an earlier one with the same name. The master sets it.
+    /// A unique ID that distinguishes the object from an earlier one with the same name. The master
+    /// sets it.
     #[field(proto = 5)]
     pub uid: String,
-    /// Changes with every write. An update that names an older version is refused.
+    /// A version that changes with every write. An update that gives an older version is refused.
     #[field(proto = 6)]
     pub resource_version: String,
-    /// Counts the changes of the spec.
+    /// A counter that increases whenever the spec changes.
     #[field(proto = 7)]
     pub generation: u64,
     /// When the master created the object.
@@ -47,10 +50,10 @@ pub struct Metadata {
     /// How long a deleted pod's containers have to stop.
     #[field(proto = 10)]
     pub deletion_grace_period_seconds: Option<u32>,
-    /// Keys and values by which selectors find the object.
+    /// Keys and values that selectors can match.
     #[field(proto = 11)]
     pub labels: Shared<Labels>,
-    /// Keys and values that selectors do not see.
+    /// Keys and values for extra information. Selectors cannot match them.
     #[field(proto = 12)]
     pub annotations: Labels,
     /// The objects that this one depends on. Deleting any of them deletes this one.
@@ -83,12 +86,13 @@ pub struct OwnerReference {
     /// Whether this owner created the object and manages it.
     #[field(proto = 6)]
     pub controller: Defaulted<bool>,
-    /// Kept for Kubernetes' clients. Drupe always deletes dependents in the background.
+    /// Stored for Kubernetes clients, but has no effect. Drupe always deletes dependents in the
+    /// background.
     #[field(proto = 7)]
     pub block_owner_deletion: Defaulted<bool>,
 }
 
-/// Names any object.
+/// A reference to an object of any kind.
 #[schema]
 pub struct ObjectReference {
     /// The object's API version.
@@ -106,13 +110,13 @@ pub struct ObjectReference {
 /// One aspect of an object's state, such as whether it is ready.
 #[schema]
 pub struct Condition {
-    /// Which aspect this is, such as `Ready`.
+    /// The condition's name, such as `Ready`.
     pub r#type: String,
     /// Whether the condition holds.
     pub status: Option<ConditionStatus>,
-    /// The cause in one word, for programs.
+    /// A one-word code for the cause, for use by programs.
     pub reason: String,
-    /// The cause in a sentence, for people.
+    /// A human-readable description of the cause.
     pub message: String,
     /// When the status, the reason or the message last changed.
     pub last_update_time: Option<Time>,
@@ -143,7 +147,7 @@ impl Metadata {
         self.owner_references.iter().find(|owner| *owner.controller)
     }
 
-    /// The reference that this object's dependents have to it.
+    /// Returns the owner reference to put on objects that this one controls.
     pub fn as_controller(&self, kind: Kind) -> OwnerReference {
         OwnerReference {
             api_version: kind.api_version().into(),
@@ -178,7 +182,7 @@ impl ObjectReference {
         Self { api_version, kind, namespace: key.namespace.clone(), name: key.name.clone(), uid }
     }
 
-    /// As in `pod/web`.
+    /// Formats the reference as in `pod/web`.
     pub fn short_name(&self) -> String {
         format!("{}/{}", self.kind.to_lowercase(), self.name)
     }
@@ -197,7 +201,8 @@ impl Conditions {
         self.get(kind).is_some_and(|condition| condition.status == Some(ConditionStatus::True))
     }
 
-    /// Setting a condition to what it already says changes nothing, not even its times.
+    /// Sets a condition. If the status, reason and message are unchanged, its timestamps stay as
+    /// they are.
     pub fn set(
         &mut self,
         kind: &str,
@@ -230,7 +235,7 @@ impl Schema for Conditions {
     const TYPE: Type = Type::List(&Condition::TYPE);
 }
 
-/// Each label as `key=value`.
+/// Formats each label as `key=value`.
 pub fn pairs(labels: &Labels) -> Vec<String> {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }

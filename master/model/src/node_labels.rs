@@ -1,4 +1,4 @@
-//! The labels of a node that have a meaning to Drupe.
+//! The node labels that Drupe interprets.
 
 use drupe_wire::{Labels, names};
 
@@ -12,13 +12,14 @@ pub const MANAGER_LABEL: &str = "node-role.kubernetes.io/control-plane";
 pub const PUBLIC_LABEL: &str = "node-role.kubernetes.io/public";
 pub const REGISTRY_LABEL: &str = "node-role.kubernetes.io/registry";
 pub const COLLECTION_LABEL: &str = "drupe.io/collection";
-/// On a node, and on the token that it joins with. No board can claim it.
+/// Names the NodeGroup of a node, and of the token that it joins with. A board cannot set this
+/// label itself.
 pub const GROUP_LABEL: &str = "drupe.io/group";
 
 pub(crate) const NO_BOARD_HAS: &str = "has a value that no board has";
 
-/// Checks the labels that an operator gives a node. They are not part of a Node's own validation,
-/// because a Node in a file for `plan` may come from any cluster.
+/// Checks the labels that an operator gives a node. This is separate from Node validation, because
+/// a Node in a file given to `drupe plan` may come from any cluster.
 pub fn validate_operator_labels(path: &str, labels: &Labels, findings: &mut Findings) {
     for (key, value) in labels {
         if let Err(rule) = names::attribute(key, value) {

@@ -1,4 +1,4 @@
-//! One type that holds an object of any kind, and passes each question on to that kind's [`Resource`].
+//! An enum over objects of every kind, whose methods dispatch to that kind's [`Resource`].
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::time::Time;
 pub trait Typed: Resource + Into<Object> {
     const KIND: Kind;
     fn of(object: &Object) -> Option<&Self>;
-    /// Copies the object first, if it is shared.
+    /// Returns a mutable reference, after cloning the object if it is shared.
     fn of_mut(object: &mut Object) -> Option<&mut Self>;
 }
 
@@ -41,12 +41,12 @@ macro_rules! define_object {
                 match self { $(Self::$kind => $kind::TYPE),* }
             }
 
-            /// Whether it is a pod or makes pods.
+            /// Whether the kind is Pod, or creates pods.
             pub fn is_workload(self) -> bool {
                 match self { $(Self::$kind => $kind::WORKLOAD.is_some()),* }
             }
 
-            /// Each column's name, and whether it is a wide one.
+            /// Returns each column's name, and whether it is shown only with `-o wide`.
             pub fn columns(self) -> Vec<(&'static str, bool)> {
                 match self { $(Self::$kind => $kind::COLUMNS.iter().map(|it| (it.name, it.is_wide)).collect()),* }
             }
@@ -69,7 +69,7 @@ macro_rules! define_object {
                 match self { $(Self::$kind(it) => &mut Arc::make_mut(it).metadata),* }
             }
 
-            /// Reads what the master itself has written. It passes over unknown fields.
+            /// Deserializes an object that the master itself wrote. Unknown fields are ignored.
             pub fn deserialize<'de, D: serde::Deserializer<'de>>(kind: Kind, from: D) -> Result<Self, D::Error> {
                 match kind { $(Kind::$kind => $kind::deserialize(from).map(Self::from)),* }
             }
@@ -86,7 +86,7 @@ macro_rules! define_object {
                 match self { $(Self::$kind(it) => it.validate(findings)),* }
             }
 
-            /// Gives the object the status of the one that it replaces, and refuses a change that is not allowed.
+            /// Copies the status from `old`, and refuses changes to immutable fields.
             pub fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
                 require_unchanged(self.selector() == old.selector(), "spec.selector", "cannot change")?;
                 match (self, old) {
@@ -99,7 +99,7 @@ macro_rules! define_object {
                 }
             }
 
-            /// Whether users want the same of both. Labels and status do not count.
+            /// Whether both objects have the same spec. Labels and status are not compared.
             pub fn has_spec_of(&self, other: &Self) -> bool {
                 match self { $(Self::$kind(it) => $kind::of(other).is_some_and(|other| it.spec() == other.spec())),* }
             }
@@ -108,7 +108,7 @@ macro_rules! define_object {
                 match self { $(Self::$kind(it) => drupe_wire::encode(&it.spec()).len()),* }
             }
 
-            /// What must survive a restart of the master.
+            /// Returns the part of the object that is written to disk, if any.
             pub fn to_stored(&self) -> Option<Self> {
                 let mut stored = match self {
                     $(Self::$kind(it) => match $kind::STORAGE {
@@ -121,7 +121,7 @@ macro_rules! define_object {
                 Some(stored)
             }
 
-            /// The pod that it is, or the template of the pods that it makes.
+            /// Returns the metadata and spec of a pod, or of a workload's pod template.
             pub fn template(&self) -> Option<(&Metadata, &PodSpec)> {
                 match self { $(Self::$kind(it) => Some(($kind::WORKLOAD?.template)(it))),* }
             }
@@ -135,12 +135,12 @@ macro_rules! define_object {
                 match self { $(Self::$kind(it) => ($kind::WORKLOAD?.selector)(it)),* }
             }
 
-            /// How many pods a workload wants, and how many are available.
+            /// Returns a workload's desired and available numbers of pods.
             pub fn availability(&self) -> Option<[u32; 2]> {
                 match self { $(Self::$kind(it) => ($kind::WORKLOAD?.availability)(it)),* }
             }
 
-            /// One text for each of the kind's columns.
+            /// Returns the object's table row, with one cell for each column.
             pub fn cells(&self, now: Time) -> Vec<String> {
                 match self { $(Self::$kind(it) => $kind::COLUMNS.iter().map(|each| (each.cell)(it, now)).collect()),* }
             }
@@ -195,7 +195,7 @@ struct Tagged<'a, T> {
 }
 
 impl Kind {
-    /// What the API lets clients do to it.
+    /// Returns the API verbs that the kind supports.
     pub fn verbs(self) -> &'static [&'static str] {
         self.api().verbs
     }
@@ -204,7 +204,7 @@ impl Kind {
         self.api().is_scalable
     }
 
-    /// Whether `get all` shows it.
+    /// Whether `get all` includes this kind.
     pub fn is_in_all(self) -> bool {
         self.api().is_in_all
     }
@@ -215,7 +215,8 @@ impl Object {
         self.metadata().key(self.kind())
     }
 
-    /// The namespace whose administrators manage the object. It is empty if only the cluster's do.
+    /// Returns the namespace whose administrators manage the object, or an empty string if only
+    /// cluster administrators do.
     pub fn home_namespace(&self) -> String {
         match self {
             Self::Grant(grant) => grant.spec.namespace.clone(),

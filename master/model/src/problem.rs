@@ -1,19 +1,19 @@
-//! What is wrong with an object, and where.
+//! Validation errors and warnings, each with the path of its field.
 
 use std::fmt;
 
 use serde_json::Value;
 
-/// Past this many errors, or warnings, more are no help.
+/// The maximum number of errors, and of warnings, to report. More would not help the user.
 const MAX_FINDINGS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
-    /// As in `spec.containers[0].image`. Empty for the whole object.
+    /// The field's path, such as `spec.containers[0].image`. It is empty for the whole object.
     pub path: String,
-    /// Finishes a sentence that starts with the path.
+    /// What is wrong, as a phrase that completes a sentence starting with the path.
     pub cause: String,
-    /// What to do about it, unless the cause says so.
+    /// How to fix the problem, unless the cause makes that clear.
     pub hint: Option<String>,
 }
 
@@ -26,7 +26,7 @@ impl Problem {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    /// The cause and the mend, on one line.
+    /// Returns the cause and the hint on one line.
     pub fn detail(&self) -> String {
         match &self.hint {
             Some(hint) => format!("{}; {hint}", self.cause),
@@ -34,7 +34,7 @@ impl Problem {
         }
     }
 
-    /// What the cause is said of.
+    /// Returns the subject of the message: the path, or "the object".
     pub fn subject(&self) -> &str {
         if self.path.is_empty() { "the object" } else { &self.path }
     }
@@ -81,13 +81,13 @@ pub fn join(path: &str, field: &str) -> String {
     if path.is_empty() { field.into() } else { [path, ".", field].concat() }
 }
 
-/// A user's value, short enough for a message.
+/// Quotes a user's value for a message, and truncates it if it is long.
 pub fn quote(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(80)];
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Returns the candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.get(..word.floor_char_boundary(80))?.to_lowercase();
     (candidates.into_iter())
@@ -97,7 +97,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// A value in words, such as "the number 3".
+/// Describes a value for a message, as in "the number 3".
 pub fn describe(value: &Value) -> String {
     match value {
         Value::Null => "empty".into(),
@@ -109,7 +109,7 @@ pub fn describe(value: &Value) -> String {
     }
 }
 
-/// A hint for an unknown word: the nearest known one, or else all of them.
+/// Returns a hint for an unknown word: the closest known word or, if none is close, the whole list.
 pub fn choices<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     match closest(word, known.clone()) {
         Some(near) => format!("did you mean {near}?"),

@@ -1,4 +1,4 @@
-//! Amounts such as `250m` and `64Mi`.
+//! Resource quantities such as `250m` and `64Mi`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::problem::quote;
 use crate::schema::{Format, Schema, Type};
 
-/// Amounts by the resource's name.
+/// Quantities by resource name.
 pub type Quantities = BTreeMap<String, Quantity>;
 
 pub const CPU: &str = "cpu";
@@ -19,10 +19,10 @@ pub const MEMORY: &str = "memory";
 pub const DISK: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 
-/// The mend for an amount of memory that is far too small.
+/// The hint for a memory quantity that is far too small.
 pub const UNITS: &str = "a plain number is bytes, and m is thousandths; write Mi for mebibytes";
 
-/// It keeps its spelling for people, and compares by value.
+/// A resource quantity. It keeps its original text for display, but compares by value.
 #[derive(Clone, Debug)]
 pub struct Quantity {
     text: Box<str>,
@@ -36,7 +36,7 @@ impl Quantity {
         Self { text: text.into(), millis }
     }
 
-    /// Spelled with the largest binary unit that divides it.
+    /// Formats the quantity with the largest binary unit that divides it exactly.
     pub fn from_bytes(bytes: u64) -> Self {
         let bytes = bytes.min(u64::MAX / 1000);
         let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() / 10).min(4) };
@@ -48,18 +48,19 @@ impl Quantity {
         self.millis
     }
 
-    /// In whole units, rounded up.
+    /// Returns the quantity in whole units, rounded up.
     pub fn units(&self) -> u64 {
         self.millis.div_ceil(1000)
     }
 }
 
-/// Rounds up to what is counted: thousandths of a core, and whole units of anything else.
+/// Rounds up to the precision that the scheduler uses: millicores for CPU, and whole units for
+/// other resources.
 pub fn countable(resource: &str, millis: u64) -> u64 {
     if resource == CPU { millis } else { millis.div_ceil(1000).saturating_mul(1000) }
 }
 
-/// The suffix as a power of two and a power of ten.
+/// Returns the suffix's multiplier as an exponent of two and an exponent of ten.
 fn scale(suffix: &str) -> Option<(u32, i32)> {
     let position = |units: [&'static str; 6]| (1u8..).zip(units).find(|(_, unit)| *unit == suffix);
     if let Some((power, _)) = position(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {

@@ -1,4 +1,4 @@
-//! From the JSON that a user sent to a valid object.
+//! Turns the JSON that a user sent into a valid object.
 
 use drupe_wire::{limits, names};
 use serde_json::Value;
@@ -13,10 +13,11 @@ use crate::render;
 use crate::resource::Names;
 use crate::validate::{items, labels_and_annotations};
 
-/// The most that a pod's containers may take in an assignment. It leaves room for the names and ids that a pod gets later.
+/// The maximum encoded size of a pod's containers in an assignment. It leaves room for the names
+/// and IDs that are added later.
 const MAX_POD_BYTES: usize = limits::ITEM_BYTES - 2048;
 
-/// Kubernetes' kinds that Drupe does not have, and what to do without them.
+/// The Kubernetes kinds that Drupe does not support, each with a hint about the alternative.
 pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
     (
         "Role RoleBinding ClusterRole ClusterRoleBinding",
@@ -42,12 +43,14 @@ pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
     ),
 ];
 
-/// Decodes the object, fills in its defaults and validates it. Returns it with its warnings, or else its errors.
+/// Decodes the object, sets its defaults and validates it. Returns the object with its warnings, or
+/// the errors.
 pub fn read(value: &Value) -> Result<(Object, Vec<Problem>), Vec<Problem>> {
     let mut findings = Findings::default();
     let mut object =
         Object::decode(kind(value).map_err(|problem| vec![problem])?, value, &mut findings);
-    // After a misspelt field, the complaints about what is missing would only be noise.
+    // Skip validation after a decoding error. A misspelt field would also be reported as missing,
+    // which is only noise.
     if let Some(object) = object.as_mut().filter(|_| findings.errors.is_empty()) {
         object.set_defaults();
         validate(object, &mut findings);
@@ -70,7 +73,7 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
             Problem::new("kind", "is required").hint("add a line such as `kind: Deployment`")
         );
     };
-    // The master makes PersistentVolumes, and nobody else can.
+    // Only the master may create PersistentVolumes.
     let kind =
         Kind::from_name(name).filter(|kind| *kind != Kind::PersistentVolume).ok_or_else(|| {
             let known =
@@ -123,7 +126,8 @@ fn validate_size(spec: &PodSpec, is_template: bool, findings: &mut Findings) {
     if bytes > MAX_POD_BYTES {
         findings.refuse(problem(MAX_POD_BYTES, ""));
     } else if is_template && bytes > MAX_POD_BYTES / 2 {
-        // A revision and its fallback reach a board in one item, so each gets half of it.
+        // A revision and its fallback are sent to a board in one item, so each may use half of the
+        // limit.
         findings.warn(problem(MAX_POD_BYTES / 2, ", so a board cannot go back by itself"));
     }
 }

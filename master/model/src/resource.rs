@@ -1,4 +1,5 @@
-//! What every kind must say about itself. Nothing has a default, so a kind that leaves a part out does not compile.
+//! The trait that every kind implements. It has no defaults, so a kind that omits an item does not
+//! compile.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,28 +17,29 @@ pub trait Resource:
 {
     const API: Api;
     const STORAGE: Storage<Self>;
-    /// Set for a pod, and for a kind that makes pods. Admission then checks its pods' privileges.
+    /// Set for Pod and for kinds that create pods. Admission uses it to check the pods' privileges.
     const WORKLOAD: Option<Workload<Self>>;
     /// The columns of `get`. The wide ones come last.
     const COLUMNS: &[Column<Self>];
     /// The fields that a field selector can test, besides those of the metadata.
     const SELECTABLE_FIELDS: &[SelectableField<Self>];
 
-    /// The part that users write. A change of it raises the generation, and its size counts against
-    /// the namespace's limit.
+    /// Returns the part that users write. Changing it increments the generation, and its size
+    /// counts toward the namespace's limit.
     fn spec(&self) -> impl PartialEq + Serialize;
 
-    /// Fills in what Kubernetes fills in, so that clients and controllers find those fields set.
+    /// Sets the same defaults as Kubernetes, so that clients and controllers can rely on those
+    /// fields.
     fn set_defaults(&mut self);
 
     /// Checks the object by itself. Rules that involve other objects belong to admission.
     fn validate(&self, findings: &mut Findings);
 
-    /// Refuses a change to a field that cannot change. `self` has the status of `old` by now.
+    /// Refuses changes to immutable fields. The status has already been copied from `old`.
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem>;
 }
 
-/// What `#[schema(kind)]` derives from the struct's fields.
+/// The accessors that `#[schema(kind)]` generates from the struct's fields.
 pub trait Parts {
     fn metadata(&self) -> &Metadata;
     fn copy_status(&mut self, from: &Self);
@@ -49,9 +51,9 @@ pub struct Api {
     pub verbs: &'static [&'static str],
     pub names: Names,
     pub access: Access,
-    /// Whether it has the `scale` subresource.
+    /// Whether the kind has the `scale` subresource.
     pub is_scalable: bool,
-    /// Whether `get all` shows it.
+    /// Whether `get all` includes the kind.
     pub is_in_all: bool,
 }
 
@@ -59,7 +61,7 @@ pub const READ_ONLY: &[&str] = &["get", "list", "watch"];
 pub const READ_WRITE: &[&str] = &["create", "delete", "get", "list", "patch", "update", "watch"];
 
 impl Api {
-    /// The usual choices for a kind that viewers read and deployers write.
+    /// The defaults for a namespaced kind that viewers can read and deployers can write.
     pub const NAMESPACED: Self = Self {
         verbs: READ_WRITE,
         names: Names::DnsName,
@@ -68,7 +70,7 @@ impl Api {
         is_in_all: false,
     };
 
-    /// The usual choices for a kind that belongs to no namespace.
+    /// The defaults for a cluster-scoped kind.
     pub const fn cluster(access: Access) -> Self {
         Self { access, ..Self::NAMESPACED }
     }
@@ -92,29 +94,31 @@ pub enum Access {
     Public,
     /// The object is a namespace, which its viewers may read.
     OwnNamespace,
-    /// Anyone who has a grant may list it, and sees the objects about the namespaces that they administer.
+    /// Anyone who has a grant may list it, but sees only the objects that concern the namespaces
+    /// they administer.
     NamespaceAdmins,
     /// Its subject may read it, and the administrators of its namespace may read and write it.
     Delegated,
-    /// Nobody else may even list it.
+    /// Only cluster administrators have access, even to list it.
     ClusterAdmins,
 }
 
-/// What of an object is written to disk. Boards and controllers supply the rest again after a restart.
+/// Which part of an object is written to disk. After a restart, boards and controllers rebuild the
+/// rest.
 pub enum Storage<T> {
     Whole,
     Part(fn(&T) -> T),
     Nothing,
 }
 
-/// How to find a workload's pods.
+/// Accessors for the fields that all workloads have.
 pub struct Workload<T> {
     /// The pod itself, or the template of the pods.
     pub template: fn(&T) -> (&Metadata, &PodSpec),
     pub template_mut: fn(&mut T) -> (&mut Metadata, &mut PodSpec),
     /// The selector that its pods must match.
     pub selector: fn(&T) -> Option<&LabelSelector>,
-    /// How many pods it wants and how many are available, if `drupe status` should show that.
+    /// Returns the desired and available numbers of pods, if `drupe status` should show them.
     pub availability: fn(&T) -> Option<[u32; 2]>,
 }
 
@@ -123,9 +127,9 @@ pub type SelectableField<T> = (&'static str, fn(&T) -> String);
 
 pub struct Column<T> {
     pub name: &'static str,
-    /// Whether it shows only with `-o wide`.
+    /// Whether the column is shown only with `-o wide`.
     pub is_wide: bool,
-    /// It is given the current time, for ages.
+    /// Formats a cell. The time is the current time, for computing ages.
     pub cell: fn(&T, Time) -> String,
 }
 
@@ -142,17 +146,17 @@ impl<T: Parts> Column<T> {
     }
 }
 
-/// The text of a cell that has several values.
+/// Formats a cell that has several values.
 pub(crate) fn comma_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(",")
 }
 
-/// The text of a cell whose value is an enum, or is unset.
+/// Formats a cell that holds an optional enum.
 pub(crate) fn variant_name(value: Option<impl std::fmt::Debug>) -> String {
     value.map(|value| format!("{value:?}")).unwrap_or_default()
 }
 
-/// For [`Resource::prepare_update`].
+/// Returns an error unless `is_same`. This is a helper for [`Resource::prepare_update`].
 pub(crate) fn require_unchanged(is_same: bool, path: &str, cause: &str) -> Result<(), Problem> {
     if is_same { Ok(()) } else { Err(Problem::new(path, cause)) }
 }

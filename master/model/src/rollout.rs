@@ -1,4 +1,4 @@
-//! What keeps a rollout safe: stages, pulling images ahead, pinning them, and a revision to roll back to.
+//! Rollout safety: stages, image pre-pulling, image pinning and automatic rollback.
 
 use std::sync::Arc;
 
@@ -15,20 +15,22 @@ use crate::selector::LabelSelector;
 use crate::shared::Shared;
 use crate::time::Time;
 
-/// The label that tells the ReplicaSets of one Deployment apart, and their pods.
+/// The label that identifies a Deployment's revision, on its ReplicaSets and their pods.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-/// The label that tells the revisions of a DaemonSet apart, and their pods.
+/// The label that identifies a DaemonSet's revision, on its ControllerRevisions and its pods.
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 /// `kubectl rollout restart` changes this and nothing else.
 pub const RESTARTED_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 
-/// On a workload, as in `canary=true; 10%; 50%`. The rest of the fleet comes last.
+/// Lists a workload's rollout stages, as in `canary=true; 10%; 50%`. The remaining boards form the
+/// last stage.
 pub const STAGES_ANNOTATION: &str = "drupe.io/stages";
-/// On a workload: how long a board gives a new version to become ready.
+/// Sets how long a board waits for a workload's new revision to become ready.
 pub const TRIAL_ANNOTATION: &str = "drupe.io/trial-seconds";
-/// On a ReplicaSet or a ControllerRevision: whether it worked. Its pods know too, but they can be deleted.
+/// Records on a ReplicaSet or a ControllerRevision whether the revision worked. Its pods record
+/// that too, but they can be deleted.
 pub const OUTCOME_ANNOTATION: &str = "drupe.io/outcome";
-/// On a ReplicaSet or a ControllerRevision: its [`Pin`]s, in JSON.
+/// Holds the [`Pin`]s of a ReplicaSet or a ControllerRevision, as JSON.
 pub const IMAGES_ANNOTATION: &str = "drupe.io/images";
 pub const WORKED: &str = "worked";
 pub const FAILED: &str = "failed";
@@ -38,12 +40,13 @@ pub const DEFAULT_TRIAL_SECONDS: u32 = 90;
 const MAX_STAGES: usize = 16;
 const MAX_STAGES_BYTES: usize = 4096;
 
-/// A pod's part in a rollout. The master writes `trial`, `next` and `pins`, and the board reports the rest.
+/// A pod's rollout state. The master writes `trial`, `next` and `pins`, and the board reports the
+/// rest.
 #[schema]
 pub struct PodRollout {
     /// Set while the board may still roll back to an earlier revision.
     pub trial: Option<Trial>,
-    /// The revision whose images the board should pull ahead.
+    /// The revision whose images the board should pre-pull.
     pub next: Option<Next>,
     /// The images that the pod's revision is pinned to.
     pub pins: Shared<Vec<Pin>>,
@@ -51,41 +54,42 @@ pub struct PodRollout {
     pub unpinned: Vec<Pin>,
     /// The revision that is running.
     pub revision: String,
-    /// The pod has been ready on its own revision.
+    /// Whether the pod has ever been ready on its own revision.
     pub has_worked: bool,
-    /// Why a revision does not run, or cannot be pulled.
+    /// Why a revision failed to run or to be pulled.
     pub failure: String,
     /// The revision that `failure` is about.
     pub failed: String,
-    /// The board has rolled back to the trial's fallback.
+    /// Whether the board has rolled back to the trial's fallback.
     pub fell_back: bool,
-    /// The next revision, once its images are on the board.
+    /// The hash of the next revision, once its images have been pulled.
     pub pulled: String,
-    /// The board is stopping the old revision.
+    /// Whether the board is stopping the old revision.
     pub stopping: bool,
-    /// A ConfigMap or a Secret that the pod needs and that is missing.
+    /// Describes a ConfigMap or a Secret that the pod needs but that is missing.
     #[serde(rename = "lacks")]
     pub missing_references: String,
 }
 
-/// The image that a container's image name resolved to on the first board that ran a revision. All other boards run
-/// the same.
+/// Pins a container to the image that its name resolved to on the first board that ran the
+/// revision. All other boards run the same image.
 #[schema]
 pub struct Pin {
     /// The container's name.
     pub container: String,
-    /// The image's name, as the spec has it.
+    /// The image name from the spec.
     pub image: String,
-    /// The image's id on that board.
+    /// The image's ID on the first board.
     #[serde(rename = "imageID")]
     pub image_id: String,
     /// The digests under which a registry served the image.
     pub digests: Vec<String>,
-    /// That board's architecture.
+    /// The first board's architecture.
     pub arch: String,
 }
 
-/// A new revision's trial period. If the revision does not become ready in time, the board rolls back by itself.
+/// A new revision's trial period. If the revision does not become ready in time, the board rolls
+/// back by itself.
 #[schema]
 pub struct Trial {
     /// The revision to roll back to.
@@ -105,7 +109,7 @@ pub struct Next {
     pub revision: String,
     /// Each image's name, with its pull policy.
     pub images: Vec<(String, Pull)>,
-    /// The logins for those images.
+    /// The Secrets needed to pull those images.
     pub image_pull_secrets: Vec<Reference>,
     /// The images that the revision is pinned to.
     pub pins: Shared<Vec<Pin>>,
@@ -113,7 +117,7 @@ pub struct Next {
 
 pub enum Stage {
     Boards(LabelSelector),
-    /// A share of all boards, which includes those of the earlier stages.
+    /// A percentage of all boards, including the boards of earlier stages.
     Share(IntOrPercent),
 }
 
@@ -139,7 +143,8 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
     }
 }
 
-/// The revision of a pod, a template, a ReplicaSet or a ControllerRevision. It is empty if there is none.
+/// The revision of a pod, a template, a ReplicaSet or a ControllerRevision. It is empty if there is
+/// none.
 pub fn revision(metadata: &Metadata) -> &str {
     [TEMPLATE_HASH_LABEL, REVISION_LABEL]
         .iter()
@@ -147,7 +152,8 @@ pub fn revision(metadata: &Metadata) -> &str {
         .map_or("", String::as_str)
 }
 
-/// Whether a revision has [`WORKED`] or [`FAILED`]. It is empty while that is not known.
+/// Returns [`WORKED`] or [`FAILED`] for a revision, or an empty string while the outcome is
+/// unknown.
 pub fn outcome(version: &Metadata) -> &str {
     version.annotations.get(OUTCOME_ANNOTATION).map_or("", String::as_str)
 }
@@ -158,7 +164,7 @@ pub fn pins(version: &Metadata) -> Shared<Vec<Pin>> {
     json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-/// Adds to a version the first of these pins for each container that has none.
+/// Pins each container of the revision that has no pin yet, using the first match in `found`.
 pub fn add_pins<'a>(version: &mut Metadata, found: impl Iterator<Item = &'a Pin>) {
     let mut known = pins(version);
     let before = known.len();
@@ -172,8 +178,8 @@ pub fn add_pins<'a>(version: &mut Metadata, found: impl Iterator<Item = &'a Pin>
     }
 }
 
-/// Whether a new revision keeps the image that the old one was pinned to. The name is resolved again
-/// only after a restart, or for a changed container that always pulls.
+/// Whether a new revision keeps the old revision's pin. The image name is resolved again only after
+/// `rollout restart`, or when a container with the pull policy `Always` is replaced.
 pub fn inherits(pin: &Pin, old: &PodTemplate, new: &PodTemplate, is_in_place: bool) -> bool {
     let [was, is] = [old, new].map(|it| it.spec.all_containers().find(|c| c.name == pin.container));
     let [before, after] = [old, new].map(|it| it.metadata.annotations.get(RESTARTED_ANNOTATION));
@@ -186,7 +192,8 @@ pub fn inherits(pin: &Pin, old: &PodTemplate, new: &PodTemplate, is_in_place: bo
 }
 
 impl Trial {
-    /// Unless the `workload` sets its length, the trial allows for the slowest probe in the new `spec`.
+    /// Creates a trial. Unless the `workload` sets the duration, it is the default plus the time
+    /// that the slowest probe in the new `spec` needs.
     pub fn new(
         fallback: Arc<PodTemplate>,
         pins: Shared<Vec<Pin>>,

@@ -1,4 +1,4 @@
-//! Choosing objects by their labels, in a manifest or in a query.
+//! Label selectors, as written in manifests and in queries.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -33,7 +33,7 @@ pub struct Requirement {
     /// How the label is compared with the values.
     #[field(proto = 2)]
     pub operator: Option<Operator>,
-    /// Empty for `Exists` and `DoesNotExist`.
+    /// The values to compare with. It must be empty for `Exists` and `DoesNotExist`.
     #[field(proto = 3)]
     pub values: Vec<String>,
 }
@@ -46,7 +46,8 @@ pub enum Operator {
     DoesNotExist,
     Gt,
     Lt,
-    /// Drupe's own: `In` and `NotIn` for patterns, in which `*` is any text and `?` any character.
+    /// `Like` and `NotLike` are Drupe extensions. They work like `In` and `NotIn`, but with
+    /// patterns in which `*` matches any text and `?` any one character.
     Like,
     NotLike,
 }
@@ -67,7 +68,7 @@ impl Requirement {
         self.admits(labels.get(&self.key).map(String::as_str))
     }
 
-    /// `value` is absent if the label is.
+    /// Whether the label's value meets the requirement. `None` means that the label is missing.
     pub fn admits(&self, value: Option<&str>) -> bool {
         let any = |test: fn(&str, &str) -> bool| {
             value.is_some_and(|value| self.values.iter().any(|wanted| test(wanted, value)))
@@ -87,7 +88,8 @@ impl Requirement {
     }
 }
 
-/// On a mismatch, only the latest `*` takes one more character, so no pattern is slow.
+/// Matches a wildcard pattern. It backtracks only to the latest `*`, so no pattern takes
+/// exponential time.
 fn is_like(pattern: &str, text: &str) -> bool {
     let (mut pattern, mut text) = (pattern.as_bytes(), text.as_bytes());
     let mut retry: Option<(&[u8], &[u8])> = None;

@@ -1,7 +1,7 @@
-//! A value of which many objects hold one copy, until one of them changes it.
+//! A copy-on-write value that many objects can share.
 //!
-//! A workload's pods differ in little. Sharing the rest saves memory, and keeps what a controller
-//! reads of each pod in the processor's cache.
+//! A workload's pods are nearly identical. Sharing their common parts saves memory, and keeps those
+//! parts in the CPU cache while a controller iterates over the pods.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::schema::{Schema, Type};
 pub struct Shared<T>(Arc<T>);
 
 impl<T: PartialEq> Shared<T> {
-    /// Gives up its own copy, if the other's is the same.
+    /// Shares the other's allocation if the two values are equal.
     pub fn share(&mut self, other: &Self) {
         if self == other {
             self.0 = other.0.clone();

@@ -12,15 +12,15 @@ use crate::schema::string_enums;
 use crate::time::Time;
 use crate::validate::items;
 
-/// The key of the taint that a cordon counts as.
+/// The key of the taint that a cordoned node implicitly has.
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
-/// The keys of the taints that a node counts as having while it is not ready.
+/// The keys of the taints that a node implicitly has while it is not ready.
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
-/// Mirantis' name for the managers' taint.
+/// Mirantis' name for the taint on manager nodes.
 const MANAGER_ALIAS: &str = "com.docker.ucp.manager";
 
 /// Keeps pods off a node unless they tolerate it.
@@ -32,7 +32,7 @@ pub struct Taint {
     /// An optional value, which a toleration can match.
     #[field(proto = 2)]
     pub value: String,
-    /// `NoExecute` also evicts the pods that are on the node already.
+    /// The taint's effect. `NoExecute` also evicts the pods that are already on the node.
     #[field(proto = 3)]
     pub effect: Option<Effect>,
     /// When a `NoExecute` taint was added. A toleration's seconds count from here.
@@ -56,7 +56,8 @@ pub struct Toleration {
     /// The taint's effect. Unset matches every effect.
     #[field(proto = 4)]
     pub effect: Option<Effect>,
-    /// How long the pod may stay on a node with a `NoExecute` taint. Unset means for ever.
+    /// How long the pod may stay on a node with a `NoExecute` taint. If unset, it may stay
+    /// indefinitely.
     #[field(proto = 5)]
     pub toleration_seconds: Option<i64>,
 }
@@ -93,7 +94,7 @@ impl fmt::Display for Taint {
 }
 
 impl Toleration {
-    /// Tolerates every taint with this key.
+    /// Returns a toleration for every taint with this key.
     pub fn of(key: &str) -> Self {
         Self { key: key.into(), operator: Some(TolerationOperator::Exists), ..Self::default() }
     }
@@ -109,7 +110,8 @@ impl Toleration {
             && (self.operator == Some(TolerationOperator::Exists) || self.value == taint.value)
     }
 
-    /// Whether it names the managers' taint. A toleration of every taint does not.
+    /// Whether the toleration names the manager taint explicitly. A wildcard toleration does not
+    /// count.
     pub fn names_managers(&self) -> bool {
         [MANAGER_LABEL, MANAGER_ALIAS].contains(&&*self.key)
     }

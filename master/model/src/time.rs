@@ -18,8 +18,8 @@ impl Time {
         Self(Timestamp::now().as_second())
     }
 
-    /// Whether this many seconds have passed since this time. If the clock has been set back to before
-    /// it, they count as passed. Otherwise the wait could last for years.
+    /// Whether this many seconds have passed since this time. It is also true if the clock has been
+    /// set back to before this time, since a wait could otherwise last for years.
     pub fn is_older_than(self, seconds: u32, now: Self) -> bool {
         !(self..self.plus(seconds)).contains(&now)
     }
@@ -28,7 +28,7 @@ impl Time {
         Self(self.0.saturating_add(seconds.into()))
     }
 
-    /// How long before `now` this was, the way kubectl shows an age.
+    /// Formats the time elapsed until `now` in the way that kubectl shows an age.
     pub fn age(self, now: Self) -> String {
         let seconds = now.0.saturating_sub(self.0).max(0);
         let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
@@ -83,12 +83,12 @@ impl Schema for Time {
     const TYPE: Type = Type::parsed::<Self>(Format::Time);
 }
 
-/// The text of an age in a table. It is empty if there is no time.
+/// Formats an age for a table. The cell is empty if there is no time.
 pub fn age(time: Option<Time>, now: Time) -> String {
     time.map(|time| time.age(now)).unwrap_or_default()
 }
 
-/// The text of an expiry in a table.
+/// Formats an expiry time for a table.
 pub fn expires(time: Option<Time>) -> String {
     time.map_or("never".into(), |time| time.to_string())
 }

@@ -1,4 +1,4 @@
-//! Checks that many kinds share. Each takes the path of the value, for its messages.
+//! Validation that many kinds share. Each function takes the value's path, to use in its messages.
 
 use drupe_wire::{Labels, names};
 
@@ -9,7 +9,8 @@ use crate::selector::{LabelSelector, Operator, Requirement};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Each item with its path, unless there are too many.
+/// Returns each item with its path. If the list is too long, it reports an error and returns
+/// nothing.
 pub(crate) fn items<'a, T>(
     path: &str,
     list: &'a [T],
@@ -99,7 +100,8 @@ pub(crate) fn requirement(path: &str, wanted: &Requirement, findings: &mut Findi
     }
     let rule = match operator {
         Operator::Like | Operator::NotLike => pattern,
-        // Kubernetes lets a preference have a number below zero, which no label can be.
+        // Kubernetes allows a negative number in a preference, although that is not a valid label
+        // value.
         Operator::Gt | Operator::Lt if path.contains(".preference.") => return,
         _ => names::label_value,
     };

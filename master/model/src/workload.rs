@@ -1,4 +1,4 @@
-//! What the kinds that make pods have in common.
+//! The types and validation that all workload kinds share.
 
 use drupe_macros::schema;
 use drupe_wire::Labels;
@@ -17,34 +17,35 @@ use crate::schema::string_enums;
 use crate::selector::LabelSelector;
 use crate::validate::{label_selector, labels_and_annotations};
 
-/// On a Compose stack whose selector came from the command line: the selector that its file had then.
+/// Records the selector in a Compose file when the command line overrides it.
 pub const OVERRIDDEN_ANNOTATION: &str = "drupe.io/overridden-selector";
 pub const MAX_REPLICAS: u32 = 10_000;
 
-/// The limit for all pods of a workload together. Each has a copy of the template, in the master's memory.
+/// The limit on the total size of a workload's pods. Each pod has a copy of the template in the
+/// master's memory.
 const MAX_WORKLOAD_BYTES: usize = 64 * 1024 * 1024;
 
-/// For that limit, a DaemonSet counts as this many pods.
+/// The number of pods that a DaemonSet is assumed to have, for [`MAX_WORKLOAD_BYTES`].
 const DAEMON_COPIES: usize = 1000;
 
 /// How a workload replaces its pods.
 #[schema]
 pub struct Strategy {
-    /// The default is `RollingUpdate`.
+    /// The update strategy. The default is `RollingUpdate`.
     #[field(proto = 1)]
     pub r#type: Option<StrategyType>,
-    /// The pace of a rolling update.
+    /// The limits on how fast a rolling update proceeds.
     #[field(proto = 2)]
     pub rolling_update: Option<RollingUpdate>,
 }
 
-/// The pace of a rolling update.
+/// The limits on how fast a rolling update proceeds.
 #[schema]
 pub struct RollingUpdate {
-    /// How many pods may exist beyond the wanted number.
+    /// How many pods may exist above the desired number.
     #[field(proto = 2)]
     pub max_surge: Option<IntOrPercent>,
-    /// How many of the wanted pods may be unavailable.
+    /// How many of the desired pods may be unavailable.
     #[field(proto = 1)]
     pub max_unavailable: Option<IntOrPercent>,
 }
@@ -52,9 +53,9 @@ pub struct RollingUpdate {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StrategyType {
     RollingUpdate,
-    /// For Deployments.
+    /// Valid only for Deployments.
     Recreate,
-    /// For DaemonSets.
+    /// Valid only for DaemonSets.
     OnDelete,
 }
 
@@ -69,7 +70,7 @@ impl Strategy {
         }
     }
 
-    /// `other` is the type that this kind has besides `RollingUpdate`.
+    /// Validates the strategy. `other` is the type that this kind supports besides `RollingUpdate`.
     pub(crate) fn validate(&self, path: &str, other: StrategyType, findings: &mut Findings) {
         if self.r#type.is_some_and(|kind| kind != other && kind != StrategyType::RollingUpdate) {
             findings.refuse(Problem::new(
@@ -101,17 +102,18 @@ impl Strategy {
         }
     }
 
-    /// The surge and the unavailable pods that are allowed, as numbers of pods.
+    /// Returns `maxSurge` and `maxUnavailable` as numbers of pods.
     pub fn margins(&self, wanted: u32) -> (u32, u32) {
         let Some(rolling) = &self.rolling_update else { return (0, 0) };
         let surge = rolling.max_surge.map_or(0, |share| share.rounded_up(wanted));
         let unavailable = rolling.max_unavailable.map_or(0, |share| share.rounded_down(wanted));
-        // Percentages can both round to nothing, and then nothing could move.
+        // Both percentages can round to zero. Allow one unavailable pod then, or the rollout could
+        // not progress.
         (surge, if surge == 0 { unavailable.max(1) } else { unavailable }.min(wanted))
     }
 }
 
-/// `replicas` is `None` for a DaemonSet.
+/// Validates the fields that all workloads have. `replicas` is `None` for a DaemonSet.
 pub(crate) fn validate_workload(
     replicas: Option<u32>,
     selector: &LabelSelector,
@@ -156,8 +158,8 @@ pub(crate) fn validate_workload(
     validate_pod("spec.template", &template.metadata, &template.spec.with_pod_defaults(), findings);
 }
 
-/// Refuses a selector that tests a label which the workload adds to its pods. Such a workload could
-/// release each pod that it makes, and make another, without end.
+/// Refuses a selector on a label that the controller adds to its pods. Such a workload could orphan
+/// each pod that it creates and create another, in an endless loop.
 pub(crate) fn forbid_in_selector(key: &str, selector: &LabelSelector, findings: &mut Findings) {
     if selector.requirements().any(|requirement| requirement.key == key) {
         findings.refuse(Problem::new(
@@ -167,7 +169,8 @@ pub(crate) fn forbid_in_selector(key: &str, selector: &LabelSelector, findings: 
     }
 }
 
-/// Checks the annotations that set the pace of a rollout. A misspelt one would make it faster than was meant.
+/// Validates the rollout annotations. Unknown ones are refused, because a typo would make a rollout
+/// faster than intended.
 pub(crate) fn validate_rollout_annotations(
     kind: Kind,
     annotations: &Labels,

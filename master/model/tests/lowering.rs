@@ -1,11 +1,12 @@
-//! What a board is told of a pod.
+//! Tests of how a pod is rendered for its board.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use drupe_import::file;
 use drupe_model::{Key, Object, Pod, Typed, render};
 use drupe_wire::assignment as wire;
 
-/// `rest` is the rest of its one container, and may go on with the pod's spec.
+/// Renders a pod with one container. `rest` is the YAML that completes the container, and may
+/// continue with more of the pod's spec.
 fn lowered(rest: &str, password: &str) -> wire::Pod {
     let text = format!(
         "{{apiVersion: v1, kind: Pod, metadata: {{name: p, namespace: barn}}, spec: {{containers: [{{name: c, image: i, {rest}}}}}
@@ -30,7 +31,8 @@ fn a_new_value_in_a_secret_restarts_nothing() {
     assert_eq!(old.spec_hash(&old.containers[0]), new.spec_hash(&new.containers[0]));
 }
 
-/// A change here makes a new master restart whole fleets, or give pods empty volumes.
+/// Changing these values would make an upgraded master restart whole fleets, or give pods empty
+/// volumes.
 #[test]
 fn hashes_and_names_stay_as_they_are() {
     let mounts =

@@ -1,10 +1,10 @@
-//! Users' files, from their bytes to a verdict.
+//! Tests of parsing and validating users' manifests.
 
 use drupe_import::file;
 use drupe_model::{Object, render};
 use serde_json::Value;
 
-/// The objects, or the first error as `LINE: MESSAGE`.
+/// Returns the objects, or the first error as `LINE: MESSAGE`.
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Object>, String> {
     let documents = file::parse(bytes.as_ref())
         .map_err(|e| format!("{}: {}", e.line.unwrap_or(0), e.message))?;
@@ -15,7 +15,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Object>, String> {
     documents.iter().map(read).collect()
 }
 
-/// A pod whose line 8 and those after it are `rest`.
+/// Returns a pod manifest in which `rest` starts at line 8.
 fn pod(rest: &str) -> String {
     format!(
         "apiVersion: v1\nkind: Pod\nmetadata: {{name: p}}\nspec:\n  containers:\n  - name: c\n    image: i:1\n{rest}\n"

@@ -1,4 +1,5 @@
-//! What the schema drives: hashes, protobuf, OpenAPI and the manual's table of fields.
+//! Tests of everything derived from the schema: hashes, protobuf, OpenAPI and the manual's table of
+//! fields.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ fn every_field() -> Vec<DaemonSet> {
     documents.iter().map(|it| DaemonSet::of(&read(&it.value).unwrap().0).unwrap().clone()).collect()
 }
 
-/// The values are those of the first release.
+/// The expected hashes come from the first release.
 #[test]
 fn hashes_stay_as_they_are() {
     let hashes = |set: &DaemonSet| {

@@ -1,4 +1,5 @@
-//! The routes that handle the cluster's keys: replacing the CA, certifying a broker, and taking a backup.
+//! The routes that handle the cluster's keys: rotating the CA, issuing a broker's certificate, and
+//! taking a backup.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ pub const BACKUP_PATH: &str = "/apis/drupe.io/v1/backup";
 
 pub const BROKER_PATH: &str = "/apis/drupe.io/v1/broker";
 
-/// In PEM.
+/// The TLS files for an external broker, in PEM format.
 #[derive(Serialize, Deserialize)]
 pub struct BrokerFiles {
     pub certificate: String,
@@ -24,5 +25,6 @@ pub struct Status {
     pub waiting: Vec<String>,
 }
 
-/// The name in the certificate with which the master signs in to a broker. No board's name has this form.
+/// The name in the master's client certificate for a broker. It is not a valid node name, so no
+/// board can have it.
 pub const MASTER_LOGIN: &str = "drupe_master";

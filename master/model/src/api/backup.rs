@@ -1,4 +1,4 @@
-//! The whole store as one file, which a live master can write.
+//! The backup format: one file with the whole store, which the master can write while it runs.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const MAGIC: &str = "drupe-backup";
 const VERSION: &str = "1";
 
-/// The store's two tables, as they are.
+/// A verbatim copy of the store's two tables.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Backup {
     pub settings: BTreeMap<String, String>,
@@ -16,7 +16,8 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// JSON, under a line with the format's version and a checksum.
+    /// Encodes the backup as a header line, with the format version and a checksum, followed by
+    /// JSON.
     pub fn seal(&self) -> Vec<u8> {
         let body = serde_json::to_vec(self).expect("it is maps of text");
         [

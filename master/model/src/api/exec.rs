@@ -1,4 +1,5 @@
-//! Kubernetes' WebSocket protocol for `exec` and `attach`. The first byte of a message is its channel.
+//! Kubernetes' WebSocket protocol for `exec` and `attach`. The first byte of a message is its
+//! channel.
 
 use bytes::Bytes;
 
@@ -14,7 +15,7 @@ pub const STATUS: u8 = 3;
 
 pub const RESIZE: u8 = 4;
 
-/// Its one byte of data is the channel that has ended.
+/// Closes a channel. The payload is one byte: the number of that channel.
 pub const CLOSE: u8 = 255;
 
 pub fn message(channel: u8, data: &[u8]) -> Bytes {

@@ -1,4 +1,4 @@
-//! A refused request, as Kubernetes' `Status`.
+//! An API error, in the form of Kubernetes' `Status`.
 
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};

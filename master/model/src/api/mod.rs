@@ -1,4 +1,5 @@
-//! What the API's server and its clients must agree on, besides the objects: paths, requests and answers.
+//! The paths, requests and responses that the API server shares with its clients. The objects
+//! themselves are in `kinds`.
 
 pub mod authority;
 pub mod backup;

@@ -6,7 +6,8 @@ use super::prefix;
 use crate::kind::Kind;
 use crate::schema::openapi::{component, component_name};
 
-/// Besides the schemas, it tells kubectl that this server checks fields itself.
+/// Builds the document. Besides the schemas, it declares `fieldValidation`, so that kubectl leaves
+/// validation to the server.
 pub fn document(api_version: &str) -> Value {
     let (mut paths, mut schemas) = (Map::new(), Map::new());
     for kind in Kind::ALL.iter().filter(|kind| kind.api_version() == api_version) {

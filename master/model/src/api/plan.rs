@@ -1,4 +1,4 @@
-//! The request and the answer of `drupe plan`.
+//! The request and the response of `drupe plan`.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,11 +6,11 @@ use crate::kind::Kind;
 
 pub const PLAN_PATH: &str = "/apis/drupe.io/v1/plan";
 
-/// What to try.
+/// The changes to simulate.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Request {
-    /// Each is created, or takes the place of the one of its name.
+    /// The objects to create. Each replaces any existing object with the same name.
     pub objects: Vec<serde_json::Value>,
     pub drain: Vec<String>,
     pub lose: Vec<String>,
@@ -19,10 +19,10 @@ pub struct Request {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
-    /// Those that have no node yet, or do not exist yet.
+    /// The pods that are not scheduled yet, or that would be created.
     pub pods: Vec<Start>,
     pub stopped: Vec<Stop>,
-    /// False if a rollout had more steps than are followed.
+    /// False if the simulation reached its step limit before a rollout finished.
     pub is_complete: bool,
 }
 
@@ -33,10 +33,11 @@ pub struct Start {
     pub node: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none", default)]
     pub feasible: Option<Vec<String>>,
-    /// If it stays pending, kube-scheduler's count of the nodes by reason.
+    /// For a pod that stays pending, the number of nodes rejected for each reason, in
+    /// kube-scheduler's format.
     pub message: Option<String>,
     pub advice: String,
-    /// The stopped pod of the same workload whose place it takes.
+    /// The stopped pod of the same workload that this pod replaces.
     pub replaces: Option<Stop>,
 }
 
@@ -47,7 +48,7 @@ pub struct Stop {
     pub node: String,
 }
 
-/// Whether objects of this kind bear on where pods go.
+/// Whether objects of this kind affect scheduling.
 pub fn concerns(kind: Kind) -> bool {
     kind.is_workload()
         || matches!(

@@ -1,8 +1,8 @@
-//! The answer to `drupe rollout status`.
+//! The response for `drupe rollout status`.
 
 use serde::{Deserialize, Serialize};
 
-/// It counts boards, or a Deployment's replicas.
+/// The progress of a rollout. The numbers count boards or, for a Deployment, replicas.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
@@ -10,11 +10,11 @@ pub struct Progress {
     pub pending: usize,
     pub failed: usize,
     pub offline: usize,
-    /// The version has been seen to work, and only boards that are offline are left.
+    /// Whether the new revision has worked and every board that is online has it.
     pub is_done: bool,
-    /// It goes no further as it is.
+    /// Whether the rollout has stopped and needs a user to intervene.
     pub is_halted: bool,
     pub is_paused: bool,
-    /// What has failed, or what is waited for.
+    /// Messages that say what has failed, or what the rollout is waiting for.
     pub notes: Vec<String>,
 }

@@ -23,7 +23,7 @@ struct TypeMeta {
     kind: String,
 }
 
-/// Converts a request's body to the JSON that means the same.
+/// Converts a protobuf request body to the equivalent JSON.
 pub fn to_json(body: &[u8]) -> Result<Value, String> {
     let envelope =
         body.strip_prefix(b"k8s\0").ok_or("it does not start as Kubernetes' protobuf does")?;

@@ -6,7 +6,7 @@ pub const PATH: &str = "/apis/drupe.io/v1/releases";
 
 pub const UPLOAD_BYTES: usize = 1024 * 1024;
 
-/// How much of a file the master has.
+/// How much of a release file the master has received.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Held {

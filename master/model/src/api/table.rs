@@ -1,4 +1,5 @@
-//! Objects as rows. The server chooses the columns, so kubectl and `drupe get` show the same.
+//! Server-side tables. The server chooses the columns, so kubectl and `drupe get` print the same
+//! output.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ pub struct Column {
     r#type: String,
     format: String,
     description: String,
-    /// Above zero, it shows only with `-o wide`.
+    /// A column whose priority is above zero is shown only with `-o wide`.
     pub priority: u8,
 }
 
@@ -32,12 +33,14 @@ pub struct Column {
 pub struct Row {
     pub cells: Vec<String>,
     pub object: Value,
-    /// A node's, for the web page. As a column, they would change what kubectl prints.
+    /// A node's faults, for the web page. They are not a column, because that would change what
+    /// kubectl prints.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     faults: Vec<String>,
 }
 
-/// `has_objects` puts each whole object in its row, and not only its metadata.
+/// Builds the table. With `has_objects`, each row includes the whole object instead of only its
+/// metadata.
 pub fn of(kind: Kind, has_objects: bool, objects: &[Object], version: &str, now: Time) -> Table {
     let column_definitions = kind.columns().into_iter().map(|(name, is_wide)| Column {
         name: name.into(),

@@ -1,18 +1,19 @@
-//! The answer to `drupe why`: which nodes can take a pod, and why the others cannot.
+//! The response for `drupe why`: which nodes can run a pod, and why the others cannot.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub struct Why {
-    /// The pod that is explained. Absent if it is one that the workload would make.
+    /// The pod's name, or `None` if the explanation is for a pod that the workload has not created
+    /// yet.
     pub pod: Option<String>,
     pub node: Option<String>,
-    /// Why that node was chosen, as things were then.
+    /// Why the node was chosen, as recorded when the pod was scheduled.
     pub reason: Option<String>,
-    /// How many of the workload's pods are on a node, and how many wait.
+    /// The number of the workload's pods that are scheduled. `pending` counts those that are not.
     pub placed: usize,
     pub pending: usize,
-    /// As things are now.
+    /// How the pod would be scheduled now.
     #[serde(flatten)]
     pub explanation: Explanation,
 }
@@ -21,18 +22,18 @@ pub struct Why {
 pub struct Explanation {
     /// How many nodes fit, and how many fail for each reason.
     pub summary: String,
-    /// Those that fit come first, from the best.
+    /// The nodes that fit come first, in order from best to worst.
     pub groups: Vec<Group>,
-    /// Which node is best, or else the smallest change that would make the pod fit.
+    /// Names the best node or, if none fits, the smallest change that would make the pod fit.
     pub advice: String,
 }
 
-/// Nodes of which the same is said.
+/// Nodes that have the same score and the same reasons.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Group {
     pub nodes: Vec<String>,
-    /// Absent if they do not fit.
+    /// The score, or `None` if the pod does not fit on these nodes.
     pub score: Option<i64>,
-    /// Each follows a node's name.
+    /// Phrases that complete a sentence starting with a node's name, such as "is cordoned".
     pub reasons: Vec<String>,
 }

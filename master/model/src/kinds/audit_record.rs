@@ -9,18 +9,18 @@ use crate::resource::{
     Access, Api, Column, READ_ONLY, Resource, SelectableField, Storage, Workload, comma_list,
 };
 
-/// One write by a user. It names the fields that changed, and never holds their values.
+/// A record of one write by a user. It lists the fields that changed, but never their values.
 #[schema(kind)]
 pub struct AuditRecord {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// Who wrote.
+    /// The user who made the request.
     pub user: String,
     /// `create`, `update` or `delete`.
     pub verb: String,
-    /// What was written.
+    /// The object that was written.
     pub object: ObjectReference,
-    /// The paths of the first fields that an update changed.
+    /// The paths of the fields that an update changed. A long list is truncated.
     pub fields: Vec<String>,
 }
 

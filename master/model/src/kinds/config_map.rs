@@ -15,16 +15,16 @@ use crate::resource::{
 /// Settings that pods get as variables or files.
 #[schema(kind)]
 pub struct ConfigMap {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// Forbid any change to the data.
+    /// If true, the data cannot be changed.
     #[field(proto = 4)]
     pub immutable: Defaulted<bool>,
-    /// Values that are text.
+    /// Text values, by key.
     #[field(proto = 2)]
     pub data: Labels,
-    /// Values in base64.
+    /// Binary values, encoded in base64.
     #[field(proto = 3, base64)]
     pub binary_data: Labels,
 }

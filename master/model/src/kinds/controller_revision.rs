@@ -1,4 +1,4 @@
-//! ControllerRevision: one template that a DaemonSet has had.
+//! ControllerRevision: one revision of a DaemonSet's pod template.
 
 use drupe_macros::schema;
 use serde::Serialize;
@@ -8,12 +8,12 @@ use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Api, Column, READ_ONLY, Resource, SelectableField, Storage, Workload};
 
-/// One template that a DaemonSet has had. The master creates it.
+/// One revision of a DaemonSet's pod template. The master creates it.
 #[schema(kind)]
 pub struct ControllerRevision {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// Counts the DaemonSet's revisions from 1.
+    /// The revision number, starting at 1.
     pub revision: u64,
     /// The patch that restores the template.
     pub data: Value,

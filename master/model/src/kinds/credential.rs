@@ -14,20 +14,20 @@ use crate::time::{Time, expires};
 /// A bearer token for a user or a service account.
 #[schema(kind, keep_empty)]
 pub struct Credential {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     pub spec: CredentialSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     pub status: CredentialStatus,
 }
 
-/// Whose a credential is, and how long it lasts.
+/// The owner and the lifetime of a credential.
 #[schema]
 pub struct CredentialSpec {
     /// A user's name, or a service account's as `NAMESPACE/NAME`.
     pub subject: String,
-    /// The credential's life from its creation. Unset means for ever.
+    /// The credential's lifetime, counted from its creation. If unset, it never expires.
     pub ttl_seconds: Option<u32>,
 }
 
@@ -36,9 +36,9 @@ pub struct CredentialSpec {
 pub struct CredentialStatus {
     /// The hash of the bearer token. The master does not keep the token.
     pub secret_sha256: String,
-    /// Stays set, so that setting the clock back does not revive the credential.
+    /// Whether the credential has expired. It stays true even if the clock is set back.
     pub has_expired: bool,
-    /// The bearer token. It appears only in the answer to the credential's creation.
+    /// The bearer token. It appears only in the response to the create request.
     pub token: String,
 }
 

@@ -18,13 +18,13 @@ use crate::workload::{
 /// Keeps one pod running on each board that matches its rules.
 #[schema(kind, keep_empty)]
 pub struct DaemonSet {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: DaemonSetSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: DaemonSetStatus,
 }
@@ -35,40 +35,40 @@ pub struct DaemonSetSpec {
     /// How long a pod must be ready before it counts as available.
     #[field(proto = 4)]
     pub min_ready_seconds: u32,
-    /// Must match the template's labels. It cannot change.
+    /// Selects the DaemonSet's pods. It must match the template's labels, and cannot change.
     #[field(proto = 1)]
     pub selector: LabelSelector,
-    /// What the pods are made from. Its placement rules choose the boards.
+    /// The pod template. Its placement rules decide which boards run a pod.
     #[field(proto = 2)]
     pub template: PodTemplate,
-    /// How boards get a new template.
+    /// How a new template is rolled out to the boards.
     #[field(proto = 3)]
     pub update_strategy: Strategy,
     /// How many old revisions are kept. The default is 10.
     #[field(proto = 6)]
     pub revision_history_limit: Option<u32>,
-    /// Run on no board, but keep the history.
+    /// If true, no board runs the pod, but the revision history is kept.
     pub suspend: bool,
 }
 
 /// Counts of a DaemonSet's boards.
 #[schema(keep_empty)]
 pub struct DaemonSetStatus {
-    /// The generation that the controller has acted on.
+    /// The latest generation that the controller has processed.
     pub observed_generation: u64,
-    /// The boards that should have the pod.
+    /// The number of boards that should run the pod.
     pub desired_number_scheduled: u32,
-    /// The boards that should have the pod, and have it.
+    /// The number of boards that should run the pod and have one.
     pub current_number_scheduled: u32,
-    /// The boards that run the current template.
+    /// The number of boards that run the current template.
     pub updated_number_scheduled: u32,
-    /// The pods on boards that should not have one.
+    /// The number of pods on boards that should not have one.
     pub number_misscheduled: u32,
-    /// The boards whose pod is ready.
+    /// The number of boards whose pod is ready.
     pub number_ready: u32,
-    /// The boards whose pod has been ready for `minReadySeconds`.
+    /// The number of boards whose pod has been ready for `minReadySeconds`.
     pub number_available: u32,
-    /// The boards that should have an available pod, and have none.
+    /// The number of boards that should have an available pod but do not.
     pub number_unavailable: u32,
 }
 
@@ -112,7 +112,7 @@ impl Resource for DaemonSet {
         forbid_in_selector(REVISION_LABEL, selector, findings);
         validate_workload(None, selector, template, findings);
         update_strategy.validate("spec.updateStrategy", StrategyType::OnDelete, findings);
-        // This label would be taken for the pods' revision, which would then never change.
+        // This label would be mistaken for the pods' revision, which would then never change.
         if template.metadata.labels.contains_key(TEMPLATE_HASH_LABEL) {
             let path = join("spec.template.metadata.labels", TEMPLATE_HASH_LABEL);
             findings.refuse(Problem::new(path, "belongs to a Deployment's pod").hint("remove it"));

@@ -15,19 +15,19 @@ use crate::workload::{
     Strategy, StrategyType, forbid_in_selector, validate_rollout_annotations, validate_workload,
 };
 
-/// On a Deployment and on its ReplicaSets: the number of the revision.
+/// The annotation that holds the revision number of a Deployment and of its ReplicaSets.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 
 /// Keeps a number of pods running, and rolls out changes to them.
 #[schema(kind, keep_empty)]
 pub struct Deployment {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: DeploymentSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: DeploymentStatus,
 }
@@ -41,10 +41,10 @@ pub struct DeploymentSpec {
     /// How long a pod must be ready before it counts as available.
     #[field(proto = 5)]
     pub min_ready_seconds: u32,
-    /// Must match the template's labels. It cannot change.
+    /// Selects the Deployment's pods. It must match the template's labels, and cannot change.
     #[field(proto = 2)]
     pub selector: LabelSelector,
-    /// What the pods are made from. A change starts a rollout.
+    /// The pod template. Changing it starts a rollout.
     #[field(proto = 3)]
     pub template: PodTemplate,
     /// How old pods are replaced by new ones.
@@ -56,7 +56,7 @@ pub struct DeploymentSpec {
     /// How long a rollout may make no progress before it counts as stalled. The default is 600.
     #[field(proto = 9)]
     pub progress_deadline_seconds: Option<u32>,
-    /// Stop the rollout where it is.
+    /// If true, the rollout is paused at its current step.
     #[field(proto = 7)]
     pub paused: bool,
 }
@@ -64,19 +64,19 @@ pub struct DeploymentSpec {
 /// Counts of a Deployment's pods.
 #[schema]
 pub struct DeploymentStatus {
-    /// The generation that the controller has acted on.
+    /// The latest generation that the controller has processed.
     pub observed_generation: u64,
-    /// The pods of all revisions.
+    /// The number of pods across all revisions.
     pub replicas: u32,
-    /// The pods that have the current template.
+    /// The number of pods that have the current template.
     pub updated_replicas: u32,
-    /// The pods that are ready.
+    /// The number of ready pods.
     pub ready_replicas: u32,
-    /// The pods that have been ready for `minReadySeconds`.
+    /// The number of pods that have been ready for `minReadySeconds`.
     pub available_replicas: u32,
-    /// The pods that are wanted but not available.
+    /// The number of desired pods that are not available.
     pub unavailable_replicas: u32,
-    /// `Available` and `Progressing`.
+    /// The `Available` and `Progressing` conditions.
     pub conditions: Conditions,
 }
 
@@ -110,7 +110,8 @@ impl Resource for Deployment {
 
     fn set_defaults(&mut self) {
         let Self { metadata, spec, .. } = self;
-        // `kubectl rollout undo` copies these from a ReplicaSet, where they belong.
+        // These annotations belong on a ReplicaSet, but `kubectl rollout undo` copies them to the
+        // Deployment.
         metadata
             .annotations
             .retain(|key, _| ![OUTCOME_ANNOTATION, IMAGES_ANNOTATION].contains(&&**key));

@@ -1,4 +1,4 @@
-//! EndpointSlice: some of the boards at which a Service can be reached from outside.
+//! EndpointSlice: a subset of the boards where a Service is reachable from outside.
 
 use drupe_macros::schema;
 use drupe_wire::assignment::Protocol;
@@ -13,16 +13,16 @@ use crate::resource::{
 /// The label that names the slice's Service.
 pub const NAME_LABEL: &str = "kubernetes.io/service-name";
 
-/// Some of the boards at which a Service can be reached from outside. The master creates it.
+/// A subset of the boards where a Service is reachable from outside. The master creates it.
 #[schema(kind, keep_empty)]
 pub struct EndpointSlice {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
     /// Always `IPv4`.
     pub address_type: String,
     /// The ports, which are the same on all of these boards.
     pub ports: Vec<EndpointPort>,
-    /// The boards, in the order of their names.
+    /// The boards, sorted by name.
     pub endpoints: Vec<Endpoint>,
 }
 
@@ -32,7 +32,7 @@ pub struct EndpointSlice {
 pub struct EndpointPort {
     /// The name of the Service's port.
     pub name: String,
-    /// The number on the board.
+    /// The port number on the board.
     pub port: u16,
     /// `TCP` or `UDP`.
     pub protocol: Protocol,
@@ -45,14 +45,14 @@ pub struct Endpoint {
     pub addresses: Vec<String>,
     /// The board's name.
     pub node_name: String,
-    /// Whether it can take traffic.
+    /// Whether the endpoint can receive traffic.
     pub conditions: EndpointConditions,
 }
 
 /// Whether an endpoint can take traffic.
 #[schema(keep_empty)]
 pub struct EndpointConditions {
-    /// One of the board's pods is ready.
+    /// Whether at least one of the Service's pods on the board is ready.
     pub ready: bool,
     /// The same as `ready`.
     pub serving: bool,

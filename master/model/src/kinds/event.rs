@@ -11,19 +11,19 @@ use crate::time::{Time, age};
 /// Something that happened to an object. The master keeps events only in memory.
 #[schema(kind)]
 pub struct Event {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// The object that it happened to.
+    /// The object that the event is about.
     pub involved_object: ObjectReference,
     /// `Normal` or `Warning`.
     pub r#type: String,
-    /// What happened in one word, for programs.
+    /// A one-word code for what happened, for use by programs.
     pub reason: String,
-    /// What happened in a sentence, for people.
+    /// A human-readable description of what happened.
     pub message: String,
-    /// Who reported it.
+    /// The component that reported the event.
     pub source: EventSource,
-    /// How often it has happened.
+    /// How many times the event has occurred.
     pub count: u32,
     /// When it first happened.
     pub first_timestamp: Option<Time>,
@@ -31,10 +31,10 @@ pub struct Event {
     pub last_timestamp: Option<Time>,
 }
 
-/// Who reported an event.
+/// The component that reported the event.
 #[schema]
 pub struct EventSource {
-    /// Such as `scheduler` or `drupelet`.
+    /// The component's name, such as `scheduler` or `drupelet`.
     pub component: String,
 }
 

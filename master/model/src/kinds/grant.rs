@@ -16,7 +16,7 @@ use crate::resource::{
 /// Gives a user or a service account a role.
 #[schema(kind)]
 pub struct Grant {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
     /// Who gets which role, and where. It cannot change.
     pub spec: GrantSpec,
@@ -29,7 +29,7 @@ pub struct GrantSpec {
     pub subject: String,
     /// What the subject may do.
     pub role: Option<Role>,
-    /// Where the role holds. Empty means every namespace.
+    /// The namespace in which the role applies. Empty means every namespace.
     pub namespace: String,
     /// For the role `scheduler`: the collection of nodes on which the subject's pods may run.
     pub collection: String,
@@ -86,7 +86,7 @@ impl Resource for Grant {
 }
 
 impl GrantSpec {
-    /// Whether it gives all that `other` gives.
+    /// Whether this grant includes every permission of `other`.
     pub fn covers(&self, other: &Self) -> bool {
         self.role.zip(other.role).is_some_and(|(ours, theirs)| ours.includes(theirs))
             && (self.namespace.is_empty() || self.namespace == other.namespace)

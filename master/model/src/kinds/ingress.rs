@@ -11,10 +11,11 @@ use crate::problem::{Findings, Problem, join};
 use crate::resource::{Api, Column, Resource, SelectableField, Storage, Workload, comma_list};
 use crate::validate::items;
 
-/// Routes HTTP requests to Services. Drupe stores it for a proxy to read, and routes nothing itself.
+/// Routes HTTP requests to Services. Drupe stores it for a proxy to read, and routes nothing
+/// itself.
 #[schema(kind)]
 pub struct Ingress {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
     /// The routes.
@@ -28,7 +29,7 @@ pub struct IngressSpec {
     /// The IngressClass of the proxy that should serve it.
     #[field(proto = 4)]
     pub ingress_class_name: Defaulted<String>,
-    /// Where requests go that match no rule.
+    /// The backend for requests that match no rule.
     #[field(proto = 1)]
     pub default_backend: Option<IngressBackend>,
     /// The routes, by host name.
@@ -42,7 +43,7 @@ pub struct IngressSpec {
 /// The routes for one host name.
 #[schema]
 pub struct IngressRule {
-    /// Empty matches every host.
+    /// The host name to match. Empty matches every host.
     #[field(proto = 1)]
     pub host: String,
     /// The routes, by path.
@@ -61,7 +62,7 @@ pub struct IngressPaths {
 /// Sends the requests for one path to a Service.
 #[schema]
 pub struct IngressPath {
-    /// Starts with `/`.
+    /// The URL path to match, starting with `/`.
     #[field(proto = 1)]
     pub path: String,
     /// `Exact`, `Prefix` or `ImplementationSpecific`.
@@ -89,7 +90,7 @@ pub struct BackendService {
     /// The Service's name.
     #[field(proto = 1)]
     pub name: String,
-    /// Which of its ports.
+    /// The Service's port.
     #[field(proto = 2)]
     pub port: BackendPort,
 }
@@ -135,7 +136,8 @@ impl Resource for Ingress {
     fn set_defaults(&mut self) {}
 
     fn validate(&self, findings: &mut Findings) {
-        // A proxy would skip a bad route, and say so only in its own log.
+        // Routes are checked here because a proxy would skip a bad one, and report that only in its
+        // own log.
         let spec = &self.spec;
         match &spec.default_backend {
             Some(default) => backend("spec.defaultBackend", default, findings),

@@ -11,7 +11,7 @@ use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, W
 /// Names a proxy that serves Ingresses.
 #[schema(kind)]
 pub struct IngressClass {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
     /// Which proxy it is.
@@ -22,7 +22,7 @@ pub struct IngressClass {
 /// Which proxy an IngressClass stands for.
 #[schema]
 pub struct IngressClassSpec {
-    /// Such as `traefik.io/ingress-controller`.
+    /// The name of the proxy's controller, such as `traefik.io/ingress-controller`.
     #[field(proto = 1)]
     pub controller: String,
 

@@ -1,4 +1,5 @@
-//! One file for each kind, and the registry that lists them. `docs/contributing.md` says how to add one.
+//! One file for each kind, and the registry that lists them. `docs/contributing.md` says how to add
+//! one.
 
 pub mod audit_record;
 pub mod config_map;
@@ -26,11 +27,11 @@ pub mod token;
 pub mod upgrade;
 pub mod user;
 
-/// The registry. It passes the list of kinds to another macro, which writes code for each of them.
+/// The registry of kinds. It passes the list to another macro, which generates code for each kind.
 ///
-/// A line has the module and the type, the API version, the plural, the short names and the scope.
+/// Each line gives the module and type, the API version, the plural, the short names and the scope.
 /// Controllers run in this order. Dependents come before their owners, so that an owner never acts
-/// on counts that are out of date.
+/// on stale counts.
 #[macro_export]
 macro_rules! for_each_kind {
     ($then:ident) => {

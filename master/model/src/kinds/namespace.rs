@@ -10,13 +10,13 @@ use crate::resource::{Access, Api, Column, Names, Resource, SelectableField, Sto
 /// A group of objects with its own names and grants.
 #[schema(kind, keep_empty)]
 pub struct Namespace {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: NamespaceSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: NamespaceStatus,
 }

@@ -1,4 +1,4 @@
-//! Node: a board, as the master knows it.
+//! Node: a board in the cluster.
 
 use drupe_macros::schema;
 use drupe_wire::Labels;
@@ -20,25 +20,27 @@ use crate::taint::{Taint, validate_taints};
 use crate::time::Time;
 
 pub const READY: &str = "Ready";
-/// The reason of [`READY`] when the board has an assignment that the store has forgotten, as after a restore.
+/// The reason on the [`READY`] condition when the board's assignment is newer than the store, for
+/// example after a restore from a backup.
 pub const AHEAD: &str = "AheadOfMaster";
-/// The seconds between the board's MQTT keep-alives, in place of the board's own setting.
+/// Overrides the board's MQTT keep-alive interval, in seconds.
 pub const KEEP_ALIVE_ANNOTATION: &str = "drupe.io/keep-alive";
-/// How much the board's agent logs: `info`, `debug` or `trace`.
+/// Sets the log level of the board's agent: `info`, `debug` or `trace`.
 pub const LOG_LEVEL_ANNOTATION: &str = "drupe.io/log-level";
-/// Asks for a reboot. It holds the id of the boot to end, so it has no effect after that boot.
+/// Requests a reboot. The value is the current boot ID, so the request has no effect once the board
+/// has rebooted.
 pub const REBOOT_ANNOTATION: &str = "drupe.io/reboot";
 
-/// A board, as the master knows it.
+/// A board in the cluster.
 #[schema(kind, keep_empty)]
 pub struct Node {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: NodeSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: NodeStatus,
 }
@@ -46,10 +48,10 @@ pub struct Node {
 /// Which pods a node accepts.
 #[schema]
 pub struct NodeSpec {
-    /// The node is cordoned, so it gets no new pods but those of DaemonSets.
+    /// If true, the node is cordoned: only DaemonSets get new pods on it.
     #[field(proto = 4)]
     pub unschedulable: bool,
-    /// Keep away the pods that do not tolerate them.
+    /// Taints, which keep off the pods that do not tolerate them.
     #[field(proto = 5)]
     pub taints: Vec<Taint>,
 
@@ -64,27 +66,28 @@ pub struct NodeSpec {
     provider_id: String,
 }
 
-/// What the master knows of a board.
+/// The observed state of a board.
 #[schema]
 pub struct NodeStatus {
-    /// The board's processor, memory, disk and devices.
+    /// The board's CPU, memory, disk and devices.
     pub capacity: Quantities,
-    /// The capacity, less a reserve for the system.
+    /// The resources available to pods: the capacity minus a reserve for the system.
     pub allocatable: Quantities,
-    /// `Ready`, and the faults that the board checks for.
+    /// The `Ready` condition, and a condition for each fault that the board checks for.
     pub conditions: Conditions,
     /// The board's addresses and name.
     pub addresses: Vec<NodeAddress>,
     /// The board's software.
     pub node_info: NodeInfo,
-    /// Which features of the protocol the agent has. It is 0 until the board has connected to a master that records
-    /// it.
+    /// The agent's protocol level, which determines the features it supports. It is 0 until the
+    /// board has connected to a master that records the level.
     pub protocol_level: u32,
     /// Where the node's labels come from.
     pub attributes: Attributes,
     /// The key and the certificates with which a board may connect as this node.
     pub identity: Identity,
-    /// The board has stayed down while most others were up.
+    /// Whether the board counts as lost, because it stayed offline while most other boards were
+    /// online.
     pub is_lost: bool,
     /// The latest upgrade of the agent and of the system.
     pub upgrades: Vec<NodeUpgrade>,
@@ -93,7 +96,7 @@ pub struct NodeStatus {
 /// A board's software.
 #[schema(keep_empty)]
 pub struct NodeInfo {
-    /// Such as `arm64`.
+    /// The CPU architecture, such as `arm64`.
     pub architecture: String,
     /// Always `linux`.
     pub operating_system: String,
@@ -101,11 +104,11 @@ pub struct NodeInfo {
     pub os_image: String,
     /// The kernel's release.
     pub kernel_version: String,
-    /// Such as `podman://4.3.1`.
+    /// The container runtime and its version, such as `podman://4.3.1`.
     pub container_runtime_version: String,
-    /// The agent's version, under the name that kubectl looks for.
+    /// The agent's version. The field has this name because kubectl reads it.
     pub kubelet_version: String,
-    /// Changes at each boot.
+    /// An ID that changes at each boot.
     #[serde(rename = "bootID")]
     pub boot_id: String,
     /// Always empty.
@@ -138,36 +141,37 @@ pub struct Attributes {
     pub operator: Labels,
     /// Labels from the agent's settings.
     pub declared: Labels,
-    /// Labels that the agent found by itself.
+    /// Labels that the agent detected.
     pub detected: Labels,
 }
 
-/// Who may connect as a node. Deleting the node revokes it.
+/// The credentials that may connect as a node. Deleting the node revokes them.
 #[schema]
 pub struct Identity {
     /// The board's public key.
     pub public_key: String,
     /// The hash of the board's latest certificate.
     pub certificate_sha256: String,
-    /// The certificate before that. It stays valid, because the board may have failed to save the new one.
+    /// The hash of the previous certificate. It stays valid, because the board may have failed to
+    /// save the new one.
     pub previous_certificate_sha256: String,
     /// When the latest certificate expires.
     pub certificate_expiry: Option<Time>,
     /// The hash of the CA that signed the certificate.
     pub issuer_sha256: String,
-    /// The hash of the CAs that the board is known to have saved, together with its certificate.
+    /// The hash of the CA bundle that the board is known to have saved along with its certificate.
     pub trust_sha256: String,
     /// The hash of the masters' addresses that the board was last given.
     pub directory_digest: String,
-    /// The keys of other boards that have asked to take this one's place.
+    /// The public keys of other boards that have asked to replace this one.
     #[serde(rename = "claimants")]
     pub replacement_keys: Vec<String>,
 }
 
-/// The upgrade that a board was last told to make, and how far it has come.
+/// The latest upgrade order sent to a board, and its progress.
 #[schema]
 pub struct NodeUpgrade {
-    /// What the board was told.
+    /// The order that the board was given.
     pub order: Order,
     /// The step that the board has reached.
     pub phase: Phase,
@@ -231,7 +235,7 @@ impl Identity {
 }
 
 impl Attributes {
-    /// The source of the label's value.
+    /// Returns the name of the source that provides the label's value.
     pub fn source(&self, key: &str) -> Option<&'static str> {
         let sources = [
             ("operator", &self.operator),
@@ -270,7 +274,7 @@ impl Node {
         seconds.filter(|seconds| drupe_wire::limits::KEEP_ALIVE_SECONDS.contains(seconds))
     }
 
-    /// Whether it is a master's node, or one that runs the registry.
+    /// Whether the node runs a master or the registry.
     pub fn is_manager(&self) -> bool {
         [MANAGER_LABEL, REGISTRY_LABEL].iter().any(|role| self.metadata.labels.contains_key(*role))
     }
@@ -284,8 +288,9 @@ impl Node {
         label.map_or(collection::DEFAULT.into(), |value| collection::from_label_value(value))
     }
 
-    /// Adds the taint of each role that the node has gained, and removes that of each role that it has lost.
-    /// At other times, an administrator may change those taints like any other.
+    /// Adds the taint of each role that the node has gained, and removes the taint of each role
+    /// that it has lost. While the roles stay the same, an administrator may edit these taints like
+    /// any other.
     pub fn follow_roles(&mut self, before: &Self) {
         let roles = [
             (MANAGER_LABEL, before.is_manager(), self.is_manager()),
@@ -317,7 +322,7 @@ impl Node {
         self.status.addresses.iter().find(|a| a.r#type == kind).map(|a| a.address.as_str())
     }
 
-    /// The address that pods on the host's network have.
+    /// Returns the node's IP address, which pods on the host network share.
     pub fn ip(&self) -> Option<&str> {
         self.address("InternalIP").or_else(|| self.address("ExternalIP"))
     }
@@ -338,7 +343,7 @@ impl Node {
         self.status.upgrades.iter().filter(|it| it.phase < Phase::Done).map(|it| &it.order)
     }
 
-    /// The id of the board's current boot, if a reboot has been asked for during it.
+    /// Returns the current boot ID if a reboot has been requested since the board booted.
     pub fn pending_reboot(&self) -> Option<&String> {
         let boot = &self.status.node_info.boot_id;
         self.metadata.annotations.get(REBOOT_ANNOTATION).filter(|id| !id.is_empty() && *id == boot)
@@ -349,14 +354,15 @@ impl Node {
             .ok()
     }
 
-    /// Whether the board's agent has this feature. A node whose level is unknown is taken to have it:
-    /// either the node comes from a file for `drupe plan`, or its board has yet to connect, and gets no pods.
+    /// Whether the board's agent supports this feature. An unknown level counts as supported:
+    /// either the node comes from a file given to `drupe plan`, or its board has not connected yet
+    /// and gets no pods anyway.
     pub fn supports(&self, feature: Feature) -> bool {
         let level = self.status.protocol_level;
         level == 0 || level >= feature.level()
     }
 
-    /// The node without what its board will report again.
+    /// Returns a copy for storage, without the status that the board will report again.
     fn without_observations(&self) -> Self {
         let mut node = self.clone();
         node.status.conditions = Conditions::default();

@@ -23,11 +23,11 @@ const MAX_PARAMETER_BYTES: usize = 4096;
 /// Identical machines that the master starts and stops through a provisioner.
 #[schema(kind, keep_empty)]
 pub struct NodeGroup {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     pub spec: NodeGroupSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     pub status: NodeGroupStatus,
 }
 
@@ -38,17 +38,17 @@ pub struct NodeGroupSpec {
     pub node_labels: Labels,
     /// Taints for each machine's node.
     pub taints: Vec<Taint>,
-    /// The fewest machines.
+    /// The minimum number of machines.
     pub min: u32,
-    /// The most machines.
+    /// The maximum number of machines.
     pub max: u32,
-    /// A fixed number of machines. Unset means that pending pods decide.
+    /// A fixed number of machines. If unset, the group scales to fit the pending pods.
     pub replicas: Option<u32>,
     /// The program that starts and stops a machine. It is in the master's `--provisioner-dir`.
     pub provisioner: String,
     /// Values that are passed to the provisioner.
     pub parameters: Labels,
-    /// How long a machine has no work before it is stopped. The default is 600.
+    /// How long a machine may be idle before it is stopped. The default is 600.
     pub idle_seconds: Option<u32>,
     /// How long a machine has to become Ready. The default is 900.
     pub boot_seconds: Option<u32>,
@@ -61,22 +61,22 @@ pub struct NodeGroupStatus {
     pub replicas: u32,
     /// The state of each machine.
     pub machines: Vec<Machine>,
-    /// The labels of the last machine that joined. The next is expected to have the same.
+    /// The labels of the last machine that joined, used to predict those of the next one.
     pub sample_labels: Labels,
-    /// The resources of the last machine that joined.
+    /// The allocatable resources of the last machine that joined.
     pub sample_allocatable: Quantities,
     /// When a machine last failed to start.
     pub failed_at: Option<Time>,
-    /// The group is larger than it should be, because its machines hold data or devices.
+    /// Whether the group cannot scale down, because pods use data or devices on its machines.
     pub is_held_by_data: bool,
 }
 
 /// One machine of a node group.
 #[schema]
 pub struct Machine {
-    /// From 1 to the group's `max`.
+    /// The machine's number, from 1 to the group's `max`.
     pub number: u32,
-    /// Where the machine is in its life.
+    /// The machine's lifecycle phase.
     pub phase: Phase,
     /// When the phase began.
     pub since: Option<Time>,
@@ -84,14 +84,14 @@ pub struct Machine {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
-    /// The provisioner has yet to start it.
+    /// Waiting for the provisioner to start the machine.
     #[default]
     Starting,
     Booting,
     Idle,
     Busy,
     Draining,
-    /// The provisioner has yet to stop it.
+    /// Waiting for the provisioner to stop the machine.
     Stopping,
 }
 
@@ -192,7 +192,7 @@ impl Machine {
         matches!(self.phase, Phase::Idle | Phase::Busy)
     }
 
-    /// Whether it counts toward the group's size.
+    /// Whether the machine counts toward the group's size.
     pub fn is_wanted(&self) -> bool {
         self.phase < Phase::Draining
     }

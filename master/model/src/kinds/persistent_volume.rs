@@ -10,44 +10,47 @@ use crate::pod_spec::container::Container;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
 
-/// On a claim and on its volume: the node that has its data.
+/// The annotation, on a claim and on its volume, that names the node with the data.
 pub const NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
 
-/// A claim of this class is a volume of its own on each board, and ties no pod to one.
+/// The storage class that gives a claim a separate volume on each board. Such a claim does not tie
+/// a pod to one board.
 pub const EACH_BOARD: &str = "each-board";
 
 /// Records where a claim's data is. The master creates it, and it outlives the claim.
 #[schema(kind, keep_empty)]
 pub struct PersistentVolume {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     pub spec: VolumeSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     pub status: VolumeStatus,
 }
 
-/// Whose data a PersistentVolume holds, and under what name.
+/// The claim that a PersistentVolume belongs to, and the volume's name on the board.
 #[schema]
 pub struct VolumeSpec {
-    /// The claim that has the volume, or that last had it.
+    /// The claim that is bound to the volume, or that was last bound to it.
     pub claim_ref: ClaimReference,
-    /// The claim's class.
+    /// The claim's storage class.
     pub storage_class_name: String,
     /// The volume's name on the board.
     pub handle: String,
 }
 
-/// Names the holder of a PersistentVolume.
+/// Identifies the owner of a PersistentVolume.
 #[schema]
 pub struct ClaimReference {
-    /// Empty for a claim. A volume that an image declares has no claim, and names its stack's `DaemonSet`.
+    /// The owner's kind, or empty for a claim. A volume that an image declares has no claim, so its
+    /// owner is its stack's `DaemonSet`.
     pub kind: String,
-    /// The holder's namespace.
+    /// The owner's namespace.
     pub namespace: String,
-    /// The holder's name.
+    /// The owner's name.
     pub name: String,
-    /// Keeps a later namespace with the same name from getting the data. Empty if no claim may get it back by name.
+    /// The UID of the owner's namespace, so that a new namespace with the same name cannot get the
+    /// data. If empty, no claim can rebind the volume by name.
     #[serde(rename = "namespaceUID")]
     pub namespace_uid: String,
 }
@@ -57,7 +60,8 @@ pub struct ClaimReference {
 pub struct VolumeStatus {
     /// `Bound` or `Released`.
     pub phase: String,
-    /// A pod has run with the volume, so its board must never replace it with an empty one.
+    /// Whether a pod has run with the volume. If so, its board must never replace it with an empty
+    /// one.
     pub has_data: bool,
 }
 
@@ -93,15 +97,15 @@ impl Resource for PersistentVolume {
 }
 
 impl PersistentVolume {
-    /// The node that has the data. It is `None` if any board may have some.
+    /// Returns the node that has the data, or `None` if any board may have some.
     pub fn node(&self) -> Option<&str> {
         let node = self.metadata.annotations.get(NODE_ANNOTATION);
         node.filter(|_| self.spec.storage_class_name != EACH_BOARD).map(String::as_str)
     }
 }
 
-/// The name of a claim's volume on a board. `uid` is usually the namespace's, so that a later
-/// namespace with the same name does not find the data.
+/// Returns the name of a claim's volume on a board. `uid` is usually the namespace's UID, so that a
+/// new namespace with the same name does not find the data.
 pub fn handle(namespace: &str, claim: &str, uid: Option<&str>) -> String {
     format!("{namespace}_{claim}_{}", short_hash(&uid))
 }
@@ -111,7 +115,8 @@ pub fn name_for(handle: &str) -> String {
     format!("pv-{}", hex::encode(&drupe_wire::sha256(handle.as_bytes())[..8]))
 }
 
-/// The volumes that a Compose service's image declares are named as if they belonged to a claim with this name.
+/// Returns the claim name used for naming the volumes that a Compose service's image declares. No
+/// such claim exists.
 pub fn image_claims(stack: &str, service: &Container) -> String {
     format!("{stack}_{}", service.name)
 }

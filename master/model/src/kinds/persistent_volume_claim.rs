@@ -18,13 +18,13 @@ use crate::schema::string_enums;
 /// Asks for a volume whose data outlives the pods that use it.
 #[schema(kind, keep_empty)]
 pub struct PersistentVolumeClaim {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: ClaimSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: ClaimStatus,
 }
@@ -32,16 +32,18 @@ pub struct PersistentVolumeClaim {
 /// What a PersistentVolumeClaim asks for.
 #[schema]
 pub struct ClaimSpec {
-    /// A volume is on one board, so any mode but `ReadWriteOnce` gets a warning.
+    /// The access modes. A volume lives on one board, so any mode but `ReadWriteOnce` gets a
+    /// warning.
     #[field(proto = 1)]
     pub access_modes: Vec<AccessMode>,
-    /// The size. It is not enforced.
+    /// The requested size. It is not enforced.
     #[field(proto = 2)]
     pub resources: ResourceRequirements,
-    /// `each-board` gives each board its own volume. All other classes are alike.
+    /// The storage class. `each-board` gives each board its own volume. All other classes behave
+    /// the same as each other.
     #[field(proto = 5)]
     pub storage_class_name: Defaulted<String>,
-    /// An existing PersistentVolume whose data the claim should get.
+    /// The name of an existing PersistentVolume to bind to.
     #[field(proto = 3)]
     pub volume_name: String,
 
@@ -57,7 +59,7 @@ pub struct ClaimSpec {
     volume_attributes_class_name: String,
 }
 
-/// Where a claim's data is. It repeats what pods need to know of the PersistentVolume.
+/// Where a claim's data is. The fields that pods need are copied from the PersistentVolume.
 #[schema]
 pub struct ClaimStatus {
     /// `Pending` until a pod has used the claim, and then `Bound`.
@@ -66,7 +68,7 @@ pub struct ClaimStatus {
     pub volume_name: String,
     /// The volume's name on the board.
     pub handle: String,
-    /// A pod has run with the volume.
+    /// Whether a pod has run with the volume.
     pub has_data: bool,
 }
 
@@ -115,11 +117,13 @@ impl Resource for PersistentVolumeClaim {
     }
 
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
-        // Replacing the manifest must not separate a pod from its data.
+        // Keep the node annotation, so that replacing the manifest does not separate a pod from its
+        // data.
         self.metadata
             .annotations
             .extend(old.node().map(|node| (NODE_ANNOTATION.into(), node.into())));
-        // Whoever writes a deleted claim again still wants it. Otherwise it would vanish later, in silence.
+        // Writing a claim cancels its pending deletion. Otherwise a claim that the user still wants
+        // would silently disappear later.
         self.metadata.deletion_timestamp = None;
         let is_same = self.is_on_each_board() == old.is_on_each_board();
         require_unchanged(is_same, "spec.storageClassName", "cannot change")

@@ -18,22 +18,22 @@ use crate::time::Time;
 
 /// The condition that is true once the pod is bound to a node.
 pub const SCHEDULED: &str = "PodScheduled";
-/// The reason of [`SCHEDULED`] when the pod itself named its node.
+/// The reason on the [`SCHEDULED`] condition when the pod set `nodeName` itself.
 pub const NODE_NAMED: &str = "NodeNamed";
 pub const READY: &str = "Ready";
-/// The reason of [`READY`] when the pod's board has disconnected.
+/// The reason on the [`READY`] condition when the pod's board has disconnected.
 pub const DISCONNECTED: &str = "NodeNotReady";
 
 /// Containers that run together on one node.
 #[schema(kind, keep_empty)]
 pub struct Pod {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: PodSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: PodStatus,
 }
@@ -41,9 +41,9 @@ pub struct Pod {
 /// The state of a pod, as its board last reported it.
 #[schema]
 pub struct PodStatus {
-    /// Where the pod is in its life.
+    /// The pod's lifecycle phase.
     pub phase: Option<Phase>,
-    /// `PodScheduled` and `Ready`.
+    /// The `PodScheduled` and `Ready` conditions.
     pub conditions: Conditions,
     /// The board's address.
     #[serde(rename = "hostIP")]
@@ -57,9 +57,9 @@ pub struct PodStatus {
     pub init_container_statuses: Vec<ContainerStatus>,
     /// The state of each container.
     pub container_statuses: Vec<ContainerStatus>,
-    /// The pod's part in a rollout.
+    /// The pod's rollout state.
     pub rollout: PodRollout,
-    /// For a Compose stack: the names on the board of the volumes that its images declare.
+    /// For a Compose stack, the volumes that its images declare, by their names on the board.
     pub image_volumes: Vec<String>,
 }
 
@@ -68,9 +68,9 @@ pub struct PodStatus {
 pub struct ContainerStatus {
     /// The container's name.
     pub name: String,
-    /// The image's name, as the spec has it.
+    /// The image name from the spec.
     pub image: String,
-    /// The image that runs, by its digest.
+    /// The digest of the running image.
     #[serde(rename = "imageID")]
     pub image_id: String,
     /// The container runtime's id for the current run.
@@ -78,9 +78,9 @@ pub struct ContainerStatus {
     pub container_id: String,
     /// Whether the container can take traffic.
     pub ready: bool,
-    /// How often the container has been started again.
+    /// How many times the container has restarted.
     pub restart_count: u32,
-    /// The current run.
+    /// The container's current state.
     pub state: ContainerState,
     /// How the previous run ended.
     pub last_state: ContainerState,
@@ -89,24 +89,24 @@ pub struct ContainerStatus {
 /// What a container is doing. At most one field is set.
 #[schema]
 pub struct ContainerState {
-    /// Set while it does not run yet, or between two runs.
+    /// Set before the container starts, and between restarts.
     pub waiting: Option<Waiting>,
-    /// Set while it runs.
+    /// Set while the container is running.
     pub running: Option<Running>,
-    /// Set once it has ended.
+    /// Set once the container has exited.
     pub terminated: Option<Terminated>,
 }
 
-/// Why a container does not run.
+/// Why a container is not running.
 #[schema]
 pub struct Waiting {
-    /// The cause in one word, such as `ImagePullBackOff`.
+    /// A one-word code for the cause, such as `ImagePullBackOff`.
     pub reason: String,
-    /// The cause in a sentence.
+    /// A human-readable description of the cause.
     pub message: String,
 }
 
-/// A container that runs.
+/// A running container.
 #[schema]
 pub struct Running {
     /// When it started, by the board's clock.
@@ -120,7 +120,7 @@ pub struct Terminated {
     pub exit_code: Option<i32>,
     /// `Completed`, `Error`, `OOMKilled` or `StartError`.
     pub reason: String,
-    /// More about the cause.
+    /// Details of the cause.
     pub message: String,
     /// When it started, by the board's clock.
     pub started_at: Option<Time>,
@@ -164,7 +164,7 @@ impl Resource for Pod {
     ];
 
     fn spec(&self) -> impl PartialEq + Serialize {
-        // A restart changes only the revision, and must still count as another generation.
+        // A restart changes only the revision, but must still increment the generation.
         (&self.spec, self.revision())
     }
 
@@ -193,7 +193,7 @@ impl Resource for Pod {
 }
 
 impl Pod {
-    /// A new pod for the workload that has this kind and metadata.
+    /// Creates a pod from the template of the workload with this kind and metadata.
     pub fn from_template(template: &PodTemplate, kind: Kind, owner: &Metadata) -> Self {
         let metadata = Metadata {
             generate_name: format!("{}-", owner.name),
@@ -206,12 +206,13 @@ impl Pod {
         Self { metadata, spec: template.spec.clone(), ..Self::default() }
     }
 
-    /// The node that the pod is bound to. Setting `nodeName` does not bind a pod that does not fit.
+    /// Returns the node that the pod is bound to. A pod that sets `nodeName` is not bound until it
+    /// fits on that node.
     pub fn node(&self) -> Option<&str> {
         self.status.conditions.is_true(SCHEDULED).then_some(&self.spec.node_name)
     }
 
-    /// The claims of its own revision, and of the revision that it may roll back to.
+    /// Returns the claims used by the pod's own revision and by its fallback revision.
     pub fn claims(&self) -> impl Iterator<Item = &str> {
         let fallback =
             self.status.rollout.trial.iter().flat_map(|trial| trial.fallback.spec.claims());
@@ -231,7 +232,7 @@ impl Pod {
         matches!(self.status.phase, Some(Phase::Succeeded | Phase::Failed))
     }
 
-    /// Whether it counts as one of its workload's replicas.
+    /// Whether the pod counts as one of its workload's replicas.
     pub fn is_active(&self) -> bool {
         !self.is_finished() && !self.metadata.is_deleted()
     }
@@ -245,12 +246,12 @@ impl Pod {
         self.status.container_statuses.iter().fold(0, |sum, c| sum.saturating_add(c.restart_count))
     }
 
-    /// Empty for a pod of no workload.
+    /// Returns the pod's revision, which is empty for a bare pod.
     pub fn revision(&self) -> &str {
         revision(&self.metadata)
     }
 
-    /// Whether it runs its own revision, and is ready.
+    /// Whether the pod is ready and runs its own revision, not the fallback.
     pub fn works(&self) -> bool {
         self.ready_since().is_some() && self.runs_own_revision()
     }
@@ -261,7 +262,8 @@ impl Pod {
             || (rollout.revision == self.revision() && !rollout.fell_back)
     }
 
-    /// Whether the board has not reported on the pod since it disconnected, or since the master started.
+    /// Whether the board has not reported on the pod since it disconnected, or since the master
+    /// started.
     pub fn is_unknown(&self) -> bool {
         self.status.phase == Some(Phase::Unknown) || self.is_disconnected()
     }
@@ -280,7 +282,8 @@ impl Pod {
         self.status.conditions.get(READY).is_some_and(|condition| condition.reason == DISCONNECTED)
     }
 
-    /// The node that the pod is bound to, or else the one that its DaemonSet made it for.
+    /// Returns the node that the pod is bound to or, if it is unbound, the node that its DaemonSet
+    /// created it for.
     pub fn target_node(&self) -> Option<&str> {
         self.node().or_else(|| {
             let terms = self.spec.affinity.node_affinity.required_terms();
@@ -291,7 +294,7 @@ impl Pod {
         })
     }
 
-    /// A copy of the pod that has its revision's pins.
+    /// Returns a copy of the pod with its images pinned to `pins`.
     pub fn with_pins(&self, pins: &Shared<Vec<Pin>>) -> Self {
         let mut pod = self.clone();
         pod.status.rollout.pins = pins.clone();
@@ -303,7 +306,7 @@ impl Pod {
         pod
     }
 
-    /// When the pod will count as available, if it is ready and does not count yet.
+    /// Returns when the pod will become available, if it is ready but not yet available.
     pub fn available_at(&self, min_ready_seconds: u32, now: Time) -> Option<Time> {
         let since =
             self.ready_since().filter(|since| !since.is_older_than(min_ready_seconds, now))?;
@@ -315,7 +318,7 @@ impl Pod {
         self.ready_since().is_some_and(|since| since.is_older_than(min_ready_seconds, now))
     }
 
-    /// As in `1/2`. Init containers that end do not count.
+    /// Formats the ready count, as in `1/2`. Init containers count only if they are sidecars.
     fn ready_containers(&self) -> String {
         let sidecars = self.spec.init_containers.iter().filter(|container| container.is_sidecar());
         let lasting = Vec::from_iter(sidecars.chain(&self.spec.containers));
@@ -326,14 +329,16 @@ impl Pod {
         format!("{}/{}", ready.count(), lasting.len())
     }
 
-    /// The pod without what its board will report again. A finished pod is never reported again.
+    /// Returns a copy for storage, without the status that the board will report again. A finished
+    /// pod is kept whole, because its board never reports it again.
     fn without_observations(&self) -> Self {
         if self.is_finished() {
             return self.clone();
         }
         let PodStatus { conditions, rollout, .. } = &self.status;
         let binding = conditions.get(SCHEDULED).filter(|_| self.node().is_some());
-        // A restarted master must not wait again for a board that was gone when its pod was deleted.
+        // Store the disconnection of a deleted pod, so that a restarted master does not wait for
+        // its board again.
         let disconnected =
             conditions.get(READY).filter(|_| self.metadata.is_deleted() && self.is_disconnected());
         let status = PodStatus {
@@ -343,7 +348,7 @@ impl Pod {
                 trial: rollout.trial.clone(),
                 next: rollout.next.clone(),
                 pins: rollout.pins.clone(),
-                // A master that forgot a rollback would go on with the halted rollout.
+                // Store the rollback, or a restarted master would resume the halted rollout.
                 fell_back: rollout.fell_back,
                 ..PodRollout::default()
             },
@@ -366,7 +371,8 @@ pub fn pod_status(pod: &Pod) -> String {
     };
     let is_running =
         status.container_statuses.iter().any(|container| container.state.running.is_some());
-    // A Compose service that has done its work says nothing of the stack.
+    // Ignore Compose services that have completed, since they do not reflect the state of the
+    // stack.
     let mut telling =
         status.container_statuses.iter().filter(|container| !(container.ready && is_running));
     let init = status.init_container_statuses.iter().position(|container| !container.ready);
@@ -389,7 +395,7 @@ pub fn pod_status(pod: &Pod) -> String {
     }
 }
 
-/// Why the pod is where it is, or nowhere.
+/// Returns the scheduler's explanation of why the pod is on its node, or why it is pending.
 pub fn placement(pod: &Pod) -> &str {
     pod.status.conditions.get(SCHEDULED).map_or("", |condition| &condition.message)
 }

@@ -14,13 +14,13 @@ use crate::workload::validate_workload;
 /// Keeps a number of identical pods running. A Deployment creates one for each of its templates.
 #[schema(kind, keep_empty)]
 pub struct ReplicaSet {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     #[field(proto = 2)]
     pub spec: ReplicaSetSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     #[field(proto = 3)]
     pub status: ReplicaSetStatus,
 }
@@ -34,10 +34,10 @@ pub struct ReplicaSetSpec {
     /// How long a pod must be ready before it counts as available.
     #[field(proto = 4)]
     pub min_ready_seconds: u32,
-    /// Must match the template's labels. It cannot change.
+    /// Selects the ReplicaSet's pods. It must match the template's labels, and cannot change.
     #[field(proto = 2)]
     pub selector: LabelSelector,
-    /// What the pods are made from.
+    /// The pod template.
     #[field(proto = 3)]
     pub template: PodTemplate,
 }
@@ -45,25 +45,26 @@ pub struct ReplicaSetSpec {
 /// Counts of a ReplicaSet's pods.
 #[schema]
 pub struct ReplicaSetStatus {
-    /// The generation that the controller has acted on.
+    /// The latest generation that the controller has processed.
     pub observed_generation: u64,
-    /// All pods that are neither finished nor deleted.
+    /// The number of pods that are neither finished nor deleted.
     pub replicas: Option<u32>,
-    /// The pods that are ready.
+    /// The number of ready pods.
     pub ready_replicas: u32,
-    /// The pods that have been ready for `minReadySeconds`.
+    /// The number of pods that have been ready for `minReadySeconds`.
     pub available_replicas: u32,
-    /// The deleted pods that are still stopping.
+    /// The number of deleted pods that are still stopping.
     pub terminating_replicas: u32,
-    /// The pods whose boards have rolled back.
+    /// The number of pods whose boards have rolled back.
     pub failed_replicas: u32,
-    /// The pods whose boards are silent but not yet lost. They may well be working.
+    /// The number of pods whose boards are not reporting but do not count as lost yet. These pods
+    /// may still be running.
     pub unknown_replicas: u32,
-    /// The ready pods whose boards have the next revision's images.
+    /// The number of ready pods whose boards have pulled the next revision's images.
     pub pulled_replicas: u32,
-    /// The trial for new pods. The Deployment sets it.
+    /// The trial period and fallback revision for new pods. The Deployment sets it.
     pub trial: Option<Trial>,
-    /// The revision that the pods' boards should pull ahead. The Deployment sets it.
+    /// The revision whose images the pods' boards should pre-pull. The Deployment sets it.
     pub next: Option<Next>,
 }
 

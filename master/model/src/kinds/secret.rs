@@ -17,19 +17,19 @@ use crate::resource::{
 /// Passwords and keys that pods get as variables or files. Viewers cannot read it.
 #[schema(kind)]
 pub struct Secret {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
-    /// Such as `kubernetes.io/tls`. The default is `Opaque`.
+    /// The type of Secret, such as `kubernetes.io/tls`. The default is `Opaque`.
     #[field(proto = 3)]
     pub r#type: String,
-    /// Forbid any change to the data.
+    /// If true, the data cannot be changed.
     #[field(proto = 5)]
     pub immutable: Defaulted<bool>,
-    /// Values in base64.
+    /// The values, encoded in base64.
     #[field(proto = 2, base64)]
     pub data: Labels,
-    /// Values as text. They are moved into `data` when the Secret is written.
+    /// Values in plain text. They are encoded and moved into `data` when the Secret is written.
     #[field(proto = 4)]
     pub string_data: Labels,
 }

@@ -26,7 +26,7 @@ pub const NODE_PORTS: RangeInclusive<u16> = 30_000..=32_767;
 /// A stable name and ports for the pods that match a selector.
 #[schema(kind)]
 pub struct Service {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
     /// The pods and the ports.
@@ -37,10 +37,11 @@ pub struct Service {
 /// A Service's pods and ports.
 #[schema]
 pub struct ServiceSpec {
-    /// `NodePort` also opens a port on each board that has one of the pods. The default is `ClusterIP`.
+    /// `NodePort` also opens a port on each board that has one of the pods. The default is
+    /// `ClusterIP`.
     #[field(proto = 4)]
     pub r#type: Option<ServiceType>,
-    /// The labels of the pods.
+    /// The labels that select the Service's pods.
     #[field(proto = 2)]
     pub selector: Labels,
     /// The ports that the Service offers.
@@ -90,10 +91,10 @@ pub struct ServiceSpec {
 /// One port of a Service.
 #[schema]
 pub struct ServicePort {
-    /// Unique within the Service.
+    /// The port's name, which must be unique within the Service.
     #[field(proto = 1)]
     pub name: String,
-    /// The default is `TCP`.
+    /// `TCP` or `UDP`. The default is `TCP`.
     #[field(proto = 2)]
     pub protocol: Option<Protocol>,
     /// The port that clients connect to.
@@ -114,7 +115,7 @@ pub struct ServicePort {
 pub enum ServiceType {
     ClusterIP,
     NodePort,
-    /// It gets node ports, and no address of its own.
+    /// Behaves like `NodePort`. The Service gets no external address.
     LoadBalancer,
 }
 
@@ -208,7 +209,7 @@ impl Service {
 }
 
 impl ServicePort {
-    /// The container that serves it, and its port there.
+    /// Returns the container that serves this port, and the container's port number.
     pub fn target<'a>(&self, pod: &'a Pod) -> Option<(&'a Container, u16)> {
         let (spec, target) = (pod.running_spec(), self.target_port.as_ref()?);
         let declared = spec.all_containers().find_map(|container| {
@@ -228,7 +229,7 @@ impl ServicePort {
     }
 }
 
-/// As in `80:30080/TCP`.
+/// Formats the port as in `80:30080/TCP`.
 impl fmt::Display for ServicePort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.port)?;

@@ -1,4 +1,4 @@
-//! ServiceAccount: a program that may use the API.
+//! ServiceAccount: the identity of a program that uses the API.
 
 use drupe_macros::schema;
 use serde::Serialize;
@@ -9,10 +9,10 @@ use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
 
-/// A program that may use the API.
+/// The identity of a program that uses the API.
 #[schema(kind)]
 pub struct ServiceAccount {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     #[field(proto = 1)]
     pub metadata: Metadata,
 

@@ -9,20 +9,20 @@ use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, W
 
 pub const NAME: &str = "cluster";
 
-/// The cluster's settings. There is one, named `cluster`, and it always exists.
+/// The cluster's settings. There is always exactly one, named `cluster`.
 #[schema(kind, keep_empty)]
 pub struct Settings {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
     /// The settings.
     pub spec: SettingsSpec,
 }
 
-/// The cluster's settings. All are off at first.
+/// The cluster's settings. All are off by default.
 #[schema(keep_empty)]
 #[derive(Copy)]
 pub struct SettingsSpec {
-    /// Keep each workload on the boards of its plane.
+    /// If true, each workload runs only on the boards of its plane.
     pub enable_placement_options: bool,
     /// Let administrators' new workloads run on manager nodes.
     pub allow_admins_on_managers: bool,

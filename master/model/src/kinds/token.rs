@@ -14,22 +14,22 @@ use crate::validate::labels;
 /// A join token, which lets boards enrol.
 #[schema(kind, keep_empty)]
 pub struct Token {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     pub spec: TokenSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     pub status: TokenStatus,
 }
 
 /// What a join token allows.
 #[schema]
 pub struct TokenSpec {
-    /// Labels for each board that joins with it, as if an operator had set them.
+    /// Labels for each board that joins with the token. They count as set by an operator.
     pub node_labels: Labels,
-    /// The token's life from its creation. Unset means for ever.
+    /// The token's lifetime, counted from its creation. If unset, it never expires.
     pub ttl_seconds: Option<u32>,
-    /// How many boards may join with it. Unset means any number.
+    /// How many boards may join with the token. If unset, there is no limit.
     pub max_uses: Option<u32>,
 }
 
@@ -38,11 +38,11 @@ pub struct TokenSpec {
 pub struct TokenStatus {
     /// The hash of the token's secret. The master does not keep the token.
     pub secret_sha256: String,
-    /// How many boards have joined with it.
+    /// How many boards have joined with the token.
     pub uses: u32,
-    /// Stays set, so that setting the clock back does not revive the token.
+    /// Whether the token has expired. It stays true even if the clock is set back.
     pub has_expired: bool,
-    /// The token. It appears only in the answer to its creation.
+    /// The token. It appears only in the response to the create request.
     pub token: String,
 }
 
@@ -87,7 +87,7 @@ impl Token {
         self.status.has_expired || self.expiry().is_some_and(|expiry| now >= expiry)
     }
 
-    /// As in `3` or `3/10`.
+    /// Formats the number of uses and any limit, as in `3` or `3/10`.
     fn uses(&self) -> String {
         let most = self.spec.max_uses.map(|most| format!("/{most}")).unwrap_or_default();
         format!("{}{most}", self.status.uses)

@@ -24,11 +24,11 @@ const MAX_SIGNATURE_BYTES: usize = 256;
 /// Rolls out a new agent or operating system. There are at most two, named `agent` and `os`.
 #[schema(kind, keep_empty)]
 pub struct Upgrade {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
-    /// What is wanted.
+    /// The desired state.
     pub spec: UpgradeSpec,
-    /// What the master observes. Users cannot write it.
+    /// The observed state. Only the master writes it.
     pub status: UpgradeStatus,
 }
 
@@ -45,35 +45,37 @@ pub struct UpgradeSpec {
     pub max_unavailable: Option<IntOrPercent>,
     /// Also install on boards that have a newer version.
     pub allow_downgrade: bool,
-    /// Start on no more boards.
+    /// If true, the upgrade does not start on any more boards.
     pub paused: bool,
 }
 
 /// One file of a release.
 #[schema]
 pub struct ReleaseFile {
-    /// Which boards it is for: an agent's `arch`, or an image's name.
+    /// The platform that the file is for: the `arch` of an agent, or the name of an SD image.
     pub platform: String,
     /// The file's hash.
     pub sha256: String,
     /// The file's size.
     pub bytes: u64,
-    /// The release key's signature of an agent. A system's bundle holds its own.
+    /// The signature of an agent binary, made with the release key. An OS bundle contains its own
+    /// signature.
     pub signature: String,
 }
 
 /// Counts of the boards that match an upgrade's selector.
 #[schema]
 pub struct UpgradeStatus {
-    /// The boards that have the version.
+    /// The number of boards that run the version.
     pub updated: u32,
-    /// The boards that are waiting, downloading or installing.
+    /// The number of boards that are waiting, downloading or installing.
     pub pending: u32,
-    /// The boards on which the upgrade failed.
+    /// The number of boards on which the upgrade failed.
     pub failed: u32,
-    /// The boards that will get it when they return.
+    /// The number of offline boards, which will be upgraded when they reconnect.
     pub offline: u32,
-    /// The boards for which the release has no file, or that have a newer version.
+    /// The number of boards skipped, because the release has no file for them or they run a newer
+    /// version.
     pub skipped: u32,
 }
 
@@ -154,7 +156,7 @@ impl Upgrade {
         })
     }
 
-    /// Why a node that the selector matches is left out.
+    /// Returns the reason to skip a node that the selector matches, if there is one.
     pub fn reason_to_skip(&self, node: &Node) -> Option<&'static str> {
         if self.file_for(node).is_none() {
             return Some("the release has no file for it");

@@ -11,7 +11,7 @@ use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, W
 /// A person who may use the API.
 #[schema(kind)]
 pub struct User {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
 }
 

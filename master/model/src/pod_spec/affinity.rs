@@ -1,4 +1,4 @@
-//! What a pod wants of its node, and of the pods around it.
+//! Node affinity, pod affinity and topology spread constraints.
 
 use drupe_macros::schema;
 use serde::{Deserialize, Serialize};
@@ -30,11 +30,11 @@ pub struct Affinity {
     hash_order = "requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution"
 )]
 pub struct NodeAffinity {
-    /// A node must match this.
+    /// The selector that a node must match.
     #[field(proto = 1)]
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<NodeSelector>,
-    /// A node scores higher for each of these that it matches.
+    /// Preferences. A node scores higher for each one that it matches.
     #[field(proto = 2)]
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
     pub preferred: Vec<PreferredNodeTerm>,
@@ -48,7 +48,7 @@ pub struct NodeSelector {
     pub node_selector_terms: Vec<NodeTerm>,
 }
 
-/// A test of a node. Every part must match, and an empty term matches nothing.
+/// A set of node requirements. All of them must match, and an empty term matches no node.
 #[schema(hash_order = "matchExpressions matchFields")]
 #[derive(Eq, Hash)]
 pub struct NodeTerm {
@@ -63,7 +63,7 @@ pub struct NodeTerm {
 /// A preference for some nodes.
 #[schema(hash_order = "weight preference")]
 pub struct PreferredNodeTerm {
-    /// From 1 to 100.
+    /// The weight of the preference, from 1 to 100.
     #[field(proto = 1)]
     pub weight: u32,
     /// The nodes that get the weight.
@@ -86,15 +86,16 @@ pub struct PodAffinity {
     pub preferred: Vec<PreferredPodTerm>,
 }
 
-/// Chooses other pods, and says what counts as near to them.
+/// Selects other pods, and defines which nodes count as near them.
 #[schema(
     hash_order = "labelSelector namespaces namespaceSelector topologyKey matchLabelKeys mismatchLabelKeys"
 )]
 pub struct PodTerm {
-    /// The pods' labels. Unset matches no pod.
+    /// Selects the pods by their labels. If unset, no pod matches.
     #[field(proto = 1)]
     pub label_selector: Option<LabelSelector>,
-    /// The pods' namespaces. With no `namespaceSelector` either, it is this pod's own.
+    /// The namespaces to search. If this and `namespaceSelector` are both unset, only this pod's
+    /// namespace is searched.
     #[field(proto = 2)]
     pub namespaces: Vec<String>,
     /// Chooses more namespaces by their labels.
@@ -114,7 +115,7 @@ pub struct PodTerm {
 /// A preference about other pods.
 #[schema(hash_order = "weight podAffinityTerm")]
 pub struct PreferredPodTerm {
-    /// From 1 to 100.
+    /// The weight of the preference, from 1 to 100.
     #[field(proto = 1)]
     pub weight: u32,
     /// The pods that the preference is about.
@@ -122,13 +123,15 @@ pub struct PreferredPodTerm {
     pub pod_affinity_term: PodTerm,
 }
 
-/// Spreads pods evenly over domains. A domain is the nodes that have one value of a label.
+/// Spreads pods evenly over domains. A domain is the set of nodes that have the same value for a
+/// label.
 #[schema(
     hash_order = "maxSkew topologyKey whenUnsatisfiable labelSelector minDomains nodeAffinityPolicy \
     nodeTaintsPolicy matchLabelKeys"
 )]
 pub struct SpreadConstraint {
-    /// The most by which a domain's count of pods may exceed the lowest count.
+    /// The largest allowed difference between a domain's pod count and the lowest count of any
+    /// domain.
     #[field(proto = 1)]
     pub max_skew: u32,
     /// The label that defines the domains.
@@ -146,7 +149,8 @@ pub struct SpreadConstraint {
     /// Whether to leave out nodes that the pod's selector rejects. The default is `Honor`.
     #[field(proto = 6)]
     pub node_affinity_policy: Option<Inclusion>,
-    /// Whether to leave out nodes with taints that the pod does not tolerate. The default is `Ignore`.
+    /// Whether to leave out nodes with taints that the pod does not tolerate. The default is
+    /// `Ignore`.
     #[field(proto = 7)]
     pub node_taints_policy: Option<Inclusion>,
     /// Labels whose values the counted pods must share with this pod.
@@ -173,7 +177,7 @@ impl NodeTerm {
         Self { match_expressions: labels.into_iter().collect(), match_fields: Vec::new() }
     }
 
-    /// Matches that node alone.
+    /// Returns a term that matches only this node.
     pub fn named(node: &str) -> Self {
         let name = Requirement::new(NAME_FIELD, Operator::In, [node]);
         Self { match_expressions: Vec::new(), match_fields: vec![name] }
@@ -187,7 +191,7 @@ impl NodeTerm {
         !self.is_empty() && self.unmet(node).next().is_none()
     }
 
-    /// Each requirement that the node fails, with the value that it has.
+    /// Returns each requirement that the node fails, with the node's actual value.
     pub fn unmet<'a>(
         &'a self,
         node: &'a Metadata,

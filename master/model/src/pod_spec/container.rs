@@ -14,7 +14,7 @@ use crate::pod_spec::security::SecurityContext;
 use crate::pod_spec::volume::VolumeMount;
 use crate::quantity::{Quantities, Quantity};
 
-/// When a [`RelativeMount`] is a single file, this is the file's name in the volume that it is copied from.
+/// The file name that a single-file [`RelativeMount`] has in the volume it is copied from.
 pub const SINGLE_FILE: &str = "file";
 
 /// One container of a pod.
@@ -23,10 +23,10 @@ pub const SINGLE_FILE: &str = "file";
     restartPolicy securityContext startupProbe readinessProbe livenessProbe stdin tty compose"
 )]
 pub struct Container {
-    /// Unique within the pod.
+    /// The container's name, which must be unique within the pod.
     #[field(proto = 1)]
     pub name: String,
-    /// The image's name, such as `docker.io/library/nginx:1.27`.
+    /// The image to run, such as `docker.io/library/nginx:1.27`.
     #[field(proto = 2)]
     pub image: String,
     /// When to pull. The default is `Always` for the tag `latest`, and otherwise `IfNotPresent`.
@@ -41,16 +41,16 @@ pub struct Container {
     /// Replaces the image's WORKDIR.
     #[field(proto = 5)]
     pub working_dir: String,
-    /// ConfigMaps and Secrets whose keys all become variables.
+    /// ConfigMaps and Secrets whose keys all become environment variables.
     #[field(proto = 19)]
     pub env_from: Vec<EnvFrom>,
-    /// Variables. They override those of `envFrom`.
+    /// Environment variables. They override those from `envFrom`.
     #[field(proto = 7, merge_key = "name")]
     pub env: Vec<EnvVar>,
     /// The ports on which the container listens.
     #[field(proto = 6, merge_key = "containerPort")]
     pub ports: Vec<ContainerPort>,
-    /// The processor, memory and devices that the container needs.
+    /// The CPU, memory and devices that the container needs.
     #[field(proto = 8)]
     pub resources: Defaulted<ResourceRequirements>,
     /// Where the pod's volumes appear in the container.
@@ -62,13 +62,13 @@ pub struct Container {
     /// Security settings for this container.
     #[field(proto = 15)]
     pub security_context: Defaulted<SecurityContext>,
-    /// Holds the other two probes back until it succeeds.
+    /// A probe that must succeed before the readiness and liveness probes start.
     #[field(proto = 22)]
     pub startup_probe: Option<Box<Probe>>,
-    /// Decides whether the container is ready for traffic.
+    /// A probe that decides whether the container is ready for traffic.
     #[field(proto = 11)]
     pub readiness_probe: Option<Box<Probe>>,
-    /// Restarts the container when it fails.
+    /// A probe whose failure restarts the container.
     #[field(proto = 10)]
     pub liveness_probe: Option<Box<Probe>>,
     /// Keep standard input open, for `attach`.
@@ -77,7 +77,7 @@ pub struct Container {
     /// Give the container a terminal.
     #[field(proto = 18)]
     pub tty: bool,
-    /// Set only for a service of a Compose stack.
+    /// Compose settings. They are set only for a service of a Compose stack.
     pub compose: Option<Box<Compose>>,
 
     #[field(proto = 13, unsupported = Warn, default = "/dev/termination-log")]
@@ -96,7 +96,8 @@ pub struct Container {
     restart_policy_rules: Value,
 }
 
-/// The settings of a Compose service that Kubernetes has no field for. Each service has its own network namespace.
+/// The settings of a Compose service that Kubernetes has no field for. Each service has its own
+/// network namespace.
 #[schema(
     hash_order = "aliases network restart dependsOn user groups devices dns sysctls init hostname hostPID shmSize \
     stopSignal relativeMounts"
@@ -104,11 +105,11 @@ pub struct Container {
 pub struct Compose {
     /// The names by which the stack's other services reach this one.
     pub aliases: Vec<String>,
-    /// `own`, `host`, `none` or `container:NAME`.
+    /// The network mode: `own`, `host`, `none` or `container:NAME`.
     pub network: Network,
-    /// When the service is started again after it ends.
+    /// The service's restart policy.
     pub restart: Restart,
-    /// The services that must reach some state before this one starts.
+    /// The services that this one waits for, each with the state that it must reach.
     pub depends_on: BTreeMap<String, Milestone>,
     /// The user to run as, such as `nobody` or `1000:100`.
     pub user: String,
@@ -131,16 +132,18 @@ pub struct Compose {
     pub shm_size: Option<Quantity>,
     /// The signal that asks the service to stop.
     pub stop_signal: String,
-    /// Details of the mounts whose source is beside the Compose file, by their path in the container.
+    /// The mounts whose source is a path relative to the Compose file, keyed by their path in the
+    /// container.
     pub relative_mounts: BTreeMap<String, RelativeMount>,
 }
 
-/// A mount whose source is beside the Compose file. On a board it is a sub-path of the stack's own claim.
+/// A mount whose source is a path relative to the Compose file. On a board, it is a sub-path of the
+/// stack's own claim.
 #[schema(hash_order = "copyFrom isFile formerClaim")]
 pub struct RelativeMount {
     /// A volume whose files are copied into the mount whenever they change.
     pub copy_from: String,
-    /// The source is a single file, and not a folder.
+    /// Whether the source is a single file instead of a folder.
     pub is_file: bool,
     /// If a board has a claim with this name, its data is moved into the mount.
     pub former_claim: String,
@@ -149,20 +152,20 @@ pub struct RelativeMount {
 /// A port on which a container listens.
 #[schema(hash_order = "name containerPort hostPort hostIP protocol")]
 pub struct ContainerPort {
-    /// Lets a Service or a probe refer to the port.
+    /// A name by which a Service or a probe can refer to the port.
     #[field(proto = 1)]
     pub name: String,
     /// The port's number in the container.
     #[field(proto = 3)]
     pub container_port: u16,
-    /// A port of the board that leads to it.
+    /// A port on the board that is forwarded to this one.
     #[field(proto = 2)]
     pub host_port: u16,
     /// The board's address for `hostPort`. Empty means all addresses.
     #[field(proto = 5)]
     #[serde(rename = "hostIP")]
     pub host_ip: String,
-    /// The default is `TCP`.
+    /// The port's protocol. The default is `TCP`.
     #[field(proto = 4)]
     pub protocol: Option<Protocol>,
 }
@@ -173,7 +176,8 @@ pub struct ResourceRequirements {
     /// What the scheduler reserves on the node.
     #[field(proto = 2)]
     pub requests: Quantities,
-    /// The most that may be used. A limit with no request is also the request.
+    /// The maximum that may be used. If a resource has a limit but no request, the request defaults
+    /// to the limit.
     #[field(proto = 1)]
     pub limits: Quantities,
 
@@ -213,7 +217,7 @@ impl Container {
 }
 
 impl ContainerPort {
-    /// Whether both need the same port of a node.
+    /// Whether both ports would bind the same host port.
     pub fn clashes_with(&self, other: &Self) -> bool {
         let everywhere = |ip: &str| matches!(ip, "" | "0.0.0.0");
         self.host_port == other.host_port

@@ -1,6 +1,7 @@
-//! Roles, planes and collections, each as a node affinity that Drupe enforces.
+//! Roles, planes and collections, each expressed as a node affinity that Drupe enforces.
 //!
-//! A pod's own affinity counts only while it is being placed. These rules also evict it later.
+//! A pod's own affinity applies only during scheduling. These rules also evict a running pod when
+//! its node stops matching.
 
 use drupe_wire::Labels;
 
@@ -12,7 +13,8 @@ use crate::selector::{Operator, Requirement};
 
 pub const ROLES_ANNOTATION: &str = "drupe.io/roles";
 pub const PLANE_ANNOTATION: &str = "drupe.io/plane";
-/// The master writes it on the work of everyone but an administrator: where its author may schedule.
+/// Lists the collections where a workload's author may schedule pods. The master sets it unless the
+/// author is an administrator.
 pub const COLLECTIONS_ANNOTATION: &str = "drupe.io/collections";
 pub const MAX_COLLECTIONS: usize = 32;
 
@@ -24,7 +26,7 @@ pub const PLANES: [(&str, &str); 3] =
 pub enum EnforcedAffinity {
     Private,
     Public,
-    /// By its label.
+    /// A plane, identified by its node label.
     Plane(&'static str),
     Collections(Vec<String>),
 }
@@ -49,7 +51,7 @@ impl Roles {
     }
 }
 
-/// The label of the plane that the annotations name.
+/// Returns the node label of the plane that the annotations name.
 pub fn plane(annotations: &Labels) -> Result<&'static str, String> {
     let name = annotations.get(PLANE_ANNOTATION).map_or("data", String::as_str);
     let found = PLANES.iter().find(|(plane, _)| *plane == name);
@@ -57,7 +59,7 @@ pub fn plane(annotations: &Labels) -> Result<&'static str, String> {
 }
 
 impl EnforcedAffinity {
-    /// Those of a pod with these annotations.
+    /// Returns the enforced affinities of a pod with these annotations.
     pub fn all(annotations: &Labels, has_planes: bool) -> impl Iterator<Item = Self> {
         let role = match Roles::of(annotations).unwrap_or_default() {
             Roles { public: false, .. } => Some(Self::Private),
@@ -71,7 +73,7 @@ impl EnforcedAffinity {
         [role, plane, collections].into_iter().flatten()
     }
 
-    /// A node is inside if it matches one of them.
+    /// Returns the node selector terms. A node must match at least one.
     pub fn terms(&self) -> Vec<NodeTerm> {
         let one = |key, operator, values: &[&str]| {
             NodeTerm::of([Requirement::new(key, operator, values.iter().copied())])

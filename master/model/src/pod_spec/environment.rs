@@ -1,4 +1,4 @@
-//! A container's variables, and where their values come from.
+//! A container's environment variables, and the sources of their values.
 
 use drupe_macros::schema;
 use serde_json::Value;
@@ -7,16 +7,16 @@ use crate::defaulted::Defaulted;
 use crate::kind::Kind;
 use crate::quantity::Quantity;
 
-/// One variable of a container.
+/// An environment variable.
 #[schema(hash_order = "name value valueFrom")]
 pub struct EnvVar {
     /// The variable's name.
     #[field(proto = 1)]
     pub name: String,
-    /// Its value. `$(NAME)` stands for an earlier variable.
+    /// The value. `$(NAME)` expands to the value of an earlier variable.
     #[field(proto = 2)]
     pub value: String,
-    /// Where to find the value, in place of `value`.
+    /// A source for the value, used instead of `value`.
     #[field(proto = 3)]
     pub value_from: Option<Box<EnvSource>>,
 }
@@ -47,7 +47,7 @@ pub struct KeyReference {
     /// The object's name.
     #[field(proto = [1, 1])]
     pub name: String,
-    /// The key in it.
+    /// The key to read.
     #[field(proto = 2)]
     pub key: String,
     /// Start the pod even if the object or the key is missing.
@@ -58,7 +58,7 @@ pub struct KeyReference {
 /// Names a field of the pod.
 #[schema(hash_order = "fieldPath")]
 pub struct FieldReference {
-    /// Such as `metadata.name` or `status.podIP`.
+    /// The field's path, such as `metadata.name` or `status.podIP`.
     #[field(proto = 2)]
     pub field_path: String,
 
@@ -69,10 +69,10 @@ pub struct FieldReference {
 /// Names a container's request or limit.
 #[schema(hash_order = "containerName resource divisor")]
 pub struct ResourceReference {
-    /// The default is the container that has the variable.
+    /// The container's name. The default is the container that has the variable.
     #[field(proto = 1)]
     pub container_name: String,
-    /// Such as `limits.memory`.
+    /// The request or limit to read, such as `limits.memory`.
     #[field(proto = 2)]
     pub resource: String,
     /// The unit in which the value is given. The default is 1.
@@ -80,10 +80,11 @@ pub struct ResourceReference {
     pub divisor: Option<Quantity>,
 }
 
-/// Makes a variable of each key of a ConfigMap or a Secret. Exactly one of the two is named.
+/// Turns each key of a ConfigMap or a Secret into an environment variable. Exactly one of the two
+/// must be set.
 #[schema(hash_order = "prefix configMapRef secretRef")]
 pub struct EnvFrom {
-    /// Goes before each variable's name.
+    /// A prefix for each variable's name.
     #[field(proto = 1)]
     pub prefix: String,
     /// The ConfigMap.
@@ -105,7 +106,8 @@ pub struct Reference {
     pub optional: Defaulted<bool>,
 }
 
-/// Besides `metadata.labels['KEY']` and `metadata.annotations['KEY']`.
+/// The paths that a `fieldRef` may use, besides `metadata.labels['KEY']` and
+/// `metadata.annotations['KEY']`.
 pub const FIELD_PATHS: [&str; 8] = [
     "metadata.name",
     "metadata.namespace",
@@ -149,7 +151,7 @@ pub(crate) fn either<'a, T>(
         .or(secret.as_ref().map(|it| (Kind::Secret, it)))
 }
 
-/// The key in a path such as `metadata.labels['app']`, if it is of this map.
+/// Returns the key from a path such as `metadata.labels['app']`, if the path indexes `map`.
 pub fn subscript<'a>(path: &'a str, map: &str) -> Option<&'a str> {
     path.strip_prefix("metadata.")?.strip_prefix(map)?.strip_prefix("['")?.strip_suffix("']")
 }

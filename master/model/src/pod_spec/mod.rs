@@ -1,4 +1,4 @@
-//! What a pod runs and where it may go. Pods and the templates of workloads share this.
+//! The pod spec, which pods and workload templates share.
 
 pub mod affinity;
 pub mod container;

@@ -1,4 +1,4 @@
-//! How a container's health is tested.
+//! Container health probes.
 
 use drupe_macros::schema;
 use serde::de::Error;
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::schema::{Format, Schema, Type, string_enums};
 
-/// A test of a container's health. Exactly one of `exec`, `httpGet` and `tcpSocket` is set.
+/// A health check for a container. Exactly one of `exec`, `httpGet` and `tcpSocket` is set.
 #[schema(
     hash_order = "exec httpGet tcpSocket initialDelaySeconds timeoutSeconds periodSeconds successThreshold \
     failureThreshold"
@@ -22,13 +22,13 @@ pub struct Probe {
     /// Open a TCP connection.
     #[field(proto = [1, 3])]
     pub tcp_socket: Option<TcpSocket>,
-    /// The wait before the first test.
+    /// The delay before the first check.
     #[field(proto = 2)]
     pub initial_delay_seconds: u32,
-    /// How long one test may take. The default is 1.
+    /// How long one check may take. The default is 1.
     #[field(proto = 3)]
     pub timeout_seconds: u32,
-    /// The time between tests. The default is 10.
+    /// The time between checks. The default is 10.
     #[field(proto = 4)]
     pub period_seconds: u32,
     /// How many successes in a row count as healthy. The default is 1.
@@ -55,13 +55,13 @@ pub struct Exec {
 /// A probe that succeeds if a request gets a status from 200 to 399.
 #[schema(hash_order = "path port scheme httpHeaders")]
 pub struct HttpGet {
-    /// The default is `/`.
+    /// The URL path. The default is `/`.
     #[field(proto = 1)]
     pub path: String,
     /// A port's number or name.
     #[field(proto = 2)]
     pub port: Option<Port>,
-    /// The default is `HTTP`.
+    /// `HTTP` or `HTTPS`. The default is `HTTP`.
     #[field(proto = 4)]
     pub scheme: Option<Scheme>,
     /// Headers to send.
@@ -107,7 +107,7 @@ string_enums!(Scheme);
 #[serde(untagged)]
 pub enum Port {
     Number(u16),
-    /// That of one of the container's ports.
+    /// The name of one of the container's ports.
     Name(String),
 }
 

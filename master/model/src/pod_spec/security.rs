@@ -25,7 +25,8 @@ pub struct PodSecurityContext {
     /// The group that owns the pod's volumes.
     #[field(proto = 5)]
     pub fs_group: Option<u32>,
-    /// `OnRootMismatch` skips a volume whose root has that group already.
+    /// When to change the group of a volume's files. `OnRootMismatch` skips a volume whose root
+    /// already has that group.
     #[field(proto = 9)]
     pub fs_group_change_policy: Defaulted<ChangePolicy>,
     /// Extra group ids.
@@ -94,10 +95,10 @@ pub struct SecurityContext {
 /// Changes to the container runtime's default capabilities.
 #[schema(hash_order = "add drop")]
 pub struct Capabilities {
-    /// Such as `NET_ADMIN`.
+    /// The capabilities to add, such as `NET_ADMIN`.
     #[field(proto = 1)]
     pub add: Vec<String>,
-    /// Such as `ALL`.
+    /// The capabilities to drop, such as `ALL`.
     #[field(proto = 2)]
     pub drop: Vec<String>,
 }
@@ -116,7 +117,7 @@ pub struct Profile {
 /// A kernel setting.
 #[schema(hash_order = "name value")]
 pub struct Sysctl {
-    /// Such as `net.ipv4.ip_forward`.
+    /// The setting's name, such as `net.ipv4.ip_forward`.
     #[field(proto = 1)]
     pub name: String,
     /// The setting's value.
@@ -139,7 +140,7 @@ pub enum ChangePolicy {
 
 string_enums!(ProfileType, ChangePolicy);
 
-/// Both runtimes give these to every container.
+/// The capabilities that both Docker and Podman give every container by default.
 const USUAL_CAPABILITIES: [&str; 11] = [
     "CHOWN",
     "DAC_OVERRIDE",

@@ -1,4 +1,4 @@
-//! A pod's spec, and the questions that other parts ask of it.
+//! The pod spec, its defaults, and the properties derived from it.
 
 use std::collections::BTreeMap;
 
@@ -22,10 +22,10 @@ use crate::quantity;
 use crate::shared::Shared;
 use crate::taint::{Taint, Toleration};
 
-/// In a host alias, it stands for the board's own address, as in Docker.
+/// A host alias address that stands for the board's own address, as in Docker.
 pub const HOST_GATEWAY: &str = "host-gateway";
 
-/// What a workload makes its pods from.
+/// The template from which a workload creates its pods.
 #[schema(hash_order = "metadata spec")]
 pub struct PodTemplate {
     /// The pods' labels and annotations.
@@ -46,13 +46,13 @@ pub struct PodSpec {
     /// Containers that run one after another before the others start.
     #[field(proto = 20, merge_key = "name")]
     pub init_containers: Vec<Container>,
-    /// The containers that do the pod's work.
+    /// The pod's main containers.
     #[field(proto = 2, merge_key = "name")]
     pub containers: Shared<Vec<Container>>,
-    /// What the containers can mount.
+    /// The volumes that the containers can mount.
     #[field(proto = 1, merge_key = "name")]
     pub volumes: Vec<Volume>,
-    /// When a container that has ended is started again. The default is `Always`.
+    /// When to restart a container that has exited. The default is `Always`.
     #[field(proto = 3)]
     pub restart_policy: Option<Restart>,
     /// The time between SIGTERM and SIGKILL. The default is 30.
@@ -81,13 +81,14 @@ pub struct PodSpec {
     /// Secrets with logins for private registries.
     #[field(proto = 15, merge_key = "name")]
     pub image_pull_secrets: Vec<Reference>,
-    /// The pod's node. If you set it, the pod goes only there, and waits until it fits.
+    /// The pod's node. If you set it, the pod runs only on that node, and stays pending until it
+    /// fits there.
     #[field(proto = 10)]
     pub node_name: String,
     /// Labels that the node must have.
     #[field(proto = 7)]
     pub node_selector: Labels,
-    /// The taints that the pod accepts.
+    /// The taints that the pod tolerates.
     #[field(proto = 22)]
     pub tolerations: Shared<Vec<Toleration>>,
     /// Further rules about the node and about the pods near it.
@@ -160,34 +161,35 @@ pub struct HostAlias {
 }
 
 impl PodTemplate {
-    /// Names a revision of a workload. Another `salt` gives another name, for when the first is taken.
+    /// Returns the hash that names a workload's revision. After a collision, a different `salt`
+    /// gives a different name.
     pub fn revision_hash(&self, salt: u64) -> String {
         let letter =
             |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
         hash(&(canonical(self), salt))[..10].iter().map(letter).collect()
     }
 
-    /// The text of the column `Containers`.
+    /// Formats the `Containers` column.
     pub(crate) fn container_names(&self) -> String {
         Vec::from_iter(self.spec.containers.iter().map(|container| &*container.name)).join(",")
     }
 
-    /// The text of the column `Images`.
+    /// Formats the `Images` column.
     pub(crate) fn images(&self) -> String {
         Vec::from_iter(self.spec.containers.iter().map(|container| &*container.image)).join(",")
     }
 }
 
 impl PodSpec {
-    /// The defaults that a template gets too.
+    /// Sets the defaults that apply to both pods and templates.
     pub(crate) fn set_defaults(&mut self) {
         self.restart_policy.get_or_insert_default();
         self.termination_grace_period_seconds.get_or_insert(30);
         self.all_containers_mut().for_each(Container::set_defaults);
     }
 
-    /// The defaults that are copies of other fields. A template does not get them, because they would
-    /// go stale there when the other field is edited.
+    /// Sets the defaults that are copied from other fields. Templates do not get them, because the
+    /// copies would go stale when the original field is edited.
     pub fn set_pod_defaults(&mut self) {
         let host_network = self.host_network;
         for container in self.all_containers_mut() {
@@ -209,7 +211,7 @@ impl PodSpec {
         spec
     }
 
-    /// The features of the protocol that a board's agent must have, to run a pod with this spec and metadata.
+    /// Returns the protocol features that an agent needs to run a pod with this spec and metadata.
     pub fn required_features(&self, metadata: &Metadata) -> impl Iterator<Item = Feature> + use<> {
         let stacks = self.all_containers().filter_map(|container| container.compose.as_deref());
         let copies_files =
@@ -222,7 +224,8 @@ impl PodSpec {
         features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature))
     }
 
-    /// Its node selector and its required node affinity, with ` or ` between the affinity's terms.
+    /// Formats the node selector and the required node affinity. The affinity's terms are joined by
+    /// "or".
     pub fn describe_selector(&self) -> String {
         let terms = self.affinity.node_affinity.required_terms().iter();
         let terms = terms.map(|term| {
@@ -236,7 +239,7 @@ impl PodSpec {
         Vec::from_iter(labels.chain(affinity)).join(",")
     }
 
-    /// The first toleration of the taint is the one that counts.
+    /// Returns the first toleration that matches the taint. Later matches are ignored.
     pub fn toleration(&self, taint: &Taint) -> Option<&Toleration> {
         self.tolerations.iter().find(|toleration| toleration.tolerates(taint))
     }
@@ -249,7 +252,7 @@ impl PodSpec {
         self.init_containers.iter_mut().chain(self.containers.iter_mut())
     }
 
-    /// The most that the pod takes of a node at any time, in thousandths, by the resource's name.
+    /// Returns the pod's peak request for each resource, in thousandths of a unit.
     pub fn requests(&self) -> BTreeMap<&str, u64> {
         let (mut running, mut peak) = (BTreeMap::<&str, u64>::new(), BTreeMap::<&str, u64>::new());
         let stays = (self.init_containers.iter().map(|c| (c, c.is_sidecar())))
@@ -267,7 +270,7 @@ impl PodSpec {
         peak.into_iter().map(|(name, millis)| (name, quantity::countable(name, millis))).collect()
     }
 
-    /// The node's ports that the pod holds for as long as it runs.
+    /// Returns the host ports that the pod occupies for as long as it runs.
     pub fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
         (self.init_containers.iter().filter(|c| c.is_sidecar()).chain(&self.containers))
             .flat_map(|container| &container.ports)
@@ -280,7 +283,8 @@ impl PodSpec {
             .filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
     }
 
-    /// Whether a volume in memory is mounted more than once. A stack's `tmpfs` mounts are never shared.
+    /// Whether an in-memory volume is mounted more than once. A stack's `tmpfs` mounts are never
+    /// shared.
     pub fn shares_memory(&self) -> bool {
         let mounts =
             || self.all_containers().filter(|c| c.compose.is_none()).flat_map(|c| &c.volume_mounts);
@@ -288,7 +292,7 @@ impl PodSpec {
         in_memory.any(|volume| mounts().filter(|mount| mount.name == volume.name).count() > 1)
     }
 
-    /// The ConfigMaps, Secrets and claims that it uses.
+    /// Returns the ConfigMaps, Secrets and claims that the pod uses.
     pub fn references(&self) -> impl Iterator<Item = (Kind, &str)> {
         let variables = self.all_containers().flat_map(|container| {
             (container
@@ -326,12 +330,12 @@ impl PodSpec {
         self.claims().next().is_some() || self.all_containers().any(has_local_state)
     }
 
-    /// Whether it uses this object, which must be in the pod's namespace.
+    /// Whether the pod uses this object, which must be in the pod's namespace.
     pub fn uses(&self, key: &Key) -> bool {
         self.references().any(|each| each == (key.kind, &key.name))
     }
 
-    /// The first field that gives the pod power over its board.
+    /// Describes the first setting that gives the pod privileged access to its board, if any.
     pub fn privilege(&self) -> Option<&'static str> {
         let contexts = || self.all_containers().map(|container| &*container.security_context);
         let compose = || self.all_containers().filter_map(|container| container.compose.as_deref());

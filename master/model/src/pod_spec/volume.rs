@@ -1,4 +1,4 @@
-//! What a pod can mount.
+//! Volumes and volume mounts.
 
 use drupe_macros::schema;
 use drupe_wire::assignment::PathKind;
@@ -23,10 +23,11 @@ pub struct VolumeMount {
     /// Mount only this path within the volume.
     #[field(proto = 4)]
     pub sub_path: String,
-    /// Forbid writing.
+    /// Mount the volume read-only.
     #[field(proto = 2)]
     pub read_only: bool,
-    /// `HostToContainer` also shows what the board later mounts below a host path.
+    /// With `HostToContainer`, the container also sees what the board later mounts under a host
+    /// path.
     #[field(proto = 5)]
     pub mount_propagation: Defaulted<Propagation>,
 
@@ -39,7 +40,7 @@ pub struct VolumeMount {
 /// Something that a pod's containers can mount. Exactly one source is set.
 #[schema(hash_order = "name hostPath emptyDir configMap secret persistentVolumeClaim")]
 pub struct Volume {
-    /// Unique within the pod.
+    /// The volume's name, which must be unique within the pod.
     #[field(proto = 1)]
     pub name: String,
     /// A path on the board.
@@ -54,7 +55,7 @@ pub struct Volume {
     /// A Secret's keys, as files.
     #[field(proto = [2, 6])]
     pub secret: Option<FileSource>,
-    /// Data that outlives the pod.
+    /// A claim, for data that outlives the pod.
     #[field(proto = [2, 10])]
     pub persistent_volume_claim: Option<ClaimSource>,
 
@@ -81,7 +82,8 @@ pub struct HostPath {
     /// An absolute path.
     #[field(proto = 1)]
     pub path: String,
-    /// What must be there. If this is empty, a missing path is created as a folder.
+    /// The type of file that must exist at the path. If this is empty, a missing path is created as
+    /// a folder.
     #[field(proto = 2)]
     pub r#type: Defaulted<PathKind>,
 }
@@ -89,10 +91,10 @@ pub struct HostPath {
 /// A folder that lasts as long as its pod.
 #[schema(hash_order = "medium sizeLimit")]
 pub struct EmptyDir {
-    /// `Memory` keeps it in RAM.
+    /// The storage medium. `Memory` keeps the folder in RAM.
     #[field(proto = 1)]
     pub medium: Medium,
-    /// Enforced only for a folder in RAM.
+    /// The maximum size. It is enforced only for a folder in RAM.
     #[field(proto = 2)]
     pub size_limit: Option<Quantity>,
 }
@@ -116,7 +118,7 @@ pub struct FileSource {
     pub optional: Defaulted<bool>,
 }
 
-/// Makes one key into a file.
+/// Maps one key to a file.
 #[schema(hash_order = "key path mode")]
 pub struct KeyToPath {
     /// The key in the ConfigMap or the Secret.
@@ -136,7 +138,7 @@ pub struct ClaimSource {
     /// The claim's name.
     #[field(proto = 1)]
     pub claim_name: String,
-    /// Forbid writing in every mount of it.
+    /// Make every mount of the claim read-only.
     #[field(proto = 2)]
     pub read_only: bool,
 }
@@ -163,7 +165,7 @@ impl Volume {
         self.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
     }
 
-    /// The ConfigMap or the Secret, with its name.
+    /// Returns the kind, name and options of the ConfigMap or Secret that the volume mounts.
     pub fn files(&self) -> Option<(Kind, &str, &FileSource)> {
         let (kind, source) = either(&self.config_map, &self.secret)?;
         Some((kind, if kind == Kind::Secret { &source.secret_name } else { &source.name }, source))

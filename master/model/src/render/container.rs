@@ -1,4 +1,4 @@
-//! From one of a pod's containers to what its board makes.
+//! Renders a pod's container into the form that the agent runs.
 
 use drupe_wire::assignment::Network;
 use drupe_wire::{assignment as wire, devices};

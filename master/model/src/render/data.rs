@@ -7,7 +7,7 @@ use drupe_wire::Labels;
 use crate::data::decode_base64;
 use crate::object::Object;
 
-/// Its keys, in order.
+/// Returns the keys of a ConfigMap or a Secret, sorted.
 pub fn keys(object: &Object) -> BTreeSet<&str> {
     let maps = match object {
         Object::ConfigMap(map) => vec![&map.data, &map.binary_data],

@@ -1,4 +1,4 @@
-//! A container's variables, with their values looked up and expanded.
+//! Resolves and expands a container's environment variables.
 
 use drupe_wire::assignment::POD_IP_PLACEHOLDER;
 use drupe_wire::limits::ITEM_BYTES;
@@ -59,7 +59,8 @@ impl Renderer<'_> {
         Some(value.into())
     }
 
-    /// With no limit, it is what the node has.
+    /// Resolves a `resourceFieldRef`. A limit that is unset resolves to the node's allocatable
+    /// amount.
     fn resource(&self, reference: &ResourceReference, own: &Container) -> Option<String> {
         let resources = &self
             .spec
@@ -78,14 +79,16 @@ impl Renderer<'_> {
     }
 }
 
-/// A process cannot be given a NUL.
+/// Converts a value to text. NUL bytes are removed, because an environment variable cannot contain
+/// them.
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace('\0', "")
 }
 
 pub struct Variables {
     pub defined: Vec<(String, String)>,
-    /// Variables can double each other. Once this is spent, the pod is too large to be valid.
+    /// The bytes that expansion may still add. Variables that refer to each other can grow
+    /// exponentially. A pod that uses up this budget is too large to pass validation.
     budget: usize,
 }
 
@@ -95,10 +98,11 @@ impl Variables {
         self.defined.push((name.into(), value));
     }
 
-    /// `$(NAME)` is a variable's value if one is defined, and `$$` is `$`. The rest stays.
+    /// Replaces `$(NAME)` with the variable's value, if it is defined, and `$$` with `$`. All other
+    /// text is unchanged.
     pub fn expand(&mut self, text: &str) -> String {
         let (mut expanded, mut rest) = (String::new(), text);
-        // Known once, so that each unclosed one does not search to the end.
+        // Find the last `)` once, so that each unclosed `$(` does not scan to the end of the text.
         let after_last_close = text.rfind(')').map_or(text.len(), |at| text.len() - at - 1);
         while let Some((before, after)) = rest.split_once('$') {
             expanded += before;

@@ -1,4 +1,4 @@
-//! A pod's volumes, and the Secrets with which its images are pulled.
+//! Renders a pod's volumes and its image pull secrets.
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bytes::Bytes;
@@ -20,7 +20,8 @@ use crate::pod_spec::environment::Reference;
 use crate::pod_spec::volume::{KeyToPath, Propagation, Volume, VolumeMount};
 use crate::quantity::Quantity;
 
-/// Two versions of a pod may give one volume different sources, and each must keep its own files.
+/// Returns the name of the volume's folder on the board. It includes a hash, because two revisions
+/// of a pod may give the same volume different sources, and each must keep its own files.
 fn folder_name(volume: &Volume) -> String {
     format!("{}-{}", volume.name, short_hash(&canonical(volume)))
 }
@@ -36,8 +37,8 @@ impl Renderer<'_> {
         let below = |root: &str| {
             if sub_path.is_empty() { root.into() } else { format!("{root}/{sub_path}") }
         };
-        // Level 1 has a volume of its own for each sub-path. Its name is in the spec hash, and is where
-        // a later agent finds the data to move in.
+        // Agents at protocol level 1 use a separate volume for each sub-path. That volume's name is
+        // part of the spec hash, and newer agents use it to find the data to migrate.
         let beside = |root: String| {
             if sub_path.is_empty() { root } else { format!("{root}_{}", short_hash(sub_path)) }
         };
@@ -117,7 +118,8 @@ impl Renderer<'_> {
         (self.lookup)(&key).and_then(Typed::of)
     }
 
-    /// Whether a claim with no volume of its own would get, by its usual name, data that is not this namespace's.
+    /// Whether the volume name that this claim resolves to holds data that does not belong to this
+    /// namespace. That can happen to a claim that is not bound yet.
     fn belongs_to_another_namespace(&self, name: &str) -> bool {
         let key = Key::new(Kind::PersistentVolume, "", &name_for(&self.claim(name)));
         (self.lookup)(&key).and_then(PersistentVolume::of).is_some_and(|volume| {
@@ -126,7 +128,7 @@ impl Renderer<'_> {
         })
     }
 
-    /// Its name on the board.
+    /// Returns the name of the claim's volume on the board.
     pub(super) fn claim(&self, name: &str) -> String {
         match self.find_claim(name).filter(|claim| !claim.status.handle.is_empty()) {
             Some(claim) => claim.status.handle.clone(),
@@ -156,7 +158,8 @@ impl Renderer<'_> {
         };
         let for_group = match self.spec.security_context.fs_group {
             None => 0,
-            // At level 1 the files belong to root, so the container's user must read them as anyone.
+            // At protocol level 1 the files belong to root, so they must be world-readable for the
+            // container's user to read them.
             Some(_) if self.level < Feature::VolumeOwnership.level() => 0o444,
             Some(_) => 0o440,
         };
@@ -174,7 +177,8 @@ impl Renderer<'_> {
     }
 }
 
-/// As in Kubernetes, a Secret that is missing is passed over, and the pull says the rest.
+/// Returns the registry logins from the pull secrets. As in Kubernetes, a missing Secret is
+/// skipped, and the pull reports any error that results.
 pub(super) fn logins(
     secrets: &[Reference],
     namespace: &str,
@@ -197,7 +201,8 @@ pub(super) fn logins(
             .or(entry["username"].as_str().zip(entry["password"].as_str()))?;
         let server = server.rsplit("://").next()?;
         let (host, path) = server.split_once('/').unwrap_or((server, ""));
-        // As in https://index.docker.io/v1/, the API's version is no part of a repository's name.
+        // Strip the API version from a URL such as `https://index.docker.io/v1/`, since it is not
+        // part of a repository's name.
         let path = match path.split_once('/').unwrap_or((path, "")) {
             ("v1" | "v2", rest) => rest,
             _ => path,

@@ -1,4 +1,5 @@
-//! From a pod to what its board is told, so that the agent needs none of Kubernetes' rules.
+//! Renders a pod into the form that is sent to its board, so that the agent does not need to know
+//! Kubernetes' rules.
 
 mod container;
 mod data;
@@ -28,31 +29,33 @@ use crate::rollout::{Pin, RESTARTED_ANNOTATION, revision};
 
 /// Docker refuses a lower limit.
 const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
-/// A short manifest can name a large value many times.
+/// The maximum that a pod may copy from ConfigMaps and Secrets. Without it, a short manifest could
+/// copy a large value many times.
 const MAX_COPIED_BYTES: usize = 8 * 1024 * 1024;
-/// What the shortest value counts as.
+/// The minimum that each value counts toward [`MAX_COPIED_BYTES`].
 const MIN_VALUE_BYTES: usize = 1024;
-/// The container that holds a shared network. No user's can have capitals.
+/// The name of the pause container, which holds the pod's network namespace. Users' container names
+/// are lower case, so they cannot clash with it.
 const PAUSE: &str = "POD";
 
 pub type Lookup<'a> = &'a dyn Fn(&Key) -> Option<&'a Object>;
 
-/// One version of one pod, on its way to a board.
+/// Renders one revision of a pod.
 struct Renderer<'a> {
     pod: &'a Pod,
-    /// The version's.
+    /// The metadata of the revision being rendered, which may be the pod's fallback.
     template: &'a Metadata,
     spec: &'a PodSpec,
     lookup: Lookup<'a>,
-    /// What the board's agent understands.
+    /// The protocol level of the board's agent.
     level: u32,
     missing: Option<String>,
-    /// What it has taken from ConfigMaps and Secrets.
+    /// The bytes copied from ConfigMaps and Secrets so far.
     copied_bytes: usize,
 }
 
-/// What Kubernetes accepts and placement understands, but no board could run. `root` is the path
-/// of the spec.
+/// Finds a setting that Kubernetes and the scheduler accept, but that no board could run. `root` is
+/// the path of the spec.
 pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
     let lists = [("initContainers", &spec.init_containers), ("containers", &spec.containers)];
     lists.iter().find_map(|(field, list)| {
@@ -67,21 +70,22 @@ pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
     })
 }
 
-/// Of its containers, before anything is looked up.
+/// Returns the encoded size of the pod's containers, without resolving references to other objects.
 pub(crate) fn size(spec: &PodSpec) -> usize {
     let pod = Pod::default();
     let mut renderer = Renderer::new(&pod, &pod.metadata, spec, &|_| None, drupe_wire::LEVEL);
     spec.all_containers().map(|c| drupe_wire::encode(&renderer.container(c)).len()).sum()
 }
 
-/// Of the pod with this metadata.
+/// Returns the workload that owns the pod with this metadata.
 pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
     let (owner, revision) = (metadata.controller()?, revision(metadata));
     let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
     Some(wire::Workload { name: name.into(), revision: revision.into(), uid: owner.uid.clone() })
 }
 
-/// Adds the pieces of its files to `blobs`. `level` is that of the board's agent.
+/// Renders the pod for an agent at this protocol `level`, and appends the chunks of its files to
+/// `blobs`.
 pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Bytes>) -> wire::Pod {
     let mut version = |template, spec: &PodSpec, pins: &[Pin]| {
         let lookup = &|key: &Key| lookup(key);
@@ -107,7 +111,8 @@ pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Byt
     rendered
 }
 
-/// The Service, and the pod that gives it an address. `pods` are the board's that it selects.
+/// Renders a Service, and the pause pod that gives it an address. `pods` are the pods on this board
+/// that the Service selects.
 pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
     let Metadata { uid, namespace, name, .. } = service.metadata.clone();
     let ports = service.spec.ports.iter().map(|port| {
@@ -174,7 +179,8 @@ impl<'a> Renderer<'a> {
         self.missing.get_or_insert(what);
     }
 
-    /// The scheduler keeps such a pod off an old board. This is for an agent that was downgraded later.
+    /// Blocks the pod if the agent lacks the feature. The scheduler already avoids such boards, so
+    /// this matters only if the agent was downgraded later.
     fn require(&mut self, feature: Feature) {
         if self.level < feature.level() {
             self.note_missing(format!(
@@ -188,7 +194,8 @@ impl<'a> Renderer<'a> {
         Some(&(self.lookup)(&key)?.metadata().uid)
     }
 
-    /// All of a Deployment's ReplicaSets are versions of one workload.
+    /// Returns the pod's workload. All of a Deployment's ReplicaSets count as revisions of one
+    /// workload.
     fn workload(&self) -> Option<wire::Workload> {
         let metadata = &self.pod.metadata;
         let (owner, own) = (metadata.controller()?, workload(metadata)?);
@@ -203,7 +210,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn pins(&self, pins: &[Pin]) -> Vec<wire::Pin> {
-        // A pod's image can be edited.
+        // A pod's image can be edited, so skip pins that no longer match it.
         let holds = |pin: &&Pin| {
             self.spec.all_containers().any(|it| it.name == pin.container && it.image == pin.image)
         };
@@ -218,7 +225,7 @@ impl<'a> Renderer<'a> {
         found
     }
 
-    /// One value of a ConfigMap or a Secret.
+    /// Reads one value of a ConfigMap or a Secret, and counts it toward [`MAX_COPIED_BYTES`].
     fn copy(&mut self, object: &Object, key: &str, is_optional: bool) -> Option<Vec<u8>> {
         if self.copied_bytes > MAX_COPIED_BYTES {
             let most = MAX_COPIED_BYTES >> 20;
@@ -286,7 +293,8 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    /// In the order of their start. Init containers become ones that others wait for.
+    /// Renders the containers in start order. An init container becomes an ordinary container that
+    /// the later ones wait for.
     fn containers(&mut self) -> Vec<wire::Container> {
         let (spec, mut rendered, mut after) = (self.spec, Vec::new(), Vec::new());
         let retries = if spec.restart_policy == Some(Restart::Never) {
@@ -319,7 +327,8 @@ impl<'a> Renderer<'a> {
                 .iter()
                 .flat_map(|it| &it.env)
                 .any(|(_, value)| value.contains(POD_IP_PLACEHOLDER));
-        // A new pause container makes the init containers run again, as they must once memory is lost.
+        // Recreating the pause container reruns the init containers, which is needed once a shared
+        // in-memory volume has been lost.
         if needs_pause
             && (!spec.host_network || spec.shares_memory())
             && spec.containers.iter().all(|container| container.compose.is_none())
@@ -335,8 +344,12 @@ impl<'a> Renderer<'a> {
         rendered
     }
 
-    /// Empty if the agent's own hash of the container will do. It will not if that has values from
-    /// other objects, which must restart nothing, or if the pod asks for what the container does not show.
+    /// Returns the hash whose change restarts the container, or an empty string if the agent can
+    /// hash the rendered container itself.
+    ///
+    /// The agent cannot do so if the container has values from other objects, because a change to
+    /// those must not restart it. Nor can it if the container depends on pod settings that the
+    /// rendered container does not include.
     fn stable_hash(&self, written: &Container, rendered: &wire::Container) -> String {
         let has_references = !written.env_from.is_empty()
             || written.env.iter().any(|variable| variable.value_from.is_some());
@@ -345,7 +358,7 @@ impl<'a> Renderer<'a> {
             self.spec.host_pid,
             self.spec.host_ipc,
         );
-        // It may have read what they wrote.
+        // Include earlier init containers, because this container may have read what they wrote.
         let earlier: Vec<_> = self
             .spec
             .init_containers

@@ -1,6 +1,6 @@
 //! Checks a user's JSON against the schema, with errors that name the field.
 //!
-//! Only what users send is checked so strictly. The store reads the same types with plain serde.
+//! Only user input is checked this strictly. The store reads the same types with plain serde.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -91,14 +91,16 @@ fn check_record(
     Ok(checked)
 }
 
-/// A key with no value means the same as no key. So does an empty word, as in a toleration's `effect: ""`.
+/// Whether the value means that the field is unset. That is true of null, and of an empty string
+/// for an enum, as in a toleration's `effect: ""`.
 fn is_unset(field: &Field, value: &Value) -> bool {
     let is_empty_word =
         matches!(field.ty, Type::OneOf(words) if value == "" && !words().contains(&""));
     value.is_null() || (field.keeps_zero && is_empty_word)
 }
 
-/// Files that were exported from Kubernetes are full of empty and default values.
+/// Whether the value is empty or the default. Manifests exported from Kubernetes have many of
+/// these, so they are accepted even in unsupported fields.
 fn asks_for_nothing(field: &Field, value: &Value) -> bool {
     match value {
         Value::Null => true,
@@ -129,14 +131,15 @@ fn text<'a>(value: &'a Value, path: &str) -> Result<&'a str, Problem> {
     match value {
         Value::String(text) => Ok(text),
         Value::Null => Err(problem().hint("give it a value, or write \"\" for none")),
-        // The hint does not repeat the value: where this sees false or 18, the file may say `no` or `0022`.
+        // The hint does not repeat the value, because YAML parsing may have turned `no` into false,
+        // or `0022` into 18.
         Value::Bool(_) | Value::Number(_) => Err(problem().hint("put quotes around it")),
         Value::Array(_) | Value::Object(_) => Err(problem()),
     }
 }
 
 fn integer(value: &Value, path: &str, min: i64, max: i64) -> Result<i64, Problem> {
-    // kubectl sends 80.0 as 80, so a file that says 80.0 works there.
+    // Accept 80.0 as 80. kubectl converts it, so such a file works with Kubernetes.
     let whole = || value.as_f64().filter(|it| it.abs() < 1e15)?.to_string().parse().ok();
     let number = value.as_i64().or_else(whole).filter(|number| (min..=max).contains(number));
     number.ok_or_else(|| match value.as_str().map(str::parse::<i64>) {

@@ -23,8 +23,8 @@ pub const MAX_LIST_ITEMS: usize = 256;
 pub trait Schema {
     const TYPE: Type;
 
-    /// Unsets each field that was written with its default value. Hashes are taken after this, so
-    /// that `privileged: false` and no `privileged` at all are the same version of a workload.
+    /// Unsets each field that was explicitly set to its default. This runs before hashing, so that
+    /// `privileged: false` and an absent `privileged` give the same revision.
     fn unset_defaults(&mut self) {}
 }
 
@@ -36,9 +36,9 @@ pub enum Type {
         max: i64,
     },
     Text,
-    /// Text that is one of a few words. The function lists them.
+    /// A string enum. The function lists its values.
     OneOf(fn() -> &'static [&'static str]),
-    /// A value with a syntax of its own. The function says what is wrong with one.
+    /// A value with its own syntax. The function validates it.
     Parsed(Format, fn(&Value) -> Result<(), String>),
     List(&'static Type),
     /// A map from text to values of this type.
@@ -59,21 +59,23 @@ pub enum Format {
 pub struct Record {
     pub name: &'static str,
     pub description: &'static str,
-    /// Whether it has a `hash_order`.
+    /// Whether the record has a `hash_order`.
     pub is_hashed: bool,
     pub fields: &'static [Field],
 }
 
-/// The documentation of `#[schema]` explains the options that these come from.
+/// One field of a record. See `#[schema]` for the options that set these values.
 pub struct Field {
     pub name: &'static str,
     pub description: &'static str,
     pub ty: Type,
-    /// Whether `false`, `0`, `""` or `{}` is kept as it was written. If not, it means that the field is unset.
+    /// Whether `false`, `0`, `""` or `{}` is kept as written. Otherwise such a value means that the
+    /// field is unset.
     pub keeps_zero: bool,
-    /// Empty for a list that a patch replaces whole.
+    /// The key by which a patch merges list items. If empty, a patch replaces the whole list.
     pub merge_key: &'static str,
-    /// Empty for a field that Kubernetes' protobuf does not have.
+    /// The path of protobuf field numbers. It is empty if Kubernetes' protobuf does not have the
+    /// field.
     pub proto: &'static [u32],
     pub is_base64: bool,
     pub is_local_reference: bool,
@@ -85,11 +87,12 @@ pub struct Field {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Support {
     Full,
-    /// It is left out in silence, because it asks only for what Drupe does anyway.
+    /// The field is dropped silently, because it asks only for what Drupe does anyway.
     Ignore,
-    /// It is left out with a warning, because the workload runs the same without it.
+    /// The field is dropped with a warning, because the workload runs the same without it.
     Warn,
-    /// It is an error. Without the field, the pod would be placed more widely, be less isolated, or break.
+    /// The field is an error. Dropping it would loosen the pod's placement or isolation, or break
+    /// the pod.
     Refuse,
 }
 
@@ -100,12 +103,13 @@ impl Type {
         record.fields.iter().find(|field| field.name == name)
     }
 
-    /// The type of the items of a list or a map. Any other type is its own.
+    /// Returns the item type of a list or a map. Any other type is returned unchanged.
     pub fn item(self) -> Self {
         if let Self::List(item) | Self::Map(item) = self { *item } else { self }
     }
 
-    /// Every record that a value of this type can contain, each once, with the first path that leads to it.
+    /// Every record that a value of this type can contain, each once, with the first path that
+    /// leads to it.
     pub fn records(self) -> Vec<(String, &'static Record)> {
         let mut found = Vec::new();
         self.find_records("", &mut found);
@@ -126,12 +130,12 @@ impl Type {
         }
     }
 
-    /// For an enum whose variants have no data.
+    /// Returns the type of an enum whose variants have no data.
     pub const fn one_of<T: DeserializeOwned>() -> Self {
         Self::OneOf(variants::<T>)
     }
 
-    /// For a type that implements `Deserialize` by parsing a number or a text.
+    /// Returns the type of a value that implements `Deserialize` by parsing a number or a string.
     pub const fn parsed<T: DeserializeOwned>(format: Format) -> Self {
         Self::Parsed(format, |value| T::deserialize(value).map(drop).map_err(|it| it.to_string()))
     }
@@ -143,7 +147,8 @@ impl Record {
     }
 }
 
-/// serde lists an enum's variants only in the error for an unknown one, so this asks for one.
+/// Returns an enum's variant names. serde exposes them only in the error for an unknown variant, so
+/// this provokes that error.
 fn variants<T: DeserializeOwned>() -> &'static [&'static str] {
     #[derive(Debug, thiserror::Error)]
     #[error("the variants are {0:?}")]

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{MAX_LIST_ITEMS, Type};
 
-/// Patches a value of the type `ty`. After an error, `target` may be half changed.
+/// Patches a value of type `ty`. After an error, `target` may be partly modified.
 pub fn strategic_merge(target: &mut Value, patch: &Value, ty: Type) -> Result<(), String> {
     let Value::Object(patch) = patch else {
         *target = patch.clone();
@@ -50,7 +50,7 @@ pub fn strategic_merge(target: &mut Value, patch: &Value, ty: Type) -> Result<()
     Ok(())
 }
 
-/// The field that tells the items of a list apart. A list that has none is replaced whole.
+/// Returns the field that identifies the items of a list. A list without one is replaced whole.
 fn merge_key(ty: Type, list: &str) -> Option<&'static str> {
     ty.field(list).map(|field| field.merge_key).filter(|key| !key.is_empty())
 }
@@ -74,7 +74,8 @@ fn merge_list(
     if changes.len() > MAX_LIST_ITEMS {
         return Err(format!("{name} has over {MAX_LIST_ITEMS} items"));
     }
-    // Only what was there is merged into: port 53 may be added twice, for TCP and for UDP.
+    // Merge only into items that existed before the patch, because a patch may add port 53 twice,
+    // for TCP and for UDP.
     let existing = items.len();
     for change in changes.iter().filter(|change| !replaces(change)) {
         if change[key].is_null() {
@@ -91,15 +92,16 @@ fn merge_list(
     Ok(())
 }
 
-/// The JSON merge patch that sets everything in `wanted`, and removes what only `previous` had.
+/// Returns the JSON merge patch that sets everything in `wanted`, and removes the fields that only
+/// `previous` has.
 ///
-/// Fields that neither names, such as those that others have set, are left alone.
+/// Fields that are in neither, such as those set by other clients, are left alone.
 pub fn between(previous: &Value, wanted: &Value) -> Value {
     let Value::Object(wanted) = wanted else { return wanted.clone() };
     let removed = (previous.as_object().into_iter().flatten())
         .filter(|(name, _)| !wanted.contains_key(*name))
         .map(|(name, value)| match value {
-            // Others may have added labels of their own beside the ones that go.
+            // Remove the entries one by one, to keep any that other clients have added.
             Value::Object(_) if matches!(&**name, "labels" | "annotations") => {
                 (name.clone(), between(value, &Value::Object(Map::new())))
             }

@@ -55,7 +55,8 @@ pub fn to_json(record: &Record, bytes: &[u8]) -> Result<Map<String, Value>, Stri
     Ok(object)
 }
 
-/// `embedding` has the numbers of the embedded messages around these fields. In JSON their fields are the record's own.
+/// Reads a message's fields into `object`. `embedding` is the path of field numbers of the embedded
+/// messages that enclose them. JSON flattens embedded fields into the record.
 fn read_fields(
     record: &Record,
     embedding: &[u32],
@@ -90,7 +91,7 @@ fn read_field(field: &Field, raw: Raw, object: &mut Map<String, Value>) -> Resul
         }
         (ty, _) => {
             let value = convert(field, ty, raw)?;
-            // Go writes every field that is not a pointer, whether or not it is set.
+            // Go encodes every non-pointer field, even if it is unset.
             let is_zero = value == false || value == 0 || value == "" || value == json!({});
             if field.keeps_zero || !field.default.is_empty() || !is_zero {
                 object.insert(field.name.into(), value);
@@ -147,7 +148,7 @@ pub fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T, String> {
 
 const NOT_PROTOBUF: &str = "it is no protobuf";
 
-/// A message's fields, each with its number.
+/// Splits a message into its fields, each with its number.
 fn split(mut bytes: &[u8]) -> Result<Vec<(u32, Raw<'_>)>, String> {
     let mut fields = Vec::new();
     while !bytes.is_empty() {
@@ -167,7 +168,7 @@ fn split(mut bytes: &[u8]) -> Result<Vec<(u32, Raw<'_>)>, String> {
     Ok(fields)
 }
 
-/// Whether it is zero, or a message in which nothing is set.
+/// Whether the value is zero, or a message in which nothing is set.
 fn is_empty(raw: Raw, depth: usize) -> bool {
     match raw {
         Raw::Number(number) => number == 0,

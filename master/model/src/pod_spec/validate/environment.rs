@@ -1,4 +1,4 @@
-//! What makes a container's variables valid.
+//! Validation of a container's environment variables.
 
 use drupe_wire::names;
 

@@ -1,4 +1,4 @@
-//! What makes a pod, or a pod's template, valid.
+//! Validation of pods and pod templates.
 
 mod environment;
 pub mod placement;
@@ -18,7 +18,7 @@ use crate::problem::{Findings, Problem, join, quote};
 use crate::quantity::{CPU, DISK, MEMORY, UNITS};
 use crate::validate::{is_too_long, items, key_name};
 
-/// `root` is the path of the pod or the template in its object.
+/// Validates a pod or a template. `root` is its path within the object.
 pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
     let path = |field| join(root, &join("spec", field));
     if spec.containers.is_empty() {
@@ -110,7 +110,7 @@ fn image_name(text: &str) -> names::Verdict {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     let starts_well =
         |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[');
-    // Only a registry's name and a tag may have capitals.
+    // Only the registry host and the tag may contain upper-case letters.
     let repository = text.rsplit('/').next().and_then(|last| last.split([':', '@']).next());
     let well_formed = text.len() <= 512
         && text.chars().all(allowed)
@@ -149,7 +149,7 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
         .iter()
         .flat_map(|(a, b)| [a, b])
         .for_each(|each| findings.name(&join(&path, "devices"), each, device_path));
-    // Each may wait only for one before it, so none waits for ever.
+    // A service may depend only on earlier ones, which rules out cycles.
     let earlier = || spec.containers.iter().take_while(|other| other.name != container.name);
     let peer = if let Network::Of(name) = &compose.network { Some(name) } else { None };
     if let Some(name) = compose
@@ -193,7 +193,8 @@ fn absolute_path(text: &str) -> names::Verdict {
     well_formed.then_some(()).ok_or("must start with '/' and have no '..'")
 }
 
-/// Podman joins a mount's paths and options with commas, so such a path could add options.
+/// Checks a mount path. Podman separates a mount's paths and options with commas, so a path with a
+/// comma could inject options.
 fn mount_path(text: &str) -> names::Verdict {
     absolute_path(text)?;
     let plain = !text.contains(|c: char| c.is_control() || ",\"".contains(c));
@@ -230,7 +231,8 @@ fn ports<'a>(
 }
 
 fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findings) {
-    // Every limit has a request by now, so this sees them all.
+    // Defaulting has given every limit a request, so iterating over the requests covers the limits
+    // too.
     is_too_long(path, resources.requests.len(), findings);
     for (name, request) in &resources.requests {
         let limit = resources.limits.get(name);

@@ -1,4 +1,4 @@
-//! What makes the rules for placing a pod valid.
+//! Validation of a pod's placement rules.
 
 use drupe_wire::{Labels, names};
 
@@ -20,7 +20,8 @@ use crate::validate::{items, label_selector, labels, requirement};
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 pub const POD_ANNOTATIONS: [&str; 3] = [ROLES_ANNOTATION, PLANE_ANNOTATION, COLLECTIONS_ANNOTATION];
-/// Of each kind in one pod. Each is judged against every node.
+/// The maximum number of rules of each kind in one pod. The scheduler evaluates every rule against
+/// every node.
 const MAX_POD_RULES: usize = 16;
 
 pub(super) fn rules(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
@@ -65,7 +66,7 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
             "name one that contains them",
         );
     }
-    // A misspelt one would place the pod as if it had asked for nothing.
+    // Refuse misspelt annotations, or the pod would silently be scheduled without the rule.
     for key in annotations.keys().filter(|key| !POD_ANNOTATIONS.contains(&key.as_str())) {
         let near = closest(key, POD_ANNOTATIONS);
         if near.is_some() || key.starts_with("drupe.io/") {
@@ -77,7 +78,8 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
     }
 }
 
-/// They would do nothing as labels, or on a workload whose template does not say the same.
+/// Refuses placement annotations where they would have no effect: in labels, or on a workload whose
+/// template does not have the same value.
 pub fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &mut Findings) {
     for key in POD_ANNOTATIONS {
         if found.get(key).is_some_and(|value| Some(value) != pod.annotations.get(key)) {
@@ -89,7 +91,8 @@ pub fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &mut Find
     }
 }
 
-/// `arm/v7` is no valid label at all, and then its right spelling is the first thing to say.
+/// Reports a label value that boards spell differently. This also covers invalid values such as
+/// `arm/v7`, because the correct spelling is the most useful thing to report.
 fn spelling(path: &str, key: &str, value: &str, findings: &mut Findings) {
     let Err(rule) = names::attribute(key, value) else { return };
     let problem = Problem::new(path, NO_BOARD_HAS).hint(rule);

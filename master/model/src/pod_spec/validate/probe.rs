@@ -1,4 +1,4 @@
-//! What makes a container's probes valid.
+//! Validation of a container's probes.
 
 use crate::pod_spec::container::Container;
 use crate::pod_spec::probe::{Port, Probe};

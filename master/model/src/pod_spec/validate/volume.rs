@@ -1,4 +1,4 @@
-//! What makes volumes, their mounts and their claims valid.
+//! Validation of volumes, mounts and claim references.
 
 use drupe_wire::names;
 
