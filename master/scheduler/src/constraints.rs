@@ -1,4 +1,4 @@
-//! What a pod wants of a node itself, whatever else runs there.
+//! A pod's constraints on the node itself, which do not depend on other pods.
 
 use drupe_model::Node;
 use drupe_model::meta::Metadata;
@@ -13,16 +13,17 @@ use crate::rules::Rejection;
 
 #[derive(Clone, PartialEq)]
 pub struct NodeConstraints {
-    /// From `nodeName`.
+    /// The node that `nodeName` requires.
     pub(crate) named: Option<String>,
     pub(crate) clauses: Vec<Clause>,
     pub(crate) tolerance: Tolerance,
 }
 
-/// A node must match one of the terms.
+/// A list of terms, of which a node must match at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Clause {
-    /// What it was lowered from, unless the pod says it itself.
+    /// The role, plane or collections that the clause enforces. It is `None` for the pod's own
+    /// selector or affinity.
     pub enforced: Option<EnforcedAffinity>,
     pub terms: Vec<NodeTerm>,
 }
@@ -30,7 +31,8 @@ pub(crate) struct Clause {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Tolerance {
     tolerations: Vec<Toleration>,
-    /// The pod is not an administrator's, so it reaches a manager only by asking for that by name.
+    /// Whether the pod's author is not an administrator. Such a pod runs on a manager only if it
+    /// tolerates the manager taint by name.
     is_confined: bool,
 }
 
@@ -50,7 +52,8 @@ impl Tolerance {
         self.tolerations.iter().filter(counts).any(|toleration| toleration.tolerates(taint))
     }
 
-    /// In Kubernetes, a cordon is a taint too.
+    /// Whether a cordon keeps the pod off the node. As in Kubernetes, a cordon acts as a taint that
+    /// pods can tolerate.
     pub fn is_cordoned_off(&self, node: &Node) -> bool {
         node.spec.unschedulable && !self.covers(&Taint::no_schedule(CORDON_TAINT))
     }
@@ -85,7 +88,7 @@ impl NodeConstraints {
         }
     }
 
-    /// Asking for the public role unlocks what is reserved for it.
+    /// Returns the implicit toleration for public nodes, if the pod asks for the public role.
     fn implied(metadata: &Metadata) -> Option<Toleration> {
         let roles = Roles::of(&metadata.annotations).ok()?;
         roles.public.then(|| Toleration {
@@ -99,7 +102,7 @@ impl NodeConstraints {
         self.clauses.iter().all(|clause| clause.admits(node))
     }
 
-    /// Whether the pod could start there, if the node were Ready and had room.
+    /// Whether the pod could run on the node, if the node were Ready and had enough resources.
     pub fn admits(&self, node: &Node) -> bool {
         self.rejections(node, true).next().is_none()
     }
@@ -108,7 +111,8 @@ impl NodeConstraints {
         self.tolerance.covers(taint)
     }
 
-    /// How the node is outside the pod's role, plane or collections. It follows the node's name.
+    /// Describes how the node violates the pod's role, plane or collections, as a phrase to follow
+    /// the node's name.
     pub fn violation(&self, node: &Node) -> Option<String> {
         let broken =
             self.clauses.iter().find(|clause| clause.enforced.is_some() && !clause.admits(node))?;
@@ -120,7 +124,8 @@ impl NodeConstraints {
         node: &'a Node,
         is_ready: bool,
     ) -> impl Iterator<Item = Rejection<'a>> {
-        // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
+        // As in Kubernetes, `nodeName` bypasses cordons and `NoSchedule` taints. The exception is
+        // the manager taint, for a confined pod.
         let is_steered = self.named.is_none();
         let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
         let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);

@@ -1,4 +1,4 @@
-//! Why a pod goes where it does, or nowhere.
+//! Explains why a pod was placed on a node, or why it fits on none.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::messages::Fix;
 use crate::rules::{Evaluation, Rejection};
 use crate::search::SMALL_FLEET;
 
-/// Past this many changes, the rest are only counted.
+/// The maximum number of suggested changes to list. The rest are only counted.
 const FIXES_SHOWN: usize = 4;
 
 impl Evaluation<'_> {
@@ -51,7 +51,7 @@ impl Evaluation<'_> {
         Explanation { summary: self.summary(), groups, advice }
     }
 
-    /// The hosts that kube-scheduler would try its rules on.
+    /// Returns the hosts that kube-scheduler would run its filters on.
     fn judged(&self) -> Vec<usize> {
         match &self.info.listed {
             Some(names) => names.iter().filter_map(|name| self.fleet.position(name).ok()).collect(),
@@ -75,7 +75,8 @@ impl Evaluation<'_> {
             let mut rejections = self.rejections(host);
             let first = rejections.next();
             fitting += usize::from(first.is_none());
-            // All that a node lacks is one rule.
+            // Resource fit is a single filter in kube-scheduler, so count every resource that the
+            // node lacks.
             let more =
                 rejections.take_while(|next| first.as_ref().is_some_and(is_lack) && is_lack(next));
             first
@@ -93,7 +94,7 @@ impl Evaluation<'_> {
         if reasons.is_empty() { available } else { format!("{available}: {}", reasons.join(", ")) }
     }
 
-    /// `fitting` is how many hosts were found to fit.
+    /// Explains why this host was chosen. `fitting` is the number of hosts that were found to fit.
     pub fn choice(&self, host: usize, fitting: usize) -> String {
         let (size, name) = (self.fleet.hosts().len(), self.fleet.hosts()[host].name());
         let labels: Vec<_> =
@@ -119,7 +120,7 @@ impl Evaluation<'_> {
         }
     }
 
-    /// The smallest change that would make a pod fit, if it fits nowhere.
+    /// Suggests the smallest change that would let an unschedulable pod fit.
     pub fn advice(&self) -> String {
         let hosts = self.fleet.hosts();
         if hosts.is_empty() {
@@ -165,7 +166,7 @@ impl Evaluation<'_> {
         format!("{} would fit {}", hosts[nearest].name(), texts.join(" and "))
     }
 
-    /// How much of its requests the pod would not get, in thousandths of each.
+    /// Returns the unmet fraction of each resource request on this host, summed, in thousandths.
     fn shortfall(&self, host: usize) -> u128 {
         let share = |rejection| match rejection {
             Rejection::Insufficient { wanted, free, .. } => {
@@ -176,7 +177,8 @@ impl Evaluation<'_> {
         self.rejections(host).map(share).sum()
     }
 
-    /// A label or a value that no node has, where one that is spelled almost so exists.
+    /// Suggests a correction if no node has the required label or value, but one has a similar
+    /// spelling.
     fn typo(&self, wanted: &Requirement) -> Option<String> {
         let (label_index, key) = (self.fleet.label_index(), &wanted.key);
         if label_index.values(key).next().is_none() {
@@ -187,7 +189,8 @@ impl Evaluation<'_> {
         if label_index.values(key).any(|(known, _)| wanted.admits(Some(known))) {
             return None;
         }
-        // rack-4 is no misspelling of rack-1, nor eu-a of eu-b.
+        // Ignore values that differ only in a number or a suffix, such as rack-4 and rack-1, or
+        // eu-a and eu-b. These are not typos.
         let stem = |text: &str| {
             text.rsplit_once('-').map_or(text, |(stem, _)| stem).replace(char::is_numeric, "")
         };

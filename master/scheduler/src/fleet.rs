@@ -1,4 +1,4 @@
-//! The nodes, and what is bound to each.
+//! The scheduler's view of the cluster: the nodes, and the pods bound to each.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -13,17 +13,17 @@ const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
-    /// Whether each pod is bound to its plane.
+    /// Whether pods are restricted to the nodes of their plane.
     pub has_planes: bool,
-    /// By name, so that no answer depends on the order in which they came.
+    /// The hosts, sorted by name, so that results do not depend on the order in which nodes joined.
     hosts: Vec<Host>,
-    /// Dropped when a node or a label changes, and made again when it is needed.
+    /// Cleared when a node or a label changes, and rebuilt on demand.
     label_index: OnceCell<LabelIndex>,
     pub(crate) namespaces: BTreeMap<String, Labels>,
-    /// By namespace and name.
+    /// The claims, keyed by namespace and name.
     claims: BTreeMap<(String, String), Claim>,
     pub(crate) pods: usize,
-    /// How many of them attract or repel others.
+    /// The number of bound pods that have pod affinity or anti-affinity.
     pub(crate) pods_with_affinity: usize,
 }
 
@@ -69,7 +69,7 @@ impl Fleet {
         self.hosts.remove(index).pods().for_each(|pod| self.forget(pod));
     }
 
-    /// With no labels, it is gone.
+    /// Sets a namespace's labels. `None` removes the namespace.
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
         self.namespaces.remove(name);
         if let Some(mut labels) = labels {
@@ -93,7 +93,8 @@ impl Fleet {
         self.claims.get(&(pod.metadata.namespace.clone(), name.into()))
     }
 
-    /// Counts the pod on the node that it names, once however often it is told.
+    /// Adds the pod to the node that it names. Binding the same pod again replaces the earlier
+    /// copy.
     pub fn bind(&mut self, pod: Arc<Pod>) {
         let Ok(index) = self.position(&pod.spec.node_name) else { return };
         if let Some(earlier) = self.hosts[index].remove(&pod) {
@@ -111,7 +112,7 @@ impl Fleet {
         self.hosts[index].add(pod);
     }
 
-    /// Returns the pod as it was counted, if it was.
+    /// Removes the pod from its node, and returns the copy that was bound, if any.
     pub fn release(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
         let index = self.position(&pod.spec.node_name).ok()?;
         self.hosts[index].remove(pod).inspect(|pod| self.forget(pod))

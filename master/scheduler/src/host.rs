@@ -11,19 +11,20 @@ use drupe_model::{Node, Pod};
 pub struct Host {
     pub node: Arc<Node>,
     pub is_ready: bool,
-    /// Few are, and ranking the others then needs no look at their nodes.
+    /// Whether the node has any taints. Few do, so scoring can skip reading most Node objects.
     pub is_tainted: bool,
     /// Each pod, with its [`owner_hash`].
     pods: Vec<(Arc<Pod>, Option<u64>)>,
     pub ports: Vec<ContainerPort>,
     pub most_pods: u64,
-    /// Every pod is weighed against these two, so they need no look-up.
+    /// CPU and memory are read for every pod, so they are fields instead of map entries.
     pub cpu: Capacity,
     pub memory: Capacity,
     others: BTreeMap<String, Capacity>,
 }
 
-/// In thousandths. The sum is wide, so that a huge request can be taken back exactly.
+/// The amounts of one resource, in thousandths. `requested` is a `u128` so that it never saturates,
+/// and even a huge request can be subtracted exactly.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Capacity {
     pub allocatable: u64,
@@ -36,7 +37,8 @@ impl Capacity {
     }
 }
 
-/// The same for the replicas of one revision of a workload, until they are deleted.
+/// Returns a hash that is the same for all replicas of one revision of a workload. It is `None` for
+/// a bare or deleted pod.
 pub fn owner_hash(pod: &Pod) -> Option<u64> {
     pod.metadata
         .controller()
@@ -111,7 +113,7 @@ impl Host {
         self.pods.push((pod, owner_hash));
     }
 
-    /// Returns the pod as it was added.
+    /// Removes the pod, and returns the copy that was added.
     pub fn remove(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
         let is_it = |other: &Arc<Pod>| {
             other.metadata.name == pod.metadata.name

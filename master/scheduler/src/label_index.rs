@@ -1,4 +1,4 @@
-//! The nodes by their labels, so that a selector need not be tried on all of them.
+//! An index of nodes by label, so that a selector need not be tested against every node.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -10,10 +10,10 @@ use drupe_model::selector::{Operator, Requirement};
 use crate::Fleet;
 use crate::host::Host;
 
-/// How many shortlists are kept for the next pod with the same rule.
+/// The maximum number of shortlists to cache for later pods with the same terms.
 const REMEMBERED: usize = 1024;
 
-/// Hosts by their places in the fleet, in order.
+/// Sorted indexes into the fleet's hosts.
 pub type Hosts = Arc<[usize]>;
 
 #[derive(Clone, Debug)]
@@ -42,7 +42,8 @@ impl LabelIndex {
         self.labels.get(key).into_iter().flatten().map(|(value, hosts)| (&**value, &**hosts))
     }
 
-    /// The hosts that have the label and pass, as one list for each value.
+    /// Returns the hosts that have the label and meet the requirement, as one list for each label
+    /// value.
     fn passing(&self, wanted: &Requirement) -> Vec<&[usize]> {
         if wanted.operator == Some(Operator::In) {
             let hosts = |value| Some(&**self.labels.get(&wanted.key)?.get(value)?);
@@ -53,7 +54,8 @@ impl LabelIndex {
     }
 }
 
-/// Every host that matches one of the terms, and perhaps others. Absent if that may be any.
+/// Returns a superset of the hosts that match one of the terms, or `None` if the index cannot
+/// narrow them down.
 pub fn shortlist(terms: &[NodeTerm], fleet: &Fleet) -> Option<Hosts> {
     let is_listed = |wanted: &&Requirement| wanted.operator == Some(Operator::In);
     let needs_label = |wanted: &&Requirement| !wanted.admits(None);
@@ -74,7 +76,8 @@ pub fn shortlist(terms: &[NodeTerm], fleet: &Fleet) -> Option<Hosts> {
             hosts.extend(names.values.iter().filter_map(|name| fleet.position(name).ok()));
             continue;
         }
-        // A listed value is found at once, where any other test must try each value.
+        // Prefer `In`, which is a direct lookup. Other operators must test every value of the
+        // label.
         let listed = term
             .match_expressions
             .iter()

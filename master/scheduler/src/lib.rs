@@ -1,8 +1,9 @@
-//! Chooses a node for a pod, and keeps the reasons. Plain functions: no I/O, clock or chance.
+//! Chooses a node for a pod, and explains the choice. The code is deterministic: it uses no I/O,
+//! clock or randomness.
 //!
-//! A [`Fleet`] is the nodes and their pods. A [`Round`] places pods on it, one after another. For
-//! each, `rules` judges a node, `search` says which nodes to judge, `score` ranks those that
-//! pass, and `explain` puts all that into words.
+//! A [`Fleet`] holds the nodes and their pods. A [`Round`] schedules pods on it, one at a time. For
+//! each pod, `search` picks the nodes to consider, `rules` filters them, `score` ranks those that
+//! pass, and `explain` describes the result.
 
 mod constraints;
 mod explain;
@@ -28,7 +29,8 @@ pub use self::constraints::NodeConstraints;
 pub use self::fleet::Fleet;
 use self::rules::{Evaluation, MatchCache};
 
-/// While it lasts pods are only added, so what it has counted for one serves for the next.
+/// Schedules a batch of pods. Pods are only added during a round, so the counts computed for one
+/// pod can be reused for the next.
 pub struct Round<'a> {
     fleet: &'a mut Fleet,
     counts: TopologyCounts,
@@ -38,11 +40,11 @@ pub struct Round<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub node: Option<String>,
-    /// The nodes that pass every rule. A large fleet is not searched to its end, and has no such list.
+    /// The nodes that pass every filter. It is `None` for a large fleet, which is only sampled.
     pub feasible: Option<Vec<String>>,
-    /// If no node passes: how many fail for each reason, in kube-scheduler's words.
+    /// If no node passes, the number of nodes rejected for each reason, in kube-scheduler's format.
     pub refusal: Option<String>,
-    /// Why that node, or else the smallest change that would make the pod fit.
+    /// Why the node was chosen or, if none was, the smallest change that would make the pod fit.
     pub advice: String,
 }
 
@@ -53,7 +55,7 @@ impl<'a> Round<'a> {
 
     fn evaluation<'t>(&'t mut self, pod: &'t Pod) -> Evaluation<'t> {
         let info = PodInfo::new(pod, self.fleet, &mut self.counts);
-        // The cache is as long as the fleet, and is of no use to a pod that names its node.
+        // The cache has an entry for every node, so do not build it for a pod that names its node.
         let is_known_match = match info.listed {
             Some(_) => &[],
             None => self.match_cache.by(&info.constraints, self.fleet),
@@ -61,7 +63,7 @@ impl<'a> Round<'a> {
         Evaluation { fleet: self.fleet, counts: &self.counts, info, is_known_match }
     }
 
-    /// It binds nothing.
+    /// Chooses a node for the pod, without binding it.
     pub fn place(&mut self, pod: &Pod) -> Verdict {
         let evaluation = self.evaluation(pod);
         let (hosts, found) = (evaluation.fleet.hosts(), evaluation.search());
@@ -77,12 +79,12 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Judges every node, by every rule.
+    /// Evaluates every filter on every node, and describes the result.
     pub fn explain(&mut self, pod: &Pod) -> Explanation {
         self.evaluation(pod).explain()
     }
 
-    /// The pod names its node, and is not yet bound.
+    /// Binds the pod to the node in its `nodeName`. The pod must not be bound already.
     pub fn bind(&mut self, pod: Arc<Pod>) {
         if let Ok(host) = self.fleet.position(&pod.spec.node_name) {
             self.counts.add(host, &pod, self.fleet);
@@ -100,7 +102,7 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-/// The same on every run, unlike that of a `HashMap`.
+/// Returns a hash that is the same on every run, unlike the randomly seeded hash of a `HashMap`.
 fn hash(value: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)

@@ -1,4 +1,4 @@
-//! Each objection in words: as kube-scheduler counts it, with its values, and as a change to make.
+//! The text for each rejection: kube-scheduler's summary, a detailed reason, and a suggested fix.
 
 use drupe_model::Node;
 use drupe_model::node_labels::{HOSTNAME_LABEL, PUBLIC_LABEL};
@@ -11,16 +11,17 @@ use crate::constraints::Clause;
 use crate::rules::Rejection;
 use crate::topology::{Counter, PodSelector, Subject};
 
-/// A change that would end an objection. Its text follows "NODE would fit".
+/// A change that would remove a rejection. Its text completes "NODE would fit".
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fix {
-    /// How much it asks. Waiting is least, and going against a role or a name is most.
+    /// How disruptive the change is. Waiting costs least, and overriding a role or a node name
+    /// costs most.
     pub cost: u32,
     pub text: String,
 }
 
 impl Clause {
-    /// Of the term that is nearest to matching.
+    /// Returns the unmet requirements of the term that is closest to matching.
     pub fn unmet<'a>(&'a self, node: &'a Node) -> Vec<(&'a Requirement, Option<&'a str>)> {
         let terms = self.terms.iter().filter(|term| !term.is_empty());
         terms
@@ -31,7 +32,8 @@ impl Clause {
 }
 
 impl Rejection<'_> {
-    /// kube-scheduler's words, which people search for and scripts match.
+    /// Returns the reason in kube-scheduler's wording, because people search for that text and
+    /// scripts match it.
     pub fn summary(self) -> String {
         match self {
             Self::OtherNamed => "node(s) didn't match the requested node name",
@@ -65,7 +67,8 @@ impl Rejection<'_> {
         .into()
     }
 
-    /// Follows the node's name. It is the same for nodes that fail alike.
+    /// Returns a phrase to follow the node's name. Nodes that fail in the same way get the same
+    /// text.
     pub fn detail(self, node: &Node) -> String {
         match self {
             Self::OtherNamed => "is not the node that the pod names".into(),
@@ -155,7 +158,7 @@ impl Rejection<'_> {
             Self::ExistingAntiAffinity(counter) => {
                 (5, format!("without the pod{} that keeps this one away", place(counter, node)))
             }
-            // The role's own objection says how to unlock it.
+            // The rejection for the public role already suggests the fix for this taint.
             Self::Taint(taint) if taint.key == PUBLIC_LABEL && node.is_public() => {
                 return Vec::new();
             }
@@ -259,7 +262,8 @@ fn pod_selector(counter: &Counter) -> String {
     if parts.is_empty() { "of any kind".into() } else { format!("labelled {}", parts.join(",")) }
 }
 
-/// Empty if the domain is the node alone.
+/// Describes the node's topology domain, or returns an empty string if the domain is the node
+/// itself.
 fn place(counter: &Counter, node: &Node) -> String {
     let value = node.metadata.labels.get(&counter.key).filter(|_| counter.key != HOSTNAME_LABEL);
     value.map(|value| format!(" in its {}={value}", counter.key)).unwrap_or_default()

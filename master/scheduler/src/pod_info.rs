@@ -1,4 +1,4 @@
-//! A pod, with what is worked out once for all nodes.
+//! The data about a pod that is computed once and reused for every node.
 
 use std::collections::BTreeSet;
 
@@ -13,34 +13,37 @@ use crate::fleet::{Fleet, has_pod_affinity};
 use crate::topology;
 use crate::topology::{Influence, PodSelector, Scope, Subject, TopologyCounts};
 
-/// Each `usize` is the place of a tally in the census.
+/// Each `usize` here is an index into `TopologyCounts::counters`.
 pub struct PodInfo<'a> {
     pub pod: &'a Pod,
     pub constraints: NodeConstraints,
-    /// The only nodes that its required `matchFields` allow, if they list any.
+    /// The node names that the pod's required `matchFields` allow, if they restrict the name.
     pub listed: Option<BTreeSet<&'a str>>,
-    /// What the node's agent must be able to do.
+    /// The protocol features that the node's agent must support.
     pub features: Vec<Feature>,
     pub requests: Vec<(&'a str, u64)>,
     pub ports: Vec<&'a ContainerPort>,
     pub spreads: Vec<Spread<'a>>,
-    /// One for each required term.
+    /// One counter for each required pod affinity term.
     pub affinities: Vec<usize>,
-    /// No partner runs yet, and the pod would be one. So it may go first.
+    /// Whether the pod matches its own affinity terms and no other pod does yet. If so, it may be
+    /// scheduled as the first of its group.
     pub is_first_of_group: bool,
-    /// Pods that it avoids, and pods that avoid it.
+    /// Counters of the pods that this pod must avoid. The next field counts the pods that must
+    /// avoid this one.
     pub anti_affinities: Vec<usize>,
     pub existing_anti_affinities: Vec<usize>,
-    /// Its preferences about others, and theirs about it.
+    /// Weighted counters for this pod's preferences about other pods, and for their preferences
+    /// about it.
     pub weights: Vec<(usize, i64)>,
 }
 
 pub struct Spread<'a> {
     pub rule: &'a SpreadConstraint,
     pub counter: usize,
-    /// The count of the emptiest domain.
+    /// The lowest pod count of any domain.
     pub least: u32,
-    /// 1 if the pod counts itself.
+    /// This is 1 if the pod matches the constraint's own selector, and otherwise 0.
     pub own: u32,
 }
 
@@ -63,7 +66,7 @@ impl<'a> PodInfo<'a> {
         };
         let (affinity, anti_affinity) =
             (&pod.spec.affinity.pod_affinity, &pod.spec.affinity.pod_anti_affinity);
-        // As in kube-scheduler, a partner is one pod that matches every term.
+        // As in kube-scheduler, another pod counts only if it matches all of the required terms.
         let wanted: Vec<_> = affinity.required.iter().map(pod_selector).collect();
         let affinities: Vec<_> =
             affinity.required.iter().map(|term| members(wanted.clone(), term)).collect();
@@ -133,7 +136,8 @@ fn spread<'a>(
     let honours_affinity = rule.node_affinity_policy != Some(Inclusion::Ignore);
     let scope = Scope {
         keys: peers.map(|peer| peer.topology_key.clone()).collect(),
-        // A node behind a fence is never the pod's to use, so it must not hold the others back.
+        // Enforced affinity always limits the domains. Otherwise a node that the pod can never use
+        // would count as an empty domain, and block the others.
         clauses: constraints
             .clauses
             .iter()

@@ -1,4 +1,4 @@
-//! The hard rules, in the order in which kube-scheduler tries them.
+//! The scheduling filters, in the order in which kube-scheduler runs them.
 
 use std::cell::Cell;
 
@@ -13,17 +13,17 @@ use crate::host::Host;
 use crate::pod_info::PodInfo;
 use crate::topology::{Counter, TopologyCounts};
 
-/// One pod, against the fleet as it is.
+/// The evaluation of one pod against the current state of the fleet.
 pub struct Evaluation<'a> {
     pub fleet: &'a Fleet,
     pub counts: &'a TopologyCounts,
     pub info: PodInfo<'a>,
-    /// For each host, whether it is known to meet the pod's wishes.
+    /// For each host, whether it is already known to meet the pod's node constraints.
     pub is_known_match: &'a [Cell<bool>],
 }
 
-/// Pods in a row mostly have the same wishes, and in a large fleet each look at a node's labels
-/// misses the cache. So the hosts that met the last pod's wishes are remembered.
+/// Caches which hosts met the previous pod's node constraints. Consecutive pods usually have the
+/// same constraints, and in a large fleet each read of a node's labels is a CPU cache miss.
 #[derive(Default)]
 pub struct MatchCache {
     constraints: Option<NodeConstraints>,
@@ -40,7 +40,8 @@ impl MatchCache {
     }
 }
 
-/// A namespace has at most this many times as many pods on a board as there are places left. That is 100 of 110.
+/// A namespace may have at most this many pods on a board for each free pod slot. On a board with
+/// 110 slots, that allows 100 pods.
 const SHARE_OF_FREE_PODS: u64 = 10;
 
 /// Why a node cannot take a pod.
@@ -54,7 +55,7 @@ pub enum Rejection<'a> {
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
     TooManyPods(u64),
-    /// The rest of its places are for other namespaces.
+    /// The node's remaining pod slots are reserved for other namespaces.
     ShareTaken(usize),
     /// Amounts are in thousandths.
     Insufficient {
@@ -79,7 +80,8 @@ pub enum Rejection<'a> {
 }
 
 impl Evaluation<'_> {
-    /// The one function that judges a node. It does only as much work as is read of it.
+    /// Runs every filter on a node. The iterator is lazy, so a caller that needs only the first
+    /// rejection skips the other filters.
     pub fn rejections(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
         let host = &self.fleet.hosts()[index];
         let unmet = (!self.is_known_match.get(index).is_some_and(Cell::get))
@@ -118,7 +120,7 @@ impl Evaluation<'_> {
         taken.chain(full).chain(full.is_none().then(|| self.share(host)).flatten()).chain(lacking)
     }
 
-    /// Users' pods of one namespace never fill a board by their number alone.
+    /// Stops non-administrators' pods in one namespace from taking all of a board's pod slots.
     fn share(&self, host: &Host) -> Option<Rejection<'static>> {
         let (metadata, all) = (&self.info.pod.metadata, host.pods().len() as u64);
         let most = SHARE_OF_FREE_PODS.saturating_mul(host.most_pods - all);

@@ -1,4 +1,4 @@
-//! Which of the nodes that can take a pod should.
+//! Ranks the nodes that can run a pod.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,24 +9,25 @@ use drupe_model::taint::Effect;
 use crate::host::{Capacity, owner_hash};
 use crate::rules::Evaluation;
 
-/// Most manifests request nothing. Each pod weighs this much more, so that those spread too.
+/// The overhead added to each pod's request when computing load. Most manifests request nothing,
+/// and this makes their pods spread out too.
 const CPU_OVERHEAD: u128 = 100;
 const MEMORY_OVERHEAD: u128 = 64 * 1024 * 1024 * 1000;
 
-/// Lower is better, and an earlier field outweighs all later ones.
+/// A host's rank. Lower is better, and the fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// What the pod and the nodes prefer, with kube-scheduler's arithmetic and weights.
+    /// The score for affinity, taints and spread, with kube-scheduler's formulas and weights.
     pub score: Reverse<i64>,
     pub siblings: usize,
-    /// The mean of the shares of CPU and of memory in use with the pod there, in millionths.
+    /// The mean of the CPU and memory utilisation with the pod added, in millionths.
     pub load: u128,
     pods: usize,
     pub host: usize,
 }
 
 impl Evaluation<'_> {
-    /// A score is relative to the other hosts that fit.
+    /// Ranks the hosts that fit. Each score is normalised against the other hosts in the list.
     pub fn rank(&self, hosts: &[usize]) -> Vec<Rank> {
         let mut scores = vec![0; hosts.len()];
         let parts = [
@@ -60,7 +61,8 @@ impl Evaluation<'_> {
         hosts.iter().zip(scores).map(rank).collect()
     }
 
-    // Each part gives every host 0 to 100 points, or is empty if it has nothing to say.
+    // Each function below gives every host 0 to 100 points, or returns an empty list if it does not
+    // apply.
 
     fn taints(&self, hosts: &[usize]) -> Vec<i64> {
         let unwelcoming = |&host: &usize| {
@@ -94,7 +96,7 @@ impl Evaluation<'_> {
         };
         let sums: Vec<i64> = hosts.iter().map(liking).collect();
         let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
-        // In floating point, as there, where 29 of 100 come to 28.
+        // Use floating point to match kube-scheduler's rounding, where 29 out of 100 scores 28.
         let points =
             |sum: &i64| (100.0 * ((sum - least) as f64 / (most - least).max(1) as f64)) as i64;
         sums.iter().map(points).collect()
@@ -111,7 +113,7 @@ impl Evaluation<'_> {
         }
         let has_keys =
             |host: &&usize| rules.iter().all(|(counter, _)| counter.domain(**host).is_some());
-        // A pod counts for more where there are more domains to choose from.
+        // Each pod weighs more when there are more domains to choose from.
         let weights: Vec<_> = (rules.iter())
             .map(|(counter, _)| {
                 hosts

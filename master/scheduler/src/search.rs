@@ -1,25 +1,26 @@
-//! Which nodes to judge. A small fleet is judged whole. A large one is sampled, as kube-scheduler
-//! does, but the search ends only when a node fits or none is left.
+//! Chooses which nodes to filter. In a small fleet, that is every node. A large fleet is sampled,
+//! as in kube-scheduler, but the search continues until a node fits or none is left.
 
 use drupe_model::node_labels::HOSTNAME_LABEL;
 
 use crate::label_index::{Hosts, shortlist};
 use crate::rules::Evaluation;
 
-/// A fleet of up to this many nodes is judged whole.
+/// In a fleet of up to this many nodes, every node is evaluated.
 pub const SMALL_FLEET: usize = 100;
-/// The best of so few is nearly the best of all, and each look at a node is a miss of the cache.
+/// The sample size. It is small because the best of a few nodes is nearly as good as the best
+/// overall, and each node read is a CPU cache miss.
 const SAMPLE: usize = 16;
 
 impl Evaluation<'_> {
-    /// Hosts that fit, in the order of their names.
+    /// Returns hosts that fit, sorted by name.
     pub fn search(&self) -> Vec<usize> {
         let size = self.fleet.hosts().len();
         if size <= SMALL_FLEET {
             return (0..size).filter(|&host| self.fits(host)).collect();
         }
         let mut found = Vec::new();
-        // A sample of all could miss the few nodes that the pod is drawn to.
+        // Sample the preferred nodes first, because a sample of the whole fleet could miss them.
         let info = &self.info;
         let by_label: Vec<_> = (info.pod.spec.affinity.node_affinity.preferred.iter())
             .filter_map(|preferred| {
@@ -37,7 +38,7 @@ impl Evaluation<'_> {
             !found.is_empty() && self.counts.counters[counter].key == HOSTNAME_LABEL
         };
         match self.candidates() {
-            // No other host could fit.
+            // The pod must share a host with other pods, and those hosts were sampled above.
             _ if !info.is_first_of_group && info.affinities.iter().any(is_by_host) => {}
             Some(hosts) => self.sample(hosts.len(), |place| hosts[place], &mut found),
             None => self.sample(size, |place| place, &mut found),
@@ -47,7 +48,7 @@ impl Evaluation<'_> {
         found
     }
 
-    /// Holds every host that fits. Absent if that may be any.
+    /// Returns a superset of the hosts that fit, or `None` if any host might.
     fn candidates(&self) -> Option<Hosts> {
         let constraints = &self.info.constraints;
         match &constraints.named {
@@ -60,8 +61,9 @@ impl Evaluation<'_> {
         }
     }
 
-    /// Each pod's sample starts where that of the last one ended, so all hosts get their turn. The
-    /// steps are long, so that a sample is not of neighbours by name, which tend to be alike.
+    /// Adds a sample of the hosts that fit to `found`. Each pod's sample starts where the previous
+    /// one ended, so every host is considered in turn. The stride is long, because hosts with
+    /// adjacent names tend to be alike.
     fn sample(&self, size: usize, host_at: impl Fn(usize) -> usize, found: &mut Vec<usize>) {
         let Some(stride) = (size * 5 / 8..=size).find(|&stride| size > 0 && gcd(stride, size) == 1)
         else {

@@ -1,7 +1,8 @@
-//! How many pods of a kind are in each domain, kept up as pods are added.
+//! Counts the matching pods in each topology domain, and updates the counts as pods are added.
 //!
-//! A domain is the nodes that have one value of a label. Pods and selectors find each other by
-//! tags, so that neither a new pod nor a new selector is compared with all of the others.
+//! A domain is the set of nodes that have the same value for a label. Pods and selectors are
+//! indexed by tags, so a new pod is not compared with every selector, nor a new selector with every
+//! pod. A tag is the hash of a namespace, or of a namespace and one label.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
@@ -15,7 +16,7 @@ use crate::constraints::{Clause, Tolerance};
 use crate::label_index::shortlist;
 use crate::{Fleet, hash};
 
-/// Which pods a rule is about.
+/// Selects the pods that a rule applies to.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PodSelector {
     namespaces: BTreeSet<String>,
@@ -23,7 +24,8 @@ pub struct PodSelector {
 }
 
 impl PodSelector {
-    /// `keys` name labels whose values others must share with `owner`, or must not.
+    /// Creates the selector for a rule of `owner`. `keys` lists the labels whose values other pods
+    /// must share with `owner` (`In`), or must not share (`NotIn`).
     pub fn new(
         owner: &Pod,
         selector: Option<&LabelSelector>,
@@ -68,7 +70,8 @@ impl PodSelector {
             && self.requirements.iter().all(|wanted| wanted.matches(&pod.metadata.labels))
     }
 
-    /// Each of its pods has exactly one of these tags. Of the sets that would do, it is the rarest.
+    /// Returns the tags under which to index this selector. Every matching pod has exactly one of
+    /// them. If several sets would work, it picks the one that the fewest pods have.
     fn anchors(&self, pods: &TagIndex) -> BTreeSet<u64> {
         let tags = |wanted: &Requirement| -> BTreeSet<_> {
             let pairs = self
@@ -110,7 +113,7 @@ impl TagIndex {
 pub struct Scope {
     pub keys: Vec<String>,
     pub clauses: Vec<Clause>,
-    /// Present if nodes that repel the pod are left out.
+    /// The pod's tolerations, if nodes with taints that it does not tolerate are excluded.
     pub tolerance: Option<Tolerance>,
 }
 
@@ -126,21 +129,21 @@ impl Scope {
     }
 }
 
-/// What a bound pod's rule does to newcomers.
+/// The effect of a bound pod's affinity rule on pods that are scheduled later.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Influence {
     Forbids,
     Weighs(i64),
 }
 
-/// What a tally counts.
+/// What a [`Counter`] counts.
 #[derive(PartialEq, Eq, Hash)]
 pub enum Subject {
-    /// Pods that are in all of these.
+    /// Pods that match all of these selectors.
     Members(Vec<PodSelector>),
-    /// Pods of the crowd that are not being deleted, on nodes of the scope.
+    /// Pods that match the selector, are not being deleted, and are on a node in the scope.
     Spread(PodSelector, Scope),
-    /// Pods that have this rule about the crowd.
+    /// Pods that have an affinity rule with this selector and this effect.
     Holders(PodSelector, Influence),
 }
 
@@ -150,9 +153,9 @@ pub struct Counter {
     /// Each host's domain.
     domains: Rc<[Option<usize>]>,
     counts: BTreeMap<usize, u32>,
-    /// How many domains have each count.
+    /// For each pod count, the number of domains that have it.
     sizes: BTreeMap<u32, usize>,
-    /// Where the counted pods are.
+    /// The host of each counted pod.
     pub hosts: Vec<usize>,
 }
 
@@ -161,12 +164,13 @@ impl Counter {
         self.domains[host]
     }
 
-    /// In the host's domain. Absent if the host lacks the label.
+    /// Returns the count in the host's domain, or `None` if the host lacks the topology label.
     pub fn count(&self, host: usize) -> Option<u32> {
         self.domain(host).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
     }
 
-    /// The lowest count, if there are this many domains.
+    /// Returns the lowest count in any domain. `domains` is the total number of domains, including
+    /// empty ones.
     pub fn least(&self, domains: usize) -> u32 {
         self.sizes.keys().next().copied().filter(|_| self.counts.len() >= domains).unwrap_or(0)
     }
@@ -202,14 +206,15 @@ impl Counter {
     }
 }
 
-/// It starts to count only when some pod has a rule about others.
+/// The counters for one round. Counting starts only when some pod has pod affinity or a spread
+/// constraint.
 #[derive(Default)]
 pub struct TopologyCounts {
     is_open: bool,
     pods: Vec<(usize, Arc<Pod>)>,
     pods_by_tag: TagIndex,
     pub counters: Vec<Counter>,
-    /// By the tags of the pods that each is about.
+    /// The counters, indexed by the tags of the pods that they select.
     counters_by_tag: TagIndex,
     known: HashMap<(Rc<Subject>, String), usize>,
     domains: HashMap<String, Rc<[Option<usize>]>>,
@@ -240,7 +245,8 @@ impl TopologyCounts {
         let affinity = &pod.spec.affinity;
         let influences =
             (affinity.pod_anti_affinity.required.iter().map(|term| (term, Influence::Forbids)))
-                // A required affinity draws its partner a little, as in kube-scheduler.
+                // As in kube-scheduler, a required affinity also gives the pods that it selects a
+                // small preference for this domain.
                 .chain(
                     affinity.pod_affinity.required.iter().map(|term| (term, Influence::Weighs(1))),
                 )
@@ -255,7 +261,7 @@ impl TopologyCounts {
         }
     }
 
-    /// Returns its place in `counters`.
+    /// Finds or creates a counter, and returns its index in `counters`.
     pub fn counter(&mut self, subject: Subject, key: &str, fleet: &Fleet) -> usize {
         self.open(fleet);
         let name = (Rc::new(subject), key.to_owned());
@@ -283,7 +289,7 @@ impl TopologyCounts {
         index
     }
 
-    /// The bound pods' rules that are about this one.
+    /// Returns the affinity rules of bound pods that select this pod.
     pub fn influences_on(&self, pod: &Pod) -> Vec<(usize, Influence)> {
         let counters =
             tags(pod).filter(|_| self.is_open).flat_map(|tag| self.counters_by_tag.get(tag));
@@ -296,7 +302,7 @@ impl TopologyCounts {
         counters.filter_map(influence).collect()
     }
 
-    /// How many domains have a node in the scope.
+    /// Returns the number of domains that have a node in the scope.
     pub fn count_domains(&mut self, scope: Scope, key: &str, fleet: &Fleet) -> usize {
         let domains = self.domains(key, fleet);
         *self.scope_sizes.entry((scope, key.into())).or_insert_with_key(|(scope, _)| {
@@ -323,7 +329,7 @@ impl TopologyCounts {
     }
 }
 
-/// The pod's preferred terms, with a weight below zero for those that it would avoid.
+/// Returns the pod's preferred terms with their weights. Anti-affinity weights are negative.
 pub fn preferences(pod: &Pod) -> impl Iterator<Item = (&PodTerm, i64)> {
     let affinity = &pod.spec.affinity;
     [(&affinity.pod_affinity, 1), (&affinity.pod_anti_affinity, -1)].into_iter().flat_map(

@@ -1,4 +1,5 @@
-//! Placement against a second, plain account of the rules, which tries every pod on every node.
+//! Checks the scheduler against a simple reference implementation that tries every pod on every
+//! node.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use std::collections::BTreeSet;
@@ -21,7 +22,7 @@ struct Board {
     zone: Option<usize>,
 }
 
-/// Each rule about others is an app and a place in `KEYS`.
+/// A generated pod. `beside` and `apart` each hold an app and an index into `KEYS`.
 #[derive(Clone, Debug)]
 struct Work {
     app: u8,
@@ -31,7 +32,7 @@ struct Work {
     port: u16,
     beside: Option<(u8, usize)>,
     apart: Option<(u8, usize)>,
-    /// A place in `KEYS`, and the skew.
+    /// An index into `KEYS`, and the maximum skew.
     spread: Option<(usize, usize)>,
 }
 
@@ -44,7 +45,7 @@ fn boards(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Board>> {
     )
 }
 
-/// With each, whether the oldest pod leaves first.
+/// Generates pods, each with a flag that says whether to remove the oldest pod before placing it.
 fn works(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<(Work, bool)>> {
     let rule = |share| prop::option::weighted(share, (0..3u8, 0..2usize));
     let spread = prop::option::weighted(0.3, (0..2usize, 1..3usize));
@@ -129,7 +130,8 @@ fn fits(work: &Work, n: usize, boards: &[Board], bound: &[(usize, Work, Pod)]) -
         && work.spread.is_none_or(is_even)
 }
 
-/// Checks each placement, and returns them. `order` is that in which the nodes join.
+/// Schedules every pod, checks each placement, and returns the chosen nodes. The nodes join in
+/// `order`.
 fn place_all(
     boards: &[Board],
     works: &[(Work, bool)],
