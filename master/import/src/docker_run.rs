@@ -1,4 +1,4 @@
-//! From the words after `docker run` to a pod.
+//! Converts the arguments of `docker run` to a pod.
 
 use drupe_model::Labels;
 use drupe_model::pod_spec::PodSpec;
@@ -27,14 +27,14 @@ const SWITCHES: [&str; 5] = ["detach", "interactive", "privileged", "rm", "tty"]
 
 #[derive(Default)]
 pub struct Run {
-    /// Without its container.
+    /// The pod's spec, without its container.
     pub spec: PodSpec,
     pub container: Container,
-    /// Each finishes a sentence about the command.
+    /// Phrases that complete a sentence about the command.
     pub warnings: Vec<String>,
 }
 
-/// `variables` are those of the `docker` command itself.
+/// Parses the arguments. `variables` is the environment of the `docker` command itself.
 pub fn parse(words: &[String], variables: &Labels) -> Result<Run, String> {
     let (mut run, mut words) = (Run::default(), words.iter().map(String::as_str));
     let image = loop {
@@ -52,7 +52,7 @@ pub fn parse(words: &[String], variables: &Labels) -> Result<Run, String> {
     if run.spec.host_network && !std::mem::take(&mut run.container.ports).is_empty() {
         run.warnings.push("has --publish, which does nothing on the host's network".into());
     }
-    // Docker's limits reserve nothing.
+    // Docker's limits do not reserve resources, so keep the requests from defaulting to the limits.
     let resources = &mut run.container.resources;
     resources.requests =
         resources.limits.keys().map(|name| (name.clone(), Quantity::from_millis(0))).collect();
@@ -61,7 +61,8 @@ pub fn parse(words: &[String], variables: &Labels) -> Result<Run, String> {
     Ok(run)
 }
 
-/// The long names of the flags in one word, each with the value that is in that word too.
+/// Returns the long name of each flag in one argument, with its value if that is in the same
+/// argument.
 fn flags(word: &str) -> Result<Vec<(&str, Option<&str>)>, String> {
     if let Some(long) = word.strip_prefix("--") {
         return Ok(vec![
@@ -185,7 +186,7 @@ pub fn port(text: &str) -> Option<ContainerPort> {
     })
 }
 
-/// Docker's units are binary, in either case, with or without a `b`.
+/// Parses a size as Docker does: units are binary and case-insensitive, and the `b` is optional.
 pub fn bytes(text: &str) -> Option<u64> {
     let upper = text.to_uppercase();
     let number = upper.trim_end_matches('B').trim_end_matches('I');

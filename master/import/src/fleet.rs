@@ -1,4 +1,4 @@
-//! From a unit of CoreOS fleet that starts a `docker run` to a Deployment or a DaemonSet.
+//! Converts a CoreOS fleet unit that starts `docker run` to a Deployment or a DaemonSet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,17 +18,18 @@ use crate::file::{Document, Note};
 use crate::unit::Entry;
 use crate::{docker_run, pattern, plain_name, unit, workload};
 
-/// What other units' `MachineOf` and `Conflicts` find a pod by. A label cannot hold `@`, so that is `_`.
+/// The label that `MachineOf` and `Conflicts` in other units match. A label cannot contain `@`, so
+/// it is replaced with `_`.
 const UNIT_LABEL: &str = "drupe.io/unit";
 const OPTIONS: [&str; 5] = ["MachineMetadata", "MachineID", "MachineOf", "Conflicts", "Global"];
-/// They only matter to the life of the `docker` command, and the agent takes its place.
+/// Options that are ignored. They only control the `docker` process, which the agent replaces.
 const MOOT: &str = "Documentation RestartSec TimeoutStartSec TimeoutSec KillMode NotifyAccess StartLimitInterval StartLimitBurst";
 
 pub fn convert(name: Option<&str>, text: &str) -> Result<Document, Vec<Note>> {
     let entries = unit::parse(text).map_err(|note| vec![note])?;
     let stem = stem(name).map_err(|message| vec![Note { line: None, message }])?;
     let mut unit = Unit { stem, ..Unit::default() };
-    // Variables hold for the commands above them too.
+    // Read `Environment` first, because it also applies to commands on earlier lines.
     let (variables, others): (Vec<_>, Vec<_>) =
         entries.iter().partition(|e| e.key == "Environment");
     let mut errors = Vec::new();
@@ -237,7 +238,8 @@ impl<'a> Unit<'a> {
         if target == format!("{}.service", self.stem) {
             return Err("names the unit itself".into());
         }
-        // Kubernetes' required affinity looks for one pod that matches every term.
+        // A required pod affinity needs one pod that matches every term, so it cannot express two
+        // targets.
         if self.machine_of.as_ref().is_some_and(|(_, first)| *first != label) {
             return Err(
                 "is not supported a second time\n  follow one unit, and have that follow the other"
@@ -253,7 +255,7 @@ impl<'a> Unit<'a> {
         Ok(())
     }
 
-    /// The combinations that fleet rejects.
+    /// Refuses the combinations of options that fleet rejects.
     fn check(&self) -> Result<(), Note> {
         match (&self.machine_id, &self.machine_of) {
             (Some((entry, _)), of)
@@ -323,7 +325,8 @@ impl<'a> Unit<'a> {
             .iter()
             .map(|text| ("kubernetes.io/description".into(), text.to_string()))
             .collect();
-        // As in fleet, a unit never runs twice, so it cannot conflict with itself.
+        // As in fleet, stop the old instance before starting the new one, so that a unit cannot
+        // conflict with itself.
         let strategy = Strategy { r#type: Some(StrategyType::Recreate), rolling_update: None };
         let strategy = if self.is_global { Strategy::default() } else { strategy };
         let metadata = Metadata { name, annotations, ..Metadata::default() };

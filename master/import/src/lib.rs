@@ -1,5 +1,5 @@
-//! Reads users' files. Compose files, Marathon apps and fleet units are converted to manifests, and
-//! whatever cannot be converted exactly is refused by name.
+//! Reads users' files, and converts Compose files, Marathon apps and fleet units to manifests.
+//! Anything that cannot be converted exactly is refused with an error that names it.
 
 pub mod compose;
 mod docker_run;
@@ -22,7 +22,8 @@ use serde_json::Value;
 use self::compose::Surroundings;
 use crate::file::{Document, Note};
 
-/// The manifests in a file of any kind that Drupe reads. `name` is the file's, if it has one.
+/// Returns the manifests in a file of any supported format. `name` is the file's name, if it has
+/// one.
 pub fn read(
     name: Option<&str>,
     bytes: &[u8],
@@ -45,7 +46,8 @@ pub fn read(
     Ok(documents)
 }
 
-/// A Deployment, or with no `replicas` a DaemonSet, whose pods have the label `app`.
+/// Builds a Deployment, or a DaemonSet if `replicas` is `None`. It selects its pods by the label
+/// `app`.
 fn workload(
     metadata: Metadata,
     mut template: PodTemplate,
@@ -79,13 +81,14 @@ fn own_pods(name: &str) -> LabelSelector {
     LabelSelector { match_labels: [("app".into(), name.into())].into(), ..Default::default() }
 }
 
-/// Fit for a workload and its container: `/prod/web` is `prod-web`, and `web@1` is `web-1`.
+/// Converts text to a name for a workload and its container: `/prod/web` becomes `prod-web`, and
+/// `web@1` becomes `web-1`.
 fn plain_name(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("-").to_lowercase()
 }
 
-/// Keeps the text from being read as Kubernetes' `$(NAME)` and `$$`.
+/// Escapes the text so that Kubernetes' expansion of `$(NAME)` and `$$` leaves it unchanged.
 fn literal(text: &str) -> String {
     if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.into() }
 }

@@ -1,11 +1,11 @@
-//! The line on which each value of a YAML or JSON file starts.
+//! Finds the line on which each value in a YAML or JSON file starts.
 
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-/// Where a value starts, and where the values inside it do, by their steps in a path.
+/// The line on which a value starts, and the lines of its children, keyed by path component.
 #[derive(Debug)]
 pub struct Lines {
     line: u64,
@@ -14,13 +14,13 @@ pub struct Lines {
 
 pub enum Tree {
     Null,
-    /// Whether it is the text `List`.
+    /// A scalar. The flag is true if it is the string `List`.
     Scalar(bool),
     List(Vec<Spanned<Tree>>),
     Map(Vec<(Spanned<String>, Tree)>),
 }
 
-/// One for each document that [`crate::file::parse`] finds.
+/// Returns the lines of each document that [`crate::file::parse`] finds.
 pub fn of(trees: Vec<Spanned<Tree>>) -> Vec<Lines> {
     (trees.into_iter().flat_map(list_items))
         .filter(|tree| !matches!(tree.value, Tree::Null))
@@ -44,7 +44,7 @@ fn list_items(mut tree: Spanned<Tree>) -> Vec<Spanned<Tree>> {
 impl Lines {
     pub fn find(&self, mut path: &str) -> u64 {
         let mut lines = self;
-        // Keys may hold dots themselves, so the longest one that fits is the next step.
+        // Keys may contain dots, so take the longest key that matches the start of the path.
         while let Some((rest, next)) = (lines.inside.iter())
             .filter_map(|(step, next)| Some((path.strip_prefix(step.as_str())?, next)))
             .filter(|(rest, _)| rest.is_empty() || rest.starts_with(['.', '[']))

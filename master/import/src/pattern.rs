@@ -1,4 +1,4 @@
-//! From a regular expression or a shell pattern to a requirement on a label.
+//! Converts a regular expression or a glob to a label requirement.
 
 use drupe_model::schema::MAX_LIST_ITEMS;
 use drupe_model::selector::{Operator, Requirement};
@@ -9,17 +9,18 @@ const MAX_BYTES: usize = 256;
 const LABEL_BYTES: usize = 63;
 const TOO_WIDE: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ are lowered";
 
-/// What a label's value can hold.
+/// Returns the characters that a label value can contain.
 fn alphabet() -> impl Iterator<Item = u8> {
     (b'-'..=b'z').filter(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
 }
 
-/// That the whole value matches, or with `wanted` false that it does not.
+/// Returns a requirement that the whole value matches the regex or, if `wanted` is false, that it
+/// does not.
 pub fn regex(key: &str, regex: &str, wanted: bool) -> Result<Requirement, &'static str> {
     if regex.is_empty() || regex.len() > MAX_BYTES {
         return Err("must be 1 to 256 bytes long");
     }
-    // Java reads these otherwise than the parser here.
+    // Java, which Marathon uses, interprets these differently from this parser.
     if ["*+", "++", "?+", "}+", "[:", "--", "~~"].iter().any(|sign| regex.contains(sign)) {
         return Err("uses a possessive quantifier or an unusual class");
     }
@@ -40,7 +41,7 @@ pub fn regex(key: &str, regex: &str, wanted: bool) -> Result<Requirement, &'stat
     Ok(Requirement::new(key, operator, values))
 }
 
-/// That the value matches a pattern of Go's `path.Match`.
+/// Returns a requirement that the value matches a glob in the syntax of Go's `path.Match`.
 pub fn glob(key: &str, glob: &str) -> Result<Requirement, &'static str> {
     let (mut translated, mut in_class) = (String::new(), false);
     for c in glob.chars() {
@@ -59,7 +60,8 @@ pub fn glob(key: &str, glob: &str) -> Result<Requirement, &'static str> {
     regex(key, &translated, true)
 }
 
-/// The patterns, with `*` and `?`, that together match what the tree does.
+/// Returns wildcard patterns, using `*` and `?`, that together match the same values as the regex
+/// tree.
 fn expand(tree: &Hir, at_start: bool, at_end: bool) -> Result<Vec<String>, &'static str> {
     let inner = |tree| expand(tree, false, false);
     let patterns = match tree.kind() {

@@ -1,4 +1,4 @@
-//! The syntax of a systemd unit: its options, and the words of a command.
+//! Parses the options and command lines of a systemd unit.
 
 use drupe_model::Labels;
 
@@ -15,7 +15,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// `cause` finishes a sentence that starts with the option's name.
+    /// Returns a note about this option. `cause` completes a sentence that starts with the option's
+    /// name.
     pub fn note(&self, cause: impl std::fmt::Display) -> Note {
         Note { line: Some(self.line), message: format!("{} {cause}", self.key) }
     }
@@ -118,7 +119,8 @@ pub fn words(text: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
-/// `${NAME}` is replaced anywhere, and `$NAME` as a word of its own, which is then split.
+/// Expands variables as systemd does. `${NAME}` is replaced anywhere. `$NAME` is replaced only as a
+/// whole word, and its value is then split into words.
 pub fn substitute(words: Vec<String>, variables: &Labels) -> Result<Vec<String>, String> {
     let mut budget = MAX_BYTES;
     let mut value = |name: &str| {

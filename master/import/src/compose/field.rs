@@ -1,4 +1,5 @@
-//! A place in a Compose file. Most may be written in two ways, and any may hold variables.
+//! A value in a Compose file, with its path. Most fields have two syntaxes, and any may contain
+//! variables.
 
 use drupe_model::Problem;
 use drupe_model::problem::{closest, join, quote};
@@ -17,7 +18,7 @@ pub struct Field<'a> {
     pub variables: &'a Variables,
 }
 
-/// One of `NAME=VALUE` in a list, or of `NAME: VALUE` in a map.
+/// An entry written as `NAME=VALUE` in a list, or as `NAME: VALUE` in a map.
 pub struct Pair<'a> {
     pub name: String,
     pub value: Option<String>,
@@ -60,7 +61,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Refuses the keys that are not among these words. Those that start with `x-` are free.
+    /// Refuses any key that is not in the space-separated list `known`. Keys that start with `x-`
+    /// are allowed.
     pub fn only(&self, known: &str) -> Outcome {
         self.entries()?.iter().try_for_each(|(key, field)| field.known(key, known))
     }
@@ -71,7 +73,8 @@ impl<'a> Field<'a> {
             Some(near) => {
                 Err(self.problem("is an unknown field").hint(format!("did you mean {near}?")))
             }
-            // A misplaced selector would send the stack to every board.
+            // If a misplaced `x-drupe` were ignored, its selector would be lost and the stack would
+            // run on every board.
             None if closest(key, [super::EXTENSION]).is_some() => {
                 Err(self.problem("belongs at the top of the file"))
             }
@@ -80,7 +83,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Anything but a list is its one item.
+    /// Returns the items of a list. Any other value is treated as a list of one.
     pub fn items(&self) -> Vec<Self> {
         let item = |(i, value)| Self {
             value,
@@ -105,7 +108,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Empty if the key is absent.
+    /// Returns the text under `key`, or an empty string if the key is absent.
     pub fn text_of(&self, key: &str) -> Outcome<String> {
         self.get(key).map_or(Ok(String::new()), |field| field.text())
     }
@@ -135,7 +138,7 @@ impl<'a> Field<'a> {
         self.parse("an amount such as 128m", docker_run::bytes).map(Quantity::from_bytes)
     }
 
-    /// Rounded up.
+    /// Parses a duration, and rounds it up to whole seconds.
     pub fn seconds(&self) -> Outcome<u32> {
         self.parse("a time such as 30s or 1m30s", |text| {
             let time: jiff::SignedDuration = if text == "0" { "0s" } else { text }.parse().ok()?;
@@ -161,7 +164,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A list of names, or a map from each name to its options.
+    /// Reads a list of names, or a map from each name to its options.
     pub fn named(&self) -> Outcome<Vec<(String, Self)>> {
         match self.value {
             Value::Object(_) => {
@@ -175,7 +178,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A list of words, or one text that is split as a shell would.
+    /// Reads a list of words, or one string that is split as a shell would split it.
     pub fn words(&self) -> Outcome<Vec<String>> {
         match self.value {
             Value::Array(_) => self.texts(),

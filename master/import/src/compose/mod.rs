@@ -1,4 +1,5 @@
-//! From a Compose file to a DaemonSet whose pod is the whole stack, and what that pod mounts.
+//! Converts a Compose file to a DaemonSet, whose pod runs the whole stack, and the claims and
+//! Secrets that the pod uses.
 
 mod field;
 mod mounts;
@@ -28,11 +29,12 @@ use self::variables::Variables;
 use crate::file::{Document, Note};
 use crate::{plain_name, workload};
 
-/// On all that a Compose file becomes, with the stack's name.
+/// The label that holds the stack's name, on every object converted from a Compose file.
 pub const STACK_LABEL: &str = "drupe.io/stack";
-/// On a stack's claim: the name that it would have if the file spelt out, or left out, the name that Docker gives the volume.
+/// Holds the other name that a stack's claim could have. A file may leave a volume's name implicit
+/// or spell out the name that Docker would give it, and the two forms give different claim names.
 pub const ALIAS_ANNOTATION: &str = "drupe.io/alias";
-/// Of the files in one mount, added up.
+/// The limit on the total size of the files in one mount.
 pub const MAX_MOUNT_BYTES: usize = 128 * 1024;
 pub const MAX_MOUNT_FILES: usize = 128;
 const MAX_SERVICES: usize = 64;
@@ -40,45 +42,48 @@ const EXTENSION: &str = "x-drupe";
 const KEYS: &str = "version name services volumes networks configs secrets x-drupe";
 const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
 
-/// What a Compose file takes from outside itself.
+/// The inputs to a Compose file's conversion that come from outside the file.
 pub struct Surroundings<'a> {
-    /// The name of the folder that it is in.
+    /// The name of the folder that contains the file.
     pub folder: String,
     pub environment: Labels,
-    /// From the command line. It takes the place of the file's.
+    /// The node selector from the command line, which overrides the one in the file.
     pub selector: Option<LabelSelector>,
-    /// Finds the files at a path from that folder, if the path exists.
+    /// Reads the files at a path relative to that folder. It returns `None` if the path does not
+    /// exist.
     pub read: &'a dyn Fn(&str) -> Found,
 }
 
 pub type Found = Result<Option<Vec<LocalFile>>, String>;
 
 pub struct LocalFile {
-    /// Below the path that was asked for. Empty if that is the file itself.
+    /// The file's path relative to the requested path. It is empty if the requested path is the
+    /// file itself.
     pub path: String,
     pub is_executable: bool,
     pub data: Vec<u8>,
 }
 
-/// The conversion so far.
+/// The state of a conversion in progress.
 struct Stack<'a> {
     name: String,
-    /// Its name as Docker has it.
+    /// The project name that Docker Compose would use.
     project: String,
     root: Field<'a>,
     around: &'a Surroundings<'a>,
     spec: PodSpec,
-    /// The one that is being read.
+    /// The name of the service being converted.
     service: String,
-    /// The words of that service's commands that go in its Secret, by their variables' names.
+    /// The current service's command arguments that go in its Secret, keyed by environment variable
+    /// name.
     hidden_words: Labels,
-    /// Its claims and Secrets.
+    /// The stack's claims and Secrets.
     objects: Vec<Object>,
-    /// The resources for devices that some service has asked for.
+    /// The device resources that a service has already requested.
     devices: BTreeSet<String>,
-    /// The longest that a health check may fail at the start.
+    /// The longest time that any service's health check may fail during start-up.
     warm_up_seconds: u32,
-    /// The paths beside the file that some service may write, each as its steps.
+    /// The relative paths that some service mounts as writable, each split into components.
     written: Vec<Vec<String>>,
     findings: &'a mut Findings,
 }
@@ -146,9 +151,10 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
 fn variables(around: &Surroundings<'_>) -> Result<Variables, String> {
     let mut variables = Variables::default();
     variables.defined.clone_from(&around.environment);
-    // No board has this machine's folders, so `$PWD/config` must travel as `./config` does.
+    // Boards do not have the user's folders, so treat `$PWD/config` like `./config`, whose files
+    // are uploaded.
     variables.defined.insert("PWD".into(), ".".into());
-    // A folder of that name is a Python environment.
+    // Skip `.env` if it is a folder, which is usually a Python virtual environment.
     let is_file = matches!((around.read)(".env/"), Ok(None));
     if is_file && let Some([file]) = (around.read)(".env")?.as_deref() {
         for (name, value) in variables.parse(&file.data)? {
@@ -211,7 +217,7 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Whether it is in no profile, or in one of `COMPOSE_PROFILES`.
+    /// Whether the service has no profiles, or has one that is in `COMPOSE_PROFILES`.
     fn is_active(&self, service: &Field<'_>) -> Outcome<bool> {
         let profiles = service.get("profiles").map_or(Ok(Vec::new()), |field| field.texts())?;
         let mut chosen = self.variable("COMPOSE_PROFILES").split(',');
@@ -237,7 +243,7 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Each after those that it needs.
+    /// Sorts the containers so that each comes after its dependencies.
     fn in_order(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
         let (mut ordered, mut started) = (Vec::new(), BTreeSet::new());
         while !waiting.is_empty() {
@@ -309,7 +315,8 @@ impl<'a> Stack<'a> {
     }
 }
 
-/// An empty selector is refused: a variable that is not set must not send the stack everywhere.
+/// Parses the node selector. An empty one is refused, so that an unset variable cannot deploy the
+/// stack to every board.
 fn boards(field: &Field<'_>) -> Outcome<LabelSelector> {
     let text = match field.value {
         Value::Object(_) => Vec::from_iter(

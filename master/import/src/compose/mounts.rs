@@ -1,4 +1,4 @@
-//! A service's volumes, and the files beside the Compose file that travel with it.
+//! Converts a service's volumes, and the local files that are uploaded with the stack.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drupe_model::hash::short_hash;
@@ -16,9 +16,9 @@ use super::field::{Field, Outcome};
 use super::{ALIAS_ANNOTATION, LocalFile, Stack};
 use crate::plain_name;
 
-/// One of a service's `volumes`, in either form.
+/// An entry of a service's `volumes`, in the short or the long syntax.
 pub(super) struct Entry {
-    /// Empty for an anonymous volume, and for a tmpfs.
+    /// The volume's name or path. It is empty for an anonymous volume and for a tmpfs.
     pub source: String,
     pub mount: VolumeMount,
     is_tmpfs: bool,
@@ -97,7 +97,8 @@ fn propagation(option: &str) -> Option<Propagation> {
 }
 
 impl<'a> Stack<'a> {
-    /// `key` is the service's, under which the item stands.
+    /// Converts one mount. `key` is the service key that lists it: `volumes`, `tmpfs`, `configs` or
+    /// `secrets`.
     pub(super) fn mount(
         &mut self,
         key: &str,
@@ -131,7 +132,8 @@ impl<'a> Stack<'a> {
         Ok(mount)
     }
 
-    /// Returns its name. Adding one must not rename the others, since that would restart their services.
+    /// Adds the volume to the pod, and returns its name. The name is a hash so that adding a volume
+    /// does not rename the others, which would restart their services.
     pub(super) fn attach(&mut self, volume: Volume, distinction: impl serde::Serialize) -> String {
         let name = format!("volume-{}", short_hash(&(&volume, distinction)));
         if self.spec.volumes.iter().all(|other| other.name != name) {
@@ -202,7 +204,7 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// One of `configs` or `secrets`.
+    /// Converts an entry of `configs` or `secrets`.
     fn config(&mut self, key: &str, item: &Field<'a>, mount: &mut VolumeMount) -> Outcome<Volume> {
         let name = if item.value.is_object() {
             item.only("source target").and_then(|()| item.need("source")?.text())?
@@ -242,7 +244,8 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// In a Secret, since config files often hold passwords.
+    /// Stores the files in a Secret, because config files often contain passwords, and returns a
+    /// volume for it.
     pub(super) fn carry(&mut self, files: Vec<LocalFile>, mount: &mut VolumeMount) -> Volume {
         let (mut source, mut secret) = (FileSource::default(), Secret::default());
         mount.read_only = true;
@@ -261,7 +264,8 @@ impl<'a> Stack<'a> {
         Volume { secret: Some(source), ..Volume::default() }
     }
 
-    /// No stack's name has a dot, so no other stack's volume has this name.
+    /// Returns the claim name for one of the stack's volumes. Stack names have no dots, so it
+    /// cannot clash with another stack's claim.
     pub(super) fn own_claim_name(&self, name: &str) -> String {
         format!("{}.{}", self.name, distinct_name(name))
     }
@@ -282,8 +286,9 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Names it after its place in the service, since anyone who sees the name could test guesses of
-    /// its contents. `drupe apply` adds a keyed hash of those, so that an edit is a new version.
+    /// Adds a Secret and returns its name. The name is derived from where the service uses it,
+    /// because a plain hash of the contents would let anyone test guesses of them. `drupe apply`
+    /// appends a keyed hash of the contents, so that an edit creates a new revision.
     pub(super) fn add(&mut self, secret: Secret, place: &str) -> String {
         let name = format!("{}-{}", self.name, short_hash(&(&self.service, place)));
         self.keep(Secret { metadata: self.metadata(name.clone()), ..secret }.into());
@@ -297,7 +302,8 @@ impl<'a> Stack<'a> {
     }
 }
 
-/// So that `db_data` and `db-data` stay two volumes.
+/// Converts a volume name to a valid object name. If that changes it, a hash is appended, so that
+/// `db_data` and `db-data` remain different volumes.
 fn distinct_name(name: &str) -> String {
     let plain = plain_name(&name.replace(|c: char| !c.is_ascii(), ""));
     if plain == name { plain } else { plain_name(&format!("{plain}-{}", short_hash(&name))) }

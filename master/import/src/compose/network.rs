@@ -1,4 +1,4 @@
-//! A service's ports and names.
+//! Converts a service's ports, networks and host names.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -14,7 +14,8 @@ use crate::{docker_run, plain_name};
 const MAX_EXPOSED: usize = 64;
 
 impl<'a> Stack<'a> {
-    /// All containers of a board share one network, so one that promises more is refused.
+    /// Checks the top-level `networks`. All containers on a board share one network, so options
+    /// that need more than that are refused.
     pub(super) fn networks(&mut self) -> Outcome {
         let Some(networks) = self.root.get("networks") else { return Ok(()) };
         for (_, network) in networks.entries()? {
@@ -109,7 +110,8 @@ impl<'a> Stack<'a> {
                     .map(|pair| (pair.name, pair.value.unwrap_or_default()))
                     .collect()
             }
-            // Every port is open to the other services anyway, but a Service must know whose it is.
+            // Other services can reach every port anyway. `expose` tells a Service which container
+            // has the port.
             "expose" => {
                 for item in field.items() {
                     let room = MAX_EXPOSED.saturating_sub(container.ports.len());

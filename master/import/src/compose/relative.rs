@@ -1,4 +1,5 @@
-//! Paths beside the Compose file. Those that some service writes are one tree, in a claim of the stack's.
+//! Converts mounts of paths relative to the Compose file. The writable ones share one directory
+//! tree, in a claim that belongs to the stack.
 
 use drupe_model::pod_spec::container::RelativeMount;
 use drupe_model::pod_spec::volume::{Volume, VolumeMount};
@@ -8,13 +9,14 @@ use super::Stack;
 use super::field::{Field, Outcome};
 use super::mounts::Entry;
 
-/// No volume's name has a dot, so this one is the tree's alone.
+/// The name of that claim. Converted volume names have no dots, so it cannot clash with one.
 const CLAIM: &str = "project.files";
-/// The folder of the Compose file, in the claim. Each folder above it has one `-up` more.
+/// The directory in the claim that stands for the Compose file's folder. Each parent folder adds an
+/// `-up` suffix.
 const ROOT: &str = "files";
 const CLUTTER: [&str; 4] = [".gitkeep", ".gitignore", ".DS_Store", "Thumbs.db"];
 
-/// The steps to the path from the claim's root.
+/// Returns the components of the path, starting at the claim's root.
 fn steps(path: &str) -> Vec<String> {
     let mut steps = vec![ROOT.to_owned()];
     for step in path.split('/').filter(|step| !matches!(*step, "" | ".")) {
@@ -27,7 +29,8 @@ fn steps(path: &str) -> Vec<String> {
     steps
 }
 
-/// A mistake in an entry is left for the service's own turn.
+/// Returns the relative paths that any service mounts as writable. Invalid entries are skipped
+/// here, and reported when their service is converted.
 pub(super) fn written(services: &[(&str, Field<'_>)]) -> Vec<Vec<String>> {
     let items = services.iter().filter_map(|(_, it)| it.get("volumes")).flat_map(|it| it.items());
     let entries = items.filter_map(|item| Entry::parse(&item).ok());
@@ -36,7 +39,7 @@ pub(super) fn written(services: &[(&str, Field<'_>)]) -> Vec<Vec<String>> {
 }
 
 impl<'a> Stack<'a> {
-    /// The files that are at the path travel with the stack.
+    /// Converts a mount of a relative path. Any files at that path are uploaded with the stack.
     pub(super) fn relative(
         &mut self,
         path: &str,

@@ -1,4 +1,4 @@
-//! From one service to a container.
+//! Converts a Compose service to a container.
 
 use drupe_model::Secret;
 use drupe_model::pod_spec::container::{
@@ -15,17 +15,18 @@ use super::Stack;
 use super::field::{Field, Outcome, Pair};
 use crate::{literal, plain_name};
 
-/// Every key that is read. `docs/getting-started/compose.md` lists the same.
+/// The supported service keys. `docs/getting-started/compose.md` must list them all.
 pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
     environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
     ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
     volumes tmpfs configs secrets devices shm_size cap_add cap_drop privileged read_only security_opt pid \
     mem_limit mem_reservation cpus deploy";
-/// The stack runs the same without these.
+/// The keys that are ignored with a warning, because the stack runs the same without them.
 pub const IGNORED: &str = "labels annotations logging ulimits develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
 
 impl<'a> Stack<'a> {
-    /// A mistake in one key does not hide those in the others.
+    /// Converts a service. It continues after an error in one key, so that the errors in other keys
+    /// are reported too.
     pub(super) fn service(&mut self, name: &str, service: &Field<'a>) -> Outcome<Container> {
         let mut container = Container { name: plain_name(name), ..Container::default() };
         self.service = name.into();
@@ -57,11 +58,12 @@ impl<'a> Stack<'a> {
             ),
             (None, None) => self.findings.refuse(service.problem("has no image")),
         }
-        // With the image's entry point taken away, the command is the program.
+        // An empty `entrypoint` clears the image's entry point, so `command` names the program.
         if service.get("entrypoint").is_some() && container.command.is_empty() {
             container.command = std::mem::take(&mut container.args);
         }
-        // Docker's limits reserve nothing.
+        // Docker's limits do not reserve resources, so keep the requests from defaulting to the
+        // limits.
         let resources = &mut *container.resources;
         for name in [CPU, MEMORY].into_iter().filter(|name| resources.limits.contains_key(*name)) {
             resources.requests.entry(name.into()).or_insert(Quantity::from_millis(0));
@@ -155,7 +157,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// A word that a variable has filled in may be a password, so the container takes it from its Secret.
+    /// Moves each argument that a variable filled in to the service's Secret, because it may be a
+    /// password.
     fn hide(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
         let items = field.items();
         let is_written = |word: &str| {
@@ -173,7 +176,8 @@ impl<'a> Stack<'a> {
         words.into_iter().map(hide).collect()
     }
 
-    /// What is not written in the file itself may be a password, so it goes in a Secret.
+    /// Converts the environment. Values that come from outside the Compose file may be passwords,
+    /// so they go in a Secret.
     fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
         let mut hidden = std::mem::take(&mut self.hidden_words);
         for item in service.get("env_file").iter().flat_map(Field::items) {
@@ -222,7 +226,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// The service that the field names.
+    /// Returns the active service with this name. `field` is the reference to it, for the error
+    /// message.
     pub(super) fn other(&self, name: &str, field: &Field<'_>) -> Outcome<Field<'a>> {
         let services = self.root.need("services")?;
         services.get(name).filter(|other| self.is_active(other) == Ok(true)).ok_or_else(|| {
@@ -276,7 +281,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// As in Compose, a service that fails it is unhealthy, and is not restarted.
+    /// Converts a health check to a readiness probe. As in Compose, a service that fails it is
+    /// marked unhealthy but is not restarted.
     fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
         check.only("test interval timeout retries start_period start_interval disable")?;
         self.leave_out(check, "start_interval");
@@ -313,7 +319,8 @@ impl<'a> Stack<'a> {
         }))
     }
 
-    /// One that boards offer is asked for too, so that the stack goes only where it is.
+    /// Converts a device. If boards offer it as a resource, it is also requested, so that the stack
+    /// runs only on boards that have it.
     fn device(
         &mut self,
         item: &Field<'a>,
@@ -357,7 +364,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// A board pulls for its own processor, so the stack goes only to those that have this one.
+    /// Converts `platform` to a node selector, because a board pulls images only for its own
+    /// architecture.
     fn platform(&mut self, field: &Field<'a>) -> Outcome {
         let arch =
             field.parse("linux/arm64, linux/arm/v7, linux/arm/v6 or linux/amd64", |text| {
@@ -365,7 +373,7 @@ impl<'a> Stack<'a> {
                     .into_iter()
                     .find(|arch| text.trim_start_matches("linux/").split('/').next() == Some(arch))
             })?;
-        // To Kubernetes, a Pi Zero is arm too.
+        // `kubernetes.io/arch=arm` also matches a Pi Zero, which is ARMv6.
         if arch == "arm" && field.text()?.ends_with("/v7") {
             self.spec.node_selector.insert("arch".into(), "armv7".into());
         }

@@ -1,4 +1,4 @@
-//! Compose's `${NAME:-default}`, and the files of variables that it reads.
+//! Expands Compose variables such as `${NAME:-default}`, and parses `.env` files.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use drupe_model::Labels;
 use drupe_model::problem::quote;
 
-/// What all the variables of one stack may add to its text. They can double each other.
+/// The limit on the text that expansion may add in one stack. Variables that refer to each other
+/// can grow exponentially.
 const MAX_EXPANDED_BYTES: usize = 4 * 1024 * 1024;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
 pub struct Variables {
     pub defined: Labels,
-    /// Those that were used, with no value and no default.
+    /// The variables that were used but had neither a value nor a default.
     pub unset: RefCell<BTreeSet<String>>,
     expanded: Cell<usize>,
 }
@@ -24,7 +25,7 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(if starts_well { end.unwrap_or(text.len()) } else { 0 })
 }
 
-/// What is before the brace that closes this `${`, and what is after it.
+/// Splits the text after a `${` at the matching closing brace.
 fn split_braces(text: &str) -> Result<(&str, &str), String> {
     let mut depth = 1;
     for (index, c) in text.char_indices() {
@@ -46,7 +47,7 @@ impl Variables {
         self.expand_with(text, &Labels::new())
     }
 
-    /// `earlier` are those from the lines above, in a file of variables.
+    /// Expands the text. In a `.env` file, `earlier` holds the variables from the previous lines.
     fn expand_with(&self, text: &str, earlier: &Labels) -> Result<String, String> {
         let (mut result, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once('$') {
@@ -92,7 +93,7 @@ impl Variables {
         }
     }
 
-    /// Reads `.env` or an `env_file`. Errors show no value, since it may be a password.
+    /// Parses `.env` or an `env_file`. Errors never include a value, since it may be a password.
     pub fn parse(&self, bytes: &[u8]) -> Result<Labels, String> {
         let text = drupe_config::text::decode(bytes).map_err(|error| error.to_string())?;
         let (mut found, mut lines) = (Labels::new(), (1..).zip(text.lines()));
@@ -120,7 +121,8 @@ impl Variables {
     }
 }
 
-/// A value, ready to be expanded. One in quotes may go on in the `next` lines.
+/// Unquotes a value so that it is ready for expansion. A quoted value may continue on the `next`
+/// lines.
 fn unquote<'a>(written: &'a str, next: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut chars = written.trim_start().chars();
     let Some(quote) = chars.next().filter(|c| matches!(c, '"' | '\'')) else {

@@ -1,4 +1,4 @@
-//! The shape of a Marathon app. `docs/getting-started/converting.md` lists the unsupported fields.
+//! The schema of a Marathon app. `docs/getting-started/converting.md` lists the unsupported fields.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub struct App {
     pub env: BTreeMap<String, Value>,
     pub labels: Labels,
     pub cpus: Option<Quantity>,
-    /// In MiB, as is the disk.
+    /// The memory in MiB. `disk` has the same unit.
     pub mem: Option<Quantity>,
     pub disk: Option<Quantity>,
     pub container: AppContainer,
@@ -114,7 +114,7 @@ pub struct Docker {
     pub image: String,
     pub force_pull_image: bool,
     pub privileged: bool,
-    /// This and the next are from before Marathon 1.5.
+    /// `network` and `portMappings` were here before Marathon 1.5.
     pub network: String,
     pub port_mappings: Vec<PortMapping>,
 
@@ -200,7 +200,7 @@ pub struct HealthCommand {
     pub value: String,
 }
 
-/// Each is a share, from 0 to 1.
+/// Both fields are fractions from 0 to 1.
 #[schema]
 pub struct UpgradeStrategy {
     pub minimum_health_capacity: Option<Quantity>,

@@ -1,4 +1,4 @@
-//! From Marathon's constraints to affinity and spread.
+//! Converts Marathon constraints to affinity and topology spread constraints.
 
 use drupe_model::node_labels::HOSTNAME_LABEL;
 use drupe_model::pod_spec::PodSpec;
@@ -13,10 +13,12 @@ use drupe_wire::names;
 
 use crate::{own_pods, pattern};
 
-/// No fleet has this many, so the emptiest domain counts as empty, and the skew is the count.
+/// A `minDomains` that no fleet reaches. The lowest count is then taken as zero, so `maxSkew`
+/// limits the number of pods in each domain.
 const ENDLESS_DOMAINS: u32 = i32::MAX.unsigned_abs();
 
-/// Adds one constraint of the app `name`. The error finishes a sentence about it.
+/// Adds one constraint of the app `name` to the spec. An error is a phrase that completes a
+/// sentence about the constraint.
 pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<(), String> {
     let (field, operator, value) = match constraint {
         [field, operator] => (field, operator.to_uppercase(), None),
@@ -32,7 +34,8 @@ pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<()
     names::label_key(key)
         .map_err(|rule| format!("has the field {}, but a label's key {rule}", quote(key)))?;
 
-    // Only instances of one version count, or a full fleet could never roll to the next.
+    // Count only instances of the same revision. Otherwise a rollout could never start on a full
+    // fleet.
     let (label_selector, match_label_keys) =
         (Some(own_pods(name)), vec![TEMPLATE_HASH_LABEL.into()]);
     let peers = PodTerm {
@@ -96,7 +99,7 @@ pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<()
     Ok(())
 }
 
-/// A number as Mesos writes it: to three decimals, half to even, with no trailing zeros.
+/// Formats a number as Mesos does: rounded half to even at three decimals, with no trailing zeros.
 fn scalar(text: &str) -> Option<String> {
     let is_number = text.chars().all(|c| c.is_ascii_digit() || c == '.');
     let billionths = format!("{text}M").parse::<Quantity>().ok().filter(|_| is_number)?.millis();

@@ -1,4 +1,4 @@
-//! From a Marathon app to a Deployment.
+//! Converts a Marathon app to a Deployment.
 
 mod app;
 mod constraints;
@@ -214,7 +214,7 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
     Ok(())
 }
 
-/// Adds the port, and the variables in which Marathon tells a task of it.
+/// Adds the port, and the environment variables that Marathon sets for it.
 fn open(
     container: &mut Container,
     path: &str,
@@ -256,7 +256,8 @@ fn open(
     Ok(())
 }
 
-/// The first of Marathon's own variables that the script uses and the container lacks.
+/// Returns the first Marathon or Mesos variable that the script uses but the container does not
+/// define.
 fn unset_variable<'a>(script: &'a str, container: &Container) -> Option<&'a str> {
     let used = script.split('$').skip(1).filter_map(|rest| {
         rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
@@ -375,7 +376,7 @@ fn strategy(upgrade: &UpgradeStrategy, instances: u32, findings: &mut Findings) 
         findings.refuse(Problem::new("upgradeStrategy", "takes shares from 0 to 1"));
     }
     let unavailable = IntOrPercent::Percent(100u32.saturating_sub(healthy));
-    // With no room either way, Marathon starts one more instance.
+    // If the strategy allows neither surge nor unavailability, Marathon starts one extra instance.
     let surge = if over == 0 && unavailable.rounded_down(instances) == 0 {
         IntOrPercent::Pods(1)
     } else {
