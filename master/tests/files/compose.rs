@@ -1,8 +1,9 @@
-//! Compose files, as `drupe convert` lowers them.
+//! Tests of `drupe convert` on Compose files.
 
 use super::*;
 
-/// The stack's objects, with the DaemonSet last. `web` is the rest of its one service.
+/// Converts a stack and returns its objects, with the DaemonSet last. `web` holds extra keys for
+/// the service `web`, and `rest` is appended to the file.
 fn stack(web: &str, rest: &str) -> Result<Value, String> {
     let file = format!("name: farm\nservices:\n  web: {{image: x, {web}}}\n{rest}");
     let list: Value =
@@ -148,7 +149,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ),
         ("user: '${WHO:?say who}'", "", "needs WHO in the environment or in .env: say who"),
         ("", "networks: {n: {internal: true}}", "networks.n.internal is not supported"),
-        // None of these may send the stack to every board.
+        // Ignoring any of these mistakes would deploy the stack to every board.
         ("x-drupe: {selector: a=b}", "", "belongs at the top"),
         ("", "x-drup: {selector: a=b}", "did you mean x-drupe?"),
         ("", "x-drupe: {selecter: a=b}", "did you mean selector?"),
@@ -181,7 +182,7 @@ fn volumes_with_like_names_stay_apart() {
     assert_eq!(items[1]["metadata"]["name"], "farm.a-b");
 }
 
-/// A change here gives stacks empty volumes in place of their data.
+/// Changing these names would give existing stacks empty volumes instead of their data.
 #[test]
 fn the_names_of_claims_stay_as_they_are() {
     let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();

@@ -1,4 +1,4 @@
-//! Units of CoreOS fleet.
+//! Tests of converting and scheduling CoreOS fleet units.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! `drupe plan` and `drupe convert` on files alone, with no master.
+//! Tests of `drupe plan` and `drupe convert` on local files, with no master.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod compose;
@@ -10,7 +10,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-/// Runs drupe on these files, and returns its stdout, or else its stderr.
+/// Runs drupe on these files. Returns its stdout on success, and its stderr on failure.
 fn drupe(words: &str, files: &[(&str, &[u8])]) -> Result<String, String> {
     let dir = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_drupe"));
@@ -32,7 +32,7 @@ fn list(items: impl IntoIterator<Item = Value>) -> Vec<u8> {
     json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items) }).to_string().into()
 }
 
-/// `labels` is as in `ssd=true,rack=1`.
+/// Builds a Node. `labels` has the form `ssd=true,rack=1`.
 fn node(name: &str, labels: &str) -> Value {
     let labels: Value = labels.split(',').filter_map(|pair| pair.split_once('=')).collect();
     json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name, "labels": labels } })
@@ -43,7 +43,7 @@ fn pods(words: &str, files: &[(&str, &[u8])]) -> Vec<Value> {
     plan["pods"].as_array().unwrap().clone()
 }
 
-/// Each pod's node, or `-`, sorted and joined.
+/// Concatenates the pods' node names in sorted order, with `-` for a pending pod.
 fn places(pods: &[Value]) -> String {
     let mut places: Vec<_> = pods.iter().map(|pod| pod["node"].as_str().unwrap_or("-")).collect();
     places.sort();

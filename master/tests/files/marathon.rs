@@ -1,4 +1,4 @@
-//! Marathon's apps.
+//! Tests of converting and scheduling Marathon apps.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Where pods go.
+//! Tests of scheduling, through `drupe plan`.
 
 use super::*;
 
@@ -27,7 +27,7 @@ fn plan(items: impl IntoIterator<Item = Value>) -> Vec<Value> {
     pods("", &[("all.json", &list(items))])
 }
 
-/// The names of the cases in which Drupe's answer is not the recorded one.
+/// Returns the names of the cases in which Drupe's result differs from the recording.
 fn disagreements(recording: &str, count: usize) -> Vec<String> {
     let path = format!("{}/tests/files/data/{recording}.jsonl.gz", env!("CARGO_MANIFEST_DIR"));
     let cases =
@@ -94,7 +94,7 @@ fn each_kind_of_preference_is_followed_and_blocks_nothing() {
         (json!({}), json!({ "affinity": { "podAntiAffinity": weighed(term("db", "zone")) } }), "c"),
         (json!({}), json!({ "topologySpreadConstraints": [spread] }), "c"),
         (json!({}), json!({ "affinity": { "podAffinity": weighed(term("none", HOST)) } }), "b"),
-        // The rules of the pod that is there count too.
+        // The affinity rules of the existing pod apply too.
         (json!({ "podAffinity": weighed(term("web", HOST)) }), json!({}), "a"),
         (json!({ "podAffinity": { REQUIRED: [term("web", HOST)] } }), json!({}), "a"),
         (json!({ "podAntiAffinity": weighed(term("web", "zone")) }), json!({}), "c"),
