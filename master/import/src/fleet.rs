@@ -144,7 +144,7 @@ impl<'a> Unit<'a> {
             }
             ("ExecStop", "kill") if rest.len() > 1 => return Err("cannot choose a signal".into()),
             (_, "kill" | "rm" | "stop") => {}
-            _ => return Err("is not supported, but for docker's pull, kill, rm and stop".into()),
+            _ => return Err("is not supported, except for docker's pull, kill, rm and stop".into()),
         }
         Ok(())
     }
@@ -199,7 +199,7 @@ impl<'a> Unit<'a> {
                         .map_or(format!("choose from {}", OPTIONS.join(", ")), |near| {
                             format!("did you mean {near}?")
                         });
-                    return Err(format!("is no option of [X-Fleet]\n  {hint}"));
+                    return Err(format!("is not an option of [X-Fleet]\n  {hint}"));
                 }
             }
         }
@@ -211,9 +211,9 @@ impl<'a> Unit<'a> {
             .split_once('=')
             .filter(|(key, value)| !key.is_empty() && !value.is_empty() && !value.contains('='));
         let (key, value) = pair.ok_or_else(|| {
-            format!("has {}, which is no KEY=VALUE, and which fleet would ignore\n  write several as \"a=1\" \"b=2\"", quote(text))
+            format!("has {}, which is not KEY=VALUE, and which fleet would ignore\n  write several as \"a=1\" \"b=2\"", quote(text))
         })?;
-        names::label(key, value).map_err(|cause| format!("cannot be lowered: {cause}"))?;
+        names::label(key, value).map_err(|cause| format!("cannot be converted: {cause}"))?;
         self.metadata.entry(key.into()).or_default().insert(value.into());
         Ok(())
     }
@@ -248,7 +248,7 @@ impl<'a> Unit<'a> {
         }
         if !target.ends_with(".service") {
             self.warnings.push(
-                entry.note("names a unit that is no .service, so this one will wait for ever"),
+                entry.note("names a unit that is not a .service, so this one will wait forever"),
             );
         }
         self.machine_of = Some((entry, label));
@@ -261,9 +261,11 @@ impl<'a> Unit<'a> {
             (Some((entry, _)), of)
                 if of.is_some() || self.is_global || !self.conflicts.is_empty() =>
             {
-                Err(entry.note("cannot go with MachineOf, Conflicts or Global"))
+                Err(entry.note("cannot be combined with MachineOf, Conflicts or Global"))
             }
-            (_, Some((entry, _))) if self.is_global => Err(entry.note("cannot go with Global")),
+            (_, Some((entry, _))) if self.is_global => {
+                Err(entry.note("cannot be combined with Global"))
+            }
             (_, Some((entry, target))) if self.conflicts.iter().any(|c| c.admits(Some(target))) => {
                 Err(entry.note("names a unit that Conflicts keeps away"))
             }

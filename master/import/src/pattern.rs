@@ -7,7 +7,7 @@ use regex_syntax::hir::{Class, Hir, HirKind, Look, Repetition};
 
 const MAX_BYTES: usize = 256;
 const LABEL_BYTES: usize = 63;
-const TOO_WIDE: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ are lowered";
+const TOO_WIDE: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ can be converted";
 
 /// Returns the characters that a label value can contain.
 fn alphabet() -> impl Iterator<Item = u8> {
@@ -26,7 +26,7 @@ pub fn regex(key: &str, regex: &str, wanted: bool) -> Result<Requirement, &'stat
     }
     let mut parser =
         regex_syntax::ParserBuilder::new().unicode(false).utf8(false).nest_limit(16).build();
-    let tree = parser.parse(regex).or(Err("is no regular expression that Drupe can read"))?;
+    let tree = parser.parse(regex).or(Err("is not a regular expression that Drupe can read"))?;
     let mut values = expand(&tree, true, true)?;
     values.retain(|value| names::label_value(&value.replace(['*', '?'], "x")).is_ok());
     values.sort();

@@ -57,7 +57,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
             })?);
         } else if !whole.is_empty() {
             let (key, value) =
-                whole.split_once('=').ok_or_else(|| refuse("this line is no KEY=VALUE"))?;
+                whole.split_once('=').ok_or_else(|| refuse("this line is not KEY=VALUE"))?;
             let section = section.ok_or_else(|| {
                 refuse("this line is in no section, so the file is only a piece of a unit\n  add it to a unit that has [Service] and [X-Fleet]")
             })?;
@@ -83,7 +83,9 @@ pub fn specify(text: &str, stem: &str) -> Result<String, String> {
             Some('N') => result += stem,
             Some('p') => result += prefix,
             Some('i') => result += instance,
-            Some(other) => return Err(format!("has %{other}, which only the board knows")),
+            Some(other) => {
+                return Err(format!("has %{other}, whose value is known only on the board"));
+            }
         }
     }
     Ok(result)

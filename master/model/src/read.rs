@@ -128,6 +128,6 @@ fn validate_size(spec: &PodSpec, is_template: bool, findings: &mut Findings) {
     } else if is_template && bytes > MAX_POD_BYTES / 2 {
         // A revision and its fallback are sent to a board in one item, so each may use half of the
         // limit.
-        findings.warn(problem(MAX_POD_BYTES / 2, ", so a board cannot go back by itself"));
+        findings.warn(problem(MAX_POD_BYTES / 2, ", so a board cannot roll back by itself"));
     }
 }

@@ -131,7 +131,7 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
         Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(IntOrPercent::Percent(percent))),
         None if text.contains(['=', '(']) => text.parse().map(Stage::Boards),
         _ => Err(format!(
-            "has {}, which is no selector such as canary=true and no share such as 10%",
+            "has {}, which is neither a selector such as canary=true nor a percentage such as 10%",
             quote(text)
         )),
     };

@@ -148,7 +148,7 @@ impl FromStr for Requirement {
             (key, Operator::NotIn, values)
         } else {
             return Err(format!(
-                "{} is no selector; write key, !key, key=value, key!=value or key in (a,b)",
+                "{} is not a selector; write key, !key, key=value, key!=value or key in (a,b)",
                 quote(text)
             ));
         };

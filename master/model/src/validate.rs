@@ -89,7 +89,8 @@ pub(crate) fn requirement(path: &str, wanted: &Requirement, findings: &mut Findi
         }
         (Operator::Gt | Operator::Lt, [number]) if number.parse::<i64>().is_ok() => None,
         (Operator::Gt | Operator::Lt, [_]) => {
-            findings.warn(Problem::new(&values, "is no whole number, so its term matches no node"));
+            findings
+                .warn(Problem::new(&values, "is not a whole number, so its term matches no node"));
             None
         }
         (Operator::Gt | Operator::Lt, _) => Some("must be one whole number"),

@@ -83,7 +83,7 @@ impl Strategy {
         if self.r#type == Some(other) {
             findings.refuse(Problem::new(
                 join(path, "rollingUpdate"),
-                format!("cannot go with the type {other:?}"),
+                format!("cannot be combined with the type {other:?}"),
             ));
         } else if [rolling.max_surge, rolling.max_unavailable]
             .into_iter()
@@ -151,7 +151,7 @@ pub(crate) fn validate_workload(
     if template.spec.restart_policy != Some(Restart::Always) {
         findings.refuse(
             Problem::new("spec.template.spec.restartPolicy", "must be Always in a workload")
-                .hint("use a bare Pod for work that ends"),
+                .hint("use a bare Pod for work that runs to completion"),
         );
     }
     labels_and_annotations("spec.template.metadata", &template.metadata, findings);
@@ -187,7 +187,7 @@ pub(crate) fn validate_rollout_annotations(
         {
             refuse(
                 STAGES_ANNOTATION,
-                "has a selector, but a Deployment's stages are shares such as 10%",
+                "has a selector, but a Deployment's stages must be percentages such as 10%",
             );
         }
         Ok(_) => {}

@@ -82,7 +82,9 @@ impl Rejection<'_> {
             Self::PortTaken(port) => format!("has a pod on port {}", port.host_port),
             Self::TooManyPods(most) => format!("has the {most} pods that it can take"),
             Self::ShareTaken(own) => {
-                format!("has {own} pods of this namespace, and keeps its last places for others")
+                format!(
+                    "has {own} pods of this namespace, and reserves its remaining pod slots for other namespaces"
+                )
             }
             Self::Insufficient { resource, wanted, free } => {
                 format!(
@@ -102,7 +104,10 @@ impl Rejection<'_> {
                 format!("would make the skew {skew} over {}, and the most is {most}", counter.key)
             }
             Self::Affinity(counter) if !node.metadata.labels.contains_key(&counter.key) => {
-                format!("has no label {}, which the pod's affinity goes by", counter.key)
+                format!(
+                    "has no label {}, which is the topology key of the pod's affinity",
+                    counter.key
+                )
             }
             Self::Affinity(counter) => {
                 format!(

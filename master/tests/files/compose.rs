@@ -130,7 +130,7 @@ fn the_selector_comes_from_the_file_or_the_flag() {
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let cases = [
-        ("", "  app: {build: .}", "compose.yaml:4: services.app.build has no image beside it"),
+        ("", "  app: {build: .}", "compose.yaml:4: services.app.build is set without an image"),
         ("ports: ['80']", "", "random port"),
         ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
         ("enviroment: {}", "", "did you mean environment?"),
@@ -141,7 +141,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("volumes: ['${UNSET}:/d']", "", "SOURCE:/PATH"),
         ("env_file: absent", "", "does not exist"),
         ("depends_on: [wbe]", "", "did you mean web?"),
-        ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a circle"),
+        ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a cycle"),
         (
             "depends_on: {db: {condition: service_healthy}}",
             "  db: {image: x}",

@@ -101,14 +101,14 @@ fn what_fleet_would_drop_or_drupe_cannot_do_is_refused_by_name() {
         );
     }
     let rules = [
-        ("MachineMetadata='a=1'", "MachineMetadata cannot be lowered"),
-        ("MachineMetadata=\"site=New York\"", "MachineMetadata cannot be lowered"),
+        ("MachineMetadata='a=1'", "MachineMetadata cannot be converted"),
+        ("MachineMetadata=\"site=New York\"", "MachineMetadata cannot be converted"),
         ("MachineMetaData=a=1", "did you mean MachineMetadata?"),
         ("Replaces=b.service", "Replaces is not supported"),
         ("Global=ture", "must be true or false"),
         ("Conflicts=web[1", "has a [ with no ]"),
-        ("MachineID=x / Global=true", "MachineID cannot go with"),
-        ("MachineOf=b.service / Global=true", "MachineOf cannot go with Global"),
+        ("MachineID=x / Global=true", "MachineID cannot be combined with"),
+        ("MachineOf=b.service / Global=true", "MachineOf cannot be combined with Global"),
         ("MachineOf=b.service / Conflicts=b*", "that Conflicts keeps away"),
         ("MachineOf=b.service / MachineOf=c.service", "MachineOf is not supported a second time"),
         ("MachineOf=%n", "names the unit itself"),

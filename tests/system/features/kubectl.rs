@@ -94,7 +94,10 @@ fn it_explains_fields_and_finds_written_defaults_unchanged() {
     assert_has(&kubectl("explain nodegroups.spec.idleSeconds").succeeds(), "<integer>");
 
     let container = json!({ "securityContext": { "privileged": false }, "resources": {} });
-    let file = sandbox::write("web.json", deployment("web", 1, json!({ "containers": container })).to_string());
+    let file = sandbox::write(
+        "web.json",
+        deployment("web", 1, json!({ "containers": container })).to_string(),
+    );
     kubectl("apply -f").arg(&file).succeeds();
     assert_eq!(kubectl("apply -f").arg(&file).succeeds(), "deployment.apps/web unchanged\n");
 }
@@ -109,9 +112,17 @@ fn what_it_creates_as_protobuf_is_what_it_would_write_as_json() {
         "deployment web --image app:1 --port 80 --replicas 0",
     ];
     for command in commands {
-        let object = |words: String| serde_json::from_str::<Value>(&kubectl(&words).succeeds()).unwrap();
+        let object =
+            |words: String| serde_json::from_str::<Value>(&kubectl(&words).succeeds()).unwrap();
         let written = kubectl(&format!("create {command} --dry-run=client -o json")).succeeds();
-        let as_json = object(format!("create --dry-run=server -o json -f {}", sandbox::write("it.json", written)));
-        assert_eq!(object(format!("create {command} -o json"))["spec"], as_json["spec"], "{command}");
+        let as_json = object(format!(
+            "create --dry-run=server -o json -f {}",
+            sandbox::write("it.json", written)
+        ));
+        assert_eq!(
+            object(format!("create {command} -o json"))["spec"],
+            as_json["spec"],
+            "{command}"
+        );
     }
 }

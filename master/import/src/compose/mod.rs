@@ -177,7 +177,7 @@ impl<'a> Stack<'a> {
         self.name = plain_name(&self.project);
         self.project.retain(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if names::dns_label(&self.name).is_err() {
-            let cause = "is needed, with at most 63 letters from a to z, digits and '-'";
+            let cause = "is required, with at most 63 letters from a to z, digits and '-'";
             return Err(Problem::new("name", cause)
                 .hint("start the file with a line such as `name: my-stack`"));
         }
@@ -258,7 +258,7 @@ impl<'a> Stack<'a> {
                 let names: Vec<_> = waiting.iter().map(|container| &*container.name).collect();
                 return Err(Problem::new(
                     "services",
-                    format!("wait for each other in a circle: {}", names.join(", ")),
+                    format!("depend on each other in a cycle: {}", names.join(", ")),
                 ));
             };
             started.insert(waiting[index].name.clone());
@@ -290,8 +290,9 @@ impl<'a> Stack<'a> {
                         field.texts()?.into_iter().map(reference).collect();
                 }
                 "max-unavailable" => {
-                    let share = serde::Deserialize::deserialize(field.value)
-                        .map_err(|_| field.wrong("a number of boards, or a share such as 10%"))?;
+                    let share = serde::Deserialize::deserialize(field.value).map_err(|_| {
+                        field.wrong("a number of boards, or a percentage such as 10%")
+                    })?;
                     strategy.rolling_update =
                         Some(RollingUpdate { max_unavailable: Some(share), max_surge: None });
                 }

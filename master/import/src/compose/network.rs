@@ -142,7 +142,7 @@ impl<'a> Stack<'a> {
             Network::Own => return,
             Network::Of(name) => self.findings.refuse(
                 ports
-                    .problem("cannot go with another service's network")
+                    .problem("cannot be combined with another service's network")
                     .hint(format!("move them to {name}")),
             ),
             Network::Host | Network::None => {

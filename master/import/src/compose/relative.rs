@@ -47,7 +47,7 @@ impl<'a> Stack<'a> {
         mount: &mut VolumeMount,
     ) -> Outcome<(Volume, Option<RelativeMount>)> {
         let found = (self.around.read)(path).map_err(|cause| {
-            item.problem(format!("cannot travel with the stack: {cause}"))
+            item.problem(format!("cannot be uploaded with the stack: {cause}"))
                 .hint("put it in the image, or use a named volume or a path on the board")
         })?;
         let (exists, mut files) = (found.is_some(), found.unwrap_or_default());

@@ -51,7 +51,7 @@ impl<'a> Stack<'a> {
                     .hint("push it first, with `docker compose build --push`"),
             ),
             (None, Some(build)) => self.findings.refuse(
-                build.problem("has no image beside it, and boards build nothing").hint(format!(
+                build.problem("is set without an image, but boards do not build images").hint(format!(
                     "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
                     container.name
                 )),
@@ -231,8 +231,8 @@ impl<'a> Stack<'a> {
     pub(super) fn other(&self, name: &str, field: &Field<'_>) -> Outcome<Field<'a>> {
         let services = self.root.need("services")?;
         services.get(name).filter(|other| self.is_active(other) == Ok(true)).ok_or_else(|| {
-            let problem =
-                field.problem(format!("names {}, which is no service of the stack", quote(name)));
+            let problem = field
+                .problem(format!("names {}, which is not a service in the stack", quote(name)));
             let names = services.entries().unwrap_or_default().into_iter().map(|(name, _)| name);
             match closest(name, names) {
                 Some(near) if near != name => problem.hint(format!("did you mean {near}?")),
@@ -389,7 +389,7 @@ impl<'a> Stack<'a> {
 fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
     if let Some(placement) = deploy.get("placement") {
         return Err(placement
-            .problem("is for one service, but the stack runs whole")
+            .problem("is for one service, but all of a stack's services run on the same board")
             .hint("give a selector under x-drupe"));
     }
     deploy.only("resources replicas")?;

@@ -31,7 +31,7 @@ fn split_braces(text: &str) -> Result<(&str, &str), String> {
     for (index, c) in text.char_indices() {
         match c {
             '{' if depth == MAX_DEPTH => {
-                return Err(format!("has over {MAX_DEPTH} braces in braces"));
+                return Err(format!("has over {MAX_DEPTH} levels of nested braces"));
             }
             '{' => depth += 1,
             '}' if depth == 1 => return Ok((&text[..index], &text[index + 1..])),
@@ -59,7 +59,10 @@ impl Variables {
             let value = if is_dollar { "$".into() } else { self.value(expression, earlier)? };
             self.expanded.set(self.expanded.get() + value.len());
             if self.expanded.get() > MAX_EXPANDED_BYTES {
-                return Err(format!("takes the variables over {} MiB", MAX_EXPANDED_BYTES >> 20));
+                return Err(format!(
+                    "makes the expanded variables exceed {} MiB",
+                    MAX_EXPANDED_BYTES >> 20
+                ));
             }
             result.extend([before, &value]);
             rest = tail.strip_prefix('$').filter(|_| is_dollar).unwrap_or(tail);
@@ -108,7 +111,7 @@ impl Variables {
                 .map_or((line, None), |(name, value)| (name, Some(value)));
             let name = name.trim();
             if name.is_empty() || name.contains(char::is_whitespace) {
-                return Err(format!("line {number} is no NAME=VALUE"));
+                return Err(format!("line {number} is not NAME=VALUE"));
             }
             let value = match written.map(|written| unquote(written, lines.by_ref().map(|(_, line)| line))) {
                 None => self.defined.get(name).cloned(),

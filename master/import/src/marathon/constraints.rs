@@ -56,7 +56,7 @@ pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<()
     };
     let count = |text: &str| {
         let count = text.parse().ok().filter(|count| (1..=ENDLESS_DOMAINS).contains(count));
-        count.ok_or(format!("has {operator} with {}, which is no number above 0", quote(text)))
+        count.ok_or(format!("has {operator} with {}, which is not a number above 0", quote(text)))
     };
     let equal = |text: &str| {
         names::label_value(text)

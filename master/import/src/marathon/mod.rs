@@ -81,7 +81,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
         app.labels.clone().into_iter().partition(|(key, value)| names::label(key, value).is_ok());
     for key in others.keys() {
         findings
-            .warn(Problem::new(format!("labels.{key}"), "is no valid label here, and is left out"));
+            .warn(Problem::new(format!("labels.{key}"), "is not a valid label, and is left out"));
     }
     let template = PodTemplate { metadata: Metadata { annotations, ..Metadata::default() }, spec };
     let instances = app.instances.unwrap_or(1);
@@ -104,7 +104,7 @@ fn container(app: &App, name: &str, findings: &mut Findings) -> Container {
         findings.refuse(Problem::new("container.type", "must be DOCKER or MESOS"));
     }
     if !app.cmd.is_empty() && !app.args.is_empty() {
-        findings.refuse(Problem::new("args", "cannot go with cmd"));
+        findings.refuse(Problem::new("args", "cannot be combined with cmd"));
     }
     let mut container = Container {
         name: name.into(),
@@ -302,7 +302,7 @@ fn health(app: &App, _: &mut PodSpec, container: &mut Container) -> Result<(), P
         _ => {
             return Err(Problem::new(
                 "healthChecks[1]",
-                "is a second check, and a container has one",
+                "is a second health check, but a container can have only one",
             ));
         }
     };
@@ -373,7 +373,7 @@ fn strategy(upgrade: &UpgradeStrategy, instances: u32, findings: &mut Findings) 
                 .map_or(100, |share| u32::try_from(share.millis().div_ceil(10)).unwrap_or(u32::MAX))
         });
     if healthy.max(over) > 100 {
-        findings.refuse(Problem::new("upgradeStrategy", "takes shares from 0 to 1"));
+        findings.refuse(Problem::new("upgradeStrategy", "takes fractions from 0 to 1"));
     }
     let unavailable = IntOrPercent::Percent(100u32.saturating_sub(healthy));
     // If the strategy allows neither surge nor unavailability, Marathon starts one extra instance.

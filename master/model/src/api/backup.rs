@@ -19,7 +19,7 @@ impl Backup {
     /// Encodes the backup as a header line, with the format version and a checksum, followed by
     /// JSON.
     pub fn seal(&self) -> Vec<u8> {
-        let body = serde_json::to_vec(self).expect("it is maps of text");
+        let body = serde_json::to_vec(self).expect("a backup holds only strings");
         [
             format!("{MAGIC} {VERSION} {}\n", hex::encode(drupe_wire::sha256(&body))).into_bytes(),
             body,

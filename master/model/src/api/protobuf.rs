@@ -26,14 +26,14 @@ struct TypeMeta {
 /// Converts a protobuf request body to the equivalent JSON.
 pub fn to_json(body: &[u8]) -> Result<Value, String> {
     let envelope =
-        body.strip_prefix(b"k8s\0").ok_or("it does not start as Kubernetes' protobuf does")?;
+        body.strip_prefix(b"k8s\0").ok_or("it lacks the prefix of Kubernetes' protobuf")?;
     let Envelope { type_meta: TypeMeta { api_version, kind }, object } =
         protobuf::decode(envelope)?;
     let mut object = match Kind::from_name(&kind).map(Kind::schema) {
         Some(Type::Record(record)) if record.fields.iter().any(|field| !field.proto.is_empty()) => {
             protobuf::to_json(record, &object)?
         }
-        _ => return Err(format!("{} is read only as JSON", quote(&kind))),
+        _ => return Err(format!("{} is supported only in JSON", quote(&kind))),
     };
     object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
     Ok(object.into())

@@ -74,8 +74,10 @@ impl Resource for Grant {
             }
             Some(_) if spec.collection.is_empty() => {}
             Some(_) => {
-                findings
-                    .refuse(Problem::new("spec.collection", "goes only with the role scheduler"));
+                findings.refuse(Problem::new(
+                    "spec.collection",
+                    "is allowed only with the role scheduler",
+                ));
             }
         }
     }

@@ -124,7 +124,7 @@ impl Resource for NodeGroup {
         let spec = &self.spec;
         if self.node_name(MAX_MACHINES).len() > 63 {
             findings.refuse(
-                Problem::new("metadata.name", "is too long to start its nodes' names")
+                Problem::new("metadata.name", "is too long to be a prefix of its nodes' names")
                     .hint("use 58 characters at most"),
             );
         }

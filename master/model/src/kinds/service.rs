@@ -180,7 +180,7 @@ impl Resource for Service {
                 other.name == port.name
                     || (other.port, other.protocol) == (port.port, port.protocol)
             }) {
-                refuse("name", "or its port is that of an earlier one");
+                refuse("name", "repeats the name or the port number of an earlier port");
             }
             if !port.name.is_empty() {
                 findings.name(&join(&path, "name"), &port.name, names::dns_label);

@@ -132,7 +132,7 @@ impl Resource for Upgrade {
                 && file.signature.len() <= MAX_SIGNATURE_BYTES;
             let path = format!("spec.files[{index}]");
             require(is_first, &path, "is a second file for its platform");
-            require(is_sound, &path, "is no file of a release; use `drupe upgrade`");
+            require(is_sound, &path, "is not a valid release file; use `drupe upgrade`");
         }
     }
 
@@ -163,7 +163,7 @@ impl Upgrade {
         }
         let is_downgrade = is_older(&self.spec.version, node.version(self.part()));
         (is_downgrade && !self.spec.allow_downgrade)
-            .then_some("its version is newer, and going back takes --allow-downgrade")
+            .then_some("its version is newer, and a downgrade needs --allow-downgrade")
     }
 
     pub fn file_for(&self, node: &Node) -> Option<&ReleaseFile> {

@@ -28,7 +28,10 @@ impl Resource for User {
 
     fn validate(&self, findings: &mut Findings) {
         if self.metadata.name == ADMIN {
-            findings.refuse(Problem::new("metadata.name", "is that of the built-in administrator"));
+            findings.refuse(Problem::new(
+                "metadata.name",
+                "is reserved for the built-in administrator",
+            ));
         }
     }
 

@@ -55,7 +55,9 @@ impl Roles {
 pub fn plane(annotations: &Labels) -> Result<&'static str, String> {
     let name = annotations.get(PLANE_ANNOTATION).map_or("data", String::as_str);
     let found = PLANES.iter().find(|(plane, _)| *plane == name);
-    found.map(|(_, label)| *label).ok_or_else(|| format!("is {}, which is no plane", quote(name)))
+    found
+        .map(|(_, label)| *label)
+        .ok_or_else(|| format!("is {}, which is not a plane", quote(name)))
 }
 
 impl EnforcedAffinity {

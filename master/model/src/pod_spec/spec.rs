@@ -355,7 +355,7 @@ impl PodSpec {
             ("added capabilities", contexts().any(SecurityContext::adds_capabilities)),
             ("no seccomp profile", contexts().any(|it| it.is_unconfined(&self.security_context))),
             (
-                "a device that is no resource",
+                "a device that is not requested as a resource",
                 compose().flat_map(|it| it.devices.values()).any(is_unlisted),
             ),
             ("hostPID", self.host_pid || compose().any(|it| it.host_pid)),

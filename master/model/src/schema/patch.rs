@@ -14,7 +14,7 @@ pub fn strategic_merge(target: &mut Value, patch: &Value, ty: Type) -> Result<()
         (_, Some("delete")) => return Ok(()),
         (Value::Object(fields), None | Some("merge")) => fields,
         (_, None | Some("merge" | "replace")) => Map::new(),
-        (_, Some(other)) => return Err(format!("{other:?} is no $patch directive")),
+        (_, Some(other)) => return Err(format!("{other:?} is not a $patch directive")),
     };
     let is_long = |list: &Value| list.as_array().is_some_and(|it| it.len() > MAX_LIST_ITEMS);
     if let Some((name, _)) = patch.iter().find(|(name, list)| is_directive(name) && is_long(list)) {

@@ -71,7 +71,9 @@ fn read_fields(
             (Some(field), _) if field.proto == path => read_field(field, raw, object)?,
             (Some(_), Raw::Bytes(inner)) => read_fields(record, &path, split(inner)?, object)?,
             _ if is_empty(raw, 0) => {}
-            _ => return Err(format!("field {number} of {} is read only as JSON", record.name)),
+            _ => {
+                return Err(format!("field {number} of {} is supported only in JSON", record.name));
+            }
         }
     }
     Ok(())
@@ -146,7 +148,7 @@ pub fn decode<T: Message + Default>(bytes: &[u8]) -> Result<T, String> {
     T::decode(bytes).or(Err(NOT_PROTOBUF.into()))
 }
 
-const NOT_PROTOBUF: &str = "it is no protobuf";
+const NOT_PROTOBUF: &str = "it is not valid protobuf";
 
 /// Splits a message into its fields, each with its number.
 fn split(mut bytes: &[u8]) -> Result<Vec<(u32, Raw<'_>)>, String> {

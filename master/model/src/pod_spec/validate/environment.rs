@@ -38,7 +38,7 @@ pub(super) fn variables(
         findings.name(&join(&path, "value"), &variable.value, process_text);
         let (Some(from), path) = (&variable.value_from, join(&path, "valueFrom")) else { continue };
         if !variable.value.is_empty() {
-            findings.refuse(Problem::new(&path, "cannot go with a value"));
+            findings.refuse(Problem::new(&path, "cannot be combined with a value"));
         }
         source(&path, from, spec, findings);
     }

@@ -40,7 +40,7 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
             lifetime(&path, c, is_init, findings);
             let ends = is_init && !c.is_sidecar();
             if ends && !spec.host_network && c.ports.iter().any(|port| port.host_port != 0) {
-                let cause = "opens no host port, since this init container ends";
+                let cause = "opens no host port, because this init container is not a sidecar";
                 findings.warn(Problem::new(join(&path, "ports"), cause));
             }
             let taken = if ends { &mut BTreeSet::new() } else { &mut host_ports };
@@ -58,7 +58,7 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
     }
     for (path, alias) in items(&path("hostAliases"), &spec.host_aliases, findings) {
         if alias.ip.parse::<IpAddr>().is_err() && alias.ip != HOST_GATEWAY {
-            findings.refuse(Problem::new(join(&path, "ip"), "is no IP address"));
+            findings.refuse(Problem::new(join(&path, "ip"), "is not an IP address"));
         }
         for (path, name) in items(&join(&path, "hostnames"), &alias.hostnames, findings) {
             findings.name(&path, name, word);
@@ -101,8 +101,10 @@ fn lifetime(path: &str, container: &Container, is_init: bool, findings: &mut Fin
     if let Some((field, _)) =
         container.probes().next().filter(|_| is_init && !container.is_sidecar())
     {
-        findings
-            .refuse(Problem::new(join(path, field), "cannot be in an init container that ends"));
+        findings.refuse(Problem::new(
+            join(path, field),
+            "cannot be in an init container that is not a sidecar",
+        ));
     }
 }
 
@@ -160,7 +162,7 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
     {
         findings.refuse(Problem::new(
             &path,
-            format!("needs {}, which is no earlier container", quote(name)),
+            format!("needs {}, which is not an earlier container", quote(name)),
         ));
     }
 }
@@ -175,7 +177,7 @@ fn sysctl(text: &str) -> names::Verdict {
     word(text)?;
     text.starts_with("net.")
         .then_some(())
-        .ok_or("must start with net., as only those are the pod's own")
+        .ok_or("must start with net., because other sysctls are not private to the pod")
 }
 
 fn device_path(text: &str) -> names::Verdict {
@@ -218,7 +220,7 @@ fn ports<'a>(
             refuse("hostPort", "must be the same as containerPort on the host's network");
         }
         if !port.host_ip.is_empty() && port.host_ip.parse::<IpAddr>().is_err() {
-            refuse("hostIP", &format!("is {}, which is no IP address", quote(&port.host_ip)));
+            refuse("hostIP", &format!("is {}, which is not an IP address", quote(&port.host_ip)));
         }
         let protocol = port.protocol.unwrap_or_default().as_str();
         if port.host_port != 0 && !taken.insert((&port.host_ip, port.host_port, protocol)) {
@@ -243,7 +245,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
             key_name(written, name, findings);
             if name.starts_with(devices::RESOURCE_PREFIX) && devices::path(name).is_none() {
                 findings.refuse(
-                    Problem::new(written, "is no device that boards offer")
+                    Problem::new(written, "is not a device that boards offer")
                         .hint("`drupe describe node` lists those"),
                 );
             }
@@ -282,7 +284,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
                     .hint(UNITS),
             );
         } else if name == DISK && limit.is_some() {
-            findings.warn(Problem::new(&limit_path, "counts in placement, but is not enforced"));
+            findings.warn(Problem::new(&limit_path, "is used for scheduling, but is not enforced"));
         }
     }
 }

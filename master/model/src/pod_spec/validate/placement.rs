@@ -220,7 +220,7 @@ fn pod_selector(
     match selector {
         Some(selector) => label_selector(&at, selector, findings),
         None if label_keys.iter().all(|(_, keys)| keys.is_empty()) => {
-            findings.warn(Problem::new(at, "is missing, so the rule is about no pod"));
+            findings.warn(Problem::new(at, "is missing, so the rule matches no pod"));
         }
         None => findings.refuse(Problem::new(at, "is required with matchLabelKeys")),
     }
@@ -243,13 +243,13 @@ fn spread(path: &str, constraints: &[SpreadConstraint], findings: &mut Findings)
             refuse("whenUnsatisfiable", "must be DoNotSchedule or ScheduleAnyway");
         }
         if rule.min_domains.is_some_and(|domains| domains == 0 || !rule.is_hard()) {
-            refuse("minDomains", "must be 1 or more, and goes only with DoNotSchedule");
+            refuse("minDomains", "must be 1 or more, and is allowed only with DoNotSchedule");
         }
         let is_twin = |other: &SpreadConstraint| {
             other.topology_key == rule.topology_key && other.is_hard() == rule.is_hard()
         };
         if constraints[..i].iter().any(is_twin) {
-            refuse("topologyKey", "is that of an earlier constraint of the same kind");
+            refuse("topologyKey", "repeats an earlier constraint with the same whenUnsatisfiable");
         }
         findings.name(&join(&path, "topologyKey"), &rule.topology_key, names::label_key);
         let keys = [("matchLabelKeys", &rule.match_label_keys[..])];

@@ -22,8 +22,10 @@ pub(super) fn mounts(path: &str, container: &Container, spec: &PodSpec, findings
     for relative in container.compose.iter().flat_map(|it| it.relative_mounts.values()) {
         let has_files = |it: &Volume| it.name == relative.copy_from && it.files().is_some();
         if !relative.copy_from.is_empty() && !spec.volumes.iter().any(has_files) {
-            let cause =
-                format!("copy from {}, which is no volume of files", quote(&relative.copy_from));
+            let cause = format!(
+                "copy from {}, which is not a ConfigMap or Secret volume",
+                quote(&relative.copy_from)
+            );
             findings.refuse(Problem::new(path, cause));
         }
         if !relative.former_claim.is_empty() {
