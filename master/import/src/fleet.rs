@@ -23,7 +23,7 @@ use crate::{docker_run, pattern, plain_name, unit, workload};
 const UNIT_LABEL: &str = "drupe.io/unit";
 const OPTIONS: [&str; 5] = ["MachineMetadata", "MachineID", "MachineOf", "Conflicts", "Global"];
 /// Options that are ignored. They only control the `docker` process, which the agent replaces.
-const MOOT: &str = "Documentation RestartSec TimeoutStartSec TimeoutSec KillMode NotifyAccess StartLimitInterval StartLimitBurst";
+const IGNORED_OPTIONS: &str = "Documentation RestartSec TimeoutStartSec TimeoutSec KillMode NotifyAccess StartLimitInterval StartLimitBurst";
 
 pub fn convert(name: Option<&str>, text: &str) -> Result<Document, Vec<Note>> {
     let entries = unit::parse(text).map_err(|note| vec![note])?;
@@ -72,12 +72,12 @@ struct Unit<'a> {
 
 impl<'a> Unit<'a> {
     fn take(&mut self, entry: &'a Entry) -> Result<(), String> {
-        let value = || unit::specify(&entry.value, self.stem);
+        let value = || unit::expand_specifiers(&entry.value, self.stem);
         let is_basic = |name: &str| name.ends_with(".target") || name.starts_with("docker.");
         match (entry.section, &*entry.key) {
             ("X-Fleet", _) => return self.rule(entry),
             ("Install", _) => {}
-            (_, key) if MOOT.split(' ').any(|moot| moot == key) => {}
+            (_, key) if IGNORED_OPTIONS.split(' ').any(|ignored| ignored == key) => {}
             ("Unit", "Description") => self.description = Some(&entry.value),
             ("Unit", "After" | "Before" | "Requires" | "Wants" | "BindsTo" | "PartOf") => {
                 if !entry.value.split_whitespace().all(is_basic) {
@@ -150,7 +150,7 @@ impl<'a> Unit<'a> {
     }
 
     fn rule(&mut self, entry: &'a Entry) -> Result<(), String> {
-        let text = unit::specify(&entry.value, self.stem)?;
+        let text = unit::expand_specifiers(&entry.value, self.stem)?;
         if let Some(sign) = drupe_config::text::pasted_character_hint(&text) {
             return Err(format!("is unreadable: {sign}"));
         }
@@ -170,7 +170,7 @@ impl<'a> Unit<'a> {
                 _ if value.is_empty() => return Err("has no value".into()),
                 "MachineMetadata" => self.pair(&value)?,
                 "MachineID" => self.machine(entry, value)?,
-                "MachineOf" => self.follow(entry, value)?,
+                "MachineOf" => self.add_machine_of(entry, value)?,
                 "Conflicts" => {
                     for glob in value.split_whitespace() {
                         let requirement = pattern::glob(UNIT_LABEL, &unit_label(glob));
@@ -231,7 +231,7 @@ impl<'a> Unit<'a> {
         Ok(())
     }
 
-    fn follow(&mut self, entry: &'a Entry, target: String) -> Result<(), String> {
+    fn add_machine_of(&mut self, entry: &'a Entry, target: String) -> Result<(), String> {
         let label = unit_label(&target);
         names::label_value(&label)
             .map_err(|rule| format!("must be a unit's name, which {rule}"))?;
@@ -274,7 +274,7 @@ impl<'a> Unit<'a> {
     }
 
     fn place(&self, spec: &mut PodSpec) {
-        let beside = |requirement| PodTerm {
+        let on_same_node = |requirement| PodTerm {
             label_selector: Some(LabelSelector {
                 match_expressions: vec![requirement],
                 ..LabelSelector::default()
@@ -297,9 +297,9 @@ impl<'a> Unit<'a> {
             .machine_of
             .iter()
             .map(|(_, unit)| Requirement::new(UNIT_LABEL, Operator::In, [unit]));
-        spec.affinity.pod_affinity.required = target.map(beside).collect();
+        spec.affinity.pod_affinity.required = target.map(on_same_node).collect();
         spec.affinity.pod_anti_affinity.required =
-            self.conflicts.iter().cloned().map(beside).collect();
+            self.conflicts.iter().cloned().map(on_same_node).collect();
     }
 
     fn finish(mut self) -> Result<Document, Note> {

@@ -27,7 +27,7 @@ use crate::file::{Document, Note};
 pub fn read(
     name: Option<&str>,
     bytes: &[u8],
-    around: &Surroundings<'_>,
+    context: &Surroundings<'_>,
 ) -> Result<Vec<Document>, Vec<Note>> {
     let text = file::text(bytes).map_err(|note| vec![note])?;
     if unit::is_unit(name, &text) {
@@ -38,7 +38,7 @@ pub fn read(
         if marathon::is_app(&document.value) {
             documents.push(marathon::convert(&document)?);
         } else if compose::is_stack(&document.value) {
-            documents.extend(compose::convert(&document.into_yaml_1_2(), around)?);
+            documents.extend(compose::convert(&document.into_yaml_1_2(), context)?);
         } else {
             documents.push(document);
         }

@@ -7,7 +7,7 @@ use regex_syntax::hir::{Class, Hir, HirKind, Look, Repetition};
 
 const MAX_BYTES: usize = 256;
 const LABEL_BYTES: usize = 63;
-const TOO_WIDE: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ can be converted";
+const TOO_MANY_VALUES: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ can be converted";
 
 /// Returns the characters that a label value can contain.
 fn alphabet() -> impl Iterator<Item = u8> {
@@ -99,7 +99,7 @@ fn expand(tree: &Hir, at_start: bool, at_end: bool) -> Result<Vec<String>, &'sta
         }
         HirKind::Repetition(repetition) => repeat(repetition, &inner(&repetition.sub)?)?,
     };
-    if patterns.len() > MAX_LIST_ITEMS { Err(TOO_WIDE) } else { Ok(patterns) }
+    if patterns.len() > MAX_LIST_ITEMS { Err(TOO_MANY_VALUES) } else { Ok(patterns) }
 }
 
 fn repeat(
@@ -108,7 +108,7 @@ fn repeat(
 ) -> Result<Vec<String>, &'static str> {
     let most = max.unwrap_or(*min);
     if most as usize > LABEL_BYTES || (max.is_none() && once != ["?"]) {
-        return Err(TOO_WIDE);
+        return Err(TOO_MANY_VALUES);
     }
     let (mut all, mut run) = (Vec::new(), vec![String::new()]);
     for times in 0..=most {
@@ -125,7 +125,7 @@ fn repeat(
 fn join(heads: &[String], tails: &[String]) -> Result<Vec<String>, &'static str> {
     let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0);
     if heads.len() * tails.len() > MAX_LIST_ITEMS || longest(heads) + longest(tails) > LABEL_BYTES {
-        return Err(TOO_WIDE);
+        return Err(TOO_MANY_VALUES);
     }
     Ok(heads
         .iter()
@@ -138,15 +138,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_regular_expression_is_lowered_exactly_or_refused() {
-        let lowered = [
+    fn a_regular_expression_is_converted_exactly_or_refused() {
+        let converted = [
             ("rack-[1-3]", "k in (rack-1,rack-2,rack-3)"),
             (r"^(eu|us)\.a?$", "k in (eu.a,us.a)"),
             ("pi-.*", "k like (pi-*)"),
             ("a.+|b.", "k like (a?*,b?)"),
             ("(?i)a[12]{2}", "k in (A11,A12,A21,A22,a11,a12,a21,a22)"),
         ];
-        for (text, expected) in lowered {
+        for (text, expected) in converted {
             assert_eq!(regex("k", text, true).unwrap().to_string(), expected);
         }
         for text in [
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_glob_keeps_its_dots() {
+    fn a_dot_in_a_glob_is_literal() {
         assert_eq!(glob("k", "web.[12]*").unwrap().to_string(), "k like (web.1*,web.2*)");
         assert!(glob("k", "web[1").is_err());
     }

@@ -73,7 +73,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
 }
 
 /// Replaces `%n`, `%N`, `%p`, `%i` and `%%`. `stem` is the unit's name without `.service`.
-pub fn specify(text: &str, stem: &str) -> Result<String, String> {
+pub fn expand_specifiers(text: &str, stem: &str) -> Result<String, String> {
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let (mut result, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {

@@ -59,8 +59,8 @@ pub(crate) fn subject_name(text: &str) -> names::Verdict {
 /// meanwhile. Tokens for SD cards live longer and are exempt, because they must work on such a
 /// master.
 pub fn is_of_unknown_age(metadata: &Metadata, ttl_seconds: Option<u32>, now: Time) -> bool {
-    const SHORT_LIFE: u32 = 30 * 86_400;
+    const SHORT_TTL_SECONDS: u32 = 30 * 86_400;
     const CLOCK_SLACK: u32 = 600;
-    ttl_seconds.is_some_and(|seconds| seconds < SHORT_LIFE)
+    ttl_seconds.is_some_and(|seconds| seconds < SHORT_TTL_SECONDS)
         && metadata.creation_timestamp > Some(now.plus(CLOCK_SLACK))
 }

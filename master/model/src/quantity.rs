@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_has_kubernetes_value() {
+    fn quantities_parse_as_in_kubernetes() {
         let cases = [
             ("0", 0),
             ("2.0", 2000),
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn computed_amounts_read_back() {
+    fn computed_quantities_round_trip() {
         for bytes in [0, 1000, 1024, 3 << 30, u64::MAX] {
             let quantity = Quantity::from_bytes(bytes);
             assert_eq!(quantity.to_string().parse(), Ok(quantity));

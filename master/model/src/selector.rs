@@ -236,7 +236,7 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_query_never_matches_more() {
+    fn a_malformed_query_is_an_error() {
         for query in ["a,", ",", "=a", "a b", "a in (b", "a in b", "!a=b", "a=b=c", "a>1"] {
             assert!(query.parse::<LabelSelector>().is_err(), "{query}");
         }

@@ -24,13 +24,13 @@ fn pod(rest: &str) -> String {
 
 /// `data/manifests.jsonl` is a recording of what kube-apiserver 1.34.3 accepted.
 #[test]
-fn verdicts_agree_with_kubernetes() {
-    let hides_a_mistake = ["ssd-null", "duplicate-yaml-key"];
+fn validation_agrees_with_kubernetes() {
+    let refused_only_by_drupe = ["ssd-null", "duplicate-yaml-key"];
     let mut cases = 0;
     for line in include_str!("data/manifests.jsonl").lines() {
         let case: Value = line.parse().unwrap();
         let (name, yaml) = (case["name"].as_str().unwrap(), case["yaml"].as_str().unwrap());
-        let expected = case["accepted"] == true && !hides_a_mistake.contains(&name);
+        let expected = case["accepted"] == true && !refused_only_by_drupe.contains(&name);
         let result = read(yaml);
         assert_eq!(result.is_ok(), expected, "{name}: {result:?}");
         cases += 1;
@@ -39,7 +39,7 @@ fn verdicts_agree_with_kubernetes() {
 }
 
 #[test]
-fn each_error_gives_the_line_the_field_and_the_mend() {
+fn each_error_gives_the_line_the_field_and_a_hint() {
     let cases = [
         (
             "  nodeselector: {}",
@@ -126,7 +126,7 @@ fn each_error_gives_the_line_the_field_and_the_mend() {
 }
 
 #[test]
-fn what_would_do_nothing_in_silence_is_refused() {
+fn settings_that_would_silently_do_nothing_are_refused() {
     let daemons = |annotations: &str, labels: &str| {
         format!(
             "{{apiVersion: apps/v1, kind: DaemonSet, metadata: {{name: d, annotations: {{{annotations}}}}}, spec: {{selector: {{matchLabels: {{a: b}}}}, \
@@ -156,7 +156,7 @@ fn what_would_do_nothing_in_silence_is_refused() {
 }
 
 #[test]
-fn what_is_valid_but_could_not_run_is_named() {
+fn a_memory_limit_too_low_to_run_is_reported() {
     let cases = [
         (
             "    resources:\n      limits: {memory: 512m}",
@@ -174,14 +174,14 @@ fn what_is_valid_but_could_not_run_is_named() {
 }
 
 #[test]
-fn an_image_must_be_a_reference_that_a_runtime_takes() {
+fn an_image_must_be_a_valid_reference() {
     let accepts = |image: &str| read(pod("").replace("i:1", &format!("'{image}'"))).is_ok();
     assert!(["nginx", "Registry.example:5000/a/b:RC1", "a@sha256:00"].into_iter().all(accepts));
     assert!(!["BusyBox", "busybox:", "a/../b", "a b", "a?x=1"].into_iter().any(accepts));
 }
 
 #[test]
-fn another_spelling_of_an_architecture_is_answered_with_ours() {
+fn an_architecture_alias_gets_a_hint_with_the_right_name() {
     let cases = [
         ("arch", "aarch64", "arm64"),
         ("arch", "armv7l", "armv7"),
@@ -202,7 +202,7 @@ fn another_spelling_of_an_architecture_is_answered_with_ours() {
 }
 
 #[test]
-fn what_kubernetes_exports_by_default_passes_without_a_word() {
+fn defaults_exported_by_kubernetes_cause_no_warnings() {
     let exported = pod(
         "    terminationMessagePolicy: File\n  dnsPolicy: ClusterFirst\n  securityContext: {}\n  hostPID: false\n  priority: 0\n  tolerations: [{operator: Exists, effect: ''}]",
     );
@@ -212,7 +212,7 @@ fn what_kubernetes_exports_by_default_passes_without_a_word() {
 }
 
 #[test]
-fn how_a_file_was_saved_makes_no_difference() {
+fn encoding_and_line_endings_make_no_difference() {
     let plain = pod("    args:\n    - |\n      café\n      two");
     let windows =
         format!("\u{feff}---\r\n# nothing\r\n---\r\n{}---\r\n", plain.replace('\n', "\r\n"));
@@ -226,7 +226,7 @@ fn how_a_file_was_saved_makes_no_difference() {
 }
 
 #[test]
-fn files_that_would_explode_are_refused() {
+fn files_that_would_exhaust_memory_are_refused() {
     let aliases: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let variables: String =
         (1..60).map(|n| format!("    - {{name: V{n}, value: $(V{0})$(V{0})}}\n", n - 1)).collect();
@@ -246,7 +246,7 @@ fn files_that_would_explode_are_refused() {
 }
 
 #[test]
-fn a_whole_number_may_be_written_with_a_point() {
+fn an_integer_may_be_written_with_a_decimal_point() {
     let read = |port: f64| {
         let containers = serde_json::json!([{ "name": "c", "image": "x", "ports": [{ "containerPort": port }] }]);
         let pod = serde_json::json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": { "containers": containers } });

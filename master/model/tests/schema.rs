@@ -19,7 +19,7 @@ fn every_field() -> Vec<DaemonSet> {
 
 /// The expected hashes come from the first release.
 #[test]
-fn hashes_stay_as_they_are() {
+fn hashes_are_stable() {
     let hashes = |set: &DaemonSet| {
         let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
         pod.spec.set_pod_defaults();
@@ -68,7 +68,7 @@ fn a_hash_does_not_depend_on_the_order_of_declarations() {
 }
 
 #[test]
-fn a_default_that_was_written_is_read_back_and_means_the_same_as_none() {
+fn an_explicit_default_round_trips_and_equals_an_unset_field() {
     let pod = |container: Value| {
         let mut value = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": { "containers": [container] } });
         value["spec"]["containers"][0]["name"] = "c".into();

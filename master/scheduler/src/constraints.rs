@@ -43,12 +43,14 @@ impl Clause {
 }
 
 impl Tolerance {
-    fn guards(&self, taint: &Taint) -> bool {
+    fn needs_explicit_toleration(&self, taint: &Taint) -> bool {
         self.is_confined && taint.key == MANAGER_LABEL
     }
 
     pub fn covers(&self, taint: &Taint) -> bool {
-        let counts = |toleration: &&Toleration| !self.guards(taint) || toleration.names_managers();
+        let counts = |toleration: &&Toleration| {
+            !self.needs_explicit_toleration(taint) || toleration.names_managers()
+        };
         self.tolerations.iter().filter(counts).any(|toleration| toleration.tolerates(taint))
     }
 
@@ -58,7 +60,7 @@ impl Tolerance {
         node.spec.unschedulable && !self.covers(&Taint::no_schedule(CORDON_TAINT))
     }
 
-    pub fn is_repelled_by(&self, taint: &Taint) -> bool {
+    pub fn is_blocked_by(&self, taint: &Taint) -> bool {
         taint.effect != Some(Effect::PreferNoSchedule) && !self.covers(taint)
     }
 }
@@ -81,7 +83,7 @@ impl NodeConstraints {
                 .collect(),
             tolerance: Tolerance {
                 tolerations: (spec.tolerations.iter().cloned())
-                    .chain(Self::implied(metadata))
+                    .chain(Self::implicit_toleration(metadata))
                     .collect(),
                 is_confined: metadata.annotations.contains_key(COLLECTIONS_ANNOTATION),
             },
@@ -89,7 +91,7 @@ impl NodeConstraints {
     }
 
     /// Returns the implicit toleration for public nodes, if the pod asks for the public role.
-    fn implied(metadata: &Metadata) -> Option<Toleration> {
+    fn implicit_toleration(metadata: &Metadata) -> Option<Toleration> {
         let roles = Roles::of(&metadata.annotations).ok()?;
         roles.public.then(|| Toleration {
             effect: Some(Effect::NoSchedule),
@@ -126,17 +128,19 @@ impl NodeConstraints {
     ) -> impl Iterator<Item = Rejection<'a>> {
         // As in Kubernetes, `nodeName` bypasses cordons and `NoSchedule` taints. The exception is
         // the manager taint, for a confined pod.
-        let is_steered = self.named.is_none();
+        let has_no_node_name = self.named.is_none();
         let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
-        let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);
+        let is_cordoned = has_no_node_name && self.tolerance.is_cordoned_off(node);
         let state = [
             (is_other, Rejection::OtherNamed),
             (is_cordoned, Rejection::Cordoned),
             (!is_ready, Rejection::NotReady),
         ];
         let taints = node.spec.taints.iter().filter(move |taint| {
-            (is_steered || taint.effect == Some(Effect::NoExecute) || self.tolerance.guards(taint))
-                && self.tolerance.is_repelled_by(taint)
+            (has_no_node_name
+                || taint.effect == Some(Effect::NoExecute)
+                || self.tolerance.needs_explicit_toleration(taint))
+                && self.tolerance.is_blocked_by(taint)
         });
         (state.into_iter().filter_map(|(applies, rejection)| applies.then_some(rejection)))
             .chain(taints.map(Rejection::Taint))

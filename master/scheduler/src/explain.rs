@@ -52,7 +52,7 @@ impl Evaluation<'_> {
     }
 
     /// Returns the hosts that kube-scheduler would run its filters on.
-    fn judged(&self) -> Vec<usize> {
+    fn evaluated(&self) -> Vec<usize> {
         match &self.info.listed {
             Some(names) => names.iter().filter_map(|name| self.fleet.position(name).ok()).collect(),
             None => (0..self.fleet.hosts().len()).collect(),
@@ -61,24 +61,24 @@ impl Evaluation<'_> {
 
     /// Counts each node under the first rule that it fails, as kube-scheduler does.
     pub fn summary(&self) -> String {
-        let (size, judged) = (self.fleet.hosts().len(), self.judged());
+        let (size, evaluated) = (self.fleet.hosts().len(), self.evaluated());
         if self.info.listed.as_ref().is_some_and(|names| names.is_empty()) {
             return format!("0/{size} nodes are available: pod affinity terms conflict");
         }
         let unlisted =
-            ("node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(), size - judged.len());
+            ("node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(), size - evaluated.len());
         let (mut counts, mut fitting) = (BTreeMap::from([unlisted]), 0);
-        let is_lack = |rejection: &Rejection| {
+        let is_shortage = |rejection: &Rejection| {
             matches!(rejection, Rejection::TooManyPods(_) | Rejection::Insufficient { .. })
         };
-        for host in judged {
+        for host in evaluated {
             let mut rejections = self.rejections(host);
             let first = rejections.next();
             fitting += usize::from(first.is_none());
             // Resource fit is a single filter in kube-scheduler, so count every resource that the
             // node lacks.
-            let more =
-                rejections.take_while(|next| first.as_ref().is_some_and(is_lack) && is_lack(next));
+            let more = rejections
+                .take_while(|next| first.as_ref().is_some_and(is_shortage) && is_shortage(next));
             first
                 .into_iter()
                 .chain(more)
@@ -148,7 +148,7 @@ impl Evaluation<'_> {
         let effort = |&host: &usize| {
             (fixes(host).iter().map(|fix| fix.cost).sum::<u32>(), self.shortfall(host))
         };
-        let Some(nearest) = self.judged().into_iter().min_by_key(effort) else {
+        let Some(nearest) = self.evaluated().into_iter().min_by_key(effort) else {
             return "the pod's matchFields ask for two names at once".into();
         };
         let mut unmet = (info.constraints.clauses.iter())

@@ -16,7 +16,7 @@ pub struct Host {
     /// Each pod, with its [`owner_hash`].
     pods: Vec<(Arc<Pod>, Option<u64>)>,
     pub ports: Vec<ContainerPort>,
-    pub most_pods: u64,
+    pub max_pods: u64,
     /// CPU and memory are read for every pod, so they are fields instead of map entries.
     pub cpu: Capacity,
     pub memory: Capacity,
@@ -55,7 +55,7 @@ impl Host {
             is_tainted: false,
             pods,
             ports,
-            most_pods: 0,
+            max_pods: 0,
             cpu,
             memory,
             others,
@@ -71,7 +71,7 @@ impl Host {
         for (resource, amount) in &node.status.allocatable {
             self.capacity_mut(resource).allocatable = countable(resource, amount.millis());
         }
-        (self.most_pods, self.is_ready) = (self.capacity(PODS).allocatable / 1000, node.is_ready());
+        (self.max_pods, self.is_ready) = (self.capacity(PODS).allocatable / 1000, node.is_ready());
         self.is_tainted = !node.spec.taints.is_empty();
         self.node = node;
     }

@@ -11,7 +11,7 @@ use crate::Fleet;
 use crate::host::Host;
 
 /// The maximum number of shortlists to cache for later pods with the same terms.
-const REMEMBERED: usize = 1024;
+const MAX_CACHED_SHORTLISTS: usize = 1024;
 
 /// Sorted indexes into the fleet's hosts.
 pub type Hosts = Arc<[usize]>;
@@ -95,7 +95,7 @@ pub fn shortlist(terms: &[NodeTerm], fleet: &Fleet) -> Option<Hosts> {
     }
     hosts.sort_unstable();
     hosts.dedup();
-    if known.len() == REMEMBERED {
+    if known.len() == MAX_CACHED_SHORTLISTS {
         known.clear();
     }
     Some(known.entry(terms.to_vec()).or_insert(hosts.into()).clone())

@@ -58,7 +58,7 @@ impl<'a> Round<'a> {
         // The cache has an entry for every node, so do not build it for a pod that names its node.
         let is_known_match = match info.listed {
             Some(_) => &[],
-            None => self.match_cache.by(&info.constraints, self.fleet),
+            None => self.match_cache.for_constraints(&info.constraints, self.fleet),
         };
         Evaluation { fleet: self.fleet, counts: &self.counts, info, is_known_match }
     }

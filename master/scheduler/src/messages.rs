@@ -254,8 +254,8 @@ fn amount(resource: &str, millis: u64) -> String {
 
 fn pod_selector(counter: &Counter) -> String {
     let pod_selectors: &[PodSelector] = match &*counter.subject {
-        Subject::Members(pod_selectors) => pod_selectors,
-        Subject::Spread(pod_selector, _) | Subject::Holders(pod_selector, _) => {
+        Subject::Matching(pod_selectors) => pod_selectors,
+        Subject::Spread(pod_selector, _) | Subject::RuleOwners(pod_selector, _) => {
             std::slice::from_ref(pod_selector)
         }
     };

@@ -50,7 +50,7 @@ pub struct Spread<'a> {
 impl<'a> PodInfo<'a> {
     pub fn new(pod: &'a Pod, fleet: &Fleet, counts: &mut TopologyCounts) -> Self {
         if fleet.pods_with_affinity > 0 || has_pod_affinity(pod) {
-            counts.open(fleet);
+            counts.activate(fleet);
         }
         let constraints = NodeConstraints::new(&pod.metadata, &pod.spec, fleet.has_planes);
         let spreads = pod
@@ -62,7 +62,7 @@ impl<'a> PodInfo<'a> {
 
         let pod_selector = |term: &PodTerm| PodSelector::of(term, pod, fleet);
         let mut members = |pod_selectors, term: &PodTerm| {
-            counts.counter(Subject::Members(pod_selectors), &term.topology_key, fleet)
+            counts.counter(Subject::Matching(pod_selectors), &term.topology_key, fleet)
         };
         let (affinity, anti_affinity) =
             (&pod.spec.affinity.pod_affinity, &pod.spec.affinity.pod_anti_affinity);

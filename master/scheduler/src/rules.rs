@@ -31,7 +31,11 @@ pub struct MatchCache {
 }
 
 impl MatchCache {
-    pub fn by(&mut self, constraints: &NodeConstraints, fleet: &Fleet) -> &[Cell<bool>] {
+    pub fn for_constraints(
+        &mut self,
+        constraints: &NodeConstraints,
+        fleet: &Fleet,
+    ) -> &[Cell<bool>] {
         if self.constraints.as_ref() != Some(constraints) {
             self.constraints = Some(constraints.clone());
             self.hosts = vec![Cell::new(false); fleet.hosts().len()];
@@ -88,10 +92,10 @@ impl Evaluation<'_> {
             .then(|| self.info.constraints.rejections(&host.node, host.is_ready));
         (unmet.into_iter().flatten())
             .chain(self.agent(host))
-            .chain(self.room(host))
-            .chain(self.data(host))
+            .chain(self.resource_fit(host))
+            .chain(self.volumes(host))
             .chain(self.spread(index))
-            .chain(self.neighbours(index))
+            .chain(self.inter_pod_affinity(index))
     }
 
     pub fn fits(&self, host: usize) -> bool {
@@ -107,23 +111,26 @@ impl Evaluation<'_> {
         missing.copied().map(Rejection::OldAgent)
     }
 
-    fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+    fn resource_fit<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
         let taken = (self.info.ports.iter())
             .filter(|port| host.ports.iter().any(|other| other.clashes_with(port)))
             .map(|port| Rejection::PortTaken(port));
-        let full = (host.pods().len() as u64 >= host.most_pods)
-            .then_some(Rejection::TooManyPods(host.most_pods));
+        let full = (host.pods().len() as u64 >= host.max_pods)
+            .then_some(Rejection::TooManyPods(host.max_pods));
         let lacking = self.info.requests.iter().filter_map(|&(resource, wanted)| {
             let free = host.capacity(resource).free();
             (wanted > free).then_some(Rejection::Insufficient { resource, wanted, free })
         });
-        taken.chain(full).chain(full.is_none().then(|| self.share(host)).flatten()).chain(lacking)
+        taken
+            .chain(full)
+            .chain(full.is_none().then(|| self.namespace_share(host)).flatten())
+            .chain(lacking)
     }
 
     /// Stops non-administrators' pods in one namespace from taking all of a board's pod slots.
-    fn share(&self, host: &Host) -> Option<Rejection<'static>> {
+    fn namespace_share(&self, host: &Host) -> Option<Rejection<'static>> {
         let (metadata, all) = (&self.info.pod.metadata, host.pods().len() as u64);
-        let most = SHARE_OF_FREE_PODS.saturating_mul(host.most_pods - all);
+        let most = SHARE_OF_FREE_PODS.saturating_mul(host.max_pods - all);
         if all < most || !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
             return None;
         }
@@ -131,7 +138,7 @@ impl Evaluation<'_> {
         (own as u64 >= most).then_some(Rejection::ShareTaken(own))
     }
 
-    fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+    fn volumes<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
         let pod = self.info.pod;
         pod.spec.claims().filter_map(move |claim| match self.fleet.claim(pod, claim) {
             None => Some(Rejection::NoClaim(claim)),
@@ -153,7 +160,7 @@ impl Evaluation<'_> {
         })
     }
 
-    fn neighbours(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
+    fn inter_pod_affinity(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
         let (info, counter) = (&self.info, |&counter: &usize| &self.counts.counters[counter]);
         let lacks = move |counter: &&Counter| {
             counter.count(host).is_none_or(|count| count == 0 && !info.is_first_of_group)

@@ -65,36 +65,36 @@ impl Evaluation<'_> {
     // apply.
 
     fn taints(&self, hosts: &[usize]) -> Vec<i64> {
-        let unwelcoming = |&host: &usize| {
+        let untolerated = |&host: &usize| {
             let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
             let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
             let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
             soft.map(|taint| i64::from(!self.info.constraints.tolerates(taint))).sum()
         };
-        percent_of_most(hosts.iter().map(unwelcoming).collect())
+        percent_of_max(hosts.iter().map(untolerated).collect())
             .into_iter()
             .map(|points| 100 - points)
             .collect()
     }
 
     fn node_affinity(&self, hosts: &[usize]) -> Vec<i64> {
-        let liking = |&host: &usize| {
+        let total_weight = |&host: &usize| {
             let terms = self.info.pod.spec.affinity.node_affinity.preferred.iter();
             let met = terms
                 .filter(|term| term.preference.matches(&self.fleet.hosts()[host].node.metadata));
             met.map(|term| i64::from(term.weight)).sum()
         };
-        percent_of_most(hosts.iter().map(liking).collect())
+        percent_of_max(hosts.iter().map(total_weight).collect())
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "it is from 0 to 100")]
     fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
-        let liking = |&host: &usize| {
+        let total_weight = |&host: &usize| {
             let count =
                 |counter: usize| i64::from(self.counts.counters[counter].count(host).unwrap_or(0));
             self.info.weights.iter().map(|&(counter, weight)| weight * count(counter)).sum()
         };
-        let sums: Vec<i64> = hosts.iter().map(liking).collect();
+        let sums: Vec<i64> = hosts.iter().map(total_weight).collect();
         let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
         // Use floating point to match kube-scheduler's rounding, where 29 out of 100 scores 28.
         let points =
@@ -124,7 +124,7 @@ impl Evaluation<'_> {
             })
             .map(|domains| (domains.len() as f64 + 2.0).ln())
             .collect();
-        let crowding = |&host: &usize| {
+        let spread_cost = |&host: &usize| {
             let parts = rules.iter().zip(&weights).map(|((counter, max_skew), weight)| {
                 Some(
                     f64::from(counter.count(host)?) * weight
@@ -133,7 +133,7 @@ impl Evaluation<'_> {
             });
             parts.sum::<Option<f64>>().map(|sum| sum.round() as i64)
         };
-        let sums: Vec<_> = hosts.iter().map(crowding).collect();
+        let sums: Vec<_> = hosts.iter().map(spread_cost).collect();
         let (least, most) =
             (sums.iter().flatten().min().unwrap_or(&0), sums.iter().flatten().max().unwrap_or(&0));
         let points = |sum: i64| if *most == 0 { 100 } else { 100 * (most + least - sum) / most };
@@ -141,7 +141,7 @@ impl Evaluation<'_> {
     }
 }
 
-fn percent_of_most(values: Vec<i64>) -> Vec<i64> {
+fn percent_of_max(values: Vec<i64>) -> Vec<i64> {
     match values.iter().copied().max() {
         None | Some(0) => Vec::new(),
         Some(most) => values.into_iter().map(|value| 100 * value / most).collect(),

@@ -27,10 +27,11 @@ impl Evaluation<'_> {
                 shortlist(std::slice::from_ref(&preferred.preference), self.fleet)
             })
             .collect();
-        let liked =
+        let preferred_pods =
             info.weights.iter().filter(|(_, weight)| *weight > 0).map(|(counter, _)| counter);
-        let by_pods =
-            liked.chain(&info.affinities).map(|&counter| &*self.counts.counters[counter].hosts);
+        let by_pods = preferred_pods
+            .chain(&info.affinities)
+            .map(|&counter| &*self.counts.counters[counter].hosts);
         for hosts in by_label.iter().map(|hosts| &**hosts).chain(by_pods) {
             self.sample(hosts.len(), |place| hosts[place], &mut found);
         }
@@ -71,9 +72,9 @@ impl Evaluation<'_> {
         };
         let start = (self.fleet.pods as u64 * SAMPLE as u64 * stride as u64) % size as u64;
         let (mut place, before) = (usize::try_from(start).unwrap_or(0), found.len());
-        for judged in 1..=size {
+        for evaluated in 1..=size {
             found.extend(Some(host_at(place)).filter(|&host| self.fits(host)));
-            if judged >= SAMPLE && found.len() > before {
+            if evaluated >= SAMPLE && found.len() > before {
                 return;
             }
             place = (place + stride) % size;

@@ -72,13 +72,13 @@ impl PodSelector {
 
     /// Returns the tags under which to index this selector. Every matching pod has exactly one of
     /// them. If several sets would work, it picks the one that the fewest pods have.
-    fn anchors(&self, pods: &TagIndex) -> BTreeSet<u64> {
+    fn index_tags(&self, pods: &TagIndex) -> BTreeSet<u64> {
         let tags = |wanted: &Requirement| -> BTreeSet<_> {
             let pairs = self
                 .namespaces
                 .iter()
-                .flat_map(|space| wanted.values.iter().map(move |value| (space, value)));
-            pairs.map(|(space, value)| hash((space, &wanted.key, value))).collect()
+                .flat_map(|namespace| wanted.values.iter().map(move |value| (namespace, value)));
+            pairs.map(|(namespace, value)| hash((namespace, &wanted.key, value))).collect()
         };
         (self.requirements.iter().filter(|wanted| wanted.operator == Some(Operator::In)).map(tags))
             .min_by_key(|tags| tags.iter().map(|&tag| pods.get(tag).len()).sum::<usize>())
@@ -87,19 +87,19 @@ impl PodSelector {
 }
 
 fn tags(pod: &Pod) -> impl Iterator<Item = u64> {
-    let space = &pod.metadata.namespace;
+    let namespace = &pod.metadata.namespace;
     pod.metadata
         .labels
         .iter()
-        .map(move |(key, value)| hash((space, key, value)))
-        .chain([hash(space)])
+        .map(move |(key, value)| hash((namespace, key, value)))
+        .chain([hash(namespace)])
 }
 
 #[derive(Default)]
 struct TagIndex(HashMap<u64, Vec<usize>>);
 
 impl TagIndex {
-    fn file(&mut self, tags: impl IntoIterator<Item = u64>, item: usize) {
+    fn insert(&mut self, tags: impl IntoIterator<Item = u64>, item: usize) {
         tags.into_iter().for_each(|tag| self.0.entry(tag).or_default().push(item));
     }
 
@@ -124,7 +124,7 @@ impl Scope {
             && self.tolerance.as_ref().is_none_or(|tolerance| {
                 node.is_ready()
                     && !tolerance.is_cordoned_off(node)
-                    && !node.spec.taints.iter().any(|taint| tolerance.is_repelled_by(taint))
+                    && !node.spec.taints.iter().any(|taint| tolerance.is_blocked_by(taint))
             })
     }
 }
@@ -140,11 +140,11 @@ pub enum Influence {
 #[derive(PartialEq, Eq, Hash)]
 pub enum Subject {
     /// Pods that match all of these selectors.
-    Members(Vec<PodSelector>),
+    Matching(Vec<PodSelector>),
     /// Pods that match the selector, are not being deleted, and are on a node in the scope.
     Spread(PodSelector, Scope),
     /// Pods that have an affinity rule with this selector and this effect.
-    Holders(PodSelector, Influence),
+    RuleOwners(PodSelector, Influence),
 }
 
 pub struct Counter {
@@ -188,7 +188,7 @@ impl Counter {
 
     fn add_if_counted(&mut self, host: usize, pod: &Pod, fleet: &Fleet) {
         let is_counted = match &*self.subject {
-            Subject::Members(pod_selectors) => {
+            Subject::Matching(pod_selectors) => {
                 pod_selectors.iter().all(|pod_selector| pod_selector.has(pod))
             }
             // kube-scheduler counts nothing for an empty selector.
@@ -198,7 +198,7 @@ impl Counter {
                     && !pod.metadata.is_deleted()
                     && scope.has(&fleet.hosts()[host].node)
             }
-            Subject::Holders(..) => false,
+            Subject::RuleOwners(..) => false,
         };
         if is_counted {
             self.add(host);
@@ -210,7 +210,7 @@ impl Counter {
 /// constraint.
 #[derive(Default)]
 pub struct TopologyCounts {
-    is_open: bool,
+    is_active: bool,
     pods: Vec<(usize, Arc<Pod>)>,
     pods_by_tag: TagIndex,
     pub counters: Vec<Counter>,
@@ -222,8 +222,8 @@ pub struct TopologyCounts {
 }
 
 impl TopologyCounts {
-    pub fn open(&mut self, fleet: &Fleet) {
-        if !std::mem::replace(&mut self.is_open, true) {
+    pub fn activate(&mut self, fleet: &Fleet) {
+        if !std::mem::replace(&mut self.is_active, true) {
             for (index, host) in fleet.hosts().iter().enumerate() {
                 host.pods().for_each(|pod| self.add(index, pod, fleet));
             }
@@ -231,14 +231,14 @@ impl TopologyCounts {
     }
 
     pub fn add(&mut self, host: usize, pod: &Arc<Pod>, fleet: &Fleet) {
-        if !self.is_open {
+        if !self.is_active {
             return;
         }
         for tag in tags(pod) {
             for &counter in self.counters_by_tag.get(tag) {
                 self.counters[counter].add_if_counted(host, pod, fleet);
             }
-            self.pods_by_tag.file([tag], self.pods.len());
+            self.pods_by_tag.insert([tag], self.pods.len());
         }
         self.pods.push((host, pod.clone()));
 
@@ -253,7 +253,7 @@ impl TopologyCounts {
                 .chain(preferences(pod).map(|(term, weight)| (term, Influence::Weighs(weight))));
         for (term, influence) in influences {
             let counter = self.counter(
-                Subject::Holders(PodSelector::of(term, pod, fleet), influence),
+                Subject::RuleOwners(PodSelector::of(term, pod, fleet), influence),
                 &term.topology_key,
                 fleet,
             );
@@ -263,7 +263,7 @@ impl TopologyCounts {
 
     /// Finds or creates a counter, and returns its index in `counters`.
     pub fn counter(&mut self, subject: Subject, key: &str, fleet: &Fleet) -> usize {
-        self.open(fleet);
+        self.activate(fleet);
         let name = (Rc::new(subject), key.to_owned());
         if let Some(&counter) = self.known.get(&name) {
             return counter;
@@ -272,18 +272,18 @@ impl TopologyCounts {
         let domains = self.domains(key, fleet);
         let mut counter =
             Counter { subject: name.0.clone(), key: key.into(), domains, counts, sizes, hosts };
-        let anchors = match &*name.0 {
-            Subject::Members(pod_selectors) => pod_selectors[0].anchors(&self.pods_by_tag),
-            Subject::Spread(pod_selector, _) | Subject::Holders(pod_selector, _) => {
-                pod_selector.anchors(&self.pods_by_tag)
+        let index_tags = match &*name.0 {
+            Subject::Matching(pod_selectors) => pod_selectors[0].index_tags(&self.pods_by_tag),
+            Subject::Spread(pod_selector, _) | Subject::RuleOwners(pod_selector, _) => {
+                pod_selector.index_tags(&self.pods_by_tag)
             }
         };
-        for &pod in anchors.iter().flat_map(|&tag| self.pods_by_tag.get(tag)) {
+        for &pod in index_tags.iter().flat_map(|&tag| self.pods_by_tag.get(tag)) {
             let (host, pod) = &self.pods[pod];
             counter.add_if_counted(*host, pod, fleet);
         }
         let index = self.counters.len();
-        self.counters_by_tag.file(anchors, index);
+        self.counters_by_tag.insert(index_tags, index);
         self.counters.push(counter);
         self.known.insert(name, index);
         index
@@ -292,9 +292,9 @@ impl TopologyCounts {
     /// Returns the affinity rules of bound pods that select this pod.
     pub fn influences_on(&self, pod: &Pod) -> Vec<(usize, Influence)> {
         let counters =
-            tags(pod).filter(|_| self.is_open).flat_map(|tag| self.counters_by_tag.get(tag));
+            tags(pod).filter(|_| self.is_active).flat_map(|tag| self.counters_by_tag.get(tag));
         let influence = |&counter: &usize| match &*self.counters[counter].subject {
-            Subject::Holders(pod_selector, influence) if pod_selector.has(pod) => {
+            Subject::RuleOwners(pod_selector, influence) if pod_selector.has(pod) => {
                 Some((counter, *influence))
             }
             _ => None,

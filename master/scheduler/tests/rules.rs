@@ -22,16 +22,16 @@ struct Board {
     zone: Option<usize>,
 }
 
-/// A generated pod. `beside` and `apart` each hold an app and an index into `KEYS`.
+/// A generated pod. Each affinity rule is an app and an index into `KEYS`.
 #[derive(Clone, Debug)]
-struct Work {
+struct TestPod {
     app: u8,
     cores: u64,
     wants_ssd: bool,
     tolerant: bool,
     port: u16,
-    beside: Option<(u8, usize)>,
-    apart: Option<(u8, usize)>,
+    affinity: Option<(u8, usize)>,
+    anti_affinity: Option<(u8, usize)>,
     /// An index into `KEYS`, and the maximum skew.
     spread: Option<(usize, usize)>,
 }
@@ -46,15 +46,24 @@ fn boards(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Board>> {
 }
 
 /// Generates pods, each with a flag that says whether to remove the oldest pod before placing it.
-fn works(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<(Work, bool)>> {
+fn test_pods(count: std::ops::Range<usize>) -> impl Strategy<Value = Vec<(TestPod, bool)>> {
     let rule = |share| prop::option::weighted(share, (0..3u8, 0..2usize));
     let spread = prop::option::weighted(0.3, (0..2usize, 1..3usize));
     let parts =
         (0..3u8, 0..3u64, any::<bool>(), any::<bool>(), 0..3u16, rule(0.2), rule(0.2), spread);
-    let work = parts.prop_map(|(app, cores, wants_ssd, tolerant, port, beside, apart, spread)| {
-        Work { app, cores, wants_ssd, tolerant, port, beside, apart, spread }
-    });
-    prop::collection::vec((work, prop::bool::weighted(0.2)), count)
+    let test_pod = parts.prop_map(
+        |(app, cores, wants_ssd, tolerant, port, affinity, anti_affinity, spread)| TestPod {
+            app,
+            cores,
+            wants_ssd,
+            tolerant,
+            port,
+            affinity,
+            anti_affinity,
+            spread,
+        },
+    );
+    prop::collection::vec((test_pod, prop::bool::weighted(0.2)), count)
 }
 
 fn name(board: usize) -> String {
@@ -73,7 +82,7 @@ fn node(index: usize, board: &Board) -> Arc<Node> {
     Arc::new(node)
 }
 
-fn pod(index: usize, work: &Work) -> Pod {
+fn pod(index: usize, test_pod: &TestPod) -> Pod {
     let of = |app: u8| json!({ "matchLabels": { "app": app.to_string() } });
     let terms = |rule: Option<(u8, usize)>| {
         let terms: Vec<Value> = rule
@@ -82,34 +91,34 @@ fn pod(index: usize, work: &Work) -> Pod {
             .collect();
         json!({ "requiredDuringSchedulingIgnoredDuringExecution": terms })
     };
-    let spread = work.spread.map(|(key, skew)| json!({ "maxSkew": skew, "topologyKey": KEYS[key], "labelSelector": of(work.app) }));
+    let spread = test_pod.spread.map(|(key, skew)| json!({ "maxSkew": skew, "topologyKey": KEYS[key], "labelSelector": of(test_pod.app) }));
     serde_json::from_value(json!({
-        "metadata": { "name": format!("p{index}"), "labels": { "app": work.app.to_string() } },
+        "metadata": { "name": format!("p{index}"), "labels": { "app": test_pod.app.to_string() } },
         "spec": {
-            "nodeSelector": if work.wants_ssd { json!({ "ssd": "true" }) } else { json!({}) },
-            "tolerations": Vec::from_iter(work.tolerant.then(|| json!({ "operator": "Exists" }))),
-            "containers": [{ "resources": { "requests": { "cpu": work.cores } }, "ports": [{ "hostPort": work.port }] }],
-            "affinity": { "podAffinity": terms(work.beside), "podAntiAffinity": terms(work.apart) },
+            "nodeSelector": if test_pod.wants_ssd { json!({ "ssd": "true" }) } else { json!({}) },
+            "tolerations": Vec::from_iter(test_pod.tolerant.then(|| json!({ "operator": "Exists" }))),
+            "containers": [{ "resources": { "requests": { "cpu": test_pod.cores } }, "ports": [{ "hostPort": test_pod.port }] }],
+            "affinity": { "podAffinity": terms(test_pod.affinity), "podAntiAffinity": terms(test_pod.anti_affinity) },
             "topologySpreadConstraints": Vec::from_iter(spread),
         },
     }))
     .unwrap()
 }
 
-fn fits(work: &Work, n: usize, boards: &[Board], bound: &[(usize, Work, Pod)]) -> bool {
+fn fits(test_pod: &TestPod, n: usize, boards: &[Board], bound: &[(usize, TestPod, Pod)]) -> bool {
     let domain = |n: usize, key| if key == 0 { Some(n) } else { boards[n].zone };
     let near = |other, key| domain(n, key).is_some() && domain(n, key) == domain(other, key);
     let here = || bound.iter().filter(|(m, ..)| *m == n).map(|(_, other, _)| other);
     let of = |app| bound.iter().filter(move |(_, other, _)| other.app == app).map(|(m, ..)| *m);
-    let is_selected = |n: &usize| boards[*n].ssd || !work.wants_ssd;
+    let is_selected = |n: &usize| boards[*n].ssd || !test_pod.wants_ssd;
 
-    let has_partner = |(app, key)| {
-        let is_first = app == work.app && of(app).all(|m| domain(m, key).is_none());
+    let meets_affinity = |(app, key)| {
+        let is_first = app == test_pod.app && of(app).all(|m| domain(m, key).is_none());
         domain(n, key).is_some() && (is_first || of(app).any(|m| near(m, key)))
     };
     let is_even = |(key, skew): (usize, usize)| {
         let count = |place| {
-            of(work.app).filter(is_selected).filter(|&m| domain(m, key) == Some(place)).count()
+            of(test_pod.app).filter(is_selected).filter(|&m| domain(m, key) == Some(place)).count()
         };
         let places: BTreeSet<_> =
             (0..boards.len()).filter(is_selected).filter_map(|m| domain(m, key)).collect();
@@ -118,36 +127,37 @@ fn fits(work: &Work, n: usize, boards: &[Board], bound: &[(usize, Work, Pod)]) -
         })
     };
     is_selected(&n)
-        && (work.tolerant || !boards[n].tainted)
+        && (test_pod.tolerant || !boards[n].tainted)
         && here().count() < PODS_PER_NODE
-        && here().map(|other| other.cores).sum::<u64>() + work.cores <= boards[n].cores
-        && (work.port == 0 || here().all(|other| other.port != work.port))
-        && work.beside.is_none_or(has_partner)
-        && work.apart.is_none_or(|(app, key)| !of(app).any(|m| near(m, key)))
+        && here().map(|other| other.cores).sum::<u64>() + test_pod.cores <= boards[n].cores
+        && (test_pod.port == 0 || here().all(|other| other.port != test_pod.port))
+        && test_pod.affinity.is_none_or(meets_affinity)
+        && test_pod.anti_affinity.is_none_or(|(app, key)| !of(app).any(|m| near(m, key)))
         && !bound.iter().any(|(m, other, _)| {
-            other.apart.is_some_and(|(app, key)| app == work.app && near(*m, key))
+            other.anti_affinity.is_some_and(|(app, key)| app == test_pod.app && near(*m, key))
         })
-        && work.spread.is_none_or(is_even)
+        && test_pod.spread.is_none_or(is_even)
 }
 
 /// Schedules every pod, checks each placement, and returns the chosen nodes. The nodes join in
 /// `order`.
 fn place_all(
     boards: &[Board],
-    works: &[(Work, bool)],
+    test_pods: &[(TestPod, bool)],
     order: impl Iterator<Item = usize>,
 ) -> Vec<Option<String>> {
     let (mut fleet, mut bound, mut chosen) =
-        (Fleet::default(), Vec::<(usize, Work, Pod)>::new(), Vec::new());
+        (Fleet::default(), Vec::<(usize, TestPod, Pod)>::new(), Vec::new());
     order.for_each(|index| fleet.set_node(node(index, &boards[index])));
-    for run in works.chunk_by(|_, (_, another_leaves)| !another_leaves) {
+    for run in test_pods.chunk_by(|_, (_, another_leaves)| !another_leaves) {
         if !bound.is_empty() {
             fleet.release(&bound.remove(0).2).unwrap();
         }
         let mut round = Round::new(&mut fleet);
-        for (work, _) in run {
-            let mut pod = pod(chosen.len(), work);
-            let (verdict, fits) = (round.place(&pod), |n: &usize| fits(work, *n, boards, &bound));
+        for (test_pod, _) in run {
+            let mut pod = pod(chosen.len(), test_pod);
+            let (verdict, fits) =
+                (round.place(&pod), |n: &usize| fits(test_pod, *n, boards, &bound));
             if let Some(feasible) = &verdict.feasible {
                 assert_eq!(*feasible, (0..boards.len()).filter(fits).map(name).collect::<Vec<_>>());
             }
@@ -157,10 +167,10 @@ fn place_all(
                 }
                 Some(node) => {
                     let n = node[1..].parse().unwrap();
-                    assert!(fits(&n), "{work:?} breaks a rule on {node}");
+                    assert!(fits(&n), "{test_pod:?} breaks a rule on {node}");
                     pod.spec.node_name.clone_from(node);
                     round.bind(Arc::new(pod.clone()));
-                    bound.push((n, work.clone(), pod));
+                    bound.push((n, test_pod.clone(), pod));
                 }
             }
             chosen.push(verdict.node);
@@ -182,9 +192,9 @@ proptest! {
     #![proptest_config(seeded(256))]
 
     #[test]
-    fn a_pod_is_placed_exactly_when_it_breaks_no_rule(boards in boards(1..6), works in works(1..30)) {
-        let forwards = place_all(&boards, &works, 0..boards.len());
-        prop_assert_eq!(forwards, place_all(&boards, &works, (0..boards.len()).rev()));
+    fn a_pod_is_placed_exactly_when_it_breaks_no_rule(boards in boards(1..6), test_pods in test_pods(1..30)) {
+        let forwards = place_all(&boards, &test_pods, 0..boards.len());
+        prop_assert_eq!(forwards, place_all(&boards, &test_pods, (0..boards.len()).rev()));
     }
 }
 
@@ -192,8 +202,8 @@ proptest! {
     #![proptest_config(seeded(4))]
 
     #[test]
-    fn that_holds_in_a_fleet_that_is_only_sampled(boards in boards(101..140), works in works(300..500)) {
-        let chosen = place_all(&boards, &works, 0..boards.len());
+    fn a_sampled_fleet_follows_the_same_rules(boards in boards(101..140), test_pods in test_pods(300..500)) {
+        let chosen = place_all(&boards, &test_pods, 0..boards.len());
         prop_assert!(chosen.contains(&None) && chosen.iter().flatten().count() > 50);
     }
 }

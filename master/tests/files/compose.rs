@@ -17,7 +17,7 @@ fn pod_spec(web: &str, rest: &str) -> Value {
 }
 
 #[test]
-fn each_spelling_means_what_it_does_in_compose() {
+fn each_syntax_has_the_same_meaning_as_in_compose() {
     let port = |host, inside| json!({ "hostPort": host, "containerPort": inside });
     let cases = [
         (
@@ -128,7 +128,7 @@ fn the_selector_comes_from_the_file_or_the_flag() {
 }
 
 #[test]
-fn what_cannot_be_honoured_is_refused_by_name() {
+fn unsupported_settings_are_refused_by_name() {
     let cases = [
         ("", "  app: {build: .}", "compose.yaml:4: services.app.build is set without an image"),
         ("ports: ['80']", "", "random port"),
@@ -162,7 +162,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
-fn files_travel_up_to_a_limit_and_an_empty_folder_is_a_volume() {
+fn local_files_are_embedded_up_to_a_limit_and_an_empty_folder_is_a_volume() {
     let file =
         b"{name: a, services: {a: {image: x, volumes: ['${PWD}/key@.bin:/k:ro', './data:/data']}}}";
     let convert = |size| {
@@ -176,7 +176,7 @@ fn files_travel_up_to_a_limit_and_an_empty_folder_is_a_volume() {
 }
 
 #[test]
-fn volumes_with_like_names_stay_apart() {
+fn volumes_with_similar_names_get_different_claims() {
     let items = stack("volumes: [a_b:/1, a-b:/2, ./a/b:/3]", "volumes: {a_b: , a-b: }").unwrap();
     assert_eq!(items.as_array().unwrap().len(), 4);
     assert_eq!(items[1]["metadata"]["name"], "farm.a-b");
@@ -184,7 +184,7 @@ fn volumes_with_like_names_stay_apart() {
 
 /// Changing these names would give existing stacks empty volumes instead of their data.
 #[test]
-fn the_names_of_claims_stay_as_they_are() {
+fn claim_names_are_stable() {
     let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();
     assert_eq!(
         [0, 1, 2].map(|i| &items[i]["metadata"]["name"]),
@@ -204,7 +204,7 @@ fn a_stack_can_name_its_pull_secrets() {
 }
 
 #[test]
-fn nothing_but_a_stacks_secret_depends_on_the_values_in_it() {
+fn the_daemon_set_does_not_depend_on_secret_values() {
     let with = |value: &str| {
         let file =
             b"{name: a, services: {a: {image: x, env_file: a@.env, volumes: ['./a@.env:/e:ro']}}}";
@@ -219,13 +219,13 @@ fn nothing_but_a_stacks_secret_depends_on_the_values_in_it() {
 }
 
 #[test]
-fn a_stack_for_armv7_keeps_off_a_pi_zero() {
+fn a_stack_for_armv7_does_not_select_a_pi_zero() {
     assert_eq!(pod_spec("platform: linux/arm/v7", "")["nodeSelector"]["arch"], "armv7");
     assert_eq!(pod_spec("platform: linux/arm/v6", "")["nodeSelector"]["arch"], Value::Null);
 }
 
 #[test]
-fn a_stack_is_converted_into_the_namespace_of_the_flag() {
+fn the_namespace_flag_applies_to_a_converted_stack() {
     let file = b"{name: a, services: {a: {image: x}}}";
     let list = drupe("convert -o json -n shop", &[("compose.yaml", file)]).unwrap();
     assert_eq!(list.parse::<Value>().unwrap()["items"][0]["metadata"]["namespace"], "shop");

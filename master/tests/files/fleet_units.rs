@@ -45,17 +45,17 @@ fn instances_of_a_template_conflict_with_each_other_and_with_whoever_names_them(
         "-abc"
     );
 
-    let jealous = unit("Conflicts=monitor* other.service / MachineMetadata=region=west");
+    let conflicting = unit("Conflicts=monitor* other.service / MachineMetadata=region=west");
     let files = [
         ("m.json", &machines()[..]),
-        ("a.service", jealous.as_bytes()),
+        ("a.service", conflicting.as_bytes()),
         ("monitoring.service", plain.as_bytes()),
     ];
     assert_eq!(pods("", &files)[1]["feasible"], json!(["a", "b"]));
 }
 
 #[test]
-fn a_unit_follows_its_target_and_waits_without_it() {
+fn machine_of_places_a_unit_with_its_target_or_leaves_it_pending() {
     let (follower, target) =
         (unit("X-ConditionMachineOf=db@%i.service"), unit("X-ConditionMachineID=b"));
     let files = [

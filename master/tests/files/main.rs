@@ -62,7 +62,7 @@ fn assert_refused(result: Result<Value, String>, part: &str) {
 }
 
 #[test]
-fn how_a_file_was_saved_makes_no_difference() {
+fn encoding_and_line_endings_make_no_difference() {
     let samples = [
         ("compose.yaml", "name: a\nservices:\n  a:\n    image: x\n    environment:\n      - A=é\n"),
         (

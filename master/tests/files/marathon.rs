@@ -40,7 +40,7 @@ fn each_operator_has_its_documented_meaning() {
 }
 
 #[test]
-fn only_the_role_unlocks_a_public_agent() {
+fn a_public_agent_requires_the_public_role() {
     let nodes = [("a", ""), ("p", "node-role.kubernetes.io/public=,public_ip=true")];
     let cases = [
         (json!({}), json!(["a"])),
@@ -95,7 +95,7 @@ fn an_app_becomes_a_deployment() {
 }
 
 #[test]
-fn what_cannot_be_lowered_exactly_is_refused_by_name() {
+fn what_cannot_be_converted_exactly_is_refused_by_name() {
     let cases = [
         (
             json!({ "constraints": [["hostname", "UNIQUE", "x"]] }),

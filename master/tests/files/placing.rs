@@ -59,14 +59,14 @@ fn every_recorded_case_agrees_with_kube_scheduler() {
 }
 
 #[test]
-fn recorded_preferences_agree_but_for_a_namespace_selector_that_only_excludes() {
+fn recorded_preferences_agree_except_for_negative_namespace_selectors() {
     let names = disagreements("preferences", 362);
     let is_known = |name: &String| name == "namespaces-017" || name.starts_with("minimal-ns-");
     assert!(names.len() == 9 && names.iter().all(is_known), "{names:?}");
 }
 
 #[test]
-fn pods_that_ask_for_nothing_spread_in_a_fleet_of_any_size() {
+fn pods_without_requests_spread_in_a_fleet_of_any_size() {
     for size in [3, 250] {
         let nodes = || (0..size).map(|n| node(&format!("n{n}"), ""));
         let bare = (0..2 * size).map(|n| pod(&format!("p{n}"), "a", json!({})));
@@ -115,7 +115,7 @@ fn each_kind_of_preference_is_followed_and_blocks_nothing() {
 }
 
 #[test]
-fn a_large_fleet_does_not_hide_the_one_node_that_is_preferred() {
+fn sampling_a_large_fleet_finds_the_one_preferred_node() {
     let nodes = (0..1000).map(|n| node(&format!("n{n}"), if n == 617 { "gpu=2" } else { "" }));
     let preference =
         json!({ "matchExpressions": [{ "key": "gpu", "operator": "Gt", "values": ["1"] }] });
@@ -149,7 +149,7 @@ fn a_term_can_choose_namespaces_and_follow_the_pods_own_labels() {
 }
 
 #[test]
-fn a_pod_waits_for_a_partner_that_comes_later_in_the_file() {
+fn pod_affinity_can_match_a_pod_later_in_the_file() {
     let follower =
         pod("a", "a", json!({ "affinity": { "podAffinity": { REQUIRED: [term("b", HOST)] } } }));
     let leader = pod("b", "b", json!({ "nodeSelector": { "ssd": "true" } }));
@@ -157,7 +157,7 @@ fn a_pod_waits_for_a_partner_that_comes_later_in_the_file() {
 }
 
 #[test]
-fn a_refusal_ends_with_the_smallest_change() {
+fn advice_for_a_pending_pod_suggests_the_smallest_change() {
     let named = |names: &[&str]| {
         let fields: Vec<_> = names
             .iter()
@@ -204,7 +204,7 @@ fn a_refusal_ends_with_the_smallest_change() {
 }
 
 #[test]
-fn a_misspelt_or_boundless_rule_is_refused() {
+fn a_misspelt_or_oversized_rule_is_refused() {
     let annotated = |annotations: Value| {
         let mut pod = pod("p", "p", json!({}));
         pod["metadata"]["annotations"] = annotations;
@@ -259,7 +259,7 @@ fn a_misspelt_or_boundless_rule_is_refused() {
 }
 
 #[test]
-fn a_cordoned_node_is_no_domain_of_a_spread_that_honours_taints() {
+fn a_spread_that_honours_taints_ignores_cordoned_nodes() {
     let mut nodes = ["a", "b"].map(|name| node(name, &format!("site={name}")));
     nodes[1]["spec"]["unschedulable"] = json!(true);
     let mut spread = term("web", "site");

@@ -70,13 +70,13 @@ struct Stack<'a> {
     /// The project name that Docker Compose would use.
     project: String,
     root: Field<'a>,
-    around: &'a Surroundings<'a>,
+    context: &'a Surroundings<'a>,
     spec: PodSpec,
     /// The name of the service being converted.
     service: String,
     /// The current service's command arguments that go in its Secret, keyed by environment variable
     /// name.
-    hidden_words: Labels,
+    secret_args: Labels,
     /// The stack's claims and Secrets.
     objects: Vec<Object>,
     /// The device resources that a service has already requested.
@@ -94,8 +94,11 @@ pub fn is_stack(value: &Value) -> bool {
         && value.get("apiVersion").is_none()
 }
 
-pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Document>, Vec<Note>> {
-    let variables = variables(around).map_err(|cause| {
+pub fn convert(
+    document: &Document,
+    context: &Surroundings<'_>,
+) -> Result<Vec<Document>, Vec<Note>> {
+    let variables = variables(context).map_err(|cause| {
         vec![Note { line: None, message: format!("the .env beside it is unreadable: {cause}") }]
     })?;
     let mut findings = Findings::default();
@@ -104,14 +107,14 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
     let values = Stack {
         name,
         root,
-        around,
+        context,
         spec,
         objects,
         devices,
         warm_up_seconds: 0,
         written: Vec::new(),
         project: String::new(),
-        hidden_words: Labels::new(),
+        secret_args: Labels::new(),
         service: String::new(),
         findings: &mut findings,
     }
@@ -132,7 +135,7 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
     if let Some(name) = ["compose", "docker-compose"]
         .iter()
         .flat_map(|stem| ["yaml", "yml"].map(|end| format!("{stem}.override.{end}")))
-        .find(|name| (around.read)(name).is_ok_and(|found| found.is_some()))
+        .find(|name| (context.read)(name).is_ok_and(|found| found.is_some()))
     {
         warnings.push(Note {
             line: None,
@@ -148,15 +151,15 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
         .collect())
 }
 
-fn variables(around: &Surroundings<'_>) -> Result<Variables, String> {
+fn variables(context: &Surroundings<'_>) -> Result<Variables, String> {
     let mut variables = Variables::default();
-    variables.defined.clone_from(&around.environment);
+    variables.defined.clone_from(&context.environment);
     // Boards do not have the user's folders, so treat `$PWD/config` like `./config`, whose files
     // are uploaded.
     variables.defined.insert("PWD".into(), ".".into());
     // Skip `.env` if it is a folder, which is usually a Python virtual environment.
-    let is_file = matches!((around.read)(".env/"), Ok(None));
-    if is_file && let Some([file]) = (around.read)(".env")?.as_deref() {
+    let is_file = matches!((context.read)(".env/"), Ok(None));
+    if is_file && let Some([file]) = (context.read)(".env")?.as_deref() {
         for (name, value) in variables.parse(&file.data)? {
             variables.defined.entry(name).or_insert(value);
         }
@@ -170,7 +173,7 @@ impl<'a> Stack<'a> {
         let names = [
             self.variable("COMPOSE_PROJECT_NAME").into(),
             self.root.text_of("name")?,
-            self.around.folder.clone(),
+            self.context.folder.clone(),
         ];
         self.project =
             names.into_iter().find(|name| !name.is_empty()).unwrap_or_default().to_lowercase();
@@ -188,7 +191,7 @@ impl<'a> Stack<'a> {
         for (name, service) in services {
             containers.push(self.service(name, &service)?);
         }
-        self.spec.containers = self.in_order(containers)?.into();
+        self.spec.containers = self.sort_by_dependencies(containers)?.into();
         self.spec.termination_grace_period_seconds.get_or_insert(10);
 
         let (mut metadata, mut template, mut strategy) =
@@ -244,7 +247,7 @@ impl<'a> Stack<'a> {
     }
 
     /// Sorts the containers so that each comes after its dependencies.
-    fn in_order(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
+    fn sort_by_dependencies(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
         let (mut ordered, mut started) = (Vec::new(), BTreeSet::new());
         while !waiting.is_empty() {
             let may_start = |container: &Container| {
@@ -303,11 +306,11 @@ impl<'a> Stack<'a> {
                 }
             }
         }
-        if self.around.selector.is_some() {
+        if self.context.selector.is_some() {
             of_set.insert(OVERRIDDEN_ANNOTATION.into(), selector.to_string());
         }
         let LabelSelector { match_labels, match_expressions } =
-            self.around.selector.clone().unwrap_or(selector);
+            self.context.selector.clone().unwrap_or(selector);
         self.spec.node_selector.extend(match_labels);
         if !match_expressions.is_empty() {
             self.spec.affinity.node_affinity.require(NodeTerm::of(match_expressions));

@@ -153,7 +153,7 @@ impl<'a> Stack<'a> {
         if is_tmpfs {
             let Some(options) = item.get("tmpfs") else { return Ok(in_memory(None)) };
             options.only("size mode")?;
-            self.leave_out(&options, "mode");
+            self.warn_ignored(&options, "mode");
             return Ok(in_memory(options.get("size").map(|it| it.bytes()).transpose()?));
         }
         match source.chars().next() {
@@ -230,11 +230,14 @@ impl<'a> Stack<'a> {
                 .into(),
             _ => declared.need("content")?.text()?.into(),
         };
-        Ok(self.carry(vec![LocalFile { path: String::new(), is_executable: false, data }], mount))
+        Ok(self.embed_files(
+            vec![LocalFile { path: String::new(), is_executable: false, data }],
+            mount,
+        ))
     }
 
     pub(super) fn file(&self, path: &Field<'_>) -> Outcome<Option<Vec<u8>>> {
-        match (self.around.read)(&path.text()?)
+        match (self.context.read)(&path.text()?)
             .map_err(|cause| path.problem(format!("is unreadable: {cause}")))?
             .as_deref_mut()
         {
@@ -246,7 +249,7 @@ impl<'a> Stack<'a> {
 
     /// Stores the files in a Secret, because config files often contain passwords, and returns a
     /// volume for it.
-    pub(super) fn carry(&mut self, files: Vec<LocalFile>, mount: &mut VolumeMount) -> Volume {
+    pub(super) fn embed_files(&mut self, files: Vec<LocalFile>, mount: &mut VolumeMount) -> Volume {
         let (mut source, mut secret) = (FileSource::default(), Secret::default());
         mount.read_only = true;
         for (index, LocalFile { mut path, is_executable, data }) in files.into_iter().enumerate() {

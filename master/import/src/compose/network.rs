@@ -128,7 +128,7 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    pub(super) fn settle_network(
+    pub(super) fn finish_network(
         &mut self,
         service: &Field<'a>,
         container: &mut Container,

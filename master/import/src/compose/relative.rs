@@ -14,7 +14,7 @@ const CLAIM: &str = "project.files";
 /// The directory in the claim that stands for the Compose file's folder. Each parent folder adds an
 /// `-up` suffix.
 const ROOT: &str = "files";
-const CLUTTER: [&str; 4] = [".gitkeep", ".gitignore", ".DS_Store", "Thumbs.db"];
+const IGNORED_FILES: [&str; 4] = [".gitkeep", ".gitignore", ".DS_Store", "Thumbs.db"];
 
 /// Returns the components of the path, starting at the claim's root.
 fn steps(path: &str) -> Vec<String> {
@@ -46,19 +46,21 @@ impl<'a> Stack<'a> {
         item: &Field<'a>,
         mount: &mut VolumeMount,
     ) -> Outcome<(Volume, Option<RelativeMount>)> {
-        let found = (self.around.read)(path).map_err(|cause| {
+        let found = (self.context.read)(path).map_err(|cause| {
             item.problem(format!("cannot be uploaded with the stack: {cause}"))
                 .hint("put it in the image, or use a named volume or a path on the board")
         })?;
         let (exists, mut files) = (found.is_some(), found.unwrap_or_default());
-        files.retain(|file| !CLUTTER.iter().any(|name| file.path.rsplit('/').next() == Some(name)));
+        files.retain(|file| {
+            !IGNORED_FILES.iter().any(|name| file.path.rsplit('/').next() == Some(name))
+        });
 
         let own = steps(path);
         if !self.written.iter().any(|other| other.starts_with(&own) || own.starts_with(other)) {
             if !exists {
                 return Err(item.problem(format!("mounts {}, where there is no file", quote(path))));
             }
-            return Ok((self.carry(files, mount), None));
+            return Ok((self.embed_files(files, mount), None));
         }
         let is_file = files.first().is_some_and(|file| file.path.is_empty());
         let mut relative = RelativeMount { is_file, ..RelativeMount::default() };
@@ -66,7 +68,7 @@ impl<'a> Stack<'a> {
             relative.former_claim = self.own_claim_name(path.trim_end_matches('/'));
         }
         if !files.is_empty() {
-            let volume = self.carry(
+            let volume = self.embed_files(
                 files,
                 &mut VolumeMount { mount_path: mount.mount_path.clone(), ..VolumeMount::default() },
             );

@@ -31,7 +31,7 @@ impl<'a> Stack<'a> {
         let mut container = Container { name: plain_name(name), ..Container::default() };
         self.service = name.into();
         self.findings.name(&service.path, &container.name, names::dns_label);
-        let is_a_job = self.awaits_end_of(name)?;
+        let is_a_job = self.is_awaited_to_complete(name)?;
         let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
         let mut compose = Compose { aliases: vec![name.into()], restart, ..Compose::default() };
         let entries = service.entries()?.into_iter().filter(|(_, field)| !field.value.is_null());
@@ -68,7 +68,7 @@ impl<'a> Stack<'a> {
         for name in [CPU, MEMORY].into_iter().filter(|name| resources.limits.contains_key(*name)) {
             resources.requests.entry(name.into()).or_insert(Quantity::from_millis(0));
         }
-        self.settle_network(service, &mut container, &mut compose);
+        self.finish_network(service, &mut container, &mut compose);
         Ok(Container { compose: Some(compose.into()), ..container })
     }
 
@@ -88,8 +88,8 @@ impl<'a> Stack<'a> {
                 container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
             }
             "platform" => self.platform(field)?,
-            "command" => container.args = self.hide(field, field.words()?),
-            "entrypoint" => container.command = self.hide(field, field.words()?),
+            "command" => container.args = self.move_to_secret(field, field.words()?),
+            "entrypoint" => container.command = self.move_to_secret(field, field.words()?),
             "working_dir" => container.working_dir = field.text()?,
             "user" => compose.user = field.text()?,
             "group_add" => compose.groups = field.texts()?,
@@ -159,27 +159,27 @@ impl<'a> Stack<'a> {
 
     /// Moves each argument that a variable filled in to the service's Secret, because it may be a
     /// password.
-    fn hide(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
+    fn move_to_secret(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
         let items = field.items();
         let is_written = |word: &str| {
             let mut texts = items.iter().filter_map(|item| item.value.as_str());
             !items.iter().any(Field::has_variable) || texts.any(|text| text.contains(word))
         };
-        let hide = |word: String| {
+        let move_to_secret = |word: String| {
             if is_written(&word) {
                 return literal(&word);
             }
-            let name = format!("DRUPE_WORD_{}", self.hidden_words.len());
-            self.hidden_words.insert(name.clone(), word);
+            let name = format!("DRUPE_WORD_{}", self.secret_args.len());
+            self.secret_args.insert(name.clone(), word);
             format!("$({name})")
         };
-        words.into_iter().map(hide).collect()
+        words.into_iter().map(move_to_secret).collect()
     }
 
     /// Converts the environment. Values that come from outside the Compose file may be passwords,
     /// so they go in a Secret.
     fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
-        let mut hidden = std::mem::take(&mut self.hidden_words);
+        let mut secret_values = std::mem::take(&mut self.secret_args);
         for item in service.get("env_file").iter().flat_map(Field::items) {
             let path = if item.value.is_object() {
                 item.only("path required").and_then(|()| item.need("path"))?
@@ -187,7 +187,7 @@ impl<'a> Stack<'a> {
                 item.clone()
             };
             match self.file(&path)? {
-                Some(data) => hidden.extend(
+                Some(data) => secret_values.extend(
                     item.variables
                         .parse(&data)
                         .map_err(|cause| path.problem(format!("is unreadable: {cause}")))?,
@@ -203,21 +203,22 @@ impl<'a> Stack<'a> {
         for Pair { name, value, field } in
             service.get("environment").map_or(Ok(Vec::new()), |field| field.pairs())?
         {
-            hidden.remove(&name);
+            secret_values.remove(&name);
             container.env.retain(|other| other.name != name);
             match value {
                 Some(value) if !field.has_variable() => {
                     container.env.push(EnvVar::new(name, literal(&value)))
                 }
-                _ => hidden.extend(
+                _ => secret_values.extend(
                     value
                         .or_else(|| field.variables.defined.get(&name).cloned())
                         .map(|value| (name, value)),
                 ),
             }
         }
-        if !hidden.is_empty() {
-            let name = self.add(Secret { string_data: hidden, ..Secret::default() }, "environment");
+        if !secret_values.is_empty() {
+            let name =
+                self.add(Secret { string_data: secret_values, ..Secret::default() }, "environment");
             container.env_from.push(EnvFrom {
                 secret_ref: Some(Reference { name, optional: false.into() }),
                 ..EnvFrom::default()
@@ -241,7 +242,7 @@ impl<'a> Stack<'a> {
         })
     }
 
-    fn awaits_end_of(&self, name: &str) -> Outcome<bool> {
+    fn is_awaited_to_complete(&self, name: &str) -> Outcome<bool> {
         let services = self.root.need("services")?.entries()?;
         let mut conditions = services
             .iter()
@@ -251,7 +252,7 @@ impl<'a> Stack<'a> {
         }))
     }
 
-    pub(super) fn leave_out(&mut self, parent: &Field<'a>, key: &str) {
+    pub(super) fn warn_ignored(&mut self, parent: &Field<'a>, key: &str) {
         if let Some(field) = parent.get(key) {
             self.findings.warn(field.problem("has no effect in Drupe, and is left out"));
         }
@@ -260,7 +261,7 @@ impl<'a> Stack<'a> {
     fn dependencies(&mut self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
         for (name, options) in field.named()? {
             options.only("condition required restart")?;
-            self.leave_out(&options, "restart");
+            self.warn_ignored(&options, "restart");
             let other = match self.other(&name, &options) {
                 Err(_) if options.flag_of("required")? == Some(false) => continue,
                 other => other?,
@@ -285,7 +286,7 @@ impl<'a> Stack<'a> {
     /// marked unhealthy but is not restarted.
     fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
         check.only("test interval timeout retries start_period start_interval disable")?;
-        self.leave_out(check, "start_interval");
+        self.warn_ignored(check, "start_interval");
         if check.flag_of("disable")? == Some(true) {
             return Ok(None);
         }
@@ -301,7 +302,7 @@ impl<'a> Stack<'a> {
             [kind, words @ ..] if kind == "CMD" => (Vec::new(), words.to_vec()),
             _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
         };
-        command.extend(self.hide(&test, words));
+        command.extend(self.move_to_secret(&test, words));
         let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
         let retries = check
             .get("retries")

@@ -212,7 +212,7 @@ mod tests {
     use drupe_model::schema::{Schema, Support};
 
     #[test]
-    fn the_manual_lists_every_field_that_users_hear_about() {
+    fn the_manual_lists_every_field_that_warns_or_is_refused() {
         let manual = include_str!("../../../../docs/getting-started/converting.md");
         let fields = super::App::TYPE.records().into_iter().flat_map(|(_, record)| record.fields);
         for field in fields.filter(|field| matches!(field.support, Support::Warn | Support::Refuse))

@@ -15,11 +15,11 @@ use crate::{own_pods, pattern};
 
 /// A `minDomains` that no fleet reaches. The lowest count is then taken as zero, so `maxSkew`
 /// limits the number of pods in each domain.
-const ENDLESS_DOMAINS: u32 = i32::MAX.unsigned_abs();
+const MAX_DOMAINS: u32 = i32::MAX.unsigned_abs();
 
 /// Adds one constraint of the app `name` to the spec. An error is a phrase that completes a
 /// sentence about the constraint.
-pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<(), String> {
+pub fn convert(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<(), String> {
     let (field, operator, value) = match constraint {
         [field, operator] => (field, operator.to_uppercase(), None),
         [field, operator, value] => (field, operator.to_uppercase(), Some(&**value)),
@@ -55,7 +55,7 @@ pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<()
         node_affinity_policy: None,
     };
     let count = |text: &str| {
-        let count = text.parse().ok().filter(|count| (1..=ENDLESS_DOMAINS).contains(count));
+        let count = text.parse().ok().filter(|count| (1..=MAX_DOMAINS).contains(count));
         count.ok_or(format!("has {operator} with {}, which is not a number above 0", quote(text)))
     };
     let equal = |text: &str| {
@@ -76,7 +76,7 @@ pub fn lower(constraint: &[String], name: &str, spec: &mut PodSpec) -> Result<()
                 .map_err(|cause| format!("has {operator} with {}, which {cause}", quote(regex)))?;
         }
         ("MAX_PER", Some(most)) => {
-            spec.topology_spread_constraints.push(spread(count(most)?, Some(ENDLESS_DOMAINS)))
+            spec.topology_spread_constraints.push(spread(count(most)?, Some(MAX_DOMAINS)))
         }
         ("GROUP_BY", groups) => {
             let groups = groups.filter(|text| !text.is_empty()).map(count).transpose()?;

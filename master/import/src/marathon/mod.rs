@@ -63,7 +63,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     }
     spec.containers = vec![container].into();
     for (i, constraint) in app.constraints.iter().enumerate() {
-        if let Err(cause) = constraints::lower(constraint, &name, &mut spec) {
+        if let Err(cause) = constraints::convert(constraint, &name, &mut spec) {
             findings.refuse(Problem::new(format!("constraints[{i}]"), cause));
         }
     }
@@ -189,7 +189,7 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
             } else {
                 mapping.container_port
             };
-            open(
+            add_port(
                 container,
                 &path,
                 i,
@@ -208,14 +208,14 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
                 return Err(Problem::new(path, RANDOM_PORT)
                     .hint("choose a port, and set requirePorts to true"));
             }
-            open(container, &path, i, name, [port; 2], protocol)?;
+            add_port(container, &path, i, name, [port; 2], protocol)?;
         }
     }
     Ok(())
 }
 
 /// Adds the port, and the environment variables that Marathon sets for it.
-fn open(
+fn add_port(
     container: &mut Container,
     path: &str,
     index: usize,

@@ -321,12 +321,12 @@ impl Pod {
     /// Formats the ready count, as in `1/2`. Init containers count only if they are sidecars.
     fn ready_containers(&self) -> String {
         let sidecars = self.spec.init_containers.iter().filter(|container| container.is_sidecar());
-        let lasting = Vec::from_iter(sidecars.chain(&self.spec.containers));
+        let long_running = Vec::from_iter(sidecars.chain(&self.spec.containers));
         let statuses =
             self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
         let ready = statuses
-            .filter(|status| status.ready && lasting.iter().any(|it| it.name == status.name));
-        format!("{}/{}", ready.count(), lasting.len())
+            .filter(|status| status.ready && long_running.iter().any(|it| it.name == status.name));
+        format!("{}/{}", ready.count(), long_running.len())
     }
 
     /// Returns a copy for storage, without the status that the board will report again. A finished
@@ -373,12 +373,12 @@ pub fn pod_status(pod: &Pod) -> String {
         status.container_statuses.iter().any(|container| container.state.running.is_some());
     // Ignore Compose services that have completed, since they do not reflect the state of the
     // stack.
-    let mut telling =
+    let mut relevant =
         status.container_statuses.iter().filter(|container| !(container.ready && is_running));
     let init = status.init_container_statuses.iter().position(|container| !container.ready);
     match (
         init.filter(|_| !is_running && status.phase != Some(Phase::Succeeded)),
-        telling.find_map(reason),
+        relevant.find_map(reason),
     ) {
         _ if pod.metadata.is_deleted() => "Terminating".into(),
         _ if pod.is_disconnected() => "NodeNotReady".into(),

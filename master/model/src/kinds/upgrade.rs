@@ -126,13 +126,13 @@ impl Resource for Upgrade {
         require((1..=MAX_FILES).contains(&spec.files.len()), "spec.files", &rule);
         for (index, file) in spec.files.iter().enumerate().take(MAX_FILES) {
             let is_first = spec.files[..index].iter().all(|other| other.platform != file.platform);
-            let is_sound = names::dns_label(&file.platform).is_ok()
+            let is_valid = names::dns_label(&file.platform).is_ok()
                 && is_sha256(&file.sha256)
                 && (1..=MAX_FILE_BYTES).contains(&file.bytes)
                 && file.signature.len() <= MAX_SIGNATURE_BYTES;
             let path = format!("spec.files[{index}]");
             require(is_first, &path, "is a second file for its platform");
-            require(is_sound, &path, "is not a valid release file; use `drupe upgrade`");
+            require(is_valid, &path, "is not a valid release file; use `drupe upgrade`");
         }
     }
 

@@ -84,18 +84,18 @@ impl EnforcedAffinity {
             Self::Private => vec![one(PUBLIC_LABEL, Operator::DoesNotExist, &[])],
             Self::Public => vec![one(PUBLIC_LABEL, Operator::Exists, &[])],
             Self::Plane(label) => {
-                let names_none = (PLANES.iter())
+                let in_no_plane = (PLANES.iter())
                     .map(|(_, other)| Requirement::new(other, Operator::NotIn, ["true"]))
                     .chain([Requirement::new(label, Operator::NotIn, ["false"])]);
-                vec![one(label, Operator::In, &["true"]), NodeTerm::of(names_none)]
+                vec![one(label, Operator::In, &["true"]), NodeTerm::of(in_no_plane)]
             }
             Self::Collections(paths) => (paths.iter())
                 .flat_map(|path| {
                     let label = collection::label_value(path);
                     let below = if label.is_empty() { "*".into() } else { format!("{label}.*") };
-                    let unsorted = collection::contains(path, collection::DEFAULT)
+                    let unlabelled = collection::contains(path, collection::DEFAULT)
                         .then(|| one(COLLECTION_LABEL, Operator::DoesNotExist, &[]));
-                    unsorted.into_iter().chain([one(
+                    unlabelled.into_iter().chain([one(
                         COLLECTION_LABEL,
                         Operator::Like,
                         &[&label, &below],

@@ -141,7 +141,7 @@ pub enum ChangePolicy {
 string_enums!(ProfileType, ChangePolicy);
 
 /// The capabilities that both Docker and Podman give every container by default.
-const USUAL_CAPABILITIES: [&str; 11] = [
+const DEFAULT_CAPABILITIES: [&str; 11] = [
     "CHOWN",
     "DAC_OVERRIDE",
     "FOWNER",
@@ -160,7 +160,7 @@ impl SecurityContext {
         self.capabilities
             .add
             .iter()
-            .any(|name| !USUAL_CAPABILITIES.contains(&name.trim_start_matches("CAP_")))
+            .any(|name| !DEFAULT_CAPABILITIES.contains(&name.trim_start_matches("CAP_")))
     }
 
     pub fn is_unconfined(&self, pod: &PodSecurityContext) -> bool {

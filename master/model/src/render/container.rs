@@ -24,12 +24,12 @@ impl Renderer<'_> {
                 }
             });
         let resources = &container.resources;
-        let asked = resources
+        let requested = resources
             .requests
             .iter()
             .filter(|(_, count)| count.millis() > 0)
             .filter_map(|(name, _)| devices::path(name));
-        let asked = asked
+        let requested = requested
             .map(|path| format!("/dev/{path}"))
             .filter(|path| !compose.devices.values().any(|own| own == path));
         let sysctls = spec
@@ -61,7 +61,7 @@ impl Renderer<'_> {
                 .iter()
                 .filter_map(|mount| self.mount(container, mount))
                 .collect(),
-            devices: (asked.map(|path| (path.clone(), path)))
+            devices: (requested.map(|path| (path.clone(), path)))
                 .chain(compose.devices.iter().map(|(inside, host)| (host.clone(), inside.clone())))
                 .collect(),
             cpu_request_millis: resources.requests.get(CPU).map_or(0, Quantity::millis),
@@ -96,7 +96,7 @@ impl Renderer<'_> {
             container.compose.as_deref(),
         );
         let group = own.run_as_group.or(shared.run_as_group);
-        let (user, lone_group) = match (own.run_as_user.or(shared.run_as_user), group) {
+        let (user, extra_group) = match (own.run_as_user.or(shared.run_as_user), group) {
             (Some(user), Some(group)) => (format!("{user}:{group}"), None),
             (Some(user), None) => (user.to_string(), None),
             (None, group) => {
@@ -104,7 +104,7 @@ impl Renderer<'_> {
             }
         };
         let groups =
-            shared.supplemental_groups.iter().copied().chain(shared.fs_group).chain(lone_group);
+            shared.supplemental_groups.iter().copied().chain(shared.fs_group).chain(extra_group);
         let options = [
             ("no-new-privileges", own.allow_privilege_escalation == Some(false)),
             ("seccomp=unconfined", own.is_unconfined(shared)),

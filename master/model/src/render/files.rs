@@ -34,12 +34,12 @@ impl Renderer<'_> {
     ) -> Option<wire::Mount> {
         let (volume, sub_path) =
             (self.spec.volumes.iter().find(|volume| volume.name == mount.name)?, &mount.sub_path);
-        let below = |root: &str| {
+        let with_sub_path = |root: &str| {
             if sub_path.is_empty() { root.into() } else { format!("{root}/{sub_path}") }
         };
         // Agents at protocol level 1 use a separate volume for each sub-path. That volume's name is
         // part of the spec hash, and newer agents use it to find the data to migrate.
-        let beside = |root: String| {
+        let legacy_volume_name = |root: String| {
             if sub_path.is_empty() { root } else { format!("{root}_{}", short_hash(sub_path)) }
         };
         let within = |volume| wire::Source {
@@ -56,7 +56,7 @@ impl Renderer<'_> {
         rendered.volume = match volume {
             Volume { host_path: Some(source), .. } => {
                 (rendered.host_path, rendered.kind) = (
-                    below(&source.path),
+                    with_sub_path(&source.path),
                     if sub_path.is_empty() { *source.r#type } else { wire::PathKind::Any },
                 );
                 rendered.follows_host = *mount.mount_propagation == Propagation::HostToContainer;
@@ -70,7 +70,7 @@ impl Renderer<'_> {
             }
             Volume { empty_dir: Some(_), .. } => {
                 rendered.source = part_of(wire::Volume::Scratch(volume.name.clone()));
-                Some(wire::Volume::Scratch(beside(volume.name.clone())))
+                Some(wire::Volume::Scratch(legacy_volume_name(volume.name.clone())))
             }
             Volume { persistent_volume_claim: Some(source), .. } => {
                 let whole = self.claim(&source.claim_name);
@@ -101,13 +101,13 @@ impl Renderer<'_> {
                             && !self.belongs_to_another_namespace(&it.former_claim)
                     }) {
                         Some(relative) => self.claim(&relative.former_claim),
-                        None => beside(whole),
+                        None => legacy_volume_name(whole),
                     },
                 ))
             }
             _ => {
                 rendered.read_only = true;
-                Some(wire::Volume::Folder(below(&folder_name(volume))))
+                Some(wire::Volume::Folder(with_sub_path(&folder_name(volume))))
             }
         };
         Some(rendered)

@@ -129,7 +129,7 @@ pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
         wire::ServicePort { port: port.port, node_port: port.node_port, protocol, backends }
     });
     let (hostname, containers) = (name.clone(), vec![pause()]);
-    let home = wire::Pod {
+    let pause_pod = wire::Pod {
         uid: uid.clone(),
         namespace: namespace.clone(),
         name: format!("service-{name}"),
@@ -138,7 +138,7 @@ pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
         ..wire::Pod::default()
     };
     [
-        wire::Assigned::Pod(home.into()),
+        wire::Assigned::Pod(pause_pod.into()),
         wire::Assigned::Service(wire::Service { uid, namespace, name, ports: ports.collect() }),
     ]
 }
@@ -211,10 +211,10 @@ impl<'a> Renderer<'a> {
 
     fn pins(&self, pins: &[Pin]) -> Vec<wire::Pin> {
         // A pod's image can be edited, so skip pins that no longer match it.
-        let holds = |pin: &&Pin| {
+        let is_current = |pin: &&Pin| {
             self.spec.all_containers().any(|it| it.name == pin.container && it.image == pin.image)
         };
-        pins.iter().filter(holds).map(|it| pin(it, self.node())).collect()
+        pins.iter().filter(is_current).map(|it| pin(it, self.node())).collect()
     }
 
     fn look_up(&mut self, kind: Kind, name: &str, is_optional: bool) -> Option<&'a Object> {

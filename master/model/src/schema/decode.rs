@@ -78,7 +78,7 @@ fn check_record(
                 _ = checked.insert(name.clone(), check(value, field.ty, &path, findings)?)
             }
             Support::Ignore => {}
-            _ if asks_for_nothing(field, value) => {}
+            _ if is_empty_or_default(field, value) => {}
             Support::Warn => {
                 findings.warn(Problem::new(path, "has no effect in Drupe, and is left out"))
             }
@@ -101,7 +101,7 @@ fn is_unset(field: &Field, value: &Value) -> bool {
 
 /// Whether the value is empty or the default. Manifests exported from Kubernetes have many of
 /// these, so they are accepted even in unsupported fields.
-fn asks_for_nothing(field: &Field, value: &Value) -> bool {
+fn is_empty_or_default(field: &Field, value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Array(items) => items.is_empty(),

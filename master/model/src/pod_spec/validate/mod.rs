@@ -38,12 +38,15 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
             }
             let is_init = field == "initContainers";
             lifetime(&path, c, is_init, findings);
-            let ends = is_init && !c.is_sidecar();
-            if ends && !spec.host_network && c.ports.iter().any(|port| port.host_port != 0) {
+            let runs_to_completion = is_init && !c.is_sidecar();
+            if runs_to_completion
+                && !spec.host_network
+                && c.ports.iter().any(|port| port.host_port != 0)
+            {
                 let cause = "opens no host port, because this init container is not a sidecar";
                 findings.warn(Problem::new(join(&path, "ports"), cause));
             }
-            let taken = if ends { &mut BTreeSet::new() } else { &mut host_ports };
+            let taken = if runs_to_completion { &mut BTreeSet::new() } else { &mut host_ports };
             ports(&join(&path, "ports"), c, spec.host_network, taken, findings);
         }
     }

@@ -173,7 +173,7 @@ fn node_term(path: &str, term: &NodeTerm, findings: &mut Findings) {
     }
 }
 
-fn few(path: &str, count: usize, findings: &mut Findings) {
+fn limit_rules(path: &str, count: usize, findings: &mut Findings) {
     if count > MAX_POD_RULES {
         let cause = format!("has {count} rules, but the most is {MAX_POD_RULES}");
         findings.refuse(Problem::new(path, cause));
@@ -181,7 +181,7 @@ fn few(path: &str, count: usize, findings: &mut Findings) {
 }
 
 fn pod_affinity(path: &str, affinity: &PodAffinity, findings: &mut Findings) {
-    few(path, affinity.required.len() + affinity.preferred.len(), findings);
+    limit_rules(path, affinity.required.len() + affinity.preferred.len(), findings);
     for (path, term) in items(&join(path, REQUIRED), &affinity.required, findings) {
         pod_term(&path, term, findings);
     }
@@ -232,7 +232,7 @@ fn pod_selector(
 }
 
 fn spread(path: &str, constraints: &[SpreadConstraint], findings: &mut Findings) {
-    few(path, constraints.len(), findings);
+    limit_rules(path, constraints.len(), findings);
     for (i, (path, rule)) in items(path, constraints, findings).into_iter().enumerate() {
         let mut refuse =
             |field, cause: &str| findings.refuse(Problem::new(join(&path, field), cause));
@@ -245,10 +245,10 @@ fn spread(path: &str, constraints: &[SpreadConstraint], findings: &mut Findings)
         if rule.min_domains.is_some_and(|domains| domains == 0 || !rule.is_hard()) {
             refuse("minDomains", "must be 1 or more, and is allowed only with DoNotSchedule");
         }
-        let is_twin = |other: &SpreadConstraint| {
+        let is_duplicate = |other: &SpreadConstraint| {
             other.topology_key == rule.topology_key && other.is_hard() == rule.is_hard()
         };
-        if constraints[..i].iter().any(is_twin) {
+        if constraints[..i].iter().any(is_duplicate) {
             refuse("topologyKey", "repeats an earlier constraint with the same whenUnsatisfiable");
         }
         findings.name(&join(&path, "topologyKey"), &rule.topology_key, names::label_key);

@@ -7,7 +7,7 @@ use drupe_wire::assignment as wire;
 
 /// Renders a pod with one container. `rest` is the YAML that completes the container, and may
 /// continue with more of the pod's spec.
-fn lowered(rest: &str, password: &str) -> wire::Pod {
+fn rendered(rest: &str, password: &str) -> wire::Pod {
     let text = format!(
         "{{apiVersion: v1, kind: Pod, metadata: {{name: p, namespace: barn}}, spec: {{containers: [{{name: c, image: i, {rest}}}}}
 ---
@@ -26,7 +26,7 @@ const WITH_A_SECRET: &str = "envFrom: [{secretRef: {name: s}}], args: [$(passwor
 
 #[test]
 fn a_new_value_in_a_secret_restarts_nothing() {
-    let [old, new] = ["old", "new"].map(|value| lowered(&format!("{WITH_A_SECRET}}}]"), value));
+    let [old, new] = ["old", "new"].map(|value| rendered(&format!("{WITH_A_SECRET}}}]"), value));
     assert_eq!(new.containers[0].args, ["new"]);
     assert_eq!(old.spec_hash(&old.containers[0]), new.spec_hash(&new.containers[0]));
 }
@@ -34,12 +34,12 @@ fn a_new_value_in_a_secret_restarts_nothing() {
 /// Changing these values would make an upgraded master restart whole fleets, or give pods empty
 /// volumes.
 #[test]
-fn hashes_and_names_stay_as_they_are() {
+fn hashes_and_volume_names_are_stable() {
     let mounts =
         "volumeMounts: [{name: d, mountPath: /d, subPath: part}, {name: f, mountPath: /f}]";
     let volumes =
         "[{name: d, persistentVolumeClaim: {claimName: data}}, {name: f, secret: {secretName: s}}]";
-    let pod = lowered(&format!("{WITH_A_SECRET}, {mounts}}}], volumes: {volumes}"), "x");
+    let pod = rendered(&format!("{WITH_A_SECRET}, {mounts}}}], volumes: {volumes}"), "x");
     let container = &pod.containers[0];
     assert_eq!(
         (&container.mounts[0].volume, &*pod.folders[0].name, &*container.spec_hash),
@@ -52,7 +52,7 @@ fn hashes_and_names_stay_as_they_are() {
 }
 
 #[test]
-fn a_short_manifest_cannot_copy_a_large_value_without_end() {
+fn the_data_copied_from_secrets_is_limited() {
     let many = |each: &dyn Fn(usize) -> String| Vec::from_iter((0..256).map(each)).join(",");
     let variables = many(&|n| format!("{{prefix: p{n}, secretRef: {{name: s}}}}"));
     let files = many(&|n| format!("{{key: password, path: p{n}}}"));
@@ -61,15 +61,15 @@ fn a_short_manifest_cannot_copy_a_large_value_without_end() {
         format!("}}], volumes: [{{name: f, secret: {{secretName: s, items: [{files}]}}}}]"),
     ];
     for rest in cases {
-        let pod = lowered(&rest, &"x".repeat(100_000));
+        let pod = rendered(&rest, &"x".repeat(100_000));
         assert_eq!(pod.missing_references, "it takes over 8 MiB from ConfigMaps and Secrets");
         assert!(pod.containers[0].env.len() < 100);
     }
 }
 
 #[test]
-fn an_init_container_that_ends_holds_no_port() {
+fn an_ordinary_init_container_opens_no_host_port() {
     let rest =
         "}], initContainers: [{name: d, image: i, ports: [{containerPort: 1, hostPort: 1}]}]";
-    assert!(lowered(rest, "x").containers.iter().all(|container| container.ports.is_empty()));
+    assert!(rendered(rest, "x").containers.iter().all(|container| container.ports.is_empty()));
 }
