@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now};
 use drupe_core::store::Store;
-use drupe_import::compose::Surroundings;
+use drupe_import::compose::ComposeContext;
 use drupe_model::quantity::Quantity;
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Node, Object, Time};
@@ -78,7 +78,7 @@ fn golden(kind: &str) -> impl Iterator<Item = Vec<u8>> {
 
 /// From a file of any kind to what a board would be told.
 fn is_valid_file(name: &str, bytes: &[u8]) -> bool {
-    let around = Surroundings {
+    let around = ComposeContext {
         folder: "a".into(),
         environment: [("A".into(), "1".into())].into(),
         selector: None,

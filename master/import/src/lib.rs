@@ -19,7 +19,7 @@ use drupe_model::workload::Strategy;
 use drupe_model::{DaemonSet, Deployment, Object};
 use serde_json::Value;
 
-use self::compose::Surroundings;
+use self::compose::ComposeContext;
 use crate::file::{Document, Note};
 
 /// Returns the manifests in a file of any supported format. `name` is the file's name, if it has
@@ -27,7 +27,7 @@ use crate::file::{Document, Note};
 pub fn read(
     name: Option<&str>,
     bytes: &[u8],
-    context: &Surroundings<'_>,
+    context: &ComposeContext<'_>,
 ) -> Result<Vec<Document>, Vec<Note>> {
     let text = file::text(bytes).map_err(|note| vec![note])?;
     if unit::is_unit(name, &text) {

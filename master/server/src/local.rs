@@ -62,7 +62,7 @@ pub async fn restore(
     data_dir: &Path,
     etcd: &EtcdOptions,
 ) -> anyhow::Result<(usize, String)> {
-    let read = || format::for_restore(Backup::unseal(&std::fs::read(file)?)?);
+    let read = || format::for_restore(Backup::from_bytes(&std::fs::read(file)?)?);
     let backup = read().with_context(|| format!("cannot restore from {}", file.display()))?;
     let count = backup.objects.len();
     if let Some(etcd) = etcd.load()? {

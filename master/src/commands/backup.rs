@@ -45,7 +45,8 @@ pub struct Migrate {
 pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()> {
     let bytes =
         client.open(Method::GET, BACKUP_PATH, "*/*", None).await?.collect().await?.to_bytes();
-    let count = Backup::unseal(&bytes).context("the master's answer is no backup")?.objects.len();
+    let count =
+        Backup::from_bytes(&bytes).context("the master's answer is no backup")?.objects.len();
     let write = || {
         let path = std::path::absolute(&file)?;
         ensure!(path.is_file() || !path.exists(), "it is no plain file");

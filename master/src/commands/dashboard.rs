@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::Context;
-use drupe_model::api::sign_in::{CODE_LIFE, SIGN_IN_PATH, SignIn};
+use drupe_model::api::sign_in::{CODE_TTL, SIGN_IN_PATH, SignIn};
 use hyper::Method;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -43,7 +43,7 @@ pub async fn run(
         |site: String| print_line(&format!("{site}{}#/sign-in/{code}", drupe_model::api::WEB_PATH));
     let rule = format!(
         "The link works once, within {} minutes, and signs in with your permissions.",
-        CODE_LIFE.as_secs() / 60
+        CODE_TTL.as_secs() / 60
     );
     let Some(listener) = listener else {
         link(format!("https://{}", client.access.server))?;

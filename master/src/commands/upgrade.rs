@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
-use drupe_model::api::releases::{Held, PATH, UPLOAD_BYTES};
+use drupe_model::api::releases::{PATH, UPLOAD_BYTES, UploadProgress};
 use drupe_model::int_or_percent::IntOrPercent;
 use drupe_model::kinds::upgrade::UpgradeSpec;
 use drupe_model::rollout::{STAGES_ANNOTATION, TRIAL_ANNOTATION};
@@ -159,7 +159,8 @@ async fn upload(
 ) -> anyhow::Result<()> {
     let (source, url) = (File::open(path)?, format!("{PATH}/{}", file.sha256));
     let bar = progress(&format!("Sending the file for {}", file.platform), file.bytes);
-    let mut held: Held = serde_json::from_value(client.send(Method::GET, &url, None).await?)?;
+    let mut held: UploadProgress =
+        serde_json::from_value(client.send(Method::GET, &url, None).await?)?;
     while !held.is_whole {
         bar.set_position(held.bytes);
         held.bytes = held.bytes.min(file.bytes - 1);

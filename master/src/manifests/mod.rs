@@ -8,7 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use drupe_import::compose::{STACK_LABEL, Surroundings};
+use drupe_import::compose::{ComposeContext, STACK_LABEL};
 use drupe_import::file::{Document, MAX_FILE_BYTES};
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Object, Problem};
@@ -116,7 +116,7 @@ pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Ma
         let name = path.file_name().and_then(|name| name.to_str());
         let folder = Path::new(".").join(&path).with_file_name("");
         let full = folder.canonicalize().unwrap_or_default();
-        let around = Surroundings {
+        let around = ComposeContext {
             folder: full.file_name().unwrap_or_default().to_string_lossy().into(),
             environment: environment().collect(),
             selector: boards

@@ -12,7 +12,7 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
         include_bytes!("../../../../tests/golden/busy-1.backup"),
         include_bytes!("../../../../tests/golden/volumes-1.backup"),
     ];
-    let backups = samples.map(|sample| Backup::unseal(sample).unwrap());
+    let backups = samples.map(|sample| Backup::from_bytes(sample).unwrap());
     let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());
     for (name, json) in backups.iter().flat_map(|backup| &backup.objects) {
         let (kind, json) = (name.split('/').next().unwrap(), json.parse::<Value>().unwrap());

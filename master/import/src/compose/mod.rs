@@ -43,7 +43,7 @@ const KEYS: &str = "version name services volumes networks configs secrets x-dru
 const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
 
 /// The inputs to a Compose file's conversion that come from outside the file.
-pub struct Surroundings<'a> {
+pub struct ComposeContext<'a> {
     /// The name of the folder that contains the file.
     pub folder: String,
     pub environment: Labels,
@@ -70,7 +70,7 @@ struct Stack<'a> {
     /// The project name that Docker Compose would use.
     project: String,
     root: Field<'a>,
-    context: &'a Surroundings<'a>,
+    context: &'a ComposeContext<'a>,
     spec: PodSpec,
     /// The name of the service being converted.
     service: String,
@@ -96,7 +96,7 @@ pub fn is_stack(value: &Value) -> bool {
 
 pub fn convert(
     document: &Document,
-    context: &Surroundings<'_>,
+    context: &ComposeContext<'_>,
 ) -> Result<Vec<Document>, Vec<Note>> {
     let variables = variables(context).map_err(|cause| {
         vec![Note { line: None, message: format!("the .env beside it is unreadable: {cause}") }]
@@ -151,7 +151,7 @@ pub fn convert(
         .collect())
 }
 
-fn variables(context: &Surroundings<'_>) -> Result<Variables, String> {
+fn variables(context: &ComposeContext<'_>) -> Result<Variables, String> {
     let mut variables = Variables::default();
     variables.defined.clone_from(&context.environment);
     // Boards do not have the user's folders, so treat `$PWD/config` like `./config`, whose files

@@ -18,7 +18,7 @@ pub struct Backup {
 impl Backup {
     /// Encodes the backup as a header line, with the format version and a checksum, followed by
     /// JSON.
-    pub fn seal(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let body = serde_json::to_vec(self).expect("a backup holds only strings");
         [
             format!("{MAGIC} {VERSION} {}\n", hex::encode(drupe_wire::sha256(&body))).into_bytes(),
@@ -27,7 +27,7 @@ impl Backup {
         .concat()
     }
 
-    pub fn unseal(file: &[u8]) -> anyhow::Result<Self> {
+    pub fn from_bytes(file: &[u8]) -> anyhow::Result<Self> {
         let (head, body) =
             file.split_at(file.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         match String::from_utf8_lossy(head).split_whitespace().collect::<Vec<_>>()[..] {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub const SIGN_IN_PATH: &str = "/apis/drupe.io/v1/sign-in";
 
-pub const CODE_LIFE: Duration = Duration::from_secs(600);
+pub const CODE_TTL: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 pub struct SignIn {

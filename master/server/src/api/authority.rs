@@ -107,7 +107,7 @@ pub async fn backup(
     let guard = api.admin_copy_lock.clone().lock_owned().await;
     let copy = tokio::task::spawn_blocking(move || {
         let _guard = guard;
-        api.storage.backup().map(|backup| backup.seal())
+        api.storage.backup().map(|backup| backup.to_bytes())
     });
     let sealed = copy.await.map_err(Into::into).flatten();
     Ok(sealed

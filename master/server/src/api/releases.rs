@@ -20,7 +20,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
-use drupe_model::api::releases::{Held, UPLOAD_BYTES};
+use drupe_model::api::releases::{UPLOAD_BYTES, UploadProgress};
 use drupe_model::identity::Role;
 use drupe_model::{Key, Kind, Node, Upgrade};
 use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
@@ -52,17 +52,24 @@ impl Releases {
         Self { dir, downloads: Mutex::default(), uploading: Mutex::default() }
     }
 
-    fn held(&self, sha256: &str) -> Held {
+    fn held(&self, sha256: &str) -> UploadProgress {
         let length = |name: &str| fs::metadata(self.dir.join(name)).map(|file| file.len());
         match length(sha256) {
-            Ok(bytes) => Held { bytes, is_whole: true },
-            Err(_) => Held { bytes: length(&partial(sha256)).unwrap_or(0), is_whole: false },
+            Ok(bytes) => UploadProgress { bytes, is_whole: true },
+            Err(_) => {
+                UploadProgress { bytes: length(&partial(sha256)).unwrap_or(0), is_whole: false }
+            }
         }
     }
 
     /// Appends a chunk to a partial file. A chunk that does not start at the file's end is ignored,
     /// and the result tells the client where to resume.
-    fn append(&self, sha256: &str, [offset, total]: [u64; 2], piece: &[u8]) -> io::Result<Held> {
+    fn append(
+        &self,
+        sha256: &str,
+        [offset, total]: [u64; 2],
+        piece: &[u8],
+    ) -> io::Result<UploadProgress> {
         let _guard = self.uploading.lock().expect("the lock is not poisoned");
         let (held, path) = (self.held(sha256), self.dir.join(partial(sha256)));
         // A master that stopped before verifying the checksum leaves a partial file of full length.

@@ -16,7 +16,7 @@ use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_core::fair_share::FairShare;
 use drupe_model::api::failure::Failure;
-use drupe_model::api::sign_in::{CODE_LIFE, SignIn};
+use drupe_model::api::sign_in::{CODE_TTL, SignIn};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -124,7 +124,7 @@ pub async fn create_code(
         .into());
     }
     let holder = Holder { user: permissions.name, digest };
-    let code = api.sessions.codes.issue(holder, None, CODE_LIFE, Instant::now());
+    let code = api.sessions.codes.issue(holder, None, CODE_TTL, Instant::now());
     Ok(Json(SignIn { code }).into_response())
 }
 
@@ -168,7 +168,7 @@ mod tests {
             codes.issue(
                 Holder { user: user.into(), digest: TokenDigest::of(token) },
                 None,
-                CODE_LIFE,
+                CODE_TTL,
                 now,
             )
         };
@@ -185,6 +185,6 @@ mod tests {
             [&first, &first, &oldest].map(|it| codes.take(it, now).is_some()),
             [true, false, false]
         );
-        assert!(codes.take(&second, now + CODE_LIFE).is_none());
+        assert!(codes.take(&second, now + CODE_TTL).is_none());
     }
 }
