@@ -34,7 +34,7 @@ fn a_new_value_in_a_secret_restarts_nothing() {
 /// Changing these values would make an upgraded master restart whole fleets, or give pods empty
 /// volumes.
 #[test]
-fn hashes_and_volume_names_are_stable() {
+fn hashes_and_volume_names_stay_as_they_are() {
     let mounts =
         "volumeMounts: [{name: d, mountPath: /d, subPath: part}, {name: f, mountPath: /f}]";
     let volumes =

@@ -19,7 +19,7 @@ fn every_field() -> Vec<DaemonSet> {
 
 /// The expected hashes come from the first release.
 #[test]
-fn hashes_are_stable() {
+fn hashes_stay_as_they_are() {
     let hashes = |set: &DaemonSet| {
         let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
         pod.spec.set_pod_defaults();

@@ -184,7 +184,7 @@ fn volumes_with_similar_names_get_different_claims() {
 
 /// Changing these names would give existing stacks empty volumes instead of their data.
 #[test]
-fn claim_names_are_stable() {
+fn the_names_of_claims_stay_as_they_are() {
     let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();
     assert_eq!(
         [0, 1, 2].map(|i| &items[i]["metadata"]["name"]),
