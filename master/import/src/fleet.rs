@@ -1,4 +1,4 @@
-//! From a unit of CoreOS fleet that starts a `docker run` to a Deployment or a DaemonSet.
+//! Converts a CoreOS fleet unit that starts `docker run` to a Deployment or a DaemonSet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,17 +18,18 @@ use crate::file::{Document, Note};
 use crate::unit::Entry;
 use crate::{docker_run, pattern, plain_name, unit, workload};
 
-/// What other units' `MachineOf` and `Conflicts` find a pod by. A label cannot hold `@`, so that is `_`.
+/// The label that `MachineOf` and `Conflicts` in other units match. A label cannot contain `@`, so
+/// it is replaced with `_`.
 const UNIT_LABEL: &str = "drupe.io/unit";
 const OPTIONS: [&str; 5] = ["MachineMetadata", "MachineID", "MachineOf", "Conflicts", "Global"];
-/// They only matter to the life of the `docker` command, and the agent takes its place.
-const MOOT: &str = "Documentation RestartSec TimeoutStartSec TimeoutSec KillMode NotifyAccess StartLimitInterval StartLimitBurst";
+/// Options that are ignored. They only control the `docker` process, which the agent replaces.
+const IGNORED_OPTIONS: &str = "Documentation RestartSec TimeoutStartSec TimeoutSec KillMode NotifyAccess StartLimitInterval StartLimitBurst";
 
 pub fn convert(name: Option<&str>, text: &str) -> Result<Document, Vec<Note>> {
     let entries = unit::parse(text).map_err(|note| vec![note])?;
     let stem = stem(name).map_err(|message| vec![Note { line: None, message }])?;
     let mut unit = Unit { stem, ..Unit::default() };
-    // Variables hold for the commands above them too.
+    // Read `Environment` first, because it also applies to commands on earlier lines.
     let (variables, others): (Vec<_>, Vec<_>) =
         entries.iter().partition(|e| e.key == "Environment");
     let mut errors = Vec::new();
@@ -71,12 +72,12 @@ struct Unit<'a> {
 
 impl<'a> Unit<'a> {
     fn take(&mut self, entry: &'a Entry) -> Result<(), String> {
-        let value = || unit::specify(&entry.value, self.stem);
+        let value = || unit::expand_specifiers(&entry.value, self.stem);
         let is_basic = |name: &str| name.ends_with(".target") || name.starts_with("docker.");
         match (entry.section, &*entry.key) {
             ("X-Fleet", _) => return self.rule(entry),
             ("Install", _) => {}
-            (_, key) if MOOT.split(' ').any(|moot| moot == key) => {}
+            (_, key) if IGNORED_OPTIONS.split(' ').any(|ignored| ignored == key) => {}
             ("Unit", "Description") => self.description = Some(&entry.value),
             ("Unit", "After" | "Before" | "Requires" | "Wants" | "BindsTo" | "PartOf") => {
                 if !entry.value.split_whitespace().all(is_basic) {
@@ -143,13 +144,13 @@ impl<'a> Unit<'a> {
             }
             ("ExecStop", "kill") if rest.len() > 1 => return Err("cannot choose a signal".into()),
             (_, "kill" | "rm" | "stop") => {}
-            _ => return Err("is not supported, but for docker's pull, kill, rm and stop".into()),
+            _ => return Err("is not supported, except for docker's pull, kill, rm and stop".into()),
         }
         Ok(())
     }
 
     fn rule(&mut self, entry: &'a Entry) -> Result<(), String> {
-        let text = unit::specify(&entry.value, self.stem)?;
+        let text = unit::expand_specifiers(&entry.value, self.stem)?;
         if let Some(sign) = drupe_config::text::pasted_character_hint(&text) {
             return Err(format!("is unreadable: {sign}"));
         }
@@ -169,7 +170,7 @@ impl<'a> Unit<'a> {
                 _ if value.is_empty() => return Err("has no value".into()),
                 "MachineMetadata" => self.pair(&value)?,
                 "MachineID" => self.machine(entry, value)?,
-                "MachineOf" => self.follow(entry, value)?,
+                "MachineOf" => self.add_machine_of(entry, value)?,
                 "Conflicts" => {
                     for glob in value.split_whitespace() {
                         let requirement = pattern::glob(UNIT_LABEL, &unit_label(glob));
@@ -198,7 +199,7 @@ impl<'a> Unit<'a> {
                         .map_or(format!("choose from {}", OPTIONS.join(", ")), |near| {
                             format!("did you mean {near}?")
                         });
-                    return Err(format!("is no option of [X-Fleet]\n  {hint}"));
+                    return Err(format!("is not an option of [X-Fleet]\n  {hint}"));
                 }
             }
         }
@@ -210,9 +211,9 @@ impl<'a> Unit<'a> {
             .split_once('=')
             .filter(|(key, value)| !key.is_empty() && !value.is_empty() && !value.contains('='));
         let (key, value) = pair.ok_or_else(|| {
-            format!("has {}, which is no KEY=VALUE, and which fleet would ignore\n  write several as \"a=1\" \"b=2\"", quote(text))
+            format!("has {}, which is not KEY=VALUE, and which fleet would ignore\n  write several as \"a=1\" \"b=2\"", quote(text))
         })?;
-        names::label(key, value).map_err(|cause| format!("cannot be lowered: {cause}"))?;
+        names::label(key, value).map_err(|cause| format!("cannot be converted: {cause}"))?;
         self.metadata.entry(key.into()).or_default().insert(value.into());
         Ok(())
     }
@@ -230,14 +231,15 @@ impl<'a> Unit<'a> {
         Ok(())
     }
 
-    fn follow(&mut self, entry: &'a Entry, target: String) -> Result<(), String> {
+    fn add_machine_of(&mut self, entry: &'a Entry, target: String) -> Result<(), String> {
         let label = unit_label(&target);
         names::label_value(&label)
             .map_err(|rule| format!("must be a unit's name, which {rule}"))?;
         if target == format!("{}.service", self.stem) {
             return Err("names the unit itself".into());
         }
-        // Kubernetes' required affinity looks for one pod that matches every term.
+        // A required pod affinity needs one pod that matches every term, so it cannot express two
+        // targets.
         if self.machine_of.as_ref().is_some_and(|(_, first)| *first != label) {
             return Err(
                 "is not supported a second time\n  follow one unit, and have that follow the other"
@@ -246,22 +248,24 @@ impl<'a> Unit<'a> {
         }
         if !target.ends_with(".service") {
             self.warnings.push(
-                entry.note("names a unit that is no .service, so this one will wait for ever"),
+                entry.note("names a unit that is not a .service, so this one will wait forever"),
             );
         }
         self.machine_of = Some((entry, label));
         Ok(())
     }
 
-    /// The combinations that fleet rejects.
+    /// Refuses the combinations of options that fleet rejects.
     fn check(&self) -> Result<(), Note> {
         match (&self.machine_id, &self.machine_of) {
             (Some((entry, _)), of)
                 if of.is_some() || self.is_global || !self.conflicts.is_empty() =>
             {
-                Err(entry.note("cannot go with MachineOf, Conflicts or Global"))
+                Err(entry.note("cannot be combined with MachineOf, Conflicts or Global"))
             }
-            (_, Some((entry, _))) if self.is_global => Err(entry.note("cannot go with Global")),
+            (_, Some((entry, _))) if self.is_global => {
+                Err(entry.note("cannot be combined with Global"))
+            }
             (_, Some((entry, target))) if self.conflicts.iter().any(|c| c.admits(Some(target))) => {
                 Err(entry.note("names a unit that Conflicts keeps away"))
             }
@@ -270,7 +274,7 @@ impl<'a> Unit<'a> {
     }
 
     fn place(&self, spec: &mut PodSpec) {
-        let beside = |requirement| PodTerm {
+        let on_same_node = |requirement| PodTerm {
             label_selector: Some(LabelSelector {
                 match_expressions: vec![requirement],
                 ..LabelSelector::default()
@@ -293,9 +297,9 @@ impl<'a> Unit<'a> {
             .machine_of
             .iter()
             .map(|(_, unit)| Requirement::new(UNIT_LABEL, Operator::In, [unit]));
-        spec.affinity.pod_affinity.required = target.map(beside).collect();
+        spec.affinity.pod_affinity.required = target.map(on_same_node).collect();
         spec.affinity.pod_anti_affinity.required =
-            self.conflicts.iter().cloned().map(beside).collect();
+            self.conflicts.iter().cloned().map(on_same_node).collect();
     }
 
     fn finish(mut self) -> Result<Document, Note> {
@@ -323,7 +327,8 @@ impl<'a> Unit<'a> {
             .iter()
             .map(|text| ("kubernetes.io/description".into(), text.to_string()))
             .collect();
-        // As in fleet, a unit never runs twice, so it cannot conflict with itself.
+        // As in fleet, stop the old instance before starting the new one, so that a unit cannot
+        // conflict with itself.
         let strategy = Strategy { r#type: Some(StrategyType::Recreate), rolling_update: None };
         let strategy = if self.is_global { Strategy::default() } else { strategy };
         let metadata = Metadata { name, annotations, ..Metadata::default() };

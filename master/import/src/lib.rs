@@ -1,5 +1,5 @@
-//! Reads users' files. Compose files, Marathon apps and fleet units are converted to manifests, and
-//! whatever cannot be converted exactly is refused by name.
+//! Reads users' files, and converts Compose files, Marathon apps and fleet units to manifests.
+//! Anything that cannot be converted exactly is refused with an error that names it.
 
 pub mod compose;
 mod docker_run;
@@ -20,14 +20,15 @@ use drupe_model::workload::Strategy;
 use drupe_model::{DaemonSet, Deployment, Object};
 use serde_json::Value;
 
-use self::compose::Surroundings;
+use self::compose::ComposeContext;
 use crate::file::{Document, Note};
 
-/// The manifests in a file of any kind that Drupe reads. `name` is the file's, if it has one.
+/// Returns the manifests in a file of any supported format. `name` is the file's name, if it has
+/// one.
 pub fn read(
     name: Option<&str>,
     bytes: &[u8],
-    around: &Surroundings<'_>,
+    context: &ComposeContext<'_>,
 ) -> Result<Vec<Document>, Vec<Note>> {
     let text = file::text(bytes).map_err(|note| vec![note])?;
     if unit::is_unit(name, &text) {
@@ -38,7 +39,7 @@ pub fn read(
         if marathon::is_app(&document.value) {
             documents.push(marathon::convert(&document)?);
         } else if compose::is_stack(&document.value) {
-            documents.extend(compose::convert(&document.into_yaml_1_2(), around)?);
+            documents.extend(compose::convert(&document.into_yaml_1_2(), context)?);
         } else {
             documents.push(document);
         }
@@ -46,7 +47,8 @@ pub fn read(
     Ok(documents)
 }
 
-/// A Deployment, or with no `replicas` a DaemonSet, whose pods have the label `app`.
+/// Builds a Deployment, or a DaemonSet if `replicas` is `None`. It selects its pods by the label
+/// `app`.
 fn workload(
     metadata: Metadata,
     mut template: PodTemplate,
@@ -80,13 +82,14 @@ fn own_pods(name: &str) -> LabelSelector {
     LabelSelector { match_labels: [("app".into(), name.into())].into(), ..Default::default() }
 }
 
-/// Fit for a workload and its container: `/prod/web` is `prod-web`, and `web@1` is `web-1`.
+/// Converts text to a name for a workload and its container: `/prod/web` becomes `prod-web`, and
+/// `web@1` becomes `web-1`.
 fn plain_name(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("-").to_lowercase()
 }
 
-/// Keeps the text from being read as Kubernetes' `$(NAME)` and `$$`.
+/// Escapes the text so that Kubernetes' expansion of `$(NAME)` and `$$` leaves it unchanged.
 fn literal(text: &str) -> String {
     if text.contains("$(") || text.contains("$$") { text.replace('$', "$$") } else { text.into() }
 }

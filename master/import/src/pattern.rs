@@ -1,4 +1,4 @@
-//! From a regular expression or a shell pattern to a requirement on a label.
+//! Converts a regular expression or a glob to a label requirement.
 
 use drupe_model::schema::MAX_LIST_ITEMS;
 use drupe_model::selector::{Operator, Requirement};
@@ -7,25 +7,26 @@ use regex_syntax::hir::{Class, Hir, HirKind, Look, Repetition};
 
 const MAX_BYTES: usize = 256;
 const LABEL_BYTES: usize = 63;
-const TOO_WIDE: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ are lowered";
+const TOO_MANY_VALUES: &str = "matches too many values to list; only literals, classes, groups, |, ?, {N}, .* and .+ can be converted";
 
-/// What a label's value can hold.
+/// Returns the characters that a label value can contain.
 fn alphabet() -> impl Iterator<Item = u8> {
     (b'-'..=b'z').filter(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
 }
 
-/// That the whole value matches, or with `wanted` false that it does not.
+/// Returns a requirement that the whole value matches the regex or, if `wanted` is false, that it
+/// does not.
 pub fn regex(key: &str, regex: &str, wanted: bool) -> Result<Requirement, &'static str> {
     if regex.is_empty() || regex.len() > MAX_BYTES {
         return Err("must be 1 to 256 bytes long");
     }
-    // Java reads these otherwise than the parser here.
+    // Java, which Marathon uses, interprets these differently from this parser.
     if ["*+", "++", "?+", "}+", "[:", "--", "~~"].iter().any(|sign| regex.contains(sign)) {
         return Err("uses a possessive quantifier or an unusual class");
     }
     let mut parser =
         regex_syntax::ParserBuilder::new().unicode(false).utf8(false).nest_limit(16).build();
-    let tree = parser.parse(regex).or(Err("is no regular expression that Drupe can read"))?;
+    let tree = parser.parse(regex).or(Err("is not a regular expression that Drupe can read"))?;
     let mut values = expand(&tree, true, true)?;
     values.retain(|value| names::label_value(&value.replace(['*', '?'], "x")).is_ok());
     values.sort();
@@ -40,7 +41,7 @@ pub fn regex(key: &str, regex: &str, wanted: bool) -> Result<Requirement, &'stat
     Ok(Requirement::new(key, operator, values))
 }
 
-/// That the value matches a pattern of Go's `path.Match`.
+/// Returns a requirement that the value matches a glob in the syntax of Go's `path.Match`.
 pub fn glob(key: &str, glob: &str) -> Result<Requirement, &'static str> {
     let (mut translated, mut in_class) = (String::new(), false);
     for c in glob.chars() {
@@ -59,7 +60,8 @@ pub fn glob(key: &str, glob: &str) -> Result<Requirement, &'static str> {
     regex(key, &translated, true)
 }
 
-/// The patterns, with `*` and `?`, that together match what the tree does.
+/// Returns wildcard patterns, using `*` and `?`, that together match the same values as the regex
+/// tree.
 fn expand(tree: &Hir, at_start: bool, at_end: bool) -> Result<Vec<String>, &'static str> {
     let inner = |tree| expand(tree, false, false);
     let patterns = match tree.kind() {
@@ -97,7 +99,7 @@ fn expand(tree: &Hir, at_start: bool, at_end: bool) -> Result<Vec<String>, &'sta
         }
         HirKind::Repetition(repetition) => repeat(repetition, &inner(&repetition.sub)?)?,
     };
-    if patterns.len() > MAX_LIST_ITEMS { Err(TOO_WIDE) } else { Ok(patterns) }
+    if patterns.len() > MAX_LIST_ITEMS { Err(TOO_MANY_VALUES) } else { Ok(patterns) }
 }
 
 fn repeat(
@@ -106,7 +108,7 @@ fn repeat(
 ) -> Result<Vec<String>, &'static str> {
     let most = max.unwrap_or(*min);
     if most as usize > LABEL_BYTES || (max.is_none() && once != ["?"]) {
-        return Err(TOO_WIDE);
+        return Err(TOO_MANY_VALUES);
     }
     let (mut all, mut run) = (Vec::new(), vec![String::new()]);
     for times in 0..=most {
@@ -123,7 +125,7 @@ fn repeat(
 fn join(heads: &[String], tails: &[String]) -> Result<Vec<String>, &'static str> {
     let longest = |texts: &[String]| texts.iter().map(String::len).max().unwrap_or(0);
     if heads.len() * tails.len() > MAX_LIST_ITEMS || longest(heads) + longest(tails) > LABEL_BYTES {
-        return Err(TOO_WIDE);
+        return Err(TOO_MANY_VALUES);
     }
     Ok(heads
         .iter()
@@ -136,15 +138,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_regular_expression_is_lowered_exactly_or_refused() {
-        let lowered = [
+    fn a_regular_expression_is_converted_exactly_or_refused() {
+        let converted = [
             ("rack-[1-3]", "k in (rack-1,rack-2,rack-3)"),
             (r"^(eu|us)\.a?$", "k in (eu.a,us.a)"),
             ("pi-.*", "k like (pi-*)"),
             ("a.+|b.", "k like (a?*,b?)"),
             ("(?i)a[12]{2}", "k in (A11,A12,A21,A22,a11,a12,a21,a22)"),
         ];
-        for (text, expected) in lowered {
+        for (text, expected) in converted {
             assert_eq!(regex("k", text, true).unwrap().to_string(), expected);
         }
         for text in [
@@ -163,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_glob_keeps_its_dots() {
+    fn a_dot_in_a_glob_is_literal() {
         assert_eq!(glob("k", "web.[12]*").unwrap().to_string(), "k like (web.1*,web.2*)");
         assert!(glob("k", "web[1").is_err());
     }

@@ -1,4 +1,4 @@
-//! The syntax of a systemd unit: its options, and the words of a command.
+//! Parses the options and command lines of a systemd unit.
 
 use drupe_model::Labels;
 
@@ -15,7 +15,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// `cause` finishes a sentence that starts with the option's name.
+    /// Returns a note about this option. `cause` completes a sentence that starts with the option's
+    /// name.
     pub fn note(&self, cause: impl std::fmt::Display) -> Note {
         Note { line: Some(self.line), message: format!("{} {cause}", self.key) }
     }
@@ -56,7 +57,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
             })?);
         } else if !whole.is_empty() {
             let (key, value) =
-                whole.split_once('=').ok_or_else(|| refuse("this line is no KEY=VALUE"))?;
+                whole.split_once('=').ok_or_else(|| refuse("this line is not KEY=VALUE"))?;
             let section = section.ok_or_else(|| {
                 refuse("this line is in no section, so the file is only a piece of a unit\n  add it to a unit that has [Service] and [X-Fleet]")
             })?;
@@ -72,7 +73,7 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
 }
 
 /// Replaces `%n`, `%N`, `%p`, `%i` and `%%`. `stem` is the unit's name without `.service`.
-pub fn specify(text: &str, stem: &str) -> Result<String, String> {
+pub fn expand_specifiers(text: &str, stem: &str) -> Result<String, String> {
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let (mut result, mut chars) = (String::new(), text.chars());
     while let Some(c) = chars.next() {
@@ -82,7 +83,9 @@ pub fn specify(text: &str, stem: &str) -> Result<String, String> {
             Some('N') => result += stem,
             Some('p') => result += prefix,
             Some('i') => result += instance,
-            Some(other) => return Err(format!("has %{other}, which only the board knows")),
+            Some(other) => {
+                return Err(format!("has %{other}, whose value is known only on the board"));
+            }
         }
     }
     Ok(result)
@@ -118,7 +121,8 @@ pub fn words(text: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
-/// `${NAME}` is replaced anywhere, and `$NAME` as a word of its own, which is then split.
+/// Expands variables as systemd does. `${NAME}` is replaced anywhere. `$NAME` is replaced only as a
+/// whole word, and its value is then split into words.
 pub fn substitute(words: Vec<String>, variables: &Labels) -> Result<Vec<String>, String> {
     let mut budget = MAX_BYTES;
     let mut value = |name: &str| {

@@ -1,4 +1,4 @@
-//! Checks that many kinds share. Each takes the path of the value, for its messages.
+//! Validation that many kinds share. Each function takes the value's path, to use in its messages.
 
 use drupe_wire::{Labels, names};
 
@@ -9,7 +9,8 @@ use crate::selector::{LabelSelector, Operator, Requirement};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Each item with its path, unless there are too many.
+/// Returns each item with its path. If the list is too long, it reports an error and returns
+/// nothing.
 pub(crate) fn items<'a, T>(
     path: &str,
     list: &'a [T],
@@ -88,7 +89,8 @@ pub(crate) fn requirement(path: &str, wanted: &Requirement, findings: &mut Findi
         }
         (Operator::Gt | Operator::Lt, [number]) if number.parse::<i64>().is_ok() => None,
         (Operator::Gt | Operator::Lt, [_]) => {
-            findings.warn(Problem::new(&values, "is no whole number, so its term matches no node"));
+            findings
+                .warn(Problem::new(&values, "is not a whole number, so its term matches no node"));
             None
         }
         (Operator::Gt | Operator::Lt, _) => Some("must be one whole number"),
@@ -99,7 +101,8 @@ pub(crate) fn requirement(path: &str, wanted: &Requirement, findings: &mut Findi
     }
     let rule = match operator {
         Operator::Like | Operator::NotLike => pattern,
-        // Kubernetes lets a preference have a number below zero, which no label can be.
+        // Kubernetes allows a negative number in a preference, although that is not a valid label
+        // value.
         Operator::Gt | Operator::Lt if path.contains(".preference.") => return,
         _ => names::label_value,
     };

@@ -1,4 +1,5 @@
-//! What the schema drives: hashes, protobuf, OpenAPI and the manual's table of fields.
+//! Tests of everything derived from the schema: hashes, protobuf, OpenAPI and the manual's table of
+//! fields.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ fn every_field() -> Vec<DaemonSet> {
     documents.iter().map(|it| DaemonSet::of(&read(&it.value).unwrap().0).unwrap().clone()).collect()
 }
 
-/// The values are those of the first release.
+/// The expected hashes come from the first release.
 #[test]
 fn hashes_stay_as_they_are() {
     let hashes = |set: &DaemonSet| {
@@ -67,7 +68,7 @@ fn a_hash_does_not_depend_on_the_order_of_declarations() {
 }
 
 #[test]
-fn a_default_that_was_written_is_read_back_and_means_the_same_as_none() {
+fn an_explicit_default_round_trips_and_equals_an_unset_field() {
     let pod = |container: Value| {
         let mut value = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": { "containers": [container] } });
         value["spec"]["containers"][0]["name"] = "c".into();

@@ -1,4 +1,4 @@
-//! What a pod wants of a node itself, whatever else runs there.
+//! A pod's constraints on the node itself, which do not depend on other pods.
 
 use drupe_model::Node;
 use drupe_model::meta::Metadata;
@@ -13,16 +13,17 @@ use crate::rules::Rejection;
 
 #[derive(Clone, PartialEq)]
 pub struct NodeConstraints {
-    /// From `nodeName`.
+    /// The node that `nodeName` requires.
     pub(crate) named: Option<String>,
     pub(crate) clauses: Vec<Clause>,
     pub(crate) tolerance: Tolerance,
 }
 
-/// A node must match one of the terms.
+/// A list of terms, of which a node must match at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Clause {
-    /// What it was lowered from, unless the pod says it itself.
+    /// The role, plane or collections that the clause enforces. It is `None` for the pod's own
+    /// selector or affinity.
     pub enforced: Option<EnforcedAffinity>,
     pub terms: Vec<NodeTerm>,
 }
@@ -30,7 +31,8 @@ pub(crate) struct Clause {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Tolerance {
     tolerations: Vec<Toleration>,
-    /// The pod is not an administrator's, so it reaches a manager only by asking for that by name.
+    /// Whether the pod's author is not an administrator. Such a pod runs on a manager only if it
+    /// tolerates the manager taint by name.
     is_confined: bool,
 }
 
@@ -41,21 +43,24 @@ impl Clause {
 }
 
 impl Tolerance {
-    fn guards(&self, taint: &Taint) -> bool {
+    fn needs_explicit_toleration(&self, taint: &Taint) -> bool {
         self.is_confined && taint.key == MANAGER_LABEL
     }
 
     pub fn covers(&self, taint: &Taint) -> bool {
-        let counts = |toleration: &&Toleration| !self.guards(taint) || toleration.names_managers();
+        let counts = |toleration: &&Toleration| {
+            !self.needs_explicit_toleration(taint) || toleration.names_managers()
+        };
         self.tolerations.iter().filter(counts).any(|toleration| toleration.tolerates(taint))
     }
 
-    /// In Kubernetes, a cordon is a taint too.
+    /// Whether a cordon keeps the pod off the node. As in Kubernetes, a cordon acts as a taint that
+    /// pods can tolerate.
     pub fn is_cordoned_off(&self, node: &Node) -> bool {
         node.spec.unschedulable && !self.covers(&Taint::no_schedule(CORDON_TAINT))
     }
 
-    pub fn is_repelled_by(&self, taint: &Taint) -> bool {
+    pub fn is_blocked_by(&self, taint: &Taint) -> bool {
         taint.effect != Some(Effect::PreferNoSchedule) && !self.covers(taint)
     }
 }
@@ -78,15 +83,15 @@ impl NodeConstraints {
                 .collect(),
             tolerance: Tolerance {
                 tolerations: (spec.tolerations.iter().cloned())
-                    .chain(Self::implied(metadata))
+                    .chain(Self::implicit_toleration(metadata))
                     .collect(),
                 is_confined: metadata.annotations.contains_key(COLLECTIONS_ANNOTATION),
             },
         }
     }
 
-    /// Asking for the public role unlocks what is reserved for it.
-    fn implied(metadata: &Metadata) -> Option<Toleration> {
+    /// Returns the implicit toleration for public nodes, if the pod asks for the public role.
+    fn implicit_toleration(metadata: &Metadata) -> Option<Toleration> {
         let roles = Roles::of(&metadata.annotations).ok()?;
         roles.public.then(|| Toleration {
             effect: Some(Effect::NoSchedule),
@@ -99,7 +104,7 @@ impl NodeConstraints {
         self.clauses.iter().all(|clause| clause.admits(node))
     }
 
-    /// Whether the pod could start there, if the node were Ready and had room.
+    /// Whether the pod could run on the node, if the node were Ready and had enough resources.
     pub fn admits(&self, node: &Node) -> bool {
         self.rejections(node, true).next().is_none()
     }
@@ -108,7 +113,8 @@ impl NodeConstraints {
         self.tolerance.covers(taint)
     }
 
-    /// How the node is outside the pod's role, plane or collections. It follows the node's name.
+    /// Describes how the node violates the pod's role, plane or collections, as a phrase to follow
+    /// the node's name.
     pub fn violation(&self, node: &Node) -> Option<String> {
         let broken =
             self.clauses.iter().find(|clause| clause.enforced.is_some() && !clause.admits(node))?;
@@ -120,18 +126,21 @@ impl NodeConstraints {
         node: &'a Node,
         is_ready: bool,
     ) -> impl Iterator<Item = Rejection<'a>> {
-        // As in Kubernetes, naming a node overrides what only steers the scheduler away from it.
-        let is_steered = self.named.is_none();
+        // As in Kubernetes, `nodeName` bypasses cordons and `NoSchedule` taints. The exception is
+        // the manager taint, for a confined pod.
+        let has_no_node_name = self.named.is_none();
         let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
-        let is_cordoned = is_steered && self.tolerance.is_cordoned_off(node);
+        let is_cordoned = has_no_node_name && self.tolerance.is_cordoned_off(node);
         let state = [
             (is_other, Rejection::OtherNamed),
             (is_cordoned, Rejection::Cordoned),
             (!is_ready, Rejection::NotReady),
         ];
         let taints = node.spec.taints.iter().filter(move |taint| {
-            (is_steered || taint.effect == Some(Effect::NoExecute) || self.tolerance.guards(taint))
-                && self.tolerance.is_repelled_by(taint)
+            (has_no_node_name
+                || taint.effect == Some(Effect::NoExecute)
+                || self.tolerance.needs_explicit_toleration(taint))
+                && self.tolerance.is_blocked_by(taint)
         });
         (state.into_iter().filter_map(|(applies, rejection)| applies.then_some(rejection)))
             .chain(taints.map(Rejection::Taint))

@@ -1,4 +1,4 @@
-//! The hard rules, in the order in which kube-scheduler tries them.
+//! The scheduling filters, in the order in which kube-scheduler runs them.
 
 use std::cell::Cell;
 
@@ -13,17 +13,17 @@ use crate::host::Host;
 use crate::pod_info::PodInfo;
 use crate::topology::{Counter, TopologyCounts};
 
-/// One pod, against the fleet as it is.
+/// The evaluation of one pod against the current state of the fleet.
 pub struct Evaluation<'a> {
     pub fleet: &'a Fleet,
     pub counts: &'a TopologyCounts,
     pub info: PodInfo<'a>,
-    /// For each host, whether it is known to meet the pod's wishes.
+    /// For each host, whether it is already known to meet the pod's node constraints.
     pub is_known_match: &'a [Cell<bool>],
 }
 
-/// Pods in a row mostly have the same wishes, and in a large fleet each look at a node's labels
-/// misses the cache. So the hosts that met the last pod's wishes are remembered.
+/// Caches which hosts met the previous pod's node constraints. Consecutive pods usually have the
+/// same constraints, and in a large fleet each read of a node's labels is a CPU cache miss.
 #[derive(Default)]
 pub struct MatchCache {
     constraints: Option<NodeConstraints>,
@@ -31,7 +31,11 @@ pub struct MatchCache {
 }
 
 impl MatchCache {
-    pub fn by(&mut self, constraints: &NodeConstraints, fleet: &Fleet) -> &[Cell<bool>] {
+    pub fn for_constraints(
+        &mut self,
+        constraints: &NodeConstraints,
+        fleet: &Fleet,
+    ) -> &[Cell<bool>] {
         if self.constraints.as_ref() != Some(constraints) {
             self.constraints = Some(constraints.clone());
             self.hosts = vec![Cell::new(false); fleet.hosts().len()];
@@ -40,7 +44,8 @@ impl MatchCache {
     }
 }
 
-/// A namespace has at most this many times as many pods on a board as there are places left. That is 100 of 110.
+/// A namespace may have at most this many pods on a board for each free pod slot. On a board with
+/// 110 slots, that allows 100 pods.
 const SHARE_OF_FREE_PODS: u64 = 10;
 
 /// Why a node cannot take a pod.
@@ -54,7 +59,7 @@ pub enum Rejection<'a> {
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
     TooManyPods(u64),
-    /// The rest of its places are for other namespaces.
+    /// The node's remaining pod slots are reserved for other namespaces.
     ShareTaken(usize),
     /// Amounts are in thousandths.
     Insufficient {
@@ -79,17 +84,18 @@ pub enum Rejection<'a> {
 }
 
 impl Evaluation<'_> {
-    /// The one function that judges a node. It does only as much work as is read of it.
+    /// Runs every filter on a node. The iterator is lazy, so a caller that needs only the first
+    /// rejection skips the other filters.
     pub fn rejections(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
         let host = &self.fleet.hosts()[index];
         let unmet = (!self.is_known_match.get(index).is_some_and(Cell::get))
             .then(|| self.info.constraints.rejections(&host.node, host.is_ready));
         (unmet.into_iter().flatten())
             .chain(self.agent(host))
-            .chain(self.room(host))
-            .chain(self.data(host))
+            .chain(self.resource_fit(host))
+            .chain(self.volumes(host))
             .chain(self.spread(index))
-            .chain(self.neighbours(index))
+            .chain(self.inter_pod_affinity(index))
     }
 
     pub fn fits(&self, host: usize) -> bool {
@@ -105,23 +111,26 @@ impl Evaluation<'_> {
         missing.copied().map(Rejection::OldAgent)
     }
 
-    fn room<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+    fn resource_fit<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
         let taken = (self.info.ports.iter())
             .filter(|port| host.ports.iter().any(|other| other.clashes_with(port)))
             .map(|port| Rejection::PortTaken(port));
-        let full = (host.pods().len() as u64 >= host.most_pods)
-            .then_some(Rejection::TooManyPods(host.most_pods));
+        let full = (host.pods().len() as u64 >= host.max_pods)
+            .then_some(Rejection::TooManyPods(host.max_pods));
         let lacking = self.info.requests.iter().filter_map(|&(resource, wanted)| {
             let free = host.capacity(resource).free();
             (wanted > free).then_some(Rejection::Insufficient { resource, wanted, free })
         });
-        taken.chain(full).chain(full.is_none().then(|| self.share(host)).flatten()).chain(lacking)
+        taken
+            .chain(full)
+            .chain(full.is_none().then(|| self.namespace_share(host)).flatten())
+            .chain(lacking)
     }
 
-    /// Users' pods of one namespace never fill a board by their number alone.
-    fn share(&self, host: &Host) -> Option<Rejection<'static>> {
+    /// Stops non-administrators' pods in one namespace from taking all of a board's pod slots.
+    fn namespace_share(&self, host: &Host) -> Option<Rejection<'static>> {
         let (metadata, all) = (&self.info.pod.metadata, host.pods().len() as u64);
-        let most = SHARE_OF_FREE_PODS.saturating_mul(host.most_pods - all);
+        let most = SHARE_OF_FREE_PODS.saturating_mul(host.max_pods - all);
         if all < most || !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
             return None;
         }
@@ -129,7 +138,7 @@ impl Evaluation<'_> {
         (own as u64 >= most).then_some(Rejection::ShareTaken(own))
     }
 
-    fn data<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+    fn volumes<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
         let pod = self.info.pod;
         pod.spec.claims().filter_map(move |claim| match self.fleet.claim(pod, claim) {
             None => Some(Rejection::NoClaim(claim)),
@@ -151,7 +160,7 @@ impl Evaluation<'_> {
         })
     }
 
-    fn neighbours(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
+    fn inter_pod_affinity(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
         let (info, counter) = (&self.info, |&counter: &usize| &self.counts.counters[counter]);
         let lacks = move |counter: &&Counter| {
             counter.count(host).is_none_or(|count| count == 0 && !info.is_first_of_group)

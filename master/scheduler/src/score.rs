@@ -1,4 +1,4 @@
-//! Which of the nodes that can take a pod should.
+//! Ranks the nodes that can run a pod.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,24 +9,25 @@ use drupe_model::taint::Effect;
 use crate::host::{Capacity, owner_hash};
 use crate::rules::Evaluation;
 
-/// Most manifests request nothing. Each pod weighs this much more, so that those spread too.
+/// The overhead added to each pod's request when computing load. Most manifests request nothing,
+/// and this makes their pods spread out too.
 const CPU_OVERHEAD: u128 = 100;
 const MEMORY_OVERHEAD: u128 = 64 * 1024 * 1024 * 1000;
 
-/// Lower is better, and an earlier field outweighs all later ones.
+/// A host's rank. Lower is better, and the fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    /// What the pod and the nodes prefer, with kube-scheduler's arithmetic and weights.
+    /// The score for affinity, taints and spread, with kube-scheduler's formulas and weights.
     pub score: Reverse<i64>,
     pub siblings: usize,
-    /// The mean of the shares of CPU and of memory in use with the pod there, in millionths.
+    /// The mean of the CPU and memory utilisation with the pod added, in millionths.
     pub load: u128,
     pods: usize,
     pub host: usize,
 }
 
 impl Evaluation<'_> {
-    /// A score is relative to the other hosts that fit.
+    /// Ranks the hosts that fit. Each score is normalised against the other hosts in the list.
     pub fn rank(&self, hosts: &[usize]) -> Vec<Rank> {
         let mut scores = vec![0; hosts.len()];
         let parts = [
@@ -60,41 +61,42 @@ impl Evaluation<'_> {
         hosts.iter().zip(scores).map(rank).collect()
     }
 
-    // Each part gives every host 0 to 100 points, or is empty if it has nothing to say.
+    // Each function below gives every host 0 to 100 points, or returns an empty list if it does not
+    // apply.
 
     fn taints(&self, hosts: &[usize]) -> Vec<i64> {
-        let unwelcoming = |&host: &usize| {
+        let untolerated = |&host: &usize| {
             let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
             let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
             let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
             soft.map(|taint| i64::from(!self.info.constraints.tolerates(taint))).sum()
         };
-        percent_of_most(hosts.iter().map(unwelcoming).collect())
+        percent_of_max(hosts.iter().map(untolerated).collect())
             .into_iter()
             .map(|points| 100 - points)
             .collect()
     }
 
     fn node_affinity(&self, hosts: &[usize]) -> Vec<i64> {
-        let liking = |&host: &usize| {
+        let total_weight = |&host: &usize| {
             let terms = self.info.pod.spec.affinity.node_affinity.preferred.iter();
             let met = terms
                 .filter(|term| term.preference.matches(&self.fleet.hosts()[host].node.metadata));
             met.map(|term| i64::from(term.weight)).sum()
         };
-        percent_of_most(hosts.iter().map(liking).collect())
+        percent_of_max(hosts.iter().map(total_weight).collect())
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "it is from 0 to 100")]
     fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
-        let liking = |&host: &usize| {
+        let total_weight = |&host: &usize| {
             let count =
                 |counter: usize| i64::from(self.counts.counters[counter].count(host).unwrap_or(0));
             self.info.weights.iter().map(|&(counter, weight)| weight * count(counter)).sum()
         };
-        let sums: Vec<i64> = hosts.iter().map(liking).collect();
+        let sums: Vec<i64> = hosts.iter().map(total_weight).collect();
         let (least, most) = (sums.iter().min().unwrap_or(&0), sums.iter().max().unwrap_or(&0));
-        // In floating point, as there, where 29 of 100 come to 28.
+        // Use floating point to match kube-scheduler's rounding, where 29 out of 100 scores 28.
         let points =
             |sum: &i64| (100.0 * ((sum - least) as f64 / (most - least).max(1) as f64)) as i64;
         sums.iter().map(points).collect()
@@ -111,7 +113,7 @@ impl Evaluation<'_> {
         }
         let has_keys =
             |host: &&usize| rules.iter().all(|(counter, _)| counter.domain(**host).is_some());
-        // A pod counts for more where there are more domains to choose from.
+        // Each pod weighs more when there are more domains to choose from.
         let weights: Vec<_> = (rules.iter())
             .map(|(counter, _)| {
                 hosts
@@ -122,7 +124,7 @@ impl Evaluation<'_> {
             })
             .map(|domains| (domains.len() as f64 + 2.0).ln())
             .collect();
-        let crowding = |&host: &usize| {
+        let spread_cost = |&host: &usize| {
             let parts = rules.iter().zip(&weights).map(|((counter, max_skew), weight)| {
                 Some(
                     f64::from(counter.count(host)?) * weight
@@ -131,7 +133,7 @@ impl Evaluation<'_> {
             });
             parts.sum::<Option<f64>>().map(|sum| sum.round() as i64)
         };
-        let sums: Vec<_> = hosts.iter().map(crowding).collect();
+        let sums: Vec<_> = hosts.iter().map(spread_cost).collect();
         let (least, most) =
             (sums.iter().flatten().min().unwrap_or(&0), sums.iter().flatten().max().unwrap_or(&0));
         let points = |sum: i64| if *most == 0 { 100 } else { 100 * (most + least - sum) / most };
@@ -139,7 +141,7 @@ impl Evaluation<'_> {
     }
 }
 
-fn percent_of_most(values: Vec<i64>) -> Vec<i64> {
+fn percent_of_max(values: Vec<i64>) -> Vec<i64> {
     match values.iter().copied().max() {
         None | Some(0) => Vec::new(),
         Some(most) => values.into_iter().map(|value| 100 * value / most).collect(),

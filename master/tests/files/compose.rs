@@ -1,8 +1,9 @@
-//! Compose files, as `drupe convert` lowers them.
+//! Tests of `drupe convert` on Compose files.
 
 use super::*;
 
-/// The stack's objects, with the DaemonSet last. `web` is the rest of its one service.
+/// Converts a stack and returns its objects, with the DaemonSet last. `web` holds extra keys for
+/// the service `web`, and `rest` is appended to the file.
 fn stack(web: &str, rest: &str) -> Result<Value, String> {
     let file = format!("name: farm\nservices:\n  web: {{image: x, {web}}}\n{rest}");
     let list: Value =
@@ -16,7 +17,7 @@ fn pod_spec(web: &str, rest: &str) -> Value {
 }
 
 #[test]
-fn each_spelling_means_what_it_does_in_compose() {
+fn each_syntax_has_the_same_meaning_as_in_compose() {
     let port = |host, inside| json!({ "hostPort": host, "containerPort": inside });
     let cases = [
         (
@@ -127,9 +128,9 @@ fn the_selector_comes_from_the_file_or_the_flag() {
 }
 
 #[test]
-fn what_cannot_be_honoured_is_refused_by_name() {
+fn unsupported_settings_are_refused_by_name() {
     let cases = [
-        ("", "  app: {build: .}", "compose.yaml:4: services.app.build has no image beside it"),
+        ("", "  app: {build: .}", "compose.yaml:4: services.app.build is set without an image"),
         ("ports: ['80']", "", "random port"),
         ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
         ("enviroment: {}", "", "did you mean environment?"),
@@ -140,7 +141,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("volumes: ['${UNSET}:/d']", "", "SOURCE:/PATH"),
         ("env_file: absent", "", "does not exist"),
         ("depends_on: [wbe]", "", "did you mean web?"),
-        ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a circle"),
+        ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a cycle"),
         (
             "depends_on: {db: {condition: service_healthy}}",
             "  db: {image: x}",
@@ -148,7 +149,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ),
         ("user: '${WHO:?say who}'", "", "needs WHO in the environment or in .env: say who"),
         ("", "networks: {n: {internal: true}}", "networks.n.internal is not supported"),
-        // None of these may send the stack to every board.
+        // Ignoring any of these mistakes would deploy the stack to every board.
         ("x-drupe: {selector: a=b}", "", "belongs at the top"),
         ("", "x-drup: {selector: a=b}", "did you mean x-drupe?"),
         ("", "x-drupe: {selecter: a=b}", "did you mean selector?"),
@@ -161,7 +162,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
-fn files_travel_up_to_a_limit_and_an_empty_folder_is_a_volume() {
+fn local_files_are_embedded_up_to_a_limit_and_an_empty_folder_is_a_volume() {
     let file =
         b"{name: a, services: {a: {image: x, volumes: ['${PWD}/key@.bin:/k:ro', './data:/data']}}}";
     let convert = |size| {
@@ -175,13 +176,13 @@ fn files_travel_up_to_a_limit_and_an_empty_folder_is_a_volume() {
 }
 
 #[test]
-fn volumes_with_like_names_stay_apart() {
+fn volumes_with_similar_names_get_different_claims() {
     let items = stack("volumes: [a_b:/1, a-b:/2, ./a/b:/3]", "volumes: {a_b: , a-b: }").unwrap();
     assert_eq!(items.as_array().unwrap().len(), 4);
     assert_eq!(items[1]["metadata"]["name"], "farm.a-b");
 }
 
-/// A change here gives stacks empty volumes in place of their data.
+/// Changing these names would give existing stacks empty volumes instead of their data.
 #[test]
 fn the_names_of_claims_stay_as_they_are() {
     let items = stack("volumes: [a_b:/1, /2, ./a/b:/3]", "volumes: {a_b: }").unwrap();
@@ -203,7 +204,7 @@ fn a_stack_can_name_its_pull_secrets() {
 }
 
 #[test]
-fn nothing_but_a_stacks_secret_depends_on_the_values_in_it() {
+fn the_daemon_set_does_not_depend_on_secret_values() {
     let with = |value: &str| {
         let file =
             b"{name: a, services: {a: {image: x, env_file: a@.env, volumes: ['./a@.env:/e:ro']}}}";
@@ -218,13 +219,13 @@ fn nothing_but_a_stacks_secret_depends_on_the_values_in_it() {
 }
 
 #[test]
-fn a_stack_for_armv7_keeps_off_a_pi_zero() {
+fn a_stack_for_armv7_does_not_select_a_pi_zero() {
     assert_eq!(pod_spec("platform: linux/arm/v7", "")["nodeSelector"]["arch"], "armv7");
     assert_eq!(pod_spec("platform: linux/arm/v6", "")["nodeSelector"]["arch"], Value::Null);
 }
 
 #[test]
-fn a_stack_is_converted_into_the_namespace_of_the_flag() {
+fn the_namespace_flag_applies_to_a_converted_stack() {
     let file = b"{name: a, services: {a: {image: x}}}";
     let list = drupe("convert -o json -n shop", &[("compose.yaml", file)]).unwrap();
     assert_eq!(list.parse::<Value>().unwrap()["items"][0]["metadata"]["namespace"], "shop");

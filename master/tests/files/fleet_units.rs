@@ -1,4 +1,4 @@
-//! Units of CoreOS fleet.
+//! Tests of converting and scheduling CoreOS fleet units.
 
 use super::*;
 
@@ -45,17 +45,17 @@ fn instances_of_a_template_conflict_with_each_other_and_with_whoever_names_them(
         "-abc"
     );
 
-    let jealous = unit("Conflicts=monitor* other.service / MachineMetadata=region=west");
+    let conflicting = unit("Conflicts=monitor* other.service / MachineMetadata=region=west");
     let files = [
         ("m.json", &machines()[..]),
-        ("a.service", jealous.as_bytes()),
+        ("a.service", conflicting.as_bytes()),
         ("monitoring.service", plain.as_bytes()),
     ];
     assert_eq!(pods("", &files)[1]["feasible"], json!(["a", "b"]));
 }
 
 #[test]
-fn a_unit_follows_its_target_and_waits_without_it() {
+fn machine_of_places_a_unit_with_its_target_or_leaves_it_pending() {
     let (follower, target) =
         (unit("X-ConditionMachineOf=db@%i.service"), unit("X-ConditionMachineID=b"));
     let files = [
@@ -101,14 +101,14 @@ fn what_fleet_would_drop_or_drupe_cannot_do_is_refused_by_name() {
         );
     }
     let rules = [
-        ("MachineMetadata='a=1'", "MachineMetadata cannot be lowered"),
-        ("MachineMetadata=\"site=New York\"", "MachineMetadata cannot be lowered"),
+        ("MachineMetadata='a=1'", "MachineMetadata cannot be converted"),
+        ("MachineMetadata=\"site=New York\"", "MachineMetadata cannot be converted"),
         ("MachineMetaData=a=1", "did you mean MachineMetadata?"),
         ("Replaces=b.service", "Replaces is not supported"),
         ("Global=ture", "must be true or false"),
         ("Conflicts=web[1", "has a [ with no ]"),
-        ("MachineID=x / Global=true", "MachineID cannot go with"),
-        ("MachineOf=b.service / Global=true", "MachineOf cannot go with Global"),
+        ("MachineID=x / Global=true", "MachineID cannot be combined with"),
+        ("MachineOf=b.service / Global=true", "MachineOf cannot be combined with Global"),
         ("MachineOf=b.service / Conflicts=b*", "that Conflicts keeps away"),
         ("MachineOf=b.service / MachineOf=c.service", "MachineOf is not supported a second time"),
         ("MachineOf=%n", "names the unit itself"),

@@ -1,4 +1,5 @@
-//! From a Compose file to a DaemonSet whose pod is the whole stack, and what that pod mounts.
+//! Converts a Compose file to a DaemonSet, whose pod runs the whole stack, and the claims and
+//! Secrets that the pod uses.
 
 mod field;
 mod mounts;
@@ -28,11 +29,12 @@ use self::variables::Variables;
 use crate::file::{Document, Note};
 use crate::{plain_name, workload};
 
-/// On all that a Compose file becomes, with the stack's name.
+/// The label that holds the stack's name, on every object converted from a Compose file.
 pub const STACK_LABEL: &str = "drupe.io/stack";
-/// On a stack's claim: the name that it would have if the file spelt out, or left out, the name that Docker gives the volume.
+/// Holds the other name that a stack's claim could have. A file may leave a volume's name implicit
+/// or spell out the name that Docker would give it, and the two forms give different claim names.
 pub const ALIAS_ANNOTATION: &str = "drupe.io/alias";
-/// Of the files in one mount, added up.
+/// The limit on the total size of the files in one mount.
 pub const MAX_MOUNT_BYTES: usize = 128 * 1024;
 pub const MAX_MOUNT_FILES: usize = 128;
 const MAX_SERVICES: usize = 64;
@@ -40,45 +42,48 @@ const EXTENSION: &str = "x-drupe";
 const KEYS: &str = "version name services volumes networks configs secrets x-drupe";
 const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
 
-/// What a Compose file takes from outside itself.
-pub struct Surroundings<'a> {
-    /// The name of the folder that it is in.
+/// The inputs to a Compose file's conversion that come from outside the file.
+pub struct ComposeContext<'a> {
+    /// The name of the folder that contains the file.
     pub folder: String,
     pub environment: Labels,
-    /// From the command line. It takes the place of the file's.
+    /// The node selector from the command line, which overrides the one in the file.
     pub selector: Option<LabelSelector>,
-    /// Finds the files at a path from that folder, if the path exists.
+    /// Reads the files at a path relative to that folder. It returns `None` if the path does not
+    /// exist.
     pub read: &'a dyn Fn(&str) -> Found,
 }
 
 pub type Found = Result<Option<Vec<LocalFile>>, String>;
 
 pub struct LocalFile {
-    /// Below the path that was asked for. Empty if that is the file itself.
+    /// The file's path relative to the requested path. It is empty if the requested path is the
+    /// file itself.
     pub path: String,
     pub is_executable: bool,
     pub data: Vec<u8>,
 }
 
-/// The conversion so far.
+/// The state of a conversion in progress.
 struct Stack<'a> {
     name: String,
-    /// Its name as Docker has it.
+    /// The project name that Docker Compose would use.
     project: String,
     root: Field<'a>,
-    around: &'a Surroundings<'a>,
+    context: &'a ComposeContext<'a>,
     spec: PodSpec,
-    /// The one that is being read.
+    /// The name of the service being converted.
     service: String,
-    /// The words of that service's commands that go in its Secret, by their variables' names.
-    hidden_words: Labels,
-    /// Its claims and Secrets.
+    /// The current service's command arguments that go in its Secret, keyed by environment variable
+    /// name.
+    secret_args: Labels,
+    /// The stack's claims and Secrets.
     objects: Vec<Object>,
-    /// The resources for devices that some service has asked for.
+    /// The device resources that a service has already requested.
     devices: BTreeSet<String>,
-    /// The longest that a health check may fail at the start.
+    /// The longest time that any service's health check may fail during start-up.
     warm_up_seconds: u32,
-    /// The paths beside the file that some service may write, each as its steps.
+    /// The relative paths that some service mounts as writable, each split into components.
     written: Vec<Vec<String>>,
     findings: &'a mut Findings,
 }
@@ -89,8 +94,11 @@ pub fn is_stack(value: &Value) -> bool {
         && value.get("apiVersion").is_none()
 }
 
-pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Document>, Vec<Note>> {
-    let variables = variables(around).map_err(|cause| {
+pub fn convert(
+    document: &Document,
+    context: &ComposeContext<'_>,
+) -> Result<Vec<Document>, Vec<Note>> {
+    let variables = variables(context).map_err(|cause| {
         vec![Note { line: None, message: format!("the .env beside it is unreadable: {cause}") }]
     })?;
     let mut findings = Findings::default();
@@ -99,14 +107,14 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
     let values = Stack {
         name,
         root,
-        around,
+        context,
         spec,
         objects,
         devices,
         warm_up_seconds: 0,
         written: Vec::new(),
         project: String::new(),
-        hidden_words: Labels::new(),
+        secret_args: Labels::new(),
         service: String::new(),
         findings: &mut findings,
     }
@@ -127,7 +135,7 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
     if let Some(name) = ["compose", "docker-compose"]
         .iter()
         .flat_map(|stem| ["yaml", "yml"].map(|end| format!("{stem}.override.{end}")))
-        .find(|name| (around.read)(name).is_ok_and(|found| found.is_some()))
+        .find(|name| (context.read)(name).is_ok_and(|found| found.is_some()))
     {
         warnings.push(Note {
             line: None,
@@ -143,14 +151,15 @@ pub fn convert(document: &Document, around: &Surroundings<'_>) -> Result<Vec<Doc
         .collect())
 }
 
-fn variables(around: &Surroundings<'_>) -> Result<Variables, String> {
+fn variables(context: &ComposeContext<'_>) -> Result<Variables, String> {
     let mut variables = Variables::default();
-    variables.defined.clone_from(&around.environment);
-    // No board has this machine's folders, so `$PWD/config` must travel as `./config` does.
+    variables.defined.clone_from(&context.environment);
+    // Boards do not have the user's folders, so treat `$PWD/config` like `./config`, whose files
+    // are uploaded.
     variables.defined.insert("PWD".into(), ".".into());
-    // A folder of that name is a Python environment.
-    let is_file = matches!((around.read)(".env/"), Ok(None));
-    if is_file && let Some([file]) = (around.read)(".env")?.as_deref() {
+    // Skip `.env` if it is a folder, which is usually a Python virtual environment.
+    let is_file = matches!((context.read)(".env/"), Ok(None));
+    if is_file && let Some([file]) = (context.read)(".env")?.as_deref() {
         for (name, value) in variables.parse(&file.data)? {
             variables.defined.entry(name).or_insert(value);
         }
@@ -164,14 +173,14 @@ impl<'a> Stack<'a> {
         let names = [
             self.variable("COMPOSE_PROJECT_NAME").into(),
             self.root.text_of("name")?,
-            self.around.folder.clone(),
+            self.context.folder.clone(),
         ];
         self.project =
             names.into_iter().find(|name| !name.is_empty()).unwrap_or_default().to_lowercase();
         self.name = plain_name(&self.project);
         self.project.retain(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if names::dns_label(&self.name).is_err() {
-            let cause = "is needed, with at most 63 letters from a to z, digits and '-'";
+            let cause = "is required, with at most 63 letters from a to z, digits and '-'";
             return Err(Problem::new("name", cause)
                 .hint("start the file with a line such as `name: my-stack`"));
         }
@@ -182,7 +191,7 @@ impl<'a> Stack<'a> {
         for (name, service) in services {
             containers.push(self.service(name, &service)?);
         }
-        self.spec.containers = self.in_order(containers)?.into();
+        self.spec.containers = self.sort_by_dependencies(containers)?.into();
         self.spec.termination_grace_period_seconds.get_or_insert(10);
 
         let (mut metadata, mut template, mut strategy) =
@@ -211,7 +220,7 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Whether it is in no profile, or in one of `COMPOSE_PROFILES`.
+    /// Whether the service has no profiles, or has one that is in `COMPOSE_PROFILES`.
     fn is_active(&self, service: &Field<'_>) -> Outcome<bool> {
         let profiles = service.get("profiles").map_or(Ok(Vec::new()), |field| field.texts())?;
         let mut chosen = self.variable("COMPOSE_PROFILES").split(',');
@@ -237,8 +246,8 @@ impl<'a> Stack<'a> {
         }
     }
 
-    /// Each after those that it needs.
-    fn in_order(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
+    /// Sorts the containers so that each comes after its dependencies.
+    fn sort_by_dependencies(&self, mut waiting: Vec<Container>) -> Outcome<Vec<Container>> {
         let (mut ordered, mut started) = (Vec::new(), BTreeSet::new());
         while !waiting.is_empty() {
             let may_start = |container: &Container| {
@@ -252,7 +261,7 @@ impl<'a> Stack<'a> {
                 let names: Vec<_> = waiting.iter().map(|container| &*container.name).collect();
                 return Err(Problem::new(
                     "services",
-                    format!("wait for each other in a circle: {}", names.join(", ")),
+                    format!("depend on each other in a cycle: {}", names.join(", ")),
                 ));
             };
             started.insert(waiting[index].name.clone());
@@ -284,8 +293,9 @@ impl<'a> Stack<'a> {
                         field.texts()?.into_iter().map(reference).collect();
                 }
                 "max-unavailable" => {
-                    let share = serde::Deserialize::deserialize(field.value)
-                        .map_err(|_| field.wrong("a number of boards, or a share such as 10%"))?;
+                    let share = serde::Deserialize::deserialize(field.value).map_err(|_| {
+                        field.wrong("a number of boards, or a percentage such as 10%")
+                    })?;
                     strategy.rolling_update =
                         Some(RollingUpdate { max_unavailable: Some(share), max_surge: None });
                 }
@@ -296,11 +306,11 @@ impl<'a> Stack<'a> {
                 }
             }
         }
-        if self.around.selector.is_some() {
+        if self.context.selector.is_some() {
             of_set.insert(OVERRIDDEN_ANNOTATION.into(), selector.to_string());
         }
         let LabelSelector { match_labels, match_expressions } =
-            self.around.selector.clone().unwrap_or(selector);
+            self.context.selector.clone().unwrap_or(selector);
         self.spec.node_selector.extend(match_labels);
         if !match_expressions.is_empty() {
             self.spec.affinity.node_affinity.require(NodeTerm::of(match_expressions));
@@ -309,7 +319,8 @@ impl<'a> Stack<'a> {
     }
 }
 
-/// An empty selector is refused: a variable that is not set must not send the stack everywhere.
+/// Parses the node selector. An empty one is refused, so that an unset variable cannot deploy the
+/// stack to every board.
 fn boards(field: &Field<'_>) -> Outcome<LabelSelector> {
     let text = match field.value {
         Value::Object(_) => Vec::from_iter(

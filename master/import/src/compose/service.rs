@@ -1,4 +1,4 @@
-//! From one service to a container.
+//! Converts a Compose service to a container.
 
 use drupe_model::Secret;
 use drupe_model::pod_spec::container::{
@@ -15,22 +15,23 @@ use super::Stack;
 use super::field::{Field, Outcome, Pair};
 use crate::{literal, plain_name};
 
-/// Every key that is read. `docs/getting-started/compose.md` lists the same.
+/// The supported service keys. `docs/getting-started/compose.md` must list them all.
 pub const KEYS: &str = "image build pull_policy platform profiles command entrypoint working_dir user group_add \
     environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
     ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
     volumes tmpfs configs secrets devices shm_size cap_add cap_drop privileged read_only security_opt pid \
     mem_limit mem_reservation cpus deploy";
-/// The stack runs the same without these.
+/// The keys that are ignored with a warning, because the stack runs the same without them.
 pub const IGNORED: &str = "labels annotations logging ulimits develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
 
 impl<'a> Stack<'a> {
-    /// A mistake in one key does not hide those in the others.
+    /// Converts a service. It continues after an error in one key, so that the errors in other keys
+    /// are reported too.
     pub(super) fn service(&mut self, name: &str, service: &Field<'a>) -> Outcome<Container> {
         let mut container = Container { name: plain_name(name), ..Container::default() };
         self.service = name.into();
         self.findings.name(&service.path, &container.name, names::dns_label);
-        let is_a_job = self.awaits_end_of(name)?;
+        let is_a_job = self.is_awaited_to_complete(name)?;
         let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
         let mut compose = Compose { aliases: vec![name.into()], restart, ..Compose::default() };
         let entries = service.entries()?.into_iter().filter(|(_, field)| !field.value.is_null());
@@ -50,23 +51,24 @@ impl<'a> Stack<'a> {
                     .hint("push it first, with `docker compose build --push`"),
             ),
             (None, Some(build)) => self.findings.refuse(
-                build.problem("has no image beside it, and boards build nothing").hint(format!(
+                build.problem("is set without an image, but boards do not build images").hint(format!(
                     "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
                     container.name
                 )),
             ),
             (None, None) => self.findings.refuse(service.problem("has no image")),
         }
-        // With the image's entry point taken away, the command is the program.
+        // An empty `entrypoint` clears the image's entry point, so `command` names the program.
         if service.get("entrypoint").is_some() && container.command.is_empty() {
             container.command = std::mem::take(&mut container.args);
         }
-        // Docker's limits reserve nothing.
+        // Docker's limits do not reserve resources, so keep the requests from defaulting to the
+        // limits.
         let resources = &mut *container.resources;
         for name in [CPU, MEMORY].into_iter().filter(|name| resources.limits.contains_key(*name)) {
             resources.requests.entry(name.into()).or_insert(Quantity::from_millis(0));
         }
-        self.settle_network(service, &mut container, &mut compose);
+        self.finish_network(service, &mut container, &mut compose);
         Ok(Container { compose: Some(compose.into()), ..container })
     }
 
@@ -86,8 +88,8 @@ impl<'a> Stack<'a> {
                 container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
             }
             "platform" => self.platform(field)?,
-            "command" => container.args = self.hide(field, field.words()?),
-            "entrypoint" => container.command = self.hide(field, field.words()?),
+            "command" => container.args = self.move_to_secret(field, field.words()?),
+            "entrypoint" => container.command = self.move_to_secret(field, field.words()?),
             "working_dir" => container.working_dir = field.text()?,
             "user" => compose.user = field.text()?,
             "group_add" => compose.groups = field.texts()?,
@@ -155,27 +157,29 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// A word that a variable has filled in may be a password, so the container takes it from its Secret.
-    fn hide(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
+    /// Moves each argument that a variable filled in to the service's Secret, because it may be a
+    /// password.
+    fn move_to_secret(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
         let items = field.items();
         let is_written = |word: &str| {
             let mut texts = items.iter().filter_map(|item| item.value.as_str());
             !items.iter().any(Field::has_variable) || texts.any(|text| text.contains(word))
         };
-        let hide = |word: String| {
+        let move_to_secret = |word: String| {
             if is_written(&word) {
                 return literal(&word);
             }
-            let name = format!("DRUPE_WORD_{}", self.hidden_words.len());
-            self.hidden_words.insert(name.clone(), word);
+            let name = format!("DRUPE_WORD_{}", self.secret_args.len());
+            self.secret_args.insert(name.clone(), word);
             format!("$({name})")
         };
-        words.into_iter().map(hide).collect()
+        words.into_iter().map(move_to_secret).collect()
     }
 
-    /// What is not written in the file itself may be a password, so it goes in a Secret.
+    /// Converts the environment. Values that come from outside the Compose file may be passwords,
+    /// so they go in a Secret.
     fn environment(&mut self, service: &Field<'a>, container: &mut Container) -> Outcome {
-        let mut hidden = std::mem::take(&mut self.hidden_words);
+        let mut secret_values = std::mem::take(&mut self.secret_args);
         for item in service.get("env_file").iter().flat_map(Field::items) {
             let path = if item.value.is_object() {
                 item.only("path required").and_then(|()| item.need("path"))?
@@ -183,7 +187,7 @@ impl<'a> Stack<'a> {
                 item.clone()
             };
             match self.file(&path)? {
-                Some(data) => hidden.extend(
+                Some(data) => secret_values.extend(
                     item.variables
                         .parse(&data)
                         .map_err(|cause| path.problem(format!("is unreadable: {cause}")))?,
@@ -199,21 +203,22 @@ impl<'a> Stack<'a> {
         for Pair { name, value, field } in
             service.get("environment").map_or(Ok(Vec::new()), |field| field.pairs())?
         {
-            hidden.remove(&name);
+            secret_values.remove(&name);
             container.env.retain(|other| other.name != name);
             match value {
                 Some(value) if !field.has_variable() => {
                     container.env.push(EnvVar::new(name, literal(&value)))
                 }
-                _ => hidden.extend(
+                _ => secret_values.extend(
                     value
                         .or_else(|| field.variables.defined.get(&name).cloned())
                         .map(|value| (name, value)),
                 ),
             }
         }
-        if !hidden.is_empty() {
-            let name = self.add(Secret { string_data: hidden, ..Secret::default() }, "environment");
+        if !secret_values.is_empty() {
+            let name =
+                self.add(Secret { string_data: secret_values, ..Secret::default() }, "environment");
             container.env_from.push(EnvFrom {
                 secret_ref: Some(Reference { name, optional: false.into() }),
                 ..EnvFrom::default()
@@ -222,12 +227,13 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// The service that the field names.
+    /// Returns the active service with this name. `field` is the reference to it, for the error
+    /// message.
     pub(super) fn other(&self, name: &str, field: &Field<'_>) -> Outcome<Field<'a>> {
         let services = self.root.need("services")?;
         services.get(name).filter(|other| self.is_active(other) == Ok(true)).ok_or_else(|| {
-            let problem =
-                field.problem(format!("names {}, which is no service of the stack", quote(name)));
+            let problem = field
+                .problem(format!("names {}, which is not a service in the stack", quote(name)));
             let names = services.entries().unwrap_or_default().into_iter().map(|(name, _)| name);
             match closest(name, names) {
                 Some(near) if near != name => problem.hint(format!("did you mean {near}?")),
@@ -236,7 +242,7 @@ impl<'a> Stack<'a> {
         })
     }
 
-    fn awaits_end_of(&self, name: &str) -> Outcome<bool> {
+    fn is_awaited_to_complete(&self, name: &str) -> Outcome<bool> {
         let services = self.root.need("services")?.entries()?;
         let mut conditions = services
             .iter()
@@ -246,7 +252,7 @@ impl<'a> Stack<'a> {
         }))
     }
 
-    pub(super) fn leave_out(&mut self, parent: &Field<'a>, key: &str) {
+    pub(super) fn warn_ignored(&mut self, parent: &Field<'a>, key: &str) {
         if let Some(field) = parent.get(key) {
             self.findings.warn(field.problem("has no effect in Drupe, and is left out"));
         }
@@ -255,7 +261,7 @@ impl<'a> Stack<'a> {
     fn dependencies(&mut self, field: &Field<'a>, compose: &mut Compose) -> Outcome {
         for (name, options) in field.named()? {
             options.only("condition required restart")?;
-            self.leave_out(&options, "restart");
+            self.warn_ignored(&options, "restart");
             let other = match self.other(&name, &options) {
                 Err(_) if options.flag_of("required")? == Some(false) => continue,
                 other => other?,
@@ -276,10 +282,11 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// As in Compose, a service that fails it is unhealthy, and is not restarted.
+    /// Converts a health check to a readiness probe. As in Compose, a service that fails it is
+    /// marked unhealthy but is not restarted.
     fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
         check.only("test interval timeout retries start_period start_interval disable")?;
-        self.leave_out(check, "start_interval");
+        self.warn_ignored(check, "start_interval");
         if check.flag_of("disable")? == Some(true) {
             return Ok(None);
         }
@@ -295,7 +302,7 @@ impl<'a> Stack<'a> {
             [kind, words @ ..] if kind == "CMD" => (Vec::new(), words.to_vec()),
             _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
         };
-        command.extend(self.hide(&test, words));
+        command.extend(self.move_to_secret(&test, words));
         let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
         let retries = check
             .get("retries")
@@ -313,7 +320,8 @@ impl<'a> Stack<'a> {
         }))
     }
 
-    /// One that boards offer is asked for too, so that the stack goes only where it is.
+    /// Converts a device. If boards offer it as a resource, it is also requested, so that the stack
+    /// runs only on boards that have it.
     fn device(
         &mut self,
         item: &Field<'a>,
@@ -357,7 +365,8 @@ impl<'a> Stack<'a> {
         Ok(())
     }
 
-    /// A board pulls for its own processor, so the stack goes only to those that have this one.
+    /// Converts `platform` to a node selector, because a board pulls images only for its own
+    /// architecture.
     fn platform(&mut self, field: &Field<'a>) -> Outcome {
         let arch =
             field.parse("linux/arm64, linux/arm/v7, linux/arm/v6 or linux/amd64", |text| {
@@ -365,7 +374,7 @@ impl<'a> Stack<'a> {
                     .into_iter()
                     .find(|arch| text.trim_start_matches("linux/").split('/').next() == Some(arch))
             })?;
-        // To Kubernetes, a Pi Zero is arm too.
+        // `kubernetes.io/arch=arm` also matches a Pi Zero, which is ARMv6.
         if arch == "arm" && field.text()?.ends_with("/v7") {
             self.spec.node_selector.insert("arch".into(), "armv7".into());
         }
@@ -381,7 +390,7 @@ impl<'a> Stack<'a> {
 fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
     if let Some(placement) = deploy.get("placement") {
         return Err(placement
-            .problem("is for one service, but the stack runs whole")
+            .problem("is for one service, but all of a stack's services run on the same board")
             .hint("give a selector under x-drupe"));
     }
     deploy.only("resources replicas")?;

@@ -1,4 +1,4 @@
-//! Compose's `${NAME:-default}`, and the files of variables that it reads.
+//! Expands Compose variables such as `${NAME:-default}`, and parses `.env` files.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use drupe_model::Labels;
 use drupe_model::problem::quote;
 
-/// What all the variables of one stack may add to its text. They can double each other.
+/// The limit on the text that expansion may add in one stack. Variables that refer to each other
+/// can grow exponentially.
 const MAX_EXPANDED_BYTES: usize = 4 * 1024 * 1024;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
 pub struct Variables {
     pub defined: Labels,
-    /// Those that were used, with no value and no default.
+    /// The variables that were used but had neither a value nor a default.
     pub unset: RefCell<BTreeSet<String>>,
     expanded: Cell<usize>,
 }
@@ -24,13 +25,13 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(if starts_well { end.unwrap_or(text.len()) } else { 0 })
 }
 
-/// What is before the brace that closes this `${`, and what is after it.
+/// Splits the text after a `${` at the matching closing brace.
 fn split_braces(text: &str) -> Result<(&str, &str), String> {
     let mut depth = 1;
     for (index, c) in text.char_indices() {
         match c {
             '{' if depth == MAX_DEPTH => {
-                return Err(format!("has over {MAX_DEPTH} braces in braces"));
+                return Err(format!("has over {MAX_DEPTH} levels of nested braces"));
             }
             '{' => depth += 1,
             '}' if depth == 1 => return Ok((&text[..index], &text[index + 1..])),
@@ -46,7 +47,7 @@ impl Variables {
         self.expand_with(text, &Labels::new())
     }
 
-    /// `earlier` are those from the lines above, in a file of variables.
+    /// Expands the text. In a `.env` file, `earlier` holds the variables from the previous lines.
     fn expand_with(&self, text: &str, earlier: &Labels) -> Result<String, String> {
         let (mut result, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once('$') {
@@ -58,7 +59,10 @@ impl Variables {
             let value = if is_dollar { "$".into() } else { self.value(expression, earlier)? };
             self.expanded.set(self.expanded.get() + value.len());
             if self.expanded.get() > MAX_EXPANDED_BYTES {
-                return Err(format!("takes the variables over {} MiB", MAX_EXPANDED_BYTES >> 20));
+                return Err(format!(
+                    "makes the expanded variables exceed {} MiB",
+                    MAX_EXPANDED_BYTES >> 20
+                ));
             }
             result.extend([before, &value]);
             rest = tail.strip_prefix('$').filter(|_| is_dollar).unwrap_or(tail);
@@ -92,7 +96,7 @@ impl Variables {
         }
     }
 
-    /// Reads `.env` or an `env_file`. Errors show no value, since it may be a password.
+    /// Parses `.env` or an `env_file`. Errors never include a value, since it may be a password.
     pub fn parse(&self, bytes: &[u8]) -> Result<Labels, String> {
         let text = drupe_config::text::decode(bytes).map_err(|error| error.to_string())?;
         let (mut found, mut lines) = (Labels::new(), (1..).zip(text.lines()));
@@ -107,7 +111,7 @@ impl Variables {
                 .map_or((line, None), |(name, value)| (name, Some(value)));
             let name = name.trim();
             if name.is_empty() || name.contains(char::is_whitespace) {
-                return Err(format!("line {number} is no NAME=VALUE"));
+                return Err(format!("line {number} is not NAME=VALUE"));
             }
             let value = match written.map(|written| unquote(written, lines.by_ref().map(|(_, line)| line))) {
                 None => self.defined.get(name).cloned(),
@@ -120,7 +124,8 @@ impl Variables {
     }
 }
 
-/// A value, ready to be expanded. One in quotes may go on in the `next` lines.
+/// Unquotes a value so that it is ready for expansion. A quoted value may continue on the `next`
+/// lines.
 fn unquote<'a>(written: &'a str, next: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut chars = written.trim_start().chars();
     let Some(quote) = chars.next().filter(|c| matches!(c, '"' | '\'')) else {

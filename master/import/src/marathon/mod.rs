@@ -1,4 +1,4 @@
-//! From a Marathon app to a Deployment.
+//! Converts a Marathon app to a Deployment.
 
 mod app;
 mod constraints;
@@ -63,7 +63,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
     }
     spec.containers = vec![container].into();
     for (i, constraint) in app.constraints.iter().enumerate() {
-        if let Err(cause) = constraints::lower(constraint, &name, &mut spec) {
+        if let Err(cause) = constraints::convert(constraint, &name, &mut spec) {
             findings.refuse(Problem::new(format!("constraints[{i}]"), cause));
         }
     }
@@ -81,7 +81,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
         app.labels.clone().into_iter().partition(|(key, value)| names::label(key, value).is_ok());
     for key in others.keys() {
         findings
-            .warn(Problem::new(format!("labels.{key}"), "is no valid label here, and is left out"));
+            .warn(Problem::new(format!("labels.{key}"), "is not a valid label, and is left out"));
     }
     let template = PodTemplate { metadata: Metadata { annotations, ..Metadata::default() }, spec };
     let instances = app.instances.unwrap_or(1);
@@ -104,7 +104,7 @@ fn container(app: &App, name: &str, findings: &mut Findings) -> Container {
         findings.refuse(Problem::new("container.type", "must be DOCKER or MESOS"));
     }
     if !app.cmd.is_empty() && !app.args.is_empty() {
-        findings.refuse(Problem::new("args", "cannot go with cmd"));
+        findings.refuse(Problem::new("args", "cannot be combined with cmd"));
     }
     let mut container = Container {
         name: name.into(),
@@ -189,7 +189,7 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
             } else {
                 mapping.container_port
             };
-            open(
+            add_port(
                 container,
                 &path,
                 i,
@@ -208,14 +208,14 @@ fn network(app: &App, spec: &mut PodSpec, container: &mut Container) -> Result<(
                 return Err(Problem::new(path, RANDOM_PORT)
                     .hint("choose a port, and set requirePorts to true"));
             }
-            open(container, &path, i, name, [port; 2], protocol)?;
+            add_port(container, &path, i, name, [port; 2], protocol)?;
         }
     }
     Ok(())
 }
 
-/// Adds the port, and the variables in which Marathon tells a task of it.
-fn open(
+/// Adds the port, and the environment variables that Marathon sets for it.
+fn add_port(
     container: &mut Container,
     path: &str,
     index: usize,
@@ -256,7 +256,8 @@ fn open(
     Ok(())
 }
 
-/// The first of Marathon's own variables that the script uses and the container lacks.
+/// Returns the first Marathon or Mesos variable that the script uses but the container does not
+/// define.
 fn unset_variable<'a>(script: &'a str, container: &Container) -> Option<&'a str> {
     let used = script.split('$').skip(1).filter_map(|rest| {
         rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
@@ -301,7 +302,7 @@ fn health(app: &App, _: &mut PodSpec, container: &mut Container) -> Result<(), P
         _ => {
             return Err(Problem::new(
                 "healthChecks[1]",
-                "is a second check, and a container has one",
+                "is a second health check, but a container can have only one",
             ));
         }
     };
@@ -372,10 +373,10 @@ fn strategy(upgrade: &UpgradeStrategy, instances: u32, findings: &mut Findings) 
                 .map_or(100, |share| u32::try_from(share.millis().div_ceil(10)).unwrap_or(u32::MAX))
         });
     if healthy.max(over) > 100 {
-        findings.refuse(Problem::new("upgradeStrategy", "takes shares from 0 to 1"));
+        findings.refuse(Problem::new("upgradeStrategy", "takes fractions from 0 to 1"));
     }
     let unavailable = IntOrPercent::Percent(100u32.saturating_sub(healthy));
-    // With no room either way, Marathon starts one more instance.
+    // If the strategy allows neither surge nor unavailability, Marathon starts one extra instance.
     let surge = if over == 0 && unavailable.rounded_down(instances) == 0 {
         IntOrPercent::Pods(1)
     } else {

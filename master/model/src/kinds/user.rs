@@ -11,7 +11,7 @@ use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, W
 /// A person who may use the API.
 #[schema(kind)]
 pub struct User {
-    /// The object's name and labels.
+    /// The object's name, labels and annotations.
     pub metadata: Metadata,
 }
 
@@ -28,7 +28,10 @@ impl Resource for User {
 
     fn validate(&self, findings: &mut Findings) {
         if self.metadata.name == ADMIN {
-            findings.refuse(Problem::new("metadata.name", "is that of the built-in administrator"));
+            findings.refuse(Problem::new(
+                "metadata.name",
+                "is reserved for the built-in administrator",
+            ));
         }
     }
 

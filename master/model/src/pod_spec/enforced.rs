@@ -1,6 +1,7 @@
-//! Roles, planes and collections, each as a node affinity that Drupe enforces.
+//! Roles, planes and collections, each expressed as a node affinity that Drupe enforces.
 //!
-//! A pod's own affinity counts only while it is being placed. These rules also evict it later.
+//! A pod's own affinity applies only during scheduling. These rules also evict a running pod when
+//! its node stops matching.
 
 use drupe_wire::Labels;
 
@@ -12,7 +13,8 @@ use crate::selector::{Operator, Requirement};
 
 pub const ROLES_ANNOTATION: &str = "drupe.io/roles";
 pub const PLANE_ANNOTATION: &str = "drupe.io/plane";
-/// The master writes it on the work of everyone but an administrator: where its author may schedule.
+/// Lists the collections where a workload's author may schedule pods. The master sets it unless the
+/// author is an administrator.
 pub const COLLECTIONS_ANNOTATION: &str = "drupe.io/collections";
 pub const MAX_COLLECTIONS: usize = 32;
 
@@ -24,7 +26,7 @@ pub const PLANES: [(&str, &str); 3] =
 pub enum EnforcedAffinity {
     Private,
     Public,
-    /// By its label.
+    /// A plane, identified by its node label.
     Plane(&'static str),
     Collections(Vec<String>),
 }
@@ -49,15 +51,17 @@ impl Roles {
     }
 }
 
-/// The label of the plane that the annotations name.
+/// Returns the node label of the plane that the annotations name.
 pub fn plane(annotations: &Labels) -> Result<&'static str, String> {
     let name = annotations.get(PLANE_ANNOTATION).map_or("data", String::as_str);
     let found = PLANES.iter().find(|(plane, _)| *plane == name);
-    found.map(|(_, label)| *label).ok_or_else(|| format!("is {}, which is no plane", quote(name)))
+    found
+        .map(|(_, label)| *label)
+        .ok_or_else(|| format!("is {}, which is not a plane", quote(name)))
 }
 
 impl EnforcedAffinity {
-    /// Those of a pod with these annotations.
+    /// Returns the enforced affinities of a pod with these annotations.
     pub fn all(annotations: &Labels, has_planes: bool) -> impl Iterator<Item = Self> {
         let role = match Roles::of(annotations).unwrap_or_default() {
             Roles { public: false, .. } => Some(Self::Private),
@@ -71,7 +75,7 @@ impl EnforcedAffinity {
         [role, plane, collections].into_iter().flatten()
     }
 
-    /// A node is inside if it matches one of them.
+    /// Returns the node selector terms. A node must match at least one.
     pub fn terms(&self) -> Vec<NodeTerm> {
         let one = |key, operator, values: &[&str]| {
             NodeTerm::of([Requirement::new(key, operator, values.iter().copied())])
@@ -80,18 +84,18 @@ impl EnforcedAffinity {
             Self::Private => vec![one(PUBLIC_LABEL, Operator::DoesNotExist, &[])],
             Self::Public => vec![one(PUBLIC_LABEL, Operator::Exists, &[])],
             Self::Plane(label) => {
-                let names_none = (PLANES.iter())
+                let in_no_plane = (PLANES.iter())
                     .map(|(_, other)| Requirement::new(other, Operator::NotIn, ["true"]))
                     .chain([Requirement::new(label, Operator::NotIn, ["false"])]);
-                vec![one(label, Operator::In, &["true"]), NodeTerm::of(names_none)]
+                vec![one(label, Operator::In, &["true"]), NodeTerm::of(in_no_plane)]
             }
             Self::Collections(paths) => (paths.iter())
                 .flat_map(|path| {
                     let label = collection::label_value(path);
                     let below = if label.is_empty() { "*".into() } else { format!("{label}.*") };
-                    let unsorted = collection::contains(path, collection::DEFAULT)
+                    let unlabelled = collection::contains(path, collection::DEFAULT)
                         .then(|| one(COLLECTION_LABEL, Operator::DoesNotExist, &[]));
-                    unsorted.into_iter().chain([one(
+                    unlabelled.into_iter().chain([one(
                         COLLECTION_LABEL,
                         Operator::Like,
                         &[&label, &below],

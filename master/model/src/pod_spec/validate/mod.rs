@@ -1,4 +1,4 @@
-//! What makes a pod, or a pod's template, valid.
+//! Validation of pods and pod templates.
 
 mod environment;
 pub mod placement;
@@ -18,7 +18,7 @@ use crate::problem::{Findings, Problem, join, quote};
 use crate::quantity::{CPU, DISK, MEMORY, UNITS};
 use crate::validate::{is_too_long, items, key_name};
 
-/// `root` is the path of the pod or the template in its object.
+/// Validates a pod or a template. `root` is its path within the object.
 pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
     let path = |field| join(root, &join("spec", field));
     if spec.containers.is_empty() {
@@ -38,12 +38,15 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
             }
             let is_init = field == "initContainers";
             lifetime(&path, c, is_init, findings);
-            let ends = is_init && !c.is_sidecar();
-            if ends && !spec.host_network && c.ports.iter().any(|port| port.host_port != 0) {
-                let cause = "opens no host port, since this init container ends";
+            let runs_to_completion = is_init && !c.is_sidecar();
+            if runs_to_completion
+                && !spec.host_network
+                && c.ports.iter().any(|port| port.host_port != 0)
+            {
+                let cause = "opens no host port, because this init container is not a sidecar";
                 findings.warn(Problem::new(join(&path, "ports"), cause));
             }
-            let taken = if ends { &mut BTreeSet::new() } else { &mut host_ports };
+            let taken = if runs_to_completion { &mut BTreeSet::new() } else { &mut host_ports };
             ports(&join(&path, "ports"), c, spec.host_network, taken, findings);
         }
     }
@@ -58,7 +61,7 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
     }
     for (path, alias) in items(&path("hostAliases"), &spec.host_aliases, findings) {
         if alias.ip.parse::<IpAddr>().is_err() && alias.ip != HOST_GATEWAY {
-            findings.refuse(Problem::new(join(&path, "ip"), "is no IP address"));
+            findings.refuse(Problem::new(join(&path, "ip"), "is not an IP address"));
         }
         for (path, name) in items(&join(&path, "hostnames"), &alias.hostnames, findings) {
             findings.name(&path, name, word);
@@ -101,8 +104,10 @@ fn lifetime(path: &str, container: &Container, is_init: bool, findings: &mut Fin
     if let Some((field, _)) =
         container.probes().next().filter(|_| is_init && !container.is_sidecar())
     {
-        findings
-            .refuse(Problem::new(join(path, field), "cannot be in an init container that ends"));
+        findings.refuse(Problem::new(
+            join(path, field),
+            "cannot be in an init container that is not a sidecar",
+        ));
     }
 }
 
@@ -110,7 +115,7 @@ fn image_name(text: &str) -> names::Verdict {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     let starts_well =
         |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[');
-    // Only a registry's name and a tag may have capitals.
+    // Only the registry host and the tag may contain upper-case letters.
     let repository = text.rsplit('/').next().and_then(|last| last.split([':', '@']).next());
     let well_formed = text.len() <= 512
         && text.chars().all(allowed)
@@ -149,7 +154,7 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
         .iter()
         .flat_map(|(a, b)| [a, b])
         .for_each(|each| findings.name(&join(&path, "devices"), each, device_path));
-    // Each may wait only for one before it, so none waits for ever.
+    // A service may depend only on earlier ones, which rules out cycles.
     let earlier = || spec.containers.iter().take_while(|other| other.name != container.name);
     let peer = if let Network::Of(name) = &compose.network { Some(name) } else { None };
     if let Some(name) = compose
@@ -160,7 +165,7 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
     {
         findings.refuse(Problem::new(
             &path,
-            format!("needs {}, which is no earlier container", quote(name)),
+            format!("needs {}, which is not an earlier container", quote(name)),
         ));
     }
 }
@@ -175,7 +180,7 @@ fn sysctl(text: &str) -> names::Verdict {
     word(text)?;
     text.starts_with("net.")
         .then_some(())
-        .ok_or("must start with net., as only those are the pod's own")
+        .ok_or("must start with net., because other sysctls are not private to the pod")
 }
 
 fn device_path(text: &str) -> names::Verdict {
@@ -193,7 +198,8 @@ fn absolute_path(text: &str) -> names::Verdict {
     well_formed.then_some(()).ok_or("must start with '/' and have no '..'")
 }
 
-/// Podman joins a mount's paths and options with commas, so such a path could add options.
+/// Checks a mount path. Podman separates a mount's paths and options with commas, so a path with a
+/// comma could inject options.
 fn mount_path(text: &str) -> names::Verdict {
     absolute_path(text)?;
     let plain = !text.contains(|c: char| c.is_control() || ",\"".contains(c));
@@ -217,7 +223,7 @@ fn ports<'a>(
             refuse("hostPort", "must be the same as containerPort on the host's network");
         }
         if !port.host_ip.is_empty() && port.host_ip.parse::<IpAddr>().is_err() {
-            refuse("hostIP", &format!("is {}, which is no IP address", quote(&port.host_ip)));
+            refuse("hostIP", &format!("is {}, which is not an IP address", quote(&port.host_ip)));
         }
         let protocol = port.protocol.unwrap_or_default().as_str();
         if port.host_port != 0 && !taken.insert((&port.host_ip, port.host_port, protocol)) {
@@ -230,7 +236,8 @@ fn ports<'a>(
 }
 
 fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findings) {
-    // Every limit has a request by now, so this sees them all.
+    // Defaulting has given every limit a request, so iterating over the requests covers the limits
+    // too.
     is_too_long(path, resources.requests.len(), findings);
     for (name, request) in &resources.requests {
         let limit = resources.limits.get(name);
@@ -241,7 +248,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
             key_name(written, name, findings);
             if name.starts_with(devices::RESOURCE_PREFIX) && devices::path(name).is_none() {
                 findings.refuse(
-                    Problem::new(written, "is no device that boards offer")
+                    Problem::new(written, "is not a device that boards offer")
                         .hint("`drupe describe node` lists those"),
                 );
             }
@@ -280,7 +287,7 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
                     .hint(UNITS),
             );
         } else if name == DISK && limit.is_some() {
-            findings.warn(Problem::new(&limit_path, "counts in placement, but is not enforced"));
+            findings.warn(Problem::new(&limit_path, "is used for scheduling, but is not enforced"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What makes the rules for placing a pod valid.
+//! Validation of a pod's placement rules.
 
 use drupe_wire::{Labels, names};
 
@@ -20,7 +20,8 @@ use crate::validate::{items, label_selector, labels, requirement};
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 pub const POD_ANNOTATIONS: [&str; 3] = [ROLES_ANNOTATION, PLANE_ANNOTATION, COLLECTIONS_ANNOTATION];
-/// Of each kind in one pod. Each is judged against every node.
+/// The maximum number of rules of each kind in one pod. The scheduler evaluates every rule against
+/// every node.
 const MAX_POD_RULES: usize = 16;
 
 pub(super) fn rules(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &mut Findings) {
@@ -65,7 +66,7 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
             "name one that contains them",
         );
     }
-    // A misspelt one would place the pod as if it had asked for nothing.
+    // Refuse misspelt annotations, or the pod would silently be scheduled without the rule.
     for key in annotations.keys().filter(|key| !POD_ANNOTATIONS.contains(&key.as_str())) {
         let near = closest(key, POD_ANNOTATIONS);
         if near.is_some() || key.starts_with("drupe.io/") {
@@ -77,7 +78,8 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
     }
 }
 
-/// They would do nothing as labels, or on a workload whose template does not say the same.
+/// Refuses placement annotations where they would have no effect: in labels, or on a workload whose
+/// template does not have the same value.
 pub fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &mut Findings) {
     for key in POD_ANNOTATIONS {
         if found.get(key).is_some_and(|value| Some(value) != pod.annotations.get(key)) {
@@ -89,7 +91,8 @@ pub fn misplaced(path: &str, found: &Labels, pod: &Metadata, findings: &mut Find
     }
 }
 
-/// `arm/v7` is no valid label at all, and then its right spelling is the first thing to say.
+/// Reports a label value that boards spell differently. This also covers invalid values such as
+/// `arm/v7`, because the correct spelling is the most useful thing to report.
 fn spelling(path: &str, key: &str, value: &str, findings: &mut Findings) {
     let Err(rule) = names::attribute(key, value) else { return };
     let problem = Problem::new(path, NO_BOARD_HAS).hint(rule);
@@ -170,7 +173,7 @@ fn node_term(path: &str, term: &NodeTerm, findings: &mut Findings) {
     }
 }
 
-fn few(path: &str, count: usize, findings: &mut Findings) {
+fn limit_rules(path: &str, count: usize, findings: &mut Findings) {
     if count > MAX_POD_RULES {
         let cause = format!("has {count} rules, but the most is {MAX_POD_RULES}");
         findings.refuse(Problem::new(path, cause));
@@ -178,7 +181,7 @@ fn few(path: &str, count: usize, findings: &mut Findings) {
 }
 
 fn pod_affinity(path: &str, affinity: &PodAffinity, findings: &mut Findings) {
-    few(path, affinity.required.len() + affinity.preferred.len(), findings);
+    limit_rules(path, affinity.required.len() + affinity.preferred.len(), findings);
     for (path, term) in items(&join(path, REQUIRED), &affinity.required, findings) {
         pod_term(&path, term, findings);
     }
@@ -217,7 +220,7 @@ fn pod_selector(
     match selector {
         Some(selector) => label_selector(&at, selector, findings),
         None if label_keys.iter().all(|(_, keys)| keys.is_empty()) => {
-            findings.warn(Problem::new(at, "is missing, so the rule is about no pod"));
+            findings.warn(Problem::new(at, "is missing, so the rule matches no pod"));
         }
         None => findings.refuse(Problem::new(at, "is required with matchLabelKeys")),
     }
@@ -229,7 +232,7 @@ fn pod_selector(
 }
 
 fn spread(path: &str, constraints: &[SpreadConstraint], findings: &mut Findings) {
-    few(path, constraints.len(), findings);
+    limit_rules(path, constraints.len(), findings);
     for (i, (path, rule)) in items(path, constraints, findings).into_iter().enumerate() {
         let mut refuse =
             |field, cause: &str| findings.refuse(Problem::new(join(&path, field), cause));
@@ -240,13 +243,13 @@ fn spread(path: &str, constraints: &[SpreadConstraint], findings: &mut Findings)
             refuse("whenUnsatisfiable", "must be DoNotSchedule or ScheduleAnyway");
         }
         if rule.min_domains.is_some_and(|domains| domains == 0 || !rule.is_hard()) {
-            refuse("minDomains", "must be 1 or more, and goes only with DoNotSchedule");
+            refuse("minDomains", "must be 1 or more, and is allowed only with DoNotSchedule");
         }
-        let is_twin = |other: &SpreadConstraint| {
+        let is_duplicate = |other: &SpreadConstraint| {
             other.topology_key == rule.topology_key && other.is_hard() == rule.is_hard()
         };
-        if constraints[..i].iter().any(is_twin) {
-            refuse("topologyKey", "is that of an earlier constraint of the same kind");
+        if constraints[..i].iter().any(is_duplicate) {
+            refuse("topologyKey", "repeats an earlier constraint with the same whenUnsatisfiable");
         }
         findings.name(&join(&path, "topologyKey"), &rule.topology_key, names::label_key);
         let keys = [("matchLabelKeys", &rule.match_label_keys[..])];
