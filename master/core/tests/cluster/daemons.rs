@@ -1,5 +1,6 @@
 //! DaemonSets.
 
+use drupe_model::rollout::Pin;
 use drupe_model::{DaemonSet, Kind};
 use serde_json::{Value, json};
 
@@ -152,4 +153,18 @@ fn a_board_that_the_new_version_does_not_fit_keeps_the_old_and_holds_up_no_other
         (set.status.updated_number_scheduled, progress.failed, progress.is_halted),
         (1, 1, true)
     );
+}
+
+#[test]
+fn a_node_that_is_deleted_while_the_images_are_pinned_is_no_longer_counted() {
+    let mut harness = Harness::new(&["a", "b"]);
+    harness.apply(daemon_set("v1", json!({})));
+
+    // The controller sees the first image id and the deletion in the same run.
+    let mut pod = harness.cluster.store.pods_on("a").next().unwrap().clone();
+    pod.status.rollout.unpinned =
+        vec![Pin { container: "c".into(), image: "v1".into(), ..Pin::default() }];
+    harness.cluster.store.put(pod);
+    harness.delete(Kind::Node, "b");
+    assert_eq!(harness.all::<DaemonSet>()[0].status.desired_number_scheduled, 1);
 }

@@ -93,7 +93,8 @@ impl Controller for DaemonSet {
         let pins = history.pins();
         if rules.model.status.rollout.pins != pins {
             rules.model.status.rollout.pins = pins;
-            nodes = all_nodes(self, store);
+            // Keep the changed nodes too: a deleted one must still be taken out of the counts.
+            nodes.extend(all_nodes(self, store));
         }
 
         let mut actions = Vec::new();
