@@ -168,6 +168,10 @@ impl Manager {
             changed.iter().for_each(|member| self.due_later.add_member(key.clone(), member));
             self.due_later.add(key);
         }
+        // Whatever makes the scheduler retry a pod may also let that pod fit on a new machine.
+        if self.scheduler.has_untried_pods() {
+            self.due_later.add_all(store, Kind::NodeGroup);
+        }
         // By now every pod that is to be created or deleted has been, so the scheduler sees all the room there is.
         let actions = self.scheduler.run(store, now.wall);
         if !actions.is_empty() {

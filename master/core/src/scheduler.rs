@@ -59,6 +59,10 @@ impl Scheduler {
         self.verdicts.is_some()
     }
 
+    pub fn has_untried_pods(&self) -> bool {
+        !self.untried.is_empty()
+    }
+
     pub fn observe(&mut self, change: &Change) {
         let (exists, name) = (change.new.is_some(), &change.object().metadata().name);
         let was = change.old.as_ref().and_then(Pod::of);

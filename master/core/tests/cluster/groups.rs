@@ -88,3 +88,23 @@ fn a_machine_that_holds_data_is_never_stopped() {
     assert_eq!(run(&mut harness, 60, true), "-g-1");
     assert!(harness.all::<NodeGroup>()[0].status.is_held_by_data);
 }
+
+#[test]
+fn a_change_on_a_node_outside_the_group_can_start_a_machine() {
+    let mut harness = Harness::new(&["b"]);
+    harness.label("b", json!({ "site": "barn" }));
+    harness.apply(group(json!({ "nodeLabels": { "site": "barn" } })));
+    harness.apply(deployment("v1", 1, json!({})));
+    // The pending pod's status then names `a` throughout, so the pod itself does not change.
+    harness.join("a", Default::default());
+
+    // This pod needs one of the group's machines, at a site that has no `web` pod.
+    let term =
+        json!({ "labelSelector": { "matchLabels": { "app": "web" } }, "topologyKey": "site" });
+    let affinity =
+        json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } });
+    harness.apply(pod("p", json!({ "nodeSelector": { GROUP_LABEL: "g" }, "affinity": affinity })));
+    assert_eq!(run(&mut harness, 5, true), "");
+    harness.delete(Kind::Deployment, "web");
+    assert_eq!(run(&mut harness, 5, true), "+g-1");
+}
