@@ -8,7 +8,7 @@ use crate::harness::{Harness, daemon_set, node};
 use crate::images;
 
 #[test]
-fn a_daemon_follows_labels_and_outlasts_a_cordon_and_a_taint() {
+fn a_daemon_set_follows_labels_and_keeps_its_pods_through_a_cordon_and_a_taint() {
     let mut harness = Harness::new(&["a", "b", "c"]);
     harness.label("a", json!({ "camera": "true" }));
     harness.apply(node("b", json!({ "unschedulable": true })));
@@ -31,7 +31,7 @@ fn a_daemon_follows_labels_and_outlasts_a_cordon_and_a_taint() {
 }
 
 #[test]
-fn a_daemon_rolls_within_its_margins_and_an_offline_board_catches_up() {
+fn a_daemon_set_respects_max_surge_and_max_unavailable_and_an_offline_board_catches_up() {
     for (surge, unavailable) in [(0, 1), (0, 2), (1, 0)] {
         let set = |image| {
             daemon_set(
@@ -72,7 +72,7 @@ fn on_delete_replaces_nothing_by_itself() {
 }
 
 #[test]
-fn stages_go_by_label_and_by_share_and_a_failure_halts_them() {
+fn stages_select_by_label_or_percentage_and_a_failure_halts_them() {
     let set = |image| {
         let mut set = daemon_set(image, json!({ "rollingUpdate": { "maxUnavailable": "100%" } }));
         set["metadata"]["annotations"] = json!({ "drupe.io/stages": "canary=true; 50%" });
@@ -109,7 +109,7 @@ fn stages_go_by_label_and_by_share_and_a_failure_halts_them() {
 }
 
 #[test]
-fn a_pod_that_is_down_jumps_no_stage() {
+fn a_pod_that_is_down_still_waits_for_its_stage() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.label("a", json!({ "canary": "true" }));
     for image in ["broken", "crashing"] {
@@ -122,7 +122,7 @@ fn a_pod_that_is_down_jumps_no_stage() {
 }
 
 #[test]
-fn a_halt_outlasts_the_pod_that_caused_it_and_a_new_pod_can_go_back_too() {
+fn a_rollout_stays_halted_after_the_failed_pod_is_deleted_and_its_replacement_can_roll_back() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.apply(daemon_set("v1", json!({})));
     harness.apply(daemon_set("crashing", json!({})));
@@ -137,7 +137,7 @@ fn a_halt_outlasts_the_pod_that_caused_it_and_a_new_pod_can_go_back_too() {
 }
 
 #[test]
-fn a_board_that_the_new_version_does_not_fit_keeps_the_old_and_holds_up_no_other() {
+fn a_board_that_cannot_fit_the_new_version_keeps_the_old_one_and_blocks_no_other_board() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.boards.get_mut("b").unwrap().facts.devices = vec!["ttyACM0".into()];
     harness.apply(daemon_set("v1", json!({})));

@@ -1,4 +1,4 @@
-//! Node groups over hours, with a provisioner that does at once as it is told.
+//! Node groups over hours of virtual time, with a provisioner that succeeds immediately.
 
 use drupe_core::kinds::node_group::tasks;
 use drupe_model::node_labels::GROUP_LABEL;
@@ -19,7 +19,8 @@ fn requesting(cpu: &str, mut workload: Value) -> Value {
     workload
 }
 
-/// Returns the calls, as in `+g-1 -g-1`.
+/// Runs the provisioner for this many minutes. Returns its calls, such as `+g-1 -g-1` for a start
+/// and a stop.
 fn run(harness: &mut Harness, minutes: u64, boots: bool) -> String {
     let mut calls = Vec::new();
     for _ in 0..minutes {
@@ -39,7 +40,7 @@ fn run(harness: &mut Harness, minutes: u64, boots: bool) -> String {
 }
 
 #[test]
-fn it_starts_as_many_as_the_pods_fill_and_stops_them_after_ten_idle_minutes() {
+fn a_group_starts_machines_for_pending_pods_and_stops_them_after_ten_idle_minutes() {
     let mut harness = Harness::new(&[]);
     harness.apply(group(json!({ "min": 1 })));
     assert_eq!(run(&mut harness, 60, true), "+g-1");
@@ -51,8 +52,8 @@ fn it_starts_as_many_as_the_pods_fill_and_stops_them_after_ten_idle_minutes() {
 }
 
 #[test]
-fn a_pod_that_no_machine_would_take_makes_it_neither_grow_nor_flap() {
-    // The second is too large only beside the DaemonSet.
+fn a_pod_that_fits_no_machine_does_not_make_the_group_grow_or_flap() {
+    // The second pod is too large only together with the DaemonSet's pod.
     for (cpu, calls) in [("2", "+g-1 -g-1"), ("900m", "+g-1")] {
         let mut harness = Harness::new(&[]);
         harness.apply(group(json!({})));
@@ -78,12 +79,12 @@ fn a_machine_that_holds_data_is_never_stopped() {
     run(&mut harness, 1, true);
     let container =
         json!({ "name": "c", "image": "v1", "volumeMounts": [{ "name": "v", "mountPath": "/v" }] });
-    let mut keeper = pod(
+    let mut database = pod(
         "db",
         json!({ "nodeName": "g-2", "volumes": [{ "name": "v", "hostPath": { "path": "/v" } }] }),
     );
-    keeper["spec"]["containers"] = json!([container]);
-    harness.apply(keeper);
+    database["spec"]["containers"] = json!([container]);
+    harness.apply(database);
     harness.apply(group(json!({ "replicas": 0 })));
     assert_eq!(run(&mut harness, 60, true), "-g-1");
     assert!(harness.all::<NodeGroup>()[0].status.is_held_by_data);

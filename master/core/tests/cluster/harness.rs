@@ -24,11 +24,11 @@ pub struct Board {
     report: Option<Sender>,
     pub facts: Facts,
     pub level: u32,
-    /// The id and digest that every image has here.
+    /// The id and digest that this board reports for every image.
     pub image: String,
-    /// Reported besides the truth.
-    pub lies: Vec<Reported>,
-    /// The pods that it has been sent, counting repeats.
+    /// Extra items to include in the board's report.
+    pub extra_items: Vec<Reported>,
+    /// The number of assignment items that the board has received, including repeats.
     pub pods_received: usize,
 }
 
@@ -43,7 +43,8 @@ impl Board {
             .collect()
     }
 
-    /// Every image runs at once, but `broken` is never ready, `crashing` falls back, and `missing` is not pulled ahead.
+    /// Builds the board's report. Every image starts immediately, except that `broken` never
+    /// becomes ready, `crashing` rolls back, and `missing` cannot be pre-pulled.
     fn report(&self) -> Set {
         let status = |pod: assignment::Pod| {
             let fell_back = pod.trial.as_ref().filter(|_| pod.containers[0].image == "crashing");
@@ -89,7 +90,7 @@ impl Board {
             .chain(self.items().filter_map(|item| {
                 if let Assigned::Erase(it) = item { Some(Reported::Erased(it.id)) } else { None }
             }))
-            .chain(self.lies.clone())
+            .chain(self.extra_items.clone())
             .map(|item| encode(&item))
             .collect()
     }
@@ -100,9 +101,9 @@ pub struct Harness {
     pub boards: BTreeMap<String, Board>,
     pub now: Now,
     sessions: u64,
-    /// The changes that would have been written to disk.
+    /// The number of changes that would have been written to disk.
     pub writes: usize,
-    /// After each round of messages: the pods that count as replicas, and those that are ready.
+    /// The number of active pods and of ready pods after each round of messages.
     pub history: Vec<(usize, usize)>,
 }
 
@@ -122,7 +123,7 @@ impl Harness {
         harness
     }
 
-    /// `labels` are those of its token.
+    /// Adds a board and connects it. `labels` are the labels from its join token.
     pub fn join(&mut self, name: &str, labels: Labels) {
         let metadata = Metadata { name: name.into(), uid: name.into(), ..Metadata::default() };
         let mut node = Node { metadata, ..Node::default() };
@@ -141,14 +142,14 @@ impl Harness {
                 facts,
                 level: drupe_wire::LEVEL,
                 image: String::new(),
-                lies: Vec::new(),
+                extra_items: Vec::new(),
                 pods_received: 0,
             },
         );
         self.connect(name);
     }
 
-    /// Returns the connection's id.
+    /// Connects the board, and returns the connection's id.
     pub fn connect(&mut self, name: &str) -> u64 {
         self.sessions += 1;
         let (session, board) = (self.sessions, self.boards.get_mut(name).unwrap());
@@ -249,7 +250,7 @@ impl Harness {
         None
     }
 
-    /// Jumps from deadline to deadline.
+    /// Advances virtual time, and settles the cluster at each deadline on the way.
     pub fn wait(&mut self, seconds: u64) {
         let end = self.now.steady + Duration::from_secs(seconds);
         while self.now.steady < end {
@@ -262,13 +263,14 @@ impl Harness {
         }
     }
 
-    /// Creates or replaces, as the administrator.
+    /// Creates or replaces an object as the administrator, and settles the cluster.
     pub fn apply(&mut self, manifest: Value) {
         self.write(manifest);
         self.settle();
     }
 
-    /// The same, as one of a batch: the controllers have yet to see it.
+    /// Like [`Self::apply`], but does not run the controllers, so that several writes form one
+    /// batch.
     pub fn write(&mut self, manifest: Value) {
         self.try_write(manifest).unwrap();
     }
@@ -315,7 +317,7 @@ impl Harness {
         self.cluster.store.all().cloned().collect()
     }
 
-    /// Each pod's node, or `-`, sorted and joined.
+    /// Returns the node name of each pod, or `-` for a pending pod, sorted and concatenated.
     pub fn places(&self) -> String {
         let mut places: Vec<String> =
             self.all::<Pod>().iter().map(|pod| pod.node().unwrap_or("-").into()).collect();

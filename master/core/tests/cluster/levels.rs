@@ -70,7 +70,7 @@ fn an_old_board_is_sent_no_field_that_it_would_ignore() {
 }
 
 #[test]
-fn a_pod_that_runs_already_stays_when_its_agent_turns_out_to_be_old() {
+fn a_running_pod_stays_when_its_agent_reports_an_older_level() {
     let mut harness = Harness::new(&["a"]);
     let mut confined = pod("p", json!({}));
     confined["metadata"]["annotations"] = json!({ "drupe.io/collections": "/shared" });
@@ -81,7 +81,7 @@ fn a_pod_that_runs_already_stays_when_its_agent_turns_out_to_be_old() {
 }
 
 #[test]
-fn a_log_level_reaches_only_a_board_that_can_change_its_own() {
+fn a_log_level_is_sent_only_to_an_agent_that_supports_it() {
     let mut harness = Harness::new(&["a", "b"]);
     set_level(&mut harness, "a", 1);
     let with_level = |name: &str, level: &str| {

@@ -1,4 +1,4 @@
-//! Controllers, placement and the link together, in virtual time.
+//! Tests the controllers, the scheduler and the board sessions together, in virtual time.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod daemons;
@@ -31,7 +31,7 @@ fn progress(harness: &Harness) -> String {
 }
 
 #[test]
-fn a_rollout_keeps_within_its_surge_and_its_unavailability() {
+fn a_rollout_respects_max_surge_and_max_unavailable() {
     for replicas in 1..=6 {
         for (surge, unavailable) in [(0, 1), (1, 0), (1, 1), (3, 0), (0, 2), (2, 3)] {
             let spec = || json!({ "strategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } } });
@@ -54,7 +54,7 @@ fn a_rollout_keeps_within_its_surge_and_its_unavailability() {
 }
 
 #[test]
-fn a_broken_version_stalls_beside_the_old_one_and_going_back_restarts_nothing() {
+fn a_broken_version_stalls_beside_the_old_one_and_rolling_back_restarts_nothing() {
     let mut harness = Harness::new(&["a", "b", "c"]);
     harness.apply(deployment("good", 3, json!({})));
     let before = harness.all::<Pod>();
@@ -64,7 +64,8 @@ fn a_broken_version_stalls_beside_the_old_one_and_going_back_restarts_nothing() 
     harness.wait(1);
     assert_eq!(progress(&harness), "ProgressDeadlineExceeded");
 
-    // A master that has just started knows of no ready pod, and must not take that as leave.
+    // A master that has just started knows of no ready pods, and must not delete any because of
+    // that.
     harness.restart();
     assert_eq!(images(&harness), ["broken", "good", "good", "good"]);
     for name in ["a", "b", "c"] {
@@ -193,7 +194,7 @@ fn no_execute_evicts_when_the_toleration_runs_out() {
 }
 
 #[test]
-fn no_manifest_makes_pods_come_and_go_without_a_pause() {
+fn no_manifest_causes_a_tight_loop_of_pod_creations_and_deletions() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(node("a", json!({ "taints": [{ "key": "t", "effect": "NoExecute" }] })));
     let mut manifest = deployment("v1", 1, json!({}));
@@ -218,7 +219,7 @@ fn no_manifest_makes_pods_come_and_go_without_a_pause() {
 }
 
 #[test]
-fn a_deployment_outlives_an_edit_of_its_replica_set() {
+fn a_deployment_recovers_from_an_edit_of_its_replica_set() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(deployment("v1", 1, json!({})));
     let mut set = harness.all::<ReplicaSet>().remove(0);
@@ -240,7 +241,7 @@ fn the_pods_of_a_deleted_node_are_replaced_elsewhere() {
 }
 
 #[test]
-fn breaks_and_restarts_write_nothing_and_send_no_pod_again() {
+fn disconnects_and_restarts_write_nothing_and_resend_no_pods() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(deployment("v1", 10, json!({})));
     let writes = harness.writes;
@@ -263,7 +264,7 @@ fn breaks_and_restarts_write_nothing_and_send_no_pod_again() {
 }
 
 #[test]
-fn a_late_will_does_not_end_a_newer_connection() {
+fn a_delayed_last_will_does_not_end_a_newer_connection() {
     let mut harness = Harness::new(&["a"]);
     let (old, new) = (harness.connect("a"), harness.connect("a"));
     for (connection, ready) in [(old, true), (new, false)] {
@@ -273,7 +274,7 @@ fn a_late_will_does_not_end_a_newer_connection() {
 }
 
 #[test]
-fn a_pending_pod_that_is_made_anew_within_one_batch_takes_room_once() {
+fn a_pending_pod_that_is_recreated_within_one_batch_is_scheduled_once() {
     let mut harness = Harness::new(&["a", "b"]);
     let taking = |name, cpu| pod(name, json!({ "resources": { "requests": { "cpu": cpu } } }));
     harness.apply(taking("p", "2"));
@@ -287,7 +288,7 @@ fn a_pending_pod_that_is_made_anew_within_one_batch_takes_room_once() {
 }
 
 #[test]
-fn a_board_speaks_only_of_itself_and_cannot_claim_authority() {
+fn a_board_cannot_report_on_other_boards_pods_or_set_reserved_labels() {
     let mut harness = Harness::new(&["a", "liar"]);
     harness.apply(pod("p", json!({ "nodeName": "a" })));
     harness.disconnect("a");
@@ -305,8 +306,8 @@ fn a_board_speaks_only_of_itself_and_cannot_claim_authority() {
     ];
     liar.facts.declared = claims.map(|key| (key.into(), "a".into())).into();
     liar.facts.os = "\x1b[2J".repeat(1000);
-    liar.lies.push(Reported::Pod(PodStatus { uid, removed: true, ..PodStatus::default() }));
-    liar.lies.extend(
+    liar.extra_items.push(Reported::Pod(PodStatus { uid, removed: true, ..PodStatus::default() }));
+    liar.extra_items.extend(
         (0..100).map(|n| {
             Reported::Condition(Condition { kind: format!("C{n}"), ..Condition::default() })
         }),

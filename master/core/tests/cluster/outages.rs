@@ -1,4 +1,4 @@
-//! Boards that go silent, one at a time and all at once.
+//! Boards that go offline, one at a time and all at once.
 
 use drupe_model::identity::is_of_unknown_age;
 use drupe_model::{Event, Kind, Pod, Time, Token};
@@ -28,7 +28,7 @@ fn a_lost_boards_replica_is_replaced_after_five_minutes_whatever_the_clock_does(
 }
 
 #[test]
-fn what_no_other_board_could_replace_stays() {
+fn a_pod_that_cannot_move_stays_on_its_lost_board() {
     let mount = json!([{ "name": "v", "mountPath": "/v" }]);
     let specs = [
         json!({ "nodeSelector": { "kubernetes.io/hostname": "a" } }),
@@ -56,7 +56,7 @@ fn what_no_other_board_could_replace_stays() {
 }
 
 #[test]
-fn when_most_boards_vanish_nothing_moves_until_they_are_back_and_the_rest_have_had_their_time() {
+fn a_fleet_wide_outage_moves_no_pods_and_the_timeout_restarts_when_it_ends() {
     let mut harness = one_on_each();
     ["a", "b"].into_iter().for_each(|name| harness.disconnect(name));
     harness.wait(3600);
@@ -66,7 +66,7 @@ fn when_most_boards_vanish_nothing_moves_until_they_are_back_and_the_rest_have_h
     harness.wait(1);
     assert_eq!(harness.places(), "abbc");
 
-    // One that has long been gone does not make the next look like a wider fault.
+    // A board that was lost long ago does not make the next failure look like a fleet-wide outage.
     harness.disconnect("b");
     harness.wait(300);
     assert_eq!(harness.places(), "abbccc");
@@ -83,7 +83,8 @@ fn a_clock_that_is_set_back_revives_no_token() {
     harness.restart();
     assert!(harness.all::<Token>()[0].is_expired(harness.now.wall));
 
-    // Had the master been off at its end, it would know only that the clock is wrong.
+    // If the master had been off when the token expired, it would know only that the clock is
+    // wrong.
     let made = &harness.all::<Token>()[0].metadata;
     assert!(is_of_unknown_age(made, Some(7200), Time(0)));
     assert!(!is_of_unknown_age(made, Some(365 * 86_400), Time(0)));
@@ -106,7 +107,7 @@ fn only_as_many_pods_leave_a_lost_board_as_have_room_elsewhere() {
 }
 
 #[test]
-fn boards_that_are_slow_to_be_missed_are_waited_for() {
+fn eviction_waits_for_boards_with_a_long_keep_alive() {
     let mut harness = one_on_each();
     for name in ["b", "c"] {
         harness.disconnect(name);
@@ -125,7 +126,7 @@ fn boards_that_are_slow_to_be_missed_are_waited_for() {
 }
 
 #[test]
-fn boards_that_have_long_been_gone_raise_no_doubt_after_a_restart() {
+fn boards_lost_long_ago_do_not_count_as_an_outage_after_a_restart() {
     let mut harness = Harness::new(&["a", "b", "x", "y"]);
     for name in ["x", "y"] {
         harness.disconnect(name);
@@ -139,7 +140,7 @@ fn boards_that_have_long_been_gone_raise_no_doubt_after_a_restart() {
 }
 
 #[test]
-fn a_flood_of_events_and_sessions_is_cut_short() {
+fn a_flood_of_events_and_sessions_is_rate_limited() {
     let mut harness = one_on_each();
     let pod = harness.all::<Pod>().into_iter().find(|pod| pod.node() == Some("a")).unwrap();
     for round in 0..5000 {

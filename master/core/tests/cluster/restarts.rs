@@ -1,4 +1,4 @@
-//! Nothing is stopped, and nothing is called done, for want of knowledge.
+//! Missing information never makes the master stop a pod or report a rollout as done.
 
 use drupe_model::{Event, Kind, Labels, Pod};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn selecting(image: &str, selector: Value) -> Value {
 }
 
 #[test]
-fn a_version_that_cannot_start_stops_nothing_after_a_restart_or_a_cut_link() {
+fn a_version_that_cannot_start_stops_nothing_after_a_restart_or_a_disconnect() {
     let mut too_large = recreate("v2");
     too_large["spec"]["template"]["spec"]["containers"][0]["resources"] =
         json!({ "requests": { "cpu": "9" } });
@@ -50,7 +50,7 @@ fn recreate_does_not_wait_again_for_a_dead_board_after_a_restart() {
 }
 
 #[test]
-fn a_restart_lets_no_rollout_pass_a_board_that_has_yet_to_report() {
+fn after_a_restart_a_rollout_waits_for_boards_that_have_not_reported() {
     let set = |image| {
         let mut set = daemon_set(image, json!({ "rollingUpdate": { "maxUnavailable": "100%" } }));
         set["metadata"]["annotations"] = json!({ "drupe.io/stages": "30%" });
@@ -80,7 +80,7 @@ fn a_selector_that_matches_no_board_stops_nothing_and_halts() {
 }
 
 #[test]
-fn boards_are_left_one_at_a_time_by_their_stages_and_only_for_a_version_that_works() {
+fn deselected_boards_lose_their_pods_one_at_a_time_and_only_once_the_new_version_works() {
     let mut harness = Harness::new(&["a", "b", "c", "d"]);
     harness.label("a", json!({ "site": "barn", "canary": "true" }));
     harness.label("d", json!({ "canary": "true" }));
@@ -101,7 +101,7 @@ fn boards_are_left_one_at_a_time_by_their_stages_and_only_for_a_version_that_wor
 }
 
 #[test]
-fn a_version_that_has_not_been_seen_to_work_is_not_rolled_out() {
+fn a_rollout_is_not_done_until_its_version_has_been_seen_to_work() {
     let mut too_young = daemon_set("v1", json!({}));
     too_young["spec"]["minReadySeconds"] = json!(60);
     for (kind, workload) in [

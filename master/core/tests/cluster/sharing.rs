@@ -1,4 +1,4 @@
-//! What namespaces share, on the master and on a board. None may take all of it.
+//! No namespace may use up a resource that all namespaces share, on the master or on a board.
 
 use drupe_model::{Kind, Pod};
 use drupe_wire::assignment::Assigned;
@@ -19,7 +19,7 @@ fn hers(mut manifest: Value) -> Value {
 }
 
 fn config_map(name: &str, kib: usize) -> Value {
-    // Pieces that are alike would travel once.
+    // Make every line unique, because identical blobs would be sent only once.
     let text: String = (0..kib * 64).map(|line| format!("{name:.5}{line:011}")).collect();
     json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name, "namespace": "default" }, "data": { "a": text } })
 }
@@ -30,7 +30,7 @@ fn mounting(name: &str, maps: &[String]) -> Value {
 }
 
 #[test]
-fn whoever_grows_past_a_boards_room_for_files_is_the_one_who_waits() {
+fn the_pod_whose_files_grow_past_the_boards_limit_is_the_one_that_waits() {
     for (own_maps, own_kib, her_maps) in [(1, 200, 8), (6, 500, 3)] {
         let mut harness = with_two_namespaces();
         let names =
@@ -83,7 +83,7 @@ fn one_namespace_cannot_use_up_the_master() {
 }
 
 #[test]
-fn a_users_pods_leave_some_of_a_boards_places_to_others() {
+fn a_users_pods_cannot_use_all_of_a_boards_pod_capacity() {
     let mut harness = with_two_namespaces();
     let mut many = hers(deployment("v1", 120, json!({})));
     many["spec"]["template"]["metadata"]["annotations"] =

@@ -1,4 +1,4 @@
-//! Whose turn it is in an upgrade.
+//! The order in which boards download and install an upgrade.
 
 use drupe_model::{Kind, Node, Upgrade};
 use drupe_wire::report::Reported;
@@ -23,19 +23,20 @@ fn start(fleet: &mut Harness, stages: &str, mut spec: Value) {
     fleet.apply(json!({ "apiVersion": "drupe.io/v1", "kind": "Upgrade", "metadata": metadata, "spec": spec }));
 }
 
-/// For each board: `-` with no order, `f` if it may fetch, and `g` if it may go.
+/// Returns one character for each board: `-` for no order, `f` if it may fetch, and `g` if it may
+/// go ahead and install.
 fn orders(fleet: &Harness) -> String {
     let sign =
         |node: &Node| node.orders().next().map_or('-', |it| if it.may_install { 'g' } else { 'f' });
     fleet.all::<Node>().iter().map(sign).collect()
 }
 
-fn tell(fleet: &mut Harness, names: &str, phase: Phase) {
+fn report_phase(fleet: &mut Harness, names: &str, phase: Phase) {
     let id = fleet.all::<Upgrade>()[0].metadata.uid.clone();
     for name in names.split(' ') {
-        let standing =
+        let status =
             UpgradeStatus { part: Part::Os, id: id.clone(), phase, ..UpgradeStatus::default() };
-        fleet.boards.get_mut(name).unwrap().lies = vec![Reported::Upgrade(standing)];
+        fleet.boards.get_mut(name).unwrap().extra_items = vec![Reported::Upgrade(status)];
     }
     fleet.settle();
 }
@@ -46,20 +47,20 @@ fn counts(fleet: &Harness) -> [u32; 5] {
 }
 
 #[test]
-fn boards_go_by_stages_and_no_more_reboot_than_allowed() {
+fn an_upgrade_follows_its_stages_and_respects_max_unavailable() {
     let mut fleet = fleet(&["a", "b", "c", "d", "e"]);
     fleet.label("c", json!({ "canary": "true" }));
     fleet.disconnect("e");
     start(&mut fleet, "canary=true", json!({ "maxUnavailable": 2 }));
     assert_eq!(orders(&fleet), "--f--");
-    // It has not had its turn.
-    tell(&mut fleet, "c", Phase::Done);
+    // The board has not been allowed to install yet, so this report is ignored.
+    report_phase(&mut fleet, "c", Phase::Done);
     assert_eq!(orders(&fleet), "--f--");
-    tell(&mut fleet, "c", Phase::Fetched);
-    tell(&mut fleet, "c", Phase::Done);
+    report_phase(&mut fleet, "c", Phase::Fetched);
+    report_phase(&mut fleet, "c", Phase::Done);
     assert_eq!(orders(&fleet), "ff-f-");
 
-    tell(&mut fleet, "a b d", Phase::Fetched);
+    report_phase(&mut fleet, "a b d", Phase::Fetched);
     fleet.disconnect("a");
     assert_eq!(orders(&fleet), "gg-f-");
     fleet.restart();
@@ -68,46 +69,46 @@ fn boards_go_by_stages_and_no_more_reboot_than_allowed() {
     }
     assert_eq!(orders(&fleet), "gg-f-");
     fleet.connect("a");
-    tell(&mut fleet, "a b", Phase::Done);
-    tell(&mut fleet, "d", Phase::Done);
+    report_phase(&mut fleet, "a b", Phase::Done);
+    report_phase(&mut fleet, "d", Phase::Done);
     assert_eq!(counts(&fleet), [4, 0, 0, 1, 0]);
     fleet.connect("e");
     assert_eq!(orders(&fleet), "----f");
 }
 
 #[test]
-fn a_board_that_fails_or_never_returns_halts_it() {
+fn a_board_that_fails_or_never_returns_halts_the_upgrade() {
     let mut fleet = fleet(&["a", "b", "c"]);
     start(&mut fleet, "100%", json!({}));
-    tell(&mut fleet, "a b c", Phase::Fetched);
+    report_phase(&mut fleet, "a b c", Phase::Fetched);
     fleet.disconnect("a");
     fleet.wait(86_400);
     assert_eq!((orders(&fleet), counts(&fleet)), ("gff".into(), [0, 2, 1, 0, 0]));
 
     fleet.connect("a");
-    tell(&mut fleet, "a", Phase::Done);
-    tell(&mut fleet, "b", Phase::Failed);
+    report_phase(&mut fleet, "a", Phase::Done);
+    report_phase(&mut fleet, "b", Phase::Failed);
     assert_eq!((orders(&fleet), counts(&fleet)), ("--f".into(), [1, 1, 1, 0, 0]));
     let writes = fleet.writes;
     for phase in [Phase::Fetching, Phase::Done, Phase::Trial] {
-        tell(&mut fleet, "b", phase);
+        report_phase(&mut fleet, "b", phase);
     }
     assert_eq!(fleet.writes, writes);
 }
 
 #[test]
-fn a_deleted_upgrade_is_taken_back_from_every_board_that_has_not_begun() {
+fn deleting_an_upgrade_cancels_it_on_every_board_that_is_not_installing_yet() {
     let mut fleet = fleet(&["a", "b", "c"]);
     start(&mut fleet, "100%", json!({ "maxUnavailable": 2 }));
-    tell(&mut fleet, "a b c", Phase::Fetched);
-    tell(&mut fleet, "a", Phase::Installing);
+    report_phase(&mut fleet, "a b c", Phase::Fetched);
+    report_phase(&mut fleet, "a", Phase::Installing);
     fleet.disconnect("b");
     fleet.delete(Kind::Upgrade, "os");
     assert_eq!(orders(&fleet), "g--");
 }
 
 #[test]
-fn newer_boards_and_those_of_another_system_are_left_out_and_a_pause_holds() {
+fn an_upgrade_skips_newer_boards_and_other_systems_and_can_be_paused() {
     let mut fleet = fleet(&["a", "b", "c", "d"]);
     fleet.boards.get_mut("a").unwrap().facts.image_version = "10".into();
     fleet.boards.get_mut("b").unwrap().facts.image.clear();
