@@ -1,22 +1,23 @@
-//! What a controller asks for. Controllers only read the store, and the manager carries their actions out.
+//! The actions that controllers return. Controllers only read the store, and the manager applies
+//! their actions.
 
 use drupe_model::{Key, Kind, Object, Pod, Time};
 
 use crate::admission;
 use crate::store::{NewEvent, Store};
 
-/// The wait before another try, after something failed for lack of room.
+/// How long to wait before retrying something that failed for lack of capacity.
 pub const RETRY_SECONDS: i64 = 60;
 
 #[derive(Debug)]
 pub enum Action {
-    /// The key is the owner's. If admission refuses the object, the owner gets an event, and the
-    /// actions that follow are dropped.
+    /// Create the object for the owner that has this key. If admission rejects the object, the
+    /// owner gets an event and the remaining actions are dropped.
     Create(Key, Object),
     Update(Object),
-    /// Delete it as a user would: gracefully, and with its dependents.
+    /// Delete the object as a user would: gracefully, and with its dependents.
     Delete(Key),
-    /// Remove it from the store at once, and leave its dependents.
+    /// Remove the object from the store immediately, and leave its dependents.
     Remove(Key),
     Record(Key, NewEvent),
     /// Run this controller again at that time, even if nothing has changed.
@@ -34,7 +35,8 @@ impl Action {
         vec![Self::Record(pod.metadata.key(Kind::Pod), event), Self::delete_pod(pod)]
     }
 
-    /// Takes a pod out of its workload, and leaves it running. Users do this by changing the pod's labels, to debug it.
+    /// Removes the pod's controller reference and leaves the pod running. This happens when a user
+    /// changes the pod's labels, usually to debug it.
     pub fn release(pod: &Pod) -> Self {
         let mut pod = pod.clone();
         pod.metadata.owner_references.retain(|owner| !*owner.controller);
@@ -42,7 +44,7 @@ impl Action {
     }
 }
 
-/// Returns the earliest time at which the controller wants to run again.
+/// Applies the actions, and returns the earliest time at which the controller wants to run again.
 pub fn apply(store: &mut Store, actions: Vec<Action>, now: Time) -> Option<Time> {
     let mut wakes = Vec::new();
     for action in actions {

@@ -1,4 +1,4 @@
-//! Who is asking, and what their grants let them see and change.
+//! Authenticates users, and checks what their grants allow them to read and change.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::identity::{ADMIN, Role, is_of_unknown_age, subject_key};
@@ -16,7 +16,7 @@ const TOKEN_PREFIX: &str = "user1-";
 pub struct Permissions {
     /// A user's name, or a service account's as `NAMESPACE/NAME`.
     pub name: String,
-    /// Absent for the built-in administrator.
+    /// This is `None` for the built-in administrator.
     pub credential: Option<Credential>,
     grants: Vec<GrantSpec>,
     /// The resource version of the user's latest grant. A watch may not start before it.
@@ -32,7 +32,7 @@ pub fn issue_token(credential: &mut Credential) -> String {
     token
 }
 
-/// The name of the credential that a token claims to be of.
+/// Returns the credential name that is embedded in a token, without verifying the token.
 pub fn credential_name(token: &str) -> Option<&str> {
     token.strip_prefix(TOKEN_PREFIX)?.split('-').next()
 }
@@ -58,7 +58,8 @@ impl Permissions {
         Self { name: ADMIN.into(), credential: None, grants: vec![everything], since: 0 }
     }
 
-    /// Comparing hashes leaks nothing of the token, however long it takes.
+    /// Authenticates a token and loads its user's grants. This compares hashes, so its timing
+    /// reveals nothing about the token.
     pub fn of(store: &Store, name: &str, token_sha256: &str, now: Time) -> Result<Self, Failure> {
         let credential = (store.find::<Credential>("", name))
             .filter(|credential| credential.status.secret_sha256 == token_sha256)
@@ -78,7 +79,8 @@ impl Permissions {
         })
     }
 
-    /// Reads the user's grants again. A request's body can take a minute to arrive, and they may have changed.
+    /// Reads the user's grants again. A request's body can take a minute to arrive, and they may
+    /// have changed.
     pub fn refreshed(&self, store: &Store, now: Time) -> Result<Self, Failure> {
         match &self.credential {
             Some(held) => Self::of(store, &held.metadata.name, &held.status.secret_sha256, now),
@@ -97,7 +99,8 @@ impl Permissions {
         self.is_admin() || self.grants.iter().any(|grant| grant.covers(wanted))
     }
 
-    /// An empty namespace means all of them.
+    /// Returns whether the user has the role in the namespace. An empty namespace means all
+    /// namespaces.
     pub fn has(&self, role: Role, namespace: &str) -> bool {
         self.holds(&GrantSpec {
             role: Some(role),
@@ -106,7 +109,7 @@ impl Permissions {
         })
     }
 
-    /// Where work in this namespace may be scheduled.
+    /// Returns the collections on which the user may schedule pods in this namespace.
     pub fn collections(&self, namespace: &str) -> Vec<&str> {
         let applies = |grant: &&GrantSpec| {
             grant.role == Some(Role::Scheduler)
@@ -114,7 +117,7 @@ impl Permissions {
         };
         let mut paths: Vec<_> =
             self.grants.iter().filter(applies).map(|grant| &*grant.collection).collect();
-        // A parent sorts before what it contains, and takes its place.
+        // A parent sorts before its children, so the children can be dropped as duplicates.
         paths.sort_by_key(|path| path.split_terminator('/').collect::<Vec<_>>());
         paths.dedup_by(|inner, outer| drupe_model::collection::contains(outer, inner));
         paths
@@ -142,8 +145,9 @@ impl Permissions {
         }
     }
 
-    /// Runs before any look at the store, so a refusal does not reveal what exists. A list across
-    /// namespaces passes, and then holds only the objects that pass [`Self::can_read`].
+    /// Checks a read before the store is accessed, so that a refusal does not reveal what exists. A
+    /// list across namespaces is allowed, and then contains only the objects that pass
+    /// [`Self::can_read`].
     pub fn check_read(&self, key: &Key) -> Result<(), Failure> {
         match key.kind.api().access {
             Access::ClusterAdmins => self.require(key, Role::Admin, ""),
@@ -179,7 +183,8 @@ impl Permissions {
         }
     }
 
-    /// Like [`Self::check_read`], for a write. [`Self::check_change`] follows, once the object is known.
+    /// Like [`Self::check_read`], for a write. [`Self::check_change`] follows, once the object is
+    /// known.
     pub fn check_write(&self, key: &Key) -> Result<(), Failure> {
         match key.kind.api().access {
             Access::Namespaced { write, .. } => self.require(key, write, &key.namespace),
@@ -191,7 +196,8 @@ impl Permissions {
         }
     }
 
-    /// Nobody can hand out more than they hold, whether as a grant or as someone else's credential.
+    /// Checks a write to this object. Users cannot give out permissions that they do not have,
+    /// either as a grant or as a credential for someone else.
     pub fn check_change(&self, store: &Store, object: &Object) -> Result<(), Failure> {
         let key = object.key();
         if key.kind.api().access != Access::Delegated {
@@ -208,7 +214,7 @@ impl Permissions {
         match conferred.iter().find(|grant| !self.holds(grant)).and_then(|grant| grant.role) {
             Some(role) => Err(Failure::forbidden(
                 &key,
-                &format!("it carries a grant of the role {role} that {} does not hold", self.name),
+                &format!("it would give out the role {role}, which {} does not hold", self.name),
             )),
             None => Ok(()),
         }

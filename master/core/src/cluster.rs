@@ -1,7 +1,8 @@
-//! The master's whole logic as one value, with no socket, disk or clock.
+//! All of the master's logic in one value, with no sockets, disks or clocks.
 //!
-//! A caller changes the store or passes in a board's message, then calls [`Cluster::settle`], and
-//! makes the outcome's changes durable before it lets anything else of the outcome be seen.
+//! The caller changes the store or passes in a board's message, and then calls [`Cluster::settle`].
+//! It must persist the outcome's changes before it sends the outcome's messages or replies to a
+//! client.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -27,46 +28,49 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `store` is empty, and `saved` is what the disk holds.
+    /// Creates the cluster. `store` must be empty, and `saved` is the objects read from disk.
     pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
         let manager = Manager::load(&mut store, saved, now.wall);
         let sessions = Sessions::new(&mut store, now.wall);
         Self { store, manager, sessions }
     }
 
-    /// `runs` has the last commit of each run of the master, including this one. With it, the master can
-    /// tell that a board's assignment comes from a commit that the store has lost.
+    /// Sets the last commit of each run of the master, including the current run. The master uses
+    /// these to detect that a board's assignment comes from a commit that the store has lost.
     pub fn set_runs(&mut self, runs: BTreeMap<u64, u64>) {
         self.sessions.runs = runs;
     }
 
+    /// Sets the hash of the CAs that boards should trust, and asks outdated boards to renew.
     pub fn set_trust(&mut self, sha256: String, now: Now) {
         self.sessions.wanted.trust_sha256 = sha256;
         self.sessions.renew(&self.store, now);
     }
 
+    /// Sets the digest of the masters' addresses, and asks outdated boards to renew.
     pub fn set_directory(&mut self, digest: String, now: Now) {
         self.sessions.wanted.directory_digest = digest;
         self.sessions.renew(&self.store, now);
     }
 
-    /// Carries out `drupe node accept`, for a board that is ahead of the store or that replaces another.
+    /// Implements `drupe node accept`, for a board that is ahead of the store or that replaces
+    /// another board.
     pub fn accept(&mut self, node: &str, key: &str, now: Now) -> Result<(), Failure> {
-        if self.sessions.overrule(&mut self.store, node, now) {
+        if self.sessions.accept_ahead(&mut self.store, node, now) {
             Ok(())
         } else {
             enrol::replace(&mut self.store, node, key)
         }
     }
 
-    /// `node` is the name that the sender has proved to be its own.
+    /// Handles a message from a board. `node` is the sender's authenticated name.
     pub fn receive(&mut self, node: &str, message: Up, now: Now) {
         self.sessions.receive(&mut self.store, node, message, now);
     }
 
-    /// The board's connection has ended, whether or not it left a will.
+    /// Records that the board's connection has ended, whether or not its MQTT last will arrived.
     pub fn disconnect(&mut self, node: &str, now: Now) {
-        self.sessions.lose(&mut self.store, node, now.wall);
+        self.sessions.disconnect(&mut self.store, node, now.wall);
     }
 
     /// Runs the controllers until they have nothing left to do.
@@ -83,8 +87,8 @@ impl Cluster {
         outcome
     }
 
-    /// Makes every controller rebuild its state from the store. If they have kept it right, the next
-    /// [`Self::settle`] changes no object, which the tests check.
+    /// Makes every controller rebuild its state from the store. If the incremental state was
+    /// correct, the next [`Self::settle`] changes no object. The tests check this.
     pub fn resync(&mut self) {
         self.manager.resync(&self.store);
     }
@@ -101,7 +105,7 @@ impl Cluster {
         self.sessions.unconfirmed()
     }
 
-    /// When [`Self::settle`] is next due, if nothing else happens.
+    /// Returns when [`Self::settle`] must next be called, if nothing else happens first.
     pub fn deadline(&self) -> Option<Instant> {
         self.manager.deadline().into_iter().chain(self.sessions.deadline()).min()
     }

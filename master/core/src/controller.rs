@@ -1,8 +1,9 @@
-//! What a kind's controller must provide, and the pieces that controllers share.
+//! The `Controller` trait that each kind implements, and the helpers that controllers share.
 //!
-//! A controller's work must grow with the change, and not with the fleet. A watch therefore says
-//! which *member* of an object has changed: a ReplicaSet's pod, or a DaemonSet's node. The
-//! controller keeps counts in its `State`, and corrects them for those members alone.
+//! A controller's work must be proportional to the size of the change, not to the size of the
+//! fleet. A watch therefore says which *member* of an object has changed, such as a ReplicaSet's
+//! pod or a DaemonSet's node. The controller keeps counts in its `State`, and updates them only for
+//! those members.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +25,8 @@ pub trait Controller: Typed {
     const WATCHES: &[Watch];
     const RUNS: Runs;
 
-    /// Brings the object one step nearer to its spec. `changed` names the members that have changed since the last run.
+    /// Returns the actions that bring the object one step closer to its spec. `changed` names the
+    /// members that have changed since the last run.
     fn reconcile(
         &self,
         state: &mut Self::State,
@@ -33,7 +35,7 @@ pub trait Controller: Typed {
     ) -> Vec<Action>;
 }
 
-/// Implements [`Controller`] for a kind whose objects need nothing done.
+/// Implements [`Controller`] for a kind that needs no reconciling.
 macro_rules! no_controller {
     ($($kind:ty),*) => {$(
         impl $crate::controller::Controller for $kind {
@@ -55,7 +57,7 @@ pub type Members = BTreeSet<String>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runs {
     BeforeScheduling,
-    /// For a controller that must see which pods fit nowhere.
+    /// For a controller that needs to know which pods are unschedulable.
     AfterScheduling,
 }
 
@@ -67,12 +69,14 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// While the master has only just started: when it will stop waiting for boards to report.
+    /// Returns when the master will stop waiting for boards to reconnect after its start, or `None`
+    /// if it has stopped waiting.
     pub fn reconnect_deadline(&self) -> Option<Time> {
-        // A plan has no boards to wait for.
+        // A plan is a simulation, so it has no boards to wait for.
         self.nodes.outages.reconnect_deadline(self.now).filter(|_| !self.scheduler.is_planning())
     }
 
+    /// Returns whether placement planes are enabled.
     pub fn has_planes(&self) -> bool {
         self.store.settings().enable_placement_options
     }
@@ -106,12 +110,13 @@ impl Watch {
     }
 }
 
-/// The key of the object's controller, if that is a `T`.
+/// Returns the key of the object's controlling owner, if that owner is a `T`.
 pub fn owner<T: Typed>(metadata: &Metadata) -> Option<Key> {
     metadata.is_controlled_by(T::KIND).then(|| metadata.controller_key())?
 }
 
-/// The objects whose controllers are due, each with its changed members. They leave in the order of the registry.
+/// The objects that need reconciling, each with its changed members. They are popped in the order
+/// in which the model's registry lists their kinds.
 #[derive(Default)]
 pub struct WorkQueue(BTreeMap<Key, Members>);
 
@@ -137,11 +142,11 @@ impl WorkQueue {
     }
 }
 
-/// Members that will change by the mere passing of time, as a pod does when it becomes available.
+/// Timers for members whose state changes with time alone, such as a pod that becomes available.
 #[derive(Default)]
 pub struct Rechecks {
     timers: TimerQueue<String, Time>,
-    last_look: Option<Time>,
+    last_check: Option<Time>,
 }
 
 impl Rechecks {
@@ -149,14 +154,15 @@ impl Rechecks {
         self.timers.set(member, time);
     }
 
-    /// Makes sure that the member is looked at by this time.
+    /// Makes sure that the member is rechecked no later than `time`.
     pub fn advance(&mut self, member: &String, time: Time) {
         self.timers.set(member, Some(self.timers.get(member).map_or(time, |due| due.min(time))));
     }
 
-    /// If the clock has been set back, all are due. Otherwise their times could be years away.
+    /// Removes and returns the members that are due. If the clock has been set back, it returns all
+    /// members, because their timers could now be years away.
     pub fn take_due(&mut self, now: Time) -> impl Iterator<Item = String> {
-        let was_set_back = self.last_look.replace(now) > Some(now);
+        let was_set_back = self.last_check.replace(now) > Some(now);
         let limit = if was_set_back { Time(i64::MAX) } else { now };
         std::iter::from_fn(move || self.timers.pop_due(limit))
     }
@@ -166,7 +172,7 @@ impl Rechecks {
     }
 }
 
-/// Whether a member is entering a controller's counts, or leaving them.
+/// Whether a member is being added to a controller's counts or subtracted from them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
     Add,
@@ -174,7 +180,7 @@ pub enum Step {
 }
 
 impl Step {
-    /// Changes each counter whose condition holds.
+    /// Increments or decrements each counter whose condition is true.
     pub fn count<const N: usize>(self, counters: [(&mut u32, bool); N]) {
         for (counter, _) in counters.into_iter().filter(|(_, applies)| *applies) {
             *counter = if self == Self::Add { *counter + 1 } else { *counter - 1 };
@@ -191,11 +197,11 @@ impl Step {
     }
 }
 
-/// The most pods that a controller creates in one run. Creating them makes it run again, so this only
-/// limits the work that is wasted while creations fail.
+/// The maximum number of pods that a controller creates in one run. Creating them triggers another
+/// run, so this only limits the work that is wasted while creations fail.
 pub const MAX_CREATIONS: usize = 256;
 
-/// A length as a count in a status.
+/// Converts a length to the `u32` that a status uses, saturating on overflow.
 pub fn count(length: usize) -> u32 {
     length.try_into().unwrap_or(u32::MAX)
 }

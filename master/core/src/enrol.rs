@@ -1,4 +1,4 @@
-//! Who may become a node, and who may connect as one.
+//! Enrolment: decides which boards may join as nodes, and issues their certificates.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::identity::is_of_unknown_age;
@@ -16,19 +16,23 @@ use crate::store::{NewEvent, Store};
 
 const BOARD_CERTIFICATE_SECONDS: i64 = 365 * 86_400;
 const MAX_REPLACEMENT_KEYS: usize = 4;
-/// Between a board's certificates, each of which is a write to the master's disk.
-const CERTIFY_EVERY: u32 = 10;
+/// The minimum number of seconds between two certificates for one board. Each one costs a write to
+/// the master's disk.
+const MIN_REISSUE_SECONDS: u32 = 10;
 const NEW_TOKEN: &str = "make a new one with `drupe token create`";
 
-/// What enrolment needs of the cluster's CA. The server implements it, so this crate needs no TLS library.
+/// What enrolment needs of the cluster's CA. The server implements it, so this crate needs no TLS
+/// library.
 pub trait CertificateAuthority {
     /// The SHA-256 by which a join token names the CA.
     fn fingerprint(&self) -> [u8; 32];
-    /// The hash of all the CAs that a board should trust. There are two while the CA is being replaced.
+    /// The hash of all the CAs that a board should trust. There are two while the CA is being
+    /// replaced.
     fn trust_sha256(&self) -> String;
     /// The hash of the CA that signs boards' certificates.
     fn issuer_sha256(&self) -> String;
-    /// Builds the certificate from the name and the key alone, so a board has no say in the rest.
+    /// Issues a certificate from only the name and the key, so that a board cannot influence the
+    /// other fields.
     fn certify_board(
         &self,
         name: &str,
@@ -59,17 +63,18 @@ pub fn issue_token(
     token
 }
 
-/// What can be checked without the store, and so without holding it up.
+/// Runs the checks that do not need the store, so that they do not block it.
 pub fn check(request: &Request) -> Result<(), Failure> {
     names::node_name(&request.name)
         .map_err(|rule| Failure::new(400, format!("the name {rule}")))?;
     if !request.is_signed() {
-        return Err(Failure::new(400, "the signature is not that of the public key"));
+        return Err(Failure::new(400, "the signature does not match the public key"));
     }
     Ok(())
 }
 
-/// Takes a request that has passed [`check`]. Returns a certificate, unless the board's is still good.
+/// Enrols a board whose request has passed [`check`]. Returns a new certificate, or `None` if the
+/// board's current one is still good.
 pub fn enrol(
     store: &mut Store,
     authority: &impl CertificateAuthority,
@@ -87,7 +92,8 @@ pub fn enrol(
             return Err(awaits_acceptance(node, &public_key));
         }
         existing => {
-            // The token comes first, so that a stranger learns nothing of which names exist.
+            // Check the token first, so that an unauthenticated caller cannot learn which node
+            // names exist.
             let (mut token, right) = redeem(store, request.token.as_ref(), name, now)?;
             // A stolen card must not be able to use up a token that other cards still need.
             if right == Right::Join || existing.is_none() {
@@ -97,22 +103,25 @@ pub fn enrol(
                 crate::admission::require_room(store, &Key::new(Kind::Node, "", name))?;
             }
             match (existing.cloned(), right) {
-                (None, Right::Join) => (newcomer(name, public_key, &token, now), Some(token)),
-                // Stopping a node group's machine deletes its node, but the machine may keep its card.
+                (None, Right::Join) => (new_node(name, public_key, &token, now), Some(token)),
+                // Stopping a node group's machine deletes its node, but the machine may keep its
+                // disk and so its replacement token.
                 (None, Right::Replace) if is_awaited_machine(store, name, &token) => {
-                    (newcomer(name, public_key, &token, now), Some(token))
+                    (new_node(name, public_key, &token, now), Some(token))
                 }
                 (None, Right::Replace) => {
-                    let node = vacancy(store, name, &token, now)?;
-                    return Err(claim(store, node, public_key, token, now));
+                    let node = create_placeholder_node(store, name, &token, now)?;
+                    return Err(request_replacement(store, node, public_key, token, now));
                 }
-                (Some(node), _) => return Err(claim(store, node, public_key, token, now)),
+                (Some(node), _) => {
+                    return Err(request_replacement(store, node, public_key, token, now));
+                }
             }
         }
     };
     if request.displaced && node.is_connected() {
         let message = format!(
-            "two boards have the identity of {name}, as when an enrolled card is cloned; the one that is connected stays, so flash the other anew"
+            "two boards have the identity of {name}, as when an enrolled card is cloned; the one that is connected stays, so flash the other one again"
         );
         store.record(
             &node.metadata.key(Kind::Node),
@@ -124,7 +133,8 @@ pub fn enrol(
 
     let (identity, trust) = (&mut node.status.identity, authority.trust_sha256());
     identity.directory_digest = directory_digest.into();
-    let is_fresh = !is_aging(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
+    let is_fresh =
+        !needs_renewal(identity, now) && identity.issuer_sha256 == authority.issuer_sha256();
     if is_fresh && request.certificate_sha256.as_ref() == Some(&identity.certificate_sha256) {
         identity.previous_certificate_sha256.clear();
         if request.authorities_sha256.as_ref() == Some(&trust) {
@@ -134,10 +144,11 @@ pub fn enrol(
         return Ok(None);
     }
     let issued = identity.certificate_expiry.map(|expiry| expiry.plus(-BOARD_CERTIFICATE_SECONDS));
-    if is_fresh && issued.is_some_and(|time| !time.is_older_than(CERTIFY_EVERY, now)) {
-        return Err(Failure::new(429, "this board has just had a certificate"));
+    if is_fresh && issued.is_some_and(|time| !time.is_older_than(MIN_REISSUE_SECONDS, now)) {
+        return Err(Failure::new(429, "this board was issued a certificate moments ago"));
     }
-    // With no certificate at all, it cannot connect until it has saved this whole answer.
+    // A board with no certificate cannot connect until it has saved this whole response, so it is
+    // safe to assume that it has the current CAs.
     identity.trust_sha256 =
         if request.certificate_sha256.is_none() { trust } else { String::new() };
     identity.issuer_sha256 = authority.issuer_sha256();
@@ -166,37 +177,40 @@ pub fn enrol(
     Ok(Some(certificate.pem))
 }
 
-fn is_aging(identity: &Identity, now: Time) -> bool {
+fn needs_renewal(identity: &Identity, now: Time) -> bool {
     identity
         .certificate_expiry
         .is_some_and(|expiry| expiry <= now.plus(BOARD_CERTIFICATE_SECONDS / 2))
 }
 
-/// What every board should have.
+/// The values that every board should have. A board that has others must enrol again.
 #[derive(Default)]
 pub struct Wanted {
-    /// Of the CAs.
+    /// The hash of the trusted CAs.
     pub trust_sha256: String,
-    /// Of the masters' addresses.
+    /// The digest of the masters' addresses.
     pub directory_digest: String,
 }
 
 /// Whether the board should enrol again.
 pub fn is_due(node: &Node, wanted: &Wanted, now: Time) -> bool {
     let identity = &node.status.identity;
-    is_aging(identity, now)
+    needs_renewal(identity, now)
         || identity.trust_sha256 != wanted.trust_sha256
         || identity.directory_digest != wanted.directory_digest
 }
 
-/// The name in a board's certificate. A broker knows no more of the board, so it holds the key's
-/// hash too: the certificate of a deleted or replaced board then opens topics that nobody uses.
+/// Returns the name in a board's certificate. An MQTT broker identifies the board only by this
+/// name, so it includes a hash of the key. The certificate of a deleted or replaced board then
+/// gives access only to unused topics.
 pub fn certificate_name(name: &str, public_key: &str) -> String {
     format!("{name}_{}", hex::encode(&sha256(public_key.as_bytes())[..16]))
 }
 
-/// A token alone takes no node's place, since that would give it the node's roles and Secrets.
-fn claim(
+/// Records a board's request to replace a node, and returns the error that tells it to wait. A
+/// token alone cannot replace a node, because that would give its holder the node's roles and
+/// Secrets.
+fn request_replacement(
     store: &mut Store,
     mut node: Node,
     public_key: String,
@@ -212,9 +226,9 @@ fn claim(
             ),
         );
     }
-    let (key, refusal) = (short(&public_key), awaits_acceptance(&node, &public_key));
+    let (key, refusal) = (fingerprint(&public_key), awaits_acceptance(&node, &public_key));
     let message = format!(
-        "A board with the token {} and the key {key} asks to replace this one; `drupe node accept {name}` lets it",
+        "A board with the token {} and the key {key} asks to replace this one; to allow that, run `drupe node accept {name}`",
         token.metadata.name
     );
     let replacement_keys = &mut node.status.identity.replacement_keys;
@@ -230,13 +244,13 @@ fn claim(
     refusal
 }
 
-/// What a person compares.
-fn short(public_key: &str) -> String {
+/// Returns the short fingerprint of a key that is shown to operators.
+fn fingerprint(public_key: &str) -> String {
     hex::encode(&sha256(public_key.as_bytes())[..8])
 }
 
 fn awaits_acceptance(node: &Node, public_key: &str) -> Failure {
-    let (name, key) = (&node.metadata.name, short(public_key));
+    let (name, key) = (&node.metadata.name, fingerprint(public_key));
     let why = if node.status.identity.public_key.is_empty() {
         format!(
             "{name} was deleted, or joined after the master's backup; to let this board back in"
@@ -247,7 +261,8 @@ fn awaits_acceptance(node: &Node, public_key: &str) -> Failure {
     Failure::new(WAIT, format!("{why}, run `drupe node accept {name} --key {key}`"))
 }
 
-/// Gives the node, with its labels and pods, to a board that has asked for it. An empty `key` means the only one.
+/// Gives the node, with its labels and pods, to a board that has asked to replace it. `key` may be
+/// empty if only one board has asked.
 pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> {
     let missing = || Failure::not_found(&Key::new(Kind::Node, "", name));
     let mut node = store.find::<Node>("", name).ok_or_else(missing)?.clone();
@@ -258,9 +273,9 @@ pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> 
             return Err(Failure::new(409, message));
         }
         [only] if key.is_empty() => only,
-        all => all.iter().find(|each| short(each) == key).ok_or_else(|| {
-            let keys = Vec::from_iter(all.iter().map(|each| short(each))).join(", ");
-            Failure::new(409, format!("the boards that ask to replace {name} have the keys {keys}; name yours with --key, as its log does"))
+        all => all.iter().find(|each| fingerprint(each) == key).ok_or_else(|| {
+            let keys = Vec::from_iter(all.iter().map(|each| fingerprint(each))).join(", ");
+            Failure::new(409, format!("the boards that ask to replace {name} have the keys {keys}; choose one with --key; each board prints its key in its log"))
         })?,
     };
     node.status.identity = Identity { public_key: public_key.clone(), ..Identity::default() };
@@ -272,7 +287,7 @@ pub fn replace(store: &mut Store, name: &str, key: &str) -> Result<(), Failure> 
 #[derive(Clone, Copy, PartialEq)]
 enum Right {
     Join,
-    /// Ask for the one node that the token was made for.
+    /// Ask to replace the one node that the token was derived for.
     Replace,
 }
 
@@ -288,7 +303,7 @@ fn redeem(
             "it is not in the fleet, or its node was deleted; to join as new, restart it with a valid --token",
         );
     };
-    // Comparing hashes leaks nothing of the secret, however long it takes.
+    // This compares hashes, so its timing reveals nothing about the secret.
     let found = store.find::<Token>("", &hex::encode(id)).and_then(|token| {
         let (stored, given) = (hex::decode(&token.status.secret_sha256).ok()?, sha256(secret));
         let replaces = given == sha256(&replacement_secret(&stored, name));
@@ -307,7 +322,7 @@ fn redeem(
     };
     if is_of_unknown_age(&token.metadata, token.spec.ttl_seconds, now) {
         return refuse(&format!(
-            "the master's clock is before the token was made; set it, or {NEW_TOKEN}"
+            "the master's clock is earlier than the token's creation time; set it, or {NEW_TOKEN}"
         ));
     }
     if let Some(expiry) = token.expiry().filter(|_| token.is_expired(now)) {
@@ -329,12 +344,18 @@ fn is_awaited_machine(store: &Store, name: &str, token: &Token) -> bool {
     group.is_some_and(|group| group.is_starting(name))
 }
 
-/// Makes a node with no key, which nobody can connect as until an operator accepts a board.
+/// Creates a node with no key. No board can connect as this node until an operator accepts one.
 ///
-/// The master cannot tell a stolen card whose node was deleted from a board that it has forgotten
-/// in a restore. The first must get nothing, and the second must not need a visit.
-fn vacancy(store: &mut Store, name: &str, token: &Token, now: Time) -> Result<Node, Failure> {
-    let mut node = newcomer(name, String::new(), token, now);
+/// The master cannot distinguish a stolen card whose node was deleted from a board whose node was
+/// lost in a restore. The stolen card must get no access, and the lost board must be recoverable
+/// without physical access.
+fn create_placeholder_node(
+    store: &mut Store,
+    name: &str,
+    token: &Token,
+    now: Time,
+) -> Result<Node, Failure> {
+    let mut node = new_node(name, String::new(), token, now);
     let message = format!(
         "A board that once had this name asks to come back; if its card was stolen, run `drupe token revoke {}` and delete the node",
         token.metadata.name
@@ -353,7 +374,7 @@ fn vacancy(store: &mut Store, name: &str, token: &Token, now: Time) -> Result<No
     store.find::<Node>("", name).cloned().ok_or_else(missing)
 }
 
-fn newcomer(name: &str, public_key: String, token: &Token, now: Time) -> Node {
+fn new_node(name: &str, public_key: String, token: &Token, now: Time) -> Node {
     let mut node =
         Node { metadata: Metadata { name: name.into(), ..Metadata::default() }, ..Node::default() };
     node.status.identity.public_key = public_key;
@@ -371,7 +392,8 @@ fn newcomer(name: &str, public_key: String, token: &Token, now: Time) -> Node {
     node
 }
 
-/// Only the certificates that a node records count. So deleting the node ends them, with no revocation list.
+/// Returns whether the node's record lists this certificate. Deleting a node therefore revokes its
+/// certificates, without a revocation list.
 pub fn is_current(store: &Store, name: &str, certificate: &[u8]) -> bool {
     let node = store.find::<Node>("", name);
     node.is_some_and(|node| node.status.identity.accepts(&hex::encode(sha256(certificate))))

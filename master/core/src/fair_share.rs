@@ -1,13 +1,15 @@
-//! Chooses what gives way when a list that all users share is full: the oldest item of whoever has the most.
+//! Chooses what to evict when a list that all users share is full: the oldest item of the user who
+//! has the most.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-/// Counting looks at every item, so a list is trimmed only once in this many items, by as many.
+/// Counting visits every item, so a list is trimmed only once per this many insertions, in batches
+/// of this size.
 const STEP: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// For one [group](group_of).
+    /// The limit for one [group](group_of).
     pub each: usize,
     pub all: usize,
 }
@@ -18,24 +20,24 @@ impl Limits {
     }
 }
 
-/// A user is a group of one. A namespace's service accounts are one group, named `NAMESPACE/`,
-/// because its admins can make any number of them.
+/// Returns the user's group. Each person is their own group. All service accounts of a namespace
+/// form one group, named `NAMESPACE/`, because its admins can create any number of them.
 pub fn group_of(user: &str) -> &str {
     user.split_inclusive('/').next().unwrap_or_default()
 }
 
-/// By the name of the group.
+/// The items of a shared list, keyed by the name of their owner's group.
 pub struct FairShare<'a>(BTreeMap<&'a str, Group<'a>>);
 
 #[derive(Default)]
 struct Group<'a> {
     count: usize,
-    /// The indexes of each owner's items, from the oldest.
+    /// The indexes of each owner's items, oldest first.
     owners: BTreeMap<&'a str, VecDeque<usize>>,
 }
 
 impl<'a> FairShare<'a> {
-    /// Takes the owner of each item, from the oldest item.
+    /// Builds the counts from the owner of each item, oldest item first.
     pub fn of(owners: impl IntoIterator<Item = &'a str>) -> Self {
         let mut groups = BTreeMap::<_, Group>::new();
         for (index, owner) in owners.into_iter().enumerate() {
@@ -46,7 +48,7 @@ impl<'a> FairShare<'a> {
         Self(groups)
     }
 
-    /// The index of the oldest item, of the largest owner in the largest group.
+    /// Removes the oldest item of the largest owner in the largest group, and returns its index.
     pub fn take_from_largest(&mut self) -> Option<usize> {
         let group = self.0.values_mut().max_by_key(|group| group.count)?;
         let age = |items: &VecDeque<usize>| std::cmp::Reverse(items.front().copied());
@@ -56,7 +58,7 @@ impl<'a> FairShare<'a> {
         Some(oldest)
     }
 
-    /// The indexes of the items that must go.
+    /// Returns the indexes of the items to evict.
     pub fn surplus(mut self, limits: Limits) -> BTreeSet<usize> {
         let mut surplus = BTreeSet::new();
         while self.is_over(limits) {
@@ -81,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_of_the_largest_give_way() {
+    fn evicts_the_oldest_items_of_the_largest_owner() {
         assert!(surplus(&[("admin", 1000), ("ada", 1000)]).is_empty());
         assert_eq!(surplus(&[("admin", 1000), ("ada", 1200)]), (1000..1200).collect());
         assert_eq!(surplus(&[("shop/a", 100), ("shop/b", 1000)]), (100..200).collect());

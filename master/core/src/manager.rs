@@ -22,14 +22,14 @@ pub struct Manager {
     controllers: BTreeMap<Kind, Box<dyn Runner>>,
     watches: Vec<&'static Watch>,
     due: WorkQueue,
-    /// The objects whose controllers are due once the scheduler has run.
+    /// The objects to reconcile after the scheduler has run.
     due_later: WorkQueue,
     timers: TimerQueue<Key>,
     nodes: NodeLifecycle,
     pub scheduler: Scheduler,
 }
 
-/// A controller of any kind.
+/// A type-erased controller.
 trait Runner: Send {
     fn runs(&self) -> Runs;
     fn watches(&self) -> &'static [Watch];
@@ -55,9 +55,9 @@ impl<T: Controller> Runner for States<T> {
             return Vec::new();
         };
         // Pods and nodes have no state, and an entry for each would only take memory.
-        let mut nothing = T::State::default();
+        let mut empty = T::State::default();
         let state = match size_of::<T::State>() {
-            0 => &mut nothing,
+            0 => &mut empty,
             _ => self.0.entry(key.clone()).or_default(),
         };
         object.reconcile(state, changed, context)
@@ -78,7 +78,7 @@ macro_rules! all_controllers {
 }
 
 impl Manager {
-    /// Fills an empty store with `saved`, and with whichever built-in objects are missing from that.
+    /// Loads `saved` into an empty store, and creates any built-in objects that are missing.
     pub fn load(store: &mut Store, saved: Vec<Object>, now: Time) -> Self {
         let controllers = drupe_model::for_each_kind!(all_controllers);
         let mut manager = Self {
@@ -126,7 +126,7 @@ impl Manager {
         }
     }
 
-    /// Runs until there is nothing left to do, and passes on each change that it has seen.
+    /// Runs until there is nothing left to do, and calls `seen` with each change to the store.
     pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
         loop {
             for change in store.take_journal() {
@@ -172,7 +172,8 @@ impl Manager {
         if self.scheduler.has_untried_pods() {
             self.due_later.add_all(store, Kind::NodeGroup);
         }
-        // By now every pod that is to be created or deleted has been, so the scheduler sees all the room there is.
+        // All pod creations and deletions are done by now, so the scheduler sees all the free
+        // capacity.
         let actions = self.scheduler.run(store, now.wall);
         if !actions.is_empty() {
             apply(store, actions, now.wall);

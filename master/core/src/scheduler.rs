@@ -21,22 +21,22 @@ type Queue = BTreeSet<(Option<Time>, Key)>;
 pub struct Scheduler {
     fleet: Fleet,
     untried: Queue,
-    /// Those that fitted nowhere when they were last tried.
-    unfit: Queue,
-    /// Those that fitted nowhere, and that the arrival of another pod could help.
+    /// The pods that were unschedulable when they were last tried.
+    unschedulable: Queue,
+    /// The unschedulable pods that may fit once another pod is bound.
     waiting_on_affinity: Queue,
-    /// The latest verdict on each pod. Only a plan keeps them.
+    /// The latest scheduling result for each pod. It is `Some` only while making a plan.
     pub verdicts: Option<BTreeMap<Key, Verdict>>,
 }
 
-/// Whether placement sees no difference between them.
-fn is_alike(a: &Pod, b: &Pod) -> bool {
+/// Returns whether the two pods are identical for scheduling purposes.
+fn is_equivalent(a: &Pod, b: &Pod) -> bool {
     let (ours, theirs) = (&a.metadata, &b.metadata);
     (&ours.namespace, &ours.labels, &ours.annotations, ours.is_deleted(), &a.spec)
         == (&theirs.namespace, &theirs.labels, &theirs.annotations, theirs.is_deleted(), &b.spec)
 }
 
-/// Gives each of the pod's claims that has no node yet the pod's node.
+/// Binds each of the pod's unbound claims to the pod's node.
 pub fn bind_claims(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
     let claims = pod
         .spec
@@ -49,7 +49,8 @@ pub fn bind_claims(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
     })
 }
 
-/// Whether the pod is a reason to start or keep a node group's machine. A DaemonSet's pod comes with any node, so it is not.
+/// Returns whether the pod is a reason to start or keep a node group's machine. A DaemonSet's pod
+/// is not, because every new node gets one.
 pub fn needs_a_machine(pod: &Pod) -> bool {
     !pod.is_finished() && !pod.metadata.is_controlled_by(Kind::DaemonSet)
 }
@@ -85,14 +86,15 @@ impl Scheduler {
                 self.fleet.bind(pod.clone());
                 match was.filter(|was| was.node().is_some()) {
                     None => return self.untried.append(&mut self.waiting_on_affinity),
-                    Some(was) if is_alike(was, pod) => return,
+                    Some(was) if is_equivalent(was, pod) => return,
                     Some(_) => {}
                 }
             }
             object @ Object::Pod(pod) => {
-                if !exists || was.is_none_or(|was| !is_alike(was, pod)) {
+                if !exists || was.is_none_or(|was| !is_equivalent(was, pod)) {
                     let entry = (pod.metadata.creation_timestamp, object.key());
-                    for queue in [&mut self.untried, &mut self.unfit, &mut self.waiting_on_affinity]
+                    for queue in
+                        [&mut self.untried, &mut self.unschedulable, &mut self.waiting_on_affinity]
                     {
                         queue.remove(&entry);
                     }
@@ -102,13 +104,14 @@ impl Scheduler {
             }
             _ => return,
         }
-        self.untried.append(&mut self.unfit);
+        self.untried.append(&mut self.unschedulable);
         self.untried.append(&mut self.waiting_on_affinity);
     }
 
     pub fn run(&mut self, store: &Store, now: Time) -> Vec<Action> {
         let (mut actions, mut round) = (Vec::new(), Round::new(&mut self.fleet));
-        // Replicas follow one another in the queue. If one fits nowhere, neither will the next.
+        // Replicas are adjacent in the queue. If one is unschedulable, reuse its result for the
+        // next.
         let mut last_refusal: Option<(&Pod, Verdict)> = None;
         for entry in std::mem::take(&mut self.untried) {
             let key = entry.1.clone();
@@ -116,7 +119,7 @@ impl Scheduler {
             else {
                 continue;
             };
-            let repeated = last_refusal.take().filter(|(last, _)| is_alike(last, pod));
+            let repeated = last_refusal.take().filter(|(last, _)| is_equivalent(last, pod));
             let verdict = repeated.map_or_else(|| round.place(pod), |(_, verdict)| verdict);
             let (mut updated, why) = (pod.clone(), verdict.to_string());
             if let Some(node) = &verdict.node {
@@ -136,7 +139,7 @@ impl Scheduler {
                 let spec = &pod.spec;
                 let needs_others = !spec.affinity.pod_affinity.required.is_empty()
                     || !spec.topology_spread_constraints.is_empty();
-                if needs_others { &mut self.waiting_on_affinity } else { &mut self.unfit }
+                if needs_others { &mut self.waiting_on_affinity } else { &mut self.unschedulable }
                     .insert(entry);
                 last_refusal = Some((pod, verdict.clone()));
                 if updated != *pod {
@@ -154,7 +157,7 @@ impl Scheduler {
         actions
     }
 
-    /// Whether `new` would find a node if `old` were gone.
+    /// Returns whether `new` could be scheduled if `old` were removed.
     pub fn fits(&mut self, new: &Pod, old: &Pod) -> bool {
         let taken = self.fleet.release(old);
         let fits = Round::new(&mut self.fleet).place(new).node.is_some();
@@ -162,7 +165,8 @@ impl Scheduler {
         fits
     }
 
-    /// How many of the `spares` the pods that fit nowhere would fill, once the `coming` nodes are there.
+    /// Returns how many of the `spares` the unschedulable pods would use, after filling the
+    /// `coming` nodes, which are already starting.
     pub fn nodes_needed(
         &self,
         store: &Store,
@@ -170,7 +174,7 @@ impl Scheduler {
         spares: impl Iterator<Item = Node>,
     ) -> usize {
         let waiting = self
-            .unfit
+            .unschedulable
             .iter()
             .chain(&self.waiting_on_affinity)
             .filter_map(|(_, key)| Pod::of(store.get(key)?));
@@ -183,8 +187,9 @@ impl Scheduler {
             nodes.for_each(|node| fleet.set_node(node.into()));
             let (before, mut round, mut refused) = (waiting.len(), Round::new(&mut fleet), None);
             waiting.retain(|pod| {
-                let is_hopeless = refused.is_some_and(|last| is_alike(last, pod));
-                let Some(node) = (!is_hopeless).then(|| round.place(pod).node).flatten() else {
+                let is_known_to_fail = refused.is_some_and(|last| is_equivalent(last, pod));
+                let Some(node) = (!is_known_to_fail).then(|| round.place(pod).node).flatten()
+                else {
                     refused = Some(*pod);
                     return true;
                 };
@@ -205,7 +210,8 @@ impl Scheduler {
         needed
     }
 
-    /// Why the Deployment's new pods could not start, even with all its old ones out of the way.
+    /// Returns why the Deployment's new pods could not start even if all its old pods were removed,
+    /// or `None` if they could.
     pub fn reason_not_to_start(
         &mut self,
         deployment: &Deployment,
@@ -222,13 +228,13 @@ impl Scheduler {
             own.filter_map(Pod::of).filter_map(|pod| self.fleet.release(pod)).collect();
         let verdict = Round::new(&mut self.fleet).place(&pod);
         taken.into_iter().for_each(|pod| self.fleet.bind(pod));
-        // A plan's store has no ConfigMaps or Secrets, and it takes them to be there.
+        // A plan's store has no ConfigMaps or Secrets, so a plan assumes that they exist.
         Some(missing)
             .filter(|missing| !missing.is_empty() && !self.is_planning())
             .or(verdict.refusal)
     }
 
-    /// What would become of the pod now, if the `absent` ones were not there.
+    /// Explains where the pod would be scheduled now, if the `absent` pods were removed.
     pub fn explain(&mut self, pod: &Pod, absent: &[&Pod]) -> Explanation {
         let taken: Vec<_> = absent.iter().filter_map(|pod| self.fleet.release(pod)).collect();
         let explanation = Round::new(&mut self.fleet).explain(pod);

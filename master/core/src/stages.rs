@@ -8,7 +8,8 @@ use drupe_model::{Node, rollout};
 
 use crate::controller::Step;
 
-/// `P` ranks the nodes that are waiting for their turn.
+/// A rollout's stages and their counts. `P` is the priority of a node that is waiting to be
+/// updated.
 pub struct Stages<P> {
     stages: Vec<(Stage, Group<P>)>,
     all: Group<P>,
@@ -27,7 +28,7 @@ pub struct Entry<P> {
     /// One bit for each stage whose selector matches the node.
     stages: u32,
     is_done: bool,
-    /// Set while the node waits for its turn.
+    /// Set while the node is waiting to be updated.
     pub priority: Option<P>,
 }
 
@@ -44,7 +45,7 @@ impl<P> Default for Stages<P> {
 }
 
 impl<P: Ord + Copy> Stages<P> {
-    /// The stages that a workload or an upgrade names in its annotation.
+    /// Reads the stages from the annotation of a workload or an upgrade.
     pub fn of(owner: &Metadata) -> Self {
         let stages = rollout::stages(&owner.annotations).unwrap_or_default().into_iter();
         Self {
@@ -58,7 +59,8 @@ impl<P: Ord + Copy> Stages<P> {
         Entry { stages, is_done, priority }
     }
 
-    /// The position of the first stage whose selector matches the node. With none, it is after the last.
+    /// Returns the index of the first stage whose selector matches the node, or the number of
+    /// stages if none does.
     pub fn first_stage(&self, node: &Node) -> usize {
         self.matching(node).next().unwrap_or(self.stages.len())
     }
@@ -88,14 +90,15 @@ impl<P: Ord + Copy> Stages<P> {
         &self.all
     }
 
-    /// The nodes of the first stage that is not done, and the most nodes that may have started by its end.
+    /// Returns the nodes of the first unfinished stage, and the maximum number of nodes that may
+    /// have started their update by the end of that stage.
     pub fn open_stage(&self) -> (&Group<P>, u32) {
         let open = self.stages.iter().find_map(|(stage, group)| match stage {
             Stage::Share(share) => {
                 let most = share.rounded_up(self.all.size);
                 (self.all.done < most).then_some((&self.all, most))
             }
-            // A stage with no board online has proved nothing, so it is not passed over.
+            // A stage with no board online has not tested the update, so it is not skipped.
             Stage::Boards(_) => {
                 (group.size == 0 || group.done < group.size).then_some((group, u32::MAX))
             }
@@ -103,7 +106,7 @@ impl<P: Ord + Copy> Stages<P> {
         open.unwrap_or((&self.all, u32::MAX))
     }
 
-    /// The size of the smallest stage that is a share of this many nodes.
+    /// Returns the size of the smallest percentage stage, for a fleet of `nodes` nodes.
     pub fn smallest_share(&self, nodes: u32) -> Option<u32> {
         let sizes = self.stages.iter().filter_map(|(stage, _)| match stage {
             Stage::Share(share) => Some(share.rounded_up(nodes)),
@@ -114,7 +117,7 @@ impl<P: Ord + Copy> Stages<P> {
 }
 
 impl<P: Ord> Group<P> {
-    /// The nodes that wait with this priority, in the order of their names.
+    /// Returns the waiting nodes that have this priority, sorted by name.
     pub fn waiting(&self, priority: P) -> impl ExactSizeIterator<Item = &String> {
         self.waiting.get(&priority).map(BTreeSet::iter).unwrap_or_default()
     }

@@ -1,10 +1,10 @@
-//! Times at which something must be looked at again.
+//! A queue of timers, ordered by their deadlines.
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-/// It holds at most one time for each key.
+/// Holds at most one deadline for each key.
 #[derive(Debug)]
 pub struct TimerQueue<K, T = Instant> {
     by_time: BTreeSet<(T, K)>,

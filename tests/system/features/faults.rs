@@ -224,7 +224,7 @@ fn a_reflashed_board_takes_its_nodes_place_once_it_is_accepted() {
     sh("mkdir rival");
     let mut rival = drupelet("pi", &format!("--token {}", token("")));
     Daemon::start("rival", rival.current_dir("rival")).wait_for_log("drupe node accept pi");
-    assert_has(&drupe("node accept pi").fails(), "name yours with --key");
+    assert_has(&drupe("node accept pi").fails(), "choose one with --key");
     let log = second.log();
     drupe(log.split('`').find_map(|part| part.strip_prefix("drupe ")).unwrap()).succeeds();
     eventually_eq(|| column("nodes -l site=barn", 1), ["Ready"]);

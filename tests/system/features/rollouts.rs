@@ -163,7 +163,7 @@ fn a_version_that_lacks_a_device_or_a_secret_stops_nothing_and_an_init_container
         eventually(|| status("daemonset").outcome().1, |progress| progress.contains(cause));
         assert_eq!(runtime.starts(), before);
     }
-    assert_has(&kubectl("delete configmap one").fails(), "needs it to go back");
+    assert_has(&kubectl("delete configmap one").fails(), "needs it to roll back");
 
     for word in ["three", "four"] {
         apply(&web(word, json!({ "envFrom": [] })));

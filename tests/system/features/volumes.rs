@@ -170,7 +170,7 @@ fn the_data_of_a_deleted_namespace_is_hidden_and_can_be_given_or_erased(flavour:
         (User::add("ada", "--role admin -n shop"), claim("data", json!({ "volumeName": old })));
     assert_has(
         &ada.apply(&taking).args(["-n", "shop"]).fails(),
-        "no volume that this claim may have",
+        "does not exist or is not available to this claim",
     );
     assert_eq!(ada.kubectl("get pv -o name").succeeds(), "");
     in_shop(claim("data", json!({})));
@@ -180,7 +180,7 @@ fn the_data_of_a_deleted_namespace_is_hidden_and_can_be_given_or_erased(flavour:
     run("row\nrow\n");
     assert_has(
         &drupe(&format!("delete pv {old}")).fails(),
-        "persistentvolumeclaim/data in shop has it",
+        "it is bound to persistentvolumeclaim/data in shop",
     );
     start_over();
     assert_eq!(runtime.list("volume ls --quiet").lines().count(), 2);

@@ -1,4 +1,4 @@
-//! Deleting an object, and what depends on it.
+//! Deletes objects together with their dependents.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::identity::Role;
@@ -9,23 +9,24 @@ use super::rules::Deletion;
 use crate::authorization::Permissions;
 use crate::store::Store;
 
-/// Judges a user's wish to delete the object.
+/// Checks whether the user may delete the object.
 pub fn check_delete(
     store: &Store,
     permissions: &Permissions,
     object: &Object,
 ) -> Result<(), Failure> {
     match Credential::of(object) {
-        // Whoever finds that their token has leaked must be able to revoke it.
+        // Users must be able to revoke their own leaked tokens.
         Some(credential) if credential.spec.subject == permissions.name => {}
-        // Revoking hands nothing out, so the administrator need not hold the subject's grants.
+        // Revoking gives nobody a permission, so the administrator does not need the subject's
+        // grants.
         Some(_) => permissions.require(&object.key(), Role::Admin, &object.home_namespace())?,
         None => permissions.check_change(store, object)?,
     }
     rules::admit_deletion(object, store)
 }
 
-/// Deletes the object and all that depends on it. The grace period is for the object alone.
+/// Deletes the object and all its dependents. `grace` applies only to the object itself.
 pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
     let mut pending = vec![key.clone()];
     while let Some(key) = pending.pop() {

@@ -1,4 +1,5 @@
-//! Limits on the number and the size of objects. All are in memory, and no namespace may take all of that.
+//! Limits on the number and size of objects. All objects are kept in memory, and no single
+//! namespace may use all of it.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::{Key, Kind, Object};
@@ -10,7 +11,8 @@ pub const MAX_OBJECTS: usize = 250_000;
 /// A namespace may have this many objects, and one more for each pod that the fleet can run.
 const NAMESPACE_OBJECTS: usize = 20_000;
 const NAMESPACE_BYTES: usize = 128 * 1024 * 1024;
-/// A namespace holds at most this many times what is still free, so some room is always left for the others.
+/// A namespace may hold at most this multiple of the remaining free capacity, so that some is
+/// always left for other namespaces.
 const SHARE_OF_FREE: usize = 4;
 
 pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
@@ -21,7 +23,7 @@ pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
     Ok(())
 }
 
-/// For a write that replaces `old`, or else creates.
+/// Checks that a write stays within the limits. `old` is `None` for a creation.
 pub fn require(store: &Store, old: Option<&Object>, new: &Object) -> Result<(), Failure> {
     let refuse = |cause: String| Err(Failure::forbidden(&new.key(), &cause));
     let free = MAX_OBJECTS.saturating_sub(store.object_count());

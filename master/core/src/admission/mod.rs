@@ -1,6 +1,7 @@
 //! The rules that involve more than one object. Every write by a user passes through here.
 //!
-//! This has the rules for all kinds, and for all workloads. A kind's own are in `kinds`.
+//! This module has the rules that apply to all kinds or to all workloads. The rules for a single
+//! kind are in `kinds`.
 
 mod delete;
 mod limits;
@@ -21,7 +22,8 @@ use crate::store::Store;
 const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
 
-/// Judges a user's write, which creates an object or replaces `old`. Returns the object as it would be stored.
+/// Runs admission for a user's write, which creates an object or replaces `old`. Returns the object
+/// as it would be stored.
 pub fn admit(
     store: &mut Store,
     permissions: &Permissions,
@@ -42,7 +44,8 @@ pub fn admit(
     }
 }
 
-/// Checks any new object, whether a user or a controller creates it. Returns it as it would be stored.
+/// Checks any new object, whether a user or a controller creates it. Returns it as it would be
+/// stored.
 pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object, Failure> {
     let metadata = object.metadata_mut();
     metadata.resource_version.clear();
@@ -63,7 +66,8 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     limits::require(store, None, &object).map(|()| object)
 }
 
-/// Gives the new object the status and the metadata that only the master writes.
+/// Copies the status and the server-managed metadata from `old`, and rejects changes to immutable
+/// fields.
 fn prepare_update(old: &Object, new: &mut Object) -> Result<(), Failure> {
     let metadata = new.metadata_mut();
     require_version(old, &metadata.uid, &metadata.resource_version)?;
@@ -79,7 +83,8 @@ fn prepare_update(old: &Object, new: &mut Object) -> Result<(), Failure> {
     })
 }
 
-/// Refuses a write that was based on another version of the object. An empty uid or version matches any.
+/// Refuses a write that was based on another version of the object. An empty uid or version matches
+/// any.
 pub fn require_version(object: &Object, uid: &str, version: &str) -> Result<(), Failure> {
     let metadata = object.metadata();
     let agrees = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
@@ -89,7 +94,8 @@ pub fn require_version(object: &Object, uid: &str, version: &str) -> Result<(), 
     Err(Failure::conflict(&object.key()))
 }
 
-/// Makes each node label that a patch names the operator's, even if the board reports the same value today.
+/// Marks each node label that the patch sets as an operator label, even if the board currently
+/// reports the same value.
 pub fn set_operator_labels(object: &mut Object, patch: &serde_json::Value) {
     let Some(Node { metadata, status, .. }) = Node::of_mut(object) else { return };
     let named =

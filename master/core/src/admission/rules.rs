@@ -1,13 +1,21 @@
-//! What a kind must say about writes that depend on other objects.
+//! The `Admission` trait, through which each kind checks writes that depend on other objects.
+
+use drupe_model::api::failure::Failure;
+use drupe_model::{Key, Object, Problem, Time, Typed};
+
+use crate::authorization::Permissions;
+use crate::store::Store;
 
 pub trait Admission: Typed {
-    /// Judges a user's write, which creates the object or replaces `old`. It may complete the object.
+    /// Validates a user's write, which creates the object or replaces `old`. It may also mutate the
+    /// object.
     fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure>;
 
-    /// Judges a user's wish to delete the object, once they are known to have the permission.
+    /// Checks whether the object may be deleted. The user's permissions have already been checked.
     fn admit_deletion(&self, store: &Store) -> Result<(), Failure>;
 
-    /// Says how the object goes, whoever deletes it. `grace` is the grace period that was asked for.
+    /// Returns how to delete the object, whether a user or a controller deletes it. `grace` is the
+    /// requested grace period.
     fn deletion(&self, store: &Store, grace: Option<u32>, now: Time) -> Deletion;
 }
 
@@ -20,11 +28,11 @@ pub struct Request<'a> {
 
 pub enum Deletion {
     Remove,
-    /// Remove these objects with it, and wait for none of them.
+    /// Remove the object and these other objects immediately.
     RemoveWith(Vec<Key>),
     /// Store this copy, which is marked as deleted. Something else removes it later.
     Mark(Object),
-    /// The same, and also delete these objects.
+    /// Like `Mark`, and also delete these objects.
     MarkAndDelete(Object, Vec<Key>),
 }
 
@@ -36,8 +44,8 @@ impl Deletion {
     }
 }
 
-/// Implements [`Admission`] for a kind whose writes depend on no other object. A workload's pods are
-/// checked all the same.
+/// Implements [`Admission`] for a kind whose writes depend on no other object. The common rules for
+/// workloads still apply.
 macro_rules! no_admission_rules {
     ($($kind:ty),*) => {$(
         impl $crate::admission::Admission for $kind {
@@ -55,12 +63,7 @@ macro_rules! no_admission_rules {
         }
     )*};
 }
-use drupe_model::api::failure::Failure;
-use drupe_model::{Key, Object, Problem, Time, Typed};
 pub(crate) use no_admission_rules;
-
-use crate::authorization::Permissions;
-use crate::store::Store;
 
 macro_rules! define_dispatch {
     ($($module:ident::$kind:ident: $($names:tt),*;)*) => {

@@ -19,7 +19,7 @@ use crate::store::Store;
 
 const NOT_ON_MANAGERS: &str = "users may not deploy on manager nodes; an administrator can run `drupe settings allowUsersOnManagers=true`";
 
-fn names_managers(spec: &PodSpec) -> bool {
+fn tolerates_managers(spec: &PodSpec) -> bool {
     spec.tolerations.iter().any(Toleration::names_managers)
 }
 
@@ -30,21 +30,22 @@ pub fn admit(
     new: &mut Object,
 ) -> Result<(), Failure> {
     let (key, settings) = (new.key(), store.settings());
-    open_for_debugging(store, new);
+    allow_node_debugging(store, new);
     let before = old.and_then(Object::template);
     let is_system = permissions.is_admin() && key.namespace == SYSTEM_NAMESPACE;
     let may_use_managers = settings.allow_users_on_managers
         || (permissions.is_admin() && settings.allow_admins_on_managers);
-    // Applying the same file again must not take away the toleration that it got the first time.
+    // Reapplying a manifest must not remove the toleration that was added the first time.
     let needs_toleration =
-        is_system || (may_use_managers && before.is_none_or(|(_, spec)| names_managers(spec)));
+        is_system || (may_use_managers && before.is_none_or(|(_, spec)| tolerates_managers(spec)));
     if let Some((_, spec)) =
-        new.template_mut().filter(|(_, spec)| needs_toleration && !names_managers(spec))
+        new.template_mut().filter(|(_, spec)| needs_toleration && !tolerates_managers(spec))
     {
         spec.tolerations.push(Toleration::of(MANAGER_LABEL));
     }
 
-    // A new owner could scale it, and a pod that leaves its owner is replaced. Both add pods.
+    // A change of owner counts as a spec change, because it can add pods: a new owner could scale
+    // the workload, and a pod that leaves its owner is replaced.
     let ownership = |object: &Object| {
         let metadata = object.metadata();
         metadata.controller().map(|owner| (owner.clone(), metadata.labels.clone()))
@@ -63,7 +64,7 @@ pub fn admit(
         return Ok(());
     }
 
-    // Whoever changes a workload must have been allowed to write all of it.
+    // A user who changes any part of a workload needs the permissions to create all of it.
     if let Some(field) = spec.privilege() {
         permissions.require(&key, Role::Privileged, &key.namespace).map_err(|failure| Failure {
             message: failure.message.replacen(
@@ -74,7 +75,7 @@ pub fn admit(
             ..failure
         })?;
     }
-    if names_managers(spec) && !may_use_managers {
+    if tolerates_managers(spec) && !may_use_managers {
         return Err(Failure::forbidden(
             &key,
             &format!("it tolerates the managers' taint, and {NOT_ON_MANAGERS}"),
@@ -86,34 +87,36 @@ pub fn admit(
     let mut confined = metadata.clone();
     confine(&key, &mut confined, permissions)?;
     let (before, constraints) = (constraints(metadata), constraints(&confined));
-    // Confining an administrator's pods would restart them, and scaling must not do that.
+    // Adding collections to a template that an administrator wrote would restart its pods, and
+    // scaling must not do that. So only check that the user may use every node that it can run on.
     if !keeps_pods {
         *metadata = confined;
     } else if let Some(node) =
         store.all::<Node>().find(|node| before.admits(node) && !constraints.admits(node))
     {
-        return Err(out_of_reach(&key, node, &constraints));
+        return Err(forbidden_node(&key, node, &constraints));
     }
-    let is_guarded = |node: &Node| {
+    let is_forbidden_manager = |node: &Node| {
         node.spec
             .taints
             .iter()
             .any(|taint| taint.key == MANAGER_LABEL && !constraints.tolerates(taint))
     };
     match store.find::<Node>("", &spec.node_name) {
-        Some(node) if is_guarded(node) || constraints.violation(node).is_some() => {
-            Err(out_of_reach(&key, node, &constraints))
+        Some(node) if is_forbidden_manager(node) || constraints.violation(node).is_some() => {
+            Err(forbidden_node(&key, node, &constraints))
         }
         _ => Ok(()),
     }
 }
 
-fn out_of_reach(key: &Key, node: &Node, constraints: &NodeConstraints) -> Failure {
+fn forbidden_node(key: &Key, node: &Node, constraints: &NodeConstraints) -> Failure {
     let why = constraints.violation(node).unwrap_or(format!("is a manager, and {NOT_ON_MANAGERS}"));
     Failure::forbidden(key, &format!("it can run on {}, which {why}", node.metadata.name))
 }
 
-/// A user who runs a command in a pod gets all of its privileges, so they must be allowed to write that pod.
+/// A user who runs a command in a pod gets all of its privileges, so they must be allowed to write
+/// that pod.
 pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Result<(), Failure> {
     let mut running = pod.clone();
     if let Object::Pod(pod) = &mut running {
@@ -124,8 +127,9 @@ pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Res
     [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, permissions, None, pod))
 }
 
-/// `kubectl debug node` cannot name a role or a plane, and means the node whatever those are.
-fn open_for_debugging(store: &Store, pod: &mut Object) {
+/// Lets a pod from `kubectl debug node` run on its node, whatever that node's role and plane. The
+/// command has no way to set those annotations.
+fn allow_node_debugging(store: &Store, pod: &mut Object) {
     let is_debugger = pod
         .metadata()
         .labels
@@ -147,7 +151,8 @@ fn open_for_debugging(store: &Store, pod: &mut Object) {
     }
 }
 
-/// Records in the pod the collections on which its author may schedule, unless it names fewer already.
+/// Annotates the pod with the collections on which its author may schedule. If the pod already
+/// lists collections, checks that the author may use them.
 fn confine(key: &Key, metadata: &mut Metadata, permissions: &Permissions) -> Result<(), Failure> {
     let (granted, name) = (permissions.collections(&key.namespace), &permissions.name);
     let confined =

@@ -1,4 +1,4 @@
-//! Questions that the controllers answer, and that change nothing.
+//! Read-only queries: plans, rollout progress, and explanations of scheduling decisions.
 
 pub mod plan;
 pub mod progress;

@@ -1,5 +1,5 @@
-//! What would happen. It runs the master's own admission and controllers on a copy of the
-//! objects, with boards that do at once what they are told.
+//! Simulates a change. It runs the real admission rules and controllers on a copy of the objects,
+//! with simulated boards that obey immediately.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use crate::clock::Now;
 use crate::manager::Manager;
 use crate::store::Store;
 
-/// Each step of a rollout looks at all of the workload's pods.
+/// Limits the cost of a plan, because each step of a rollout may visit all of the workload's pods.
 const MAX_STEPS: usize = 500;
 
 pub struct Planner {
     store: Store,
     manager: Manager,
-    /// Of the user who asks. The plan tells only of pods that this user may see.
+    /// The requesting user's permissions. The plan includes only the pods that this user may read.
     permissions: Permissions,
     now: Now,
     /// The pods that were on a node at the start.
@@ -42,7 +42,7 @@ impl Planner {
         Self { store, manager, permissions, now, running }
     }
 
-    /// As a write through the API.
+    /// Applies the object as a write through the API would.
     pub fn apply(&mut self, mut object: Object) -> Result<(), Failure> {
         let metadata = object.metadata_mut();
         (metadata.uid, metadata.resource_version) = Default::default();
@@ -56,12 +56,12 @@ impl Planner {
             &mut Vec::new(),
         )?;
         self.store.put(object);
-        // So that pods are placed in the order in which they were given.
+        // Advance the clock, so that pods are scheduled in the order in which they were given.
         self.now.wall = self.now.wall.plus(i64::from(is_pod));
         Ok(())
     }
 
-    /// As `kubectl drain --ignore-daemonsets --force`.
+    /// Drains the node, like `kubectl drain --ignore-daemonsets --force`.
     fn drain(&mut self, name: &str) -> Result<(), Failure> {
         let mut node = self.node(name)?.clone();
         node.spec.unschedulable = true;
@@ -79,7 +79,7 @@ impl Planner {
         Ok(())
     }
 
-    /// For good, as when its node is deleted.
+    /// Simulates the permanent loss of a board by deleting its node.
     fn lose(&mut self, name: &str) -> Result<(), Failure> {
         let key = self.node(name)?.metadata.key(Kind::Node);
         admission::delete(&mut self.store, &key, None, self.now.wall);
@@ -110,8 +110,10 @@ impl Planner {
             namespace: pod.metadata.namespace.clone(),
             node: pod.spec.node_name.clone(),
         };
-        let mut vacancies = BTreeMap::<_, Vec<_>>::new();
-        stopped.iter().for_each(|pod| vacancies.entry(workload(pod)).or_default().push(stop(pod)));
+        let mut stopped_by_workload = BTreeMap::<_, Vec<_>>::new();
+        stopped
+            .iter()
+            .for_each(|pod| stopped_by_workload.entry(workload(pod)).or_default().push(stop(pod)));
 
         let verdicts = self.manager.scheduler.verdicts.take().unwrap_or_default();
         let mut started: Vec<_> = (verdicts.into_iter().filter(|(key, _)| can_read(key)))
@@ -127,7 +129,7 @@ impl Planner {
             })
             .collect();
         started.sort_by_key(|(pod, _)| pod.metadata.creation_timestamp);
-        // A DaemonSet's pods are updated where they are.
+        // A DaemonSet's pods are updated in place.
         let renewed =
             self.running.iter().filter(|pod| can_read(&pod.metadata.key(Kind::Pod))).filter_map(
                 |was| {
@@ -152,10 +154,12 @@ impl Planner {
                 },
             );
         started.extend(renewed);
-        // Those that stay on their node are paired first, so that only real moves are called moves.
+        // Pair new and old pods on the same node first, so that only real moves are reported as
+        // moves.
         for must_stay in [true, false].into_iter().filter(|_| !stopped.is_empty()) {
             for (pod, start) in started.iter_mut().filter(|(_, start)| start.replaces.is_none()) {
-                let Some(left) = workload(pod).and_then(|name| vacancies.get_mut(&Some(name)))
+                let Some(left) =
+                    workload(pod).and_then(|name| stopped_by_workload.get_mut(&Some(name)))
                 else {
                     continue;
                 };
@@ -172,25 +176,27 @@ impl Planner {
         }
     }
 
-    /// Lets the controllers and then the boards act, and says whether the boards had to.
+    /// Runs the controllers and then the simulated boards. Returns whether the boards had anything
+    /// to do.
     fn step(&mut self) -> bool {
-        let mut told = Vec::new();
-        // If nothing ran before, then nothing waits for a new pod to be ready or an old one to go.
+        let mut changed_pods = Vec::new();
+        // If no pods were running at the start, no rollout waits for a pod to become ready or to
+        // stop.
         let is_awaited = !self.running.is_empty();
         self.manager.settle(&mut self.store, self.now, |change| {
             if let (old, Some(new)) = change.sides::<Pod>() {
-                let has_news = |old: &Pod| {
+                let has_changed = |old: &Pod| {
                     old.node().is_none()
                         || old.revision() != new.revision()
                         || old.status.rollout.next != new.status.rollout.next
                 };
-                let is_new = old.is_none_or(has_news) && new.metadata.controller().is_some();
+                let is_new = old.is_none_or(has_changed) && new.metadata.controller().is_some();
                 if is_awaited && new.node().is_some() && (is_new || new.metadata.is_deleted()) {
-                    told.push(new.metadata.key(Kind::Pod));
+                    changed_pods.push(new.metadata.key(Kind::Pod));
                 }
             }
         });
-        for key in &told {
+        for key in &changed_pods {
             let Some(mut pod) = self.store.get(key).and_then(Pod::of).cloned() else { continue };
             if !pod.metadata.is_deleted() {
                 run(&mut pod);
@@ -199,11 +205,11 @@ impl Planner {
                 self.store.remove(key);
             }
         }
-        !told.is_empty()
+        !changed_pods.is_empty()
     }
 }
 
-/// Makes it a pod that has long been ready.
+/// Marks the pod as running, and as ready for long enough to be available.
 pub fn run(pod: &mut Pod) {
     pod.status.phase = Some(Phase::Running);
     pod.status.rollout.revision = pod.revision().into();

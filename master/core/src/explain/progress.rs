@@ -21,10 +21,10 @@ use crate::scheduler::Scheduler;
 use crate::store::Store;
 
 const MAX_NOTES: usize = 5;
-/// What a board gets for going back, beyond the trial and the grace periods.
-const GOING_BACK_SECONDS: u32 = 60;
+/// The time that a board is allowed for a rollback, in addition to the trial and the grace periods.
+const ROLLBACK_SECONDS: u32 = 60;
 
-/// The reason and message of a container that fails.
+/// Returns the waiting state of the pod's first failing container.
 fn failing(pod: &Pod) -> Option<&Waiting> {
     let containers =
         pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
@@ -32,28 +32,30 @@ fn failing(pod: &Pod) -> Option<&Waiting> {
     waiting.find(|it| it.reason.contains("Err") || it.reason.ends_with("BackOff"))
 }
 
-/// Its board has given the new version up, and the old one may yet become ready.
-fn is_going_back(pod: &Pod, now: Time) -> bool {
+/// Returns whether the pod's board has abandoned the new version, and the old version may still
+/// become ready.
+fn is_rolling_back(pod: &Pod, now: Time) -> bool {
     let (rollout, ready) = (&pod.status.rollout, pod.status.conditions.get(READY));
     let Some(trial) = rollout.trial.as_ref().filter(|_| rollout.fell_back) else { return false };
     let is_back = pod.ready_since().is_some() && !rollout.revision.is_empty();
-    // The time runs from before the trial, and each version has its grace period.
+    // The Ready condition last changed before the trial, and each of the two versions has a grace
+    // period.
     let grace = pod.spec.termination_grace_period_seconds.unwrap_or_default();
     let seconds =
-        trial.seconds.saturating_add(grace).saturating_mul(2).saturating_add(GOING_BACK_SECONDS);
+        trial.seconds.saturating_add(grace).saturating_mul(2).saturating_add(ROLLBACK_SECONDS);
     let is_late = ready
         .and_then(|it| it.last_transition_time)
         .is_none_or(|since| since.is_older_than(seconds, now));
     !is_back && !is_late && failing(pod).is_none()
 }
 
-/// What keeps the pod from running `revision`, and whether that halts the rollout.
+/// Returns why the pod does not run `revision`, and whether that halts the rollout.
 fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
     let rollout = &pod.status.rollout;
     if !rollout.failure.is_empty() && rollout.failed == revision {
         let state = match pod.ready_since() {
             Some(_) => "keeps the last good version",
-            None if pod.is_disconnected() => "is offline, and had given up the new version",
+            None if pod.is_disconnected() => "is offline, and had abandoned the new version",
             None => "has no version that is ready, and does not run the new one",
         };
         return Some((format!("{state}, because {}", rollout.failure), true));
@@ -63,7 +65,7 @@ fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
     Some((format!("has {}: {}", waiting.reason, waiting.message), halts))
 }
 
-/// What the board of a pod that is not yet updated is doing.
+/// Describes what the board of a pod that is not updated yet is doing.
 fn step(pod: &Pod) -> &'static str {
     let rollout = &pod.status.rollout;
     match &rollout.trial {
@@ -144,17 +146,17 @@ pub(crate) fn of(
     let has_planes = store.settings().enable_placement_options;
     let rules =
         model.as_ref().map(|model| NodeConstraints::new(&model.metadata, &model.spec, has_planes));
-    let (mut old_pods, mut going_back, mut has_misfit) = (0, 0, false);
+    let (mut old_pods, mut rolling_back, mut has_no_room) = (0, 0, false);
     for pod in pods {
         let (is_new, node) = (pod.revision() == revision, pod.node().unwrap_or(&pod.metadata.name));
         let board = store.find::<Node>("", node);
         let is_offline = board.is_some_and(|board| !board.is_ready());
-        if !is_offline && is_new && is_going_back(pod, now) {
-            going_back += 1;
+        if !is_offline && is_new && is_rolling_back(pod, now) {
+            rolling_back += 1;
             let cause = &pod.status.rollout.failure;
             progress
                 .notes
-                .push(format!("{node} is going back to the last good version, because {cause}"));
+                .push(format!("{node} is rolling back to the last good version, because {cause}"));
         } else if let Some((cause, halts)) = fault(pod, &revision) {
             (progress.failed, progress.is_halted) =
                 (progress.failed + 1, progress.is_halted || halts);
@@ -166,16 +168,16 @@ pub(crate) fn of(
         {
             old_pods += 1;
             if wanted > 0 {
-                progress
-                    .notes
-                    .push(format!("{node} is no longer selected, and is left in its turn"));
+                progress.notes.push(format!(
+                    "{node} is no longer selected, and its pod will be removed later in the rollout"
+                ));
             }
         } else if !is_new
             && model.as_ref().is_some_and(|model| {
                 !scheduler.fits(&pods::in_place(pod, &pods::for_node(model, node)), pod)
             })
         {
-            (progress.failed, has_misfit) = (progress.failed + 1, true);
+            (progress.failed, has_no_room) = (progress.failed + 1, true);
             progress.notes.push(format!(
                 "{node} keeps its version, because the new one does not fit; `drupe why` says more"
             ));
@@ -197,16 +199,17 @@ pub(crate) fn of(
         }
     }
     progress.pending = wanted.saturating_sub(progress.updated + progress.failed + progress.offline);
-    let is_proved = has_worked || progress.updated > 0;
-    if !is_proved && progress.offline > 0 && progress.pending == 0 {
+    let is_known_to_work = has_worked || progress.updated > 0;
+    if !is_known_to_work && progress.offline > 0 && progress.pending == 0 {
         progress
             .notes
             .push("No board that is online runs it, so it has not been seen to work".into());
     }
-    progress.is_done = is_proved && progress.pending + progress.failed + old_pods + going_back == 0;
+    progress.is_done =
+        is_known_to_work && progress.pending + progress.failed + old_pods + rolling_back == 0;
     progress.is_halted = !progress.is_done
-        && going_back == 0
-        && (progress.is_halted || progress.pending + old_pods == 0 && has_misfit);
+        && rolling_back == 0
+        && (progress.is_halted || progress.pending + old_pods == 0 && has_no_room);
     end_notes(&mut progress, annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0));
     Ok(progress)
 }
@@ -214,7 +217,7 @@ pub(crate) fn of(
 fn end_notes(progress: &mut Progress, stages: Option<&String>) {
     progress.notes.truncate(MAX_NOTES);
     progress.notes.extend(stages.filter(|_| progress.notes.is_empty()).map(|stages| {
-        format!("It goes by the stages {stages}, and each needs a board that is online")
+        format!("It follows the stages {stages}, and each needs a board that is online")
     }));
 }
 
@@ -270,8 +273,8 @@ mod tests {
         pod.status.rollout.failure = "app:2 cannot be pulled".into();
         pod.status.rollout.failed = "second".into();
         assert!(fault(&pod, "second").is_some_and(|(_, halts)| halts));
-        for undone_or_mended in ["first", "third"] {
-            assert_eq!(fault(&pod, undone_or_mended), None);
+        for other_revision in ["first", "third"] {
+            assert_eq!(fault(&pod, other_revision), None);
         }
     }
 }

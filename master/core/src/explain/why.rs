@@ -1,4 +1,4 @@
-//! The answer to "why is it there?", for a pod or for a workload.
+//! Explains why a pod or a workload was scheduled where it is, or why it is pending.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::why::Why;
@@ -22,7 +22,8 @@ pub(crate) fn pods_of<'a>(store: &'a Store, object: &'a Object, depth: usize) ->
     }
 }
 
-/// Of a workload's pods it takes one that waits, or else the newest.
+/// Explains the object's placement. For a workload, it explains a pending pod if there is one, and
+/// otherwise the newest pod.
 pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Why, Failure> {
     let object = store.get(key).ok_or_else(|| Failure::not_found(key))?;
     let pods = pods_of(store, object, 2);
@@ -32,13 +33,13 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
         .copied()
         .max_by_key(|pod| (pod.node().is_none(), pod.metadata.creation_timestamp));
     let (chosen, mut subject, absent) = match (object, chosen) {
-        // One of its pods would tell only of its own node.
+        // Use the template, because each of the set's pods is restricted to its own node.
         (Object::DaemonSet(set), _) => (None, daemon_set::pods::model(set), pods.clone()),
         (_, Some(pod)) => (chosen, pod.clone(), vec![pod]),
         (_, None) => {
             let (metadata, spec) = object
                 .template()
-                .ok_or_else(|| Failure::new(400, format!("{key} is no pod or workload")))?;
+                .ok_or_else(|| Failure::new(400, format!("{key} is not a pod or a workload")))?;
             let template = PodTemplate { metadata: metadata.clone(), spec: spec.clone() };
             (None, Pod::from_template(&template, key.kind, object.metadata()), Vec::new())
         }

@@ -13,11 +13,11 @@ no_controller!(ConfigMap, Secret);
 
 impl Admission for ConfigMap {
     fn admit(&mut self, _: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
-        check_privileged_users(request, &self.metadata.key(Self::KIND))
+        check_privileged_consumers(request, &self.metadata.key(Self::KIND))
     }
 
     fn admit_deletion(&self, store: &Store) -> Result<(), Failure> {
-        keep_for_fallback(store, &self.metadata.key(Self::KIND))
+        check_not_needed_for_rollback(store, &self.metadata.key(Self::KIND))
     }
 
     fn deletion(&self, _: &Store, _: Option<u32>, _: Time) -> Deletion {
@@ -27,11 +27,11 @@ impl Admission for ConfigMap {
 
 impl Admission for Secret {
     fn admit(&mut self, _: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
-        check_privileged_users(request, &self.metadata.key(Self::KIND))
+        check_privileged_consumers(request, &self.metadata.key(Self::KIND))
     }
 
     fn admit_deletion(&self, store: &Store) -> Result<(), Failure> {
-        keep_for_fallback(store, &self.metadata.key(Self::KIND))
+        check_not_needed_for_rollback(store, &self.metadata.key(Self::KIND))
     }
 
     fn deletion(&self, _: &Store, _: Option<u32>, _: Time) -> Deletion {
@@ -39,20 +39,21 @@ impl Admission for Secret {
     }
 }
 
-/// A script in a ConfigMap runs with the privileges of the pods that mount it, so its author needs those too.
-fn check_privileged_users(
+/// Requires the `privileged` role if a privileged workload uses the object. A script in a ConfigMap
+/// runs with the privileges of the pods that mount it.
+fn check_privileged_consumers(
     Request { store, permissions, .. }: &Request,
     key: &Key,
 ) -> Result<(), Failure> {
-    let work = Kind::ALL
+    let workloads = Kind::ALL
         .iter()
         .filter(|kind| kind.is_workload())
         .flat_map(|kind| store.list(*kind, Some(&key.namespace)));
-    let is_powerful_user = |spec: &PodSpec| spec.uses(key) && spec.privilege().is_some();
+    let is_privileged_consumer = |spec: &PodSpec| spec.uses(key) && spec.privilege().is_some();
     permissions.require(key, Role::Privileged, &key.namespace).or_else(|failure| {
-        match work
+        match workloads
             .into_iter()
-            .find(|object| object.template().is_some_and(|(_, spec)| is_powerful_user(spec)))
+            .find(|object| object.template().is_some_and(|(_, spec)| is_privileged_consumer(spec)))
         {
             Some(user) => Err(Failure {
                 message: format!("{}; the privileged {} uses it", failure.message, user.key()),
@@ -63,15 +64,15 @@ fn check_privileged_users(
     })
 }
 
-/// Refuses to delete what a pod would need if it rolled back.
-fn keep_for_fallback(store: &Store, key: &Key) -> Result<(), Failure> {
+/// Refuses to delete an object that a pod would need in order to roll back.
+fn check_not_needed_for_rollback(store: &Store, key: &Key) -> Result<(), Failure> {
     let mut pods = store.find_all(&Term::Uses(key.clone())).filter(|pod: &&Pod| pod.is_active());
     let may_need = |pod: &&Pod| {
         pod.status.rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(key))
             && !pod.spec.uses(key)
     };
     pods.find(may_need).map_or(Ok(()), |pod| {
-        let why = format!("pod/{} is on trial, and needs it to go back; wait until it has been ready for ten minutes", pod.metadata.name);
+        let why = format!("pod/{} is on trial, and needs it to roll back; wait until it has been ready for ten minutes", pod.metadata.name);
         Err(Failure::forbidden(key, &why))
     })
 }

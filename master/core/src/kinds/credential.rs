@@ -61,8 +61,8 @@ impl Controller for Credential {
     }
 }
 
-/// A grant or a credential is deleted with its subject and its namespace. So a later user or
-/// namespace with the same name inherits nothing.
+/// Returns the owner references that make a grant or a credential be deleted with its subject and
+/// its namespace. A later user or namespace with the same name then inherits nothing.
 fn owners(
     store: &Store,
     subject: &str,

@@ -1,5 +1,5 @@
-//! For each kind, its [`Admission`](crate::admission::Admission) rules and its controller.
-//! A kind that is in the model's registry and lacks either does not compile.
+//! The [`Admission`](crate::admission::Admission) rules and the controller of each kind. Both are
+//! required: a kind in the model's registry that lacks either one causes a compile error.
 
 mod config;
 mod credential;

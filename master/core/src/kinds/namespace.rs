@@ -41,7 +41,7 @@ impl Controller for Namespace {
     const RUNS: Runs = Runs::BeforeScheduling;
 
     fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
-        // Pods make events while they stop, so the events go last.
+        // Pods record events while they stop, so events are removed last.
         let has_any =
             |kind: &Kind| context.store.list(*kind, Some(&self.metadata.name)).next().is_some();
         if !self.metadata.is_deleted()

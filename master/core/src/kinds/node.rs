@@ -28,9 +28,9 @@ impl Admission for Node {
         if !errors.is_empty() {
             return Err(Failure::invalid(&key, &errors));
         }
-        take_labels(old, self, request.warnings);
+        apply_label_edits(old, self, request.warnings);
         self.follow_roles(old);
-        date_taints(old, self, request.now);
+        timestamp_taints(old, self, request.now);
         Ok(())
     }
 
@@ -55,14 +55,16 @@ impl Controller for Node {
         let (is_lost, time_left) = context.nodes.outages.is_lost(self, context.now.steady);
         let wake = time_left
             .map(|left| Action::WakeAt(context.now.wall.plus(left.as_secs().cast_signed())));
-        let is_void = |upgrade: &NodeUpgrade| is_order_void(upgrade, self, context.store);
-        let update = (is_lost != self.status.is_lost || self.status.upgrades.iter().any(is_void))
-            .then(|| {
-                let mut node = self.clone();
-                node.status.is_lost = is_lost;
-                node.status.upgrades.retain(|upgrade| !is_void(upgrade));
-                Action::Update(node.into())
-            });
+        let should_cancel =
+            |upgrade: &NodeUpgrade| should_cancel_order(upgrade, self, context.store);
+        let update = (is_lost != self.status.is_lost
+            || self.status.upgrades.iter().any(should_cancel))
+        .then(|| {
+            let mut node = self.clone();
+            node.status.is_lost = is_lost;
+            node.status.upgrades.retain(|upgrade| !should_cancel(upgrade));
+            Action::Update(node.into())
+        });
         wake.into_iter().chain(update).collect()
     }
 }
@@ -74,8 +76,9 @@ fn watch_upgrades(change: &Change, store: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// An order is taken back if its Upgrade has gone or no longer selects the node, unless the board is installing already.
-fn is_order_void(ordered: &NodeUpgrade, node: &Node, store: &Store) -> bool {
+/// Returns whether to cancel the upgrade order. It is cancelled if its Upgrade has been deleted or
+/// no longer selects the node, unless the board has already started to install.
+fn should_cancel_order(ordered: &NodeUpgrade, node: &Node, store: &Store) -> bool {
     let is_its_source = |upgrade: &Upgrade| {
         upgrade.metadata.uid == ordered.order.id
             && upgrade.spec.selector.matches(&node.metadata.labels)
@@ -115,8 +118,9 @@ fn check_edit(old: &Node, new: &Node) -> Vec<Problem> {
     findings.errors
 }
 
-/// Each label that the user has changed becomes the operator's, and so overrides the board's own.
-fn take_labels(old: &Node, new: &mut Node, warnings: &mut Vec<Problem>) {
+/// Stores each label that the user changed as an operator label, which overrides the board's own
+/// value.
+fn apply_label_edits(old: &Node, new: &mut Node, warnings: &mut Vec<Problem>) {
     let wanted = std::mem::take(&mut new.metadata.labels);
     let operator = &mut new.status.attributes.operator;
     operator.retain(|key, _| wanted.contains_key(key));
@@ -128,12 +132,12 @@ fn take_labels(old: &Node, new: &mut Node, warnings: &mut Vec<Problem>) {
             format!("metadata.labels.{key}"),
             format!("is now {value:?}, as the board says"),
         );
-        warnings.push(problem.hint("a board's own label can be overruled, but not removed"));
+        warnings.push(problem.hint("a board's own label can be overridden, but not removed"));
     }
 }
 
-/// Gives each new `NoExecute` taint its time, from which tolerations count their seconds.
-fn date_taints(old: &Node, new: &mut Node, now: Time) {
+/// Sets `timeAdded` on each new `NoExecute` taint. `tolerationSeconds` counts from that time.
+fn timestamp_taints(old: &Node, new: &mut Node, now: Time) {
     for taint in new.spec.taints.iter_mut().filter(|taint| taint.effect == Some(Effect::NoExecute))
     {
         let before =

@@ -27,7 +27,7 @@ impl Admission for PersistentVolume {
     fn admit_deletion(&self, store: &Store) -> Result<(), Failure> {
         let Some(holder) = holder(self, store) else { return Ok(()) };
         let why = format!(
-            "{} in {} has it; delete that first",
+            "it is bound to {} in {}; delete that first",
             holder.key(),
             holder.metadata().namespace
         );
@@ -35,7 +35,7 @@ impl Admission for PersistentVolume {
     }
 
     fn deletion(&self, store: &Store, _: Option<u32>, now: Time) -> Deletion {
-        // It stays until every board that may have its data has erased that.
+        // The volume stays until every board that may have its data has erased it.
         let has_board = match self.node() {
             Some(node) => store.find::<Node>("", node).is_some(),
             None => store.count(Kind::Node) > 0,
@@ -75,7 +75,7 @@ fn watch_stacks(change: &Change, store: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// The claim or the stack that has the volume now.
+/// Returns the claim or the stack that the volume is currently bound to.
 pub fn holder<'a>(volume: &PersistentVolume, store: &'a Store) -> Option<&'a Object> {
     let own = &volume.spec.claim_ref;
     store.get(&own.key()).filter(|holder| match holder {
@@ -84,7 +84,7 @@ pub fn holder<'a>(volume: &PersistentVolume, store: &'a Store) -> Option<&'a Obj
     })
 }
 
-/// How a volume names the claim or the stack that has this metadata.
+/// Returns the `claimRef` for the claim or the stack that has this metadata.
 pub fn reference(claim: &Metadata, store: &Store) -> ClaimReference {
     let (namespace, name) = (claim.namespace.clone(), claim.name.clone());
     let home = store.find::<Namespace>("", &namespace);
@@ -92,7 +92,8 @@ pub fn reference(claim: &Metadata, store: &Store) -> ClaimReference {
     ClaimReference { kind: String::new(), namespace, name, namespace_uid }
 }
 
-/// Makes a PersistentVolume for each volume that a stack's images declare, so that it too is listed and can be erased.
+/// Creates a PersistentVolume for each volume that a stack's images declare, so that those volumes
+/// can also be listed and erased.
 pub fn create_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
     let owner = pod.metadata.controller().filter(|owner| owner.kind == Kind::DaemonSet.name());
     let Some(owner) = owner.filter(|_| pod.is_active() && !pod.status.image_volumes.is_empty())
@@ -133,7 +134,8 @@ pub fn create_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
     new.map(|volume| Action::Create(pod.metadata.key(Kind::Pod), volume.into())).collect()
 }
 
-/// Notes that a running pod's volumes have data, so that its board never replaces them by empty ones.
+/// Records that a running pod's volumes contain data, so that its board never replaces them with
+/// empty ones.
 pub fn mark_volumes_used(pod: &Pod, store: &Store) -> Vec<Action> {
     let spec = pod.running_spec();
     let has_run = matches!(pod.status.phase, Some(Phase::Running | Phase::Succeeded));
@@ -145,7 +147,7 @@ pub fn mark_volumes_used(pod: &Pod, store: &Store) -> Vec<Action> {
         let claim = store.find::<PersistentVolumeClaim>(&pod.metadata.namespace, name)?;
         store.find::<PersistentVolume>("", &claim.status.volume_name)
     });
-    let noted = |volume: &PersistentVolume| {
+    let mark_used = |volume: &PersistentVolume| {
         let mut volume = volume.clone();
         volume.status.has_data = true;
         Action::Update(volume.into())
@@ -154,6 +156,6 @@ pub fn mark_volumes_used(pod: &Pod, store: &Store) -> Vec<Action> {
     let is_current = pod.runs_own_revision() && pod.ready_since().is_some() || pod.is_finished();
     volumes
         .filter(|it| is_current && !it.status.has_data && it.node() == pod.node())
-        .map(noted)
+        .map(mark_used)
         .collect()
 }

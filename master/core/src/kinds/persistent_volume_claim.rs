@@ -1,4 +1,5 @@
-//! PersistentVolumeClaims: gives each a PersistentVolume, which remembers where the data is after the claim has gone.
+//! PersistentVolumeClaims: binds each claim to a PersistentVolume, which keeps track of the data
+//! after the claim is deleted.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::persistent_volume::{
@@ -26,7 +27,7 @@ impl Admission for PersistentVolumeClaim {
     }
 
     fn deletion(&self, store: &Store, _: Option<u32>, now: Time) -> Deletion {
-        if user(self, store).is_some() { Deletion::mark(self, now) } else { Deletion::Remove }
+        if consumer(self, store).is_some() { Deletion::mark(self, now) } else { Deletion::Remove }
     }
 }
 
@@ -45,7 +46,7 @@ impl Controller for PersistentVolumeClaim {
         let home = store.find::<Namespace>("", &key.namespace);
         let is_deleted =
             claim.metadata.is_deleted() || home.is_some_and(|it| it.metadata.is_deleted());
-        if is_deleted && user(claim, store).is_none() {
+        if is_deleted && consumer(claim, store).is_none() {
             return vec![Action::Remove(key)];
         }
         let (mut claim, mut actions) = (claim.clone(), Vec::new());
@@ -54,7 +55,7 @@ impl Controller for PersistentVolumeClaim {
             // Another claim may have taken it since this one was admitted.
             holder(named, store).is_none()
                 && !named.metadata.is_deleted()
-                && user(&claim, store).is_none()
+                && consumer(&claim, store).is_none()
         });
         let found = named.or(held).or_else(|| released_volume(&claim, store));
 
@@ -108,8 +109,8 @@ fn watch_volumes(change: &Change, _: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// A bound pod that uses the claim, or that may roll back to a revision that does.
-fn user<'a>(claim: &PersistentVolumeClaim, store: &'a Store) -> Option<&'a Pod> {
+/// Returns a bound pod that uses the claim, or that may roll back to a revision that does.
+fn consumer<'a>(claim: &PersistentVolumeClaim, store: &'a Store) -> Option<&'a Pod> {
     let key = claim.metadata.key(Kind::PersistentVolumeClaim);
     store.find_all(&Term::Uses(key)).find(|pod: &&Pod| pod.node().is_some())
 }
@@ -122,7 +123,8 @@ fn claims_naming<'a>(
     store.find_all(&Term::Uses(volume.metadata.key(Kind::PersistentVolume)))
 }
 
-/// The volume of a deleted claim of the same name, unless this claim asks for another board.
+/// Returns the volume of a deleted claim that had the same name, unless this claim asks for another
+/// board.
 fn released_volume<'a>(
     claim: &PersistentVolumeClaim,
     store: &'a Store,
@@ -151,7 +153,8 @@ fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume 
     volume.spec.storage_class_name.clone_from(&claim.spec.storage_class_name);
     volume.spec.claim_ref = reference(&claim.metadata, store);
     let ClaimReference { namespace, name, namespace_uid, .. } = &volume.spec.claim_ref;
-    // The usual name may be that of data which is being erased, or which another claim was given.
+    // The usual name may belong to a volume that is being erased, or that was given to another
+    // claim.
     let usual = handle(namespace, name, Some(namespace_uid));
     let is_taken = store.find::<PersistentVolume>("", &name_for(&usual)).is_some();
     volume.spec.handle =
@@ -160,7 +163,7 @@ fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume 
     volume
 }
 
-/// Decides whether the user may give the claim the data of the volume that it names.
+/// Checks whether the user may bind the claim to the volume in its `volumeName`.
 fn check_volume_name(
     store: &Store,
     permissions: &Permissions,
@@ -175,14 +178,18 @@ fn check_volume_name(
         return Ok(());
     }
     let home = reference(&new.metadata, store).namespace_uid;
-    // The refusal is the same for one that does not exist, so that it tells nothing of other namespaces.
+    // A forbidden volume gets the same error as a missing one, so that the error reveals nothing
+    // about other namespaces.
     let found = store.find::<PersistentVolume>("", name).filter(|it| {
         !it.metadata.is_deleted()
             && (permissions.is_admin() || it.spec.claim_ref.namespace_uid == home)
     });
     let Some(found) = found else {
         let hint = "leave it out; or an administrator can pick one from `drupe get pv`";
-        return refuse(format!("is {name}, which is no volume that this claim may have"), hint);
+        return refuse(
+            format!("is {name}, which does not exist or is not available to this claim"),
+            hint,
+        );
     };
     // The name of an image's volume is fixed, so its stack would find it again and share the data.
     let owner = &found.spec.claim_ref;
@@ -195,14 +202,14 @@ fn check_volume_name(
             "give it to a claim in its own namespace, or delete that namespace first",
         );
     }
-    let rival =
+    let other_claim =
         || claims_naming(found, store).map(|it| it.metadata.key(key.kind)).find(|it| *it != key);
-    if let Some(holder) = holder(found, store).map(Object::key).or_else(rival) {
-        return refuse(format!("is {name}, which {holder} has"), "delete that first");
+    if let Some(holder) = holder(found, store).map(Object::key).or_else(other_claim) {
+        return refuse(format!("is {name}, which is bound to {holder}"), "delete that first");
     }
-    match old.and_then(|old| user(old, store)) {
+    match old.and_then(|old| consumer(old, store)) {
         Some(pod) => refuse(
-            format!("cannot change while pod/{} has the claim", pod.metadata.name),
+            format!("cannot change while pod/{} uses the claim", pod.metadata.name),
             "stop its workload first",
         ),
         None => Ok(()),

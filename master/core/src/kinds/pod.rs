@@ -1,4 +1,5 @@
-//! Pods: ends their trials, evicts them from nodes where they may no longer be, and deletes them gracefully.
+//! Pods: ends their trials, evicts them from nodes where they are no longer allowed, and deletes
+//! them gracefully.
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::SCHEDULED;
@@ -15,8 +16,8 @@ use crate::node_lifecycle::affects_pods;
 use crate::scheduler::bind_claims;
 use crate::store::Store;
 
-/// The least time for which a pod stays on a node that had a `NoExecute` taint when the pod was
-/// placed. With no time at all, it would be placed and evicted without end.
+/// The minimum time that a pod stays on a node that already had a `NoExecute` taint when the pod
+/// was scheduled. Without it, pods would be scheduled and evicted in a tight loop.
 const SHORTEST_STAY_SECONDS: i64 = 10;
 
 impl Admission for Pod {
@@ -96,7 +97,8 @@ fn end_trial(pod: &Pod, now: Time) -> Option<Action> {
     Some(Action::Update(pod.into()))
 }
 
-/// Evicts a pod whose node has left its role, plane or collections, or has a taint that it does not tolerate.
+/// Evicts a pod whose node has left its role, plane or collections, or has a taint that it does not
+/// tolerate.
 fn evict_if_misplaced(pod: &Pod, node: &Node, has_planes: bool, now: Time) -> Vec<Action> {
     let name = &node.metadata.name;
     if !pod.is_active() {
@@ -120,7 +122,7 @@ fn evict_if_misplaced(pod: &Pod, node: &Node, has_planes: bool, now: Time) -> Ve
     }
 }
 
-/// When the pod must go because of this taint, if ever.
+/// Returns when the pod must be evicted because of this taint, or `None` if it may stay.
 fn deadline(pod: &Pod, taint: &Taint, now: Time) -> Option<Time> {
     let Some(toleration) = pod.spec.toleration(taint) else {
         return Some(now);

@@ -21,7 +21,7 @@ no_admission_rules!(ReplicaSet);
 #[derive(Default)]
 pub struct State {
     basis: Basis,
-    /// By the pod's name.
+    /// Keyed by pod name.
     replicas: BTreeMap<String, Replica>,
     counts: Counts,
     /// The active pods. Scaling down deletes the last ones.
@@ -29,7 +29,7 @@ pub struct State {
     rechecks: Rechecks,
 }
 
-/// What every [`Replica`] depends on. If it changes, all pods are looked at again.
+/// The inputs that every [`Replica`] depends on. If they change, all pods are checked again.
 #[derive(Default, PartialEq)]
 struct Basis {
     uid: String,
@@ -50,11 +50,12 @@ struct Replica {
     is_terminating: bool,
 }
 
-/// Lower is more worth keeping, and an earlier field outweighs all later ones.
+/// The order for scaling down: the highest rank is deleted first. Fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     health: Reverse<Health>,
-    /// How many better replicas are on the same node. So each node keeps one pod before any keeps two.
+    /// The number of lower-ranked replicas on the same node. This makes each node keep one pod
+    /// before any node keeps two.
     better_neighbours: usize,
     created: Option<Time>,
 }
@@ -63,7 +64,7 @@ struct Rank {
 struct Health {
     is_ready: bool,
     /// Its board is offline but not yet lost, so the pod may well be working.
-    is_silent: bool,
+    is_unknown: bool,
     is_running: bool,
     is_bound: bool,
     /// A pod whose board has the next revision's images is the quickest to replace.
@@ -75,7 +76,7 @@ struct Counts {
     ready: u32,
     available: u32,
     terminating: u32,
-    silent: u32,
+    unknown: u32,
     failed: u32,
     pulled: u32,
 }
@@ -128,7 +129,7 @@ impl Controller for ReplicaSet {
             if pod.is_active() && !pod.status.rollout.unpinned.is_empty() {
                 add_pins(&mut updated.metadata, pod.status.rollout.unpinned.iter());
             }
-            pod_actions.extend(state.basis.pass_on(pod));
+            pod_actions.extend(state.basis.propagate_to(pod));
             nodes.extend(pod.node().map(Into::into));
             let seconds = self.spec.min_ready_seconds;
             state.rechecks.set(&name, pod.available_at(seconds, now).filter(|_| pod.is_active()));
@@ -161,7 +162,7 @@ fn enqueue_owner(pod: &Pod, queue: &mut WorkQueue) {
     }
 }
 
-/// Creates the pods that are missing, or deletes those that are least worth keeping.
+/// Creates the missing pods, or deletes the surplus pods with the highest rank.
 fn scale(set: &ReplicaSet, state: &State) -> Vec<Action> {
     let (wanted, active) = (set.spec.replicas.unwrap_or_default() as usize, state.ranking.len());
     if wanted <= active {
@@ -181,11 +182,11 @@ impl Basis {
         let (node, rollout) =
             (pod.node().and_then(|name| store.find::<Node>("", name)), &pod.status.rollout);
         let is_ready = pod.ready_since().is_some();
-        let is_silent = !is_ready
+        let is_unknown = !is_ready
             && node.is_some_and(|it| !it.status.is_lost && (pod.is_unknown() || !it.is_ready()));
         let health = Health {
             is_ready,
-            is_silent,
+            is_unknown,
             is_running: pod.status.phase == Some(Phase::Running),
             is_bound: pod.node().is_some(),
             lacks_next_images: self
@@ -198,8 +199,9 @@ impl Basis {
             better_neighbours: 0,
             created: pod.metadata.creation_timestamp,
         };
-        // A board that is offline holds no rollout up, once it has had the time to report.
-        let is_awaited = self.awaits_reports && is_silent && !pod.is_disconnected();
+        // A terminating pod on an offline board does not block a rollout, except just after the
+        // master starts, while the board may still report.
+        let is_awaited = self.awaits_reports && is_unknown && !pod.is_disconnected();
         Replica {
             node: pod.node().map(Into::into),
             rank: pod.is_active().then_some(rank),
@@ -210,8 +212,8 @@ impl Basis {
         }
     }
 
-    /// Gives the pod its set's pins and next revision, if it does not have them.
-    fn pass_on(&self, pod: &Pod) -> Option<Action> {
+    /// Copies the set's image pins and next revision to the pod, if they differ.
+    fn propagate_to(&self, pod: &Pod) -> Option<Action> {
         let rollout = &pod.status.rollout;
         (pod.is_active() && (&rollout.next, &rollout.pins) != (&self.next, &self.pins)).then(|| {
             let mut pod = pod.with_pins(&self.pins);
@@ -240,7 +242,7 @@ impl State {
         step.count([
             (&mut counts.ready, health.is_ready),
             (&mut counts.available, replica.is_available),
-            (&mut counts.silent, health.is_silent),
+            (&mut counts.unknown, health.is_unknown),
             (&mut counts.failed, replica.has_failed),
             (&mut counts.pulled, health.is_ready && !health.lacks_next_images),
         ]);
@@ -270,7 +272,7 @@ impl State {
         status.ready_replicas = counts.ready;
         status.available_replicas = counts.available;
         status.terminating_replicas = counts.terminating;
-        status.unknown_replicas = counts.silent;
+        status.unknown_replicas = counts.unknown;
         status.failed_replicas = counts.failed;
         status.pulled_replicas = counts.pulled;
     }

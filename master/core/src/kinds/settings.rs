@@ -29,7 +29,8 @@ impl Admission for Settings {
     }
 }
 
-/// A warning for each workload that has a board now, and would have none once planes are on.
+/// Returns a warning for each workload that can run on some board now, but could not once planes
+/// are enabled.
 fn stranded_by_planes(store: &Store) -> Vec<Problem> {
     let nodes: Vec<_> = store.all::<Node>().collect();
     let workloads =

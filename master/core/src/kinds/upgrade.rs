@@ -1,4 +1,5 @@
-//! Upgrades: brings boards to a new agent or system. Many download it at once, and a few at a time install it.
+//! Upgrades: brings boards to a new agent or system. Many download it at once, and a few at a time
+//! install it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +16,16 @@ use crate::controller::{Context, Controller, Members, Rechecks, Runs, Step, Watc
 use crate::stages::{Entry, Stages};
 use crate::store::{NewEvent, Store};
 
-/// The boards that may download at once. They share the master's uplink and disk.
+/// The maximum number of boards that download at once. They share the master's uplink and disk.
 const MAX_DOWNLOADS: usize = 64;
-/// How long, beyond its trial, a board may be silent while it installs. A system takes several boots to fail.
+/// How long after the end of its trial a board may stay offline while it installs. A bad OS image
+/// takes several boots to fail.
 const RETURN_SECONDS: u32 = 900;
 
 no_admission_rules!(Upgrade);
 
-/// How far a board that matches the selector has come. Those that are next in turn come first.
+/// The upgrade state of a board that the selector matches. Boards that are closest to installing
+/// sort first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BoardState {
     Fetched,
@@ -45,13 +48,13 @@ enum Queue {
 
 #[derive(Default)]
 pub struct State {
-    /// The uid, the generation and the stages. If they change, all nodes are looked at again.
+    /// The Upgrade's uid, generation and stages. If they change, all nodes are checked again.
     basis: (String, u64, Option<String>),
-    /// By the node's name.
+    /// Keyed by node name.
     boards: BTreeMap<String, Board>,
     status: UpgradeStatus,
     stages: Stages<Queue>,
-    /// This includes boards that are installing an earlier upgrade.
+    /// The number of boards that are installing, including those that install an earlier upgrade.
     installing: u32,
     /// The name of each board that has failed, with the cause.
     failures: BTreeSet<(String, String)>,
@@ -60,9 +63,9 @@ pub struct State {
 
 /// How one node is counted.
 struct Board {
-    /// Set if the selector matches it.
+    /// Set if the selector matches the node.
     state: Option<BoardState>,
-    /// Set if it also is online and not skipped.
+    /// Set if the node is selected, online and not skipped.
     entry: Option<Entry<Queue>>,
     is_installing: bool,
 }
@@ -125,7 +128,7 @@ impl State {
         let state = board_state(upgrade, node, now);
         let entry = |is_done, queue| Some(self.stages.entry(node, is_done, queue));
         let entry = match &state {
-            // An offline board holds no other up, and is upgraded when it returns.
+            // An offline board does not block the upgrade, and is upgraded when it reconnects.
             None | Some(BoardState::Skipped(_) | BoardState::Offline) => None,
             Some(BoardState::Fetched) => entry(false, Some(Queue::Fetched)),
             Some(BoardState::Fetching) => entry(false, Some(Queue::Fetching)),
@@ -153,7 +156,7 @@ impl State {
 }
 
 impl BoardState {
-    /// The count in an upgrade's status that includes such a board.
+    /// Returns the counter in the Upgrade's status for boards in this state.
     pub fn counter<'a>(&self, status: &'a mut UpgradeStatus) -> &'a mut u32 {
         match self {
             Self::Updated => &mut status.updated,
@@ -167,7 +170,7 @@ impl BoardState {
     }
 }
 
-/// It is `None` if the upgrade's selector does not match the node.
+/// Returns the board's state, or `None` if the upgrade's selector does not match the node.
 pub fn board_state(upgrade: &Upgrade, node: &Node, now: Time) -> Option<BoardState> {
     let (part, spec) = (upgrade.part(), &upgrade.spec);
     let own = node.upgrade(part).filter(|it| it.order.id == upgrade.metadata.uid);
@@ -176,7 +179,7 @@ pub fn board_state(upgrade: &Upgrade, node: &Node, now: Time) -> Option<BoardSta
         _ if is_installing(node, part, now) => BoardState::Installing,
         Some(own) if own.phase == Phase::Done => BoardState::Updated,
         Some(own) if own.phase == Phase::Failed => BoardState::Failed(own.message.clone()),
-        // The upgrade may be what silenced it, and would do the same to the next.
+        // The upgrade may have taken this board offline, and could do the same to the next one.
         Some(own) if own.order.may_install => {
             BoardState::Failed("it has not come back from its upgrade".into())
         }
@@ -189,7 +192,7 @@ pub fn board_state(upgrade: &Upgrade, node: &Node, now: Time) -> Option<BoardSta
     })
 }
 
-/// If the board has been told to install: the time by which it must have reported back.
+/// If the board has been told to install, returns the time by which it must report back.
 fn awaited_until(upgrade: &NodeUpgrade) -> Option<Time> {
     let since =
         upgrade.since.filter(|_| upgrade.order.may_install && upgrade.phase < Phase::Done)?;
@@ -214,7 +217,7 @@ fn advance(upgrade: &Upgrade, state: &State, store: &Store, now: Time) -> Vec<Ac
         .saturating_sub(state.installing) as usize;
     let downloads = MAX_DOWNLOADS.saturating_sub(online.waiting(Queue::Fetching).len());
 
-    // A board takes a place in the stage from when it starts to download.
+    // A board counts against the stage's size from when it starts to download.
     let waiting =
         [Queue::Fetched, Queue::Fetching, Queue::Waiting].map(|queue| online.waiting(queue).len());
     let started = online.size as usize - waiting.iter().sum::<usize>();
@@ -234,7 +237,7 @@ fn advance(upgrade: &Upgrade, state: &State, store: &Store, now: Time) -> Vec<Ac
 }
 
 fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) -> Order {
-    // No other board knows this node's uid, so none can fetch in its name.
+    // No other board knows this node's uid, so no other board can download with this ticket.
     let ticket =
         drupe_wire::sha256(format!("{}{}", upgrade.metadata.uid, node.metadata.uid).as_bytes());
     Order {

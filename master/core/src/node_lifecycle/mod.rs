@@ -22,11 +22,12 @@ pub struct NodeLifecycle {
     pub outages: Outages,
     /// Nodes that have just become managers.
     promoted: Vec<String>,
-    /// Pods whose boards are down, and when to look at each again.
+    /// The pods whose boards are down, and when to check each one again.
     stranded: TimerQueue<Key>,
 }
 
-/// Whether the change is to something about a node on which its pods' controllers depend.
+/// Returns whether the change is to a node field that the controllers of pods and workloads depend
+/// on.
 pub fn affects_pods(change: &Change) -> bool {
     let (old, new) = change.sides::<Node>();
     let [before, after] = [old, new].map(|node| {
@@ -49,11 +50,11 @@ impl NodeLifecycle {
         }
     }
 
-    /// Acts on the changes that it has observed, and returns whether it wrote to the store.
-    /// It adds the objects whose controllers must run again to `affected`.
+    /// Handles the observed changes, and returns whether it wrote to the store. Adds the objects
+    /// that must be reconciled again to `affected`.
     pub fn update(&mut self, store: &mut Store, now: Now, affected: &mut Vec<Key>) -> bool {
         if let Some(node) = self.promoted.pop() {
-            let actions = clear_manager(&node, store.pods_on(&node));
+            let actions = evict_from_manager(&node, store.pods_on(&node));
             apply(store, actions, now.wall);
             return true;
         }
@@ -75,14 +76,15 @@ impl NodeLifecycle {
         false
     }
 
-    /// Remembers the pod if its board is down, and forgets it otherwise.
+    /// Starts tracking the pod if its board is down, and stops tracking it otherwise.
     pub fn track(&mut self, pod: &Pod, now: Instant) {
-        let is_stranded = pod.node().is_some_and(|node| self.outages.length(node, now).is_some());
+        let is_stranded = pod.node().is_some_and(|node| self.outages.downtime(node, now).is_some());
         self.stranded.set(&pod.metadata.key(Kind::Pod), is_stranded.then_some(now));
     }
 
-    /// Looks at one pod whose board is down, and returns whether one was due. Its replacement is
-    /// placed before the next pod is looked at, because otherwise all would count on the same free room.
+    /// Checks one pod whose board is down, and returns whether any was due. Pods are handled one at
+    /// a time so that each replacement is scheduled before the next check. Otherwise they would all
+    /// count on the same free capacity.
     pub fn replace_one_pod(
         &mut self,
         store: &mut Store,
@@ -113,7 +115,7 @@ fn replace_if_lost(
     let owner = pod.metadata.controller().filter(|owner| owner.kind == Kind::ReplicaSet.name());
     let set = owner.and_then(|it| store.find::<ReplicaSet>(&pod.metadata.namespace, &it.name));
     let node = pod.node().and_then(|name| store.find::<Node>("", name));
-    let down = pod.node().and_then(|name| outages.length(name, now.steady));
+    let down = pod.node().and_then(|name| outages.downtime(name, now.steady));
     let (Some(set), Some(node), Some(down)) = (set, node, down) else { return Vec::new() };
     let key = if node.is_connected() { NOT_READY_TAINT } else { UNREACHABLE_TAINT };
     let taint = Taint { key: key.into(), effect: Some(Effect::NoExecute), ..Taint::default() };
@@ -127,7 +129,7 @@ fn replace_if_lost(
     }
     let mut replacement = pod.clone();
     replacement.spec.node_name.clone_from(&set.spec.template.spec.node_name);
-    // With nowhere to go, it is better left running where it is.
+    // If no other node has room, leave the pod alone, because it may still be running.
     if outages.is_too_early(node, down, store) || !scheduler.fits(&replacement, pod) {
         return vec![Action::WakeAt(now.wall.plus(RETRY_SECONDS))];
     }
@@ -135,8 +137,9 @@ fn replace_if_lost(
     Action::evict(pod, "NodeLost", format!("Replaced, since {name} has been down for {seconds} s"))
 }
 
-/// Evicts the pods from a node that has just become a manager. Its `NoSchedule` taint would let them stay.
-fn clear_manager<'a>(node: &str, pods: impl Iterator<Item = &'a Pod>) -> Vec<Action> {
+/// Evicts the pods from a node that has just become a manager. The manager taint is `NoSchedule`,
+/// so it would not evict them by itself.
+fn evict_from_manager<'a>(node: &str, pods: impl Iterator<Item = &'a Pod>) -> Vec<Action> {
     let taint = Taint::no_schedule(MANAGER_LABEL);
     (pods.filter(|pod| {
         pod.is_active() && !NodeConstraints::new(&pod.metadata, &pod.spec, false).tolerates(&taint)

@@ -1,4 +1,5 @@
-//! Which boards are down, since when, and whether the fault is more likely the master's own.
+//! Tracks which boards are down and since when, and detects fleet-wide outages, in which the fault
+//! is more likely the master's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -8,34 +9,39 @@ use drupe_model::{Node, Time};
 use crate::clock::Now;
 use crate::store::{Store, Term};
 
-/// How long a pod waits for its board, unless a toleration says otherwise.
+/// How long a board may be down before it counts as lost. Its pods are then replaced, unless a
+/// toleration sets another timeout.
 pub const LOST_AFTER: Duration = Duration::from_secs(300);
 
-/// How long after its start the master waits for boards to report, before it takes them to be offline.
+/// How long the master waits for boards to reconnect after it starts, before it treats them as
+/// offline.
 const RECONNECT_TIME: Duration = Duration::from_secs(60);
 
-/// It goes by the steady clock, so that setting the time evicts nothing.
+/// The up or down state of every node. It uses the monotonic clock, so that setting the time evicts
+/// nothing.
 #[derive(Default)]
 pub struct Outages {
     up: BTreeSet<String>,
     down: BTreeMap<String, Instant>,
-    /// The nodes that are down but not yet lost. Many of them at once are a sign of a fleet-wide outage.
+    /// The nodes that are down but not yet lost. Many of them at once are a sign of a fleet-wide
+    /// outage.
     suspect: BTreeSet<String>,
     /// Nodes whose readiness may have changed.
     pub changed: Vec<String>,
     is_fleet_down: bool,
-    /// The first look at the nodes, which is when the master started.
+    /// The time of the first update, which is when the master started.
     started: Option<Instant>,
 }
 
 impl Outages {
-    /// Takes in the changed nodes. Returns `Some(true)` when a fleet-wide outage begins, and `Some(false)` when it ends.
+    /// Processes the changed nodes. Returns `Some(true)` when a fleet-wide outage begins, and
+    /// `Some(false)` when it ends.
     pub fn update(&mut self, store: &Store, now: Instant) -> Option<bool> {
         let is_start = self.started.is_none();
         self.started.get_or_insert(now);
         for name in std::mem::take(&mut self.changed) {
             let since = self.down.remove(&name).unwrap_or(now);
-            // A board that has only just joined was never up, and so is no sign of a fault.
+            // A board that has just joined was never up, so it does not count toward an outage.
             let counts = self.up.remove(&name) | self.suspect.remove(&name) | is_start;
             let Some(node) = store.find::<Node>("", &name) else { continue };
             if node.is_ready() || node.is_ahead() {
@@ -54,28 +60,33 @@ impl Outages {
         Some(is_fleet_down)
     }
 
-    /// While the master has only just started: when it will stop waiting for boards to report.
+    /// Returns when the master will stop waiting for boards to reconnect after its start, or `None`
+    /// if it has stopped waiting.
     pub fn reconnect_deadline(&self, now: Now) -> Option<Time> {
         let left = (self.started? + RECONNECT_TIME).checked_duration_since(now.steady)?;
         (!left.is_zero()).then(|| now.wall.plus(left.as_secs().cast_signed() + 1))
     }
 
-    /// Whether most boards would be down, if this many more went down.
+    /// Returns whether most boards would be down if `more` additional boards went down.
     fn would_be_fleet_down(&self, more: usize) -> bool {
         self.up.len() < self.suspect.len() + 2 * more
     }
 
+    /// Returns the names of the nodes that are down.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.down.keys().map(String::as_str)
     }
 
-    /// How long the node has been down. It is `None` if the node is up, or during a fleet-wide outage.
-    pub fn length(&self, node: &str, now: Instant) -> Option<Duration> {
+    /// Returns how long the node has been down, or `None` if it is up or there is a fleet-wide
+    /// outage.
+    pub fn downtime(&self, node: &str, now: Instant) -> Option<Duration> {
         self.down.get(node).filter(|_| !self.is_fleet_down).map(|since| now - *since)
     }
 
-    /// Whether long keep-alives may be hiding the truth. Such a board is slow to find a new master, and a
-    /// master that has lost its own network is slow to miss it.
+    /// Returns whether it is too early to replace the node's pods, because of long keep-alive
+    /// intervals. A board with a long interval is slow to find a new master. And a master that has
+    /// lost its own network is slow to notice that such boards are gone, so a fleet-wide outage may
+    /// not have shown yet.
     pub fn is_too_early(&self, node: &Node, down: Duration, store: &Store) -> bool {
         let is_slow = |node: &Node| {
             node.keep_alive()
@@ -90,11 +101,12 @@ impl Outages {
             )
     }
 
-    /// Whether the node counts as lost. If it has yet to, this also gives the time that is left.
+    /// Returns whether the node counts as lost, and the time left until it will.
     ///
-    /// `isLost` is stored, so that after a restart, boards that are long gone do not look like an outage.
+    /// `isLost` is persisted, so that boards that have long been gone do not look like an outage
+    /// after a restart.
     pub fn is_lost(&self, node: &Node, now: Instant) -> (bool, Option<Duration>) {
-        match self.length(&node.metadata.name, now) {
+        match self.downtime(&node.metadata.name, now) {
             _ if node.is_ready() => (false, None),
             Some(down) if down >= LOST_AFTER => (true, None),
             down => (node.status.is_lost, down.map(|down| LOST_AFTER - down)),

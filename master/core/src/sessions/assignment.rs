@@ -1,4 +1,5 @@
-//! All that one board is told: its pods, their files, the Services that select them, and its own orders.
+//! Builds a board's assignment: its pods, their files, the Services that select them, and the
+//! commands for the board itself.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,27 +15,29 @@ use crate::store::{NewEvent, Store};
 /// A board keeps the containers of this many finished pods, for their logs.
 const FINISHED_PODS: usize = 50;
 const SERVICES: usize = 32;
-/// What is left for files, beside the most pods and Services that a board can have.
+/// The number of items that remain for files, after the maximum number of pods, Services and
+/// orders.
 const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
-/// Two upgrades, a reboot, the log level, and the volumes to erase.
+/// The maximum number of orders: two upgrades, a reboot, the log level, and the volumes to erase.
 const ORDERS: usize = 4 + wire::MAX_ERASURES;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
-/// A namespace with no more files than this always gets them onto a board.
+/// A namespace whose files are no larger than this always gets them onto a board.
 const SMALL_SHARE_BYTES: usize = BLOB_BYTES / 16;
 
 /// What an assignment depends on besides the store.
 pub struct Recipient<'a> {
     pub node: &'a str,
-    /// What its agent understands.
+    /// The protocol level of the board's agent.
     pub level: u32,
     /// The assignment before this one, if the master remembers it.
     pub previous: Option<&'a Set>,
     pub erasures: Vec<wire::Erasure>,
 }
 
-/// Sorts so that each namespace has its first item before any has its second.
-fn take_turns<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) {
+/// Sorts round-robin by namespace, so that each namespace has its first item before any has its
+/// second.
+fn interleave_namespaces<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) {
     let mut counts = BTreeMap::<&str, usize>::new();
     let ranks = items
         .iter()
@@ -44,7 +47,7 @@ fn take_turns<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) 
     items.iter_mut().zip(ranked).for_each(|(place, (_, item))| *place = item);
 }
 
-/// The items of the pods and of their files, and whether the files of all have fitted.
+/// Returns the encoded pods and their files, and whether all the files fit.
 fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, bool) {
     let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
     for pod in pods {
@@ -66,21 +69,22 @@ fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, boo
             });
         }
         rendered.keep_to_level(level);
-        items.push(fitted(rendered));
+        items.push(encode_within_limit(rendered));
     }
     items.extend(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob))));
     (items, all_fit)
 }
 
-/// For a board that has no room for the files of all. Small namespaces come first, then the pods
-/// whose files it has already. So whoever has grown is the one who waits.
-fn sort_by_claim_to_room(store: &Store, pods: &mut [&Pod], to: &Recipient) {
+/// Sorts the pods of a board on which not all files fit. Namespaces with few files come first, and
+/// then the pods whose files the board already has. So the pod that has to wait is the one whose
+/// files have grown.
+fn sort_by_file_priority(store: &Store, pods: &mut [&Pod], to: &Recipient) {
     let (mut sizes, mut is_new) =
         (BTreeMap::<&str, BTreeMap<Digest, usize>>::new(), BTreeMap::new());
     for &pod in pods.iter() {
         let mut blobs = Vec::new();
         render::pod(pod, &|key| store.get(key), to.level, &mut blobs);
-        // The number of pieces has a limit too, so a small one counts as its share of that.
+        // The number of blobs is limited too, so a small blob counts as its share of that limit.
         let pieces =
             blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));
         sizes.entry(&pod.metadata.namespace).or_default().extend(pieces);
@@ -94,20 +98,20 @@ fn sort_by_claim_to_room(store: &Store, pods: &mut [&Pod], to: &Recipient) {
     });
 }
 
-/// Records an event on each Service that does not fit.
+/// Builds the board's assignment, and records an event on each Service that does not fit.
 pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
     let node = to.node;
     let (mut finished, mut live): (Vec<&Pod>, Vec<_>) =
         store.pods_on(node).partition(|pod| pod.is_finished());
     live.sort_by_key(|pod| pod.metadata.creation_timestamp);
     finished.sort_by_key(|pod| Reverse(pod.metadata.creation_timestamp));
-    take_turns(&mut finished, |pod| &pod.metadata.namespace);
+    interleave_namespaces(&mut finished, |pod| &pod.metadata.namespace);
     finished.truncate(FINISHED_PODS);
 
     let mut pods = [&live[..], &finished].concat();
     let (mut items, all_fit) = pods_with_files(store, &pods, to.level);
     if !all_fit {
-        sort_by_claim_to_room(store, &mut pods, &to);
+        sort_by_file_priority(store, &mut pods, &to);
         items = pods_with_files(store, &pods, to.level).0;
     }
     let mut orders = Vec::from_iter(to.erasures.into_iter().map(Assigned::Erase));
@@ -126,14 +130,16 @@ pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
     items.into_iter().collect()
 }
 
-/// The items of the Services that select these pods, and the Services that do not fit, with the cause.
+/// Returns the encoded Services that select these pods. Also returns the Services that do not fit,
+/// each with the reason.
 fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
     let mut services = Vec::from_iter(pods.iter().flat_map(|pod| store.services_selecting(pod)));
     services.sort_by_key(|service| (&service.metadata.namespace, &service.metadata.name));
     services.dedup_by_key(|service| &service.metadata.uid);
-    // A newcomer cannot take an older one's place in its namespace, and no namespace can take all places.
+    // Sort so that a new Service cannot displace an older one in its namespace, and no namespace
+    // can use up the board's limit.
     services.sort_by_key(|service| service.metadata.creation_timestamp);
-    take_turns(&mut services, |service| &service.metadata.namespace);
+    interleave_namespaces(&mut services, |service| &service.metadata.namespace);
 
     let (mut served, mut left_out) = (Vec::new(), Vec::new());
     for service in services {
@@ -147,7 +153,7 @@ fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
         let items = render::service(service, &selected).map(|item| encode(&item));
         if items.iter().any(|item| item.len() > limits::ITEM_BYTES) {
             let size = limits::ITEM_BYTES >> 10;
-            leave_out(format!("its ports and pods come to over {size} KiB; split the Service"));
+            leave_out(format!("its ports and pods take more than {size} KiB; split the Service"));
         } else {
             served.push(items);
         }
@@ -155,25 +161,27 @@ fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
     (served.concat(), left_out)
 }
 
-/// A large pod has no room for its fallback, and values from Secrets can make a valid pod too large by itself.
-fn fitted(mut pod: wire::Pod) -> Bytes {
+/// Encodes the pod, and drops detail until it fits in one item. A large pod has no room for its
+/// fallback, and values from Secrets can make even a valid pod too large.
+fn encode_within_limit(mut pod: wire::Pod) -> Bytes {
     let item = |pod: &wire::Pod| encode(&Assigned::Pod(pod.clone().into()));
     let is_too_large = |pod: &wire::Pod| item(pod).len() > limits::ITEM_BYTES;
     if !is_too_large(&pod) {
         return item(&pod);
     }
-    pod.trial.iter_mut().for_each(|trial| outline(&mut trial.fallback));
+    pod.trial.iter_mut().for_each(|trial| strip_to_stub(&mut trial.fallback));
     if is_too_large(&pod) {
         pod.trial = None;
     }
     if is_too_large(&pod) {
-        outline(&mut pod);
+        strip_to_stub(&mut pod);
     }
     item(&pod)
 }
 
-/// Leaves only what names the version. A board that has run it keeps it running, and restarts it from its own copy.
-fn outline(pod: &mut wire::Pod) {
+/// Removes everything except what identifies the pod's version. A board that has already run this
+/// version keeps it running, and restarts it from its own copy.
+fn strip_to_stub(pod: &mut wire::Pod) {
     let name_only = |container: &wire::Container| wire::Container {
         name: container.name.clone(),
         spec_hash: pod.spec_hash(container),

@@ -1,4 +1,5 @@
-//! Deleted PersistentVolumes. Each stays until every board that may have its data has erased that.
+//! Tracks deleted PersistentVolumes. Each one stays until every board that may have its data has
+//! erased it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +10,8 @@ use drupe_wire::sync::Set;
 
 use crate::store::Store;
 
-/// By the volume's name: its uid, and the boards that have confirmed. After a restart they are asked
-/// again, and remember what they have done.
+/// Maps a volume's name to its uid and the boards that have confirmed the erasure. This is not
+/// persisted: after a restart the boards are asked again, and they remember what they have erased.
 #[derive(Default)]
 pub struct Erasures(BTreeMap<String, (String, BTreeSet<String>)>);
 
@@ -36,20 +37,20 @@ impl Erasures {
         own.take(MAX_ERASURES).map(order).collect()
     }
 
-    /// Says whether the report confirms anything new.
+    /// Records the erasures that the report confirms, and returns whether any are new.
     pub fn confirm(&mut self, node: &str, report: &Set) -> bool {
-        let mut is_news = false;
+        let mut is_new = false;
         for item in report.items() {
             if let Ok(Reported::Erased(id)) = drupe_wire::decode(item)
                 && let Some((_, done)) = self.0.values_mut().find(|(uid, _)| *uid == id)
             {
-                is_news |= done.insert(node.into());
+                is_new |= done.insert(node.into());
             }
         }
-        is_news
+        is_new
     }
 
-    /// Removes the volumes that no board is left to erase.
+    /// Removes the volumes that every board concerned has erased.
     pub fn finish(&mut self, store: &mut Store) {
         self.0.retain(|name, (_, done)| {
             let is_awaited = match store

@@ -1,4 +1,4 @@
-//! The master's half of the protocol, for every board, with no socket, disk or clock.
+//! The master's side of the protocol with every board, as a state machine without I/O.
 
 mod assignment;
 mod erasures;
@@ -17,7 +17,7 @@ use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
 
 use self::assignment::Recipient;
 use self::erasures::Erasures;
-use self::observe::Reading;
+use self::observe::ReportUpdate;
 use self::rate_limiter::RateLimiter;
 use crate::clock::Now;
 use crate::enrol;
@@ -26,9 +26,10 @@ use crate::timer_queue::TimerQueue;
 
 /// Limits how often a board's facts may change, since each change is written to disk.
 const FACTS: RateLimiter = RateLimiter::new(10, 30);
-/// Limits reconnects. Each builds a whole assignment, and a node that becomes Ready wakes every DaemonSet.
+/// Limits reconnects. Each builds a whole assignment, and a node that becomes Ready wakes every
+/// DaemonSet.
 const RECONNECTS: RateLimiter = RateLimiter::new(40, 1);
-/// Limits a board's events, since each pushes an older event out of memory.
+/// Limits a board's events, because each one evicts an older event from memory.
 const EVENTS: RateLimiter = RateLimiter::new(200, 1);
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
@@ -36,7 +37,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub changes: Vec<Change>,
-    /// By the node's name.
+    /// The messages to send, each with the name of its node.
     pub messages: Vec<(String, Down)>,
     /// The nodes to disconnect, after their messages.
     pub to_disconnect: Vec<String>,
@@ -45,15 +46,15 @@ pub struct Outcome {
 #[derive(Default)]
 pub struct Sessions {
     boards: BTreeMap<String, Board>,
-    /// Boards whose pods have changed in a way that their assignment must follow.
+    /// The boards whose assignments must be rebuilt.
     outdated: BTreeSet<String>,
 
-    /// Both sides of the changes to objects that assignments are made from, other than pods.
+    /// The old and new versions of changed objects that assignments depend on, other than pods.
     changed_inputs: Vec<Object>,
-    /// Boards that may have an offer to be sent.
+    /// The boards that may have an assignment offer to send.
     due: BTreeSet<String>,
     retries: TimerQueue<String>,
-    /// Boards whose reports have changed too often, and wait to be taken.
+    /// The boards whose reports are rate-limited, and when to apply each report.
     postponed: TimerQueue<String>,
     replies: Vec<(String, Down)>,
     /// The last commit of each run of the master that the store remembers.
@@ -64,7 +65,8 @@ pub struct Sessions {
 }
 
 struct Board {
-    /// Kept across sessions, so that a reconnect need not repeat it.
+    /// The last report. It is kept across sessions, so that the board need not resend it after a
+    /// reconnect.
     report: Receiver,
     session: Option<Session>,
     facts: RateLimiter,
@@ -77,9 +79,10 @@ struct Session {
     id: u64,
     level: u32,
     assignment: Sender,
-    /// Whether the report that is held is known to be the board's current one.
+    /// Whether the stored report is known to be the board's current one.
     is_confirmed: bool,
-    /// The board knows more than the store does. It is sent nothing until an operator says so.
+    /// Whether the board's assignment comes from a commit that the store has lost. Such a board is
+    /// sent nothing until an operator accepts it.
     is_ahead: bool,
 }
 
@@ -88,7 +91,7 @@ impl Sessions {
         let names: Vec<_> =
             store.list(Kind::Node, None).map(|node| node.metadata().name.clone()).collect();
         for name in names {
-            observe::silence(
+            observe::mark_unreachable(
                 store,
                 &name,
                 "The board has not connected since the master started",
@@ -109,9 +112,9 @@ impl Sessions {
         match (message, session) {
             (Up::Hello(hello), _) => self.welcome(store, node, &hello, now),
             (Up::Gone { connection }, Some(session)) if connection == session.connection => {
-                self.lose(store, node, now.wall);
+                self.disconnect(store, node, now.wall);
             }
-            (Up::Report(offer), _) => self.take_report(store, node, offer, now),
+            (Up::Report(offer), _) => self.receive_report(store, node, offer, now),
             (Up::Receipt(receipt), Some(session)) => {
                 session.assignment.acknowledge(&receipt);
                 self.due.insert(node.into());
@@ -161,12 +164,13 @@ impl Sessions {
         );
         let erasures = self.erasures.orders(store, node);
         let set = assignment::of(store, Recipient { node, level, previous, erasures }, now.wall);
-        let is_forgotten = hello
+        let is_stamp_unknown = hello
             .stamp
             .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
-        let is_ahead = is_forgotten && hello.assignment != Some(set.digest());
-        // Even the right assignment is sent again, so that the board gets a stamp that is known.
-        let held = hello.assignment.filter(|_| !is_forgotten);
+        let is_ahead = is_stamp_unknown && hello.assignment != Some(set.digest());
+        // If the stamp is unknown, resend even a correct assignment, so that the board gets a known
+        // stamp.
+        let held = hello.assignment.filter(|_| !is_stamp_unknown);
         board.report.begin(hello.session);
         let unchanged = board.report.held().filter(|_| report == hello.report);
         board.session = Some(Session {
@@ -181,17 +185,17 @@ impl Sessions {
         self.due.insert(node.into());
     }
 
-    fn take_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
+    fn receive_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
         let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
             return self.replies.push((node.into(), Down::Reset {}));
         };
-        let is_taken_in = session.is_confirmed && self.postponed.get(node).is_none();
-        let known = report.held().filter(|_| is_taken_in).cloned().unwrap_or_default();
+        let is_applied = session.is_confirmed && self.postponed.get(node).is_none();
+        let known = report.held().filter(|_| is_applied).cloned().unwrap_or_default();
         match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
             Ok((receipt, changed)) => {
-                let is_news = receipt.missing.is_empty() && (changed || !session.is_confirmed);
-                session.is_confirmed |= is_news;
-                if is_news {
+                let is_new = receipt.missing.is_empty() && (changed || !session.is_confirmed);
+                session.is_confirmed |= is_new;
+                if is_new {
                     self.apply_report(store, node, &known, now);
                 }
                 self.replies.push((node.into(), Down::Receipt(receipt)));
@@ -205,7 +209,8 @@ impl Sessions {
         }
     }
 
-    /// Takes in the board's report, if that is known to be current. The items of `known` have been taken in.
+    /// Applies the board's report to the store, if the report is known to be current. The items in
+    /// `known` have already been applied.
     fn apply_report(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
         let Some(Board { report, session: Some(session), facts, reconnects, .. }) =
             self.boards.get_mut(node)
@@ -222,14 +227,14 @@ impl Sessions {
             return self.postponed.set(&node.into(), Some(due));
         }
         let due = facts.empty_until(now.steady);
-        let reading = Reading {
+        let update = ReportUpdate {
             report,
             known,
             level: session.level,
             is_ahead: session.is_ahead,
-            takes_facts: due.is_none(),
+            accepts_facts: due.is_none(),
         };
-        if observe::report(store, node, &reading, now.wall) {
+        if observe::report(store, node, &update, now.wall) {
             facts.take(now.steady);
         }
         if !was_ready && is_ready(store) {
@@ -238,6 +243,7 @@ impl Sessions {
         self.postponed.set(&node.into(), due);
     }
 
+    /// Removes the volumes that have been erased, and applies the postponed reports that are due.
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
         self.erasures.finish(store);
         while let Some(node) = self.postponed.pop_due(now.steady) {
@@ -245,8 +251,9 @@ impl Sessions {
         }
     }
 
-    /// Lets a board that is ahead have the master's assignment. Says whether it was.
-    pub fn overrule(&mut self, store: &mut Store, node: &str, now: Now) -> bool {
+    /// Lets a board that is ahead of the store receive the master's assignment. Returns whether it
+    /// was ahead.
+    pub fn accept_ahead(&mut self, store: &mut Store, node: &str, now: Now) -> bool {
         let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
             return false;
         };
@@ -256,7 +263,8 @@ impl Sessions {
         was_ahead
     }
 
-    /// Reminds each board whose certificate, CAs or addresses are out of date.
+    /// Sends `Renew` to each connected board whose certificate, CAs or master addresses are out of
+    /// date.
     pub fn renew(&mut self, store: &Store, now: Now) {
         self.next_renewal = Some(now.steady + RENEW_EVERY);
         let due = store
@@ -265,17 +273,18 @@ impl Sessions {
         self.replies.extend(due.map(|node| (node.metadata.name.clone(), Down::Renew {})));
     }
 
-    pub fn lose(&mut self, store: &mut Store, node: &str, now: Time) {
+    pub fn disconnect(&mut self, store: &mut Store, node: &str, now: Time) {
         if self.boards.get_mut(node).and_then(|board| board.session.take()).is_some() {
-            observe::silence(store, node, "The board's connection was lost", now);
+            observe::mark_unreachable(store, node, "The board's connection was lost", now);
         }
     }
 
-    /// Notes which boards a change concerns.
+    /// Records which boards are affected by a change.
     pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
         if let (Some(node), None) = change.sides::<Node>() {
             let name = &node.metadata.name;
-            // Its pods were deleted with it. A board that is not listening keeps running them.
+            // The node's pods were deleted with it, so send an empty assignment. A board that is
+            // offline keeps running them.
             if let Some(session) = self.boards.remove(name).and_then(|board| board.session) {
                 outcome.messages.push((name.clone(), Down::Assignment(session.assignment.clear())));
             }
@@ -314,7 +323,8 @@ impl Sessions {
         ) {
             self.changed_inputs.extend(change.objects().cloned());
         }
-        // Most changes are of status, which came from the board and need not go back to it.
+        // Most pod changes are status updates, which came from the board and need not be sent back
+        // to it.
         let (old, new) = change.sides::<Pod>();
         let [before, after] = [old, new].map(|pod| {
             let (metadata, node) = (&pod?.metadata, pod?.node()?);
@@ -375,7 +385,7 @@ impl Sessions {
         }
     }
 
-    /// How many connected boards have yet to confirm their assignment.
+    /// Returns how many connected boards have not confirmed their assignment yet.
     pub fn unconfirmed(&self) -> usize {
         let sessions = self.boards.values().filter_map(|board| board.session.as_ref());
         sessions.filter(|session| session.assignment.deadline().is_some()).count()

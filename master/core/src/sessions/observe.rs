@@ -1,7 +1,7 @@
-//! From what a board says to the status of its node and pods.
+//! Applies a board's reports to the status of its node and pods.
 //!
-//! A board is not trusted. It can speak only of itself and of pods bound to it, its text is made
-//! short and inert, and labels that carry authority are dropped.
+//! A board is not trusted. It can report only on itself and on the pods bound to it. Its text is
+//! truncated and sanitized, and labels that would grant it privileges are dropped.
 
 use std::collections::BTreeMap;
 
@@ -23,60 +23,62 @@ use crate::store::{NewEvent, Store};
 
 const MAX_CONDITIONS: usize = 16;
 
-/// What is to be made of a report.
-pub struct Reading<'a> {
+/// A report, and how to apply it.
+pub struct ReportUpdate<'a> {
     pub report: &'a Set,
-    /// Those of its items that an earlier reading took in.
+    /// The items that have already been applied.
     pub known: &'a Set,
     /// The protocol level of the board's agent.
     pub level: u32,
     pub is_ahead: bool,
-    pub takes_facts: bool,
+    /// This is false while changes to the board's facts are rate-limited.
+    pub accepts_facts: bool,
 }
 
-/// Says whether the facts have changed.
-pub fn report(store: &mut Store, name: &str, reading: &Reading, now: Time) -> bool {
-    let Reading { report, known, level, is_ahead, takes_facts } = *reading;
+/// Applies the report, and returns whether the board's facts changed.
+pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -> bool {
+    let ReportUpdate { report, known, level, is_ahead, accepts_facts } = *update;
     let Some(old) = store.find::<Node>("", name) else { return false };
-    // The usual report leaves the node as it is, so there is no need to copy it.
-    if let Some(statuses) = news_of_pods_alone(report, known)
+    // Most reports change only pod statuses, so avoid cloning the node for them.
+    if let Some(statuses) = only_pod_changes(report, known)
         && old.status.identity.replacement_keys.is_empty()
     {
         apply_statuses(store, name, statuses, now);
         return false;
     }
     let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
-    let (mut conditions, mut statuses, mut standings) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let (mut conditions, mut statuses, mut upgrade_statuses) =
+        (BTreeMap::new(), Vec::new(), Vec::new());
     for (item, is_new) in report.compared_with(known) {
         match drupe_wire::decode(item) {
-            Ok(Reported::Facts(facts)) if takes_facts && is_new => apply_facts(&mut node, &facts),
+            Ok(Reported::Facts(facts)) if accepts_facts && is_new => apply_facts(&mut node, &facts),
             Ok(Reported::Condition(condition)) => {
                 _ = conditions.insert(condition.kind.clone(), condition)
             }
             Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
-            Ok(Reported::Upgrade(standing)) => standings.push(standing),
+            Ok(Reported::Upgrade(reported)) => upgrade_statuses.push(reported),
             // A newer agent may report kinds of item that this master does not know.
             Ok(Reported::Facts(_) | Reported::Erased(_)) | Err(_) => {}
         }
     }
-    if takes_facts {
+    if accepts_facts {
         node.status.protocol_level = level;
     }
     let has_changed = node != *old;
-    standings.iter().for_each(|standing| apply_standing(&mut node, standing, now));
+    upgrade_statuses.iter().for_each(|reported| apply_upgrade_status(&mut node, reported, now));
     apply_conditions(store, &mut node, conditions, is_ahead, now);
-    // The board is alive, so whoever asked for its place was mistaken.
+    // The board is alive, so drop any requests to replace it.
     node.status.identity.replacement_keys.clear();
 
-    let is_as_before = before == (node.is_ready(), node.ip().map(str::to_owned));
+    let is_node_unchanged = before == (node.is_ready(), node.ip().map(str::to_owned));
     store.put(node);
-    let news = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_as_before);
-    apply_statuses(store, name, news.map(|(status, _)| status).collect(), now);
+    let changed = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_node_unchanged);
+    apply_statuses(store, name, changed.map(|(status, _)| status).collect(), now);
     has_changed
 }
 
-/// The new statuses of pods, if the two reports differ in nothing else.
-fn news_of_pods_alone(report: &Set, known: &Set) -> Option<Vec<report::PodStatus>> {
+/// Returns the changed pod statuses, or `None` if the two reports differ in anything else.
+fn only_pod_changes(report: &Set, known: &Set) -> Option<Vec<report::PodStatus>> {
     let only_in = |set: &Set, other: &Set| -> Option<Vec<_>> {
         let items = set.compared_with(other).filter(|(_, is_lacking)| *is_lacking);
         items
@@ -108,13 +110,15 @@ fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus
     }
 }
 
-/// A board that has not yet heard of an update in place still tells how the last one failed.
+/// Returns whether the status reports the rollback of an earlier generation. A board keeps
+/// reporting that until it receives the next in-place update.
 fn is_stale(pod: &Pod, status: &report::PodStatus) -> bool {
     status.fell_back && status.trial != pod.metadata.generation
 }
 
-/// The board is out of reach. Its pods may well be running, but nobody can vouch for them.
-pub fn silence(store: &mut Store, name: &str, why: &str, now: Time) {
+/// Marks the node as unreachable and its pods as not ready. The pods may still be running, but the
+/// master cannot confirm that.
+pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
     let Some(mut node) = store.find::<Node>("", name).cloned() else { return };
     set_ready(store, &mut node, ConditionStatus::Unknown, "NodeStatusUnknown", why, now);
     store.put(node);
@@ -134,7 +138,7 @@ pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
 }
 
 fn apply_facts(node: &mut Node, facts: &Facts) {
-    let claims = |labels: &Labels| -> Labels {
+    let valid_labels = |labels: &Labels| -> Labels {
         let allowed = |(key, value): &(&String, &String)| {
             names::label(key, value).and(names::attribute(key, value)).is_ok()
                 && !names::is_reserved_label(key)
@@ -148,8 +152,8 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         kept.map(|(key, value)| (key.clone(), value.clone())).collect()
     };
     let status = &mut node.status;
-    status.attributes.declared = claims(&facts.declared);
-    status.attributes.detected = claims(&facts.detected);
+    status.attributes.declared = valid_labels(&facts.declared);
+    status.attributes.detected = valid_labels(&facts.detected);
     status.capacity = quantities(&facts.capacity);
     status.allocatable = quantities(&facts.allocatable);
     for path in facts.devices.iter().take(limits::DEVICES) {
@@ -185,18 +189,19 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
     node.relabel();
 }
 
-/// Each phase goes to disk, so a board can only move on, and cannot take a turn that it was not given.
-fn apply_standing(node: &mut Node, standing: &upgrade::UpgradeStatus, now: Time) {
+/// Applies the board's upgrade progress. The phase can only advance, because each change is written
+/// to disk. It cannot advance to installing before the master has allowed that.
+fn apply_upgrade_status(node: &mut Node, reported: &upgrade::UpgradeStatus, now: Time) {
     let mut upgrades = node.status.upgrades.iter_mut();
-    let Some(upgrade) = upgrades.find(|it| it.order.id == standing.id) else { return };
+    let Some(upgrade) = upgrades.find(|it| it.order.id == reported.id) else { return };
     let is_allowed = upgrade.order.may_install
-        || matches!(standing.phase, upgrade::Phase::Fetched | upgrade::Phase::Failed);
-    upgrade.percent = upgrade.percent.max(standing.percent.min(100));
-    if standing.phase > upgrade.phase && is_allowed {
-        (upgrade.phase, upgrade.since) = (standing.phase, Some(now));
-        upgrade.message = sanitize(&standing.message);
+        || matches!(reported.phase, upgrade::Phase::Fetched | upgrade::Phase::Failed);
+    upgrade.percent = upgrade.percent.max(reported.percent.min(100));
+    if reported.phase > upgrade.phase && is_allowed {
+        (upgrade.phase, upgrade.since) = (reported.phase, Some(now));
+        upgrade.message = sanitize(&reported.message);
     } else if upgrade.phase == upgrade::Phase::Fetching {
-        upgrade.message = sanitize(&standing.message);
+        upgrade.message = sanitize(&reported.message);
     }
 }
 
@@ -237,7 +242,7 @@ fn apply_conditions(
     }
     match runtime {
         _ if is_ahead => {
-            let message = "The board runs work that this store has forgotten, and keeps it. Apply what is missing, then run `drupe node accept`";
+            let message = "The board runs workloads that the master has no record of, and keeps them running. Apply what is missing, then run `drupe node accept`";
             set_ready(store, node, ConditionStatus::False, node::AHEAD, message, now);
         }
         Some(fault) if fault.present == Some(false) => {

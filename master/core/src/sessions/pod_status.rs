@@ -1,4 +1,4 @@
-//! From a board's report on a pod to that pod's status.
+//! Converts a board's report on a pod to the pod's status.
 
 use drupe_model::kinds::pod::{
     self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
@@ -12,7 +12,7 @@ use drupe_wire::{names, report};
 
 use super::untrusted::{ip, word};
 
-/// The most that a board may report for one pod.
+/// The maximum number of image volumes that a board may report for one pod.
 const MAX_IMAGE_VOLUMES: usize = 64;
 
 pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: Time) {
@@ -44,7 +44,7 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
                 } else {
                     sanitize(&format!("{runtime}://{}", status.id))
                 },
-                // Without its runtime, the board can only repeat what it last saw.
+                // If the board's runtime is down, the reported readiness is stale.
                 ready: status.ready && node.is_ready(),
                 restart_count: status.restarts.min(i32::MAX.unsigned_abs()),
                 state: state(&status.state),
@@ -69,7 +69,7 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         failed_init.map(|code| vec![code]).or(containers.iter().map(exit_code).collect());
     let has_run =
         |c: &ContainerStatus| c.state.waiting.is_none() || c.last_state.terminated.is_some();
-    // A pod that should restart has not finished, whatever its board says.
+    // A pod that restarts its containers never finishes, whatever its board reports.
     let can_finish = pod.spec.restart_policy != Some(Restart::Always) && !pod.metadata.is_deleted();
     let status = &mut pod.status;
     status.phase = Some(match exits.filter(|_| can_finish) {
@@ -99,7 +99,7 @@ fn is_digest(text: &str) -> bool {
     text.strip_prefix("sha256:").is_some_and(|hash| hash.len() == 64 && hex::decode(hash).is_ok())
 }
 
-/// The repository and digest as Kubernetes gives them, or else the runtime's own id.
+/// Returns `repository@digest` as Kubernetes does, or else the runtime's own image id.
 fn image_id(image: &str, status: &report::ContainerStatus) -> String {
     match status.digests.iter().find(|digest| is_digest(digest)) {
         Some(digest) => format!("{}@{digest}", names::repository(image)),
@@ -107,7 +107,7 @@ fn image_id(image: &str, status: &report::ContainerStatus) -> String {
     }
 }
 
-/// The images that the pod runs for its own revision, and that the revision has no pin for.
+/// Returns pins for the images of the pod's own revision that are not pinned yet.
 fn unpinned(pod: &Pod, reported: &report::PodStatus, node: &Node) -> Vec<Pin> {
     let pin = |container: &Container| {
         let status = reported

@@ -1,32 +1,32 @@
-//! How often a board may do something that costs the master more than it costs the board.
+//! A token bucket, which limits board actions that cost the master more than they cost the board.
 
 use std::time::{Duration, Instant};
 
 pub struct RateLimiter {
     burst: u32,
     every: Duration,
-    /// The time up to which it has been used.
-    spent: Option<Instant>,
+    /// The time at which the bucket will be full again.
+    full_at: Option<Instant>,
 }
 
 impl RateLimiter {
     pub const fn new(burst: u32, every_seconds: u64) -> Self {
-        Self { burst, every: Duration::from_secs(every_seconds), spent: None }
+        Self { burst, every: Duration::from_secs(every_seconds), full_at: None }
     }
 
-    /// Absent if some is left.
+    /// Returns when the next token will be available, or `None` if one is available now.
     pub fn empty_until(&self, now: Instant) -> Option<Instant> {
-        let ahead = self.spent?.saturating_duration_since(now);
+        let ahead = self.full_at?.saturating_duration_since(now);
         let wait = ahead.saturating_sub(self.every * (self.burst - 1));
         (!wait.is_zero()).then(|| now + wait)
     }
 
-    /// Says whether there was any to take.
+    /// Takes a token, and returns whether one was available.
     pub fn take(&mut self, now: Instant) -> bool {
-        let has_some = self.empty_until(now).is_none();
-        if has_some {
-            self.spent = Some(self.spent.unwrap_or(now).max(now) + self.every);
+        let has_token = self.empty_until(now).is_none();
+        if has_token {
+            self.full_at = Some(self.full_at.unwrap_or(now).max(now) + self.every);
         }
-        has_some
+        has_token
     }
 }

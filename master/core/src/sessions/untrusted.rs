@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-/// Reasons and the kinds of condition are single words, which scripts match and tables show.
+/// Returns the text if it is a single word, and `Unknown` otherwise. Reasons and condition types
+/// must be single words, because scripts match them and tables show them.
 pub fn word(text: &str) -> &str {
     let is_word =
         (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());

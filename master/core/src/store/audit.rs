@@ -1,4 +1,4 @@
-//! The record of who changed what. It is committed with the change itself.
+//! The audit log of who changed what. Each record is committed together with its change.
 
 use drupe_model::meta::{LAST_APPLIED, Metadata, ObjectReference};
 use drupe_model::{AuditRecord, Kind, Object, Time};
@@ -8,14 +8,14 @@ use tracing::info;
 use super::Store;
 use crate::fair_share::{FairShare, Limits};
 
-/// A user's writes push out only that user's records, until all users together have too many.
+/// A user's writes evict only that user's records, until the total for all users is reached.
 const LIMITS: Limits = Limits { each: 5000, all: 20_000 };
 const MAX_FIELDS: usize = 8;
-/// They follow from the fields that are named.
+/// Fields that a record does not list, because they change as a result of other fields.
 const DERIVED: [&str; 4] = ["status", "resourceVersion", "generation", LAST_APPLIED];
 
 impl Store {
-    /// Like [`Self::put`], for a person's write.
+    /// Like [`Self::put`], but also adds an audit record for the user's write.
     pub fn put_as(&mut self, user: &str, object: Object, now: Time) -> Object {
         let (old, version) = (self.get(&object.key()).cloned(), self.version());
         let new = self.put(object);
@@ -43,7 +43,7 @@ impl Store {
             format!("{user}: {verb} {key} {} {}", key.namespace, fields.join(",")).trim_end()
         );
         let mut record = Object::from(AuditRecord {
-            // Versions only grow, so the names sort from the oldest.
+            // Versions only increase, so sorting by name puts the oldest record first.
             metadata: Metadata {
                 name: format!("{:020}", self.version() + 1),
                 ..Metadata::default()
@@ -64,6 +64,7 @@ impl Store {
     }
 }
 
+/// Adds the paths of the fields that differ to `found`, up to [`MAX_FIELDS`].
 fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
     let is_branch = |value: &Value| value.is_object() || value.is_null();
     match (old, new) {

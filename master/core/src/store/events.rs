@@ -1,4 +1,5 @@
-//! Recording events. They are observation, so they live in memory and the oldest give way.
+//! Records events. They are kept only in memory, and the oldest are evicted when there are too
+//! many.
 
 use drupe_model::kinds::event::EventSource;
 use drupe_model::meta::{Metadata, ObjectReference};
@@ -7,10 +8,11 @@ use drupe_model::{Event, Key, Kind, Object, Time, Typed};
 use super::Store;
 use crate::fair_share::{FairShare, Limits};
 
-/// For each namespace. The events of nodes, and of all else that is in none, count as another.
+/// `each` applies to one namespace. Events about nodes and other cluster-scoped objects count as
+/// one more namespace.
 const LIMITS: Limits = Limits { each: 2000, all: 10_000 };
 
-/// What an event says.
+/// The contents of an event that is about to be recorded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewEvent {
     pub warning: bool,
@@ -30,12 +32,12 @@ impl NewEvent {
 }
 
 impl Store {
-    /// For a copy whose events nobody will read.
+    /// Turns event recording off, for a simulation whose events nobody reads.
     pub fn without_events(self) -> Self {
         Self { keeps_events: false, ..self }
     }
 
-    /// Saying the same of the same object again only raises the count.
+    /// Records an event about an object. Repeating an identical event only increments its count.
     pub fn record(&mut self, about: &Key, event: NewEvent, now: Time) {
         let Some(uid) = self
             .get(about)
@@ -85,7 +87,7 @@ impl Store {
     }
 
     fn trim_events(&mut self) {
-        // Those of a deleted namespace are gone already.
+        // Skip the events that were already removed with their namespace.
         let (keys, namespaces): (Vec<_>, Vec<_>) = (std::mem::take(&mut self.events).into_iter())
             .filter_map(|key| {
                 let event = self.get(&key).and_then(Event::of)?;

@@ -1,4 +1,4 @@
-//! Finds objects by what they refer to, without a look at all of them.
+//! A secondary index, which finds objects by what they refer to without scanning the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,19 +6,19 @@ use std::sync::Arc;
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Object};
 
-/// Something that objects can be found by.
+/// A value by which objects can be looked up.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Term {
     /// The dependents of the object with this uid.
     Owner(String),
     /// The pods that are bound to this node or were made for it, and the volumes on it.
     Node(String),
-    /// The pods that use this ConfigMap, Secret or claim; the volumes that this claim or stack has or had;
-    /// and the claims that ask for this volume.
+    /// The pods that use this ConfigMap, Secret or claim; the volumes whose `claimRef` is this
+    /// claim or stack; and the claims whose `volumeName` is this volume.
     Uses(Key),
-    /// The pods that have this label, and the Services whose selector begins with it.
+    /// The pods that have this label, and the Services whose selector has it as its first label.
     Label { namespace: String, key: String, value: String },
-    /// The nodes that have their own keep-alive.
+    /// The nodes that override the default keep-alive interval.
     OwnKeepAlive,
 }
 
@@ -61,7 +61,8 @@ fn terms(object: &Object) -> BTreeSet<Term> {
     terms
 }
 
-/// Most changes are of a pod's status, and change none of its terms. This finds them cheaply.
+/// Returns whether the change is to a pod and cannot affect its index terms. Most changes are
+/// status updates, so this avoids computing the terms for them.
 fn is_status_change(old: &Object, new: &Object) -> bool {
     let (Object::Pod(old), Object::Pod(new)) = (old, new) else { return false };
     let [before, after] = [old, new].map(|pod| {

@@ -20,7 +20,7 @@ pub use self::index::Term;
 pub struct Store {
     objects: BTreeMap<Arc<Key>, Object>,
     index: Index,
-    /// The events, the oldest first.
+    /// The keys of the events, oldest first.
     events: VecDeque<Key>,
     keeps_events: bool,
     counts: BTreeMap<Kind, usize>,
@@ -31,7 +31,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// `version` must be above any that an earlier run gave out.
+    /// Creates an empty store. `version` must be higher than any resource version from an earlier
+    /// run of the master.
     pub fn new(version: u64, seed: u64) -> Self {
         let (objects, index, events, journal) = Default::default();
         Self {
@@ -71,7 +72,7 @@ impl Store {
         self.get(&Key::new(T::KIND, namespace, name)).and_then(T::of)
     }
 
-    /// The objects of a kind in one namespace, or in all.
+    /// Returns the objects of a kind in one namespace, or in all namespaces.
     pub fn list<'a>(
         &'a self,
         kind: Kind,
@@ -94,7 +95,7 @@ impl Store {
         self.find::<Settings>("", settings::NAME).map(|settings| settings.spec).unwrap_or_default()
     }
 
-    /// The objects of one kind that have this term, in the order of their keys.
+    /// Returns the objects of one kind that have this index term, sorted by key.
     pub fn find_all<'a, T: Typed>(
         &'a self,
         term: &Term,
@@ -107,13 +108,13 @@ impl Store {
         all.filter(|object| may_own(owner, object.metadata()))
     }
 
-    /// The objects of one kind whose controller is `owner`.
+    /// Returns the objects of one kind whose controller is `owner`.
     pub fn controlled<'a, T: Typed>(&'a self, owner: &Metadata) -> Vec<&'a T> {
         let all = self.find_all(&Term::Owner(owner.uid.clone()));
         all.filter(|object: &&T| controls(owner, object.metadata())).collect()
     }
 
-    /// The pods that are bound to the node.
+    /// Returns the pods that are bound to the node.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| pod.node().is_some())
     }
@@ -135,7 +136,7 @@ impl Store {
         services.filter(|service: &&Service| service.selects(pod))
     }
 
-    /// Gives a new object its uid, its creation time and, if it has only a prefix, its name.
+    /// Gives a new object its uid and creation time, and a name if it has only `generateName`.
     pub fn init_metadata(&mut self, object: &mut Object, now: Time) {
         let kind = object.kind();
         let metadata = object.metadata_mut();
@@ -161,7 +162,8 @@ impl Store {
         metadata.generation = 1;
     }
 
-    /// Stores the object and returns it with its new version. Storing what is there changes nothing.
+    /// Stores the object and returns it with its new resource version. Storing an unchanged object
+    /// does nothing.
     pub fn put(&mut self, object: impl Into<Object>) -> Object {
         let mut object = object.into();
         let key = object.key();
@@ -178,7 +180,8 @@ impl Store {
                 return object;
             }
         } else if let Object::Pod(pod) = &mut object
-            // A workload's pods have names that begin alike, so the one before is likely a sibling.
+            // A workload's pods share a name prefix, so the previous pod in key order is probably a
+            // sibling. Share their equal parts to save memory.
             && let Some((_, Object::Pod(sibling))) = self.objects.range::<Key, _>(..&*key).next_back()
         {
             Arc::make_mut(pod).share_with(sibling);
@@ -202,13 +205,14 @@ impl Store {
         self.journal.push(Change { version: self.version, old: Some(old), new: None });
     }
 
-    /// The changes since this was last called.
+    /// Returns the changes since the last call.
     pub fn take_journal(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.journal)
     }
 }
 
-/// Ownership does not reach from one namespace into another.
+/// Returns whether the namespaces allow this ownership, which cannot cross from one namespace to
+/// another.
 fn may_own(owner: &Metadata, dependent: &Metadata) -> bool {
     owner.namespace.is_empty()
         || dependent.namespace.is_empty()

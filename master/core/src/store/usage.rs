@@ -11,7 +11,8 @@ pub struct Usage {
     pub bytes: usize,
 }
 
-/// The namespace that the object counts against. Events and audit records have limits of their own.
+/// Returns the namespace whose quota the object counts against. Events and audit records have their
+/// own limits.
 pub fn account(object: &Object) -> Option<String> {
     let namespace = match object {
         Object::Event(_) | Object::AuditRecord(_) => return None,
@@ -22,7 +23,7 @@ pub fn account(object: &Object) -> Option<String> {
     (!namespace.is_empty()).then_some(namespace)
 }
 
-/// The size of what a user has written, directly or through a template.
+/// Returns the size of the parts that a user wrote, directly or through a template.
 pub fn bytes(object: &Object) -> usize {
     let metadata = object.metadata();
     let tags = encode(&(&metadata.labels, &metadata.annotations, &metadata.owner_references)).len();
@@ -38,7 +39,7 @@ impl Accounts {
     }
 
     pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>) {
-        // Most changes are of a pod's status.
+        // Most changes are pod status updates, which do not affect the size.
         if let (Some(Object::Pod(old)), Some(Object::Pod(new))) = (old, new)
             && let [was, is] = [&old.metadata, &new.metadata]
             && (was.generation, &was.labels, &was.annotations, &was.owner_references)

@@ -23,7 +23,7 @@ fn warnings(harness: &Harness) -> Vec<String> {
 }
 
 #[test]
-fn one_too_many_says_so_and_is_served_when_there_is_room() {
+fn a_service_over_the_boards_limit_gets_a_warning_and_is_served_once_there_is_room() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(deployment("good", 1, json!({})));
     (0..32).for_each(|number| harness.apply(service(&format!("old-{number}"), 1)));
@@ -40,12 +40,12 @@ fn one_too_many_says_so_and_is_served_when_there_is_room() {
 }
 
 #[test]
-fn one_too_large_says_so_and_is_left_out_whole() {
+fn a_service_that_is_too_large_gets_a_warning_and_is_not_served() {
     let mut harness = Harness::new(&["a"]);
     harness.apply(deployment("good", 100, json!({})));
     harness.apply(service("wide", 16));
     assert!(!is_served(&harness, "wide"));
-    let warning = "wide: On a, its ports and pods come to over 64 KiB; split the Service";
+    let warning = "wide: On a, its ports and pods take more than 64 KiB; split the Service";
     assert_eq!(warnings(&harness), [warning]);
 }
 

@@ -23,7 +23,8 @@ fn mounted(harness: &Harness, board: &str) -> Option<Volume> {
     harness.boards[board].pods()[0].containers[0].mounts[0].volume.clone()
 }
 
-/// The claim's data is on `b`, and `a` would be chosen now.
+/// Returns a cluster in which a deleted claim's data is on `b`, and the scheduler would now prefer
+/// `a`.
 fn with_deleted_claim() -> (Harness, Option<Volume>) {
     let mut harness = Harness::new(&["b"]);
     harness.apply(claim(json!({})));
@@ -36,7 +37,7 @@ fn with_deleted_claim() -> (Harness, Option<Volume>) {
 }
 
 #[test]
-fn a_claim_that_is_made_again_returns_to_its_data() {
+fn a_recreated_claim_gets_its_old_data_back() {
     let (mut harness, volume) = with_deleted_claim();
     assert_eq!(harness.all::<PersistentVolume>()[0].status.phase, "Released");
     harness.restart();
@@ -61,14 +62,14 @@ fn deleting_a_claim_waits_for_its_pod_and_no_new_pod_gets_it() {
     harness.apply(second);
     assert_eq!((harness.all::<PersistentVolumeClaim>().len(), &*harness.places()), (1, "-a"));
     harness.apply(claim(json!({})));
-    assert_eq!(harness.places(), "aa", "writing it again takes the deletion back");
+    assert_eq!(harness.places(), "aa", "writing it again cancels the deletion");
     harness.delete(Kind::PersistentVolumeClaim, "data");
     ["db", "second"].into_iter().for_each(|name| harness.delete(Kind::Pod, name));
     assert_eq!(harness.all::<PersistentVolumeClaim>(), []);
 }
 
 #[test]
-fn an_erasure_waits_for_its_board_and_never_hits_a_new_claim() {
+fn an_erasure_waits_for_its_board_and_never_affects_a_new_claim() {
     let (mut harness, volume) = with_deleted_claim();
     harness.boards.get_mut("b").unwrap().level = 1;
     harness.connect("b");
@@ -99,14 +100,19 @@ fn of_two_claims_that_want_one_volume_at_once_only_one_gets_it() {
         claim
     };
     harness.write(taking("first"));
-    assert!(harness.try_write(taking("second")).unwrap_err().contains("first has"));
+    assert!(
+        harness
+            .try_write(taking("second"))
+            .unwrap_err()
+            .contains("bound to persistentvolumeclaim/first")
+    );
     harness.apply(claim(json!({})));
     let claims = harness.all::<PersistentVolumeClaim>();
     assert_eq!(Vec::from_iter(claims.iter().map(|it| &*it.status.volume_name)), ["", &name]);
 }
 
 #[test]
-fn a_volume_that_was_given_away_is_out_of_its_old_namespaces_reach() {
+fn a_volume_that_moved_to_another_namespace_cannot_be_mounted_from_the_old_one() {
     let (mut harness, given) = with_deleted_claim();
     harness
         .apply(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "other" } }));

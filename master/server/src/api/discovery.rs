@@ -1,4 +1,4 @@
-//! How clients learn what this server has.
+//! Serves the API discovery, version and OpenAPI documents.
 
 use std::collections::BTreeSet;
 
@@ -45,7 +45,8 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         ));
     }
 
-    // Zero bytes are a valid protobuf document, and kubectl wants one before it applies a List.
+    // kubectl needs an OpenAPI v2 document before it applies a List. An empty body is a valid
+    // protobuf document.
     let mut router =
         Router::new().route("/openapi/v2", get(([(CONTENT_TYPE, "application/octet-stream")], "")));
     for (path, document) in documents {
@@ -77,7 +78,7 @@ fn resources(api_version: &str) -> Value {
             "categories": Vec::from_iter(kind.is_in_all().then_some("all")),
             "verbs": kind.verbs(),
         }));
-        // Each with the group and the kind of its body, and its verbs.
+        // Each entry has the subresource's name, the group and kind of its body, and its verbs.
         let subresources: &[(&str, &str, &str, &[&str])] = match kind {
             Kind::Pod => &[
                 ("log", "", "Pod", &["get"]),

@@ -1,4 +1,4 @@
-//! Which objects a list or a watch asks for.
+//! Selects the objects that a list or a watch asks for.
 
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
@@ -13,11 +13,11 @@ pub struct Filter {
     pub namespace: Option<String>,
     permissions: Permissions,
     labels: LabelSelector,
-    /// A field, whether it must equal the value or differ from it, and the value.
+    /// The field selector's terms: the field, `true` for `=` or `false` for `!=`, and the value.
     fields: Vec<(&'static str, bool, String)>,
 }
 
-/// Each is tried on every object, on the engine's thread.
+/// Selectors are limited, because each term is evaluated for every object on the engine's thread.
 const MAX_LABEL_TERMS: usize = 256;
 const MAX_FIELD_TERMS: usize = 16;
 
@@ -105,7 +105,7 @@ fn parse_term(kind: Kind, term: &str) -> Result<(&'static str, bool, String), Fa
         Failure::new(
             400,
             format!(
-                "{term:?} is no field selector; write FIELD=VALUE with one of {}",
+                "{term:?} is not a valid field selector; write FIELD=VALUE with one of {}",
                 known.join(", ")
             ),
         )

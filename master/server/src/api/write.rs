@@ -21,9 +21,11 @@ use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, read_body, scale};
 
 const MAX_WARNINGS: usize = 50;
-/// Each operation of a JSON patch can double an object.
+/// Limits the `copy` and `move` operations in a JSON patch, because each copy can double the
+/// object's size.
 const MAX_COPIES: usize = 4;
-/// No object is deeper. Without a limit, a patch could nest values until the stack overflows.
+/// No valid object is nested deeper than this. Without a limit, a patch could nest values until the
+/// stack overflows.
 const MAX_PATH_DEPTH: usize = 16;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
@@ -43,7 +45,10 @@ async fn read_json(target: &Target, body: Body, accepted: &[&str]) -> Result<Val
     if !accepted.contains(&&*target.content_type) {
         return Err(Failure::new(
             415,
-            format!("Drupe does not read {:?} here, but {}", target.content_type, accepted[0]),
+            format!(
+                "the content type {:?} is not supported here; use {}",
+                target.content_type, accepted[0]
+            ),
         ));
     }
     serde_json::from_slice(&bytes)
@@ -74,7 +79,7 @@ fn read_object(target: &Target, mut value: Value) -> Result<(Object, Vec<Problem
     if found != key || (target.name.is_some() && found != path) {
         return Err(Failure::new(
             400,
-            "the object's kind, namespace or name is not that of the request's path",
+            "the object's kind, namespace or name does not match the request's path",
         ));
     }
     Ok((object, warnings))
@@ -97,8 +102,7 @@ pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     let (mut object, mut warnings) =
         read_object(&target, read_json(&target, body, &["application/json", ""]).await?)?;
     if target.kind.api().names == Names::Generated && !object.metadata().name.is_empty() {
-        let cause =
-            "the master names it; make one with `drupe token create` or `drupe user kubeconfig`";
+        let cause = "the master generates this kind's names; create one with `drupe token create` or `drupe user kubeconfig`";
         return Err(Failure::new(400, cause).into());
     }
     let secret = match &mut object {
@@ -140,7 +144,8 @@ pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> An
         let (key, store, now) = (target.key(), &mut cluster.store, now.wall);
         let permissions = target.permissions.refreshed(store, now)?;
         let old = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
-        // Before the patch, whose errors could tell what the object holds.
+        // Check permissions before patching, because a patch error could reveal the object's
+        // contents.
         permissions.check_change(store, &old)?;
         let (shown, schema) = if is_scale {
             (scale::view(&old), Type::Any)

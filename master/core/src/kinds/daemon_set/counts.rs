@@ -1,4 +1,4 @@
-//! Running counts of a DaemonSet's slots, and the queues of those that wait for something.
+//! Running counts of a DaemonSet's slots, and the queues of slots that are waiting for an action.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,26 +12,28 @@ use crate::store::Store;
 
 #[derive(Default)]
 pub struct Counts {
-    /// By the node's name. A node that has nothing to do with the set has no entry.
+    /// Keyed by node name. A node that neither has nor needs one of the set's pods has no entry.
     summaries: BTreeMap<String, Summary>,
     pub status: DaemonSetStatus,
     pub stages: Stages<Priority>,
-    /// The online nodes that have yet to be given the current revision.
+    /// The number of online nodes that have not been given the current revision yet.
     pub outdated: u32,
-    /// The offline nodes that hold the rollout back.
+    /// The number of nodes that went offline during their update, and that the rollout waits for.
     pub awaited: u32,
+    /// The number of nodes that have not reported since the master started.
     pub unreported: u32,
     /// The online nodes that should have a pod, and have none.
     pub missing: BTreeSet<String>,
-    /// The leaving pods on online nodes, in the order in which they go.
+    /// The leaving pods on online nodes, in the order in which they will be deleted.
     pub leaving: BTreeSet<Leaving>,
-    /// How many of those are stopping already.
+    /// The number of pods in `leaving` that are already stopping.
     pub stopping: u32,
-    /// The nodes that have a leaving pod, whether they are online or not.
+    /// The number of nodes that have a leaving pod, whether they are online or not.
     pub leaving_nodes: u32,
     pub rechecks: Rechecks,
 }
 
+/// A pod on a node that the current revision no longer selects.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Leaving {
     pub stage: usize,
@@ -114,7 +116,8 @@ impl Counts {
         self.summaries.insert(name, summary);
     }
 
-    /// Takes the node out of the queue for updates until this time, or until something on it changes.
+    /// Takes the node out of the queue for updates until this time, or until something on it
+    /// changes.
     pub fn postpone(&mut self, name: &String, until: Time) {
         if let Some(entry) = self.summaries.get_mut(name).and_then(|summary| summary.entry.as_mut())
         {

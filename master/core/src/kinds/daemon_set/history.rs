@@ -1,4 +1,5 @@
-//! A DaemonSet's ControllerRevisions, and whether each has worked. A rollout is halted or undone by them.
+//! A DaemonSet's ControllerRevisions, and whether each one has worked. They are used to halt a
+//! rollout and to roll it back.
 
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
@@ -21,7 +22,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    /// `hash` is that of the set's current template.
+    /// Loads the set's revisions. `hash` is the hash of its current template.
     pub fn new(set: &'a DaemonSet, hash: &str, store: &'a Store) -> Self {
         let mut earlier = store.controlled::<ControllerRevision>(&set.metadata);
         earlier.sort_by_key(|each| each.revision);
@@ -29,7 +30,7 @@ impl<'a> History<'a> {
         let mut current =
             known.map_or_else(|| revision(set, hash), |index| earlier.remove(index).clone());
         let next = earlier.last().map_or(1, |each| each.revision + 1);
-        // Coming back to a version gives it another try.
+        // Returning to an earlier revision makes it the newest, and clears any recorded failure.
         if current.revision < next {
             current.revision = next;
             if outcome(&current.metadata) != WORKED {
@@ -93,7 +94,8 @@ impl<'a> History<'a> {
         good.copied().filter(|_| outcome(&self.current.metadata) != WORKED)
     }
 
-    /// The trial for a board that has no pod yet. There is none once the current revision has worked.
+    /// Returns the trial for a board that has no pod yet, or `None` once the current revision has
+    /// worked.
     pub fn trial(&self) -> Option<Trial> {
         let (good, set) = (self.last_good()?, self.set);
         Some(Trial::new(
@@ -104,12 +106,12 @@ impl<'a> History<'a> {
         ))
     }
 
-    /// Stores the current revision, and removes those beyond the limit.
+    /// Stores the current revision, and removes the revisions beyond `revisionHistoryLimit`.
     pub fn save(self) -> Vec<Action> {
         let limit = self.set.spec.revision_history_limit.unwrap_or(10) as usize;
-        let forgotten =
+        let expired =
             self.earlier.iter().rev().skip(limit).filter(|each| Some(**each) != self.last_good());
-        let mut actions: Vec<_> = forgotten
+        let mut actions: Vec<_> = expired
             .map(|each| Action::Remove(each.metadata.key(Kind::ControllerRevision)))
             .collect();
         actions.push(match self.is_stored() {

@@ -1,7 +1,7 @@
 //! DaemonSets: keeps one pod on each node that the set's rules admit.
 //!
-//! `slot` sorts the pods of one node, `counts` adds the slots up, `update` paces a rollout by those
-//! counts, and `history` remembers the revisions.
+//! A *slot* is one node's part of the set. `slot` classifies the pods of one node, `counts` sums
+//! the slots, `update` uses those counts to pace a rollout, and `history` stores the revisions.
 
 mod counts;
 pub mod history;
@@ -27,16 +27,16 @@ use crate::store::Store;
 
 no_admission_rules!(DaemonSet);
 
-/// It is `None` until the set's first run.
-pub type State = Option<Box<Known>>;
+/// The controller's cache for one set. It is `None` until the set's first run.
+pub type State = Option<Box<Cache>>;
 
-pub struct Known {
+pub struct Cache {
     basis: Basis,
     rules: Rules,
     counts: Counts,
 }
 
-/// What every slot depends on. If it changes, all nodes are looked at again.
+/// The inputs that every slot depends on. If they change, all nodes are checked again.
 #[derive(PartialEq)]
 struct Basis {
     uid: String,
@@ -69,18 +69,19 @@ impl Controller for DaemonSet {
             stages: self.metadata.annotations.get(STAGES_ANNOTATION).cloned(),
             has_planes: context.has_planes(),
         };
-        let known = state.take().filter(|known| known.basis == basis);
-        let is_fresh = known.is_none();
-        let known = known.unwrap_or_else(|| {
+        let cache = state.take().filter(|cache| cache.basis == basis);
+        let is_fresh = cache.is_none();
+        let cache = cache.unwrap_or_else(|| {
             let rules = Rules::new(pods::model(self), basis.has_planes);
-            Box::new(Known { basis, rules, counts: Counts::new(self) })
+            Box::new(Cache { basis, rules, counts: Counts::new(self) })
         });
-        let mut history = History::new(self, known.rules.model.revision(), store);
+        let mut history = History::new(self, cache.rules.model.revision(), store);
         if !history.is_stored() {
-            // Creating the revision starts the next run, which has no state and so looks at every node.
+            // Creating the revision triggers another run, which has no cache and so checks every
+            // node.
             return history.save();
         }
-        let Known { rules, counts, .. } = &mut **state.insert(known);
+        let Cache { rules, counts, .. } = &mut **state.insert(cache);
 
         if is_fresh {
             nodes = all_nodes(self, store);
@@ -100,9 +101,14 @@ impl Controller for DaemonSet {
         let mut actions = Vec::new();
         for node in nodes {
             let slot = rules.slot(self, &node, store);
-            let strays = pods_for(self, &node, store)
+            let unmatched = pods_for(self, &node, store)
                 .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
-            actions.extend(strays.map(Action::release).chain(tidy(self, &slot, &rules.model, now)));
+            actions.extend(unmatched.map(Action::release).chain(immediate_actions(
+                self,
+                &slot,
+                &rules.model,
+                now,
+            )));
             counts.update(node, &slot, self, rules.model.revision(), store, now);
         }
         let status = DaemonSetStatus {
@@ -134,14 +140,19 @@ fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// The fleet's nodes, and those that the set's pods were made for, which may have been deleted.
+/// Returns the names of all nodes, and of any deleted nodes that the set's pods were created for.
 fn all_nodes(set: &DaemonSet, store: &Store) -> Members {
     let targets = store.controlled(&set.metadata).into_iter().filter_map(Pod::target_node);
     store.all::<Node>().map(|node| &*node.metadata.name).chain(targets).map(Into::into).collect()
 }
 
-/// The changes to one slot that need not wait for their turn.
-fn tidy(set: &DaemonSet, slot: &Slot, model: &Pod, now: Time) -> impl Iterator<Item = Action> {
+/// Returns the changes to one slot that the rollout's pacing does not limit.
+fn immediate_actions(
+    set: &DaemonSet,
+    slot: &Slot,
+    model: &Pod,
+    now: Time,
+) -> impl Iterator<Item = Action> {
     let pins = &model.status.rollout.pins;
     let unpinned = slot.current.filter(|pod| pod.status.rollout.pins != *pins);
     // With `maxSurge`, the old pod runs beside the new one until that is available.

@@ -11,7 +11,7 @@ use drupe_model::{DaemonSet, Kind, Pod, Time};
 
 use crate::kinds::daemon_set::history::History;
 
-/// The set's pod, before it is tied to a node. It tolerates a cordon, as in Kubernetes.
+/// Returns the set's pod before it is assigned to a node. It tolerates a cordon, as in Kubernetes.
 pub fn model(set: &DaemonSet) -> Pod {
     let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
     pod.metadata.labels.insert(REVISION_LABEL.into(), set.spec.template.revision_hash(0));
@@ -28,7 +28,7 @@ pub fn for_node(model: &Pod, node: &str) -> Pod {
     pod
 }
 
-/// The old pod, changed to run what the new one would. It keeps its name and its node.
+/// Returns the old pod, updated to run what the new one would. It keeps its name and its node.
 pub fn in_place(old: &Pod, new: &Pod) -> Pod {
     let mut pod = old.clone();
     pod.metadata.labels.clone_from(&new.metadata.labels);
@@ -39,7 +39,8 @@ pub fn in_place(old: &Pod, new: &Pod) -> Pod {
     pod
 }
 
-/// The trial for the old pod's successor. Its fallback is the revision that last worked on that board, if any has.
+/// Returns the trial for the pod that replaces `old`. Its fallback is the revision that last worked
+/// on that board. Returns `None` if no revision has.
 pub fn trial(old: &Pod, set: &DaemonSet, history: &History, now: Time) -> Option<Trial> {
     let own = || {
         let metadata = Metadata {
@@ -54,7 +55,8 @@ pub fn trial(old: &Pod, set: &DaemonSet, history: &History, now: Time) -> Option
     };
     let earlier =
         old.status.rollout.trial.as_ref().map(|it| (it.fallback.clone(), it.pins.clone()));
-    // After a restart the master no longer knows that a pod has worked, but it knows that its revision has.
+    // After a restart the master no longer knows that a pod has worked, but it knows that its
+    // revision has.
     let has_worked = old.status.rollout.has_worked || history.has_worked(old.revision());
     let (fallback, pins) =
         if old.works() { own() } else { earlier.or_else(|| has_worked.then(own))? };

@@ -7,12 +7,13 @@ use drupe_wire::devices;
 
 use crate::store::{Store, Term, controls};
 
-/// How long, beyond its trial, a board that disconnected during its update holds the other boards back.
+/// How long after the end of its trial the rollout waits for a board that disconnected during its
+/// update.
 const RETURN_SECONDS: u32 = 120;
 
-/// What decides the slots of one generation of a DaemonSet.
+/// The placement rules of one generation of a DaemonSet.
 pub struct Rules {
-    /// The set's pod, before it is tied to a node.
+    /// The set's pod before it is assigned to a node.
     pub model: Pod,
     constraints: NodeConstraints,
     devices: Vec<String>,
@@ -27,27 +28,29 @@ pub struct Slot<'a> {
     pub outdated: Option<&'a Pod>,
     /// A deleted pod is still stopping on the node.
     pub is_clearing: bool,
-    /// Pods on a node that only an earlier revision selects. They leave at the pace of a rollout.
+    /// Pods on a node that only an earlier revision selects. They are deleted at the pace of a
+    /// rollout.
     pub leaving: Vec<&'a Pod>,
-    /// Active pods that belong here by no revision's rules.
+    /// Active pods that no revision wants on this node.
     pub surplus: Vec<&'a Pod>,
 }
 
-/// Why a node waits for its update. Those that come first here are updated first.
+/// The order in which waiting nodes are updated. Earlier variants go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     /// The old pod was never placed, so it is simply deleted.
     Unbound,
     /// The board runs the wanted revision already as its fallback, or is rolling back to it.
     Returning,
-    /// The old pod is known to be down, so updating it takes nothing more away.
+    /// The old pod is known to be down, so updating it does not reduce availability.
     Down,
-    /// The boards that are in trouble go before the healthy ones, so that a fix is tried where the fault is.
+    /// The old pod may be running. Unhealthy boards go before healthy ones, so that a fix is first
+    /// tried where the fault is.
     Up { is_available: bool, works: bool },
 }
 
 impl Priority {
-    /// Those that must wait for their stage, in order.
+    /// The priorities that must wait for their stage, in order.
     pub const STAGED: [Self; 5] = [
         Self::Down,
         Self::Up { is_available: false, works: false },
@@ -71,7 +74,7 @@ impl Rules {
         }
     }
 
-    /// Sorts the set's pods for one node by what is to become of them.
+    /// Classifies the set's pods for one node.
     pub fn slot<'a>(&self, set: &DaemonSet, name: &str, store: &'a Store) -> Slot<'a> {
         let mut pods = Vec::from_iter(
             pods_for(set, name, store)
@@ -94,7 +97,8 @@ impl Rules {
                 }
             }
             Some(node) => {
-                // If the pod's own rules still select the node, it is the template that has changed, perhaps by a typo.
+                // If the pod's own constraints still select the node, then the template has
+                // changed, not the node. That could be a typo, so the pod is not deleted at once.
                 let is_leaving = |pod: &mut &Pod| {
                     pod.node().is_some()
                         && pod.revision() != revision
@@ -109,7 +113,8 @@ impl Rules {
         slot
     }
 
-    /// A `NoSchedule` taint or an unplugged device keeps a new pod away, but lets a pod that is there stay.
+    /// Returns whether the node should have the pod. A `NoSchedule` taint or an unplugged device
+    /// prevents a new pod, but does not remove an existing one.
     fn wants(&self, node: &Node, pods: &[&Pod]) -> bool {
         let has_devices =
             self.devices.iter().all(|device| node.status.allocatable.contains_key(device));
@@ -119,7 +124,7 @@ impl Rules {
     }
 }
 
-/// The set's pods that are on the node, or were made for it.
+/// Returns the set's pods that are bound to the node or were created for it.
 pub fn pods_for<'a>(
     set: &DaemonSet,
     node: &str,
@@ -135,8 +140,8 @@ impl<'a> Slot<'a> {
         self.current.into_iter().chain(self.outdated)
     }
 
-    /// The node, if it should have the pod and is Ready. An offline board holds no other up, and is
-    /// updated when it returns.
+    /// Returns the node if it should have the pod and is Ready. An offline board does not block the
+    /// rollout, and is updated when it reconnects.
     pub fn online_node(&self) -> Option<&'a Node> {
         self.node.filter(|node| node.is_ready())
     }
@@ -147,7 +152,8 @@ impl<'a> Slot<'a> {
             .is_some_and(|pod| pod.works() && pod.is_available(set.spec.min_ready_seconds, now))
     }
 
-    /// Set if the node is online, and has yet to be given the current revision.
+    /// Returns the node's priority, if it is online and has not been given the current revision
+    /// yet.
     pub fn priority(&self, set: &DaemonSet, revision: &str, now: Time) -> Option<Priority> {
         let old =
             self.outdated.filter(|_| self.current.is_none() && self.online_node().is_some())?;
@@ -168,8 +174,8 @@ impl<'a> Slot<'a> {
         })
     }
 
-    /// If the board disconnected during its update: until when the other boards wait for it. The
-    /// update itself may be what cut its link.
+    /// If the board disconnected during its update, returns the time until which the rollout waits
+    /// for it. The update itself may have broken its connection.
     pub fn awaited_until(&self, now: Time) -> Option<Time> {
         let rollout = &self.current.filter(|_| self.online_node().is_none())?.status.rollout;
         let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
@@ -180,7 +186,7 @@ impl<'a> Slot<'a> {
             .map(|since| since.plus(seconds))
     }
 
-    /// Whether the board has yet to report since the master started.
+    /// Returns whether the board has not reported since the master started.
     pub fn is_unreported(&self) -> bool {
         self.node.is_some_and(|node| !node.status.is_lost)
             && self.pods().any(|pod| pod.status.phase == Some(Phase::Unknown))

@@ -1,7 +1,8 @@
 //! Brings a DaemonSet's boards to its current revision, a few at a time.
 //!
 //! Without `maxSurge`, a pod is updated in place. Its board then has both revisions in one
-//! assignment, so it can pull first, and can roll back even if stopping the old one cuts its link.
+//! assignment, so it can pull the new images first. It can also roll back by itself, even if
+//! stopping the old revision breaks its connection.
 
 use drupe_model::{DaemonSet, Key, Kind};
 
@@ -13,7 +14,7 @@ use crate::kinds::daemon_set::history::History;
 use crate::kinds::daemon_set::slot::{Priority, Rules};
 use crate::store::NewEvent;
 
-/// Updates the boards whose turn has come.
+/// Updates as many boards as the current stage and the update strategy allow.
 pub fn roll(
     set: &DaemonSet,
     rules: &Rules,
@@ -30,9 +31,10 @@ pub fn roll(
     }
     let online = counts.stages.all();
     if counts.outdated == 0 {
-        // Boards are left last, once the new revision works on all that stay.
-        let is_proved = online.size > 0 && online.done == online.size && counts.awaited == 0;
-        return if is_proved { leave(set, counts) } else { Vec::new() };
+        // Pods on deselected boards are removed last, once the new revision works on all the
+        // remaining boards.
+        let works_everywhere = online.size > 0 && online.done == online.size && counts.awaited == 0;
+        return if works_everywhere { remove_deselected(set, counts) } else { Vec::new() };
     }
 
     let (key, store, now) = (set.metadata.key(Kind::DaemonSet), context.store, context.now.wall);
@@ -50,7 +52,7 @@ pub fn roll(
     let staged = Priority::STAGED
         .into_iter()
         .flat_map(|priority| stage.waiting(priority).map(move |node| (priority, node)));
-    let mut misfits = Vec::new();
+    let mut nodes_without_room = Vec::new();
     for (priority, node) in returning.chain(staged) {
         let is_returning = priority == Priority::Returning;
         if !is_returning && (room_in_stage == 0 || (budget == 0 && priority != Priority::Down)) {
@@ -61,7 +63,7 @@ pub fn roll(
         new.status.rollout.trial = trial(old, set, history, now).filter(|_| !is_returning);
         let updated = in_place(old, &new);
         if !context.scheduler.fits(&updated, old) {
-            misfits.push(node.clone());
+            nodes_without_room.push(node.clone());
             continue;
         }
         (budget, room_in_stage) = (budget.saturating_sub(1), room_in_stage.saturating_sub(1));
@@ -72,9 +74,9 @@ pub fn roll(
         });
     }
 
-    // Another workload may make room on such a board, and this controller does not hear of that.
-    misfits.iter().for_each(|node| counts.postpone(node, now.plus(RETRY_SECONDS)));
-    let event = misfits.first().map(|node| {
+    // Retry on a timer, because this controller is not woken when another workload frees up room.
+    nodes_without_room.iter().for_each(|node| counts.postpone(node, now.plus(RETRY_SECONDS)));
+    let event = nodes_without_room.first().map(|node| {
         let message = format!("The new version does not fit on {node}, so the old one stays");
         Action::Record(key, NewEvent::warning("controller", "FailedPlacement", message))
     });
@@ -82,7 +84,7 @@ pub fn roll(
 }
 
 /// Stops the next few pods on boards that the new revision does not select, one stage at a time.
-fn leave(set: &DaemonSet, counts: &Counts) -> Vec<Action> {
+fn remove_deselected(set: &DaemonSet, counts: &Counts) -> Vec<Action> {
     let boards = counts.status.desired_number_scheduled + counts.leaving_nodes;
     let (surge, unavailable) = set.spec.update_strategy.margins(boards);
     let at_once =

@@ -50,11 +50,13 @@ impl Controller for Deployment {
             return updates;
         }
         let scale = next_scale(self, new, &old);
-        // No pod is given up for one that is known not to start, whatever state the old one is in.
+        // Never scale down old pods for new ones that are known to be unable to start, whatever
+        // state the old pods are in.
         let is_risky = scale.is_some_and(|(set, replicas)| {
-            let is_unproved =
+            let has_no_new_pods_available =
                 new.is_some_and(|new| new != set && new.status.available_replicas == 0);
-            is_unproved && replicas < size(set).min(self.spec.replicas.unwrap_or_default())
+            has_no_new_pods_available
+                && replicas < size(set).min(self.spec.replicas.unwrap_or_default())
         });
         let obstacle =
             is_risky.then(|| context.scheduler.reason_not_to_start(self, store)).flatten();
@@ -84,7 +86,8 @@ fn create_set(deployment: &Deployment, old: &[&ReplicaSet], store: &Store) -> Op
     Some(Action::Create(deployment.metadata.key(Kind::Deployment), set.into()))
 }
 
-/// Gives each set what it needs to know of the Deployment and of the other sets.
+/// Updates each ReplicaSet with the settings that it needs from the Deployment and from the other
+/// sets.
 fn update_sets(deployment: &Deployment, new: &ReplicaSet, old: &[&ReplicaSet]) -> Vec<Action> {
     let current = with_settings(new.clone(), deployment, revision(new).max(next_revision(old)));
     let current = with_trial(current, deployment, old);
@@ -109,7 +112,7 @@ fn scale_set(deployment: &Deployment, set: &ReplicaSet, replicas: u32) -> Vec<Ac
     ]
 }
 
-/// `obstacle` says why the new pods could not start.
+/// Updates the Deployment's status. `obstacle` is the reason why the new pods could not start.
 fn update_status(
     deployment: &Deployment,
     new: Option<&ReplicaSet>,
@@ -128,14 +131,14 @@ fn update_status(
             Some(format!("The old pods stay, because the new ones could not start: {cause}"))
         }
         None => has_failed.then(|| {
-            "The rollout is halted, because a board went back to the last good version".into()
+            "The rollout is halted, because a board rolled back to the last good version".into()
         }),
     };
     let wake = set_conditions(&mut updated, &deployment.status, halt, now).or(recheck);
     [Action::Update(updated.into())].into_iter().chain(wake.map(Action::WakeAt))
 }
 
-/// Deletes the empty sets that are beyond the history's limit.
+/// Deletes the empty ReplicaSets beyond `revisionHistoryLimit`.
 fn prune_history(deployment: &Deployment, old: &[&ReplicaSet]) -> impl Iterator<Item = Action> {
     let limit = deployment.spec.revision_history_limit.unwrap_or_default() as usize;
     (old.iter().rev().filter(|set| size(set) == 0).skip(limit))
@@ -184,11 +187,12 @@ fn empty_set(deployment: &Deployment, salt: u64) -> ReplicaSet {
     }
 }
 
-/// The current set, with what it takes from its Deployment besides the template.
+/// Returns the current set with the annotations and settings that it inherits from its Deployment.
 fn with_settings(mut set: ReplicaSet, deployment: &Deployment, revision: u64) -> ReplicaSet {
     let cause = deployment.metadata.annotations.get_key_value(CHANGE_CAUSE);
     set.metadata.annotations.extend(cause.map(|(key, value)| (key.clone(), value.clone())));
-    // `kubectl rollout undo` gives the Deployment the set's annotations in place of its own.
+    // Copy these to the set, because `kubectl rollout undo` replaces the Deployment's annotations
+    // with the set's.
     for key in [STAGES_ANNOTATION, TRIAL_ANNOTATION] {
         match deployment.metadata.annotations.get(key) {
             Some(value) => set.metadata.annotations.insert(key.into(), value.clone()),
@@ -204,15 +208,16 @@ fn with_settings(mut set: ReplicaSet, deployment: &Deployment, revision: u64) ->
     set
 }
 
-/// The current set, with the last good version for its pods to fall back to, until it is good itself.
+/// Returns the current set with its outcome recorded. Until it has worked, it also gets the last
+/// good revision for its pods to roll back to.
 fn with_trial(mut new: ReplicaSet, deployment: &Deployment, old: &[&ReplicaSet]) -> ReplicaSet {
-    let (status, marks) = (&mut new.status, &mut new.metadata.annotations);
+    let (status, annotations) = (&mut new.status, &mut new.metadata.annotations);
     if status.failed_replicas > 0 {
-        marks.remove(OUTCOME_ANNOTATION);
+        annotations.remove(OUTCOME_ANNOTATION);
     } else if status.available_replicas > 0 && old.iter().all(|set| size(set) == 0) {
-        marks.insert(OUTCOME_ANNOTATION.into(), WORKED.into());
+        annotations.insert(OUTCOME_ANNOTATION.into(), WORKED.into());
     }
-    let good = last_good(old).filter(|_| !marks.contains_key(OUTCOME_ANNOTATION));
+    let good = last_good(old).filter(|_| !annotations.contains_key(OUTCOME_ANNOTATION));
     status.trial = good.map(|set| {
         Trial::new(
             set.spec.template.clone().into(),
@@ -225,7 +230,8 @@ fn with_trial(mut new: ReplicaSet, deployment: &Deployment, old: &[&ReplicaSet])
     new
 }
 
-/// An old set, told to pull the new images if its pods may stop before new ones run.
+/// Returns the old set, instructed to pre-pull the new images if its pods may stop before the new
+/// pods run.
 fn with_next(old: &ReplicaSet, new: &ReplicaSet, deployment: &Deployment) -> ReplicaSet {
     let (spec, (was, is)) = (&deployment.spec, (&old.spec.template.spec, &new.spec.template.spec));
     let stops_first = spec.strategy.rolling_update.is_none()
@@ -234,15 +240,15 @@ fn with_next(old: &ReplicaSet, new: &ReplicaSet, deployment: &Deployment) -> Rep
     let stays = (&was.node_selector, &was.affinity.node_affinity, &was.node_name)
         == (&is.node_selector, &is.affinity.node_affinity, &is.node_name);
     let (had, pins) = (pins(&old.metadata), pins(&new.metadata));
-    // The same image name may now stand for another image.
-    let is_there = |new: &Container| match pins.iter().find(|pin| pin.container == new.name) {
+    // The same image name may now refer to a different image.
+    let is_pulled = |new: &Container| match pins.iter().find(|pin| pin.container == new.name) {
         Some(pin) => had.iter().any(|old| old.image == pin.image && old.image_id == pin.image_id),
         None => {
             new.image_pull_policy != Some(Pull::Always)
                 && was.all_containers().any(|old| old.image == new.image)
         }
     };
-    let needed = is.all_containers().filter(|new| !is_there(new));
+    let needed = is.all_containers().filter(|new| !is_pulled(new));
     let images: Vec<_> =
         needed.map(|c| (c.image.clone(), c.image_pull_policy.unwrap_or_default())).collect();
     let mut old = old.clone();

@@ -8,14 +8,15 @@ pub fn size(set: &ReplicaSet) -> u32 {
     set.spec.replicas.unwrap_or_default()
 }
 
-/// How many of the set's pods may be working, and are not known to have the images that will replace them.
-fn unprepared(set: &ReplicaSet) -> u32 {
+/// Returns how many of the set's pods may be working and have not pre-pulled the next revision's
+/// images.
+fn awaiting_pull(set: &ReplicaSet) -> u32 {
     let status = &set.status;
     let working = status.ready_replicas + status.unknown_replicas;
     status.next.as_ref().map_or(0, |_| working.saturating_sub(status.pulled_replicas))
 }
 
-/// The next set to scale, and its new size. `old` is sorted from the oldest revision.
+/// Returns the next set to scale and its new size. `old` is sorted by revision, oldest first.
 pub fn next_scale<'a>(
     deployment: &Deployment,
     new: Option<&'a ReplicaSet>,
@@ -24,7 +25,7 @@ pub fn next_scale<'a>(
     let spec = &deployment.spec;
     let wanted = spec.replicas.unwrap_or_default();
     let scale = if spec.paused {
-        // A pause holds the rollout still, but a Deployment at rest can be scaled.
+        // A paused Deployment does not roll out, but it can be scaled if at most one set has pods.
         let all = || old.iter().copied().chain(new);
         let mut active = all().filter(|set| size(set) > 0);
         let only = active.next().or_else(|| all().last());
@@ -47,7 +48,7 @@ pub fn next_scale<'a>(
         }
     } else if spec.strategy.rolling_update.is_some() {
         roll(wanted, spec.strategy.margins(wanted), stage_size(deployment, new?, old), new?, old)
-    } else if old.iter().any(|set| size(set) > 0 && unprepared(set) > 0) {
+    } else if old.iter().any(|set| size(set) > 0 && awaiting_pull(set) > 0) {
         None
     } else {
         let has_pods = |set: &&&ReplicaSet| {
@@ -61,7 +62,7 @@ pub fn next_scale<'a>(
     scale.filter(|(set, replicas)| size(set) != *replicas)
 }
 
-/// The most new pods that the open stage allows.
+/// Returns the maximum number of new pods that the current stage allows.
 fn stage_size(deployment: &Deployment, new: &ReplicaSet, old: &[&ReplicaSet]) -> u32 {
     let wanted = deployment.spec.replicas.unwrap_or_default();
     let stages = rollout::stages(&deployment.metadata.annotations).unwrap_or_default().into_iter();
@@ -88,24 +89,25 @@ fn roll<'a>(
         return Some((new, grown));
     }
 
-    // Old pods may go only as far as the new ones have proved themselves.
+    // Old pods may be removed only to the extent that new pods are available.
     let available = |set: &ReplicaSet| set.status.available_replicas.min(size(set));
-    let standing = total - size(new) + available(new);
-    let spare = standing
+    let old_or_available = total - size(new) + available(new);
+    let spare = old_or_available
         .saturating_sub(wanted - unavailable)
         .min((total - size(new)).saturating_sub(wanted - stage));
     let broken =
         |set: &ReplicaSet| (size(set) - available(set)).saturating_sub(set.status.unknown_replicas);
-    // Those that do not work anyway go first.
+    // Remove the broken pods first.
     let (set, most) = match old.iter().find(|set| broken(set) > 0) {
         Some(set) => (set, broken(set)),
-        // An old pod whose replacement is not yet available goes only once its board has the new images.
+        // An old pod whose replacement is not available yet is removed only after its board has
+        // pulled the new images.
         None => old.iter().find(|set| size(set) > 0).map(|set| {
             (
                 set,
                 size(set)
-                    .saturating_sub(unprepared(set))
-                    .max(standing.saturating_sub(wanted))
+                    .saturating_sub(awaiting_pull(set))
+                    .max(old_or_available.saturating_sub(wanted))
                     .min(size(set)),
             )
         })?,

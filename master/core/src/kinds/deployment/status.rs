@@ -31,7 +31,7 @@ pub fn count_pods(
     }
 }
 
-/// Sets the conditions, and returns when the rollout will have stalled if nothing moves.
+/// Sets the conditions, and returns the progress deadline if a rollout is in progress.
 pub fn set_conditions(
     deployment: &mut Deployment,
     before: &DeploymentStatus,
@@ -78,7 +78,7 @@ pub fn set_conditions(
     if now < deadline {
         return Some(deadline);
     }
-    let message = "The rollout has stalled; its new pods say why";
+    let message = "The rollout has stalled; check the status of its new pods";
     conditions.set(PROGRESSING, false, STALLED, message, now);
     None
 }

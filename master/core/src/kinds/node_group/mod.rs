@@ -1,4 +1,5 @@
-//! Node groups: decides which machines should run. The server's provisioner then starts and stops them.
+//! Node groups: decides which machines should run. The server's provisioner then starts and stops
+//! them.
 
 pub mod tasks;
 
@@ -38,7 +39,7 @@ impl Admission for NodeGroup {
         if self.status.machines.is_empty() {
             return Ok(());
         }
-        let why = "it has machines, which would run on for ever; set its min and max to 0 first";
+        let why = "it has machines, which would never be stopped; set its min and max to 0 first";
         Err(Failure::forbidden(&self.metadata.key(Self::KIND), why))
     }
 
@@ -50,7 +51,7 @@ impl Admission for NodeGroup {
 impl Controller for NodeGroup {
     type State = ();
     const WATCHES: &[Watch] = &[
-        // One group's machines may take the pods that another would start a machine for.
+        // One group's new machines may fit the pods that another group would start a machine for.
         Watch::of(Kind::NodeGroup, |_, store, queue| queue.add_all(store, Kind::NodeGroup)),
         Watch::dependents::<Self>(Kind::Token),
         Watch::of(Kind::Pod, watch_pods),
@@ -73,10 +74,12 @@ impl Controller for NodeGroup {
         let awaited = |token: &Token| {
             token.metadata.labels.get(HOSTNAME_LABEL).is_some_and(|node| group.is_starting(node))
         };
-        let spent =
+        let unneeded =
             store.controlled::<Token>(&group.metadata).into_iter().filter(|token| !awaited(token));
         actions.extend(
-            spent.map(|token| Action::Remove(token.metadata.key(Kind::Token))).collect::<Vec<_>>(),
+            unneeded
+                .map(|token| Action::Remove(token.metadata.key(Kind::Token)))
+                .collect::<Vec<_>>(),
         );
         group.status.replicas = count(group.status.machines.len());
         actions.push(Action::Update(group.into()));
@@ -113,7 +116,7 @@ fn enqueue_group_of(node: &str, store: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// The node that the machine is expected to become.
+/// Returns the node that the machine is expected to become.
 fn expected_node(group: &NodeGroup, number: u32, now: Time) -> Node {
     let mut node = Node {
         metadata: Metadata { name: group.node_name(number), ..Metadata::default() },
@@ -121,7 +124,7 @@ fn expected_node(group: &NodeGroup, number: u32, now: Time) -> Node {
     };
     node.status.attributes.detected.clone_from(&group.status.sample_labels);
     node.status.allocatable.clone_from(&group.status.sample_allocatable);
-    // Nothing is known of the group's first machine, so it is taken to have room for anything.
+    // The capacity of a group's first machine is unknown, so assume that any pod fits.
     if node.status.allocatable.is_empty() {
         node.status.allocatable =
             [CPU, MEMORY, PODS].map(|name| (name.into(), Quantity::from_bytes(1 << 40))).into();
@@ -138,7 +141,7 @@ impl<'a> Run<'a> {
             .filter(|node| self.group.has(node))
     }
 
-    /// Whether this many seconds have passed. If not, it asks to run again when they have.
+    /// Returns whether `seconds` have passed. If not, schedules another run for when they have.
     fn has_waited(&mut self, since: Option<Time>, seconds: u32) -> bool {
         let waiting = since.filter(|since| !since.is_older_than(seconds, self.now));
         self.actions.extend(waiting.map(|since| Action::WakeAt(since.plus(seconds))));
@@ -160,7 +163,7 @@ impl<'a> Run<'a> {
     fn next_phase(&mut self, machine: &Machine) -> Phase {
         let (name, node) = (self.group.node_name(machine.number), self.node(machine));
         let work: Vec<_> = self.store.pods_on(&name).filter(|pod| needs_a_machine(pod)).collect();
-        let at_work = if work.is_empty() { Phase::Idle } else { Phase::Busy };
+        let running_phase = if work.is_empty() { Phase::Idle } else { Phase::Busy };
         match (machine.phase, node) {
             (Phase::Starting | Phase::Booting, _) => {
                 if let Some(mut node) = node.cloned() {
@@ -177,7 +180,7 @@ impl<'a> Run<'a> {
                     }
                     self.actions.push(Action::Update(node.into()));
                     if is_ready && machine.phase == Phase::Booting {
-                        return at_work;
+                        return running_phase;
                     }
                 }
                 if machine.phase == Phase::Starting
@@ -206,7 +209,7 @@ impl<'a> Run<'a> {
                 if is_done { Phase::Stopping } else { Phase::Draining }
             }
             (_, Some(node)) if node.status.is_lost && !self.holds_data(machine) => Phase::Draining,
-            _ => at_work,
+            _ => running_phase,
         }
     }
 
@@ -225,8 +228,8 @@ impl<'a> Run<'a> {
         );
         let demand = if spec.replicas.is_none() { self.demand(&free, scheduler) } else { 0 };
 
-        // If a machine is idle while pods that ought to fit it stay pending, more machines would not help.
-        // The idle one is kept, because the same pods would only start it again.
+        // If a machine is idle while pods that should fit on it stay pending, more machines would
+        // not help. The idle machine is kept, because the same pods would only start it again.
         let has_idle = machines.iter().any(|machine| machine.phase == Phase::Idle);
         let growth = least
             .saturating_sub(size)
@@ -273,7 +276,8 @@ impl<'a> Run<'a> {
             size > most && machines.iter().all(|it| it.phase != Phase::Starting);
     }
 
-    /// How many more machines the pending pods would fill, after those of any group that are on their way.
+    /// Returns how many more machines the pending pods need, besides those that any group is
+    /// already starting.
     fn demand(&self, free: &[u32], scheduler: &Scheduler) -> usize {
         let others = self
             .store

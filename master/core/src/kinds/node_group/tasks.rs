@@ -1,4 +1,4 @@
-//! The machines that the provisioner must start or stop, and what came of that.
+//! Lists the machines that the provisioner must start or stop, and records the results.
 
 use std::sync::Arc;
 

@@ -15,17 +15,19 @@ use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::store::Store;
 
-/// As in Kubernetes. A change of one board then rewrites only a small object.
+/// The same limit as in Kubernetes. With it, a change on one board rewrites only a small object.
 const MAX_ENDPOINTS_PER_SLICE: usize = 100;
 
-/// Endpoints by their ports, and then by their nodes. Only boards with the same ports can share a slice.
+/// Endpoints by their ports, and then by their nodes. Only boards with the same ports can share a
+/// slice.
 type Endpoints = BTreeMap<Vec<EndpointPort>, BTreeMap<String, Endpoint>>;
 
 #[derive(Default)]
 pub struct State {
     /// The uid and the generation of the Service that the slices were made for.
     basis: (String, u64),
-    /// The nodes in slices that were just asked for. Creating those may have failed.
+    /// The nodes in the slices that the last run tried to create. They are checked again, because
+    /// the creation may have failed.
     unconfirmed: Members,
 }
 
@@ -108,7 +110,7 @@ fn enqueue_services(pod: &Pod, store: &Store, queue: &mut WorkQueue) {
     }
 }
 
-/// The endpoints that the Service should have on these nodes.
+/// Returns the endpoints that the Service should have on these nodes.
 fn endpoints(service: &Service, nodes: &Members, store: &Store) -> Endpoints {
     let mut found = Endpoints::new();
     for name in nodes {
@@ -138,7 +140,7 @@ fn endpoints(service: &Service, nodes: &Members, store: &Store) -> Endpoints {
     found
 }
 
-/// The Service's node port, or else the one that the pod itself has on its board.
+/// Returns the Service's node port, or else the pod's host port.
 fn board_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
     let (container, target) = port.target(pod)?;
     let published = container
@@ -153,8 +155,8 @@ fn board_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
     [Some(port.node_port), own].into_iter().flatten().find(|&number| number != 0)
 }
 
-/// The slice's endpoints, with those on the changed nodes replaced or removed. It takes the
-/// replacements out of `wanted`. It returns `None` if the slice has none of those nodes.
+/// Returns the slice's endpoints, with those on the changed nodes replaced or removed. The
+/// replacements are removed from `wanted`. May return `None` if the slice has none of those nodes.
 fn refresh(
     slice: &EndpointSlice,
     changed: &Members,

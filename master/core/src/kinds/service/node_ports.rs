@@ -8,10 +8,11 @@ use drupe_model::{Kind, Problem, Service, Typed};
 
 use crate::store::Store;
 
-/// This is fewer than there are, so that one namespace cannot take all.
+/// This is less than the size of the port range, so that one namespace cannot take every port.
 const NODE_PORTS_OF_A_NAMESPACE: usize = 1024;
 
-/// A port keeps the number that it had, if the new manifest names none.
+/// Allocates the Service's node ports. A port keeps its previous number if the new manifest does
+/// not specify one.
 pub fn allocate(store: &Store, old: Option<&Service>, new: &mut Service) -> Result<(), Failure> {
     let (key, has_node_ports) = (new.metadata.key(Kind::Service), new.has_node_ports());
     let others = store.all::<Service>().filter(|other| other.metadata.key(Kind::Service) != key);
