@@ -1,5 +1,6 @@
 //! DaemonSets.
 
+use drupe_model::rollout::Pin;
 use drupe_model::{DaemonSet, Kind};
 use serde_json::{Value, json};
 
@@ -7,7 +8,7 @@ use crate::harness::{Harness, daemon_set, node};
 use crate::images;
 
 #[test]
-fn a_daemon_follows_labels_and_outlasts_a_cordon_and_a_taint() {
+fn a_daemon_set_follows_labels_and_keeps_its_pods_through_a_cordon_and_a_taint() {
     let mut harness = Harness::new(&["a", "b", "c"]);
     harness.label("a", json!({ "camera": "true" }));
     harness.apply(node("b", json!({ "unschedulable": true })));
@@ -30,7 +31,7 @@ fn a_daemon_follows_labels_and_outlasts_a_cordon_and_a_taint() {
 }
 
 #[test]
-fn a_daemon_rolls_within_its_margins_and_an_offline_board_catches_up() {
+fn a_daemon_set_respects_max_surge_and_max_unavailable_and_an_offline_board_catches_up() {
     for (surge, unavailable) in [(0, 1), (0, 2), (1, 0)] {
         let set = |image| {
             daemon_set(
@@ -71,7 +72,7 @@ fn on_delete_replaces_nothing_by_itself() {
 }
 
 #[test]
-fn stages_go_by_label_and_by_share_and_a_failure_halts_them() {
+fn stages_select_by_label_or_percentage_and_a_failure_halts_them() {
     let set = |image| {
         let mut set = daemon_set(image, json!({ "rollingUpdate": { "maxUnavailable": "100%" } }));
         set["metadata"]["annotations"] = json!({ "drupe.io/stages": "canary=true; 50%" });
@@ -108,7 +109,7 @@ fn stages_go_by_label_and_by_share_and_a_failure_halts_them() {
 }
 
 #[test]
-fn a_pod_that_is_down_jumps_no_stage() {
+fn a_pod_that_is_down_still_waits_for_its_stage() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.label("a", json!({ "canary": "true" }));
     for image in ["broken", "crashing"] {
@@ -121,7 +122,7 @@ fn a_pod_that_is_down_jumps_no_stage() {
 }
 
 #[test]
-fn a_halt_outlasts_the_pod_that_caused_it_and_a_new_pod_can_go_back_too() {
+fn a_rollout_stays_halted_after_the_failed_pod_is_deleted_and_its_replacement_can_roll_back() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.apply(daemon_set("v1", json!({})));
     harness.apply(daemon_set("crashing", json!({})));
@@ -136,7 +137,7 @@ fn a_halt_outlasts_the_pod_that_caused_it_and_a_new_pod_can_go_back_too() {
 }
 
 #[test]
-fn a_board_that_the_new_version_does_not_fit_keeps_the_old_and_holds_up_no_other() {
+fn a_board_that_cannot_fit_the_new_version_keeps_the_old_one_and_blocks_no_other_board() {
     let mut harness = Harness::new(&["a", "b"]);
     harness.boards.get_mut("b").unwrap().facts.devices = vec!["ttyACM0".into()];
     harness.apply(daemon_set("v1", json!({})));
@@ -152,4 +153,18 @@ fn a_board_that_the_new_version_does_not_fit_keeps_the_old_and_holds_up_no_other
         (set.status.updated_number_scheduled, progress.failed, progress.is_halted),
         (1, 1, true)
     );
+}
+
+#[test]
+fn a_node_that_is_deleted_while_the_images_are_pinned_is_no_longer_counted() {
+    let mut harness = Harness::new(&["a", "b"]);
+    harness.apply(daemon_set("v1", json!({})));
+
+    // The controller sees the first image id and the deletion in the same run.
+    let mut pod = harness.cluster.store.pods_on("a").next().unwrap().clone();
+    pod.status.rollout.unpinned =
+        vec![Pin { container: "c".into(), image: "v1".into(), ..Pin::default() }];
+    harness.cluster.store.put(pod);
+    harness.delete(Kind::Node, "b");
+    assert_eq!(harness.all::<DaemonSet>()[0].status.desired_number_scheduled, 1);
 }
