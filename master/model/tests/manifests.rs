@@ -256,3 +256,9 @@ fn an_integer_may_be_written_with_a_decimal_point() {
     };
     assert_eq!([read(80.0), read(80.5)], [Some(80.into()), None]);
 }
+
+#[test]
+fn a_config_map_cannot_have_one_key_twice() {
+    let text = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {k: v}, binaryData: {k: dg==}}";
+    assert_eq!(read(text).unwrap_err(), "1: binaryData.k is also a key of data");
+}

@@ -230,3 +230,19 @@ fn the_namespace_flag_applies_to_a_converted_stack() {
     let list = drupe("convert -o json -n shop", &[("compose.yaml", file)]).unwrap();
     assert_eq!(list.parse::<Value>().unwrap()["items"][0]["metadata"]["namespace"], "shop");
 }
+
+#[test]
+fn a_password_that_equals_another_argument_goes_in_the_secret() {
+    for command in
+        ["'login --user admin --password ${PW}'", "[login, --user, admin, --password, '${PW}']"]
+    {
+        for password in ["admin", "min"] {
+            let file = format!("{{name: a, services: {{a: {{image: x, command: {command}}}}}}}");
+            let variables = format!("PW={password}");
+            let files = [("compose.yaml", file.as_bytes()), (".env", variables.as_bytes())];
+            let list: Value = drupe("convert -o json", &files).unwrap().parse().unwrap();
+            let args = &list["items"][1]["spec"]["template"]["spec"]["containers"][0]["args"];
+            assert_eq!(*args, json!(["login", "--user", "admin", "--password", "$(DRUPE_WORD_0)"]));
+        }
+    }
+}

@@ -17,7 +17,7 @@ fn drupe(words: &str, files: &[(&str, &[u8])]) -> Result<String, String> {
     command.args(words.split(' ')).current_dir(&dir).env("KUBECONFIG", "none");
     for (name, contents) in files {
         std::fs::write(dir.path().join(name), contents).unwrap();
-        command.args(["-f", name].iter().filter(|_| !name.contains("@.")));
+        command.args(["-f", name].iter().filter(|_| !name.contains("@.") && *name != ".env"));
     }
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();

@@ -101,6 +101,7 @@ pub struct Harness {
     pub boards: BTreeMap<String, Board>,
     pub now: Now,
     sessions: u64,
+    settles: u64,
     /// The number of changes that would have been written to disk.
     pub writes: usize,
     /// The number of active pods and of ready pods after each round of messages.
@@ -116,6 +117,7 @@ impl Harness {
             boards: BTreeMap::new(),
             now,
             sessions: 0,
+            settles: 0,
             writes: 0,
             history: Vec::new(),
         };
@@ -227,7 +229,14 @@ impl Harness {
     }
 
     /// Controllers keep running counts. Rebuilding those from the store must give the same result.
+    ///
+    /// A rebuild also repairs the counts and sets the timers again. So it happens only now and then,
+    /// or it would hide a lost timer, and drift that builds up slowly.
     fn check_controllers(&mut self) {
+        self.settles += 1;
+        if !self.settles.is_multiple_of(5) {
+            return;
+        }
         self.cluster.resync();
         let changes = self.cluster.settle(self.now).changes;
         let drift = changes.iter().find(|change| change.object().kind() != Kind::Event);

@@ -161,12 +161,18 @@ impl<'a> Stack<'a> {
     /// password.
     fn move_to_secret(&mut self, field: &Field<'_>, words: Vec<String>) -> Vec<String> {
         let items = field.items();
-        let is_written = |word: &str| {
-            let mut texts = items.iter().filter_map(|item| item.value.as_str());
-            !items.iter().any(Field::has_variable) || texts.any(|text| text.contains(word))
+        let has_variable = items.iter().any(Field::has_variable);
+        let raw = items.iter().filter_map(|item| item.value.as_str()).map(String::from);
+        let raw: Vec<_> = match field.value.as_str() {
+            Some(text) if words.len() > 1 => shell_words::split(text).unwrap_or_default(),
+            _ => raw.collect(),
         };
+        // Each written word accounts for one argument. So a password stays secret even if it equals
+        // another argument.
+        let mut written = raw.iter().map(|word| word.replace("$$", "$"));
         let move_to_secret = |word: String| {
-            if is_written(&word) {
+            let position = written.clone().position(|it| it == word);
+            if !has_variable || position.and_then(|position| written.nth(position)).is_some() {
                 return literal(&word);
             }
             let name = format!("DRUPE_WORD_{}", self.secret_args.len());

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::data::validate_data;
 use crate::defaulted::Defaulted;
 use crate::meta::Metadata;
-use crate::problem::{Findings, Problem};
+use crate::problem::{Findings, Problem, join};
 use crate::resource::{
     Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
 };
@@ -48,6 +48,9 @@ impl Resource for ConfigMap {
 
     fn validate(&self, findings: &mut Findings) {
         validate_data(("data", &self.data), ("binaryData", &self.binary_data), findings);
+        for key in self.binary_data.keys().filter(|key| self.data.contains_key(*key)) {
+            findings.refuse(Problem::new(join("binaryData", key), "is also a key of data"));
+        }
     }
 
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
