@@ -1,9 +1,9 @@
 //! What a board should run. The master has already applied defaults and expanded variables.
 
-use drupe_macros::record;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
 use crate::Labels;

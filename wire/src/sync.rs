@@ -6,11 +6,11 @@
 //!
 //! Only one offer is in flight at a time, so a slow link skips states instead of queueing them.
 
-use drupe_macros::record;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
 use crate::limits;
@@ -43,8 +43,8 @@ pub struct Offer {
 
 /// Identifies a commit of the master's store. A master that was restored from a backup uses it
 /// to notice that a board has newer state.
-#[derive(Copy)]
 #[record]
+#[derive(Copy)]
 pub struct Stamp {
     /// A random id for each start of the master.
     pub run: u64,

@@ -1,9 +1,9 @@
 //! The messages and rules for upgrading a board's agent or its operating system.
 
-use drupe_macros::record;
 use std::cmp::Ordering;
 use std::fmt;
 
+use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
 /// The path prefix of release files on the master's HTTPS port. An order has the whole path of its

@@ -1,10 +1,10 @@
 //! Upgrades the operating system. RAUC installs it into the other slot, and the agent evaluates its
 //! first boot.
 
-use drupe_macros::record;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use drupe_macros::record;
 use drupe_wire::upgrade::{Order, Part, Phase};
 use tokio::time::timeout;
 use tracing::{info, warn};

@@ -21,7 +21,7 @@ impl Change {
     }
 
     /// Like [`Self::objects`], but yields only objects of type `T`.
-    pub fn each<'a, T: Typed>(&'a self) -> impl Iterator<Item = &'a T> {
+    pub fn each<T: Typed>(&self) -> impl Iterator<Item = &T> {
         self.objects().filter_map(T::of)
     }
 
