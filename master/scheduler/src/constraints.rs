@@ -9,8 +9,6 @@ use drupe_model::pod_spec::enforced::{COLLECTIONS_ANNOTATION, EnforcedAffinity, 
 use drupe_model::selector::{Operator, Requirement};
 use drupe_model::taint::{CORDON_TAINT, Effect, Taint, Toleration};
 
-use crate::rules::Rejection;
-
 #[derive(Clone, PartialEq)]
 pub struct NodeConstraints {
     /// The node that `nodeName` requires.
@@ -43,7 +41,7 @@ impl Clause {
 }
 
 impl Tolerance {
-    fn needs_explicit_toleration(&self, taint: &Taint) -> bool {
+    pub fn needs_explicit_toleration(&self, taint: &Taint) -> bool {
         self.is_confined && taint.key == MANAGER_LABEL
     }
 
@@ -104,46 +102,7 @@ impl NodeConstraints {
         self.clauses.iter().all(|clause| clause.admits(node))
     }
 
-    /// Whether the pod could run on the node, if the node were Ready and had enough resources.
-    pub fn admits(&self, node: &Node) -> bool {
-        self.rejections(node, true).next().is_none()
-    }
-
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerance.covers(taint)
-    }
-
-    /// Describes how the node violates the pod's role, plane or collections, as a phrase to follow
-    /// the node's name.
-    pub fn violation(&self, node: &Node) -> Option<String> {
-        let broken =
-            self.clauses.iter().find(|clause| clause.enforced.is_some() && !clause.admits(node))?;
-        Some(Rejection::Labels(broken).detail(node))
-    }
-
-    pub(crate) fn rejections<'a>(
-        &'a self,
-        node: &'a Node,
-        is_ready: bool,
-    ) -> impl Iterator<Item = Rejection<'a>> {
-        // As in Kubernetes, `nodeName` bypasses cordons and `NoSchedule` taints. The exception is
-        // the manager taint, for a confined pod.
-        let has_no_node_name = self.named.is_none();
-        let is_other = self.named.as_ref().is_some_and(|name| *name != node.metadata.name);
-        let is_cordoned = has_no_node_name && self.tolerance.is_cordoned_off(node);
-        let state = [
-            (is_other, Rejection::OtherNamed),
-            (is_cordoned, Rejection::Cordoned),
-            (!is_ready, Rejection::NotReady),
-        ];
-        let taints = node.spec.taints.iter().filter(move |taint| {
-            (has_no_node_name
-                || taint.effect == Some(Effect::NoExecute)
-                || self.tolerance.needs_explicit_toleration(taint))
-                && self.tolerance.is_blocked_by(taint)
-        });
-        (state.into_iter().filter_map(|(applies, rejection)| applies.then_some(rejection)))
-            .chain(taints.map(Rejection::Taint))
-            .chain(self.clauses.iter().filter(|clause| !clause.admits(node)).map(Rejection::Labels))
     }
 }

@@ -11,10 +11,12 @@ mod fleet;
 mod host;
 mod label_index;
 mod messages;
+mod node_rules;
 mod pod_info;
 mod rules;
 mod score;
 mod search;
+mod shortlist;
 mod topology;
 
 use std::sync::Arc;

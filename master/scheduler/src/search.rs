@@ -3,8 +3,9 @@
 
 use drupe_model::node_labels::HOSTNAME_LABEL;
 
-use crate::label_index::{Hosts, shortlist};
+use crate::label_index::Hosts;
 use crate::rules::Evaluation;
+use crate::shortlist::shortlist;
 
 /// In a fleet of up to this many nodes, every node is evaluated.
 pub const SMALL_FLEET: usize = 100;

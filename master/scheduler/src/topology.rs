@@ -13,7 +13,7 @@ use drupe_model::selector::{LabelSelector, Operator, Requirement};
 use drupe_model::{Node, Pod};
 
 use crate::constraints::{Clause, Tolerance};
-use crate::label_index::shortlist;
+use crate::shortlist::shortlist;
 use crate::{Fleet, hash};
 
 /// Selects the pods that a rule applies to.

@@ -93,7 +93,7 @@ fn a_certificate_is_renewed_in_time_or_after_years_away_and_a_deleted_boards_is_
     sandbox::write("clock", "+0");
     let serve = drupe(&format!("serve --data-dir master --api {API} --mqtt 127.0.0.1:8883"));
     let master = Daemon::start("master", &mut with_fake_clock(&serve, "clock"));
-    master.wait_for_log("serving");
+    master.wait_for_log("the master is listening");
     drop([board("pi", ""), board("gone", "")]);
     drupe("delete node gone").succeeds();
     let start = |name| Daemon::start(name, &mut with_fake_clock(&drupelet(name, ""), "true-clock"));

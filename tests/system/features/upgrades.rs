@@ -59,7 +59,7 @@ fn a_new_agent_adopts_the_containers_survives_a_restart_and_downgrades_only_on_r
     let pi = agent("pi", TRUSTING);
     wait_for_versions(&[3]);
 
-    assert_has(&upgrade("release-2").fails(), "takes --allow-downgrade");
+    assert_has(&upgrade("release-2").fails(), "needs --allow-downgrade");
     upgrade("release-2 --allow-downgrade").succeeds();
     wait_for_versions(&[2]);
     wait_for_pods("app", &["Running"]);

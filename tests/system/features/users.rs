@@ -118,7 +118,7 @@ fn nobody_grants_more_than_they_hold() {
         assert_has(&ada.drupe(&format!("grant {words}")).fails(), "forbidden");
     }
     drupe("grant shop/ci viewer -A").succeeds();
-    assert_has(&ada.drupe("user kubeconfig shop/ci").fails(), "that ada does not hold");
+    assert_has(&ada.drupe("user kubeconfig shop/ci").fails(), "which ada does not hold");
 
     let grant = &column("grants", 0)[0];
     assert_has(
