@@ -32,7 +32,7 @@ DOC_TESTS := cargo test --locked --workspace --doc --quiet
 # counterparts for Mosquitto, and runs in `make test`.
 NOT_ON_MOSQUITTO := mqtt_server:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
-.PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan scale bench measuring-tools release
+.PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan bench-network scale bench measuring-tools release
 .PHONY: fields dist test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
@@ -59,7 +59,7 @@ fields:
 	WRITE_FIELDS=1 cargo test --locked --workspace --test schema the_manual_lists_every_field
 
 ## test-full: also the slow checks.
-test-full: test test-upgrade test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan
+test-full: test test-upgrade test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan bench-network
 
 ## test-upgrade: a running fleet of the last release, built from git, gets this master and then this agent.
 test-upgrade:
@@ -108,6 +108,12 @@ idle: release
 ## bench-plan: the processor time of `drupe plan`, on 1,000 nodes and on 10,000.
 bench-plan: release
 	cargo run --locked -q -p drupe-benchmarks --bin placing -- target/release/drupe
+
+## bench-network: the throughput, memory, idle traffic and first byte of tunnels, beside wireguard-go.
+bench-network: release
+	@scripts/install.sh test bench-network
+	cargo build --locked -q --workspace --bin network
+	target/debug/network target/release
 
 ## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT server.
 test-mosquitto:

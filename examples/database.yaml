@@ -17,7 +17,6 @@ spec:
     spec:
       nodeSelector:
         ssd: "true"
-      hostNetwork: true
       containers:
         - name: database
           image: docker.io/library/busybox:1.37
@@ -26,8 +25,8 @@ spec:
             - |
               trap exit TERM
               date >> /data/starts
-              echo "ready; this is start number $(wc -l < /data/starts)"
-              sleep infinity & wait
+              echo "The database has started $(wc -l < /data/starts) time(s)." | tee /data/index.html
+              httpd -f -p 8000 -h /data & wait
           resources:
             requests: {cpu: 100m, memory: 32Mi}
             limits: {memory: 64Mi}
@@ -36,3 +35,12 @@ spec:
       volumes:
         - name: data
           hostPath: {path: /var/data/example-database, type: DirectoryOrCreate}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: database
+spec:
+  selector: {app: database}
+  ports:
+    - {port: 80, targetPort: 8000}

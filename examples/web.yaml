@@ -1,4 +1,4 @@
-# A web server on port 8480 of a board that the internet can reach.
+# A web server on port 8480 of a board that the internet can reach. Its page comes from the database.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,7 +17,6 @@ spec:
     spec:
       nodeSelector:
         public_ip: "true"
-      hostNetwork: true
       containers:
         - name: web
           image: docker.io/library/busybox:1.37
@@ -25,9 +24,15 @@ spec:
           args:
             - |
               trap exit TERM
-              echo "$GREETING" > /tmp/index.html
+              mkdir -p /tmp/cgi-bin
+              cat > /tmp/cgi-bin/index.cgi <<END
+              #!/bin/sh
+              echo; echo "$GREETING"
+              wget -qO- http://database/ || echo "The database does not answer."
+              END
+              chmod +x /tmp/cgi-bin/index.cgi
               httpd -f -v -p 8480 -h /tmp & wait
           env:
             - {name: GREETING, value: Hello from a container that Drupe placed.}
           ports:
-            - containerPort: 8480
+            - {containerPort: 8480, hostPort: 8480}

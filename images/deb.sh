@@ -22,7 +22,7 @@ if [ -n "$manuals" ]; then
 fi
 if [ "$program" = drupelet ]; then
     summary="agent that runs a Drupe fleet's containers on this board"
-    relation='Recommends: podman | docker.io | docker-ce, catatonit'
+    relation='Recommends: podman | docker.io | docker-ce, catatonit, nftables, iproute2'
     # The units' conditions keep both idle until the board has settings.
     enabled='drupelet.service drupe-card.service'
     install -m 644 -t "$units" "$here/package/drupe-card.service"

@@ -21,9 +21,9 @@ need_podman() {
     need runc runc
     need netavark /usr/lib/podman/netavark /usr/libexec/podman/netavark
     need iptables iptables
+    need nftables nft
+    need iproute2 ip
 }
-
-need_runtime() { running_runtime >/dev/null || need_podman; }
 
 # The test image holds only this one file, so it must be statically linked.
 need_static_busybox() {
@@ -97,6 +97,12 @@ need_peers() {
     micromamba create --yes --quiet --prefix "$PWD/target/peers" --channel conda-forge nomad=1.11 kubernetes-server=1.34
 }
 
+need_wireguard_go() {
+    need iperf3 iperf3
+    need wireguard-go wireguard-go wireguard
+    need wireguard-tools wg
+}
+
 need_for_dist() {
     need dpkg dpkg-deb
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -127,6 +133,9 @@ need_for_image() {
 }
 
 need_for_tests() {
+    need dnsmasq-base dnsmasq
+    need bind9-dnsutils dig
+    need pebble pebble
     need docker.io dockerd
     # From Debian 13 on, the docker command is a package of its own.
     if ! have docker && apt-cache show docker-cli >/dev/null 2>&1; then missing+=(docker-cli); fi
@@ -159,13 +168,14 @@ need libc6-dev /usr/include/stdio.h
 [ "$*" = test-quick ] || need curl curl
 for job in "$@"; do
     case $job in
-    demo) needs=(static_busybox runtime) ;;
+    demo) needs=(static_busybox podman) ;;
     test) needs=(static_busybox podman kubectl traefik cargo_deny nextest node for_dist for_cards for_tests) ;;
     test-quick) needs=(nextest) ;;
     bench) needs=(peers) ;;
+    bench-network) needs=(wireguard_go) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
-    *) die "usage: install.sh demo|test|test-quick|bench|dist|image..." ;;
+    *) die "usage: install.sh demo|test|test-quick|bench|bench-network|dist|image..." ;;
     esac
     for what in "${needs[@]}"; do "need_$what"; done
 done

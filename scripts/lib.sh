@@ -23,15 +23,3 @@ wait_for() {
         sleep 0.2
     done
 }
-
-# Prints the socket of a container runtime that is running, if there is one.
-running_runtime() {
-    local socket
-    for socket in /run/podman/podman.sock /run/docker.sock; do
-        if [ -S "$socket" ]; then
-            echo "$socket"
-            return
-        fi
-    done
-    return 1
-}

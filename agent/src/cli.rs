@@ -10,7 +10,7 @@ use drupe_wire::assignment::LogLevel;
 use crate::config::{Config, Flags};
 use crate::facts::custom::CustomFacts;
 use crate::host::root::Root;
-use crate::{agent, card, check, facts, log};
+use crate::{agent, card, check, facts, log, network};
 
 /// Joins this board to a Drupe fleet, and runs the containers that the master assigns to it.
 #[derive(Parser)]
@@ -79,6 +79,12 @@ enum Command {
         /// The node that the card may replace
         node: String,
     },
+    /// Run the daemon of the network between boards. The agent starts it
+    #[command(hide = true)]
+    Network {
+        /// Tells apart the daemons of several agents on one machine
+        id: String,
+    },
     /// Remove this board's containers and identity, so that it can join another fleet
     Leave,
 }
@@ -107,11 +113,13 @@ fn print(format: Option<Format>, json: serde_json::Value, text: impl ToString) {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
+    let state_dir = cli.flags.state_dir.clone().unwrap_or_default();
     let config = || Config::load(cli.flags);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = match cli.command {
         None => runtime.block_on(agent::run(config()?)),
         Some(Command::Leave) => runtime.block_on(agent::leave(config()?)),
+        Some(Command::Network { id }) => runtime.block_on(network::daemon::run(id, &state_dir)),
         Some(Command::Card { boot, root }) => card::apply(&boot, &root),
         Some(Command::ReplaceToken { node }) => {
             runtime.block_on(card::token::replace_on_read_only_card(&config()?, &node))

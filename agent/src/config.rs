@@ -48,6 +48,9 @@ pub struct Flags {
     /// The certificate from `drupe release key`. Only an agent signed with its key is installed [default: /etc/drupe/release.pem]
     #[arg(long, value_name = "FILE", global = true)]
     pub release_certificate: Option<PathBuf>,
+    /// Stay off the network between boards. The board's pods then have no Services
+    #[arg(long, global = true)]
+    pub no_network: bool,
     /// A TOML file of the settings above [default: /etc/drupe/drupelet.toml]
     #[arg(long, value_name = "FILE", env = "DRUPE_CONFIG", global = true)]
     pub config: Option<PathBuf>,
@@ -67,6 +70,7 @@ struct File {
     facts_dir: Option<PathBuf>,
     data_mount: Option<PathBuf>,
     release_certificate: Option<PathBuf>,
+    no_network: bool,
     labels: LabelTable,
 }
 
@@ -85,6 +89,7 @@ pub struct Config {
     pub facts_dir: PathBuf,
     pub data_mount: Option<PathBuf>,
     pub release_certificate: PathBuf,
+    pub has_network: bool,
 }
 
 impl Config {
@@ -134,6 +139,7 @@ impl Config {
                 .transpose()?,
             release_certificate: (flags.release_certificate.or(file.release_certificate))
                 .unwrap_or("/etc/drupe/release.pem".into()),
+            has_network: !flags.no_network && !file.no_network,
         })
     }
 }
@@ -173,6 +179,7 @@ mod tests {
             reserve_cpu_millis: 250,
             facts_dir: "/data/facts.d".into(),
             data_mount: Some("/data".into()),
+            has_network: true,
             release_certificate: "/data/release.pem".into(),
         };
         assert_eq!(config, expected);

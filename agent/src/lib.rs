@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! link -> state (on disk, then as `Desired`) -> reconcile -> runtime
+//!                                            -> network
 //!                                            -> upgrade
 //! link <- state (`Outbox`) <- reconcile, facts, upgrade
 //! ```
@@ -15,7 +16,8 @@
 //! | `cli` | Parses the command line |
 //! | `agent`, `check` | Run the agent; test whether a board is fit to join |
 //! | `link`, `reconcile`, `upgrade`, `card` | Talk to the master; run pods; upgrade the board; apply `drupe.toml` |
-//! | `facts`, `services` | Detect the hardware; proxy Services |
+//! | `network` | Joins the pods to the network between boards |
+//! | `facts` | Detects the hardware |
 //! | `runtime` | Drives Podman or Docker |
 //! | `host`, `net` | Use the operating system; make TLS and HTTP connections |
 //! | `state`, `config`, `log`, `backoff`, `version` | Hold what the modules above share |
@@ -31,9 +33,9 @@ pub mod host;
 pub mod link;
 mod log;
 mod net;
+pub mod network;
 pub mod reconcile;
 pub mod runtime;
-mod services;
 pub mod state;
 mod upgrade;
 mod version;

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use drupe_wire::assignment::LogLevel;
 use drupe_wire::text::is_terminal_control;
 use tracing::{Subscriber, info};
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
@@ -21,6 +21,8 @@ static RECENT: Mutex<VecDeque<u8>> = Mutex::new(VecDeque::new());
 
 /// The level that the agent started with, and the handle that changes the current level.
 static LEVEL: OnceLock<(LogLevel, LevelHandle)> = OnceLock::new();
+
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
 type LevelHandle = reload::Handle<LevelFilter, Registry>;
 
@@ -32,6 +34,7 @@ pub enum Format {
 
 /// Starts logging. Only the first call has an effect.
 pub fn init(format: Format, level: LogLevel) {
+    _ = FORMAT.set(format);
     let (subscriber, handle) = subscriber(format, level);
     if tracing::subscriber::set_global_default(subscriber).is_ok() {
         _ = LEVEL.set((level, handle));
@@ -45,6 +48,11 @@ pub fn set_assigned_level(assigned: Option<LogLevel>) {
     if handle.clone_current() != Some(wanted) && handle.reload(wanted).is_ok() {
         info!(to = %wanted, "changed the log level");
     }
+}
+
+/// The value of `--log-format` for a program that should log as this one does.
+pub fn format_flag() -> &'static str {
+    if matches!(FORMAT.get(), Some(Format::Json)) { "json" } else { "text" }
 }
 
 /// Returns the latest lines of the log.
@@ -61,7 +69,9 @@ fn subscriber(format: Format, level: LogLevel) -> (impl Subscriber + Send + Sync
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    (Registry::default().with(filter).with(lines), handle)
+    // WireGuard's library warns of every handshake that it repeats.
+    let quiet = filter_fn(|event| !event.target().starts_with("boringtun"));
+    (Registry::default().with(filter).with(quiet).with(lines), handle)
 }
 
 fn filter(level: LogLevel) -> LevelFilter {

@@ -1,5 +1,5 @@
-# Traefik on every public board, in front of the pods that have the label app=web.
-# docs/tasks/services.md says how to make the Secret with its credential.
+# Your own Traefik on every public board, in front of the pods that have the label app=web.
+# docs/tasks/ingress.md says how to make the Secret with its credential.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -18,7 +18,7 @@ spec:
           image: docker.io/library/traefik:3
           args:
             - --entrypoints.web.address=:80
-            - --providers.kubernetesingress
+            - --providers.kubernetesingress.ingressclass=own-traefik
             - --global.checknewversion=false
           env:
             - { name: KUBECONFIG, value: /credential/kubeconfig }
@@ -34,15 +34,22 @@ kind: Service
 metadata:
   name: web
 spec:
-  type: NodePort
   selector: { app: web }
   ports:
     - { port: 80, targetPort: 8000 }
+---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: own-traefik
+spec:
+  controller: traefik.io/ingress-controller
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   name: web
 spec:
+  ingressClassName: own-traefik
   defaultBackend:
     service: { name: web, port: { number: 80 } }

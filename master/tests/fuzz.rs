@@ -70,9 +70,11 @@ fn text(bytes: &[u8]) -> String {
 }
 
 fn golden(kind: &str) -> impl Iterator<Item = Vec<u8>> {
-    let lines = include_str!("../../wire/tests/golden/level-1.txt")
-        .lines()
-        .filter(move |line| line.starts_with(kind));
+    let levels = [
+        include_str!("../../wire/tests/golden/level-1.txt"),
+        include_str!("../../wire/tests/golden/level-2.txt"),
+    ];
+    let lines = levels.into_iter().flat_map(str::lines).filter(move |line| line.starts_with(kind));
     lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap())
 }
 
@@ -149,6 +151,27 @@ fn messages_to_a_board() {
 }
 
 #[test]
+fn relay_frames() {
+    use drupe_wire::network::relay::{self, Client, Frame, Server};
+    use drupe_wire::network::{Key, Subnet};
+    let (now, key, address) = (Instant::now(), Key([1; 32]), ([192, 0, 2, 1], 9).into());
+    let mut server = Server::new(key, 20, 10, now);
+    server.admit(Client::Udp(address), Subnet(1), now);
+    let frames = [
+        Frame::register(Subnet(1), key, &key, [0; 32]),
+        Frame::Challenge([2; 32]),
+        Frame::Registered(address),
+        Frame::To(Subnet(1), b"packet"),
+    ];
+    fuzz(frames.map(|frame| frame.to_bytes()), |bytes| {
+        Frame::parse(bytes).map(|frame| server.receive(Client::Udp(address), &frame, now)).is_some()
+    });
+    fuzz([relay::credential(Subnet(1), &key, &key)], |bytes| {
+        relay::parse_credential(&text(bytes)).is_some()
+    });
+}
+
+#[test]
 fn tokens() {
     let token = format!(
         "drupe1-01020304-{}-{}@pi.example:6443,[fd00::2]:443",
@@ -174,6 +197,7 @@ fn manifests() {
         include_str!("../../examples/web.yaml"),
         include_str!("../../examples/database.yaml"),
         include_str!("../../examples/proxy/traefik.yaml"),
+        "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}, egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 1, endPort: 9}]}]}}",
     ];
     fuzz(samples, |bytes| is_valid_file("a.yaml", bytes));
 }
@@ -226,5 +250,6 @@ fn marathon_apps() {
 #[test]
 fn compose_files() {
     let file = "services:\n  a: {image: 'x:${A:-2}', ports: ['1-3:4-6/udp'], volumes: ['v:/v:ro', './d:/d'], tmpfs: '/t:size=1m', command: a 'b c', depends_on: [b], devices: [/dev/i2c-1], extra_hosts: ['h:::1']}\n  b: {image: y, environment: [B=$A], mem_limit: 64m, healthcheck: {test: a, interval: 1m30s, retries: 3}}\nvolumes: {v: }\nx-drupe: {selector: a=b, stages: [10%], max-unavailable: 5%}\n";
-    fuzz([file], |bytes| is_valid_file("compose.yaml", bytes));
+    let networks = "services: {a: {image: x, networks: {n: {ipv4_address: 10.0.0.9}}}, b: {image: x, networks: [n]}}\nnetworks: {n: {internal: true, ipam: {config: [{subnet: 10.0.0.0/28}]}}}\n";
+    fuzz([file, networks], |bytes| is_valid_file("compose.yaml", bytes));
 }

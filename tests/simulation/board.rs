@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use drupe_wire::assignment::{Assigned, Pod};
 use drupe_wire::message::{Down, Up};
+use drupe_wire::network::{Identity, Key, Lookup, Service};
 use drupe_wire::report::{
     Condition, Exit, Facts, PodStatus, RUNTIME_UNAVAILABLE, Reported, Resources,
 };
@@ -23,6 +24,8 @@ pub const MISSING: &str = "missing";
 
 #[derive(Default)]
 pub struct Board {
+    /// The board's key on the network between boards.
+    key: Key,
     disk: Option<Assignment>,
     /// Each container, and whether its image is bad.
     pub containers: Vec<(Instance, bool)>,
@@ -69,6 +72,10 @@ fn exited(code: i32) -> Phase {
 }
 
 impl Board {
+    pub fn new(name: &str) -> Self {
+        Self { key: Key::derive(name.as_bytes(), &[]), ..Self::default() }
+    }
+
     pub fn start_agent(&mut self, rng: &mut Rng, now: Instant) {
         let (session, pods) =
             (Session::new(self.disk.clone(), rng.fork()), self.disk.as_ref().map(pods));
@@ -79,6 +86,14 @@ impl Board {
             report: Set::default(),
             due: Some(now),
         });
+    }
+
+    /// The Service that every board looks up, as the board has it on its disk.
+    pub fn service(&self) -> Option<Service> {
+        self.disk.as_ref()?.set.items().find_map(|item| match drupe_wire::tree::decode(item) {
+            Ok(Assigned::Name(name)) => name.service,
+            _ => None,
+        })
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Instance> {
@@ -158,8 +173,13 @@ impl Board {
             present: Some(false),
             ..Condition::default()
         };
+        let network = Some(Identity { key: self.key, port: 41820 });
         statuses.extend([
-            Reported::Facts(Facts { allocatable, ..Facts::default() }.into()),
+            Reported::Facts(Facts { allocatable, network, ..Facts::default() }.into()),
+            Reported::Lookups(vec![Lookup::Name {
+                namespace: "default".into(),
+                name: "web".into(),
+            }]),
             Reported::Condition(runtime),
         ]);
         (agent.report, agent.due) =

@@ -114,6 +114,9 @@ impl Invariants {
         let taken: u64 =
             store.pods_on(node).filter_map(|pod| pod.spec.requests().get("cpu").copied()).sum();
         assert!(taken <= CPU_MILLIS, "{node} is overcommitted");
+        let mut addresses = store.pods_on(node).flat_map(|pod| &pod.status.addresses);
+        let mut seen = BTreeSet::new();
+        assert!(addresses.all(|it| seen.insert(it.ip)), "two pods share an address");
     }
 
     /// A DaemonSet leaves the boards that it no longer selects one at a time, and only if it runs on others.

@@ -8,6 +8,7 @@ mod invariants;
 mod workloads;
 mod world;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drupe_core::store::Store;
@@ -55,6 +56,7 @@ fn simulate(seed: u64) {
     let mut unbroken =
         Vec::from_iter(workloads::NAMES.map(|name| workloads::good(name, &mut world.rng)));
     unbroken.retain(|_| world.rng.u8(..3) > 0);
+    workloads::write(&mut world, &workloads::service(), false);
     unbroken.iter().for_each(|manifest| workloads::write(&mut world, manifest, false));
     world.rng.shuffle(&mut unbroken);
     match operator {
@@ -141,6 +143,10 @@ fn assert_settled(world: &mut World, all_work: bool) {
         running.sort();
         assert_eq!(running, wanted, "on {name}");
     }
+    let is_alive = |name: &str| Some(name) != dead;
+    for (name, board, _) in world.boards.iter().filter(|(name, ..)| is_alive(name)) {
+        assert_has_backends(name, board, &master.store);
+    }
     let pods = Vec::from_iter(
         master.store.all::<Pod>().filter(|pod| dead.is_none() || pod.node() != dead),
     );
@@ -162,6 +168,20 @@ fn assert_settled(world: &mut World, all_work: bool) {
             "{key} is stuck: {progress:?}\n{:#?}",
             statuses(&master.store)
         );
+    }
+}
+
+/// Asserts that the board sends the Service's traffic to exactly the ready pods on other boards.
+fn assert_has_backends(name: &str, board: &board::Board, store: &Store) {
+    let service = store.find("default", "web").unwrap();
+    let ready = store.pods_selected_by(service).filter(|pod| pod.ready_since().is_some());
+    let (own, others): (Vec<_>, Vec<_>) = ready.partition(|pod| pod.node() == Some(name));
+    let wanted = BTreeSet::from_iter(others.iter().map(|pod| pod.status.addresses[0].ip.unwrap()));
+    let endpoints = board.service().unwrap().endpoints;
+    let remote = endpoints.iter().filter(|it| it.local_pod.is_empty()).map(|it| it.address);
+    // With no ready pod at all, a board keeps those on a silent board as its last resort.
+    if !own.is_empty() || !others.is_empty() {
+        assert_eq!(BTreeSet::from_iter(remote), wanted, "the backends of {name}");
     }
 }
 

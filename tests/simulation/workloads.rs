@@ -12,6 +12,14 @@ use crate::world::World;
 
 pub const NAMES: [&str; 6] = ["web", "slim", "db", "each", "staged", "surging"];
 
+/// Returns the Service in front of the workload `web`.
+pub fn service() -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": { "name": "web", "namespace": "default" },
+        "spec": { "selector": { "app": "web" }, "ports": [{ "port": 80 }] },
+    })
+}
+
 /// Returns a version that works and fits on the boards.
 pub fn good(name: &str, rng: &mut Rng) -> Value {
     let selector =

@@ -71,7 +71,7 @@ impl World {
                 .insert("ssd".into(), (name == "a" || rng.bool()).to_string());
             node.relabel();
             disk.insert(Object::from(node.clone()).key(), node.into());
-            boards.push((name.into(), Board::default(), Link::default()));
+            boards.push((name.into(), Board::new(name), Link::default()));
         }
         let (in_flight, invariants) = Default::default();
         Self {

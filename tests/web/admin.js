@@ -41,7 +41,7 @@ await browse(async (open) => {
 
   await follow(page, "Admin Settings");
   const toggle = (name) => page.getByRole("switch", { name });
-  const switches = () => Object.values(get("settings", "cluster").spec).join();
+  const switches = () => Object.values(get("settings", "cluster").spec).filter((value) => typeof value === "boolean").join();
   await toggle("Administrators may deploy").click();
   await until(() => switches() === "true,false,false");
   await toggle("All users").press("Space");

@@ -26,7 +26,7 @@ pub fn is_host(text: &str) -> bool {
 /// Whether an interface with this name connects containers or virtual machines, and not the outside
 /// network.
 pub fn is_virtual_interface(name: &str) -> bool {
-    ["docker", "br-", "podman", "cni", "veth", "virbr", "lxcbr", "lxdbr", "flannel"]
+    ["drupe", "docker", "br-", "podman", "cni", "veth", "virbr", "lxcbr", "lxdbr", "flannel"]
         .iter()
         .any(|prefix| name.starts_with(prefix))
 }
@@ -65,6 +65,25 @@ impl TryFrom<String> for Endpoint {
 impl From<Endpoint> for String {
     fn from(endpoint: Endpoint) -> Self {
         endpoint.to_string()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+        }
     }
 }
 

@@ -6,8 +6,9 @@ use bytes::Bytes;
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
+pub use crate::address::Protocol;
 use crate::sync::Digest;
+use crate::{Labels, network};
 
 /// The most erasures in one assignment. Any others follow in later assignments.
 pub const MAX_ERASURES: usize = 8;
@@ -23,7 +24,11 @@ pub enum Assigned {
     Pod(Box<Pod>),
     /// A piece of a [`Folder`].
     Blob(Bytes),
-    Service(Service),
+    /// Only an agent of level 1 gets this.
+    #[serde(rename = "service")]
+    ProxiedService(ProxiedService),
+    Network(Box<network::Network>),
+    Name(Box<network::Name>),
     Upgrade(Box<crate::upgrade::Order>),
     /// Reboot if this is the id of the current boot. Repeating the order is therefore harmless.
     Reboot(String),
@@ -100,6 +105,9 @@ pub struct Pod {
     /// `fsGroupChangePolicy: OnRootMismatch` does.
     #[serde(rename = "fsGroupByRoot")]
     pub fs_group_on_root_mismatch: bool,
+    /// It is `None` if the board is not on the network between boards.
+    pub network: Option<network::PodNetwork>,
+    pub dns: network::Dns,
 }
 
 /// The image that a container's image name resolved to on the first board that ran the
@@ -229,6 +237,8 @@ pub struct Container {
     /// If this is set, it is used instead of a hash of the spec. A changed Secret then restarts
     /// nothing.
     pub spec_hash: String,
+    /// The networks of its Compose stack that the container is on. Empty means the default one.
+    pub stack_networks: Vec<network::StackNetwork>,
 }
 
 #[record(hash_order = "user groups mustNotBeRoot addCapabilities dropCapabilities readOnlyRoot \
@@ -262,18 +272,18 @@ pub struct Probe {
     pub failures: u32,
 }
 
-/// A Service for the pods on this board. Its IP address is that of the assigned pause pod that
-/// has the same uid.
+/// A Service that an agent of level 1 proxies to the pods on its own board. Its IP address is that
+/// of the assigned pause pod that has the same uid.
 #[record]
-pub struct Service {
+pub struct ProxiedService {
     pub uid: String,
     pub namespace: String,
     pub name: String,
-    pub ports: Vec<ServicePort>,
+    pub ports: Vec<ProxiedPort>,
 }
 
 #[record]
-pub struct ServicePort {
+pub struct ProxiedPort {
     pub port: u16,
     /// Zero means that there is no node port.
     pub node_port: u16,
@@ -382,25 +392,6 @@ pub enum Pull {
     #[default]
     IfNotPresent,
     Never,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl Protocol {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        }
-    }
 }
 
 /// The type that a host path must have before a container may mount it.

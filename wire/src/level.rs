@@ -17,6 +17,10 @@ pub enum Feature {
     VolumeOwnership,
     Erasure,
     LogLevel,
+    Network,
+    NetworkPolicy,
+    StackNetworks,
+    DnsSettings,
 }
 
 impl Feature {
@@ -28,8 +32,17 @@ impl Feature {
             | Self::RestrictedPods
             | Self::VolumeOwnership
             | Self::Erasure
-            | Self::LogLevel => 2,
+            | Self::LogLevel
+            | Self::Network
+            | Self::NetworkPolicy
+            | Self::StackNetworks
+            | Self::DnsSettings => 2,
         }
+    }
+
+    /// Whether the board must also be on the network between boards.
+    pub fn needs_network(self) -> bool {
+        matches!(self, Self::Network | Self::NetworkPolicy | Self::StackNetworks)
     }
 }
 
@@ -43,6 +56,10 @@ impl fmt::Display for Feature {
             Self::VolumeOwnership => "fsGroup",
             Self::Erasure => "erasing a volume",
             Self::LogLevel => "changing the log level",
+            Self::Network => "the network between boards",
+            Self::NetworkPolicy => "a NetworkPolicy",
+            Self::StackNetworks => "a stack's networks",
+            Self::DnsSettings => "dnsConfig",
         })
     }
 }
@@ -53,9 +70,10 @@ impl Assigned {
         match self {
             Self::Pod(_)
             | Self::Blob(_)
-            | Self::Service(_)
+            | Self::ProxiedService(_)
             | Self::Upgrade(_)
             | Self::Reboot(_) => 1,
+            Self::Network(_) | Self::Name(_) => Feature::Network.level(),
             Self::Erase(_) => Feature::Erasure.level(),
             Self::LogLevel(_) => Feature::LogLevel.level(),
         }
@@ -78,10 +96,11 @@ fn remove_level_2(pod: &mut Pod) {
         uid: _, namespace: _, name: _, hostname: _, host_network: _, host_pid: _, host_ipc: _, restart: _,
         grace_seconds: _, folders: _, hosts: _, missing_references: _, finished: _, deleted: _,
         workload, containers, logins, trial, next,
-        namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims,
+        namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims, network, dns,
     } = pod;
     (*namespace_uid, *restricted, *pins, *fs_group, *fs_group_on_root_mismatch, *filled_claims) =
         Default::default();
+    (*network, *dns) = Default::default();
     workload.iter_mut().for_each(|workload| workload.uid.clear());
     next.iter_mut().for_each(|next| next.pins.clear());
     trial.iter_mut().for_each(|trial| remove_level_2(&mut trial.fallback));
@@ -95,8 +114,9 @@ fn remove_level_2(pod: &mut Pod) {
             cpu_request_millis: _, cpu_limit_millis: _, memory_limit_bytes: _, restart: _, after: _, network: _,
             aliases: _, name_servers: _, sysctls: _, security: _, devices: _, stdin: _, tty: _, init: _,
             hostname: _, host_pid: _, image_claims: _, shared_memory_bytes: _, stop_signal: _, startup: _,
-            readiness: _, liveness: _, spec_hash: _, mounts,
+            readiness: _, liveness: _, spec_hash: _, mounts, stack_networks,
         } = container;
+        stack_networks.clear();
         for mount in mounts {
             #[rustfmt::skip]
             let Mount {

@@ -12,6 +12,7 @@ pub mod level;
 pub mod limits;
 pub mod message;
 pub mod names;
+pub mod network;
 pub mod report;
 pub mod sync;
 #[cfg(feature = "net")]

@@ -12,7 +12,9 @@ pub const ITEM_BYTES: usize = 64 * 1024;
 /// The most bytes of items in one offer. The remaining items are sent after its receipt.
 pub const OFFER_BYTES: usize = 128 * 1024;
 /// The most items in one assignment or report.
-pub const ITEMS: usize = 512;
+pub const ITEMS: usize = 1024;
+/// The limit on items for an agent of level 1.
+pub const ITEMS_AT_LEVEL_1: usize = 512;
 pub const ASSIGNMENT_BYTES: usize = 16 * 1024 * 1024;
 pub const REPORT_BYTES: usize = 256 * 1024;
 /// The largest piece of a folder of files.
@@ -27,6 +29,10 @@ pub const LABEL_BYTES: usize = 8 * 1024;
 /// The most addresses that a board reports, and the most masters that it remembers.
 pub const ADDRESSES: usize = 16;
 pub const DEVICES: usize = 64;
+/// The most Services that a board can have looked up. A new lookup replaces the oldest.
+pub const LOOKUPS: usize = 256;
+/// The most other boards that a board remembers.
+pub const PEERS: usize = 2048;
 /// The longest free text from a board, such as a runtime's error.
 pub const TEXT_BYTES: usize = 512;
 

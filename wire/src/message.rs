@@ -1,5 +1,6 @@
 //! The messages on a board's two topics. A receiver ignores kinds and fields that it does not know.
 
+use crate::network::{Lookup, Peer, PeerRequest, Reach, Traffic};
 use bytes::Bytes;
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ pub enum Up {
     InputAck {
         stream: u64,
     },
+    Peer(PeerRequest),
+    Traffic(Traffic),
 }
 
 /// A message from the master to a board.
@@ -59,6 +62,7 @@ pub enum Down {
     Cancel {
         stream: u64,
     },
+    Peer(Box<Peer>),
 }
 
 /// What a stream is for. `Exec`, `Attach` and `Forward` send their output in [`crate::frames`].
@@ -79,6 +83,8 @@ pub enum StreamKind {
     Log,
     /// Returns the board's part of a support bundle, as text.
     Diagnosis,
+    /// Returns one [`crate::network::Reached`].
+    Reach(Reach),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +106,8 @@ impl Up {
             Self::Event(_) => "event",
             Self::Chunk(_) => "chunk",
             Self::InputAck { .. } => "taken",
+            Self::Peer(_) => "peer",
+            Self::Traffic(_) => "traffic",
         }
     }
 }
@@ -119,6 +127,7 @@ impl Down {
             Self::Input { .. } => "input",
             Self::Credit { .. } => "credit",
             Self::Cancel { .. } => "cancel",
+            Self::Peer(_) => "peer",
         }
     }
 }
@@ -133,6 +142,7 @@ impl StreamKind {
             Self::Usage => "usage",
             Self::History => "history",
             Self::Log => "log",
+            Self::Reach(_) => "reach",
             Self::Diagnosis => "diagnosis",
         }
     }
@@ -166,6 +176,9 @@ pub struct Hello {
     pub report: Option<Digest>,
     /// The stamp that came with the board's assignment.
     pub stamp: Option<Stamp>,
+    /// The lookups in the board's report. A master that has just started needs them before that
+    /// report, or its first assignment would take the board's Services away.
+    pub lookups: Vec<Lookup>,
 }
 
 #[record]

@@ -3,7 +3,7 @@
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
-use crate::Labels;
+use crate::{Labels, network};
 
 /// An item of a report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,7 @@ pub enum Reported {
     Upgrade(crate::upgrade::UpgradeStatus),
     /// The id of an erasure that has been carried out.
     Erased(String),
+    Lookups(Vec<network::Lookup>),
 }
 
 #[record]
@@ -39,6 +40,8 @@ pub struct Facts {
     pub image: String,
     pub image_version: String,
     pub boot_id: String,
+    /// It is `None` if the board does not join the network between boards.
+    pub network: Option<network::Identity>,
 }
 
 #[record]
@@ -158,6 +161,8 @@ pub const MAX_DIGESTS: usize = 4;
 
 /// The one condition that makes a connected board NotReady.
 pub const RUNTIME_UNAVAILABLE: &str = "RuntimeUnavailable";
+/// The condition of a board that should be on the network between boards, and is not.
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {

@@ -31,6 +31,7 @@ fn every_message_of_each_level_is_read_whole_and_written_the_same() {
             "assigned" => rewritten::<Assigned>(&bytes),
             "folder" => rewritten::<Vec<File>>(&bytes),
             "history" => rewritten::<History>(&bytes),
+            "reached" => rewritten::<drupe_wire::network::Reached>(&bytes),
             "usage" => rewritten::<Usage>(&bytes),
             _ => rewritten::<Reported>(&bytes),
         };

@@ -86,7 +86,7 @@ fn a_set_beyond_the_limits_is_refused() {
         items: vec![item],
         stamp: None,
     };
-    let long = Offer { digests: (0..513).map(Digest).collect(), ..heavy.clone() };
+    let long = Offer { digests: (0..1025).map(Digest).collect(), ..heavy.clone() };
     for offer in [heavy, long] {
         assert_eq!(receiver.accept(offer), Err(Refusal::TooLarge(10)));
     }

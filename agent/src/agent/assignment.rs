@@ -44,7 +44,7 @@ pub(super) async fn save_and_apply(
         });
         debug!(
             pods = desired.pods.len(),
-            services = desired.services.len(),
+            names = desired.names.len(),
             saved = fault.is_none(),
             "applying the assignment"
         );

@@ -12,7 +12,7 @@ use crate::host::root::Root;
 use crate::link::enrol;
 use crate::runtime::Runtime;
 use crate::state::{Membership, State};
-use crate::{facts, runtime};
+use crate::{facts, network, runtime};
 
 pub(super) async fn join(
     config: &Config,
@@ -68,6 +68,8 @@ pub async fn leave(config: Config) -> anyhow::Result<()> {
             for pod in runtime.pods_with_files() {
                 runtime.remove_pod(&pod).await?;
             }
+            runtime.remove_networks(None).await?;
+            network::remove(&state, &membership).await?;
             info!(
                 "left the fleet; to remove the node too, run `drupe delete node {}`",
                 membership.name

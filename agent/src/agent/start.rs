@@ -20,13 +20,13 @@ use crate::host::image::image;
 use crate::host::paths::HostPaths;
 use crate::host::root::Root;
 use crate::host::{catatonit, watchdog};
-use crate::link::Link;
+use crate::link::{Board, Link};
 use crate::reconcile::supervisor;
 use crate::runtime::Runtime;
 use crate::state::{Assignment, Desired, Outbox, State};
 use crate::upgrade::launcher::Outcome;
 use crate::upgrade::{Upgrader, launcher};
-use crate::{facts, log};
+use crate::{facts, log, network};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 
@@ -102,14 +102,29 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     let (assignment_sender, assigned) = watch::channel(Assignment::default());
     tokio::spawn(save_and_apply(state.clone(), assigned, desired_sender, paths, outbox.clone()));
     tokio::spawn(catatonit::install_when_needed(desired.clone()));
-    tokio::spawn(supervisor::run(runtime.clone(), desired.clone(), outbox.clone()));
+    let (network, has_network_facts) = network::start(
+        config.has_network,
+        state.clone(),
+        &membership,
+        desired.clone(),
+        outbox.clone(),
+    );
+    tokio::spawn(supervisor::run(
+        runtime.clone(),
+        network.clone(),
+        desired.clone(),
+        outbox.clone(),
+    ));
 
     // Pods have already started, because custom facts can be slow. The link waits for them, so that
     // the first report is complete.
     let custom = CustomFacts::default().refreshed(&config.facts_dir).await;
     let survey = facts::survey(&root, &config, &custom, None);
     survey.publish(&outbox);
+    _ = has_network_facts.await;
+    let needs_network = desired.borrow().has_proxied_services;
     let upgrader = Upgrader {
+        needs_network,
         state: state.clone(),
         outbox: outbox.clone(),
         desired,
@@ -117,8 +132,14 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
         certificate: config.release_certificate.clone(),
     };
     tokio::spawn(token::replace_once_joined(&config, &membership.name, has_just_joined, &outbox));
-    let link =
-        Link::new(&config, state, membership, runtime, outbox.clone(), held, assignment_sender);
+    let link = Link::new(
+        &config,
+        state,
+        membership,
+        Board { runtime, network, outbox: outbox.clone() },
+        held,
+        assignment_sender,
+    );
     tokio::select! {
         result = link.run() => result,
         () = upgrader.run() => Ok(()),

@@ -49,7 +49,7 @@ async fn run(runtime: &Runtime) -> anyhow::Result<()> {
 
     runtime.import(IMAGE, Vec::new()).await.context("cannot store an image")?;
     runtime
-        .create(&pod, &container, &RunOptions::default())
+        .create(&pod, &container, &RunOptions::default(), None)
         .await
         .context("cannot create a container")?;
     let find = async || {

@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::report::{Outcome, Report};
-use super::system::{cgroups, disk, kernel};
+use super::system::{cgroups, disk, kernel, network};
 use super::{container, master};
 use crate::config::Config;
 use crate::facts::custom::CustomFacts;
@@ -53,6 +53,14 @@ pub async fn run(config: &Config, image: Option<String>) -> Report {
         }
     }
 
+    match network(&root).await {
+        Ok(found) => report.add("network", Outcome::Pass, found),
+        Err(error) => report.add(
+            "network",
+            Outcome::Warn,
+            format!("pods will reach no other board: {error:#}"),
+        ),
+    }
     report.require("disk", disk(&survey, &config.state_dir));
     let time = master::check(config, state.as_ref().zip(membership), &mut report).await;
     report.require("clock", master::clock(time));

@@ -1,10 +1,12 @@
-//! Checks the kernel, the cgroups and the disk.
+//! Checks the kernel, the cgroups, the network's tools and the disk.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
 use crate::facts::Survey;
+use crate::host::program;
 use crate::host::root::Root;
 
 /// The oldest kernel that Podman and Docker support on current distributions.
@@ -43,6 +45,20 @@ pub(super) fn cgroups(root: &Root) -> anyhow::Result<String> {
             "there is no CPU cgroup; mount cgroup2 on /sys/fs/cgroup, and take any cgroup_disable off the kernel's command line"
         ),
     }
+}
+
+/// Checks what the network between boards needs.
+pub(super) async fn network(root: &Root) -> anyhow::Result<String> {
+    const TIMEOUT: Duration = Duration::from_secs(10);
+    program::output("nft", &["list", "tables"], TIMEOUT)
+        .await
+        .context("install nftables, use a kernel that has it, and run as root")?;
+    program::output("ip", &["-V"], TIMEOUT).await.context("install iproute2")?;
+    ensure!(
+        root.resolve("/dev/net/tun").exists(),
+        "there is no /dev/net/tun; use the distribution's own kernel"
+    );
+    Ok("nftables and TUN are there".into())
 }
 
 pub(super) fn disk(survey: &Survey, state_dir: &Path) -> anyhow::Result<String> {

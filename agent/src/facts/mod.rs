@@ -13,4 +13,5 @@ mod ssd;
 mod survey;
 
 pub use self::board::default_name;
+pub(crate) use self::network::addresses;
 pub use self::survey::{Survey, survey};

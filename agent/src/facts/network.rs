@@ -45,6 +45,11 @@ pub fn interfaces() -> Vec<(String, IpAddr)> {
     all.collect()
 }
 
+/// Returns the addresses at which other machines may reach this one.
+pub fn addresses() -> Vec<IpAddr> {
+    detect(interfaces()).addresses.iter().filter_map(|address| address.ip.parse().ok()).collect()
+}
+
 pub struct Network {
     pub addresses: Vec<Address>,
     pub is_public: bool,

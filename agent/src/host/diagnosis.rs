@@ -19,9 +19,11 @@ const FILES: [&str; 6] = [
     "/proc/net/dev",
 ];
 
-const COMMANDS: [&str; 6] = [
+const COMMANDS: [&str; 8] = [
     "df --human-readable --local --exclude-type overlay",
     "ip -brief address",
+    "ip route",
+    "nft list ruleset",
     "systemctl --failed",
     "rauc status",
     "journalctl --lines 100 --unit rauc",
@@ -37,7 +39,10 @@ async fn run(command: &str) -> anyhow::Result<String> {
 /// last restarted.
 pub async fn log() -> String {
     if std::env::var_os("JOURNAL_STREAM").is_some()
-        && let Ok(text) = run("journalctl --quiet --lines 500 --output cat --unit drupelet").await
+        && let Ok(text) = run(
+            "journalctl --quiet --lines 500 --output cat --unit drupelet --unit drupe-network-*",
+        )
+        .await
         && !text.is_empty()
     {
         return text;

@@ -8,5 +8,6 @@ pub(crate) mod meter;
 pub(crate) mod netns;
 pub(crate) mod paths;
 pub(crate) mod program;
+pub(crate) mod resolver;
 pub mod root;
 pub(crate) mod watchdog;

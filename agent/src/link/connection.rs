@@ -1,5 +1,6 @@
 //! One MQTT connection, from its first packet to its end.
 
+use super::board::Board;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -74,7 +75,7 @@ pub async fn run(link: &mut Link, broker: &Endpoint, tls: Arc<rustls::ClientConf
         error = writer.run(queued) => loss(&error, since),
         ended = handle_messages(link, Publisher { outgoing, topic: topic::up(&name) }, &mut arrived) => ended,
     };
-    link.outbox.set_connected(false);
+    link.set_connected(false);
     // Handle the messages that arrived just before the end. A deleted node gets its last assignment
     // this way.
     while let Ok(message) = arrived.try_recv() {
@@ -148,7 +149,14 @@ async fn handle_messages(
     publisher: Publisher,
     arrived: &mut mpsc::Receiver<Down>,
 ) -> Ended {
-    let mut streams = Streams::new(link.runtime.clone(), link.outbox.clone(), publisher.clone());
+    let mut streams = Streams::new(
+        Board {
+            runtime: link.runtime.clone(),
+            network: link.network.clone(),
+            outbox: link.outbox.clone(),
+        },
+        publisher.clone(),
+    );
     let mut outbox_watch = link.outbox.watch();
     let mut report = link.outbox.report();
     let mut report_due = None;
@@ -161,7 +169,7 @@ async fn handle_messages(
         {
             publisher.send(&Up::Event(event)).await;
         }
-        link.outbox.set_connected(link.session.is_welcomed());
+        link.set_connected(link.session.is_welcomed());
         let (deadline, end_of_flapping) =
             (link.session.deadline(), link.flapping.end(Instant::now()));
         tokio::select! {
@@ -183,12 +191,14 @@ async fn handle_messages(
                     }
                     Down::Refused {} => return Ended::Refused("the master does not know this board".into()),
                     Down::Renew {} => link.renew().await.unwrap_or_else(|error| warn!(%error, "cannot renew the certificate")),
+                    Down::Peer(peer) => link.network.introduce(peer.clone()),
                     other => streams.receive(other).await,
                 }
                 if let Some(reply) = link.receive(message) {
                     publisher.send(&reply).await;
                 }
             }
+            Some(message) = link.network.next_message() => publisher.send(&message).await,
             () = outbox_watch.changed(), if report_due.is_none() => report_due = Some(Instant::now() + BATCH_DELAY),
             () = until(report_due) => (report, report_due) = (link.outbox.report(), None),
             () = until(deadline) => {}

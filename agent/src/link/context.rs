@@ -1,5 +1,7 @@
 //! The state of the link, which lasts from one connection to the next.
 
+use super::board::Board;
+use crate::network::Network;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -28,6 +30,7 @@ pub struct Link {
     pub(super) flapping: Flapping,
     pub(super) runtime: Arc<Runtime>,
     pub(super) outbox: Outbox,
+    pub(super) network: Network,
     assign: watch::Sender<Assignment>,
 }
 
@@ -36,8 +39,7 @@ impl Link {
         config: &Config,
         state: Arc<State>,
         membership: Membership,
-        runtime: Arc<Runtime>,
-        outbox: Outbox,
+        Board { runtime, network, outbox }: Board,
         held: Option<Assignment>,
         assign: watch::Sender<Assignment>,
     ) -> Self {
@@ -54,6 +56,7 @@ impl Link {
             flapping: Flapping::default(),
             runtime,
             outbox,
+            network,
             assign,
         }
     }
@@ -62,6 +65,11 @@ impl Link {
         if let Some(condition) = self.flapping.condition(Instant::now()) {
             self.outbox.set_condition(&condition);
         }
+    }
+
+    pub(super) fn set_connected(&self, is_connected: bool) {
+        self.outbox.set_connected(is_connected);
+        self.network.set_connected(is_connected);
     }
 
     pub(super) fn has_broker(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! `reconnect` keeps one `connection` open, and `session` decides which messages to send on it.
 
+mod board;
 mod connection;
 mod context;
 pub mod enrol;
@@ -12,4 +13,5 @@ mod reconnect;
 pub mod session;
 mod streams;
 
+pub use self::board::Board;
 pub use self::context::Link;

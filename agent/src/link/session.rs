@@ -1,5 +1,7 @@
 //! The board's side of the protocol, as a state machine without I/O.
 
+use drupe_wire::network::Lookup;
+use drupe_wire::report::Reported;
 use std::time::{Duration, Instant};
 
 use drupe_wire::message::{Down, Hello, Up};
@@ -124,6 +126,7 @@ impl Session {
                     assignment: self.assignment.digest(),
                     report: Some(described.digest()),
                     stamp: self.stamp,
+                    lookups: lookups(described),
                 }))
             }
             Phase::Welcomed { report: sender } => {
@@ -140,6 +143,14 @@ impl Session {
             Phase::Welcomed { report } => report.deadline(),
         }
     }
+}
+
+fn lookups(report: &Set) -> Vec<Lookup> {
+    let found = report.items().find_map(|item| match drupe_wire::tree::decode(item) {
+        Ok(Reported::Lookups(lookups)) => Some(lookups),
+        _ => None,
+    });
+    found.unwrap_or_default()
 }
 
 #[cfg(test)]

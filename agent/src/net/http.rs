@@ -16,7 +16,7 @@ pub async fn send(
         .max_buf_size(32 * 1024)
         .handshake(TokioIo::new(stream))
         .await?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     sender.send_request(request.map(Full::new)).await
 }
 

@@ -13,21 +13,23 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info_span, trace};
 
 use super::cleanup::{erase_volumes, remove_old_images};
-use super::worker::{Goal, Worker};
+use super::worker::{Goal, Worker, pod_state};
 use crate::backoff::Backoff;
-use crate::runtime::{Changes, Error, INSTALL_HINT, Runtime};
-use crate::services;
-use crate::services::ServiceTable;
+use crate::host::resolver::Resolver;
+use crate::network::{Network, Status};
+use crate::runtime::{Changes, Error, INSTALL_HINT, Instance, Runtime};
 use crate::state::{Desired, Outbox};
 
 /// How often every worker lists its containers again, in case the runtime missed an event.
 const RESYNC_INTERVAL: Duration = Duration::from_secs(300);
 /// How long the runtime may take to answer a request for its version.
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// How often to check whether the board's name servers have changed.
+const RESOLVER_INTERVAL: Duration = Duration::from_secs(5);
 const HUNG_UP: &str = "the container runtime closed its event stream";
 
 struct Supervisor {
-    service_table: watch::Sender<ServiceTable>,
+    network: Network,
     runtime: Arc<Runtime>,
     outbox: Outbox,
     desired: watch::Receiver<Desired>,
@@ -39,18 +41,19 @@ struct Supervisor {
     existing_pods: BTreeSet<String>,
 }
 
-pub async fn run(runtime: Arc<Runtime>, desired: watch::Receiver<Desired>, outbox: Outbox) {
+pub async fn run(
+    runtime: Arc<Runtime>,
+    network: Network,
+    desired: watch::Receiver<Desired>,
+    outbox: Outbox,
+) {
     let (workers, tasks, existing_pods, watches_exits) = Default::default();
-    let service_table = watch::Sender::default();
-    tokio::spawn(services::run(service_table.subscribe(), outbox.clone()));
+
     tokio::spawn(remove_old_images(runtime.clone(), desired.clone()));
     tokio::spawn(erase_volumes(runtime.clone(), desired.clone(), outbox.clone()));
-    tokio::spawn({
-        let runtime = runtime.clone();
-        async move { runtime.follow_name_servers().await }
-    });
+
     let mut supervisor = Supervisor {
-        service_table,
+        network,
         runtime,
         outbox,
         desired,
@@ -100,7 +103,14 @@ impl Supervisor {
         for run in instances.iter().filter(|run| run.is_paused) {
             _ = self.runtime.set_paused(&run.id, false).await;
         }
-        self.existing_pods = instances.into_iter().map(|instance| instance.pod).collect();
+        self.existing_pods = instances.iter().map(|instance| instance.pod.clone()).collect();
+        // Tell the network of all running containers at once. Otherwise it would drop their rules
+        // until each pod's worker had reported.
+        let states = self.existing_pods.iter().map(|uid| {
+            let own = Vec::from_iter(instances.iter().filter(|run| run.pod == *uid).cloned());
+            (uid.clone(), pod_state(own.iter().any(Instance::is_running), &own))
+        });
+        self.network.adopt(states);
         self.existing_pods.extend(self.runtime.pods_with_files());
         Ok(changes)
     }
@@ -135,17 +145,26 @@ impl Supervisor {
                 }
             }
         });
-        self.workers.values().for_each(|(_, wake)| wake.notify_one());
+        self.wake_all();
         let mut outbox_watch = self.outbox.watch();
-        let (mut service_table, mut names) = (self.service_table.subscribe(), Vec::new());
+        let (mut network, mut resolver_check) =
+            (self.network.status(), tokio::time::interval(RESOLVER_INTERVAL));
+        let (mut resolver, mut was_available) = (Resolver::current(), true);
         self.assign();
         loop {
             tokio::select! {
-                // Each pod's hosts file lists the Services, so wake every worker when those change.
-                Ok(()) = service_table.changed() => {
-                    if std::mem::replace(&mut names, service_table.borrow().names()) != names {
-                        self.workers.values().for_each(|(_, wake)| wake.notify_one());
+                // Each pod's resolv.conf depends on the board's own, and on whether it has a network.
+                _ = resolver_check.tick() => {
+                    if std::mem::replace(&mut resolver, Resolver::current()) != resolver {
+                        self.wake_all();
                     }
+                }
+                Ok(()) = network.changed() => {
+                    let is_available = !matches!(*network.borrow_and_update(), Status::Unavailable(_));
+                    if std::mem::replace(&mut was_available, is_available) != is_available {
+                        self.wake_all();
+                    }
+                    self.assign();
                 }
                 Ok(()) = self.desired.changed() => self.assign(),
                 () = outbox_watch.changed(), if self.runtime.is_upgrading.load(Ordering::Relaxed) => self.track_upgrade(),
@@ -162,9 +181,13 @@ impl Supervisor {
                         wake.notify_one();
                     }
                 }
-                _ = resync.tick(), if has_events => self.workers.values().for_each(|(_, wake)| wake.notify_one()),
+                _ = resync.tick(), if has_events => self.wake_all(),
             }
         }
+    }
+
+    fn wake_all(&self) {
+        self.workers.values().for_each(|(_, wake)| wake.notify_one());
     }
 
     /// Tells the runtime whether an upgrade of the board could still be rolled back.
@@ -175,7 +198,7 @@ impl Supervisor {
         };
         let is_upgrading = self.desired.borrow().orders.upgrades.iter().any(is_unfinished);
         if self.runtime.is_upgrading.swap(is_upgrading, Ordering::Relaxed) != is_upgrading {
-            self.workers.values().for_each(|(_, wake)| wake.notify_one());
+            self.wake_all();
         }
     }
 
@@ -183,14 +206,22 @@ impl Supervisor {
         self.track_upgrade();
         let receiver = self.desired.clone();
         let desired = self.desired.borrow_and_update();
-        self.service_table
-            .send_modify(|service_table| service_table.services.clone_from(&desired.services));
+
         let mut uids: BTreeSet<String> = desired.pods.keys().cloned().collect();
         if desired.is_complete {
             uids.extend(self.existing_pods.iter().chain(self.workers.keys()).cloned());
         }
         for uid in uids {
             let goal = desired.pods.get(&uid).cloned();
+            // An agent of level 1 ran a pause container for each Service, to give it an address.
+            let is_service =
+                desired.names.iter().flat_map(|it| &it.service).any(|it| it.uid == uid);
+            if goal.is_none()
+                && is_service
+                && self.network.status().borrow().keeps_former_address(&uid)
+            {
+                continue;
+            }
             if let Some((goals, _)) = self.workers.get(&uid) {
                 goals.send_if_modified(|current| std::mem::replace(current, goal) != *current);
                 continue;
@@ -199,13 +230,13 @@ impl Supervisor {
                 goal.as_ref().map_or(uid.clone(), |pod| format!("{}/{}", pod.namespace, pod.name));
             let (goals, wake) = (watch::Sender::new(goal), Arc::new(Notify::new()));
             let (runtime, outbox) = (self.runtime.clone(), self.outbox.clone());
-            let (desired, service_table) = (receiver.clone(), self.service_table.clone());
+            let (desired, network) = (receiver.clone(), self.network.clone());
             let worker = Worker {
                 uid: uid.clone(),
                 runtime,
                 outbox,
                 desired,
-                service_table,
+                network,
                 wake: wake.clone(),
                 watches_exits: self.watches_exits.clone(),
             };

@@ -1,5 +1,6 @@
 //! Creates a pod's container, with its image and its mounts.
 
+use super::networks::Attachment;
 use std::sync::atomic::Ordering;
 
 use drupe_wire::assignment::{Container, Pod};
@@ -19,6 +20,7 @@ impl Runtime {
         pod: &Pod,
         container: &Container,
         run: &RunOptions<'_>,
+        attachment: Option<Attachment>,
     ) -> Result<Vec<String>, Error> {
         let request = ImageRequest::new(pod, container, run.earlier, run.is_fallback);
         let choice = self.choose_image(&request).await?;
@@ -50,6 +52,9 @@ impl Runtime {
                 is_rootless,
             );
         }
+        if let Some(attachment) = attachment.filter(|_| body.host_config.network_mode == "bridge") {
+            self.join_bridge(&mut body, &attachment).await?;
+        }
         // Skip this on a restart, so that the file modes that the pod has set since are kept.
         if run.earlier.is_none() {
             self.chown_volumes(pod).await?;
@@ -65,7 +70,12 @@ impl Runtime {
         {
             self.remove(&name).await?;
         }
-        created.map(|_| replaced)
+        created?;
+        // A container that lacks one of its networks must not be started.
+        if let Err(error) = self.connect(&name, pod, container).await {
+            return self.remove(&name).await.and(Err(error));
+        }
+        Ok(replaced)
     }
 }
 

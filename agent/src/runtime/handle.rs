@@ -22,6 +22,8 @@ pub struct Runtime {
     pub cleanup_requested: Notify,
     /// Makes containers that have volumes start one at a time.
     pub(crate) start_lock: Mutex<()>,
+    /// Keeps two pods from creating the same network at once.
+    pub(crate) network_lock: Mutex<()>,
     /// Whether an upgrade of the agent or the system could still be rolled back. Volumes are not
     /// moved meanwhile, so that the previous agent can find them.
     pub is_upgrading: AtomicBool,
@@ -37,6 +39,7 @@ impl Runtime {
             catalog: PathBuf::new(),
             cleanup_requested: Notify::new(),
             start_lock: Mutex::default(),
+            network_lock: Mutex::default(),
             is_upgrading: AtomicBool::new(false),
             is_podman: AtomicBool::new(false),
             cluster: cluster.into(),

@@ -43,6 +43,8 @@ pub struct Instance {
     pub claims: Vec<String>,
     /// Whether the agent stopped this instance to replace it with another version.
     pub was_replaced: bool,
+    /// The runtime's own `resolv.conf` for it, if it has nothing mounted in that place.
+    pub own_resolver: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,7 +3,7 @@
 //! Every pod's container is labelled with the cluster and the node, and every list is filtered by
 //! both. So the agent never sees or touches any other container on the machine.
 //!
-//! The layers are, from the bottom: `api`, `handle`, `images`, `containers`, `volumes` and
+//! The layers are, from the bottom: `api`, `handle`, `images`, `containers`, `networks`, `volumes` and
 //! `create`.
 
 mod api;
@@ -16,6 +16,7 @@ mod handle;
 mod images;
 mod instance;
 mod names;
+mod networks;
 mod pod_dir;
 mod spec;
 mod volumes;
@@ -30,4 +31,6 @@ pub use self::discovery::{INSTALL_HINT, find};
 pub use self::handle::Runtime;
 pub use self::images::request::{ImageRequest, use_key};
 pub use self::instance::{Instance, Phase};
+pub use self::names::bridge_name;
+pub use self::networks::Attachment;
 pub use self::spec::RunOptions;

@@ -3,6 +3,7 @@
 //! A new agent uses these to find what an older agent created, so none of them may change.
 
 use drupe_wire::assignment::{Container, Pod};
+use drupe_wire::network::{Ipv4Net, Subnet};
 
 /// The keys of the labels by which an agent adopts existing containers.
 pub mod label {
@@ -32,6 +33,20 @@ pub fn container_name(pod: &Pod, container: &Container, attempt: u32) -> String 
 
 pub fn pod_of(name: &str) -> Option<&str> {
     name.strip_prefix("drupe_")?.split('_').nth(2)
+}
+
+/// The name of the pods' bridge, and of the runtime's network on it.
+pub fn bridge_name(subnet: Subnet) -> String {
+    format!("drupe-{:06x}", subnet.0)
+}
+
+/// The name of a stack's network that has fixed addresses.
+pub(super) fn stack_network_name(pod: &str, subnet: Ipv4Net) -> String {
+    format!("drupe_{pod}_{:08x}-{}", subnet.network().to_bits(), subnet.prefix_len())
+}
+
+pub(super) fn is_stack_network(name: &str) -> bool {
+    name.starts_with("drupe_")
 }
 
 pub(super) fn volume_name(node: &str, claim: &str) -> String {

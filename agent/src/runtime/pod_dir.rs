@@ -9,6 +9,7 @@ use super::handle::Runtime;
 use super::instance::Instance;
 
 pub(super) const HOSTS: &str = "hosts";
+pub(super) const RESOLVERS: &str = "dns";
 pub(super) const FILES: &str = "files";
 /// The notes that hold, for each container, the id of the last instance that was stopped to be
 /// replaced.

@@ -116,6 +116,7 @@ pub fn body(
         hostname: hostname.into(),
         image: container.image.clone(),
         labels: labels(runtime, pod, container, run),
+        networking_config: None,
         open_stdin: container.stdin,
         stop_signal: container.stop_signal.clone(),
         stop_timeout: pod.grace_seconds,

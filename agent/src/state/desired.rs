@@ -1,10 +1,11 @@
 //! The desired state: the assignment, decoded into pods, Services and orders.
 
+use drupe_wire::network::{Name, Network};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drupe_wire::assignment::{Assigned, Erasure, LogLevel, Pod, Service};
+use drupe_wire::assignment::{Assigned, Erasure, LogLevel, Pod};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::upgrade::Order;
 use tracing::warn;
@@ -12,7 +13,10 @@ use tracing::warn;
 #[derive(Default)]
 pub struct Desired {
     pub pods: BTreeMap<String, Arc<Pod>>,
-    pub services: Vec<Service>,
+    pub network: Option<Network>,
+    pub names: Vec<Name>,
+    /// Whether an agent of level 1 saved the assignment, and served Services from it.
+    pub has_proxied_services: bool,
     pub blobs: BTreeMap<Digest, Bytes>,
     pub orders: Orders,
     pub erasures: Vec<Erasure>,
@@ -36,7 +40,10 @@ impl From<Option<&Set>> for Desired {
             match drupe_wire::tree::decode(item) {
                 Ok(Assigned::Pod(pod)) => _ = desired.pods.insert(pod.uid.clone(), Arc::from(pod)),
                 Ok(Assigned::Blob(blob)) => _ = desired.blobs.insert(Digest::of(&blob), blob),
-                Ok(Assigned::Service(service)) => desired.services.push(service),
+                Ok(Assigned::Network(network)) => desired.network = Some(*network),
+                Ok(Assigned::Name(name)) => desired.names.push(*name),
+                // The assignment that an agent of level 1 saved has these, until the master sends the next.
+                Ok(Assigned::ProxiedService(_)) => desired.has_proxied_services = true,
                 Ok(Assigned::Upgrade(order)) => desired.orders.upgrades.push(*order),
                 Ok(Assigned::Erase(erasure)) => desired.erasures.push(erasure),
                 Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),

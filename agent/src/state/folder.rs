@@ -28,6 +28,8 @@ pub const AGENTS: &str = "agents";
 pub const SYSTEM_TRIAL: &str = "system-trial";
 /// The subfolder for fetched releases. Each file is named after its SHA-256.
 pub const RELEASES: &str = "releases";
+/// The network daemon's cache of other boards. It has no second copy and no header.
+pub const PEERS: &str = "peers-1";
 const MEMBERSHIP: &str = "membership";
 const ASSIGNMENT: &str = "assignment";
 
@@ -159,6 +161,7 @@ impl State {
     pub fn clear(&self) -> anyhow::Result<()> {
         let names = [ASSIGNMENT, AGENTS, SYSTEM_TRIAL, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
         _ = fs::remove_dir_all(self.dir.join(RELEASES));
+        _ = fs::remove_file(self.dir.join(PEERS));
         for path in names.into_iter().flat_map(|name| self.copies(name)) {
             match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -207,7 +210,7 @@ impl State {
             if fs::read(&path).is_ok_and(|present| present == contents) {
                 continue;
             }
-            self.replace(&path, &contents)
+            replace_file(&path, &contents)
                 .with_context(|| format!("cannot write {}", path.display()))?;
             trace!(path = %path.display(), bytes = contents.len(), "wrote a state file");
         }
@@ -223,20 +226,17 @@ impl State {
     fn copies(&self, name: &str) -> [PathBuf; 2] {
         [self.dir.join(name), self.dir.join(format!("{name}.copy"))]
     }
+}
 
-    fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
-        let partial = path.with_added_extension("new");
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&partial)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(partial, path)?;
-        self.handle.sync_all()
-    }
+/// Replaces a file so that a power cut leaves either the old contents or the new.
+pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let partial = path.with_added_extension("new");
+    let mut file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+    file.write_all(contents)?;
+    file.sync_all()?;
+    fs::rename(partial, path)?;
+    fs::File::open(path.with_file_name("."))?.sync_all()
 }
 
 fn checksum(body: &[u8]) -> String {

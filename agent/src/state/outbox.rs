@@ -1,6 +1,7 @@
 //! The outbox: everything that the board reports to the master. It is kept up to date even while
 //! the link is down.
 
+use drupe_wire::network::{Identity, Lookup};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use drupe_wire::limits::{ITEM_BYTES, REPORT_BYTES};
 use drupe_wire::message::Event;
 use drupe_wire::report::{
-    Condition, Facts, History, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
+    Condition, Facts, History, NETWORK_UNAVAILABLE, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
 };
 use drupe_wire::sync::Set;
 use drupe_wire::upgrade::{Part, UpgradeStatus};
@@ -16,8 +17,8 @@ use tokio::sync::watch;
 
 /// While the board is offline, only this many of the newest events are kept.
 const MAX_EVENTS: usize = 32;
-/// The space in a report for pods. The rest is for the facts and the conditions.
-const POD_BYTES: usize = REPORT_BYTES - 40 * 1024;
+/// The space in a report for pods. The rest is for the facts, the conditions and the lookups.
+const POD_BYTES: usize = REPORT_BYTES - 80 * 1024;
 
 #[derive(Default)]
 struct Contents {
@@ -26,6 +27,7 @@ struct Contents {
     pods: BTreeMap<String, PodStatus>,
     /// The ids of the erasures that have been carried out.
     erased: Vec<String>,
+    lookups: Option<Vec<Lookup>>,
     upgrades: [Option<UpgradeStatus>; Part::ALL.len()],
     is_connected: bool,
     history: History,
@@ -65,16 +67,27 @@ fn pod_items(pods: &BTreeMap<String, PodStatus>) -> Vec<Bytes> {
 }
 
 impl Outbox {
-    /// Sets the facts, except the runtime's name, which comes from [`Self::set_runtime`].
+    /// Sets the facts, except those that come from [`Self::set_runtime`] and [`Self::set_network`].
     pub fn set_facts(&self, facts: Facts) {
         self.0.send_if_modified(|contents| {
-            let facts = Facts { runtime: contents.facts.runtime.clone(), ..facts };
+            let Facts { runtime, network, .. } = &contents.facts;
+            let facts = Facts { runtime: runtime.clone(), network: *network, ..facts };
             std::mem::replace(&mut contents.facts, facts) != contents.facts
         });
     }
 
     pub fn set_runtime(&self, runtime: String) {
         self.0.send_modify(|contents| contents.facts.runtime = runtime);
+    }
+
+    pub fn set_network(&self, identity: Identity) {
+        self.0.send_if_modified(|contents| {
+            contents.facts.network.replace(identity) != Some(identity)
+        });
+    }
+
+    pub fn set_lookups(&self, lookups: Vec<Lookup>) {
+        self.0.send_if_modified(|contents| contents.lookups.replace(lookups) != contents.lookups);
     }
 
     pub fn set_condition(&self, condition: &Condition) {
@@ -90,6 +103,11 @@ impl Outbox {
             .conditions
             .get(RUNTIME_UNAVAILABLE)
             .is_some_and(|it| it.present == Some(false))
+    }
+
+    pub fn lacks_network(&self) -> bool {
+        let report = self.0.borrow();
+        report.conditions.get(NETWORK_UNAVAILABLE).is_some_and(|it| it.present == Some(true))
     }
 
     pub fn set_pod(&self, status: &PodStatus) {
@@ -176,6 +194,7 @@ impl Outbox {
             .into_iter()
             .chain(conditions)
             .chain(contents.erased.iter().cloned().map(Reported::Erased))
+            .chain(contents.lookups.clone().map(Reported::Lookups))
             .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))
             .map(|item| drupe_wire::encode(&item))
             .chain(pod_items(&contents.pods))

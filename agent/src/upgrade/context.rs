@@ -24,6 +24,8 @@ pub struct Upgrader {
     /// The facts from when the agent started. The versions in them cannot change while it runs.
     pub facts: Facts,
     pub certificate: PathBuf,
+    /// Whether the previous agent served Services without the network, which this one cannot do.
+    pub needs_network: bool,
 }
 
 impl Upgrader {
@@ -50,6 +52,9 @@ impl Upgrader {
         }
         if !self.outbox.has_runtime() {
             return Some("it did not reach the container runtime".into());
+        }
+        if self.needs_network && self.outbox.lacks_network() {
+            return Some("it could not start the network, which its Services need".into());
         }
         let (desired, healthy) = (self.desired.borrow(), self.outbox.healthy_pods());
         let unhealthy =

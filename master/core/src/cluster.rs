@@ -4,6 +4,7 @@
 //! It must persist the outcome's changes before it sends the outcome's messages or replies to a
 //! client.
 
+use drupe_wire::network;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -15,7 +16,7 @@ use drupe_wire::message::Up;
 
 pub use crate::clock::Now;
 use crate::enrol;
-use crate::explain::{progress, why};
+use crate::explain::{progress, reach, why};
 use crate::manager::Manager;
 pub use crate::sessions::Outcome;
 use crate::sessions::Sessions;
@@ -31,7 +32,7 @@ impl Cluster {
     /// Creates the cluster. `store` must be empty, and `saved` is the objects read from disk.
     pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
         let manager = Manager::load(&mut store, saved, now.wall);
-        let sessions = Sessions::new(&mut store, now.wall);
+        let sessions = Sessions::new(&mut store, now);
         Self { store, manager, sessions }
     }
 
@@ -48,6 +49,11 @@ impl Cluster {
     }
 
     /// Sets the digest of the masters' addresses, and asks outdated boards to renew.
+    /// Sets the secret of the master's relay, from which boards' tickets are derived.
+    pub fn set_relay_secret(&mut self, secret: network::Key) {
+        self.sessions.network.set_secret(secret);
+    }
+
     pub fn set_directory(&mut self, digest: String, now: Now) {
         self.sessions.wanted.directory_digest = digest;
         self.sessions.renew(&self.store, now);
@@ -95,6 +101,11 @@ impl Cluster {
 
     pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {
         why::explain(&self.store, &mut self.manager.scheduler, key)
+    }
+
+    /// Checks what the master can tell of whether the pod reaches a Service.
+    pub fn reach(&self, pod: &Key, target: &str) -> Result<reach::Check, Failure> {
+        reach::check(&self.store, &self.sessions.network, pod, target)
     }
 
     pub fn progress(&mut self, key: &Key, now: Now) -> Result<Progress, Failure> {

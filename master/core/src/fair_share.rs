@@ -73,6 +73,21 @@ impl<'a> FairShare<'a> {
     }
 }
 
+/// Sorts round-robin by namespace, so that each namespace has its first item before any has its
+/// second.
+pub(crate) fn interleave_namespaces<'a, T>(
+    items: &mut [&'a T],
+    namespace: impl Fn(&'a T) -> &'a str,
+) {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    let ranks = items
+        .iter()
+        .map(|item| *counts.entry(namespace(item)).and_modify(|n| *n += 1).or_default());
+    let mut ranked = Vec::from_iter(ranks.zip(items.iter().copied()));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    items.iter_mut().zip(ranked).for_each(|(place, (_, item))| *place = item);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,6 +19,7 @@ pub mod explain;
 pub mod fair_share;
 pub mod kinds;
 mod manager;
+mod network;
 mod node_lifecycle;
 mod scheduler;
 mod sessions;

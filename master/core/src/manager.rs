@@ -102,11 +102,13 @@ impl Manager {
             .map(|name| Namespace { metadata: named(name), ..Namespace::default() }.into());
         let settings = Settings { metadata: named(settings::NAME), ..Settings::default() };
         for mut object in namespaces.into_iter().chain([Object::from(settings)]) {
-            if store.get(&object.key()).is_none() {
-                object.set_defaults();
-                store.init_metadata(&mut object, now);
-                store.put(object);
+            match store.get(&object.key()) {
+                // A newer master may have more settings.
+                Some(saved) => object = saved.clone(),
+                None => store.init_metadata(&mut object, now),
             }
+            object.set_defaults();
+            store.put(object);
         }
         manager
     }

@@ -76,6 +76,7 @@ impl Scheduler {
             Object::PersistentVolumeClaim(claim) => {
                 self.fleet.set_claim(claim, exists && !claim.metadata.is_deleted())
             }
+            Object::NetworkPolicy(policy) => self.fleet.set_policy(policy, exists),
             Object::Settings(settings) => {
                 self.fleet.has_planes = settings.spec.enable_placement_options
             }

@@ -15,7 +15,7 @@ extern crate self as drupe_model;
 pub mod api;
 mod change;
 pub mod collection;
-mod data;
+pub mod data;
 mod defaulted;
 pub mod hash;
 pub mod identity;

@@ -114,6 +114,7 @@ macro_rules! define_object {
                     $(Self::$kind(it) => match $kind::STORAGE {
                         Storage::Whole => self.clone(),
                         Storage::Part(part) => part(it).into(),
+                        Storage::OnlyIf(is_stored) => is_stored(it).then(|| self.clone())?,
                         Storage::Nothing => return None,
                     }),*
                 };

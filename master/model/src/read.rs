@@ -36,7 +36,6 @@ pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
         "CustomResourceDefinition APIService",
         "Drupe's API cannot be extended, and has metrics.k8s.io built in",
     ),
-    ("NetworkPolicy", "Drupe does not keep the pods of a board apart"),
     (
         "HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange",
         "remove it, if the workload can do without",

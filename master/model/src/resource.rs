@@ -108,6 +108,8 @@ pub enum Access {
 pub enum Storage<T> {
     Whole,
     Part(fn(&T) -> T),
+    /// The whole object, if the function says so, and otherwise nothing.
+    OnlyIf(fn(&T) -> bool),
     Nothing,
 }
 

@@ -130,15 +130,10 @@ fn protobuf_keeps_a_zero_only_where_kubernetes_has_a_pointer() {
 #[test]
 fn an_unsupported_field_in_protobuf_is_refused_by_its_path() {
     let container = bytes(2, &[bytes(1, b"c"), bytes(2, b"x")].concat());
-    // `hostUsers: false`, a `dnsConfig`, and `shareProcessNamespace: false`, which is the default.
-    let pod = pod_from_protobuf(&[
-        container,
-        number(37, 0),
-        bytes(26, &bytes(1, b"192.0.2.1")),
-        number(27, 0),
-    ]);
+    // `hostUsers: false`, a `runtimeClassName`, and `shareProcessNamespace: false`, which is the default.
+    let pod = pod_from_protobuf(&[container, number(37, 0), bytes(29, b"kata"), number(27, 0)]);
     let paths = Vec::from_iter(read(&pod).unwrap_err().into_iter().map(|problem| problem.path));
-    assert_eq!(paths, ["spec.dnsConfig", "spec.hostUsers"]);
+    assert_eq!(paths, ["spec.hostUsers", "spec.runtimeClassName"]);
 }
 
 #[test]

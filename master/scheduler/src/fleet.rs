@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drupe_model::{Labels, Node, PersistentVolumeClaim, Pod};
+use drupe_model::{Labels, NetworkPolicy, Node, PersistentVolumeClaim, Pod};
 
 use crate::host::Host;
 use crate::label_index::LabelIndex;
@@ -22,6 +22,8 @@ pub struct Fleet {
     pub(crate) namespaces: BTreeMap<String, Labels>,
     /// The claims, keyed by namespace and name.
     claims: BTreeMap<(String, String), Claim>,
+    /// The NetworkPolicies, by namespace and then by name.
+    policies: BTreeMap<String, BTreeMap<String, Arc<NetworkPolicy>>>,
     pub(crate) pods: usize,
     /// The number of bound pods that have pod affinity or anti-affinity.
     pub(crate) pods_with_affinity: usize,
@@ -87,6 +89,21 @@ impl Fleet {
             None => Claim::Unused,
         };
         self.claims.extend(exists.then_some((key, state)));
+    }
+
+    pub fn set_policy(&mut self, policy: &Arc<NetworkPolicy>, exists: bool) {
+        let (namespace, name) = (&policy.metadata.namespace, &policy.metadata.name);
+        let policies = self.policies.entry(namespace.clone()).or_default();
+        if exists {
+            policies.insert(name.clone(), policy.clone());
+        } else if policies.remove(name).is_some() && policies.is_empty() {
+            self.policies.remove(namespace);
+        }
+    }
+
+    pub(crate) fn has_policy_for(&self, pod: &Pod) -> bool {
+        let policies = self.policies.get(&pod.metadata.namespace);
+        policies.is_some_and(|policies| policies.values().any(|policy| policy.selects(pod)))
     }
 
     pub(crate) fn claim(&self, pod: &Pod, name: &str) -> Option<&Claim> {

@@ -40,6 +40,7 @@ impl Rejection<'_> {
             Self::Cordoned => "node(s) were unschedulable",
             Self::NotReady => "node(s) were not ready",
             Self::OldAgent(_) => "node(s) had an agent that is too old",
+            Self::NoNetwork(_) => "node(s) were not on the network between boards",
             Self::Taint(_) => "node(s) had untolerated taint(s)",
             Self::Labels(clause) => match clause.enforced {
                 None => "node(s) didn't match Pod's node affinity/selector",
@@ -76,6 +77,9 @@ impl Rejection<'_> {
             Self::NotReady => "is not Ready".into(),
             Self::OldAgent(feature) => {
                 format!("has an agent that is too old for {feature}; upgrade the agent")
+            }
+            Self::NoNetwork(feature) => {
+                format!("is not on the network between boards, so it cannot enforce {feature}")
             }
             Self::Taint(taint) => format!("has the taint {taint}, which the pod does not tolerate"),
             Self::Labels(clause) => labels(clause, node),
@@ -137,6 +141,10 @@ impl Rejection<'_> {
         let (cost, text) = match self {
             Self::NotReady => (1, "if it were Ready".into()),
             Self::OldAgent(_) => (2, "if you upgrade the agent, with `drupe upgrade agent`".into()),
+            Self::NoNetwork(_) => (
+                2,
+                "if you fix the board's network; `drupe describe node` says what is wrong".into(),
+            ),
             Self::Cordoned => (2, "if it were uncordoned".into()),
             Self::PortTaken(port) => (3, format!("if its port {} were free", port.host_port)),
             Self::TooManyPods(_) | Self::ShareTaken(_) => (3, "with one pod fewer".into()),

@@ -89,7 +89,9 @@ impl<'a> PodInfo<'a> {
             pod,
             constraints,
             listed: listed(pod),
-            features: pod.spec.required_features(&pod.metadata).collect(),
+            features: (pod.spec.required_features(&pod.metadata))
+                .chain(fleet.has_policy_for(pod).then_some(Feature::NetworkPolicy))
+                .collect(),
             requests: pod.spec.requests().into_iter().collect(),
             ports: pod.spec.host_ports().collect(),
             spreads,

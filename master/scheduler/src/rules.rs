@@ -55,6 +55,7 @@ pub enum Rejection<'a> {
     Cordoned,
     NotReady,
     OldAgent(Feature),
+    NoNetwork(Feature),
     Taint(&'a Taint),
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
@@ -107,8 +108,15 @@ impl Evaluation<'_> {
     }
 
     fn agent<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
-        let missing = self.info.features.iter().filter(|feature| !host.node.supports(**feature));
-        missing.copied().map(Rejection::OldAgent)
+        let node = &host.node;
+        self.info.features.iter().filter_map(|&feature| match node.status.protocol_level {
+            0 => None,
+            level if level < feature.level() => Some(Rejection::OldAgent(feature)),
+            _ if feature.needs_network() && !node.is_on_network() => {
+                Some(Rejection::NoNetwork(feature))
+            }
+            _ => None,
+        })
     }
 
     fn resource_fit<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {

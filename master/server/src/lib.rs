@@ -15,5 +15,6 @@ mod membership;
 mod mqtt;
 mod pki;
 mod provisioner;
+mod relay;
 pub mod serve;
 mod watch_cache;

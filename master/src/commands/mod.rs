@@ -14,11 +14,13 @@ mod exec;
 mod get;
 mod grant;
 mod image;
+mod ingress;
 mod label;
 mod logs;
 mod node;
 mod plan;
 mod port_forward;
+mod reach;
 mod release;
 mod rollout;
 mod scale;
@@ -76,6 +78,11 @@ enum Command {
     Plan(plan::Options),
     /// Explain why a pod is on its node, or why it fits on none
     Why(why::Options),
+    /// Show whether a pod reaches a Service and by which path, or what stops it
+    Reach(reach::Options),
+    /// Serve Ingresses with Traefik on the public boards
+    #[command(subcommand)]
+    Ingress(ingress::Command),
     /// Validate files without a master, and print them as Kubernetes manifests
     Convert(convert::Options),
     /// Summarize the fleet's problems
@@ -156,6 +163,8 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Apply(options) => apply::run(options, client).await,
         Command::Plan(options) => plan::run(options, cli.namespace.as_deref(), client).await,
         Command::Why(options) => why::run(options, client()?).await,
+        Command::Reach(options) => reach::run(options, client()?).await,
+        Command::Ingress(command) => ingress::run(command, client).await,
         Command::Convert(options) => convert::run(options, cli.namespace.as_deref()),
         Command::Node(command) => node::run(command, client()?).await,
         Command::User(command) => user::run(command, client()?).await,

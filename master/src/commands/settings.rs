@@ -2,8 +2,10 @@
 
 use anyhow::{Context, ensure};
 use drupe_model::Kind;
-use drupe_model::kinds::settings::{NAME, SettingsSpec};
+use drupe_model::Settings;
+use drupe_model::kinds::settings::NAME;
 use drupe_model::problem::closest;
+use drupe_model::resource::Resource;
 use hyper::Method;
 use serde_json::{Value, json};
 
@@ -13,18 +15,24 @@ use crate::output::{Json, print_line, print_note};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Settings, all false by default:
+Switches, all false by default:
   enablePlacementOptions   binds each workload to its plane
   allowAdminsOnManagers    administrators' new workloads may run on manager nodes
   allowUsersOnManagers     all users' and service accounts' new workloads may run there too
 
-Example:
-  drupe settings enablePlacementOptions=true")]
+The network between boards:
+  podRange                 the pods' addresses, with a /24 for each board [default: 240.0.0.0/6]
+  serviceRange             the Services' addresses [default: 244.0.0.0/16]
+  relayMegabits            what a relay carries from each board per second [default: 20]
+
+Examples:
+  drupe settings enablePlacementOptions=true
+  drupe settings podRange=10.42.0.0/16 serviceRange=10.43.0.0/16")]
 pub struct Options {
     /// The settings to change. With none, the command prints the current settings
-    #[arg(value_name = "SETTING=BOOL", value_parser = change)]
-    changes: Vec<(String, bool)>,
-    /// Make the change even if some workloads would then fit on no board
+    #[arg(value_name = "SETTING=VALUE", value_parser = change)]
+    changes: Vec<(String, Value)>,
+    /// Make the change even if the master warns about it
     #[arg(long)]
     force: bool,
     /// Print the whole object
@@ -32,20 +40,28 @@ pub struct Options {
     output: Option<Json>,
 }
 
-fn change(text: &str) -> Result<(String, bool), String> {
+fn change(text: &str) -> Result<(String, Value), String> {
     let (name, value) = text.split_once('=').unwrap_or((text, ""));
-    let known = json!(SettingsSpec::default());
-    let names: Vec<_> = known
-        .as_object()
-        .into_iter()
-        .flat_map(|fields| fields.keys())
-        .map(String::as_str)
-        .collect();
-    match (closest(name, names.iter().copied()), value.parse()) {
-        (Some(near), Ok(value)) if near == name => Ok((name.into(), value)),
-        (Some(near), _) => Err(format!("write {near}=true or {near}=false")),
-        (None, _) => Err(format!("choose from {}", names.join(", "))),
-    }
+    let mut defaults = Settings::default();
+    defaults.set_defaults();
+    let defaults = json!(defaults.spec);
+    let names = Vec::from_iter(
+        defaults.as_object().into_iter().flat_map(|it| it.keys()).map(String::as_str),
+    );
+    let near = closest(name, names.iter().copied())
+        .ok_or_else(|| format!("choose from {}", names.join(", ")))?;
+    let (parsed, form) = match &defaults[near] {
+        Value::Bool(_) => {
+            (value.parse().ok().map(Value::Bool), format!("{near}=true or {near}=false"))
+        }
+        Value::String(default) => {
+            (Some(value.into()).filter(|_| !value.is_empty()), format!("it as in {near}={default}"))
+        }
+        default => {
+            (value.parse::<u32>().ok().map(Into::into), format!("it as in {near}={default}"))
+        }
+    };
+    parsed.filter(|_| near == name).map(|value| (name.into(), value)).ok_or(format!("write {form}"))
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
@@ -56,7 +72,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         client.warnings.iter().for_each(|warning| print_note(&format!("warning: {warning}")));
         ensure!(
             options.force || client.warnings.is_empty(),
-            "nothing was changed\n  fix the workloads in the warnings above first, or add --force"
+            "nothing was changed\n  deal with the warnings above first, or add --force"
         );
         client.send(Method::PATCH, &path(&key, &[]), Some(&patch)).await?;
     }
@@ -65,5 +81,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         return Ok(output::json(&settings)?);
     }
     let settings = settings["spec"].as_object().context("the master sent no settings")?;
-    Ok(settings.iter().try_for_each(|(name, value)| print_line(&format!("{name}={value}")))?)
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    Ok(settings
+        .iter()
+        .try_for_each(|(name, value)| print_line(&format!("{name}={}", text(value))))?)
 }

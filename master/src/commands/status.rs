@@ -1,5 +1,7 @@
 //! `drupe status`, which summarizes the fleet's problems on one screen.
 
+use drupe_model::kinds::service::ServiceType;
+use drupe_model::{Ingress, Service};
 use std::collections::BTreeMap;
 
 use drupe_model::api::failure::Failure;
@@ -156,6 +158,19 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
                 &key,
                 "rollout status",
             );
+        }
+    }
+    for ingress in all(Kind::Ingress, client).await?.iter().filter_map(Ingress::of) {
+        if !ingress.status.problem.is_empty() {
+            let what = format!("Ingresses that are not served, because {}", ingress.status.problem);
+            problems.add(2, ["NotServed", &what], &ingress.metadata.key(Kind::Ingress), "describe");
+        }
+    }
+    for service in all(Kind::Service, client).await?.iter().filter_map(Service::of) {
+        if service.is(ServiceType::LoadBalancer) && service.status.load_balancer.ingress.is_empty()
+        {
+            let what = "Load balancers that no public board serves";
+            problems.add(4, ["NotServed", what], &service.metadata.key(Kind::Service), "describe");
         }
     }
     for kind in [Kind::Deployment, Kind::DaemonSet] {

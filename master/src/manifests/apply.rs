@@ -38,6 +38,7 @@ pub async fn dry_run_all(
             Kind::Secret,
             Kind::ConfigMap,
             Kind::PersistentVolumeClaim,
+            Kind::NetworkPolicy,
         ];
         order.iter().position(|kind| *kind == manifest.object.kind()).unwrap_or(order.len())
     });
@@ -49,12 +50,15 @@ pub async fn dry_run_all(
         let step = Step { live: client.find(&key).await?, manifest, key };
         let failure = match step.send(client, "All").await {
             Ok(result) => {
-                // Other kinds' warnings were already printed when the files were read.
-                if step.key.kind == Kind::Settings {
-                    client
+                // The file's own warnings were already printed when it was read.
+                let own = Vec::from_iter(
+                    step.manifest
                         .warnings
                         .iter()
-                        .for_each(|warning| print_note(&format!("warning: {warning}")));
+                        .map(|it| drupe_wire::text::sanitize(&it.to_string())),
+                );
+                for warning in client.warnings.iter().filter(|it| !own.contains(it)) {
+                    print_note(&format!("warning: {}: {warning}", step.key));
                 }
                 checked.push((step, result));
                 continue;

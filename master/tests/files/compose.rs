@@ -89,7 +89,7 @@ fn each_syntax_has_the_same_meaning_as_in_compose() {
             json!({ "devices.drupe.io/ttyUSB0": "1" }),
         ),
         (
-            "container_name: a, networks: {n: {aliases: [b]}}",
+            "container_name: a, networks: {default: {aliases: [b]}}",
             "/compose/aliases",
             json!(["web", "a", "b"]),
         ),
@@ -148,7 +148,8 @@ fn unsupported_settings_are_refused_by_name() {
             "has no healthcheck",
         ),
         ("user: '${WHO:?say who}'", "", "needs WHO in the environment or in .env: say who"),
-        ("", "networks: {n: {internal: true}}", "networks.n.internal is not supported"),
+        ("", "networks: {n: {external: true}}", "networks.n.external is not supported"),
+        ("networks: [n]", "", "is not one of the file's networks"),
         // Ignoring any of these mistakes would deploy the stack to every board.
         ("x-drupe: {selector: a=b}", "", "belongs at the top"),
         ("", "x-drup: {selector: a=b}", "did you mean x-drupe?"),

@@ -1,7 +1,9 @@
 //! Runs real masters, agents, runtimes and clients for the whole-system tests and measurements.
 
+pub mod board;
 pub mod control_plane;
 pub mod fleet;
+pub mod internet;
 pub mod mosquitto;
 pub mod network;
 pub mod process;

@@ -1,23 +1,16 @@
-//! Boards that each have their own network namespace, address and Podman. A Linux bridge, called
-//! the switch, joins them to the master.
+//! Network namespaces on one LAN. A Linux bridge, called the switch, joins them to the master.
 
+use std::fs::File;
 use std::process::Command;
 
-use crate::fleet::{drupelet, token, wait_for_node};
+use nix::sched::{CloneFlags, setns};
+
+use crate::fleet;
 use crate::process::{Daemon, Run, command};
-use crate::runtime::IMAGE;
-use crate::sandbox::{self, shell};
-use crate::{eventually, fleet};
+use crate::sandbox::shell;
 
 /// The master's address on the switch.
 pub const SWITCH: &str = "10.9.0.1";
-
-pub struct Board {
-    pub name: String,
-    pub address: String,
-    agent: Option<Daemon>,
-    _podman: Daemon,
-}
 
 /// Creates the switch. It gets a fixed MAC address, because a bridge without one changes its
 /// address when a board is added.
@@ -49,69 +42,38 @@ pub fn inside(name: &str, inner: &Command) -> Command {
     // `ip netns exec` would also hide the cgroups.
     let mut outer = command("nsenter", &format!("--net=/run/netns/{name}"));
     outer.arg(inner.get_program()).args(inner.get_args());
+    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
     outer
 }
 
-fn podman(name: &str, words: &str) -> Command {
-    let script = sandbox::project("scripts/private-podman.sh");
-    inside(
-        name,
-        &command(
-            script,
-            &format!("{} {words}", sandbox::path(&format!("{name}-podman")).display()),
-        ),
-    )
+/// Runs a script in the named network namespace, and returns what it printed.
+#[track_caller]
+pub fn shell_in(name: &str, script: &str) -> String {
+    inside(name, Command::new("sh").args(["-ec", script])).succeeds()
 }
 
-impl Board {
-    /// Starts a board with the busybox image, and waits until it is Ready. `flags` go to `drupe
-    /// token create`.
-    pub fn join(name: &str, number: u8, flags: &str) -> Self {
-        let (address, socket) = (format!("10.9.0.{number}"), format!("/run/{name}.sock"));
-        make_host(name, &address);
-        shell(&format!(
-            "'{}' >busybox.tar",
-            sandbox::project("scripts/busybox-image.sh").display()
-        ));
-        podman(name, &format!("import busybox.tar {IMAGE}")).succeeds();
-        let service = Daemon::start(
-            "podman",
-            &mut podman(name, &format!("system service --time 0 unix://{socket}")),
-        );
-        eventually(|| std::os::unix::net::UnixStream::connect(&socket), Result::is_ok).ok();
-        let agent = drupelet(
-            name,
-            &format!("--token {} --runtime unix://{socket} --keep-alive 5", token(flags)),
-        );
-        let agent = Some(Daemon::start(name, &mut inside(name, &agent)));
-        wait_for_node(name, "Ready");
-        Self { name: name.into(), address, agent, _podman: service }
-    }
-
-    pub fn plug(&self, is_in: bool) {
-        plug(&self.name, is_in);
-    }
-
-    /// Fetches the page that the board serves on this port. The request comes from the board's own
-    /// namespace, so it works while the board is unplugged.
-    pub fn page(&self, port: u16) -> String {
-        inside(
-            &self.name,
-            &command("curl", &format!("--silent --max-time 2 {}:{port}", self.address)),
-        )
-        .outcome()
-        .1
-    }
-
-    pub fn running(&self) -> String {
-        podman(&self.name, "ps --quiet").succeeds()
-    }
+/// Names the network namespace of the container that has this address, and returns that name.
+pub fn namespace_of(address: &str) -> String {
+    let name = format!("pod-{address}");
+    let script = format!(
+        "ip netns delete {name} 2>/dev/null || true
+        for process in /proc/[0-9]*; do
+            if grep -qs -- '-- {address}$' $process/net/fib_trie && ! grep -qs drupe $process/net/dev; then
+                exec ip netns attach {name} ${{process#/proc/}}
+            fi
+        done
+        exit 1"
+    );
+    crate::eventually(|| Command::new("sh").args(["-c", &script]).outcome(), |(found, ..)| *found);
+    name
 }
 
-/// The agent stops first, or it would start the removed containers again.
-impl Drop for Board {
-    fn drop(&mut self) {
-        self.agent = None;
-        podman(&self.name, "rm --all --force --time 0").outcome();
-    }
+/// Runs `make` in the named network namespace. A socket stays in the namespace in which it was made.
+pub fn within<T: Send>(name: &str, make: impl FnOnce() -> T + Send) -> T {
+    let enter = || {
+        let namespace = File::open(format!("/run/netns/{name}")).expect("the namespace exists");
+        setns(namespace, CloneFlags::CLONE_NEWNET).expect("the test runs as root");
+        make()
+    };
+    std::thread::scope(|scope| scope.spawn(enter).join().expect("the thread does not panic"))
 }

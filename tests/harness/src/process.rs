@@ -118,3 +118,18 @@ pub fn mib(pid: u32, field: &str) -> f64 {
     let kib = sandbox::shell(&format!("awk '/^{field}:/ {{ print $2 }}' /proc/{pid}/status"));
     kib.trim().parse::<f64>().expect("the field is a number") / 1024.0
 }
+
+/// Wraps a command so that it reads the time from the file `clock`, and cannot set the machine's clock.
+pub fn with_fake_clock(inner: &Command, clock: &str) -> Command {
+    let mut outer = command(
+        "setpriv",
+        "--bounding-set -sys_time --inh-caps -sys_time env FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1",
+    );
+    outer.arg(format!(
+        "LD_PRELOAD={}",
+        sandbox::shell("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
+    ));
+    outer.arg(format!("FAKETIME_TIMESTAMP_FILE={}", sandbox::path(clock).display()));
+    outer.arg(inner.get_program()).args(inner.get_args());
+    outer
+}

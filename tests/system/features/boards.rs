@@ -35,7 +35,9 @@ fn check_passes_on_a_fit_board_and_leaves_nothing_behind() {
         let runtime = Runtime::start(flavour);
         let (fit, checks) = check(&format!("--token {token} --runtime {}", flavour.socket()));
         assert!(fit, "{checks:#}");
-        for name in ["kernel", "cgroups", "runtime", "container", "disk", "master", "clock"] {
+        for name in
+            ["kernel", "cgroups", "runtime", "container", "network", "disk", "master", "clock"]
+        {
             assert_has(text(&checks[name]), "pass: ");
         }
         assert_eq!(

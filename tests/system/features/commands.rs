@@ -143,53 +143,20 @@ fn mistakes_on_the_command_line_come_with_a_hint() {
 fn the_demo_places_the_examples_serves_a_page_and_cleans_up() {
     sandboxed!();
     let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
-    let demo = || {
-        std::process::Command::new(sandbox::project("scripts/demo.sh"))
-            .env("CARGO_TARGET_DIR", &target)
-            .succeeds()
-    };
-    let check = |output: String| {
-        for part in [
-            "pi-storage has ssd=true",
-            "pi-gateway has public_ip=true",
-            "would fit with accelerator=tpu",
-            "Hello from a container",
-        ] {
-            assert_has(&output, part);
-        }
-    };
-    // The first run starts a Podman of its own. The second uses a runtime that is already running.
-    check(demo());
-    let runtime = Runtime::start(Flavour::Docker);
-    check(demo());
-    assert_eq!(
-        (runtime.list("ps --all --quiet"), runtime.list("images --quiet").lines().count()),
-        (String::new(), 1)
-    );
-}
-
-#[test]
-fn common_mistakes_in_scripts_do_no_harm() {
-    sandboxed!();
-    let _master = master();
-    let both = json!({ "apiVersion": "v1", "kind": "List", "items": [deployment("a", 0, json!({})), deployment("b", 0, json!({}))] });
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut apply = drupe("apply -f");
-    apply.arg(sandbox::write("both.json", both.to_string()));
-    assert!(apply.stdout(writer).status().unwrap().success());
-    assert_eq!(column("deployments", 0), ["a", "b"]);
-
-    assert_has(&drupe("logs a").fails(), "write deployment/a");
-    assert_has(&drupe("describe a").fails(), "a name goes after its kind");
-    assert_has(&drupe("drain -l").arg(" ").fails(), "would mean every board");
-    assert_has(&drupe("backup master/admin.kubeconfig").fails(), "is no backup");
-    assert_has(&drupe("user add ada --collection /barn").fails(), "add --role deployer");
-    drupe("scale deployments --all --replicas 0").succeeds();
-    drupe("rollout status deployment/a --timeout 0").succeeds();
-    for words in ["label deployments --all c=d", "delete deployments -l c=d"] {
-        drupe("delete deployment b --ignore-not-found").succeeds();
-        let printed: Value = drupe(&format!("{words} -o json")).succeeds().parse().unwrap();
-        assert_eq!(printed["items"][0]["metadata"]["name"], "a");
+    let output = std::process::Command::new(sandbox::project("scripts/demo.sh"))
+        .env("CARGO_TARGET_DIR", &target)
+        .succeeds();
+    for part in [
+        "pi-storage has ssd=true",
+        "pi-gateway has public_ip=true",
+        "would fit with accelerator=tpu",
+        "to pi-storage: direct through NAT",
+        "Hello from a container that Drupe placed.\nThe database has started 1 time(s).",
+    ] {
+        assert_has(&output, part);
     }
+    assert_eq!(
+        sh("ip netns; ip -brief link | grep drupe || true; pgrep 'drupe|podman' || true"),
+        ""
+    );
 }

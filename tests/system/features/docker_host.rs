@@ -34,10 +34,10 @@ fn containers_follow_the_boards_name_servers(flavour: Flavour) {
         |text: &str| sh(&format!("rm -f /etc/resolv.conf; printf '{text}' >/etc/resolv.conf"));
     set("");
     let _fleet = one_board(flavour);
-    apply(&pod("early", json!({})));
+    apply(&pod("early", json!({ "dnsPolicy": "Default" })));
     apply(&pod(
         "own",
-        json!({ "containers": { "command": script("echo nameserver 10.7.7.7 >/etc/resolv.conf; echo done") } }),
+        json!({ "dnsPolicy": "Default", "containers": { "command": script("echo nameserver 10.7.7.7 >/etc/resolv.conf; echo done") } }),
     ));
     eventually_eq(|| logs("own"), "done\n");
     wait_for_pods("early", &["Running"]);

@@ -3,8 +3,6 @@
 
 mod links;
 
-use std::process::Command;
-
 use drupe_harness::mosquitto;
 
 use crate::prelude::*;
@@ -52,18 +50,6 @@ fn a_board_works_through_a_link_that_loses_a_fifth_of_its_packets() {
             .filter(|line| line.contains("DROP"))
             .all(|line| !line.trim().starts_with("0 "))
     );
-}
-
-/// Wraps a command so that it reads the time from the file `clock`, and cannot set the machine's clock.
-fn with_fake_clock(inner: &Command, clock: &str) -> Command {
-    let mut outer = command(
-        "setpriv",
-        "--bounding-set -sys_time --inh-caps -sys_time env FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1",
-    );
-    outer.arg(format!("LD_PRELOAD={}", sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()));
-    outer.arg(format!("FAKETIME_TIMESTAMP_FILE={}", sandbox::path(clock).display()));
-    outer.arg(inner.get_program()).args(inner.get_args());
-    outer
 }
 
 #[test]

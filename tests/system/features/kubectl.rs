@@ -55,7 +55,7 @@ fn it_applies_the_examples_and_is_told_of_mistakes() {
     let _master = master();
     let (succeeded, stdout, stderr) =
         kubectl("apply -f").arg(sandbox::project("examples")).outcome();
-    assert_eq!((succeeded, stdout.matches("created").count(), &*stderr), (true, 3, ""));
+    assert_eq!((succeeded, stdout.matches("created").count(), &*stderr), (true, 4, ""));
 
     let file = |spec| sandbox::write("pod.json", pod("p", spec).to_string());
     let error = kubectl("apply -f").arg(file(json!({ "nodeselector": { "ssd": "true" } }))).fails();

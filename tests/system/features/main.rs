@@ -37,6 +37,7 @@ mod kubectl;
 mod manual;
 mod masters;
 mod mqtt_server;
+mod networking;
 mod node_groups;
 mod operations;
 mod placement;
@@ -44,7 +45,6 @@ mod pods;
 mod recovery;
 mod rollouts;
 mod scenarios;
-mod services;
 mod storage;
 mod streams;
 mod tenants;
@@ -56,9 +56,10 @@ mod web;
 mod workload_commands;
 
 mod prelude {
+    pub use drupe_harness::board::Board;
     pub use drupe_harness::fleet::*;
-    pub use drupe_harness::network::{self, Board};
-    pub use drupe_harness::process::{Daemon, Run, command};
+    pub use drupe_harness::network;
+    pub use drupe_harness::process::{Daemon, Run, command, with_fake_clock};
     pub use drupe_harness::runtime::{
         Flavour, IMAGE, REGISTRY, Runtime, private_registry, publish_version, registry,
     };

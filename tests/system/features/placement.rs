@@ -130,6 +130,9 @@ fn a_plan_predicts_what_the_master_does_and_changes_nothing() {
     apply(&deployment("cows", 1, json!({ "nodeSelector": { "site": "barn" } })));
     wait_for_places("web", &["a", "b", "c"]);
     wait_for_places("cows", &["a"]);
+    for name in ["web", "cows"] {
+        rollout(&format!("deployment/{name}")).succeeds();
+    }
     let before = get("all,nodes,audit");
 
     for flags in ["--drain a", "--lose a"] {

@@ -68,7 +68,7 @@ fn a_new_agent_adopts_the_containers_survives_a_restart_and_downgrades_only_on_r
     // When both downloaded agents are damaged on the card, the board falls back to the packaged one.
     drop(pi);
     wait_for_node("pi", "NotReady");
-    sh("for file in pi/releases/*; do echo >>$file; done");
+    sh("for file in pi/releases/*; do cp -p $file longer; echo >>longer; mv longer $file; done");
     let pi = agent("pi", TRUSTING);
     wait_for_versions(&[0]);
     assert_has(&pi.log(), "is damaged on the card");

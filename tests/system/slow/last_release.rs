@@ -143,6 +143,9 @@ fn upgrade(flavour: Flavour) {
     }
     assert_data_is_there();
     let before = runtime.starts();
+    let page_at = |host: &str| exec("ds/farm", &format!("timeout 3 wget -qO- {host}/mark"));
+    let former_address = exec("ds/farm", "awk '/ db /{ printf $1 }' /etc/hosts");
+    eventually_eq(|| page_at(&former_address), "db\n");
     // The tag moves to a new image, which no step of the upgrade may start.
     publish_version(APP, "two", "");
 
@@ -154,6 +157,7 @@ fn upgrade(flavour: Flavour) {
         master
     });
     assert_eq!((silence, runtime.starts()), (Duration::ZERO, before.clone()));
+    assert_eq!(page_at("db"), "db\n");
     assert_data_is_there();
 
     command("strip", "-o drupelet").arg(drupelet("", "").get_program()).succeeds();
@@ -171,12 +175,17 @@ fn upgrade(flavour: Flavour) {
     );
     assert_eq!(exec("deploy/db -c db", "stat -c '%g %a' /key/key"), "2000 440\n");
     assert_eq!(runtime.starts(), before);
+    // The running containers are now on the network, and a program that remembers the Service's
+    // former address still reaches it.
+    drupe("reach daemonset/farm db").succeeds();
+    assert_eq!([page_at("db"), page_at(&former_address)], ["db\n"; 2]);
     assert_data_is_there();
 
     runtime.run(&format!("kill {}", runtime.running().join(" ")));
     eventually(
         || runtime.running(),
-        |now| now.len() == before.len() && before.iter().all(|(id, _)| !now.contains(id)),
+        // The Service's pause container is no longer needed.
+        |now| now.len() + 1 >= before.len() && before.iter().all(|(id, _)| !now.contains(id)),
     );
     assert_data_is_there();
     publish_version(APP, "one", "");
@@ -202,4 +211,23 @@ fn on_podman() {
 fn on_docker() {
     sandboxed!();
     upgrade(Flavour::Docker);
+}
+
+#[test]
+fn a_board_that_cannot_join_the_network_goes_back_and_keeps_its_services() {
+    sandboxed!();
+    let (_runtime, _master) = (Runtime::start(Flavour::Podman), master());
+    drupe("release key").succeeds();
+    let join = drupelet("pi", &format!("--token {} --release-certificate release.pem", token("")));
+    let _agent =
+        Daemon::start("pi", old(&join).env("PATH", sandbox::path_with_fake("nft", "exit 1")));
+    let serve = script("echo db >/tmp/mark; httpd -p 8000 -h /tmp");
+    apply(&deployment("db", 1, serde_json::json!({ "containers": { "command": serve } })));
+    apply_text(MANIFESTS.split("---").nth(2).unwrap());
+    eventually_eq(page, "db\n");
+
+    command("strip", "-o drupelet").arg(drupelet("", "").get_program()).succeeds();
+    let signed = release::of_agent(&sandbox::path("drupelet"), 9, "release");
+    drupe(&format!("upgrade agent {signed} --trial 24s --timeout 180s")).fails();
+    eventually_eq(page, "db\n");
 }

@@ -109,6 +109,7 @@ impl Field {
             "local_reference" => self.is_local_reference = true,
             "unsupported" => self.unsupported = Some(option.value()?.parse()?),
             "default" => self.default = text(option)?,
+            "skip_serializing_if" => _ = text(option)?,
             _ => return Err(option.error("this is not one of the options that `schema` lists")),
         }
         Ok(())

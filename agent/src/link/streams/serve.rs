@@ -11,8 +11,9 @@ use tokio::net::TcpStream;
 use super::flow::{Reader, Writer};
 use crate::host::diagnosis;
 use crate::host::netns::in_network_of;
-use crate::runtime::{Process, Runtime};
-use crate::state::Outbox;
+use crate::link::board::Board;
+use crate::network::reach;
+use crate::runtime::{Instance, Process, Runtime};
 
 /// The input and output of a process or a TCP connection.
 struct Pipes {
@@ -23,8 +24,7 @@ struct Pipes {
 }
 
 pub async fn serve(
-    runtime: &Runtime,
-    outbox: &Outbox,
+    Board { runtime, network, outbox }: &Board,
     request: Down,
     reader: Reader,
     writer: &mut Writer,
@@ -51,6 +51,13 @@ pub async fn serve(
             writer.accept().await;
             writer.write(diagnosis::report().await.as_bytes()).await
         }
+        Down::Open(StreamRequest { kind: StreamKind::Reach(attempt), pod, container, .. }) => {
+            let run = running(runtime, &pod, &container).await?;
+            writer.accept().await;
+            writer
+                .write(&drupe_wire::encode(&reach::attempt(network, run.pid, attempt).await?))
+                .await
+        }
         Down::Open(request) => {
             relay(runtime, connect(runtime, &request).await?, reader, writer).await
         }
@@ -58,10 +65,14 @@ pub async fn serve(
     }
 }
 
+async fn running(runtime: &Runtime, pod: &str, container: &str) -> anyhow::Result<Instance> {
+    let mut runs = runtime.instances(Some(pod)).await?.into_iter();
+    let run = runs.rfind(|run| run.container == container && run.is_running());
+    run.with_context(|| format!("the container {container} is not running"))
+}
+
 async fn connect(runtime: &Runtime, request: &StreamRequest) -> anyhow::Result<Pipes> {
-    let runs = runtime.instances(Some(&request.pod)).await?;
-    let run = runs.iter().rfind(|run| run.container == request.container && run.is_running());
-    let run = run.with_context(|| format!("the container {} is not running", request.container))?;
+    let run = &running(runtime, &request.pod, &request.container).await?;
     let ((process, stream), tty) = match &request.kind {
         StreamKind::Exec(command) => {
             (runtime.exec(&run.id, command, request.stdin, request.tty).await?, request.tty)

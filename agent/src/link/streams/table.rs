@@ -11,13 +11,11 @@ use tracing::{Instrument, debug, info_span};
 
 use super::flow::{PacedSender, Reader, Writer};
 use super::serve::serve;
+use crate::link::board::Board;
 use crate::link::publisher::Publisher;
-use crate::runtime::Runtime;
-use crate::state::Outbox;
 
 pub struct Streams {
-    runtime: Arc<Runtime>,
-    outbox: Outbox,
+    board: Board,
     publisher: Publisher,
     send_lock: Arc<Mutex<()>>,
     open: BTreeMap<u64, Stream>,
@@ -36,8 +34,8 @@ impl Drop for Stream {
 }
 
 impl Streams {
-    pub fn new(runtime: Arc<Runtime>, outbox: Outbox, publisher: Publisher) -> Self {
-        Self { runtime, outbox, publisher, send_lock: Arc::default(), open: BTreeMap::new() }
+    pub fn new(board: Board, publisher: Publisher) -> Self {
+        Self { board, publisher, send_lock: Arc::default(), open: BTreeMap::new() }
     }
 
     pub async fn receive(&mut self, message: &Down) {
@@ -58,6 +56,7 @@ impl Streams {
             Down::Welcome(_)
             | Down::Assignment(_)
             | Down::Receipt(_)
+            | Down::Peer(_)
             | Down::Renew {}
             | Down::Refused {} => {}
         }
@@ -82,12 +81,11 @@ impl Streams {
                 .end(Err(anyhow::anyhow!("the board has {STREAMS} streams open already")))
                 .await;
         }
-        let (runtime, outbox, request) =
-            (self.runtime.clone(), self.outbox.clone(), request.clone());
+        let (board, request) = (self.board.clone(), request.clone());
         let kind = if let Down::Open(open) = &request { open.kind.name() } else { request.name() };
         let work = async move {
             debug!("opened a stream");
-            let result = serve(&runtime, &outbox, request, reader, &mut writer).await;
+            let result = serve(&board, request, reader, &mut writer).await;
             debug!(bytes = writer.offset, failed = result.is_err(), "the stream ended");
             writer.end(result).await;
         };

@@ -10,9 +10,9 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, info, warn};
 
+use crate::network::Network;
 use crate::reconcile::plan::Failure;
 use crate::runtime::{Error, Runtime};
-use crate::services::ServiceTable;
 use crate::state::{Desired, Outbox};
 
 /// The assigned pod, or `None` once the pod is no longer assigned.
@@ -23,7 +23,7 @@ pub struct Worker {
     pub runtime: Arc<Runtime>,
     pub outbox: Outbox,
     pub desired: watch::Receiver<Desired>,
-    pub service_table: watch::Sender<ServiceTable>,
+    pub network: Network,
     /// Wakes the worker when the pod's containers may have changed.
     pub wake: Arc<Notify>,
     /// Whether the worker must watch for exits itself, because the runtime sends no events.

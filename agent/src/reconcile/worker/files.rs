@@ -31,10 +31,7 @@ impl Worker {
         pod: &Pod,
         instances: &[Instance],
     ) -> Result<(), Error> {
-        for container in &pod.containers {
-            let text = self.service_table.borrow().hosts(pod, container, instances);
-            _ = self.runtime.write_hosts(&self.uid, &container.name, &text);
-        }
+        self.write_name_files(goal, pod, instances);
         if !pod.missing_references.is_empty() {
             return Ok(());
         }

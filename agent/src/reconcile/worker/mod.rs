@@ -3,6 +3,8 @@
 mod context;
 mod files;
 mod hardware;
+mod name_files;
+mod network;
 mod network_probe;
 mod probes;
 mod publish;
@@ -11,3 +13,4 @@ mod run;
 mod steps;
 
 pub use self::context::{Goal, Worker};
+pub use self::network::pod_state;

@@ -12,29 +12,38 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::context::{Task, Worker};
+use super::name_files::is_on_host;
 use super::network_probe;
 use crate::reconcile::plan::Health;
 use crate::runtime::{Instance, Shell};
-use crate::services::is_on_host;
 
 /// This is added to an exec probe's timeout, because a slow board takes seconds to start any
 /// process.
 const EXEC_START_TIME: Duration = Duration::from_secs(2);
+/// How long a new agent waits for the first probes of a container that already runs.
+const ADOPTION_TIMEOUT: Duration = Duration::from_secs(5);
 const SHELL_TRIES: u8 = 3;
 
 /// The probe task and its results for each instance, by the instance's id.
 #[derive(Default)]
-pub struct Probes(BTreeMap<String, (watch::Receiver<Health>, Task)>);
+pub struct Probes {
+    tasks: BTreeMap<String, (watch::Receiver<Health>, Task)>,
+    has_synced: bool,
+}
 
 impl Probes {
     /// Starts and stops probe tasks to match the instances, and returns the latest results.
-    pub fn sync(
+    ///
+    /// The instances that run at the first call were started by an earlier agent. They are probed
+    /// at once, so that a restart of the agent takes no pod out of its Services.
+    pub async fn sync(
         &mut self,
         worker: &Arc<Worker>,
         pod: Option<&Pod>,
         instances: &[Instance],
     ) -> BTreeMap<String, Health> {
-        self.0.retain(|id, _| instances.iter().any(|run| run.id == *id && run.is_running()));
+        let is_adopted = pod.is_some() && !std::mem::replace(&mut self.has_synced, true);
+        self.tasks.retain(|id, _| instances.iter().any(|run| run.id == *id && run.is_running()));
         for (pod, container) in
             pod.iter().flat_map(|pod| pod.containers.iter().map(move |c| (pod, c)))
         {
@@ -49,7 +58,7 @@ impl Probes {
             let Some(run) = instances.iter().find(is_current_run).filter(|_| has_probes) else {
                 continue;
             };
-            self.0.entry(run.id.clone()).or_insert_with(|| {
+            self.tasks.entry(run.id.clone()).or_insert_with(|| {
                 let (health, latest) = watch::channel(Health::default());
                 let (worker, id) = (worker.clone(), run.id.clone());
                 let address = if is_on_host(pod, container) {
@@ -60,12 +69,16 @@ impl Probes {
                 (
                     latest,
                     Task::spawn(
-                        Prober { worker, id, address, container: container.clone(), health }.run(),
+                        Prober { worker, id, address, container: container.clone(), health }
+                            .run(is_adopted),
                     ),
                 )
             });
         }
-        self.0.iter().map(|(id, (health, _))| (id.clone(), health.borrow().clone())).collect()
+        for (health, _) in self.tasks.values_mut().filter(|_| is_adopted) {
+            _ = timeout(ADOPTION_TIMEOUT, health.changed()).await;
+        }
+        self.tasks.iter().map(|(id, (health, _))| (id.clone(), health.borrow().clone())).collect()
     }
 }
 
@@ -93,20 +106,27 @@ impl Prober {
         self.worker.wake.notify_one();
     }
 
-    async fn run(self) {
+    async fn run(self, is_adopted: bool) {
         let Container { startup, readiness, liveness, .. } = &self.container;
-        if let Some(probe) = startup {
+        let mut runner = Runner::default();
+        let mut was_ready = is_adopted;
+        for probe in startup.iter().chain(readiness) {
+            was_ready = was_ready && self.test(probe, &mut runner).await.is_ok();
+        }
+        self.set(|health| (health.has_started, health.is_ready) = (was_ready, was_ready));
+        if let Some(probe) = startup.as_ref().filter(|_| !was_ready) {
             pause(probe.delay_seconds).await;
-            if let Err(cause) = self.until(probe, "Startup", None, &mut Runner::default()).await {
+            if let Err(cause) = self.until(probe, "Startup", None, &mut runner).await {
                 return self.set(|health| health.failure = Some(cause));
             }
         }
-        self.set(|health| (health.has_started, health.is_ready) = (true, readiness.is_none()));
+        let starts_ready = was_ready || readiness.is_none();
+        self.set(|health| (health.has_started, health.is_ready) = (true, starts_ready));
+        // This takes the runner, so that its shell ends if there is no readiness probe.
         let is_ready = async {
-            let Some(probe) = readiness else { return };
-            pause(probe.delay_seconds).await;
-            let mut runner = Runner::default();
-            for wanted in [true, false].into_iter().cycle() {
+            let (Some(probe), mut runner) = (readiness, runner) else { return };
+            pause(if was_ready { probe.period_seconds } else { probe.delay_seconds }).await;
+            for wanted in [!was_ready, was_ready].into_iter().cycle() {
                 _ = self.until(probe, "Readiness", Some(wanted), &mut runner).await;
                 self.set(|health| health.is_ready = wanted);
                 pause(probe.period_seconds).await;

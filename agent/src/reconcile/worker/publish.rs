@@ -1,33 +1,19 @@
-//! Passes the pod's state on to the master, the Services and the image catalog.
+//! Passes the pod's state on to the master, the network and the image catalog.
 
 use drupe_wire::assignment::Pod;
 use drupe_wire::report::PodStatus;
 use tracing::warn;
 
 use super::context::Worker;
+use super::network::pod_state;
 use crate::reconcile::plan::{backoff_delay, current};
 use crate::runtime::{Instance, use_key};
-use crate::services::{PodEndpoints, is_on_host};
 
 impl Worker {
-    pub(super) fn publish(&self, pod: &Pod, status: &PodStatus, instances: &[Instance]) {
+    pub(super) fn publish(&self, status: &PodStatus, instances: &[Instance]) {
         self.outbox.set_pod(status);
-        let has_network = |run: &Instance| {
-            let mut own = pod.containers.iter().filter(|it| it.name == run.container);
-            run.address(instances).is_some() || own.any(|it| is_on_host(pod, it))
-        };
-        let running = instances.iter().filter(|run| run.is_running() && has_network(run));
-        let endpoints = PodEndpoints {
-            is_ready: status.containers.iter().all(|container| container.ready),
-            containers: running
-                .map(|run| (run.container.clone(), (run.address(instances), run.pid)))
-                .collect(),
-        };
-        self.service_table.send_if_modified(|service_table| {
-            let is_changed = service_table.pods.get(&self.uid) != Some(&endpoints);
-            service_table.pods.insert(self.uid.clone(), endpoints);
-            is_changed
-        });
+        let is_ready = status.containers.iter().all(|container| container.ready);
+        self.network.set_pod(&self.uid, Some(pod_state(is_ready, instances)));
     }
 
     /// Records the images of a version that is ready, so that a rollback gets exactly those images.
@@ -48,8 +34,7 @@ impl Worker {
     /// Cleans up after a pod that is unassigned, or deleted with no containers left. Returns
     /// whether the worker can end.
     pub(super) async fn report_end(&self, goal: Option<&Pod>, instances: &[Instance]) -> bool {
-        self.service_table
-            .send_if_modified(|service_table| service_table.pods.remove(&self.uid).is_some());
+        self.network.set_pod(&self.uid, None);
         while instances.is_empty()
             && let Err(error) = self.runtime.remove_pod(&self.uid).await
         {

@@ -91,8 +91,9 @@ impl Worker {
             let hardware = pod.map(|pod| self.runtime.board.hardware_for(pod)).unwrap_or_default();
             started_with.take_if(|_| !instances.iter().any(Instance::is_running));
             progress.missing_hardware =
-                missing_hardware(&hardware, started_with.get_or_insert_with(|| hardware.clone()));
-            progress.health = probes.sync(&self, pod, &instances);
+                missing_hardware(&hardware, started_with.get_or_insert_with(|| hardware.clone()))
+                    .or_else(|| self.missing_network(goal.as_deref()?));
+            progress.health = probes.sync(&self, pod, &instances).await;
             let step = progress.next(pod, &instances, now);
 
             let Some((goal, pod)) =
@@ -125,7 +126,7 @@ impl Worker {
                     &format!("Going back to the last good version, because {}", status.failure),
                 );
             }
-            self.publish(pod, &status, &instances);
+            self.publish(&status, &instances);
             self.record_images(pod, &status, &instances);
             let mut files = self.write_files(goal, pod, &instances).await;
             let volumes = Some((

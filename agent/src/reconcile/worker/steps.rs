@@ -43,7 +43,8 @@ impl Worker {
                         message: "its image's volume is still being erased".into(),
                     });
                 }
-                let created = self.runtime.create(pod, container, run).await;
+                let attachment = self.attachment(&container.name).await?;
+                let created = self.runtime.create(pod, container, run, attachment).await;
                 for file in created.map_err(failure("CreateContainerError"))? {
                     self.record_event(
                         true,
@@ -60,6 +61,8 @@ impl Worker {
                 let Some((pod, container)) = own else {
                     unreachable!("only an assigned container is started")
                 };
+                // The container may have been created before a reboot, which took its rules away.
+                self.attachment(&container.name).await?;
                 self.runtime.start_run(pod, container, instance).await.map_err(
                     |error| match error {
                         Error::Refused { .. } => failure(START_ERROR)(error),

@@ -1,6 +1,8 @@
 //! The bodies that the agent sends, as in the Docker Engine API. Fields are in alphabetical order.
 
+use drupe_wire::network::Ipv4Net;
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use drupe_wire::Labels;
@@ -22,6 +24,8 @@ pub struct CreateContainer {
     pub hostname: String,
     pub image: String,
     pub labels: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub networking_config: Option<NetworkingConfig>,
     pub open_stdin: bool,
     pub stop_signal: String,
     pub stop_timeout: u32,
@@ -153,6 +157,77 @@ pub struct CreateHelper<'a> {
 pub struct HelperHostConfig {
     pub mounts: Vec<Mount>,
     pub network_mode: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NetworkingConfig {
+    /// By the network's name.
+    pub endpoints_config: BTreeMap<String, EndpointConfig>,
+}
+
+#[derive(Serialize)]
+pub struct EndpointConfig {
+    #[serde(rename = "IPAMConfig")]
+    pub ipam_config: EndpointAddress,
+    #[serde(rename = "MacAddress")]
+    pub mac_address: String,
+}
+
+#[derive(Serialize)]
+pub struct EndpointAddress {
+    #[serde(rename = "IPv4Address")]
+    pub ipv4_address: Ipv4Addr,
+}
+
+/// `POST /networks/NAME/connect`.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ConnectNetwork<'a> {
+    pub container: &'a str,
+    pub endpoint_config: EndpointConfig,
+}
+
+/// `POST /networks/create`.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct CreateNetwork<'a> {
+    pub check_duplicate: bool,
+    pub internal: bool,
+    #[serde(rename = "IPAM")]
+    pub ipam: Ipam,
+    pub labels: Labels,
+    pub name: &'a str,
+    pub options: BTreeMap<&'static str, &'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Ipam {
+    pub config: [IpamPool; 1],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct IpamPool {
+    pub subnet: Ipv4Net,
+}
+
+/// Podman's own `POST /networks/create`. The one that it shares with Docker cannot name the bridge,
+/// and always adds a DNS server.
+#[derive(Serialize)]
+pub struct CreatePodmanNetwork<'a> {
+    pub dns_enabled: bool,
+    pub internal: bool,
+    pub labels: Labels,
+    pub name: &'a str,
+    pub network_interface: &'a str,
+    pub subnets: [PodmanSubnet; 1],
+}
+
+#[derive(Serialize)]
+pub struct PodmanSubnet {
+    pub subnet: Ipv4Net,
 }
 
 /// `POST /containers/ID/exec`.

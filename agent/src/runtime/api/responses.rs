@@ -75,6 +75,7 @@ responses! {
         pub state: ContainerState,
         pub mounts: Vec<MountPoint>,
         pub network_settings: NetworkSettings,
+        pub resolv_conf_path: String,
     }
 
     pub struct ContainerConfig {
@@ -100,6 +101,7 @@ responses! {
         /// The name of the volume. It is empty for a bind mount.
         pub name: String,
         pub source: String,
+        pub destination: String,
         #[serde(rename = "RW")]
         pub is_writable: bool,
     }
@@ -111,6 +113,12 @@ responses! {
     pub struct NetworkEndpoint {
         #[serde(rename = "IPAddress")]
         pub ip_address: String,
+    }
+
+    /// An item of `GET /networks`.
+    pub struct NetworkSummary {
+        pub name: String,
+        pub labels: Labels,
     }
 
     /// `POST /containers/ID/wait`.

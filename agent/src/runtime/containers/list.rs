@@ -1,12 +1,13 @@
 //! Lists this node's containers.
 
+use crate::host::resolver;
 use crate::runtime::api::{
     ContainerConfig, ContainerDetails, ContainerState, ContainerSummary, Error, LIBPOD,
     ListFilters, query, to_json,
 };
 use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
-use crate::runtime::names::{label, volume_name};
+use crate::runtime::names::{is_stack_network, label, volume_name};
 
 /// The end of Podman's error for a container whose image layers never reached the disk.
 const EMPTY_LAYER: &str = "overlay/l: invalid argument";
@@ -69,14 +70,26 @@ impl Runtime {
     }
 
     fn instance(&self, details: ContainerDetails) -> Option<Instance> {
-        let ContainerDetails { id, image, config, state, mounts, network_settings } = details;
+        let ContainerDetails {
+            id,
+            image,
+            config,
+            state,
+            mounts,
+            network_settings,
+            resolv_conf_path,
+        } = details;
         let label = |key: &str| config.labels.get(key).map(String::as_str);
         // Check the filter again. If a runtime ignored it, the agent would remove containers that
         // are not its own.
         if (label(label::CLUSTER)?, label(label::NODE)?) != (&self.cluster, &self.node) {
             return None;
         }
-        let mut networks = network_settings.networks.values().flatten();
+        // The address on one of a stack's own networks means nothing outside that stack.
+        let networks = network_settings.networks.iter().filter(|(name, _)| !is_stack_network(name));
+        let mut networks = networks.flat_map(|(_, network)| network);
+        let has_own_resolver = !resolv_conf_path.is_empty()
+            && mounts.iter().all(|it| it.destination != resolver::FILE);
         // Podman may leave out the `sha256:` prefix.
         let image = image.map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
         let claim_prefix = volume_name(&self.node, "");
@@ -113,6 +126,7 @@ impl Runtime {
                 .map(|it| it.source.into())
                 .collect(),
             was_replaced: false,
+            own_resolver: has_own_resolver.then(|| resolv_conf_path.into()),
         })
     }
 }

@@ -5,7 +5,7 @@ mod copies;
 mod helpers;
 mod host_path;
 mod mounts;
-mod name_servers;
+mod name_files;
 mod pod_files;
 mod start;
 mod storage;

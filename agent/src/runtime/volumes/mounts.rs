@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Container, Mount, Pod, Volume};
 
+use super::copies;
 use super::host_path::prepare_host_path;
 use super::storage::source;
 use super::sub_path::Location;
-use super::{copies, name_servers};
+use crate::host::resolver;
 use crate::runtime::api;
 use crate::runtime::api::{BindOptions, Error, HostConfig, Image, MountKind};
 use crate::runtime::handle::Runtime;
 use crate::runtime::names::{image_claim, volume_name};
-use crate::runtime::pod_dir::{FILES, HOSTS};
+use crate::runtime::pod_dir::{FILES, HOSTS, RESOLVERS};
 
 impl Runtime {
     /// Prepares each of the container's mounts, and adds it to `config`. Returns a description of
@@ -80,21 +81,16 @@ impl Runtime {
             }
             config.mounts.push(entry);
         }
-        let hosts = dir.join(HOSTS).join(&container.name);
-        // If the disk was too full to write the hosts file, the runtime's own is used.
-        if hosts.metadata().is_ok_and(|file| file.len() > 0) && is_unmounted(&&"/etc/hosts".into())
-        {
-            config.mounts.push(api::Mount::new(MountKind::Bind, &hosts, "/etc/hosts", true));
-        }
-        if is_unmounted(&&name_servers::TARGET.into())
-            && let Some(file) = self.name_server_file(pod, container)
-        {
-            config.mounts.push(api::Mount::new(
-                MountKind::Bind,
-                &file,
-                name_servers::TARGET,
-                container.security.read_only_root,
-            ));
+        let files = [
+            (HOSTS, "/etc/hosts", true),
+            (RESOLVERS, resolver::FILE, container.security.read_only_root),
+        ];
+        for (folder, target, read_only) in files {
+            let file = dir.join(folder).join(&container.name);
+            // If the disk was too full to write the file, the runtime's own is used.
+            if file.metadata().is_ok_and(|file| file.len() > 0) && is_unmounted(&&target.into()) {
+                config.mounts.push(api::Mount::new(MountKind::Bind, &file, target, read_only));
+            }
         }
         Ok(replaced)
     }

@@ -1,4 +1,4 @@
-//! A pod's ConfigMaps, Secrets and hosts files, and the saved copy of its spec.
+//! A pod's ConfigMaps and Secrets, and the saved copy of its spec.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use drupe_wire::sync::Digest;
 use crate::runtime::api::Error;
 use crate::runtime::files::{clear, write_error};
 use crate::runtime::handle::Runtime;
-use crate::runtime::pod_dir::{FILES, HOSTS};
+use crate::runtime::pod_dir::FILES;
 
 /// The notes that hold each version's spec, from the last time it had no missing references.
 const SAVED: &str = "saved";
@@ -52,18 +52,6 @@ impl Runtime {
                 (saved.containers, saved.folders, saved.hosts);
             pod.missing_references.clear();
         }
-    }
-
-    /// Writes a container's hosts file. It is written in place, because a bind mount would not
-    /// follow a rename.
-    pub fn write_hosts(&self, pod: &str, container: &str, text: &str) -> io::Result<()> {
-        let (dir, path) = (self.dir(pod).join(HOSTS), self.dir(pod).join(HOSTS).join(container));
-        if fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
-            return Ok(());
-        }
-        fs::create_dir_all(dir)?;
-        fs::write(&path, text)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o644))
     }
 
     /// Gives the pod's folders to its fsGroup. Files that are written there later inherit the
@@ -131,6 +119,7 @@ impl Runtime {
     /// Removes a pod's helpers and folder, once its containers are gone.
     pub async fn remove_pod(&self, pod: &str) -> Result<(), Error> {
         self.release(pod, &[]).await?;
+        self.remove_stack_networks(pod, &[]).await?;
         _ = fs::remove_dir_all(self.dir(pod));
         Ok(())
     }

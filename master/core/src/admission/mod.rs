@@ -19,7 +19,7 @@ pub use self::workload::check_exec;
 use crate::authorization::Permissions;
 use crate::store::Store;
 
-const SYSTEM_NAMESPACE: &str = "kube-system";
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
 
 /// Runs admission for a user's write, which creates an object or replaces `old`. Returns the object

@@ -2,4 +2,5 @@
 
 pub mod plan;
 pub mod progress;
+pub mod reach;
 pub mod why;

@@ -5,7 +5,10 @@ mod config;
 mod credential;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;
+mod endpoints;
+mod ingress;
 mod namespace;
+mod network_policy;
 mod node;
 pub mod node_group;
 mod persistent_volume;
@@ -17,32 +20,11 @@ mod settings;
 mod token;
 pub(crate) mod upgrade;
 
-use drupe_model::{
-    AuditRecord, ControllerRevision, EndpointSlice, Event, Ingress, IngressClass, ServiceAccount,
-    User,
-};
+use drupe_model::{AuditRecord, ControllerRevision, Event, ServiceAccount, User};
 
 use crate::admission::no_admission_rules;
 use crate::controller::no_controller;
 
 // Drupe only stores these kinds.
-no_admission_rules!(
-    AuditRecord,
-    ControllerRevision,
-    EndpointSlice,
-    Event,
-    Ingress,
-    IngressClass,
-    ServiceAccount,
-    User
-);
-no_controller!(
-    AuditRecord,
-    ControllerRevision,
-    EndpointSlice,
-    Event,
-    Ingress,
-    IngressClass,
-    ServiceAccount,
-    User
-);
+no_admission_rules!(AuditRecord, ControllerRevision, Event, ServiceAccount, User);
+no_controller!(AuditRecord, ControllerRevision, Event, ServiceAccount, User);

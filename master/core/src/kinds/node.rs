@@ -1,6 +1,11 @@
 //! Nodes: what an operator's edit does to one, and when its board counts as lost.
 
+use crate::action::RETRY_SECONDS;
+use crate::network::addresses::subnet_for;
+use crate::store::NewEvent;
+use drupe_model::Settings;
 use drupe_model::api::failure::Failure;
+use drupe_model::kinds::node::PUBLIC_ADDRESS_ANNOTATION;
 use drupe_model::kinds::node::{KEEP_ALIVE_ANNOTATION, LOG_LEVEL_ANNOTATION, NodeUpgrade};
 use drupe_model::node_labels::validate_operator_labels;
 use drupe_model::taint::Effect;
@@ -48,7 +53,11 @@ impl Admission for Node {
 
 impl Controller for Node {
     type State = ();
-    const WATCHES: &[Watch] = &[Watch::itself::<Self>(), Watch::of(Kind::Upgrade, watch_upgrades)];
+    const WATCHES: &[Watch] = &[
+        Watch::itself::<Self>(),
+        Watch::of(Kind::Upgrade, watch_upgrades),
+        Watch::of(Kind::Settings, watch_settings),
+    ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
     fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
@@ -57,15 +66,38 @@ impl Controller for Node {
             .map(|left| Action::WakeAt(context.now.wall.plus(left.as_secs().cast_signed())));
         let should_cancel =
             |upgrade: &NodeUpgrade| should_cancel_order(upgrade, self, context.store);
-        let update = (is_lost != self.status.is_lost
-            || self.status.upgrades.iter().any(should_cancel))
-        .then(|| {
+
+        let subnet = subnet_for(self, context.store);
+        let is_changed = is_lost != self.status.is_lost
+            || subnet != self.subnet()
+            || self.status.upgrades.iter().any(should_cancel);
+        let update = is_changed.then(|| {
             let mut node = self.clone();
             node.status.is_lost = is_lost;
             node.status.upgrades.retain(|upgrade| !should_cancel(upgrade));
+            node.spec.pod_cidr = subnet.map(|subnet| subnet.to_string()).unwrap_or_default();
             Action::Update(node.into())
         });
+        if subnet.is_none() && self.status.network.is_some() {
+            let message =
+                "The pod range has no subnet left for this board; widen the setting podRange";
+            let event = NewEvent::warning("controller", "NoSubnet", message);
+            let retry = Action::WakeAt(context.now.wall.plus(RETRY_SECONDS));
+            return [Action::Record(self.metadata.key(Self::KIND), event), retry]
+                .into_iter()
+                .chain(update)
+                .chain(wake)
+                .collect();
+        }
         wake.into_iter().chain(update).collect()
+    }
+}
+
+fn watch_settings(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if let (Some(old), Some(new)) = change.sides::<Settings>()
+        && old.spec.pod_range() != new.spec.pod_range()
+    {
+        queue.add_all(store, Kind::Node);
     }
 }
 
@@ -98,6 +130,9 @@ fn check_edit(old: &Node, new: &Node) -> Vec<Problem> {
             KEEP_ALIVE_ANNOTATION,
             &format!("must be from {least} to {most} seconds"),
         ));
+    }
+    if annotations.contains_key(PUBLIC_ADDRESS_ANNOTATION) && new.public_address().is_none() {
+        findings.refuse(problem(PUBLIC_ADDRESS_ANNOTATION, "must be an IP address"));
     }
     match new.log_level() {
         None if annotations.contains_key(LOG_LEVEL_ANNOTATION) => {

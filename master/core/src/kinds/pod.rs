@@ -1,12 +1,18 @@
 //! Pods: ends their trials, evicts them from nodes where they are no longer allowed, and deletes
 //! them gracefully.
 
+use crate::action::RETRY_SECONDS;
+use crate::network::addresses::{addresses_for, namespaces};
+use crate::network::policy::policies_for;
 use drupe_model::api::failure::Failure;
+use drupe_model::kinds::pod::PodAddress;
 use drupe_model::kinds::pod::SCHEDULED;
 use drupe_model::rollout::PROVEN_SECONDS;
 use drupe_model::taint::{Effect, Taint};
 use drupe_model::{Change, Kind, Node, Pod, Time};
 use drupe_scheduler::NodeConstraints;
+use drupe_wire::level::Feature;
+use drupe_wire::report::NETWORK_UNAVAILABLE;
 
 use super::persistent_volume::{create_image_volumes, mark_volumes_used};
 use crate::action::Action;
@@ -19,6 +25,9 @@ use crate::store::Store;
 /// The minimum time that a pod stays on a node that already had a `NoExecute` taint when the pod
 /// was scheduled. Without it, pods would be scheduled and evicted in a tight loop.
 const SHORTEST_STAY_SECONDS: i64 = 10;
+
+/// How long a board may be off the network before the pods that need it are evicted.
+const NETWORK_GRACE_SECONDS: u32 = 300;
 
 impl Admission for Pod {
     fn admit(&mut self, _: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
@@ -53,6 +62,7 @@ impl Controller for Pod {
         Watch::itself::<Self>(),
         Watch::of(Kind::Node, watch_nodes),
         Watch::of(Kind::Settings, watch_settings),
+        Watch::of(Kind::NetworkPolicy, watch_policies),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
@@ -62,7 +72,25 @@ impl Controller for Pod {
         let Some(node) = self.node().and_then(|name| store.find("", name)) else {
             return Vec::new();
         };
+        let addresses = addresses_for(self, node, store);
+        if addresses != self.status.addresses && !self.is_finished() {
+            // This update makes the controller run again, for everything else.
+            let mut pod = self.clone();
+            let shows =
+                |it: &&PodAddress| it.ip.is_some_and(|ip| ip.to_string() == self.status.pod_ip);
+            let shown = self.status.addresses.iter().find(shows).map(|it| &it.container);
+            if let Some(ip) =
+                addresses.iter().find(|it| Some(&it.container) == shown).and_then(|it| it.ip)
+            {
+                pod.status.pod_ip = ip.to_string();
+            }
+            pod.status.addresses = addresses;
+            return vec![Action::Update(pod.into())];
+        }
+        let lacks_address = node.subnet().is_some() && addresses.len() < namespaces(self).len();
         (end_trial(self, now).into_iter())
+            .chain(lacks_address.then(|| Action::WakeAt(now.plus(RETRY_SECONDS))))
+            .chain(evict_if_unprotected(self, node, store, now))
             .chain(bind_claims(self, store))
             .chain(mark_volumes_used(self, store))
             .chain(evict_if_misplaced(self, node, context.has_planes(), now))
@@ -76,6 +104,34 @@ fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
         let pods = store.pods_on(&change.object().metadata().name);
         pods.for_each(|pod| queue.add(pod.metadata.key(Kind::Pod)));
     }
+}
+
+fn watch_policies(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    let pods = store.list(Kind::Pod, Some(&change.object().metadata().namespace));
+    pods.for_each(|pod| queue.add(pod.key()));
+}
+
+/// Evicts a pod that a NetworkPolicy selects, if its board would not enforce the policy.
+fn evict_if_unprotected(pod: &Pod, node: &Node, store: &Store, now: Time) -> Vec<Action> {
+    let conditions = &node.status.conditions;
+    let fault =
+        conditions.get(NETWORK_UNAVAILABLE).filter(|_| conditions.is_true(NETWORK_UNAVAILABLE));
+    let is_at_risk = pod.is_active() && (fault.is_some() || !node.supports(Feature::NetworkPolicy));
+    let Some(policy) = is_at_risk.then(|| policies_for(pod, store).next()).flatten() else {
+        return Vec::new();
+    };
+    // A board with this fault has stopped the pod by itself, and may soon recover.
+    if let Some(since) = fault.and_then(|it| it.last_transition_time)
+        && !since.is_older_than(NETWORK_GRACE_SECONDS, now)
+    {
+        return vec![Action::WakeAt(since.plus(NETWORK_GRACE_SECONDS + 1))];
+    }
+    let (node, policy) = (&node.metadata.name, &policy.metadata.name);
+    Action::evict(
+        pod,
+        "Evicted",
+        format!("Evicted from {node}, which cannot enforce the NetworkPolicy {policy}"),
+    )
 }
 
 /// Turning planes on may evict any pod.

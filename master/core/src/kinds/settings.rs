@@ -1,9 +1,12 @@
 //! The cluster's settings: warns about what a change would break.
 
+use crate::network::addresses::subnet_count;
 use drupe_model::api::failure::Failure;
+use drupe_model::kinds::settings::SettingsSpec;
 use drupe_model::pod_spec::enforced::plane;
 use drupe_model::{Kind, Node, Problem, Settings, Time};
 use drupe_scheduler::NodeConstraints;
+use std::net::Ipv4Addr;
 
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::no_controller;
@@ -17,7 +20,8 @@ impl Admission for Settings {
         {
             request.warnings.extend(stranded_by_planes(request.store));
         }
-        Ok(())
+        check_ranges(&self.spec, request)
+            .map_err(|it| Failure::invalid(&self.metadata.key(Kind::Settings), &[it]))
     }
 
     fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
@@ -51,4 +55,37 @@ fn stranded_by_planes(store: &Store) -> Vec<Problem> {
             })
         });
     stranded.collect()
+}
+
+/// Refuses a new range that is too small, or that would hide a board's own LAN from it.
+fn check_ranges(new: &SettingsSpec, request: &mut Request) -> Result<(), Problem> {
+    let (store, old) = (request.store, request.store.settings());
+    let ranges = [
+        ("spec.podRange", old.pod_range(), new.pod_range()),
+        ("spec.serviceRange", old.service_range(), new.service_range()),
+    ];
+    for (path, _, range) in ranges.into_iter().filter(|(_, old, new)| old != new) {
+        for node in store.all::<Node>() {
+            let mut addresses =
+                node.status.addresses.iter().filter_map(|it| it.address.parse::<Ipv4Addr>().ok());
+            if let Some(ip) = addresses.find(|ip| range.contains(ip)) {
+                let cause = format!("contains {ip}, the address of {}", node.metadata.name);
+                return Err(
+                    Problem::new(path, cause).hint("choose a range that no board's LAN uses")
+                );
+            }
+        }
+        if store.count(Kind::Pod) > 0 {
+            let problem = Problem::new(path, "changes addresses that running pods use");
+            request.warnings.push(problem.hint("their open connections will break"));
+        }
+    }
+    let (subnets, nodes) = (subnet_count(new.pod_range()), store.count(Kind::Node));
+    if old.pod_range() != new.pod_range() && (subnets as usize) < nodes {
+        return Err(Problem::new(
+            "spec.podRange",
+            format!("holds {subnets} boards, but the fleet has {nodes}"),
+        ));
+    }
+    Ok(())
 }

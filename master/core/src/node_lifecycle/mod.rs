@@ -33,7 +33,8 @@ pub fn affects_pods(change: &Change) -> bool {
     let [before, after] = [old, new].map(|node| {
         let node @ Node { metadata, spec, status } = node?;
         let state = (node.is_ready(), node.is_connected(), node.is_ahead(), status.is_lost);
-        Some((&metadata.labels, spec, &status.allocatable, status.protocol_level, node.ip(), state))
+        let abilities = (status.protocol_level, status.network.is_some(), node.is_on_network());
+        Some((&metadata.labels, spec, &status.allocatable, abilities, node.ip(), state))
     });
     before != after
 }

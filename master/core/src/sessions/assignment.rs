@@ -1,11 +1,16 @@
-//! Builds a board's assignment: its pods, their files, the Services that select them, and the
+//! Builds a board's assignment: its pods, their files, its part of the network, and the
 //! commands for the board itself.
 
+use super::proxied_services::{self, SERVICES};
+use crate::fair_share::interleave_namespaces;
+use crate::network::addresses::{self, ADDRESSES_PER_BOARD};
+use crate::network::{BoardNetwork, NetworkState};
+use drupe_wire::level::Feature;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drupe_model::{Key, Kind, Node, Pod, Time, render};
+use drupe_model::{Node, Pod, Time, render};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::{encode, limits};
@@ -14,10 +19,10 @@ use crate::store::{NewEvent, Store};
 
 /// A board keeps the containers of this many finished pods, for their logs.
 const FINISHED_PODS: usize = 50;
-const SERVICES: usize = 32;
 /// The number of items that remain for files, after the maximum number of pods, Services and
 /// orders.
-const BLOBS: usize = limits::ITEMS - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
+const BLOBS: usize =
+    limits::ITEMS_AT_LEVEL_1 - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
 /// The maximum number of orders: two upgrades, a reboot, the log level, and the volumes to erase.
 const ORDERS: usize = 4 + wire::MAX_ERASURES;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
@@ -35,20 +40,13 @@ pub struct Recipient<'a> {
     pub erasures: Vec<wire::Erasure>,
 }
 
-/// Sorts round-robin by namespace, so that each namespace has its first item before any has its
-/// second.
-fn interleave_namespaces<'a, T>(items: &mut [&'a T], namespace: impl Fn(&'a T) -> &'a str) {
-    let mut counts = BTreeMap::<&str, usize>::new();
-    let ranks = items
-        .iter()
-        .map(|item| *counts.entry(namespace(item)).and_modify(|n| *n += 1).or_default());
-    let mut ranked = Vec::from_iter(ranks.zip(items.iter().copied()));
-    ranked.sort_by_key(|(rank, _)| *rank);
-    items.iter_mut().zip(ranked).for_each(|(place, (_, item))| *place = item);
-}
-
 /// Returns the encoded pods and their files, and whether all the files fit.
-fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, bool) {
+fn pods_with_files(
+    store: &Store,
+    pods: &[&Pod],
+    network: &BoardNetwork,
+    level: u32,
+) -> (Vec<Bytes>, bool) {
     let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
     for pod in pods {
         let before = blobs.clone();
@@ -67,6 +65,15 @@ fn pods_with_files(store: &Store, pods: &[&Pod], level: u32) -> (Vec<Bytes>, boo
             rendered.trial.iter_mut().for_each(|trial| {
                 trial.fallback.missing_references.clone_from(&rendered.missing_references)
             });
+        }
+        rendered.network = network.pods.get(&*pod.metadata.uid).cloned();
+        if rendered
+            .network
+            .as_ref()
+            .is_some_and(|it| it.addresses.len() < addresses::namespaces(pod).len())
+        {
+            rendered.missing_references =
+                format!("the board's {ADDRESSES_PER_BOARD} addresses are all in use");
         }
         rendered.keep_to_level(level);
         items.push(encode_within_limit(rendered));
@@ -99,7 +106,7 @@ fn sort_by_file_priority(store: &Store, pods: &mut [&Pod], to: &Recipient) {
 }
 
 /// Builds the board's assignment, and records an event on each Service that does not fit.
-pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
+pub fn of(store: &mut Store, network: &mut NetworkState, to: Recipient, now: Time) -> Set {
     let node = to.node;
     let (mut finished, mut live): (Vec<&Pod>, Vec<_>) =
         store.pods_on(node).partition(|pod| pod.is_finished());
@@ -108,16 +115,25 @@ pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
     interleave_namespaces(&mut finished, |pod| &pod.metadata.namespace);
     finished.truncate(FINISHED_PODS);
 
+    let stored = store.find::<Node>("", node);
+    // An agent that was just upgraded keeps its proxied Services until it has reported its key.
+    let is_proxied = to.level < Feature::Network.level()
+        || stored.is_some_and(|it| it.status.protocol_level == 1);
+    let network = stored
+        .filter(|_| !is_proxied)
+        .map(|it| network.for_board(it, &live, store))
+        .unwrap_or_default();
     let mut pods = [&live[..], &finished].concat();
-    let (mut items, all_fit) = pods_with_files(store, &pods, to.level);
+    let (mut items, all_fit) = pods_with_files(store, &pods, &network, to.level);
     if !all_fit {
         sort_by_file_priority(store, &mut pods, &to);
-        items = pods_with_files(store, &pods, to.level).0;
+        items = pods_with_files(store, &pods, &network, to.level).0;
     }
     let mut orders = Vec::from_iter(to.erasures.into_iter().map(Assigned::Erase));
-    let (served, left_out) = services(store, &live);
-    items.extend(served);
-    if let Some(node) = store.find::<Node>("", node) {
+    let (proxied, left_out) =
+        if is_proxied { proxied_services::items(store, &live) } else { Default::default() };
+    items.extend(proxied.into_iter().chain(network.items));
+    if let Some(node) = stored {
         let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
         let reboot = node.pending_reboot().cloned().map(Assigned::Reboot);
         orders.extend(upgrades.chain(reboot).chain(node.log_level().map(Assigned::LogLevel)));
@@ -128,37 +144,6 @@ pub fn of(store: &mut Store, to: Recipient, now: Time) -> Set {
         store.record(&service, event, now);
     }
     items.into_iter().collect()
-}
-
-/// Returns the encoded Services that select these pods. Also returns the Services that do not fit,
-/// each with the reason.
-fn services(store: &Store, pods: &[&Pod]) -> (Vec<Bytes>, Vec<(Key, String)>) {
-    let mut services = Vec::from_iter(pods.iter().flat_map(|pod| store.services_selecting(pod)));
-    services.sort_by_key(|service| (&service.metadata.namespace, &service.metadata.name));
-    services.dedup_by_key(|service| &service.metadata.uid);
-    // Sort so that a new Service cannot displace an older one in its namespace, and no namespace
-    // can use up the board's limit.
-    services.sort_by_key(|service| service.metadata.creation_timestamp);
-    interleave_namespaces(&mut services, |service| &service.metadata.namespace);
-
-    let (mut served, mut left_out) = (Vec::new(), Vec::new());
-    for service in services {
-        let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
-
-        let mut leave_out = |cause| left_out.push((service.metadata.key(Kind::Service), cause));
-        if served.len() == SERVICES {
-            leave_out(format!("{SERVICES} older Services fill the board; delete or merge some"));
-            continue;
-        }
-        let items = render::service(service, &selected).map(|item| encode(&item));
-        if items.iter().any(|item| item.len() > limits::ITEM_BYTES) {
-            let size = limits::ITEM_BYTES >> 10;
-            leave_out(format!("its ports and pods take more than {size} KiB; split the Service"));
-        } else {
-            served.push(items);
-        }
-    }
-    (served.concat(), left_out)
 }
 
 /// Encodes the pod, and drops detail until it fits in one item. A large pod has no room for its
@@ -175,6 +160,13 @@ fn encode_within_limit(mut pod: wire::Pod) -> Bytes {
     }
     if is_too_large(&pod) {
         strip_to_stub(&mut pod);
+    }
+    // Only the rules can still be too large. Without them, the policies allow nothing.
+    if is_too_large(&pod)
+        && let Some(network) = &mut pod.network
+    {
+        network.ingress.iter_mut().chain(&mut network.egress).for_each(Vec::clear);
+        network.groups.clear();
     }
     item(&pod)
 }

@@ -4,9 +4,11 @@ mod assignment;
 mod erasures;
 mod observe;
 mod pod_status;
+mod proxied_services;
 mod rate_limiter;
 mod untrusted;
 
+use crate::network::{NetworkState, Outdated};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -25,12 +27,16 @@ use crate::store::{NewEvent, Store, Term};
 use crate::timer_queue::TimerQueue;
 
 /// Limits how often a board's facts may change, since each change is written to disk.
-const FACTS: RateLimiter = RateLimiter::new(10, 30);
+const FACTS: RateLimiter = RateLimiter::new(10, Duration::from_secs(30));
 /// Limits reconnects. Each builds a whole assignment, and a node that becomes Ready wakes every
 /// DaemonSet.
-const RECONNECTS: RateLimiter = RateLimiter::new(40, 1);
+const RECONNECTS: RateLimiter = RateLimiter::new(40, Duration::from_secs(1));
 /// Limits a board's events, because each one evicts an older event from memory.
-const EVENTS: RateLimiter = RateLimiter::new(200, 1);
+const EVENTS: RateLimiter = RateLimiter::new(200, Duration::from_secs(1));
+/// Limits a board's requests about other boards, since each may wake a board on a metered link.
+const PEER_REQUESTS: RateLimiter = RateLimiter::new(200, Duration::from_millis(50));
+/// Limits how often a board may change its lookups, since each change builds an assignment.
+const LOOKUPS: RateLimiter = RateLimiter::new(100, Duration::from_millis(500));
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
 /// What the caller must do after the cluster has settled.
@@ -62,6 +68,7 @@ pub struct Sessions {
     pub wanted: enrol::Wanted,
     next_renewal: Option<Instant>,
     erasures: Erasures,
+    pub network: NetworkState,
 }
 
 struct Board {
@@ -72,6 +79,8 @@ struct Board {
     facts: RateLimiter,
     reconnects: RateLimiter,
     events: RateLimiter,
+    peer_requests: RateLimiter,
+    lookups: RateLimiter,
 }
 
 struct Session {
@@ -87,7 +96,7 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn new(store: &mut Store, now: Time) -> Self {
+    pub fn new(store: &mut Store, now: Now) -> Self {
         let names: Vec<_> =
             store.list(Kind::Node, None).map(|node| node.metadata().name.clone()).collect();
         for name in names {
@@ -95,10 +104,10 @@ impl Sessions {
                 store,
                 &name,
                 "The board has not connected since the master started",
-                now,
+                now.wall,
             );
         }
-        let mut boards = Self::default();
+        let mut boards = Self { network: NetworkState::new(now.steady), ..Self::default() };
         let deleted = store.all::<PersistentVolume>().filter(|it| it.metadata.is_deleted());
         deleted.for_each(|volume| boards.erasures.add(volume));
         boards
@@ -124,9 +133,20 @@ impl Sessions {
                     observe::event(store, node, &event, now.wall);
                 }
             }
+            (Up::Peer(request), Some(_)) => {
+                if self
+                    .boards
+                    .get_mut(node)
+                    .is_some_and(|board| board.peer_requests.take(now.steady))
+                {
+                    self.replies.extend(self.network.introduce(node, request, store, now.steady));
+                }
+            }
             (
                 Up::Gone { .. }
                 | Up::Receipt(_)
+                | Up::Peer(_)
+                | Up::Traffic(_)
                 | Up::Event(_)
                 | Up::Chunk(_)
                 | Up::InputAck { .. },
@@ -142,6 +162,8 @@ impl Sessions {
             facts: FACTS,
             reconnects: RECONNECTS,
             events: EVENTS,
+            peer_requests: PEER_REQUESTS,
+            lookups: LOOKUPS,
         });
         // Rate-limited: drop this Hello. The agent retries.
         if !board.reconnects.take(now.steady) {
@@ -163,7 +185,13 @@ impl Sessions {
             board.session.as_ref().map(|it| it.assignment.set()),
         );
         let erasures = self.erasures.orders(store, node);
-        let set = assignment::of(store, Recipient { node, level, previous, erasures }, now.wall);
+        self.network.set_lookups(node, hello.lookups.clone());
+        let set = assignment::of(
+            store,
+            &mut self.network,
+            Recipient { node, level, previous, erasures },
+            now.wall,
+        );
         let is_stamp_unknown = hello
             .stamp
             .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
@@ -212,7 +240,7 @@ impl Sessions {
     /// Applies the board's report to the store, if the report is known to be current. The items in
     /// `known` have already been applied.
     fn apply_report(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
-        let Some(Board { report, session: Some(session), facts, reconnects, .. }) =
+        let Some(Board { report, session: Some(session), facts, reconnects, lookups, .. }) =
             self.boards.get_mut(node)
         else {
             return;
@@ -234,13 +262,23 @@ impl Sessions {
             is_ahead: session.is_ahead,
             accepts_facts: due.is_none(),
         };
-        if observe::report(store, node, &update, now.wall) {
+        let applied = observe::report(store, node, &update, now.wall);
+        if applied.changed_facts {
             facts.take(now.steady);
+        }
+        let lookups_due = applied.lookups.as_ref().and(lookups.empty_until(now.steady));
+        if applied
+            .lookups
+            .filter(|_| lookups_due.is_none())
+            .is_some_and(|new| self.network.set_lookups(node, new))
+        {
+            lookups.take(now.steady);
+            self.outdated.insert(node.into());
         }
         if !was_ready && is_ready(store) {
             reconnects.take(now.steady);
         }
-        self.postponed.set(&node.into(), due);
+        self.postponed.set(&node.into(), due.into_iter().chain(lookups_due).min());
     }
 
     /// Removes the volumes that have been erased, and applies the postponed reports that are due.
@@ -281,6 +319,7 @@ impl Sessions {
 
     /// Records which boards are affected by a change.
     pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
+        self.network.observe(change);
         if let (Some(node), None) = change.sides::<Node>() {
             let name = &node.metadata.name;
             // The node's pods were deleted with it, so send an empty assignment. A board that is
@@ -294,7 +333,11 @@ impl Sessions {
             && (old.ip() != new.ip()
                 || old.orders().ne(new.orders())
                 || old.pending_reboot() != new.pending_reboot()
-                || old.log_level() != new.log_level())
+                || old.log_level() != new.log_level()
+                || old.status.protocol_level != new.status.protocol_level
+                || old.is_public() != new.is_public()
+                || (old.network_key(), &old.spec.pod_cidr)
+                    != (new.network_key(), &new.spec.pod_cidr))
         {
             self.outdated.insert(new.metadata.name.clone());
         }
@@ -338,6 +381,7 @@ impl Sessions {
                     &pod?.status.rollout.trial,
                     &pod?.status.rollout.next,
                     &pod?.status.rollout.pins,
+                    &pod?.status.addresses,
                     pod?.running_spec(),
                 ),
                 pod?.is_finished(),
@@ -363,6 +407,10 @@ impl Sessions {
             };
             self.outdated.extend(pods.into_iter().filter_map(Pod::node).map(Into::into));
         }
+        match self.network.update(store, now, &mut outcome.messages) {
+            Outdated::All => self.outdated.extend(self.boards.keys().cloned()),
+            Outdated::Some(nodes) => self.outdated.extend(nodes),
+        }
         let outdated = std::mem::take(&mut self.outdated);
         for node in outdated.union(&std::mem::take(&mut self.due)) {
             let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
@@ -374,8 +422,12 @@ impl Sessions {
             if outdated.contains(node) {
                 let (level, previous) = (session.level, Some(session.assignment.set()));
                 let erasures = self.erasures.orders(store, node);
-                let set =
-                    assignment::of(store, Recipient { node, level, previous, erasures }, wall);
+                let set = assignment::of(
+                    store,
+                    &mut self.network,
+                    Recipient { node, level, previous, erasures },
+                    wall,
+                );
                 session.assignment.update(set);
             }
             outcome.messages.extend(
@@ -392,6 +444,9 @@ impl Sessions {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.retries.next(), self.postponed.next(), self.next_renewal].into_iter().flatten().min()
+        [self.retries.next(), self.postponed.next(), self.next_renewal, self.network.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

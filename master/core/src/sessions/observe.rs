@@ -3,6 +3,9 @@
 //! A board is not trusted. It can report only on itself and on the pods bound to it. Its text is
 //! truncated and sanitized, and labels that would grant it privileges are dropped.
 
+use crate::store::Term;
+use drupe_model::kinds::node::NodeNetwork;
+use drupe_wire::network::Lookup;
 use std::collections::BTreeMap;
 
 use drupe_model::kinds::node::{self, NodeAddress, NodeInfo};
@@ -35,18 +38,27 @@ pub struct ReportUpdate<'a> {
     pub accepts_facts: bool,
 }
 
-/// Applies the report, and returns whether the board's facts changed.
-pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -> bool {
+/// What applying a report has found.
+#[derive(Default)]
+pub struct Applied {
+    pub changed_facts: bool,
+    /// The board's lookups, if they are new in this report.
+    pub lookups: Option<Vec<Lookup>>,
+}
+
+pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -> Applied {
     let ReportUpdate { report, known, level, is_ahead, accepts_facts } = *update;
-    let Some(old) = store.find::<Node>("", name) else { return false };
+    let Some(old) = store.find::<Node>("", name) else { return Applied::default() };
+    let mut lookups = None;
     // Most reports change only pod statuses, so avoid cloning the node for them.
     if let Some(statuses) = only_pod_changes(report, known)
         && old.status.identity.replacement_keys.is_empty()
     {
         apply_statuses(store, name, statuses, now);
-        return false;
+        return Applied::default();
     }
-    let (mut node, before) = (old.clone(), (old.is_ready(), old.ip().map(str::to_owned)));
+    let (mut node, before) =
+        (old.clone(), (old.is_ready(), old.ip().map(str::to_owned), old.is_on_network()));
     let (mut conditions, mut statuses, mut upgrade_statuses) =
         (BTreeMap::new(), Vec::new(), Vec::new());
     for (item, is_new) in report.compared_with(known) {
@@ -57,6 +69,7 @@ pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -
             }
             Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
             Ok(Reported::Upgrade(reported)) => upgrade_statuses.push(reported),
+            Ok(Reported::Lookups(reported)) => lookups = is_new.then_some(reported),
             // A newer agent may report kinds of item that this master does not know.
             Ok(Reported::Facts(_) | Reported::Erased(_)) | Err(_) => {}
         }
@@ -64,17 +77,25 @@ pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -
     if accepts_facts {
         node.status.protocol_level = level;
     }
-    let has_changed = node != *old;
+    // A board must not claim another one's key, or that board's peers would take it for the claimant.
+    let has_owner = |it: &mut NodeNetwork| {
+        store
+            .find_all(&Term::NetworkKey(it.public_key.clone()))
+            .any(|it: &Node| it.metadata.name != name)
+    };
+    node.status.network.take_if(has_owner);
+    let changed_facts = node != *old;
     upgrade_statuses.iter().for_each(|reported| apply_upgrade_status(&mut node, reported, now));
     apply_conditions(store, &mut node, conditions, is_ahead, now);
     // The board is alive, so drop any requests to replace it.
     node.status.identity.replacement_keys.clear();
 
-    let is_node_unchanged = before == (node.is_ready(), node.ip().map(str::to_owned));
+    let is_node_unchanged =
+        before == (node.is_ready(), node.ip().map(str::to_owned), node.is_on_network());
     store.put(node);
     let changed = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_node_unchanged);
     apply_statuses(store, name, changed.map(|(status, _)| status).collect(), now);
-    has_changed
+    Applied { changed_facts, lookups }
 }
 
 /// Returns the changed pod statuses, or `None` if the two reports differ in anything else.
@@ -169,6 +190,8 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         .chain([("Hostname", node.metadata.name.clone())])
         .map(|(kind, address)| NodeAddress { r#type: kind.into(), address })
         .collect();
+    status.network =
+        facts.network.map(|it| NodeNetwork { public_key: hex::encode(it.key.0), port: it.port });
     status.node_info = NodeInfo {
         architecture: status
             .attributes

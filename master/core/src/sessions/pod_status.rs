@@ -91,6 +91,12 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         status.conditions.get(pod::SCHEDULED).and_then(|bound| bound.last_transition_time);
     status.host_ip = node.ip().unwrap_or_default().into();
     let own_ip = ip(&reported.ip).unwrap_or_default();
+    // A container that started before its board joined the network has another address on the
+    // board. Other pods reach it at the assigned one.
+    let assigned =
+        Vec::from_iter(status.addresses.iter().filter_map(|it| it.ip).map(|it| it.to_string()));
+    let is_translated = node.is_on_network() && !own_ip.is_empty() && !assigned.contains(&own_ip);
+    let own_ip = assigned.into_iter().next().filter(|_| is_translated).unwrap_or(own_ip);
     status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
     pod.status.rollout.has_worked |= pod.works();
 }

@@ -10,8 +10,8 @@ pub struct RateLimiter {
 }
 
 impl RateLimiter {
-    pub const fn new(burst: u32, every_seconds: u64) -> Self {
-        Self { burst, every: Duration::from_secs(every_seconds), full_at: None }
+    pub const fn new(burst: u32, every: Duration) -> Self {
+        Self { burst, every, full_at: None }
     }
 
     /// Returns when the next token will be available, or `None` if one is available now.

@@ -1,6 +1,11 @@
 //! A secondary index, which finds objects by what they refer to without scanning the store.
 
+use drupe_model::kinds::endpoint_slice::NAME_LABEL;
+use drupe_model::kinds::service::ServiceType;
+use drupe_wire::assignment::Protocol;
+use drupe_wire::network::Subnet;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use drupe_model::meta::Metadata;
@@ -15,11 +20,24 @@ pub enum Term {
     Node(String),
     /// The pods that use this ConfigMap, Secret or claim; the volumes whose `claimRef` is this
     /// claim or stack; and the claims whose `volumeName` is this volume.
+    /// Also the Ingresses that name this Service or Secret, and the hand-written slices of this Service.
     Uses(Key),
     /// The pods that have this label, and the Services whose selector has it as its first label.
     Label { namespace: String, key: String, value: String },
     /// The nodes that override the default keep-alive interval.
     OwnKeepAlive,
+    /// The public nodes, and the Services of the type LoadBalancer.
+    Public,
+    /// The node that has this subnet.
+    Subnet(Subnet),
+    /// The node that has this WireGuard key.
+    NetworkKey(String),
+    /// The Service that has this cluster IP.
+    ClusterIp(Ipv4Addr),
+    /// The Service that has this node port.
+    NodePort(Protocol, u16),
+    /// The Ingresses that have routes for this host name.
+    Host(String),
 }
 
 impl Term {
@@ -44,9 +62,21 @@ fn terms(object: &Object) -> BTreeSet<Term> {
             terms.extend(labels.iter().map(|label| Term::label(namespace, label)));
         }
         Object::Service(service) => {
+            let first = service.spec.selector.first_key_value();
+            terms.extend(first.map(|label| Term::label(namespace, label)));
+            terms.extend(service.address().map(Term::ClusterIp));
             terms.extend(
-                service.spec.selector.first_key_value().map(|label| Term::label(namespace, label)),
+                service.node_ports().map(|(protocol, port)| Term::NodePort(protocol, port)),
             );
+            terms.extend(service.is(ServiceType::LoadBalancer).then_some(Term::Public));
+        }
+        Object::EndpointSlice(slice) if !slice.metadata.is_controlled_by(Kind::Service) => {
+            terms.extend(labels.get(NAME_LABEL).map(|name| uses((Kind::Service, name))));
+        }
+        Object::Ingress(ingress) => {
+            terms.extend(ingress.backends().map(|it| uses((Kind::Service, &it.name))));
+            terms.extend(ingress.spec.tls.iter().map(|it| uses((Kind::Secret, &it.secret_name))));
+            terms.extend(ingress.hosts().map(|host| Term::Host(host.into())));
         }
         Object::PersistentVolume(volume) => {
             terms.extend(volume.node().map(|node| Term::Node(node.into())));
@@ -55,7 +85,14 @@ fn terms(object: &Object) -> BTreeSet<Term> {
         Object::PersistentVolumeClaim(claim) if !claim.spec.volume_name.is_empty() => {
             terms.insert(uses((Kind::PersistentVolume, &claim.spec.volume_name)));
         }
-        Object::Node(node) => terms.extend(node.keep_alive().map(|_| Term::OwnKeepAlive)),
+        Object::Node(node) => {
+            terms.extend(node.keep_alive().map(|_| Term::OwnKeepAlive));
+            terms.extend(node.is_public().then_some(Term::Public));
+            terms.extend(node.subnet().map(Term::Subnet));
+            terms.extend(
+                node.status.network.iter().map(|it| Term::NetworkKey(it.public_key.clone())),
+            );
+        }
         _ => {}
     }
     terms

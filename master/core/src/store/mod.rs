@@ -5,6 +5,8 @@ mod events;
 mod index;
 pub mod usage;
 
+use drupe_model::Node;
+use drupe_wire::network::Subnet;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -103,6 +105,16 @@ impl Store {
         self.index.keys_of_kind(term, T::KIND).filter_map(|key| self.get(key).and_then(T::of))
     }
 
+    pub fn node_with(&self, subnet: Subnet) -> Option<&Node> {
+        self.find_all(&Term::Subnet(subnet)).next()
+    }
+
+    /// The public boards that are on the network, unless they have been down for long.
+    pub fn public_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.find_all(&Term::Public)
+            .filter(|node: &&Node| node.is_on_network() && !node.status.is_lost)
+    }
+
     pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Object> {
         let all = self.index.keys(&Term::Owner(owner.uid.clone())).filter_map(|key| self.get(key));
         all.filter(|object| may_own(owner, object.metadata()))
@@ -117,6 +129,11 @@ impl Store {
     /// Returns the pods that are bound to the node.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| pod.node().is_some())
+    }
+
+    /// The node of each bound pod in the namespace.
+    pub fn nodes_with_pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
+        self.list(Kind::Pod, Some(namespace)).filter_map(|pod| Pod::of(pod)?.node())
     }
 
     pub fn pods_selected_by<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a Pod> {

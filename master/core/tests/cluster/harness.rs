@@ -1,5 +1,6 @@
 //! The master's logic in virtual time, with boards that answer at once.
 
+use drupe_wire::network::{self, Identity, Lookup, Peer};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,14 @@ pub struct Board {
     pub image: String,
     /// Extra items to include in the board's report.
     pub extra_items: Vec<Reported>,
-    /// The number of assignment items that the board has received, including repeats.
+    /// The number of pods that the board has received, including repeats.
     pub pods_received: usize,
+    /// The same, for items of any kind.
+    pub items_received: usize,
+    /// The Services that the board asks for.
+    pub lookups: Vec<Lookup>,
+    /// The peers that the master has described to the board, the latest last.
+    pub peers: Vec<Peer>,
 }
 
 impl Board {
@@ -91,6 +98,7 @@ impl Board {
                 if let Assigned::Erase(it) = item { Some(Reported::Erased(it.id)) } else { None }
             }))
             .chain(self.extra_items.clone())
+            .chain([Reported::Lookups(self.lookups.clone())])
             .map(|item| encode(&item))
             .collect()
     }
@@ -134,7 +142,11 @@ impl Harness {
         self.cluster.store.put(node);
         let allocatable =
             Resources { cpu_millis: 1000, memory_bytes: 1 << 30, disk_bytes: 0, pods: 110 };
-        let facts = Facts { allocatable, ..Facts::default() };
+        let network = Some(Identity {
+            key: network::Key(drupe_wire::sha256(name.as_bytes())),
+            port: network::PORT,
+        });
+        let facts = Facts { allocatable, network, ..Facts::default() };
         let assignment = Receiver::new(None, limits::ASSIGNMENT_BYTES);
         self.boards.insert(
             name.into(),
@@ -146,6 +158,9 @@ impl Harness {
                 image: String::new(),
                 extra_items: Vec::new(),
                 pods_received: 0,
+                items_received: 0,
+                lookups: Vec::new(),
+                peers: Vec::new(),
             },
         );
         self.connect(name);
@@ -166,11 +181,19 @@ impl Harness {
                 assignment,
                 report,
                 stamp: None,
+                lookups: board.lookups.clone(),
             }),
             self.now,
         );
         self.settle();
         session
+    }
+
+    /// Connects the board again with an agent of level 1.
+    pub fn downgrade(&mut self, name: &str) {
+        let board = self.boards.get_mut(name).unwrap();
+        (board.level, board.facts.network) = (1, None);
+        self.connect(name);
     }
 
     pub fn disconnect(&mut self, name: &str) {
@@ -251,9 +274,12 @@ impl Harness {
             }
             Down::Receipt(receipt) => board.report.as_mut()?.acknowledge(&receipt),
             Down::Assignment(offer) => {
-                board.pods_received += offer.items.len();
+                board.items_received += offer.items.len();
+                let is_pod = |item: &[u8]| matches!(decode::<Assigned>(item), Ok(Assigned::Pod(_)));
+                board.pods_received += offer.items.iter().filter(|item| is_pod(item)).count();
                 return Some(Up::Receipt(board.assignment.accept(offer).unwrap().0));
             }
+            Down::Peer(peer) => board.peers.push(*peer),
             other => panic!("unexpected {other:?}"),
         }
         None

@@ -97,7 +97,7 @@ fn a_log_level_is_sent_only_to_an_agent_that_supports_it() {
             .contains("must be info, debug or trace")
     );
     harness.apply(with_level("b", "debug"));
-    assert_eq!(Vec::from_iter(harness.boards["b"].items()), [Assigned::LogLevel(LogLevel::Debug)]);
+    assert!(harness.boards["b"].items().any(|item| item == Assigned::LogLevel(LogLevel::Debug)));
     set_level(&mut harness, "b", 1);
     assert_eq!(harness.boards["b"].items().count(), 0);
 }

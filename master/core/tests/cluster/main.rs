@@ -4,7 +4,9 @@
 mod daemons;
 mod groups;
 mod harness;
+mod ingress;
 mod levels;
+mod network;
 mod outages;
 mod restarts;
 mod services;
@@ -250,6 +252,7 @@ fn disconnects_and_restarts_write_nothing_and_resend_no_pods() {
     harness.connect("a");
     harness.restart();
     harness.connect("a");
+    harness.wait(90);
     assert_eq!((harness.writes, harness.boards["a"].pods_received), (writes, 10));
     assert_eq!(
         (

@@ -1,4 +1,4 @@
-//! Services that do not fit on a board, and those that span many.
+//! Services that do not fit on a board of level 1, and those that span many.
 
 use drupe_model::{EndpointSlice, Event, Kind};
 use drupe_wire::report::Address;
@@ -25,6 +25,7 @@ fn warnings(harness: &Harness) -> Vec<String> {
 #[test]
 fn a_service_over_the_boards_limit_gets_a_warning_and_is_served_once_there_is_room() {
     let mut harness = Harness::new(&["a"]);
+    harness.downgrade("a");
     harness.apply(deployment("good", 1, json!({})));
     (0..32).for_each(|number| harness.apply(service(&format!("old-{number}"), 1)));
     assert_eq!(warnings(&harness), [""; 0]);
@@ -42,6 +43,7 @@ fn a_service_over_the_boards_limit_gets_a_warning_and_is_served_once_there_is_ro
 #[test]
 fn a_service_that_is_too_large_gets_a_warning_and_is_not_served() {
     let mut harness = Harness::new(&["a"]);
+    harness.downgrade("a");
     harness.apply(deployment("good", 100, json!({})));
     harness.apply(service("wide", 16));
     assert!(!is_served(&harness, "wide"));
@@ -68,6 +70,9 @@ fn a_large_service_has_several_slices_and_a_board_s_change_rewrites_one() {
     harness.disconnect("b110");
     let after = harness.all::<EndpointSlice>();
     assert_eq!(after.iter().filter(|slice| !before.contains(slice)).count(), 1);
-    let down = after.iter().flat_map(|slice| &slice.endpoints).filter(|it| !it.conditions.ready);
+    let down = after
+        .iter()
+        .flat_map(|slice| &slice.endpoints)
+        .filter(|it| it.conditions.ready == Some(false));
     assert_eq!(Vec::from_iter(down.map(|it| &*it.node_name)), ["b110"]);
 }

@@ -51,6 +51,7 @@ fn the_pod_whose_files_grow_past_the_boards_limit_is_the_one_that_waits() {
 #[test]
 fn one_namespace_cannot_take_all_of_a_boards_services() {
     let mut harness = with_two_namespaces();
+    harness.downgrade("a");
     let service = |name: &str| json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": name, "namespace": "default" }, "spec": { "selector": { "app": "web" }, "ports": [{ "port": 80 }] } });
     (0..40).for_each(|n| harness.write(hers(service(&format!("s{n}")))));
     harness.apply(hers(deployment("v1", 1, json!({}))));
@@ -60,7 +61,7 @@ fn one_namespace_cannot_take_all_of_a_boards_services() {
     assert!(
         harness.boards["a"]
             .items()
-            .any(|item| matches!(item, Assigned::Service(it) if it.name == "ours"))
+            .any(|item| matches!(item, Assigned::ProxiedService(it) if it.name == "ours"))
     );
 }
 

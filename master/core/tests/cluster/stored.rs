@@ -8,9 +8,10 @@ use serde_json::Value;
 
 #[test]
 fn every_stored_kind_is_read_whole_and_written_the_same() {
-    let samples: [&[u8]; 2] = [
+    let samples: [&[u8]; 3] = [
         include_bytes!("../../../../tests/golden/busy-1.backup"),
         include_bytes!("../../../../tests/golden/volumes-1.backup"),
+        include_bytes!("../../../../tests/golden/network-1.backup"),
     ];
     let backups = samples.map(|sample| Backup::from_bytes(sample).unwrap());
     let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());
@@ -20,6 +21,6 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
         assert_eq!(object.to_stored().unwrap().to_json(), json, "{name}");
         lacking.remove(&object.kind());
     }
-    // These two are never stored. A new kind needs a new sample.
-    assert_eq!(lacking, [Kind::Event, Kind::EndpointSlice].into());
+    // An Event is never stored. A new kind needs a new sample.
+    assert_eq!(lacking, [Kind::Event].into());
 }

@@ -6,6 +6,7 @@ mod mounts;
 mod network;
 mod relative;
 mod service;
+mod stack_networks;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -184,13 +185,13 @@ impl<'a> Stack<'a> {
             return Err(Problem::new("name", cause)
                 .hint("start the file with a line such as `name: my-stack`"));
         }
-        self.networks()?;
         let mut containers = Vec::new();
         let services = self.services()?;
         self.written = relative::written(&services);
-        for (name, service) in services {
-            containers.push(self.service(name, &service)?);
+        for (name, service) in &services {
+            containers.push(self.service(name, service)?);
         }
+        stack_networks::assign(&self.root, &services, &mut containers, self.findings)?;
         self.spec.containers = self.sort_by_dependencies(containers)?.into();
         self.spec.termination_grace_period_seconds.get_or_insert(10);
 

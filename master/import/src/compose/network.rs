@@ -14,23 +14,6 @@ use crate::{docker_run, plain_name};
 const MAX_EXPOSED: usize = 64;
 
 impl<'a> Stack<'a> {
-    /// Checks the top-level `networks`. All containers on a board share one network, so options
-    /// that need more than that are refused.
-    pub(super) fn networks(&mut self) -> Outcome {
-        let Some(networks) = self.root.get("networks") else { return Ok(()) };
-        for (_, network) in networks.entries()? {
-            network.only("name driver ipam labels attachable")?;
-            network
-                .get("driver")
-                .iter()
-                .try_for_each(|it| it.parse("bridge", |text| (text == "bridge").then_some(())))?;
-        }
-        self.findings.warn(
-            networks.problem("are left out: all the containers of a board share one network"),
-        );
-        Ok(())
-    }
-
     pub(super) fn connect(
         &mut self,
         key: &str,
@@ -46,14 +29,6 @@ impl<'a> Stack<'a> {
             }
             "networks" => {
                 for (_, options) in field.named()? {
-                    if let Some(address) =
-                        options.get("ipv4_address").or(options.get("ipv6_address"))
-                    {
-                        let problem =
-                            address.problem("is a fixed address, which Drupe does not give");
-                        return Err(problem.hint("use the service's name, or 127.0.0.1 with `network_mode: service:NAME`"));
-                    }
-                    options.only("aliases")?;
                     compose
                         .aliases
                         .extend(options.get("aliases").map_or(Ok(Vec::new()), |it| it.texts())?);

@@ -9,6 +9,7 @@ pub mod openapi;
 pub mod plan;
 pub mod progress;
 pub mod protobuf;
+pub mod reach;
 pub mod releases;
 pub mod sign_in;
 pub mod table;

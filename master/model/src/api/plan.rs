@@ -55,6 +55,7 @@ pub fn concerns(kind: Kind) -> bool {
             kind,
             Kind::Node
                 | Kind::Namespace
+                | Kind::NetworkPolicy
                 | Kind::PersistentVolume
                 | Kind::PersistentVolumeClaim
                 | Kind::Settings

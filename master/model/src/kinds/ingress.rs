@@ -1,5 +1,6 @@
 //! Ingress: routes HTTP requests to Services, through a proxy that reads it.
 
+use crate::kinds::service::LoadBalancerStatus;
 use drupe_macros::schema;
 use drupe_wire::names;
 use serde::Serialize;
@@ -11,8 +12,7 @@ use crate::problem::{Findings, Problem, join};
 use crate::resource::{Api, Column, Resource, SelectableField, Storage, Workload, comma_list};
 use crate::validate::items;
 
-/// Routes HTTP requests to Services. Drupe stores it for a proxy to read, and routes nothing
-/// itself.
+/// Routes HTTP requests from outside the fleet to Services.
 #[schema(kind)]
 pub struct Ingress {
     /// The object's name, labels and annotations.
@@ -21,6 +21,19 @@ pub struct Ingress {
     /// The routes.
     #[field(proto = 2)]
     pub spec: IngressSpec,
+    /// What the master observes. Users cannot write it.
+    #[field(proto = 3)]
+    pub status: IngressStatus,
+}
+
+/// Where an Ingress is served.
+#[schema]
+pub struct IngressStatus {
+    /// The public boards whose proxy serves it.
+    #[field(proto = 1)]
+    pub load_balancer: LoadBalancerStatus,
+    /// Why all or part of it is not served.
+    pub problem: String,
 }
 
 /// An Ingress's routes.
@@ -119,12 +132,14 @@ pub struct IngressTls {
 
 impl Resource for Ingress {
     const API: Api = Api::NAMESPACED;
-    const STORAGE: Storage<Self> = Storage::Whole;
+    const STORAGE: Storage<Self> =
+        Storage::Part(|it| Self { status: IngressStatus::default(), ..it.clone() });
     const WORKLOAD: Option<Workload<Self>> = None;
     const COLUMNS: &[Column<Self>] = &[
         Column::NAME,
         Column::new("Class", |it, _| it.spec.ingress_class_name.to_string()),
         Column::new("Hosts", |it, _| comma_list(it.spec.rules.iter().map(|rule| &rule.host))),
+        Column::new("Address", |it, _| it.status.load_balancer.to_string()),
         Column::AGE,
     ];
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
@@ -168,6 +183,27 @@ impl Resource for Ingress {
 
     fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
         Ok(())
+    }
+}
+
+impl Ingress {
+    /// The name of the IngressClass that it asks for, if any.
+    pub fn class(&self) -> Option<&str> {
+        let annotation = self.metadata.annotations.get("kubernetes.io/ingress.class");
+        let names = [Some(&*self.spec.ingress_class_name), annotation];
+        names.into_iter().flatten().map(String::as_str).find(|name| !name.is_empty())
+    }
+
+    /// The host names that it has routes or certificates for. An empty name stands for every host.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        let secured = self.spec.tls.iter().flat_map(|tls| &tls.hosts);
+        let named = self.spec.rules.iter().map(|rule| &rule.host).chain(secured);
+        named.map(String::as_str).chain(self.spec.default_backend.as_ref().map(|_| ""))
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &BackendService> {
+        let paths = self.spec.rules.iter().flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+        paths.map(|path| &path.backend).chain(&self.spec.default_backend).map(|it| &it.service)
     }
 }
 

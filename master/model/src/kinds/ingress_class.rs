@@ -8,6 +8,18 @@ use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
 
+/// The controller of the class that `drupe ingress enable` creates. The master itself writes the
+/// routes for that class's proxy.
+pub const TRAEFIK_CONTROLLER: &str = "drupe.io/traefik";
+/// The name of that class, of the proxy's DaemonSet, and of the Secret that holds its routes.
+pub const TRAEFIK: &str = "traefik";
+/// The name of the proxy's ACME certificate resolver.
+pub const ACME_RESOLVER: &str = "acme";
+/// It is `true` on that class if its proxy can get certificates by ACME.
+pub const ACME_ANNOTATION: &str = "drupe.io/acme";
+/// It is `true` on the class that serves the Ingresses that name none.
+pub const DEFAULT_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
+
 /// Names a proxy that serves Ingresses.
 #[schema(kind)]
 pub struct IngressClass {

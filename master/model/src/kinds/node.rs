@@ -4,9 +4,12 @@ use drupe_macros::schema;
 use drupe_wire::Labels;
 use drupe_wire::assignment::LogLevel;
 use drupe_wire::level::Feature;
+use drupe_wire::network::{self, Ipv4Net, Subnet};
+use drupe_wire::report::NETWORK_UNAVAILABLE;
 use drupe_wire::upgrade::{Order, Part, Phase};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::collection;
 use crate::meta::{ConditionStatus, Conditions, Metadata};
@@ -30,6 +33,10 @@ pub const LOG_LEVEL_ANNOTATION: &str = "drupe.io/log-level";
 /// Requests a reboot. The value is the current boot ID, so the request has no effect once the board
 /// has rebooted.
 pub const REBOOT_ANNOTATION: &str = "drupe.io/reboot";
+/// The IP address at which the internet reaches a public board, if that is not one of its own.
+pub const PUBLIC_ADDRESS_ANNOTATION: &str = "drupe.io/public-address";
+/// The labels that name a board's site. The first one that it has counts.
+const SITE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "site"];
 
 /// A board in the cluster.
 #[schema(kind, keep_empty)]
@@ -55,9 +62,10 @@ pub struct NodeSpec {
     #[field(proto = 5)]
     pub taints: Vec<Taint>,
 
-    #[field(proto = 1, unsupported = Warn)]
+    /// The range of the addresses of the board's pods. The master assigns it.
+    #[field(proto = 1)]
     #[serde(rename = "podCIDR")]
-    pod_cidr: String,
+    pub pod_cidr: String,
     #[field(proto = 7, unsupported = Warn)]
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
@@ -91,6 +99,17 @@ pub struct NodeStatus {
     pub is_lost: bool,
     /// The latest upgrade of the agent and of the system.
     pub upgrades: Vec<NodeUpgrade>,
+    /// It is unset if the board does not join the network between boards.
+    pub network: Option<NodeNetwork>,
+}
+
+/// How other boards open a tunnel to a board.
+#[schema]
+pub struct NodeNetwork {
+    /// The board's WireGuard public key, in hex.
+    pub public_key: String,
+    /// The UDP port of its tunnels.
+    pub port: u16,
 }
 
 /// A board's software.
@@ -221,7 +240,9 @@ impl Resource for Node {
         validate_taints(&self.spec.taints, findings);
     }
 
-    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+    fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
+        // A manifest may have been saved before the master assigned the range.
+        self.spec.pod_cidr.clone_from(&old.spec.pod_cidr);
         Ok(())
     }
 }
@@ -359,7 +380,45 @@ impl Node {
     /// and gets no pods anyway.
     pub fn supports(&self, feature: Feature) -> bool {
         let level = self.status.protocol_level;
-        level == 0 || level >= feature.level()
+        level == 0
+            || level >= feature.level()
+                && (!feature.needs_network() || self.status.network.is_some())
+    }
+
+    pub fn subnet(&self) -> Option<Subnet> {
+        self.spec.pod_cidr.parse().ok().map(|range: Ipv4Net| Subnet::of(range.addr()))
+    }
+
+    pub fn network_key(&self) -> Option<network::Key> {
+        let mut key = network::Key::default();
+        hex::decode_to_slice(&self.status.network.as_ref()?.public_key, &mut key.0)
+            .ok()
+            .map(|()| key)
+    }
+
+    /// Whether other boards can reach this board's pods, as far as the master knows.
+    pub fn is_on_network(&self) -> bool {
+        self.status.network.is_some()
+            && !self.spec.pod_cidr.is_empty()
+            && !self.status.conditions.is_true(NETWORK_UNAVAILABLE)
+    }
+
+    /// The address at which clients outside the fleet reach a public board.
+    pub fn public_address(&self) -> Option<IpAddr> {
+        let given = self.metadata.annotations.get(PUBLIC_ADDRESS_ANNOTATION).map(String::as_str);
+        given.or(self.address("ExternalIP")).or(self.ip())?.parse().ok()
+    }
+
+    /// The addresses at which other boards may be able to open a tunnel to this one.
+    pub fn tunnel_addresses(&self) -> Vec<SocketAddr> {
+        let port = self.status.network.as_ref().map(|it| it.port).filter(|port| *port != 0);
+        let given = self.metadata.annotations.get(PUBLIC_ADDRESS_ANNOTATION);
+        let all = given.into_iter().chain(self.status.addresses.iter().map(|it| &it.address));
+        all.filter_map(|ip| Some(SocketAddr::new(ip.parse().ok()?, port?))).collect()
+    }
+
+    pub fn site(&self) -> Option<&String> {
+        SITE_LABELS.iter().find_map(|key| self.metadata.labels.get(*key))
     }
 
     /// Returns a copy for storage, without the status that the board will report again.

@@ -1,7 +1,11 @@
 //! Pod: containers that run together on one node.
 
+use crate::kinds::node::Node;
+use crate::pod_spec::container::Container;
+use crate::pod_spec::network::NetworkOwner;
 use drupe_macros::schema;
 use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 
 use crate::kind::Kind;
 use crate::meta::{Conditions, Metadata};
@@ -61,6 +65,17 @@ pub struct PodStatus {
     pub rollout: PodRollout,
     /// For a Compose stack, the volumes that its images declare, by their names on the board.
     pub image_volumes: Vec<String>,
+    /// The addresses that the master has given the pod, on the network between boards.
+    pub addresses: Vec<PodAddress>,
+}
+
+/// One of a pod's addresses.
+#[schema]
+pub struct PodAddress {
+    /// In a Compose stack, the container that has the address. The containers of any other pod share one.
+    pub container: String,
+    /// The address.
+    pub ip: Option<Ipv4Addr>,
 }
 
 /// The state of one container.
@@ -228,6 +243,17 @@ impl Pod {
         self.status.rollout.pins.share(&other.status.rollout.pins);
     }
 
+    /// Returns the address at which other boards reach the container. On the host network, that is
+    /// the gateway address of the pod's node.
+    pub fn address(&self, container: &Container, node: &Node) -> Option<Ipv4Addr> {
+        match self.running_spec().network_owner(container)? {
+            NetworkOwner::Host => Some(node.subnet()?.gateway()),
+            NetworkOwner::Named(name) => {
+                self.status.addresses.iter().find(|it| it.container == name)?.ip
+            }
+        }
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase, Some(Phase::Succeeded | Phase::Failed))
     }
@@ -352,6 +378,7 @@ impl Pod {
                 fell_back: rollout.fell_back,
                 ..PodRollout::default()
             },
+            addresses: self.status.addresses.clone(),
             ..PodStatus::default()
         };
         Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status }

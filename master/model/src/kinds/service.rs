@@ -1,13 +1,14 @@
-//! Service: a stable name and ports for the pods that match a selector.
+//! Service: a stable name and address for the pods that match a selector.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use drupe_macros::schema;
 use drupe_wire::assignment::Protocol;
+use drupe_wire::network::Ipv4Net;
 use drupe_wire::{Labels, names};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::defaulted::Defaulted;
 use crate::kinds::pod::Pod;
@@ -22,8 +23,12 @@ use crate::schema::string_enums;
 use crate::validate::{items, labels};
 
 pub const NODE_PORTS: RangeInclusive<u16> = 30_000..=32_767;
+/// The `clusterIP` of a headless Service.
+pub const HEADLESS: &str = "None";
+const AFFINITY_SECONDS: RangeInclusive<u32> = 1..=86_400;
+const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 
-/// A stable name and ports for the pods that match a selector.
+/// A stable name and address for the pods that match a selector.
 #[schema(kind)]
 pub struct Service {
     /// The object's name, labels and annotations.
@@ -32,60 +37,75 @@ pub struct Service {
     /// The pods and the ports.
     #[field(proto = 2)]
     pub spec: ServiceSpec,
+    /// What the master observes. Users cannot write it.
+    #[field(proto = 3)]
+    pub status: ServiceStatus,
 }
 
 /// A Service's pods and ports.
 #[schema]
 pub struct ServiceSpec {
-    /// `NodePort` also opens a port on each board that has one of the pods. The default is
-    /// `ClusterIP`.
+    /// `NodePort` also opens a port on every board, and `LoadBalancer` opens the Service's own ports
+    /// on the public boards. The default is `ClusterIP`.
     #[field(proto = 4)]
     pub r#type: Option<ServiceType>,
-    /// The labels that select the Service's pods.
+    /// The labels of the pods. Without it, the endpoints are those that you write yourself.
     #[field(proto = 2)]
     pub selector: Labels,
     /// The ports that the Service offers.
     #[field(proto = 1, merge_key = "port")]
     pub ports: Vec<ServicePort>,
-
-    #[field(proto = 18, unsupported = Ignore)]
+    /// The Service's address. The master chooses one if this is unset. `None` makes the Service
+    /// headless, so that its name resolves to its pods.
+    #[field(proto = 3)]
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: String,
+    /// A list that holds only `clusterIP`.
+    #[field(proto = 18)]
     #[serde(rename = "clusterIPs")]
-    cluster_ips: Vec<String>,
+    pub cluster_ips: Vec<String>,
+    /// For the type `ExternalName`: the DNS name of which the Service's name is an alias.
+    #[field(proto = 10)]
+    pub external_name: String,
+    /// `ClientIP` sends each client's connections to the same pod. The default is `None`.
+    #[field(proto = 7)]
+    pub session_affinity: Option<SessionAffinity>,
+    /// How long that lasts.
+    #[field(proto = 14)]
+    pub session_affinity_config: Option<AffinityConfig>,
+    /// `Local` sends a pod's connections only to pods on the same board. The default is `Cluster`.
+    #[field(proto = 22)]
+    pub internal_traffic_policy: Option<TrafficPolicy>,
+    /// The same, for connections to a node port or a load balancer.
+    #[field(proto = 11)]
+    pub external_traffic_policy: Option<TrafficPolicy>,
+    /// Prefer the pods at the client's site, or on its board.
+    #[field(proto = 23)]
+    pub traffic_distribution: Option<TrafficDistribution>,
+    /// Use the pods even while they are not ready.
+    #[field(proto = 13)]
+    pub publish_not_ready_addresses: bool,
+    /// The clients that a load balancer accepts, as CIDR ranges. The default is all of them.
+    #[field(proto = 9)]
+    pub load_balancer_source_ranges: Vec<Ipv4Net>,
+    /// Whether a load balancer gets node ports too. The default is true.
+    #[field(proto = 20)]
+    pub allocate_load_balancer_node_ports: Option<bool>,
+
     #[field(proto = 19, unsupported = Ignore)]
     ip_families: Vec<String>,
     #[field(proto = 17, unsupported = Ignore)]
     ip_family_policy: String,
-    #[field(proto = 11, unsupported = Ignore)]
-    external_traffic_policy: String,
-    #[field(proto = 22, unsupported = Ignore)]
-    internal_traffic_policy: String,
-    #[field(proto = 3, unsupported = Warn)]
-    #[serde(rename = "clusterIP")]
-    cluster_ip: String,
-    #[field(proto = 7, unsupported = Warn, default = "None")]
-    session_affinity: String,
-    #[field(proto = 14, unsupported = Warn)]
-    session_affinity_config: Value,
     #[field(proto = 8, unsupported = Warn)]
     #[serde(rename = "loadBalancerIP")]
     load_balancer_ip: String,
     #[field(proto = 21, unsupported = Warn)]
     load_balancer_class: String,
-    #[field(proto = 20, unsupported = Warn, default = "true")]
-    allocate_load_balancer_node_ports: bool,
     #[field(proto = 12, unsupported = Warn)]
     health_check_node_port: i64,
-    #[field(proto = 23, unsupported = Warn)]
-    traffic_distribution: String,
-    #[field(proto = 10, unsupported = Refuse)]
-    external_name: String,
     #[field(proto = 5, unsupported = Refuse)]
     #[serde(rename = "externalIPs")]
     external_ips: Vec<String>,
-    #[field(proto = 9, unsupported = Refuse)]
-    load_balancer_source_ranges: Vec<String>,
-    #[field(proto = 13, unsupported = Refuse, default = "false")]
-    publish_not_ready_addresses: bool,
 }
 
 /// One port of a Service.
@@ -111,15 +131,76 @@ pub struct ServicePort {
     pub app_protocol: Defaulted<String>,
 }
 
+/// The settings of session affinity.
+#[schema]
+pub struct AffinityConfig {
+    /// The settings for `ClientIP`.
+    #[field(proto = 1)]
+    #[serde(rename = "clientIP")]
+    pub client_ip: ClientIpConfig,
+}
+
+/// The settings of session affinity by the client's address.
+#[schema]
+pub struct ClientIpConfig {
+    /// How long after its last connection a client keeps its pod. The default is three hours.
+    #[field(proto = 1)]
+    pub timeout_seconds: Option<u32>,
+}
+
+/// Where a Service is reached from outside the fleet.
+#[schema(keep_empty)]
+pub struct ServiceStatus {
+    /// The public boards that serve it.
+    #[field(proto = 1)]
+    pub load_balancer: LoadBalancerStatus,
+}
+
+/// The public boards that serve a Service or an Ingress.
+#[schema]
+pub struct LoadBalancerStatus {
+    /// One item for each board.
+    #[field(proto = 1)]
+    pub ingress: Vec<PublicAddress>,
+}
+
+/// A public board's address.
+#[schema]
+pub struct PublicAddress {
+    /// The IP address.
+    #[field(proto = 1)]
+    pub ip: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ServiceType {
     ClusterIP,
     NodePort,
-    /// Behaves like `NodePort`. The Service gets no external address.
     LoadBalancer,
+    ExternalName,
 }
 
-string_enums!(ServiceType);
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SessionAffinity {
+    None,
+    ClientIP,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TrafficPolicy {
+    Cluster,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TrafficDistribution {
+    /// The older name of `PreferSameZone`.
+    PreferClose,
+    PreferSameZone,
+    PreferSameNode,
+}
+
+string_enums!(ServiceType, SessionAffinity, TrafficPolicy, TrafficDistribution);
 
 impl Resource for Service {
     const API: Api = Api { names: Names::DnsLabel, is_in_all: true, ..Api::NAMESPACED };
@@ -128,39 +209,132 @@ impl Resource for Service {
     const COLUMNS: &[Column<Self>] = &[
         Column::NAME,
         Column::new("Type", |it, _| variant_name(it.spec.r#type)),
+        Column::new("Cluster-IP", |it, _| it.spec.cluster_ip.clone()),
+        Column::new("External-IP", |it, _| match it.status.load_balancer.to_string() {
+            none if none.is_empty() && it.is(ServiceType::LoadBalancer) => "<pending>".into(),
+            addresses => addresses + &it.spec.external_name,
+        }),
         Column::new("Port(s)", |it, _| comma_list(&it.spec.ports)),
         Column::AGE,
         Column::wide("Selector", |it, _| pairs(&it.spec.selector).join(",")),
     ];
-    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[];
+    const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
+        ("spec.clusterIP", |it| it.spec.cluster_ip.clone()),
+        ("spec.type", |it| variant_name(it.spec.r#type)),
+    ];
 
     fn spec(&self) -> impl PartialEq + Serialize {
         &self.spec
     }
 
     fn set_defaults(&mut self) {
-        self.spec.r#type.get_or_insert(ServiceType::ClusterIP);
-        for port in &mut self.spec.ports {
+        let spec = &mut self.spec;
+        let kind = *spec.r#type.get_or_insert(ServiceType::ClusterIP);
+        for port in &mut spec.ports {
             port.protocol.get_or_insert_default();
             port.target_port.get_or_insert(Port::Number(port.port));
+        }
+        if spec.cluster_ip.is_empty() {
+            spec.cluster_ip = spec.cluster_ips.first().cloned().unwrap_or_default();
+        }
+        if *spec.session_affinity.get_or_insert(SessionAffinity::None) == SessionAffinity::None {
+            spec.session_affinity_config = None;
+        } else {
+            let config = &mut spec.session_affinity_config.get_or_insert_default().client_ip;
+            config.timeout_seconds.get_or_insert(DEFAULT_AFFINITY_SECONDS);
+        }
+        if kind != ServiceType::ExternalName {
+            spec.internal_traffic_policy.get_or_insert(TrafficPolicy::Cluster);
+        }
+        if matches!(kind, ServiceType::NodePort | ServiceType::LoadBalancer) {
+            spec.external_traffic_policy.get_or_insert(TrafficPolicy::Cluster);
         }
     }
 
     fn validate(&self, findings: &mut Findings) {
+        labels("spec.selector", &self.spec.selector, findings);
+        self.validate_type(findings);
+        self.validate_ports(findings);
+        if self.affinity_seconds().is_some_and(|seconds| !AFFINITY_SECONDS.contains(&seconds)) {
+            let path = "spec.sessionAffinityConfig.clientIP.timeoutSeconds";
+            findings.refuse(Problem::new(path, "must be from 1 to 86400"));
+        }
+        items("spec.loadBalancerSourceRanges", &self.spec.load_balancer_source_ranges, findings);
+    }
+
+    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
+        Ok(())
+    }
+}
+
+impl Service {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        let matches = |(key, value)| pod.metadata.labels.get(key) == Some(value);
+        pod.metadata.namespace == self.metadata.namespace
+            && self.has_selector()
+            && self.spec.selector.iter().all(matches)
+    }
+
+    pub fn has_selector(&self) -> bool {
+        !self.spec.selector.is_empty() && !self.is(ServiceType::ExternalName)
+    }
+
+    pub fn is(&self, kind: ServiceType) -> bool {
+        self.spec.r#type == Some(kind)
+    }
+
+    pub fn is_headless(&self) -> bool {
+        self.spec.cluster_ip == HEADLESS
+    }
+
+    pub fn address(&self) -> Option<Ipv4Addr> {
+        self.spec.cluster_ip.parse().ok()
+    }
+
+    pub fn has_node_ports(&self) -> bool {
+        self.is(ServiceType::NodePort) || self.is(ServiceType::LoadBalancer)
+    }
+
+    pub fn node_ports(&self) -> impl Iterator<Item = (Protocol, u16)> {
+        let ports = self.spec.ports.iter().filter(|port| port.node_port != 0);
+        ports.map(|port| (port.protocol.unwrap_or_default(), port.node_port))
+    }
+
+    pub fn affinity_seconds(&self) -> Option<u32> {
+        self.spec.session_affinity_config.as_ref()?.client_ip.timeout_seconds
+    }
+
+    fn validate_type(&self, findings: &mut Findings) {
         let spec = &self.spec;
-        labels("spec.selector", &spec.selector, findings);
-        for (field, _) in [("selector", spec.selector.len()), ("ports", spec.ports.len())]
-            .iter()
-            .filter(|(_, n)| *n == 0)
-        {
-            findings.refuse(Problem::new(join("spec", field), "is required"));
+        let mut refuse =
+            |field, cause: &str| findings.refuse(Problem::new(join("spec", field), cause));
+        if !spec.cluster_ip.is_empty() && !self.is_headless() && self.address().is_none() {
+            refuse("clusterIP", "must be an IPv4 address or None");
         }
-        if spec.r#type == Some(ServiceType::LoadBalancer) {
-            findings
-                .warn(Problem::new("spec.type", "is LoadBalancer, which is a NodePort in Drupe"));
+        if self.is_headless() && self.has_node_ports() {
+            refuse("clusterIP", "can be None only for the type ClusterIP");
         }
-        for (i, (path, port)) in items("spec.ports", &spec.ports, findings).into_iter().enumerate()
-        {
+        if spec.cluster_ips.len() > 1 {
+            refuse("clusterIPs", "can have only one address, because Services have no IPv6");
+        }
+        if !spec.load_balancer_source_ranges.is_empty() && !self.is(ServiceType::LoadBalancer) {
+            refuse("loadBalancerSourceRanges", "needs the type LoadBalancer");
+        }
+        if self.is(ServiceType::ExternalName) {
+            let name = spec.external_name.strip_suffix('.').unwrap_or(&spec.external_name);
+            return findings.name("spec.externalName", name, names::dns_name);
+        }
+        if !spec.external_name.is_empty() {
+            refuse("externalName", "needs the type ExternalName");
+        }
+        if spec.ports.is_empty() && !self.is_headless() {
+            refuse("ports", "is required");
+        }
+    }
+
+    fn validate_ports(&self, findings: &mut Findings) {
+        let ports = &self.spec.ports;
+        for (index, (path, port)) in items("spec.ports", ports, findings).into_iter().enumerate() {
             let mut refuse =
                 |field, cause: &str| findings.refuse(Problem::new(join(&path, field), cause));
             if port.port == 0 {
@@ -176,35 +350,23 @@ impl Resource for Service {
                     "must be from 30000 to 32767; for another port, use the pod's hostPort",
                 );
             }
-            if spec.ports[..i].iter().any(|other| {
-                other.name == port.name
-                    || (other.port, other.protocol) == (port.port, port.protocol)
-            }) {
-                refuse("name", "repeats the name or the port number of an earlier port");
+            if ports[..index].iter().any(|other| other.name == port.name) {
+                refuse("name", "must differ from the names of the other ports");
+            }
+            if ports[..index].iter().any(|it| (it.port, it.protocol) == (port.port, port.protocol))
+            {
+                refuse("port", "is the number of an earlier port too");
             }
             if !port.name.is_empty() {
                 findings.name(&join(&path, "name"), &port.name, names::dns_label);
             }
         }
     }
-
-    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
-        Ok(())
-    }
 }
 
-impl Service {
-    pub fn selects(&self, pod: &Pod) -> bool {
-        pod.metadata.namespace == self.metadata.namespace
-            && self
-                .spec
-                .selector
-                .iter()
-                .all(|(key, value)| pod.metadata.labels.get(key) == Some(value))
-    }
-
-    pub fn has_node_ports(&self) -> bool {
-        self.spec.r#type != Some(ServiceType::ClusterIP)
+impl fmt::Display for LoadBalancerStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&comma_list(self.ingress.iter().map(|address| &address.ip)))
     }
 }
 

@@ -1,13 +1,24 @@
 //! Settings: the cluster's settings.
 
 use drupe_macros::schema;
+use drupe_wire::network::Ipv4Net;
+use drupe_wire::network::overlap;
 use serde::Serialize;
+use std::net::Ipv4Addr;
 
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
 
 pub const NAME: &str = "cluster";
+/// No LAN and no carrier uses these two ranges. The first holds 262,144 boards.
+const POD_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(240, 0, 0, 0), 6);
+const SERVICE_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(244, 0, 0, 0), 16);
+const RELAY_MEGABITS: u32 = 20;
+/// The ranges that only hosts themselves use: this network, loopback, link-local, multicast and
+/// broadcast.
+const SPECIAL_RANGES: [&str; 5] =
+    ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32"];
 
 /// The cluster's settings. There is always exactly one, named `cluster`.
 #[schema(kind, keep_empty)]
@@ -18,7 +29,7 @@ pub struct Settings {
     pub spec: SettingsSpec,
 }
 
-/// The cluster's settings. All are off by default.
+/// The cluster's settings. The switches are all off at first.
 #[schema(keep_empty)]
 #[derive(Copy)]
 pub struct SettingsSpec {
@@ -28,6 +39,30 @@ pub struct SettingsSpec {
     pub allow_admins_on_managers: bool,
     /// Let every user's new workloads run on manager nodes.
     pub allow_users_on_managers: bool,
+    /// The range of the pods' addresses, of which each board gets a /24. The default is `240.0.0.0/6`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_range: Option<Ipv4Net>,
+    /// The range of the Services' addresses. The default is `244.0.0.0/16`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_range: Option<Ipv4Net>,
+    /// How many megabits per second a relay carries from each board. The default is 20, and 0 turns
+    /// the relays off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relay_megabits: Option<u32>,
+}
+
+impl SettingsSpec {
+    pub fn pod_range(&self) -> Ipv4Net {
+        self.pod_range.unwrap_or(POD_RANGE)
+    }
+
+    pub fn service_range(&self) -> Ipv4Net {
+        self.service_range.unwrap_or(SERVICE_RANGE)
+    }
+
+    pub fn relay_megabits(&self) -> u32 {
+        self.relay_megabits.unwrap_or(RELAY_MEGABITS)
+    }
 }
 
 impl Resource for Settings {
@@ -47,11 +82,30 @@ impl Resource for Settings {
         &self.spec
     }
 
-    fn set_defaults(&mut self) {}
+    fn set_defaults(&mut self) {
+        self.spec.pod_range.get_or_insert(POD_RANGE);
+        self.spec.service_range.get_or_insert(SERVICE_RANGE);
+        self.spec.relay_megabits.get_or_insert(RELAY_MEGABITS);
+    }
 
     fn validate(&self, findings: &mut Findings) {
         if self.metadata.name != NAME {
             findings.refuse(Problem::new("metadata.name", format!("must be {NAME}")));
+        }
+        let (pods, services) = (self.spec.pod_range(), self.spec.service_range());
+        for (path, range) in [("spec.podRange", pods), ("spec.serviceRange", services)] {
+            let mut special = SPECIAL_RANGES.iter().filter_map(|text| text.parse().ok());
+            let cause = match special.find(|special| overlap(range, *special)) {
+                _ if range != range.trunc() => format!("must be written as {}", range.trunc()),
+                _ if !(6..=24).contains(&range.prefix_len()) => "must be from a /6 to a /24".into(),
+                Some(special) => format!("overlaps {special}, which cannot be routed"),
+                None => continue,
+            };
+            findings.refuse(Problem::new(path, cause));
+        }
+        if overlap(pods, services) {
+            findings
+                .refuse(Problem::new("spec.serviceRange", format!("overlaps the podRange {pods}")));
         }
     }
 

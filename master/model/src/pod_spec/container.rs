@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use std::net::Ipv4Addr;
+
 use drupe_macros::schema;
 use drupe_wire::Labels;
 pub use drupe_wire::assignment::{Milestone, Network, PathKind, Protocol, Pull, Restart};
+use drupe_wire::network::Ipv4Net;
 use serde_json::Value;
 
 use crate::defaulted::Defaulted;
@@ -135,6 +138,8 @@ pub struct Compose {
     /// The mounts whose source is a path relative to the Compose file, keyed by their path in the
     /// container.
     pub relative_mounts: BTreeMap<String, RelativeMount>,
+    /// The stack's networks that the service is on. It is empty if they make no difference.
+    pub networks: Vec<StackNetwork>,
 }
 
 /// A mount whose source is a path relative to the Compose file. On a board, it is a sub-path of the
@@ -183,6 +188,19 @@ pub struct ResourceRequirements {
 
     #[field(proto = 3, unsupported = Refuse)]
     claims: Value,
+}
+
+/// A Compose service's place on one of its stack's networks.
+#[schema(hash_order = "name internal subnet address")]
+pub struct StackNetwork {
+    /// The network's name. Two services reach each other only if they share a network.
+    pub name: String,
+    /// Whether the network gives no access to anything outside the stack.
+    pub internal: bool,
+    /// The network's subnet, if its services have fixed addresses.
+    pub subnet: Option<Ipv4Net>,
+    /// The service's fixed address in that subnet.
+    pub address: Option<Ipv4Addr>,
 }
 
 impl Container {

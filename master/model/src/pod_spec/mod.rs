@@ -2,8 +2,10 @@
 
 pub mod affinity;
 pub mod container;
+pub mod dns;
 pub mod enforced;
 pub mod environment;
+pub mod network;
 pub mod probe;
 pub mod security;
 mod spec;

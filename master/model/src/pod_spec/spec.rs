@@ -1,5 +1,6 @@
 //! The pod spec, its defaults, and the properties derived from it.
 
+use super::dns::{DnsConfig, DnsPolicy};
 use std::collections::BTreeMap;
 
 use drupe_macros::schema;
@@ -72,6 +73,15 @@ pub struct PodSpec {
     /// The containers' host name. The default is the pod's name.
     #[field(proto = 16)]
     pub hostname: String,
+    /// The name of a headless Service, under which the pod's host name is in DNS.
+    #[field(proto = 17)]
+    pub subdomain: String,
+    /// Where the pod looks up names. The default is `ClusterFirst`.
+    #[field(proto = 6)]
+    pub dns_policy: Defaulted<DnsPolicy>,
+    /// Name servers, search domains and options to add to those of `dnsPolicy`.
+    #[field(proto = 26)]
+    pub dns_config: Defaulted<DnsConfig>,
     /// Extra lines for `/etc/hosts`.
     #[field(proto = 23, merge_key = "ip")]
     pub host_aliases: Vec<HostAlias>,
@@ -98,14 +108,11 @@ pub struct PodSpec {
     #[field(proto = 33, merge_key = "topologyKey")]
     pub topology_spread_constraints: Vec<SpreadConstraint>,
 
-    #[field(proto = 6, unsupported = Warn, default = "ClusterFirst")]
-    dns_policy: String,
     #[field(proto = 8, unsupported = Warn, default = "default")]
     service_account_name: String,
     #[field(proto = 9, unsupported = Warn, default = "default")]
     service_account: String,
-    #[field(proto = 17, unsupported = Warn)]
-    subdomain: String,
+
     #[field(proto = 21, unsupported = Warn, default = "false")]
     automount_service_account_token: bool,
     #[field(proto = 30, unsupported = Warn, default = "false")]
@@ -128,8 +135,7 @@ pub struct PodSpec {
     host_users: bool,
     #[field(proto = 27, unsupported = Refuse, default = "false")]
     share_process_namespace: bool,
-    #[field(proto = 26, unsupported = Refuse)]
-    dns_config: Value,
+
     #[field(proto = 41, unsupported = Refuse)]
     hostname_override: String,
     #[field(proto = 35, unsupported = Refuse, default = "false")]
@@ -219,6 +225,8 @@ impl PodSpec {
         let features = [
             (Feature::SharedMemory, self.shares_memory()),
             (Feature::CopiedFiles, copies_files),
+            (Feature::StackNetworks, self.has_stack_networks()),
+            (Feature::DnsSettings, *self.dns_config != DnsConfig::default()),
             (Feature::RestrictedPods, metadata.annotations.contains_key(COLLECTIONS_ANNOTATION)),
         ];
         features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature))

@@ -1,6 +1,7 @@
 //! Renders a pod's container into the form that the agent runs.
 
 use drupe_wire::assignment::Network;
+use drupe_wire::network::StackNetwork;
 use drupe_wire::{assignment as wire, devices};
 
 use super::Renderer;
@@ -85,6 +86,13 @@ impl Renderer<'_> {
                 .unwrap_or_default(),
             shared_memory_bytes: compose.shm_size.as_ref().map_or(0, Quantity::units),
             stop_signal: compose.stop_signal,
+            stack_networks: (compose.networks.into_iter())
+                .map(|it| StackNetwork {
+                    name: it.name,
+                    is_internal: it.internal,
+                    fixed: it.subnet.zip(it.address),
+                })
+                .collect(),
             ..wire::Container::default()
         }
     }

@@ -5,18 +5,21 @@ mod container;
 mod data;
 mod environment;
 mod files;
+mod proxied_service;
 
+use crate::pod_spec::dns::DnsPolicy;
 use bytes::Bytes;
 use drupe_wire::assignment::{
     self as wire, Milestone, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Restart,
 };
 use drupe_wire::level::Feature;
+use drupe_wire::network::{Dns, DnsBase};
 
+pub use self::proxied_service::proxied_service;
 use crate::hash::{canonical, hash};
 use crate::kind::{Key, Kind};
 use crate::kinds::node::Node;
 use crate::kinds::pod::Pod;
-use crate::kinds::service::Service;
 use crate::meta::Metadata;
 use crate::object::{Object, Typed};
 use crate::pod_spec::container::Container;
@@ -111,38 +114,6 @@ pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Byt
     rendered
 }
 
-/// Renders a Service, and the pause pod that gives it an address. `pods` are the pods on this board
-/// that the Service selects.
-pub fn service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] {
-    let Metadata { uid, namespace, name, .. } = service.metadata.clone();
-    let ports = service.spec.ports.iter().map(|port| {
-        let backend = |pod: &&Pod| {
-            let (container, port) = port.target(pod)?;
-            Some(wire::Backend {
-                pod: pod.metadata.uid.clone(),
-                container: container.name.clone(),
-                port,
-            })
-        };
-        let (protocol, backends) =
-            (port.protocol.unwrap_or_default(), pods.iter().filter_map(backend).collect());
-        wire::ServicePort { port: port.port, node_port: port.node_port, protocol, backends }
-    });
-    let (hostname, containers) = (name.clone(), vec![pause()]);
-    let pause_pod = wire::Pod {
-        uid: uid.clone(),
-        namespace: namespace.clone(),
-        name: format!("service-{name}"),
-        hostname,
-        containers,
-        ..wire::Pod::default()
-    };
-    [
-        wire::Assigned::Pod(pause_pod.into()),
-        wire::Assigned::Service(wire::Service { uid, namespace, name, ports: ports.collect() }),
-    ]
-}
-
 fn pin(pin: &Pin, node: Option<&Node>) -> wire::Pin {
     let arch = node.and_then(|node| node.metadata.labels.get("arch"));
     wire::Pin {
@@ -150,6 +121,27 @@ fn pin(pin: &Pin, node: Option<&Node>) -> wire::Pin {
         image_id: pin.image_id.clone(),
         digests: pin.digests.clone(),
         other_arch: arch.is_some_and(|arch| *arch != pin.arch),
+    }
+}
+
+fn dns(spec: &PodSpec) -> Dns {
+    let config = &*spec.dns_config;
+    let options = config.options.iter().map(|option| match &*option.value {
+        "" => option.name.clone(),
+        value => format!("{}:{value}", option.name),
+    });
+    Dns {
+        base: match *spec.dns_policy {
+            // Unlike in Kubernetes, a pod on the host network gets the Services' names by default. A
+            // Compose file has no way to ask for them.
+            DnsPolicy::ClusterFirst | DnsPolicy::ClusterFirstWithHostNet => DnsBase::Cluster,
+            DnsPolicy::Default => DnsBase::Board,
+            DnsPolicy::None => DnsBase::None,
+        },
+        servers: config.nameservers.clone(),
+        searches: config.searches.clone(),
+        options: options.collect(),
+        subdomain: spec.subdomain.clone(),
     }
 }
 
@@ -287,6 +279,7 @@ impl<'a> Renderer<'a> {
                 .map(|alias| format!("{} {}", address(alias), alias.hostnames.join(" ")))
                 .collect(),
             missing_references: self.missing.unwrap_or_default(),
+            dns: dns(spec),
             finished: self.pod.is_finished(),
             deleted: metadata.is_deleted(),
             ..wire::Pod::default()

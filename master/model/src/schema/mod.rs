@@ -200,6 +200,8 @@ plain_types! {
     String => Type::Text,
     Value => Type::Any,
     assignment::Network => Type::parsed::<Self>(Format::Text),
+    std::net::Ipv4Addr => Type::parsed::<Self>(Format::Text),
+    drupe_wire::network::Ipv4Net => Type::parsed::<Self>(Format::Text),
     (String, assignment::Pull) => Type::List(&Type::Text),
     upgrade::Order => Type::Any,
 }

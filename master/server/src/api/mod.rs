@@ -14,6 +14,7 @@ mod join;
 mod list;
 mod logs;
 mod monitoring;
+mod network;
 mod objects;
 mod placement;
 mod quota;
@@ -32,6 +33,7 @@ mod watch;
 mod web;
 mod write;
 
+use crate::relay::Relay;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +60,7 @@ const NO_DRY_RUN: &str = "this request does not support a dry run";
 
 /// The state that every request handler shares.
 pub struct Api {
+    pub relay: Relay,
     pub engine: EngineHandle,
     pub watch_cache: Arc<WatchCache>,
     pub mqtt_server: Arc<MqttServer>,

@@ -1,5 +1,6 @@
 //! Routes a request about a Kubernetes object to the handler for its verb and subresource.
 
+use super::network;
 use std::sync::Arc;
 
 use axum::Json;
@@ -46,6 +47,7 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         ("get", Some("diagnosis")) if kind == Kind::Node => {
             logs::of_board(&api, target, StreamKind::Diagnosis).await
         }
+        ("get", Some("reach")) if kind == Kind::Pod => network::reach(&api, target).await,
         ("get", Some("history")) if kind == Kind::Node => usage::history(&api, target).await,
         ("get", Some("placement")) if kind.is_workload() => placement::why(&api, target).await,
         ("get", Some("rollout")) => {

@@ -1,5 +1,6 @@
 //! Every path that the API serves.
 
+use super::network;
 use std::sync::Arc;
 
 use axum::extract::Request;
@@ -39,6 +40,7 @@ pub fn new(api: Arc<Api>) -> Router {
             &format!("{}/{{node}}/{{ticket}}", drupe_wire::upgrade::PATH),
             get(releases::download),
         )
+        .route(drupe_wire::network::relay::PATH, get(network::relay))
         .route(session::PATH, post(session::sign_in).delete(session::sign_out))
         .route("/healthz", get("ok"))
         .route("/readyz", get(monitoring::ready))

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
@@ -23,14 +24,20 @@ use super::target::Target;
 use super::{Answer, Api, TIMEOUT, read, snapshot};
 
 const MAX_CONCURRENT_QUERIES: usize = 256;
+const QUERY_TIMEOUT: Duration = Duration::from_secs(TIMEOUT.as_secs() / 4);
 
-async fn query_board<T: DeserializeOwned>(
+fn request_for(kind: StreamKind) -> StreamRequest {
+    StreamRequest { kind, ..StreamRequest::default() }
+}
+
+pub async fn query_board<T: DeserializeOwned>(
     api: &Api,
     permissions: &Permissions,
     node: &str,
-    kind: StreamKind,
+    request: StreamRequest,
+    timeout: Duration,
 ) -> Result<T, Failure> {
-    let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
+    let request = |stream| Down::Open(StreamRequest { stream, ..request });
     let (mut reader, mut bytes) =
         (api.mqtt_server.open_stream(node, permissions, request)?, Vec::new());
     let read = async {
@@ -39,14 +46,20 @@ async fn query_board<T: DeserializeOwned>(
         }
         drupe_wire::decode(&bytes).ok()
     };
-    let answer = tokio::time::timeout(TIMEOUT / 4, read).await;
+    let answer = tokio::time::timeout(timeout, read).await;
     answer.ok().flatten().ok_or_else(|| Failure::new(504, format!("{node} did not answer")))
 }
 
 pub async fn history(api: &Api, target: Target) -> Answer {
     let node = read::fetch(api, &target).await?;
-    let history: History =
-        query_board(api, &target.permissions, &node.metadata().name, StreamKind::History).await?;
+    let history: History = query_board(
+        api,
+        &target.permissions,
+        &node.metadata().name,
+        request_for(StreamKind::History),
+        QUERY_TIMEOUT,
+    )
+    .await?;
     Ok(Json(history).into_response())
 }
 
@@ -94,7 +107,14 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let asked = stream::iter(nodes).map(|node| {
         let (api, permissions) = (api.clone(), target.permissions.clone());
         async move {
-            let usage = query_board::<Usage>(&api, &permissions, &node, StreamKind::Usage).await;
+            let usage = query_board::<Usage>(
+                &api,
+                &permissions,
+                &node,
+                request_for(StreamKind::Usage),
+                QUERY_TIMEOUT,
+            )
+            .await;
             (node, usage)
         }
     });

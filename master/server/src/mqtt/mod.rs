@@ -131,6 +131,9 @@ impl MqttServer {
     ) {
         match message {
             Up::Chunk(chunk) => self.receive_chunk(node, chunk),
+            Up::Traffic(bytes) => {
+                _ = self.traffic_by_node().get(node).map(|it| it.add_tunnels(bytes))
+            }
             Up::InputAck { stream } => self.receive_input_ack(node, stream),
             message => {
                 if let Up::Hello(hello) = &message {

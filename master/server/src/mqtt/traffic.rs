@@ -1,6 +1,8 @@
-//! Estimates the traffic of each board's connections since the master started.
+//! Estimates the traffic of each board's link and tunnels since the master started.
 
+use drupe_wire::network;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use drupe_wire::limits::SEGMENT_BYTES;
 use tokio::time::Instant;
@@ -14,11 +16,18 @@ pub struct Traffic {
     since: Instant,
     bytes: AtomicU64,
     connections: AtomicU64,
+    /// What the board says that its tunnels have carried.
+    tunnels: Mutex<network::Traffic>,
 }
 
 impl Traffic {
     pub fn new() -> Self {
-        Self { since: Instant::now(), bytes: 0.into(), connections: 0.into() }
+        Self {
+            since: Instant::now(),
+            bytes: 0.into(),
+            connections: 0.into(),
+            tunnels: Mutex::default(),
+        }
     }
 
     pub fn connect(&self) {
@@ -34,14 +43,33 @@ impl Traffic {
         );
     }
 
+    pub fn add_tunnels(&self, bytes: network::Traffic) {
+        self.tunnels().add(bytes);
+    }
+
+    fn tunnels(&self) -> MutexGuard<'_, network::Traffic> {
+        self.tunnels.lock().expect("the lock is not poisoned")
+    }
+
     pub fn summary(&self) -> String {
-        let (bytes, seconds) = (self.bytes.load(Ordering::Relaxed), self.since.elapsed().as_secs());
+        let network::Traffic { direct, relayed, carried } = *self.tunnels();
+        let bytes = [direct, relayed, carried]
+            .into_iter()
+            .fold(self.bytes.load(Ordering::Relaxed), u64::saturating_add);
+        let seconds = self.since.elapsed().as_secs();
         let connections = self.connections.load(Ordering::Relaxed);
         let mut text = format!(
             "About {} kB in {} min, without pulls; connections: {connections}",
             bytes / 1000,
             seconds / 60
         );
+        if direct > 0 || relayed > 0 {
+            text +=
+                &format!("; tunnels: {} kB direct, {} kB relayed", direct / 1000, relayed / 1000);
+        }
+        if carried > 0 {
+            text += &format!("; as a relay for other boards: {} kB", carried / 1000);
+        }
         // Over less than an hour, the handshake would distort the monthly estimate.
         if seconds >= 3600 {
             text += &format!(

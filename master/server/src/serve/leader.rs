@@ -1,5 +1,7 @@
 //! Starts, connects and stops the components of the leader. A single master is always the leader.
 
+use crate::relay::{self, Relay};
+use drupe_wire::network::Key;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +33,7 @@ pub struct Loaded {
     pub storage: Arc<Storage>,
     pub pki: Arc<Pki>,
     cluster: Cluster,
+    relay_secret: Key,
 }
 
 /// Builds the cluster's state and its CA from the store. This blocks.
@@ -39,16 +42,18 @@ pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyh
     let store = Store::new(storage.record_start()?, u64::from_le_bytes(drupe_wire::random()));
     debug!(objects = objects.len(), "loaded the store");
     let mut cluster = Cluster::new(store, objects, engine::now());
+    let relay_secret = relay::secret(&storage)?;
+    cluster.set_relay_secret(relay_secret);
     cluster.set_runs(storage.runs());
     cluster.set_trust(authority.trust_sha256(), engine::now());
     let pki = Pki::new(storage.clone(), authority, local.member.hosts.clone(), local.kubeconfig())?;
-    Ok(Loaded { storage, pki: pki.into(), cluster })
+    Ok(Loaded { storage, pki: pki.into(), cluster, relay_secret })
 }
 
 /// Serves until the store fails or `end` completes, and then closes every connection.
 pub async fn serve(
     local: &LocalMaster,
-    Loaded { storage, pki, mut cluster }: Loaded,
+    Loaded { storage, pki, mut cluster, relay_secret }: Loaded,
     membership: watch::Receiver<Membership>,
     end: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
@@ -56,7 +61,9 @@ pub async fn serve(
     let (watch_cache, mqtt_server) =
         (Arc::new(WatchCache::new(cluster.store.version())), Arc::new(MqttServer::default()));
     let (engine, jobs) = engine::channel();
+    let (relay, relay_task) = Relay::new(relay_secret, local.api.local_addr()?, engine.clone());
     let api = Arc::new(Api {
+        relay,
         engine: engine.clone(),
         watch_cache: watch_cache.clone(),
         mqtt_server: mqtt_server.clone(),
@@ -96,6 +103,7 @@ pub async fn serve(
         runtime
             .spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()).in_current_span());
     }
+    runtime.spawn(relay_task.in_current_span());
     runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
     runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());
     runtime.spawn(ping_systemd_watchdog(engine).in_current_span());

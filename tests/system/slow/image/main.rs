@@ -80,6 +80,7 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
     for guest in [&first, &second] {
         eventually_eq(|| guest.page(), processor);
     }
+    assert_pods_reach_each_other();
     drop(second);
     println!(
         "figure: {machine}: agent {}",
@@ -90,6 +91,17 @@ fn two_boards_join_serve_and_outlive_a_power_cut(arch: &str, machine: &str) {
     drop((first, master, registry));
     let again = Guest::power_on(machine, 1, "");
     eventually_eq(|| again.page(), processor.repeat(2));
+}
+
+/// Each guest is behind a NAT of its own, and has one of the pods.
+fn assert_pods_reach_each_other() {
+    apply_text(
+        "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}",
+    );
+    let (_, steps, _) =
+        eventually(|| drupe("reach deployment/web web").outcome(), |(reaches, ..)| *reaches);
+    assert_has(&steps, "relayed by the master");
+    eventually(|| exec("deployment/web", "wget -qO- web"), |page| page.starts_with('a'));
 }
 
 fn assert_ready_for_deployment(guest: &Guest, arch: &str, machine: &str) {
@@ -112,7 +124,7 @@ fn assert_ready_for_deployment(guest: &Guest, arch: &str, machine: &str) {
         ("cut -d: -f2 /etc/shadow | grep -v '^[!*]' | wc -l", "0"),
         (
             "ss -Hlntu | awk '{print $5}' | grep -vE '^127|:68$|:546$' | sed 's/.*://' | sort -un | xargs",
-            "22 8000",
+            "22 8000 41820 41853",
         ),
         ("systemctl show -P NRestarts drupelet", "0"),
         ("systemctl show -P RuntimeWatchdogUSec", "1min"),

@@ -1,38 +1,43 @@
-//! Services: lists the boards at which each can be reached from outside, as EndpointSlices.
+//! Services: gives each its addresses and ports, and lists its pods in EndpointSlices.
 
+mod cluster_ip;
 mod node_ports;
-
-use std::collections::BTreeMap;
+mod slices;
 
 use drupe_model::api::failure::Failure;
-use drupe_model::kinds::endpoint_slice::{Endpoint, EndpointPort, NAME_LABEL};
-use drupe_model::kinds::service::ServicePort;
-use drupe_model::meta::Metadata;
-use drupe_model::{Change, EndpointSlice, Kind, Node, Pod, Service, Shared, Time, Typed};
+use drupe_model::kinds::service::{PublicAddress, ServiceType, TrafficPolicy};
+use drupe_model::{Change, Kind, Node, Pod, Problem, Service, Time, Typed};
 
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
-use crate::store::Store;
-
-/// The same limit as in Kubernetes. With it, a change on one board rewrites only a small object.
-const MAX_ENDPOINTS_PER_SLICE: usize = 100;
-
-/// Endpoints by their ports, and then by their nodes. Only boards with the same ports can share a
-/// slice.
-type Endpoints = BTreeMap<Vec<EndpointPort>, BTreeMap<String, Endpoint>>;
-
-#[derive(Default)]
-pub struct State {
-    /// The uid and the generation of the Service that the slices were made for.
-    basis: (String, u64),
-    /// The nodes in the slices that the last run tried to create. They are checked again, because
-    /// the creation may have failed.
-    unconfirmed: Members,
-}
+use crate::network::load_balancer;
+use crate::store::{NewEvent, Store, Term};
 
 impl Admission for Service {
     fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
+        let key = self.metadata.key(Self::KIND);
+        cluster_ip::allocate(request.store, old, self)
+            .map_err(|it| Failure::invalid(&key, &[it]))?;
+        if self.is(ServiceType::LoadBalancer) && request.store.public_nodes().next().is_none() {
+            let problem =
+                Problem::new("spec.type", "is LoadBalancer, but the fleet has no public board");
+            request.warnings.push(problem.hint("join one with `drupe token create --role public`"));
+        }
+        let taken = load_balancer::taken_port(self, old, request.store);
+        if let Some(port) = taken.filter(|_| !request.permissions.is_admin()) {
+            let cause = format!("another load balancer has the port {port}; choose another port");
+            return Err(Failure::forbidden(&key, &cause));
+        }
+        let policies =
+            (old.and_then(|it| it.spec.external_traffic_policy), self.spec.external_traffic_policy);
+        if policies == (Some(TrafficPolicy::Local), Some(TrafficPolicy::Cluster))
+            && request.store.public_nodes().next().is_some()
+        {
+            let cause = "becomes Cluster, which opens the node ports on the public boards too";
+            let problem = Problem::new("spec.externalTrafficPolicy", cause);
+            request.warnings.push(problem.hint("to keep them closed there, set it to Local"));
+        }
         node_ports::allocate(request.store, old, self)
     }
 
@@ -45,169 +50,102 @@ impl Admission for Service {
     }
 }
 
+#[derive(Default)]
+pub struct State {
+    slices: slices::State,
+    /// Why the load balancer is not served, as its last event said.
+    refusal: Option<String>,
+}
+
 impl Controller for Service {
     type State = State;
     const WATCHES: &[Watch] = &[
         Watch::itself::<Self>(),
-        Watch::of(Kind::Pod, watch_pods),
+        Watch::of(Kind::Service, watch_load_balancers),
+        Watch::of(Kind::Pod, |change, store, queue| {
+            change.each().for_each(|pod| enqueue_services(pod, store, queue));
+        }),
+        Watch::of(Kind::Pod, watch_host_ports),
         Watch::of(Kind::Node, watch_nodes),
+        Watch::of(Kind::Settings, |_, store, queue| queue.add_all(store, Kind::Service)),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
-    fn reconcile(
-        &self,
-        state: &mut State,
-        mut nodes: Members,
-        context: &mut Context,
-    ) -> Vec<Action> {
-        let store = context.store;
-        let slices = store.controlled::<EndpointSlice>(&self.metadata);
-        let basis = (self.metadata.uid.clone(), self.metadata.generation);
-        if std::mem::replace(&mut state.basis, basis) != state.basis {
-            nodes.extend(store.pods_selected_by(self).filter_map(Pod::node).map(Into::into));
-            nodes.extend(
-                slices.iter().flat_map(|slice| &slice.endpoints).map(|it| it.node_name.clone()),
+    fn reconcile(&self, state: &mut State, pods: Members, context: &mut Context) -> Vec<Action> {
+        let (store, mut service, mut actions) = (context.store, self.clone(), Vec::new());
+        // A Service that was stored with no traffic policy had its node ports only on the boards
+        // of its pods. Keep it so, or an upgrade would open them to the internet.
+        if service.has_node_ports() {
+            service.spec.external_traffic_policy.get_or_insert(TrafficPolicy::Local);
+        }
+        // The Service may have been stored with no address, or the range may have changed.
+        if !cluster_ip::is_current(self, store) {
+            service.spec.cluster_ip.clear();
+            _ = cluster_ip::allocate(store, None, &mut service);
+        }
+        let verdict = self.is(ServiceType::LoadBalancer).then(|| load_balancer::check(self, store));
+        let boards = store.public_nodes().filter(|_| verdict == Some(Ok(())));
+        service.status.load_balancer.ingress = boards
+            .filter_map(Node::public_address)
+            .map(|ip| PublicAddress { ip: ip.to_string() })
+            .collect();
+        let refusal = verdict.and_then(Result::err);
+        if std::mem::replace(&mut state.refusal, refusal) != state.refusal
+            && let Some(cause) = &state.refusal
+        {
+            let event = NewEvent::warning(
+                "controller",
+                "NotServed",
+                format!("No public board serves it, because {cause}"),
             );
+            actions.push(Action::Record(self.metadata.key(Self::KIND), event));
         }
-        nodes.append(&mut state.unconfirmed);
-
-        let mut wanted = endpoints(self, &nodes, store);
-        let refreshed =
-            Vec::from_iter(slices.iter().map(|slice| refresh(slice, &nodes, &mut wanted)));
-        let mut actions = Vec::new();
-        for (slice, refreshed) in slices.into_iter().zip(refreshed) {
-            actions.extend(fill(slice, refreshed, &mut wanted));
-        }
-        for (ports, endpoints) in wanted {
-            state.unconfirmed.extend(endpoints.keys().cloned());
-            let endpoints = Vec::from_iter(endpoints.into_values());
-            let slices =
-                endpoints.chunks(MAX_ENDPOINTS_PER_SLICE).map(|some| new_slice(self, &ports, some));
-            actions.extend(
-                slices.map(|slice| Action::Create(self.metadata.key(Self::KIND), slice.into())),
-            );
-        }
+        actions.extend((service != *self).then(|| Action::Update(service.into())));
+        actions.extend(slices::reconcile(self, &mut state.slices, pods, store));
         actions
     }
 }
 
-fn watch_pods(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    change.each().for_each(|pod| enqueue_services(pod, store, queue));
+/// A load balancer may be waiting for another one's port.
+fn watch_load_balancers(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    let (old, new) = change.sides::<Service>();
+    if change.each().any(|it: &Service| it.is(ServiceType::LoadBalancer))
+        && old.map(|it| &it.spec) != new.map(|it| &it.spec)
+    {
+        store
+            .find_all(&Term::Public)
+            .for_each(|it: &Service| queue.add(it.metadata.key(Kind::Service)));
+    }
+}
+
+/// A load balancer gives way to a pod's host port on a public board.
+fn watch_host_ports(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    let is_public = |name: &str| store.find::<Node>("", name).is_some_and(Node::is_public);
+    let holds_one =
+        |pod: &Pod| pod.spec.host_ports().next().is_some() && is_public(&pod.spec.node_name);
+    if change.each().any(holds_one) {
+        store
+            .find_all(&Term::Public)
+            .for_each(|it: &Service| queue.add(it.metadata.key(Kind::Service)));
+    }
 }
 
 fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if change.each().any(Node::is_public) {
+        queue.add_all(store, Kind::Service);
+    }
     let (old, new) = change.sides::<Node>();
-    if old.map(Node::ip) != new.map(Node::ip) {
-        let pods = store.pods_on(&change.object().metadata().name);
-        pods.for_each(|pod| enqueue_services(pod, store, queue));
+    let [before, after] = [old, new]
+        .map(|node| node.map(|it| (it.ip(), it.is_on_network(), &it.spec.pod_cidr, it.site())));
+    if before != after {
+        store
+            .pods_on(&change.object().metadata().name)
+            .for_each(|pod| enqueue_services(pod, store, queue));
     }
 }
 
 fn enqueue_services(pod: &Pod, store: &Store, queue: &mut WorkQueue) {
-    let Some(node) = pod.node() else { return };
-    for service in store.services_selecting(pod) {
-        queue.add_member(service.metadata.key(Kind::Service), node);
-    }
-}
-
-/// Returns the endpoints that the Service should have on these nodes.
-fn endpoints(service: &Service, nodes: &Members, store: &Store) -> Endpoints {
-    let mut found = Endpoints::new();
-    for name in nodes {
-        let address = store.find::<Node>("", name).and_then(Node::ip);
-        let Some(address) = address.filter(|ip| !ip.contains(':')) else { continue };
-        for pod in store.pods_on(name).filter(|pod| pod.is_active() && service.selects(pod)) {
-            let ports = Vec::from_iter(service.spec.ports.iter().filter_map(|port| {
-                Some(EndpointPort {
-                    name: port.name.clone(),
-                    port: board_port(port, pod)?,
-                    protocol: port.protocol?,
-                })
-            }));
-            if ports.is_empty() {
-                continue;
-            }
-            let endpoint =
-                found.entry(ports).or_default().entry(name.clone()).or_insert_with(|| Endpoint {
-                    addresses: vec![address.into()],
-                    node_name: name.clone(),
-                    ..Endpoint::default()
-                });
-            endpoint.conditions.ready |= pod.ready_since().is_some();
-            endpoint.conditions.serving = endpoint.conditions.ready;
-        }
-    }
-    found
-}
-
-/// Returns the Service's node port, or else the pod's host port.
-fn board_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
-    let (container, target) = port.target(pod)?;
-    let published = container
-        .ports
-        .iter()
-        .find(|each| (each.container_port, each.protocol) == (target, port.protocol));
-    let own = if pod.running_spec().host_network {
-        Some(target)
-    } else {
-        published.map(|each| each.host_port)
-    };
-    [Some(port.node_port), own].into_iter().flatten().find(|&number| number != 0)
-}
-
-/// Returns the slice's endpoints, with those on the changed nodes replaced or removed. The
-/// replacements are removed from `wanted`. May return `None` if the slice has none of those nodes.
-fn refresh(
-    slice: &EndpointSlice,
-    changed: &Members,
-    wanted: &mut Endpoints,
-) -> Option<Vec<Endpoint>> {
-    let is_in_slice =
-        |node: &String| slice.endpoints.binary_search_by(|it| it.node_name.cmp(node)).is_ok();
-    if changed.len() < slice.endpoints.len() && !changed.iter().any(is_in_slice) {
-        return None;
-    }
-    let current =
-        slice.endpoints.iter().filter_map(|endpoint| match changed.contains(&endpoint.node_name) {
-            true => wanted.get_mut(&slice.ports)?.remove(&endpoint.node_name),
-            false => Some(endpoint.clone()),
-        });
-    Some(current.collect())
-}
-
-/// Gives the slice its refreshed endpoints, and as many new ones from `wanted` as it has room for.
-fn fill(
-    slice: &EndpointSlice,
-    refreshed: Option<Vec<Endpoint>>,
-    wanted: &mut Endpoints,
-) -> Option<Action> {
-    let room = MAX_ENDPOINTS_PER_SLICE
-        .saturating_sub(refreshed.as_ref().unwrap_or(&slice.endpoints).len());
-    let take_one = || Some(wanted.get_mut(&slice.ports)?.pop_first()?.1);
-    let mut endpoints = Vec::from_iter(std::iter::from_fn(take_one).take(room));
-    if endpoints.is_empty() && refreshed.is_none() {
-        return None;
-    }
-    endpoints.extend(refreshed.unwrap_or_else(|| slice.endpoints.clone()));
-    endpoints.sort_by(|a, b| a.node_name.cmp(&b.node_name));
-    Some(match endpoints.is_empty() {
-        true => Action::Remove(slice.metadata.key(Kind::EndpointSlice)),
-        false => Action::Update(EndpointSlice { endpoints, ..slice.clone() }.into()),
-    })
-}
-
-fn new_slice(service: &Service, ports: &[EndpointPort], endpoints: &[Endpoint]) -> EndpointSlice {
-    let metadata = Metadata {
-        generate_name: format!("{}-", service.metadata.name),
-        namespace: service.metadata.namespace.clone(),
-        labels: Shared::from_iter([(NAME_LABEL.into(), service.metadata.name.clone())]),
-        owner_references: vec![service.metadata.as_controller(Kind::Service)].into(),
-        ..Metadata::default()
-    };
-    EndpointSlice {
-        metadata,
-        address_type: "IPv4".into(),
-        ports: ports.into(),
-        endpoints: endpoints.into(),
+    for service in store.services_selecting(pod).filter(|_| pod.node().is_some()) {
+        queue.add_member(service.metadata.key(Kind::Service), &pod.metadata.name);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
-use drupe_model::kinds::service::NODE_PORTS;
+use drupe_model::kinds::service::{NODE_PORTS, ServiceType};
 use drupe_model::{Kind, Problem, Service, Typed};
 
 use crate::store::Store;
@@ -28,6 +28,8 @@ pub fn allocate(store: &Store, old: Option<&Service>, new: &mut Service) -> Resu
         return Err(Failure::forbidden(&key, &why));
     }
     let named: BTreeSet<_> = new.spec.ports.iter().map(|port| port.node_port).collect();
+    let allocates = new.spec.allocate_load_balancer_node_ports != Some(false)
+        || !new.is(ServiceType::LoadBalancer);
     for (index, port) in new.spec.ports.iter_mut().enumerate() {
         let same = old.and_then(|old| {
             old.spec.ports.iter().find(|was| (was.port, was.protocol) == (port.port, port.protocol))
@@ -42,6 +44,7 @@ pub fn allocate(store: &Store, old: Option<&Service>, new: &mut Service) -> Resu
                 port.node_port = 0;
                 continue;
             }
+            0 if !allocates => continue,
             0 => Box::new(free),
             wanted => Box::new([wanted].into_iter()),
         };

@@ -72,6 +72,7 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
     if !spec.hostname.is_empty() {
         findings.name(&path("hostname"), &spec.hostname, names::dns_label);
     }
+    super::network::validate(&join(root, "spec"), spec, findings);
     placement::rules(root, metadata, spec, findings);
 }
 

@@ -36,6 +36,7 @@ async fn main() {
             name: name.parse().ok(),
             state_dir: Some(dir),
             runtime: Some(format!("unix://{}", socket.display())),
+            no_network: true,
             ..Flags::default()
         };
         let config = Config::merge(flags, None).expect("the flags are right");
