@@ -144,7 +144,10 @@ fn upgrade(flavour: Flavour) {
     assert_data_is_there();
     let before = runtime.starts();
     let page_at = |host: &str| exec("ds/farm", &format!("timeout 3 wget -qO- {host}/mark"));
-    let former_address = exec("ds/farm", "awk '/ db /{ printf $1 }' /etc/hosts");
+    let former_address = eventually(
+        || exec("ds/farm", "awk '/db.default/ { printf $1 }' /etc/hosts"),
+        |it| !it.is_empty(),
+    );
     eventually_eq(|| page_at(&former_address), "db\n");
     // The tag moves to a new image, which no step of the upgrade may start.
     publish_version(APP, "two", "");

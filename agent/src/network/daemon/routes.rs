@@ -180,8 +180,8 @@ impl Routes {
             let route = show::<Vec<Route>>(&["route", "get", &pod.actual.to_string()]).await;
             bridges.extend(route.into_iter().flatten().map(|route| route.dev));
         }
-        _ = set(&format!("ipv4/conf/{}/route_localnet", config.bridge), "1");
         for bridge in bridges {
+            _ = set(&format!("ipv4/conf/{bridge}/route_localnet"), "1");
             // A pod that calls its own Service gets its packets back through the same port.
             let ports: Vec<Link> =
                 show(&["link", "show", "master", &bridge]).await.unwrap_or_default();

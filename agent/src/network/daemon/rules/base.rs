@@ -25,7 +25,7 @@ pub fn add(ruleset: &mut Ruleset, tunnel: &str, config: &Config) {
     for (hook, kind) in [("prerouting", "filter"), ("output", "route")] {
         let guards = (hook == "prerouting").then(|| {
             // The interfaces route loopback addresses, for the board's own use of its node ports.
-            ["saddr", "daddr"].map(|end| format!("iifname \"{PREFIX}*\" ip {end} 127.0.0.0/8 drop"))
+            ["saddr", "daddr"].map(|end| format!("iifname != \"lo\" ip {end} 127.0.0.0/8 drop"))
         });
         let head = format!("type {kind} hook {hook} priority -300;");
         ruleset.chain(
