@@ -197,6 +197,7 @@ fn manifests() {
         include_str!("../../examples/web.yaml"),
         include_str!("../../examples/database.yaml"),
         include_str!("../../examples/proxy/traefik.yaml"),
+        "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {schedule: '*/5 1-3 * JAN,7 MON', timeZone: Asia/Tokyo, jobTemplate: {spec: {completions: 2, completionMode: Indexed, template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}}}}}",
         "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}, egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 1, endPort: 9}]}]}}",
     ];
     fuzz(samples, |bytes| is_valid_file("a.yaml", bytes));

@@ -25,10 +25,6 @@ pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
     ),
     ("StatefulSet", "use a Deployment with a PersistentVolumeClaim, or a DaemonSet"),
     (
-        "Job CronJob",
-        "use a Pod with restartPolicy: OnFailure, or a container that sleeps between runs",
-    ),
-    (
         "PersistentVolume StorageClass",
         "remove it; a PersistentVolumeClaim makes its own volume on the board",
     ),

@@ -127,12 +127,6 @@ pub(crate) fn validate_workload(
         ));
     }
     let copies = replicas.map_or(DAEMON_COPIES, |replicas| replicas.min(MAX_REPLICAS) as usize);
-    if drupe_wire::encode(template).len().saturating_mul(copies) > MAX_WORKLOAD_BYTES {
-        let cause = format!("is over {} MiB in its {copies} copies", MAX_WORKLOAD_BYTES >> 20);
-        findings.refuse(
-            Problem::new("spec.template", cause).hint("shorten its annotations and variables"),
-        );
-    }
     label_selector("spec.selector", selector, findings);
     if *selector == LabelSelector::default() {
         findings.refuse(
@@ -151,11 +145,25 @@ pub(crate) fn validate_workload(
     if template.spec.restart_policy != Some(Restart::Always) {
         findings.refuse(
             Problem::new("spec.template.spec.restartPolicy", "must be Always in a workload")
-                .hint("use a bare Pod for work that runs to completion"),
+                .hint("use a Job for work that runs to completion"),
         );
     }
-    labels_and_annotations("spec.template.metadata", &template.metadata, findings);
-    validate_pod("spec.template", &template.metadata, &template.spec.with_pod_defaults(), findings);
+    validate_template("spec.template", template, copies, findings);
+}
+
+/// `copies` is how many pods will be made from the template.
+pub(crate) fn validate_template(
+    path: &str,
+    template: &PodTemplate,
+    copies: usize,
+    findings: &mut Findings,
+) {
+    if drupe_wire::encode(template).len().saturating_mul(copies) > MAX_WORKLOAD_BYTES {
+        let cause = format!("is over {} MiB in its {copies} copies", MAX_WORKLOAD_BYTES >> 20);
+        findings.refuse(Problem::new(path, cause).hint("shorten its annotations and variables"));
+    }
+    labels_and_annotations(&join(path, "metadata"), &template.metadata, findings);
+    validate_pod(path, &template.metadata, &template.spec.with_pod_defaults(), findings);
 }
 
 /// Refuses a selector on a label that the controller adds to its pods. Such a workload could orphan

@@ -1,7 +1,8 @@
 //! `drupe status`, which summarizes the fleet's problems on one screen.
 
+use drupe_model::kinds::job;
 use drupe_model::kinds::service::ServiceType;
-use drupe_model::{Ingress, Service};
+use drupe_model::{Ingress, Job, Service};
 use std::collections::BTreeMap;
 
 use drupe_model::api::failure::Failure;
@@ -96,6 +97,21 @@ impl Problems {
         }
     }
 
+    /// Notes the Jobs that have failed, unless a later Job of the same CronJob has succeeded.
+    fn note_jobs(&mut self, jobs: &[&Job]) {
+        for job in jobs.iter().filter(|job| job.status.conditions.is_true(job::FAILED)) {
+            let is_later_success = |other: &&Job| {
+                other.metadata.controller().is_some_and(|it| Some(it) == job.metadata.controller())
+                    && other.metadata.creation_timestamp > job.metadata.creation_timestamp
+                    && other.status.completion_time.is_some()
+            };
+            if !jobs.iter().any(is_later_success) {
+                let key = job.metadata.key(Kind::Job);
+                self.add(3, ["JobFailed", "Jobs that have failed"], &key, "describe");
+            }
+        }
+    }
+
     /// Notes a pod's problems. If its board is down, its status is not reported, because the board
     /// already is.
     fn note_pod(&mut self, pod: &Pod, is_up: impl Fn(&str) -> bool) {
@@ -112,6 +128,8 @@ impl Problems {
         match &*pod_status(pod) {
             _ if !is_up(node) || pod.works() => {}
             "Completed" => {}
+            // The Job may yet succeed, and is listed itself if it fails.
+            _ if pod.is_finished() && pod.metadata.is_controlled_by(Kind::Job) => {}
             "Running" => add(3, ["NotReady", "Pods that run, but are not ready"], "describe"),
             status @ "CrashLoopBackOff" => {
                 let waiting =
@@ -160,6 +178,7 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
             );
         }
     }
+    problems.note_jobs(&Vec::from_iter(all(Kind::Job, client).await?.iter().filter_map(Job::of)));
     for ingress in all(Kind::Ingress, client).await?.iter().filter_map(Ingress::of) {
         if !ingress.status.problem.is_empty() {
             let what = format!("Ingresses that are not served, because {}", ingress.status.problem);

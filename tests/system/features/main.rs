@@ -32,6 +32,7 @@ mod docker_host;
 mod faults;
 mod formats;
 mod image_cleanup;
+mod jobs;
 mod joining;
 mod kubectl;
 mod manual;

@@ -10,7 +10,7 @@ mod workload;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::meta::Metadata;
-use drupe_model::{Key, Kind, Node, Object, Problem, Time, Typed};
+use drupe_model::{Job, Key, Kind, Node, Object, Problem, Time, Typed};
 
 pub use self::delete::{check_delete, delete};
 pub use self::limits::{MAX_OBJECTS, require_room};
@@ -51,6 +51,9 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     metadata.resource_version.clear();
     (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
     store.init_metadata(&mut object, now);
+    if let Some(job) = Job::of_mut(&mut object) {
+        job.generate_selector();
+    }
 
     let key = object.key();
 

@@ -3,10 +3,12 @@
 
 mod config;
 mod credential;
+mod cron_job;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;
 mod endpoints;
 mod ingress;
+mod job;
 mod namespace;
 mod network_policy;
 mod node;

@@ -39,7 +39,9 @@ impl Admission for Pod {
     }
 
     fn deletion(&self, _: &Store, grace: Option<u32>, now: Time) -> Deletion {
-        if self.node().is_none() || self.is_finished() || grace == Some(0) {
+        // A pod that has only just finished must stay until its Job has seen the result.
+        let is_uncounted = self.metadata.is_controlled_by(Kind::Job) && !self.status.counted;
+        if self.node().is_none() || self.is_finished() && !is_uncounted || grace == Some(0) {
             return Deletion::Remove;
         }
         // The pod may be running, so it stays until its board has stopped it.

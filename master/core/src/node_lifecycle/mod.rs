@@ -7,7 +7,7 @@ use std::time::Instant;
 use drupe_model::kinds::settings;
 use drupe_model::node_labels::MANAGER_LABEL;
 use drupe_model::taint::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT};
-use drupe_model::{Change, Key, Kind, Node, Pod, ReplicaSet, Typed};
+use drupe_model::{Change, Key, Kind, Node, Pod, Typed};
 use drupe_scheduler::NodeConstraints;
 
 use self::outages::{LOST_AFTER, Outages};
@@ -105,7 +105,7 @@ impl NodeLifecycle {
     }
 }
 
-/// Replaces a Deployment's pod whose board has been down for too long.
+/// Replaces a Deployment's or a Job's pod whose board has been down for too long.
 fn replace_if_lost(
     pod: &Pod,
     store: &Store,
@@ -113,11 +113,14 @@ fn replace_if_lost(
     scheduler: &mut Scheduler,
     now: Now,
 ) -> Vec<Action> {
-    let owner = pod.metadata.controller().filter(|owner| owner.kind == Kind::ReplicaSet.name());
-    let set = owner.and_then(|it| store.find::<ReplicaSet>(&pod.metadata.namespace, &it.name));
+    let owner =
+        pod.metadata.controller_key().filter(|it| matches!(it.kind, Kind::ReplicaSet | Kind::Job));
+    let template = owner.and_then(|key| store.get(&key)?.template());
     let node = pod.node().and_then(|name| store.find::<Node>("", name));
     let down = pod.node().and_then(|name| outages.downtime(name, now.steady));
-    let (Some(set), Some(node), Some(down)) = (set, node, down) else { return Vec::new() };
+    let (Some((_, template)), Some(node), Some(down)) = (template, node, down) else {
+        return Vec::new();
+    };
     let key = if node.is_connected() { NOT_READY_TAINT } else { UNREACHABLE_TAINT };
     let taint = Taint { key: key.into(), effect: Some(Effect::NoExecute), ..Taint::default() };
     let [default, seconds] = [LOST_AFTER, down].map(|time| time.as_secs().cast_signed());
@@ -129,7 +132,7 @@ fn replace_if_lost(
         return vec![Action::WakeAt(now.wall.plus(timeout - seconds))];
     }
     let mut replacement = pod.clone();
-    replacement.spec.node_name.clone_from(&set.spec.template.spec.node_name);
+    replacement.spec.node_name.clone_from(&template.node_name);
     // If no other node has room, leave the pod alone, because it may still be running.
     if outages.is_too_early(node, down, store) || !scheduler.fits(&replacement, pod) {
         return vec![Action::WakeAt(now.wall.plus(RETRY_SECONDS))];

@@ -5,6 +5,7 @@ mod daemons;
 mod groups;
 mod harness;
 mod ingress;
+mod jobs;
 mod levels;
 mod network;
 mod outages;

@@ -67,6 +67,8 @@ pub struct PodStatus {
     pub image_volumes: Vec<String>,
     /// The addresses that the master has given the pod, on the network between boards.
     pub addresses: Vec<PodAddress>,
+    /// Whether the pod's Job has counted it as ended.
+    pub counted: bool,
 }
 
 /// One of a pod's addresses.
@@ -379,6 +381,7 @@ impl Pod {
                 ..PodRollout::default()
             },
             addresses: self.status.addresses.clone(),
+            counted: self.status.counted,
             ..PodStatus::default()
         };
         Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status }

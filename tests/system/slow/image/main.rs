@@ -98,9 +98,8 @@ fn assert_pods_reach_each_other() {
     apply_text(
         "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80}]}}",
     );
-    let (_, steps, _) =
-        eventually(|| drupe("reach deployment/web web").outcome(), |(reaches, ..)| *reaches);
-    assert_has(&steps, "relayed by the master");
+    let reach = || drupe("reach deployment/web web").outcome();
+    eventually(reach, |(reaches, steps, _)| *reaches && steps.contains("relayed by the master"));
     eventually(|| exec("deployment/web", "wget -qO- web"), |page| page.starts_with('a'));
 }
 
