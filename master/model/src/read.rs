@@ -23,7 +23,6 @@ pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
         "Role RoleBinding ClusterRole ClusterRoleBinding",
         "remove it; if the pod needs the API, use `drupe grant`",
     ),
-    ("StatefulSet", "use a Deployment with a PersistentVolumeClaim, or a DaemonSet"),
     (
         "PersistentVolume StorageClass",
         "remove it; a PersistentVolumeClaim makes its own volume on the board",

@@ -29,7 +29,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     for key in &keys {
         ensure!(
             key.kind.is_scalable(),
-            "a {} has no replicas\n  name a Deployment or a NodeGroup",
+            "a {} has no replicas\n  name a Deployment, a StatefulSet or a NodeGroup",
             key.kind.name()
         );
     }

@@ -29,11 +29,16 @@ pub struct Options {
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let keys = match &options.what[..] {
-        [name] if !name.contains('/') && !name.is_empty() => {
-            [Kind::Pod, Kind::Deployment, Kind::DaemonSet, Kind::ReplicaSet]
-                .map(|kind| client.key(kind, name))
-                .into()
-        }
+        [name] if !name.contains('/') && !name.is_empty() => [
+            Kind::Pod,
+            Kind::Deployment,
+            Kind::DaemonSet,
+            Kind::StatefulSet,
+            Kind::Job,
+            Kind::ReplicaSet,
+        ]
+        .map(|kind| client.key(kind, name))
+        .into(),
         words => Selector::none().keys(words, &client)?,
     };
     for key in &keys {

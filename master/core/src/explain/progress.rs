@@ -90,6 +90,9 @@ pub(crate) fn of(
     if let Object::Upgrade(upgrade) = object {
         return Ok(of_upgrade(upgrade, &Vec::from_iter(store.all()), now));
     }
+    if let Object::StatefulSet(set) = object {
+        return Ok(crate::kinds::stateful_set::progress(set, store, now));
+    }
     let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
     let mut model = None;
     let has_worked;

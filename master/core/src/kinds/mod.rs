@@ -2,6 +2,7 @@
 //! required: a kind in the model's registry that lacks either one causes a compile error.
 
 mod config;
+mod controller_revision;
 mod credential;
 mod cron_job;
 pub(crate) mod daemon_set;
@@ -19,6 +20,7 @@ mod pod;
 mod replica_set;
 mod service;
 mod settings;
+pub(crate) mod stateful_set;
 mod token;
 pub(crate) mod upgrade;
 

@@ -12,6 +12,7 @@ mod outages;
 mod restarts;
 mod services;
 mod sharing;
+mod stateful_sets;
 mod stored;
 mod upgrades;
 mod volumes;

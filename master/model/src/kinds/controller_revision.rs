@@ -1,4 +1,4 @@
-//! ControllerRevision: one revision of a DaemonSet's pod template.
+//! ControllerRevision: one revision of the pod template of a DaemonSet or a StatefulSet.
 
 use drupe_macros::schema;
 use serde::Serialize;
@@ -8,7 +8,7 @@ use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Api, Column, READ_ONLY, Resource, SelectableField, Storage, Workload};
 
-/// One revision of a DaemonSet's pod template. The master creates it.
+/// One revision of the pod template of a DaemonSet or a StatefulSet. The master creates it.
 #[schema(kind)]
 pub struct ControllerRevision {
     /// The object's name, labels and annotations.

@@ -27,6 +27,7 @@ pub mod secret;
 pub mod service;
 pub mod service_account;
 pub mod settings;
+pub mod stateful_set;
 pub mod token;
 pub mod upgrade;
 pub mod user;
@@ -46,6 +47,7 @@ macro_rules! for_each_kind {
             deployment::Deployment: "apps/v1", "deployments", ["deploy"], Namespaced;
             controller_revision::ControllerRevision: "apps/v1", "controllerrevisions", [], Namespaced;
             daemon_set::DaemonSet: "apps/v1", "daemonsets", ["ds"], Namespaced;
+            stateful_set::StatefulSet: "apps/v1", "statefulsets", ["sts"], Namespaced;
             job::Job: "batch/v1", "jobs", [], Namespaced;
             cron_job::CronJob: "batch/v1", "cronjobs", ["cj"], Namespaced;
             endpoint_slice::EndpointSlice: "discovery.k8s.io/v1", "endpointslices", [], Namespaced;

@@ -135,7 +135,9 @@ fn fleet_metrics(cluster: &Cluster) -> Metrics {
         [(String::new(), unplaced.count())],
     );
 
-    let workloads = store.list(Kind::Deployment, None).chain(store.list(Kind::DaemonSet, None));
+    let workloads = [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet]
+        .into_iter()
+        .flat_map(|kind| store.list(kind, None));
     let (wanted, available): (Vec<_>, Vec<_>) = workloads
         .filter_map(|object| {
             let (Key { kind, namespace, name }, [wanted, available]) =

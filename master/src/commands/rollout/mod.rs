@@ -47,7 +47,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Workload {
-    /// A Deployment, a DaemonSet, upgrade/agent or upgrade/os
+    /// A Deployment, a DaemonSet, a StatefulSet, upgrade/agent or upgrade/os
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
     what: Vec<String>,
 }
@@ -56,13 +56,15 @@ impl Workload {
     fn key(&self, client: &Client) -> anyhow::Result<Key> {
         match &Selector::none().keys(&self.what, client)?[..] {
             [key]
-                if matches!(key.kind, Kind::Deployment | Kind::DaemonSet | Kind::Upgrade)
-                    && !key.name.is_empty() =>
+                if matches!(
+                    key.kind,
+                    Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet | Kind::Upgrade
+                ) && !key.name.is_empty() =>
             {
                 Ok(key.clone())
             }
             _ => bail!(
-                "name one workload, as deployment/NAME or daemonset/NAME, or upgrade/agent or upgrade/os"
+                "name one workload, as deployment/NAME, daemonset/NAME or statefulset/NAME, or upgrade/agent or upgrade/os"
             ),
         }
     }
@@ -122,8 +124,9 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         }
     };
     ensure!(
-        key.kind != Kind::DaemonSet || spec.get("paused").is_none(),
-        "a DaemonSet cannot be paused\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to resume"
+        !matches!(key.kind, Kind::DaemonSet | Kind::StatefulSet) || spec.get("paused").is_none(),
+        "a {} cannot be paused\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to resume",
+        key.kind.name()
     );
     ensure!(
         key.kind == Kind::DaemonSet || spec.get("suspend").is_none(),

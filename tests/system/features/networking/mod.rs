@@ -8,6 +8,7 @@ mod paths;
 mod policy;
 mod services;
 mod stacks;
+mod stateful_sets;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,17 +1,14 @@
 //! A DaemonSet's ControllerRevisions, and whether each one has worked. They are used to halt a
 //! rollout and to roll it back.
 
-use drupe_model::meta::Metadata;
-use drupe_model::pod_spec::PodTemplate;
 use drupe_model::rollout::{
-    FAILED, IMAGES_ANNOTATION, OUTCOME_ANNOTATION, Pin, REVISION_LABEL, Trial, WORKED, add_pins,
-    inherits, outcome, pins,
+    FAILED, IMAGES_ANNOTATION, OUTCOME_ANNOTATION, Pin, Trial, WORKED, add_pins, inherits, outcome,
+    pins,
 };
 use drupe_model::{ControllerRevision, DaemonSet, Kind, Pod, Shared, Time, rollout};
-use serde::Deserialize;
-use serde_json::json;
 
 use crate::action::Action;
+use crate::kinds::controller_revision::{self, template};
 use crate::store::Store;
 
 pub struct History<'a> {
@@ -27,8 +24,10 @@ impl<'a> History<'a> {
         let mut earlier = store.controlled::<ControllerRevision>(&set.metadata);
         earlier.sort_by_key(|each| each.revision);
         let known = earlier.iter().position(|each| rollout::revision(&each.metadata) == hash);
-        let mut current =
-            known.map_or_else(|| revision(set, hash), |index| earlier.remove(index).clone());
+        let mut current = known.map_or_else(
+            || controller_revision::new(&set.metadata, Kind::DaemonSet, &set.spec.template, hash),
+            |index| earlier.remove(index).clone(),
+        );
         let next = earlier.last().map_or(1, |each| each.revision + 1);
         // Returning to an earlier revision makes it the newest, and clears any recorded failure.
         if current.revision < next {
@@ -120,25 +119,4 @@ impl<'a> History<'a> {
         });
         actions
     }
-}
-
-fn template(revision: &ControllerRevision) -> Option<PodTemplate> {
-    let mut template = PodTemplate::deserialize(&revision.data["spec"]["template"]).ok()?;
-    template.metadata.labels.clone_from(&revision.metadata.labels);
-    Some(template)
-}
-
-fn revision(set: &DaemonSet, hash: &str) -> ControllerRevision {
-    let (mut template, mut labels) =
-        (json!(set.spec.template), set.spec.template.metadata.labels.clone());
-    template["$patch"] = "replace".into();
-    labels.insert(REVISION_LABEL.into(), hash.into());
-    let metadata = Metadata {
-        generate_name: format!("{}-", set.metadata.name),
-        namespace: set.metadata.namespace.clone(),
-        labels,
-        owner_references: vec![set.metadata.as_controller(Kind::DaemonSet)].into(),
-        ..Metadata::default()
-    };
-    ControllerRevision { metadata, revision: 0, data: json!({ "spec": { "template": template } }) }
 }
