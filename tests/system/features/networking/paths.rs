@@ -57,6 +57,12 @@ fn a_doubled_nat_is_punched() {
 }
 
 #[test]
+fn a_doubled_nat_is_punched_at_the_second_attempt() {
+    sandboxed!();
+    between(Router::Plain, Router::Doubled, "direct through NAT");
+}
+
+#[test]
 fn blocked_udp_goes_over_tcp() {
     sandboxed!();
     between(Router::UdpBlocked, Router::Plain, "relayed by the master, over TCP");

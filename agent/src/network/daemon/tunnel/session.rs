@@ -30,6 +30,8 @@ const PROBES_OF_SILENCE: [Duration; 3] =
     [Duration::from_millis(1500), Duration::from_millis(2500), Duration::from_millis(3500)];
 /// The pauses before the probes of better paths. The first gives both NATs time to open.
 const PROBE_PAUSES_MILLIS: [u64; 4] = [200, 300, 1000, 3000];
+/// How much later the second board sends its first probe.
+const SECOND_PROBE_DELAY: Duration = Duration::from_millis(700);
 /// After those probes, the boards stay silent for this long before they start over. By then, a NAT
 /// has forgotten any packet that came too early and took the port.
 const RETRY_PAUSE: Duration = Duration::from_secs(40);
@@ -341,8 +343,13 @@ impl Session {
                 .out
                 .openers
                 .extend(told.iter().filter(|it| it.is_ipv4() && Path::Direct(**it).cost() > 0));
-            (self.told, open.next_probe) =
-                (told, (context.now + Duration::from_millis(PROBE_PAUSES_MILLIS[0]), 0));
+            // An opener does not reach the outer of two NATs, so a board behind two must probe
+            // first. Neither board knows which that is, so they take turns.
+            let attempt = (context.now - open.since).as_secs() / RETRY_PAUSE.as_secs();
+            let is_first = (context.own < self.peer) == attempt.is_multiple_of(2);
+            let pause = Duration::from_millis(PROBE_PAUSES_MILLIS[0])
+                + if is_first { Duration::ZERO } else { SECOND_PROBE_DELAY };
+            (self.told, open.next_probe) = (told, (context.now + pause, 0));
         }
         if !probe.is_reply {
             self.probe(path, true, context);
