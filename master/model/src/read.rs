@@ -32,7 +32,7 @@ pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
         "Drupe's API cannot be extended, and has metrics.k8s.io built in",
     ),
     (
-        "HorizontalPodAutoscaler PodDisruptionBudget PriorityClass ResourceQuota LimitRange",
+        "HorizontalPodAutoscaler PriorityClass ResourceQuota LimitRange",
         "remove it, if the workload can do without",
     ),
 ];

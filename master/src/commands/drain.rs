@@ -1,15 +1,20 @@
 //! `drupe cordon`, `uncordon` and `drain`.
 
+use std::time::Duration;
+
 use anyhow::ensure;
+use drupe_model::api::failure::Failure;
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Kind, Object, Pod, Typed};
 use hyper::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{delete, node};
 use crate::client::{Client, is_not_found, path};
 use crate::output::{print_line, print_note, progress};
 use crate::values;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Nodes {
@@ -95,13 +100,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     }
     let eviction = json!({ "deleteOptions": { "gracePeriodSeconds": options.grace_period.map(|seconds| seconds.max(1)) } });
     for pod in &pods {
-        match client
-            .send(Method::POST, &(path(&pod.key(), &[]) + "/eviction"), Some(&eviction))
-            .await
-        {
-            Err(error) if !is_not_found(&error) => return Err(error),
-            _ => print_line(&format!("{} evicted", pod.key()))?,
-        }
+        evict(&pod.key(), &eviction, &mut client).await?;
+        print_line(&format!("{} evicted", pod.key()))?;
     }
     let bar = progress("Waiting for the pods to stop", pods.len() as u64);
     bar.tick();
@@ -111,4 +111,21 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     }
     drop(bar);
     Ok(nodes.iter().try_for_each(|name| print_line(&format!("node/{name} drained")))?)
+}
+
+/// Evicts the pod, and waits for as long as a disruption budget forbids that.
+async fn evict(pod: &Key, eviction: &Value, client: &mut Client) -> anyhow::Result<()> {
+    let mut has_told = false;
+    loop {
+        match client.send(Method::POST, &(path(pod, &[]) + "/eviction"), Some(eviction)).await {
+            Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| it.code == 429) => {
+                if !std::mem::replace(&mut has_told, true) {
+                    print_note(&format!("Waiting, because {error}"));
+                }
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+            Err(error) if !is_not_found(&error) => return Err(error),
+            _ => return Ok(()),
+        }
+    }
 }

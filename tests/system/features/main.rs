@@ -24,6 +24,7 @@ macro_rules! on_both_runtimes {
 mod api;
 mod boards;
 mod broker;
+mod budgets;
 mod cards;
 mod commands;
 mod compose;

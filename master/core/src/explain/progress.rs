@@ -16,7 +16,7 @@ use crate::kinds::daemon_set::history::History;
 use crate::kinds::daemon_set::pods;
 use crate::kinds::deployment::has_template;
 use crate::kinds::deployment::status::{PROGRESSING, STALLED};
-use crate::kinds::upgrade::{BoardState, board_state};
+use crate::kinds::upgrade::{BoardState, board_state, holding_budget};
 use crate::scheduler::Scheduler;
 use crate::store::Store;
 
@@ -88,7 +88,16 @@ pub(crate) fn of(
     let (object, mut progress) =
         (store.get(key).ok_or_else(|| Failure::not_found(key))?, Progress::default());
     if let Object::Upgrade(upgrade) = object {
-        return Ok(of_upgrade(upgrade, &Vec::from_iter(store.all()), now));
+        let mut progress = of_upgrade(upgrade, &Vec::from_iter(store.all()), now);
+        let mut fetched = store
+            .all::<Node>()
+            .filter(|it| board_state(upgrade, it, now) == Some(BoardState::Fetched));
+        progress.notes.extend(fetched.find_map(|node| {
+            let budget = &holding_budget(upgrade, &node.metadata.name, &[], store, now)?.metadata;
+            let (node, namespace, name) = (&node.metadata.name, &budget.namespace, &budget.name);
+            Some(format!("{node} waits for the disruption budget {namespace}/{name}"))
+        }));
+        return Ok(progress);
     }
     if let Object::StatefulSet(set) = object {
         return Ok(crate::kinds::stateful_set::progress(set, store, now));

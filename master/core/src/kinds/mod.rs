@@ -17,6 +17,7 @@ pub mod node_group;
 mod persistent_volume;
 mod persistent_volume_claim;
 mod pod;
+pub mod pod_disruption_budget;
 mod replica_set;
 mod service;
 mod settings;

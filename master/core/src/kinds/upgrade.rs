@@ -7,9 +7,10 @@ use drupe_model::int_or_percent::IntOrPercent;
 use drupe_model::kinds::node::NodeUpgrade;
 use drupe_model::kinds::upgrade::{ReleaseFile, UpgradeStatus};
 use drupe_model::rollout::STAGES_ANNOTATION;
-use drupe_model::{Change, Kind, Node, Time, Typed, Upgrade};
+use drupe_model::{Change, Kind, Node, PodDisruptionBudget, Time, Typed, Upgrade};
 use drupe_wire::upgrade::{Order, PATH, Part, Phase};
 
+use super::pod_disruption_budget::broken_by_reboot;
 use crate::action::Action;
 use crate::admission::no_admission_rules;
 use crate::controller::{Context, Controller, Members, Rechecks, Runs, Step, Watch, WorkQueue};
@@ -21,6 +22,8 @@ const MAX_DOWNLOADS: usize = 64;
 /// How long after the end of its trial a board may stay offline while it installs. A bad OS image
 /// takes several boots to fail.
 const RETURN_SECONDS: u32 = 900;
+/// How often to look again at a board that waits for a disruption budget.
+const BUDGET_RETRY_SECONDS: u32 = 10;
 
 no_admission_rules!(Upgrade);
 
@@ -225,15 +228,40 @@ fn advance(upgrade: &Upgrade, state: &State, store: &Store, now: Time) -> Vec<Ac
     let room_left = room
         .saturating_sub(stage.waiting(Queue::Fetched).len() + stage.waiting(Queue::Fetching).len());
 
-    let to_install =
-        stage.waiting(Queue::Fetched).take(installs.min(room)).map(|name| (name, true));
-    let to_download =
-        stage.waiting(Queue::Waiting).take(downloads.min(room_left)).map(|name| (name, false));
+    let (mut chosen, mut is_held) = (Vec::new(), false);
+    for name in stage.waiting(Queue::Fetched) {
+        if chosen.len() >= installs.min(room) {
+            break;
+        } else if holding_budget(upgrade, name, &chosen, store, now).is_some() {
+            is_held = true;
+        } else {
+            chosen.push(name.as_str());
+        }
+    }
+    let to_install = chosen.into_iter().map(|name| (name, true));
+    let to_download = stage
+        .waiting(Queue::Waiting)
+        .take(downloads.min(room_left))
+        .map(|name| (name.as_str(), false));
     let orders = to_install.chain(to_download).filter_map(|(name, may_install)| {
         let node = store.find("", name)?;
         Some(give_order(node, order(upgrade, upgrade.file_for(node)?, node, may_install), now))
     });
-    orders.collect()
+    orders.chain(is_held.then(|| Action::WakeAt(now.plus(BUDGET_RETRY_SECONDS)))).collect()
+}
+
+/// Returns the budget that keeps a board from installing now. Only a new system stops its pods.
+/// `chosen` are the boards that are about to be told to install.
+pub fn holding_budget<'a>(
+    upgrade: &Upgrade,
+    node: &'a str,
+    chosen: &[&str],
+    store: &'a Store,
+    now: Time,
+) -> Option<&'a PodDisruptionBudget> {
+    let is_going_down =
+        |it: &Node| chosen.contains(&&*it.metadata.name) || is_installing(it, Part::Os, now);
+    (upgrade.part() == Part::Os).then(|| broken_by_reboot(node, store, is_going_down))?
 }
 
 fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) -> Order {

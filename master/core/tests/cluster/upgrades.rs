@@ -123,3 +123,23 @@ fn an_upgrade_skips_newer_boards_and_other_systems_and_can_be_paused() {
     );
     assert_eq!(orders(&fleet), "f--f");
 }
+
+#[test]
+fn a_reboot_waits_for_the_disruption_budgets_of_the_boards_pods() {
+    let mut fleet = fleet(&["a", "b", "c"]);
+    fleet.apply(crate::harness::deployment("v1", 2, json!({})));
+    assert_eq!(fleet.places(), "ab");
+    let spec = json!({ "maxUnavailable": 1, "selector": {} });
+    let metadata = json!({ "name": "web", "namespace": "default" });
+    fleet.apply(json!({ "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec }));
+    start(&mut fleet, "100%", json!({ "maxUnavailable": 3 }));
+    report_phase(&mut fleet, "a b c", Phase::Fetched);
+    assert_eq!(orders(&fleet), "gfg");
+    let progress =
+        fleet.cluster.progress(&drupe_model::Key::new(Kind::Upgrade, "", "os"), fleet.now);
+    assert!(
+        progress.unwrap().notes.contains(&"b waits for the disruption budget default/web".into())
+    );
+    report_phase(&mut fleet, "a", Phase::Done);
+    assert_eq!(orders(&fleet).chars().nth(1), Some('g'));
+}

@@ -22,6 +22,7 @@ pub mod node_group;
 pub mod persistent_volume;
 pub mod persistent_volume_claim;
 pub mod pod;
+pub mod pod_disruption_budget;
 pub mod replica_set;
 pub mod secret;
 pub mod service;
@@ -50,6 +51,7 @@ macro_rules! for_each_kind {
             stateful_set::StatefulSet: "apps/v1", "statefulsets", ["sts"], Namespaced;
             job::Job: "batch/v1", "jobs", [], Namespaced;
             cron_job::CronJob: "batch/v1", "cronjobs", ["cj"], Namespaced;
+            pod_disruption_budget::PodDisruptionBudget: "policy/v1", "poddisruptionbudgets", ["pdb"], Namespaced;
             endpoint_slice::EndpointSlice: "discovery.k8s.io/v1", "endpointslices", [], Namespaced;
             endpoints::Endpoints: "v1", "endpoints", ["ep"], Namespaced;
             service::Service: "v1", "services", ["svc"], Namespaced;

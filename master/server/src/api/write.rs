@@ -7,13 +7,14 @@ use axum::body::Body;
 use axum::http::header::WARNING;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use drupe_core::kinds::pod_disruption_budget::check_eviction;
 use drupe_core::{admission, authorization, enrol};
 use drupe_model::api::failure::Failure;
 use drupe_model::api::protobuf;
 use drupe_model::resource::Names;
 use drupe_model::schema::Type;
 use drupe_model::schema::patch::strategic_merge;
-use drupe_model::{Key, Kind, Object, Problem, render};
+use drupe_model::{Key, Kind, Object, Pod, Problem, Typed, render};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -255,6 +256,9 @@ pub async fn delete(api: &Api, target: Target, body: Body) -> Answer {
             &uid.unwrap_or_default(),
             &resource_version.unwrap_or_default(),
         )?;
+        if let Some(pod) = Pod::of(&object).filter(|_| is_eviction) {
+            check_eviction(pod, store)?;
+        }
         if !dry_run {
             store.audit(&permissions.name, "delete", &object, Vec::new(), now.wall);
             admission::delete(store, &key, grace, now.wall);
