@@ -18,6 +18,7 @@ need() {
 
 need_podman() {
     need podman podman
+    need catatonit catatonit
     need runc runc
     need netavark /usr/lib/podman/netavark /usr/libexec/podman/netavark
     need iptables iptables
@@ -46,6 +47,14 @@ need_traefik() {
     if have traefik || ! have micromamba; then return; fi
     say "Installing Traefik from conda-forge into target/traefik."
     micromamba create --yes --quiet --prefix "$PWD/target/traefik" --channel conda-forge traefik=3
+}
+
+# Debian has neither Helm 4 nor k9s.
+need_helm() {
+    if [[ $(helm version --short 2>/dev/null) == v4.* ]] && have k9s; then return; fi
+    have micromamba || die "install Helm 4 and k9s, or micromamba to fetch them"
+    say "Installing Helm 4 and k9s from conda-forge into target/helm."
+    micromamba create --yes --quiet --prefix "$PWD/target/helm" --channel conda-forge kubernetes-helm=4 k9s
 }
 
 need_cargo_deny() {
@@ -149,6 +158,7 @@ need_for_tests() {
     need mosquitto mosquitto
     need mosquitto-clients mosquitto_sub
     need openssl openssl
+    need postgresql /usr/lib/postgresql/*/bin/initdb
     need procps pgrep
     # From Debian 13 on, promtool is a package of its own too.
     need "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)" promtool
@@ -169,7 +179,7 @@ need libc6-dev /usr/include/stdio.h
 for job in "$@"; do
     case $job in
     demo) needs=(static_busybox podman) ;;
-    test) needs=(static_busybox podman kubectl traefik cargo_deny nextest node for_dist for_cards for_tests) ;;
+    test) needs=(static_busybox podman kubectl traefik helm cargo_deny nextest node for_dist for_cards for_tests) ;;
     test-quick) needs=(nextest) ;;
     bench) needs=(peers) ;;
     bench-network) needs=(wireguard_go) ;;

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use drupe_model::api::exec::PROTOCOL;
 use drupe_model::api::failure::Failure;
+use drupe_model::api::openapi::{APPLY_PATCH, STRATEGIC_PATCH};
 use drupe_model::api::prefix;
 use drupe_model::api::table::Table;
 use drupe_model::{Key, Kind, Object};
@@ -16,7 +17,8 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, WARNING,
+    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, USER_AGENT,
+    WARNING,
 };
 use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode};
@@ -30,6 +32,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{WebSocketStream, client_async, tungstenite};
 
+/// The name under which this program owns the fields that it writes.
+const PROGRAM: &str = "drupe";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -138,7 +142,7 @@ impl Client {
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
-    /// Sends a request and parses the JSON response. A PATCH is sent as a JSON merge patch.
+    /// Sends a request and parses the JSON response. A PATCH is sent as a strategic merge patch.
     pub async fn send(
         &mut self,
         method: Method,
@@ -158,14 +162,26 @@ impl Client {
         accept: &str,
         body: Option<&Value>,
     ) -> anyhow::Result<Incoming> {
-        let content_type = if method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
-        };
+        let content_type =
+            if method == Method::PATCH { STRATEGIC_PATCH } else { "application/json" };
         let head = Request::builder().method(method).uri(path);
         let head = head.header(ACCEPT, accept).header(CONTENT_TYPE, content_type);
         self.exchange(head, body.map(Value::to_string).unwrap_or_default().into()).await
+    }
+
+    /// Applies the object on the server. Its fields become this command's, even if another client
+    /// has set them.
+    pub(crate) async fn apply(
+        &mut self,
+        key: &Key,
+        object: &Value,
+        dry_run: &str,
+    ) -> anyhow::Result<Object> {
+        let path = path(key, &[("fieldManager", PROGRAM), ("force", "true"), ("dryRun", dry_run)]);
+        let head = Request::patch(path).header(CONTENT_TYPE, APPLY_PATCH);
+        let body =
+            self.exchange(head, object.to_string().into()).await?.collect().await?.to_bytes();
+        Ok(Object::deserialize(key.kind, &mut serde_json::Deserializer::from_slice(&body))?)
     }
 
     /// Uploads one chunk of a file that has `total` bytes.
@@ -184,6 +200,7 @@ impl Client {
 
     async fn exchange(&mut self, head: Builder, body: Bytes) -> anyhow::Result<Incoming> {
         let request = (head.header(HOST, self.access.server.to_string()))
+            .header(USER_AGENT, PROGRAM)
             .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
             .body(body.into())?;
         let mut connection =

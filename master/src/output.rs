@@ -77,6 +77,9 @@ pub fn list(items: Vec<Value>) -> Value {
 /// Returns a single named object as it is, and anything else as a `List`. A selection is always a
 /// `List`, even of one object, so that scripts can rely on its shape.
 pub fn one_or_list(mut items: Vec<Value>, is_selection: bool) -> Value {
+    // As in kubectl, the long record of who owns which field is left out.
+    let metadata = items.iter_mut().filter_map(|it| it.get_mut("metadata")?.as_object_mut());
+    metadata.for_each(|it| _ = it.remove("managedFields"));
     if items.len() == 1 && !is_selection { items.remove(0) } else { list(items) }
 }
 

@@ -15,10 +15,14 @@ use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Set};
 use fastrand::Rng;
 
-// The server keeps its codec private, so this test compiles its own copy.
+// The server keeps its codecs private, so this test compiles its own copies.
 #[allow(dead_code, reason = "only decoding is fuzzed")]
 #[path = "../server/src/mqtt/codec.rs"]
 mod mqtt_codec;
+
+#[allow(dead_code, reason = "only decoding is fuzzed")]
+#[path = "../server/src/api/spdy.rs"]
+mod spdy;
 
 /// What parsers trip on.
 const SPICE: &str = "é 😀 \u{feff} \n \0 - 0 -1 1e999 4294967295 18446744073709551616 % $ ${ $( \\ \" ' : , [ ] { } ( ) * & ! / .. = null";
@@ -172,6 +176,39 @@ fn relay_frames() {
 }
 
 #[test]
+fn spdy_frames() {
+    // A stream opens with its id, six other bytes, and its headers in a stored block of zlib.
+    let open = b"\x80\x03\0\x01\0\0\0\x23\0\0\0\x01\0\0\0\0\0\0\x78\x01\0\x12\0\xed\xff\0\0\0\x01\0\0\0\x04port\0\0\0\x0280";
+    fuzz([&open[..], &spdy::data(1, b"hello", true), b"\x80\x03\0\x06\0\0\0\x04ping"], |bytes| {
+        let mut decoder = spdy::Decoder::default();
+        decoder.push(bytes);
+        std::iter::from_fn(|| decoder.next_frame().transpose()).take(100).all(|frame| frame.is_ok())
+    });
+}
+
+#[test]
+fn managed_fields() {
+    use drupe_model::ownership::{Apply, Writer};
+    let writer = Writer { manager: "a", subresource: "", now: Time(0) };
+    let owned = r#"{"f:spec":{"f:ports":{"k:{\"port\":80,\"protocol\":\"TCP\"}":{".":{},"f:port":{}}}},"f:metadata":{"f:finalizers":{"v:\"a/b\"":{}}}}"#;
+    let service = format!(
+        r#"{{"apiVersion":"v1","kind":"Service","metadata":{{"name":"a","managedFields":[{{"manager":"a","operation":"Apply","fieldsV1":{owned}}}]}},"spec":{{"ports":[{{"port":80}}]}}}}"#
+    );
+    fuzz([service], |bytes| {
+        let Ok(Ok((old, _))) = serde_json::from_slice(bytes).map(|json| drupe_model::read(&json))
+        else {
+            return false;
+        };
+        let mut applied = old.to_json();
+        (applied["metadata"]["managedFields"], applied["spec"]["ports"]) =
+            (().into(), serde_json::json!([{ "port": 81 }]));
+        let Ok(apply) = Apply::new(old.kind(), Some(&old), applied, &writer) else { return false };
+        drupe_model::read(&apply.merged())
+            .is_ok_and(|(mut new, _)| apply.record(&mut new, false).is_ok())
+    });
+}
+
+#[test]
 fn tokens() {
     let token = format!(
         "drupe1-01020304-{}-{}@pi.example:6443,[fd00::2]:443",
@@ -198,6 +235,8 @@ fn manifests() {
         include_str!("../../examples/database.yaml"),
         include_str!("../../examples/proxy/traefik.yaml"),
         "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {schedule: '*/5 1-3 * JAN,7 MON', timeZone: Asia/Tokyo, jobTemplate: {spec: {completions: 2, completionMode: Indexed, template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}}}}}",
+        "{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {requests.cpu: 2, count/jobs.batch: 1, a.storageclass.storage.k8s.io/requests.storage: 1Gi}}}",
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: 'a:b'}, rules: [{apiGroups: [''], resources: [pods/log], verbs: ['*']}]}",
         "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}, egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 1, endPort: 9}]}]}}",
     ];
     fuzz(samples, |bytes| is_valid_file("a.yaml", bytes));

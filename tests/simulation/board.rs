@@ -1,7 +1,7 @@
 //! A simulated board. It runs the agent's real session and decisions, with a disk and a runtime in memory.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use drupe_wire::assignment::{Assigned, Pod};
 use drupe_wire::message::{Down, Up};
@@ -11,6 +11,7 @@ use drupe_wire::report::{
 };
 use drupe_wire::sync::Set;
 use drupelet::link::session::Session;
+use drupelet::reconcile::schedule::{Runs, outcome};
 use drupelet::reconcile::{Failure, Progress, Step};
 use drupelet::runtime::{Instance, Phase};
 use drupelet::state::Assignment;
@@ -21,14 +22,22 @@ pub const CPU_MILLIS: u64 = 1000;
 pub const BAD: &str = "bad";
 /// An image whose name has this prefix cannot be pulled.
 pub const MISSING: &str = "missing";
+/// A container whose image name has this prefix succeeds as soon as it starts.
+pub const TASK: &str = "task";
 
 #[derive(Default)]
 pub struct Board {
     /// The board's key on the network between boards.
     key: Key,
     disk: Option<Assignment>,
-    /// Each container, and whether its image is bad.
-    pub containers: Vec<(Instance, bool)>,
+    /// Each container, with the name of its image.
+    pub containers: Vec<(Instance, String)>,
+    /// The image of each container that has succeeded.
+    pub completed: Vec<String>,
+    /// The saved runs of each pod that has a schedule.
+    runs: BTreeMap<String, Runs>,
+    /// The time by the board's clock.
+    pub clock: i64,
     pub agent: Option<Agent>,
     /// The containers that the agent has stopped since the invariants were last checked.
     pub stopped: Vec<Instance>,
@@ -150,7 +159,15 @@ impl Board {
         agent.workers.retain(|uid, _| uids.contains(uid));
         let (mut statuses, mut wakes) = (Vec::new(), Vec::new());
         for uid in uids {
-            let goal = agent.pods.as_ref().and_then(|pods| pods.get(&uid));
+            let assigned = agent.pods.as_ref().and_then(|pods| pods.get(&uid));
+            let schedule =
+                assigned.filter(|pod| !pod.deleted).and_then(|pod| pod.schedule.as_ref());
+            let scheduled = assigned.zip(schedule).map(|(pod, schedule)| {
+                let runs = self.runs.entry(uid.clone()).or_default();
+                runs.advance(schedule, None, self.clock);
+                runs.goal(pod)
+            });
+            let goal = scheduled.as_ref().or(assigned);
             let version = goal
                 .map(|pod| (pod.containers.iter().map(|c| pod.spec_hash(c)).collect(), pod.deleted))
                 .unwrap_or_default();
@@ -158,11 +175,18 @@ impl Board {
             if worker.version != version {
                 *worker = Worker { version, ..Worker::default() };
             }
-            let Some((status, wake)) =
+            let Some((mut status, wake)) =
                 self.work(&uid, goal, &mut worker.progress, &mut crashes, now)
             else {
                 return;
             };
+            if let (Some(status), Some(goal), Some(schedule), Some(runs)) =
+                (&mut status, goal, schedule, self.runs.get_mut(&uid))
+            {
+                runs.advance(schedule, outcome(goal, status), self.clock);
+                status.runs.clone_from(&runs.list);
+                wakes.push(now + Duration::from_secs(60));
+            }
             statuses.extend(status.map(Reported::Pod));
             wakes.extend(wake);
         }
@@ -230,12 +254,17 @@ impl Board {
                         failed_trial: run.failed_trial,
                         ..Instance::default()
                     };
-                    self.containers.push((instance, container.image.starts_with(BAD)));
+                    self.containers.push((instance, container.image.clone()));
                 }
                 (Step::Start(run), _) => {
-                    let (run, is_bad) = self.container(run);
-                    run.phase =
-                        if *is_bad { exited(1) } else { Phase::Running { started: String::new() } };
+                    let (run, image) = self.container(run);
+                    let code = [(BAD, 1), (TASK, 0)]
+                        .into_iter()
+                        .find(|(prefix, _)| image.starts_with(prefix))
+                        .map(|(_, code)| code);
+                    run.phase = code.map_or(Phase::Running { started: String::new() }, exited);
+                    let completed = (code == Some(0)).then(|| image.clone());
+                    self.completed.extend(completed);
                 }
                 (Step::Stop(run, _), _) => {
                     self.stopped.push(Instance::clone(run));
@@ -254,7 +283,7 @@ impl Board {
         panic!("the steps for {uid} have no end");
     }
 
-    fn container(&mut self, run: &Instance) -> &mut (Instance, bool) {
+    fn container(&mut self, run: &Instance) -> &mut (Instance, String) {
         self.containers.iter_mut().find(|(other, _)| other.id == run.id).unwrap()
     }
 }

@@ -111,10 +111,16 @@ impl Invariants {
 
     fn check_rules(&self, store: &Store, pod: &Pod, node: &str) {
         assert!(selects(store, &pod.spec, node), "a selector is broken");
-        let taken: u64 =
-            store.pods_on(node).filter_map(|pod| pod.spec.requests().get("cpu").copied()).sum();
+        let taken: u64 = store
+            .pods_on(node)
+            .filter(|pod| !pod.is_finished())
+            .filter_map(|pod| pod.spec.requests().get("cpu").copied())
+            .sum();
         assert!(taken <= CPU_MILLIS, "{node} is overcommitted");
-        let mut addresses = store.pods_on(node).flat_map(|pod| &pod.status.addresses);
+        let mut addresses = store
+            .pods_on(node)
+            .filter(|pod| !pod.is_finished())
+            .flat_map(|pod| &pod.status.addresses);
         let mut seen = BTreeSet::new();
         assert!(addresses.all(|it| seen.insert(it.ip)), "two pods share an address");
     }

@@ -3,6 +3,7 @@
 //! `SEEDS=0..10000` chooses the seeds, and `SEEDS=7..8` replays one.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
+mod applications;
 mod board;
 mod invariants;
 mod workloads;
@@ -19,6 +20,15 @@ use world::World;
 
 #[test]
 fn the_fleet_keeps_its_invariants_and_settles() {
+    for_each_seed(simulate);
+}
+
+#[test]
+fn applications_keep_their_invariants_and_finish() {
+    for_each_seed(applications::simulate);
+}
+
+fn for_each_seed(simulate: fn(u64)) {
     let seeds = std::env::var("SEEDS").unwrap_or("0..80".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is as in 0..100");
     let fails = |seed: &u64| std::panic::catch_unwind(|| simulate(*seed)).is_err();

@@ -237,6 +237,7 @@ impl World {
                 _ => {}
             }
         }
+        board.clock = now.wall.0 - self.skew;
         board.reconcile(&mut crashes, now.steady);
         sent.extend(link.will.as_ref().and_then(|_| board.poll(now.steady)));
         if board.agent.is_none() && link.will.is_some() {

@@ -17,6 +17,10 @@ pub const MAX_ERASURES: usize = 8;
 /// knows that address. No user's text can contain it, because a process cannot be given a NUL.
 pub const POD_IP_PLACEHOLDER: &str = "\0";
 
+/// The folder in which Kubernetes' clients look for a token, the CA and the pod's namespace.
+pub const API_ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub const TERMINATION_MESSAGE_PATH: &str = "/dev/termination-log";
+
 /// An item of an assignment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -108,6 +112,26 @@ pub struct Pod {
     /// It is `None` if the board is not on the network between boards.
     pub network: Option<network::PodNetwork>,
     pub dns: network::Dns,
+    /// The bearer token of the pod's service account. The board puts it in [`API_ACCESS_PATH`].
+    pub api_token: String,
+    /// Variables for every container that does not set them itself. No spec hash covers them.
+    pub env: Vec<(String, String)>,
+    /// Whether each container gets a file for its termination message.
+    pub has_termination_messages: bool,
+    /// How long the pod may run. Zero means no limit.
+    pub deadline_seconds: u32,
+    pub disk_limits: DiskLimits,
+    /// If this is set, the board runs the pod to completion at these times, and otherwise not.
+    pub schedule: Option<Box<crate::schedule::Schedule>>,
+}
+
+/// What a pod may write to the disk, in bytes. A pod that writes more is stopped.
+#[record]
+pub struct DiskLimits {
+    /// The limit for each container's own files, by its name. Their sum limits the whole pod.
+    pub containers: Vec<(String, u64)>,
+    /// The limit for each [`Volume::Scratch`], by its name.
+    pub volumes: Vec<(String, u64)>,
 }
 
 /// The image that a container's image name resolved to on the first board that ran the
@@ -239,6 +263,18 @@ pub struct Container {
     pub spec_hash: String,
     /// The networks of its Compose stack that the container is on. Empty means the default one.
     pub stack_networks: Vec<network::StackNetwork>,
+    /// The hook to run once the container has started. It is not ready until the hook has succeeded.
+    pub post_start: Option<Probe>,
+    /// The hook to run before SIGTERM. A hook only waits if it has `delay_seconds`.
+    pub pre_stop: Option<Probe>,
+    /// The file of its termination message, if that is not [`TERMINATION_MESSAGE_PATH`].
+    pub message_path: String,
+    /// Whether the end of its log is the message, if it fails and leaves none.
+    pub has_log_as_message: bool,
+    /// Whether it shares its processes with the container whose network it shares.
+    pub shares_processes: bool,
+    /// It was added for debugging. It runs once, and has no bearing on the pod's readiness.
+    pub is_ephemeral: bool,
 }
 
 #[record(hash_order = "user groups mustNotBeRoot addCapabilities dropCapabilities readOnlyRoot \
@@ -255,8 +291,8 @@ pub struct Security {
     pub options: Vec<String>,
 }
 
-/// An exec probe if it has a command, an HTTP probe if it has a path, and otherwise a TCP
-/// probe.
+/// An exec probe if it has a command, an HTTP probe if it has a path, a gRPC probe if it has
+/// `grpc_service`, and otherwise a TCP probe.
 #[record(hash_order = "command port path https headers delaySeconds periodSeconds timeoutSeconds \
     successes failures")]
 pub struct Probe {
@@ -270,6 +306,9 @@ pub struct Probe {
     pub timeout_seconds: u32,
     pub successes: u32,
     pub failures: u32,
+    pub grpc_service: Option<String>,
+    /// The grace period of a container that has failed this probe, if it is not the pod's.
+    pub grace_seconds: Option<u32>,
 }
 
 /// A Service that an agent of level 1 proxies to the pods on its own board. Its IP address is that
@@ -355,6 +394,20 @@ pub enum Volume {
     SharedMemory(String, u64),
     /// A volume claim, whose data outlives the pod.
     Claim(String),
+    /// The mount's `host_path`, as a volume: no symlink may lead a sub-path out of it.
+    #[serde(rename_all = "camelCase")]
+    Directory {
+        follows_fs_group: bool,
+    },
+    Nfs(Nfs),
+}
+
+#[record(hash_order = "device options")]
+pub struct Nfs {
+    /// The server and the path, as in `nas:/export`.
+    pub device: String,
+    /// The options for `mount`, with commas between them.
+    pub options: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

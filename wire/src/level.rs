@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use crate::assignment::{Assigned, Container, Login, Mount, Pod};
+use crate::assignment::{Assigned, Container, Login, Mount, Pod, Probe};
 
 /// Something that not every agent can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,14 @@ pub enum Feature {
     NetworkPolicy,
     StackNetworks,
     DnsSettings,
+    ApiAccess,
+    Hooks,
+    ProbeSettings,
+    SharedProcesses,
+    TerminationMessages,
+    EphemeralContainers,
+    ExistingVolumes,
+    Schedules,
 }
 
 impl Feature {
@@ -36,7 +44,15 @@ impl Feature {
             | Self::Network
             | Self::NetworkPolicy
             | Self::StackNetworks
-            | Self::DnsSettings => 2,
+            | Self::DnsSettings
+            | Self::ApiAccess
+            | Self::Hooks
+            | Self::ProbeSettings
+            | Self::SharedProcesses
+            | Self::TerminationMessages
+            | Self::EphemeralContainers
+            | Self::ExistingVolumes
+            | Self::Schedules => 2,
         }
     }
 
@@ -60,6 +76,14 @@ impl fmt::Display for Feature {
             Self::NetworkPolicy => "a NetworkPolicy",
             Self::StackNetworks => "a stack's networks",
             Self::DnsSettings => "dnsConfig",
+            Self::ApiAccess => "a service account's token, or enableServiceLinks",
+            Self::Hooks => "lifecycle hooks",
+            Self::ProbeSettings => "a gRPC probe, or a probe's own grace period",
+            Self::SharedProcesses => "shareProcessNamespace",
+            Self::TerminationMessages => "termination messages",
+            Self::EphemeralContainers => "ephemeral containers",
+            Self::ExistingVolumes => "a local, hostPath or NFS volume",
+            Self::Schedules => "a CronJob on each board",
         })
     }
 }
@@ -97,10 +121,20 @@ fn remove_level_2(pod: &mut Pod) {
         grace_seconds: _, folders: _, hosts: _, missing_references: _, finished: _, deleted: _,
         workload, containers, logins, trial, next,
         namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims, network, dns,
+        api_token, env, has_termination_messages, deadline_seconds, disk_limits, schedule,
     } = pod;
+    *schedule = None;
     (*namespace_uid, *restricted, *pins, *fs_group, *fs_group_on_root_mismatch, *filled_claims) =
         Default::default();
-    (*network, *dns) = Default::default();
+    (
+        *network,
+        *dns,
+        *api_token,
+        *env,
+        *has_termination_messages,
+        *deadline_seconds,
+        *disk_limits,
+    ) = Default::default();
     workload.iter_mut().for_each(|workload| workload.uid.clear());
     next.iter_mut().for_each(|next| next.pins.clear());
     trial.iter_mut().for_each(|trial| remove_level_2(&mut trial.fallback));
@@ -113,10 +147,20 @@ fn remove_level_2(pod: &mut Pod) {
             name: _, image: _, pull: _, command: _, args: _, env: _, working_dir: _, privileged: _, ports: _,
             cpu_request_millis: _, cpu_limit_millis: _, memory_limit_bytes: _, restart: _, after: _, network: _,
             aliases: _, name_servers: _, sysctls: _, security: _, devices: _, stdin: _, tty: _, init: _,
-            hostname: _, host_pid: _, image_claims: _, shared_memory_bytes: _, stop_signal: _, startup: _,
-            readiness: _, liveness: _, spec_hash: _, mounts, stack_networks,
+            hostname: _, host_pid: _, image_claims: _, shared_memory_bytes: _, stop_signal: _, spec_hash: _,
+            startup, readiness, liveness, mounts,
+            stack_networks, post_start, pre_stop, message_path, has_log_as_message, shares_processes, is_ephemeral,
         } = container;
-        stack_networks.clear();
+        (*stack_networks, *post_start, *pre_stop, *message_path) = Default::default();
+        (*has_log_as_message, *shares_processes, *is_ephemeral) = Default::default();
+        for probe in [startup, readiness, liveness].into_iter().flatten() {
+            #[rustfmt::skip]
+            let Probe {
+                command: _, port: _, path: _, https: _, headers: _, delay_seconds: _, period_seconds: _,
+                timeout_seconds: _, successes: _, failures: _, grpc_service, grace_seconds,
+            } = probe;
+            (*grpc_service, *grace_seconds) = (None, None);
+        }
         for mount in mounts {
             #[rustfmt::skip]
             let Mount {

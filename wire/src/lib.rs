@@ -14,6 +14,7 @@ pub mod message;
 pub mod names;
 pub mod network;
 pub mod report;
+pub mod schedule;
 pub mod sync;
 #[cfg(feature = "net")]
 pub mod tcp;

@@ -36,6 +36,9 @@ pub const PEERS: usize = 2048;
 /// The longest free text from a board, such as a runtime's error.
 pub const TEXT_BYTES: usize = 512;
 
+/// The longest name of a service in a gRPC probe.
+pub const GRPC_SERVICE_BYTES: usize = 127;
+
 pub const KEEP_ALIVE_SECONDS: RangeInclusive<u16> = 5..=3600;
 
 /// The most streams, such as logs, that can be open to one board.

@@ -90,7 +90,22 @@ pub struct PodStatus {
     /// board saved.
     #[serde(rename = "lacks")]
     pub missing_references: String,
+    /// Why the board has stopped the whole pod, if it has.
+    pub stopped: Option<Stopped>,
+    /// For a pod that has a schedule, its latest runs, the oldest first.
+    pub runs: Vec<crate::schedule::Run>,
 }
+
+#[record]
+pub struct Stopped {
+    /// [`EVICTED`] or [`DEADLINE_EXCEEDED`].
+    pub reason: String,
+    pub message: String,
+}
+
+/// The pod has written more to the disk than its limits allow.
+pub const EVICTED: &str = "Evicted";
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 /// The answer to a request for usage. It is never part of a report.
 #[record]

@@ -50,6 +50,7 @@ pub(super) fn new_runtime(config: &Config, membership: &Membership) -> Runtime {
     let pods_dir = std::path::absolute(config.state_dir.join("pods")).unwrap_or_default();
     Runtime {
         pods_dir,
+        state_dir: config.state_dir.clone(),
         catalog: config.state_dir.join("images"),
         ..Runtime::new(socket(config, membership), &membership.cluster, &membership.name)
     }

@@ -8,4 +8,4 @@ mod plan;
 pub(crate) mod supervisor;
 mod worker;
 
-pub use self::plan::{Failure, Progress, Step};
+pub use self::plan::{Failure, Progress, Step, schedule};

@@ -239,6 +239,7 @@ impl Supervisor {
                 network,
                 wake: wake.clone(),
                 watches_exits: self.watches_exits.clone(),
+                statuses: watch::Sender::default(),
             };
             let span = info_span!("pod", id = %name);
             self.tasks.spawn(Arc::new(worker).run(goals.subscribe()).instrument(span));

@@ -59,7 +59,8 @@ impl Runtime {
         if run.earlier.is_none() {
             self.chown_volumes(pod).await?;
         }
-        let replaced = self.mount(pod, container, &image, &mut body.host_config).await?;
+        let replaced =
+            self.mount(pod, container, run.attempt, &image, &mut body.host_config).await?;
         let name = container_name(pod, container, run.attempt);
         let path = query("/containers/create", &[("name", &name)]);
         let created = self.api.post(&path, &body).await;

@@ -15,6 +15,8 @@ pub struct Runtime {
     pub board: Board,
     /// The folder that has a subfolder for each pod.
     pub pods_dir: PathBuf,
+    /// The agent's state, which has the fleet's CAs.
+    pub state_dir: PathBuf,
     /// The path of the image catalog.
     pub catalog: PathBuf,
     /// Notified when an image is pulled or a container is removed, since an old image may then be
@@ -24,6 +26,8 @@ pub struct Runtime {
     pub(crate) start_lock: Mutex<()>,
     /// Keeps two pods from creating the same network at once.
     pub(crate) network_lock: Mutex<()>,
+    /// The id of each container, and its total CPU time in nanoseconds when it was last measured.
+    pub(crate) cpu_readings: Mutex<Vec<(String, u64, std::time::Instant)>>,
     /// Whether an upgrade of the agent or the system could still be rolled back. Volumes are not
     /// moved meanwhile, so that the previous agent can find them.
     pub is_upgrading: AtomicBool,
@@ -36,10 +40,12 @@ impl Runtime {
     pub fn new(socket: PathBuf, cluster: &str, node: &str) -> Self {
         Self {
             api: Api { socket, may_be_down: Default::default() },
+            state_dir: PathBuf::new(),
             catalog: PathBuf::new(),
             cleanup_requested: Notify::new(),
             start_lock: Mutex::default(),
             network_lock: Mutex::default(),
+            cpu_readings: Mutex::default(),
             is_upgrading: AtomicBool::new(false),
             is_podman: AtomicBool::new(false),
             cluster: cluster.into(),

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use drupe_wire::assignment::Probe;
 use drupe_wire::report::Exit;
 
 use super::api::ContainerState;
@@ -24,6 +25,7 @@ pub struct Instance {
     /// The pid of the container's first process, in the board's pid namespace.
     pub pid: u64,
     pub has_tty: bool,
+    pub is_on_host: bool,
     /// The id of the instance whose network namespace this one shares.
     pub peer: Option<String>,
     /// The id of the trial that failed, if this instance runs as its fallback.
@@ -43,6 +45,8 @@ pub struct Instance {
     pub claims: Vec<String>,
     /// Whether the agent stopped this instance to replace it with another version.
     pub was_replaced: bool,
+    /// The hook that it was created with. The pod's spec may have changed since, or be gone.
+    pub pre_stop: Option<Probe>,
     /// The runtime's own `resolv.conf` for it, if it has nothing mounted in that place.
     pub own_resolver: Option<PathBuf>,
 }

@@ -23,6 +23,8 @@ pub mod label {
     pub const AFTER: &str = "io.drupe.after";
     /// The revision for which the container's image was chosen.
     pub const REVISION: &str = "io.drupe.revision";
+    /// The hook to run before the container is stopped, as CBOR in hex.
+    pub const PRE_STOP: &str = "io.drupe.pre-stop";
 }
 
 /// Returns the container's name in the runtime. No part can contain `_`, so [`pod_of`] can split it

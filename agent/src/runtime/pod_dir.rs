@@ -4,16 +4,23 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::api::Error;
-use super::files::write_error;
+use super::files::{write_durably, write_error};
 use super::handle::Runtime;
 use super::instance::Instance;
 
 pub(super) const HOSTS: &str = "hosts";
 pub(super) const RESOLVERS: &str = "dns";
 pub(super) const FILES: &str = "files";
+pub(super) const MESSAGES: &str = "messages";
+/// The subfolder that holds the `emptyDir` volumes.
+pub(super) const SCRATCH: &str = "scratch";
+/// The folder in [`FILES`] that has the pod's token. No volume's folder has such a name.
+pub(super) const API_ACCESS: &str = "api_access";
 /// The notes that hold, for each container, the id of the last instance that was stopped to be
 /// replaced.
 const REPLACED: &str = "replaced";
+/// The file in which a pod that has a schedule keeps track of its runs.
+const RUNS: &str = "runs-1";
 
 impl Runtime {
     pub(super) fn dir(&self, pod: &str) -> PathBuf {
@@ -44,6 +51,18 @@ impl Runtime {
         let (dir, partial) = (self.dir(pod).join(kind), self.dir(pod).join("partial"));
         (fs::create_dir_all(&dir).and_then(|()| fs::write(&partial, data)))
             .and_then(|()| fs::rename(partial, dir.join(name)))
+            .map_err(write_error(&dir))
+    }
+
+    pub fn saved_runs(&self, pod: &str) -> Vec<u8> {
+        fs::read(self.dir(pod).join(RUNS)).unwrap_or_default()
+    }
+
+    /// The file is synced, so that a power cut does not repeat a run.
+    pub fn save_runs(&self, pod: &str, runs: &[u8]) -> Result<(), Error> {
+        let dir = self.dir(pod);
+        fs::create_dir_all(&dir)
+            .and_then(|()| write_durably(&dir.join(RUNS), runs, 0o600))
             .map_err(write_error(&dir))
     }
 

@@ -102,12 +102,13 @@ pub fn body(
         own if !own.is_empty() => own,
         _ => &pod.hostname,
     };
+    let common =
+        pod.env.iter().filter(|(name, _)| container.env.iter().all(|(own, _)| own != name));
     CreateContainer {
         cmd: words(&container.args),
         entrypoint: words(&container.command),
-        env: container
-            .env
-            .iter()
+        env: common
+            .chain(&container.env)
             .map(|(name, value)| format!("{name}={}", expand(value)))
             .collect(),
         exposed_ports,
@@ -192,7 +193,11 @@ fn host_config(
         memory_swap: memory,
         mounts: Vec::new(),
         network_mode,
-        pid_mode: if pod.host_pid || container.host_pid { "host" } else { "" },
+        pid_mode: match run.peer {
+            _ if pod.host_pid || container.host_pid => "host".into(),
+            Some(peer) if container.shares_processes => format!("container:{}", peer.id),
+            _ => String::new(),
+        },
         port_bindings,
         privileged: container.privileged,
         readonly_rootfs: security.read_only_root,
@@ -222,6 +227,10 @@ fn labels(runtime: &Runtime, pod: &Pod, container: &Container, run: &RunOptions<
         (label::GRACE, Some(pod.grace_seconds.to_string())),
         (label::AFTER, Some(after).filter(|names| !names.is_empty())),
         (label::REVISION, revision.filter(|revision| !revision.is_empty())),
+        (
+            label::PRE_STOP,
+            container.pre_stop.as_ref().map(|hook| hex::encode(drupe_wire::encode(hook))),
+        ),
         (label::PEER, run.peer.map(|peer| peer.id.clone())),
         (label::FAILED_TRIAL, run.failed_trial.map(|id| id.to_string())),
     ];

@@ -5,22 +5,24 @@
 //! client.
 
 use drupe_wire::network;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
 use drupe_model::api::why::Why;
-use drupe_model::{Key, Object};
+use drupe_model::{ConfigMap, Key, Kind, Object};
 use drupe_wire::message::Up;
 
 pub use crate::clock::Now;
 use crate::enrol;
 use crate::explain::{progress, reach, why};
+use crate::kinds::horizontal_pod_autoscaler as autoscaler;
 use crate::manager::Manager;
 pub use crate::sessions::Outcome;
 use crate::sessions::Sessions;
 use crate::store::Store;
+use drupe_wire::report::Usage;
 
 pub struct Cluster {
     pub store: Store,
@@ -42,18 +44,21 @@ impl Cluster {
         self.sessions.runs = runs;
     }
 
-    /// Sets the hash of the CAs that boards should trust, and asks outdated boards to renew.
-    pub fn set_trust(&mut self, sha256: String, now: Now) {
-        self.sessions.wanted.trust_sha256 = sha256;
+    /// Sets the CAs that boards should trust, in PEM, and asks outdated boards to renew.
+    pub fn set_trust(&mut self, authorities: &str, now: Now) {
+        self.sessions.wanted.trust_sha256 = hex::encode(drupe_wire::sha256(authorities.as_bytes()));
+        let data = [("ca.crt".into(), authorities.into())].into();
+        self.store.keys.authorities = Some(ConfigMap { data, ..ConfigMap::default() }.into());
         self.sessions.renew(&self.store, now);
     }
 
-    /// Sets the digest of the masters' addresses, and asks outdated boards to renew.
-    /// Sets the secret of the master's relay, from which boards' tickets are derived.
-    pub fn set_relay_secret(&mut self, secret: network::Key) {
+    /// Sets the secret from which boards' tickets for the relay, and pods' tokens, are derived.
+    pub fn set_secret(&mut self, secret: network::Key) {
+        self.store.keys.secret = secret;
         self.sessions.network.set_secret(secret);
     }
 
+    /// Sets the digest of the masters' addresses, and asks outdated boards to renew.
     pub fn set_directory(&mut self, digest: String, now: Now) {
         self.sessions.wanted.directory_digest = digest;
         self.sessions.renew(&self.store, now);
@@ -77,6 +82,19 @@ impl Cluster {
     /// Records that the board's connection has ended, whether or not its MQTT last will arrived.
     pub fn disconnect(&mut self, node: &str, now: Now) {
         self.sessions.disconnect(&mut self.store, node, now.wall);
+    }
+
+    /// Returns the boards whose usage an autoscaler needs.
+    pub fn boards_to_measure(&self) -> BTreeSet<String> {
+        autoscaler::boards_to_measure(&self.store)
+    }
+
+    /// Gives the autoscalers the usage that those boards have reported, and lets each decide once.
+    pub fn set_usage(&mut self, answers: Vec<(String, Usage)>) {
+        self.store.measurements = autoscaler::by_pod(&self.store, answers);
+        for object in self.store.list(Kind::HorizontalPodAutoscaler, None) {
+            self.manager.notify(object.key(), autoscaler::MEASURED);
+        }
     }
 
     /// Runs the controllers until they have nothing left to do.

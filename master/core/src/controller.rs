@@ -15,6 +15,7 @@ use crate::clock::Now;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
+pub use crate::store::count;
 use crate::timer_queue::TimerQueue;
 
 pub trait Controller: Typed {
@@ -200,8 +201,3 @@ impl Step {
 /// The maximum number of pods that a controller creates in one run. Creating them triggers another
 /// run, so this only limits the work that is wasted while creations fail.
 pub const MAX_CREATIONS: usize = 256;
-
-/// Converts a length to the `u32` that a status uses, saturating on overflow.
-pub fn count(length: usize) -> u32 {
-    length.try_into().unwrap_or(u32::MAX)
-}

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::time::Instant;
 
-use drupe_model::kinds::settings;
+use drupe_model::kinds::{priority_class, settings};
 use drupe_model::meta::Metadata;
-use drupe_model::{Change, Key, Kind, Namespace, Object, Settings, Time};
+use drupe_model::{Change, Key, Kind, Namespace, Object, PriorityClass, Settings, Time};
 use tracing::trace_span;
 
 use crate::action::{Action, apply};
 use crate::admission::BUILT_IN_NAMESPACES;
+use crate::authorization::built_in;
 use crate::clock::Now;
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
+use crate::finalizers::Finalizers;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
@@ -26,6 +28,7 @@ pub struct Manager {
     due_later: WorkQueue,
     timers: TimerQueue<Key>,
     nodes: NodeLifecycle,
+    finalizers: Finalizers,
     pub scheduler: Scheduler,
 }
 
@@ -50,7 +53,11 @@ impl<T: Controller> Runner for States<T> {
     }
 
     fn run(&mut self, key: &Key, changed: Members, context: &mut Context) -> Vec<Action> {
-        let Some(object) = context.store.get(key).and_then(T::of) else {
+        // A workload that is being deleted must not replace its pods.
+        let is_stopping =
+            |it: &&T| T::WORKLOAD.is_some() && T::KIND != Kind::Pod && it.metadata().is_deleted();
+        let Some(object) = context.store.get(key).and_then(T::of).filter(|it| !is_stopping(it))
+        else {
             self.0.remove(key);
             return Vec::new();
         };
@@ -88,6 +95,7 @@ impl Manager {
             due_later: WorkQueue::default(),
             timers: TimerQueue::default(),
             nodes: NodeLifecycle::default(),
+            finalizers: Finalizers::default(),
             scheduler: Scheduler::default(),
         };
         // Nodes go first, so that the scheduler can count each pod on its node.
@@ -101,7 +109,13 @@ impl Manager {
         let namespaces = BUILT_IN_NAMESPACES
             .map(|name| Namespace { metadata: named(name), ..Namespace::default() }.into());
         let settings = Settings { metadata: named(settings::NAME), ..Settings::default() };
-        for mut object in namespaces.into_iter().chain([Object::from(settings)]) {
+        let roles = built_in::cluster_roles().map(Object::from);
+        let classes = priority_class::BUILT_IN.map(|(name, value)| {
+            PriorityClass { metadata: named(name), value, ..PriorityClass::default() }.into()
+        });
+        for mut object in
+            namespaces.into_iter().chain([settings.into()]).chain(roles).chain(classes)
+        {
             match store.get(&object.key()) {
                 // A newer master may have more settings.
                 Some(saved) => object = saved.clone(),
@@ -116,6 +130,11 @@ impl Manager {
     /// Skips the eviction checks for the pods that were just loaded.
     pub fn skip_loaded_pods(&mut self) {
         self.due.remove_all(Kind::Pod);
+    }
+
+    /// Tells the object's controller of a change that is not in the store's objects.
+    pub fn notify(&mut self, key: Key, member: &str) {
+        self.due.add_member(key, member);
     }
 
     /// Makes every controller forget its state, and run again.
@@ -149,6 +168,7 @@ impl Manager {
         let kind = change.object().kind();
         self.scheduler.observe(change);
         self.nodes.observe(change);
+        self.finalizers.observe(change, store);
         for watch in self.watches.iter().filter(|watch| watch.kind.is_none_or(|it| it == kind)) {
             (watch.enqueue)(change, store, &mut self.due);
         }
@@ -157,7 +177,7 @@ impl Manager {
     /// Does one piece of work. Returns whether there was any.
     fn step(&mut self, store: &mut Store, now: Now) -> bool {
         let mut affected = Vec::new();
-        if self.nodes.update(store, now, &mut affected) {
+        if self.finalizers.step(store, now.wall) || self.nodes.update(store, now, &mut affected) {
             return true;
         }
         let expired = std::iter::from_fn(|| self.timers.pop_due(now.steady));

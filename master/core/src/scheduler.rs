@@ -1,5 +1,6 @@
 //! Binds pending pods, and tries again whenever something happens that could make room.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -12,10 +13,12 @@ use drupe_model::{
 use drupe_scheduler::{Fleet, Round, Verdict};
 
 use crate::action::Action;
+use crate::budgets::check_eviction;
+use crate::preemption::Nominations;
 use crate::store::{NewEvent, Store};
 
-/// Pending pods, the oldest first.
-type Queue = BTreeSet<(Option<Time>, Key)>;
+/// Pending pods, by falling priority and then by age.
+type Queue = BTreeSet<(Reverse<i32>, Option<Time>, Key)>;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -25,6 +28,7 @@ pub struct Scheduler {
     unschedulable: Queue,
     /// The unschedulable pods that may fit once another pod is bound.
     waiting_on_affinity: Queue,
+    nominations: Nominations,
     /// The latest scheduling result for each pod. It is `Some` only while making a plan.
     pub verdicts: Option<BTreeMap<Key, Verdict>>,
 }
@@ -42,7 +46,7 @@ pub fn bind_claims(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
         .spec
         .claims()
         .filter_map(|name| store.find::<PersistentVolumeClaim>(&pod.metadata.namespace, name));
-    claims.filter(|claim| claim.node().is_none() && !claim.is_on_each_board()).map(|claim| {
+    claims.filter(|claim| claim.node().is_none() && !claim.spans_boards()).map(|claim| {
         let mut claim = claim.clone();
         claim.metadata.annotations.insert(NODE_ANNOTATION.into(), pod.spec.node_name.clone());
         Action::Update(claim.into())
@@ -52,7 +56,28 @@ pub fn bind_claims(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
 /// Returns whether the pod is a reason to start or keep a node group's machine. A DaemonSet's pod
 /// is not, because every new node gets one.
 pub fn needs_a_machine(pod: &Pod) -> bool {
-    !pod.is_finished() && !pod.metadata.is_controlled_by(Kind::DaemonSet)
+    !pod.is_finished() && !pod.is_per_board()
+}
+
+fn preemption_node(fleet: &mut Fleet, pod: &Pod) -> Option<String> {
+    Some(fleet.may_preempt(pod).then(|| drupe_scheduler::preempt(fleet, pod, |_| false))??.node)
+}
+
+fn lower_pods(count: usize) -> String {
+    match count {
+        0 => "pods of a lower priority".into(),
+        1 => "1 pod of a lower priority".into(),
+        _ => format!("{count} pods of a lower priority"),
+    }
+}
+
+/// Whether one of the pod's claims gets a PersistentVolume that other claims could get too.
+fn takes_static_volume(pod: &Pod, store: &Store) -> bool {
+    let mut claims = pod
+        .spec
+        .claims()
+        .filter_map(|name| store.find::<PersistentVolumeClaim>(&pod.metadata.namespace, name));
+    claims.any(|claim| claim.status.reach.is_some() && claim.status.volume_name.is_empty())
 }
 
 impl Scheduler {
@@ -93,7 +118,11 @@ impl Scheduler {
             }
             object @ Object::Pod(pod) => {
                 if !exists || was.is_none_or(|was| !is_equivalent(was, pod)) {
-                    let entry = (pod.metadata.creation_timestamp, object.key());
+                    let entry = (
+                        Reverse(*pod.spec.priority),
+                        pod.metadata.creation_timestamp,
+                        object.key(),
+                    );
                     for queue in
                         [&mut self.untried, &mut self.unschedulable, &mut self.waiting_on_affinity]
                     {
@@ -101,7 +130,9 @@ impl Scheduler {
                     }
                     self.untried.extend(exists.then_some(entry));
                 }
-                return;
+                if exists || self.nominations.release(&object.key(), &mut self.fleet).is_none() {
+                    return;
+                }
             }
             _ => return,
         }
@@ -114,39 +145,79 @@ impl Scheduler {
         // Replicas are adjacent in the queue. If one is unschedulable, reuse its result for the
         // next.
         let mut last_refusal: Option<(&Pod, Verdict)> = None;
-        for entry in std::mem::take(&mut self.untried) {
-            let key = entry.1.clone();
-            let Some(pod) = store.get(&key).and_then(Pod::of).filter(|pod| pod.node().is_none())
+        while let Some(entry) = self.untried.pop_first() {
+            let key = entry.2.clone();
+            let Some(pod) = store
+                .get(&key)
+                .and_then(Pod::of)
+                .filter(|pod| pod.node().is_none() && pod.is_active())
             else {
                 continue;
             };
+            let mut preempted = None;
+            if self.nominations.has(&key) {
+                preempted = self.nominations.release(&key, &mut self.fleet);
+                (round, last_refusal) = (Round::new(&mut self.fleet), None);
+            }
             let repeated = last_refusal.take().filter(|(last, _)| is_equivalent(last, pod));
-            let verdict = repeated.map_or_else(|| round.place(pod), |(_, verdict)| verdict);
-            let (mut updated, why) = (pod.clone(), verdict.to_string());
+            let is_hopeless = repeated.is_some();
+            let mut verdict = repeated.map_or_else(|| round.place(pod), |(_, verdict)| verdict);
+            let (mut updated, mut must_pause) = (pod.clone(), false);
+            updated.status.nominated_node_name.clear();
             if let Some(node) = &verdict.node {
+                if let Some(count @ 1..) = preempted {
+                    verdict.advice += &format!(", after preempting {}", lower_pods(count));
+                }
                 let reason = if pod.spec.node_name.is_empty() { "" } else { NODE_NAMED };
                 updated.spec.node_name.clone_from(node);
-                updated.status.conditions.set(SCHEDULED, true, reason, &why, now);
+                updated.status.conditions.set(SCHEDULED, true, reason, &verdict.to_string(), now);
                 let updated = Arc::new(updated);
                 round.bind(updated.clone());
                 actions.extend(bind_claims(&updated, store));
                 actions.push(Action::Record(
                     key.clone(),
-                    NewEvent::normal("scheduler", "Scheduled", why),
+                    NewEvent::normal("scheduler", "Scheduled", verdict.to_string()),
                 ));
                 actions.push(Action::Update(Object::Pod(updated)));
+                must_pause = takes_static_volume(pod, store);
             } else {
-                updated.status.conditions.set(SCHEDULED, false, "Unschedulable", &why, now);
+                if !is_hopeless && round.fleet().may_preempt(pod) {
+                    let is_protected = |other: &Pod| check_eviction(other, store).is_err();
+                    if let Some(nomination) = self.nominations.nominate(
+                        pod,
+                        preempted.unwrap_or(0),
+                        &mut self.fleet,
+                        is_protected,
+                    ) {
+                        verdict.advice = format!(
+                            "It has preempted {} on {}, and waits for them to stop",
+                            lower_pods(nomination.victims),
+                            nomination.node
+                        );
+                        (updated.status.nominated_node_name, must_pause) =
+                            (nomination.node, !nomination.actions.is_empty());
+                        actions.extend(nomination.actions);
+                    }
+                    round = Round::new(&mut self.fleet);
+                }
+                updated.status.conditions.set(
+                    SCHEDULED,
+                    false,
+                    "Unschedulable",
+                    &verdict.to_string(),
+                    now,
+                );
                 let spec = &pod.spec;
                 let needs_others = !spec.affinity.pod_affinity.required.is_empty()
                     || !spec.topology_spread_constraints.is_empty();
                 if needs_others { &mut self.waiting_on_affinity } else { &mut self.unschedulable }
                     .insert(entry);
-                last_refusal = Some((pod, verdict.clone()));
+                last_refusal =
+                    updated.status.nominated_node_name.is_empty().then(|| (pod, verdict.clone()));
                 if updated != *pod {
                     actions.push(Action::Record(
                         key.clone(),
-                        NewEvent::warning("scheduler", "FailedScheduling", why),
+                        NewEvent::warning("scheduler", "FailedScheduling", verdict.to_string()),
                     ));
                     actions.push(Action::Update(updated.into()));
                 }
@@ -154,8 +225,22 @@ impl Scheduler {
             if let Some(verdicts) = &mut self.verdicts {
                 verdicts.insert(key, verdict);
             }
+            // The next pod must see which pods and which volumes are left.
+            if must_pause {
+                break;
+            }
         }
         actions
+    }
+
+    /// Whether a plan has preempted this pod.
+    pub fn has_preempted(&self, pod: &Key) -> bool {
+        self.nominations.victims.as_ref().is_some_and(|victims| victims.contains(pod))
+    }
+
+    /// Starts to keep the results that a plan shows.
+    pub fn start_planning(&mut self) {
+        (self.verdicts, self.nominations.victims) = (Some(BTreeMap::new()), Some(BTreeSet::new()));
     }
 
     /// Returns whether `new` could be scheduled if `old` were removed.
@@ -178,7 +263,8 @@ impl Scheduler {
             .unschedulable
             .iter()
             .chain(&self.waiting_on_affinity)
-            .filter_map(|(_, key)| Pod::of(store.get(key)?));
+            .filter(|(.., key)| !self.nominations.has(key))
+            .filter_map(|(.., key)| Pod::of(store.get(key)?));
         let mut waiting: Vec<_> = waiting.filter(|pod| needs_a_machine(pod)).collect();
         if waiting.is_empty() {
             return 0;
@@ -221,13 +307,25 @@ impl Scheduler {
         let mut pod =
             Pod::from_template(&deployment.spec.template, Kind::Deployment, &deployment.metadata);
         pod.spec.set_pod_defaults();
-        let missing = render::pod(&pod, &|key| store.get(key), drupe_wire::LEVEL, &mut Vec::new())
-            .missing_references;
+        if let Err(cause) =
+            crate::admission::complete_pod(store, &mut pod.spec, &pod.metadata.namespace)
+        {
+            return Some(cause);
+        }
+        let missing = render::pod(
+            &pod,
+            &|key| store.get(key),
+            &|_| String::new(),
+            drupe_wire::LEVEL,
+            &mut Vec::new(),
+        )
+        .missing_references;
         let own =
             store.dependents(&deployment.metadata).flat_map(|set| store.dependents(set.metadata()));
         let taken: Vec<_> =
             own.filter_map(Pod::of).filter_map(|pod| self.fleet.release(pod)).collect();
-        let verdict = Round::new(&mut self.fleet).place(&pod);
+        let mut verdict = Round::new(&mut self.fleet).place(&pod);
+        verdict.refusal.take_if(|_| preemption_node(&mut self.fleet, &pod).is_some());
         taken.into_iter().for_each(|pod| self.fleet.bind(pod));
         // A plan's store has no ConfigMaps or Secrets, so a plan assumes that they exist.
         Some(missing)
@@ -237,8 +335,22 @@ impl Scheduler {
 
     /// Explains where the pod would be scheduled now, if the `absent` pods were removed.
     pub fn explain(&mut self, pod: &Pod, absent: &[&Pod]) -> Explanation {
-        let taken: Vec<_> = absent.iter().filter_map(|pod| self.fleet.release(pod)).collect();
-        let explanation = Round::new(&mut self.fleet).explain(pod);
+        let reserved = self.nominations.reservation(&pod.metadata.key(Kind::Pod));
+        let taken: Vec<_> = absent
+            .iter()
+            .copied()
+            .chain(reserved)
+            .filter_map(|pod| self.fleet.release(pod))
+            .collect();
+        let mut explanation = Round::new(&mut self.fleet).explain(pod);
+        if explanation.groups.iter().all(|group| group.score.is_none())
+            && let Some(node) = preemption_node(&mut self.fleet, pod)
+        {
+            explanation.advice = format!(
+                "With its priority of {}, it preempts pods of a lower priority on {node}",
+                *pod.spec.priority
+            );
+        }
         taken.into_iter().for_each(|pod| self.fleet.bind(pod));
         explanation
     }

@@ -13,10 +13,10 @@ use crate::time::Time;
 /// The built-in user of `admin.kubeconfig`. It has no User object, and may do everything.
 pub const ADMIN: &str = "admin";
 
-/// `Admin` includes `Deployer`, which includes `Viewer`. The other roles are independent.
+/// The roles that a Grant can give. `Admin` includes `Deployer`, which includes `Viewer`. The other roles are independent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub enum GrantRole {
     Viewer,
     Deployer,
     Admin,
@@ -24,19 +24,19 @@ pub enum Role {
     Privileged,
 }
 
-impl Role {
+impl GrantRole {
     pub fn includes(self, other: Self) -> bool {
         self == other || (other < self && self <= Self::Admin)
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for GrantRole {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
-string_enums!(Role);
+string_enums!(GrantRole);
 
 /// Returns the key of the User or ServiceAccount that is the subject of a grant or a credential.
 pub fn subject_key(subject: &str) -> Key {

@@ -50,6 +50,10 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
+    pub fn version(self) -> &'static str {
+        self.api_version().rsplit('/').next().unwrap_or_default()
+    }
+
     /// Returns the name as kubectl prints it, such as `pod` or `deployment.apps`.
     pub fn qualified(self) -> String {
         let name = self.name().to_lowercase();

@@ -5,6 +5,7 @@
 //! | A kind's fields, defaults, rules and columns | Its file in [`kinds`] |
 //! | What a pod may contain | [`pod_spec`] |
 //! | How JSON, protobuf and patches become objects | [`read`] and [`schema`] |
+//! | Server-side apply | [`ownership`] |
 //! | What a board is told about a pod | [`render`] |
 //! | The API's other requests and answers | [`api`] |
 
@@ -13,8 +14,10 @@
 extern crate self as drupe_model;
 
 pub mod api;
+pub mod board_schedule;
 mod change;
 pub mod collection;
+pub mod cron;
 pub mod data;
 mod defaulted;
 pub mod hash;
@@ -22,12 +25,15 @@ pub mod identity;
 pub mod int_or_percent;
 mod kind;
 pub mod kinds;
+pub mod managed_fields;
 pub mod meta;
 pub mod node_labels;
 mod object;
+pub mod ownership;
 pub mod pod_spec;
 pub mod problem;
 pub mod quantity;
+pub mod rbac;
 mod read;
 pub mod render;
 pub mod resource;

@@ -3,10 +3,10 @@
 use drupe_macros::schema;
 use drupe_wire::Labels;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::defaulted::Defaulted;
 use crate::kind::{Key, Kind};
+use crate::managed_fields::ManagedFields;
 use crate::schema::{Schema, Type, string_enums};
 use crate::shared::Shared;
 use crate::time::Time;
@@ -14,6 +14,9 @@ use crate::time::Time;
 /// The annotation in which `apply` saves the last manifest that it sent, so that it can tell which
 /// fields were removed since.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The finalizer of an object that is being deleted in the foreground.
+pub const FOREGROUND_DELETION: &str = "foregroundDeletion";
 
 /// The name, labels and other metadata that every object has.
 #[schema(
@@ -56,20 +59,22 @@ pub struct Metadata {
     /// Keys and values for extra information. Selectors cannot match them.
     #[field(proto = 12)]
     pub annotations: Labels,
-    /// The objects that this one depends on. Deleting any of them deletes this one.
+    /// The objects that this one depends on. Deleting the last of them deletes this one.
     #[field(proto = 13, merge_key = "uid")]
     pub owner_references: Shared<Vec<OwnerReference>>,
+    /// The object is not removed until the programs that added these have taken them out again.
+    #[field(proto = 14, set)]
+    pub finalizers: Vec<String>,
+    /// Which client has set which fields.
+    #[field(proto = 17)]
+    pub managed_fields: Vec<ManagedFields>,
 
-    #[field(proto = 17, unsupported = Ignore)]
-    managed_fields: Value,
     #[field(proto = 4, unsupported = Ignore)]
     self_link: String,
-    #[field(proto = 14, unsupported = Refuse)]
-    finalizers: Vec<String>,
 }
 
 /// Names an object that another one depends on.
-#[schema(hash_order = "apiVersion kind name uid controller blockOwnerDeletion")]
+#[schema(atomic, hash_order = "apiVersion kind name uid controller blockOwnerDeletion")]
 pub struct OwnerReference {
     /// The owner's API version.
     #[field(proto = 5)]
@@ -86,8 +91,7 @@ pub struct OwnerReference {
     /// Whether this owner created the object and manages it.
     #[field(proto = 6)]
     pub controller: Defaulted<bool>,
-    /// Stored for Kubernetes clients, but has no effect. Drupe always deletes dependents in the
-    /// background.
+    /// Whether a deletion of the owner in the foreground waits for this object.
     #[field(proto = 7)]
     pub block_owner_deletion: Defaulted<bool>,
 }
@@ -161,7 +165,10 @@ impl Metadata {
 
     /// The key of the object that [`Self::controller`] names.
     pub fn controller_key(&self) -> Option<Key> {
-        let owner = self.controller()?;
+        self.owner_key(self.controller()?)
+    }
+
+    pub fn owner_key(&self, owner: &OwnerReference) -> Option<Key> {
         Some(Key::new(Kind::from_name(&owner.kind)?, &self.namespace, &owner.name))
     }
 

@@ -227,6 +227,27 @@ impl Object {
         }
     }
 
+    /// Returns the replicas in the spec of a workload that can be scaled.
+    pub fn replicas(&self) -> Option<u32> {
+        match self {
+            Self::Deployment(it) => it.spec.replicas,
+            Self::ReplicaSet(it) => it.spec.replicas,
+            Self::StatefulSet(it) => it.spec.replicas,
+            _ => None,
+        }
+    }
+
+    pub fn with_replicas(&self, replicas: u32) -> Self {
+        let mut scaled = self.clone();
+        match &mut scaled {
+            Self::Deployment(it) => Arc::make_mut(it).spec.replicas = Some(replicas),
+            Self::ReplicaSet(it) => Arc::make_mut(it).spec.replicas = Some(replicas),
+            Self::StatefulSet(it) => Arc::make_mut(it).spec.replicas = Some(replicas),
+            _ => {}
+        }
+        scaled
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("objects have only text keys")
     }

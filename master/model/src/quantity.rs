@@ -17,6 +17,7 @@ pub type Quantities = BTreeMap<String, Quantity>;
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const DISK: &str = "ephemeral-storage";
+pub const STORAGE: &str = "storage";
 pub const PODS: &str = "pods";
 
 /// The hint for a memory quantity that is far too small.
@@ -42,6 +43,12 @@ impl Quantity {
         let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() / 10).min(4) };
         let unit = ["", "Ki", "Mi", "Gi", "Ti"][power as usize];
         Self { text: format!("{}{unit}", bytes >> (10 * power)).into(), millis: bytes * 1000 }
+    }
+
+    /// Formats an amount as people write it for this resource.
+    pub fn of(resource: &str, millis: u64) -> Self {
+        let is_bytes = resource.ends_with(MEMORY) || resource.ends_with("storage");
+        if is_bytes { Self::from_bytes(millis.div_ceil(1000)) } else { Self::from_millis(millis) }
     }
 
     pub fn millis(&self) -> u64 {

@@ -20,20 +20,12 @@ const MAX_POD_BYTES: usize = limits::ITEM_BYTES - 2048;
 /// The Kubernetes kinds that Drupe does not support, each with a hint about the alternative.
 pub const UNSUPPORTED_KINDS: &[(&str, &str)] = &[
     (
-        "Role RoleBinding ClusterRole ClusterRoleBinding",
-        "remove it; if the pod needs the API, use `drupe grant`",
-    ),
-    (
-        "PersistentVolume StorageClass",
-        "remove it; a PersistentVolumeClaim makes its own volume on the board",
-    ),
-    (
         "CustomResourceDefinition APIService",
         "Drupe's API cannot be extended, and has metrics.k8s.io built in",
     ),
     (
-        "HorizontalPodAutoscaler PriorityClass ResourceQuota LimitRange",
-        "remove it, if the workload can do without",
+        "ValidatingWebhookConfiguration MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
+        "Drupe has no admission webhooks or policies; remove it",
     ),
 ];
 
@@ -67,14 +59,12 @@ fn kind(value: &Value) -> Result<Kind, Problem> {
             Problem::new("kind", "is required").hint("add a line such as `kind: Deployment`")
         );
     };
-    // Only the master may create PersistentVolumes.
-    let kind =
-        Kind::from_name(name).filter(|kind| *kind != Kind::PersistentVolume).ok_or_else(|| {
-            let known =
-                UNSUPPORTED_KINDS.iter().find(|(kinds, _)| kinds.split(' ').any(|it| it == name));
-            Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
-                .hint(known.map_or_else(|| choices(name, names()), |(_, hint)| hint.to_string()))
-        })?;
+    let kind = Kind::from_name(name).ok_or_else(|| {
+        let known =
+            UNSUPPORTED_KINDS.iter().find(|(kinds, _)| kinds.split(' ').any(|it| it == name));
+        Problem::new("kind", format!("is {}, which Drupe does not have", quote(name)))
+            .hint(known.map_or_else(|| choices(name, names()), |(_, hint)| hint.to_string()))
+    })?;
     let cause = match &value["apiVersion"] {
         version if version == kind.api_version() => return Ok(kind),
         Value::Null => "is required".into(),
@@ -89,6 +79,16 @@ fn validate(object: &Object, findings: &mut Findings) {
     validate_name(object.kind().api().names, metadata, findings);
     items("metadata.ownerReferences", &metadata.owner_references, findings);
     labels_and_annotations("metadata", metadata, findings);
+    items("metadata.managedFields", &metadata.managed_fields, findings);
+    for (path, finalizer) in items("metadata.finalizers", &metadata.finalizers, findings) {
+        findings.name(&path, finalizer, names::label_key);
+    }
+    // Deleting one of these revokes something, so nothing may hold it up.
+    if !metadata.finalizers.is_empty()
+        && (object.kind() == Kind::Node || object.kind().group() == "drupe.io")
+    {
+        findings.refuse(Problem::new("metadata.finalizers", "cannot be set on this kind"));
+    }
     if let Some((template, _)) = object.template() {
         misplaced("metadata.annotations", &metadata.annotations, template, findings);
     }
@@ -99,7 +99,11 @@ fn validate(object: &Object, findings: &mut Findings) {
 }
 
 fn validate_name(style: Names, metadata: &Metadata, findings: &mut Findings) {
-    let rule = if style == Names::DnsLabel { names::dns_label } else { names::dns_name };
+    let rule = match style {
+        Names::DnsLabel => names::dns_label,
+        Names::Rbac => crate::rbac::name,
+        Names::DnsName | Names::Generated => names::dns_name,
+    };
     if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
         findings.name("metadata.generateName", &format!("{}x", metadata.generate_name), rule);
     } else if style != Names::Generated {

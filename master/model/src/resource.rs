@@ -4,7 +4,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::identity::Role;
+use crate::identity::GrantRole;
 use crate::meta::Metadata;
 use crate::pod_spec::PodSpec;
 use crate::problem::{Findings, Problem};
@@ -65,7 +65,7 @@ impl Api {
     pub const NAMESPACED: Self = Self {
         verbs: READ_WRITE,
         names: Names::DnsName,
-        access: Access::Namespaced { read: Role::Viewer, write: Role::Deployer },
+        access: Access::Namespaced { read: GrantRole::Viewer, write: GrantRole::Deployer },
         is_scalable: false,
         is_in_all: false,
     };
@@ -81,15 +81,19 @@ pub enum Names {
     /// Up to 63 characters, with no dots.
     DnsLabel,
     DnsName,
+    /// The name may also have capitals and colons, as in `system:discovery`.
+    Rbac,
     /// The master chooses the name.
     Generated,
 }
 
-/// Who may read and write a kind. The cluster's administrators may always do both.
+/// Which grants allow reading and writing a kind. The built-in roles' rules follow from this.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     /// The roles that are needed in the object's namespace.
-    Namespaced { read: Role, write: Role },
+    Namespaced { read: GrantRole, write: GrantRole },
+    /// Its namespace's viewers may read it, and only cluster administrators may write it.
+    Imposed,
     /// Anyone who has a grant may read it.
     Public,
     /// The object is a namespace, which its viewers may read.

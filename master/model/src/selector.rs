@@ -12,7 +12,7 @@ use crate::problem::quote;
 use crate::schema::string_enums;
 
 /// Chooses objects by their labels. Every part must match, so an empty selector matches everything.
-#[schema(hash_order = "matchLabels matchExpressions")]
+#[schema(atomic, hash_order = "matchLabels matchExpressions")]
 #[derive(Eq, Hash)]
 pub struct LabelSelector {
     /// Labels that must have exactly these values.

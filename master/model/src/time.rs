@@ -83,6 +83,29 @@ impl Schema for Time {
     const TYPE: Type = Type::parsed::<Self>(Format::Time);
 }
 
+/// A time with six decimals, as in a Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct MicroTime(Timestamp);
+
+impl TryFrom<String> for MicroTime {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self).or(Err("is not a time such as 2030-01-31T12:00:00.000000Z"))
+    }
+}
+
+impl From<MicroTime> for String {
+    fn from(time: MicroTime) -> Self {
+        format!("{:.6}", time.0)
+    }
+}
+
+impl Schema for MicroTime {
+    const TYPE: Type = Type::parsed::<Self>(Format::MicroTime);
+}
+
 /// Formats an age for a table. The cell is empty if there is no time.
 pub fn age(time: Option<Time>, now: Time) -> String {
     time.map(|time| time.age(now)).unwrap_or_default()

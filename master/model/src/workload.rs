@@ -148,6 +148,12 @@ pub(crate) fn validate_workload(
                 .hint("use a Job for work that runs to completion"),
         );
     }
+    if template.spec.active_deadline_seconds.is_some() {
+        findings.refuse(Problem::new(
+            "spec.template.spec.activeDeadlineSeconds",
+            "can be only in a Job or a Pod",
+        ));
+    }
     validate_template("spec.template", template, copies, findings);
 }
 
@@ -161,6 +167,12 @@ pub(crate) fn validate_template(
     if drupe_wire::encode(template).len().saturating_mul(copies) > MAX_WORKLOAD_BYTES {
         let cause = format!("is over {} MiB in its {copies} copies", MAX_WORKLOAD_BYTES >> 20);
         findings.refuse(Problem::new(path, cause).hint("shorten its annotations and variables"));
+    }
+    if !template.spec.ephemeral_containers.is_empty() {
+        findings.refuse(Problem::new(
+            join(path, "spec.ephemeralContainers"),
+            "cannot be in a template",
+        ));
     }
     labels_and_annotations(&join(path, "metadata"), &template.metadata, findings);
     validate_pod(path, &template.metadata, &template.spec.with_pod_defaults(), findings);

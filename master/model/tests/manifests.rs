@@ -78,7 +78,7 @@ fn each_error_gives_the_line_the_field_and_a_hint() {
             "  volumes:\n  - {name: v, hostPath: {path: '/a,ro=false'}}",
             "9: spec.volumes[0].hostPath.path is \"/a,ro=false\", but cannot hold a comma",
         ),
-        ("  volumes:\n  - {name: v, nfs: {server: a}}", "9: spec.volumes[0].nfs is not supported"),
+        ("  volumes:\n  - {name: v, csi: {driver: a}}", "9: spec.volumes[0].csi is not supported"),
         (
             "  securityContext: {seLinuxOptions: {user: a}}",
             "8: spec.securityContext.seLinuxOptions is not supported",

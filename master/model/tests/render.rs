@@ -19,7 +19,13 @@ fn rendered(rest: &str, password: &str) -> wire::Pod {
     let objects: Vec<Object> =
         documents.iter().map(|it| drupe_model::read(&it.value).unwrap().0).collect();
     let lookup = |key: &Key| objects.iter().find(|object| object.key() == *key);
-    render::pod(Pod::of(&objects[0]).unwrap(), &lookup, drupe_wire::LEVEL, &mut Vec::new())
+    render::pod(
+        Pod::of(&objects[0]).unwrap(),
+        &lookup,
+        &|_| String::new(),
+        drupe_wire::LEVEL,
+        &mut Vec::new(),
+    )
 }
 
 const WITH_A_SECRET: &str = "envFrom: [{secretRef: {name: s}}], args: [$(password)], livenessProbe: {exec: {command: [ping, $(password)]}}";

@@ -23,7 +23,8 @@ fn hashes_stay_as_they_are() {
     let hashes = |set: &DaemonSet| {
         let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
         pod.spec.set_pod_defaults();
-        let sent = render::pod(&pod, &|_| None, drupe_wire::LEVEL, &mut Vec::new());
+        let sent =
+            render::pod(&pod, &|_| None, &|_| String::new(), drupe_wire::LEVEL, &mut Vec::new());
         let containers = sent.containers.iter().map(|container| sent.spec_hash(container));
         let folders = sent.folders.iter().map(|folder| folder.name.clone());
         Vec::from_iter(

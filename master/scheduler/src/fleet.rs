@@ -4,6 +4,8 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drupe_model::kinds::persistent_volume_claim::VolumeReach;
+use drupe_model::pod_spec::PreemptionPolicy;
 use drupe_model::{Labels, NetworkPolicy, Node, PersistentVolumeClaim, Pod};
 
 use crate::host::Host;
@@ -27,13 +29,18 @@ pub struct Fleet {
     pub(crate) pods: usize,
     /// The number of bound pods that have pod affinity or anti-affinity.
     pub(crate) pods_with_affinity: usize,
+    /// The number of bound pods of each priority.
+    priorities: BTreeMap<i32, usize>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Claim {
-    Unused,
-    On(String),
-    Everywhere,
+pub(crate) struct Claim {
+    /// The node that has the data.
+    pub node: Option<String>,
+    /// Whether the first pod ties the claim to its node.
+    pub is_on_one_node: bool,
+    /// Set if the claim needs a PersistentVolume that an administrator wrote.
+    pub reach: Option<VolumeReach>,
 }
 
 impl Fleet {
@@ -83,10 +90,10 @@ impl Fleet {
     pub fn set_claim(&mut self, claim: &PersistentVolumeClaim, exists: bool) {
         let key = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
         self.claims.remove(&key);
-        let state = match claim.node() {
-            Some(node) => Claim::On(node.into()),
-            None if claim.is_on_each_board() => Claim::Everywhere,
-            None => Claim::Unused,
+        let state = Claim {
+            node: claim.node().map(Into::into),
+            is_on_one_node: !claim.spans_boards(),
+            reach: claim.status.reach.clone(),
         };
         self.claims.extend(exists.then_some((key, state)));
     }
@@ -99,6 +106,19 @@ impl Fleet {
         } else if policies.remove(name).is_some() && policies.is_empty() {
             self.policies.remove(namespace);
         }
+    }
+
+    /// Whether the pod may preempt others, and any has a lower priority.
+    pub fn may_preempt(&self, pod: &Pod) -> bool {
+        *pod.spec.preemption_policy != PreemptionPolicy::Never
+            && self.priorities.range(..*pod.spec.priority).any(|(_, count)| *count > 0)
+    }
+
+    pub(crate) fn has_static_volume_for(&self, pod: &Pod) -> bool {
+        pod.spec
+            .claims()
+            .filter_map(|name| self.claim(pod, name))
+            .any(|claim| claim.reach.is_some())
     }
 
     pub(crate) fn has_policy_for(&self, pod: &Pod) -> bool {
@@ -118,12 +138,12 @@ impl Fleet {
             self.forget(&earlier);
         }
         for name in pod.spec.claims() {
-            if let Some(claim @ Claim::Unused) =
-                self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()))
-            {
-                *claim = Claim::On(pod.spec.node_name.clone());
+            let claim = self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()));
+            if let Some(claim) = claim.filter(|claim| claim.is_on_one_node) {
+                claim.node.get_or_insert_with(|| pod.spec.node_name.clone());
             }
         }
+        *self.priorities.entry(*pod.spec.priority).or_default() += 1;
         self.pods += 1;
         self.pods_with_affinity += usize::from(has_pod_affinity(&pod));
         self.hosts[index].add(pod);
@@ -137,6 +157,7 @@ impl Fleet {
 
     fn forget(&mut self, pod: &Pod) {
         self.pods -= 1;
+        self.priorities.entry(*pod.spec.priority).and_modify(|count| *count -= 1);
         self.pods_with_affinity -= usize::from(has_pod_affinity(pod));
     }
 }

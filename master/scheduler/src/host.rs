@@ -7,12 +7,20 @@ use drupe_model::pod_spec::container::ContainerPort;
 use drupe_model::quantity::{CPU, MEMORY, PODS, countable};
 use drupe_model::{Node, Pod};
 
+/// The conditions that keep new pods away, each with the taint that a pod can tolerate.
+pub const PRESSURES: [(&str, &str); 2] = [
+    ("MemoryPressure", "node.kubernetes.io/memory-pressure"),
+    ("DiskPressure", "node.kubernetes.io/disk-pressure"),
+];
+
 #[derive(Clone, Debug)]
 pub struct Host {
     pub node: Arc<Node>,
     pub is_ready: bool,
     /// Whether the node has any taints. Few do, so scoring can skip reading most Node objects.
     pub is_tainted: bool,
+    /// Whether the node has each of the [`PRESSURES`].
+    pub pressures: [bool; 2],
     /// Each pod, with its [`owner_hash`].
     pods: Vec<(Arc<Pod>, Option<u64>)>,
     pub ports: Vec<ContainerPort>,
@@ -53,6 +61,7 @@ impl Host {
             node: node.clone(),
             is_ready: false,
             is_tainted: false,
+            pressures: [false; 2],
             pods,
             ports,
             max_pods: 0,
@@ -73,6 +82,7 @@ impl Host {
         }
         (self.max_pods, self.is_ready) = (self.capacity(PODS).allocatable / 1000, node.is_ready());
         self.is_tainted = !node.spec.taints.is_empty();
+        self.pressures = PRESSURES.map(|(condition, _)| node.status.conditions.is_true(condition));
         self.node = node;
     }
 

@@ -13,6 +13,7 @@ mod label_index;
 mod messages;
 mod node_rules;
 mod pod_info;
+mod preemption;
 mod rules;
 mod score;
 mod search;
@@ -29,6 +30,7 @@ use self::topology::TopologyCounts;
 
 pub use self::constraints::NodeConstraints;
 pub use self::fleet::Fleet;
+pub use self::preemption::{Preemption, preempt};
 use self::rules::{Evaluation, MatchCache};
 
 /// Schedules a batch of pods. Pods are only added during a round, so the counts computed for one
@@ -53,6 +55,10 @@ pub struct Verdict {
 impl<'a> Round<'a> {
     pub fn new(fleet: &'a mut Fleet) -> Self {
         Self { fleet, counts: TopologyCounts::default(), match_cache: MatchCache::default() }
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        self.fleet
     }
 
     fn evaluation<'t>(&'t mut self, pod: &'t Pod) -> Evaluation<'t> {

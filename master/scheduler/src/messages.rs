@@ -41,6 +41,7 @@ impl Rejection<'_> {
             Self::NotReady => "node(s) were not ready",
             Self::OldAgent(_) => "node(s) had an agent that is too old",
             Self::NoNetwork(_) => "node(s) were not on the network between boards",
+            Self::Pressure(condition) => return format!("node(s) had {condition}"),
             Self::Taint(_) => "node(s) had untolerated taint(s)",
             Self::Labels(clause) => match clause.enforced {
                 None => "node(s) didn't match Pod's node affinity/selector",
@@ -57,7 +58,10 @@ impl Rejection<'_> {
                 "node(s) didn't match pod topology spread constraints (missing required label)"
             }
             Self::NoClaim(claim) => return format!("persistentvolumeclaim {claim:?} not found"),
-            Self::DataElsewhere { .. } => "node(s) didn't match PersistentVolume's node affinity",
+            Self::NoVolume(_) => "node(s) didn't find available persistent volumes to bind",
+            Self::DataElsewhere { .. } | Self::VolumeElsewhere(_) => {
+                "node(s) didn't match PersistentVolume's node affinity"
+            }
             Self::Skew { .. } => "node(s) didn't match pod topology spread constraints",
             Self::Affinity(_) => "node(s) didn't match pod affinity rules",
             Self::AntiAffinity(_) => "node(s) didn't match pod anti-affinity rules",
@@ -74,6 +78,13 @@ impl Rejection<'_> {
         match self {
             Self::OtherNamed => "is not the node that the pod names".into(),
             Self::Cordoned => "is cordoned".into(),
+            Self::Pressure(condition) => format!("has {condition}"),
+            Self::NoVolume(claim) => format!(
+                "cannot give it the claim {claim}, for which no PersistentVolume is available"
+            ),
+            Self::VolumeElsewhere(claim) => {
+                format!("cannot use any PersistentVolume that suits the claim {claim}")
+            }
             Self::NotReady => "is not Ready".into(),
             Self::OldAgent(feature) => {
                 format!("has an agent that is too old for {feature}; upgrade the agent")
@@ -146,6 +157,10 @@ impl Rejection<'_> {
                 "if you fix the board's network; `drupe describe node` says what is wrong".into(),
             ),
             Self::Cordoned => (2, "if it were uncordoned".into()),
+            Self::Pressure(condition) => (2, format!("without its {condition}")),
+            Self::NoVolume(claim) | Self::VolumeElsewhere(claim) => {
+                (4, format!("with a PersistentVolume for the claim {claim}"))
+            }
             Self::PortTaken(port) => (3, format!("if its port {} were free", port.host_port)),
             Self::TooManyPods(_) | Self::ShareTaken(_) => (3, "with one pod fewer".into()),
             Self::Insufficient { resource, wanted, free } => {

@@ -91,6 +91,7 @@ impl<'a> PodInfo<'a> {
             listed: listed(pod),
             features: (pod.spec.required_features(&pod.metadata))
                 .chain(fleet.has_policy_for(pod).then_some(Feature::NetworkPolicy))
+                .chain(fleet.has_static_volume_for(pod).then_some(Feature::ExistingVolumes))
                 .collect(),
             requests: pod.spec.requests().into_iter().collect(),
             ports: pod.spec.host_ports().collect(),

@@ -8,8 +8,8 @@ use drupe_model::taint::Taint;
 use drupe_wire::level::Feature;
 
 use crate::constraints::{Clause, NodeConstraints};
-use crate::fleet::{Claim, Fleet};
-use crate::host::Host;
+use crate::fleet::Fleet;
+use crate::host::{Host, PRESSURES};
 use crate::pod_info::PodInfo;
 use crate::topology::{Counter, TopologyCounts};
 
@@ -56,6 +56,7 @@ pub enum Rejection<'a> {
     NotReady,
     OldAgent(Feature),
     NoNetwork(Feature),
+    Pressure(&'a str),
     Taint(&'a Taint),
     Labels(&'a Clause),
     PortTaken(&'a ContainerPort),
@@ -69,6 +70,8 @@ pub enum Rejection<'a> {
         free: u64,
     },
     NoClaim(&'a str),
+    NoVolume(&'a str),
+    VolumeElsewhere(&'a str),
     DataElsewhere {
         claim: &'a str,
         node: &'a str,
@@ -93,6 +96,7 @@ impl Evaluation<'_> {
             .then(|| self.info.constraints.rejections(&host.node, host.is_ready));
         (unmet.into_iter().flatten())
             .chain(self.agent(host))
+            .chain(self.pressure(host))
             .chain(self.resource_fit(host))
             .chain(self.volumes(host))
             .chain(self.spread(index))
@@ -117,6 +121,21 @@ impl Evaluation<'_> {
             }
             _ => None,
         })
+    }
+
+    /// A pod that can run only on this node is not kept away, because it may be the remedy.
+    fn pressure<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
+        let PodInfo { pod, constraints, .. } = &self.info;
+        let is_exempt = |taint| {
+            constraints.named.is_some()
+                || pod.is_per_board()
+                || constraints.tolerates(&Taint::no_schedule(taint))
+        };
+        let present = PRESSURES
+            .into_iter()
+            .zip(host.pressures)
+            .filter(move |((_, taint), is_present)| *is_present && !is_exempt(taint));
+        present.map(|((condition, _), _)| Rejection::Pressure(condition))
     }
 
     fn resource_fit<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
@@ -148,12 +167,20 @@ impl Evaluation<'_> {
 
     fn volumes<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
         let pod = self.info.pod;
-        pod.spec.claims().filter_map(move |claim| match self.fleet.claim(pod, claim) {
-            None => Some(Rejection::NoClaim(claim)),
-            Some(Claim::On(node)) if node != host.name() => {
-                Some(Rejection::DataElsewhere { claim, node })
+        pod.spec.claims().filter_map(move |claim| {
+            let Some(state) = self.fleet.claim(pod, claim) else {
+                return Some(Rejection::NoClaim(claim));
+            };
+            match (&state.node, &state.reach) {
+                (Some(node), _) if node != host.name() => {
+                    Some(Rejection::DataElsewhere { claim, node })
+                }
+                (_, Some(reach)) if !reach.exists => Some(Rejection::NoVolume(claim)),
+                (_, Some(reach)) if !reach.admits(&host.node.metadata) => {
+                    Some(Rejection::VolumeElsewhere(claim))
+                }
+                _ => None,
             }
-            Some(_) => None,
         })
     }
 

@@ -8,6 +8,7 @@ use drupe_core::enrol::{Certificate, CertificateAuthority};
 use drupe_model::Time;
 use drupe_model::api::authority::MASTER_LOGIN;
 use drupe_storage::Storage;
+use drupe_wire::network::{API_NAME, DOMAIN};
 use drupe_wire::tls;
 use drupe_wire::tls::{BROKER_NAME, MASTER_NAME};
 use rcgen::{
@@ -186,9 +187,11 @@ impl Authority {
         let mut params = params(MASTER_NAME);
         // Boards verify the first name. The others are for clients that do not set
         // `tls-server-name`.
+        let full = format!("{API_NAME}.{DOMAIN}");
+        let for_pods = ["kubernetes", "kubernetes.default", API_NAME, &full].map(String::from);
         let names = [MASTER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);
         params.subject_alt_names =
-            CertificateParams::new([&names, hosts].concat())?.subject_alt_names;
+            CertificateParams::new([&names, hosts, &for_pods].concat())?.subject_alt_names;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?.der().clone();

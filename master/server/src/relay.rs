@@ -37,7 +37,7 @@ enum Event {
     Frame(Subnet, Vec<u8>),
 }
 
-/// Returns the secret behind boards' tickets. It is stored, so that tickets outlive a restart.
+/// Returns the secret behind boards' tickets and pods' tokens. It is stored, so that those outlive a restart.
 pub fn secret(storage: &Storage) -> anyhow::Result<Key> {
     let mut secret = Key(drupe_wire::random());
     match storage.setting(SECRET_SETTING) {

@@ -1,5 +1,4 @@
-//! `drupe apply`. It uses kubectl's last-applied annotation, so both tools can manage the same
-//! objects.
+//! `drupe apply`.
 
 use std::path::PathBuf;
 

@@ -43,6 +43,9 @@ pub struct Options {
     /// Remove a pod from the API at once. An offline board keeps running it until it reconnects
     #[arg(long)]
     force: bool,
+    /// What to do with the objects that these own. A deletion in the foreground waits for them
+    #[arg(long, value_name = "MODE", default_value = "background", value_parser = ["background", "foreground", "orphan"])]
+    cascade: String,
     /// Wait until the objects are gone
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -59,10 +62,15 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     // To the API, zero means "do not wait for the board". Only --force may ask for that.
     let grace =
         if options.force { Some(0) } else { options.grace_period.map(|seconds| seconds.max(1)) };
+    let policy = options.cascade[..1].to_uppercase() + &options.cascade[1..];
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
     for key in keys(&options, &mut client).await? {
         match client
-            .send(Method::DELETE, &path(&key, &[]), Some(&json!({ "gracePeriodSeconds": grace })))
+            .send(
+                Method::DELETE,
+                &path(&key, &[]),
+                Some(&json!({ "gracePeriodSeconds": grace, "propagationPolicy": policy })),
+            )
             .await
         {
             Ok(object) => deleted.push(Object::deserialize(key.kind, object)?),
@@ -120,6 +128,12 @@ pub async fn wait_until_gone(object: &Object, client: &mut Client) -> anyhow::Re
     while client.find(&key).await?.is_some_and(|found| found.metadata().uid == metadata.uid) {
         if start.elapsed() > timeout {
             match key.kind {
+                _ if !metadata.finalizers.is_empty() => {
+                    bail!(
+                        "{key} still exists, and waits for the finalizers {}",
+                        metadata.finalizers.join(", ")
+                    )
+                }
                 Kind::PersistentVolumeClaim => {
                     bail!("{key} still exists, and will be deleted when no pod uses it")
                 }

@@ -80,9 +80,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     for name in &nodes {
         pods.extend(node::pods(name, &mut client).await?);
     }
-    pods.retain(|pod| {
-        pod.metadata().controller().is_none_or(|owner| owner.kind != Kind::DaemonSet.name())
-    });
+    pods.retain(|pod| Pod::of(pod).is_some_and(|pod| !pod.is_per_board()));
     for pod in pods.iter().filter_map(Pod::of).filter(|pod| pod.is_active()) {
         let name = format!("pod/{} in {}", pod.metadata.name, pod.metadata.namespace);
         ensure!(

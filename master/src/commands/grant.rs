@@ -1,7 +1,7 @@
 //! `drupe grant`.
 
 use anyhow::{Context, ensure};
-use drupe_model::identity::Role;
+use drupe_model::identity::GrantRole;
 use drupe_model::kinds::grant::GrantSpec;
 use drupe_model::meta::Metadata;
 use drupe_model::{Grant, Kind, Object, Typed};
@@ -28,7 +28,7 @@ pub struct Options {
     subject: String,
     /// One of the roles listed below
     #[arg(value_parser = role)]
-    role: Role,
+    role: GrantRole,
     /// The collection, for the role scheduler. It includes the collections below it
     #[arg(long, value_name = "PATH", value_parser = values::collection_path)]
     collection: Option<String>,
@@ -40,7 +40,7 @@ pub struct Options {
     revoke: bool,
 }
 
-pub fn role(text: &str) -> Result<Role, &'static str> {
+pub fn role(text: &str) -> Result<GrantRole, &'static str> {
     serde_json::from_value(text.into())
         .or(Err("choose from viewer, deployer, admin, scheduler, privileged"))
 }
@@ -48,7 +48,7 @@ pub fn role(text: &str) -> Result<Role, &'static str> {
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let Options { subject, role, collection, all_namespaces, revoke } = options;
     ensure!(
-        collection.is_some() == (role == Role::Scheduler),
+        collection.is_some() == (role == GrantRole::Scheduler),
         "the role scheduler needs --collection, and no other role takes it\n  as in --collection /shared"
     );
     let namespace = if all_namespaces { "" } else { client.namespace() }.into();

@@ -1,10 +1,11 @@
 //! `drupe plan`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
+use drupe_model::PriorityClass;
 use drupe_model::api::plan::{self, PLAN_PATH, Plan, Request};
 use drupe_model::kinds::node::{NodeStatus, READY};
 use drupe_model::kinds::pod::SCHEDULED;
@@ -21,6 +22,8 @@ use crate::client::Client;
 use crate::manifests::{Manifest, apply};
 use crate::output::{Json, format_table, print_line, print_note};
 use crate::{manifests, output, values};
+
+const PREEMPTED: &str = "A pod of a higher priority preempts it";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -101,7 +104,7 @@ fn from_files(
         nodes.map(|manifest| manifest.object.metadata().name.clone()).collect();
     let (mut existing, mut changes, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut namespaces = BTreeSet::new();
-    let mut sources = Vec::new();
+    let (mut sources, mut classes) = (Vec::new(), BTreeMap::new());
     for Manifest { source, mut object, .. } in manifests {
         let is_namespaced = object.kind().is_namespaced();
         let metadata = object.metadata_mut();
@@ -109,6 +112,14 @@ fn from_files(
             metadata.namespace = namespace.into();
         }
         namespaces.extend(is_namespaced.then(|| metadata.namespace.clone()));
+        if let Some((_, spec)) = object.template_mut() {
+            // A dump of a cluster has its pods' priorities, but seldom their classes.
+            if spec.priority_class_name.is_empty() && *spec.priority != 0 {
+                spec.priority_class_name = format!("priority{}", *spec.priority);
+            }
+            let value = classes.entry(spec.priority_class_name.clone()).or_insert(0);
+            *value = Some(*spec.priority).filter(|it| *it != 0).unwrap_or(*value);
+        }
         let exists = restore(&mut object, &source.document.value["status"], &nodes);
         let (exists, key) =
             (exists.map_err(|problem| anyhow!(source.locate(&problem)))?, object.key());
@@ -128,7 +139,17 @@ fn from_files(
             .into()
     });
 
-    let mut planner = local::planner(implied.chain(existing).collect());
+    classes.retain(|name, _| !name.is_empty() && !name.starts_with("system-"));
+    let classes = classes.into_iter().map(|(name, value)| {
+        PriorityClass {
+            metadata: Metadata { name, ..Metadata::default() },
+            value,
+            ..PriorityClass::default()
+        }
+        .into()
+    });
+
+    let mut planner = local::planner(implied.chain(classes).chain(existing).collect());
     for (object, source) in changes {
         let api_error = |failure| Problem::new("", format!("was refused: {failure}"));
         planner
@@ -154,6 +175,7 @@ fn restore(object: &mut Object, status: &Value, nodes: &BTreeSet<String>) -> Res
                 Deserialize::deserialize(&status["phase"]).ok().flatten().or(pod.status.phase);
             Ok(true)
         }
+        Object::PriorityClass(_) => Ok(true),
         object => Ok(!object.metadata().uid.is_empty()),
     }
 }
@@ -198,11 +220,24 @@ fn page(plan: &Plan) -> String {
         };
         let name = pod.replaces.as_ref().map_or(&pod.name, |old| &old.name);
         let why = pod.message.iter().chain([&pod.advice]).cloned().collect::<Vec<_>>().join(". ");
+        let why = if pod.replaces.as_ref().is_some_and(|old| old.preempted) {
+            format!("{PREEMPTED}. {why}")
+        } else {
+            why
+        };
         vec![change.into(), pod.namespace.clone(), name.clone(), node, why]
     });
     let stops =
         (plan.stopped.iter().filter(|pod| !replaced.contains(&(&pod.namespace, &pod.name)))).map(
-            |pod| vec!["stop".into(), pod.namespace.clone(), pod.name.clone(), pod.node.clone()],
+            |pod| {
+                vec![
+                    "stop".into(),
+                    pod.namespace.clone(),
+                    pod.name.clone(),
+                    pod.node.clone(),
+                    if pod.preempted { PREEMPTED } else { "" }.into(),
+                ]
+            },
         );
     let head = ["CHANGE", "NAMESPACE", "POD", "NODE", "WHY"].map(String::from).into();
     let rows: Vec<Vec<String>> = [head].into_iter().chain(starts).chain(stops).collect();

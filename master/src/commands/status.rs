@@ -2,7 +2,7 @@
 
 use drupe_model::kinds::job;
 use drupe_model::kinds::service::ServiceType;
-use drupe_model::{Ingress, Job, Service};
+use drupe_model::{CronJob, Ingress, Job, Service};
 use std::collections::BTreeMap;
 
 use drupe_model::api::failure::Failure;
@@ -99,6 +99,9 @@ impl Problems {
 
     /// Notes the Jobs that have failed, unless a later Job of the same CronJob has succeeded.
     fn note_jobs(&mut self, jobs: &[&Job]) {
+        for job in jobs.iter().filter(|job| job.outcome().is_none()) {
+            self.note_boards(&job.metadata.key(Kind::Job), job.status.boards.as_ref());
+        }
         for job in jobs.iter().filter(|job| job.status.conditions.is_true(job::FAILED)) {
             let is_later_success = |other: &&Job| {
                 other.metadata.controller().is_some_and(|it| Some(it) == job.metadata.controller())
@@ -109,6 +112,21 @@ impl Problems {
                 let key = job.metadata.key(Kind::Job);
                 self.add(3, ["JobFailed", "Jobs that have failed"], &key, "describe");
             }
+        }
+    }
+
+    /// Notes the problems of a Job or a CronJob that runs on each board.
+    fn note_boards(&mut self, key: &Key, boards: Option<&job::BoardCounts>) {
+        let kind = key.kind.name();
+        if boards.is_some_and(|it| it.desired == 0) {
+            self.add(2, ["Unplaced", &format!("{kind}s that match no board")], key, "why");
+        } else if boards.is_some_and(|it| it.failed > 0) {
+            self.add(
+                3,
+                ["JobFailed", &format!("{kind}s that have failed on some boards")],
+                key,
+                "describe",
+            );
         }
     }
 
@@ -127,7 +145,9 @@ impl Problems {
         }
         match &*pod_status(pod) {
             _ if !is_up(node) || pod.works() => {}
-            "Completed" => {}
+            "Completed" | "Idle" => {}
+            // The CronJob is listed itself if the run fails.
+            "Error" if pod.status.schedule.is_some() => {}
             // The Job may yet succeed, and is listed itself if it fails.
             _ if pod.is_finished() && pod.metadata.is_controlled_by(Kind::Job) => {}
             "Running" => add(3, ["NotReady", "Pods that run, but are not ready"], "describe"),
@@ -179,6 +199,10 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
         }
     }
     problems.note_jobs(&Vec::from_iter(all(Kind::Job, client).await?.iter().filter_map(Job::of)));
+    for cron_job in all(Kind::CronJob, client).await?.iter().filter_map(CronJob::of) {
+        problems
+            .note_boards(&cron_job.metadata.key(Kind::CronJob), cron_job.status.boards.as_ref());
+    }
     for ingress in all(Kind::Ingress, client).await?.iter().filter_map(Ingress::of) {
         if !ingress.status.problem.is_empty() {
             let what = format!("Ingresses that are not served, because {}", ingress.status.problem);
@@ -213,7 +237,7 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
     Ok(Status {
         nodes: nodes.len(),
         nodes_ready: nodes.values().filter(|node| node.is_ready()).count(),
-        pods: pods.iter().filter(|pod| !pod.is_finished()).count(),
+        pods: pods.iter().filter(|pod| !pod.is_finished() && !pod.is_idle()).count(),
         pods_ready: pods.iter().filter(|pod| pod.ready_since().is_some()).count(),
         problems: problems.0.into_values().collect(),
     })

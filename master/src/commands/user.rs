@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use drupe_model::identity::{Role, subject_key};
+use drupe_model::identity::{GrantRole, subject_key};
 use drupe_model::kinds::credential::CredentialSpec;
 use drupe_model::kinds::grant::GrantSpec;
 use drupe_model::meta::Metadata;
@@ -31,7 +31,7 @@ pub enum Command {
         name: String,
         /// The role to grant, in the namespace from -n or else in the service account's own
         #[arg(long, value_parser = grant::role, default_value = "viewer")]
-        role: Role,
+        role: GrantRole,
         /// The collection in which a deployer or an admin may schedule pods
         #[arg(long, value_name = "PATH", value_parser = values::collection_path, default_value = collection::DEFAULT)]
         collection: String,
@@ -83,16 +83,16 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
 
 async fn add(
     subject: String,
-    role: Role,
+    role: GrantRole,
     collection: String,
     client: &mut Client,
 ) -> anyhow::Result<()> {
     ensure!(
-        role <= Role::Admin,
+        role <= GrantRole::Admin,
         "--role is viewer, deployer or admin\n  grant the other roles with `drupe grant`"
     );
     ensure!(
-        role != Role::Viewer || collection == collection::DEFAULT,
+        role != GrantRole::Viewer || collection == collection::DEFAULT,
         "a viewer cannot schedule pods, so --collection does not apply\n  add --role deployer"
     );
     let key = subject_key(&subject);
@@ -113,15 +113,16 @@ async fn add(
     let object = if key.kind == Kind::User {
         Object::from(User { metadata })
     } else {
-        ServiceAccount { metadata }.into()
+        ServiceAccount { metadata, ..ServiceAccount::default() }.into()
     };
     client.create(object).await?;
     print_line(&format!("{key} created"))?;
 
     let spec = GrantSpec { subject, role: Some(role), namespace, collection: String::new() };
     grant::give(spec.clone(), client).await?;
-    if role != Role::Viewer {
-        grant::give(GrantSpec { role: Some(Role::Scheduler), collection, ..spec }, client).await?;
+    if role != GrantRole::Viewer {
+        grant::give(GrantSpec { role: Some(GrantRole::Scheduler), collection, ..spec }, client)
+            .await?;
     }
     Ok(())
 }

@@ -35,6 +35,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
             Kind::DaemonSet,
             Kind::StatefulSet,
             Kind::Job,
+            Kind::CronJob,
             Kind::ReplicaSet,
         ]
         .map(|kind| client.key(kind, name))

@@ -1,16 +1,14 @@
-//! Sends manifests to the master, as `kubectl apply` does on the client side.
+//! Sends manifests to the master, by server-side apply.
 
 use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::meta::LAST_APPLIED;
-use drupe_model::schema::patch;
 use drupe_model::{Key, Kind, Object, Problem};
-use hyper::Method;
 use serde_json::{Value, json};
 
 use super::{Manifest, fail_if_any, stack};
-use crate::client::{Client, path};
+use crate::client::Client;
 use crate::output::print_note;
 
 pub struct Step {
@@ -34,6 +32,8 @@ pub async fn dry_run_all(
             Kind::Namespace,
             Kind::User,
             Kind::ServiceAccount,
+            Kind::ClusterRole,
+            Kind::Role,
             Kind::Settings,
             Kind::Secret,
             Kind::ConfigMap,
@@ -92,47 +92,28 @@ pub async fn dry_run_all(
 
 impl Step {
     pub async fn send(&self, client: &mut Client, dry_run: &str) -> anyhow::Result<Object> {
-        let wanted = self.wanted();
-        let (method, key, body) = match &self.live {
-            None => (Method::POST, Key { name: String::new(), ..self.key.clone() }, wanted),
-            Some(live) => {
-                let previous = live
-                    .metadata()
-                    .annotations
-                    .get(LAST_APPLIED)
-                    .and_then(|json| json.parse().ok());
-                let mut patch = patch::between(&previous.unwrap_or_default(), &wanted);
-                // The master set `rollingUpdate` as a default of the old strategy, and the new
-                // strategy forbids it.
-                for (field, kind) in [("strategy", "Recreate"), ("updateStrategy", "OnDelete")] {
-                    if wanted["spec"][field]["type"] == kind {
-                        patch["spec"][field]["rollingUpdate"] = Value::Null;
-                    }
-                }
-                // The master stores `stringData` in `data`, so a removed key must be removed there.
-                for (name, _) in patch["stringData"]
-                    .as_object()
-                    .cloned()
-                    .into_iter()
-                    .flatten()
-                    .filter(|(_, value)| value.is_null())
-                {
-                    patch["data"][&name] = wanted["data"][&name].clone();
-                }
-                (Method::PATCH, self.key.clone(), patch)
+        let mut wanted = self.wanted();
+        // The master set `rollingUpdate` as a default of the old strategy, and the new strategy
+        // forbids it.
+        for (field, kind) in [("strategy", "Recreate"), ("updateStrategy", "OnDelete")] {
+            if wanted["spec"][field]["type"] == kind {
+                wanted["spec"][field]["rollingUpdate"] = Value::Null;
             }
-        };
-        let result = client.send(method, &path(&key, &[("dryRun", dry_run)]), Some(&body)).await?;
-        Ok(Object::deserialize(key.kind, result)?)
+        }
+        client.apply(&self.key, &wanted, dry_run).await
     }
 
-    /// Returns the manifest, with a copy of itself in the last-applied annotation.
+    /// Returns the manifest, with a copy of itself in the last-applied annotation. That lets
+    /// `kubectl apply` on the client side take turns with this command.
     fn wanted(&self) -> Value {
         let mut value = self.manifest.source.document.value.clone();
         // A file saved from `get` has fields that the master sets, which must not be sent back.
         for (parent, names) in [
             ("", &["status"][..]),
-            ("/metadata", &["uid", "resourceVersion", "generation", "creationTimestamp"]),
+            (
+                "/metadata",
+                &["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"],
+            ),
         ] {
             if let Some(Value::Object(fields)) = value.pointer_mut(parent) {
                 fields.retain(|name, _| !names.contains(&name.as_str()));

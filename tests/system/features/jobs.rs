@@ -41,3 +41,62 @@ fn jobs_succeed_and_fail_and_a_cron_job_can_be_run_by_hand() {
     drupe("delete job shards doomed looping now").succeeds();
     eventually_eq(|| column("pods", 0), [""; 0]);
 }
+
+#[test]
+fn a_fleet_job_waits_for_a_board_and_a_fleet_cron_job_runs_with_no_link() {
+    sandboxed!();
+    let _master = network::master();
+    let set_day = |day: u32| sandbox::write("far.clock", format!("+{day}d"));
+    set_day(0);
+    let (_near, mut far) = (Board::join("near", 2, ""), Board::join("far", 3, ""));
+    let template = |script: &str| {
+        let container = format!(
+            "{{name: main, image: IMAGE, command: [sh, -c, '{script}'], volumeMounts: [{{name: out, mountPath: /out}}]}}"
+        );
+        let volume =
+            format!("{{name: out, hostPath: {{path: {}}}}}", sandbox::path("out").display());
+        format!(
+            "{{completionMode: EachBoard, backoffLimit: 0, template: {{spec: {{restartPolicy: Never, containers: [{container}], volumes: [{volume}]}}}}}}"
+        )
+    };
+    // The schedule is on a weekday that only the far board will reach.
+    let weekday = sh("date -u -d '+3 days' +%w");
+    let task = template("echo ran >>/out/weekly; test ! -e /out/broken");
+    apply_text(&format!(
+        "{{apiVersion: batch/v1, kind: CronJob, metadata: {{name: weekly}}, spec: {{schedule: '0 0 * * {}', jobTemplate: {{spec: {task}}}}}}}",
+        weekday.trim()
+    ));
+    eventually_eq(|| column("pods", 2), ["Idle"; 2]);
+    assert_has(&drupe("status").succeeds(), "Nothing is wrong");
+
+    far.plug(false);
+    far.stop_agent();
+    apply_text(&format!(
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: once}}, spec: {}}}",
+        template("echo ran >>/out/once")
+    ));
+    eventually_eq(|| column("job once", 2), ["1/2"]);
+    let runs = |file: &str| sh(&format!("cat out/{file} 2>/dev/null | wc -l")).trim().to_owned();
+    set_day(3);
+    far.start_agent("");
+    eventually_eq(|| (runs("weekly"), far.running()), ("1".into(), String::new()));
+    sh("touch out/broken");
+    set_day(10);
+    eventually_eq(|| runs("weekly"), "2");
+    eventually(|| sh("grep -l 'code 1' far/pods/*/runs-1 || true"), |saved| !saved.is_empty());
+    far.power_off();
+    far.start_agent("");
+
+    far.plug(true);
+    kubectl("wait --for condition=Complete --timeout 80s job/once").succeeds();
+    eventually(
+        || drupe("status").succeeds(),
+        |status| status.contains("CronJobs that have failed on some boards: default/weekly"),
+    );
+    assert_eq!(get("cronjob weekly")["status"]["boards"]["failedNames"], json!(["far"]));
+    let pods: Value = kubectl("get pods -o json --field-selector spec.nodeName=far -l controller-revision-hash").succeeds().parse().unwrap();
+    assert_eq!(pods["items"][0]["status"]["runs"][1]["failure"], "main ended with code 1");
+    assert_eq!([runs("once"), runs("weekly")], ["2", "2"]);
+    drupe("delete cronjob weekly").succeeds();
+    eventually_eq(|| column("pods", 2), ["Completed"; 2]);
+}

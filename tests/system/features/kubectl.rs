@@ -61,8 +61,8 @@ fn it_applies_the_examples_and_is_told_of_mistakes() {
     let error = kubectl("apply -f").arg(file(json!({ "nodeselector": { "ssd": "true" } }))).fails();
     assert_has(&error, "spec.nodeselector: is an unknown field; did you mean nodeSelector?");
     let (_, _, warning) =
-        kubectl("apply -f").arg(file(json!({ "priorityClassName": "high" }))).outcome();
-    assert_has(&warning, "Warning: spec.priorityClassName has no effect");
+        kubectl("apply -f").arg(file(json!({ "os": { "name": "linux" } }))).outcome();
+    assert_has(&warning, "Warning: spec.os has no effect");
 }
 
 #[test]
@@ -125,4 +125,43 @@ fn what_it_creates_as_protobuf_is_what_it_would_write_as_json() {
             "{command}"
         );
     }
+}
+
+#[test]
+fn it_applies_a_kustomization_forwards_ports_and_debugs_a_pod() {
+    sandboxed!();
+    let _fleet = one_board(Flavour::Podman);
+    let container = json!({ "command": script("httpd -p 8000 -h /site"), "volumeMounts": [{ "name": "site", "mountPath": "/site" }] });
+    let web = pod(
+        "web",
+        json!({ "containers": container, "volumes": [{ "name": "site", "configMap": { "name": "site" } }] }),
+    );
+    sh("mkdir app");
+    sandbox::write("app/web.json", web.to_string());
+    let page = "0123456789".repeat(50_000);
+    sandbox::write("app/index.html", &page);
+    sandbox::write(
+        "app/kustomization.yaml",
+        "{resources: [web.json], configMapGenerator: [{name: site, files: [index.html]}]}",
+    );
+    kubectl("apply --server-side -k app").succeeds();
+    wait_for_pods("web", &["Running"]);
+
+    let forward = Daemon::start("forward", &mut kubectl("port-forward pod/web 8001:8000 8002:9"));
+    forward.wait_for_log("127.0.0.1:8002");
+    for _ in 0..2 {
+        eventually(
+            || command("curl", "--silent http://127.0.0.1:8001/").outcome().1.len(),
+            |length| *length == page.len(),
+        );
+    }
+    command("curl", "--silent http://127.0.0.1:8002/").fails();
+    forward.wait_for_log("cannot connect to the pod's port 9");
+
+    kubectl(&format!("debug web --image {IMAGE} --target main -c probe -- sh -c"))
+        .arg("ps; wget -qO- localhost:8000 | wc -c")
+        .succeeds();
+    let seen = eventually(|| logs("web -c probe"), |log| log.ends_with("500000\n"));
+    assert_has(&seen, "httpd -p 8000");
+    assert_eq!([column("pod web", 1), column("pod web", 3)], [["1/1"], ["0"]]);
 }

@@ -22,6 +22,8 @@ macro_rules! on_both_runtimes {
 }
 
 mod api;
+mod apply;
+mod autoscaling;
 mod boards;
 mod broker;
 mod budgets;
@@ -32,9 +34,11 @@ mod containers;
 mod docker_host;
 mod faults;
 mod formats;
+mod helm;
 mod image_cleanup;
 mod jobs;
 mod joining;
+mod k9s;
 mod kubectl;
 mod manual;
 mod masters;
@@ -43,8 +47,10 @@ mod networking;
 mod node_groups;
 mod operations;
 mod placement;
+mod pod_features;
 mod pods;
 mod recovery;
+mod roles;
 mod rollouts;
 mod scenarios;
 mod storage;

@@ -16,6 +16,7 @@ pub struct Struct {
     pub hash_order: Option<Vec<String>>,
     pub keeps_empty: bool,
     pub is_kind: bool,
+    pub is_atomic: bool,
 }
 
 pub struct Field {
@@ -25,6 +26,9 @@ pub struct Field {
     pub description: String,
     pub proto: Vec<LitInt>,
     pub merge_key: String,
+    pub second_key: String,
+    pub is_atomic: bool,
+    pub is_set: bool,
     pub is_base64: bool,
     pub is_local_reference: bool,
     pub unsupported: Option<Ident>,
@@ -46,6 +50,7 @@ impl Struct {
             hash_order: None,
             keeps_empty: false,
             is_kind: false,
+            is_atomic: false,
         };
         syn::meta::parser(|option| input.read_option(&option)).parse2(options)?;
         Ok(input)
@@ -64,7 +69,8 @@ impl Struct {
             }
             "keep_empty" => self.keeps_empty = true,
             "kind" => self.is_kind = true,
-            _ => return Err(option.error("choose from hash_order, keep_empty, kind")),
+            "atomic" => self.is_atomic = true,
+            _ => return Err(option.error("choose from hash_order, keep_empty, kind, atomic")),
         }
         Ok(())
     }
@@ -87,6 +93,9 @@ impl Field {
             description: doc_comment(&attributes),
             proto: Vec::new(),
             merge_key: String::new(),
+            second_key: String::new(),
+            is_atomic: false,
+            is_set: false,
             is_base64: false,
             is_local_reference: false,
             unsupported: None,
@@ -105,6 +114,9 @@ impl Field {
             "rename" => self.json_name = text(option)?,
             "proto" => self.proto = numbers(option)?,
             "merge_key" => self.merge_key = text(option)?,
+            "second_key" => self.second_key = text(option)?,
+            "atomic" => self.is_atomic = true,
+            "set" => self.is_set = true,
             "base64" => self.is_base64 = true,
             "local_reference" => self.is_local_reference = true,
             "unsupported" => self.unsupported = Some(option.value()?.parse()?),

@@ -21,12 +21,16 @@ pub fn record(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// A [`macro@record`] that also implements `drupe_model::schema::Schema`. The option `kind` marks
-/// the top-level struct of a kind. Each field may have `#[field(...)]`, with these options:
+/// the top-level struct of a kind, and `atomic` one that server-side apply replaces whole. Each field
+/// may have `#[field(...)]`, with these options:
 ///
 /// | Option | Meaning |
 /// |---|---|
 /// | `proto = 2` | Its number in Kubernetes' protobuf. `[2, 1]` is field 1 of the message embedded as field 2 |
 /// | `merge_key = "name"` | A strategic merge patch matches the list's items by this field |
+/// | `second_key = "protocol"` | Server-side apply also tells the items apart by this field |
+/// | `atomic` | Server-side apply replaces the map whole |
+/// | `set` | The list holds distinct texts, which a patch adds or removes one by one |
 /// | `base64` | Its values are bytes in protobuf, and base64 in JSON |
 /// | `local_reference` | In protobuf, its message wraps `name` in a `LocalObjectReference` |
 /// | `unsupported = Warn` | Drupe does not act on it. It is in the schema but not in the struct. The choices are `Ignore`, `Warn` and `Refuse` |
@@ -68,11 +72,12 @@ fn declaration(input: &Struct) -> Tokens {
 }
 
 fn schema_impl(input: &Struct) -> Tokens {
-    let Struct { name, description, .. } = input;
+    let Struct { name, description, is_atomic, .. } = input;
     let is_hashed = input.hash_order.is_some();
     let fields = input.fields.iter().map(|field| {
         let Field { json_name, description, proto, merge_key, default, .. } = field;
         let Field { is_base64, is_local_reference, declaration: syn::Field { ty, .. }, .. } = field;
+        let Field { second_key, is_atomic, is_set, .. } = field;
         let support = field.unsupported.as_ref().map_or(quote!(Full), |level| quote!(#level));
         let keeps_zero = matches!(&*field.type_name(), "Option" | "Defaulted");
         quote! {
@@ -82,6 +87,9 @@ fn schema_impl(input: &Struct) -> Tokens {
                 ty: <#ty as drupe_model::schema::Schema>::TYPE,
                 keeps_zero: #keeps_zero,
                 merge_key: #merge_key,
+                second_key: #second_key,
+                is_atomic: #is_atomic,
+                is_set: #is_set,
                 proto: &[#(#proto),*],
                 is_base64: #is_base64,
                 is_local_reference: #is_local_reference,
@@ -98,6 +106,7 @@ fn schema_impl(input: &Struct) -> Tokens {
                     name: stringify!(#name),
                     description: #description,
                     is_hashed: #is_hashed,
+                    is_atomic: #is_atomic,
                     fields: &[#(#fields),*],
                 };
                 drupe_model::schema::Type::Record(&RECORD)

@@ -22,6 +22,9 @@ use crate::address::Protocol;
 
 /// The DNS domain of Services.
 pub const DOMAIN: &str = "cluster.local";
+/// The name by which pods reach the API. As in Kubernetes, it looks like that of a Service.
+pub const API_NAME: &str = "kubernetes.default.svc";
+pub const API_PORT: u16 = 443;
 /// The first UDP port that a board tries for its tunnels.
 pub const PORT: u16 = 41820;
 
@@ -125,6 +128,11 @@ impl Network {
 /// The address at which each pod reaches its own board's DNS server.
 pub fn dns_address(service_range: Ipv4Net) -> Ipv4Addr {
     Ipv4Addr::from_bits(service_range.network().to_bits() | 10)
+}
+
+/// The address at which pods reach the API, on [`API_PORT`].
+pub fn api_address(service_range: Ipv4Net) -> Ipv4Addr {
+    Ipv4Addr::from_bits(service_range.network().to_bits() | 1)
 }
 
 /// A pod's addresses, and the policies that apply to it.

@@ -4,6 +4,7 @@
 //! Each request passes through `kernel` first. So the firewall knows of a pod or a peer before DNS
 //! names it, and before the tunnel carries its packets.
 
+mod api_proxy;
 mod conntrack;
 pub mod dns;
 mod endpoints;

@@ -8,6 +8,7 @@ mod progress;
 mod readiness;
 mod restart;
 mod runs;
+pub mod schedule;
 mod status;
 mod step;
 #[cfg(test)]

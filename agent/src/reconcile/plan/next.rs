@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::time::Instant;
 
 use drupe_wire::assignment::{Container, Pod, Pull};
+use drupe_wire::report::EVICTED;
 
 use super::progress::{Progress, Stage};
 use super::readiness::MIN_READY;
@@ -27,7 +28,12 @@ impl Progress {
         now: Instant,
     ) -> Step<'a> {
         let steps = match pod {
-            Some(pod) if !pod.deleted && !pod.finished && self.missing_hardware.is_none() => {
+            Some(pod)
+                if !pod.deleted
+                    && !pod.finished
+                    && self.missing_hardware.is_none()
+                    && self.stopped.is_none() =>
+            {
                 self.converge(pod, instances, now)
             }
             _ => {
@@ -36,14 +42,18 @@ impl Progress {
                 let position = |run: &&Instance| {
                     pod.and_then(|pod| pod.containers.iter().position(|c| c.name == run.container))
                 };
-                let is_kept =
-                    |run: &&Instance| !run.is_running() && pod.is_some_and(|pod| !pod.deleted);
+                // An evicted pod must free its space, and gets no time to write more.
+                let is_evicted = self.stopped.as_ref().is_some_and(|it| it.reason == EVICTED);
+                let is_kept = |run: &&Instance| {
+                    !run.is_running() && !is_evicted && pod.is_some_and(|pod| !pod.deleted)
+                };
                 let last = instances
                     .iter()
                     .filter(|run| !is_kept(run))
                     .max_by_key(|run| (run.is_running(), depth(run, instances), position(run)));
                 Vec::from_iter(last.map(|run| {
-                    stop_or_remove(run, pod.map_or(run.grace_seconds, |pod| pod.grace_seconds))
+                    let grace = pod.map_or(run.grace_seconds, |pod| pod.grace_seconds);
+                    stop_or_remove(run, if is_evicted { 0 } else { grace })
                 }))
             }
         };
@@ -81,7 +91,18 @@ impl Progress {
         );
         // Keep the previous instance for its logs, and remove any older one.
         let stale = pod.containers.iter().filter_map(|container| runs(instances, container).nth(2));
-        steps.extend(stale.map(|run| stop_or_remove(run, pod.grace_seconds)));
+        // Podman cannot remove an instance whose namespaces an ephemeral container has joined.
+        let is_joined = |run: &Instance| {
+            let mut ephemeral = pod
+                .containers
+                .iter()
+                .filter(|it| it.is_ephemeral)
+                .flat_map(|it| runs(instances, it));
+            ephemeral.any(|it| it.peer.as_ref() == Some(&run.id))
+        };
+        steps.extend(
+            stale.filter(|run| !is_joined(run)).map(|run| stop_or_remove(run, pod.grace_seconds)),
+        );
         // Stop no old instance until all images are on the board, even if a pull is in back-off.
         if steps.iter().any(|step| matches!(step, Step::Fetch(..))) {
             steps.retain(
@@ -120,9 +141,10 @@ impl Progress {
                     return if may_start { Step::Start(run) } else { Step::Wait(None) };
                 }
                 Phase::Running { .. }
-                    if self.health.get(&run.id).is_some_and(|health| health.failure.is_some()) =>
+                    if let Some(health) =
+                        self.health.get(&run.id).filter(|it| it.failure.is_some()) =>
                 {
-                    return Step::Stop(run, pod.grace_seconds);
+                    return Step::Stop(run, health.grace_seconds.unwrap_or(pod.grace_seconds));
                 }
                 Phase::Running { .. } => {
                     let ready_at = *record.running_since.get_or_insert(now) + MIN_READY;

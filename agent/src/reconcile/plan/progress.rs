@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use drupe_wire::report::Stopped;
+
 use super::restart::{ContainerRecord, backoff_delay};
 use super::step::{Failure, Step};
 
@@ -41,6 +43,8 @@ pub struct Health {
     pub is_ready: bool,
     /// Why the instance must be stopped, if its startup or liveness probe has failed.
     pub failure: Option<String>,
+    /// The grace period of the probe that has failed, if it has its own.
+    pub grace_seconds: Option<u32>,
 }
 
 /// What the agent remembers of one pod. It is only in memory, and is rebuilt after a restart.
@@ -51,6 +55,8 @@ pub struct Progress {
     /// Something that the new version needs and the board does not have, if the fallback can run
     /// without it.
     pub blocker: Option<String>,
+    /// Why the whole pod must stop, if it has passed its deadline or a limit.
+    pub stopped: Option<Stopped>,
     /// The health of each instance that has probes, by the instance's id.
     pub health: BTreeMap<String, Health>,
     pub(super) containers: BTreeMap<String, ContainerRecord>,

@@ -26,21 +26,22 @@ impl Progress {
         let since = self.containers.get(&container.name).and_then(|record| record.running_since);
         let has_run_long_enough = !self.needs_min_ready(pod, container)
             || since.is_some_and(|since| now >= since + MIN_READY);
-        runs(instances, container).next().is_some_and(|run| match &run.phase {
-            Phase::Running { .. } => {
-                has_run_long_enough
-                    && self
-                        .health
-                        .get(&run.id)
-                        .is_none_or(|health| health.is_ready && health.failure.is_none())
-            }
-            Phase::Exited(exit) => {
-                exit.code == 0
-                    && container.restart.is_some_and(|own| own != Restart::Always)
-                    && current(pod, container, instances).is_some()
-            }
-            Phase::Created => false,
-        })
+        container.is_ephemeral
+            || runs(instances, container).next().is_some_and(|run| match &run.phase {
+                Phase::Running { .. } => {
+                    has_run_long_enough
+                        && self
+                            .health
+                            .get(&run.id)
+                            .is_none_or(|health| health.is_ready && health.failure.is_none())
+                }
+                Phase::Exited(exit) => {
+                    exit.code == 0
+                        && container.restart.is_some_and(|own| own != Restart::Always)
+                        && current(pod, container, instances).is_some()
+                }
+                Phase::Created => false,
+            })
     }
 
     /// Whether the container must run for [`MIN_READY`] before it counts as ready.

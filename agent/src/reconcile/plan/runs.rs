@@ -52,8 +52,11 @@ pub fn current<'a>(
         owners.any(|owner| earlier(pod, owner, instances).is_some())
     };
     let network = peer(container, instances).filter(stays).map(|peer| &peer.id);
-    earlier(pod, container, instances)
-        .filter(|run| pod.finished || (!run.was_replaced && run.peer.as_ref() == network))
+    earlier(pod, container, instances).filter(|run| {
+        pod.finished
+            || container.is_ephemeral
+            || (!run.was_replaced && run.peer.as_ref() == network)
+    })
 }
 
 /// Whether the instance belongs to this version of the pod.

@@ -18,8 +18,10 @@ impl Progress {
         if pod.deleted && instances.is_empty() {
             return PodStatus { uid: pod.uid.clone(), removed: true, ..PodStatus::default() };
         }
-        let is_complete =
-            pod.containers.iter().all(|container| current(pod, container, instances).is_some());
+        let is_complete = pod
+            .containers
+            .iter()
+            .all(|it| it.is_ephemeral || current(pod, it, instances).is_some());
         let ip = instances.iter().filter(|run| run.is_running()).find_map(|run| run.ip);
         let failure = pod.containers.iter().find_map(|it| self.failed_pull(it, instances));
         PodStatus {
@@ -35,6 +37,7 @@ impl Progress {
             revision: if is_complete { pod.revision().into() } else { String::new() },
             fell_back: self.failed_trial.is_some(),
             trial: self.failed_trial.unwrap_or_default(),
+            stopped: self.stopped.clone(),
             stopping: self.stage == Stage::Stopping,
             ..PodStatus::default()
         }
@@ -106,7 +109,9 @@ impl Progress {
             name: container.name.clone(),
             id: latest.map(|run| run.id.clone()).unwrap_or_default(),
             restarts: latest.map_or(0, |run| run.attempt),
-            ready: self.is_ready(pod, container, instances, now) && !pod.deleted,
+            ready: self.is_ready(pod, container, instances, now)
+                && !pod.deleted
+                && self.stopped.is_none(),
             last: exits.nth(matches!(state, State::Exited(_)).into()),
             state,
         }

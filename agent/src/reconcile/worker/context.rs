@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use drupe_wire::assignment::Pod;
 use drupe_wire::message::Event;
+use drupe_wire::report::PodStatus;
 use drupe_wire::text::sanitize;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
@@ -28,6 +29,8 @@ pub struct Worker {
     pub wake: Arc<Notify>,
     /// Whether the worker must watch for exits itself, because the runtime sends no events.
     pub watches_exits: Arc<AtomicBool>,
+    /// For a pod that has a schedule, the latest status and the goal that it is about.
+    pub statuses: watch::Sender<(Goal, PodStatus)>,
 }
 
 impl Worker {

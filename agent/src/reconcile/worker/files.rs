@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drupe_wire::assignment::{File, Pod};
 
 use super::context::Worker;
-use crate::runtime::{Error, Instance};
+use crate::runtime::{Error, Instance, Phase};
 
 impl Worker {
     /// Returns the pod. If the assignment has missing references, the pod's saved spec fills them
@@ -21,6 +21,28 @@ impl Worker {
                 .for_each(|trial| self.runtime.restore_version(&mut trial.fallback));
         }
         pod
+    }
+
+    /// Gives a message to each instance that has failed without one, if its container asks for
+    /// that. `done` has the ids of those that have had their turn. Returns whether there was any.
+    pub(super) async fn save_logs_as_messages(
+        &self,
+        pod: Option<&Pod>,
+        instances: &[Instance],
+        done: &mut Vec<String>,
+    ) -> bool {
+        done.retain(|id| instances.iter().any(|run| run.id == *id));
+        let (containers, before) = (pod.iter().flat_map(|pod| &pod.containers), done.len());
+        for container in containers.filter(|it| it.has_log_as_message) {
+            if let Some(run) = instances.iter().rfind(|run| run.container == container.name)
+                && matches!(&run.phase, Phase::Exited(exit) if exit.code != 0 && exit.message.is_empty())
+                && !done.contains(&run.id)
+            {
+                _ = self.runtime.save_log_as_message(run).await;
+                done.push(run.id.clone());
+            }
+        }
+        done.len() > before
     }
 
     /// Writes the pod's hosts files, ConfigMaps and Secrets. `pod` is the version of `goal` that
@@ -47,6 +69,7 @@ impl Worker {
             })?;
             self.runtime.write_folder(&self.uid, &folder.name, &files)?;
         }
+        self.runtime.write_api_access(pod)?;
         self.runtime.save_version(pod);
         Ok(())
     }

@@ -2,7 +2,10 @@
 
 mod context;
 mod files;
+mod grpc_probe;
 mod hardware;
+mod hooks;
+mod limits;
 mod name_files;
 mod network;
 mod network_probe;
@@ -10,6 +13,7 @@ mod probes;
 mod publish;
 mod pulls;
 mod run;
+mod schedule;
 mod steps;
 
 pub use self::context::{Goal, Worker};

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use drupe_wire::assignment::{Container, Network, Pod};
-use drupe_wire::network::{DOMAIN, DnsBase};
+use drupe_wire::network::{API_NAME, DOMAIN, DnsBase};
 
 use crate::host::resolver::Resolver;
 use crate::runtime::Instance;
@@ -41,6 +41,7 @@ pub fn hosts(
     own: &Container,
     instances: &[Instance],
     assigned: impl Fn(&Container) -> Option<Ipv4Addr>,
+    api: Option<Ipv4Addr>,
 ) -> String {
     let own_networks = &network_owner(pod, own).stack_networks;
     let address = |container: &Container| {
@@ -69,6 +70,10 @@ pub fn hosts(
         Some(ip) => format!("127.0.0.1 localhost\n::1 localhost\n{ip} {}\n", own_names(pod)),
         None => std::fs::read_to_string("/etc/hosts").unwrap_or_default() + "\n",
     };
+    // A pod that does not use the board's DNS server could not look this name up.
+    text.extend(
+        api.filter(|_| pod.dns.base != DnsBase::Cluster).map(|ip| format!("{ip} {API_NAME}\n")),
+    );
     pod.hosts.iter().for_each(|line| text += &format!("{line}\n"));
     for container in pod.containers.iter().filter(|container| !container.aliases.is_empty()) {
         text.extend(address(container).map(|ip| format!("{ip} {}\n", container.aliases.join(" "))));

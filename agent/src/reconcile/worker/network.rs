@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use drupe_wire::assignment::{Container, Network, Pod};
-use drupe_wire::network::Subnet;
+use drupe_wire::network::{Subnet, api_address, dns_address};
 
 use super::context::Worker;
 use super::name_files;
@@ -74,7 +74,8 @@ impl Worker {
     pub(super) fn write_name_files(&self, goal: &Pod, pod: &Pod, instances: &[Instance]) {
         let is_available = !matches!(*self.network.status().borrow(), Status::Unavailable(_));
         let network = goal.network.as_ref().filter(|_| is_available);
-        let server = network.and(self.desired.borrow().network.as_ref().map(|it| it.dns_address()));
+        let range = network.and(self.desired.borrow().network.as_ref().map(|it| it.service_range));
+        let (server, api) = (range.map(dns_address), range.map(api_address));
         let assigned = |owner: &Container| -> Option<Ipv4Addr> {
             network
                 .filter(|_| owner.network == Network::Own && !pod.host_network)?
@@ -85,7 +86,7 @@ impl Worker {
             _ = self.runtime.write_hosts(
                 &self.uid,
                 &container.name,
-                &name_files::hosts(pod, container, instances, assigned),
+                &name_files::hosts(pod, container, instances, assigned, api),
             );
             let run =
                 instances.iter().find(|run| run.container == container.name && run.is_running());

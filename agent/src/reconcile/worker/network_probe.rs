@@ -1,4 +1,4 @@
-//! TCP and HTTP probes.
+//! TCP, HTTP and gRPC probes.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -12,6 +12,7 @@ use hyper::{Request, Response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::net::TcpStream;
 
+use super::grpc_probe;
 use crate::net::http;
 use crate::net::tls::Trust;
 
@@ -30,7 +31,9 @@ struct Target {
 /// redirect to another host as a success.
 pub async fn test(probe: &Probe, ip: IpAddr) -> anyhow::Result<()> {
     let address = SocketAddr::from((ip, probe.port));
-    if probe.path.is_empty() {
+    if let Some(service) = &probe.grpc_service {
+        return grpc_probe::check(TcpStream::connect(address).await?, service).await;
+    } else if probe.path.is_empty() {
         return Ok(TcpStream::connect(address).await.map(drop)?);
     }
     let mut target = Target { https: probe.https, address, path: probe.path.clone() };

@@ -47,9 +47,14 @@ impl Probes {
         for (pod, container) in
             pod.iter().flat_map(|pod| pod.containers.iter().map(move |c| (pod, c)))
         {
-            let has_probes = [&container.startup, &container.readiness, &container.liveness]
-                .iter()
-                .any(|probe| probe.is_some());
+            let has_probes = [
+                &container.startup,
+                &container.readiness,
+                &container.liveness,
+                &container.post_start,
+            ]
+            .iter()
+            .any(|probe| probe.is_some());
             let is_current_run = |run: &&Instance| {
                 run.container == container.name
                     && run.is_running()
@@ -107,7 +112,17 @@ impl Prober {
     }
 
     async fn run(self, is_adopted: bool) {
-        let Container { startup, readiness, liveness, .. } = &self.container;
+        let Container { startup, readiness, liveness, post_start, .. } = &self.container;
+        if let Some(hook) = post_start.as_ref().filter(|_| !is_adopted)
+            && let Err(cause) = self.worker.run_hook(hook, &self.id, self.address).await
+        {
+            let cause = sanitize(&format!(
+                "The postStart hook of {} failed: {cause:#}",
+                self.container.name
+            ));
+            self.worker.record_event(true, "FailedPostStartHook", &cause);
+            return self.set(|health| health.failure = Some(cause));
+        }
         let mut runner = Runner::default();
         let mut was_ready = is_adopted;
         for probe in startup.iter().chain(readiness) {
@@ -117,7 +132,9 @@ impl Prober {
         if let Some(probe) = startup.as_ref().filter(|_| !was_ready) {
             pause(probe.delay_seconds).await;
             if let Err(cause) = self.until(probe, "Startup", None, &mut runner).await {
-                return self.set(|health| health.failure = Some(cause));
+                return self.set(|health| {
+                    (health.failure, health.grace_seconds) = (Some(cause), probe.grace_seconds)
+                });
             }
         }
         let starts_ready = was_ready || readiness.is_none();
@@ -137,7 +154,9 @@ impl Prober {
             pause(probe.delay_seconds).await;
             let failure =
                 self.until(probe, "Liveness", Some(false), &mut Runner::default()).await.err();
-            self.set(|health| health.failure = failure);
+            self.set(|health| {
+                (health.failure, health.grace_seconds) = (failure, probe.grace_seconds)
+            });
         };
         tokio::join!(is_ready, is_alive);
     }

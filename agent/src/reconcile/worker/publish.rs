@@ -11,7 +11,6 @@ use crate::runtime::{Instance, use_key};
 
 impl Worker {
     pub(super) fn publish(&self, status: &PodStatus, instances: &[Instance]) {
-        self.outbox.set_pod(status);
         let is_ready = status.containers.iter().all(|container| container.ready);
         self.network.set_pod(&self.uid, Some(pod_state(is_ready, instances)));
     }

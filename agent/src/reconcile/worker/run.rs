@@ -12,6 +12,7 @@ use tracing::debug;
 
 use super::context::{Goal, Worker, failure};
 use super::hardware::missing_hardware;
+use super::limits::Limits;
 use super::probes::Probes;
 use super::pulls::Prepull;
 use crate::reconcile::plan::{Failure, Progress, Step};
@@ -24,7 +25,11 @@ const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// reset.
 pub(super) fn version(goal: &Goal) -> Option<(Vec<String>, &str, bool)> {
     let pod = goal.as_deref()?;
-    Some((pod.containers.iter().map(|c| pod.spec_hash(c)).collect(), pod.revision(), pod.deleted))
+    Some((
+        pod.containers.iter().filter(|c| !c.is_ephemeral).map(|c| pod.spec_hash(c)).collect(),
+        pod.revision(),
+        pod.deleted,
+    ))
 }
 
 /// Returns when the goal changes in a way that should cancel `step`. A pull is cancelled only if
@@ -44,9 +49,15 @@ async fn interruption(goals: &watch::Receiver<Goal>, assigned: &Goal, step: &Ste
 impl Worker {
     /// Manages the pod until it is unassigned and its containers are gone. Returns the pod's uid.
     pub async fn run(self: Arc<Self>, mut goals: watch::Receiver<Goal>) -> String {
+        let mut schedule = None;
+        if goals.borrow().as_ref().is_some_and(|pod| pod.schedule.is_some()) {
+            let (scheduled, task) = self.follow_schedule(goals);
+            (goals, schedule) = (scheduled, Some(task));
+        }
         let (mut assigned, mut progress, mut probes) =
             (None, Progress::default(), Probes::default());
-        let mut arranged = None;
+        let (mut arranged, mut limits, mut with_log_as_message) =
+            (None, None::<Limits>, Vec::new());
         let (mut last_instances, mut prepull, mut started_with) = (None, None::<Prepull>, None);
         loop {
             let latest = goals.borrow_and_update().clone();
@@ -57,18 +68,30 @@ impl Worker {
                     assigned = latest.is_some(),
                     "the pod's version changed"
                 );
-                progress = Progress::default();
+                (progress, limits) = Default::default();
             } else if latest.as_ref().map(|pod| &pod.pins) != assigned.as_ref().map(|pod| &pod.pins)
             {
                 progress.forget_images();
             }
             assigned = latest;
             let goal = assigned.clone().map(|pod| self.restored(pod));
+            limits.take_if(|limits| goal.as_deref().is_some_and(|goal| !limits.is_for(goal)));
+            limits = limits.or_else(|| self.watch_limits(goal.as_ref()?));
+            progress.stopped = limits.as_ref().and_then(Limits::stopped);
             let Ok(instances) = self.runtime.instances(Some(&self.uid)).await else {
                 // Just retry, because the supervisor reports a runtime that does not answer.
                 tokio::time::sleep(RETRY_DELAY).await;
                 continue;
             };
+            if progress.stopped.is_some() && instances.is_empty() {
+                self.runtime.clear_scratch(&self.uid);
+            }
+            if self
+                .save_logs_as_messages(goal.as_deref(), &instances, &mut with_log_as_message)
+                .await
+            {
+                continue;
+            }
             let now = Instant::now();
             let pulls = goal
                 .as_deref()
@@ -125,6 +148,11 @@ impl Worker {
                     "RolledBack",
                     &format!("Going back to the last good version, because {}", status.failure),
                 );
+            }
+            if schedule.is_some() && !goal.deleted {
+                self.statuses.send_replace((assigned.clone(), status.clone()));
+            } else {
+                self.outbox.set_pod(&status);
             }
             self.publish(&status, &instances);
             self.record_images(pod, &status, &instances);

@@ -86,7 +86,8 @@ impl Worker {
                     "Killing",
                     &format!("Stopping container {}", instance.container),
                 );
-                self.runtime.stop(&instance.id, *grace).await.map_err(failure("KillContainerError"))
+                let grace = self.run_pre_stop(instance, instances, *grace).await;
+                self.runtime.stop(&instance.id, grace).await.map_err(failure("KillContainerError"))
             }
             (Step::Remove(instance), _) => {
                 self.runtime.remove(&instance.id).await.map_err(failure("RemoveContainerError"))

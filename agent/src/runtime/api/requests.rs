@@ -54,7 +54,7 @@ pub struct HostConfig {
     pub memory_swap: u64,
     pub mounts: Vec<Mount>,
     pub network_mode: String,
-    pub pid_mode: &'static str,
+    pub pid_mode: String,
     /// Keyed as in `80/tcp`.
     pub port_bindings: BTreeMap<String, Vec<PortBinding>>,
     pub privileged: bool,

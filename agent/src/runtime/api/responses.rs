@@ -72,10 +72,21 @@ responses! {
         /// The id of the container's image.
         pub image: Option<String>,
         pub config: ContainerConfig,
+        pub host_config: ContainerHostConfig,
         pub state: ContainerState,
         pub mounts: Vec<MountPoint>,
         pub network_settings: NetworkSettings,
         pub resolv_conf_path: String,
+    }
+
+    /// `GET /containers/ID/json?size=true`.
+    pub struct ContainerSize {
+        /// The bytes that the container has written over its image.
+        pub size_rw: u64,
+    }
+
+    pub struct ContainerHostConfig {
+        pub network_mode: String,
     }
 
     pub struct ContainerConfig {

@@ -6,7 +6,7 @@ use crate::runtime::api::{
     ListFilters, query, to_json,
 };
 use crate::runtime::handle::Runtime;
-use crate::runtime::instance::Instance;
+use crate::runtime::instance::{Instance, Phase};
 use crate::runtime::names::{is_stack_network, label, volume_name};
 
 /// The end of Podman's error for a container whose image layers never reached the disk.
@@ -63,6 +63,11 @@ impl Runtime {
         for run in &mut instances {
             let own = entries.iter().filter(|entry| entry.id == run.image);
             run.digests = own.flat_map(|entry| entry.digests.clone()).collect();
+            let message =
+                (!run.is_running()).then(|| self.message(run)).filter(|it| !it.is_empty());
+            if let (Phase::Exited(exit), Some(message)) = (&mut run.phase, message) {
+                exit.message = message;
+            }
             run.was_replaced = !run.is_running() && self.was_replaced(run);
         }
         instances.sort_by_key(|instance| instance.attempt);
@@ -74,6 +79,7 @@ impl Runtime {
             id,
             image,
             config,
+            host_config,
             state,
             mounts,
             network_settings,
@@ -103,6 +109,7 @@ impl Runtime {
             ip: networks.find_map(|network| network.ip_address.parse().ok()),
             pid: state.pid,
             has_tty: config.tty,
+            is_on_host: host_config.network_mode == "host",
             peer: label(label::PEER).map(Into::into),
             failed_trial: label(label::FAILED_TRIAL).and_then(|id| id.parse().ok()),
             is_paused: state.status == "paused",
@@ -125,6 +132,8 @@ impl Runtime {
                 .filter(|it| it.is_writable)
                 .map(|it| it.source.into())
                 .collect(),
+            pre_stop: label(label::PRE_STOP)
+                .and_then(|it| drupe_wire::tree::decode(&hex::decode(it).ok()?).ok()),
             was_replaced: false,
             own_resolver: has_own_resolver.then(|| resolv_conf_path.into()),
         })

@@ -9,24 +9,35 @@ use crate::runtime::api::Stats;
 use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 
-/// CPU usage is averaged over this time.
+/// CPU usage is averaged over at least this time.
 const WINDOW: Duration = Duration::from_millis(500);
+/// If the master has asked this recently, as it does for an autoscaler, the average is since then.
+const LONGEST_WINDOW: Duration = Duration::from_secs(30);
 
 impl Runtime {
     pub async fn usage(&self) -> anyhow::Result<Usage> {
         let (mut meter, mut before) = (Meter::new()?, Vec::new());
+        let recent = std::mem::take(&mut *self.cpu_readings.lock().await);
         for run in self.instances(None).await?.into_iter().filter(Instance::is_running) {
-            before.extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now())));
+            match recent
+                .iter()
+                .find(|(id, _, time)| *id == run.id && time.elapsed() < LONGEST_WINDOW)
+            {
+                Some(&(_, nanos, time)) => before.push((run, nanos, time)),
+                None => before
+                    .extend(self.stats(&run).await.map(|(nanos, _)| (run, nanos, Instant::now()))),
+            }
         }
         meter.read();
         tokio::time::sleep(WINDOW).await;
         let Reading { cpu_millis, memory_bytes } = meter.read();
 
-        let mut containers = Vec::new();
+        let (mut containers, mut readings) = (Vec::new(), Vec::new());
         for (run, earlier, then) in before {
             let Some((nanos, memory_bytes)) = self.stats(&run).await else { continue };
             let micros = u64::try_from(then.elapsed().as_micros()).unwrap_or(u64::MAX).max(1);
             let cpu_millis = nanos.saturating_sub(earlier) / micros;
+            readings.push((run.id, nanos, Instant::now()));
             containers.push(ContainerUsage {
                 pod: run.pod,
                 name: run.container,
@@ -34,6 +45,7 @@ impl Runtime {
                 memory_bytes,
             });
         }
+        *self.cpu_readings.lock().await = readings;
         Ok(Usage { cpu_millis, memory_bytes, containers })
     }
 

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use drupe_wire::assignment::{Container, Mount, Pod, Volume};
+use drupe_wire::assignment::{
+    API_ACCESS_PATH, Container, Mount, PAUSE_IMAGE, Pod, TERMINATION_MESSAGE_PATH, Volume,
+};
 
 use super::copies;
 use super::host_path::prepare_host_path;
@@ -13,7 +15,7 @@ use crate::runtime::api;
 use crate::runtime::api::{BindOptions, Error, HostConfig, Image, MountKind};
 use crate::runtime::handle::Runtime;
 use crate::runtime::names::{image_claim, volume_name};
-use crate::runtime::pod_dir::{FILES, HOSTS, RESOLVERS};
+use crate::runtime::pod_dir::{API_ACCESS, FILES, HOSTS, RESOLVERS};
 
 impl Runtime {
     /// Prepares each of the container's mounts, and adds it to `config`. Returns a description of
@@ -22,6 +24,7 @@ impl Runtime {
         &self,
         pod: &Pod,
         container: &Container,
+        attempt: u32,
         image: &Image,
         config: &mut HostConfig,
     ) -> Result<Vec<String>, Error> {
@@ -92,8 +95,43 @@ impl Runtime {
                 config.mounts.push(api::Mount::new(MountKind::Bind, &file, target, read_only));
             }
         }
+        if !pod.api_token.is_empty() && has_room_for(API_ACCESS_PATH, container) {
+            config.mounts.push(api::Mount::new(
+                MountKind::Bind,
+                &dir.join(FILES).join(API_ACCESS),
+                API_ACCESS_PATH,
+                true,
+            ));
+        }
+        let path = if container.message_path.is_empty() {
+            TERMINATION_MESSAGE_PATH
+        } else {
+            &container.message_path
+        };
+        if pod.has_termination_messages
+            && has_room_for(path, container)
+            && let Ok(file) = self.create_message_file(&pod.uid, &container.name, attempt)
+        {
+            config.mounts.push(api::Mount::new(MountKind::Bind, &file, path, false));
+        }
         Ok(replaced)
     }
+}
+
+/// Whether a mount that the pod did not ask for can go at this path. The runtime could not create the
+/// path in a read-only mount, and must not create it on the board itself.
+fn has_room_for(path: &str, container: &Container) -> bool {
+    // In most images, `/var/run` is a link to `/run`.
+    let paths =
+        [path, path.strip_prefix("/var").filter(|it| it.starts_with("/run/")).unwrap_or(path)]
+            .map(Path::new);
+    let is_in_the_way = |mount: &Mount| {
+        let is_closed = mount.read_only || mount.volume.is_none();
+        paths.iter().any(|path| {
+            Path::new(&mount.path).starts_with(path) || is_closed && path.starts_with(&mount.path)
+        })
+    };
+    container.image != PAUSE_IMAGE && !container.mounts.iter().any(is_in_the_way)
 }
 
 fn prepared(location: &Location) -> Result<PathBuf, Error> {

@@ -11,7 +11,8 @@ use drupe_wire::sync::Digest;
 use crate::runtime::api::Error;
 use crate::runtime::files::{clear, write_error};
 use crate::runtime::handle::Runtime;
-use crate::runtime::pod_dir::FILES;
+use crate::runtime::pod_dir::{API_ACCESS, FILES};
+use crate::state::{self, State};
 
 /// The notes that hold each version's spec, from the last time it had no missing references.
 const SAVED: &str = "saved";
@@ -102,10 +103,33 @@ impl Runtime {
         write().map_err(write_error(&root))
     }
 
+    /// Writes the files that a client of the API needs, if the pod has a token.
+    pub fn write_api_access(&self, pod: &Pod) -> Result<(), Error> {
+        if pod.api_token.is_empty() {
+            return Ok(());
+        }
+        let authorities = State::inspect(&self.state_dir)
+            .and_then(|state| state.read(state::AUTHORITIES).ok()?);
+        let authorities = authorities
+            .ok_or_else(|| Error::Precondition("the board cannot read the fleet's CA".into()))?;
+        let files = [
+            ("ca.crt", authorities),
+            ("namespace", pod.namespace.clone().into()),
+            ("token", pod.api_token.clone().into()),
+        ];
+        self.write_folder(
+            &pod.uid,
+            API_ACCESS,
+            &files.map(|(path, data)| File { path: path.into(), mode: 0o644, data: data.into() }),
+        )
+    }
+
     /// Removes the files of all other versions of the pod, because they may hold Secrets that the
     /// pod no longer has.
     pub fn keep_versions(&self, pod: &str, versions: &[&Pod]) {
         let folders = versions.iter().flat_map(|pod| &pod.folders).map(|it| it.name.clone());
+        let folders = folders
+            .chain(versions.iter().any(|it| !it.api_token.is_empty()).then(|| API_ACCESS.into()));
         let names = Vec::from_iter(folders.chain(versions.iter().map(|pod| version_name(pod))));
         let dirs =
             [FILES, GROUPS, SAVED].into_iter().flat_map(|kind| self.dir(pod).join(kind).read_dir());

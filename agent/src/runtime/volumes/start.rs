@@ -43,7 +43,7 @@ impl Runtime {
 }
 
 fn can_be_shared(volume: &Volume) -> bool {
-    matches!(volume, Volume::Claim(_) | Volume::Scratch(_) | Volume::SharedMemory(..))
+    !matches!(volume, Volume::Folder(_) | Volume::Memory(_))
 }
 
 /// The notes that list, for each container, the sub-paths that it can write.

@@ -5,17 +5,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use drupe_wire::assignment::{Mount, Pod, Source, Volume};
+use drupe_wire::assignment::{Mount, Nfs, Pod, Source, Volume};
 use tracing::warn;
 
+use super::host_path::prepare_host_path;
 use super::sub_path::Location;
 use crate::runtime::api::{Error, VolumeOptions};
 use crate::runtime::files::{make_open_dir, write_error};
 use crate::runtime::handle::Runtime;
 use crate::runtime::names::volume_name;
+use crate::runtime::pod_dir::SCRATCH;
 
-/// The subfolder of a pod's folder that holds its `emptyDir` volumes.
-const SCRATCH: &str = "scratch";
 /// The note that holds the fsGroup and the users that the pod's volumes were last prepared for.
 const OWNERS: &str = "owners";
 
@@ -47,6 +47,13 @@ impl Runtime {
                 make_open_dir(&path).map_err(write_error(&path)).map(|()| path)?
             }
             Volume::SharedMemory(name, bytes) => self.shared_memory(pod, name, *bytes).await?,
+            Volume::Directory { .. } => {
+                prepare_host_path(mount).map_err(Error::Precondition)?;
+                return Ok(Some(Location::whole(mount.host_path.clone().into()).join(sub_path)));
+            }
+            Volume::Nfs(nfs) => {
+                return Ok(Some(Location::whole(self.nfs(pod, nfs).await?).join(sub_path)));
+            }
             Volume::Folder(_) | Volume::Memory(_) => return Ok(None),
         };
         let location = Location::of(root).join(sub_path);
@@ -91,6 +98,7 @@ impl Runtime {
         let name = |pod: &Pod, mount| match source(mount)?.0 {
             Volume::Claim(name) => Some(volume_name(&self.node, name)),
             Volume::SharedMemory(name, bytes) => Some(memory_name(pod, name, *bytes)),
+            Volume::Nfs(nfs) => Some(nfs_name(&self.node, nfs)),
             _ => None,
         };
         let used = versions.flat_map(|pod| mounts(pod).filter_map(move |mount| name(pod, mount)));
@@ -104,7 +112,15 @@ impl Runtime {
         let mut roots = Vec::new();
         // A tmpfs gets its group from its mount options instead.
         let is_on_disk = |mount: &&Mount| {
-            matches!(source(mount), Some((Volume::Claim(_) | Volume::Scratch(_), _)))
+            matches!(
+                source(mount),
+                Some((
+                    Volume::Claim(_)
+                        | Volume::Scratch(_)
+                        | Volume::Directory { follows_fs_group: true },
+                    _
+                ))
+            )
         };
         for mount in mounts(pod).filter(|mount| !mount.read_only).filter(is_on_disk) {
             let root = self.location(pod, mount).await?.map(|location| location.root);
@@ -147,8 +163,31 @@ impl Runtime {
         };
         self.hold(&pod.uid, &volume, true).await.map(|()| dir)
     }
+
+    /// Returns the folder at which the runtime has mounted an NFS export. The volume is never
+    /// removed, so that no fault can delete the server's files.
+    async fn nfs(&self, pod: &Pod, nfs @ Nfs { device, options }: &Nfs) -> Result<PathBuf, Error> {
+        let volume = nfs_name(&self.node, nfs);
+        let dir = match self.volume_dir(&volume).await? {
+            Some(dir) => dir,
+            None => {
+                self.create_volume(
+                    &volume,
+                    Some(VolumeOptions { device, options, filesystem: "nfs" }),
+                )
+                .await?
+            }
+        };
+        let held = self.hold(&pod.uid, &volume, true).await;
+        held.map(|()| dir)
+            .map_err(|error| Error::Precondition(format!("cannot mount {device}: {error}")))
+    }
 }
 
 fn memory_name(pod: &Pod, name: &str, bytes: u64) -> String {
     format!("drupe_{}_{name}_{bytes}_{}", pod.uid, pod.fs_group.unwrap_or(0))
+}
+
+fn nfs_name(node: &str, nfs: &Nfs) -> String {
+    format!("drupe-nfs_{node}_{}", hex::encode(&drupe_wire::sha256(&drupe_wire::encode(nfs))[..8]))
 }

@@ -1,44 +1,77 @@
-//! Deletes objects together with their dependents.
+//! Deletes objects, and deletes or orphans their dependents.
 
 use drupe_model::api::failure::Failure;
-use drupe_model::identity::Role;
-use drupe_model::{Credential, Key, Object, Time, Typed};
+use drupe_model::api::options::Propagation;
+use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
+use drupe_model::{Credential, Key, Kind, Object, Pod, Time, Typed};
 
 use super::rules;
 use super::rules::Deletion;
 use crate::authorization::Permissions;
 use crate::store::Store;
 
-/// Checks whether the user may delete the object.
+/// These go with any of their owners. Left behind, one would give access to whoever next took its
+/// owner's name, or would count as endpoints that a privileged user wrote.
+const NEVER_ORPHANED: [Kind; 3] = [Kind::Credential, Kind::Grant, Kind::EndpointSlice];
+
+/// Checks whether the user may delete the object, beyond what the request's path shows.
 pub fn check_delete(
     store: &Store,
     permissions: &Permissions,
     object: &Object,
 ) -> Result<(), Failure> {
-    match Credential::of(object) {
-        // Users must be able to revoke their own leaked tokens.
-        Some(credential) if credential.spec.subject == permissions.name => {}
-        // Revoking gives nobody a permission, so the administrator does not need the subject's
-        // grants.
-        Some(_) => permissions.require(&object.key(), Role::Admin, &object.home_namespace())?,
-        None => permissions.check_change(store, object)?,
+    // Users must be able to revoke their own leaked tokens.
+    if Credential::of(object).is_none_or(|it| it.spec.subject != permissions.name) {
+        permissions.check_object("delete", object)?;
+    }
+    if object.kind() == Kind::Grant {
+        permissions.check_conferred(store, object)?;
     }
     rules::admit_deletion(object, store)
 }
 
 /// Deletes the object and all its dependents. `grace` applies only to the object itself.
-pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
+pub fn delete(store: &mut Store, key: &Key, grace: Option<u32>, now: Time) {
+    delete_with(store, key, grace, Propagation::Background, now);
+}
+
+pub fn delete_with(
+    store: &mut Store,
+    key: &Key,
+    mut grace: Option<u32>,
+    policy: Propagation,
+    now: Time,
+) {
     let mut pending = vec![key.clone()];
+    // Deleting a user or a node revokes something, so it never waits.
+    let is_foreground = policy == Propagation::Foreground && key.kind.is_namespaced();
+    if let Some(owner) = store.get(key).cloned().filter(|_| policy == Propagation::Orphan) {
+        let orphans =
+            store.dependents(owner.metadata()).filter(|it| !NEVER_ORPHANED.contains(&it.kind()));
+        Vec::from_iter(orphans.cloned())
+            .into_iter()
+            .for_each(|it| disown(store, it, owner.metadata()));
+    }
     while let Some(key) = pending.pop() {
         let grace = grace.take();
-        let Some(object) = store.get(&key) else { continue };
-        if !object.metadata().is_deleted() {
-            pending.extend(store.dependents(object.metadata()).map(Object::key));
+        let Some(mut object) = store.get(&key).cloned() else { continue };
+        let was_deleted = object.metadata().is_deleted();
+        if is_foreground && !was_deleted && is_blocked(object.metadata(), store) {
+            object.metadata_mut().finalizers.push(FOREGROUND_DELETION.into());
+            object = store.put(object);
         }
-        match rules::deletion(object, store, grace, now) {
-            Deletion::Remove => store.remove(&key),
+        // While a finalizer holds an object, its dependents stay too. Owners can form a cycle, so an
+        // object that stays is not followed twice.
+        let deletion = rules::deletion(&object, store, grace, now);
+        let is_held = !object.metadata().finalizers.is_empty();
+        let goes_now = !is_held && matches!(deletion, Deletion::Remove | Deletion::RemoveWith(_));
+        if goes_now || !was_deleted && (is_foreground || !is_held) {
+            pending.extend(release_dependents(store, object.metadata()));
+        }
+        match deletion {
+            Deletion::Remove => finish_deletion(store, &key, now),
             Deletion::RemoveWith(others) => {
-                others.iter().chain([&key]).for_each(|key| store.remove(key))
+                others.iter().chain([&key]).for_each(|key| finish_deletion(store, key, now))
             }
             Deletion::Mark(marked) => _ = store.put(marked),
             Deletion::MarkAndDelete(marked, others) => {
@@ -47,4 +80,42 @@ pub fn delete(store: &mut Store, key: &Key, mut grace: Option<u32>, now: Time) {
             }
         }
     }
+}
+
+/// Removes an object that Drupe is done with. If it has finalizers, it stays until they are gone.
+pub fn finish_deletion(store: &mut Store, key: &Key, now: Time) {
+    let Some(held) = store.get(key).filter(|it| !it.metadata().finalizers.is_empty()) else {
+        return store.remove(key);
+    };
+    let stopped = Pod::of(held).filter(|pod| !pod.is_finished()).map(|pod| pod.failed("", "", now));
+    let mut held = stopped.map_or(held.clone(), Into::into);
+    held.metadata_mut().deletion_timestamp.get_or_insert(now);
+    store.put(held);
+}
+
+/// Whether a deletion in the foreground still has to wait for one of the owner's dependents.
+pub fn is_blocked(owner: &Metadata, store: &Store) -> bool {
+    let mut references = store.dependents(owner).flat_map(|it| &it.metadata().owner_references);
+    references.any(|it| it.uid == owner.uid && *it.block_owner_deletion)
+}
+
+/// Returns the dependents that go with their owner. Those that have another owner only lose this one.
+fn release_dependents(store: &mut Store, owner: &Metadata) -> Vec<Key> {
+    let has_other_owner = |dependent: &&Object| {
+        let metadata = dependent.metadata();
+        let others = metadata.owner_references.iter().filter(|it| it.uid != owner.uid);
+        let mut found =
+            others.filter_map(|it| Some((it, store.get(&metadata.owner_key(it)?)?.metadata())));
+        !NEVER_ORPHANED.contains(&dependent.kind())
+            && found.any(|(it, other)| it.uid == other.uid && !other.is_deleted())
+    };
+    let (kept, gone): (Vec<_>, Vec<_>) = store.dependents(owner).partition(has_other_owner);
+    let gone = gone.into_iter().map(Object::key).collect();
+    Vec::from_iter(kept.into_iter().cloned()).into_iter().for_each(|it| disown(store, it, owner));
+    gone
+}
+
+fn disown(store: &mut Store, mut dependent: Object, owner: &Metadata) {
+    dependent.metadata_mut().owner_references.retain(|it| it.uid != owner.uid);
+    store.put(dependent);
 }

@@ -30,6 +30,7 @@ pub fn require(store: &Store, old: Option<&Object>, new: &Object) -> Result<(), 
     if old.is_none() {
         require_room(store, &new.key())?;
     }
+    store.check_quotas(old, new).or_else(refuse)?;
     let Some(namespace) = usage::account(new) else { return Ok(()) };
     let used = store.usage(&namespace);
     let most =

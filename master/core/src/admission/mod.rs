@@ -3,19 +3,27 @@
 //! This module has the rules that apply to all kinds or to all workloads. The rules for a single
 //! kind are in `kinds`.
 
+mod adoption;
+mod defaults;
 mod delete;
 mod limits;
 mod rules;
 mod workload;
 
-use drupe_model::api::failure::Failure;
-use drupe_model::meta::Metadata;
-use drupe_model::{Job, Key, Kind, Node, Object, Problem, Time, Typed};
+use std::sync::Arc;
 
-pub use self::delete::{check_delete, delete};
+use drupe_model::api::failure::Failure;
+use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
+use drupe_model::{Key, Kind, Node, Object, Pod, Problem, Time, Typed};
+
+pub use self::adoption::adopt_orphans;
+pub(crate) use self::defaults::{check_claim_size, complete_pod};
+pub use self::delete::{check_delete, delete, delete_with};
+pub(crate) use self::delete::{finish_deletion, is_blocked};
 pub use self::limits::{MAX_OBJECTS, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;
+pub(crate) use self::workload::check_scale;
 use crate::authorization::Permissions;
 use crate::store::Store;
 
@@ -32,10 +40,23 @@ pub fn admit(
     now: Time,
     warnings: &mut Vec<Problem>,
 ) -> Result<Object, Failure> {
-    old.into_iter().chain([&new]).try_for_each(|object| permissions.check_change(store, object))?;
+    for object in old.into_iter().chain([&new]) {
+        permissions.check_object(if old.is_some() { "update" } else { "create" }, object)?;
+        permissions.check_conferred(store, object)?;
+    }
+    check_finalizers(old, &new)?;
     workload::admit(store, permissions, old, &mut new)?;
     if let Some(old) = old {
         prepare_update(old, &mut new)?;
+    }
+    if let Some((_, spec)) = new.template().filter(|_| new.kind() != Kind::Pod)
+        && let Err(cause) =
+            complete_pod(store, &mut spec.with_pod_defaults(), &new.metadata().namespace)
+    {
+        warnings.push(Problem::new(
+            "spec",
+            format!("has a template from which no pod can be created, because {cause}"),
+        ));
     }
     rules::admit(&mut new, old, &mut Request { store, permissions, now, warnings })?;
     match old {
@@ -51,12 +72,8 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     metadata.resource_version.clear();
     (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
     store.init_metadata(&mut object, now);
-    if let Some(job) = Job::of_mut(&mut object) {
-        job.generate_selector();
-    }
-
     let key = object.key();
-
+    complete(store, &mut object)?;
     if key.kind.is_namespaced() {
         let home = Key::new(Kind::Namespace, "", &key.namespace);
         if store.get(&home).ok_or_else(|| Failure::not_found(&home))?.metadata().is_deleted() {
@@ -69,6 +86,61 @@ pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object
     limits::require(store, None, &object).map(|()| object)
 }
 
+/// Checks a pod that its controller gives a new spec in place.
+pub(crate) fn replace(store: &Store, mut object: Object) -> Result<Object, Failure> {
+    complete(store, &mut object)?;
+    limits::require(store, store.get(&object.key()), &object).map(|()| object)
+}
+
+/// Sets the fields of a new object that depend on its uid or on other objects.
+fn complete(store: &Store, object: &mut Object) -> Result<(), Failure> {
+    let key = object.key();
+    let outcome = match object {
+        Object::Job(job) => {
+            Arc::make_mut(job).generate_selector();
+            Ok(())
+        }
+        Object::PersistentVolumeClaim(claim) => {
+            defaults::complete_claim(store, Arc::make_mut(claim))
+        }
+        Object::Pod(pod) => {
+            let Pod { spec, status, .. } = Arc::make_mut(pod);
+            // A fallback that was made from a template lacks the default limits too.
+            if let Some(trial) =
+                status.rollout.trial.as_mut().filter(|_| store.count(Kind::LimitRange) > 0)
+            {
+                _ = complete_pod(
+                    store,
+                    &mut Arc::make_mut(&mut trial.fallback).spec,
+                    &key.namespace,
+                );
+            }
+            complete_pod(store, spec, &key.namespace)
+        }
+        _ => Ok(()),
+    };
+    outcome.map_err(|cause| Failure::forbidden(&key, &cause))
+}
+
+fn check_finalizers(old: Option<&Object>, new: &Object) -> Result<(), Failure> {
+    let old = old.map(Object::metadata);
+    let mut added = new
+        .metadata()
+        .finalizers
+        .iter()
+        .filter(|it| old.is_none_or(|old| !old.finalizers.contains(it)));
+    let cause = match added.clone().next() {
+        Some(_) if old.is_some_and(Metadata::is_deleted) => {
+            "cannot gain any while the object is being deleted"
+        }
+        _ if added.any(|it| ["orphan", FOREGROUND_DELETION].contains(&&**it)) => {
+            "cannot choose how dependents are deleted; pass --cascade when you delete the object"
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::invalid(&new.key(), &[Problem::new("metadata.finalizers", cause)]))
+}
+
 /// Copies the status and the server-managed metadata from `old`, and rejects changes to immutable
 /// fields.
 fn prepare_update(old: &Object, new: &mut Object) -> Result<(), Failure> {
@@ -78,6 +150,8 @@ fn prepare_update(old: &Object, new: &mut Object) -> Result<(), Failure> {
         labels: std::mem::take(&mut metadata.labels),
         annotations: std::mem::take(&mut metadata.annotations),
         owner_references: std::mem::take(&mut metadata.owner_references),
+        finalizers: std::mem::take(&mut metadata.finalizers),
+        managed_fields: std::mem::take(&mut metadata.managed_fields),
         ..old.metadata().clone()
     };
     new.prepare_update(old).map_err(|problem| {

@@ -1,7 +1,6 @@
 //! What a user's pods may do, and where they may run.
 
 use drupe_model::api::failure::Failure;
-use drupe_model::identity::Role;
 use drupe_model::meta::Metadata;
 use drupe_model::node_labels::MANAGER_LABEL;
 use drupe_model::pod_spec::PodSpec;
@@ -9,8 +8,9 @@ use drupe_model::pod_spec::enforced::{
     COLLECTIONS_ANNOTATION, EnforcedAffinity, MAX_COLLECTIONS, PLANE_ANNOTATION, PLANES,
     ROLES_ANNOTATION,
 };
+use drupe_model::rbac::Action;
 use drupe_model::taint::Toleration;
-use drupe_model::{Key, Node, Object, collection};
+use drupe_model::{Key, Kind, Node, Object, PriorityClass, collection};
 use drupe_scheduler::NodeConstraints;
 
 use super::SYSTEM_NAMESPACE;
@@ -66,7 +66,7 @@ pub fn admit(
 
     // A user who changes any part of a workload needs the permissions to create all of it.
     if let Some(field) = spec.privilege() {
-        permissions.require(&key, Role::Privileged, &key.namespace).map_err(|failure| Failure {
+        permissions.require_privileges(&key).map_err(|failure| Failure {
             message: failure.message.replacen(
                 "is forbidden:",
                 &format!("is forbidden: it has {field}, and"),
@@ -74,6 +74,16 @@ pub fn admit(
             ),
             ..failure
         })?;
+    }
+    permissions.require_token(store, &key, spec)?;
+    // A high priority stops other namespaces' pods. A class that is missing now may get one later.
+    let class = &spec.priority_class_name;
+    if !class.is_empty()
+        && store
+            .find::<PriorityClass>("", class)
+            .is_none_or(|it| it.value > 0 && !it.global_default)
+    {
+        permissions.require(&key, Action::on("use", Kind::PriorityClass, class), &key.namespace)?;
     }
     if tolerates_managers(spec) && !may_use_managers {
         return Err(Failure::forbidden(
@@ -125,6 +135,14 @@ pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Res
             PodSpec { node_name: pod.spec.node_name.clone(), ..spec };
     }
     [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, permissions, None, pod))
+}
+
+/// Checks that the user may change the replicas of a workload, which need not exist yet.
+pub fn check_scale(store: &Store, permissions: &Permissions, key: &Key) -> Result<(), Failure> {
+    permissions.check("update", key, "scale")?;
+    let Some(old) = store.get(key) else { return Ok(()) };
+    let replicas = old.replicas().unwrap_or_default();
+    admit(store, permissions, Some(old), &mut old.with_replicas(replicas.wrapping_add(1)))
 }
 
 /// Lets a pod from `kubectl debug node` run on its node, whatever that node's role and plane. The

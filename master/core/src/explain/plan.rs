@@ -38,7 +38,7 @@ impl Planner {
         let (running, mut store) = (running.collect(), Store::new(0, 0).without_events());
         let mut manager = Manager::load(&mut store, objects, now.wall);
         manager.skip_loaded_pods();
-        manager.scheduler.verdicts = Some(BTreeMap::new());
+        manager.scheduler.start_planning();
         Self { store, manager, permissions, now, running }
     }
 
@@ -47,6 +47,11 @@ impl Planner {
         let metadata = object.metadata_mut();
         (metadata.uid, metadata.resource_version) = Default::default();
         let (old, is_pod) = (self.store.get(&object.key()).cloned(), object.kind() == Kind::Pod);
+        self.permissions.check(
+            if old.is_some() { "update" } else { "create" },
+            &object.key(),
+            "",
+        )?;
         let object = admission::admit(
             &mut self.store,
             &self.permissions,
@@ -66,13 +71,10 @@ impl Planner {
         let mut node = self.node(name)?.clone();
         node.spec.unschedulable = true;
         self.store.put(node);
-        let is_daemon = |pod: &&Pod| {
-            pod.metadata.controller().is_some_and(|owner| owner.kind == Kind::DaemonSet.name())
-        };
         let pods: Vec<_> = self
             .store
             .pods_on(name)
-            .filter(|pod| !is_daemon(pod))
+            .filter(|pod| !pod.is_per_board())
             .map(|pod| pod.metadata.key(Kind::Pod))
             .collect();
         pods.iter().for_each(|key| admission::delete(&mut self.store, key, None, self.now.wall));
@@ -99,7 +101,8 @@ impl Planner {
     }
 
     fn outcome(&mut self) -> Plan {
-        let can_read = |key: &Key| self.permissions.check_read(key).is_ok();
+        let verdicts = self.manager.scheduler.verdicts.take().unwrap_or_default();
+        let can_read = |key: &Key| self.permissions.check("get", key, "").is_ok();
         let is_gone = |pod: &&Arc<Pod>| {
             let now = self.store.find::<Pod>(&pod.metadata.namespace, &pod.metadata.name);
             now.is_none_or(|now| !now.is_active()) && can_read(&pod.metadata.key(Kind::Pod))
@@ -109,13 +112,13 @@ impl Planner {
             name: pod.metadata.name.clone(),
             namespace: pod.metadata.namespace.clone(),
             node: pod.spec.node_name.clone(),
+            preempted: self.manager.scheduler.has_preempted(&pod.metadata.key(Kind::Pod)),
         };
         let mut stopped_by_workload = BTreeMap::<_, Vec<_>>::new();
         stopped
             .iter()
             .for_each(|pod| stopped_by_workload.entry(workload(pod)).or_default().push(stop(pod)));
 
-        let verdicts = self.manager.scheduler.verdicts.take().unwrap_or_default();
         let mut started: Vec<_> = (verdicts.into_iter().filter(|(key, _)| can_read(key)))
             .filter_map(|(key, verdict)| {
                 let pod = self.store.get(&key).and_then(Pod::of).filter(|pod| pod.is_active())?;
@@ -137,7 +140,7 @@ impl Planner {
                         .store
                         .find::<Pod>(&was.metadata.namespace, &was.metadata.name)
                         .filter(|pod| pod.revision() != was.revision())?;
-                    let Stop { name, namespace, node } = stop(pod);
+                    let Stop { name, namespace, node, .. } = stop(pod);
                     let (advice, replaces) = ("it is updated in place".into(), Some(stop(pod)));
                     Some((
                         pod,

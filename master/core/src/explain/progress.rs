@@ -16,6 +16,7 @@ use crate::kinds::daemon_set::history::History;
 use crate::kinds::daemon_set::pods;
 use crate::kinds::deployment::has_template;
 use crate::kinds::deployment::status::{PROGRESSING, STALLED};
+use crate::kinds::each_board;
 use crate::kinds::upgrade::{BoardState, board_state, holding_budget};
 use crate::scheduler::Scheduler;
 use crate::store::Store;
@@ -186,7 +187,7 @@ pub(crate) fn of(
             }
         } else if !is_new
             && model.as_ref().is_some_and(|model| {
-                !scheduler.fits(&pods::in_place(pod, &pods::for_node(model, node)), pod)
+                !scheduler.fits(&each_board::in_place(pod, &each_board::for_node(model, node)), pod)
             })
         {
             (progress.failed, has_no_room) = (progress.failed + 1, true);

@@ -6,6 +6,7 @@ use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::{Key, Object, Pod};
 
+use crate::admission::complete_pod;
 use crate::kinds::daemon_set;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
@@ -45,6 +46,12 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
         }
     };
     subject.spec.set_pod_defaults();
+    if chosen.is_none() {
+        let refusal = |cause| {
+            Failure::forbidden(key, &format!("its pods cannot be created, because {cause}"))
+        };
+        complete_pod(store, &mut subject.spec, &key.namespace).map_err(refusal)?;
+    }
     let binding = chosen
         .filter(|pod| pod.node().is_some())
         .and_then(|pod| pod.status.conditions.get(SCHEDULED));

@@ -1,8 +1,8 @@
 //! ConfigMaps and Secrets: who may change or delete one that pods use.
 
+use std::collections::BTreeSet;
+
 use drupe_model::api::failure::Failure;
-use drupe_model::identity::Role;
-use drupe_model::pod_spec::PodSpec;
 use drupe_model::{ConfigMap, Key, Kind, Pod, Secret, Time, Typed};
 
 use crate::admission::{Admission, Deletion, Request};
@@ -39,29 +39,36 @@ impl Admission for Secret {
     }
 }
 
-/// Requires the `privileged` role if a privileged workload uses the object. A script in a ConfigMap
-/// runs with the privileges of the pods that mount it.
+/// Requires the permissions of each workload that uses the object. A script in a ConfigMap runs with
+/// the privileges and the token of the pods that mount it.
 fn check_privileged_consumers(
     Request { store, permissions, .. }: &Request,
     key: &Key,
 ) -> Result<(), Failure> {
-    let workloads = Kind::ALL
-        .iter()
-        .filter(|kind| kind.is_workload())
-        .flat_map(|kind| store.list(*kind, Some(&key.namespace)));
-    let is_privileged_consumer = |spec: &PodSpec| spec.uses(key) && spec.privilege().is_some();
-    permissions.require(key, Role::Privileged, &key.namespace).or_else(|failure| {
-        match workloads
-            .into_iter()
-            .find(|object| object.template().is_some_and(|(_, spec)| is_privileged_consumer(spec)))
-        {
-            Some(user) => Err(Failure {
-                message: format!("{}; the privileged {} uses it", failure.message, user.key()),
-                ..failure
-            }),
-            None => Ok(()),
+    let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload() && !permissions.is_admin());
+    // A workload's pods all have the same account, which is checked once.
+    let mut accounts = BTreeSet::new();
+    for workload in kinds.flat_map(|kind| store.list(*kind, Some(&key.namespace))) {
+        let Some((_, spec)) = workload.template().filter(|(_, spec)| spec.uses(key)) else {
+            continue;
+        };
+        let because = |what: &str, failure: Failure| Failure {
+            message: format!("{}; the {what}{} uses it", failure.message, workload.key()),
+            ..failure
+        };
+        if spec.privilege().is_some() {
+            permissions.require_privileges(key).map_err(|it| because("privileged ", it))?;
         }
-    })
+        if accounts.insert((
+            spec.account(),
+            spec.automount_service_account_token,
+            spec.is_stack(),
+            spec.projects_token(),
+        )) {
+            permissions.require_token(store, key, spec).map_err(|it| because("", it))?;
+        }
+    }
+    Ok(())
 }
 
 /// Refuses to delete an object that a pod would need in order to roll back.

@@ -7,7 +7,9 @@ mod credential;
 mod cron_job;
 pub(crate) mod daemon_set;
 pub(crate) mod deployment;
+pub(crate) mod each_board;
 mod endpoints;
+pub(crate) mod horizontal_pod_autoscaler;
 mod ingress;
 mod job;
 mod namespace;
@@ -17,19 +19,24 @@ pub mod node_group;
 mod persistent_volume;
 mod persistent_volume_claim;
 mod pod;
-pub mod pod_disruption_budget;
+mod pod_disruption_budget;
+mod priority_class;
 mod replica_set;
+mod resource_quota;
+mod roles;
 mod service;
+mod service_account;
 mod settings;
 pub(crate) mod stateful_set;
+mod static_volumes;
 mod token;
 pub(crate) mod upgrade;
 
-use drupe_model::{AuditRecord, ControllerRevision, Event, ServiceAccount, User};
+use drupe_model::{AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User};
 
 use crate::admission::no_admission_rules;
 use crate::controller::no_controller;
 
 // Drupe only stores these kinds.
-no_admission_rules!(AuditRecord, ControllerRevision, Event, ServiceAccount, User);
-no_controller!(AuditRecord, ControllerRevision, Event, ServiceAccount, User);
+no_admission_rules!(AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User);
+no_controller!(AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User);

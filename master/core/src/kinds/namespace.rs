@@ -1,7 +1,10 @@
-//! Namespaces: deletes everything in one, and then the namespace itself.
+//! Namespaces: gives each its default service account. Deletes everything in a deleted one, and then
+//! the namespace itself.
 
 use drupe_model::api::failure::Failure;
-use drupe_model::{Change, Key, Kind, Namespace, Object, Time, Typed};
+use drupe_model::meta::Metadata;
+use drupe_model::pod_spec::DEFAULT_ACCOUNT;
+use drupe_model::{Change, Key, Kind, Namespace, Object, ServiceAccount, Time, Typed};
 
 use crate::action::Action;
 use crate::admission::{Admission, BUILT_IN_NAMESPACES, Deletion, Request};
@@ -44,15 +47,28 @@ impl Controller for Namespace {
         // Pods record events while they stop, so events are removed last.
         let has_any =
             |kind: &Kind| context.store.list(*kind, Some(&self.metadata.name)).next().is_some();
-        if !self.metadata.is_deleted()
-            || Kind::ALL.iter().filter(|kind| **kind != Kind::Event).any(has_any)
-        {
+        if !self.metadata.is_deleted() {
+            return Vec::from_iter(default_account(self, context.store));
+        } else if Kind::ALL.iter().filter(|kind| **kind != Kind::Event).any(has_any) {
             return Vec::new();
         }
         let keys =
             contents(self, context.store).map(Object::key).chain([self.metadata.key(Self::KIND)]);
         keys.map(Action::Remove).collect()
     }
+}
+
+fn default_account(namespace: &Namespace, store: &Store) -> Option<Action> {
+    let name = &namespace.metadata.name;
+    store.find::<ServiceAccount>(name, DEFAULT_ACCOUNT).is_none().then(|| {
+        let metadata = Metadata {
+            name: DEFAULT_ACCOUNT.into(),
+            namespace: name.clone(),
+            ..Metadata::default()
+        };
+        let account = ServiceAccount { metadata, ..ServiceAccount::default() };
+        Action::Create(namespace.metadata.key(Namespace::KIND), account.into())
+    })
 }
 
 fn watch_removals(change: &Change, _: &Store, queue: &mut WorkQueue) {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::persistent_volume::{
-    ClaimReference, EACH_BOARD, VolumeSpec, handle, image_claims, name_for,
+    ClaimReference, EACH_BOARD, ReclaimPolicy, VolumeSpec, handle, image_claims, name_for,
 };
 use drupe_model::kinds::pod::Phase;
 use drupe_model::meta::Metadata;
 use drupe_model::{
-    Change, Key, Kind, Namespace, Node, Object, PersistentVolume, PersistentVolumeClaim, Pod, Time,
-    Typed,
+    Change, Key, Kind, Namespace, Node, Object, PersistentVolume, PersistentVolumeClaim, Pod,
+    Problem, Time, Typed,
 };
 use drupe_wire::assignment::is_derived_claim;
 
@@ -20,7 +20,15 @@ use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::store::{Store, Term};
 
 impl Admission for PersistentVolume {
-    fn admit(&mut self, _: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
+    fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
+        if old.is_none() && !self.is_static() {
+            let problem = Problem::new("spec.handle", "is only for volumes that the master makes");
+            return Err(Failure::invalid(&self.metadata.key(Self::KIND), &[problem]));
+        }
+        // A manifest that is written again has no `claimRef`, and must not free a volume in use.
+        if let Some(old) = old.filter(|old| holder(old, request.store).is_some()) {
+            self.spec.claim_ref.clone_from(&old.spec.claim_ref);
+        }
         Ok(())
     }
 
@@ -40,7 +48,7 @@ impl Admission for PersistentVolume {
             Some(node) => store.find::<Node>("", node).is_some(),
             None => store.count(Kind::Node) > 0,
         };
-        if has_board { Deletion::mark(self, now) } else { Deletion::Remove }
+        if has_board && !self.is_static() { Deletion::mark(self, now) } else { Deletion::Remove }
     }
 }
 
@@ -54,9 +62,21 @@ impl Controller for PersistentVolume {
     const RUNS: Runs = Runs::BeforeScheduling;
 
     fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
+        // A volume whose claim has moved on to another one has no owner, and is kept.
+        let had_owner = !self.spec.claim_ref.namespace_uid.is_empty();
+        let phase = match holder(self, context.store) {
+            Some(_) => "Bound",
+            None if self.is_static() && !had_owner => "Available",
+            None if had_owner
+                && *self.spec.persistent_volume_reclaim_policy == ReclaimPolicy::Delete
+                && !self.metadata.is_deleted() =>
+            {
+                return vec![Action::Delete(self.metadata.key(Self::KIND))];
+            }
+            None => "Released",
+        };
         let mut volume = self.clone();
-        volume.status.phase =
-            if holder(self, context.store).is_some() { "Bound" } else { "Released" }.into();
+        volume.status.phase = phase.into();
         vec![Action::Update(volume.into())]
     }
 }
@@ -123,6 +143,7 @@ pub fn create_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
             claim_ref: claim_ref.clone(),
             storage_class_name: EACH_BOARD.into(),
             handle: handle.clone(),
+            ..VolumeSpec::default()
         };
         volume
     };

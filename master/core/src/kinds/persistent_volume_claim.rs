@@ -3,23 +3,43 @@
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::persistent_volume::{
-    ClaimReference, EACH_BOARD, NODE_ANNOTATION, handle, name_for,
+    AccessMode, ClaimReference, EACH_BOARD, NODE_ANNOTATION, handle, name_for,
 };
 use drupe_model::{
     Change, Key, Kind, Namespace, Object, PersistentVolume, PersistentVolumeClaim, Pod, Problem,
-    Time,
+    StorageClass, Time,
 };
 
 use super::persistent_volume::{holder, reference};
+use super::static_volumes::{self, Match};
 use crate::action::Action;
-use crate::admission::{Admission, Deletion, Request};
+use crate::admission::{Admission, Deletion, Request, check_claim_size};
 use crate::authorization::Permissions;
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::store::{Store, Term};
 
 impl Admission for PersistentVolumeClaim {
     fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
-        check_volume_name(request.store, request.permissions, old, self)
+        let (store, key) = (request.store, self.metadata.key(Kind::PersistentVolumeClaim));
+        if old.is_some_and(|old| old.spec.resources != self.spec.resources) {
+            check_claim_size(store, self).map_err(|cause| Failure::forbidden(&key, &cause))?;
+        }
+        let is_dynamic = || {
+            old.is_none_or(|it| it.status.reach.is_none())
+                && self.spec.volume_name.is_empty()
+                && matches!(static_volumes::find(self, store), Match::Dynamic)
+        };
+        if self.spec.access_modes.iter().any(|mode| *mode != AccessMode::ReadWriteOnce)
+            && !self.is_on_each_board()
+            && is_dynamic()
+        {
+            let problem = Problem::new(
+                "spec.accessModes",
+                "asks for several boards, but the volume is on one",
+            );
+            request.warnings.push(problem.hint(format!("all its pods will run there; use NFS, or the class {EACH_BOARD} for a volume on each board")));
+        }
+        check_volume_name(store, request.permissions, old, self)
     }
 
     fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
@@ -37,6 +57,7 @@ impl Controller for PersistentVolumeClaim {
         Watch::itself::<Self>(),
         Watch::of(Kind::Pod, watch_pods),
         Watch::of(Kind::PersistentVolume, watch_volumes),
+        Watch::of(Kind::StorageClass, |_, store, queue| add_unbound(store, queue)),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
@@ -58,8 +79,14 @@ impl Controller for PersistentVolumeClaim {
                 && consumer(&claim, store).is_none()
         });
         let found = named.or(held).or_else(|| released_volume(&claim, store));
-
-        if let Some(mut volume) = found.cloned() {
+        let found = found.map_or_else(|| static_volumes::find(&claim, store), Match::Volume);
+        claim.status.reach = match &found {
+            Match::Volume(volume) => volume.is_static().then(|| static_volumes::reach(volume)),
+            Match::Pending(reach) => Some(reach.clone()),
+            Match::Dynamic => None,
+        };
+        if let Match::Volume(volume) = found {
+            let mut volume = volume.clone();
             if let Some(mut former) =
                 held.filter(|held| held.metadata.name != volume.metadata.name).cloned()
             {
@@ -79,13 +106,18 @@ impl Controller for PersistentVolumeClaim {
             claim.status.handle.clone_from(&volume.spec.handle);
             claim.status.has_data = volume.status.has_data && volume.node().is_some();
             actions.push(Action::Update(volume.into()));
-        } else if claim.node().is_some() || claim.is_on_each_board() {
+        } else if claim.status.reach.is_none()
+            && (claim.node().is_some() || claim.is_on_each_board())
+        {
             let volume = new_volume(&claim, store);
             claim.status.volume_name.clone_from(&volume.metadata.name);
             claim.status.handle.clone_from(&volume.spec.handle);
             actions.push(Action::Create(key, volume.into()));
         }
-        let is_bound = claim.node().is_some() || claim.is_on_each_board();
+        let is_bound = match claim.status.reach {
+            Some(_) => !claim.status.volume_name.is_empty(),
+            None => claim.node().is_some() || claim.is_on_each_board(),
+        };
         claim.status.phase = if is_bound { "Bound" } else { "Pending" }.into();
         actions.push(Action::Update(claim.into()));
         actions
@@ -99,7 +131,16 @@ fn watch_pods(change: &Change, _: &Store, queue: &mut WorkQueue) {
     }
 }
 
-fn watch_volumes(change: &Change, _: &Store, queue: &mut WorkQueue) {
+fn add_unbound(store: &Store, queue: &mut WorkQueue) {
+    let unbound =
+        store.all::<PersistentVolumeClaim>().filter(|it| it.status.volume_name.is_empty());
+    unbound.for_each(|claim| queue.add(claim.metadata.key(Kind::PersistentVolumeClaim)));
+}
+
+fn watch_volumes(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if change.each().any(PersistentVolume::is_static) {
+        add_unbound(store, queue);
+    }
     for PersistentVolume { spec, .. } in change.each() {
         queue.add(Key::new(
             Kind::PersistentVolumeClaim,
@@ -151,6 +192,9 @@ fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume 
         .annotations
         .extend(claim.node().map(|node| (NODE_ANNOTATION.into(), node.into())));
     volume.spec.storage_class_name.clone_from(&claim.spec.storage_class_name);
+    let class = store.find::<StorageClass>("", &claim.spec.storage_class_name);
+    *volume.spec.persistent_volume_reclaim_policy =
+        class.and_then(|it| it.reclaim_policy).unwrap_or_default();
     volume.spec.claim_ref = reference(&claim.metadata, store);
     let ClaimReference { namespace, name, namespace_uid, .. } = &volume.spec.claim_ref;
     // The usual name may belong to a volume that is being erased, or that was given to another
@@ -182,7 +226,10 @@ fn check_volume_name(
     // about other namespaces.
     let found = store.find::<PersistentVolume>("", name).filter(|it| {
         !it.metadata.is_deleted()
-            && (permissions.is_admin() || it.spec.claim_ref.namespace_uid == home)
+            && !(it.is_static() && new.is_on_each_board())
+            && (permissions.is_admin()
+                || it.spec.claim_ref.namespace_uid == home
+                || static_volumes::is_available(it, new))
     });
     let Some(found) = found else {
         let hint = "leave it out; or an administrator can pick one from `drupe get pv`";

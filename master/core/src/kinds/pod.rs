@@ -6,13 +6,13 @@ use crate::network::addresses::{addresses_for, namespaces};
 use crate::network::policy::policies_for;
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::PodAddress;
-use drupe_model::kinds::pod::SCHEDULED;
+use drupe_model::kinds::pod::{READY, SCHEDULED};
 use drupe_model::rollout::PROVEN_SECONDS;
 use drupe_model::taint::{Effect, Taint};
-use drupe_model::{Change, Kind, Node, Pod, Time};
+use drupe_model::{Change, Kind, Node, Pod, Problem, Time};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::level::Feature;
-use drupe_wire::report::NETWORK_UNAVAILABLE;
+use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, NETWORK_UNAVAILABLE};
 
 use super::persistent_volume::{create_image_volumes, mark_volumes_used};
 use crate::action::Action;
@@ -29,9 +29,30 @@ const SHORTEST_STAY_SECONDS: i64 = 10;
 /// How long a board may be off the network before the pods that need it are evicted.
 const NETWORK_GRACE_SECONDS: u32 = 300;
 
+/// How long an evicted pod of a workload stays, so that users can see what happened.
+const EVICTED_POD_SECONDS: u32 = 3600;
+
 impl Admission for Pod {
-    fn admit(&mut self, _: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
-        Ok(())
+    fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
+        let node = old
+            .filter(|it| it.is_active())
+            .and_then(|it| request.store.find::<Node>("", it.node()?));
+        let cause = match node {
+            _ if self.spec.ephemeral_containers.len()
+                == old.map_or(0, |it| it.spec.ephemeral_containers.len()) =>
+            {
+                return Ok(());
+            }
+            None => "can be added only to a running pod".into(),
+            Some(node) if node.supports(Feature::EphemeralContainers) => return Ok(()),
+            Some(node) => {
+                format!("cannot be added, because the agent of {} is too old", node.metadata.name)
+            }
+        };
+        Err(Failure::invalid(
+            &self.metadata.key(Kind::Pod),
+            &[Problem::new("spec.ephemeralContainers", cause)],
+        ))
     }
 
     fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
@@ -74,6 +95,12 @@ impl Controller for Pod {
         let Some(node) = self.node().and_then(|name| store.find("", name)) else {
             return Vec::new();
         };
+        let deadline = active_deadline(self).filter(|_| self.status.schedule.is_none());
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            let failed =
+                self.failed(DEADLINE_EXCEEDED, "The pod has run for longer than its deadline", now);
+            return vec![Action::Update(failed.into())];
+        }
         let addresses = addresses_for(self, node, store);
         if addresses != self.status.addresses && !self.is_finished() {
             // This update makes the controller run again, for everything else.
@@ -91,6 +118,8 @@ impl Controller for Pod {
         }
         let lacks_address = node.subnet().is_some() && addresses.len() < namespaces(self).len();
         (end_trial(self, now).into_iter())
+            .chain(deadline.map(Action::WakeAt))
+            .chain(expire_evicted(self, now))
             .chain(lacks_address.then(|| Action::WakeAt(now.plus(RETRY_SECONDS))))
             .chain(evict_if_unprotected(self, node, store, now))
             .chain(bind_claims(self, store))
@@ -141,6 +170,21 @@ fn watch_settings(change: &Change, store: &Store, queue: &mut WorkQueue) {
     if change.old.is_some() {
         queue.add_all(store, Kind::Pod);
     }
+}
+
+fn active_deadline(pod: &Pod) -> Option<Time> {
+    let seconds = pod.spec.active_deadline_seconds.filter(|_| pod.is_active())?;
+    Some(pod.status.conditions.get(SCHEDULED)?.last_transition_time?.plus(seconds))
+}
+
+/// Deletes an evicted pod that its workload has replaced, or such pods would pile up.
+fn expire_evicted(pod: &Pod, now: Time) -> Option<Action> {
+    let is_replaced =
+        [Kind::ReplicaSet, Kind::DaemonSet].into_iter().any(|it| pod.metadata.is_controlled_by(it));
+    let condition =
+        pod.status.conditions.get(READY).filter(|_| is_replaced && pod.status.reason == EVICTED)?;
+    let end = condition.last_update_time?.plus(EVICTED_POD_SECONDS);
+    Some(if end <= now { Action::delete_pod(pod) } else { Action::WakeAt(end) })
 }
 
 /// A pod that has worked for long enough no longer needs a version to fall back to.

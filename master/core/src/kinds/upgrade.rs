@@ -10,9 +10,9 @@ use drupe_model::rollout::STAGES_ANNOTATION;
 use drupe_model::{Change, Kind, Node, PodDisruptionBudget, Time, Typed, Upgrade};
 use drupe_wire::upgrade::{Order, PATH, Part, Phase};
 
-use super::pod_disruption_budget::broken_by_reboot;
 use crate::action::Action;
 use crate::admission::no_admission_rules;
+use crate::budgets::broken_by_reboot;
 use crate::controller::{Context, Controller, Members, Rechecks, Runs, Step, Watch, WorkQueue};
 use crate::stages::{Entry, Stages};
 use crate::store::{NewEvent, Store};

@@ -125,7 +125,9 @@ fn replace_if_lost(
     let taint = Taint { key: key.into(), effect: Some(Effect::NoExecute), ..Taint::default() };
     let [default, seconds] = [LOST_AFTER, down].map(|time| time.as_secs().cast_signed());
     let timeout = pod.spec.toleration(&taint).map_or(Some(default), |it| it.toleration_seconds);
-    let Some(timeout) = timeout.filter(|_| pod.is_active() && !pod.spec.has_local_state()) else {
+    let Some(timeout) =
+        timeout.filter(|_| pod.is_active() && !pod.is_per_board() && !pod.spec.has_local_state())
+    else {
         return Vec::new();
     };
     if seconds < timeout {

@@ -2,6 +2,7 @@
 //! commands for the board itself.
 
 use super::proxied_services::{self, SERVICES};
+use super::rendering::render_pod;
 use crate::fair_share::interleave_namespaces;
 use crate::network::addresses::{self, ADDRESSES_PER_BOARD};
 use crate::network::{BoardNetwork, NetworkState};
@@ -10,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drupe_model::{Node, Pod, Time, render};
+use drupe_model::{Node, Pod, Time};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::{encode, limits};
@@ -50,7 +51,7 @@ fn pods_with_files(
     let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
     for pod in pods {
         let before = blobs.clone();
-        let mut rendered = render::pod(pod, &|key| store.get(key), level, &mut blobs);
+        let mut rendered = render_pod(pod, store, level, &mut blobs);
         blobs.sort();
         blobs.dedup();
         if pod.is_finished()
@@ -90,7 +91,7 @@ fn sort_by_file_priority(store: &Store, pods: &mut [&Pod], to: &Recipient) {
         (BTreeMap::<&str, BTreeMap<Digest, usize>>::new(), BTreeMap::new());
     for &pod in pods.iter() {
         let mut blobs = Vec::new();
-        render::pod(pod, &|key| store.get(key), to.level, &mut blobs);
+        render_pod(pod, store, to.level, &mut blobs);
         // The number of blobs is limited too, so a small blob counts as its share of that limit.
         let pieces =
             blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));

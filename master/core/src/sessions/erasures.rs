@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drupe_model::{Key, Kind, Node, PersistentVolume};
+use drupe_model::{Key, Kind, Node, PersistentVolume, Time};
 use drupe_wire::assignment::{Erasure, MAX_ERASURES};
 use drupe_wire::report::Reported;
 use drupe_wire::sync::Set;
 
+use crate::admission::finish_deletion;
 use crate::store::Store;
 
 /// Maps a volume's name to its uid and the boards that have confirmed the erasure. This is not
@@ -51,7 +52,7 @@ impl Erasures {
     }
 
     /// Removes the volumes that every board concerned has erased.
-    pub fn finish(&mut self, store: &mut Store) {
+    pub fn finish(&mut self, store: &mut Store, now: Time) {
         self.0.retain(|name, (_, done)| {
             let is_awaited = match store
                 .find::<PersistentVolume>("", name)
@@ -65,7 +66,7 @@ impl Erasures {
                 None => false,
             };
             if !is_awaited {
-                store.remove(&Key::new(Kind::PersistentVolume, "", name));
+                finish_deletion(store, &Key::new(Kind::PersistentVolume, "", name), now);
             }
             is_awaited
         });

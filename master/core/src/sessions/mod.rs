@@ -6,13 +6,14 @@ mod observe;
 mod pod_status;
 mod proxied_services;
 mod rate_limiter;
+mod rendering;
 mod untrusted;
 
 use crate::network::{NetworkState, Outdated};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Pod, Time};
+use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Pod, ServiceAccount, Time};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
@@ -283,7 +284,7 @@ impl Sessions {
 
     /// Removes the volumes that have been erased, and applies the postponed reports that are due.
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
-        self.erasures.finish(store);
+        self.erasures.finish(store, now.wall);
         while let Some(node) = self.postponed.pop_due(now.steady) {
             self.apply_report(store, &node, &Set::default(), now);
         }
@@ -362,7 +363,11 @@ impl Sessions {
         }
         if matches!(
             change.object().kind(),
-            Kind::ConfigMap | Kind::Secret | Kind::Service | Kind::PersistentVolumeClaim
+            Kind::ConfigMap
+                | Kind::Secret
+                | Kind::Service
+                | Kind::PersistentVolumeClaim
+                | Kind::ServiceAccount
         ) {
             self.changed_inputs.extend(change.objects().cloned());
         }
@@ -378,6 +383,7 @@ impl Sessions {
                 metadata.controller(),
                 (
                     &metadata.labels,
+                    &metadata.annotations,
                     &pod?.status.rollout.trial,
                     &pod?.status.rollout.next,
                     &pod?.status.rollout.pins,
@@ -403,7 +409,15 @@ impl Sessions {
         for object in std::mem::take(&mut self.changed_inputs) {
             let pods: Vec<&Pod> = match &object {
                 Object::Service(service) => store.pods_selected_by(service).collect(),
-                _ => store.find_all(&Term::Uses(object.key())).collect(),
+                _ => {
+                    let accounts = store.find_all(&Term::Uses(object.key()));
+                    let accounts =
+                        accounts.map(|it: &ServiceAccount| it.metadata.key(Kind::ServiceAccount));
+                    accounts
+                        .chain([object.key()])
+                        .flat_map(|key| store.find_all(&Term::Uses(key)))
+                        .collect()
+                }
             };
             self.outdated.extend(pods.into_iter().filter_map(Pod::node).map(Into::into));
         }

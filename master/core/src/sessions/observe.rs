@@ -14,7 +14,7 @@ use drupe_model::meta::ConditionStatus;
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantities, Quantity};
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
 use drupe_wire::message::Event;
-use drupe_wire::report::{Facts, RUNTIME_UNAVAILABLE, Reported};
+use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, Facts, RUNTIME_UNAVAILABLE, Reported};
 use drupe_wire::sync::Set;
 use drupe_wire::text::sanitize;
 use drupe_wire::{devices, limits, names, report, upgrade};
@@ -22,6 +22,7 @@ use tracing::info;
 
 use super::pod_status::apply_status;
 use super::untrusted::{ip, word};
+use crate::admission::finish_deletion;
 use crate::store::{NewEvent, Store};
 
 const MAX_CONDITIONS: usize = 16;
@@ -123,10 +124,17 @@ fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus
         .collect();
     for (mut pod, status) in reported {
         if status.removed && pod.metadata.is_deleted() {
-            store.remove(&pod.metadata.key(Kind::Pod));
+            finish_deletion(store, &pod.metadata.key(Kind::Pod), now);
         } else if !pod.is_finished() && !status.removed && !is_stale(&pod, status) {
             apply_status(&mut pod, status, &node, now);
-            store.put(pod);
+            let stopped = status
+                .stopped
+                .as_ref()
+                .filter(|it| [EVICTED, DEADLINE_EXCEEDED].contains(&&*it.reason));
+            store.put(match stopped.filter(|_| pod.is_active()) {
+                Some(stopped) => pod.failed(&stopped.reason, &sanitize(&stopped.message), now),
+                None => pod,
+            });
         }
     }
 }
@@ -154,8 +162,8 @@ pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
 
 pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
     let Some(pod) = store.pods_on(node).find(|pod| pod.metadata.uid == event.pod) else { return };
-    let event = NewEvent::normal("drupelet", word(&event.reason), sanitize(&event.message));
-    store.record(&pod.metadata.key(Kind::Pod), NewEvent { warning: event.warning, ..event }, now);
+    let new = if event.warning { NewEvent::warning } else { NewEvent::normal };
+    store.record(&pod.metadata.key(Kind::Pod), new("drupelet", word(&event.reason), sanitize(&event.message)), now);
 }
 
 fn apply_facts(node: &mut Node, facts: &Facts) {

@@ -1,5 +1,6 @@
 //! Converts a board's report on a pod to the pod's status.
 
+use drupe_model::board_schedule::BoardRun;
 use drupe_model::kinds::pod::{
     self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
 };
@@ -7,6 +8,7 @@ use drupe_model::pod_spec::container::{Container, Restart};
 use drupe_model::rollout::Pin;
 use drupe_model::{Node, Pod, Time};
 use drupe_wire::report::{Exit, State};
+use drupe_wire::schedule::{MAX_KEPT_RUNS, Run};
 use drupe_wire::text::sanitize;
 use drupe_wire::{names, report};
 
@@ -14,6 +16,8 @@ use super::untrusted::{ip, word};
 
 /// The maximum number of image volumes that a board may report for one pod.
 const MAX_IMAGE_VOLUMES: usize = 64;
+/// The start of the year 9000. A later time might not fit in RFC 3339.
+const LATEST_TIME: i64 = 221_845_392_000;
 
 pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, now: Time) {
     let runtime =
@@ -57,6 +61,7 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         })
         .collect();
 
+    let ephemeral = init.split_off(is_sidecar.len() + spec.containers.len());
     let containers = init.split_off(is_sidecar.len());
     init.shrink_to_fit();
     let exit_code = |c: &ContainerStatus| c.state.terminated.as_ref()?.exit_code;
@@ -78,6 +83,11 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         None if containers.iter().all(has_run) => Phase::Running,
         None => Phase::Pending,
     });
+    if status.schedule.is_some() {
+        // The pod outlives its runs.
+        status.phase = Some(Phase::Running);
+        status.runs = reported.runs.iter().take(2 * MAX_KEPT_RUNS as usize + 2).map(run).collect();
+    }
     let ready = init.iter().chain(&containers).all(|container| container.ready);
     status.conditions.set(
         pod::READY,
@@ -87,6 +97,8 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         now,
     );
     (status.init_container_statuses, status.container_statuses) = (init, containers);
+    status.ephemeral_container_statuses =
+        ephemeral.into_iter().map(|it| ContainerStatus { ready: false, ..it }).collect();
     status.start_time =
         status.conditions.get(pod::SCHEDULED).and_then(|bound| bound.last_transition_time);
     status.host_ip = node.ip().unwrap_or_default().into();
@@ -99,6 +111,15 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
     let own_ip = assigned.into_iter().next().filter(|_| is_translated).unwrap_or(own_ip);
     status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
     pod.status.rollout.has_worked |= pod.works();
+}
+
+fn run(run: &Run) -> BoardRun {
+    let time = |seconds: i64| Time(seconds.clamp(0, LATEST_TIME));
+    BoardRun {
+        schedule_time: Some(time(run.due)),
+        end_time: run.ended.map(time),
+        failure: sanitize(&run.failure),
+    }
 }
 
 fn is_digest(text: &str) -> bool {
@@ -134,7 +155,13 @@ fn unpinned(pod: &Pod, reported: &report::PodStatus, node: &Node) -> Vec<Pin> {
             && pod.runs_own_revision()
             && pod.status.rollout.pins.iter().all(|pin| pin.container != container.name)
     };
-    pod.spec.all_containers().filter(is_wanted).filter_map(pin).collect()
+    pod.spec
+        .init_containers
+        .iter()
+        .chain(&pod.spec.containers)
+        .filter(is_wanted)
+        .filter_map(pin)
+        .collect()
 }
 
 fn state(state: &State) -> ContainerState {

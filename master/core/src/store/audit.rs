@@ -12,14 +12,18 @@ use crate::fair_share::{FairShare, Limits};
 const LIMITS: Limits = Limits { each: 5000, all: 20_000 };
 const MAX_FIELDS: usize = 8;
 /// Fields that a record does not list, because they change as a result of other fields.
-const DERIVED: [&str; 4] = ["status", "resourceVersion", "generation", LAST_APPLIED];
+const DERIVED: [&str; 5] =
+    ["status", "managedFields", "resourceVersion", "generation", LAST_APPLIED];
 
 impl Store {
     /// Like [`Self::put`], but also adds an audit record for the user's write.
     pub fn put_as(&mut self, user: &str, object: Object, now: Time) -> Object {
         let (old, version) = (self.get(&object.key()).cloned(), self.version());
         let new = self.put(object);
-        if self.version() != version {
+        // A lease is renewed every few seconds.
+        let is_renewal =
+            new.kind() == Kind::Lease && old.as_ref().is_some_and(|old| old.has_spec_of(&new));
+        if self.version() != version && !is_renewal {
             let mut fields = Vec::new();
             if let Some(old) = &old {
                 differences("", &old.to_json(), &new.to_json(), &mut fields);

@@ -18,9 +18,9 @@ pub enum Term {
     Owner(String),
     /// The pods that are bound to this node or were made for it, and the volumes on it.
     Node(String),
-    /// The pods that use this ConfigMap, Secret or claim; the volumes whose `claimRef` is this
+    /// The pods that use this ConfigMap, Secret, claim or service account; the volumes whose `claimRef` is this
     /// claim or stack; and the claims whose `volumeName` is this volume.
-    /// Also the Ingresses that name this Service or Secret, and the hand-written slices of this Service.
+    /// Also the Ingresses and service accounts that name this Service or Secret, and the hand-written slices of this Service.
     Uses(Key),
     /// The pods that have this label, and the Services whose selector has it as its first label.
     Label { namespace: String, key: String, value: String },
@@ -38,6 +38,10 @@ pub enum Term {
     NodePort(Protocol, u16),
     /// The Ingresses that have routes for this host name.
     Host(String),
+    /// The bindings that have this user or group, as in `User:ada`.
+    Subject(String),
+    /// The PersistentVolumes of this storage class that an administrator wrote.
+    StaticVolumes(String),
 }
 
 impl Term {
@@ -81,9 +85,24 @@ fn terms(object: &Object) -> BTreeSet<Term> {
         Object::PersistentVolume(volume) => {
             terms.extend(volume.node().map(|node| Term::Node(node.into())));
             terms.insert(Term::Uses(volume.spec.claim_ref.key()));
+            terms.extend(
+                volume
+                    .is_static()
+                    .then(|| Term::StaticVolumes(volume.spec.storage_class_name.clone())),
+            );
         }
         Object::PersistentVolumeClaim(claim) if !claim.spec.volume_name.is_empty() => {
             terms.insert(uses((Kind::PersistentVolume, &claim.spec.volume_name)));
+        }
+        Object::RoleBinding(binding) => {
+            terms.extend(binding.subjects.iter().map(|it| Term::Subject(it.id(namespace))))
+        }
+        Object::ClusterRoleBinding(binding) => {
+            terms.extend(binding.subjects.iter().map(|it| Term::Subject(it.id(""))))
+        }
+        Object::ServiceAccount(account) => {
+            terms
+                .extend(account.image_pull_secrets.iter().map(|it| uses((Kind::Secret, &it.name))));
         }
         Object::Node(node) => {
             terms.extend(node.keep_alive().map(|_| Term::OwnKeepAlive));

@@ -3,10 +3,12 @@
 mod audit;
 mod events;
 mod index;
+mod quotas;
 pub mod usage;
 
 use drupe_model::Node;
 use drupe_wire::network::Subnet;
+use drupe_wire::report::ContainerUsage;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -19,7 +21,17 @@ pub use self::events::NewEvent;
 use self::index::Index;
 pub use self::index::Term;
 
+/// What the master needs to give pods access to the API.
+#[derive(Default)]
+pub struct Keys {
+    /// The secret from which the pods' tokens are derived.
+    pub secret: drupe_wire::network::Key,
+    /// The CAs, in the ConfigMap in which Kubernetes has them. Pods can mount it in any namespace.
+    pub authorities: Option<Object>,
+}
+
 pub struct Store {
+    pub keys: Keys,
     objects: BTreeMap<Arc<Key>, Object>,
     index: Index,
     /// The keys of the events, oldest first.
@@ -27,6 +39,9 @@ pub struct Store {
     keeps_events: bool,
     counts: BTreeMap<Kind, usize>,
     accounts: usage::Accounts,
+    quota_totals: quotas::Totals,
+    /// What the boards last measured, by the uid of the pod. Only autoscalers ask for it.
+    pub measurements: BTreeMap<String, Vec<ContainerUsage>>,
     version: u64,
     journal: Vec<Change>,
     rng: fastrand::Rng,
@@ -38,12 +53,15 @@ impl Store {
     pub fn new(version: u64, seed: u64) -> Self {
         let (objects, index, events, journal) = Default::default();
         Self {
+            keys: Keys::default(),
             objects,
             index,
             events,
             keeps_events: true,
             counts: BTreeMap::new(),
             accounts: usage::Accounts::default(),
+            quota_totals: BTreeMap::new(),
+            measurements: BTreeMap::new(),
             version,
             journal,
             rng: fastrand::Rng::with_seed(seed),
@@ -209,6 +227,7 @@ impl Store {
         *self.counts.entry(key.kind).or_default() += usize::from(old.is_none());
         self.accounts.count(old.as_ref(), Some(&object));
         self.objects.insert(key, object.clone());
+        self.count_for_quotas(old.as_ref(), Some(&object));
         self.journal.push(Change { version: self.version, old, new: Some(object.clone()) });
         object
     }
@@ -218,6 +237,7 @@ impl Store {
         self.index.update(&key, Some(&old), None);
         *self.counts.entry(key.kind).or_default() -= 1;
         self.accounts.count(Some(&old), None);
+        self.count_for_quotas(Some(&old), None);
         self.version += 1;
         self.journal.push(Change { version: self.version, old: Some(old), new: None });
     }
@@ -239,4 +259,9 @@ fn may_own(owner: &Metadata, dependent: &Metadata) -> bool {
 /// Whether `owner` is the controller of `dependent`.
 pub fn controls(owner: &Metadata, dependent: &Metadata) -> bool {
     dependent.controller().is_some_and(|it| it.uid == owner.uid) && may_own(owner, dependent)
+}
+
+/// Converts a length to the `u32` that a status uses, saturating on overflow.
+pub fn count(length: usize) -> u32 {
+    length.try_into().unwrap_or(u32::MAX)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use drupe_model::Object;
+use drupe_model::meta::Metadata;
 use drupe_wire::encode;
 
 #[derive(Clone, Copy, Default)]
@@ -26,8 +27,18 @@ pub fn account(object: &Object) -> Option<String> {
 /// Returns the size of the parts that a user wrote, directly or through a template.
 pub fn bytes(object: &Object) -> usize {
     let metadata = object.metadata();
-    let tags = encode(&(&metadata.labels, &metadata.annotations, &metadata.owner_references)).len();
-    tags + object.spec_bytes()
+    let Metadata { labels, annotations, owner_references, finalizers, managed_fields, .. } =
+        metadata;
+    let owned = managed_fields.iter().map(|it| {
+        it.fields_v1.bytes()
+            + it.manager.len()
+            + it.api_version.len()
+            + it.fields_type.len()
+            + it.subresource.len()
+    });
+    encode(&(labels, annotations, owner_references, finalizers)).len()
+        + owned.sum::<usize>()
+        + object.spec_bytes()
 }
 
 #[derive(Default)]
@@ -44,6 +55,7 @@ impl Accounts {
             && let [was, is] = [&old.metadata, &new.metadata]
             && (was.generation, &was.labels, &was.annotations, &was.owner_references)
                 == (is.generation, &is.labels, &is.annotations, &is.owner_references)
+            && (&was.finalizers, &was.managed_fields) == (&is.finalizers, &is.managed_fields)
         {
             return;
         }

@@ -110,6 +110,8 @@ pub struct Harness {
     pub now: Now,
     sessions: u64,
     settles: u64,
+    /// Turns off the check that makes controllers forget what they have seen.
+    pub keeps_controller_state: bool,
     /// The number of changes that would have been written to disk.
     pub writes: usize,
     /// The number of active pods and of ready pods after each round of messages.
@@ -126,6 +128,7 @@ impl Harness {
             now,
             sessions: 0,
             settles: 0,
+            keeps_controller_state: false,
             writes: 0,
             history: Vec::new(),
         };
@@ -257,7 +260,7 @@ impl Harness {
     /// or it would hide a lost timer, and drift that builds up slowly.
     fn check_controllers(&mut self) {
         self.settles += 1;
-        if !self.settles.is_multiple_of(5) {
+        if self.keeps_controller_state || !self.settles.is_multiple_of(5) {
             return;
         }
         self.cluster.resync();
@@ -352,6 +355,19 @@ impl Harness {
         self.cluster.store.all().cloned().collect()
     }
 
+    pub fn get<T: Typed>(&self, name: &str) -> T {
+        self.cluster.store.find::<T>("default", name).unwrap().clone()
+    }
+
+    /// Returns the messages of all events that have this reason.
+    pub fn events(&self, reason: &str) -> String {
+        self.all::<drupe_model::Event>()
+            .into_iter()
+            .filter(|it| it.reason == reason)
+            .map(|it| it.message + "\n")
+            .collect()
+    }
+
     /// Returns the node name of each pod, or `-` for a pending pod, sorted and concatenated.
     pub fn places(&self) -> String {
         let mut places: Vec<String> =
@@ -383,4 +399,16 @@ pub fn daemon_set(image: &str, strategy: Value) -> Value {
 
 pub fn node(name: &str, spec: Value) -> Value {
     json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name }, "spec": spec })
+}
+
+/// Parses one object of YAML, and puts it in the default namespace if its kind has namespaces.
+pub fn yaml(kind: Kind, name: &str, fields: &str) -> Value {
+    let mut value =
+        drupe_import::file::parse(format!("{{{fields}}}").as_bytes()).unwrap().remove(0).value;
+    (value["apiVersion"], value["kind"]) = (kind.api_version().into(), kind.name().into());
+    value["metadata"]["name"] = name.into();
+    if kind.is_namespaced() {
+        value["metadata"]["namespace"] = "default".into();
+    }
+    value
 }

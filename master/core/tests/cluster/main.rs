@@ -1,7 +1,10 @@
 //! Tests the controllers, the scheduler and the board sessions together, in virtual time.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
+mod autoscalers;
 mod daemons;
+mod deletion;
+mod each_board;
 mod groups;
 mod harness;
 mod ingress;
@@ -9,10 +12,13 @@ mod jobs;
 mod levels;
 mod network;
 mod outages;
+mod priorities;
+mod quotas;
 mod restarts;
 mod services;
 mod sharing;
 mod stateful_sets;
+mod static_volumes;
 mod stored;
 mod upgrades;
 mod volumes;

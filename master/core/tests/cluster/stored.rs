@@ -8,13 +8,14 @@ use serde_json::Value;
 
 #[test]
 fn every_stored_kind_is_read_whole_and_written_the_same() {
-    let samples: [&[u8]; 6] = [
+    let samples: [&[u8]; 7] = [
         include_bytes!("../../../../tests/golden/busy-1.backup"),
         include_bytes!("../../../../tests/golden/volumes-1.backup"),
         include_bytes!("../../../../tests/golden/network-1.backup"),
         include_bytes!("../../../../tests/golden/jobs-1.backup"),
         include_bytes!("../../../../tests/golden/stateful-sets-1.backup"),
         include_bytes!("../../../../tests/golden/budgets-1.backup"),
+        include_bytes!("../../../../tests/golden/policies-1.backup"),
     ];
     let backups = samples.map(|sample| Backup::from_bytes(sample).unwrap());
     let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());

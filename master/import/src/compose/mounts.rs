@@ -5,9 +5,9 @@ use drupe_model::hash::short_hash;
 use drupe_model::kinds::persistent_volume::EACH_BOARD;
 use drupe_model::kinds::persistent_volume_claim::ClaimSpec;
 use drupe_model::pod_spec::container::{Compose, SINGLE_FILE};
+use drupe_model::pod_spec::projection::KeyToPath;
 use drupe_model::pod_spec::volume::{
-    ClaimSource, EmptyDir, FileSource, HostPath, KeyToPath, Medium, Propagation, Volume,
-    VolumeMount,
+    ClaimSource, EmptyDir, FileSource, HostPath, Medium, Propagation, Volume, VolumeMount,
 };
 use drupe_model::problem::quote;
 use drupe_model::{Object, PersistentVolumeClaim, Secret};

@@ -46,6 +46,9 @@ pub struct Stop {
     pub name: String,
     pub namespace: String,
     pub node: String,
+    /// Whether the pod makes room for one of a higher priority.
+    #[serde(skip_serializing_if = "drupe_wire::is_default", default)]
+    pub preempted: bool,
 }
 
 /// Whether objects of this kind affect scheduling.
@@ -58,6 +61,11 @@ pub fn concerns(kind: Kind) -> bool {
                 | Kind::NetworkPolicy
                 | Kind::PersistentVolume
                 | Kind::PersistentVolumeClaim
+                | Kind::LimitRange
+                | Kind::PodDisruptionBudget
+                | Kind::PriorityClass
+                | Kind::ResourceQuota
+                | Kind::StorageClass
                 | Kind::Settings
         )
 }

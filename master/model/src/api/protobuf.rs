@@ -3,9 +3,11 @@
 use prost::Message;
 use serde_json::Value;
 
+use super::options::{DeleteOptions, Eviction, Scale};
+use super::review::Review;
 use crate::kind::Kind;
 use crate::problem::quote;
-use crate::schema::{Type, protobuf};
+use crate::schema::{Schema, Type, protobuf};
 
 #[derive(Message)]
 struct Envelope {
@@ -23,13 +25,23 @@ struct TypeMeta {
     kind: String,
 }
 
+fn schema(kind: &str) -> Option<Type> {
+    let review = Review::ALL.into_iter().find(|it| it.name() == kind);
+    match kind {
+        "DeleteOptions" => Some(DeleteOptions::TYPE),
+        "Eviction" => Some(Eviction::TYPE),
+        "Scale" => Some(Scale::TYPE),
+        _ => review.map(Review::schema).or(Kind::from_name(kind).map(Kind::schema)),
+    }
+}
+
 /// Converts a protobuf request body to the equivalent JSON.
 pub fn to_json(body: &[u8]) -> Result<Value, String> {
     let envelope =
         body.strip_prefix(b"k8s\0").ok_or("it lacks the prefix of Kubernetes' protobuf")?;
     let Envelope { type_meta: TypeMeta { api_version, kind }, object } =
         protobuf::decode(envelope)?;
-    let mut object = match Kind::from_name(&kind).map(Kind::schema) {
+    let mut object = match schema(&kind) {
         Some(Type::Record(record)) if record.fields.iter().any(|field| !field.proto.is_empty()) => {
             protobuf::to_json(record, &object)?
         }

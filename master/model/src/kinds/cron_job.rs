@@ -1,23 +1,21 @@
 //! CronJob: creates Jobs on a schedule.
 
-use croner::Cron;
-use croner::parser::{CronParser, Seconds, Year};
 use drupe_macros::schema;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::job::JobSpec;
+use super::job::{BoardCounts, JobSpec};
+use crate::cron::Schedule;
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
-use crate::resource::{Api, Column, Resource, SelectableField, Storage, Workload};
+use crate::resource::{
+    Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
+};
 use crate::schema::string_enums;
 use crate::time::Time;
 use crate::validate::labels_and_annotations;
 
 /// A Job's name adds eleven characters at most, and may have 63.
 const MAX_NAME_BYTES: usize = 52;
-const MAX_SCHEDULE_BYTES: usize = 1024;
 
 /// Creates Jobs on a schedule.
 #[schema(kind, keep_empty)]
@@ -45,7 +43,7 @@ pub struct CronJobSpec {
     /// A start that is later than this is skipped. By default, the latest missed start is made up for.
     #[field(proto = 2)]
     pub starting_deadline_seconds: Option<u32>,
-    /// What to do if the previous Job still runs. The default is `Allow`.
+    /// What to do if the previous Job still runs. The default is `Allow`, or `Forbid` on each board.
     #[field(proto = 3)]
     pub concurrency_policy: Option<ConcurrencyPolicy>,
     /// Starts no further Job until this is false again.
@@ -91,6 +89,8 @@ pub struct CronJobStatus {
     pub last_schedule_time: Option<Time>,
     /// When a Job last succeeded.
     pub last_successful_time: Option<Time>,
+    /// For a CronJob on each board, how the boards' latest runs have ended.
+    pub boards: Option<BoardCounts>,
 }
 
 /// Names a Job.
@@ -104,44 +104,52 @@ pub struct JobReference {
     pub uid: String,
 }
 
-/// The times at which a CronJob starts.
-pub struct Schedule(Cron, TimeZone);
-
-impl Schedule {
-    /// Returns the latest start that is not after `now`.
-    pub fn latest(&self, now: Time) -> Option<Time> {
-        let now = Timestamp::from_second(now.0).ok()?.to_zoned_datetime(self.1.clone());
-        Some(Time(self.0.find_previous_occurrence(&now, true).ok()?.timestamp().as_second()))
-    }
-
-    pub fn next(&self, now: Time) -> Option<Time> {
-        let now = Timestamp::from_second(now.0).ok()?.to_zoned_datetime(self.1.clone());
-        Some(Time(self.0.find_next_occurrence(&now, false).ok()?.timestamp().as_second()))
-    }
-}
-
 impl CronJobSpec {
     pub fn schedule(&self) -> Result<Schedule, Problem> {
-        let zone = if self.time_zone.is_empty() { "UTC" } else { &self.time_zone };
-        let zone = TimeZone::get(zone).map_err(|_| {
-            Problem::new("spec.timeZone", "is not a time zone").hint("write it as in Europe/Oslo")
-        })?;
-        let invalid = |cause: String| {
-            let hint = "write the minute, hour, day, month and weekday, as in \"30 2 * * *\"";
-            Problem::new("spec.schedule", cause).hint(hint)
-        };
-        if self.schedule.len() > MAX_SCHEDULE_BYTES {
-            return Err(invalid(format!("is over {MAX_SCHEDULE_BYTES} bytes")));
+        Schedule::parse(&self.schedule, &self.time_zone)
+    }
+
+    pub fn is_on_each_board(&self) -> bool {
+        self.job_template.spec.is_on_each_board()
+    }
+
+    fn validate_for_boards(&self, findings: &mut Findings) {
+        let job = &self.job_template.spec;
+        if self.concurrency_policy == Some(ConcurrencyPolicy::Allow) {
+            let problem = Problem::new(
+                "spec.concurrencyPolicy",
+                "cannot be Allow, because a board makes one run at a time",
+            );
+            findings.refuse(problem.hint("write Forbid or Replace"));
         }
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
-        let cron = parser.sloppy_ranges(true).build().parse(&self.schedule);
-        Ok(Schedule(cron.map_err(|error| invalid(format!("is not a schedule: {error}")))?, zone))
+        if self.schedule().is_ok_and(|it| !it.is_plain()) {
+            findings.refuse(Problem::new(
+                "spec.schedule",
+                "has L, W or #, which a board cannot follow",
+            ));
+        }
+        let unusable = [
+            ("parallelism", job.parallelism.is_some()),
+            ("suspend", job.suspend == Some(true)),
+            ("ttlSecondsAfterFinished", job.ttl_seconds_after_finished.is_some()),
+        ];
+        for (field, _) in unusable.into_iter().filter(|(_, is_set)| *is_set) {
+            let problem = Problem::new(
+                format!("spec.jobTemplate.spec.{field}"),
+                "does not apply, because each board starts its own runs",
+            );
+            findings.refuse(problem.hint("remove it"));
+        }
     }
 }
 
 impl Resource for CronJob {
     const API: Api = Api { is_in_all: true, ..Api::NAMESPACED };
-    const STORAGE: Storage<Self> = Storage::Whole;
+    const STORAGE: Storage<Self> = Storage::Part(|it| match it.status.boards {
+        // The boards report their runs again.
+        Some(_) => Self { status: Default::default(), ..it.clone() },
+        None => it.clone(),
+    });
     const WORKLOAD: Option<Workload<Self>> = Some(Workload {
         template: |it| {
             let template = &it.spec.job_template.spec.template;
@@ -159,7 +167,12 @@ impl Resource for CronJob {
         Column::new("Schedule", |it, _| it.spec.schedule.clone()),
         Column::new("Timezone", |it, _| it.spec.time_zone.clone()),
         Column::new("Suspend", |it, _| it.spec.suspend.unwrap_or_default().to_string()),
-        Column::new("Active", |it, _| it.status.active.len().to_string()),
+        Column::new("Active", |it, _| {
+            it.status
+                .boards
+                .as_ref()
+                .map_or(it.status.active.len().to_string(), |it| it.running.to_string())
+        }),
         Column::new("Last Schedule", |it, now| {
             it.status.last_schedule_time.map(|time| time.age(now)).unwrap_or_default()
         }),
@@ -174,7 +187,12 @@ impl Resource for CronJob {
     fn set_defaults(&mut self) {
         let spec = &mut self.spec;
         spec.job_template.spec.template.spec.set_defaults();
-        spec.concurrency_policy.get_or_insert(ConcurrencyPolicy::Allow);
+        let policy = if spec.is_on_each_board() {
+            ConcurrencyPolicy::Forbid
+        } else {
+            ConcurrencyPolicy::Allow
+        };
+        spec.concurrency_policy.get_or_insert(policy);
         spec.suspend.get_or_insert(false);
         spec.successful_jobs_history_limit.get_or_insert(3);
         spec.failed_jobs_history_limit.get_or_insert(1);
@@ -200,9 +218,17 @@ impl Resource for CronJob {
         }
         labels_and_annotations("spec.jobTemplate.metadata", metadata, findings);
         spec.validate("spec.jobTemplate.spec", findings);
+        if self.spec.is_on_each_board() {
+            self.spec.validate_for_boards(findings);
+        }
     }
 
-    fn prepare_update(&mut self, _: &Self) -> Result<(), Problem> {
-        Ok(())
+    fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
+        let is_same = self.spec.is_on_each_board() == old.spec.is_on_each_board();
+        require_unchanged(
+            is_same,
+            "spec.jobTemplate.spec.completionMode",
+            "cannot change to or from EachBoard",
+        )
     }
 }

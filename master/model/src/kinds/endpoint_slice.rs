@@ -8,7 +8,7 @@ use drupe_wire::names;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::identity::Role;
+use crate::identity::GrantRole;
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem, join};
 use crate::resource::{
@@ -21,7 +21,7 @@ pub const NAME_LABEL: &str = "kubernetes.io/service-name";
 /// Writing endpoints needs more than a deployer's role. An endpoint can be any address on a board's
 /// LAN, and a node port would then expose it.
 pub(super) const ACCESS: Access =
-    Access::Namespaced { read: Role::Viewer, write: Role::Privileged };
+    Access::Namespaced { read: GrantRole::Viewer, write: GrantRole::Privileged };
 
 /// Some of the addresses behind a Service. The master creates the slices of a Service that has a
 /// selector, and you write those of any other.

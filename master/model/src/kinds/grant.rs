@@ -5,7 +5,7 @@ use drupe_wire::names;
 use serde::Serialize;
 
 use crate::collection;
-use crate::identity::{Role, subject_name};
+use crate::identity::{GrantRole, subject_name};
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{
@@ -28,7 +28,7 @@ pub struct GrantSpec {
     /// A user's name, or a service account's as `NAMESPACE/NAME`.
     pub subject: String,
     /// What the subject may do.
-    pub role: Option<Role>,
+    pub role: Option<GrantRole>,
     /// The namespace in which the role applies. Empty means every namespace.
     pub namespace: String,
     /// For the role `scheduler`: the collection of nodes on which the subject's pods may run.
@@ -69,7 +69,7 @@ impl Resource for Grant {
                 Problem::new("spec.role", "is required")
                     .hint("choose from viewer, deployer, admin, scheduler, privileged"),
             ),
-            Some(Role::Scheduler) => {
+            Some(GrantRole::Scheduler) => {
                 findings.name("spec.collection", &spec.collection, collection::check);
             }
             Some(_) if spec.collection.is_empty() => {}
@@ -84,14 +84,5 @@ impl Resource for Grant {
 
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
         require_unchanged(self.spec == old.spec, "spec", "cannot change")
-    }
-}
-
-impl GrantSpec {
-    /// Whether this grant includes every permission of `other`.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.role.zip(other.role).is_some_and(|(ours, theirs)| ours.includes(theirs))
-            && (self.namespace.is_empty() || self.namespace == other.namespace)
-            && collection::contains(&self.collection, &other.collection)
     }
 }

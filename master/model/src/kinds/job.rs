@@ -1,5 +1,7 @@
 //! Job: runs pods until enough of them have succeeded.
 
+use std::collections::BTreeMap;
+
 use drupe_macros::schema;
 use drupe_wire::assignment::Restart;
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ pub const SUSPENDED: &str = "Suspended";
 pub const INDEX_KEY: &str = "batch.kubernetes.io/job-completion-index";
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 const NAME_LABEL: &str = "batch.kubernetes.io/job-name";
+pub const DEFAULT_BACKOFF_LIMIT: u32 = 6;
 const MAX_INDEXES: u32 = 100_000;
 /// The Job's name is the value of a label on its pods.
 const MAX_NAME_BYTES: usize = 63;
@@ -46,7 +49,7 @@ pub struct Job {
 /// What a Job runs, how often, and when it gives up.
 #[schema]
 pub struct JobSpec {
-    /// The most pods that run at a time. The default is 1.
+    /// The most pods that run at a time. The default is 1, or no limit with `EachBoard`.
     #[field(proto = 1)]
     pub parallelism: Option<u32>,
     /// How many pods must succeed. If only `parallelism` is set, one success starts no further pod.
@@ -70,7 +73,8 @@ pub struct JobSpec {
     /// Deletes the Job and its pods this long after it has finished.
     #[field(proto = 8)]
     pub ttl_seconds_after_finished: Option<u32>,
-    /// With `Indexed`, one pod must succeed for each index below `completions`.
+    /// With `Indexed`, one pod must succeed for each index below `completions`. With `EachBoard`, one
+    /// must succeed on each board that the template selects.
     #[field(proto = 9)]
     pub completion_mode: Option<CompletionMode>,
     /// Stops the Job's pods, and starts none until this is false again.
@@ -94,6 +98,7 @@ pub struct JobSpec {
 pub enum CompletionMode {
     NonIndexed,
     Indexed,
+    EachBoard,
 }
 
 string_enums!(CompletionMode);
@@ -117,12 +122,46 @@ pub struct JobStatus {
     pub failed: u32,
     /// The indexes that have succeeded, as in `0-3,7`.
     pub completed_indexes: String,
+    /// For a Job on each board, how far the boards have come.
+    pub boards: Option<BoardCounts>,
+    /// For such a Job, what its deleted pods had done on each board, so that no board runs it twice.
+    pub deleted_pods: BTreeMap<String, Attempts>,
+}
+
+/// Counts of the boards of a Job or a CronJob that runs on each.
+#[schema(keep_empty)]
+pub struct BoardCounts {
+    /// The boards that the template selects.
+    pub desired: u32,
+    /// The boards on which it runs now.
+    pub running: u32,
+    /// The boards on which it has succeeded.
+    pub succeeded: u32,
+    /// The boards on which it has failed, after all retries.
+    pub failed: u32,
+    /// The names of the first 100 of those.
+    pub failed_names: Vec<String>,
+}
+
+/// How a Job's pods have ended on one board.
+#[schema]
+#[derive(Copy)]
+pub struct Attempts {
+    /// Whether one has succeeded.
+    pub succeeded: bool,
+    /// How many have failed.
+    pub failures: u32,
 }
 
 impl Resource for Job {
     const API: Api = Api { is_in_all: true, ..Api::NAMESPACED };
     const STORAGE: Storage<Self> = Storage::Part(|it| Self {
-        status: JobStatus { active: 0, ready: 0, ..it.status.clone() },
+        status: JobStatus {
+            active: 0,
+            ready: 0,
+            boards: it.outcome().and(it.status.boards.clone()),
+            ..it.status.clone()
+        },
         ..it.clone()
     });
     const WORKLOAD: Option<Workload<Self>> = Some(Workload {
@@ -138,7 +177,8 @@ impl Resource for Job {
             states.find(|state| it.status.conditions.is_true(state)).unwrap_or("Running").into()
         }),
         Column::new("Completions", |it, _| {
-            format!("{}/{}", it.status.succeeded, it.spec.completions.unwrap_or(1))
+            let wanted = it.status.boards.as_ref().map(|it| it.desired).or(it.spec.completions);
+            format!("{}/{}", it.status.succeeded, wanted.unwrap_or(1))
         }),
         Column::new("Duration", |it, now| {
             let end = it.outcome().and_then(|it| it.last_transition_time).unwrap_or(now);
@@ -158,11 +198,11 @@ impl Resource for Job {
     fn set_defaults(&mut self) {
         let spec = &mut self.spec;
         spec.template.spec.set_defaults();
-        if spec.parallelism.is_none() {
+        if spec.parallelism.is_none() && !spec.is_on_each_board() {
             spec.parallelism = Some(1);
             spec.completions.get_or_insert(1);
         }
-        spec.backoff_limit.get_or_insert(6);
+        spec.backoff_limit.get_or_insert(DEFAULT_BACKOFF_LIMIT);
         spec.completion_mode.get_or_insert(CompletionMode::NonIndexed);
         spec.suspend.get_or_insert(false);
     }
@@ -186,7 +226,7 @@ impl Resource for Job {
         require_unchanged(new.template == old.template, "spec.template", "cannot change")?;
         require_unchanged(new.completions == old.completions, "spec.completions", "cannot change")?;
         require_unchanged(
-            new.is_indexed() == old.is_indexed(),
+            new.completion_mode == old.completion_mode,
             "spec.completionMode",
             "cannot change",
         )
@@ -223,6 +263,10 @@ impl JobSpec {
         self.completion_mode == Some(CompletionMode::Indexed)
     }
 
+    pub fn is_on_each_board(&self) -> bool {
+        self.completion_mode == Some(CompletionMode::EachBoard)
+    }
+
     /// `root` is the path of the spec.
     pub(crate) fn validate(&self, root: &str, findings: &mut Findings) {
         let mut refuse =
@@ -234,6 +278,12 @@ impl JobSpec {
             refuse(
                 "completions",
                 format!("is required for an indexed Job, and may be at most {MAX_INDEXES}"),
+            );
+        }
+        if self.is_on_each_board() && self.completions.is_some() {
+            refuse(
+                "completions",
+                "cannot be combined with EachBoard, which needs one on each board".into(),
             );
         }
         let matches = |it: &LabelSelector| {

@@ -2,18 +2,20 @@
 
 use drupe_macros::schema;
 use drupe_wire::names;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::defaulted::Defaulted;
-use crate::kinds::persistent_volume::{EACH_BOARD, NODE_ANNOTATION, phase_text};
+use crate::kinds::persistent_volume::{AccessMode, EACH_BOARD, NODE_ANNOTATION, phase_text};
 use crate::meta::Metadata;
+use crate::pod_spec::affinity::NodeTerm;
 use crate::pod_spec::container::ResourceRequirements;
 use crate::problem::{Findings, Problem};
 use crate::resource::{
     Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
 };
-use crate::schema::string_enums;
+use crate::selector::LabelSelector;
+use crate::validate::label_selector;
 
 /// Asks for a volume whose data outlives the pods that use it.
 #[schema(kind, keep_empty)]
@@ -32,25 +34,25 @@ pub struct PersistentVolumeClaim {
 /// What a PersistentVolumeClaim asks for.
 #[schema]
 pub struct ClaimSpec {
-    /// The access modes. A volume lives on one board, so any mode but `ReadWriteOnce` gets a
-    /// warning.
+    /// The access modes. Only an NFS volume can be on several boards at once.
     #[field(proto = 1)]
     pub access_modes: Vec<AccessMode>,
     /// The requested size. It is not enforced.
     #[field(proto = 2)]
     pub resources: ResourceRequirements,
-    /// The storage class. `each-board` gives each board its own volume. All other classes behave
-    /// the same as each other.
+    /// The storage class. `each-board` gives each board its own volume. A class that does not exist
+    /// gives a volume on the pod's board.
     #[field(proto = 5)]
     pub storage_class_name: Defaulted<String>,
     /// The name of an existing PersistentVolume to bind to.
     #[field(proto = 3)]
     pub volume_name: String,
+    /// Labels that the PersistentVolume must have.
+    #[field(proto = 4)]
+    pub selector: Option<LabelSelector>,
 
     #[field(proto = 6, unsupported = Refuse, default = "Filesystem")]
     volume_mode: String,
-    #[field(proto = 4, unsupported = Refuse)]
-    selector: Value,
     #[field(proto = 7, unsupported = Refuse)]
     data_source: Value,
     #[field(proto = 8, unsupported = Refuse)]
@@ -70,16 +72,20 @@ pub struct ClaimStatus {
     pub handle: String,
     /// Whether a pod has run with the volume.
     pub has_data: bool,
+    /// Set if the claim needs a PersistentVolume that an administrator wrote.
+    pub reach: Option<VolumeReach>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum AccessMode {
-    ReadWriteOnce,
-    ReadWriteMany,
-    ReadOnlyMany,
+/// The boards that can use a claim's PersistentVolume, or any of those that it could get.
+#[schema]
+pub struct VolumeReach {
+    /// Whether there is such a volume.
+    pub exists: bool,
+    /// A node must match one of these terms, if there are any.
+    pub node_selector_terms: Vec<NodeTerm>,
+    /// Whether pods on several boards can use the volume.
+    pub shared: bool,
 }
-
-string_enums!(AccessMode);
 
 impl Resource for PersistentVolumeClaim {
     const API: Api = Api::NAMESPACED;
@@ -105,15 +111,7 @@ impl Resource for PersistentVolumeClaim {
         if !self.spec.volume_name.is_empty() {
             findings.name("spec.volumeName", &self.spec.volume_name, names::dns_name);
         }
-        if !self.is_on_each_board()
-            && self.spec.access_modes.iter().any(|mode| *mode != AccessMode::ReadWriteOnce)
-        {
-            let problem =
-                Problem::new("spec.accessModes", "asks for several boards, but a volume is on one");
-            findings.warn(problem.hint(format!(
-                "all its pods will run there; the class {EACH_BOARD} gives each board its own"
-            )));
-        }
+        self.spec.selector.iter().for_each(|it| label_selector("spec.selector", it, findings));
     }
 
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
@@ -125,6 +123,10 @@ impl Resource for PersistentVolumeClaim {
         // Writing a claim cancels its pending deletion. Otherwise a claim that the user still wants
         // would silently disappear later.
         self.metadata.deletion_timestamp = None;
+        // The claim may have got the default class.
+        if self.spec.storage_class_name.is_unset() && !old.is_on_each_board() {
+            self.spec.storage_class_name = old.spec.storage_class_name.clone();
+        }
         let is_same = self.is_on_each_board() == old.is_on_each_board();
         require_unchanged(is_same, "spec.storageClassName", "cannot change")
     }
@@ -135,11 +137,23 @@ impl PersistentVolumeClaim {
         *self.spec.storage_class_name == EACH_BOARD
     }
 
+    /// Whether the claim leaves its pods free to run on several boards.
+    pub fn spans_boards(&self) -> bool {
+        self.is_on_each_board() || self.status.reach.as_ref().is_some_and(|it| it.shared)
+    }
+
     pub fn node(&self) -> Option<&str> {
         self.metadata
             .annotations
             .get(NODE_ANNOTATION)
-            .filter(|_| !self.is_on_each_board())
+            .filter(|_| !self.spans_boards())
             .map(String::as_str)
+    }
+}
+
+impl VolumeReach {
+    pub fn admits(&self, node: &Metadata) -> bool {
+        self.node_selector_terms.is_empty()
+            || self.node_selector_terms.iter().any(|term| term.matches(node))
     }
 }

@@ -7,6 +7,7 @@ use drupe_macros::schema;
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
 
+use crate::board_schedule::{BoardRun, BoardSchedule};
 use crate::kind::Kind;
 use crate::meta::{Conditions, Metadata};
 use crate::pod_spec::validate::validate_pod;
@@ -27,6 +28,12 @@ pub const NODE_NAMED: &str = "NodeNamed";
 pub const READY: &str = "Ready";
 /// The reason on the [`READY`] condition when the pod's board has disconnected.
 pub const DISCONNECTED: &str = "NodeNotReady";
+
+/// The label on the pods of a Job or a CronJob that runs on each board.
+pub const EACH_BOARD_LABEL: &str = "batch.drupe.io/each-board";
+
+/// The exit code of a process that got SIGKILL.
+const KILLED: i32 = 137;
 
 /// Containers that run together on one node.
 #[schema(kind, keep_empty)]
@@ -61,6 +68,12 @@ pub struct PodStatus {
     pub init_container_statuses: Vec<ContainerStatus>,
     /// The state of each container.
     pub container_statuses: Vec<ContainerStatus>,
+    /// The state of each ephemeral container.
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
+    /// Why the whole pod was stopped: `Evicted` or `DeadlineExceeded`.
+    pub reason: String,
+    /// A human-readable description of that cause.
+    pub message: String,
     /// The pod's rollout state.
     pub rollout: PodRollout,
     /// For a Compose stack, the volumes that its images declare, by their names on the board.
@@ -69,6 +82,12 @@ pub struct PodStatus {
     pub addresses: Vec<PodAddress>,
     /// Whether the pod's Job has counted it as ended.
     pub counted: bool,
+    /// The node on which other pods are being preempted for this one.
+    pub nominated_node_name: String,
+    /// When the board runs the pod, if it belongs to a CronJob for each board.
+    pub schedule: Option<Box<BoardSchedule>>,
+    /// The latest of those runs, the oldest first.
+    pub runs: Vec<BoardRun>,
 }
 
 /// One of a pod's addresses.
@@ -196,6 +215,14 @@ impl Resource for Pod {
     }
 
     fn prepare_update(&mut self, old: &Self) -> Result<(), Problem> {
+        // The master set these when it created the pod, so its manifest need not have them.
+        if self.spec.priority.is_unset() {
+            self.spec.priority = old.spec.priority.clone();
+            self.spec.preemption_policy = old.spec.preemption_policy.clone();
+        }
+        if self.spec.priority_class_name.is_empty() {
+            self.spec.priority_class_name.clone_from(&old.spec.priority_class_name);
+        }
         let mut allowed =
             PodSpec { tolerations: self.spec.tolerations.clone(), ..old.spec.clone() };
         for (container, changed) in allowed.all_containers_mut().zip(self.spec.all_containers()) {
@@ -204,7 +231,13 @@ impl Resource for Pod {
         }
         let keeps_tolerations =
             old.spec.tolerations.iter().all(|it| self.spec.tolerations.contains(it));
-        let cause = "can change only in its images, and by gaining tolerations";
+        if self.spec.ephemeral_containers.starts_with(&old.spec.ephemeral_containers) {
+            allowed.ephemeral_containers.clone_from(&self.spec.ephemeral_containers);
+        }
+        let deadlines = [self.spec.active_deadline_seconds, old.spec.active_deadline_seconds];
+        allowed.active_deadline_seconds = deadlines.into_iter().flatten().min();
+        let cause =
+            "can change only in its images, by gaining tolerations, and by an earlier deadline";
         require_unchanged(allowed == self.spec && keeps_tolerations, "spec", cause)
     }
 }
@@ -260,6 +293,32 @@ impl Pod {
         matches!(self.status.phase, Some(Phase::Succeeded | Phase::Failed))
     }
 
+    /// Returns the pod as failed for a reason other than the exit of its containers.
+    pub fn failed(&self, reason: &str, message: &str, now: Time) -> Self {
+        let mut pod = self.clone();
+        let status = &mut pod.status;
+        (status.phase, status.reason, status.message) =
+            (Some(Phase::Failed), reason.into(), message.into());
+        status.conditions.set(READY, false, "PodFailed", "", now);
+        for container in
+            status.init_container_statuses.iter_mut().chain(&mut status.container_statuses)
+        {
+            container.ready = false;
+            if let Some(Running { started_at }) = container.state.running.take() {
+                let (reason, finished_at) = ("ContainerStatusUnknown".into(), Some(now));
+                let ended = Terminated {
+                    exit_code: Some(KILLED),
+                    reason,
+                    started_at,
+                    finished_at,
+                    ..Terminated::default()
+                };
+                container.state.terminated = Some(ended);
+            }
+        }
+        pod
+    }
+
     /// Whether the pod counts as one of its workload's replicas.
     pub fn is_active(&self) -> bool {
         !self.is_finished() && !self.metadata.is_deleted()
@@ -310,15 +369,27 @@ impl Pod {
         self.status.conditions.get(READY).is_some_and(|condition| condition.reason == DISCONNECTED)
     }
 
-    /// Returns the node that the pod is bound to or, if it is unbound, the node that its DaemonSet
+    /// Whether the pod's workload has one on each board, so that the pod never moves.
+    pub fn is_per_board(&self) -> bool {
+        let is_in = |kind| self.metadata.is_controlled_by(kind);
+        is_in(Kind::DaemonSet)
+            || is_in(Kind::CronJob)
+            || is_in(Kind::Job) && self.metadata.labels.contains_key(EACH_BOARD_LABEL)
+    }
+
+    /// Whether the pod only waits for its next scheduled run.
+    pub fn is_idle(&self) -> bool {
+        self.status.schedule.is_some()
+            && self.status.runs.last().is_none_or(|run| run.end_time.is_some())
+    }
+
+    /// Returns the node that the pod is bound to or, if it is unbound, the node that its workload
     /// created it for.
     pub fn target_node(&self) -> Option<&str> {
         self.node().or_else(|| {
             let terms = self.spec.affinity.node_affinity.required_terms();
             let named = terms.first().and_then(|term| term.match_fields.first()?.values.first());
-            self.metadata
-                .is_controlled_by(Kind::DaemonSet)
-                .then(|| named.map_or("", String::as_str))
+            self.is_per_board().then(|| named.map_or("", String::as_str))
         })
     }
 
@@ -382,6 +453,7 @@ impl Pod {
             },
             addresses: self.status.addresses.clone(),
             counted: self.status.counted,
+            schedule: self.status.schedule.clone(),
             ..PodStatus::default()
         };
         Self { metadata: self.metadata.clone(), spec: self.spec.clone(), status }
@@ -411,7 +483,9 @@ pub fn pod_status(pod: &Pod) -> String {
         relevant.find_map(reason),
     ) {
         _ if pod.metadata.is_deleted() => "Terminating".into(),
+        _ if !status.reason.is_empty() => status.reason.clone(),
         _ if pod.is_disconnected() => "NodeNotReady".into(),
+        _ if pod.is_idle() && status.phase == Some(Phase::Running) => "Idle".into(),
         _ if status.rollout.fell_back => "RolledBack".into(),
         (Some(done), _) => match reason(&status.init_container_statuses[done]) {
             Some(reason) if !["ContainerCreating", "PodInitializing"].contains(&&*reason) => {

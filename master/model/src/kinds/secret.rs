@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::data::validate_data;
 use crate::defaulted::Defaulted;
-use crate::identity::Role;
+use crate::identity::GrantRole;
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem, join};
 use crate::resource::{
@@ -36,7 +36,7 @@ pub struct Secret {
 
 impl Resource for Secret {
     const API: Api = Api {
-        access: Access::Namespaced { read: Role::Deployer, write: Role::Deployer },
+        access: Access::Namespaced { read: GrantRole::Deployer, write: GrantRole::Deployer },
         ..Api::NAMESPACED
     };
     const STORAGE: Storage<Self> = Storage::Whole;

@@ -50,10 +50,10 @@ pub struct ServiceSpec {
     #[field(proto = 4)]
     pub r#type: Option<ServiceType>,
     /// The labels of the pods. Without it, the endpoints are those that you write yourself.
-    #[field(proto = 2)]
+    #[field(proto = 2, atomic)]
     pub selector: Labels,
     /// The ports that the Service offers.
-    #[field(proto = 1, merge_key = "port")]
+    #[field(proto = 1, merge_key = "port", second_key = "protocol")]
     pub ports: Vec<ServicePort>,
     /// The Service's address. The master chooses one if this is unset. `None` makes the Service
     /// headless, so that its name resolves to its pods.

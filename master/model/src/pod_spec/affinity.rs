@@ -41,7 +41,7 @@ pub struct NodeAffinity {
 }
 
 /// Chooses nodes.
-#[schema(hash_order = "nodeSelectorTerms")]
+#[schema(atomic, hash_order = "nodeSelectorTerms")]
 pub struct NodeSelector {
     /// One of the terms must match.
     #[field(proto = 1)]

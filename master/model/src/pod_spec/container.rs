@@ -6,16 +6,20 @@ use std::net::Ipv4Addr;
 
 use drupe_macros::schema;
 use drupe_wire::Labels;
+use drupe_wire::assignment::TERMINATION_MESSAGE_PATH;
 pub use drupe_wire::assignment::{Milestone, Network, PathKind, Protocol, Pull, Restart};
 use drupe_wire::network::Ipv4Net;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::defaulted::Defaulted;
 use crate::pod_spec::environment::{EnvFrom, EnvVar};
+use crate::pod_spec::lifecycle::Lifecycle;
 use crate::pod_spec::probe::Probe;
 use crate::pod_spec::security::SecurityContext;
 use crate::pod_spec::volume::VolumeMount;
 use crate::quantity::{Quantities, Quantity};
+use crate::schema::string_enums;
 
 /// The file name that a single-file [`RelativeMount`] has in the volume it is copied from.
 pub const SINGLE_FILE: &str = "file";
@@ -51,7 +55,7 @@ pub struct Container {
     #[field(proto = 7, merge_key = "name")]
     pub env: Vec<EnvVar>,
     /// The ports on which the container listens.
-    #[field(proto = 6, merge_key = "containerPort")]
+    #[field(proto = 6, merge_key = "containerPort", second_key = "protocol")]
     pub ports: Vec<ContainerPort>,
     /// The CPU, memory and devices that the container needs.
     #[field(proto = 8)]
@@ -82,22 +86,37 @@ pub struct Container {
     pub tty: bool,
     /// Compose settings. They are set only for a service of a Compose stack.
     pub compose: Option<Box<Compose>>,
+    /// What to do when the container starts, and before it stops.
+    #[field(proto = 12)]
+    pub lifecycle: Defaulted<Lifecycle>,
+    /// The file whose text becomes the message of the container's status. The default is
+    /// `/dev/termination-log`.
+    #[field(proto = 13)]
+    pub termination_message_path: String,
+    /// With `FallbackToLogsOnError`, the end of the log is the message of a failure that leaves none.
+    #[field(proto = 20)]
+    pub termination_message_policy: Defaulted<MessagePolicy>,
+    /// For an ephemeral container, the container whose processes it sees.
+    pub target_container_name: String,
 
-    #[field(proto = 13, unsupported = Warn, default = "/dev/termination-log")]
-    termination_message_path: String,
-    #[field(proto = 20, unsupported = Warn, default = "File")]
-    termination_message_policy: String,
     #[field(proto = 23, unsupported = Warn)]
     resize_policy: Value,
     #[field(proto = 17, unsupported = Ignore)]
     stdin_once: bool,
-    #[field(proto = 12, unsupported = Refuse)]
-    lifecycle: Value,
     #[field(proto = 21, unsupported = Refuse)]
     volume_devices: Value,
     #[field(proto = 25, unsupported = Refuse)]
     restart_policy_rules: Value,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum MessagePolicy {
+    #[default]
+    File,
+    FallbackToLogsOnError,
+}
+
+string_enums!(MessagePolicy);
 
 /// The settings of a Compose service that Kubernetes has no field for. Each service has its own
 /// network namespace.
@@ -207,6 +226,11 @@ impl Container {
     pub(super) fn set_defaults(&mut self) {
         let probes = [&mut self.startup_probe, &mut self.readiness_probe, &mut self.liveness_probe];
         probes.into_iter().flatten().for_each(|probe| probe.set_defaults());
+        self.lifecycle.set_defaults();
+        // Naming the default must not start a rollout.
+        if self.termination_message_path == TERMINATION_MESSAGE_PATH {
+            self.termination_message_path.clear();
+        }
         let name = self.image.rsplit('/').next().unwrap_or_default();
         let is_latest = !name.contains(':') || name.ends_with(":latest");
         self.image_pull_policy.get_or_insert(if is_latest {
@@ -221,6 +245,10 @@ impl Container {
 
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(Restart::Always)
+    }
+
+    pub fn has_log_as_message(&self) -> bool {
+        *self.termination_message_policy == MessagePolicy::FallbackToLogsOnError
     }
 
     /// The probes that are set, each with its field's name.

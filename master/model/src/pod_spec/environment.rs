@@ -42,7 +42,7 @@ pub struct EnvSource {
 }
 
 /// Names one key of a ConfigMap or a Secret.
-#[schema(hash_order = "name key optional")]
+#[schema(atomic, hash_order = "name key optional")]
 pub struct KeyReference {
     /// The object's name.
     #[field(proto = [1, 1])]
@@ -56,7 +56,7 @@ pub struct KeyReference {
 }
 
 /// Names a field of the pod.
-#[schema(hash_order = "fieldPath")]
+#[schema(atomic, hash_order = "fieldPath")]
 pub struct FieldReference {
     /// The field's path, such as `metadata.name` or `status.podIP`.
     #[field(proto = 2)]
@@ -67,7 +67,7 @@ pub struct FieldReference {
 }
 
 /// Names a container's request or limit.
-#[schema(hash_order = "containerName resource divisor")]
+#[schema(atomic, hash_order = "containerName resource divisor")]
 pub struct ResourceReference {
     /// The container's name. The default is the container that has the variable.
     #[field(proto = 1)]

@@ -5,11 +5,15 @@ pub mod container;
 pub mod dns;
 pub mod enforced;
 pub mod environment;
+pub mod lifecycle;
 pub mod network;
 pub mod probe;
+pub mod projection;
 pub mod security;
 mod spec;
 pub(crate) mod validate;
 pub mod volume;
 
-pub use self::spec::{HOST_GATEWAY, HostAlias, PodSpec, PodTemplate};
+pub use self::spec::{
+    DEFAULT_ACCOUNT, HOST_GATEWAY, HostAlias, PodSpec, PodTemplate, PreemptionPolicy,
+};

@@ -5,9 +5,10 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::defaulted::Defaulted;
 use crate::schema::{Format, Schema, Type, string_enums};
 
-/// A health check for a container. Exactly one of `exec`, `httpGet` and `tcpSocket` is set.
+/// A health check for a container. Exactly one of `exec`, `httpGet`, `tcpSocket` and `grpc` is set.
 #[schema(
     hash_order = "exec httpGet tcpSocket initialDelaySeconds timeoutSeconds periodSeconds successThreshold \
     failureThreshold"
@@ -37,11 +38,23 @@ pub struct Probe {
     /// How many failures in a row count as unhealthy. The default is 3.
     #[field(proto = 6)]
     pub failure_threshold: u32,
+    /// Call gRPC's health service.
+    #[field(proto = [1, 4])]
+    pub grpc: Option<Grpc>,
+    /// The grace period of a container that has failed this probe. The default is the pod's.
+    #[field(proto = 7)]
+    pub termination_grace_period_seconds: Option<u32>,
+}
 
-    #[field(proto = [1, 4], unsupported = Refuse)]
-    grpc: Value,
-    #[field(proto = 7, unsupported = Refuse)]
-    termination_grace_period_seconds: i64,
+/// A probe that succeeds if a gRPC server, without TLS, says that it is serving.
+#[schema(hash_order = "port service")]
+pub struct Grpc {
+    /// The port's number.
+    #[field(proto = 1)]
+    pub port: u16,
+    /// The service to ask about. The default is the whole server.
+    #[field(proto = 2)]
+    pub service: Defaulted<String>,
 }
 
 /// A probe that succeeds if a command exits with 0.
@@ -147,11 +160,15 @@ impl Probe {
         for (number, default) in numbers.into_iter().filter(|(number, _)| **number == 0) {
             *number = default;
         }
-        if let Some(http) = &mut self.http_get {
-            http.scheme.get_or_insert(Scheme::Http);
-            if http.path.is_empty() {
-                http.path = "/".into();
-            }
+        self.http_get.iter_mut().for_each(HttpGet::set_defaults);
+    }
+}
+
+impl HttpGet {
+    pub(super) fn set_defaults(&mut self) {
+        self.scheme.get_or_insert(Scheme::Http);
+        if self.path.is_empty() {
+            self.path = "/".into();
         }
     }
 }

@@ -7,6 +7,7 @@ use drupe_macros::schema;
 use drupe_wire::Labels;
 use drupe_wire::assignment::{Network, Restart};
 use drupe_wire::level::Feature;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::defaulted::Defaulted;
@@ -19,12 +20,16 @@ use crate::pod_spec::enforced::COLLECTIONS_ANNOTATION;
 use crate::pod_spec::environment::{EnvFrom, EnvVar, Reference};
 use crate::pod_spec::security::{PodSecurityContext, SecurityContext};
 use crate::pod_spec::volume::Volume;
-use crate::quantity;
+use crate::quantity::{self, Quantities};
+use crate::schema::string_enums;
 use crate::shared::Shared;
 use crate::taint::{Taint, Toleration};
 
 /// A host alias address that stands for the board's own address, as in Docker.
 pub const HOST_GATEWAY: &str = "host-gateway";
+
+/// The service account that every namespace has.
+pub const DEFAULT_ACCOUNT: &str = "default";
 
 /// The template from which a workload creates its pods.
 #[schema(hash_order = "metadata spec")]
@@ -96,7 +101,7 @@ pub struct PodSpec {
     #[field(proto = 10)]
     pub node_name: String,
     /// Labels that the node must have.
-    #[field(proto = 7)]
+    #[field(proto = 7, atomic)]
     pub node_selector: Labels,
     /// The taints that the pod tolerates.
     #[field(proto = 22)]
@@ -105,44 +110,52 @@ pub struct PodSpec {
     #[field(proto = 18)]
     pub affinity: Defaulted<Affinity>,
     /// Rules that spread pods evenly over sites, racks or nodes.
-    #[field(proto = 33, merge_key = "topologyKey")]
+    #[field(proto = 33, merge_key = "topologyKey", second_key = "whenUnsatisfiable")]
     pub topology_spread_constraints: Vec<SpreadConstraint>,
+    /// The service account as which the pod uses the API. The default is `default`.
+    #[field(proto = 8)]
+    pub service_account_name: String,
+    /// An older name of `serviceAccountName`.
+    #[field(proto = 9)]
+    pub service_account: String,
+    /// Whether the containers get that account's token. By default, the account decides.
+    #[field(proto = 21)]
+    pub automount_service_account_token: Option<bool>,
+    /// Give the containers variables with the addresses of the namespace's Services. The default is false.
+    #[field(proto = 30)]
+    pub enable_service_links: Defaulted<bool>,
+    /// Let the containers see each other's processes.
+    #[field(proto = 27)]
+    pub share_process_namespace: Defaulted<bool>,
+    /// The pod fails once it has been on its node for this long.
+    #[field(proto = 5)]
+    pub active_deadline_seconds: Option<u32>,
+    /// The containers that `kubectl debug` has added to a running pod.
+    #[field(merge_key = "name")]
+    pub ephemeral_containers: Vec<Container>,
+    /// The name of the pod's PriorityClass.
+    #[field(proto = 24)]
+    pub priority_class_name: String,
+    /// The value of that class. The master sets it when it creates the pod.
+    #[field(proto = 25)]
+    pub priority: Defaulted<i32>,
+    /// Whether the pod may preempt others. The master copies it from the class.
+    #[field(proto = 31)]
+    pub preemption_policy: Defaulted<PreemptionPolicy>,
 
-    #[field(proto = 8, unsupported = Warn, default = "default")]
-    service_account_name: String,
-    #[field(proto = 9, unsupported = Warn, default = "default")]
-    service_account: String,
-
-    #[field(proto = 21, unsupported = Warn, default = "false")]
-    automount_service_account_token: bool,
-    #[field(proto = 30, unsupported = Warn, default = "false")]
-    enable_service_links: bool,
-    #[field(proto = 25, unsupported = Warn, default = "0")]
-    priority: i64,
-    #[field(proto = 24, unsupported = Warn)]
-    priority_class_name: String,
-    #[field(proto = 31, unsupported = Warn, default = "PreemptLowerPriority")]
-    preemption_policy: String,
     #[field(proto = 36, unsupported = Warn)]
     os: Value,
     #[field(proto = 19, unsupported = Refuse, default = "default-scheduler")]
     scheduler_name: String,
     #[field(proto = 38, unsupported = Refuse)]
     scheduling_gates: Value,
-    #[field(proto = 34, unsupported = Refuse)]
-    ephemeral_containers: Value,
     #[field(proto = 37, unsupported = Refuse, default = "true")]
     host_users: bool,
-    #[field(proto = 27, unsupported = Refuse, default = "false")]
-    share_process_namespace: bool,
-
     #[field(proto = 41, unsupported = Refuse)]
     hostname_override: String,
     #[field(proto = 35, unsupported = Refuse, default = "false")]
     #[serde(rename = "setHostnameAsFQDN")]
     set_hostname_as_fqdn: bool,
-    #[field(proto = 5, unsupported = Refuse)]
-    active_deadline_seconds: i64,
     #[field(proto = 29, unsupported = Refuse)]
     runtime_class_name: String,
     #[field(proto = 28, unsupported = Refuse)]
@@ -154,6 +167,15 @@ pub struct PodSpec {
     #[field(proto = 39, unsupported = Refuse)]
     resource_claims: Value,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PreemptionPolicy {
+    #[default]
+    PreemptLowerPriority,
+    Never,
+}
+
+string_enums!(PreemptionPolicy);
 
 /// A line of `/etc/hosts`.
 #[schema(hash_order = "ip hostnames")]
@@ -192,6 +214,14 @@ impl PodSpec {
         self.restart_policy.get_or_insert_default();
         self.termination_grace_period_seconds.get_or_insert(30);
         self.all_containers_mut().for_each(Container::set_defaults);
+        let older = std::mem::take(&mut self.service_account);
+        if self.service_account_name.is_empty() {
+            self.service_account_name = older;
+        }
+        // Naming the default must not start a rollout.
+        if self.service_account_name == DEFAULT_ACCOUNT {
+            self.service_account_name.clear();
+        }
     }
 
     /// Sets the defaults that are copied from other fields. Templates do not get them, because the
@@ -222,7 +252,27 @@ impl PodSpec {
         let stacks = self.all_containers().filter_map(|container| container.compose.as_deref());
         let copies_files =
             stacks.flat_map(|it| it.relative_mounts.values()).any(|it| !it.copy_from.is_empty());
+        let any = |test: fn(&Container) -> bool| self.all_containers().any(test);
+        let names_account = !self.service_account_name.is_empty()
+            && self.automount_service_account_token != Some(false);
         let features = [
+            (Feature::ApiAccess, names_account || *self.enable_service_links),
+            (Feature::Hooks, any(|it| it.lifecycle.hooks().next().is_some())),
+            (
+                Feature::ProbeSettings,
+                any(|it| {
+                    it.probes().any(|(_, it)| {
+                        it.grpc.is_some() || it.termination_grace_period_seconds.is_some()
+                    })
+                }),
+            ),
+            (Feature::SharedProcesses, *self.share_process_namespace),
+            (
+                Feature::TerminationMessages,
+                any(|it| !it.termination_message_path.is_empty() || it.has_log_as_message()),
+            ),
+            (Feature::Schedules, metadata.is_controlled_by(Kind::CronJob)),
+            (Feature::ExistingVolumes, self.volumes.iter().any(|volume| volume.nfs.is_some())),
             (Feature::SharedMemory, self.shares_memory()),
             (Feature::CopiedFiles, copies_files),
             (Feature::StackNetworks, self.has_stack_networks()),
@@ -253,20 +303,52 @@ impl PodSpec {
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
-        self.init_containers.iter().chain(&self.containers)
+        self.init_containers.iter().chain(&self.containers).chain(&self.ephemeral_containers)
     }
 
     pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
-        self.init_containers.iter_mut().chain(self.containers.iter_mut())
+        let lists =
+            [&mut self.init_containers, &mut self.containers, &mut self.ephemeral_containers];
+        lists.into_iter().flatten()
+    }
+
+    pub fn account(&self) -> &str {
+        if self.service_account_name.is_empty() {
+            DEFAULT_ACCOUNT
+        } else {
+            &self.service_account_name
+        }
+    }
+
+    /// Whether the containers get their account's token in the usual place. `account_says` is that
+    /// account's own setting. A Compose stack gets no token unless it names an account.
+    pub fn mounts_token(&self, account_says: Option<bool>) -> bool {
+        let is_wanted = !self.is_stack() || !self.service_account_name.is_empty();
+        self.automount_service_account_token.unwrap_or(is_wanted && account_says != Some(false))
+    }
+
+    /// Whether a volume of the pod has its account's token.
+    pub fn projects_token(&self) -> bool {
+        let mut sources =
+            self.volumes.iter().flat_map(|it| &it.projected).flat_map(|it| &it.sources);
+        sources.any(|it| it.service_account_token.is_some())
     }
 
     /// Returns the pod's peak request for each resource, in thousandths of a unit.
     pub fn requests(&self) -> BTreeMap<&str, u64> {
+        self.peak(|container| &container.resources.requests)
+    }
+
+    pub fn limits(&self) -> BTreeMap<&str, u64> {
+        self.peak(|container| &container.resources.limits)
+    }
+
+    fn peak(&self, amounts: fn(&Container) -> &Quantities) -> BTreeMap<&str, u64> {
         let (mut running, mut peak) = (BTreeMap::<&str, u64>::new(), BTreeMap::<&str, u64>::new());
         let stays = (self.init_containers.iter().map(|c| (c, c.is_sidecar())))
             .chain(self.containers.iter().map(|c| (c, true)));
         for (container, stays) in stays {
-            for (name, amount) in &container.resources.requests {
+            for (name, amount) in amounts(container) {
                 let running = running.entry(name).or_default();
                 let with_it = running.saturating_add(amount.millis());
                 peak.entry(name).and_modify(|peak| *peak = with_it.max(*peak)).or_insert(with_it);
@@ -300,7 +382,7 @@ impl PodSpec {
         in_memory.any(|volume| mounts().filter(|mount| mount.name == volume.name).count() > 1)
     }
 
-    /// Returns the ConfigMaps, Secrets and claims that the pod uses.
+    /// Returns the ConfigMaps, Secrets, claims and the service account that the pod uses.
     pub fn references(&self) -> impl Iterator<Item = (Kind, &str)> {
         let variables = self.all_containers().flat_map(|container| {
             (container
@@ -316,7 +398,10 @@ impl PodSpec {
                     .map(|(kind, it)| (kind, &*it.name)),
             )
         });
-        (self.volumes.iter().filter_map(Volume::files).map(|(kind, name, _)| (kind, name)))
+        self.volumes
+            .iter()
+            .flat_map(Volume::references)
+            .chain([(Kind::ServiceAccount, self.account())])
             .chain(self.image_pull_secrets.iter().map(|it| (Kind::Secret, &*it.name)))
             .chain(self.claims().map(|name| (Kind::PersistentVolumeClaim, name)))
             .chain(variables)
@@ -359,6 +444,7 @@ impl PodSpec {
                 self.all_containers().any(|c| *c.security_context.privileged),
             ),
             ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
+            ("an NFS volume", self.volumes.iter().any(|volume| volume.nfs.is_some())),
             ("hostNetwork", self.host_network || compose().any(|it| it.network == Network::Host)),
             ("added capabilities", contexts().any(SecurityContext::adds_capabilities)),
             ("no seccomp profile", contexts().any(|it| it.is_unconfined(&self.security_context))),

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::defaulted::Defaulted;
 use crate::kind::Kind;
 use crate::pod_spec::environment::either;
+use crate::pod_spec::projection::{DownwardApi, KeyToPath, Projected, Projection};
 use crate::quantity::Quantity;
 use crate::schema::string_enums;
 
@@ -30,9 +31,10 @@ pub struct VolumeMount {
     /// path.
     #[field(proto = 5)]
     pub mount_propagation: Defaulted<Propagation>,
+    /// Like `subPath`, but `$(NAME)` expands to the value of one of the container's variables.
+    #[field(proto = 6)]
+    pub sub_path_expr: String,
 
-    #[field(proto = 6, unsupported = Refuse)]
-    sub_path_expr: String,
     #[field(proto = 7, unsupported = Refuse, default = "Disabled")]
     recursive_read_only: String,
 }
@@ -58,18 +60,21 @@ pub struct Volume {
     /// A claim, for data that outlives the pod.
     #[field(proto = [2, 10])]
     pub persistent_volume_claim: Option<ClaimSource>,
-
-    #[field(proto = [2, 26], unsupported = Refuse)]
-    projected: Value,
-    #[field(proto = [2, 16], unsupported = Refuse)]
+    /// Files from several sources.
+    #[field(proto = [2, 26])]
+    pub projected: Option<Projected>,
+    /// Files that describe the pod.
+    #[field(proto = [2, 16])]
     #[serde(rename = "downwardAPI")]
-    downward_api: Value,
+    pub downward_api: Option<DownwardApi>,
+    /// A folder on an NFS server.
+    #[field(proto = [2, 7])]
+    pub nfs: Option<Nfs>,
+
     #[field(proto = [2, 29], unsupported = Refuse)]
     ephemeral: Value,
     #[field(proto = [2, 30], unsupported = Refuse)]
     image: Value,
-    #[field(proto = [2, 7], unsupported = Refuse)]
-    nfs: Value,
     #[field(proto = [2, 28], unsupported = Refuse)]
     csi: Value,
     #[field(proto = [2, 8], unsupported = Refuse)]
@@ -88,13 +93,27 @@ pub struct HostPath {
     pub r#type: Defaulted<PathKind>,
 }
 
+/// A folder on an NFS server.
+#[schema(hash_order = "server path readOnly")]
+pub struct Nfs {
+    /// The server's name or address.
+    #[field(proto = 1)]
+    pub server: String,
+    /// The path that the server exports.
+    #[field(proto = 2)]
+    pub path: String,
+    /// Make every mount of the volume read-only.
+    #[field(proto = 3)]
+    pub read_only: bool,
+}
+
 /// A folder that lasts as long as its pod.
 #[schema(hash_order = "medium sizeLimit")]
 pub struct EmptyDir {
     /// The storage medium. `Memory` keeps the folder in RAM.
     #[field(proto = 1)]
     pub medium: Medium,
-    /// The maximum size. It is enforced only for a folder in RAM.
+    /// The maximum size. A pod whose folder on the disk grows past it is evicted.
     #[field(proto = 2)]
     pub size_limit: Option<Quantity>,
 }
@@ -116,20 +135,6 @@ pub struct FileSource {
     /// Start the pod even if the object or a key is missing.
     #[field(proto = 4)]
     pub optional: Defaulted<bool>,
-}
-
-/// Maps one key to a file.
-#[schema(hash_order = "key path mode")]
-pub struct KeyToPath {
-    /// The key in the ConfigMap or the Secret.
-    #[field(proto = 1)]
-    pub key: String,
-    /// The file's path within the volume.
-    #[field(proto = 2)]
-    pub path: String,
-    /// The file's permissions.
-    #[field(proto = 3)]
-    pub mode: Option<u32>,
 }
 
 /// Names a PersistentVolumeClaim in the pod's namespace.
@@ -163,6 +168,14 @@ string_enums!(Propagation, Medium);
 impl Volume {
     pub fn is_in_memory(&self) -> bool {
         self.empty_dir.as_ref().is_some_and(|dir| dir.medium == Medium::Memory)
+    }
+
+    /// Returns the ConfigMaps and Secrets that the volume has files from.
+    pub fn references(&self) -> impl Iterator<Item = (Kind, &str)> {
+        let projected =
+            self.projected.iter().flat_map(|it| &it.sources).filter_map(Projection::keys);
+        let own = self.files().map(|(kind, name, _)| (kind, name));
+        projected.map(|(kind, keys)| (kind, &*keys.name)).chain(own)
     }
 
     /// Returns the kind, name and options of the ConfigMap or Secret that the volume mounts.

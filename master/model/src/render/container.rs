@@ -5,9 +5,13 @@ use drupe_wire::network::StackNetwork;
 use drupe_wire::{assignment as wire, devices};
 
 use super::Renderer;
+use super::environment::Variables;
 use crate::kinds::persistent_volume::image_claims;
 use crate::pod_spec::container::Container;
+use crate::pod_spec::lifecycle::Hook;
 use crate::pod_spec::probe::{Port, Probe, Scheme};
+use crate::pod_spec::validate::volume::relative_path;
+use crate::pod_spec::volume::VolumeMount;
 use crate::quantity::{CPU, MEMORY, Quantity};
 
 impl Renderer<'_> {
@@ -45,6 +49,14 @@ impl Renderer<'_> {
                         .map(|each| probe(each, container, |word| variables.expand(word)))
                 },
             );
+        let [post_start, pre_stop] =
+            [&container.lifecycle.post_start, &container.lifecycle.pre_stop]
+                .map(|each| each.as_deref().map(|each| hook(each, container)));
+        let mounts = container.volume_mounts.iter().filter_map(|mount| {
+            let mount = self.with_sub_path(mount, &mut variables);
+            self.mount(container, &mount)
+        });
+        let mounts = mounts.collect();
         let stack = super::workload(&self.pod.metadata).filter(|_| container.compose.is_some());
         wire::Container {
             name: container.name.clone(),
@@ -57,11 +69,12 @@ impl Renderer<'_> {
             privileged: *container.security_context.privileged,
             security: self.security(container),
             ports: ports.collect(),
-            mounts: container
-                .volume_mounts
-                .iter()
-                .filter_map(|mount| self.mount(container, mount))
-                .collect(),
+            mounts,
+            post_start,
+            pre_stop,
+            message_path: container.termination_message_path.clone(),
+            has_log_as_message: container.has_log_as_message(),
+            shares_processes: *spec.share_process_namespace,
             devices: (requested.map(|path| (path.clone(), path)))
                 .chain(compose.devices.iter().map(|(inside, host)| (host.clone(), inside.clone())))
                 .collect(),
@@ -95,6 +108,21 @@ impl Renderer<'_> {
                 .collect(),
             ..wire::Container::default()
         }
+    }
+
+    /// Expands a mount's `subPathExpr`. The result may come from a Secret, so it is checked here.
+    fn with_sub_path(&mut self, mount: &VolumeMount, variables: &mut Variables) -> VolumeMount {
+        if mount.sub_path_expr.is_empty() {
+            return mount.clone();
+        }
+        let sub_path = variables.expand(&mount.sub_path_expr);
+        if sub_path.contains("$(") || relative_path(&sub_path).is_err() {
+            let path = &mount.mount_path;
+            self.note_missing(format!(
+                "the subPathExpr of {path} does not expand to a relative path"
+            ));
+        }
+        VolumeMount { sub_path, ..mount.clone() }
     }
 
     fn security(&self, container: &Container) -> wire::Security {
@@ -136,6 +164,16 @@ impl Renderer<'_> {
     }
 }
 
+fn hook(hook: &Hook, container: &Container) -> wire::Probe {
+    let action = Probe {
+        exec: hook.exec.clone(),
+        http_get: hook.http_get.clone(),
+        initial_delay_seconds: hook.sleep.as_ref().map_or(0, |it| it.seconds),
+        ..Probe::default()
+    };
+    probe(&action, container, str::to_owned)
+}
+
 fn probe(probe: &Probe, container: &Container, expand: impl FnMut(&str) -> String) -> wire::Probe {
     let (http, tcp) = (probe.http_get.as_ref(), probe.tcp_socket.as_ref());
     let port =
@@ -146,7 +184,7 @@ fn probe(probe: &Probe, container: &Container, expand: impl FnMut(&str) -> Strin
                 .iter()
                 .find(|port| port.name == *name)
                 .map(|port| port.container_port),
-            None => None,
+            None => probe.grpc.as_ref().map(|grpc| grpc.port),
         };
     wire::Probe {
         command: probe
@@ -171,5 +209,7 @@ fn probe(probe: &Probe, container: &Container, expand: impl FnMut(&str) -> Strin
         timeout_seconds: probe.timeout_seconds,
         successes: probe.success_threshold,
         failures: probe.failure_threshold,
+        grpc_service: probe.grpc.as_ref().map(|grpc| grpc.service.to_string()),
+        grace_seconds: probe.termination_grace_period_seconds,
     }
 }

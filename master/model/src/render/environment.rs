@@ -1,5 +1,6 @@
 //! Resolves and expands a container's environment variables.
 
+use drupe_wire::Labels;
 use drupe_wire::assignment::POD_IP_PLACEHOLDER;
 use drupe_wire::limits::ITEM_BYTES;
 
@@ -41,6 +42,14 @@ impl Renderer<'_> {
             return self
                 .resource(variable.value_from.as_ref()?.resource_field_ref.as_ref()?, container);
         };
+        Some(self.field(path))
+    }
+
+    /// Resolves a `fieldRef`.
+    pub(super) fn field(&self, path: &str) -> String {
+        let lines = |map: &Labels| {
+            Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value:?}"))).join("\n")
+        };
         let (metadata, tag) = (&self.pod.metadata, |map, name| Some((map, subscript(path, name)?)));
         let tag = tag(&*self.template.labels, "labels")
             .or(tag(&self.template.annotations, "annotations"));
@@ -49,19 +58,25 @@ impl Renderer<'_> {
             "metadata.namespace" => &metadata.namespace,
             "metadata.uid" => &metadata.uid,
             "spec.nodeName" => &self.pod.spec.node_name,
-            "spec.serviceAccountName" => "default",
+            "spec.serviceAccountName" => self.spec.account(),
+            "metadata.labels" => return lines(&self.template.labels),
+            "metadata.annotations" => return lines(&self.template.annotations),
             POD_IP if !self.spec.host_network => POD_IP_PLACEHOLDER,
             _ if let Some((map, key)) = tag => {
-                return Some(text(map.get(key).map_or(&[], String::as_bytes)));
+                return text(map.get(key).map_or(&[], String::as_bytes));
             }
             _ => self.node().and_then(|node| node.ip()).unwrap_or_default(),
         };
-        Some(value.into())
+        value.into()
     }
 
     /// Resolves a `resourceFieldRef`. A limit that is unset resolves to the node's allocatable
     /// amount.
-    fn resource(&self, reference: &ResourceReference, own: &Container) -> Option<String> {
+    pub(super) fn resource(
+        &self,
+        reference: &ResourceReference,
+        own: &Container,
+    ) -> Option<String> {
         let resources = &self
             .spec
             .all_containers()

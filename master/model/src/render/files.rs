@@ -1,30 +1,22 @@
-//! Renders a pod's volumes and its image pull secrets.
+//! Renders a pod's mounts and its image pull secrets.
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
-use bytes::Bytes;
 use drupe_wire::assignment as wire;
 use drupe_wire::level::Feature;
-use drupe_wire::limits::BLOB_BYTES;
-use drupe_wire::sync::Digest;
 use serde_json::{Value, json};
 
+use super::folders::folder_name;
 use super::{Lookup, Renderer, data};
 use crate::data::decode_base64;
-use crate::hash::{canonical, short_hash};
+use crate::hash::short_hash;
 use crate::kind::{Key, Kind};
 use crate::kinds::persistent_volume::{PersistentVolume, handle, name_for};
 use crate::kinds::persistent_volume_claim::PersistentVolumeClaim;
 use crate::object::Typed;
 use crate::pod_spec::container::{Container, SINGLE_FILE};
 use crate::pod_spec::environment::Reference;
-use crate::pod_spec::volume::{KeyToPath, Propagation, Volume, VolumeMount};
+use crate::pod_spec::volume::{Nfs, Propagation, Volume, VolumeMount};
 use crate::quantity::Quantity;
-
-/// Returns the name of the volume's folder on the board. It includes a hash, because two revisions
-/// of a pod may give the same volume different sources, and each must keep its own files.
-fn folder_name(volume: &Volume) -> String {
-    format!("{}-{}", volume.name, short_hash(&canonical(volume)))
-}
 
 impl Renderer<'_> {
     pub(super) fn mount(
@@ -72,6 +64,22 @@ impl Renderer<'_> {
                 rendered.source = part_of(wire::Volume::Scratch(volume.name.clone()));
                 Some(wire::Volume::Scratch(legacy_volume_name(volume.name.clone())))
             }
+            Volume { nfs: Some(source), .. } => {
+                self.require(Feature::ExistingVolumes);
+                rendered.read_only |= source.read_only;
+                rendered.source = part_of(nfs(source, &[]));
+                Some(nfs(source, &[]))
+            }
+            Volume { persistent_volume_claim: Some(source), .. }
+                if self
+                    .find_claim(&source.claim_name)
+                    .is_some_and(|it| it.status.reach.is_some()) =>
+            {
+                rendered.read_only |= source.read_only;
+                let volume = self.static_volume(&source.claim_name, &mut rendered)?;
+                rendered.source = part_of(volume.clone());
+                Some(volume)
+            }
             Volume { persistent_volume_claim: Some(source), .. } => {
                 let whole = self.claim(&source.claim_name);
                 if self.belongs_to_another_namespace(&source.claim_name) {
@@ -110,7 +118,29 @@ impl Renderer<'_> {
                 Some(wire::Volume::Folder(with_sub_path(&folder_name(volume))))
             }
         };
-        Some(rendered)
+        // An older agent could not decode a pod that has such a volume.
+        let is_new =
+            matches!(rendered.volume, Some(wire::Volume::Nfs(_) | wire::Volume::Directory { .. }));
+        (!is_new || self.level >= Feature::ExistingVolumes.level()).then_some(rendered)
+    }
+
+    /// Renders the PersistentVolume that an administrator wrote for the claim.
+    fn static_volume(&mut self, claim: &str, mount: &mut wire::Mount) -> Option<wire::Volume> {
+        self.require(Feature::ExistingVolumes);
+        let key = Key::new(Kind::PersistentVolume, "", &self.find_claim(claim)?.status.volume_name);
+        let Some(PersistentVolume { spec, .. }) = (self.lookup)(&key).and_then(Typed::of) else {
+            self.note_missing(format!("the claim {claim} has no PersistentVolume on this board"));
+            return None;
+        };
+        if let Some(source) = &spec.nfs {
+            mount.read_only |= source.read_only;
+            return Some(nfs(source, &spec.mount_options));
+        }
+        (mount.host_path, mount.kind) = match (&spec.local, &spec.host_path) {
+            (Some(local), _) => (local.path.clone(), wire::PathKind::Directory),
+            (_, host_path) => host_path.as_ref().map(|it| (it.path.clone(), *it.r#type))?,
+        };
+        Some(wire::Volume::Directory { follows_fs_group: spec.local.is_some() })
     }
 
     fn find_claim(&self, name: &str) -> Option<&PersistentVolumeClaim> {
@@ -138,43 +168,24 @@ impl Renderer<'_> {
 
     pub(super) fn filled_claims(&self) -> Vec<String> {
         let claims = self.spec.claims().filter_map(|name| self.find_claim(name));
-        let filled = claims.filter(|claim| claim.status.has_data && !claim.is_on_each_board());
+        let filled = claims.filter(|claim| {
+            claim.status.has_data && !claim.is_on_each_board() && claim.status.reach.is_none()
+        });
         filled.map(|claim| claim.status.handle.clone()).collect()
     }
+}
 
-    pub(super) fn folder(
-        &mut self,
-        volume: &Volume,
-        blobs: &mut Vec<Bytes>,
-    ) -> Option<wire::Folder> {
-        let (kind, name, source) = volume.files()?;
-        let (object, mut files) = (self.look_up(kind, name, *source.optional), Vec::new());
-        let by_its_name = |key: &str| KeyToPath { key: key.into(), path: key.into(), mode: None };
-        let items = match object {
-            Some(object) if source.items.is_empty() => {
-                data::keys(object).into_iter().map(by_its_name).collect()
-            }
-            _ => source.items.clone(),
-        };
-        let for_group = match self.spec.security_context.fs_group {
-            None => 0,
-            // At protocol level 1 the files belong to root, so they must be world-readable for the
-            // container's user to read them.
-            Some(_) if self.level < Feature::VolumeOwnership.level() => 0o444,
-            Some(_) => 0o440,
-        };
-        for item in items {
-            let mode = item.mode.or(source.default_mode).unwrap_or(0o644) | for_group;
-            let data = object.and_then(|object| self.copy(object, &item.key, *source.optional));
-            files.extend(data.map(|data| wire::File { path: item.path, mode, data: data.into() }));
-        }
-        let whole = drupe_wire::encode(&files);
-        blobs.extend(whole.chunks(BLOB_BYTES).map(|piece| whole.slice_ref(piece)));
-        Some(wire::Folder {
-            name: folder_name(volume),
-            pieces: whole.chunks(BLOB_BYTES).map(Digest::of).collect(),
-        })
-    }
+fn nfs(source: &Nfs, options: &[String]) -> wire::Volume {
+    // The kernel mounts version 4 without a helper program, which a board may lack.
+    let version = (!options.iter().any(|it| it.contains("vers="))).then(|| "vers=4".to_owned());
+    let all = [format!("addr={}", source.server)]
+        .into_iter()
+        .chain(version)
+        .chain(options.iter().cloned());
+    wire::Volume::Nfs(wire::Nfs {
+        device: format!("{}:{}", source.server, source.path),
+        options: Vec::from_iter(all).join(","),
+    })
 }
 
 /// Returns the registry logins from the pull secrets. As in Kubernetes, a missing Secret is

@@ -5,21 +5,24 @@ mod container;
 mod data;
 mod environment;
 mod files;
+mod folders;
 mod proxied_service;
 
 use crate::pod_spec::dns::DnsPolicy;
 use bytes::Bytes;
+use drupe_wire::Labels;
 use drupe_wire::assignment::{
     self as wire, Milestone, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Restart,
 };
 use drupe_wire::level::Feature;
-use drupe_wire::network::{Dns, DnsBase};
+use drupe_wire::network::{API_NAME, API_PORT, Dns, DnsBase};
 
 pub use self::proxied_service::proxied_service;
-use crate::hash::{canonical, hash};
+use crate::hash::{canonical, hash, short_hash};
 use crate::kind::{Key, Kind};
 use crate::kinds::node::Node;
 use crate::kinds::pod::Pod;
+use crate::kinds::service_account::ServiceAccount;
 use crate::meta::Metadata;
 use crate::object::{Object, Typed};
 use crate::pod_spec::container::Container;
@@ -27,7 +30,7 @@ use crate::pod_spec::enforced::COLLECTIONS_ANNOTATION;
 use crate::pod_spec::security::ChangePolicy;
 use crate::pod_spec::{HOST_GATEWAY, HostAlias, PodSpec};
 use crate::problem::Problem;
-use crate::quantity::{MEMORY, UNITS};
+use crate::quantity::{DISK, MEMORY, UNITS};
 use crate::rollout::{Pin, RESTARTED_ANNOTATION, revision};
 
 /// Docker refuses a lower limit.
@@ -42,6 +45,8 @@ const MIN_VALUE_BYTES: usize = 1024;
 const PAUSE: &str = "POD";
 
 pub type Lookup<'a> = &'a dyn Fn(&Key) -> Option<&'a Object>;
+/// Returns the pod's token for the service account with this name.
+pub type Tokens<'a> = &'a dyn Fn(&str) -> String;
 
 /// Renders one revision of a pod.
 struct Renderer<'a> {
@@ -50,6 +55,7 @@ struct Renderer<'a> {
     template: &'a Metadata,
     spec: &'a PodSpec,
     lookup: Lookup<'a>,
+    tokens: Tokens<'a>,
     /// The protocol level of the board's agent.
     level: u32,
     missing: Option<String>,
@@ -76,7 +82,8 @@ pub fn unrunnable(root: &str, spec: &PodSpec) -> Option<Problem> {
 /// Returns the encoded size of the pod's containers, without resolving references to other objects.
 pub(crate) fn size(spec: &PodSpec) -> usize {
     let pod = Pod::default();
-    let mut renderer = Renderer::new(&pod, &pod.metadata, spec, &|_| None, drupe_wire::LEVEL);
+    let mut renderer =
+        Renderer::new(&pod, &pod.metadata, spec, &|_| None, &|_| String::new(), drupe_wire::LEVEL);
     spec.all_containers().map(|c| drupe_wire::encode(&renderer.container(c)).len()).sum()
 }
 
@@ -89,10 +96,16 @@ pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
 
 /// Renders the pod for an agent at this protocol `level`, and appends the chunks of its files to
 /// `blobs`.
-pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Bytes>) -> wire::Pod {
+pub fn pod<'a>(
+    pod: &'a Pod,
+    lookup: Lookup<'a>,
+    tokens: Tokens,
+    level: u32,
+    blobs: &mut Vec<Bytes>,
+) -> wire::Pod {
     let mut version = |template, spec: &PodSpec, pins: &[Pin]| {
         let lookup = &|key: &Key| lookup(key);
-        Renderer::new(pod, template, spec, lookup, level).finish(pins, blobs)
+        Renderer::new(pod, template, spec, lookup, tokens, level).finish(pins, blobs)
     };
     let rollout = &pod.status.rollout;
     let mut rendered = version(&pod.metadata, &pod.spec, &rollout.pins);
@@ -102,6 +115,11 @@ pub fn pod<'a>(pod: &'a Pod, lookup: Lookup<'a>, level: u32, blobs: &mut Vec<Byt
         let fallback = Box::new(version(&trial.fallback.metadata, &spec, &trial.pins));
         wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
     });
+    if let Some(schedule) = &pod.status.schedule {
+        rendered.schedule = schedule
+            .render(pod.metadata.creation_timestamp.unwrap_or(crate::Time(0)))
+            .map(Box::new);
+    }
     if let Some(next) = &rollout.next {
         let node = lookup(&Key::new(Kind::Node, "", &pod.spec.node_name)).and_then(Node::of);
         let pins = next.pins.iter().map(|it| (it.image.clone(), pin(it, node))).collect();
@@ -162,9 +180,10 @@ impl<'a> Renderer<'a> {
         template: &'a Metadata,
         spec: &'a PodSpec,
         lookup: Lookup<'a>,
+        tokens: Tokens<'a>,
         level: u32,
     ) -> Self {
-        Self { pod, template, spec, lookup, level, missing: None, copied_bytes: 0 }
+        Self { pod, template, spec, lookup, tokens, level, missing: None, copied_bytes: 0 }
     }
 
     fn note_missing(&mut self, what: String) {
@@ -217,15 +236,22 @@ impl<'a> Renderer<'a> {
         found
     }
 
-    /// Reads one value of a ConfigMap or a Secret, and counts it toward [`MAX_COPIED_BYTES`].
-    fn copy(&mut self, object: &Object, key: &str, is_optional: bool) -> Option<Vec<u8>> {
+    fn may_copy(&mut self) -> bool {
         if self.copied_bytes > MAX_COPIED_BYTES {
             let most = MAX_COPIED_BYTES >> 20;
             self.note_missing(format!("it takes over {most} MiB from ConfigMaps and Secrets"));
-            return None;
         }
-        let value = data::value(object, key);
-        self.copied_bytes += value.as_ref().map_or(0, Vec::len).max(MIN_VALUE_BYTES);
+        self.copied_bytes <= MAX_COPIED_BYTES
+    }
+
+    fn count_copy(&mut self, bytes: usize) {
+        self.copied_bytes += bytes.max(MIN_VALUE_BYTES);
+    }
+
+    /// Reads one value of a ConfigMap or a Secret, and counts it toward [`MAX_COPIED_BYTES`].
+    fn copy(&mut self, object: &Object, key: &str, is_optional: bool) -> Option<Vec<u8>> {
+        let value = self.may_copy().then(|| data::value(object, key))?;
+        self.count_copy(value.as_ref().map_or(0, Vec::len));
         if value.is_none() && !is_optional {
             let (kind, name) = (object.kind().name(), &object.metadata().name);
             self.note_missing(format!("the {kind} {name} has no key {key}"));
@@ -235,6 +261,32 @@ impl<'a> Renderer<'a> {
 
     fn node(&self) -> Option<&'a Node> {
         (self.lookup)(&Key::new(Kind::Node, "", &self.pod.spec.node_name)).and_then(Node::of)
+    }
+
+    fn account(&self) -> Option<&'a ServiceAccount> {
+        let key = Key::new(Kind::ServiceAccount, &self.pod.metadata.namespace, self.spec.account());
+        (self.lookup)(&key).and_then(ServiceAccount::of)
+    }
+
+    /// A pod that names no pull secrets has those of its service account.
+    fn logins(&self) -> Vec<wire::Login> {
+        let account = self.account().filter(|_| self.spec.image_pull_secrets.is_empty());
+        let secrets = account.map_or(&self.spec.image_pull_secrets, |it| &it.image_pull_secrets);
+        files::logins(secrets, &self.pod.metadata.namespace, self.lookup)
+    }
+
+    fn disk_limits(&self) -> wire::DiskLimits {
+        let container =
+            |it: &Container| Some((it.name.clone(), it.resources.limits.get(DISK)?.units()));
+        let on_disk = self.spec.volumes.iter().filter(|it| !it.is_in_memory());
+        let volumes = on_disk.filter_map(|it| {
+            Some((it.name.clone(), it.empty_dir.as_ref()?.size_limit.as_ref()?.units()))
+        });
+        let is_limit = |(_, bytes): &(String, u64)| *bytes > 0;
+        wire::DiskLimits {
+            containers: self.spec.all_containers().filter_map(container).filter(is_limit).collect(),
+            volumes: volumes.filter(is_limit).collect(),
+        }
     }
 
     fn finish(mut self, pins: &[Pin], blobs: &mut Vec<Bytes>) -> wire::Pod {
@@ -252,7 +304,21 @@ impl<'a> Renderer<'a> {
         if spec.shares_memory() {
             self.require(Feature::SharedMemory);
         }
+        // An older agent would run the pod at once.
+        if self.pod.status.schedule.is_some() {
+            self.require(Feature::Schedules);
+        }
+        let has_token =
+            spec.mounts_token(self.account().and_then(|it| it.automount_service_account_token));
+        let port = || API_PORT.to_string();
+        let api = [("HOST", API_NAME.into()), ("PORT", port()), ("PORT_HTTPS", port())];
+        let env = api.into_iter().filter(|_| has_token || spec.projects_token());
         wire::Pod {
+            api_token: if has_token { (self.tokens)(spec.account()) } else { String::new() },
+            env: env.map(|(name, value)| (format!("KUBERNETES_SERVICE_{name}"), value)).collect(),
+            has_termination_messages: !spec.is_stack(),
+            deadline_seconds: spec.active_deadline_seconds.unwrap_or_default(),
+            disk_limits: self.disk_limits(),
             uid: metadata.uid.clone(),
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
@@ -272,7 +338,7 @@ impl<'a> Renderer<'a> {
             grace_seconds: grace.unwrap_or_default(),
             containers: self.containers(),
             folders: spec.volumes.iter().filter_map(|volume| self.folder(volume, blobs)).collect(),
-            logins: files::logins(&spec.image_pull_secrets, &metadata.namespace, self.lookup),
+            logins: self.logins(),
             hosts: spec
                 .host_aliases
                 .iter()
@@ -295,7 +361,7 @@ impl<'a> Renderer<'a> {
         } else {
             Restart::OnFailure
         };
-        for (index, written) in spec.all_containers().enumerate() {
+        for (index, written) in spec.init_containers.iter().chain(&spec.containers).enumerate() {
             let mut container = self.container(written);
             container.after.clone_from(&after);
             container
@@ -315,6 +381,7 @@ impl<'a> Renderer<'a> {
             rendered.push(container);
         }
 
+        let shares_processes = *spec.share_process_namespace;
         let needs_pause = rendered.len() > 1
             || rendered
                 .iter()
@@ -322,17 +389,33 @@ impl<'a> Renderer<'a> {
                 .any(|(_, value)| value.contains(POD_IP_PLACEHOLDER));
         // Recreating the pause container reruns the init containers, which is needed once a shared
         // in-memory volume has been lost.
-        if needs_pause
-            && (!spec.host_network || spec.shares_memory())
-            && spec.containers.iter().all(|container| container.compose.is_none())
+        if shares_processes
+            || needs_pause
+                && (!spec.host_network || spec.shares_memory())
+                && spec.containers.iter().all(|container| container.compose.is_none())
         {
-            let mut pause = pause();
+            // As the first process of all the containers, it must reap their orphans.
+            let mut pause = wire::Container { init: shares_processes, ..pause() };
             for container in &mut rendered {
                 pause.ports.append(&mut container.ports);
                 pause.sysctls.append(&mut container.sysctls);
                 container.network = Network::Of(PAUSE.into());
             }
             rendered.insert(0, pause);
+        }
+        for written in &spec.ephemeral_containers {
+            let target = Some(&written.target_container_name).filter(|name| !name.is_empty());
+            let container = self.container(written);
+            rendered.push(wire::Container {
+                network: Network::Of(target.unwrap_or(&rendered[0].name).clone()),
+                shares_processes: shares_processes || target.is_some(),
+                restart: Some(Restart::Never),
+                is_ephemeral: true,
+                sysctls: Labels::new(),
+                // It never runs again, whatever changes.
+                spec_hash: short_hash(&written.name),
+                ..container
+            });
         }
         rendered
     }

@@ -37,7 +37,7 @@ fn check(value: &Value, ty: Type, path: &str, findings: &mut Findings) -> Result
             }
         }
         Type::Parsed(format, parse) => {
-            if matches!(format, Format::Text | Format::Time) {
+            if matches!(format, Format::Text | Format::Time | Format::MicroTime) {
                 text(value, path)?;
             }
             parse(value).map(|()| value.clone()).map_err(|cause| Problem::new(path, cause))

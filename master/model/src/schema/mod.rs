@@ -1,11 +1,12 @@
 //! One description of every field of every kind, which `#[schema]` derives from the structs.
 //!
 //! It drives strict decoding ([`decode`]), strategic merge patches ([`patch`]), protobuf
-//! ([`protobuf`]), the OpenAPI documents ([`openapi`]) and the manual's table of fields.
+//! ([`protobuf`]), field ownership ([`paths`]), the OpenAPI documents ([`openapi`]) and the manual's table of fields.
 
 pub mod decode;
 pub mod openapi;
 pub mod patch;
+pub mod paths;
 pub mod protobuf;
 
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ pub enum Type {
 pub enum Format {
     Text,
     Time,
+    MicroTime,
     Quantity,
     IntOrString,
 }
@@ -61,6 +63,7 @@ pub struct Record {
     pub description: &'static str,
     /// Whether the record has a `hash_order`.
     pub is_hashed: bool,
+    pub is_atomic: bool,
     pub fields: &'static [Field],
 }
 
@@ -74,6 +77,9 @@ pub struct Field {
     pub keeps_zero: bool,
     /// The key by which a patch merges list items. If empty, a patch replaces the whole list.
     pub merge_key: &'static str,
+    pub second_key: &'static str,
+    pub is_atomic: bool,
+    pub is_set: bool,
     /// The path of protobuf field numbers. It is empty if Kubernetes' protobuf does not have the
     /// field.
     pub proto: &'static [u32],
@@ -138,6 +144,13 @@ impl Type {
     /// Returns the type of a value that implements `Deserialize` by parsing a number or a string.
     pub const fn parsed<T: DeserializeOwned>(format: Format) -> Self {
         Self::Parsed(format, |value| T::deserialize(value).map(drop).map_err(|it| it.to_string()))
+    }
+}
+
+impl Field {
+    /// The fields that tell the list's items apart, for server-side apply.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [self.merge_key, self.second_key].into_iter().filter(|key| !key.is_empty())
     }
 }
 

@@ -12,7 +12,12 @@ pub fn component_name(record: &Record) -> String {
 pub fn component(record: &Record) -> Value {
     let properties: Map<_, _> =
         record.fields.iter().map(|it| (it.name.into(), property(it))).collect();
-    json!({ "type": "object", "description": record.description, "properties": properties })
+    let mut schema =
+        json!({ "type": "object", "description": record.description, "properties": properties });
+    if record.is_atomic {
+        schema["x-kubernetes-map-type"] = json!("atomic");
+    }
+    schema
 }
 
 fn property(field: &Field) -> Value {
@@ -26,6 +31,15 @@ fn property(field: &Field) -> Value {
     if !field.merge_key.is_empty() {
         property["x-kubernetes-patch-strategy"] = json!("merge");
         property["x-kubernetes-patch-merge-key"] = json!(field.merge_key);
+        property["x-kubernetes-list-type"] = json!("map");
+        property["x-kubernetes-list-map-keys"] = field.keys().collect();
+    }
+    if field.is_set {
+        property["x-kubernetes-patch-strategy"] = json!("merge");
+        property["x-kubernetes-list-type"] = json!("set");
+    }
+    if field.is_atomic {
+        property["x-kubernetes-map-type"] = json!("atomic");
     }
     if field.is_base64 {
         property["additionalProperties"]["format"] = json!("byte");
@@ -42,7 +56,9 @@ fn of_type(ty: Type) -> Value {
         }
         Type::Text | Type::Parsed(Format::Text, _) => json!({ "type": "string" }),
         Type::OneOf(words) => json!({ "type": "string", "enum": words() }),
-        Type::Parsed(Format::Time, _) => json!({ "type": "string", "format": "date-time" }),
+        Type::Parsed(Format::Time | Format::MicroTime, _) => {
+            json!({ "type": "string", "format": "date-time" })
+        }
         Type::Parsed(Format::Quantity, _) => {
             json!({ "oneOf": [{ "type": "string" }, { "type": "number" }] })
         }

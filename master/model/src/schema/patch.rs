@@ -1,8 +1,10 @@
-//! Kubernetes' strategic merge patch, and the patch that `apply` sends.
+//! Kubernetes' strategic merge patch.
 
 use serde_json::{Map, Value};
 
 use super::{MAX_LIST_ITEMS, Type};
+
+const DELETE_FROM_SET: &str = "$deleteFromPrimitiveList/";
 
 /// Patches a value of type `ty`. After an error, `target` may be partly modified.
 pub fn strategic_merge(target: &mut Value, patch: &Value, ty: Type) -> Result<(), String> {
@@ -30,10 +32,24 @@ pub fn strategic_merge(target: &mut Value, patch: &Value, ty: Type) -> Result<()
             (Value::Array(changes), Some(key)) => {
                 merge_list(field, changes, name, key, field_type.item())?
             }
+            (Value::Array(added), None) if ty.field(name).is_some_and(|it| it.is_set) => {
+                let mut items = field.as_array().cloned().unwrap_or_default();
+                items
+                    .extend(Vec::from_iter(added.iter().filter(|it| !items.contains(it)).cloned()));
+                *field = items.into();
+            }
             _ => strategic_merge(field, change, field_type)?,
         }
         if field.is_null() {
             fields.remove(name);
+        }
+    }
+    for (directive, removed) in patch {
+        if let Some(name) = directive.strip_prefix(DELETE_FROM_SET)
+            && let (Some(Value::Array(items)), Value::Array(removed)) =
+                (fields.get_mut(name), removed)
+        {
+            items.retain(|item| !removed.contains(item));
         }
     }
     for (directive, order) in patch {
@@ -56,7 +72,9 @@ fn merge_key(ty: Type, list: &str) -> Option<&'static str> {
 }
 
 fn is_directive(name: &str) -> bool {
-    matches!(name, "$patch" | "$retainKeys") || name.starts_with("$setElementOrder/")
+    matches!(name, "$patch" | "$retainKeys")
+        || name.starts_with("$setElementOrder/")
+        || name.starts_with(DELETE_FROM_SET)
 }
 
 fn merge_list(
@@ -90,25 +108,6 @@ fn merge_list(
     }
     *target = items.into_iter().filter(|item| !item.is_null()).collect();
     Ok(())
-}
-
-/// Returns the JSON merge patch that sets everything in `wanted`, and removes the fields that only
-/// `previous` has.
-///
-/// Fields that are in neither, such as those set by other clients, are left alone.
-pub fn between(previous: &Value, wanted: &Value) -> Value {
-    let Value::Object(wanted) = wanted else { return wanted.clone() };
-    let removed = (previous.as_object().into_iter().flatten())
-        .filter(|(name, _)| !wanted.contains_key(*name))
-        .map(|(name, value)| match value {
-            // Remove the entries one by one, to keep any that other clients have added.
-            Value::Object(_) if matches!(&**name, "labels" | "annotations") => {
-                (name.clone(), between(value, &Value::Object(Map::new())))
-            }
-            _ => (name.clone(), Value::Null),
-        });
-    let set = wanted.iter().map(|(name, value)| (name.clone(), between(&previous[name], value)));
-    removed.chain(set).collect()
 }
 
 #[cfg(test)]
@@ -159,9 +158,9 @@ mod tests {
     }
 
     #[test]
-    fn apply_removes_only_what_it_set_before() {
-        let previous = json!({"labels": {"a": "1"}, "spec": {"replicas": 2, "x": {"y": 1}}});
-        let expected = json!({"labels": {"a": null}, "spec": {"replicas": 3, "x": null}});
-        assert_eq!(between(&previous, &json!({"spec": {"replicas": 3}})), expected);
+    fn a_set_gains_and_loses_single_items() {
+        let patch = json!({"finalizers": ["a", "c"], "$deleteFromPrimitiveList/finalizers": ["b"]});
+        let patched = patched::<crate::meta::Metadata>(json!({"finalizers": ["a", "b"]}), patch);
+        assert_eq!(patched, json!({"finalizers": ["a", "c"]}));
     }
 }

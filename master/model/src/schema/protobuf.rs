@@ -46,6 +46,8 @@ struct IntOrString {
 struct Timestamp {
     #[prost(int64, tag = 1)]
     seconds: i64,
+    #[prost(int32, tag = 2)]
+    nanos: i32,
 }
 
 /// Converts a message whose type is this record.
@@ -66,8 +68,8 @@ fn read_fields(
     for (number, raw) in fields {
         let path = [embedding, &[number]].concat();
         match (record.fields.iter().find(|field| field.proto.starts_with(&path)), raw) {
-            // Users cannot write a status.
-            (Some(field), _) if field.name == "status" => {}
+            // The master writes these, and clients only send back what they have read.
+            (Some(field), _) if matches!(field.name, "status" | "managedFields") => {}
             (Some(field), _) if field.proto == path => read_field(field, raw, object)?,
             (Some(_), Raw::Bytes(inner)) => read_fields(record, &path, split(inner)?, object)?,
             _ if is_empty(raw, 0) => {}
@@ -123,9 +125,10 @@ fn convert(field: &Field, ty: Type, raw: Raw) -> Result<Value, String> {
             }
             IntOrString { number, .. } => json!(number),
         },
-        (Type::Parsed(Format::Time, _), Raw::Bytes([])) => Value::Null,
-        (Type::Parsed(Format::Time, _), Raw::Bytes(bytes)) => {
-            let time = jiff::Timestamp::from_second(decode::<Timestamp>(bytes)?.seconds);
+        (Type::Parsed(Format::Time | Format::MicroTime, _), Raw::Bytes([])) => Value::Null,
+        (Type::Parsed(Format::Time | Format::MicroTime, _), Raw::Bytes(bytes)) => {
+            let Timestamp { seconds, nanos } = decode(bytes)?;
+            let time = jiff::Timestamp::new(seconds, nanos);
             json!(time.or(Err("a time in it is out of range"))?.to_string())
         }
         (Type::Record(record), Raw::Bytes(bytes)) => {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::extract::{Request, State};
 
+use axum::http::HeaderMap;
 use axum::middleware::Next;
-use drupe_core::authorization;
-use drupe_core::authorization::Permissions;
+use drupe_core::authorization::{self, Permissions, TokenDigest};
 use drupe_model::api::failure::Failure;
+use drupe_model::{Key, Kind};
 use tracing::{Instrument, Span};
 
-use super::bearer::{TokenDigest, bearer};
+use super::bearer::bearer;
 use super::connection::ClientConnection;
 use super::revocation::Revocation;
 use super::{Answer, Api};
@@ -27,13 +28,13 @@ pub async fn authenticate(
         api.sessions.find(token).unwrap_or_else(|| (TokenDigest::of(token), Revocation::default()));
     let (permissions, revocation) = if api.membership.borrow().is_admin(&digest.sha256) {
         (Permissions::admin(), session_revocation)
+    } else if !digest.has_claim() {
+        return Err(authorization::unknown_token().into());
     } else {
-        let (TokenDigest { sha256, credential }, revocations) =
-            (digest.clone(), api.revocations.clone());
-        let name = credential.ok_or_else(authorization::unknown_token)?;
+        let (digest, revocations) = (digest.clone(), api.revocations.clone());
         // Authenticate and subscribe in one job, so that no revocation can happen between the two.
         let job = api.engine.call(move |cluster, now| {
-            let permissions = Permissions::of(&cluster.store, &name, &sha256, now.wall)?;
+            let permissions = Permissions::of(&cluster.store, &digest, now.wall)?;
             let revocation = revocations.subscribe(&permissions, session_revocation);
             Ok((permissions, revocation))
         });
@@ -50,6 +51,7 @@ pub async fn authenticate(
         permits = quota.acquire_request(request.method()) => permits?,
         () = revocation.clone().wait() => return Err(authorization::unknown_token().into()),
     };
+    let permissions = impersonate(&api, permissions, request.headers()).await?;
     request.extensions_mut().insert(permissions);
     request.extensions_mut().insert(digest);
     request.extensions_mut().insert(revocation);
@@ -63,4 +65,33 @@ pub async fn authenticate(
     tokio::spawn(work.in_current_span())
         .await
         .map_err(|error| Failure::new(500, error.to_string()).into())
+}
+
+/// Lets an administrator act as another user, as with `kubectl --as`.
+async fn impersonate(
+    api: &Api,
+    own: Permissions,
+    headers: &HeaderMap,
+) -> Result<Permissions, Failure> {
+    let [users, groups] = ["impersonate-user", "impersonate-group"].map(|name| {
+        Vec::from_iter(
+            headers
+                .get_all(name)
+                .iter()
+                .map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned()),
+        )
+    });
+    let name = match &users[..] {
+        [] if groups.is_empty() => return Ok(own),
+        [user] => authorization::from_user_name(user),
+        _ => return Err(Failure::new(400, "impersonation needs exactly one user")),
+    };
+    own.require_admin(&Key::new(Kind::User, "", &name))?;
+    tracing::info!("{}: acts as {name}", own.name);
+    let job = api.engine.call(move |cluster, _| {
+        let mut permissions = Permissions::of_subject(&cluster.store, &name);
+        permissions.add_groups(&cluster.store, &groups);
+        Ok(permissions)
+    });
+    job.await
 }

@@ -11,7 +11,6 @@ use drupe_core::cluster::{Cluster, Now};
 use drupe_core::enrol::CertificateAuthority;
 use drupe_model::api::authority::{BrokerFiles, Status};
 use drupe_model::api::failure::Failure;
-use drupe_model::identity::Role;
 use drupe_model::kinds::settings;
 use drupe_model::{Key, Kind, Node};
 
@@ -55,7 +54,7 @@ pub async fn change(
     method: Method,
     RawQuery(query): RawQuery,
 ) -> Answer {
-    permissions.require(&key(), Role::Admin, "")?;
+    permissions.require_admin(&key())?;
     let query = query.unwrap_or_default();
     let has = |name: &str, value: &str| {
         form_urlencoded::parse(query.as_bytes()).any(|pair| pair == (name.into(), value.into()))
@@ -76,7 +75,7 @@ pub async fn change(
             (false, true) => ("finish-ca", pki.finish_change()),
             _ => return Err(Failure::new(400, "step must be start or finish")),
         };
-        cluster.set_trust(pki.authority().trust_sha256(), now);
+        cluster.set_trust(&pki.authority().pem, now);
         outcome.map_err(|error| Failure::new(500, format!("{error:#}")))?;
         record(cluster, &permissions, verb, now);
         Ok(status(cluster, &pki))
@@ -88,7 +87,7 @@ pub async fn certify_broker(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
-    permissions.require(&key(), Role::Admin, "")?;
+    permissions.require_admin(&key())?;
     api.engine
         .update(move |cluster, now| record(cluster, &permissions, "certify-broker", now))
         .await;
@@ -102,7 +101,7 @@ pub async fn backup(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
-    permissions.require(&key(), Role::Admin, "")?;
+    permissions.require_admin(&key())?;
     api.engine.update(move |cluster, now| record(cluster, &permissions, "backup", now)).await;
     let guard = api.admin_copy_lock.clone().lock_owned().await;
     let copy = tokio::task::spawn_blocking(move || {

@@ -6,12 +6,16 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use axum::{Json, Router};
 use drupe_model::Kind;
+use drupe_model::api::review::{AUTHENTICATION, AUTHORIZATION, Review};
 use drupe_model::api::{METRICS_VERSION, prefix};
 use serde_json::{Value, json};
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let versions: BTreeSet<_> =
-        Kind::ALL.iter().map(|kind| kind.api_version()).chain([METRICS_VERSION]).collect();
+    let versions: BTreeSet<_> = Kind::ALL
+        .iter()
+        .map(|kind| kind.api_version())
+        .chain([METRICS_VERSION, AUTHENTICATION, AUTHORIZATION])
+        .collect();
     let groups: Vec<_> = versions.iter().filter_map(|version| group(version)).collect();
     let openapi = |version: &&str| {
         (
@@ -19,7 +23,7 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
             json!({ "serverRelativeURL": format!("/openapi/v3{}", prefix(version)) }),
         )
     };
-    let mut documents = vec![
+    let documents: [(String, Value); 4] = [
         // The Kubernetes release whose API this follows.
         (
             "/version".into(),
@@ -37,14 +41,6 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         ("/apis".into(), json!({ "kind": "APIGroupList", "apiVersion": "v1", "groups": groups })),
         ("/openapi/v3".into(), json!({ "paths": versions.iter().map(openapi).collect::<Value>() })),
     ];
-    for version in versions {
-        documents.push((prefix(version), resources(version)));
-        documents.push((
-            format!("/openapi/v3{}", prefix(version)),
-            drupe_model::api::openapi::document(version),
-        ));
-    }
-
     // kubectl needs an OpenAPI v2 document before it applies a List. An empty body is a valid
     // protobuf document.
     let mut router =
@@ -52,6 +48,24 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     for (path, document) in documents {
         let handler = get(Json(document));
         router = router.route(&path, handler.clone()).route(&format!("{path}/"), handler);
+    }
+    // These are large and rarely asked for, so they are not kept in memory.
+    for version in versions {
+        let handler = get(async move || Json(resources(version)));
+        router = (router.route(&prefix(version), handler.clone()))
+            .route(&format!("{}/", prefix(version)), handler)
+            .route(
+                &format!("/openapi/v3{}", prefix(version)),
+                get(async move || Json(drupe_model::api::openapi::document(version))),
+            );
+    }
+    for group in groups {
+        let mut document = group.clone();
+        (document["kind"], document["apiVersion"]) = ("APIGroup".into(), "v1".into());
+        router = router.route(
+            &format!("/apis/{}", group["name"].as_str().unwrap_or_default()),
+            get(Json(document)),
+        );
     }
     router
 }
@@ -86,6 +100,7 @@ fn resources(api_version: &str) -> Value {
                 ("attach", "", "PodAttachOptions", &["create", "get"]),
                 ("portforward", "", "PodPortForwardOptions", &["create", "get"]),
                 ("eviction", "policy", "Eviction", &["create"]),
+                ("ephemeralcontainers", "", "Pod", &["patch", "update"]),
             ],
             _ if kind.is_scalable() => {
                 &[("scale", "autoscaling", "Scale", &["get", "patch", "update"])]
@@ -96,6 +111,9 @@ fn resources(api_version: &str) -> Value {
             let name = format!("{}/{name}", kind.plural());
             json!({ "name": name, "singularName": "", "group": group, "version": "v1", "kind": body, "namespaced": kind.is_namespaced(), "verbs": verbs })
         }));
+    }
+    for review in Review::ALL.into_iter().filter(|it| it.api_version() == api_version) {
+        resources.push(json!({ "name": review.plural(), "singularName": "", "kind": review.name(), "namespaced": review.is_namespaced(), "verbs": ["create"] }));
     }
     for kind in [Kind::Node, Kind::Pod].into_iter().filter(|_| api_version == METRICS_VERSION) {
         let body = format!("{}Metrics", kind.name());

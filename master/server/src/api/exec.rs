@@ -9,7 +9,7 @@ use bytes::Bytes;
 use drupe_core::admission;
 use drupe_model::api::exec::{CLOSE, PROTOCOL, RESIZE, STATUS, STDERR, STDIN, STDOUT, message};
 use drupe_model::api::failure::Failure;
-use drupe_model::{AuditRecord, Pod, Typed};
+use drupe_model::{AuditRecord, Object, Pod, Typed};
 use drupe_wire::frames::{EXIT, Frames};
 use drupe_wire::limits::CHUNK_BYTES;
 use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
@@ -25,36 +25,17 @@ use crate::mqtt::streams::Reader;
 const FORWARD_RECORD_SECONDS: i64 = 600;
 
 pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
-    let verb = target.subresource.clone().unwrap_or_default();
-    let kind = match &*verb {
+    let kind = match target.subresource.as_deref().unwrap_or_default() {
         "exec" if target.texts("command").is_empty() => {
             return Err(Failure::new(400, "exec needs a command").into());
         }
         "exec" => StreamKind::Exec(target.texts("command")),
         "attach" => StreamKind::Attach,
-        _ => StreamKind::Forward(target.value("port")?.ok_or_else(|| {
-            Failure::new(400, "use `drupe port-forward`; Drupe does not support SPDY")
-        })?),
+        _ => StreamKind::Forward(target.value("port")?.unwrap_or_default()),
     };
-    let (key, permissions) = (target.key(), target.permissions.clone());
-    let entry = api.engine.call(move |cluster, now| {
-        let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
-        admission::check_exec(&cluster.store, &permissions, &pod)?;
-        // A browser opens many connections. A record for each would push the user's other records
-        // out of the audit log.
-        let is_recent = |record: &AuditRecord| {
-            (&record.user, &record.verb, &record.object.uid)
-                == (&permissions.name, &verb, &pod.metadata().uid)
-                && record.metadata.creation_timestamp > Some(now.wall.plus(-FORWARD_RECORD_SECONDS))
-        };
-        if verb != "portforward" || !cluster.store.all().any(is_recent) {
-            cluster.store.audit(&permissions.name, &verb, &pod, Vec::new(), now.wall);
-        }
-        Ok(pod)
-    });
-    let object = entry.await?;
+    let object = enter(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
-    let (node, container) = logs::locate(pod, &target)?;
+    let (node, container) = logs::locate(pod, &target, target.value("port")?)?;
     let request = StreamRequest {
         stream: 0,
         kind,
@@ -94,6 +75,28 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
             drop(connection);
         },
     ))
+}
+
+/// Checks that the user may enter the pod, and records that they do. Returns the pod.
+pub async fn enter(api: &Api, target: &Target) -> Result<Object, Failure> {
+    let (key, permissions) = (target.key(), target.permissions.clone());
+    let verb = target.subresource.clone().unwrap_or_default();
+    let entry = api.engine.call(move |cluster, now| {
+        let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        admission::check_exec(&cluster.store, &permissions, &pod)?;
+        // A browser opens many connections. A record for each would push the user's other records
+        // out of the audit log.
+        let is_recent = |record: &AuditRecord| {
+            (&record.user, &record.verb, &record.object.uid)
+                == (&permissions.name, &verb, &pod.metadata().uid)
+                && record.metadata.creation_timestamp > Some(now.wall.plus(-FORWARD_RECORD_SECONDS))
+        };
+        if verb != "portforward" || !cluster.store.all().any(is_recent) {
+            cluster.store.audit(&permissions.name, &verb, &pod, Vec::new(), now.wall);
+        }
+        Ok(pod)
+    });
+    entry.await
 }
 
 async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes>, Failure>) {

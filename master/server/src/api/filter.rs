@@ -3,7 +3,7 @@
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
 use drupe_model::selector::LabelSelector;
-use drupe_model::{Key, Kind, Object};
+use drupe_model::{Kind, Object};
 
 use super::target::Target;
 
@@ -12,6 +12,8 @@ pub struct Filter {
     pub kind: Kind,
     pub namespace: Option<String>,
     permissions: Permissions,
+    /// The verb with which the user must be allowed to read an object.
+    verb: &'static str,
     labels: LabelSelector,
     /// The field selector's terms: the field, `true` for `=` or `false` for `!=`, and the value.
     fields: Vec<(&'static str, bool, String)>,
@@ -63,6 +65,7 @@ impl Filter {
             kind: target.kind,
             namespace: target.namespace.clone(),
             permissions: target.permissions.clone(),
+            verb: target.verb,
             labels,
             fields,
         })
@@ -73,7 +76,7 @@ impl Filter {
         kind == self.kind
             && match &self.namespace {
                 Some(own) => own == namespace,
-                None => self.permissions.check_read(&Key::new(kind, namespace, "")).is_ok(),
+                None => self.permissions.can_read_some(self.verb, kind, namespace),
             }
     }
 
@@ -85,7 +88,7 @@ impl Filter {
         let metadata = object.metadata();
         object.kind() == self.kind
             && self.namespace.as_ref().is_none_or(|namespace| *namespace == metadata.namespace)
-            && self.permissions.can_read(object)
+            && self.permissions.can_read(self.verb, object)
             && self.labels.matches(&metadata.labels)
             && self
                 .fields

@@ -9,15 +9,15 @@ use drupe_model::{Pod, Time, Typed};
 use drupe_wire::message::{Down, LogRequest, StreamKind, StreamRequest};
 use futures_util::{StreamExt, stream};
 
-use super::read::fetch;
+use super::read::find;
 use super::target::Target;
 use super::{Answer, Api};
 use crate::mqtt::streams::Reader;
 
 pub async fn read(api: &Api, target: Target) -> Answer {
-    let object = fetch(api, &target).await?;
+    let object = find(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
-    let (node, container) = locate(pod, &target)?;
+    let (node, container) = locate(pod, &target, None)?;
     let request = request(pod, container, &target)?;
     let reader = api.mqtt_server.open_stream(node, &target.permissions, |stream| {
         Down::Logs(LogRequest { stream, ..request })
@@ -28,8 +28,7 @@ pub async fn read(api: &Api, target: Target) -> Answer {
 /// Serves an agent's log or diagnosis. Both mention pods of every namespace, so only administrators
 /// may read them.
 pub async fn of_board(api: &Api, target: Target, kind: StreamKind) -> Answer {
-    target.permissions.check_write(&target.key())?;
-    let node = fetch(api, &target).await?;
+    let node = find(api, &target).await?;
     let request = |stream| Down::Open(StreamRequest { stream, kind, ..StreamRequest::default() });
     let reader =
         api.mqtt_server.open_stream(&node.metadata().name, &target.permissions, request)?;
@@ -54,14 +53,18 @@ async fn relay(target: Target, mut reader: Reader) -> Answer {
         .into_response())
 }
 
-/// Returns the pod's node, and the name of the container that the request refers to.
-pub fn locate<'a>(pod: &'a Pod, target: &Target) -> Result<(&'a str, String), Failure> {
+/// Returns the pod's node, and the name of the container that the request refers to. If it names none, that is
+/// the container with the `port`, or the first.
+pub fn locate<'a>(
+    pod: &'a Pod,
+    target: &Target,
+    port: Option<u16>,
+) -> Result<(&'a str, String), Failure> {
     let (name, wanted, spec) = (&pod.metadata.name, target.text("container"), pod.running_spec());
     let nowhere = || {
         Failure::new(400, format!("pod {name} is not on a board yet; `drupe why {name}` says why"))
     };
     let container = if wanted.is_empty() {
-        let port = target.value::<u16>("port")?;
         let has_port =
             |c: &&Container| c.ports.iter().any(|each| Some(each.container_port) == port);
         spec.containers.iter().find(has_port).or(spec.containers.first())

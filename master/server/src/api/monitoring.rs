@@ -10,7 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
-use drupe_model::identity::Role;
+use drupe_model::rbac::Action;
 use drupe_model::{Key, Kind, Node, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -30,7 +30,11 @@ pub async fn metrics(
     State(api): State<Arc<Api>>,
     Extension(permissions): Extension<Permissions>,
 ) -> Answer {
-    permissions.require(&Key::new(Kind::Node, "", ""), Role::Viewer, "")?;
+    permissions.require(
+        &Key::new(Kind::Node, "", ""),
+        Action::Path { verb: "get", path: "/metrics" },
+        "",
+    )?;
     let mut metrics = api.engine.call(|cluster, _| Ok(fleet_metrics(cluster))).await?;
     metrics.add(
         "drupe_build_info",

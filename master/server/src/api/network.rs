@@ -46,8 +46,7 @@ pub async fn relay(State(api): State<Arc<Api>>, request: Request) -> Answer {
 pub async fn reach(api: &Api, target: Target) -> Answer {
     let (key, permissions, service) =
         (target.key(), target.permissions.clone(), target.text("service").to_owned());
-    permissions.check_write(&key)?;
-    permissions.check_read(&reach::parse_target(&service, &key.namespace).0)?;
+    permissions.check("get", &reach::parse_target(&service, &key.namespace).0, "")?;
     let job = api.engine.call(move |cluster, _| {
         let pod = cluster.store.get(&key).ok_or_else(|| Failure::not_found(&key))?;
         admission::check_exec(&cluster.store, &permissions, pod)?;

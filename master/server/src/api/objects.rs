@@ -5,41 +5,34 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::Method;
 use axum::response::IntoResponse;
 use drupe_model::Kind;
 use drupe_model::api::failure::Failure;
 use drupe_wire::message::StreamKind;
 
 use super::target::Target;
-use super::{Answer, Api, exec, join, list, logs, placement, read, scale, usage, watch, write};
+use super::{
+    Answer, Api, delete, exec, join, list, logs, placement, port_forward, read, scale, usage,
+    watch, write,
+};
 
 pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
     let target = Target::parse(&head)?;
-    let (kind, method) = (target.kind, &head.method);
-    if kind == Kind::Pod
-        && matches!(target.subresource.as_deref(), Some("exec" | "attach" | "portforward"))
-    {
-        target.permissions.check_write(&target.key())?;
-        return exec::open(&api, target, head).await;
+    let (kind, verb, method) = (target.kind, target.verb, &head.method);
+    let not_allowed =
+        || Failure::new(405, format!("{method} is not allowed on this path of {}", kind.plural()));
+    if verb.is_empty() {
+        return Err(not_allowed().into());
     }
-    let verb = match (method, target.name.is_some()) {
-        (&Method::GET, _) if target.flag("watch")? => "watch",
-        (&Method::GET, true) => "get",
-        (&Method::GET, false) => "list",
-        (&Method::POST, false) => "create",
-        (&Method::PUT, true) => "update",
-        (&Method::PATCH, true) => "patch",
-        (&Method::DELETE, true) => "delete",
-        _ => "",
-    };
-    match *method {
-        Method::GET => target.permissions.check_read(&target.key())?,
-        _ => target.permissions.check_write(&target.key())?,
-    }
+    target.authorize()?;
     let is_scalable = kind.is_scalable();
     match (verb, target.subresource.as_deref()) {
+        (_, Some("exec" | "attach")) if kind == Kind::Pod => exec::open(&api, target, head).await,
+        (_, Some("portforward")) if kind == Kind::Pod && target.text("port").is_empty() => {
+            port_forward::open(api, target, head).await
+        }
+        (_, Some("portforward")) if kind == Kind::Pod => exec::open(&api, target, head).await,
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
         ("get", Some("log")) if kind == Kind::Node => {
             logs::of_board(&api, target, StreamKind::Log).await
@@ -55,16 +48,17 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
             Ok(Json(job.await?).into_response())
         }
         ("get", Some("scale")) if is_scalable => {
-            Ok(Json(scale::view(&read::fetch(&api, &target).await?)).into_response())
+            Ok(Json(scale::view(&read::find(&api, &target).await?)).into_response())
         }
         ("update" | "patch", Some("scale")) if is_scalable => {
-            write::update(&api, target, verb == "patch", body).await
+            write::update(&api, target, body).await
         }
-        (_, Some("accept")) if kind == Kind::Node && method == Method::POST => {
-            join::accept(&api, target).await
+        ("update" | "patch", Some("ephemeralcontainers")) if kind == Kind::Pod => {
+            write::update(&api, target, body).await
         }
-        (_, Some("eviction")) if kind == Kind::Pod && method == Method::POST => {
-            write::delete(&api, target, body).await
+        ("create", Some("accept")) if kind == Kind::Node => join::accept(&api, target).await,
+        ("create", Some("eviction")) if kind == Kind::Pod => {
+            delete::serve(&api, target, body).await
         }
         // The status is read-only, because only the master and the boards may write it.
         ("get", Some("status")) => read::get(&api, target).await,
@@ -76,13 +70,9 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         ("list", _) => list::read(&api, target).await,
         // Nodes cannot be created here, but admission's error tells the user how to add one.
         ("create", _) if kind == Kind::Node => write::create(&api, target, body).await,
-        _ if !kind.verbs().contains(&verb) => Err(Failure::new(
-            405,
-            format!("{method} is not allowed on this path of {}", kind.plural()),
-        )
-        .into()),
+        _ if !kind.verbs().contains(&verb) => Err(not_allowed().into()),
         ("create", _) => write::create(&api, target, body).await,
-        ("delete", _) => write::delete(&api, target, body).await,
-        _ => write::update(&api, target, verb == "patch", body).await,
+        ("delete", _) => delete::serve(&api, target, body).await,
+        _ => write::update(&api, target, body).await,
     }
 }

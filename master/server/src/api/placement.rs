@@ -28,7 +28,7 @@ pub async fn plan(
     Extension(quota): Extension<Arc<Quota>>,
     body: Body,
 ) -> Answer {
-    permissions.check_read(&drupe_model::Key::new(Kind::Node, "", ""))?;
+    permissions.check("list", &drupe_model::Key::new(Kind::Node, "", ""), "")?;
     let request: Request = serde_json::from_slice(&read_body(body, MAX_BODY_BYTES).await?)
         .map_err(|error| {
             Failure::new(400, format!("the body is not a request for a plan: {error}"))

@@ -59,7 +59,10 @@ impl Quotas {
             self.get_or_create((group.into(), false), holder, GROUP, None)
         });
         let limits = if is_admin { ADMINISTRATOR } else { USER };
-        self.get_or_create((name.into(), is_admin), name.into(), limits, group)
+        // A workload's pods share their account, and each has a quota of its own.
+        let holder =
+            permissions.pod.as_ref().map_or(name.into(), |pod| format!("{name} in pod/{pod}"));
+        self.get_or_create((holder.clone(), is_admin), holder, limits, group)
     }
 
     fn get_or_create(

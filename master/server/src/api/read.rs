@@ -12,13 +12,19 @@ use serde_json::{Value, json};
 use super::target::Target;
 use super::{Answer, Api};
 
-pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
+/// Returns the object for a subresource, whose own permission has been checked.
+pub async fn find(api: &Api, target: &Target) -> Result<Object, Failure> {
     let key = target.key();
-    let job = api.engine.call(move |cluster, _| {
-        cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))
-    });
-    let object = job.await?;
-    if !target.permissions.can_read(&object) {
+    api.engine
+        .call(move |cluster, _| {
+            cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))
+        })
+        .await
+}
+
+pub async fn fetch(api: &Api, target: &Target) -> Result<Object, Failure> {
+    let object = find(api, target).await?;
+    if !target.permissions.can_read("get", &object) {
         return Err(Failure::forbidden(
             &object.key(),
             &format!("{} has no role that allows reading it", target.permissions.name),

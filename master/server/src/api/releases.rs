@@ -21,7 +21,6 @@ use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::releases::{UPLOAD_BYTES, UploadProgress};
-use drupe_model::identity::Role;
 use drupe_model::{Key, Kind, Node, Upgrade};
 use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::sync::Notify;
@@ -124,7 +123,7 @@ pub(super) async fn upload(
     axum::extract::Path(sha256): axum::extract::Path<String>,
     request: Request,
 ) -> Answer {
-    permissions.require(&Key::new(Kind::Upgrade, "", ""), Role::Admin, "")?;
+    permissions.require_admin(&Key::new(Kind::Upgrade, "", ""))?;
     if !is_sha256(&sha256) {
         return Err(Failure::new(400, "a file's name must be its SHA-256, in lower case").into());
     }

@@ -61,33 +61,22 @@ impl Revocation {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Dependency {
-    /// A Credential, identified by its uid.
-    Credential(String),
-    GrantsOf(String),
-}
-
-/// Tracks the credentials and grants that open requests depend on. It is told of every commit, so
-/// it needs no history of changes.
+/// Tracks the objects that open requests' permissions rest on, by their uids. It is told of every
+/// commit, so it needs no history of changes.
 #[derive(Default)]
-pub struct Revocations(Mutex<BTreeMap<Dependency, watch::Sender<()>>>);
+pub struct Revocations(Mutex<BTreeMap<String, watch::Sender<()>>>);
 
 impl Revocations {
     /// Makes `revocation` also fire when these permissions are revoked or expire.
     pub fn subscribe(&self, permissions: &Permissions, mut revocation: Revocation) -> Revocation {
-        let Some(credential) = &permissions.credential else { return revocation };
         let mut all = self.0.lock().expect("the lock is not poisoned");
-        let uid = credential.metadata.uid.clone();
-        for dependency in
-            [Dependency::Credential(uid), Dependency::GrantsOf(permissions.name.clone())]
-        {
-            if !all.contains_key(&dependency) {
+        for uid in &permissions.sources {
+            if !all.contains_key(uid) {
                 all.retain(|_, sender| !sender.is_closed());
             }
-            revocation = revocation.or_when_dropped(all.entry(dependency).or_default());
+            revocation = revocation.or_when_dropped(all.entry(uid.clone()).or_default());
         }
-        let seconds = credential.expiry().map(|expiry| (expiry.0 - Time::now().0).max(0));
+        let seconds = permissions.expiry.map(|expiry| (expiry.0 - Time::now().0).max(0));
         let left = seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
         left.and_then(|left| Instant::now().checked_add(left))
             .into_iter()
@@ -95,14 +84,18 @@ impl Revocations {
     }
 
     pub fn publish(&self, changes: &[Change]) {
+        let mut all = self.0.lock().expect("the lock is not poisoned");
         for Change { old, new, .. } in changes {
-            let dependency = match old {
-                Some(Object::Credential(it)) => Dependency::Credential(it.metadata.uid.clone()),
-                Some(Object::Grant(it)) => Dependency::GrantsOf(it.spec.subject.clone()),
-                _ => continue,
+            let Some(old) = old.as_ref().filter(|old| all.contains_key(&old.metadata().uid)) else {
+                continue;
             };
-            if !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.has_spec_of(new)) {
-                self.0.lock().expect("the lock is not poisoned").remove(&dependency);
+            let still_holds = new.as_ref().is_some_and(|new| match new {
+                // A pod keeps its token while it stops.
+                Object::Pod(pod) => !pod.is_finished() && old.has_spec_of(new),
+                _ => !new.metadata().is_deleted() && old.has_spec_of(new),
+            });
+            if !still_holds {
+                all.remove(&old.metadata().uid);
             }
         }
     }

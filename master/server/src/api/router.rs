@@ -15,11 +15,12 @@ use drupe_model::api::sign_in::SIGN_IN_PATH;
 
 use super::{
     Answer, Api, ApiError, NO_DRY_RUN, auth, authority, discovery, join, monitoring, objects,
-    placement, releases, session, trace, usage, web,
+    placement, releases, reviews, session, trace, usage, web,
 };
 
 pub fn new(api: Arc<Api>) -> Router {
     discovery::routes()
+        .merge(reviews::routes())
         .route(PLAN_PATH, post(placement::plan))
         .route(&format!("/apis/{}/{{*path}}", METRICS_VERSION), get(usage::read))
         .route("/metrics", get(monitoring::metrics))

@@ -13,14 +13,14 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use drupe_core::authorization::Permissions;
+use drupe_core::authorization::{Permissions, TokenDigest};
 use drupe_core::fair_share::FairShare;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::sign_in::{CODE_TTL, SignIn};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::bearer::{TokenDigest, bearer};
+use super::bearer::bearer;
 use super::revocation::Revocation;
 use super::{Answer, Api, read_body};
 

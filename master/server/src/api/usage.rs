@@ -11,6 +11,7 @@ use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_model::api::METRICS_VERSION;
 use drupe_model::api::failure::Failure;
+use drupe_model::rbac::Action;
 use drupe_model::{Kind, Object, Pod, Time, Typed};
 use drupe_wire::limits::REPORT_BYTES;
 use drupe_wire::message::{Down, StreamKind, StreamRequest};
@@ -18,12 +19,14 @@ use drupe_wire::report::{History, Usage};
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::MissedTickBehavior;
 
 use super::filter::Filter;
 use super::target::Target;
 use super::{Answer, Api, TIMEOUT, read, snapshot};
 
 const MAX_CONCURRENT_QUERIES: usize = 256;
+const MEASURING_INTERVAL: Duration = Duration::from_secs(15);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(TIMEOUT.as_secs() / 4);
 
 fn request_for(kind: StreamKind) -> StreamRequest {
@@ -63,6 +66,20 @@ pub async fn history(api: &Api, target: Target) -> Answer {
     Ok(Json(history).into_response())
 }
 
+async fn ask_boards(
+    api: &Api,
+    permissions: &Permissions,
+    nodes: BTreeSet<String>,
+) -> BTreeMap<String, Result<Usage, Failure>> {
+    let asked = stream::iter(nodes).map(|node| async move {
+        let usage =
+            query_board(api, permissions, &node, request_for(StreamKind::Usage), QUERY_TIMEOUT)
+                .await;
+        (node, usage)
+    });
+    asked.buffer_unordered(MAX_CONCURRENT_QUERIES).collect().await
+}
+
 fn node_of(object: &Object) -> Option<&str> {
     Pod::of(object).map_or(Some(&object.metadata().name), Pod::node)
 }
@@ -98,27 +115,21 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     let as_core = head.uri.to_string().replacen(&format!("/apis/{METRICS_VERSION}"), "/api/v1", 1);
     head.uri = as_core.parse().map_err(|_| Failure::new(400, "the path is invalid"))?;
     let target = Target::parse(&head)?;
-    target.permissions.check_read(&target.key())?;
     if !matches!(target.kind, Kind::Node | Kind::Pod) || target.subresource.is_some() {
         return Err(Failure::new(404, "only nodes and pods have metrics").into());
     }
-    let objects = snapshot::take_all(&api, Filter::new(&target)?).await?.objects;
+    let (key, resource) = (target.key(), target.kind.plural());
+    let action =
+        Action::Resource { verb: target.verb, group: "metrics.k8s.io", resource, name: &key.name };
+    // Whoever may read an object may read its usage, and a role can also allow only the usage.
+    let mut reader = target.clone();
+    if target.permissions.allows(action, &key.namespace) {
+        reader.permissions = Permissions::admin();
+    }
+    reader.authorize()?;
+    let objects = snapshot::take_all(&api, Filter::new(&reader)?).await?.objects;
     let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
-    let asked = stream::iter(nodes).map(|node| {
-        let (api, permissions) = (api.clone(), target.permissions.clone());
-        async move {
-            let usage = query_board::<Usage>(
-                &api,
-                &permissions,
-                &node,
-                request_for(StreamKind::Usage),
-                QUERY_TIMEOUT,
-            )
-            .await;
-            (node, usage)
-        }
-    });
-    let usages: BTreeMap<_, _> = asked.buffer_unordered(MAX_CONCURRENT_QUERIES).collect().await;
+    let usages = ask_boards(&api, &target.permissions, nodes).await;
     // A list leaves out a board that does not answer.
     let mut items = objects
         .iter()
@@ -136,4 +147,18 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
         }
     };
     Ok(Json(answer).into_response())
+}
+
+/// Gives the autoscalers new measurements at a steady pace. It asks only the boards that have their
+/// pods.
+pub async fn measure_for_autoscalers(api: Arc<Api>) {
+    let mut rounds = tokio::time::interval(MEASURING_INTERVAL);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while let Ok(boards) = api.engine.call(|cluster, _| Ok(cluster.boards_to_measure())).await {
+        let answers = ask_boards(&api, &Permissions::admin(), boards).await;
+        let answers =
+            answers.into_iter().filter_map(|(node, usage)| Some((node, usage.ok()?))).collect();
+        api.engine.update(move |cluster, _| cluster.set_usage(answers)).await;
+        rounds.tick().await;
+    }
 }

@@ -1,4 +1,4 @@
-//! Serves the requests that create, replace, patch and delete objects.
+//! Serves the requests that create, replace, patch and apply objects.
 
 use std::sync::Arc;
 
@@ -7,57 +7,29 @@ use axum::body::Body;
 use axum::http::header::WARNING;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use drupe_core::kinds::pod_disruption_budget::check_eviction;
+use drupe_core::authorization::Permissions;
+use drupe_core::store::Store;
 use drupe_core::{admission, authorization, enrol};
 use drupe_model::api::failure::Failure;
-use drupe_model::api::protobuf;
+use drupe_model::api::openapi::{APPLY_PATCH, PATCHES};
+use drupe_model::ownership::{Apply, Writer, record_update};
 use drupe_model::resource::Names;
 use drupe_model::schema::Type;
-use drupe_model::schema::patch::strategic_merge;
-use drupe_model::{Key, Kind, Object, Pod, Problem, Typed, render};
-use serde::Deserialize;
+use drupe_model::{Key, Kind, Object, Pod, Problem, Time, Typed, render};
 use serde_json::Value;
 
+use super::body::{OBJECT, read_json};
+use super::patch::patch;
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, read_body, scale};
+use super::{Answer, Api, scale};
 
 const MAX_WARNINGS: usize = 50;
-/// Limits the `copy` and `move` operations in a JSON patch, because each copy can double the
-/// object's size.
-const MAX_COPIES: usize = 4;
-/// No valid object is nested deeper than this. Without a limit, a patch could nest values until the
-/// stack overflows.
-const MAX_PATH_DEPTH: usize = 16;
 
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-const JSON_PATCH: &str = "application/json-patch+json";
-const MERGE_PATCH: &str = "application/merge-patch+json";
-const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
-
-async fn read_json(target: &Target, body: Body, accepted: &[&str]) -> Result<Value, Failure> {
-    let bytes = read_body(body, MAX_BODY_BYTES).await?;
-    if bytes.is_empty() {
-        return Ok(Value::Null);
-    }
-    if target.content_type == PROTOBUF && accepted.contains(&"") {
-        return protobuf::to_json(&bytes)
-            .map_err(|cause| Failure::new(415, format!("{cause}; with kubectl, use `apply -f`")));
-    }
-    if !accepted.contains(&&*target.content_type) {
-        return Err(Failure::new(
-            415,
-            format!(
-                "the content type {:?} is not supported here; use {}",
-                target.content_type, accepted[0]
-            ),
-        ));
-    }
-    serde_json::from_slice(&bytes)
-        .map_err(|error| Failure::new(400, format!("the body is not JSON: {error}")))
-}
+/// A valid object, and the warnings about it.
+type Written = (Object, Vec<Problem>);
 
 /// Validates the object, and checks that it is the one that the path names.
-fn read_object(target: &Target, mut value: Value) -> Result<(Object, Vec<Problem>), Failure> {
+fn read_object(target: &Target, mut value: Value) -> Result<Written, Failure> {
     let path = target.key();
     let key =
         Key { name: value["metadata"]["name"].as_str().unwrap_or_default().into(), ..path.clone() };
@@ -99,13 +71,46 @@ fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Respons
     response
 }
 
+fn writer(target: &Target, now: Time) -> Writer<'_> {
+    Writer {
+        manager: target.manager(),
+        subresource: target.subresource.as_deref().unwrap_or_default(),
+        now,
+    }
+}
+
+fn refuse_chosen_name(object: &Object) -> Result<(), Failure> {
+    if object.kind().api().names == Names::Generated && !object.metadata().name.is_empty() {
+        let cause = "the master generates this kind's names; create one with `drupe token create` or `drupe user kubeconfig`";
+        return Err(Failure::new(400, cause));
+    }
+    Ok(())
+}
+
+/// Stores an object that has been admitted, unless the request is a dry run.
+fn save(
+    store: &mut Store,
+    target: &Target,
+    permissions: &Permissions,
+    object: Object,
+    now: Time,
+) -> Object {
+    if target.is_dry_run() {
+        return object;
+    }
+    let is_new = store.get(&object.key()).is_none();
+    let saved = store.put_as(&permissions.name, object, now);
+    if is_new {
+        admission::adopt_orphans(store, permissions, &saved);
+    }
+    saved
+}
+
 pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     let (mut object, mut warnings) =
-        read_object(&target, read_json(&target, body, &["application/json", ""]).await?)?;
-    if target.kind.api().names == Names::Generated && !object.metadata().name.is_empty() {
-        let cause = "the master generates this kind's names; create one with `drupe token create` or `drupe user kubeconfig`";
-        return Err(Failure::new(400, cause).into());
-    }
+        read_object(&target, read_json(&target.content_type, body, OBJECT).await?)?;
+    refuse_chosen_name(&object)?;
+    record_update(None, &mut object, &writer(&target, Time::now()));
     let secret = match &mut object {
         Object::Token(token) => {
             let masters = api.membership.borrow().api_endpoints(None);
@@ -117,11 +122,9 @@ pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     let job = api.engine.call(move |cluster, now| {
         let (store, now) = (&mut cluster.store, now.wall);
         let permissions = target.permissions.refreshed(store, now)?;
+        target.authorize_as(&permissions)?;
         let object = admission::admit(store, &permissions, None, object, now, &mut warnings)?;
-        Ok((
-            if target.is_dry_run() { object } else { store.put_as(&permissions.name, object, now) },
-            warnings,
-        ))
+        Ok((save(store, &target, &permissions, object, now), warnings))
     });
     let (mut object, warnings) = job.await?;
     match &mut object {
@@ -132,144 +135,98 @@ pub async fn create(api: &Api, target: Target, body: Body) -> Answer {
     Ok(respond(StatusCode::CREATED, &object, &warnings))
 }
 
-pub async fn update(api: &Api, target: Target, is_patch: bool, body: Body) -> Answer {
-    let accepted: &[&str] = if is_patch {
-        &[STRATEGIC_PATCH, MERGE_PATCH, JSON_PATCH]
-    } else {
-        &["application/json", ""]
-    };
-    let body = read_json(&target, body, accepted).await?;
-    let is_scale = target.subresource.is_some();
+pub async fn update(api: &Api, target: Target, body: Body) -> Answer {
+    let (is_patch, is_scale) =
+        (target.verb == "patch", target.subresource.as_deref() == Some("scale"));
+    let body =
+        read_json(&target.content_type, body, if is_patch { &PATCHES } else { OBJECT }).await?;
+    let is_apply = target.content_type == APPLY_PATCH && target.subresource.is_none();
     // The patch is applied inside the job, so it cannot conflict with a board's report.
     let job = api.engine.call(move |cluster, now| {
         let (key, store, now) = (target.key(), &mut cluster.store, now.wall);
-        let permissions = target.permissions.refreshed(store, now)?;
-        let old = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
+        let (permissions, old) =
+            (target.permissions.refreshed(store, now)?, store.get(&key).cloned());
         // Check permissions before patching, because a patch error could reveal the object's
         // contents.
-        permissions.check_change(store, &old)?;
-        let (shown, schema) = if is_scale {
-            (scale::view(&old), Type::Any)
-        } else {
-            (old.to_json(), key.kind.schema())
+        target.authorize_as(&permissions)?;
+        match &old {
+            Some(old) => permissions.check_object(target.verb, old)?,
+            None if is_apply => {
+                permissions.check("create", &Key { name: String::new(), ..key.clone() }, "")?
+            }
+            None => {}
+        }
+        let (new, mut warnings) = match &old {
+            _ if is_apply => applied(&target, old.as_ref(), body.clone(), now)?,
+            Some(old) => updated(&target, old, &body, now)?,
+            None => return Err(Failure::not_found(&key)),
         };
-        let written = if is_patch {
-            patch(shown, schema, &body, &target.content_type)?
-        } else {
-            body.clone()
-        };
-        let (new, mut warnings) =
-            read_object(&target, if is_scale { scale::apply(&old, &written)? } else { written })?;
-        let mut new = admission::admit(store, &permissions, Some(&old), new, now, &mut warnings)?;
+        check_ephemeral_containers(&target, old.as_ref(), &new)?;
+        let mut new = admission::admit(store, &permissions, old.as_ref(), new, now, &mut warnings)?;
         if is_patch {
             admission::set_operator_labels(&mut new, &body);
         }
-        Ok((
-            if target.is_dry_run() { new } else { store.put_as(&permissions.name, new, now) },
-            warnings,
-        ))
+        let status = if old.is_some() { StatusCode::OK } else { StatusCode::CREATED };
+        Ok((status, save(store, &target, &permissions, new, now), warnings))
     });
-    let (object, warnings) = job.await?;
+    let (status, object, warnings) = job.await?;
     Ok(if is_scale {
         Json(scale::view(&object)).into_response()
     } else {
-        respond(StatusCode::OK, &object, &warnings)
+        respond(status, &object, &warnings)
     })
 }
 
-fn patch(
-    mut value: Value,
-    schema: Type,
-    patch: &Value,
-    content_type: &str,
-) -> Result<Value, Failure> {
-    let result = match content_type {
-        STRATEGIC_PATCH => strategic_merge(&mut value, patch, schema),
-        JSON_PATCH => json_patch(&mut value, patch),
-        _ => {
-            json_patch::merge(&mut value, patch);
-            Ok(())
-        }
+fn applied(
+    target: &Target,
+    old: Option<&Object>,
+    body: Value,
+    now: Time,
+) -> Result<Written, Failure> {
+    if target.text("fieldManager").is_empty() {
+        return Err(Failure::new(400, "a server-side apply needs the parameter fieldManager"));
+    }
+    let writer = writer(target, now);
+    let apply = Apply::new(target.kind, old, body, &writer)?;
+    let (mut new, warnings) = read_object(target, apply.merged())?;
+    if old.is_none() {
+        refuse_chosen_name(&new)?;
+    }
+    apply.record(&mut new, target.flag("force")?)?;
+    Ok((new, warnings))
+}
+
+fn updated(target: &Target, old: &Object, body: &Value, now: Time) -> Result<Written, Failure> {
+    let subresource = target.subresource.as_deref();
+    let mut written = match (target.verb, subresource) {
+        ("update", _) => body.clone(),
+        (_, Some("scale")) => patch(scale::view(old), Type::Any, body, &target.content_type)?,
+        _ => patch(old.to_json(), target.kind.schema(), body, &target.content_type)?,
     };
-    result.map_err(|cause| Failure::new(400, format!("the patch does not apply: {cause}")))?;
-    Ok(value)
-}
-
-fn json_patch(value: &mut Value, patch: &Value) -> Result<(), String> {
-    use json_patch::PatchOperation::{Copy, Move};
-    let patch = json_patch::Patch::deserialize(patch).map_err(|error| error.to_string())?;
-    if patch.iter().filter(|operation| matches!(operation, Copy(_) | Move(_))).count() > MAX_COPIES
-    {
-        return Err(format!("it has over {MAX_COPIES} copies and moves"));
+    if subresource == Some("scale") {
+        written = scale::apply(old, &written)?;
+    } else if subresource.is_some() {
+        let containers = written.pointer_mut("/spec/ephemeralContainers").map(Value::take);
+        written = old.to_json();
+        written["spec"]["ephemeralContainers"] = containers.unwrap_or_default();
     }
-    if patch.iter().any(|operation| operation.path().count() > MAX_PATH_DEPTH) {
-        return Err(format!("it has a path of over {MAX_PATH_DEPTH} steps"));
+    let (mut new, warnings) = read_object(target, written)?;
+    record_update(Some(old), &mut new, &writer(target, now));
+    Ok((new, warnings))
+}
+
+/// Adding an ephemeral container is like an `exec`, so it has a subresource and a permission of its own.
+fn check_ephemeral_containers(
+    target: &Target,
+    old: Option<&Object>,
+    new: &Object,
+) -> Result<(), Failure> {
+    let [before, after] = [old, Some(new)]
+        .map(|it| it.and_then(Pod::of).map_or(0, |pod| pod.spec.ephemeral_containers.len()));
+    if before != after && target.subresource.is_none() {
+        let problem =
+            Problem::new("spec.ephemeralContainers", "can change only through its subresource");
+        return Err(Failure::invalid(&new.key(), &[problem.hint("use `kubectl debug`")]));
     }
-    json_patch::patch(value, &patch).map_err(|error| error.to_string())
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DeleteOptions {
-    grace_period_seconds: Option<u32>,
-    propagation_policy: Option<String>,
-    orphan_dependents: Option<bool>,
-    dry_run: Option<Vec<String>>,
-    preconditions: Option<Preconditions>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Preconditions {
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
-
-pub async fn delete(api: &Api, target: Target, body: Body) -> Answer {
-    let (body, is_eviction) =
-        (read_json(&target, body, &["application/json", ""]).await?, target.subresource.is_some());
-    let options = if is_eviction { &body["deleteOptions"] } else { &body };
-    let options = Option::<DeleteOptions>::deserialize(options)
-        .map_err(|error| Failure::new(400, format!("the body is not DeleteOptions: {error}")))?
-        .unwrap_or_default();
-    let policy = options.propagation_policy.as_deref().unwrap_or(target.text("propagationPolicy"));
-    if !matches!(policy, "" | "Background")
-        || options.orphan_dependents.unwrap_or(target.flag("orphanDependents")?)
-    {
-        return Err(Failure::new(
-            400,
-            "Drupe always deletes dependents in the background; leave out --cascade",
-        )
-        .into());
-    }
-    let grace = options.grace_period_seconds.or(target.value("gracePeriodSeconds")?);
-    let dry_run = target.is_dry_run() || options.dry_run.is_some_and(|modes| !modes.is_empty());
-    let Preconditions { uid, resource_version } = options.preconditions.unwrap_or_default();
-
-    let job = api.engine.call(move |cluster, now| {
-        let (key, store) = (target.key(), &mut cluster.store);
-        let object = store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
-        let permissions = target.permissions.refreshed(store, now.wall)?;
-        admission::check_delete(store, &permissions, &object)?;
-        admission::require_version(
-            &object,
-            &uid.unwrap_or_default(),
-            &resource_version.unwrap_or_default(),
-        )?;
-        if let Some(pod) = Pod::of(&object).filter(|_| is_eviction) {
-            check_eviction(pod, store)?;
-        }
-        if !dry_run {
-            store.audit(&permissions.name, "delete", &object, Vec::new(), now.wall);
-            admission::delete(store, &key, grace, now.wall);
-        }
-        Ok(store.get(&key).cloned().unwrap_or(object))
-    });
-    let object = job.await?;
-    let success = serde_json::json!({ "apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201 });
-    Ok(if is_eviction {
-        (StatusCode::CREATED, Json(success)).into_response()
-    } else {
-        Json(object).into_response()
-    })
+    Ok(())
 }

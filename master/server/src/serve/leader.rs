@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use drupe_core::cluster::{Cluster, Outcome};
-use drupe_core::enrol::CertificateAuthority;
 use drupe_core::store::Store;
 use drupe_model::Object;
 use drupe_storage::Storage;
@@ -43,9 +42,9 @@ pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyh
     debug!(objects = objects.len(), "loaded the store");
     let mut cluster = Cluster::new(store, objects, engine::now());
     let relay_secret = relay::secret(&storage)?;
-    cluster.set_relay_secret(relay_secret);
+    cluster.set_secret(relay_secret);
     cluster.set_runs(storage.runs());
-    cluster.set_trust(authority.trust_sha256(), engine::now());
+    cluster.set_trust(&authority.pem, engine::now());
     let pki = Pki::new(storage.clone(), authority, local.member.hosts.clone(), local.kubeconfig())?;
     Ok(Loaded { storage, pki: pki.into(), cluster, relay_secret })
 }
@@ -103,6 +102,7 @@ pub async fn serve(
         runtime
             .spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()).in_current_span());
     }
+    runtime.spawn(api::measure_for_autoscalers(api.clone()).in_current_span());
     runtime.spawn(relay_task.in_current_span());
     runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
     runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());

@@ -6,7 +6,6 @@ use anyhow::{Context, bail, ensure};
 use drupe_model::kinds::deployment::REVISION_ANNOTATION;
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::rollout::{RESTARTED_ANNOTATION, TEMPLATE_HASH_LABEL, WORKED, outcome};
-use drupe_model::schema::patch;
 use drupe_model::{Key, Kind, Object, Time};
 use serde::Deserialize;
 use serde_json::json;
@@ -108,7 +107,9 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
                 None => earlier.max_by_key(|each| (each.has_worked, each.number)),
             }
             .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists its revisions"))?;
-            (key, json!({ "template": patch::between(&current, &json!(template)) }), "rolled back")
+            let mut template = json!(template);
+            template["$patch"] = "replace".into();
+            (key, json!({ "template": template }), "rolled back")
         }
         Command::Restart(workload) => {
             let metadata = json!({ "annotations": { RESTARTED_ANNOTATION: Time::now() } });

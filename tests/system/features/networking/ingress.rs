@@ -5,7 +5,7 @@ use drupe_harness::internet::{self, MASTER, Router, Site};
 use super::*;
 
 /// Makes an image of this machine's Traefik, since the test cannot pull one.
-fn import_traefik(board: &Board) {
+pub(super) fn import_traefik(board: &Board) {
     sh("mkdir traefik; program=$(readlink -f $(command -v traefik)); cp $program traefik/traefik
         for library in $({ ldd $program; ldd /bin/sh; } | grep -o '/[^ ]*'); do install -D $library traefik/$library; done
         tar -C traefik -cf traefik.tar .; rm -r traefik");
@@ -22,7 +22,7 @@ fn certificate(name: &str, subject: &str) {
     ));
 }
 
-fn ingress(name: &str, host: &str, path: &str, rest: &str) -> String {
+pub(super) fn ingress(name: &str, host: &str, path: &str, rest: &str) -> String {
     let route = format!(
         "{{path: '{path}', pathType: Prefix, backend: {{service: {{name: web, port: {{name: web}}}}}}}}"
     );

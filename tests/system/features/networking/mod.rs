@@ -1,5 +1,6 @@
 //! The network between boards.
 
+mod api_access;
 mod dns;
 mod ingress;
 mod membership;

@@ -17,6 +17,7 @@ use super::upstream::{self, MAX_DATAGRAM_BYTES, read_message, write_message};
 use super::zone::{self, Answer, Record};
 use crate::backoff::DedupLog;
 use crate::network::control::{Config, Event};
+use crate::network::daemon::api_proxy;
 
 /// The firewall sends port 53 of the DNS address here. So a pod can have the board's own port 53.
 pub const PORT: u16 = 41853;
@@ -39,7 +40,7 @@ struct Resolver {
     permits: Arc<Semaphore>,
 }
 
-/// Serves on the board's gateway address, and follows it if it changes.
+/// Serves DNS and the API on the board's gateway address, and follows that if it changes.
 pub async fn serve(mut config: watch::Receiver<Option<Arc<Config>>>, events: mpsc::Sender<Event>) {
     let permits = Semaphore::new(MAX_QUERIES).into();
     let resolver =
@@ -51,10 +52,12 @@ pub async fn serve(mut config: watch::Receiver<Option<Arc<Config>>>, events: mps
         let current = gateway(&config.borrow_and_update());
         let listen = async {
             let Some(address) = current else { return std::future::pending().await };
-            if let Err(error) =
-                tokio::try_join!(serve_udp(address, &resolver), serve_tcp(address, &resolver))
-            {
-                log.log(format!("cannot serve DNS on {address}:{PORT}: {error}"));
+            if let Err(error) = tokio::try_join!(
+                serve_udp(address, &resolver),
+                serve_tcp(address, &resolver),
+                api_proxy::serve(address, &resolver.config, &resolver.events)
+            ) {
+                log.log(format!("cannot serve DNS and the API on {address}: {error}"));
             }
             sleep(Duration::from_secs(1)).await;
         };

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use drupe_wire::assignment::Protocol;
 use drupe_wire::names;
-use drupe_wire::network::{DOMAIN, Endpoint, Lookup, Name, Service};
+use drupe_wire::network::{API_NAME, DOMAIN, Endpoint, Lookup, Name, Service, api_address};
 
 use crate::network::control::{Config, Interface, LocalPod};
 use crate::network::daemon::endpoints;
@@ -47,6 +47,9 @@ pub fn answer(name: &str, client: Ipv4Addr, config: &Config) -> Answer {
     };
     match Vec::from_iter(inside.split_terminator('.'))[..] {
         [] | ["svc" | "pod"] => Answer::Records(Vec::new()),
+        _ if inside.strip_suffix('.') == Some(API_NAME) => {
+            Answer::Records(vec![Record::Address(api_address(config.network.service_range))])
+        }
         [address, _, "pod"] => match address.replace('-', ".").parse() {
             Ok(address) => Answer::Records(vec![Record::Address(address)]),
             Err(_) => Answer::NoSuchName,

@@ -1,10 +1,12 @@
 //! The chains on the kernel's hooks. They guard the pods' range, and call the chains of Services
 //! and of policies.
 
+use drupe_wire::network::{API_PORT, api_address};
+
 use super::ruleset::{Ruleset, list};
 use crate::network::control::Config;
-use crate::network::daemon::dns;
 use crate::network::daemon::routes::PREFIX;
+use crate::network::daemon::{api_proxy, dns};
 
 /// The packet mark that iptables is told to accept.
 pub const ACCEPTED_MARK: u32 = 0x800;
@@ -64,6 +66,7 @@ fn proxied_ports(config: &Config) -> Option<String> {
 
 fn destination_nat(hook: &str, config: &Config) -> Vec<String> {
     let (dns, gateway) = (config.network.dns_address(), config.network.subnet.gateway());
+    let api = api_address(config.network.service_range);
     // The board's own programs may use any of its addresses as the source.
     let from_pods = if hook == "output" { "" } else { "ip saddr @local" };
     let translations =
@@ -74,6 +77,10 @@ fn destination_nat(hook: &str, config: &Config) -> Vec<String> {
         format!(
             "{from_pods} ip daddr {dns} meta l4proto {{ tcp, udp }} th dport 53 dnat to {gateway}:{}",
             dns::PORT
+        ),
+        format!(
+            "{from_pods} ip daddr {api} tcp dport {API_PORT} dnat to {gateway}:{}",
+            api_proxy::PORT
         ),
         format!("{from_pods} jump cluster_ips"),
     ];
@@ -138,7 +145,11 @@ fn forward(tunnel: &str, config: &Config) -> Vec<String> {
 fn input(tunnel: &str, config: &Config) -> Vec<String> {
     let (pods, gateway) = (config.network.pod_range, config.network.subnet.gateway());
     let accept = format!("meta mark set meta mark or {ACCEPTED_MARK} accept");
-    let dns = format!("ip daddr {gateway} meta l4proto {{ tcp, udp }} th dport {}", dns::PORT);
+    let own = format!(
+        "ip daddr {gateway} meta l4proto {{ tcp, udp }} th dport {{ {}, {} }}",
+        dns::PORT,
+        api_proxy::PORT
+    );
     let ports = config.pods.iter().flat_map(|pod| &pod.network.host_ports);
     let ports = list(ports.map(|(protocol, port)| format!("{} . {port}", protocol.as_str())));
     let mut rules = vec![
@@ -146,9 +157,9 @@ fn input(tunnel: &str, config: &Config) -> Vec<String> {
         "ct state established,related accept".into(),
         "iifname \"lo\" accept".into(),
         format!("ip saddr {pods} iifname != \"{PREFIX}*\" drop"),
-        // A pod reaches DNS whatever its policies say. The server itself limits what it may look up.
-        format!("{dns} ip saddr @local {accept}"),
-        format!("{dns} drop"),
+        // A pod reaches DNS and the API's proxy whatever its policies say. Those two apply the policies themselves.
+        format!("{own} ip saddr @local {accept}"),
+        format!("{own} drop"),
         "jump egress".into(),
     ];
     rules.extend(proxied_ports(config));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use drupe_wire::network::{Endpoint, Service, ServicePort, Subnet};
+use drupe_wire::network::{Endpoint, Service, ServicePort, Subnet, api_address};
 use drupe_wire::sync::Digest;
 
 use super::base::EXTERNAL_MARK;
@@ -47,8 +47,11 @@ pub fn add(ruleset: &mut Ruleset, config: &Config, unreachable: &BTreeSet<Subnet
 /// Sends the packets for a Service that the board does not know to the daemon, which looks it up.
 /// They are untracked, or the kernel would remember that their connection needs no translation.
 fn lookups(known: &[&Service], config: &Config) -> Vec<String> {
-    let addresses = known.iter().filter_map(|it| it.address).chain([config.network.dns_address()]);
     let range = config.network.service_range;
+    let addresses = known
+        .iter()
+        .filter_map(|it| it.address)
+        .chain([config.network.dns_address(), api_address(range)]);
     let by_address = list(addresses)
         .map(|known| format!("ip saddr @local ip daddr {range} ip daddr != {known} notrack"));
     let ports = BTreeSet::from_iter(

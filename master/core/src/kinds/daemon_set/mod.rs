@@ -11,19 +11,15 @@ mod update;
 
 use drupe_model::kinds::daemon_set::DaemonSetStatus;
 use drupe_model::rollout::STAGES_ANNOTATION;
-use drupe_model::{Change, DaemonSet, Kind, Node, Pod, Time};
+use drupe_model::{DaemonSet, Kind, Pod, Time};
 
-use self::slot::pods_for;
+use super::each_board::{all_nodes, for_node, pods_for, watch_nodes, watch_pods};
 use crate::action::Action;
 use crate::admission::no_admission_rules;
-use crate::controller::{
-    Context, Controller, MAX_CREATIONS, Members, Runs, Watch, WorkQueue, owner,
-};
+use crate::controller::{Context, Controller, MAX_CREATIONS, Members, Runs, Watch};
 use crate::kinds::daemon_set::counts::Counts;
 use crate::kinds::daemon_set::history::History;
 use crate::kinds::daemon_set::slot::{Rules, Slot};
-use crate::node_lifecycle::affects_pods;
-use crate::store::Store;
 
 no_admission_rules!(DaemonSet);
 
@@ -50,8 +46,8 @@ impl Controller for DaemonSet {
     const WATCHES: &[Watch] = &[
         Watch::itself::<Self>(),
         Watch::dependents::<Self>(Kind::ControllerRevision),
-        Watch::of(Kind::Pod, watch_pods),
-        Watch::of(Kind::Node, watch_nodes),
+        Watch::of(Kind::Pod, watch_pods::<Self>),
+        Watch::of(Kind::Node, watch_nodes::<Self>),
         Watch::of(Kind::Settings, |_, store, queue| queue.add_all(store, Kind::DaemonSet)),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
@@ -84,24 +80,24 @@ impl Controller for DaemonSet {
         let Cache { rules, counts, .. } = &mut **state.insert(cache);
 
         if is_fresh {
-            nodes = all_nodes(self, store);
+            nodes = all_nodes(&self.metadata, store);
         }
         nodes.extend(counts.rechecks.take_due(now));
         nodes
             .iter()
-            .flat_map(|node| pods_for(self, node, store))
+            .flat_map(|node| pods_for(&self.metadata, node, store))
             .for_each(|pod| history.learn_from(pod, now));
         let pins = history.pins();
         if rules.model.status.rollout.pins != pins {
             rules.model.status.rollout.pins = pins;
             // Keep the changed nodes too: a deleted one must still be taken out of the counts.
-            nodes.extend(all_nodes(self, store));
+            nodes.extend(all_nodes(&self.metadata, store));
         }
 
         let mut actions = Vec::new();
         for node in nodes {
             let slot = rules.slot(self, &node, store);
-            let unmatched = pods_for(self, &node, store)
+            let unmatched = pods_for(&self.metadata, &node, store)
                 .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
             actions.extend(unmatched.map(Action::release).chain(immediate_actions(
                 self,
@@ -125,27 +121,6 @@ impl Controller for DaemonSet {
     }
 }
 
-fn watch_pods(change: &Change, _: &Store, queue: &mut WorkQueue) {
-    for pod in change.each::<Pod>() {
-        if let Some((set, node)) = owner::<DaemonSet>(&pod.metadata).zip(pod.target_node()) {
-            queue.add_member(set, node);
-        }
-    }
-}
-
-fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    if affects_pods(change) {
-        let node = &change.object().metadata().name;
-        store.list(Kind::DaemonSet, None).for_each(|set| queue.add_member(set.key(), node));
-    }
-}
-
-/// Returns the names of all nodes, and of any deleted nodes that the set's pods were created for.
-fn all_nodes(set: &DaemonSet, store: &Store) -> Members {
-    let targets = store.controlled(&set.metadata).into_iter().filter_map(Pod::target_node);
-    store.all::<Node>().map(|node| &*node.metadata.name).chain(targets).map(Into::into).collect()
-}
-
 /// Returns the changes to one slot that the rollout's pacing does not limit.
 fn immediate_actions(
     set: &DaemonSet,
@@ -164,7 +139,7 @@ fn immediate_actions(
 fn create_missing(set: &DaemonSet, model: &Pod, counts: &Counts, history: &History) -> Vec<Action> {
     let trial = counts.missing.first().and_then(|_| history.trial());
     let create = |node: &String| {
-        let mut pod = pods::for_node(model, node);
+        let mut pod = for_node(model, node);
         pod.status.rollout.trial.clone_from(&trial);
         Action::Create(set.metadata.key(Kind::DaemonSet), pod.into())
     };

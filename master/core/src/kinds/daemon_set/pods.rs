@@ -3,39 +3,17 @@
 use std::sync::Arc;
 
 use drupe_model::meta::Metadata;
-use drupe_model::pod_spec::affinity::NodeTerm;
-use drupe_model::pod_spec::{PodSpec, PodTemplate};
-use drupe_model::rollout::{PodRollout, REVISION_LABEL, Trial};
-use drupe_model::taint::{CORDON_TAINT, Effect, Toleration};
+use drupe_model::pod_spec::PodTemplate;
+use drupe_model::rollout::{REVISION_LABEL, Trial};
 use drupe_model::{DaemonSet, Kind, Pod, Time};
 
 use crate::kinds::daemon_set::history::History;
+use crate::kinds::each_board;
 
-/// Returns the set's pod before it is assigned to a node. It tolerates a cordon, as in Kubernetes.
+/// Returns the set's pod before it is assigned to a node.
 pub fn model(set: &DaemonSet) -> Pod {
-    let mut pod = Pod::from_template(&set.spec.template, Kind::DaemonSet, &set.metadata);
+    let mut pod = each_board::model(&set.spec.template, Kind::DaemonSet, &set.metadata);
     pod.metadata.labels.insert(REVISION_LABEL.into(), set.spec.template.revision_hash(0));
-    pod.spec
-        .tolerations
-        .push(Toleration { effect: Some(Effect::NoSchedule), ..Toleration::of(CORDON_TAINT) });
-    pod.spec.set_pod_defaults();
-    pod
-}
-
-pub fn for_node(model: &Pod, node: &str) -> Pod {
-    let mut pod = model.clone();
-    pod.spec.affinity.node_affinity.require(NodeTerm::named(node));
-    pod
-}
-
-/// Returns the old pod, updated to run what the new one would. It keeps its name and its node.
-pub fn in_place(old: &Pod, new: &Pod) -> Pod {
-    let mut pod = old.clone();
-    pod.metadata.labels.clone_from(&new.metadata.labels);
-    pod.metadata.annotations.clone_from(&new.metadata.annotations);
-    pod.spec = PodSpec { node_name: old.spec.node_name.clone(), ..new.spec.clone() };
-    let revision = old.status.rollout.revision.clone();
-    pod.status.rollout = PodRollout { revision, ..new.status.rollout.clone() };
     pod
 }
 

@@ -3,9 +3,9 @@
 use drupe_model::kinds::pod::Phase;
 use drupe_model::{DaemonSet, Node, Pod, Time, rollout};
 use drupe_scheduler::NodeConstraints;
-use drupe_wire::devices;
 
-use crate::store::{Store, Term, controls};
+use crate::kinds::each_board::{Selection, pods_for};
+use crate::store::Store;
 
 /// How long after the end of its trial the rollout waits for a board that disconnected during its
 /// update.
@@ -15,8 +15,7 @@ const RETURN_SECONDS: u32 = 120;
 pub struct Rules {
     /// The set's pod before it is assigned to a node.
     pub model: Pod,
-    constraints: NodeConstraints,
-    devices: Vec<String>,
+    selection: Selection,
     has_planes: bool,
 }
 
@@ -62,27 +61,18 @@ impl Priority {
 
 impl Rules {
     pub fn new(model: Pod, has_planes: bool) -> Self {
-        let resources = model.spec.requests().into_keys();
-        Self {
-            constraints: NodeConstraints::new(&model.metadata, &model.spec, has_planes),
-            devices: resources
-                .filter(|name| name.starts_with(devices::RESOURCE_PREFIX))
-                .map(Into::into)
-                .collect(),
-            model,
-            has_planes,
-        }
+        Self { selection: Selection::new(&model, has_planes), model, has_planes }
     }
 
     /// Classifies the set's pods for one node.
     pub fn slot<'a>(&self, set: &DaemonSet, name: &str, store: &'a Store) -> Slot<'a> {
         let mut pods = Vec::from_iter(
-            pods_for(set, name, store)
+            pods_for(&set.metadata, name, store)
                 .filter(|pod| set.spec.selector.matches(&pod.metadata.labels)),
         );
         let (mut slot, revision) = (Slot::default(), self.model.revision());
         match store.find::<Node>("", name).filter(|_| !set.spec.suspend) {
-            Some(node) if self.wants(node, &pods) => {
+            Some(node) if self.selection.wants(node, &pods) => {
                 slot.node = Some(node);
                 for pod in std::mem::take(&mut pods) {
                     match if pod.revision() == revision {
@@ -112,27 +102,6 @@ impl Rules {
         slot.surplus = pods.into_iter().filter(|pod| pod.is_active()).collect();
         slot
     }
-
-    /// Returns whether the node should have the pod. A `NoSchedule` taint or an unplugged device
-    /// prevents a new pod, but does not remove an existing one.
-    fn wants(&self, node: &Node, pods: &[&Pod]) -> bool {
-        let has_devices =
-            self.devices.iter().all(|device| node.status.allocatable.contains_key(device));
-        let has_pod = pods.iter().any(|pod| pod.is_active() && pod.node().is_some());
-        (has_devices && self.constraints.admits(node))
-            || (has_pod && self.constraints.selects(node))
-    }
-}
-
-/// Returns the set's pods that are bound to the node or were created for it.
-pub fn pods_for<'a>(
-    set: &DaemonSet,
-    node: &str,
-    store: &'a Store,
-) -> impl Iterator<Item = &'a Pod> {
-    store
-        .find_all(&Term::Node(node.into()))
-        .filter(|pod: &&Pod| controls(&set.metadata, &pod.metadata))
 }
 
 impl<'a> Slot<'a> {

@@ -6,12 +6,14 @@
 
 use drupe_model::{DaemonSet, Key, Kind};
 
-use super::pods::{for_node, in_place, trial};
+use super::pods::trial;
 use crate::action::{Action, RETRY_SECONDS};
+use crate::admission::complete_pod;
 use crate::controller::Context;
 use crate::kinds::daemon_set::counts::Counts;
 use crate::kinds::daemon_set::history::History;
 use crate::kinds::daemon_set::slot::{Priority, Rules};
+use crate::kinds::each_board::{for_node, in_place};
 use crate::store::NewEvent;
 
 /// Updates as many boards as the current stage and the update strategy allow.
@@ -61,6 +63,8 @@ pub fn roll(
         let Some(old) = outdated_pod(node) else { continue };
         let mut new = for_node(&rules.model, node);
         new.status.rollout.trial = trial(old, set, history, now).filter(|_| !is_returning);
+        // Admission reports a failure, when it does the same.
+        _ = complete_pod(store, &mut new.spec, &set.metadata.namespace);
         let updated = in_place(old, &new);
         if !context.scheduler.fits(&updated, old) {
             nodes_without_room.push(node.clone());
@@ -70,7 +74,7 @@ pub fn roll(
         actions.push(if surge > 0 {
             Action::Create(key.clone(), new.into())
         } else {
-            Action::Update(updated.into())
+            Action::Replace(key.clone(), updated.into())
         });
     }
 

@@ -3,25 +3,24 @@
 //! A pod is marked as counted in the same commit that adds it to the Job's status. So it counts
 //! once, through a restart of the master and after it has been deleted.
 
+mod boards;
 mod indexes;
+mod lifetime;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::api::failure::Failure;
-use drupe_model::kinds::job::{COMPLETE, FAILED, SUSPENDED};
 use drupe_model::kinds::pod::Phase;
 use drupe_model::{Job, Key, Kind, Pod, Problem, Time, Typed};
 
+use self::lifetime::{Verdict, backoff_seconds, counted, deadline, expire, update_conditions};
+use super::each_board;
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{
     Context, Controller, MAX_CREATIONS, Members, Runs, Watch, WorkQueue, count, owner,
 };
-use crate::store::{NewEvent, Store, controls};
-
-/// The pause after a failed pod. It doubles with each further failure in a row.
-const FIRST_BACKOFF_SECONDS: u32 = 10;
-const MAX_BACKOFF_SECONDS: u32 = 600;
+use crate::store::{Store, controls};
 
 impl Admission for Job {
     fn admit(&mut self, old: Option<&Self>, _: &mut Request) -> Result<(), Failure> {
@@ -50,6 +49,7 @@ pub struct State {
     completed_indexes: BTreeSet<u32>,
     /// How many pods have failed since the last success, and when the latest did.
     failures: Option<(u32, Time)>,
+    boards: boards::Boards,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +66,8 @@ impl Controller for Job {
         Watch::of(Kind::Pod, |change, _, queue| {
             change.each().for_each(|pod| enqueue_owner(pod, queue))
         }),
+        Watch::of(Kind::Pod, each_board::watch_pods::<Self>),
+        Watch::of(Kind::Node, each_board::watch_nodes::<Self>),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
@@ -75,7 +77,10 @@ impl Controller for Job {
         mut changed: Members,
         context: &mut Context,
     ) -> Vec<Action> {
-        let (store, now, key) = (context.store, context.now.wall, self.metadata.key(Self::KIND));
+        if self.spec.is_on_each_board() {
+            return state.boards.reconcile(self, changed, context);
+        }
+        let (store, now) = (context.store, context.now.wall);
         if state.uid != self.metadata.uid {
             let completed_indexes = indexes::parse(&self.status.completed_indexes);
             *state =
@@ -88,11 +93,8 @@ impl Controller for Job {
             changed.iter().filter_map(|name| state.observe(name, &mut job, store, now)),
         );
         if job.outcome().is_none() {
-            update_conditions(&mut job, state, now);
-            actions.extend(job.outcome().map(|it| {
-                let event = if it.r#type == FAILED { NewEvent::warning } else { NewEvent::normal };
-                Action::Record(key.clone(), event("controller", &it.reason, it.message.clone()))
-            }));
+            let verdict = state.verdict(&job);
+            actions.extend(update_conditions(&mut job, verdict, now));
         }
         actions.extend(state.stop_surplus(&job, store));
         job.status.active = count(state.active.len());
@@ -110,57 +112,25 @@ impl Controller for Job {
 }
 
 fn enqueue_owner(pod: &Pod, queue: &mut WorkQueue) {
-    if let Some(job) = owner::<Job>(&pod.metadata) {
+    if let Some(job) = owner::<Job>(&pod.metadata).filter(|_| !pod.is_per_board()) {
         queue.add_member(job, &pod.metadata.name);
     }
 }
 
-fn counted(pod: &Pod) -> Action {
-    let mut pod = pod.clone();
-    pod.status.counted = true;
-    Action::Update(pod.into())
-}
-
-fn deadline(job: &Job) -> Option<Time> {
-    Some(job.status.start_time?.plus(job.spec.active_deadline_seconds?))
-}
-
-fn update_conditions(job: &mut Job, state: &State, now: Time) {
-    let (is_late, Job { spec, status, .. }) = (deadline(job).is_some_and(|end| end <= now), job);
-    let limit = spec.backoff_limit.unwrap_or_default();
-    let restarts = state.active.values().fold(0_u32, |sum, it| sum.saturating_add(it.restarts));
-    let has_enough = spec.completions.map_or(status.succeeded > 0, |it| status.succeeded >= it);
-    let (kinds, reason, message) = if status.failed > limit || restarts >= limit.max(1) {
-        (["FailureTarget", FAILED], "BackoffLimitExceeded", "Its pods failed too often")
-    } else if has_enough && state.active.is_empty() {
-        status.completion_time = Some(now);
-        (
-            ["SuccessCriteriaMet", COMPLETE],
-            "CompletionsReached",
-            "Enough of its pods have succeeded",
-        )
-    } else if spec.suspend == Some(true) {
-        status.start_time = None;
-        return status.conditions.set(SUSPENDED, true, "JobSuspended", "It is suspended", now);
-    } else if is_late {
-        (["FailureTarget", FAILED], "DeadlineExceeded", "It did not finish before its deadline")
-    } else {
-        if status.conditions.is_true(SUSPENDED) {
-            status.conditions.set(SUSPENDED, false, "JobResumed", "It has resumed", now);
-        }
-        status.start_time.get_or_insert(now);
-        return;
-    };
-    kinds.into_iter().for_each(|kind| status.conditions.set(kind, true, reason, message, now));
-}
-
-fn expire(job: &Job, finished: Option<Time>, now: Time) -> Vec<Action> {
-    let end = finished.zip(job.spec.ttl_seconds_after_finished).map(|(time, ttl)| time.plus(ttl));
-    let delete = || Action::Delete(job.metadata.key(Kind::Job));
-    Vec::from_iter(end.map(|end| if end <= now { delete() } else { Action::WakeAt(end) }))
-}
-
 impl State {
+    fn verdict(&self, Job { spec, status, .. }: &Job) -> Verdict {
+        let limit = spec.backoff_limit.unwrap_or_default();
+        let restarts = self.active.values().fold(0_u32, |sum, it| sum.saturating_add(it.restarts));
+        let has_enough = spec.completions.map_or(status.succeeded > 0, |it| status.succeeded >= it);
+        if status.failed > limit || restarts >= limit.max(1) {
+            Verdict::Failed("Its pods failed too often".into())
+        } else if has_enough && self.active.is_empty() {
+            Verdict::Complete
+        } else {
+            Verdict::Unfinished
+        }
+    }
+
     /// Takes note of a changed pod, and counts it if it has ended.
     fn observe(&mut self, name: &str, job: &mut Job, store: &Store, now: Time) -> Option<Action> {
         let was_active = self.active.remove(name).is_some();
@@ -231,8 +201,7 @@ impl State {
     fn start(&self, job: &Job, now: Time) -> Vec<Action> {
         let missing = self.wanted(job).saturating_sub(self.active.len()).min(MAX_CREATIONS);
         if let Some((failures, since)) = self.failures.filter(|_| missing > 0) {
-            let pause = 2_u32.saturating_pow(failures - 1).saturating_mul(FIRST_BACKOFF_SECONDS);
-            let pause = pause.min(MAX_BACKOFF_SECONDS);
+            let pause = backoff_seconds(failures);
             if !since.is_older_than(pause, now) {
                 return vec![Action::WakeAt(since.plus(pause))];
             }

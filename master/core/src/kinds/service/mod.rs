@@ -7,6 +7,7 @@ mod slices;
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::service::{PublicAddress, ServiceType, TrafficPolicy};
 use drupe_model::{Change, Kind, Node, Pod, Problem, Service, Time, Typed};
+use drupe_wire::network::API_NAME;
 
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
@@ -17,6 +18,12 @@ use crate::store::{NewEvent, Store, Term};
 impl Admission for Service {
     fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
         let key = self.metadata.key(Self::KIND);
+        if old.is_none() && format!("{}.{}.svc", key.name, key.namespace) == API_NAME {
+            return Err(Failure::forbidden(
+                &key,
+                "pods reach the API by this name; choose another",
+            ));
+        }
         cluster_ip::allocate(request.store, old, self)
             .map_err(|it| Failure::invalid(&key, &[it]))?;
         if self.is(ServiceType::LoadBalancer) && request.store.public_nodes().next().is_none() {

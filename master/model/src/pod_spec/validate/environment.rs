@@ -4,9 +4,12 @@ use drupe_wire::names;
 
 use super::process_text;
 use crate::pod_spec::container::Container;
-use crate::pod_spec::environment::{EnvSource, FIELD_PATHS, subscript};
+use crate::pod_spec::environment::{
+    EnvSource, FIELD_PATHS, FieldReference, ResourceReference, subscript,
+};
 use crate::pod_spec::spec::PodSpec;
 use crate::problem::{Findings, Problem, join, quote};
+use crate::quantity::{CPU, DISK, MEMORY};
 use crate::validate::{file_name, items};
 
 fn variable_name(text: &str) -> names::Verdict {
@@ -51,30 +54,43 @@ fn source(path: &str, source: &EnvSource, spec: &PodSpec, findings: &mut Finding
             findings.name(&join(path, "name"), &reference.name, names::dns_name);
             findings.name(&join(path, "key"), &reference.key, file_name);
         }
-        (None, None, Some(field), None) => {
-            let text = &*field.field_path;
-            if !FIELD_PATHS.contains(&text)
-                && subscript(text, "labels").or(subscript(text, "annotations")).is_none()
-            {
-                let problem = Problem::new(
-                    join(path, "fieldRef.fieldPath"),
-                    format!("cannot be {}", quote(text)),
-                );
-                findings.refuse(problem.hint(format!(
-                    "choose from {}, metadata.labels['KEY']",
-                    FIELD_PATHS.join(", ")
-                )));
-            }
-        }
-        (None, None, None, Some(reference)) => {
-            let is_known = ["limits.cpu", "limits.memory", "requests.cpu", "requests.memory"]
-                .contains(&&*reference.resource);
-            let name = &reference.container_name;
-            if !is_known || !(name.is_empty() || spec.all_containers().any(|c| c.name == *name)) {
-                let cause = "must name the limits or requests of cpu or memory, of one of the pod's containers";
-                findings.refuse(Problem::new(join(path, "resourceFieldRef"), cause));
-            }
-        }
+        (None, None, Some(field), None) => field_reference(path, field, &FIELD_PATHS, findings),
+        (None, None, None, Some(reference)) => resource_reference(path, reference, spec, findings),
         _ => findings.refuse(Problem::new(path, "needs exactly one source")),
+    }
+}
+
+pub(super) fn field_reference(
+    path: &str,
+    field: &FieldReference,
+    known: &[&str],
+    findings: &mut Findings,
+) {
+    let text = &*field.field_path;
+    if !known.contains(&text)
+        && subscript(text, "labels").or(subscript(text, "annotations")).is_none()
+    {
+        let problem =
+            Problem::new(join(path, "fieldRef.fieldPath"), format!("cannot be {}", quote(text)));
+        findings.refuse(
+            problem.hint(format!("choose from {}, metadata.labels['KEY']", known.join(", "))),
+        );
+    }
+}
+
+pub(super) fn resource_reference(
+    path: &str,
+    reference: &ResourceReference,
+    spec: &PodSpec,
+    findings: &mut Findings,
+) {
+    let is_known = matches!(
+        reference.resource.split_once('.'),
+        Some(("limits" | "requests", CPU | MEMORY | DISK))
+    );
+    let name = &reference.container_name;
+    if !is_known || !(name.is_empty() || spec.all_containers().any(|c| c.name == *name)) {
+        let cause = "must name the limits or requests of cpu, memory or ephemeral-storage, of one of the pod's containers";
+        findings.refuse(Problem::new(join(path, "resourceFieldRef"), cause));
     }
 }

@@ -3,7 +3,7 @@
 mod environment;
 pub mod placement;
 mod probe;
-mod volume;
+pub mod volume;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -25,9 +25,11 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
         findings.refuse(Problem::new(path("containers"), "is required"));
     }
     let (mut names, mut host_ports) = (BTreeSet::new(), BTreeSet::new());
-    for (field, list) in
-        [("initContainers", &spec.init_containers), ("containers", &spec.containers)]
-    {
+    for (field, list) in [
+        ("initContainers", &spec.init_containers),
+        ("containers", &spec.containers),
+        ("ephemeralContainers", &spec.ephemeral_containers),
+    ] {
         for (path, c) in items(&path(field), list, findings) {
             container(&path, c, spec, findings);
             if !names.insert(&c.name) {
@@ -38,6 +40,7 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
             }
             let is_init = field == "initContainers";
             lifetime(&path, c, is_init, findings);
+            ephemeral(&path, c, field == "ephemeralContainers", spec, findings);
             let runs_to_completion = is_init && !c.is_sidecar();
             if runs_to_completion
                 && !spec.host_network
@@ -72,6 +75,18 @@ pub fn validate_pod(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
     if !spec.hostname.is_empty() {
         findings.name(&path("hostname"), &spec.hostname, names::dns_label);
     }
+    if !spec.service_account_name.is_empty() {
+        findings.name(&path("serviceAccountName"), &spec.service_account_name, names::dns_name);
+    }
+    if *spec.share_process_namespace && (spec.host_pid || spec.is_stack()) {
+        findings.refuse(Problem::new(
+            path("shareProcessNamespace"),
+            "cannot be combined with hostPID, or with a Compose stack",
+        ));
+    }
+    if spec.active_deadline_seconds == Some(0) {
+        findings.refuse(Problem::new(path("activeDeadlineSeconds"), "must be at least 1"));
+    }
     super::network::validate(&join(root, "spec"), spec, findings);
     placement::rules(root, metadata, spec, findings);
 }
@@ -86,6 +101,13 @@ fn container(path: &str, container: &Container, spec: &PodSpec, findings: &mut F
     }
     if !container.working_dir.is_empty() {
         findings.name(&join(path, "workingDir"), &container.working_dir, absolute_path);
+    }
+    if !container.termination_message_path.is_empty() {
+        findings.name(
+            &join(path, "terminationMessagePath"),
+            &container.termination_message_path,
+            mount_path,
+        );
     }
     environment::variables(path, container, spec, findings);
     security(path, container, spec, findings);
@@ -102,13 +124,44 @@ fn lifetime(path: &str, container: &Container, is_init: bool, findings: &mut Fin
         let cause = "can only be Always, and only in an init container";
         findings.refuse(Problem::new(join(path, "restartPolicy"), cause));
     }
-    if let Some((field, _)) =
-        container.probes().next().filter(|_| is_init && !container.is_sidecar())
+    if let Some(field) =
+        long_running_field(container).filter(|_| is_init && !container.is_sidecar())
     {
         findings.refuse(Problem::new(
             join(path, field),
             "cannot be in an init container that is not a sidecar",
         ));
+    }
+}
+
+/// Returns a field that only a container that keeps running may have.
+fn long_running_field(container: &Container) -> Option<&'static str> {
+    let hook = container.lifecycle.hooks().next().map(|_| "lifecycle");
+    container.probes().map(|(field, _)| field).next().or(hook)
+}
+
+fn ephemeral(
+    path: &str,
+    container: &Container,
+    is_ephemeral: bool,
+    spec: &PodSpec,
+    findings: &mut Findings,
+) {
+    let target = &container.target_container_name;
+    let is_known = spec.containers.iter().chain(&spec.init_containers).any(|it| it.name == *target);
+    if !(target.is_empty() || is_ephemeral && is_known) {
+        let cause =
+            "can be only in an ephemeral container, and must name one of the pod's containers";
+        findings.refuse(Problem::new(join(path, "targetContainerName"), cause));
+    }
+    let others = [
+        ("ports", !container.ports.is_empty()),
+        ("resources", *container.resources != ResourceRequirements::default()),
+        ("compose", container.compose.is_some()),
+    ];
+    let others = others.into_iter().find_map(|(field, is_set)| is_set.then_some(field));
+    if let Some(field) = long_running_field(container).or(others).filter(|_| is_ephemeral) {
+        findings.refuse(Problem::new(join(path, field), "cannot be in an ephemeral container"));
     }
 }
 
@@ -201,7 +254,7 @@ fn absolute_path(text: &str) -> names::Verdict {
 
 /// Checks a mount path. Podman separates a mount's paths and options with commas, so a path with a
 /// comma could inject options.
-fn mount_path(text: &str) -> names::Verdict {
+pub(crate) fn mount_path(text: &str) -> names::Verdict {
     absolute_path(text)?;
     let plain = !text.contains(|c: char| c.is_control() || ",\"".contains(c));
     plain.then_some(()).ok_or("cannot hold a comma, a double quote or a control character")
@@ -287,8 +340,6 @@ fn resources(path: &str, resources: &ResourceRequirements, findings: &mut Findin
                 Problem::new(written, format!("is {request}, which is {} bytes", request.units()))
                     .hint(UNITS),
             );
-        } else if name == DISK && limit.is_some() {
-            findings.warn(Problem::new(&limit_path, "is used for scheduling, but is not enforced"));
         }
     }
 }

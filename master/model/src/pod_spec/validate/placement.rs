@@ -31,6 +31,9 @@ pub(super) fn rules(root: &str, metadata: &Metadata, spec: &PodSpec, findings: &
     if !spec.node_name.is_empty() {
         findings.name(&path("nodeName"), &spec.node_name, names::dns_name);
     }
+    if !spec.priority_class_name.is_empty() {
+        findings.name(&path("priorityClassName"), &spec.priority_class_name, names::dns_name);
+    }
     for (key, value) in &spec.node_selector {
         spelling(&join(&path("nodeSelector"), key), key, value, findings);
     }
@@ -144,7 +147,7 @@ fn node_affinity(path: &str, affinity: &NodeAffinity, findings: &mut Findings) {
     }
 }
 
-fn node_term(path: &str, term: &NodeTerm, findings: &mut Findings) {
+pub(crate) fn node_term(path: &str, term: &NodeTerm, findings: &mut Findings) {
     if term.is_empty() {
         findings.warn(Problem::new(path, "is empty, and so matches no node"));
     }

@@ -1,10 +1,13 @@
 //! CronJobs: creates a Job at each scheduled time, and deletes the old ones.
 
+mod boards;
+
 use drupe_model::kinds::cron_job::{ConcurrencyPolicy, JobReference};
 use drupe_model::kinds::job::{COMPLETE, FAILED};
 use drupe_model::meta::Metadata;
 use drupe_model::{CronJob, Job, Kind, Time, Typed};
 
+use super::each_board::{watch_nodes, watch_pods};
 use crate::action::Action;
 use crate::admission::no_admission_rules;
 use crate::controller::{Context, Controller, Members, Runs, Watch};
@@ -17,11 +20,24 @@ const SCHEDULED_ANNOTATION: &str = "batch.kubernetes.io/cronjob-scheduled-timest
 no_admission_rules!(CronJob);
 
 impl Controller for CronJob {
-    type State = ();
-    const WATCHES: &[Watch] = &[Watch::itself::<Self>(), Watch::dependents::<Self>(Kind::Job)];
+    type State = boards::Boards;
+    const WATCHES: &[Watch] = &[
+        Watch::itself::<Self>(),
+        Watch::dependents::<Self>(Kind::Job),
+        Watch::of(Kind::Pod, watch_pods::<Self>),
+        Watch::of(Kind::Node, watch_nodes::<Self>),
+    ];
     const RUNS: Runs = Runs::BeforeScheduling;
 
-    fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
+    fn reconcile(
+        &self,
+        boards: &mut Self::State,
+        changed: Members,
+        context: &mut Context,
+    ) -> Vec<Action> {
+        if self.spec.is_on_each_board() {
+            return boards.reconcile(self, changed, context);
+        }
         let (now, mut updated) = (context.now.wall, self.clone());
         let mut jobs = context.store.controlled::<Job>(&self.metadata);
         jobs.sort_by_key(|job| (job.metadata.creation_timestamp, &job.metadata.name));

@@ -1,0 +1,179 @@
+//! Names the parts of an object that can have an owner, and merges or removes such parts.
+//!
+//! A path has the steps of Kubernetes' `FieldsV1`: `f:NAME` for a field, `k:KEYS` for an item of a
+//! keyed list, and `v:VALUE` for an item of a set.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+use super::{Field, MAX_LIST_ITEMS, Type};
+
+pub type Path = Vec<String>;
+pub type Paths = BTreeSet<Path>;
+pub type Parts<'a> = BTreeMap<Path, Part<'a>>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part<'a> {
+    /// A value that is replaced whole.
+    Leaf(&'a Value),
+    /// An item of a keyed list.
+    Item,
+    Record,
+    /// A map, a keyed list or a set.
+    Collection,
+}
+
+/// A value's place in the schema.
+#[derive(Clone, Copy)]
+pub struct Place {
+    ty: Type,
+    field: Option<&'static Field>,
+}
+
+impl Place {
+    pub fn root(ty: Type) -> Self {
+        Self { ty, field: None }
+    }
+
+    fn entry(self, name: &str) -> Self {
+        match (self.ty, self.ty.field(name)) {
+            (Type::Map(item), _) => Self::root(*item),
+            (_, field) => Self { ty: field.map_or(Type::Any, |it| it.ty), field },
+        }
+    }
+
+    fn item(self) -> Self {
+        Self::root(self.ty.item())
+    }
+
+    fn has_separate_entries(self) -> bool {
+        match self.ty {
+            Type::Record(record) => !record.is_atomic,
+            Type::Map(_) => self.field.is_none_or(|field| !field.is_atomic),
+            _ => false,
+        }
+    }
+
+    /// Returns the step of each item, or `None` if the list is replaced whole. That includes a list
+    /// in which two items have the same key, such as a variable that is set twice.
+    fn steps(self, items: &[Value]) -> Option<Vec<String>> {
+        let field = self.field.filter(|it| it.is_set || !it.merge_key.is_empty())?;
+        let step = |item: &Value| {
+            let value = |key| match &item[key] {
+                Value::Null => (key == "protocol").then(|| "TCP".into()),
+                value => Some(value.clone()),
+            };
+            let keys: Option<Value> = field.keys().map(|key| Some((key, value(key)?))).collect();
+            Some(if field.is_set { format!("v:{item}") } else { format!("k:{}", keys?) })
+        };
+        let steps: Vec<_> = items.iter().map(step).collect::<Option<_>>()?;
+        let is_keyed =
+            items.len() <= MAX_LIST_ITEMS && BTreeSet::from_iter(&steps).len() == steps.len();
+        is_keyed.then_some(steps)
+    }
+}
+
+/// Returns every part of the value. A null is no part.
+pub fn parts(value: &Value, place: Place) -> Parts<'_> {
+    let mut found = Parts::new();
+    add_parts(value, place, Path::new(), &mut found);
+    found
+}
+
+fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Parts<'a>) {
+    let below = |step: String| [&path[..], &[step]].concat();
+    let part = match value {
+        Value::Null => return,
+        Value::Object(entries) if place.has_separate_entries() => {
+            for (name, entry) in entries {
+                add_parts(entry, place.entry(name), below(format!("f:{name}")), found);
+            }
+            match place.ty {
+                Type::Map(_) => Part::Collection,
+                _ if path.last().is_some_and(|step| !is_field(step)) => Part::Item,
+                _ => Part::Record,
+            }
+        }
+        Value::Array(items) if let Some(steps) = place.steps(items) => {
+            for (step, item) in steps.into_iter().zip(items) {
+                add_parts(item, place.item(), below(step), found);
+            }
+            Part::Collection
+        }
+        _ => Part::Leaf(value),
+    };
+    found.insert(path, part);
+}
+
+pub fn is_field(step: &str) -> bool {
+    step.starts_with("f:")
+}
+
+/// Removes the parts at these paths.
+pub fn remove(value: &mut Value, place: Place, path: &[String], unwanted: &Paths) {
+    let keeps = |step: String, value: &mut Value, place| {
+        let path = [path, &[step]].concat();
+        remove(value, place, &path, unwanted);
+        !unwanted.contains(&path)
+    };
+    match value {
+        Value::Object(entries) if place.has_separate_entries() => {
+            entries.retain(|name, entry| keeps(format!("f:{name}"), entry, place.entry(name)));
+        }
+        Value::Array(items) => {
+            let mut steps = place.steps(items).into_iter().flatten();
+            items.retain_mut(|item| steps.next().is_none_or(|it| keeps(it, item, place.item())));
+        }
+        _ => {}
+    }
+}
+
+/// Sets everything that `applied` has, and keeps the rest of `live`. A null unsets its field.
+pub fn merge(live: Value, applied: &Value, place: Place) -> Value {
+    match (live, applied) {
+        (live, Value::Object(applied)) if place.has_separate_entries() => {
+            let mut entries = if let Value::Object(entries) = live { entries } else { Map::new() };
+            for (name, value) in applied {
+                let entry = entries.entry(name).or_insert(Value::Null);
+                *entry = merge(entry.take(), value, place.entry(name));
+            }
+            entries.into()
+        }
+        (Value::Array(live), Value::Array(applied))
+            if let Some((had, wanted)) = place.steps(&live).zip(place.steps(applied)) =>
+        {
+            let mut items = Vec::from_iter(wanted.into_iter().zip(applied.iter().cloned()));
+            // The applied items keep their order, and each other item stays behind its predecessor.
+            let mut next = 0;
+            for (step, item) in had.into_iter().zip(live) {
+                match items.iter().position(|(other, _)| *other == step) {
+                    Some(index) => {
+                        items[index].1 = merge(item, &items[index].1, place.item());
+                        next = index + 1;
+                    }
+                    None => {
+                        items.insert(next, (step, item));
+                        next += 1;
+                    }
+                }
+            }
+            items.into_iter().map(|(_, item)| item).collect()
+        }
+        _ => applied.clone(),
+    }
+}
+
+/// Formats a path as Kubernetes does in a conflict, as in `.spec.containers[name="web"].image`.
+pub fn describe(path: &[String]) -> String {
+    let step = |step: &String| match step.split_at_checked(2).unwrap_or_default() {
+        ("k:", keys) => {
+            let keys: Map<_, _> = serde_json::from_str(keys).unwrap_or_default();
+            let pairs = Vec::from_iter(keys.iter().map(|(key, value)| format!("{key}={value}")));
+            format!("[{}]", pairs.join(","))
+        }
+        ("v:", value) => format!("[={value}]"),
+        (_, name) => format!(".{name}"),
+    };
+    path.iter().map(step).collect()
+}

@@ -1,0 +1,60 @@
+//! Server-side apply, through kubectl and through `drupe apply`.
+
+use crate::prelude::*;
+
+fn web(replicas: Option<u32>, variables: &[&str]) -> Value {
+    let env = Vec::from_iter(variables.iter().map(|name| json!({ "name": name, "value": "1" })));
+    let mut web = deployment("web", 0, json!({ "containers": { "env": env } }));
+    web["spec"].as_object_mut().unwrap().remove("replicas");
+    replicas.into_iter().for_each(|count| web["spec"]["replicas"] = count.into());
+    web
+}
+
+fn apply_as(flags: &str, manifest: &Value) -> std::process::Command {
+    kubectl(&format!(
+        "apply --server-side --field-manager {flags} -f {}",
+        sandbox::write("web.json", manifest.to_string())
+    ))
+}
+
+fn replicas_and_variables() -> String {
+    kubectl("get deployment web -o")
+        .arg("jsonpath={.spec.replicas} {..containers[0].env[*].name}")
+        .succeeds()
+}
+
+#[test]
+fn each_manager_owns_its_fields_through_a_restart() {
+    sandboxed!();
+    let mut server = master();
+    apply_as("ann", &web(Some(2), &["A", "SHARED"])).succeeds();
+    apply_as("bob", &web(None, &["B", "SHARED"])).succeeds();
+    server.end(Signal::SIGKILL);
+    let _server = master();
+    assert_has(
+        &apply_as("bob", &web(Some(3), &["B", "SHARED"])).fails(),
+        "conflict with \"ann\": .spec.replicas",
+    );
+    apply_as("bob --force-conflicts", &web(Some(3), &["B", "SHARED"])).succeeds();
+    apply_as("ann", &web(None, &[])).succeeds();
+    assert_eq!(replicas_and_variables(), "3 B SHARED");
+}
+
+#[test]
+fn drupe_apply_keeps_the_items_that_others_have_added_to_a_list() {
+    sandboxed!();
+    let _master = master();
+    apply(&web(None, &["A", "B"]));
+    kubectl("set env deployment/web THEIRS=1").succeeds();
+    kubectl("scale deployment web --replicas 4").succeeds();
+    apply(&web(None, &["B"]));
+    assert_eq!(replicas_and_variables(), "4 B THEIRS");
+    assert_eq!(apply(&web(None, &["B"])), "deployment.apps/web unchanged\n");
+
+    kubectl("delete deployment web --cascade=orphan").succeeds();
+    let orphans = column("replicasets", 0);
+    assert!(!orphans.is_empty());
+    apply(&web(None, &["B"]));
+    drupe("delete deployment web --cascade foreground").succeeds();
+    eventually_eq(|| column("all", 0), [""; 0]);
+}

@@ -1,0 +1,84 @@
+//! Roles and their bindings, together with grants.
+
+use crate::prelude::*;
+
+fn can(user: &User, question: &str) -> bool {
+    user.kubectl(&format!("auth can-i {question}")).outcome().1.starts_with("yes")
+}
+
+#[test]
+fn a_binding_allows_exactly_its_rules_until_it_is_deleted() {
+    sandboxed!();
+    let _master = master();
+    let ada = User::add("ada", "");
+    ["one", "two"]
+        .into_iter()
+        .for_each(|name| _ = kubectl(&format!("create secret generic {name}")).succeeds());
+    kubectl("create role reader --verb get --resource secrets --resource-name one").succeeds();
+    kubectl("create rolebinding reader --role reader --user ada").succeeds();
+    ada.kubectl("get secret one").succeeds();
+    for refused in [
+        "get secret two",
+        "get secrets",
+        "delete secret one",
+        "get secret one -n kube-system",
+        "get nodes",
+    ] {
+        assert_has(&ada.kubectl(refused).fails(), "Forbidden");
+    }
+    assert_eq!(ada.kubectl("get secrets -A -o name").succeeds(), "");
+    assert_eq!([can(&ada, "get secrets/one"), can(&ada, "list secrets")], [true, false]);
+    assert_has(&ada.kubectl("auth can-i --list").succeeds(), "[one]");
+    assert_has(&ada.kubectl("auth whoami").succeeds(), "ada");
+    assert_eq!(kubectl("auth can-i get secrets/one --as ada").succeeds(), "yes\n");
+    assert_has(&ada.kubectl("get secrets --as admin").fails(), "Forbidden");
+
+    kubectl("delete rolebinding reader").succeeds();
+    assert_has(&ada.kubectl("get secret one").fails(), "Forbidden");
+    drupe("grant ada viewer -n default").succeeds();
+    assert_eq!([can(&ada, "list pods"), can(&ada, "get secrets")], [true, false]);
+}
+
+#[test]
+fn a_namespaces_administrator_finds_no_way_to_more_rights() {
+    sandboxed!();
+    let _master = master();
+    let ada = User::add("ada", "");
+    drupe("grant ada admin -n default").succeeds();
+    kubectl("create serviceaccount root").succeeds();
+    kubectl(
+        "create clusterrolebinding root --clusterrole cluster-admin --serviceaccount default:root",
+    )
+    .succeeds();
+    kubectl("create quota team --hard pods=5").succeeds();
+    kubectl("create priorityclass high --value 100").succeeds();
+    apply(&deployment("agent", 1, json!({ "serviceAccountName": "root" })));
+
+    ada.kubectl("create role fine --verb get,list --resource pods").succeeds();
+    ada.kubectl("create rolebinding fine --role fine --serviceaccount default:default").succeeds();
+    let attempts = [
+        "create role all --verb * --resource *",
+        "create rolebinding all --clusterrole cluster-admin --user ada",
+        "create clusterrolebinding all --clusterrole view --user ada",
+        r#"patch role fine --type json -p [{"op":"add","path":"/rules/0/resources/-","value":"nodes"}]"#,
+        "set image deployment/agent main=evil",
+        "autoscale deployment agent --max 9",
+        "delete quota team",
+    ];
+    assert_has(&ada.kubectl("create rolebinding later --role nonesuch --user ada").fails(), "not found");
+    for attempt in attempts {
+        assert_has(&ada.kubectl(attempt).fails().to_lowercase(), "forbidden");
+    }
+    for spec in [
+        json!({ "serviceAccountName": "root" }),
+        json!({ "priorityClassName": "high" }),
+        json!({ "volumes": [{ "name": "v", "nfs": { "server": "nas", "path": "/" } }] }),
+    ] {
+        assert_has(&ada.apply(&pod("p", spec)).fails(), "Forbidden");
+    }
+    apply_text(
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: high}, rules: [{apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [high], verbs: [use]}]}",
+    );
+    kubectl("create rolebinding high --role high --user ada").succeeds();
+    ada.apply(&pod("p", json!({ "priorityClassName": "high" }))).succeeds();
+}
