@@ -8,6 +8,7 @@ use crate::{Labels, network};
 /// An item of a report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[allow(clippy::large_enum_variant, reason = "most items are pods, and each is encoded at once")]
 pub enum Reported {
     Facts(Box<Facts>),
     Condition(Condition),

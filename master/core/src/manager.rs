@@ -15,6 +15,7 @@ use crate::authorization::built_in;
 use crate::clock::Now;
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::finalizers::Finalizers;
+use crate::kinds::service_account::withhold_granted_tokens;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
@@ -104,6 +105,10 @@ impl Manager {
         for object in nodes.into_iter().chain(others) {
             store.put(object);
             store.take_journal().iter().for_each(|change| manager.observe(change, store));
+        }
+        // Every master that gives out tokens has stored the built-in priority classes.
+        if store.count(Kind::PriorityClass) == 0 {
+            withhold_granted_tokens(store);
         }
         let named = |name: &str| Metadata { name: name.into(), ..Metadata::default() };
         let namespaces = BUILT_IN_NAMESPACES

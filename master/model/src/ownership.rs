@@ -136,6 +136,8 @@ impl<'a> Apply<'a> {
                 "an applied object cannot have metadata.managedFields; remove that",
             ));
         }
+        paths::check_size(&applied)
+            .map_err(|cause| Failure::new(400, format!("the object {cause}")))?;
         let (metadata, applied) = (old.map(Object::metadata), without_string_data(kind, applied));
         let mut others = metadata.map(|it| it.managed_fields.clone()).unwrap_or_default();
         if let Some(old) = old.filter(|_| others.is_empty()) {
@@ -153,7 +155,7 @@ impl<'a> Apply<'a> {
         let takes_over = writer.manager == "kubectl"
             || applied["metadata"]["annotations"][LAST_APPLIED].is_string();
         let last = metadata.and_then(|it| it.annotations.get(LAST_APPLIED)?.parse().ok());
-        if let Some(last) = last.filter(|_| takes_over) {
+        if let Some(last) = last.filter(|last| takes_over && paths::check_size(last).is_ok()) {
             previous.extend(owned(&parts(kind, &without_string_data(kind, last))));
             others.retain(|it| ![BEFORE_FIRST_APPLY, CLIENT_SIDE_APPLY].contains(&&*it.manager));
         }
@@ -187,8 +189,11 @@ impl<'a> Apply<'a> {
 
     /// Gives the client the applied fields. Unless `is_forced`, it may not change another's.
     pub fn record(mut self, new: &mut Object, is_forced: bool) -> Result<(), Failure> {
-        let ((changed, _), own) = (compare(self.old, new), owned(&parts(self.kind, &self.applied)));
-        let taken = &changed & &own;
+        let ((changed, _), applied) = (compare(self.old, new), parts(self.kind, &self.applied));
+        let own = owned(&applied);
+        // An empty map or list asks for no entry, so it conflicts with nothing.
+        let mut taken = &changed & &own;
+        taken.retain(|path| applied[path] != Part::Collection);
         let conflicts = self.others.iter().flat_map(|entry| {
             (&entry.fields_v1.paths() & &taken).into_iter().map(move |path| (entry, path))
         });

@@ -11,6 +11,7 @@ use crate::pod_spec::validate::placement::misplaced;
 use crate::problem::{Findings, Problem, choices, describe, quote};
 use crate::render;
 use crate::resource::Names;
+use crate::schema::paths;
 use crate::validate::{items, labels_and_annotations};
 
 /// The maximum encoded size of a pod's containers in an assignment. It leaves room for the names
@@ -35,6 +36,9 @@ pub fn read(value: &Value) -> Result<(Object, Vec<Problem>), Vec<Problem>> {
     let mut findings = Findings::default();
     let mut object =
         Object::decode(kind(value).map_err(|problem| vec![problem])?, value, &mut findings);
+    if let Err(cause) = paths::check_size(value) {
+        findings.refuse(Problem::new("", cause));
+    }
     // Skip validation after a decoding error. A misspelt field would also be reported as missing,
     // which is only noise.
     if let Some(object) = object.as_mut().filter(|_| findings.errors.is_empty()) {

@@ -2,8 +2,8 @@
 
 use drupe_model::kinds::job;
 use drupe_model::kinds::service::ServiceType;
-use drupe_model::{CronJob, Ingress, Job, Service};
-use std::collections::BTreeMap;
+use drupe_model::{CronJob, Event, Ingress, Job, Service, Time};
+use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
@@ -20,6 +20,8 @@ use crate::output::{Json, print_line};
 /// Each problem takes two lines, so this many fit on a screen. `-o json` prints them all.
 const PROBLEMS_SHOWN: usize = 9;
 const NAMES_SHOWN: usize = 3;
+/// A controller tries to create a refused pod again every minute.
+const RECENT_SECONDS: u32 = 75;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -176,6 +178,22 @@ async fn all(kind: Kind, client: &mut Client) -> anyhow::Result<Vec<Object>> {
     }
 }
 
+/// Returns the workloads that a quota, a LimitRange or a missing class keeps from creating pods.
+async fn blocked_workloads(client: &mut Client) -> BTreeSet<Key> {
+    let events = client
+        .list(&Key::new(Kind::Event, "", ""), &[("fieldSelector", "reason=FailedCreate")])
+        .await
+        .unwrap_or_default();
+    let is_recent = |event: &&Event| {
+        event.last_timestamp.is_some_and(|time| !time.is_older_than(RECENT_SECONDS, Time::now()))
+    };
+    let subjects =
+        events.iter().filter_map(Event::of).filter(is_recent).map(|event| &event.involved_object);
+    subjects
+        .filter_map(|it| Some(Key::new(Kind::from_name(&it.kind)?, &it.namespace, &it.name)))
+        .collect()
+}
+
 async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
     let (mut problems, nodes) = (Problems::default(), all(Kind::Node, client).await?);
     let nodes =
@@ -202,6 +220,9 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
     for cron_job in all(Kind::CronJob, client).await?.iter().filter_map(CronJob::of) {
         problems
             .note_boards(&cron_job.metadata.key(Kind::CronJob), cron_job.status.boards.as_ref());
+    }
+    for key in blocked_workloads(client).await {
+        problems.add(2, ["FailedCreate", "Workloads whose pods are refused"], &key, "describe");
     }
     for ingress in all(Kind::Ingress, client).await?.iter().filter_map(Ingress::of) {
         if !ingress.status.problem.is_empty() {

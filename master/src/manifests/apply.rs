@@ -34,7 +34,14 @@ pub async fn dry_run_all(
             Kind::ServiceAccount,
             Kind::ClusterRole,
             Kind::Role,
+            Kind::ClusterRoleBinding,
+            Kind::RoleBinding,
             Kind::Settings,
+            Kind::PriorityClass,
+            Kind::LimitRange,
+            Kind::ResourceQuota,
+            Kind::StorageClass,
+            Kind::PersistentVolume,
             Kind::Secret,
             Kind::ConfigMap,
             Kind::PersistentVolumeClaim,
@@ -57,7 +64,9 @@ pub async fn dry_run_all(
                         .iter()
                         .map(|it| drupe_wire::text::sanitize(&it.to_string())),
                 );
-                for warning in client.warnings.iter().filter(|it| !own.contains(it)) {
+                for warning in
+                    client.warnings.iter().filter(|it| !own.contains(it) && !is_cured(it, &seen))
+                {
                     print_note(&format!("warning: {}: {warning}", step.key));
                 }
                 checked.push((step, result));
@@ -69,7 +78,9 @@ pub async fn dry_run_all(
         let mut problems: Vec<_> =
             failure.details.causes.iter().map(|c| Problem::new(&c.field, &c.message)).collect();
         // The missing object is earlier in the same files, so it will exist in the real run.
-        if failure.code == 404 && seen.iter().any(|key| failure == Failure::not_found(key)) {
+        if seen.iter().any(|key| failure == Failure::not_found(key))
+            || is_cured(&failure.message, &seen)
+        {
             let mut result = step.manifest.object.clone();
             result.metadata_mut().namespace.clone_from(&step.key.namespace);
             checked.push((step, result));
@@ -88,6 +99,20 @@ pub async fn dry_run_all(
     }
     fail_if_any(&errors)?;
     Ok(checked)
+}
+
+/// Whether a complaint of the dry run is about the lack of one of the `earlier` objects.
+fn is_cured(complaint: &str, earlier: &BTreeSet<Key>) -> bool {
+    earlier.iter().any(|key| match key.kind {
+        Kind::PriorityClass | Kind::ServiceAccount => {
+            complaint.contains(&format!("{} {} does not exist", key.kind.name(), key.name))
+        }
+        Kind::PersistentVolume => {
+            complaint.contains(&format!("is {}, which does not exist", key.name))
+                || complaint.starts_with("spec.accessModes")
+        }
+        _ => false,
+    })
 }
 
 impl Step {

@@ -58,3 +58,42 @@ fn drupe_apply_keeps_the_items_that_others_have_added_to_a_list() {
     drupe("delete deployment web --cascade foreground").succeeds();
     eventually_eq(|| column("all", 0), [""; 0]);
 }
+
+#[test]
+fn drupe_apply_creates_classes_and_volumes_before_what_uses_them() {
+    sandboxed!();
+    let _master = master();
+    let common = "accessModes: [ReadWriteMany], storageClassName: nas";
+    let file = format!(
+        "{}\n---\n{{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {{name: high}}, value: 9}}\n---
+{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: nas}}, spec: {{{common}, volumeName: nas}}}}\n---
+{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: nas}}, spec: {{{common}, capacity: {{storage: 1Gi}}, nfs: {{server: nas, path: /}}}}}}",
+        pod("first", json!({ "priorityClassName": "high" }))
+    );
+    for verb in ["created", "unchanged"] {
+        let (_, done, warnings) =
+            drupe("apply -f").arg(sandbox::write("all.yaml", &file)).outcome();
+        assert_eq!((done.matches(verb).count(), &*warnings), (4, ""), "{done}");
+    }
+    assert_eq!(column("pvc", 1), ["Bound"]);
+}
+
+#[test]
+fn an_object_that_is_too_deep_or_too_wide_is_refused() {
+    sandboxed!();
+    let _master = master();
+    let deep = (0..40).fold(json!({}), |below, _| json!({ "f:a": below }));
+    let leaves = Value::from_iter((0..10_000).map(|number| (format!("f:{number}"), json!({}))));
+    for (tree, cause) in [
+        (deep, "over 32 levels deep"),
+        (json!({ "f:a".repeat(7000): leaves }), "too many fields below long names"),
+    ] {
+        let mut web = web(None, &[]);
+        web["metadata"]["managedFields"] =
+            json!([{ "manager": "a", "operation": "Apply", "fieldsV1": tree }]);
+        assert_has(
+            &kubectl("create -f").arg(sandbox::write("web.json", web.to_string())).fails(),
+            cause,
+        );
+    }
+}

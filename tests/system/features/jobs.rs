@@ -94,7 +94,11 @@ fn a_fleet_job_waits_for_a_board_and_a_fleet_cron_job_runs_with_no_link() {
         |status| status.contains("CronJobs that have failed on some boards: default/weekly"),
     );
     assert_eq!(get("cronjob weekly")["status"]["boards"]["failedNames"], json!(["far"]));
-    let pods: Value = kubectl("get pods -o json --field-selector spec.nodeName=far -l controller-revision-hash").succeeds().parse().unwrap();
+    let pods: Value =
+        kubectl("get pods -o json --field-selector spec.nodeName=far -l controller-revision-hash")
+            .succeeds()
+            .parse()
+            .unwrap();
     assert_eq!(pods["items"][0]["status"]["runs"][1]["failure"], "main ended with code 1");
     assert_eq!([runs("once"), runs("weekly")], ["2", "2"]);
     drupe("delete cronjob weekly").succeeds();

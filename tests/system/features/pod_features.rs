@@ -121,12 +121,10 @@ fn volumes_that_an_administrator_wrote(flavour: Flavour) {
     }
     wait_for_pods("whole", &["Running"]);
     assert_eq!(exec("whole", "echo new >>/v/file; cat /v/file"), "old\nnew\n");
-    for (pod, cause) in
-        [("sly", "link is a link"), ("remote", "cannot mount 127.0.0.1:/export")]
-    {
+    for (pod, cause) in [("sly", "link is a link"), ("remote", "cannot mount 127.0.0.1:/export")] {
         eventually(
             || drupe(&format!("describe pod {pod}")).succeeds(),
-            |page| page.contains(cause),
+            |page| page.lines().any(|line| line.contains("Warning") && line.contains(cause)),
         );
     }
     assert_has(&kubectl("describe pv disk").succeeds(), "default/disk");

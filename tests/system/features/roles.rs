@@ -50,6 +50,7 @@ fn a_namespaces_administrator_finds_no_way_to_more_rights() {
         "create clusterrolebinding root --clusterrole cluster-admin --serviceaccount default:root",
     )
     .succeeds();
+    kubectl(r#"patch serviceaccount default -p {"automountServiceAccountToken":false}"#).succeeds();
     kubectl("create quota team --hard pods=5").succeeds();
     kubectl("create priorityclass high --value 100").succeeds();
     apply(&deployment("agent", 1, json!({ "serviceAccountName": "root" })));
@@ -64,8 +65,14 @@ fn a_namespaces_administrator_finds_no_way_to_more_rights() {
         "set image deployment/agent main=evil",
         "autoscale deployment agent --max 9",
         "delete quota team",
+        "delete serviceaccount default",
+        "create rolebinding others --role fine --group system:serviceaccounts",
+        "create rolebinding others --role fine --user system:serviceaccount:kube-system:default",
     ];
-    assert_has(&ada.kubectl("create rolebinding later --role nonesuch --user ada").fails(), "not found");
+    assert_has(
+        &ada.kubectl("create rolebinding later --role nonesuch --user ada").fails(),
+        "not found",
+    );
     for attempt in attempts {
         assert_has(&ada.kubectl(attempt).fails().to_lowercase(), "forbidden");
     }
@@ -81,4 +88,29 @@ fn a_namespaces_administrator_finds_no_way_to_more_rights() {
     );
     kubectl("create rolebinding high --role high --user ada").succeeds();
     ada.apply(&pod("p", json!({ "priorityClassName": "high" }))).succeeds();
+}
+
+#[test]
+fn grants_end_with_a_namespace_that_a_finalizer_holds() {
+    sandboxed!();
+    let _master = master();
+    let ada = User::add("ada", "");
+    apply_text(
+        "{apiVersion: v1, kind: Namespace, metadata: {name: team, finalizers: [example.com/keep]}}",
+    );
+    drupe("grant ada admin -n team").succeeds();
+    kubectl("delete namespace team --wait=false").succeeds();
+    kubectl(r#"patch namespace team --type merge -p {"metadata":{"finalizers":null}}"#).succeeds();
+    kubectl("create namespace team").succeeds();
+    assert!(!can(&ada, "get secrets -n team"));
+}
+
+#[test]
+fn why_and_status_name_a_workload_that_a_quota_blocks() {
+    sandboxed!();
+    let _master = master();
+    kubectl("create quota team --hard pods=1").succeeds();
+    apply(&deployment("web", 2, json!({})));
+    assert_has(&drupe("why web").succeeds(), "It cannot create another pod: exceeded quota: team");
+    assert_has(&drupe("status").succeeds(), "Workloads whose pods are refused: default/web-");
 }

@@ -17,6 +17,7 @@ use crate::network::control::{Config, Event};
 pub const PORT: u16 = 41843;
 /// Any more connections are closed at once.
 const MAX_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS_OF_POD: usize = 32;
 /// How long each of the masters' addresses has to answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -29,12 +30,23 @@ pub async fn serve(
     let (listener, mut connections) = (TcpListener::bind((address, PORT)).await?, JoinSet::new());
     // The master that answered last, which is tried first.
     let preferred = watch::Sender::new(0);
+    let mut clients = Vec::new();
     loop {
-        let (pod, client) = listener.accept().await?;
-        while connections.try_join_next().is_some() {}
+        let Ok((pod, client)) = listener.accept().await else {
+            // The board may be out of file descriptors for a while.
+            tokio::time::sleep(CONNECT_TIMEOUT).await;
+            continue;
+        };
+        while let Some(Ok((ended, ()))) = connections.try_join_next_with_id() {
+            clients.retain(|(task, _)| *task != ended);
+        }
+        let own = clients.iter().filter(|(_, ip)| *ip == client.ip()).count();
         let config = config.borrow().clone().filter(|it| is_allowed(client.ip(), it));
-        if let Some(config) = config.filter(|_| connections.len() < MAX_CONNECTIONS) {
-            connections.spawn(forward(pod, config, preferred.clone(), events.clone()));
+        if let Some(config) =
+            config.filter(|_| clients.len() < MAX_CONNECTIONS && own < MAX_CONNECTIONS_OF_POD)
+        {
+            let task = connections.spawn(forward(pod, config, preferred.clone(), events.clone()));
+            clients.push((task.id(), client.ip()));
         }
     }
 }

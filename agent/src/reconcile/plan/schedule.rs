@@ -181,6 +181,21 @@ mod tests {
     }
 
     #[test]
+    fn runs_in_format_1_are_read_whole() {
+        let sample = hex::decode("a6646c69737481a363647565183c65656e646564183d676661696c757265626e6f67636865636b6564183c65626567616e183c686661696c75726573016772657472794174184668617474656d70747302").unwrap();
+        let list = vec![Run { due: 60, ended: Some(61), failure: "no".into() }];
+        let runs = Runs {
+            list,
+            checked: Some(60),
+            began: 60,
+            failures: 1,
+            retry_at: Some(70),
+            attempts: 2,
+        };
+        assert_eq!(drupe_wire::decode::<Runs>(&sample).unwrap(), runs);
+    }
+
+    #[test]
     fn each_start_runs_once_and_only_the_latest_missed_one_is_made_up_for() {
         let times = [10, DAY, DAY + 60, 5 * DAY + 700, 6 * DAY].map(|it| START + it);
         assert_eq!(days_run(&daily(), &times), [1, 5, 6]);

@@ -60,12 +60,12 @@ pub fn delete_with(
             object.metadata_mut().finalizers.push(FOREGROUND_DELETION.into());
             object = store.put(object);
         }
-        // While a finalizer holds an object, its dependents stay too. Owners can form a cycle, so an
-        // object that stays is not followed twice.
+        // While only a finalizer holds an object, its dependents stay too. Owners can form a cycle,
+        // so an object that stays is not followed twice.
         let deletion = rules::deletion(&object, store, grace, now);
-        let is_held = !object.metadata().finalizers.is_empty();
-        let goes_now = !is_held && matches!(deletion, Deletion::Remove | Deletion::RemoveWith(_));
-        if goes_now || !was_deleted && (is_foreground || !is_held) {
+        let is_marked = matches!(deletion, Deletion::Mark(_) | Deletion::MarkAndDelete(..));
+        let goes_now = !is_marked && object.metadata().finalizers.is_empty();
+        if goes_now || !was_deleted && (is_foreground || is_marked) {
             pending.extend(release_dependents(store, object.metadata()));
         }
         match deletion {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
-use drupe_model::{Key, Kind, Node, Object, Pod, Problem, Time, Typed};
+use drupe_model::{Key, Kind, Node, Object, Pod, Problem, ServiceAccount, Time, Typed};
 
 pub use self::adoption::adopt_orphans;
 pub(crate) use self::defaults::{check_claim_size, complete_pod};
@@ -56,6 +56,18 @@ pub fn admit(
         warnings.push(Problem::new(
             "spec",
             format!("has a template from which no pod can be created, because {cause}"),
+        ));
+    }
+    if let Some((_, spec)) =
+        new.template().filter(|(_, spec)| !spec.service_account_name.is_empty())
+        && store.find::<ServiceAccount>(&new.metadata().namespace, spec.account()).is_none()
+    {
+        warnings.push(Problem::new(
+            "spec",
+            format!(
+                "has a token that cannot work, because the ServiceAccount {} does not exist",
+                spec.account()
+            ),
         ));
     }
     rules::admit(&mut new, old, &mut Request { store, permissions, now, warnings })?;

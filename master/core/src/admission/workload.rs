@@ -82,8 +82,13 @@ pub fn admit(
         && store
             .find::<PriorityClass>("", class)
             .is_none_or(|it| it.value > 0 && !it.global_default)
+        && !permissions.allows(Action::on("use", Kind::PriorityClass, class), &key.namespace)
     {
-        permissions.require(&key, Action::on("use", Kind::PriorityClass, class), &key.namespace)?;
+        let remedy = "an administrator can bind a role with the verb use for it";
+        return Err(Failure::forbidden(
+            &key,
+            &format!("{} may not use the PriorityClass {class}; {remedy}", permissions.name),
+        ));
     }
     if tolerates_managers(spec) && !may_use_managers {
         return Err(Failure::forbidden(

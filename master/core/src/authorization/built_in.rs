@@ -1,6 +1,6 @@
 //! The rules of the roles that Grants give. Four of those are also built-in ClusterRoles.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use drupe_model::identity::GrantRole;
 use drupe_model::kinds::cluster_role::BUILT_IN_LABEL;
@@ -8,9 +8,9 @@ use drupe_model::kinds::grant::GrantSpec;
 use drupe_model::meta::Metadata;
 use drupe_model::rbac::{COLLECTIONS, PRIVILEGES, PolicyRule};
 use drupe_model::resource::{Access, READ_ONLY};
-use drupe_model::{ClusterRole, Kind};
+use drupe_model::{ClusterRole, Kind, Shared};
 
-pub type Rules = Arc<[PolicyRule]>;
+pub type Rules = Shared<Vec<PolicyRule>>;
 
 const WRITE: &[&str] = &["create", "delete", "deletecollection", "patch", "update"];
 
@@ -20,13 +20,13 @@ pub static EVERYTHING: LazyLock<Rules> = LazyLock::new(|| {
         non_resource_urls: vec!["*".into()],
         ..PolicyRule::default()
     };
-    [PolicyRule::new(&["*"], "*", ["*"]), paths].into()
+    vec![PolicyRule::new(&["*"], "*", ["*"]), paths].into()
 });
 
 /// What anyone who has a grant may do, in the whole cluster.
 pub static PUBLIC: LazyLock<Rules> = LazyLock::new(|| {
     let usage = PolicyRule::new(READ_ONLY, "metrics.k8s.io", ["nodes"]);
-    on_kinds(READ_ONLY, |access| access == Access::Public).chain([usage]).collect()
+    on_kinds(READ_ONLY, |access| access == Access::Public).chain([usage]).collect::<Vec<_>>().into()
 });
 
 static ROLES: LazyLock<[(GrantRole, Rules); 4]> = LazyLock::new(|| {
@@ -96,7 +96,8 @@ pub fn roles() -> impl Iterator<Item = &'static (GrantRole, Rules)> {
 
 pub fn scheduling(collections: impl IntoIterator<Item: Into<String>>) -> Rules {
     let resource_names = collections.into_iter().map(Into::into).collect();
-    [PolicyRule { resource_names, ..PolicyRule::new(&["use"], "drupe.io", [COLLECTIONS]) }].into()
+    vec![PolicyRule { resource_names, ..PolicyRule::new(&["use"], "drupe.io", [COLLECTIONS]) }]
+        .into()
 }
 
 pub fn of_grant(grant: &GrantSpec) -> Rules {
@@ -115,6 +116,6 @@ pub fn cluster_roles() -> impl Iterator<Item = ClusterRole> {
     all.chain([("cluster-admin", &*EVERYTHING)]).map(|(name, rules)| {
         let labels = [(BUILT_IN_LABEL.to_owned(), "true".to_owned())].into_iter().collect();
         let metadata = Metadata { name: name.into(), labels, ..Metadata::default() };
-        ClusterRole { metadata, rules: rules.to_vec(), aggregation_rule: None }
+        ClusterRole { metadata, rules: rules.clone(), aggregation_rule: None }
     })
 }

@@ -25,8 +25,8 @@ impl Permissions {
     /// Refuses an object that would give out a permission that the user does not have.
     pub fn check_conferred(&self, store: &Store, object: &Object) -> Result<(), Failure> {
         let (key, name) = (object.key(), &self.name);
-        let own = |rules: &[PolicyRule]| {
-            vec![Binding { namespace: key.namespace.clone(), rules: rules.into() }]
+        let own = |rules: &built_in::Rules| {
+            vec![Binding { namespace: key.namespace.clone(), rules: rules.clone() }]
         };
         let bound = |role: &RoleRef| match Binding::of_role(role, &key.namespace, store) {
             Some((binding, _)) => Ok(vec![binding]),

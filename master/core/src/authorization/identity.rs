@@ -13,6 +13,9 @@ use super::built_in::{self, Rules};
 use super::tokens::{Claim, TokenDigest, pod_token, unknown_token};
 use crate::store::{Store, Term};
 
+/// How long a deleted pod keeps its token after its grace period.
+const DELETED_POD_SECONDS: u32 = 60;
+
 /// A user or a service account, and all that it may do.
 #[derive(Clone, Debug, Default)]
 pub struct Permissions {
@@ -51,7 +54,7 @@ impl Binding {
             Object::ClusterRole(role) => &role.rules,
             _ => return None,
         };
-        Some((Self { namespace: namespace.into(), rules: rules[..].into() }, role.metadata()))
+        Some((Self { namespace: namespace.into(), rules: rules.clone() }, role.metadata()))
     }
 }
 
@@ -72,9 +75,9 @@ impl Permissions {
             Claim::Credential(name) => {
                 store.find("", name).and_then(|it| Self::of_credential(store, it, token, now))
             }
-            Claim::Pod { namespace, account, pod } => {
-                store.find(namespace, pod).and_then(|it| Self::of_pod(store, it, account, token))
-            }
+            Claim::Pod { namespace, account, pod } => store
+                .find(namespace, pod)
+                .and_then(|it| Self::of_pod(store, it, account, token, now)),
             Claim::Nobody => None,
         };
         let mut permissions = found.ok_or_else(unknown_token)?;
@@ -101,11 +104,20 @@ impl Permissions {
         Some(Self { expiry: credential.expiry(), ..permissions })
     }
 
-    fn of_pod(store: &Store, pod: &Pod, account: &str, token: &TokenDigest) -> Option<Self> {
+    fn of_pod(
+        store: &Store,
+        pod: &Pod,
+        account: &str,
+        token: &TokenDigest,
+        now: Time,
+    ) -> Option<Self> {
+        // A stolen board never reports that a deleted pod has stopped.
+        let expiry = pod.metadata.deletion_timestamp.map(|end| end.plus(DELETED_POD_SECONDS));
         let fallback = pod.status.rollout.trial.iter().map(|trial| &trial.fallback.spec);
         let is_valid = TokenDigest::of(&pod_token(&store.keys.secret, pod, account)) == *token
             && fallback.chain([&pod.spec]).any(|spec| spec.account() == account)
-            && !pod.is_finished();
+            && !pod.is_finished()
+            && expiry.is_none_or(|expiry| now < expiry);
         let namespace = &pod.metadata.namespace;
         let mut permissions =
             is_valid.then(|| Self::of_subject(store, &format!("{namespace}/{account}")))?;
@@ -121,7 +133,7 @@ impl Permissions {
             namespace: namespace.clone(),
             rules: built_in::scheduling(own.split(',')),
         });
-        Some(Self { pod: Some(pod.metadata.name.clone()), ..permissions })
+        Some(Self { pod: Some(pod.metadata.name.clone()), expiry, ..permissions })
     }
 
     /// Collects the grants and bindings of a user or a service account, which need not exist.

@@ -69,3 +69,17 @@ pub fn unknown_token() -> Failure {
         "the token is wrong, expired or revoked; get a kubeconfig from `drupe user kubeconfig`, or use the admin.kubeconfig from the master's --data-dir",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Running pods hold such tokens, so a change would cut them all off.
+    #[test]
+    fn a_pods_token_of_version_1_stays_as_it_is() {
+        let mut pod = Pod::default();
+        (pod.metadata.namespace, pod.metadata.name, pod.metadata.uid) =
+            ("a".into(), "b".into(), "c".into());
+        assert_eq!(pod_token(&Key([1; 32]), &pod, "d"), "pod1-a/d/b/f20dddb7ac4ddd08caa3e2a6d6490b36");
+    }
+}

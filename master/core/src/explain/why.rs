@@ -58,12 +58,18 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
     if binding.is_some_and(|binding| binding.reason != NODE_NAMED) {
         subject.spec.node_name.clear();
     }
+    let mut explanation = scheduler.explain(&subject, &absent);
+    if object.availability().is_some_and(|[wanted, _]| pods.len() < wanted as usize)
+        && let Err(cause) = store.check_quotas(None, &subject.into())
+    {
+        explanation.advice = format!("It cannot create another pod: {cause}");
+    }
     Ok(Why {
         pod: chosen.map(|pod| pod.metadata.name.clone()),
         node: chosen.and_then(Pod::node).map(Into::into),
         reason: binding.map(|binding| binding.message.clone()),
         placed: pods.len() - pending,
         pending,
-        explanation: scheduler.explain(&subject, &absent),
+        explanation,
     })
 }

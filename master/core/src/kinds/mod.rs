@@ -25,7 +25,7 @@ mod replica_set;
 mod resource_quota;
 mod roles;
 mod service;
-mod service_account;
+pub(crate) mod service_account;
 mod settings;
 pub(crate) mod stateful_set;
 mod static_volumes;

@@ -87,8 +87,9 @@ impl Controller for PersistentVolumeClaim {
         };
         if let Match::Volume(volume) = found {
             let mut volume = volume.clone();
-            if let Some(mut former) =
-                held.filter(|held| held.metadata.name != volume.metadata.name).cloned()
+            if let Some(mut former) = held
+                .filter(|held| held.metadata.name != volume.metadata.name && !held.is_static())
+                .cloned()
             {
                 former.spec.claim_ref.namespace_uid.clear();
                 actions.push(Action::Update(former.into()));
@@ -225,8 +226,7 @@ fn check_volume_name(
     // A forbidden volume gets the same error as a missing one, so that the error reveals nothing
     // about other namespaces.
     let found = store.find::<PersistentVolume>("", name).filter(|it| {
-        !it.metadata.is_deleted()
-            && !(it.is_static() && new.is_on_each_board())
+        !(it.metadata.is_deleted() || it.is_static() && new.is_on_each_board())
             && (permissions.is_admin()
                 || it.spec.claim_ref.namespace_uid == home
                 || static_volumes::is_available(it, new))

@@ -1,6 +1,7 @@
 //! Roles and bindings: guards the built-in ClusterRoles, and fills in those that aggregate others.
 
 use drupe_model::api::failure::Failure;
+use drupe_model::rbac::SERVICE_ACCOUNT_PREFIX;
 use drupe_model::{ClusterRole, ClusterRoleBinding, Kind, Role, RoleBinding, Time, Typed};
 
 use crate::action::Action;
@@ -8,7 +9,7 @@ use crate::admission::{Admission, Deletion, Request, no_admission_rules};
 use crate::controller::{Context, Controller, Members, Runs, Watch, no_controller};
 use crate::store::Store;
 
-no_admission_rules!(ClusterRoleBinding, Role, RoleBinding);
+no_admission_rules!(ClusterRoleBinding, Role);
 no_controller!(ClusterRoleBinding, Role, RoleBinding);
 
 fn refuse_built_in(role: &ClusterRole) -> Result<(), Failure> {
@@ -17,6 +18,36 @@ fn refuse_built_in(role: &ClusterRole) -> Result<(), Failure> {
         return Err(Failure::forbidden(&role.metadata.key(ClusterRole::KIND), why));
     }
     Ok(())
+}
+
+impl Admission for RoleBinding {
+    /// Only those who hold all of an account's rights may run pods as it. So a binding to another
+    /// namespace's accounts would stop that namespace's users.
+    fn admit(&mut self, _: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
+        let namespace = &self.metadata.namespace;
+        let is_foreign = |id: String| {
+            let account =
+                id.strip_prefix("User:").and_then(|it| it.strip_prefix(SERVICE_ACCOUNT_PREFIX));
+            account.is_some_and(|it| it.split(':').next() != Some(namespace))
+                || id.starts_with("Group:")
+                    && id != format!("Group:system:serviceaccounts:{namespace}")
+        };
+        if !request.permissions.is_admin()
+            && self.subjects.iter().map(|it| it.id(namespace)).any(is_foreign)
+        {
+            let why = "only a cluster administrator may bind a role to the service accounts of another namespace, or to a wider group";
+            return Err(Failure::forbidden(&self.metadata.key(Self::KIND), why));
+        }
+        Ok(())
+    }
+
+    fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn deletion(&self, _: &Store, _: Option<u32>, _: Time) -> Deletion {
+        Deletion::Remove
+    }
 }
 
 impl Admission for ClusterRole {
@@ -64,6 +95,6 @@ impl Controller for ClusterRole {
                 }
             }
         }
-        vec![Action::Update(Self { rules, ..self.clone() }.into())]
+        vec![Action::Update(Self { rules: rules.into(), ..self.clone() }.into())]
     }
 }

@@ -163,7 +163,11 @@ pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
 pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
     let Some(pod) = store.pods_on(node).find(|pod| pod.metadata.uid == event.pod) else { return };
     let new = if event.warning { NewEvent::warning } else { NewEvent::normal };
-    store.record(&pod.metadata.key(Kind::Pod), new("drupelet", word(&event.reason), sanitize(&event.message)), now);
+    store.record(
+        &pod.metadata.key(Kind::Pod),
+        new("drupelet", word(&event.reason), sanitize(&event.message)),
+        now,
+    );
 }
 
 fn apply_facts(node: &mut Node, facts: &Facts) {

@@ -19,7 +19,7 @@ pub(super) type Totals = BTreeMap<Key, Vec<u128>>;
 /// Whether the pod holds its resources. A deleted pod on a lost board must not block its own
 /// replacement.
 fn is_charged(pod: &Pod) -> bool {
-    !pod.is_finished() && !(pod.metadata.is_deleted() && pod.is_unknown())
+    !(pod.is_finished() || pod.metadata.is_deleted() && pod.is_unknown())
 }
 
 fn is_in_scope(quota: &ResourceQuota, pod: &Pod) -> bool {

@@ -1,12 +1,12 @@
 //! Finalizers, and the three ways to treat a deleted object's dependents.
 
 use drupe_core::admission::{adopt_orphans, delete_with};
-use drupe_core::authorization::Permissions;
+use drupe_core::authorization::{Permissions, TokenDigest};
 use drupe_model::api::options::Propagation;
 use drupe_model::{ConfigMap, Deployment, Key, Kind, Pod, ReplicaSet};
 use serde_json::json;
 
-use crate::harness::{Harness, deployment, yaml};
+use crate::harness::{Harness, deployment, pod, yaml};
 
 fn delete_web(harness: &mut Harness, policy: Propagation) {
     delete_with(
@@ -72,4 +72,20 @@ fn orphans_keep_running_and_a_new_workload_of_that_name_adopts_them() {
     assert_eq!(uids(&harness), before);
     delete_web(&mut harness, Propagation::Background);
     assert_eq!(harness.places(), "");
+}
+
+#[test]
+fn a_deleted_pods_token_ends_even_if_its_board_never_answers() {
+    let mut harness = Harness::new(&["a"]);
+    harness.apply(pod("p", json!({})));
+    let token = TokenDigest::of(&harness.boards["a"].pods()[0].api_token);
+    harness.disconnect("a");
+    harness.delete(Kind::Pod, "p");
+    for (seconds, is_valid) in [(89, true), (1, false)] {
+        harness.wait(seconds);
+        assert_eq!(
+            Permissions::of(&harness.cluster.store, &token, harness.now.wall).is_ok(),
+            is_valid
+        );
+    }
 }

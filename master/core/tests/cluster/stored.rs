@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use drupe_model::api::backup::Backup;
 use drupe_model::{Kind, Object};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::harness::{Harness, pod, yaml};
 
 #[test]
 fn every_stored_kind_is_read_whole_and_written_the_same() {
@@ -27,4 +29,20 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
     }
     // An Event is never stored. A new kind needs a new sample.
     assert_eq!(lacking, [Kind::Event].into());
+}
+
+#[test]
+fn pods_of_an_older_store_do_not_get_the_grants_of_a_default_account() {
+    let mut harness = Harness::new(&["a"]);
+    harness.apply(yaml(Kind::Grant, "ci", "spec: {subject: default/default, role: admin}"));
+    harness.apply(pod("p", json!({})));
+    harness.restart();
+    harness.connect("a");
+    assert_ne!(harness.boards["a"].pods()[0].api_token, "");
+    let classes =
+        Vec::from_iter(harness.cluster.store.list(Kind::PriorityClass, None).map(Object::key));
+    classes.iter().for_each(|key| harness.cluster.store.remove(key));
+    harness.restart();
+    harness.connect("a");
+    assert_eq!(harness.boards["a"].pods()[0].api_token, "");
 }

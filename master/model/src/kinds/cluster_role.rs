@@ -3,6 +3,7 @@
 use drupe_macros::schema;
 use serde::Serialize;
 
+use crate::Shared;
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::rbac::{PolicyRule, validate_rules};
@@ -21,7 +22,7 @@ pub struct ClusterRole {
     pub metadata: Metadata,
     /// What the role allows.
     #[field(proto = 2)]
-    pub rules: Vec<PolicyRule>,
+    pub rules: Shared<Vec<PolicyRule>>,
     /// If set, the master writes `rules`, by joining those of other ClusterRoles.
     #[field(proto = 3)]
     pub aggregation_rule: Option<AggregationRule>,

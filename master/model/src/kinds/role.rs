@@ -3,6 +3,7 @@
 use drupe_macros::schema;
 use serde::Serialize;
 
+use crate::Shared;
 use crate::identity::GrantRole;
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
@@ -17,7 +18,7 @@ pub struct Role {
     pub metadata: Metadata,
     /// What the role allows.
     #[field(proto = 2)]
-    pub rules: Vec<PolicyRule>,
+    pub rules: Shared<Vec<PolicyRule>>,
 }
 
 impl Resource for Role {

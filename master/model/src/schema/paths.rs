@@ -9,6 +9,10 @@ use serde_json::{Map, Value};
 
 use super::{Field, MAX_LIST_ITEMS, Type};
 
+const MAX_DEPTH: usize = 32;
+/// The most that all the paths of one object may take.
+const MAX_PATH_BYTES: usize = 32 * 1024 * 1024;
+
 pub type Path = Vec<String>;
 pub type Paths = BTreeSet<Path>;
 pub type Parts<'a> = BTreeMap<Path, Part<'a>>;
@@ -72,6 +76,42 @@ impl Place {
             items.len() <= MAX_LIST_ITEMS && BTreeSet::from_iter(&steps).len() == steps.len();
         is_keyed.then_some(steps)
     }
+}
+
+/// Refuses a value that is too deep to be read again, or whose paths would take too much memory.
+pub fn check_size(value: &Value) -> Result<(), String> {
+    let (mut pending, mut total) = (vec![(value, 0, 0)], 0);
+    while let Some((value, depth, path_bytes)) = pending.pop() {
+        total += path_bytes;
+        if depth > MAX_DEPTH {
+            return Err(format!("is nested over {MAX_DEPTH} levels deep"));
+        } else if total > MAX_PATH_BYTES {
+            return Err(
+                "has too many fields below long names; split it, or shorten the names".into()
+            );
+        }
+        let below =
+            |(step_bytes, child)| (child, depth + 1, path_bytes + step_bytes + size_of::<String>());
+        // Any of an item's texts may be its key.
+        let key_bytes = |item: &Value| {
+            item.as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(_, it)| it.as_str())
+                .map(str::len)
+                .sum()
+        };
+        match value {
+            Value::Object(entries) => {
+                pending.extend(entries.iter().map(|(name, it)| (name.len(), it)).map(below))
+            }
+            Value::Array(items) => {
+                pending.extend(items.iter().map(|it| (key_bytes(it), it)).map(below))
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Returns every part of the value. A null is no part.

@@ -86,7 +86,12 @@ async fn impersonate(
         [user] => authorization::from_user_name(user),
         _ => return Err(Failure::new(400, "impersonation needs exactly one user")),
     };
-    own.require_admin(&Key::new(Kind::User, "", &name))?;
+    if !own.is_admin() {
+        return Err(Failure::forbidden(
+            &Key::new(Kind::User, "", &name),
+            "only a cluster administrator may act as another user",
+        ));
+    }
     tracing::info!("{}: acts as {name}", own.name);
     let job = api.engine.call(move |cluster, _| {
         let mut permissions = Permissions::of_subject(&cluster.store, &name);

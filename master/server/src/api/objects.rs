@@ -62,6 +62,9 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         }
         // The status is read-only, because only the master and the boards may write it.
         ("get", Some("status")) => read::get(&api, target).await,
+        (_, Some("token")) if kind == Kind::ServiceAccount => {
+            Err(Failure::new(404, "Drupe has no serviceaccounts/token; get a token with `drupe user kubeconfig NAMESPACE/NAME`").into())
+        }
         (_, Some(other)) => {
             Err(Failure::new(404, format!("Drupe has no {}/{other}", kind.plural())).into())
         }

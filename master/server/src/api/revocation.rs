@@ -90,8 +90,12 @@ impl Revocations {
                 continue;
             };
             let still_holds = new.as_ref().is_some_and(|new| match new {
-                // A pod keeps its token while it stops.
-                Object::Pod(pod) => !pod.is_finished() && old.has_spec_of(new),
+                // A pod keeps its token while it stops, but must ask again to get a deadline.
+                Object::Pod(pod) => {
+                    !pod.is_finished()
+                        && old.has_spec_of(new)
+                        && old.metadata().deletion_timestamp == pod.metadata.deletion_timestamp
+                }
                 _ => !new.metadata().is_deleted() && old.has_spec_of(new),
             });
             if !still_holds {

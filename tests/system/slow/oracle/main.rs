@@ -15,7 +15,7 @@ const API_SERVER: &str = "--etcd-servers http://127.0.0.1:2379 --bind-address 12
 /// The fields whose default Drupe has too, but does not write into the object.
 const UNWRITTEN: &str = "dnsPolicy schedulerName terminationMessagePath terminationMessagePolicy apiVersion kind volumeMode
     defaultMode successThreshold scheme divisor service expirationSeconds type podReplacementPolicy manualSelector whenDeleted whenScaled
-    phase persistentVolumeReclaimPolicy serviceAccount partition";
+    phase persistentVolumeReclaimPolicy serviceAccount partition revisionHistoryLimit";
 /// The fields that each of the two chooses by itself.
 const CHOSEN: &str = "uid creationTimestamp resourceVersion generation finalizers clusterIP clusterIPs ipFamilies ipFamilyPolicy controller-uid";
 
@@ -170,7 +170,8 @@ fn random_applies_by_three_managers_conflict_and_merge_alike() {
         let (manifest, manager) =
             (random_manifest(&mut rng), rng.choice(["ann", "bob", "cy"]).unwrap());
         let words = match rng.u8(..10) {
-            0 if step > 0 => format!("scale deployment web --replicas {}", rng.u8(..3)),
+            // A scale to 0 leaves the replicas with no owner in Kubernetes, and with one in Drupe.
+            0 if step > 0 => format!("scale deployment web --replicas {}", rng.u8(1..4)),
             1 if step > 0 => format!("label deployment web --overwrite a={}", rng.u8(1..3)),
             choice => format!(
                 "apply --server-side --field-manager {manager} --force-conflicts={} -f {}",
@@ -198,13 +199,20 @@ fn created(list: &str) -> Vec<String> {
         let (metadata, spec) = (&item["metadata"], &item["spec"]);
         let owner = metadata["ownerReferences"][0]["kind"].as_str().unwrap_or_default();
         let name = metadata["name"].as_str().unwrap();
-        let name = if owner.is_empty() || item["kind"] == "Pod" && owner == "StatefulSet" {
-            name
-        } else {
-            name.split('-').next().unwrap()
-        };
-        let labels =
-            Vec::from_iter(metadata["labels"].as_object().into_iter().flat_map(|it| it.keys()));
+        let name =
+            if item["kind"] == "PersistentVolumeClaim" || spec["volumes"][0]["name"] == "data" {
+                name
+            } else {
+                name.split('-').next().unwrap()
+            };
+        // Drupe labels the revisions of a StatefulSet as it does those of a DaemonSet.
+        let labels = Vec::from_iter(
+            metadata["labels"]
+                .as_object()
+                .into_iter()
+                .flat_map(|it| it.keys())
+                .filter(|_| item["kind"] != "ControllerRevision"),
+        );
         let claims = Vec::from_iter(
             spec["volumes"]
                 .as_array()

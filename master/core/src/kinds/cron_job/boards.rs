@@ -16,6 +16,8 @@ use crate::kinds::each_board::{
 };
 use crate::store::NewEvent;
 
+const CLOCK_ERROR_SECONDS: u32 = 600;
+
 #[derive(Default)]
 pub struct Boards {
     /// The CronJob's uid, its generation, and whether planes are on. If they change, all boards are
@@ -91,7 +93,13 @@ impl Boards {
                 pod.status.schedule.clone_from(&model.status.schedule);
                 actions.push(Action::Update(pod.into()));
             }
-            for run in kept.iter().flat_map(|pod| &pod.status.runs) {
+            // One board whose clock is ahead must not hold these times in the future.
+            let horizon = Some(context.now.wall.plus(CLOCK_ERROR_SECONDS));
+            for run in kept
+                .iter()
+                .flat_map(|pod| &pod.status.runs)
+                .filter(|run| run.schedule_time.max(run.end_time) <= horizon)
+            {
                 let status = &mut updated.status;
                 status.last_schedule_time = status.last_schedule_time.max(run.schedule_time);
                 status.last_successful_time = status

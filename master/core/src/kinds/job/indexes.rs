@@ -21,11 +21,8 @@ pub fn with_index(pod: &Pod, job: &Job, index: u32) -> Pod {
     pod.spec.hostname = name;
     for container in pod.spec.all_containers_mut() {
         if container.env.iter().all(|it| it.name != VARIABLE) {
-            let variable = EnvVar {
-                name: VARIABLE.into(),
-                value: index.to_string().into(),
-                ..EnvVar::default()
-            };
+            let variable =
+                EnvVar { name: VARIABLE.into(), value: index.to_string(), ..EnvVar::default() };
             // It comes first, so that the other variables can refer to it.
             container.env.insert(0, variable);
         }
