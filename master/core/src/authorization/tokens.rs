@@ -80,6 +80,9 @@ mod tests {
         let mut pod = Pod::default();
         (pod.metadata.namespace, pod.metadata.name, pod.metadata.uid) =
             ("a".into(), "b".into(), "c".into());
-        assert_eq!(pod_token(&Key([1; 32]), &pod, "d"), "pod1-a/d/b/f20dddb7ac4ddd08caa3e2a6d6490b36");
+        assert_eq!(
+            pod_token(&Key([1; 32]), &pod, "d"),
+            "pod1-a/d/b/f20dddb7ac4ddd08caa3e2a6d6490b36"
+        );
     }
 }
