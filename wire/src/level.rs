@@ -29,6 +29,9 @@ pub enum Feature {
     EphemeralContainers,
     ExistingVolumes,
     Schedules,
+    HostAccess,
+    LogsSince,
+    VolumeTransfers,
 }
 
 impl Feature {
@@ -52,7 +55,10 @@ impl Feature {
             | Self::TerminationMessages
             | Self::EphemeralContainers
             | Self::ExistingVolumes
-            | Self::Schedules => 2,
+            | Self::Schedules
+            | Self::HostAccess
+            | Self::LogsSince
+            | Self::VolumeTransfers => 2,
         }
     }
 
@@ -84,6 +90,9 @@ impl fmt::Display for Feature {
             Self::EphemeralContainers => "ephemeral containers",
             Self::ExistingVolumes => "a local, hostPath or NFS volume",
             Self::Schedules => "a CronJob on each board",
+            Self::HostAccess => "commands and ports on the board itself",
+            Self::LogsSince => "logs since a time",
+            Self::VolumeTransfers => "measuring, saving, restoring or moving a volume",
         })
     }
 }

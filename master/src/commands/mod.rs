@@ -24,6 +24,7 @@ mod reach;
 mod release;
 mod rollout;
 mod scale;
+mod set;
 mod settings;
 mod status;
 mod taint;
@@ -107,7 +108,10 @@ enum Command {
     Top(top::Options),
     /// Set the number of a Deployment's pods, or of a node group's machines
     Scale(scale::Options),
-    /// Follow, undo, restart, pause or resume a rollout
+    /// Give some boards their own variables or files, or show those of a board
+    #[command(subcommand)]
+    Set(set::Command),
+    /// Follow, undo, restart, pause, promote or pin a rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Add or remove a node's taints
@@ -187,6 +191,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::PortForward(options) => port_forward::run(options, client()?).await,
         Command::Top(options) => top::run(options, client()?).await,
         Command::Scale(options) => scale::run(options, client()?).await,
+        Command::Set(command) => set::run(command, client()?).await,
         Command::Rollout(command) => rollout::run(command, client()?).await,
         Command::Taint(options) => taint::run(options, client()?).await,
         Command::Cordon(nodes) => drain::cordon(&nodes, true, &mut client()?).await.map(drop),

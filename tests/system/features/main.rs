@@ -21,6 +21,7 @@ macro_rules! on_both_runtimes {
     )*};
 }
 
+mod alerts;
 mod api;
 mod apply;
 mod autoscaling;
@@ -35,6 +36,7 @@ mod docker_host;
 mod faults;
 mod formats;
 mod helm;
+mod host_access;
 mod image_cleanup;
 mod jobs;
 mod joining;
@@ -46,6 +48,7 @@ mod mqtt_server;
 mod networking;
 mod node_groups;
 mod operations;
+mod overrides;
 mod placement;
 mod pod_features;
 mod pods;
@@ -56,9 +59,11 @@ mod scenarios;
 mod storage;
 mod streams;
 mod tenants;
+mod update_timing;
 mod upgrades;
 mod users;
 mod versions;
+mod volume_transfers;
 mod volumes;
 mod web;
 mod workload_commands;

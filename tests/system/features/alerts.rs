@@ -1,0 +1,1 @@
+//! Alerts, and the exit code of `drupe status`.

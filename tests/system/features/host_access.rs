@@ -1,0 +1,1 @@
+//! Commands and ports on the boards themselves.

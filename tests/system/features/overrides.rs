@@ -1,0 +1,1 @@
+//! Variables and files for some boards.

@@ -1,0 +1,1 @@
+//! Update locks and windows.
