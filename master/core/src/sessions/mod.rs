@@ -388,6 +388,7 @@ impl Sessions {
                     &pod?.status.rollout.next,
                     &pod?.status.rollout.pins,
                     &pod?.status.addresses,
+                    &pod?.status.schedule,
                     pod?.running_spec(),
                 ),
                 pod?.is_finished(),

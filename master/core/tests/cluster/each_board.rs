@@ -111,6 +111,8 @@ fn each_board_gets_a_cron_jobs_schedule_and_keeps_its_pod_through_changes() {
     };
     harness.apply(cron_job(1, "good"));
     let uid = held(&harness, "a").0;
+    harness.apply(cron_job(2, "good"));
+    assert_eq!(held(&harness, "a").1, 1 << 2);
     harness.disconnect("a");
     harness.apply(cron_job(3, "better"));
     harness.restart();
