@@ -19,6 +19,10 @@ pub const POD_IP_PLACEHOLDER: &str = "\0";
 
 /// The folder in which Kubernetes' clients look for a token, the CA and the pod's namespace.
 pub const API_ACCESS_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// The folder in which containers find their board's labels.
+pub const BOARD_PATH: &str = "/run/drupe-board";
+/// The [`Volume::Scratch`] that has a pod's update lock. No user's volume has such a name.
+pub const LOCK_VOLUME: &str = "update_lock";
 pub const TERMINATION_MESSAGE_PATH: &str = "/dev/termination-log";
 
 /// An item of an assignment.
@@ -123,6 +127,23 @@ pub struct Pod {
     pub disk_limits: DiskLimits,
     /// If this is set, the board runs the pod to completion at these times, and otherwise not.
     pub schedule: Option<Box<crate::schedule::Schedule>>,
+    /// The board puts these files in [`BOARD_PATH`]. No spec hash covers them.
+    pub board_files: Option<Folder>,
+    pub holds: Holds,
+}
+
+/// What keeps a board from starting a pod's update.
+#[record]
+pub struct Holds {
+    /// Whether the pod mounts the volume [`LOCK_VOLUME`]. While that has an update lock, the board
+    /// does not stop the pod, reboot or upgrade itself.
+    pub has_lock: bool,
+    /// The [`crate::schedule::window::Windows`] in the board's time zone. Empty means any time.
+    pub windows: String,
+    /// Whether the rollout is paused or halted.
+    pub is_paused: bool,
+    /// Whether a user has told the board to ignore the lock and the windows.
+    pub is_overruled: bool,
 }
 
 /// What a pod may write to the disk, in bytes. A pod that writes more is stopped.

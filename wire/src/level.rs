@@ -29,6 +29,7 @@ pub enum Feature {
     EphemeralContainers,
     ExistingVolumes,
     Schedules,
+    UpdateHolds,
     HostAccess,
     LogsSince,
     VolumeTransfers,
@@ -56,6 +57,7 @@ impl Feature {
             | Self::EphemeralContainers
             | Self::ExistingVolumes
             | Self::Schedules
+            | Self::UpdateHolds
             | Self::HostAccess
             | Self::LogsSince
             | Self::VolumeTransfers => 2,
@@ -90,6 +92,7 @@ impl fmt::Display for Feature {
             Self::EphemeralContainers => "ephemeral containers",
             Self::ExistingVolumes => "a local, hostPath or NFS volume",
             Self::Schedules => "a CronJob on each board",
+            Self::UpdateHolds => "an update lock or window",
             Self::HostAccess => "commands and ports on the board itself",
             Self::LogsSince => "logs since a time",
             Self::VolumeTransfers => "measuring, saving, restoring or moving a volume",
@@ -130,9 +133,9 @@ fn remove_level_2(pod: &mut Pod) {
         grace_seconds: _, folders: _, hosts: _, missing_references: _, finished: _, deleted: _,
         workload, containers, logins, trial, next,
         namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims, network, dns,
-        api_token, env, has_termination_messages, deadline_seconds, disk_limits, schedule,
+        api_token, env, has_termination_messages, deadline_seconds, disk_limits, schedule, board_files, holds,
     } = pod;
-    *schedule = None;
+    (*schedule, *board_files, *holds) = Default::default();
     (*namespace_uid, *restricted, *pins, *fs_group, *fs_group_on_root_mismatch, *filled_claims) =
         Default::default();
     (

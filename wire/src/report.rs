@@ -17,7 +17,25 @@ pub enum Reported {
     /// The id of an erasure that has been carried out.
     Erased(String),
     Lookups(Vec<network::Lookup>),
+    Crash(Crash),
 }
+
+/// A container that has ended with an error by itself.
+#[record]
+pub struct Crash {
+    /// The pod's uid.
+    pub pod: String,
+    pub container: String,
+    /// The runtime's id for that run.
+    pub id: String,
+    /// Its message is the end of the container's log.
+    pub exit: Exit,
+}
+
+/// A board reports this many of each pod's latest crashes.
+pub const CRASHES_OF_POD: usize = 3;
+/// It reports at most this many in all.
+pub const MAX_CRASHES: usize = 24;
 
 #[record]
 pub struct Facts {
@@ -95,6 +113,8 @@ pub struct PodStatus {
     pub stopped: Option<Stopped>,
     /// For a pod that has a schedule, its latest runs, the oldest first.
     pub runs: Vec<crate::schedule::Run>,
+    /// What the pod's update or deletion waits for, as in `its update lock`. It is empty otherwise.
+    pub held_by: String,
 }
 
 #[record]
@@ -177,6 +197,8 @@ pub const MAX_DIGESTS: usize = 4;
 
 /// The one condition that makes a connected board NotReady.
 pub const RUNTIME_UNAVAILABLE: &str = "RuntimeUnavailable";
+/// The condition of a board whose reboot or upgrade waits for a pod's update lock.
+pub const UPDATE_LOCKED: &str = "UpdateLocked";
 /// The condition of a board that should be on the network between boards, and is not.
 pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 

@@ -4,6 +4,7 @@
 mod desired;
 mod folder;
 mod outbox;
+pub mod update_lock;
 
 pub(crate) use self::desired::{Desired, Orders};
 pub use self::folder::*;

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use drupe_wire::limits::{ITEM_BYTES, REPORT_BYTES};
 use drupe_wire::message::Event;
 use drupe_wire::report::{
-    Condition, Facts, History, NETWORK_UNAVAILABLE, PodStatus, RUNTIME_UNAVAILABLE, Reported, State,
+    CRASHES_OF_POD, Condition, Crash, Facts, History, MAX_CRASHES, NETWORK_UNAVAILABLE, PodStatus,
+    RUNTIME_UNAVAILABLE, Reported, State,
 };
 use drupe_wire::sync::Set;
 use drupe_wire::upgrade::{Part, UpgradeStatus};
@@ -17,14 +18,16 @@ use tokio::sync::watch;
 
 /// While the board is offline, only this many of the newest events are kept.
 const MAX_EVENTS: usize = 32;
-/// The space in a report for pods. The rest is for the facts, the conditions and the lookups.
-const POD_BYTES: usize = REPORT_BYTES - 80 * 1024;
+/// The space in a report for pods. The rest is for the facts, the conditions, the crashes and the lookups.
+const POD_BYTES: usize = REPORT_BYTES - 112 * 1024;
 
 #[derive(Default)]
 struct Contents {
     facts: Facts,
     conditions: BTreeMap<String, Condition>,
     pods: BTreeMap<String, PodStatus>,
+    /// The oldest comes first.
+    crashes: Vec<Crash>,
     /// The ids of the erasures that have been carried out.
     erased: Vec<String>,
     lookups: Option<Vec<Lookup>>,
@@ -115,7 +118,24 @@ impl Outbox {
     }
 
     pub fn remove_pod(&self, uid: &str) {
-        self.0.send_if_modified(|contents| contents.pods.remove(uid).is_some());
+        self.0.send_if_modified(|contents| {
+            contents.crashes.retain(|crash| crash.pod != uid);
+            contents.pods.remove(uid).is_some()
+        });
+    }
+
+    pub fn add_crash(&self, crash: Crash) {
+        self.0.send_modify(|Contents { crashes, .. }| {
+            let mut own = crashes
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.pod == crash.pod)
+                .map(|(index, _)| index);
+            let dropped =
+                own.nth_back(CRASHES_OF_POD - 1).or((crashes.len() >= MAX_CRASHES).then_some(0));
+            dropped.into_iter().for_each(|index| _ = crashes.remove(index));
+            crashes.push(crash);
+        });
     }
 
     pub fn set_erased(&self, ids: &[String]) {
@@ -193,6 +213,7 @@ impl Outbox {
         [facts]
             .into_iter()
             .chain(conditions)
+            .chain(contents.crashes.iter().cloned().map(Reported::Crash))
             .chain(contents.erased.iter().cloned().map(Reported::Erased))
             .chain(contents.lookups.clone().map(Reported::Lookups))
             .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))

@@ -7,6 +7,7 @@ mod context;
 mod fetch;
 mod files;
 pub mod launcher;
+mod locks;
 mod orders;
 mod record;
 mod system;

@@ -23,7 +23,9 @@ impl Upgrader {
         loop {
             let orders = desired.borrow().orders.clone();
             fetch::remove_unused_files(&self);
-            if orders.reboot.as_ref() == Some(&self.facts.boot_id) {
+            if orders.reboot.as_ref() == Some(&self.facts.boot_id)
+                && self.take_locks("reboot", &orders).await
+            {
                 let message = sanitize(&format!("{:#}", system::reboot().await));
                 let kind = "RebootFailed".into();
                 self.outbox.set_condition(&Condition { kind, present: Some(true), message });
@@ -42,6 +44,8 @@ impl Upgrader {
                     }
                 }
             }
+            // Whatever took the locks has failed.
+            self.release_locks();
             _ = desired.wait_for(|now| now.orders != orders).await;
         }
     }
@@ -65,6 +69,9 @@ impl Upgrader {
         }
         if !order.may_install {
             self.report(order.part, &order.id, Phase::Fetched, "");
+            return Ok(false);
+        }
+        if !self.take_locks("upgrade", all).await {
             return Ok(false);
         }
         info!("installing the upgrade");

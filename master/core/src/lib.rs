@@ -14,6 +14,7 @@ pub mod authorization;
 pub mod budgets;
 mod clock;
 pub mod cluster;
+mod config_rollouts;
 mod controller;
 pub mod enrol;
 pub mod explain;

@@ -13,6 +13,7 @@ use crate::action::{Action, apply};
 use crate::admission::BUILT_IN_NAMESPACES;
 use crate::authorization::built_in;
 use crate::clock::Now;
+use crate::config_rollouts::ConfigRollouts;
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::finalizers::Finalizers;
 use crate::kinds::service_account::withhold_granted_tokens;
@@ -30,6 +31,7 @@ pub struct Manager {
     timers: TimerQueue<Key>,
     nodes: NodeLifecycle,
     finalizers: Finalizers,
+    config: ConfigRollouts,
     pub scheduler: Scheduler,
 }
 
@@ -97,6 +99,7 @@ impl Manager {
             timers: TimerQueue::default(),
             nodes: NodeLifecycle::default(),
             finalizers: Finalizers::default(),
+            config: ConfigRollouts::default(),
             scheduler: Scheduler::default(),
         };
         // Nodes go first, so that the scheduler can count each pod on its node.
@@ -106,6 +109,7 @@ impl Manager {
             store.put(object);
             store.take_journal().iter().for_each(|change| manager.observe(change, store));
         }
+        manager.config.forget();
         // Every master that gives out tokens has stored the built-in priority classes.
         if store.count(Kind::PriorityClass) == 0 {
             withhold_granted_tokens(store);
@@ -174,6 +178,7 @@ impl Manager {
         self.scheduler.observe(change);
         self.nodes.observe(change);
         self.finalizers.observe(change, store);
+        self.config.observe(change);
         for watch in self.watches.iter().filter(|watch| watch.kind.is_none_or(|it| it == kind)) {
             (watch.enqueue)(change, store, &mut self.due);
         }
@@ -182,7 +187,10 @@ impl Manager {
     /// Does one piece of work. Returns whether there was any.
     fn step(&mut self, store: &mut Store, now: Now) -> bool {
         let mut affected = Vec::new();
-        if self.finalizers.step(store, now.wall) || self.nodes.update(store, now, &mut affected) {
+        if self.config.step(store, now.wall)
+            || self.finalizers.step(store, now.wall)
+            || self.nodes.update(store, now, &mut affected)
+        {
             return true;
         }
         let expired = std::iter::from_fn(|| self.timers.pop_due(now.steady));

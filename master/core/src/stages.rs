@@ -47,7 +47,7 @@ impl<P> Default for Stages<P> {
 impl<P: Ord + Copy> Stages<P> {
     /// Reads the stages from the annotation of a workload or an upgrade.
     pub fn of(owner: &Metadata) -> Self {
-        let stages = rollout::stages(&owner.annotations).unwrap_or_default().into_iter();
+        let stages = rollout::stages_with_waits(&owner.annotations).unwrap_or_default().into_iter();
         Self {
             stages: stages.map(|stage| (stage, Group::default())).collect(),
             all: Group::default(),
@@ -93,7 +93,16 @@ impl<P: Ord + Copy> Stages<P> {
     /// Returns the nodes of the first unfinished stage, and the maximum number of nodes that may
     /// have started their update by the end of that stage.
     pub fn open_stage(&self) -> (&Group<P>, u32) {
-        let open = self.stages.iter().find_map(|(stage, group)| match stage {
+        let open = self.stages.iter().find_map(|(stage, group)| self.if_unfinished(stage, group));
+        open.unwrap_or((&self.all, u32::MAX))
+    }
+
+    fn if_unfinished<'a>(
+        &'a self,
+        stage: &Stage,
+        group: &'a Group<P>,
+    ) -> Option<(&'a Group<P>, u32)> {
+        match stage {
             Stage::Share(share) => {
                 let most = share.rounded_up(self.all.size);
                 (self.all.done < most).then_some((&self.all, most))
@@ -102,15 +111,26 @@ impl<P: Ord + Copy> Stages<P> {
             Stage::Boards(_) => {
                 (group.size == 0 || group.done < group.size).then_some((group, u32::MAX))
             }
-        });
-        open.unwrap_or((&self.all, u32::MAX))
+            Stage::Wait(_) => None,
+        }
+    }
+
+    /// Returns the index and the seconds of each waiting stage that comes before the open stage.
+    pub fn reached_waits(&self) -> impl Iterator<Item = (usize, Option<u32>)> {
+        let reached = self
+            .stages
+            .iter()
+            .take_while(|(stage, group)| self.if_unfinished(stage, group).is_none());
+        reached.enumerate().filter_map(|(index, (stage, _))| {
+            if let Stage::Wait(seconds) = stage { Some((index, *seconds)) } else { None }
+        })
     }
 
     /// Returns the size of the smallest percentage stage, for a fleet of `nodes` nodes.
     pub fn smallest_share(&self, nodes: u32) -> Option<u32> {
         let sizes = self.stages.iter().filter_map(|(stage, _)| match stage {
             Stage::Share(share) => Some(share.rounded_up(nodes)),
-            Stage::Boards(_) => None,
+            Stage::Boards(_) | Stage::Wait(_) => None,
         });
         sizes.min()
     }

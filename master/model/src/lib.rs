@@ -15,8 +15,10 @@ extern crate self as drupe_model;
 
 pub mod api;
 pub mod board_schedule;
+pub mod board_values;
 mod change;
 pub mod collection;
+pub mod config_versions;
 pub mod cron;
 pub mod data;
 mod defaulted;
@@ -41,6 +43,7 @@ pub mod rollout;
 pub mod schema;
 pub mod selector;
 mod shared;
+pub mod steering;
 pub mod taint;
 pub mod time;
 mod validate;

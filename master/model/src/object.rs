@@ -14,6 +14,7 @@ use crate::resource::{Api, Parts, Resource, Storage, require_unchanged};
 use crate::schema::decode::decode;
 use crate::schema::{Schema, Type};
 use crate::selector::LabelSelector;
+use crate::steering::{INHERITED, LOCK_ANNOTATION, is_true};
 use crate::time::Time;
 
 /// One of the types inside [`Object`].
@@ -80,6 +81,7 @@ macro_rules! define_object {
 
             pub fn set_defaults(&mut self) {
                 match self { $(Self::$kind(it) => Arc::make_mut(it).set_defaults()),* }
+                self.pass_lock_to_template();
             }
 
             pub(crate) fn validate(&self, findings: &mut Findings) {
@@ -196,6 +198,11 @@ struct Tagged<'a, T> {
 }
 
 impl Kind {
+    /// Whether a change of the workload's template starts a rollout.
+    pub fn has_revisions(self) -> bool {
+        matches!(self, Self::DaemonSet | Self::Deployment | Self::StatefulSet)
+    }
+
     /// Returns the API verbs that the kind supports.
     pub fn verbs(self) -> &'static [&'static str] {
         self.api().verbs
@@ -224,6 +231,17 @@ impl Object {
             Self::Credential(credential) => subject_key(&credential.spec.subject).namespace,
             Self::AuditRecord(record) => record.object.namespace.clone(),
             _ => self.metadata().namespace.clone(),
+        }
+    }
+
+    /// The lock's folder needs new containers, so it must be part of the revision.
+    fn pass_lock_to_template(&mut self) {
+        let (is_wanted, has_revisions) =
+            (is_true(&self.metadata().annotations, LOCK_ANNOTATION), self.kind().has_revisions());
+        let Some((template, _)) = self.template_mut().filter(|_| has_revisions) else { return };
+        template.annotations.retain(|key, value| key != LOCK_ANNOTATION || value != INHERITED);
+        if is_wanted {
+            template.annotations.entry(LOCK_ANNOTATION.into()).or_insert(INHERITED.into());
         }
     }
 

@@ -119,9 +119,28 @@ pub enum Stage {
     Boards(LabelSelector),
     /// A percentage of all boards, including the boards of earlier stages.
     Share(IntOrPercent),
+    /// The rollout waits for this many seconds, or for a person.
+    Wait(Option<u32>),
 }
 
+/// Parses a time such as `30m`.
+fn seconds(text: &str) -> Option<u32> {
+    let mut units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)].into_iter();
+    units.find_map(|(unit, seconds)| {
+        text.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(seconds)
+    })
+}
+
+/// Reads the stages of a rollout that cannot wait between them.
 pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
+    let stages = stages_with_waits(annotations)?;
+    if stages.iter().any(|stage| matches!(stage, Stage::Wait(_))) {
+        return Err("has a stage that waits, which only a DaemonSet can have".into());
+    }
+    Ok(stages)
+}
+
+pub fn stages_with_waits(annotations: &Labels) -> Result<Vec<Stage>, String> {
     let text = annotations.get(STAGES_ANNOTATION);
     if text.is_some_and(|text| text.len() > MAX_STAGES_BYTES) {
         return Err(format!("is over {MAX_STAGES_BYTES} bytes"));
@@ -129,9 +148,15 @@ pub fn stages(annotations: &Labels) -> Result<Vec<Stage>, String> {
     let parts = text.into_iter().flat_map(|text| text.split(';'));
     let stage = |text: &str| match text.strip_suffix('%').map(str::parse) {
         Some(Ok(percent @ 1..=100)) => Ok(Stage::Share(IntOrPercent::Percent(percent))),
+        None if text == "wait" => Ok(Stage::Wait(None)),
+        None if let Some(seconds) =
+            text.strip_prefix("wait ").and_then(|it| seconds(it.trim())) =>
+        {
+            Ok(Stage::Wait(Some(seconds)))
+        }
         None if text.contains(['=', '(']) => text.parse().map(Stage::Boards),
         _ => Err(format!(
-            "has {}, which is neither a selector such as canary=true nor a percentage such as 10%",
+            "has {}, which is neither a selector such as canary=true nor a percentage such as 10%, nor `wait` or a wait such as `wait 30m`",
             quote(text)
         )),
     };
@@ -150,6 +175,12 @@ pub fn revision(metadata: &Metadata) -> &str {
         .iter()
         .find_map(|key| metadata.labels.get(*key))
         .map_or("", String::as_str)
+}
+
+/// Returns the part of a pod's revision that names its template. The rest, if there is any, stands for
+/// its board's own values.
+pub fn template_hash(revision: &str) -> &str {
+    revision.split_once('.').map_or(revision, |(hash, _)| hash)
 }
 
 /// Returns [`WORKED`] or [`FAILED`] for a revision, or an empty string while the outcome is

@@ -11,11 +11,11 @@ use crate::pod_spec::PodTemplate;
 use crate::pod_spec::validate::placement::POD_ANNOTATIONS;
 use crate::pod_spec::validate::validate_pod;
 use crate::problem::{Findings, Problem, closest, join};
-use crate::rollout;
 use crate::rollout::{STAGES_ANNOTATION, Stage, TRIAL_ANNOTATION};
 use crate::schema::string_enums;
 use crate::selector::LabelSelector;
 use crate::validate::{label_selector, labels_and_annotations};
+use crate::{rollout, steering};
 
 /// Records the selector in a Compose file when the command line overrides it.
 pub const OVERRIDDEN_ANNOTATION: &str = "drupe.io/overridden-selector";
@@ -174,6 +174,13 @@ pub(crate) fn validate_template(
             "cannot be in a template",
         ));
     }
+    for key in
+        steering::OF_PODS.into_iter().filter(|key| template.metadata.annotations.contains_key(*key))
+    {
+        let problem =
+            Problem::new(join(&join(path, "metadata.annotations"), key), "has no effect here");
+        findings.refuse(problem.hint("move it to the annotations of the DaemonSet itself"));
+    }
     labels_and_annotations(&join(path, "metadata"), &template.metadata, findings);
     validate_pod(path, &template.metadata, &template.spec.with_pod_defaults(), findings);
 }
@@ -199,7 +206,9 @@ pub(crate) fn validate_rollout_annotations(
     let mut refuse = |key: &str, cause: &str| {
         findings.refuse(Problem::new(join("metadata.annotations", key), cause))
     };
-    match rollout::stages(annotations) {
+    steering::faults(annotations).for_each(|(key, cause)| refuse(key, &cause));
+    let stages = if kind == Kind::DaemonSet { rollout::stages_with_waits } else { rollout::stages };
+    match stages(annotations) {
         Err(cause) => refuse(STAGES_ANNOTATION, &cause),
         Ok(stages)
             if kind == Kind::Deployment
@@ -218,9 +227,14 @@ pub(crate) fn validate_rollout_annotations(
     {
         refuse(TRIAL_ANNOTATION, "must be from 5 to 86400");
     }
-    let known = [STAGES_ANNOTATION, TRIAL_ANNOTATION];
+    let own = steering::OF_DAEMON_SETS.into_iter().filter(|_| kind == Kind::DaemonSet);
+    let known = Vec::from_iter(
+        [STAGES_ANNOTATION, TRIAL_ANNOTATION].into_iter().chain(steering::OF_WORKLOADS).chain(own),
+    );
     for key in annotations.keys().filter(|key| !known.contains(&key.as_str())) {
-        if let Some(near) = closest(key, known) {
+        if steering::OF_DAEMON_SETS.contains(&&**key) {
+            refuse(key, "works only on a DaemonSet");
+        } else if let Some(near) = closest(key, known.iter().copied()) {
             refuse(key, &format!("is unknown; did you mean {near}?"));
         } else if key.starts_with("drupe.io/")
             && key != OVERRIDDEN_ANNOTATION

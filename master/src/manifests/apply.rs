@@ -46,34 +46,43 @@ pub async fn dry_run_all(
             Kind::ConfigMap,
             Kind::PersistentVolumeClaim,
             Kind::NetworkPolicy,
+            Kind::Override,
         ];
         order.iter().position(|kind| *kind == manifest.object.kind()).unwrap_or(order.len())
     });
+    // An Override comes before its DaemonSet, so that the first pods have their values.
+    let later = BTreeSet::from_iter(
+        manifests
+            .iter()
+            .filter(|it| it.object.kind() == Kind::DaemonSet)
+            .filter_map(|it| it.key(client).ok()),
+    );
     for manifest in manifests {
         let key = manifest.key(client)?;
         if !seen.insert(key.clone()) {
             errors.push(manifest.source.repeats(&key));
         }
         let step = Step { live: client.find(&key).await?, manifest, key };
-        let failure = match step.send(client, "All").await {
-            Ok(result) => {
-                // The file's own warnings were already printed when it was read.
-                let own = Vec::from_iter(
-                    step.manifest
-                        .warnings
-                        .iter()
-                        .map(|it| drupe_wire::text::sanitize(&it.to_string())),
-                );
-                for warning in
-                    client.warnings.iter().filter(|it| !own.contains(it) && !is_cured(it, &seen))
-                {
-                    print_note(&format!("warning: {}: {warning}", step.key));
+        let failure =
+            match step.send(client, "All").await {
+                Ok(result) => {
+                    // The file's own warnings were already printed when it was read.
+                    let own = Vec::from_iter(
+                        step.manifest
+                            .warnings
+                            .iter()
+                            .map(|it| drupe_wire::text::sanitize(&it.to_string())),
+                    );
+                    for warning in client.warnings.iter().filter(|it| {
+                        !own.contains(it) && !is_cured(it, &seen) && !is_cured(it, &later)
+                    }) {
+                        print_note(&format!("warning: {}: {warning}", step.key));
+                    }
+                    checked.push((step, result));
+                    continue;
                 }
-                checked.push((step, result));
-                continue;
-            }
-            Err(error) => error.downcast::<Failure>()?,
-        };
+                Err(error) => error.downcast::<Failure>()?,
+            };
         let home = Key::new(Kind::Namespace, "", &step.key.namespace);
         let mut problems: Vec<_> =
             failure.details.causes.iter().map(|c| Problem::new(&c.field, &c.message)).collect();
@@ -104,7 +113,7 @@ pub async fn dry_run_all(
 /// Whether a complaint of the dry run is about the lack of one of the `earlier` objects.
 fn is_cured(complaint: &str, earlier: &BTreeSet<Key>) -> bool {
     earlier.iter().any(|key| match key.kind {
-        Kind::PriorityClass | Kind::ServiceAccount => {
+        Kind::DaemonSet | Kind::PriorityClass | Kind::ServiceAccount => {
             complaint.contains(&format!("{} {} does not exist", key.kind.name(), key.name))
         }
         Kind::PersistentVolume => {

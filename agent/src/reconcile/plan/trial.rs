@@ -20,6 +20,11 @@ fn changed<'a>(pod: &'a Pod, fallback: &'a Pod) -> impl Iterator<Item = &'a Cont
     })
 }
 
+fn has_begun(pod: &Pod, fallback: &Pod, instances: &[Instance]) -> bool {
+    changed(pod, fallback)
+        .any(|it| runs(instances, it).next().is_some_and(|run| run.spec_hash == pod.spec_hash(it)))
+}
+
 impl Progress {
     /// Returns the images to pull while the pod's current version keeps running.
     pub fn images_to_prepull(&self, pod: &Pod) -> Vec<ImageRequest> {
@@ -43,6 +48,25 @@ impl Progress {
         }
     }
 
+    /// Whether the pod's update would stop the old version now, if its images were on the board.
+    pub fn is_about_to_update(&self, pod: &Pod, instances: &[Instance]) -> bool {
+        let is_ready = self.stage == Stage::Pulling
+            && pod.missing_references.is_empty()
+            && self.blocker.is_none();
+        pod.trial.as_ref().is_some_and(|trial| {
+            let has_failed = instances.iter().any(|run| run.failed_trial == Some(trial.id));
+            is_ready
+                && !pod.deleted
+                && !instances.is_empty()
+                && !has_failed
+                && !has_begun(pod, &trial.fallback, instances)
+        })
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stage == Stage::Stopping
+    }
+
     /// Extends the trial's deadline. Time spent pulling an image or preparing a volume does not
     /// count against the new version.
     pub fn extend_trial(&mut self, time: Duration) {
@@ -64,11 +88,6 @@ impl Progress {
             return pod;
         };
         let deadline = now + Duration::from_secs(trial.seconds.into());
-        let has_begun = || {
-            changed(pod, &trial.fallback).any(|c| {
-                runs(instances, c).next().is_some_and(|run| run.spec_hash == pod.spec_hash(c))
-            })
-        };
         let is_ready =
             || pod.containers.iter().all(|container| self.is_ready(pod, container, instances, now));
         // A pod that has already stopped an old version must not wait for an image indefinitely,
@@ -97,7 +116,7 @@ impl Progress {
             Stage::Failed(_) if self.failed_trial != Some(trial.id) => Stage::Pulling,
             Stage::Pulling
                 if instances.is_empty()
-                    || has_begun()
+                    || has_begun(pod, &trial.fallback, instances)
                     || (has_pulled
                         && pod.missing_references.is_empty()
                         && self.blocker.is_none()) =>

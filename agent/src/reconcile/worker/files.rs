@@ -60,7 +60,9 @@ impl Worker {
         let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
         self.runtime.keep_versions(&self.uid, &Vec::from_iter(versions));
         self.runtime.chown_folders(pod).await?;
-        for folder in pod.folders.iter().filter(|folder| !folder.pieces.is_empty()) {
+        for folder in
+            pod.folders.iter().chain(&pod.board_files).filter(|folder| !folder.pieces.is_empty())
+        {
             let bytes = self.desired.borrow().join(&folder.pieces);
             let files: Option<Vec<File>> =
                 bytes.and_then(|bytes| drupe_wire::tree::decode(&bytes).ok());

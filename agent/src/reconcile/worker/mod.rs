@@ -1,9 +1,11 @@
 //! Manages one pod in a task of its own, so that a slow pod never delays another.
 
 mod context;
+mod crashes;
 mod files;
 mod grpc_probe;
 mod hardware;
+mod holds;
 mod hooks;
 mod limits;
 mod name_files;

@@ -12,11 +12,13 @@ use tracing::debug;
 
 use super::context::{Goal, Worker, failure};
 use super::hardware::missing_hardware;
+use super::holds::undeleted;
 use super::limits::Limits;
 use super::probes::Probes;
 use super::pulls::Prepull;
 use crate::reconcile::plan::{Failure, Progress, Step};
 use crate::runtime::{Hardware, Instance, first_exit};
+use crate::state::update_lock::Purpose;
 
 /// The pause after the runtime fails to list containers, or when a step has had no visible effect.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -59,6 +61,13 @@ impl Worker {
         let (mut arranged, mut limits, mut with_log_as_message) =
             (None, None::<Limits>, Vec::new());
         let (mut last_instances, mut prepull, mut started_with) = (None, None::<Prepull>, None);
+        let mut crashes = Vec::new();
+        // The reboot or the upgrade for which the agent took the lock is over.
+        goals
+            .borrow()
+            .iter()
+            .filter_map(|pod| self.update_lock(pod))
+            .for_each(|lock| lock.release(Purpose::Board));
         loop {
             let latest = goals.borrow_and_update().clone();
             if version(&latest) != version(&assigned) {
@@ -83,6 +92,12 @@ impl Worker {
                 tokio::time::sleep(RETRY_DELAY).await;
                 continue;
             };
+            let is_stopping_work = |pod: &&Pod| {
+                pod.deleted && pod.grace_seconds > 0 && instances.iter().any(Instance::is_running)
+            };
+            let mut held_by =
+                goal.as_deref().filter(is_stopping_work).and_then(|pod| self.hold(pod));
+            let goal = goal.map(|pod| if held_by.is_some() { undeleted(pod) } else { pod });
             if progress.stopped.is_some() && instances.is_empty() {
                 self.runtime.clear_scratch(&self.uid);
             }
@@ -105,9 +120,21 @@ impl Worker {
             progress.blocker = goal.as_deref().and_then(|goal| self.blocker(goal));
             let (had_failed, stage) =
                 (progress.failed_trial.is_some(), discriminant(&progress.stage));
-            let pod = goal
+            let has_pulled = pulled == Some(Ok(()));
+            let update = goal
                 .as_deref()
-                .map(|goal| progress.choose(goal, &instances, pulled == Some(Ok(())), now));
+                .filter(|goal| has_pulled && progress.is_about_to_update(goal, &instances));
+            held_by = held_by.or_else(|| self.hold(update?));
+            let pod = goal.as_deref().map(|goal| {
+                progress.choose(goal, &instances, has_pulled && held_by.is_none(), now)
+            });
+            if let Some(lock) = goal
+                .as_deref()
+                .filter(|goal| !goal.deleted && !progress.is_stopping())
+                .and_then(|goal| self.update_lock(goal))
+            {
+                lock.release(Purpose::Update);
+            }
             if stage != discriminant(&progress.stage) {
                 debug!(stage = progress.stage.name(), "the rollout entered a new stage");
             }
@@ -139,6 +166,8 @@ impl Worker {
             let mut status = progress.status(pod, &instances, now);
             let pulled = pulled.filter(|_| stage == discriminant(&progress.stage));
             progress.add_rollout(&mut status, goal, pulled);
+            status.held_by = held_by.clone().unwrap_or_default();
+            self.report_crashes(pod, &instances, &mut crashes).await;
             status.missing_references = sanitize(
                 assigned.as_ref().filter(|it| !it.finished).map_or("", |it| &it.missing_references),
             );
@@ -196,6 +225,7 @@ impl Worker {
                     outcome = self.take_step(&step, Some(pod), &instances, &progress) => outcome,
                     () = interruption(&goals, &assigned, &step), if may_interrupt => continue,
                     () = first_exit(&instances), if matches!(step, Step::Wait(_)) && self.watches_exits.load(Ordering::Relaxed) => continue,
+                    () = self.wait_for_other_hold(assigned.as_deref().unwrap_or(goal), &status.held_by), if may_interrupt && held_by.is_some() => continue,
                     () = self.wait_until_unblocked(goal), if may_interrupt && progress.blocker.is_some() => continue,
                     () = self.wait_for_hardware_change(pod, &hardware), if may_interrupt && hardware != Hardware::default() => continue,
                 },

@@ -43,6 +43,14 @@ impl Runtime {
 
     /// Makes the end of the log the message of a container's latest instance.
     pub async fn save_log_as_message(&self, run: &Instance) -> anyhow::Result<()> {
+        Ok(fs::write(
+            self.message_file(&run.pod, &run.container, run.attempt),
+            self.last_lines(run).await?,
+        )?)
+    }
+
+    /// Returns the end of the log of a container's latest instance.
+    pub async fn last_lines(&self, run: &Instance) -> anyhow::Result<String> {
         let (pod, container) = (run.pod.clone(), run.container.clone());
         let mut logs = self
             .logs(&LogRequest { pod, container, tail: Some(LOG_LINES), ..LogRequest::default() })
@@ -52,6 +60,6 @@ impl Runtime {
             text.extend(more);
             text.drain(..text.len().saturating_sub(TEXT_BYTES));
         }
-        Ok(fs::write(self.message_file(&run.pod, &run.container, run.attempt), text)?)
+        Ok(String::from_utf8_lossy(&text).into())
     }
 }

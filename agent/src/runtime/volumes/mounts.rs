@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{
-    API_ACCESS_PATH, Container, Mount, PAUSE_IMAGE, Pod, TERMINATION_MESSAGE_PATH, Volume,
+    API_ACCESS_PATH, BOARD_PATH, Container, Mount, PAUSE_IMAGE, Pod, TERMINATION_MESSAGE_PATH,
+    Volume,
 };
 
 use super::copies;
@@ -100,6 +101,16 @@ impl Runtime {
                 MountKind::Bind,
                 &dir.join(FILES).join(API_ACCESS),
                 API_ACCESS_PATH,
+                true,
+            ));
+        }
+        if let Some(folder) =
+            pod.board_files.as_ref().filter(|_| has_room_for(BOARD_PATH, container))
+        {
+            config.mounts.push(api::Mount::new(
+                MountKind::Bind,
+                &dir.join(FILES).join(&folder.name),
+                BOARD_PATH,
                 true,
             ));
         }

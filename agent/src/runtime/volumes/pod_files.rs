@@ -127,7 +127,10 @@ impl Runtime {
     /// Removes the files of all other versions of the pod, because they may hold Secrets that the
     /// pod no longer has.
     pub fn keep_versions(&self, pod: &str, versions: &[&Pod]) {
-        let folders = versions.iter().flat_map(|pod| &pod.folders).map(|it| it.name.clone());
+        let folders = versions
+            .iter()
+            .flat_map(|pod| pod.folders.iter().chain(&pod.board_files))
+            .map(|it| it.name.clone());
         let folders = folders
             .chain(versions.iter().any(|it| !it.api_token.is_empty()).then(|| API_ACCESS.into()));
         let names = Vec::from_iter(folders.chain(versions.iter().map(|pod| version_name(pod))));

@@ -85,6 +85,10 @@ pub fn delete_with(
 /// Removes an object that Drupe is done with. If it has finalizers, it stays until they are gone.
 pub fn finish_deletion(store: &mut Store, key: &Key, now: Time) {
     let Some(held) = store.get(key).filter(|it| !it.metadata().finalizers.is_empty()) else {
+        let owned = store.get(key).into_iter().flat_map(|it| store.dependents(it.metadata()));
+        Vec::from_iter(owned.filter(|it| it.kind() == Kind::Crash).map(Object::key))
+            .iter()
+            .for_each(|it| store.remove(it));
         return store.remove(key);
     };
     let stopped = Pod::of(held).filter(|pod| !pod.is_finished()).map(|pod| pod.failed("", "", now));

@@ -23,9 +23,12 @@ pub(crate) use self::delete::{finish_deletion, is_blocked};
 pub use self::limits::{MAX_OBJECTS, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;
-pub(crate) use self::workload::check_scale;
+pub(crate) use self::workload::{check_scale, check_template};
 use crate::authorization::Permissions;
+use crate::config_rollouts::set_versions;
 use crate::store::Store;
+use drupe_model::config_versions;
+use drupe_model::steering::{copy_author, set_author};
 
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
@@ -45,7 +48,25 @@ pub fn admit(
         permissions.check_conferred(store, object)?;
     }
     check_finalizers(old, &new)?;
+    if new.kind().has_revisions() {
+        // An undo brings back its own versions. Any other write keeps those that the workload has.
+        let known = old
+            .into_iter()
+            .chain([&new])
+            .filter_map(Object::template)
+            .flat_map(|(it, _)| config_versions::read(it))
+            .collect();
+        set_versions(store, &mut new, &known);
+    }
     workload::admit(store, permissions, old, &mut new)?;
+    if new.kind().has_revisions() {
+        match old.filter(|old| old.template() == new.template()) {
+            Some(old) => {
+                copy_author(&old.metadata().annotations, &mut new.metadata_mut().annotations)
+            }
+            None => set_author(&mut new.metadata_mut().annotations, &permissions.name, now),
+        }
+    }
     if let Some(old) = old {
         prepare_update(old, &mut new)?;
     }

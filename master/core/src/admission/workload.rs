@@ -10,7 +10,7 @@ use drupe_model::pod_spec::enforced::{
 };
 use drupe_model::rbac::Action;
 use drupe_model::taint::Toleration;
-use drupe_model::{Key, Kind, Node, Object, PriorityClass, collection};
+use drupe_model::{Key, Kind, Node, Object, PriorityClass, collection, steering};
 use drupe_scheduler::NodeConstraints;
 
 use super::SYSTEM_NAMESPACE;
@@ -56,7 +56,12 @@ pub fn admit(
         return Ok(());
     };
     let enforced = |metadata: &Metadata| {
-        EnforcedAffinity::all(&metadata.annotations, true).collect::<Vec<_>>()
+        let contents =
+            metadata.annotations.clone().into_iter().filter(|(key, _)| steering::is_content(key));
+        (
+            Vec::from_iter(EnforcedAffinity::all(&metadata.annotations, true)),
+            Vec::from_iter(contents),
+        )
     };
     let keeps_pods =
         before.is_some_and(|(was, had)| enforced(was) == enforced(metadata) && had == spec);
@@ -140,6 +145,16 @@ pub fn check_exec(store: &Store, permissions: &Permissions, pod: &Object) -> Res
             PodSpec { node_name: pod.spec.node_name.clone(), ..spec };
     }
     [pod.clone(), running].iter_mut().try_for_each(|pod| admit(store, permissions, None, pod))
+}
+
+/// Checks that the user could have written the workload's pods, as whoever changes their variables or
+/// files must.
+pub fn check_template(
+    store: &Store,
+    permissions: &Permissions,
+    workload: &Object,
+) -> Result<(), Failure> {
+    admit(store, permissions, None, &mut workload.clone())
 }
 
 /// Checks that the user may change the replicas of a workload, which need not exist yet.

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
-use drupe_model::kinds::pod::{READY, SCHEDULED, Waiting};
+use drupe_model::kinds::pod::{READY, SCHEDULED, UPDATE_HELD, Waiting};
 use drupe_model::kinds::upgrade::UpgradeStatus;
 use drupe_model::rollout::{STAGES_ANNOTATION, WORKED, outcome};
+use drupe_model::steering::{self, PAUSED_ANNOTATION};
 use drupe_model::{Key, Node, Object, Pod, Time, Upgrade, rollout};
 use drupe_scheduler::NodeConstraints;
+use drupe_wire::report::UPDATE_LOCKED;
 use drupe_wire::upgrade::Phase;
 
 use crate::explain::why::pods_of;
 use crate::kinds::daemon_set::history::History;
-use crate::kinds::daemon_set::pods;
+use crate::kinds::daemon_set::target::Targets;
 use crate::kinds::deployment::has_template;
 use crate::kinds::deployment::status::{PROGRESSING, STALLED};
 use crate::kinds::each_board;
@@ -104,14 +106,31 @@ pub(crate) fn of(
         return Ok(crate::kinds::stateful_set::progress(set, store, now));
     }
     let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
-    let mut model = None;
+    let (mut model, mut tolerated) = (None, 0);
     let has_worked;
     let (wanted, revision, min_ready_seconds) = match object {
         Object::DaemonSet(set) => {
             let wanted = set.status.desired_number_scheduled as usize;
-            let revision = model.insert(pods::model(set)).revision().to_owned();
+            let revision =
+                model.insert((set, Targets::new(set, store))).1.current.pod.revision().to_owned();
             let history = History::new(set, &revision, store);
             progress.is_halted = !set.spec.suspend && (history.is_halted() || wanted == 0);
+            progress.is_paused = steering::is_true(annotations, PAUSED_ANNOTATION);
+            progress.gate.clone_from(&set.status.gate);
+            if !progress.gate.is_empty() {
+                let until = set
+                    .status
+                    .gate_ends
+                    .map(|time| format!("until {time}, or "))
+                    .unwrap_or_default();
+                progress.notes.push(format!(
+                    "It waits {until}for `drupe rollout promote daemonset/{}`",
+                    key.name
+                ));
+            }
+            tolerated = steering::max_failures(annotations)
+                .map_or(0, |it| it.rounded_down(set.status.desired_number_scheduled))
+                as usize;
             has_worked = set.spec.suspend || (wanted > 0 && history.has_worked(&revision));
             if set.spec.suspend {
                 progress.notes.push(format!(
@@ -157,12 +176,20 @@ pub(crate) fn of(
     };
 
     let has_planes = store.settings().enable_placement_options;
-    let rules =
-        model.as_ref().map(|model| NodeConstraints::new(&model.metadata, &model.spec, has_planes));
     let (mut old_pods, mut rolling_back, mut has_no_room) = (0, 0, false);
+    let (mut halting, mut pinned) = (0, 0);
     for pod in pods {
-        let (is_new, node) = (pod.revision() == revision, pod.node().unwrap_or(&pod.metadata.name));
-        let board = store.find::<Node>("", node);
+        let node = pod.node().unwrap_or(&pod.metadata.name);
+        let board = pod.target_node().and_then(|name| store.find::<Node>("", name));
+        let target =
+            model.as_ref().zip(board).map(|((set, targets), board)| targets.of(set, board, store));
+        let revision = target.as_ref().map_or(&revision, |it| &it.revision);
+        let (is_new, board) = (pod.revision() == revision, board.filter(|_| pod.node().is_some()));
+        let update = target
+            .as_ref()
+            .filter(|_| !is_new && board.is_some())
+            .map(|it| (&it.model.pod, it.pod(node)));
+        pinned += usize::from(target.as_ref().is_some_and(|it| it.is_pinned));
         let is_offline = board.is_some_and(|board| !board.is_ready());
         if !is_offline && is_new && is_rolling_back(pod, now) {
             rolling_back += 1;
@@ -170,14 +197,15 @@ pub(crate) fn of(
             progress
                 .notes
                 .push(format!("{node} is rolling back to the last good version, because {cause}"));
-        } else if let Some((cause, halts)) = fault(pod, &revision) {
-            (progress.failed, progress.is_halted) =
-                (progress.failed + 1, progress.is_halted || halts);
+        } else if let Some((cause, halts)) = fault(pod, revision) {
+            (progress.failed, halting) = (progress.failed + 1, halting + usize::from(halts));
             progress.notes.push(format!("{node} {cause}"));
         } else if is_offline {
             progress.offline += 1;
         } else if !is_new
-            && rules.as_ref().zip(board).is_some_and(|(rules, board)| !rules.selects(board))
+            && update.as_ref().zip(board).is_some_and(|((it, _), board)| {
+                !NodeConstraints::new(&it.metadata, &it.spec, has_planes).selects(board)
+            })
         {
             old_pods += 1;
             if wanted > 0 {
@@ -186,14 +214,20 @@ pub(crate) fn of(
                 ));
             }
         } else if !is_new
-            && model.as_ref().is_some_and(|model| {
-                !scheduler.fits(&each_board::in_place(pod, &each_board::for_node(model, node)), pod)
-            })
+            && update
+                .as_ref()
+                .is_some_and(|(_, new)| !scheduler.fits(&each_board::in_place(pod, new), pod))
         {
             (progress.failed, has_no_room) = (progress.failed + 1, true);
             progress.notes.push(format!(
                 "{node} keeps its version, because the new one does not fit; `drupe why` says more"
             ));
+        } else if let Some(hold) = pod.status.conditions.get(UPDATE_HELD) {
+            old_pods += usize::from(!is_new);
+            progress.notes.extend(
+                hold.last_transition_time
+                    .map(|since| format!("{node} waits for {}, since {since}", hold.message)),
+            );
         } else if !is_new {
             old_pods += 1;
         } else if pod.works()
@@ -218,8 +252,12 @@ pub(crate) fn of(
             .notes
             .push("No board that is online runs it, so it has not been seen to work".into());
     }
+    progress.notes.extend((pinned > 0).then(|| format!("Pinned boards: {pinned}")));
+    let intolerable =
+        if progress.failed == halting && halting <= tolerated { 0 } else { progress.failed };
+    progress.is_halted |= halting > tolerated || progress.is_paused;
     progress.is_done =
-        is_known_to_work && progress.pending + progress.failed + old_pods + rolling_back == 0;
+        is_known_to_work && progress.pending + intolerable + old_pods + rolling_back == 0;
     progress.is_halted = !progress.is_done
         && rolling_back == 0
         && (progress.is_halted || progress.pending + old_pods == 0 && has_no_room);
@@ -253,6 +291,15 @@ fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
             BoardState::Fetching if !own?.message.is_empty() => format!("{name} {}", own?.message),
             BoardState::Fetching => format!("{name} has fetched {}%", own?.percent),
             BoardState::Installing if !node.is_connected() => format!("{name} is restarting"),
+            BoardState::Installing
+                if let Some(lock) = node
+                    .status
+                    .conditions
+                    .get(UPDATE_LOCKED)
+                    .filter(|_| node.status.conditions.is_true(UPDATE_LOCKED)) =>
+            {
+                format!("{name}: {}", lock.message)
+            }
             BoardState::Installing if own?.phase == Phase::Trial => format!("{name} is on trial"),
             BoardState::Installing => format!("{name} is installing"),
             _ => return None,
@@ -267,6 +314,7 @@ fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
         is_done,
         is_halted: !is_done && (failed > 0 || upgrade.spec.paused),
         is_paused: upgrade.spec.paused,
+        gate: String::new(),
         notes: members.iter().filter_map(note).take(MAX_NOTES).collect(),
     };
     end_notes(

@@ -7,7 +7,7 @@ use drupe_model::pod_spec::PodTemplate;
 use drupe_model::{Key, Object, Pod};
 
 use crate::admission::complete_pod;
-use crate::kinds::daemon_set;
+use crate::kinds::daemon_set::target::Targets;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
 
@@ -35,7 +35,7 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
         .max_by_key(|pod| (pod.node().is_none(), pod.metadata.creation_timestamp));
     let (chosen, mut subject, absent) = match (object, chosen) {
         // Use the template, because each of the set's pods is restricted to its own node.
-        (Object::DaemonSet(set), _) => (None, daemon_set::pods::model(set), pods.clone()),
+        (Object::DaemonSet(set), _) => (None, Targets::new(set, store).current.pod, pods.clone()),
         (_, Some(pod)) => (chosen, pod.clone(), vec![pod]),
         (_, None) => {
             let (metadata, spec) = object

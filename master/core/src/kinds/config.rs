@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
-use drupe_model::{ConfigMap, Key, Kind, Pod, Secret, Time, Typed};
+use drupe_model::{ConfigMap, Key, Kind, Pod, Secret, Time, Typed, config_versions};
 
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::no_controller;
@@ -45,6 +45,7 @@ fn check_privileged_consumers(
     Request { store, permissions, .. }: &Request,
     key: &Key,
 ) -> Result<(), Failure> {
+    refuse_snapshot(store, key)?;
     let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload() && !permissions.is_admin());
     // A workload's pods all have the same account, which is checked once.
     let mut accounts = BTreeSet::new();
@@ -71,12 +72,21 @@ fn check_privileged_consumers(
     Ok(())
 }
 
+fn refuse_snapshot(store: &Store, key: &Key) -> Result<(), Failure> {
+    let why = "it is a version that a workload still uses or can roll back to; edit the original";
+    if store.is_snapshot_in_use(key) { Err(Failure::forbidden(key, why)) } else { Ok(()) }
+}
+
 /// Refuses to delete an object that a pod would need in order to roll back.
 fn check_not_needed_for_rollback(store: &Store, key: &Key) -> Result<(), Failure> {
+    refuse_snapshot(store, key)?;
     let mut pods = store.find_all(&Term::Uses(key.clone())).filter(|pod: &&Pod| pod.is_active());
     let may_need = |pod: &&Pod| {
-        pod.status.rollout.trial.as_ref().is_some_and(|trial| trial.fallback.spec.uses(key))
-            && !pod.spec.uses(key)
+        pod.status.rollout.trial.as_ref().is_some_and(|trial| {
+            trial.fallback.spec.uses(key)
+                && !config_versions::read(&trial.fallback.metadata)
+                    .contains_key(&(key.kind, key.name.clone()))
+        }) && !pod.spec.uses(key)
     };
     pods.find(may_need).map_or(Ok(()), |pod| {
         let why = format!("pod/{} is on trial, and needs it to roll back; wait until it has been ready for ten minutes", pod.metadata.name);

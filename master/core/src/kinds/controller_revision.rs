@@ -3,12 +3,17 @@
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::rollout::REVISION_LABEL;
+use drupe_model::steering::{VERSIONS_ANNOTATION, copy_author};
 use drupe_model::{ControllerRevision, Kind};
 use serde::Deserialize;
 use serde_json::json;
 
 /// The revision has no number yet.
 pub fn new(owner: &Metadata, kind: Kind, template: &PodTemplate, hash: &str) -> ControllerRevision {
+    // The index finds here which versions of ConfigMaps and Secrets the revision needs.
+    let mut annotations = template.metadata.annotations.clone();
+    annotations.retain(|key, _| key == VERSIONS_ANNOTATION);
+    copy_author(&owner.annotations, &mut annotations);
     let (mut labels, mut template) = (template.metadata.labels.clone(), json!(template));
     template["$patch"] = "replace".into();
     labels.insert(REVISION_LABEL.into(), hash.into());
@@ -16,6 +21,7 @@ pub fn new(owner: &Metadata, kind: Kind, template: &PodTemplate, hash: &str) -> 
         generate_name: format!("{}-", owner.name),
         namespace: owner.namespace.clone(),
         labels,
+        annotations,
         owner_references: vec![owner.as_controller(kind)].into(),
         ..Metadata::default()
     };

@@ -16,6 +16,7 @@ mod namespace;
 mod network_policy;
 mod node;
 pub mod node_group;
+mod overrides;
 mod persistent_volume;
 mod persistent_volume_claim;
 mod pod;
@@ -32,11 +33,31 @@ mod static_volumes;
 mod token;
 pub(crate) mod upgrade;
 
-use drupe_model::{AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User};
+use drupe_model::{
+    AuditRecord, ControllerRevision, Crash, Event, Lease, LimitRange, StorageClass, User,
+};
 
 use crate::admission::no_admission_rules;
 use crate::controller::no_controller;
 
 // Drupe only stores these kinds.
-no_admission_rules!(AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User);
-no_controller!(AuditRecord, ControllerRevision, Event, Lease, LimitRange, StorageClass, User);
+no_admission_rules!(
+    AuditRecord,
+    ControllerRevision,
+    Crash,
+    Event,
+    Lease,
+    LimitRange,
+    StorageClass,
+    User
+);
+no_controller!(
+    AuditRecord,
+    ControllerRevision,
+    Crash,
+    Event,
+    Lease,
+    LimitRange,
+    StorageClass,
+    User
+);

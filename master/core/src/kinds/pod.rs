@@ -8,11 +8,12 @@ use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::PodAddress;
 use drupe_model::kinds::pod::{READY, SCHEDULED};
 use drupe_model::rollout::PROVEN_SECONDS;
+use drupe_model::steering::OVERRULED_ANNOTATION;
 use drupe_model::taint::{Effect, Taint};
 use drupe_model::{Change, Kind, Node, Pod, Problem, Time};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::level::Feature;
-use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, NETWORK_UNAVAILABLE};
+use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, NETWORK_UNAVAILABLE, UPDATE_LOCKED};
 
 use super::persistent_volume::{create_image_volumes, mark_volumes_used};
 use crate::action::Action;
@@ -118,6 +119,7 @@ impl Controller for Pod {
         }
         let lacks_address = node.subnet().is_some() && addresses.len() < namespaces(self).len();
         (end_trial(self, now).into_iter())
+            .chain(end_overruling(self, node))
             .chain(deadline.map(Action::WakeAt))
             .chain(expire_evicted(self, now))
             .chain(lacks_address.then(|| Action::WakeAt(now.plus(RETRY_SECONDS))))
@@ -131,7 +133,10 @@ impl Controller for Pod {
 }
 
 fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    if affects_pods(change) {
+    let (old, new) = change.sides::<Node>();
+    let [was_locked, is_locked] =
+        [old, new].map(|node| node.is_some_and(|it| it.status.conditions.is_true(UPDATE_LOCKED)));
+    if affects_pods(change) || was_locked != is_locked {
         let pods = store.pods_on(&change.object().metadata().name);
         pods.for_each(|pod| queue.add(pod.metadata.key(Kind::Pod)));
     }
@@ -170,6 +175,16 @@ fn watch_settings(change: &Change, store: &Store, queue: &mut WorkQueue) {
     if change.old.is_some() {
         queue.add_all(store, Kind::Pod);
     }
+}
+
+/// An overruling is for what waits now, and must not void the lock for the next update or reboot.
+fn end_overruling(pod: &Pod, node: &Node) -> Option<Action> {
+    let is_over =
+        node.is_ready() && !pod.is_held() && !node.status.conditions.is_true(UPDATE_LOCKED);
+    let mut pod = (is_over && pod.metadata.annotations.contains_key(OVERRULED_ANNOTATION))
+        .then(|| pod.clone())?;
+    pod.metadata.annotations.remove(OVERRULED_ANNOTATION);
+    Some(Action::Update(pod.into()))
 }
 
 fn active_deadline(pod: &Pod) -> Option<Time> {

@@ -84,7 +84,14 @@ fn pods_of<'a>(set: &StatefulSet, store: &'a Store) -> Pods<'a> {
 fn add_revision(set: &StatefulSet, name: &str, revisions: &[&ControllerRevision]) -> Action {
     let revision = revisions.last().map_or(1, |it| it.revision + 1);
     match find_revision(revisions, name) {
-        Some(known) => Action::Update(ControllerRevision { revision, ..known.clone() }.into()),
+        Some(known) => {
+            let mut newest = ControllerRevision { revision, ..known.clone() };
+            drupe_model::steering::copy_author(
+                &set.metadata.annotations,
+                &mut newest.metadata.annotations,
+            );
+            Action::Update(newest.into())
+        }
         None => {
             let mut new = controller_revision::new(
                 &set.metadata,

@@ -1,6 +1,7 @@
 //! The master's side of the protocol with every board, as a state machine without I/O.
 
 mod assignment;
+mod crashes;
 mod erasures;
 mod observe;
 mod pod_status;
@@ -332,6 +333,7 @@ impl Sessions {
         }
         if let (Some(old), Some(new)) = change.sides::<Node>()
             && (old.ip() != new.ip()
+                || old.metadata.labels != new.metadata.labels
                 || old.orders().ne(new.orders())
                 || old.pending_reboot() != new.pending_reboot()
                 || old.log_level() != new.log_level()

@@ -88,6 +88,11 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         status.phase = Some(Phase::Running);
         status.runs = reported.runs.iter().take(2 * MAX_KEPT_RUNS as usize + 2).map(run).collect();
     }
+    if reported.held_by.is_empty() {
+        status.conditions.0.retain(|it| it.r#type != pod::UPDATE_HELD);
+    } else {
+        status.conditions.set(pod::UPDATE_HELD, true, "", &sanitize(&reported.held_by), now);
+    }
     let ready = init.iter().chain(&containers).all(|container| container.ready);
     status.conditions.set(
         pod::READY,

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use drupe_model::config_versions::{self, snapshot_name};
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Object};
 
@@ -16,11 +17,12 @@ use drupe_model::{Key, Kind, Object};
 pub enum Term {
     /// The dependents of the object with this uid.
     Owner(String),
-    /// The pods that are bound to this node or were made for it, and the volumes on it.
+    /// The pods that are bound to this node or were made for it, the volumes on it, and the Overrides that name it.
     Node(String),
     /// The pods that use this ConfigMap, Secret, claim or service account; the volumes whose `claimRef` is this
     /// claim or stack; and the claims whose `volumeName` is this volume.
     /// Also the Ingresses and service accounts that name this Service or Secret, and the hand-written slices of this Service.
+    /// Also the Overrides that use this Secret, and those that select boards of this DaemonSet.
     Uses(Key),
     /// The pods that have this label, and the Services whose selector has it as its first label.
     Label { namespace: String, key: String, value: String },
@@ -42,6 +44,8 @@ pub enum Term {
     Subject(String),
     /// The PersistentVolumes of this storage class that an administrator wrote.
     StaticVolumes(String),
+    /// The pods, workloads and revisions that use the version of a ConfigMap or Secret that this snapshot has or would have.
+    Snapshot(Key),
 }
 
 impl Term {
@@ -50,12 +54,36 @@ impl Term {
     }
 }
 
+pub fn snapshots_used_by(object: &Object) -> Vec<Key> {
+    let (own, fallback) = match object {
+        Object::ControllerRevision(revision) => (Some(&revision.metadata), None),
+        Object::Pod(pod) => {
+            (Some(&pod.metadata), pod.status.rollout.trial.as_ref().map(|it| &it.fallback.metadata))
+        }
+        _ => (object.template().map(|(template, _)| template), None),
+    };
+    let versions = own.into_iter().chain(fallback).flat_map(config_versions::read);
+    versions
+        .map(|((kind, name), version)| {
+            Key::new(kind, &object.metadata().namespace, &snapshot_name(&name, &version))
+        })
+        .collect()
+}
+
 fn terms(object: &Object) -> BTreeSet<Term> {
     let Metadata { namespace, labels, owner_references, .. } = object.metadata();
     let mut terms =
         BTreeSet::from_iter(owner_references.iter().map(|owner| Term::Owner(owner.uid.clone())));
     let uses = |(kind, name): (Kind, &str)| Term::Uses(Key::new(kind, namespace, name));
+    terms.extend(snapshots_used_by(object).into_iter().map(Term::Snapshot));
     match object {
+        Object::Override(it) => {
+            terms.extend(it.secret().map(Term::Uses));
+            terms.insert(match it.spec.node_selector {
+                Some(_) => Term::Uses(it.daemon_set()),
+                None => Term::Node(it.spec.node_name.clone()),
+            });
+        }
         Object::Pod(pod) => {
             let rollout = &pod.status.rollout;
             let fallback = rollout.trial.iter().flat_map(|trial| trial.fallback.spec.references());
@@ -122,10 +150,10 @@ fn terms(object: &Object) -> BTreeSet<Term> {
 fn is_status_change(old: &Object, new: &Object) -> bool {
     let (Object::Pod(old), Object::Pod(new)) = (old, new) else { return false };
     let [before, after] = [old, new].map(|pod| {
-        let (Metadata { generation, labels, owner_references, .. }, rollout) =
+        let (Metadata { generation, labels, annotations, owner_references, .. }, rollout) =
             (&pod.metadata, &pod.status.rollout);
         let fallback = rollout.trial.as_ref().map(|trial| Arc::as_ptr(&trial.fallback));
-        (generation, labels, owner_references, pod.node(), fallback, &rollout.next)
+        (generation, labels, annotations, owner_references, pod.node(), fallback, &rollout.next)
     });
     before == after
 }

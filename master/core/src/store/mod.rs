@@ -19,7 +19,7 @@ use drupe_model::{Change, Key, Kind, Object, Pod, Service, Settings, Time, Typed
 
 pub use self::events::NewEvent;
 use self::index::Index;
-pub use self::index::Term;
+pub use self::index::{Term, snapshots_used_by};
 
 /// What the master needs to give pods access to the API.
 #[derive(Default)]
@@ -121,6 +121,10 @@ impl Store {
         term: &Term,
     ) -> impl Iterator<Item = &'a T> + use<'a, T> {
         self.index.keys_of_kind(term, T::KIND).filter_map(|key| self.get(key).and_then(T::of))
+    }
+
+    pub fn is_snapshot_in_use(&self, key: &Key) -> bool {
+        self.index.count(&Term::Snapshot(key.clone())) > 0
     }
 
     pub fn node_with(&self, subnet: Subnet) -> Option<&Node> {

@@ -20,6 +20,7 @@ use drupe_model::pod_spec::{PodSpec, PodTemplate};
 use drupe_model::problem::quote;
 use drupe_model::rollout::{DEFAULT_TRIAL_SECONDS, STAGES_ANNOTATION, TRIAL_ANNOTATION};
 use drupe_model::selector::LabelSelector;
+use drupe_model::steering::WINDOW_ANNOTATION;
 use drupe_model::workload::{OVERRIDDEN_ANNOTATION, RollingUpdate, Strategy};
 use drupe_model::{Findings, Labels, Object, Problem, Shared};
 use drupe_wire::names;
@@ -41,7 +42,7 @@ pub const MAX_MOUNT_FILES: usize = 128;
 const MAX_SERVICES: usize = 64;
 const EXTENSION: &str = "x-drupe";
 const KEYS: &str = "version name services volumes networks configs secrets x-drupe";
-const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable pull-secrets";
+const OPTIONS: &str = "selector roles plane stages trial-seconds max-unavailable max-failures update-lock update-window pull-secrets";
 
 /// The inputs to a Compose file's conversion that come from outside the file.
 pub struct ComposeContext<'a> {
@@ -288,6 +289,12 @@ impl<'a> Stack<'a> {
                 "plane" => _ = of_pod.insert(PLANE_ANNOTATION.into(), field.text()?),
                 "stages" => _ = of_set.insert(STAGES_ANNOTATION.into(), field.texts()?.join("; ")),
                 "trial-seconds" => _ = of_set.insert(TRIAL_ANNOTATION.into(), field.text()?),
+                "update-window" => {
+                    _ = of_set.insert(WINDOW_ANNOTATION.into(), field.texts()?.join("; "))
+                }
+                "max-failures" | "update-lock" => {
+                    _ = of_set.insert(format!("drupe.io/{key}"), field.text()?)
+                }
                 "pull-secrets" => {
                     let reference = |name| Reference { name, optional: false.into() };
                     self.spec.image_pull_secrets =

@@ -15,6 +15,9 @@ pub struct Progress {
     /// Whether the rollout has stopped and needs a user to intervene.
     pub is_halted: bool,
     pub is_paused: bool,
+    /// The name of the stage at which the rollout waits for a person or a time, if it does.
+    #[serde(default)]
+    pub gate: String,
     /// Messages that say what has failed, or what the rollout is waiting for.
     pub notes: Vec<String>,
 }

@@ -64,6 +64,12 @@ pub struct DaemonSetStatus {
     pub updated_number_scheduled: u32,
     /// The number of pods on boards that should not have one.
     pub number_misscheduled: u32,
+    /// The name of the stage at which the rollout waits, which `drupe rollout promote` passes.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub gate: String,
+    /// When that stage ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate_ends: Option<crate::Time>,
     /// The number of boards whose pod is ready.
     pub number_ready: u32,
     /// The number of boards whose pod has been ready for `minReadySeconds`.

@@ -16,7 +16,7 @@ use crate::problem::{Findings, Problem};
 use crate::resource::{
     Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged, variant_name,
 };
-use crate::rollout::{Pin, PodRollout, revision};
+use crate::rollout::{Pin, PodRollout, revision, template_hash};
 use crate::schema::string_enums;
 use crate::shared::Shared;
 use crate::time::Time;
@@ -26,6 +26,8 @@ pub const SCHEDULED: &str = "PodScheduled";
 /// The reason on the [`SCHEDULED`] condition when the pod set `nodeName` itself.
 pub const NODE_NAMED: &str = "NodeNamed";
 pub const READY: &str = "Ready";
+/// The condition of a pod whose update or deletion waits for its lock or its window.
+pub const UPDATE_HELD: &str = "UpdateHeld";
 /// The reason on the [`READY`] condition when the pod's board has disconnected.
 pub const DISCONNECTED: &str = "NodeNotReady";
 
@@ -377,6 +379,17 @@ impl Pod {
             || is_in(Kind::Job) && self.metadata.labels.contains_key(EACH_BOARD_LABEL)
     }
 
+    /// Whether the pod is on trial with the template that it had before, and other values.
+    pub fn tries_only_values(&self) -> bool {
+        let fallback =
+            self.status.rollout.trial.as_ref().map(|trial| revision(&trial.fallback.metadata));
+        fallback.is_some_and(|it| template_hash(it) == template_hash(self.revision()))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.status.conditions.is_true(UPDATE_HELD)
+    }
+
     /// Whether the pod only waits for its next scheduled run.
     pub fn is_idle(&self) -> bool {
         self.status.schedule.is_some()
@@ -442,7 +455,14 @@ impl Pod {
             conditions.get(READY).filter(|_| self.metadata.is_deleted() && self.is_disconnected());
         let status = PodStatus {
             phase: Some(if binding.is_some() { Phase::Unknown } else { Phase::Pending }),
-            conditions: Conditions(binding.into_iter().chain(disconnected).cloned().collect()),
+            conditions: Conditions(
+                binding
+                    .into_iter()
+                    .chain(disconnected)
+                    .chain(conditions.get(UPDATE_HELD))
+                    .cloned()
+                    .collect(),
+            ),
             rollout: PodRollout {
                 trial: rollout.trial.clone(),
                 next: rollout.next.clone(),

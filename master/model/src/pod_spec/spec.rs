@@ -23,6 +23,7 @@ use crate::pod_spec::volume::Volume;
 use crate::quantity::{self, Quantities};
 use crate::schema::string_enums;
 use crate::shared::Shared;
+use crate::steering;
 use crate::taint::{Taint, Toleration};
 
 /// A host alias address that stands for the board's own address, as in Docker.
@@ -270,6 +271,11 @@ impl PodSpec {
             (
                 Feature::TerminationMessages,
                 any(|it| !it.termination_message_path.is_empty() || it.has_log_as_message()),
+            ),
+            (
+                Feature::UpdateHolds,
+                steering::has_lock(&metadata.annotations)
+                    || metadata.annotations.contains_key(steering::WINDOW_ANNOTATION),
             ),
             (Feature::Schedules, metadata.is_controlled_by(Kind::CronJob)),
             (Feature::ExistingVolumes, self.volumes.iter().any(|volume| volume.nfs.is_some())),

@@ -21,6 +21,12 @@ pub(super) fn folder_name(volume: &Volume) -> String {
     format!("{}-{}", volume.name, short_hash(&canonical(volume)))
 }
 
+fn in_pieces(name: String, files: &[wire::File], blobs: &mut Vec<Bytes>) -> wire::Folder {
+    let whole = drupe_wire::encode(&files);
+    blobs.extend(whole.chunks(BLOB_BYTES).map(|piece| whole.slice_ref(piece)));
+    wire::Folder { name, pieces: whole.chunks(BLOB_BYTES).map(Digest::of).collect() }
+}
+
 impl Renderer<'_> {
     pub(super) fn folder(
         &mut self,
@@ -42,10 +48,19 @@ impl Renderer<'_> {
             let mode = mode.or(default_mode).unwrap_or(0o644) | for_group;
             files.push(wire::File { path, mode, data: data.into() });
         }
-        let whole = drupe_wire::encode(&files);
-        blobs.extend(whole.chunks(BLOB_BYTES).map(|piece| whole.slice_ref(piece)));
-        let pieces = whole.chunks(BLOB_BYTES).map(Digest::of).collect();
-        Some(wire::Folder { name: folder_name(volume), pieces })
+        Some(in_pieces(folder_name(volume), &files, blobs))
+    }
+
+    /// Returns the folder with the board's labels. All of its pods share the one piece.
+    pub(super) fn board_files(&self, blobs: &mut Vec<Bytes>) -> Option<wire::Folder> {
+        let labels =
+            &self.node().filter(|_| self.level >= Feature::UpdateHolds.level())?.metadata.labels;
+        let text = String::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}\n")));
+        Some(in_pieces(
+            "board_files".into(),
+            &[wire::File { path: "labels".into(), mode: 0o644, data: text.into() }],
+            blobs,
+        ))
     }
 
     /// Returns the volume's files and their default mode, or `None` for another kind of volume.

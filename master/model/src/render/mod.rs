@@ -32,6 +32,7 @@ use crate::pod_spec::{HOST_GATEWAY, HostAlias, PodSpec};
 use crate::problem::Problem;
 use crate::quantity::{DISK, MEMORY, UNITS};
 use crate::rollout::{Pin, RESTARTED_ANNOTATION, revision};
+use crate::{config_versions, steering};
 
 /// Docker refuses a lower limit.
 const MIN_MEMORY_LIMIT: u64 = 6 * 1024 * 1024;
@@ -104,8 +105,17 @@ pub fn pod<'a>(
     blobs: &mut Vec<Bytes>,
 ) -> wire::Pod {
     let mut version = |template, spec: &PodSpec, pins: &[Pin]| {
-        let lookup = &|key: &Key| lookup(key);
-        Renderer::new(pod, template, spec, lookup, tokens, level).finish(pins, blobs)
+        // A version is in its original until that changes.
+        let current = |key: &Key| {
+            let (key, version) = config_versions::original(key)?;
+            lookup(&key).filter(|it| config_versions::version(it.metadata()) == version)
+        };
+        let (lookup, versioned) = (
+            &|key: &Key| current(key).or_else(|| lookup(key)),
+            config_versions::with_snapshots(template, spec),
+        );
+        Renderer::new(pod, template, versioned.as_ref().unwrap_or(spec), lookup, tokens, level)
+            .finish(pins, blobs)
     };
     let rollout = &pod.status.rollout;
     let mut rendered = version(&pod.metadata, &pod.spec, &rollout.pins);
@@ -115,6 +125,15 @@ pub fn pod<'a>(
         let fallback = Box::new(version(&trial.fallback.metadata, &spec, &trial.pins));
         wire::Trial { id: pod.metadata.generation, seconds: trial.seconds, fallback }
     });
+    let annotations = &pod.metadata.annotations;
+    rendered.holds = wire::Holds {
+        // A version that drops the lock still waits for that of the version before.
+        has_lock: rendered.holds.has_lock
+            || rendered.trial.as_ref().is_some_and(|it| it.fallback.holds.has_lock),
+        windows: annotations.get(steering::WINDOW_ANNOTATION).cloned().unwrap_or_default(),
+        is_paused: steering::is_true(annotations, steering::PAUSED_ANNOTATION),
+        is_overruled: annotations.contains_key(steering::OVERRULED_ANNOTATION),
+    };
     if let Some(schedule) = &pod.status.schedule {
         rendered.schedule = schedule
             .render(pod.metadata.creation_timestamp.unwrap_or(crate::Time(0)))
@@ -313,9 +332,15 @@ impl<'a> Renderer<'a> {
         let port = || API_PORT.to_string();
         let api = [("HOST", API_NAME.into()), ("PORT", port()), ("PORT_HTTPS", port())];
         let env = api.into_iter().filter(|_| has_token || spec.projects_token());
+        let env = env.map(|(name, value)| (format!("KUBERNETES_SERVICE_{name}"), value));
         wire::Pod {
+            board_files: self.board_files(blobs),
+            holds: wire::Holds {
+                has_lock: steering::has_lock(&self.template.annotations),
+                ..wire::Holds::default()
+            },
             api_token: if has_token { (self.tokens)(spec.account()) } else { String::new() },
-            env: env.map(|(name, value)| (format!("KUBERNETES_SERVICE_{name}"), value)).collect(),
+            env: env.chain([("DRUPE_NODE_NAME".into(), self.pod.spec.node_name.clone())]).collect(),
             has_termination_messages: !spec.is_stack(),
             deadline_seconds: spec.active_deadline_seconds.unwrap_or_default(),
             disk_limits: self.disk_limits(),
@@ -363,6 +388,16 @@ impl<'a> Renderer<'a> {
         };
         for (index, written) in spec.init_containers.iter().chain(&spec.containers).enumerate() {
             let mut container = self.container(written);
+            if steering::has_lock(&self.template.annotations) {
+                self.require(Feature::UpdateHolds);
+                let volume = Some(wire::Volume::Scratch(wire::LOCK_VOLUME.into()));
+                container.mounts.retain(|it| it.path != steering::LOCK_PATH);
+                container.mounts.push(wire::Mount {
+                    path: steering::LOCK_PATH.into(),
+                    volume,
+                    ..wire::Mount::default()
+                });
+            }
             container.after.clone_from(&after);
             container
                 .after

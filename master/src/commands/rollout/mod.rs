@@ -1,15 +1,16 @@
 //! `drupe rollout`.
 
+mod history;
 pub mod status;
+mod steer;
 
 use anyhow::{Context, bail, ensure};
-use drupe_model::kinds::deployment::REVISION_ANNOTATION;
-use drupe_model::pod_spec::PodTemplate;
-use drupe_model::rollout::{RESTARTED_ANNOTATION, TEMPLATE_HASH_LABEL, WORKED, outcome};
-use drupe_model::{Key, Kind, Object, Time};
-use serde::Deserialize;
+use drupe_model::rollout::{RESTARTED_ANNOTATION, WORKED, outcome};
+use drupe_model::steering::{AUTHOR_ANNOTATION, CHANGED_ANNOTATION};
+use drupe_model::{Key, Kind, Time};
 use serde_json::json;
 
+use self::history::{Version, history};
 use crate::client::Client;
 use crate::output::{format_table, print_line};
 use crate::select::Selector;
@@ -34,10 +35,36 @@ pub enum Command {
     },
     /// Restart every pod, in a rolling update
     Restart(Workload),
-    /// Pause a Deployment's rollout, or an upgrade
+    /// Pause the rollout of a Deployment or a DaemonSet, or an upgrade
     Pause(Workload),
     /// Resume a paused rollout
     Resume(Workload),
+    /// Let a DaemonSet's rollout pass the stage at which it waits
+    Promote(Workload),
+    /// Keep some of a DaemonSet's boards on one revision
+    Pin {
+        #[command(flatten)]
+        workload: Workload,
+        #[command(flatten)]
+        boards: steer::Boards,
+        /// A revision from `drupe rollout history` [default: the one that each board runs]
+        #[arg(long, value_name = "NUMBER")]
+        revision: Option<u64>,
+    },
+    /// Let pinned boards follow the DaemonSet again [default: all of them]
+    Unpin {
+        #[command(flatten)]
+        workload: Workload,
+        #[command(flatten)]
+        boards: steer::Boards,
+    },
+    /// Make boards go ahead with what waits for the workload's update lock or window [default: all boards]
+    Overrule {
+        #[command(flatten)]
+        workload: Workload,
+        #[command(flatten)]
+        boards: steer::Boards,
+    },
     /// Stop a DaemonSet on every board at once. It keeps its data and its history
     Stop(Workload),
     /// Start a stopped DaemonSet again
@@ -53,7 +80,14 @@ pub struct Workload {
 
 impl Workload {
     fn key(&self, client: &Client) -> anyhow::Result<Key> {
-        match &Selector::none().keys(&self.what, client)?[..] {
+        // A name alone is that of a DaemonSet or a Compose stack.
+        let keys = match &self.what[..] {
+            [name] if !name.contains('/') && crate::select::kind(name).is_err() => {
+                vec![client.key(Kind::DaemonSet, name)]
+            }
+            words => Selector::none().keys(words, client)?,
+        };
+        match &keys[..] {
             [key]
                 if matches!(
                     key.kind,
@@ -81,19 +115,47 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     }
     let (key, spec, verb) = match command {
         Command::Status(options) => return status::run(options, client).await,
+        Command::Promote(workload) => {
+            return steer::promote(&workload.key(&client)?, &mut client).await;
+        }
+        Command::Pin { workload, boards, revision } => {
+            return steer::pin(&workload.key(&client)?, &boards, revision, &mut client).await;
+        }
+        Command::Unpin { workload, boards } => {
+            return steer::unpin(&workload.key(&client)?, &boards, &mut client).await;
+        }
+        Command::Overrule { workload, boards } => {
+            return steer::overrule(&workload.key(&client)?, &boards, &mut client).await;
+        }
+        Command::Pause(ref workload) | Command::Resume(ref workload)
+            if workload.key(&client)?.kind == Kind::DaemonSet =>
+        {
+            return steer::set_paused(
+                &workload.key(&client)?,
+                matches!(command, Command::Pause(_)),
+                &mut client,
+            )
+            .await;
+        }
         Command::History(workload) => {
             let versions =
                 history(&client.get(&workload.key(&client)?).await?, &mut client).await?;
-            let row = |Version { number, has_worked, template }: &Version| {
+            let row = |Version { number, template, metadata }: &Version| {
+                let noted = |key| metadata.annotations.get(key).cloned();
                 vec![
                     number.to_string(),
-                    if *has_worked { "yes" } else { "no" }.into(),
+                    if outcome(metadata) == WORKED { "yes" } else { "no" }.into(),
                     template.spec.all_containers().map(|c| &*c.image).collect::<Vec<_>>().join(","),
+                    noted(CHANGED_ANNOTATION)
+                        .or(metadata.creation_timestamp.map(|it| it.to_string()))
+                        .unwrap_or_default(),
+                    noted(AUTHOR_ANNOTATION).unwrap_or("<unknown>".into()),
                 ]
             };
-            let rows = [vec!["REVISION".into(), "WORKED".into(), "IMAGES".into()]]
-                .into_iter()
-                .chain(versions.iter().map(row));
+            let rows =
+                [["REVISION", "WORKED", "IMAGES", "DATE", "AUTHOR"].map(String::from).into()]
+                    .into_iter()
+                    .chain(versions.iter().map(row));
             return Ok(print_line(&format_table(&rows.collect::<Vec<_>>()))?);
         }
         Command::Undo { workload, to_revision } => {
@@ -104,7 +166,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             let earlier = versions.iter().filter(|each| json!(each.template) != current);
             let Version { template, .. } = match to_revision.filter(|number| *number > 0) {
                 Some(wanted) => versions.iter().find(|each| each.number == wanted),
-                None => earlier.max_by_key(|each| (each.has_worked, each.number)),
+                None => earlier.max_by_key(|each| (outcome(&each.metadata) == WORKED, each.number)),
             }
             .with_context(|| format!("{key} has no such earlier version\n  `drupe rollout history` lists its revisions"))?;
             let mut template = json!(template);
@@ -125,7 +187,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         }
     };
     ensure!(
-        !matches!(key.kind, Kind::DaemonSet | Kind::StatefulSet) || spec.get("paused").is_none(),
+        key.kind != Kind::StatefulSet || spec.get("paused").is_none(),
         "a {} cannot be paused\n  set its updateStrategy.type to OnDelete, and back to RollingUpdate to resume",
         key.kind.name()
     );
@@ -135,54 +197,4 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
     );
     client.patch(&key, json!({ "spec": spec })).await?;
     Ok(print_line(&format!("{key} {verb}"))?)
-}
-
-/// Lists the objects of `kind` that match the workload's selector.
-async fn selected(
-    workload: &Object,
-    kind: Kind,
-    client: &mut Client,
-) -> anyhow::Result<Vec<Object>> {
-    let selector = workload.selector().map(ToString::to_string).unwrap_or_default();
-    client
-        .list(&Key::new(kind, &workload.metadata().namespace, ""), &[("labelSelector", &selector)])
-        .await
-}
-
-struct Version {
-    number: u64,
-    has_worked: bool,
-    template: PodTemplate,
-}
-
-/// Returns the workload's revisions, oldest first.
-async fn history(workload: &Object, client: &mut Client) -> anyhow::Result<Vec<Version>> {
-    let kind = if workload.kind() == Kind::Deployment {
-        Kind::ReplicaSet
-    } else {
-        Kind::ControllerRevision
-    };
-    let version = |object: &Object| match object {
-        _ if object.metadata().controller()?.uid != workload.metadata().uid => None,
-        Object::ControllerRevision(each) => {
-            let template = PodTemplate::deserialize(&each.data["spec"]["template"]).ok()?;
-            Some(Version {
-                number: each.revision,
-                has_worked: outcome(&each.metadata) == WORKED,
-                template,
-            })
-        }
-        Object::ReplicaSet(set) => {
-            let mut template = set.spec.template.clone();
-            template.metadata.labels.remove(TEMPLATE_HASH_LABEL);
-            let marks = &set.metadata.annotations;
-            let number = marks.get(REVISION_ANNOTATION)?.parse().ok()?;
-            Some(Version { number, has_worked: outcome(&set.metadata) == WORKED, template })
-        }
-        _ => None,
-    };
-    let mut versions: Vec<_> =
-        selected(workload, kind, client).await?.iter().filter_map(version).collect();
-    versions.sort_by_key(|each| each.number);
-    Ok(versions)
 }

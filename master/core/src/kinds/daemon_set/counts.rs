@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::kinds::daemon_set::DaemonSetStatus;
+use drupe_model::meta::Metadata;
+use drupe_model::steering::OVERRIDES_ANNOTATION;
 use drupe_model::{DaemonSet, Node, Pod, Time};
 
 use crate::controller::{Rechecks, Step};
@@ -18,6 +20,18 @@ pub struct Counts {
     pub stages: Stages<Priority>,
     /// The number of online nodes that have not been given the current revision yet.
     pub outdated: u32,
+    /// The online nodes that wait for an update outside the stages, the most urgent first.
+    pub unstaged: BTreeSet<(Priority, String)>,
+    /// The number of online nodes that should run the current revision, and do not yet run it well.
+    pub starting: u32,
+    /// The number of online nodes that are trying a new version, of any kind.
+    pub on_trial: u32,
+    /// The number of those nodes that wait for a lock or a window.
+    pub held: u32,
+    /// The number of nodes that have rolled back from the current revision.
+    pub failed: u32,
+    /// The versions of shared Overrides that have made boards roll back, each with such a board.
+    pub suspects: BTreeSet<(String, String)>,
     /// The number of nodes that went offline during their update, and that the rollout waits for.
     pub awaited: u32,
     /// The number of nodes that have not reported since the master started.
@@ -50,6 +64,12 @@ struct Summary {
     is_ready: bool,
     is_available: bool,
     is_outdated: bool,
+    is_starting: bool,
+    is_on_trial: bool,
+    is_held: bool,
+    has_failed: bool,
+    unstaged: Option<Priority>,
+    suspects: Box<[String]>,
     is_awaited: bool,
     is_unreported: bool,
     is_missing: bool,
@@ -60,21 +80,18 @@ struct Summary {
     leaving: Box<[Leaving]>,
 }
 
+/// Returns the versions of the Overrides that a pod shares with other boards.
+fn shared(pod: &Metadata) -> impl Iterator<Item = &str> {
+    pod.annotations.get(OVERRIDES_ANNOTATION).into_iter().flat_map(|it| it.split(','))
+}
+
 impl Counts {
     pub fn new(set: &DaemonSet) -> Self {
         Self { stages: Stages::of(&set.metadata), ..Self::default() }
     }
 
     /// Replaces what was counted for the node.
-    pub fn update(
-        &mut self,
-        name: String,
-        slot: &Slot,
-        set: &DaemonSet,
-        revision: &str,
-        store: &Store,
-        now: Time,
-    ) {
+    pub fn update(&mut self, name: String, slot: &Slot, set: &DaemonSet, store: &Store, now: Time) {
         if let Some(old) = self.summaries.remove(&name) {
             self.count(Step::Subtract, &name, &old);
         }
@@ -93,7 +110,18 @@ impl Counts {
             let (stage, is_stopping) = (self.stages.first_stage(node), !pod.is_active());
             Some(Leaving { stage, is_stopping, node: name.clone(), pod: pod.metadata.name.clone() })
         });
-        let (priority, has_pod) = (slot.priority(set, revision, now), slot.pods().next().is_some());
+        let (waiting, has_pod) = (slot.priority(set, now), slot.pods().next().is_some());
+        let (unstaged, priority) =
+            if slot.is_unstaged() { (waiting, None) } else { (None, waiting) };
+        // A board that has rolled back and works again holds up no other. Whether the rollout halts
+        // is decided apart.
+        let is_settled = slot.is_done(set, now)
+            || slot.rollback().is_some_and(|(pod, _)| pod.ready_since().is_some());
+        let is_starting = slot.online_node().is_some() && waiting.is_none() && !is_settled;
+        let suspects =
+            slot.rollback().filter(|(pod, _)| pod.tries_only_values()).into_iter().flat_map(
+                |(pod, was)| shared(&pod.metadata).filter(|it| shared(was).all(|old| old != *it)),
+            );
         let summary = Summary {
             is_wanted: slot.node.is_some(),
             has_pod,
@@ -101,6 +129,14 @@ impl Counts {
             is_ready: slot.pods().any(|pod| pod.ready_since().is_some()),
             is_available: slot.pods().any(|pod| pod.is_available(seconds, now)),
             is_outdated: priority.is_some(),
+            is_starting,
+            is_on_trial: is_starting
+                && slot.current.is_some_and(|pod| pod.status.rollout.trial.is_some()),
+            is_held: is_starting && slot.current.is_some_and(Pod::is_held),
+            has_failed: slot.rollback().is_some_and(|(pod, _)| !pod.tries_only_values())
+                && !slot.is_pinned(),
+            unstaged,
+            suspects: suspects.map(Into::into).collect(),
             is_awaited: slot.awaited_until(now).is_some(),
             is_unreported: slot.is_unreported(),
             is_missing: slot.online_node().is_some() && !has_pod && !slot.is_clearing,
@@ -109,7 +145,8 @@ impl Counts {
                 + slot.leaving.iter().filter(|pod| pod.is_active()).count(),
             entry: slot
                 .online_node()
-                .map(|node| self.stages.entry(node, slot.is_done(set, now), priority)),
+                .filter(|_| !slot.is_pinned())
+                .map(|node| self.stages.entry(node, is_settled || unstaged.is_some(), priority)),
             leaving: leaving.collect(),
         };
         self.count(Step::Add, &name, &summary);
@@ -119,13 +156,21 @@ impl Counts {
     /// Takes the node out of the queue for updates until this time, or until something on it
     /// changes.
     pub fn postpone(&mut self, name: &String, until: Time) {
-        if let Some(entry) = self.summaries.get_mut(name).and_then(|summary| summary.entry.as_mut())
-        {
-            self.stages.count(Step::Subtract, name, *entry);
-            entry.priority = None;
-            self.stages.count(Step::Add, name, *entry);
+        if let Some(mut summary) = self.summaries.remove(name) {
+            self.count(Step::Subtract, name, &summary);
+            summary.entry.iter_mut().for_each(|entry| entry.priority = None);
+            summary.unstaged = None;
+            self.count(Step::Add, name, &summary);
+            self.summaries.insert(name.clone(), summary);
             self.rechecks.advance(name, until);
         }
+    }
+
+    pub fn is_suspect(&self, version: &str) -> bool {
+        self.suspects
+            .range((version.to_owned(), String::new())..)
+            .next()
+            .is_some_and(|(it, _)| it == version)
     }
 
     fn count(&mut self, step: Step, name: &str, summary: &Summary) {
@@ -138,12 +183,24 @@ impl Counts {
             (&mut status.number_available, summary.is_available),
             (&mut status.number_unavailable, summary.is_wanted && !summary.is_available),
             (&mut self.outdated, summary.is_outdated),
+            (&mut self.starting, summary.is_starting),
+            (&mut self.on_trial, summary.is_on_trial),
+            (&mut self.held, summary.is_held),
+            (&mut self.failed, summary.has_failed),
             (&mut self.awaited, summary.is_awaited),
             (&mut self.unreported, summary.is_unreported),
             (&mut self.leaving_nodes, summary.has_leaving),
         ]);
         (0..summary.misscheduled)
             .for_each(|_| step.count([(&mut status.number_misscheduled, true)]));
+        summary
+            .unstaged
+            .into_iter()
+            .for_each(|it| step.list(&mut self.unstaged, (it, name.into())));
+        summary
+            .suspects
+            .iter()
+            .for_each(|it| step.list(&mut self.suspects, (it.clone(), name.into())));
         if summary.is_missing {
             step.list(&mut self.missing, name.into());
         }

@@ -1,35 +1,68 @@
 //! DaemonSets: keeps one pod on each node that the set's rules admit.
 //!
-//! A *slot* is one node's part of the set. `slot` classifies the pods of one node, `counts` sums
-//! the slots, `update` uses those counts to pace a rollout, and `history` stores the revisions.
+//! A *slot* is one node's part of the set. `target` says what a node should run, `slot` classifies
+//! its pods, `counts` sums the slots, `update` uses those counts to pace a rollout, and `history`
+//! stores the revisions.
 
 mod counts;
 pub mod history;
-pub mod pods;
 mod slot;
+pub mod target;
+mod trial;
 mod update;
 
+use drupe_model::api::failure::Failure;
 use drupe_model::kinds::daemon_set::DaemonSetStatus;
 use drupe_model::rollout::STAGES_ANNOTATION;
-use drupe_model::{DaemonSet, Kind, Pod, Time};
+use drupe_model::steering::{self, PAUSED_ANNOTATION, PINS_ANNOTATION, WINDOW_ANNOTATION};
+use drupe_model::{Change, DaemonSet, Kind, Node, Problem, Time};
 
-use super::each_board::{all_nodes, for_node, pods_for, watch_nodes, watch_pods};
+use self::counts::Counts;
+use self::history::{History, numbered};
+use self::slot::Slot;
+use self::target::{Targets, watch_overrides, watch_secrets};
+use super::each_board::{all_nodes, pods_for, watch_nodes, watch_pods};
 use crate::action::Action;
-use crate::admission::no_admission_rules;
-use crate::controller::{Context, Controller, MAX_CREATIONS, Members, Runs, Watch};
-use crate::kinds::daemon_set::counts::Counts;
-use crate::kinds::daemon_set::history::History;
-use crate::kinds::daemon_set::slot::{Rules, Slot};
+use crate::admission::{Admission, Deletion, Request};
+use crate::controller::{Context, Controller, MAX_CREATIONS, Members, Runs, Watch, WorkQueue};
+use crate::store::Store;
 
-no_admission_rules!(DaemonSet);
+impl Admission for DaemonSet {
+    fn admit(&mut self, _: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
+        let mut pins = steering::pins(&self.metadata.annotations).into_iter().flatten();
+        let Some((_, number)) =
+            pins.find(|(_, number)| numbered(self, *number, request.store).is_none())
+        else {
+            return Ok(());
+        };
+        let problem = Problem::new(
+            format!("metadata.annotations.{PINS_ANNOTATION}"),
+            format!("has the revision {number}, which does not exist"),
+        );
+        Err(Failure::invalid(
+            &self.metadata.key(Kind::DaemonSet),
+            &[problem.hint("`drupe rollout history` lists the revisions")],
+        ))
+    }
+
+    fn admit_deletion(&self, _: &Store) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn deletion(&self, _: &Store, _: Option<u32>, _: Time) -> Deletion {
+        Deletion::Remove
+    }
+}
 
 /// The controller's cache for one set. It is `None` until the set's first run.
 pub type State = Option<Box<Cache>>;
 
 pub struct Cache {
     basis: Basis,
-    rules: Rules,
+    targets: Targets,
     counts: Counts,
+    /// Whether the pods were last told that the rollout is paused, and that it is halted.
+    stops: [bool; 2],
 }
 
 /// The inputs that every slot depends on. If they change, all nodes are checked again.
@@ -37,7 +70,7 @@ pub struct Cache {
 struct Basis {
     uid: String,
     generation: u64,
-    stages: Option<String>,
+    annotations: [Option<String>; 3],
     has_planes: bool,
 }
 
@@ -48,6 +81,9 @@ impl Controller for DaemonSet {
         Watch::dependents::<Self>(Kind::ControllerRevision),
         Watch::of(Kind::Pod, watch_pods::<Self>),
         Watch::of(Kind::Node, watch_nodes::<Self>),
+        Watch::of(Kind::Override, watch_overrides),
+        Watch::of(Kind::Secret, watch_secrets),
+        Watch::of(Kind::Node, watch_operator_labels),
         Watch::of(Kind::Settings, |_, store, queue| queue.add_all(store, Kind::DaemonSet)),
     ];
     const RUNS: Runs = Runs::BeforeScheduling;
@@ -62,22 +98,27 @@ impl Controller for DaemonSet {
         let basis = Basis {
             uid: self.metadata.uid.clone(),
             generation: self.metadata.generation,
-            stages: self.metadata.annotations.get(STAGES_ANNOTATION).cloned(),
+            annotations: [STAGES_ANNOTATION, PINS_ANNOTATION, WINDOW_ANNOTATION]
+                .map(|key| self.metadata.annotations.get(key).cloned()),
             has_planes: context.has_planes(),
         };
         let cache = state.take().filter(|cache| cache.basis == basis);
         let is_fresh = cache.is_none();
         let cache = cache.unwrap_or_else(|| {
-            let rules = Rules::new(pods::model(self), basis.has_planes);
-            Box::new(Cache { basis, rules, counts: Counts::new(self) })
+            Box::new(Cache {
+                basis,
+                targets: Targets::new(self, store),
+                counts: Counts::new(self),
+                stops: [false; 2],
+            })
         });
-        let mut history = History::new(self, cache.rules.model.revision(), store);
+        let mut history = History::new(self, cache.targets.current.pod.revision(), store);
         if !history.is_stored() {
             // Creating the revision triggers another run, which has no cache and so checks every
             // node.
             return history.save();
         }
-        let Cache { rules, counts, .. } = &mut **state.insert(cache);
+        let Cache { targets, counts, stops, .. } = &mut **state.insert(cache);
 
         if is_fresh {
             nodes = all_nodes(&self.metadata, store);
@@ -87,37 +128,66 @@ impl Controller for DaemonSet {
             .iter()
             .flat_map(|node| pods_for(&self.metadata, node, store))
             .for_each(|pod| history.learn_from(pod, now));
-        let pins = history.pins();
-        if rules.model.status.rollout.pins != pins {
-            rules.model.status.rollout.pins = pins;
+        let wanted = (
+            history.pins(),
+            [steering::is_true(&self.metadata.annotations, PAUSED_ANNOTATION), history.is_halted()],
+        );
+        let pins = &mut targets.current.pod.status.rollout.pins;
+        if (&*pins, &*stops) != (&wanted.0, &wanted.1) {
+            (*pins, *stops) = wanted;
             // Keep the changed nodes too: a deleted one must still be taken out of the counts.
             nodes.extend(all_nodes(&self.metadata, store));
         }
 
         let mut actions = Vec::new();
         for node in nodes {
-            let slot = rules.slot(self, &node, store);
+            let slot = Slot::new(self, targets, &node, store);
             let unmatched = pods_for(&self.metadata, &node, store)
                 .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
-            actions.extend(unmatched.map(Action::release).chain(immediate_actions(
-                self,
-                &slot,
-                &rules.model,
-                now,
-            )));
-            counts.update(node, &slot, self, rules.model.revision(), store, now);
+            actions.extend(
+                unmatched.map(Action::release).chain(immediate_actions(self, &slot, *stops, now)),
+            );
+            counts.update(node, &slot, self, store, now);
         }
+        history.judge(
+            counts.failed,
+            counts.status.updated_number_scheduled,
+            counts.status.desired_number_scheduled,
+        );
+        let (gate, gate_ends) = (counts.outdated > 0)
+            .then(|| history.gate(&counts.stages, now))
+            .flatten()
+            .unwrap_or_default();
+        let is_gated = !gate.is_empty();
         let status = DaemonSetStatus {
             observed_generation: self.metadata.generation,
+            gate,
+            gate_ends,
             ..counts.status.clone()
         };
         actions.push(Action::Update(Self { status, ..self.clone() }.into()));
 
         // These come last, because a failed creation drops the actions after it.
-        let updates = update::roll(self, rules, counts, &history, context);
-        let creations = create_missing(self, &rules.model, counts, &history);
-        let earlier = history.save().into_iter().chain(actions).chain(counts.rechecks.wake());
+        let updates = update::roll(self, targets, counts, &history, is_gated, context);
+        let creations = create_missing(self, targets, counts, &history, store);
+        let earlier = history
+            .save()
+            .into_iter()
+            .chain(actions)
+            .chain(counts.rechecks.wake())
+            .chain(gate_ends.map(Action::WakeAt));
         earlier.chain(updates).chain(creations).collect()
+    }
+}
+
+/// An operator may vouch for a label that the board had already claimed, which lets it have secrets.
+fn watch_operator_labels(change: &Change, store: &Store, queue: &mut WorkQueue) {
+    if let (Some(old), Some(new)) = change.sides::<Node>()
+        && old.status.attributes.operator != new.status.attributes.operator
+    {
+        store
+            .list(Kind::DaemonSet, None)
+            .for_each(|set| queue.add_member(set.key(), &new.metadata.name));
     }
 }
 
@@ -125,23 +195,61 @@ impl Controller for DaemonSet {
 fn immediate_actions(
     set: &DaemonSet,
     slot: &Slot,
-    model: &Pod,
+    [is_paused, is_halted]: [bool; 2],
     now: Time,
-) -> impl Iterator<Item = Action> {
-    let pins = &model.status.rollout.pins;
-    let unpinned = slot.current.filter(|pod| pod.status.rollout.pins != *pins);
+) -> Vec<Action> {
     // With `maxSurge`, the old pod runs beside the new one until that is available.
     let replaced = slot.outdated.filter(|_| slot.online_node().is_some() && slot.is_done(set, now));
-    let deletions = slot.surplus.iter().copied().chain(replaced).map(Action::delete_pod);
-    deletions.chain(unpinned.map(|pod| Action::Update(pod.with_pins(pins).into())))
+    let mut actions =
+        Vec::from_iter(slot.surplus.iter().copied().chain(replaced).map(Action::delete_pod));
+    let Some(target) = &slot.target else { return actions };
+    for pod in slot.current.into_iter().chain(slot.outdated.filter(|_| replaced.is_none())) {
+        let (rollout, pins) = (&pod.status.rollout, &target.model.pod.status.rollout.pins);
+        let is_stale = pod.revision() == target.revision && rollout.pins != *pins;
+        // A board that still waits for its lock or its window must not go on by itself.
+        let is_stopped = (is_paused || is_halted && !target.is_pinned && !pod.tries_only_values())
+            && rollout.trial.is_some()
+            && pod.is_held();
+        let wanted = [
+            (
+                WINDOW_ANNOTATION,
+                set.metadata.annotations.get(WINDOW_ANNOTATION).map(String::as_str),
+            ),
+            (PAUSED_ANNOTATION, is_stopped.then_some("true")),
+        ];
+        if is_stale
+            || wanted.iter().any(|(key, value)| {
+                pod.metadata.annotations.get(*key).map(String::as_str) != *value
+            })
+        {
+            let mut pod = if is_stale { pod.with_pins(pins) } else { pod.clone() };
+            for (key, value) in wanted {
+                pod.metadata.annotations.remove(key);
+                pod.metadata.annotations.extend(value.map(|value| (key.into(), value.into())));
+            }
+            actions.push(Action::Update(pod.into()));
+        }
+    }
+    actions
 }
 
-fn create_missing(set: &DaemonSet, model: &Pod, counts: &Counts, history: &History) -> Vec<Action> {
+fn create_missing(
+    set: &DaemonSet,
+    targets: &Targets,
+    counts: &Counts,
+    history: &History,
+    store: &Store,
+) -> Vec<Action> {
     let trial = counts.missing.first().and_then(|_| history.trial());
-    let create = |node: &String| {
-        let mut pod = for_node(model, node);
-        pod.status.rollout.trial.clone_from(&trial);
-        Action::Create(set.metadata.key(Kind::DaemonSet), pod.into())
+    let create = |name: &String| {
+        let node = store.find::<Node>("", name)?;
+        let target = targets.of(set, node, store);
+        let mut pod = target.pod(name);
+        pod.status.rollout.trial = trial
+            .clone()
+            .filter(|_| !target.is_pinned)
+            .map(|trial| target::with_values(trial, set, node, store));
+        Some(Action::Create(set.metadata.key(Kind::DaemonSet), pod.into()))
     };
-    counts.missing.iter().take(MAX_CREATIONS).map(create).collect()
+    counts.missing.iter().take(MAX_CREATIONS).filter_map(create).collect()
 }

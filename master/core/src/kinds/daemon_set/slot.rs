@@ -1,28 +1,25 @@
 //! One node's part of a DaemonSet.
 
 use drupe_model::kinds::pod::Phase;
+use drupe_model::meta::Metadata;
+use drupe_model::rollout::template_hash;
 use drupe_model::{DaemonSet, Node, Pod, Time, rollout};
 use drupe_scheduler::NodeConstraints;
 
-use crate::kinds::each_board::{Selection, pods_for};
+use super::target::{Target, Targets};
+use crate::kinds::each_board::pods_for;
 use crate::store::Store;
 
 /// How long after the end of its trial the rollout waits for a board that disconnected during its
 /// update.
 const RETURN_SECONDS: u32 = 120;
 
-/// The placement rules of one generation of a DaemonSet.
-pub struct Rules {
-    /// The set's pod before it is assigned to a node.
-    pub model: Pod,
-    selection: Selection,
-    has_planes: bool,
-}
-
 #[derive(Default)]
 pub struct Slot<'a> {
     /// Set if the node should have the pod.
     pub node: Option<&'a Node>,
+    /// What the node should run. It is set if the node exists.
+    pub target: Option<Target<'a>>,
     pub current: Option<&'a Pod>,
     pub outdated: Option<&'a Pod>,
     /// A deleted pod is still stopping on the node.
@@ -59,23 +56,21 @@ impl Priority {
     ];
 }
 
-impl Rules {
-    pub fn new(model: Pod, has_planes: bool) -> Self {
-        Self { selection: Selection::new(&model, has_planes), model, has_planes }
-    }
-
+impl<'a> Slot<'a> {
     /// Classifies the set's pods for one node.
-    pub fn slot<'a>(&self, set: &DaemonSet, name: &str, store: &'a Store) -> Slot<'a> {
+    pub fn new(set: &DaemonSet, targets: &'a Targets, name: &str, store: &'a Store) -> Self {
         let mut pods = Vec::from_iter(
             pods_for(&set.metadata, name, store)
                 .filter(|pod| set.spec.selector.matches(&pod.metadata.labels)),
         );
-        let (mut slot, revision) = (Slot::default(), self.model.revision());
-        match store.find::<Node>("", name).filter(|_| !set.spec.suspend) {
-            Some(node) if self.selection.wants(node, &pods) => {
+        let (mut slot, node) =
+            (Self::default(), store.find::<Node>("", name).filter(|_| !set.spec.suspend));
+        let target = node.map(|node| targets.of(set, node, store));
+        match node.zip(target.as_ref()) {
+            Some((node, target)) if target.model.selection.wants(node, &pods) => {
                 slot.node = Some(node);
                 for pod in std::mem::take(&mut pods) {
-                    match if pod.revision() == revision {
+                    match if pod.revision() == target.revision {
                         &mut slot.current
                     } else {
                         &mut slot.outdated
@@ -86,25 +81,41 @@ impl Rules {
                     }
                 }
             }
-            Some(node) => {
+            Some((node, target)) => {
                 // If the pod's own constraints still select the node, then the template has
                 // changed, not the node. That could be a typo, so the pod is not deleted at once.
+                let has_planes = store.settings().enable_placement_options;
                 let is_leaving = |pod: &mut &Pod| {
                     pod.node().is_some()
-                        && pod.revision() != revision
-                        && NodeConstraints::new(&pod.metadata, &pod.spec, self.has_planes)
-                            .selects(node)
+                        && template_hash(pod.revision()) != template_hash(&target.revision)
+                        && NodeConstraints::new(&pod.metadata, &pod.spec, has_planes).selects(node)
                 };
                 slot.leaving = pods.extract_if(.., is_leaving).collect();
             }
             None => {}
         }
-        slot.surplus = pods.into_iter().filter(|pod| pod.is_active()).collect();
-        slot
+        Self { target, surplus: pods.into_iter().filter(|pod| pod.is_active()).collect(), ..slot }
     }
-}
 
-impl<'a> Slot<'a> {
+    pub fn is_pinned(&self) -> bool {
+        self.target.as_ref().is_some_and(|it| it.is_pinned)
+    }
+
+    /// Whether the board's next update is not part of the template's rollout, because the board is
+    /// pinned or only its values change.
+    pub fn is_unstaged(&self) -> bool {
+        let has_template = |(old, target): (&Pod, &Target)| {
+            template_hash(old.revision()) == template_hash(&target.revision)
+        };
+        self.is_pinned() || self.outdated.zip(self.target.as_ref()).is_some_and(has_template)
+    }
+
+    /// Returns the pod and its fallback, if the board has rolled back from what it should run.
+    pub fn rollback(&self) -> Option<(&'a Pod, &'a Metadata)> {
+        let pod = self.current.filter(|pod| pod.status.rollout.fell_back)?;
+        Some((pod, &pod.status.rollout.trial.as_ref()?.fallback.metadata))
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         self.current.into_iter().chain(self.outdated)
     }
@@ -123,7 +134,8 @@ impl<'a> Slot<'a> {
 
     /// Returns the node's priority, if it is online and has not been given the current revision
     /// yet.
-    pub fn priority(&self, set: &DaemonSet, revision: &str, now: Time) -> Option<Priority> {
+    pub fn priority(&self, set: &DaemonSet, now: Time) -> Option<Priority> {
+        let revision = &*self.target.as_ref()?.revision;
         let old =
             self.outdated.filter(|_| self.current.is_none() && self.online_node().is_some())?;
         let fallback = old
@@ -146,7 +158,11 @@ impl<'a> Slot<'a> {
     /// If the board disconnected during its update, returns the time until which the rollout waits
     /// for it. The update itself may have broken its connection.
     pub fn awaited_until(&self, now: Time) -> Option<Time> {
-        let rollout = &self.current.filter(|_| self.online_node().is_none())?.status.rollout;
+        let rollout = &self
+            .current
+            .filter(|pod| self.online_node().is_none() && !pod.is_held())?
+            .status
+            .rollout;
         let trial = rollout.trial.as_ref().filter(|_| !rollout.has_worked)?;
         let seconds = trial.seconds.saturating_add(RETURN_SECONDS);
         trial

@@ -4,87 +4,175 @@
 //! assignment, so it can pull the new images first. It can also roll back by itself, even if
 //! stopping the old revision breaks its connection.
 
+use drupe_model::steering::{self, PAUSED_ANNOTATION, PINS_ANNOTATION, WINDOW_ANNOTATION};
 use drupe_model::{DaemonSet, Key, Kind};
 
-use super::pods::trial;
+use super::counts::Counts;
+use super::history::History;
+use super::slot::{Priority, Slot};
+use super::target::Targets;
+use super::trial::trial;
 use crate::action::{Action, RETRY_SECONDS};
 use crate::admission::complete_pod;
 use crate::controller::Context;
-use crate::kinds::daemon_set::counts::Counts;
-use crate::kinds::daemon_set::history::History;
-use crate::kinds::daemon_set::slot::{Priority, Rules};
-use crate::kinds::each_board::{for_node, in_place};
+use crate::kinds::each_board::in_place;
 use crate::store::NewEvent;
 
 /// Updates as many boards as the current stage and the update strategy allow.
 pub fn roll(
     set: &DaemonSet,
-    rules: &Rules,
+    targets: &Targets,
     counts: &mut Counts,
     history: &History,
+    is_gated: bool,
     context: &mut Context,
 ) -> Vec<Action> {
-    if set.spec.update_strategy.rolling_update.is_none() || history.is_halted() {
+    if set.spec.update_strategy.rolling_update.is_none()
+        || steering::is_true(&set.metadata.annotations, PAUSED_ANNOTATION)
+    {
         return Vec::new();
     }
     // A board that has not reported yet may be in the middle of its update, or may have failed it.
     if let Some(deadline) = context.reconnect_deadline().filter(|_| counts.unreported > 0) {
         return vec![Action::WakeAt(deadline)];
     }
-    let online = counts.stages.all();
-    if counts.outdated == 0 {
-        // Pods on deselected boards are removed last, once the new revision works on all the
-        // remaining boards.
-        let works_everywhere = online.size > 0 && online.done == online.size && counts.awaited == 0;
-        return if works_everywhere { remove_deselected(set, counts) } else { Vec::new() };
-    }
-
-    let (key, store, now) = (set.metadata.key(Kind::DaemonSet), context.store, context.now.wall);
-    let outdated_pod = |node: &str| rules.slot(set, node, store).outdated;
-    let unbound = online.waiting(Priority::Unbound).filter_map(|node| outdated_pod(node));
-    let mut actions = Vec::from_iter(unbound.map(Action::delete_pod));
-
     let (surge, unavailable) =
         set.spec.update_strategy.margins(counts.status.desired_number_scheduled);
-    let (stage, stage_size) = counts.stages.open_stage();
-    let started = online.size - counts.outdated;
-    let mut budget = surge.max(unavailable).saturating_sub(started - online.done + counts.awaited);
-    let mut room_in_stage = stage_size.saturating_sub(started);
-    let returning = online.waiting(Priority::Returning).map(|node| (Priority::Returning, node));
-    let staged = Priority::STAGED
-        .into_iter()
-        .flat_map(|priority| stage.waiting(priority).map(move |node| (priority, node)));
-    let mut nodes_without_room = Vec::new();
-    for (priority, node) in returning.chain(staged) {
-        let is_returning = priority == Priority::Returning;
-        if !is_returning && (room_in_stage == 0 || (budget == 0 && priority != Priority::Down)) {
-            break;
+    // A board may wait for its lock or its window for days. Once the revision has worked somewhere,
+    // that does not hold up the others.
+    let limit =
+        surge.max(unavailable).saturating_add(if history.is_proven() { counts.held } else { 0 });
+    let retry_at = context.now.wall.plus(RETRY_SECONDS);
+    let mut round = Round {
+        set,
+        targets,
+        counts,
+        history,
+        context,
+        actions: Vec::new(),
+        postponed: Vec::new(),
+        without_room: None,
+    };
+    let started = round.update_unstaged(limit.saturating_sub(counts.on_trial + counts.awaited));
+    if !history.is_halted() && !is_gated {
+        round.update_staged(
+            limit.saturating_sub(counts.starting + counts.awaited + started),
+            surge > 0,
+        );
+    }
+    let Round { actions, postponed, without_room, .. } = round;
+    // Retry on a timer, because this controller is not woken when another workload frees up room.
+    postponed.iter().for_each(|node| counts.postpone(node, retry_at));
+    let event = without_room.map(|node| {
+        let message = format!("The new version does not fit on {node}, so the old one stays");
+        Action::Record(
+            set.metadata.key(Kind::DaemonSet),
+            NewEvent::warning("controller", "FailedPlacement", message),
+        )
+    });
+    event.into_iter().chain(actions).collect()
+}
+
+/// The updates of one run of the controller.
+struct Round<'a, 'b> {
+    set: &'a DaemonSet,
+    targets: &'a Targets,
+    counts: &'a Counts,
+    history: &'a History<'a>,
+    context: &'a mut Context<'b>,
+    actions: Vec<Action>,
+    postponed: Vec<String>,
+    without_room: Option<String>,
+}
+
+impl Round<'_, '_> {
+    /// Updates the boards that are pinned, or whose values have changed. Returns how many.
+    fn update_unstaged(&mut self, budget: u32) -> u32 {
+        let mut started = 0;
+        for (priority, node) in &self.counts.unstaged {
+            if started >= budget && *priority > Priority::Down {
+                break;
+            }
+            started += u32::from(self.update(node, *priority, false));
         }
-        let Some(old) = outdated_pod(node) else { continue };
-        let mut new = for_node(&rules.model, node);
-        new.status.rollout.trial = trial(old, set, history, now).filter(|_| !is_returning);
+        started
+    }
+
+    fn update_staged(&mut self, mut budget: u32, has_surge: bool) {
+        let (counts, online) = (self.counts, self.counts.stages.all());
+        if counts.outdated == 0 {
+            // Pods on deselected boards are removed last, once the new revision works on all the
+            // remaining boards.
+            if online.size > counts.failed && online.done == online.size && counts.awaited == 0 {
+                self.actions.extend(remove_deselected(self.set, counts));
+            }
+            return;
+        }
+        // With a pin or a window, a board must never run two versions at once.
+        let may_surge = has_surge
+            && [PINS_ANNOTATION, WINDOW_ANNOTATION]
+                .iter()
+                .all(|key| !self.set.metadata.annotations.contains_key(*key));
+        online
+            .waiting(Priority::Unbound)
+            .for_each(|node| _ = self.update(node, Priority::Unbound, false));
+        let (stage, stage_size) = counts.stages.open_stage();
+        let mut room_in_stage = stage_size.saturating_sub(online.size - counts.outdated);
+        let returning = online.waiting(Priority::Returning).map(|node| (Priority::Returning, node));
+        let staged = Priority::STAGED
+            .into_iter()
+            .flat_map(|priority| stage.waiting(priority).map(move |node| (priority, node)));
+        for (priority, node) in returning.chain(staged) {
+            if priority != Priority::Returning
+                && (room_in_stage == 0 || (budget == 0 && priority != Priority::Down))
+            {
+                break;
+            }
+            if self.update(node, priority, may_surge) {
+                (budget, room_in_stage) =
+                    (budget.saturating_sub(1), room_in_stage.saturating_sub(1));
+            }
+        }
+    }
+
+    /// Gives the board what it should run, and returns whether it could.
+    fn update(&mut self, node: &String, priority: Priority, surges: bool) -> bool {
+        let (set, store, key) =
+            (self.set, self.context.store, self.set.metadata.key(Kind::DaemonSet));
+        let Slot { outdated: Some(old), target: Some(target), .. } =
+            Slot::new(set, self.targets, node, store)
+        else {
+            return false;
+        };
+        if priority == Priority::Unbound {
+            self.actions.push(Action::delete_pod(old));
+            return false;
+        }
+        // Values that have made one board roll back go to no other.
+        if priority != Priority::Returning
+            && target.shared_overrides().iter().any(|it| self.counts.is_suspect(it))
+        {
+            self.postponed.push(node.clone());
+            return false;
+        }
+        let mut new = target.pod(node);
+        new.status.rollout.trial = trial(old, set, self.history, self.context.now.wall)
+            .filter(|_| priority != Priority::Returning);
         // Admission reports a failure, when it does the same.
         _ = complete_pod(store, &mut new.spec, &set.metadata.namespace);
         let updated = in_place(old, &new);
-        if !context.scheduler.fits(&updated, old) {
-            nodes_without_room.push(node.clone());
-            continue;
+        if !self.context.scheduler.fits(&updated, old) {
+            self.without_room.get_or_insert(node.clone());
+            self.postponed.push(node.clone());
+            return false;
         }
-        (budget, room_in_stage) = (budget.saturating_sub(1), room_in_stage.saturating_sub(1));
-        actions.push(if surge > 0 {
-            Action::Create(key.clone(), new.into())
+        self.actions.push(if surges {
+            Action::Create(key, new.into())
         } else {
-            Action::Replace(key.clone(), updated.into())
+            Action::Replace(key, updated.into())
         });
+        true
     }
-
-    // Retry on a timer, because this controller is not woken when another workload frees up room.
-    nodes_without_room.iter().for_each(|node| counts.postpone(node, now.plus(RETRY_SECONDS)));
-    let event = nodes_without_room.first().map(|node| {
-        let message = format!("The new version does not fit on {node}, so the old one stays");
-        Action::Record(key, NewEvent::warning("controller", "FailedPlacement", message))
-    });
-    event.into_iter().chain(actions).collect()
 }
 
 /// Stops the next few pods on boards that the new revision does not select, one stage at a time.

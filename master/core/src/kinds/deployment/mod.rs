@@ -193,7 +193,9 @@ fn with_settings(mut set: ReplicaSet, deployment: &Deployment, revision: u64) ->
     set.metadata.annotations.extend(cause.map(|(key, value)| (key.clone(), value.clone())));
     // Copy these to the set, because `kubectl rollout undo` replaces the Deployment's annotations
     // with the set's.
-    for key in [STAGES_ANNOTATION, TRIAL_ANNOTATION] {
+    for key in
+        [STAGES_ANNOTATION, TRIAL_ANNOTATION].into_iter().chain(drupe_model::steering::OF_WORKLOADS)
+    {
         match deployment.metadata.annotations.get(key) {
             Some(value) => set.metadata.annotations.insert(key.into(), value.clone()),
             None => set.metadata.annotations.remove(key),

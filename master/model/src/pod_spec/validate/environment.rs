@@ -12,7 +12,7 @@ use crate::problem::{Findings, Problem, join, quote};
 use crate::quantity::{CPU, DISK, MEMORY};
 use crate::validate::{file_name, items};
 
-fn variable_name(text: &str) -> names::Verdict {
+pub fn variable_name(text: &str) -> names::Verdict {
     let well_formed = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && c != '=');
     well_formed.then_some(()).ok_or("must be ASCII with no '=' or space")
 }

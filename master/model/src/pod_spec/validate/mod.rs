@@ -1,6 +1,6 @@
 //! Validation of pods and pod templates.
 
-mod environment;
+pub mod environment;
 pub mod placement;
 mod probe;
 pub mod volume;

@@ -14,6 +14,7 @@ use crate::pod_spec::enforced::{
 use crate::pod_spec::spec::PodSpec;
 use crate::problem::{Findings, Problem, closest, join};
 use crate::selector::{LabelSelector, Operator};
+use crate::steering;
 use crate::taint::{Effect, Toleration, TolerationOperator};
 use crate::validate::{items, label_selector, labels, requirement};
 
@@ -69,8 +70,16 @@ fn annotations(path: &str, annotations: &Labels, findings: &mut Findings) {
             "name one that contains them",
         );
     }
+    steering::faults(annotations).for_each(|(key, cause)| refuse(key, cause, "correct it"));
     // Refuse misspelt annotations, or the pod would silently be scheduled without the rule.
-    for key in annotations.keys().filter(|key| !POD_ANNOTATIONS.contains(&key.as_str())) {
+    let is_known = |key: &str| {
+        POD_ANNOTATIONS
+            .iter()
+            .chain(&steering::OF_TEMPLATES)
+            .chain(&steering::OF_PODS)
+            .any(|it| *it == key)
+    };
+    for key in annotations.keys().filter(|key| !is_known(key)) {
         let near = closest(key, POD_ANNOTATIONS);
         if near.is_some() || key.starts_with("drupe.io/") {
             let hint = near.map_or("a pod has drupe.io/roles and drupe.io/plane".into(), |near| {

@@ -1,21 +1,13 @@
-//! The pods that a DaemonSet makes.
+//! The trial of a DaemonSet's pod.
 
 use std::sync::Arc;
 
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
-use drupe_model::rollout::{REVISION_LABEL, Trial};
-use drupe_model::{DaemonSet, Kind, Pod, Time};
+use drupe_model::rollout::{Trial, template_hash};
+use drupe_model::{DaemonSet, Pod, Time};
 
 use crate::kinds::daemon_set::history::History;
-use crate::kinds::each_board;
-
-/// Returns the set's pod before it is assigned to a node.
-pub fn model(set: &DaemonSet) -> Pod {
-    let mut pod = each_board::model(&set.spec.template, Kind::DaemonSet, &set.metadata);
-    pod.metadata.labels.insert(REVISION_LABEL.into(), set.spec.template.revision_hash(0));
-    pod
-}
 
 /// Returns the trial for the pod that replaces `old`. Its fallback is the revision that last worked
 /// on that board. Returns `None` if no revision has.
@@ -35,7 +27,8 @@ pub fn trial(old: &Pod, set: &DaemonSet, history: &History, now: Time) -> Option
         old.status.rollout.trial.as_ref().map(|it| (it.fallback.clone(), it.pins.clone()));
     // After a restart the master no longer knows that a pod has worked, but it knows that its
     // revision has.
-    let has_worked = old.status.rollout.has_worked || history.has_worked(old.revision());
+    let has_worked =
+        old.status.rollout.has_worked || history.has_worked(template_hash(old.revision()));
     let (fallback, pins) =
         if old.works() { own() } else { earlier.or_else(|| has_worked.then(own))? };
     Some(Trial {

@@ -1,5 +1,7 @@
 //! The times at which a board runs a pod by itself. All times are seconds since 1970.
 
+pub mod window;
+
 use drupe_macros::record;
 
 const MINUTE: i64 = 60;
