@@ -33,7 +33,7 @@ DOC_TESTS := cargo test --locked --workspace --doc --quiet
 NOT_ON_MOSQUITTO := mqtt_server:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
 .PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan bench-network scale bench measuring-tools release
-.PHONY: fields dist test-oracle test-upgrade test-install test-cross image test-image test-update boards
+.PHONY: fields dist test-fleet test-oracle test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
 demo:
@@ -59,7 +59,7 @@ fields:
 	WRITE_FIELDS=1 cargo test --locked --workspace --test schema the_manual_lists_every_field
 
 ## test-full: also the slow checks.
-test-full: test test-upgrade test-oracle test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan bench-network
+test-full: test test-fleet test-upgrade test-oracle test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan bench-network
 
 ## test-upgrade: a running fleet of the last release, built from git, gets this master and then this agent.
 test-upgrade:
@@ -68,6 +68,12 @@ test-upgrade:
 	git archive $(LAST_RELEASE) | tar --extract --touch --directory target/last-release/source
 	cargo build --locked --manifest-path target/last-release/source/Cargo.toml --target-dir target/last-release
 	$(NEXTEST_AS_ROOT) --profile slow --test last_release
+
+## test-fleet: 400 simulated boards, each with a key of its own.
+test-fleet:
+	@scripts/install.sh test
+	cargo build --locked --workspace --bin boards --test many_boards
+	$(NEXTEST_AS_ROOT) --profile slow --test many_boards
 
 ## test-oracle: gives Drupe and Kubernetes 1.34 the same objects and applies, and compares what they do.
 test-oracle:
@@ -84,7 +90,7 @@ test-soak:
 lint:
 	@scripts/install.sh test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test image --test install --test last_release --test oracle --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test image --test install --test last_release --test many_boards --test oracle --test soak -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck -x
 	npm run --silent lint
 	target/python/bin/ruff check --quiet --no-cache tests/clients

@@ -10,6 +10,7 @@ use drupe_core::store::Store;
 use drupe_import::compose::ComposeContext;
 use drupe_model::quantity::Quantity;
 use drupe_model::selector::LabelSelector;
+use drupe_model::steering;
 use drupe_model::{Node, Object, Time};
 use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::sync::{Offer, Set};
@@ -229,12 +230,26 @@ fn selectors_and_quantities() {
 }
 
 #[test]
+fn windows_and_pins() {
+    fuzz(["Mon-Wed,Sat 22:00-06:00; 12:00-24:00"], |bytes| {
+        let windows = text(bytes).parse::<drupe_wire::schedule::window::Windows>();
+        windows
+            .is_ok_and(|it| (0..7).any(|day| (0..24 * 60).any(|minute| it.are_open(day, minute))))
+    });
+    fuzz(["site=oslo@3; a in (b, c),!d@14"], |bytes| {
+        steering::pins(&[(steering::PINS_ANNOTATION.into(), text(bytes))].into()).is_ok()
+    });
+}
+
+#[test]
 fn manifests() {
     let samples = [
         include_str!("../../examples/web.yaml"),
         include_str!("../../examples/database.yaml"),
         include_str!("../../examples/proxy/traefik.yaml"),
         "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {schedule: '*/5 1-3 * JAN,7 MON', timeZone: Asia/Tokyo, jobTemplate: {spec: {completions: 2, completionMode: Indexed, template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}}}}}",
+        "{apiVersion: drupe.io/v1, kind: Override, metadata: {name: a}, spec: {daemonSet: a, nodeSelector: {matchLabels: {a: b}}, env: {A: b}, files: {/a: b}, secretName: a, secretEnv: [B]}}",
+        "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: a, annotations: {drupe.io/stages: 'a=b; wait 1h30m; 10%; wait', drupe.io/max-failures: 2%}}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}",
         "{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {requests.cpu: 2, count/jobs.batch: 1, a.storageclass.storage.k8s.io/requests.storage: 1Gi}}}",
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: 'a:b'}, rules: [{apiGroups: [''], resources: [pods/log], verbs: ['*']}]}",
         "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}, egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 1, endPort: 9}]}]}}",

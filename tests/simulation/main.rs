@@ -53,7 +53,10 @@ enum Operator {
 fn change_a_workload(world: &mut World, operator: Operator) {
     let (name, is_deletion) = (world.rng.choice(workloads::NAMES).unwrap(), world.rng.u8(..8) == 0);
     let version = if operator == Operator::Careless { workloads::any } else { workloads::good };
-    let manifest = version(name, &mut world.rng);
+    let manifest = match world.rng.u8(..4) {
+        0 => workloads::values(&mut world.rng),
+        _ => version(name, &mut world.rng),
+    };
     workloads::write(world, &manifest, is_deletion);
 }
 

@@ -35,12 +35,23 @@ pub fn good(name: &str, rng: &mut Rng) -> Value {
         "slim" => manifest["spec"]["strategy"] = pace(0, 1),
         "db" => manifest["spec"]["strategy"] = json!({ "type": "Recreate" }),
         "staged" => {
-            manifest["metadata"]["annotations"] = json!({ "drupe.io/stages": "ssd=true; 50%" })
+            manifest["metadata"]["annotations"] =
+                json!({ "drupe.io/stages": "ssd=true; wait 1m; 50%" })
         }
         "surging" => manifest["spec"]["updateStrategy"] = pace(1, 0),
         _ => {}
     }
     manifest
+}
+
+/// Returns an Override for one of the DaemonSets.
+pub fn values(rng: &mut Rng) -> Value {
+    let (set, selector) =
+        (NAMES[rng.usize(3..)], rng.choice([json!({}), json!({ "ssd": "true" })]));
+    json!({
+        "apiVersion": "drupe.io/v1", "kind": "Override", "metadata": { "name": set, "namespace": "default" },
+        "spec": { "daemonSet": set, "nodeSelector": { "matchLabels": selector }, "env": { "A": rng.u8(..3).to_string() } },
+    })
 }
 
 /// Adds a mistake to the version, so that it can start on no board.

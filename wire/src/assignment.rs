@@ -43,6 +43,7 @@ pub enum Assigned {
     Erase(Erasure),
     /// Raises the level of the agent's log for as long as the assignment has this item.
     LogLevel(LogLevel),
+    Settings(crate::board_settings::Order),
 }
 
 /// How much the agent logs. Each level includes the ones before it.

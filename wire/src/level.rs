@@ -30,6 +30,7 @@ pub enum Feature {
     ExistingVolumes,
     Schedules,
     UpdateHolds,
+    BoardSettings,
     HostAccess,
     LogsSince,
     VolumeTransfers,
@@ -58,6 +59,7 @@ impl Feature {
             | Self::ExistingVolumes
             | Self::Schedules
             | Self::UpdateHolds
+            | Self::BoardSettings
             | Self::HostAccess
             | Self::LogsSince
             | Self::VolumeTransfers => 2,
@@ -93,6 +95,7 @@ impl fmt::Display for Feature {
             Self::ExistingVolumes => "a local, hostPath or NFS volume",
             Self::Schedules => "a CronJob on each board",
             Self::UpdateHolds => "an update lock or window",
+            Self::BoardSettings => "changing the Wi-Fi, the address or the time zone",
             Self::HostAccess => "commands and ports on the board itself",
             Self::LogsSince => "logs since a time",
             Self::VolumeTransfers => "measuring, saving, restoring or moving a volume",
@@ -112,6 +115,7 @@ impl Assigned {
             Self::Network(_) | Self::Name(_) => Feature::Network.level(),
             Self::Erase(_) => Feature::Erasure.level(),
             Self::LogLevel(_) => Feature::LogLevel.level(),
+            Self::Settings(_) => Feature::BoardSettings.level(),
         }
     }
 }

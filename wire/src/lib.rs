@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod assignment;
+pub mod board_settings;
 pub mod devices;
 pub mod enrol;
 pub mod frames;

@@ -18,6 +18,7 @@ pub enum Reported {
     Erased(String),
     Lookups(Vec<network::Lookup>),
     Crash(Crash),
+    Settings(crate::board_settings::Outcome),
 }
 
 /// A container that has ended with an error by itself.

@@ -8,13 +8,14 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Error, bail};
+use anyhow::{Context, bail};
 use drupe_config::card::{Card, FILE};
 use drupe_config::settings::{Source, check_label_limits};
 use drupe_wire::Labels;
+use drupe_wire::board_settings::Order;
 use drupe_wire::upgrade::Phase;
 
-use super::{cloud_config, files};
+use super::{cloud_config, files, remote};
 use crate::host::image::ZONES;
 use crate::state::{SYSTEM_TRIAL, State};
 
@@ -33,6 +34,12 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
     match read(boot) {
         Ok((card, source, tags)) => {
             let zone = card.time_zone.clone();
+            // Someone who has edited the card's network has visited the board, and knows better.
+            let is_edited = |old: Card| old.wifi != card.wifi || old.network != card.network;
+            let is_newer = last_good(&card_state).is_some_and(|(old, _)| is_edited(old));
+            if is_newer && remote::kept(root) != Order::default() {
+                _ = remote::keep(&Order::default(), root);
+            }
             install(card, tags.clone(), boot, root)?;
             // Report an unknown zone only after the rest is applied. A new board has no last good
             // settings, and it should still join.
@@ -50,17 +57,20 @@ pub fn apply(boot: &Path, root: &Path) -> anyhow::Result<()> {
             card_state?.write(LAST_GOOD, &serde_json::to_vec(&(source.text, tags))?)
         }
         Err(cause) => {
-            let Some(saved) =
-                card_state.and_then(|card_state| card_state.read(LAST_GOOD)).ok().flatten()
-            else {
+            let Some((card, tags)) = last_good(&card_state) else {
                 bail!("{cause}\n  the board is not configured");
             };
-            let (text, tags): (String, _) = serde_json::from_slice(&saved)?;
-            let card = Source::new(FILE, text.as_bytes()).and_then(|source| Card::parse(&source));
-            install(card.map_err(Error::msg)?, tags, boot, root)?;
+            install(card, tags, boot, root)?;
             bail!("{cause}\n  the board uses its last good settings")
         }
     }
+}
+
+fn last_good(card_state: &anyhow::Result<State>) -> Option<(Card, Labels)> {
+    let saved = card_state.as_ref().ok()?.read(LAST_GOOD).ok()??;
+    let (text, tags): (String, _) = serde_json::from_slice(&saved).ok()?;
+    let card = Source::new(FILE, text.as_bytes()).and_then(|source| Card::parse(&source));
+    Some((card.ok()?, tags))
 }
 
 fn is_system_on_trial(root: &Path) -> bool {
@@ -94,6 +104,7 @@ fn read(boot: &Path) -> Result<(Card, Source, Labels), String> {
 
 fn install(mut card: Card, tags: Labels, boot: &Path, root: &Path) -> anyhow::Result<()> {
     card.labels = tags.into_iter().chain(card.labels).collect();
+    remote::overlay(&mut card, root);
     write(&files::system(&card), root)?;
     write(&files::drupe(&card, boot), root)
 }

@@ -4,6 +4,7 @@
 mod apply;
 mod cloud_config;
 mod files;
+pub mod remote;
 pub mod token;
 
 pub use self::apply::apply;

@@ -39,8 +39,8 @@ pub enum Ended {
     Refused(String),
     /// Another client has connected with this board's identity.
     Displaced,
-    /// The master asked for a different keep-alive, which needs a new connection.
-    KeepAliveChanged,
+    /// The keep-alive or the board's network has changed, which needs a new connection.
+    ToReconnect,
     Lost {
         cause: String,
         since: Instant,
@@ -161,6 +161,9 @@ async fn handle_messages(
     let mut report = link.outbox.report();
     let mut report_due = None;
     loop {
+        if link.outbox.take_reconnect_request() {
+            return Ended::ToReconnect;
+        }
         if let Some(message) = link.session.poll(&report, Instant::now()) {
             publisher.send(&message).await;
         }
@@ -183,7 +186,7 @@ async fn handle_messages(
                         let wanted = asked.unwrap_or(link.own_keep_alive);
                         if std::mem::replace(&mut link.keep_alive, wanted) != wanted {
                             info!("the keep-alive is now {wanted} s");
-                            return Ended::KeepAliveChanged;
+                            return Ended::ToReconnect;
                         }
                     }
                     Down::Refused {} if link.session.is_welcomed() => {

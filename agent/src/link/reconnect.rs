@@ -43,7 +43,7 @@ impl Link {
                     }
                     (format!("lost the master: {cause}"), false)
                 }
-                Ended::KeepAliveChanged => continue,
+                Ended::ToReconnect => continue,
                 Ended::Displaced => {
                     ("another connection has taken this board's place".into(), false)
                 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use drupe_wire::assignment::{Assigned, Erasure, LogLevel, Pod};
+use drupe_wire::board_settings;
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::upgrade::Order;
 use tracing::warn;
@@ -31,6 +32,7 @@ pub struct Orders {
     pub upgrades: Vec<Order>,
     /// Reboot if this is the id of the current boot.
     pub reboot: Option<String>,
+    pub settings: board_settings::Order,
 }
 
 impl From<Option<&Set>> for Desired {
@@ -48,6 +50,7 @@ impl From<Option<&Set>> for Desired {
                 Ok(Assigned::Erase(erasure)) => desired.erasures.push(erasure),
                 Ok(Assigned::Reboot(boot)) => desired.orders.reboot = Some(boot),
                 Ok(Assigned::LogLevel(level)) => desired.log_level = Some(level),
+                Ok(Assigned::Settings(order)) => desired.orders.settings = order,
                 Err(error) => {
                     warn!(%error, "this agent cannot read part of its assignment; upgrade the agent");
                     desired.is_complete = false;

@@ -26,6 +26,7 @@ pub const CERTIFICATE: &str = "cert.pem";
 pub const AUTHORITIES: &str = "ca.pem";
 pub const AGENTS: &str = "agents";
 pub const SYSTEM_TRIAL: &str = "system-trial";
+pub const SETTINGS_TRIAL: &str = "settings-trial";
 /// The subfolder for fetched releases. Each file is named after its SHA-256.
 pub const RELEASES: &str = "releases";
 /// The network daemon's cache of other boards. It has no second copy and no header.
@@ -159,7 +160,16 @@ impl State {
     /// Removes the board's identity, its assignment and its fetched agents. Other files in the
     /// folder stay.
     pub fn clear(&self) -> anyhow::Result<()> {
-        let names = [ASSIGNMENT, AGENTS, SYSTEM_TRIAL, MEMBERSHIP, CERTIFICATE, AUTHORITIES, KEY];
+        let names = [
+            ASSIGNMENT,
+            AGENTS,
+            SYSTEM_TRIAL,
+            SETTINGS_TRIAL,
+            MEMBERSHIP,
+            CERTIFICATE,
+            AUTHORITIES,
+            KEY,
+        ];
         _ = fs::remove_dir_all(self.dir.join(RELEASES));
         _ = fs::remove_file(self.dir.join(PEERS));
         for path in names.into_iter().flat_map(|name| self.copies(name)) {

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use drupe_wire::board_settings::Outcome;
 use drupe_wire::limits::{ITEM_BYTES, REPORT_BYTES};
 use drupe_wire::message::Event;
 use drupe_wire::report::{
@@ -32,7 +33,9 @@ struct Contents {
     erased: Vec<String>,
     lookups: Option<Vec<Lookup>>,
     upgrades: [Option<UpgradeStatus>; Part::ALL.len()],
+    settings: Option<Outcome>,
     is_connected: bool,
+    must_reconnect: bool,
     history: History,
     events: heapless::Deque<Event, MAX_EVENTS>,
 }
@@ -161,6 +164,10 @@ impl Outbox {
         });
     }
 
+    pub fn set_settings(&self, outcome: Outcome) {
+        self.0.send_if_modified(|contents| contents.settings.replace(outcome) != contents.settings);
+    }
+
     pub fn upgrade(&self, part: Part) -> Option<UpgradeStatus> {
         self.0.borrow().upgrades[part as usize].clone()
     }
@@ -187,7 +194,23 @@ impl Outbox {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.0.borrow().is_connected
+        let contents = self.0.borrow();
+        contents.is_connected && !contents.must_reconnect
+    }
+
+    /// Makes the link start a new connection. After a change of the network, the old one can look
+    /// alive for a long time.
+    pub fn request_reconnect(&self) {
+        self.0.send_modify(|contents| contents.must_reconnect = true);
+    }
+
+    pub fn take_reconnect_request(&self) -> bool {
+        let mut is_requested = false;
+        self.update_silently(|contents| {
+            is_requested = std::mem::take(&mut contents.must_reconnect);
+            contents.is_connected &= !is_requested;
+        });
+        is_requested
     }
 
     pub fn push_event(&self, event: Event) {
@@ -216,6 +239,7 @@ impl Outbox {
             .chain(contents.crashes.iter().cloned().map(Reported::Crash))
             .chain(contents.erased.iter().cloned().map(Reported::Erased))
             .chain(contents.lookups.clone().map(Reported::Lookups))
+            .chain(contents.settings.clone().map(Reported::Settings))
             .chain(contents.upgrades.iter().flatten().cloned().map(Reported::Upgrade))
             .map(|item| drupe_wire::encode(&item))
             .chain(pod_items(&contents.pods))

@@ -1,4 +1,5 @@
-//! Carries out the master's orders for the board itself: a new agent, a new system, or a reboot.
+//! Carries out the master's orders for the board itself: a new agent, a new system, new
+//! settings, or a reboot.
 //!
 //! Orders are carried out one at a time, so that each trial tests a single change.
 
@@ -10,6 +11,7 @@ pub mod launcher;
 mod locks;
 mod orders;
 mod record;
+mod settings;
 mod system;
 
 pub use self::context::Upgrader;

@@ -7,12 +7,13 @@ use drupe_wire::upgrade::{Order, Part, Phase, is_older};
 use tracing::{Instrument, info, info_span, warn};
 
 use super::context::Upgrader;
-use super::{agents, fetch, system};
+use super::{agents, fetch, settings, system};
 use crate::state::Orders;
 
 impl Upgrader {
     /// Carries out orders as they arrive. Returns when a new agent should take over from this one.
     pub async fn run(self) {
+        settings::end_trial(&self).await;
         agents::finish_previous_order(&self)
             .instrument(info_span!("upgrade", part = %Part::Agent))
             .await;
@@ -23,6 +24,7 @@ impl Upgrader {
         loop {
             let orders = desired.borrow().orders.clone();
             fetch::remove_unused_files(&self);
+            settings::carry_out(&self, &orders).instrument(info_span!("settings")).await;
             if orders.reboot.as_ref() == Some(&self.facts.boot_id)
                 && self.take_locks("reboot", &orders).await
             {

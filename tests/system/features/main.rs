@@ -25,6 +25,7 @@ mod alerts;
 mod api;
 mod apply;
 mod autoscaling;
+mod board_settings;
 mod boards;
 mod broker;
 mod budgets;

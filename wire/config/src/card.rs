@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 use drupe_wire::address::is_host;
 use drupe_wire::token::Token;
-use drupe_wire::{Labels, names, tls};
+use drupe_wire::{Labels, board_settings, names, tls};
 use serde::Deserialize;
 
 use crate::settings::{KeepAlive, LabelTable, Source};
@@ -46,7 +46,7 @@ pub struct Card {
     pub labels: Labels,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Wifi {
     pub ssid: Ssid,
@@ -56,7 +56,7 @@ pub struct Wifi {
 }
 
 /// A static address. It applies to Wi-Fi if that is configured, and otherwise to Ethernet.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
     pub address: Cidr,
@@ -176,15 +176,9 @@ checked_text! {
         text.split_once('=').is_some_and(|(by, name)| ["LABEL", "UUID"].contains(&by) && is_made_of(name, "-_.")),
         "name the disk's filesystem as LABEL=NAME or UUID=ID",
     );
-    Ssid: |text| require((1..=32).contains(&text.len()) && is_one_line(text), "a Wi-Fi name has 1 to 32 bytes");
-    Passphrase: |text| require(
-        ((8..=63).contains(&text.len()) && is_one_line(text)) || (text.len() == 64 && hex::decode(text).is_ok()),
-        "a Wi-Fi password has 8 to 63 characters; leave it out for an open network",
-    );
-    Country: |text| require(
-        text.len() == 2 && text.bytes().all(|byte| byte.is_ascii_uppercase()) && text != "UK",
-        "write the country as two capitals from ISO 3166, such as GB, US or DE",
-    );
+    Ssid: |text| Ok(board_settings::ssid(text)?);
+    Passphrase: |text| Ok(board_settings::passphrase(text)?);
+    Country: |text| Ok(board_settings::country(text)?);
     Cidr: |text| require(
         text.split_once('/').and_then(|(ip, bits)| Some((ip.parse::<IpAddr>().ok()?, bits.parse::<u8>().ok()?)))
             .is_some_and(|(ip, bits)| bits <= if ip.is_ipv4() { 32 } else { 128 }),

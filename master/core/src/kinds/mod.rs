@@ -34,7 +34,8 @@ mod token;
 pub(crate) mod upgrade;
 
 use drupe_model::{
-    AuditRecord, ControllerRevision, Crash, Event, Lease, LimitRange, StorageClass, User,
+    AuditRecord, BoardSettings, ControllerRevision, Crash, Event, Lease, LimitRange, StorageClass,
+    User,
 };
 
 use crate::admission::no_admission_rules;
@@ -43,6 +44,7 @@ use crate::controller::no_controller;
 // Drupe only stores these kinds.
 no_admission_rules!(
     AuditRecord,
+    BoardSettings,
     ControllerRevision,
     Crash,
     Event,
@@ -53,6 +55,7 @@ no_admission_rules!(
 );
 no_controller!(
     AuditRecord,
+    BoardSettings,
     ControllerRevision,
     Crash,
     Event,

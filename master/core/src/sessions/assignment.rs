@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use drupe_model::{Node, Pod, Time};
+use drupe_model::{BoardSettings, Node, Pod, Time};
 use drupe_wire::assignment::{self as wire, Assigned};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::{encode, limits};
@@ -24,8 +24,8 @@ const FINISHED_PODS: usize = 50;
 /// orders.
 const BLOBS: usize =
     limits::ITEMS_AT_LEVEL_1 - limits::PODS as usize - FINISHED_PODS - 2 * SERVICES - ORDERS;
-/// The maximum number of orders: two upgrades, a reboot, the log level, and the volumes to erase.
-const ORDERS: usize = 4 + wire::MAX_ERASURES;
+/// The maximum number of orders: two upgrades, a reboot, the log level, the settings, and the volumes to erase.
+const ORDERS: usize = 5 + wire::MAX_ERASURES;
 const BLOB_BYTES: usize = 4 * 1024 * 1024;
 
 /// A namespace whose files are no larger than this always gets them onto a board.
@@ -139,6 +139,7 @@ pub fn of(store: &mut Store, network: &mut NetworkState, to: Recipient, now: Tim
         let reboot = node.pending_reboot().cloned().map(Assigned::Reboot);
         orders.extend(upgrades.chain(reboot).chain(node.log_level().map(Assigned::LogLevel)));
     }
+    orders.extend(store.find::<BoardSettings>("", node).map(|it| Assigned::Settings(it.order())));
     items.extend(orders.iter().filter(|order| order.level() <= to.level).map(encode));
     for (service, cause) in left_out {
         let event = NewEvent::warning("master", "NotServed", format!("On {node}, {cause}"));

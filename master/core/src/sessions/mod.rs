@@ -1,6 +1,7 @@
 //! The master's side of the protocol with every board, as a state machine without I/O.
 
 mod assignment;
+mod board_settings;
 mod crashes;
 mod erasures;
 mod observe;
@@ -353,6 +354,9 @@ impl Sessions {
                 self.boards.remove(name);
                 outcome.to_disconnect.push(name.clone());
             }
+        }
+        if change.object().kind() == Kind::BoardSettings {
+            self.outdated.insert(change.object().metadata().name.clone());
         }
         if let (_, Some(volume)) = change.sides::<PersistentVolume>()
             && volume.metadata.is_deleted()

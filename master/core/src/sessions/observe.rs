@@ -20,9 +20,9 @@ use drupe_wire::text::sanitize;
 use drupe_wire::{devices, limits, names, report, upgrade};
 use tracing::info;
 
-use super::crashes;
 use super::pod_status::apply_status;
 use super::untrusted::{ip, word};
+use super::{board_settings, crashes};
 use crate::admission::finish_deletion;
 use crate::store::{NewEvent, Store};
 
@@ -51,7 +51,7 @@ pub struct Applied {
 pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -> Applied {
     let ReportUpdate { report, known, level, is_ahead, accepts_facts } = *update;
     let Some(old) = store.find::<Node>("", name) else { return Applied::default() };
-    let (mut lookups, mut crashes) = (None, Vec::new());
+    let (mut lookups, mut crashes, mut settings) = (None, Vec::new(), None);
     // Most reports change only pod statuses, so avoid cloning the node for them.
     if let Some(statuses) = only_pod_changes(report, known)
         && old.status.identity.replacement_keys.is_empty()
@@ -72,6 +72,7 @@ pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -
             Ok(Reported::Pod(status)) => statuses.push((status, is_new)),
             Ok(Reported::Crash(crash)) => crashes.extend(is_new.then_some(crash)),
             Ok(Reported::Upgrade(reported)) => upgrade_statuses.push(reported),
+            Ok(Reported::Settings(outcome)) => settings = Some(outcome),
             Ok(Reported::Lookups(reported)) => lookups = is_new.then_some(reported),
             // A newer agent may report kinds of item that this master does not know.
             Ok(Reported::Facts(_) | Reported::Erased(_)) | Err(_) => {}
@@ -99,6 +100,7 @@ pub fn report(store: &mut Store, name: &str, update: &ReportUpdate, now: Time) -
     let changed = statuses.into_iter().filter(|(_, is_new)| *is_new || !is_node_unchanged);
     apply_statuses(store, name, changed.map(|(status, _)| status).collect(), now);
     crashes::record(store, name, crashes, now);
+    settings.iter().for_each(|outcome| board_settings::record(store, name, outcome, now));
     Applied { changed_facts, lookups }
 }
 

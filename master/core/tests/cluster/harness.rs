@@ -33,6 +33,8 @@ pub struct Board {
     pub pods_received: usize,
     /// The same, for items of any kind.
     pub items_received: usize,
+    /// Whether the apps on the board hold their update locks.
+    pub is_locked: bool,
     /// The Services that the board asks for.
     pub lookups: Vec<Lookup>,
     /// The peers that the master has described to the board, the latest last.
@@ -51,10 +53,16 @@ impl Board {
     }
 
     /// Builds the board's report. Every image starts immediately, except that `broken` never
-    /// becomes ready, `crashing` rolls back, and `missing` cannot be pre-pulled.
+    /// becomes ready, `crashing` rolls back, and `missing` cannot be pre-pulled. A variable with
+    /// the value `crashing` makes the pod roll back too.
     fn report(&self) -> Set {
         let status = |pod: assignment::Pod| {
-            let fell_back = pod.trial.as_ref().filter(|_| pod.containers[0].image == "crashing");
+            let container = &pod.containers[0];
+            let crashes = container.image == "crashing"
+                || container.env.iter().any(|(_, value)| value == "crashing");
+            let is_held = self.is_locked && !pod.holds.is_overruled || pod.holds.is_paused;
+            let held = pod.trial.as_ref().filter(|_| is_held);
+            let fell_back = pod.trial.as_ref().filter(|_| crashes && !is_held);
             let ready = pod.containers[0].image != "broken";
             let state =
                 if ready { State::Running { started: String::new() } } else { State::default() };
@@ -68,7 +76,9 @@ impl Board {
             }];
             Reported::Pod(PodStatus {
                 uid: pod.uid.clone(),
+                held_by: held.map(|_| "its update lock".into()).unwrap_or_default(),
                 revision: fell_back
+                    .or(held)
                     .map_or(pod.revision(), |trial| trial.fallback.revision())
                     .into(),
                 fell_back: fell_back.is_some(),
@@ -162,6 +172,7 @@ impl Harness {
                 extra_items: Vec::new(),
                 pods_received: 0,
                 items_received: 0,
+                is_locked: false,
                 lookups: Vec::new(),
                 peers: Vec::new(),
             },

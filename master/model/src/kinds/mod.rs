@@ -2,6 +2,7 @@
 //! one.
 
 pub mod audit_record;
+pub mod board_settings;
 pub mod cluster_role;
 pub mod cluster_role_binding;
 pub mod config_map;
@@ -92,6 +93,7 @@ macro_rules! for_each_kind {
             user::User: "drupe.io/v1", "users", [], Cluster;
             namespace::Namespace: "v1", "namespaces", ["ns"], Cluster;
             node::Node: "v1", "nodes", ["no"], Cluster;
+            board_settings::BoardSettings: "drupe.io/v1", "boardsettings", [], Cluster;
             node_group::NodeGroup: "drupe.io/v1", "nodegroups", ["ng"], Cluster;
             upgrade::Upgrade: "drupe.io/v1", "upgrades", [], Cluster;
             token::Token: "drupe.io/v1", "tokens", [], Cluster;

@@ -5,8 +5,8 @@ mod pod;
 
 use drupe_model::kinds::token::token_status;
 use drupe_model::meta::{LAST_APPLIED, pairs};
-use drupe_model::time::expires;
-use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
+use drupe_model::time::{age, expires};
+use drupe_model::{Crash, Key, Kind, Object, Pod, Time, Typed};
 
 use self::page::Page;
 use crate::client::Client;
@@ -34,6 +34,13 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         return Ok(());
     }
     Ok(print_line(&pages.join("\n\n"))?)
+}
+
+fn crash(crash: &Crash, now: Time) -> String {
+    let Crash { container, exit_code, reason, lines, .. } = crash;
+    let age = age(crash.finished_at.or(crash.metadata.creation_timestamp), now);
+    let lines = String::from_iter(lines.iter().flat_map(|line| ["\n  ", line]));
+    format!("{container} ended with code {exit_code} ({reason}), {age} ago{lines}")
 }
 
 pub async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<String> {
@@ -67,7 +74,18 @@ pub async fn describe(object: &Object, client: &mut Client) -> anyhow::Result<St
                     .collect(),
             );
         }
-        Object::Pod(pod) => page.pod(pod),
+        Object::Pod(pod) => {
+            page.pod(pod);
+            let (key, of_pod) =
+                (Key::new(Kind::Crash, &metadata.namespace, ""), format!("pod={}", metadata.name));
+            // A role may allow reading pods, and not their crashes.
+            let crashes =
+                client.list(&key, &[("fieldSelector", &of_pod)]).await.unwrap_or_default();
+            let mut crashes = Vec::from_iter(crashes.iter().filter_map(Crash::of));
+            crashes.sort_by_key(|it| (it.metadata.creation_timestamp, it.finished_at));
+            page.optional("Crashes", page::lines(&crashes, |it| crash(it, page.now)));
+        }
+        Object::Crash(it) => page.field("Crash", crash(it, page.now)),
         Object::Deployment(deployment) => {
             let (spec, status) = (&deployment.spec, &deployment.status);
             let (wanted, updated, available) =

@@ -1,5 +1,6 @@
 //! `drupe node`.
 
+mod configure;
 mod support;
 
 use std::collections::BTreeSet;
@@ -50,6 +51,8 @@ pub enum Command {
         /// The new level. info is the default
         level: LogLevel,
     },
+    /// Change a board's Wi-Fi, address or time zone. It goes back if it loses the master
+    Configure(configure::Options),
     /// Reboot a board. Its pods are not moved first; `drupe drain` does that
     Reboot {
         /// The node's name
@@ -122,6 +125,7 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         Command::Accept { nodes, all_ahead, key } => {
             return accept(nodes, all_ahead, &key, client).await;
         }
+        Command::Configure(options) => return configure::run(options, client).await,
         Command::Reboot { node } => {
             return support::reboot(&client.key(Kind::Node, &node), client).await;
         }

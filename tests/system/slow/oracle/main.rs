@@ -17,7 +17,7 @@ const UNWRITTEN: &str = "dnsPolicy schedulerName terminationMessagePath terminat
     defaultMode successThreshold scheme divisor service expirationSeconds type podReplacementPolicy manualSelector whenDeleted whenScaled
     phase persistentVolumeReclaimPolicy serviceAccount partition revisionHistoryLimit";
 /// The fields that each of the two chooses by itself.
-const CHOSEN: &str = "uid creationTimestamp resourceVersion generation finalizers clusterIP clusterIPs ipFamilies ipFamilyPolicy controller-uid";
+const CHOSEN: &str = "uid creationTimestamp resourceVersion generation finalizers clusterIP clusterIPs ipFamilies ipFamilyPolicy controller-uid drupe.io/author drupe.io/changed";
 
 fn start() -> [Daemon; 4] {
     sandbox::shell(
