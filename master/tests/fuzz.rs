@@ -249,7 +249,7 @@ fn manifests() {
         include_str!("../../examples/proxy/traefik.yaml"),
         "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {schedule: '*/5 1-3 * JAN,7 MON', timeZone: Asia/Tokyo, jobTemplate: {spec: {completions: 2, completionMode: Indexed, template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}}}}}",
         "{apiVersion: drupe.io/v1, kind: Override, metadata: {name: a}, spec: {daemonSet: a, nodeSelector: {matchLabels: {a: b}}, env: {A: b}, files: {/a: b}, secretName: a, secretEnv: [B]}}",
-        "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: a, annotations: {drupe.io/stages: 'a=b; wait 1h30m; 10%; wait', drupe.io/max-failures: 2%}}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}",
+        "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: a, annotations: {drupe.io/stages: 'a=b; wait 90m; 10%; wait', drupe.io/max-failures: 2%}}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}",
         "{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {requests.cpu: 2, count/jobs.batch: 1, a.storageclass.storage.k8s.io/requests.storage: 1Gi}}}",
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: 'a:b'}, rules: [{apiGroups: [''], resources: [pods/log], verbs: ['*']}]}",
         "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}, egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: 1, endPort: 9}]}]}}",

@@ -22,6 +22,11 @@ impl<T: Default + PartialEq> Defaulted<T> {
     pub fn is_unset(&self) -> bool {
         !self.was_written && self.value == T::default()
     }
+
+    /// Makes the API show the field even if it has its default value.
+    pub fn show(&mut self) {
+        self.was_written = true;
+    }
 }
 
 impl<T> From<T> for Defaulted<T> {

@@ -201,7 +201,7 @@ fn bad_requests_get_a_status_and_change_nothing() {
     let doubling =
         json!(vec![json!({ "op": "copy", "from": "/spec", "path": "/spec/containers/-" }); 40]);
     let cases = [
-        (read("/api/v1/limitranges"), 404, "NotFound"),
+        (read("/api/v1/podtemplates"), 404, "NotFound"),
         (read(&format!("{PODS}?labelSelector=a+b")), 400, "BadRequest"),
         (read(&format!("{PODS}?fieldSelector=spec.colour=red")), 400, "BadRequest"),
         (call("POST", "/api/v1/namespaces/nonesuch/pods", &pod("q", json!({}))), 404, "NotFound"),
@@ -210,7 +210,7 @@ fn bad_requests_get_a_status_and_change_nothing() {
         (call("PUT", &path, &pod("other", json!({}))), 400, "BadRequest"),
         (call("PUT", &path, &pod("p", json!({ "hostNetwork": true }))), 422, "Invalid"),
         (call("DELETE", PODS, &json!({})), 405, "MethodNotAllowed"),
-        (call("DELETE", &path, &json!({ "propagationPolicy": "Orphan" })), 400, "BadRequest"),
+        (call("DELETE", &path, &json!({ "propagationPolicy": "Sideways" })), 400, "BadRequest"),
         (call("DELETE", "/api/v1/namespaces/default", &json!({})), 403, "Forbidden"),
         (send("POST", PODS, "json", "{"), 400, "BadRequest"),
         (send("POST", PODS, "json", &"[".repeat(100_000)), 400, "BadRequest"),

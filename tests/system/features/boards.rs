@@ -95,7 +95,11 @@ fn a_change_of_the_hardware_reaches_the_node() {
         [&condition("UnderVoltage")["status"], &condition("DiskPressure")["status"]],
         ["Unknown", "False"]
     );
-    apply(&pod("db", json!({ "nodeSelector": { "ssd": "true", "public_ip": "true" } })));
+    let tolerations = json!([{ "key": "node.kubernetes.io/disk-pressure", "operator": "Exists" }]);
+    apply(&pod(
+        "db",
+        json!({ "nodeSelector": { "ssd": "true", "public_ip": "true" }, "tolerations": tolerations }),
+    ));
 
     put("/sys/block/nvme0n1/size", "1000\n");
     put("/sys/class/hwmon/hwmon0/in0_lcrit_alarm", "1\n");

@@ -82,6 +82,8 @@ impl Board {
                     .map_or(pod.revision(), |trial| trial.fallback.revision())
                     .into(),
                 fell_back: fell_back.is_some(),
+                failed: fell_back.map(|_| pod.revision().into()).unwrap_or_default(),
+                failure: fell_back.map(|_| "it crashed".into()).unwrap_or_default(),
                 trial: fell_back.map_or(0, |trial| trial.id),
                 pulled: pod
                     .next

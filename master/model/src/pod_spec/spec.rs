@@ -228,6 +228,8 @@ impl PodSpec {
     /// Sets the defaults that are copied from other fields. Templates do not get them, because the
     /// copies would go stale when the original field is edited.
     pub fn set_pod_defaults(&mut self) {
+        // `kubectl debug` crashes on a pod that lacks this field.
+        self.security_context.show();
         let host_network = self.host_network;
         for container in self.all_containers_mut() {
             let resources = &mut *container.resources;

@@ -331,7 +331,10 @@ impl<'a> Renderer<'a> {
             spec.mounts_token(self.account().and_then(|it| it.automount_service_account_token));
         let port = || API_PORT.to_string();
         let api = [("HOST", API_NAME.into()), ("PORT", port()), ("PORT_HTTPS", port())];
-        let env = api.into_iter().filter(|_| has_token || spec.projects_token());
+        // Some clients, such as Traefik, prefer these variables to the kubeconfig that they were given.
+        let has_kubeconfig = spec.service_account_name.is_empty()
+            && spec.all_containers().flat_map(|it| &it.env).any(|it| it.name == "KUBECONFIG");
+        let env = api.into_iter().filter(|_| has_token && !has_kubeconfig || spec.projects_token());
         let env = env.map(|(name, value)| (format!("KUBERNETES_SERVICE_{name}"), value));
         wire::Pod {
             board_files: self.board_files(blobs),
