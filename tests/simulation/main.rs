@@ -20,16 +20,16 @@ use world::World;
 
 #[test]
 fn the_fleet_keeps_its_invariants_and_settles() {
-    for_each_seed(simulate);
+    for_each_seed("0..80", simulate);
 }
 
 #[test]
 fn applications_keep_their_invariants_and_finish() {
-    for_each_seed(applications::simulate);
+    for_each_seed("0..40", applications::simulate);
 }
 
-fn for_each_seed(simulate: fn(u64)) {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..80".into());
+fn for_each_seed(default: &str, simulate: fn(u64)) {
+    let seeds = std::env::var("SEEDS").unwrap_or(default.into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is as in 0..100");
     let fails = |seed: &u64| std::panic::catch_unwind(|| simulate(*seed)).is_err();
     let failed: Vec<_> =

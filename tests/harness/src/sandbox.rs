@@ -81,6 +81,11 @@ pub fn write(name: &str, contents: impl AsRef<[u8]>) -> String {
     path.display().to_string()
 }
 
+/// Sets a fake clock, in libfaketime's format. A program that read a half-written file would exit.
+pub fn set_clock(name: &str, time: &str) {
+    std::fs::rename(write("next-time", time), path(name)).expect("the sandbox is writable");
+}
+
 /// Runs a shell script in this sandbox's folder, and returns what it printed.
 #[track_caller]
 pub fn shell(script: &str) -> String {

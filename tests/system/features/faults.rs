@@ -56,7 +56,7 @@ fn a_board_works_through_a_link_that_loses_a_fifth_of_its_packets() {
 fn a_board_in_1970_joins_and_a_jump_of_its_clock_restarts_nothing() {
     sandboxed!();
     let (runtime, _master) = (Runtime::start(Flavour::Podman), master());
-    sandbox::write("clock", "@1970-01-02 00:00:00");
+    sandbox::set_clock("clock", "@1970-01-02 00:00:00");
     let agent = Daemon::start(
         "pi",
         &mut with_fake_clock(&drupelet("pi", &format!("--token {}", token(""))), "clock"),
@@ -66,7 +66,7 @@ fn a_board_in_1970_joins_and_a_jump_of_its_clock_restarts_nothing() {
     assert_has(&agent.log(), "s behind the master's");
     let before = runtime.starts();
 
-    sandbox::write("clock", "+0");
+    sandbox::set_clock("clock", "+0");
     apply(&pod("second", json!({})));
     wait_for_pods("second", &["Running"]);
     assert!(runtime.starts().contains(&before[0]));
@@ -76,19 +76,19 @@ fn a_board_in_1970_joins_and_a_jump_of_its_clock_restarts_nothing() {
 fn a_certificate_is_renewed_in_time_or_after_years_away_and_a_deleted_boards_is_not() {
     sandboxed!();
     let _runtime = Runtime::start(Flavour::Podman);
-    sandbox::write("clock", "+0");
+    sandbox::set_clock("clock", "+0");
     let serve = drupe(&format!("serve --data-dir master --api {API} --mqtt 127.0.0.1:8883"));
     let master = Daemon::start("master", &mut with_fake_clock(&serve, "clock"));
     master.wait_for_log("the master is listening");
     drop([board("pi", ""), board("gone", "")]);
     drupe("delete node gone").succeeds();
     let start = |name| Daemon::start(name, &mut with_fake_clock(&drupelet(name, ""), "true-clock"));
-    sandbox::write("true-clock", "+0");
+    sandbox::set_clock("true-clock", "+0");
 
     for later in ["+200d", "+1000d"] {
         wait_for_node("pi", "NotReady");
         let before = sh("cat pi/cert.pem");
-        sandbox::write("clock", later);
+        sandbox::set_clock("clock", later);
         let _agent = start("pi");
         wait_for_node("pi", "Ready");
         eventually(|| sh("cat pi/cert.pem"), |now| *now != before);

@@ -46,7 +46,7 @@ fn jobs_succeed_and_fail_and_a_cron_job_can_be_run_by_hand() {
 fn a_fleet_job_waits_for_a_board_and_a_fleet_cron_job_runs_with_no_link() {
     sandboxed!();
     let _master = network::master();
-    let set_day = |day: u32| sandbox::write("far.clock", format!("+{day}d"));
+    let set_day = |day: u32| sandbox::set_clock("far.clock", &format!("+{day}d"));
     set_day(0);
     let (_near, mut far) = (Board::join("near", 2, ""), Board::join("far", 3, ""));
     let template = |script: &str| {

@@ -135,9 +135,12 @@ fn the_master_logs_requests_commits_and_boards_only_at_the_debug_level_and_never
                 && fields.iter().all(|(key, value)| line["spans"][0][key] == *value)
         })
     };
-    let path = "/api/v1/namespaces/default/secrets";
+    let path = "/api/v1/namespaces/default/secrets/db";
     assert!(
-        has("DEBUG", json!({ "name": "request", "method": "POST", "path": path, "user": "admin" })),
+        has(
+            "DEBUG",
+            json!({ "name": "request", "method": "PATCH", "path": path, "user": "admin" })
+        ),
         "{log}"
     );
     assert!(has("DEBUG", json!({ "name": "commit" })), "{log}");

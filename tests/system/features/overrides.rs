@@ -23,7 +23,7 @@ fn each_board_of_a_stack_gets_its_own_values_and_rolls_back_from_a_bad_one() {
     let read = |script| [&a, &b].map(|board| board.exec("sensor", script));
     assert_eq!(
         read("echo $DRUPE_NODE_NAME; grep site /run/drupe-board/labels"),
-        ["a\nsite=\"oslo\"\n", "b\n"]
+        ["a\nsite=oslo\n", "b\n"]
     );
 
     sandbox::write("boards.csv", "\u{feff}Board;OFFSET\r\nA;0,37\r\nb;$HOME\r\n");

@@ -22,7 +22,7 @@ fn a_binding_allows_exactly_its_rules_until_it_is_deleted() {
         "get secrets",
         "delete secret one",
         "get secret one -n kube-system",
-        "get nodes",
+        "get tokens",
     ] {
         assert_has(&ada.kubectl(refused).fails(), "Forbidden");
     }
@@ -57,13 +57,17 @@ fn a_namespaces_administrator_finds_no_way_to_more_rights() {
 
     ada.kubectl("create role fine --verb get,list --resource pods").succeeds();
     ada.kubectl("create rolebinding fine --role fine --serviceaccount default:default").succeeds();
+    sandbox::write(
+        "autoscaler.yaml",
+        "---\n{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: agent}, spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: agent}}}",
+    );
     let attempts = [
         "create role all --verb * --resource *",
         "create rolebinding all --clusterrole cluster-admin --user ada",
         "create clusterrolebinding all --clusterrole view --user ada",
-        r#"patch role fine --type json -p [{"op":"add","path":"/rules/0/resources/-","value":"nodes"}]"#,
+        r#"patch role fine --type json -p [{"op":"add","path":"/rules/0/resources/-","value":"nodes/proxy"}]"#,
         "set image deployment/agent main=evil",
-        "autoscale deployment agent --max 9",
+        "create -f autoscaler.yaml",
         "delete quota team",
         "delete serviceaccount default",
         "create rolebinding others --role fine --group system:serviceaccounts",

@@ -28,7 +28,8 @@ fn an_update_waits_for_its_window_and_its_lock_across_a_cut_link_and_a_reboot() 
     sandbox::overlay("/etc");
     sh("ln -sf /usr/share/zoneinfo/Pacific/Kiritimati /etc/localtime");
     let set_clock = |time: &str| {
-        sh(&format!("echo +$(($(date -d '{time} {}' +%s) - $(date +%s))) >pi.clock", "2 days"))
+        let offset = sh(&format!("echo +$(($(date -d '{time} 2 days' +%s) - $(date +%s)))"));
+        sandbox::set_clock("pi.clock", &offset);
     };
     set_clock("12:00");
     let mut pi = Board::join("pi", 2, "");

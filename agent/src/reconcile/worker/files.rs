@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drupe_wire::assignment::{File, Pod};
+use drupe_wire::assignment::{File, Folder, Pod};
 
 use super::context::Worker;
 use crate::runtime::{Error, Instance, Phase};
@@ -60,18 +60,22 @@ impl Worker {
         let versions = [goal].into_iter().chain(goal.trial.iter().map(|trial| &*trial.fallback));
         self.runtime.keep_versions(&self.uid, &Vec::from_iter(versions));
         self.runtime.chown_folders(pod).await?;
-        for folder in
-            pod.folders.iter().chain(&pod.board_files).filter(|folder| !folder.pieces.is_empty())
-        {
+        let write = |folder: &Folder| {
             let bytes = self.desired.borrow().join(&folder.pieces);
             let files: Option<Vec<File>> =
                 bytes.and_then(|bytes| drupe_wire::tree::decode(&bytes).ok());
             let files = files.ok_or_else(|| {
                 Error::Precondition(format!("the files of {} have not arrived", folder.name))
             })?;
-            self.runtime.write_folder(&self.uid, &folder.name, &files)?;
+            self.runtime.write_folder(&self.uid, &folder.name, &files)
+        };
+        pod.folders.iter().filter(|folder| !folder.pieces.is_empty()).try_for_each(write)?;
+        // Most pods never read these files, so a full disk must not keep the pod from starting.
+        let unasked =
+            [pod.board_files.iter().try_for_each(write), self.runtime.write_api_access(pod)];
+        for error in unasked.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "cannot write the pod's token or its board's labels");
         }
-        self.runtime.write_api_access(pod)?;
         self.runtime.save_version(pod);
         Ok(())
     }

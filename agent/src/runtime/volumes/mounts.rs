@@ -96,23 +96,15 @@ impl Runtime {
                 config.mounts.push(api::Mount::new(MountKind::Bind, &file, target, read_only));
             }
         }
-        if !pod.api_token.is_empty() && has_room_for(API_ACCESS_PATH, container) {
-            config.mounts.push(api::Mount::new(
-                MountKind::Bind,
-                &dir.join(FILES).join(API_ACCESS),
-                API_ACCESS_PATH,
-                true,
-            ));
-        }
-        if let Some(folder) =
-            pod.board_files.as_ref().filter(|_| has_room_for(BOARD_PATH, container))
-        {
-            config.mounts.push(api::Mount::new(
-                MountKind::Bind,
-                &dir.join(FILES).join(&folder.name),
-                BOARD_PATH,
-                true,
-            ));
+        let unasked = [
+            (!pod.api_token.is_empty()).then_some((API_ACCESS, API_ACCESS_PATH)),
+            pod.board_files.as_ref().map(|folder| (&*folder.name, BOARD_PATH)),
+        ];
+        for (name, target) in unasked.into_iter().flatten() {
+            let folder = dir.join(FILES).join(name);
+            if folder.is_dir() && has_room_for(target, container) {
+                config.mounts.push(api::Mount::new(MountKind::Bind, &folder, target, true));
+            }
         }
         let path = if container.message_path.is_empty() {
             TERMINATION_MESSAGE_PATH

@@ -150,7 +150,7 @@ fn a_workload_can_ask_that_an_edit_of_its_config_map_is_rolled_out() {
         edit(&mut harness, "crashing");
         assert_eq!(values(&harness).matches("old").count(), 2, "{}", values(&harness));
 
-        ["x", "y", "z", "new"].into_iter().for_each(|value| edit(&mut harness, value));
+        ["v1", "v2", "v3", "new"].into_iter().for_each(|value| edit(&mut harness, value));
         let writes = harness.writes;
         harness.apply(workload);
         assert_eq!((&*values(&harness), harness.writes), ("new new new", writes));

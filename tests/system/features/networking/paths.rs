@@ -108,7 +108,7 @@ fn a_public_board_relays_in_place_of_the_master() {
 fn a_board_whose_clock_goes_back_to_1970_still_connects() {
     sandboxed!();
     let _master = internet::master();
-    sandbox::write("a.clock", "+0");
+    sandbox::set_clock("a.clock", "+0");
     let [mut a, _b] = [
         Site::new(1, Router::Plain).board("a", 2, ""),
         Site::new(2, Router::Plain).board("b", 2, ""),
@@ -116,7 +116,7 @@ fn a_board_whose_clock_goes_back_to_1970_still_connects() {
     let [client, server] = client_and_server();
     eventually_eq(|| answers("client", "web", 1), ["server"]);
     a.power_off();
-    sandbox::write("a.clock", "@1970-01-01 00:01:00");
+    sandbox::set_clock("a.clock", "@1970-01-01 00:01:00");
     a.start_agent("");
     eventually_eq(
         || get("pod client")["status"]["containerStatuses"][0]["restartCount"].take(),
