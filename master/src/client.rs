@@ -94,6 +94,12 @@ impl Client {
         })
     }
 
+    /// Returns a client with a connection of its own, for requests that run at the same time.
+    pub(crate) fn another(&self) -> Self {
+        let (access, chosen_namespace) = (self.access.clone(), self.chosen_namespace.clone());
+        Self { access, chosen_namespace, connection: None, warnings: Vec::new() }
+    }
+
     pub(crate) fn namespace(&self) -> &str {
         self.chosen_namespace.as_deref().or(self.access.namespace.as_deref()).unwrap_or("default")
     }

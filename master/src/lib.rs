@@ -18,6 +18,7 @@ use clap::Parser;
 use tokio::runtime::Builder;
 
 pub use self::commands::Cli;
+pub use self::commands::completion::script as completion_script;
 
 pub fn main() -> ExitCode {
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };

@@ -1,19 +1,67 @@
-//! Copies bytes between this machine and a pod, in Kubernetes' WebSocket channel protocol.
+//! Copies bytes between this machine and a pod or a board, in Kubernetes' WebSocket channel protocol.
+
+use std::io::{IsTerminal, stdin};
 
 use anyhow::bail;
+use drupe_model::Key;
 use drupe_model::api::exec::{CLOSE, RESIZE, STATUS, STDERR, STDIN, message};
 use futures_util::{SinkExt, StreamExt};
+use nix::sys::termios::{self, SetArg, Termios};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::client::Socket;
+use crate::client::{Client, Socket, path};
 
 /// The remote command failed. `drupe` exits with the same code.
 #[derive(Debug, thiserror::Error)]
 #[error("the command ended with code {0}")]
 pub struct CommandFailed(pub u8);
+
+/// Keeps the terminal in raw mode until it is dropped, so that keys go straight to the command.
+struct RawMode(Termios);
+
+impl RawMode {
+    fn enter() -> nix::Result<Self> {
+        let before = termios::tcgetattr(stdin())?;
+        let mut raw = before.clone();
+        termios::cfmakeraw(&mut raw);
+        termios::tcsetattr(stdin(), SetArg::TCSANOW, &raw).map(|()| Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        _ = termios::tcsetattr(stdin(), SetArg::TCSANOW, &self.0);
+    }
+}
+
+/// Returns the path that runs a command in a pod, or on a node's board.
+pub fn exec_path(place: &Key, command: &[String], query: &[(&str, &str)]) -> String {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(command.iter().map(|word| ("command", word)))
+        .extend_pairs(query)
+        .finish();
+    format!("{}/exec?{query}", path(place, &[]))
+}
+
+/// Runs a command in a pod or on a node's board, and connects it to this program's input and output.
+pub async fn exec(
+    client: &Client,
+    place: &Key,
+    command: &[String],
+    container: &str,
+    has_input: bool,
+    wants_tty: bool,
+) -> anyhow::Result<()> {
+    let tty = wants_tty && has_input && stdin().is_terminal();
+    let query =
+        [("container", container), ("stdin", &has_input.to_string()), ("tty", &tty.to_string())];
+    let socket = client.socket(&exec_path(place, command, &query)).await?;
+    let _raw = tty.then(RawMode::enter).transpose()?;
+    relay(socket, has_input.then(tokio::io::stdin), tokio::io::stdout(), tty).await
+}
 
 /// Copies `input` to the pod and the pod's output to `output`, until the pod's side ends.
 pub async fn relay(
@@ -70,7 +118,8 @@ pub async fn relay(
     }
 }
 
-fn outcome(status: &serde_json::Value) -> anyhow::Result<()> {
+/// Reads the last message of a stream.
+pub fn outcome(status: &serde_json::Value) -> anyhow::Result<()> {
     match status["details"]["causes"][0]["message"].as_str().map(str::parse) {
         _ if status["status"] == "Success" => Ok(()),
         Some(Ok(code)) => bail!(CommandFailed(code)),

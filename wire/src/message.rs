@@ -85,6 +85,10 @@ pub enum StreamKind {
     Diagnosis,
     /// Returns one [`crate::network::Reached`].
     Reach(Reach),
+    /// Like `Exec`, but on the board itself, as root.
+    HostExec(Vec<String>),
+    /// Like `Forward`, but to a port of the board itself.
+    HostForward(u16),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,6 +148,8 @@ impl StreamKind {
             Self::Log => "log",
             Self::Reach(_) => "reach",
             Self::Diagnosis => "diagnosis",
+            Self::HostExec(_) => "hostExec",
+            Self::HostForward(_) => "hostForward",
         }
     }
 }
@@ -217,6 +223,9 @@ pub struct LogRequest {
     pub tail: Option<u32>,
     /// Asks for only the lines after this time, in seconds since 1970.
     pub since: Option<u64>,
+    /// Asks for only the lines of this many last seconds. Unlike `since`, it is right even if the
+    /// board's clock differs from the master's.
+    pub since_seconds: Option<i64>,
 }
 
 /// A piece of a stream.

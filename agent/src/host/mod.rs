@@ -7,6 +7,7 @@ pub(crate) mod image;
 pub(crate) mod meter;
 pub(crate) mod netns;
 pub(crate) mod paths;
+pub(crate) mod process;
 pub(crate) mod program;
 pub(crate) mod resolver;
 pub mod root;

@@ -1,12 +1,8 @@
 //! `drupe exec`.
 
-use std::io::{IsTerminal, stdin};
-
-use nix::sys::termios::{self, SetArg, Termios};
-
-use crate::client::{Client, path};
+use crate::client::Client;
 use crate::select::choose_pod;
-use crate::stream::relay;
+use crate::stream;
 
 #[derive(clap::Args)]
 #[command(
@@ -30,36 +26,8 @@ pub struct Options {
     command: Vec<String>,
 }
 
-/// Keeps the terminal in raw mode until it is dropped, so that keys go straight to the pod.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> nix::Result<Self> {
-        let before = termios::tcgetattr(stdin())?;
-        let mut raw = before.clone();
-        termios::cfmakeraw(&mut raw);
-        termios::tcsetattr(stdin(), SetArg::TCSANOW, &raw).map(|()| Self(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        _ = termios::tcsetattr(stdin(), SetArg::TCSANOW, &self.0);
-    }
-}
-
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let pod = choose_pod(&options.what, &mut client).await?;
-    let tty = options.tty && options.stdin && stdin().is_terminal();
-    let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(options.command.iter().map(|word| ("command", word)))
-        .extend_pairs([
-            ("container", options.container),
-            ("stdin", options.stdin.to_string()),
-            ("tty", tty.to_string()),
-        ])
-        .finish();
-    let socket = client.socket(&format!("{}/exec?{query}", path(&pod, &[]))).await?;
-    let _raw = tty.then(RawMode::enter).transpose()?;
-    relay(socket, options.stdin.then(tokio::io::stdin), tokio::io::stdout(), tty).await
+    let Options { command, container, stdin, tty, .. } = options;
+    stream::exec(&client, &pod, &command, &container, stdin, tty).await
 }

@@ -5,6 +5,7 @@ mod apply;
 mod backup;
 mod broker;
 mod ca;
+pub mod completion;
 mod convert;
 mod dashboard;
 mod delete;
@@ -34,7 +35,6 @@ mod upgrade;
 mod user;
 mod why;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -98,11 +98,11 @@ enum Command {
     Delete(delete::Options),
     /// Set or remove labels. On a node, they override the labels that the board reports
     Label(label::Options),
-    /// Print a pod's output
+    /// Print the output of a pod, or of several
     Logs(logs::Options),
     /// Run a command in a pod
     Exec(exec::Options),
-    /// Forward a local port to a pod, through the master
+    /// Forward a local port to a pod or a board, through the master
     PortForward(port_forward::Options),
     /// Show the current CPU and memory usage of nodes or pods
     Top(top::Options),
@@ -122,7 +122,7 @@ enum Command {
     Uncordon(drain::Nodes),
     /// Cordon nodes, and move their pods elsewhere
     Drain(drain::Options),
-    /// Change a node's settings, or accept, reboot or inspect its board
+    /// Change a node's settings, or accept, reboot, inspect or run commands on its board
     #[command(subcommand)]
     Node(node::Command),
     /// Add users and service accounts, and create and revoke their credentials
@@ -153,10 +153,7 @@ enum Command {
     #[command(subcommand)]
     Image(image::Command),
     /// Print a shell's completion script, as in `source <(drupe completion bash)`
-    Completion {
-        /// The shell to print the script for
-        shell: clap_complete::Shell,
-    },
+    Completion(completion::Options),
 }
 
 pub async fn run(cli: Cli) -> anyhow::Result<()> {
@@ -176,12 +173,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Settings(options) => settings::run(options, client()?).await,
         Command::Status(options) => status::run(options, client()?).await,
         Command::Dashboard(options) => dashboard::run(options, client).await,
-        Command::Completion { shell } => {
-            // Generate into a buffer, because clap_complete panics if stdout is a closed pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "drupe", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
-        }
+        Command::Completion(options) => completion::run(options, Cli::command()).await,
         Command::Get(options) => get::run(options, client()?).await,
         Command::Describe(options) => describe::run(options, client()?).await,
         Command::Delete(options) => delete::run(options, client()?).await,

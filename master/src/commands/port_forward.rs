@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
+use drupe_model::Kind;
 use drupe_model::api::failure::Failure;
 use drupe_wire::limits::STREAMS;
 use futures_util::future::try_join_all;
@@ -12,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::client::{Client, path, with_query};
 use crate::output::{print_line, print_note};
-use crate::select::choose_pod;
+use crate::select::{self, choose_pod};
 use crate::stream::relay;
 
 /// Further connections wait. This leaves the user one stream to the board, for logs.
@@ -23,10 +24,10 @@ const RETRIES: u32 = 240;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  drupe port-forward web-x7k2p 8080:80\n  drupe port-forward deployment/web :80"
+    after_help = "Examples:\n  drupe port-forward web-x7k2p 8080:80\n  drupe port-forward deployment/web :80\n  drupe port-forward node/pi-4 2222:22"
 )]
 pub struct Options {
-    /// A pod's name, or KIND/NAME of a workload for one of its pods
+    /// A pod's name, KIND/NAME of a workload for one of its pods, or node/NAME for a board itself
     #[arg(value_name = "POD")]
     what: String,
     /// The ports to forward. With an empty LOCAL, any free port is used
@@ -49,7 +50,13 @@ fn ports(text: &str) -> Result<(u16, u16), &'static str> {
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
-    let (pod, client) = (choose_pod(&options.what, &mut client).await?, &client);
+    let place = match options.what.split_once('/') {
+        Some((word, name)) if select::kind(word)? == Kind::Node => {
+            client.get(&client.key(Kind::Node, name)).await?.key()
+        }
+        _ => choose_pod(&options.what, &mut client).await?,
+    };
+    let client = &client;
     let serve = async |&(local, remote): &(u16, u16)| {
         let listener = TcpListener::bind((options.address, local)).await;
         let listener = listener.with_context(|| {
@@ -57,7 +64,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         })?;
         print_line(&format!("Forwarding from {} -> {remote}", listener.local_addr()?))?;
         let path = with_query(
-            path(&pod, &[]) + "/portforward",
+            path(&place, &[]) + "/portforward",
             &[("port", &remote.to_string()), ("container", &options.container)],
         );
         let connections = stream::poll_fn(|context| listener.poll_accept(context).map(Result::ok));

@@ -1,5 +1,7 @@
 //! Serves each kind of stream.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use anyhow::{Context, bail};
 use drupe_wire::frames;
 use drupe_wire::frames::{EXIT, STDOUT};
@@ -9,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::flow::{Reader, Writer};
+use super::host_command;
 use crate::host::diagnosis;
 use crate::host::netns::in_network_of;
 use crate::link::board::Board;
@@ -21,6 +24,13 @@ struct Pipes {
     input: Box<dyn AsyncWrite + Send + Unpin>,
     is_framed: bool,
     process: Option<Process>,
+}
+
+impl From<TcpStream> for Pipes {
+    fn from(stream: TcpStream) -> Self {
+        let (output, input) = stream.into_split();
+        Self { output: Box::new(output), input: Box::new(input), is_framed: false, process: None }
+    }
 }
 
 pub async fn serve(
@@ -58,6 +68,15 @@ pub async fn serve(
                 .write(&drupe_wire::encode(&reach::attempt(network, run.pid, attempt).await?))
                 .await
         }
+        Down::Open(ref request @ StreamRequest { kind: StreamKind::HostExec(ref command), .. }) => {
+            host_command::serve(command, request, reader, writer).await
+        }
+        Down::Open(StreamRequest { kind: StreamKind::HostForward(port), .. }) => {
+            let stream = TcpStream::connect(SocketAddr::from((Ipv4Addr::LOCALHOST, port))).await;
+            let stream =
+                stream.with_context(|| format!("cannot connect to the board's port {port}"))?;
+            relay(runtime, stream.into(), reader, writer).await
+        }
         Down::Open(request) => {
             relay(runtime, connect(runtime, &request).await?, reader, writer).await
         }
@@ -87,13 +106,7 @@ async fn connect(runtime: &Runtime, request: &StreamRequest) -> anyhow::Result<P
             });
             let stream =
                 stream.await.with_context(|| format!("cannot connect to the pod's port {port}"))?;
-            let (output, input) = TcpStream::from_std(stream)?.into_split();
-            return Ok(Pipes {
-                output: Box::new(output),
-                input: Box::new(input),
-                is_framed: false,
-                process: None,
-            });
+            return Ok(TcpStream::from_std(stream)?.into());
         }
         _ => (runtime.attach(run, request.stdin).await?, run.has_tty),
     };

@@ -9,6 +9,7 @@ use hyper::Method;
 use hyper::body::Incoming;
 use tokio::time::{Duration, Instant, timeout_at};
 
+use crate::host::clock;
 use crate::runtime::api::{Error, TIMEOUT, new_request, next_data};
 use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Phase;
@@ -34,7 +35,9 @@ impl Runtime {
             run.id
         );
         path.extend(request.tail.map(|lines| format!("&tail={lines}")));
-        path.extend(request.since.map(|seconds| format!("&since={seconds}")));
+        let start = request.since_seconds.map(|ago| clock::now().saturating_sub(ago));
+        let since = start.map(|time| time.max(0).unsigned_abs()).or(request.since);
+        path.extend(since.map(|seconds| format!("&since={seconds}")));
         let body = self.api.open(new_request(Method::GET, &path), Bytes::new(), TIMEOUT).await?;
         Ok(Logs { body, frames: (!run.has_tty).then(Frames::default) })
     }

@@ -10,6 +10,8 @@ use crate::fair_share::{FairShare, Limits};
 
 /// A user's writes evict only that user's records, until the total for all users is reached.
 const LIMITS: Limits = Limits { each: 5000, all: 20_000 };
+/// A user's port-forward connections to one place share one record for this long.
+const FORWARD_RECORD_SECONDS: i64 = 600;
 const MAX_FIELDS: usize = 8;
 /// Fields that a record does not list, because they change as a result of other fields.
 const DERIVED: [&str; 5] =
@@ -31,6 +33,27 @@ impl Store {
             self.audit(user, if old.is_some() { "update" } else { "create" }, &new, fields, now);
         }
         new
+    }
+
+    /// Records that the user enters a pod or a board.
+    pub fn audit_access(
+        &mut self,
+        user: &str,
+        verb: &str,
+        object: &Object,
+        fields: Vec<String>,
+        now: Time,
+    ) {
+        // A browser opens many connections. A record for each would push the user's other records
+        // out of the audit log.
+        let is_recent = |record: &AuditRecord| {
+            (&*record.user, &*record.verb, &record.object.uid, &record.fields)
+                == (user, verb, &object.metadata().uid, &fields)
+                && record.metadata.creation_timestamp > Some(now.plus(-FORWARD_RECORD_SECONDS))
+        };
+        if verb != "portforward" || !self.all().any(is_recent) {
+            self.audit(user, verb, object, fields, now);
+        }
     }
 
     pub fn audit(

@@ -5,11 +5,12 @@
 use axum::extract::FromRequestParts;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::request::Parts;
+use axum::response::Response;
 use bytes::Bytes;
 use drupe_core::admission;
 use drupe_model::api::exec::{CLOSE, PROTOCOL, RESIZE, STATUS, STDERR, STDIN, STDOUT, message};
 use drupe_model::api::failure::Failure;
-use drupe_model::{AuditRecord, Object, Pod, Typed};
+use drupe_model::{Object, Pod, Typed};
 use drupe_wire::frames::{EXIT, Frames};
 use drupe_wire::limits::CHUNK_BYTES;
 use drupe_wire::message::{Down, Input, StreamKind, StreamRequest};
@@ -20,9 +21,6 @@ use super::connection::ClientConnection;
 use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, logs};
 use crate::mqtt::streams::Reader;
-
-/// A user's port-forward connections to one pod share one audit record for this long.
-const FORWARD_RECORD_SECONDS: i64 = 600;
 
 pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let kind = match target.subresource.as_deref().unwrap_or_default() {
@@ -44,7 +42,7 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
         stdin: target.flag("stdin")?,
         tty: target.flag("tty")?,
     };
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
+    let upgrade = websocket(&mut head).await;
 
     // After any refusal, kubectl retries with SPDY and shows only the second error. So attach to
     // the container without running the command, to learn the real reason and return it again.
@@ -58,23 +56,32 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
         Down::Open(StreamRequest { stream, ..request })
     })?;
     let first = reader.first().await;
-    let upgrade = upgrade.map_err(|_| {
-        first.clone().err().unwrap_or(Failure::new(
-            400,
-            "this request needs a WebSocket, which kubectl has used since 1.31",
-        ))
-    })?;
+    let upgrade = upgrade.map_err(|failure| first.clone().err().unwrap_or(failure))?;
+    Ok(accept(upgrade, target, head, async move |socket| relay(socket, reader, first).await))
+}
+
+pub async fn websocket(head: &mut Parts) -> Result<WebSocketUpgrade, Failure> {
+    WebSocketUpgrade::from_request_parts(head, &()).await.map_err(|_| {
+        Failure::new(400, "this request needs a WebSocket, which kubectl has used since 1.31")
+    })
+}
+
+/// Answers the request, and serves its WebSocket for as long as the user keeps their permissions.
+pub fn accept<F: Future<Output = ()> + Send>(
+    upgrade: WebSocketUpgrade,
+    target: Target,
+    mut head: Parts,
+    serve: impl FnOnce(WebSocket) -> F + Send + 'static,
+) -> Response {
     // The WebSocket outlives the HTTP connection, and must still count against the user's quota.
     let connection = head.extensions.remove::<ClientConnection>();
-    Ok(upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(
-        async move |socket| {
-            tokio::select! {
-                () = relay(socket, reader, first) => {}
-                () = target.revocation.wait() => {}
-            }
-            drop(connection);
-        },
-    ))
+    upgrade.protocols([PROTOCOL]).max_message_size(MAX_BODY_BYTES).on_upgrade(async move |socket| {
+        tokio::select! {
+            () = serve(socket) => {}
+            () = target.revocation.wait() => {}
+        }
+        drop(connection);
+    })
 }
 
 /// Checks that the user may enter the pod, and records that they do. Returns the pod.
@@ -84,22 +91,13 @@ pub async fn enter(api: &Api, target: &Target) -> Result<Object, Failure> {
     let entry = api.engine.call(move |cluster, now| {
         let pod = cluster.store.get(&key).cloned().ok_or_else(|| Failure::not_found(&key))?;
         admission::check_exec(&cluster.store, &permissions, &pod)?;
-        // A browser opens many connections. A record for each would push the user's other records
-        // out of the audit log.
-        let is_recent = |record: &AuditRecord| {
-            (&record.user, &record.verb, &record.object.uid)
-                == (&permissions.name, &verb, &pod.metadata().uid)
-                && record.metadata.creation_timestamp > Some(now.wall.plus(-FORWARD_RECORD_SECONDS))
-        };
-        if verb != "portforward" || !cluster.store.all().any(is_recent) {
-            cluster.store.audit(&permissions.name, &verb, &pod, Vec::new(), now.wall);
-        }
+        cluster.store.audit_access(&permissions.name, &verb, &pod, Vec::new(), now.wall);
         Ok(pod)
     });
     entry.await
 }
 
-async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes>, Failure>) {
+pub async fn relay(socket: WebSocket, mut reader: Reader, first: Result<Option<Bytes>, Failure>) {
     let ((mut sink, mut source), writer) = (socket.split(), reader.writer());
     let to_board = async {
         while let Some(Ok(received)) = source.next().await {

@@ -6,6 +6,7 @@ use axum::response::IntoResponse;
 use drupe_model::api::failure::Failure;
 use drupe_model::pod_spec::container::Container;
 use drupe_model::{Pod, Time, Typed};
+use drupe_wire::level::Feature;
 use drupe_wire::message::{Down, LogRequest, StreamKind, StreamRequest};
 use futures_util::{StreamExt, stream};
 
@@ -18,7 +19,8 @@ pub async fn read(api: &Api, target: Target) -> Answer {
     let object = find(api, &target).await?;
     let pod = Pod::of(&object).ok_or_else(|| Failure::not_found(&target.key()))?;
     let (node, container) = locate(pod, &target, None)?;
-    let request = request(pod, container, &target)?;
+    let mut request = request(pod, container, &target)?;
+    request.since_seconds.take_if(|_| api.mqtt_server.require(node, Feature::LogsSince).is_err());
     let reader = api.mqtt_server.open_stream(node, &target.permissions, |stream| {
         Down::Logs(LogRequest { stream, ..request })
     })?;
@@ -79,8 +81,8 @@ pub fn locate<'a>(
 }
 
 fn request(pod: &Pod, container: String, target: &Target) -> Result<LogRequest, Failure> {
-    let ago =
-        target.value::<u32>("sinceSeconds")?.map(|seconds| Time::now().plus(-i64::from(seconds)));
+    let (now, seconds) = (Time::now(), target.value::<u32>("sinceSeconds")?);
+    let since = seconds.map(|seconds| now.plus(-i64::from(seconds))).or(target.value("sinceTime")?);
     Ok(LogRequest {
         stream: 0,
         pod: pod.metadata.uid.clone(),
@@ -89,6 +91,8 @@ fn request(pod: &Pod, container: String, target: &Target) -> Result<LogRequest, 
         previous: target.flag("previous")?,
         timestamps: target.flag("timestamps")?,
         tail: target.value("tailLines")?,
-        since: ago.or(target.value("sinceTime")?).and_then(|time| time.0.try_into().ok()),
+        // An agent of level 1 knows only `since`, which it compares with its own clock.
+        since: since.and_then(|time| time.0.try_into().ok()),
+        since_seconds: since.map(|time| now.0.saturating_sub(time.0)),
     })
 }

@@ -12,6 +12,7 @@ mod delete;
 mod discovery;
 mod exec;
 mod filter;
+mod host;
 mod join;
 mod list;
 mod logs;

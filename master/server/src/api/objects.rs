@@ -12,7 +12,7 @@ use drupe_wire::message::StreamKind;
 
 use super::target::Target;
 use super::{
-    Answer, Api, delete, exec, join, list, logs, placement, port_forward, read, scale, usage,
+    Answer, Api, delete, exec, host, join, list, logs, placement, port_forward, read, scale, usage,
     watch, write,
 };
 
@@ -33,6 +33,9 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
             port_forward::open(api, target, head).await
         }
         (_, Some("portforward")) if kind == Kind::Pod => exec::open(&api, target, head).await,
+        (_, Some("exec" | "portforward")) if kind == Kind::Node => {
+            host::open(&api, target, head).await
+        }
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
         ("get", Some("log")) if kind == Kind::Node => {
             logs::of_board(&api, target, StreamKind::Log).await

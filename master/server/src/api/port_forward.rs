@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::extract::FromRequestParts;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::ws::{Message, WebSocket};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use drupe_model::api::failure::Failure;
@@ -46,10 +45,7 @@ pub async fn open(api: Arc<Api>, target: Target, mut head: Parts) -> Answer {
     let pod = Pod::of(&exec::enter(&api, &target).await?).cloned();
     let pod = pod.ok_or_else(|| Failure::not_found(&target.key()))?;
     logs::locate(&pod, &target, None)?;
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut head, &()).await;
-    let upgrade = upgrade.map_err(|_| {
-        Failure::new(400, "this request needs a WebSocket, which kubectl has used since 1.31")
-    })?;
+    let upgrade = exec::websocket(&mut head).await?;
     // The WebSocket outlives the HTTP connection, and must still count against the user's quota.
     let (connection, revocation) =
         (head.extensions.remove::<ClientConnection>(), target.revocation.clone());

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use drupe_core::authorization::Permissions;
 use drupe_core::fair_share::group_of;
 use drupe_model::api::failure::Failure;
+use drupe_wire::level::Feature;
 use drupe_wire::limits::{STREAMS, STREAMS_AT_LEVEL_1, WINDOW_BYTES};
 use drupe_wire::message::{Chunk, Down, Input};
 use drupe_wire::text::sanitize;
@@ -111,6 +112,10 @@ impl Writer {
     }
 }
 
+fn not_connected(node: &str) -> Failure {
+    Failure::new(503, format!("{node} is not connected; try again when it is Ready"))
+}
+
 impl MqttServer {
     pub(super) fn receive_input_ack(&self, node: &str, stream: u64) {
         self.with_inbox(node, stream, |inbox| inbox.input_acked.notify_one());
@@ -119,6 +124,21 @@ impl MqttServer {
     pub(super) fn set_protocol_level(&self, node: &str, level: u32) {
         if let Some(connection) = self.connections().get_mut(node) {
             connection.streams.level = level;
+        }
+    }
+
+    /// Checks that the board is connected, and that its agent has the feature. An agent does not
+    /// answer a request that it does not know.
+    pub fn require(&self, node: &str, feature: Feature) -> Result<(), Failure> {
+        match self.connections().get(node).map(|connection| connection.streams.level) {
+            None | Some(0) => Err(not_connected(node)),
+            Some(level) if level < feature.level() => Err(Failure::new(
+                400,
+                format!(
+                    "the agent of {node} is too old for {feature}; upgrade the agent with `drupe upgrade agent`"
+                ),
+            )),
+            Some(_) => Ok(()),
         }
     }
 
@@ -134,9 +154,7 @@ impl MqttServer {
         (inbox.user, inbox.limit) = (permissions.name.clone(), WINDOW_BYTES);
         let wake = inbox.wake.clone();
         let mut connections = self.connections();
-        let connection = connections.get_mut(node).ok_or_else(|| {
-            Failure::new(503, format!("{node} is not connected; try again when it is Ready"))
-        })?;
+        let connection = connections.get_mut(node).ok_or_else(|| not_connected(node))?;
         connection.streams.check_quota(node, &permissions.name, permissions.is_admin())?;
         if SEND_QUEUE - connection.commands.capacity() >= MAX_BACKLOG {
             return Err(Failure::new(

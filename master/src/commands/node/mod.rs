@@ -1,5 +1,6 @@
 //! `drupe node`.
 
+mod run;
 mod support;
 
 use std::collections::BTreeSet;
@@ -12,7 +13,9 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, path, with_query};
 use crate::output::print_line;
-use crate::values;
+use crate::{stream, values};
+
+const LOGIN_SHELL: &str = "cd; exec $(command -v bash || echo sh) -l";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -56,6 +59,14 @@ pub enum Command {
         #[arg(value_parser = values::node)]
         node: String,
     },
+    /// Open a root shell on the board itself. It needs no image and no container runtime
+    Shell {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+    },
+    /// Run a command as root on many boards, and print the results by board
+    Run(run::Options),
     /// Print the latest lines of the agent's own log
     Logs {
         /// The node's name
@@ -125,6 +136,12 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         Command::Reboot { node } => {
             return support::reboot(&client.key(Kind::Node, &node), client).await;
         }
+        Command::Shell { node } => {
+            let command = ["sh", "-c", LOGIN_SHELL].map(String::from);
+            let node = client.key(Kind::Node, &node);
+            return stream::exec(&client, &node, &command, "", true, true).await;
+        }
+        Command::Run(options) => return run::run(options, client).await,
         Command::Logs { node } => {
             return support::logs(&client.key(Kind::Node, &node), client).await;
         }
