@@ -5,8 +5,10 @@ use std::io::{IsTerminal, stdin};
 use anyhow::bail;
 use drupe_model::Key;
 use drupe_model::api::exec::{CLOSE, RESIZE, STATUS, STDERR, STDIN, message};
+use drupe_model::api::failure::Failure;
 use futures_util::{SinkExt, StreamExt};
 use nix::sys::termios::{self, SetArg, Termios};
+use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
@@ -123,6 +125,6 @@ pub fn outcome(status: &serde_json::Value) -> anyhow::Result<()> {
     match status["details"]["causes"][0]["message"].as_str().map(str::parse) {
         _ if status["status"] == "Success" => Ok(()),
         Some(Ok(code)) => bail!(CommandFailed(code)),
-        _ => bail!("{}", status["message"].as_str().unwrap_or_default()),
+        _ => bail!(Failure::deserialize(status)?),
     }
 }

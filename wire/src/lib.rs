@@ -23,6 +23,8 @@ pub mod text;
 pub mod tls;
 pub mod token;
 pub mod topic;
+#[cfg(feature = "net")]
+pub mod transfer;
 pub mod tree;
 pub mod upgrade;
 

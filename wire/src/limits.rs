@@ -49,5 +49,8 @@ pub const CHUNK_BYTES: usize = 16 * 1024;
 /// How many bytes a stream may send ahead of its reader.
 pub const WINDOW_BYTES: u64 = 64 * 1024;
 
+/// The most volumes that one stream measures.
+pub const MEASURED_VOLUMES: usize = 256;
+
 /// The largest body of an enrolment request or response.
 pub const ENROLMENT_BYTES: usize = 16 * 1024;

@@ -1,6 +1,8 @@
 //! The messages on a board's two topics. A receiver ignores kinds and fields that it does not know.
 
-use crate::network::{Lookup, Peer, PeerRequest, Reach, Traffic};
+use std::net::Ipv4Addr;
+
+use crate::network::{Key, Lookup, Peer, PeerRequest, Reach, Traffic};
 use bytes::Bytes;
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
@@ -89,6 +91,37 @@ pub enum StreamKind {
     HostExec(Vec<String>),
     /// Like `Forward`, but to a port of the board itself.
     HostForward(u16),
+    /// Returns the bytes that each of these claims takes, or null for one that is not on the board.
+    Sizes(Vec<String>),
+    /// Returns one [`Transferred`]. The stream ends with an error only if another try may succeed.
+    Transfer(Transfer),
+}
+
+/// One board's end of a volume's transfer.
+#[record]
+pub struct Transfer {
+    pub claim: String,
+    pub is_receiver: bool,
+    /// Whether to create the volume if the board lacks it.
+    pub may_create: bool,
+    /// Whether to refuse if the volume has any file.
+    pub must_be_empty: bool,
+    /// Whether to stop if a running container has the volume.
+    pub must_be_idle: bool,
+    /// The secret with which the data's connection begins.
+    pub ticket: Key,
+    /// The receiver's address in the tunnels. Without it, the board connects to the master.
+    pub receiver: Option<Ipv4Addr>,
+}
+
+#[record]
+pub struct Transferred {
+    /// The size of the archive that a receiver has unpacked.
+    pub bytes: u64,
+    /// How many of those bytes it had from earlier tries.
+    pub resumed_at: u64,
+    /// Why the transfer cannot succeed, if it cannot.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,6 +183,8 @@ impl StreamKind {
             Self::Diagnosis => "diagnosis",
             Self::HostExec(_) => "hostExec",
             Self::HostForward(_) => "hostForward",
+            Self::Sizes(_) => "sizes",
+            Self::Transfer(_) => "transfer",
         }
     }
 }

@@ -134,9 +134,8 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     tokio::spawn(token::replace_once_joined(&config, &membership.name, has_just_joined, &outbox));
     let link = Link::new(
         &config,
-        state,
         membership,
-        Board { runtime, network, outbox: outbox.clone() },
+        Board { runtime, network, outbox: outbox.clone(), state, transfer_lock: Arc::default() },
         held,
         assignment_sender,
     );

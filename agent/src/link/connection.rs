@@ -154,6 +154,8 @@ async fn handle_messages(
             runtime: link.runtime.clone(),
             network: link.network.clone(),
             outbox: link.outbox.clone(),
+            state: link.state.clone(),
+            transfer_lock: link.transfer_lock.clone(),
         },
         publisher.clone(),
     );

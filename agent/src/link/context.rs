@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use drupe_wire::message::{Down, Up};
 use drupe_wire::token::Token;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tracing::info;
 
 use super::enrol;
@@ -31,15 +31,15 @@ pub struct Link {
     pub(super) runtime: Arc<Runtime>,
     pub(super) outbox: Outbox,
     pub(super) network: Network,
+    pub(super) transfer_lock: Arc<Mutex<()>>,
     assign: watch::Sender<Assignment>,
 }
 
 impl Link {
     pub(crate) fn new(
         config: &Config,
-        state: Arc<State>,
         membership: Membership,
-        Board { runtime, network, outbox }: Board,
+        Board { runtime, network, outbox, state, transfer_lock }: Board,
         held: Option<Assignment>,
         assign: watch::Sender<Assignment>,
     ) -> Self {
@@ -57,6 +57,7 @@ impl Link {
             runtime,
             outbox,
             network,
+            transfer_lock,
             assign,
         }
     }

@@ -33,6 +33,7 @@ mod token;
 mod top;
 mod upgrade;
 mod user;
+mod volume;
 mod why;
 
 use std::path::PathBuf;
@@ -125,6 +126,9 @@ enum Command {
     /// Change a node's settings, or accept, reboot, inspect or run commands on its board
     #[command(subcommand)]
     Node(node::Command),
+    /// List, save, restore, move and delete volumes
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Add users and service accounts, and create and revoke their credentials
     #[command(subcommand)]
     User(user::Command),
@@ -168,6 +172,7 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Ingress(command) => ingress::run(command, client).await,
         Command::Convert(options) => convert::run(options, cli.namespace.as_deref()),
         Command::Node(command) => node::run(command, client()?).await,
+        Command::Volume(command) => volume::run(command, client()?).await,
         Command::User(command) => user::run(command, client()?).await,
         Command::Grant(options) => grant::run(options, client()?).await,
         Command::Settings(options) => settings::run(options, client()?).await,

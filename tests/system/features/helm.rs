@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// Makes an image of this machine's PostgreSQL, since the test cannot pull one.
-fn import_postgres(boards: [&Board; 2]) {
+pub fn import_postgres(boards: [&Board; 2]) {
     sh(&format!(
         "mkdir root; '{}' | tar -C root -x; home=$(ls -d /usr/lib/postgresql/* | tail -1)
         files=$(for name in initdb pg_ctl pg_isready postgres psql; do echo $home/bin/$name; done; ls $home/lib/plpgsql.so $home/lib/dict_snowball.so)

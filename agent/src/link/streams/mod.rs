@@ -4,5 +4,6 @@ mod flow;
 mod host_command;
 mod serve;
 mod table;
+mod transfer;
 
 pub use self::table::Streams;

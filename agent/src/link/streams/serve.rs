@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::flow::{Reader, Writer};
-use super::host_command;
+use super::{host_command, transfer};
 use crate::host::diagnosis;
 use crate::host::netns::in_network_of;
 use crate::link::board::Board;
@@ -34,7 +34,7 @@ impl From<TcpStream> for Pipes {
 }
 
 pub async fn serve(
-    Board { runtime, network, outbox }: &Board,
+    board @ Board { runtime, network, outbox, .. }: &Board,
     request: Down,
     reader: Reader,
     writer: &mut Writer,
@@ -76,6 +76,12 @@ pub async fn serve(
             let stream =
                 stream.with_context(|| format!("cannot connect to the board's port {port}"))?;
             relay(runtime, stream.into(), reader, writer).await
+        }
+        Down::Open(StreamRequest { kind: StreamKind::Sizes(claims), .. }) => {
+            writer.write(&drupe_wire::encode(&runtime.sizes(&claims).await?)).await
+        }
+        Down::Open(StreamRequest { kind: StreamKind::Transfer(job), .. }) => {
+            transfer::serve(board, &job, writer).await
         }
         Down::Open(request) => {
             relay(runtime, connect(runtime, &request).await?, reader, writer).await

@@ -12,23 +12,23 @@ use crate::runtime::pod_dir::{MESSAGES, SCRATCH};
 
 const BLOCK_BYTES: u64 = 512;
 
-/// Returns the space that a folder takes. It follows no symbolic link.
-async fn space(root: PathBuf) -> u64 {
-    let walk = move || {
-        let (mut pending, mut bytes) = (vec![root], 0);
-        while let Some(dir) = pending.pop() {
-            for entry in dir.read_dir().into_iter().flatten().flatten() {
-                let Ok(found) = entry.metadata() else { continue };
-                bytes += found.blocks() * BLOCK_BYTES;
-                pending.extend(found.is_dir().then(|| entry.path()));
-            }
-        }
-        bytes
-    };
-    tokio::task::spawn_blocking(walk).await.unwrap_or_default()
-}
-
 impl Runtime {
+    /// Returns the space that a folder takes. It follows no symbolic link.
+    pub(crate) async fn space(root: PathBuf) -> u64 {
+        let walk = move || {
+            let (mut pending, mut bytes) = (vec![root], 0);
+            while let Some(dir) = pending.pop() {
+                for entry in dir.read_dir().into_iter().flatten().flatten() {
+                    let Ok(found) = entry.metadata() else { continue };
+                    bytes += found.blocks() * BLOCK_BYTES;
+                    pending.extend(found.is_dir().then(|| entry.path()));
+                }
+            }
+            bytes
+        };
+        tokio::task::spawn_blocking(walk).await.unwrap_or_default()
+    }
+
     /// The free bytes of the disk that has the pods' folders.
     pub fn free_bytes(&self) -> u64 {
         rustix::fs::statvfs(&self.pods_dir)
@@ -49,14 +49,15 @@ impl Runtime {
         let (limits, scratch) = (&pod.disk_limits, self.dir(&pod.uid).join(SCRATCH));
         for (name, limit) in &limits.volumes {
             if let Some(cause) =
-                over(&format!("The volume {name}"), space(scratch.join(name)).await, *limit)
+                over(&format!("The volume {name}"), Self::space(scratch.join(name)).await, *limit)
             {
                 return Some(cause);
             }
         }
         let whole =
             limits.containers.iter().map(|(_, limit)| *limit).reduce(u64::saturating_add)?;
-        let mut total = space(scratch).await + space(self.dir(&pod.uid).join(MESSAGES)).await;
+        let mut total =
+            Self::space(scratch).await + Self::space(self.dir(&pod.uid).join(MESSAGES)).await;
         for run in instances.iter().filter(|run| run.is_running()) {
             let size = self.api.get(&format!("/containers/{}/json?size=true", run.id)).await;
             let used = size.map_or(0, |it: ContainerSize| it.size_rw);

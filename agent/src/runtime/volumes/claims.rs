@@ -1,10 +1,11 @@
 //! Volume claims: named volumes of the runtime that outlive their pods. They are on the card or on
 //! the data disk.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use drupe_wire::assignment::{Erasure, Pod, is_derived_claim};
 
@@ -21,6 +22,15 @@ use crate::runtime::names::volume_name;
 /// The name of a file beside the catalog. Each line has the id of an erasure that has been carried
 /// out.
 const ERASURES: &str = "erased-1";
+
+/// Returns the folder, beside a volume's own, that holds data on its way into that volume.
+pub(super) fn incoming(dir: &Path) -> PathBuf {
+    dir.with_added_extension("incoming")
+}
+
+fn belonging_to<'a>(claim: &str, names: &'a BTreeSet<String>) -> impl Iterator<Item = &'a String> {
+    names.iter().filter(move |name| *name == claim || is_derived_claim(name, claim))
+}
 
 impl Runtime {
     /// Returns the folder that holds a named volume's data, or `None` if the volume does not exist.
@@ -55,14 +65,22 @@ impl Runtime {
     /// Returns the claim's folder, and creates the volume if it is new. A named volume is used
     /// because the runtime fills it with the image's files at that path.
     pub(super) async fn claim(&self, pod: &Pod, name: &str) -> Result<PathBuf, Error> {
-        let volume = volume_name(&self.node, name);
-        if let Some(dir) = self.volume_dir(&volume).await? {
+        if let Some(dir) = self.volume_dir(&volume_name(&self.node, name)).await? {
             return Ok(dir);
         }
         if pod.filled_claims.iter().any(|it| it == name) && self.names_of(name).await?.is_empty() {
             return Err(Error::Precondition(
                 "the data of its claim is no longer on this board; to start with an empty volume, delete the claim and its PersistentVolume".into(),
             ));
+        }
+        self.create_claim(name).await
+    }
+
+    /// Like [`Self::claim`], but also creates a volume whose data has been lost.
+    pub(super) async fn create_claim(&self, name: &str) -> Result<PathBuf, Error> {
+        let volume = volume_name(&self.node, name);
+        if let Some(dir) = self.volume_dir(&volume).await? {
+            return Ok(dir);
         }
         let Some(dir) = self.dir_on_data_disk(name) else {
             let dir = self.create_volume(&volume, None).await?;
@@ -79,7 +97,11 @@ impl Runtime {
 
     /// Returns the names on this board that belong to the claim: its own, and those of any separate
     /// volumes for its sub-paths.
-    async fn names_of(&self, claim: &str) -> Result<Vec<String>, Error> {
+    pub(super) async fn names_of(&self, claim: &str) -> Result<Vec<String>, Error> {
+        Ok(belonging_to(claim, &self.names().await?).cloned().collect())
+    }
+
+    async fn names(&self) -> Result<BTreeSet<String>, Error> {
         let VolumeList { volumes } = self.api.get("/volumes").await?;
         let prefix = volume_name(&self.node, "");
         let on_disk =
@@ -87,7 +109,31 @@ impl Runtime {
         let names =
             (volumes.iter().filter_map(|it| Some(it.name.strip_prefix(&prefix)?.to_owned())))
                 .chain(on_disk.filter_map(|entry| entry.ok()?.file_name().into_string().ok()));
-        Ok(names.filter(|name| name == claim || is_derived_claim(name, claim)).collect())
+        Ok(names.collect())
+    }
+
+    /// Returns the space that each claim takes, or `None` for one that is not on this board.
+    pub async fn sizes(&self, claims: &[String]) -> Result<Vec<Option<u64>>, Error> {
+        let (names, mut sizes) = (self.names().await?, Vec::new());
+        for claim in claims {
+            let mut total = None;
+            for name in Vec::from_iter(belonging_to(claim, &names)) {
+                if let Some(dir) = self.find_claim(name).await? {
+                    *total.get_or_insert(0) += Self::space(dir).await;
+                }
+            }
+            sizes.push(total);
+        }
+        Ok(sizes)
+    }
+
+    pub(super) fn require_data_disk(&self) -> Result<(), Error> {
+        match &self.board.data_mount {
+            Some(disk) if Root::live().mounted_at(disk).is_none() => {
+                Err(Error::Precondition("the data disk is not mounted".into()))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn erasures(&self) -> Vec<String> {
@@ -105,18 +151,11 @@ impl Runtime {
         if self.has_erased(order) {
             return Ok(());
         }
-        if self
-            .board
-            .data_mount
-            .as_ref()
-            .is_some_and(|disk| Root::live().mounted_at(disk).is_none())
-        {
-            return Err(Error::Precondition("the data disk is not mounted".into()));
-        }
+        self.require_data_disk()?;
         for name in self.names_of(claim).await? {
             self.remove_volume(&volume_name(&self.node, &name)).await?;
             if let Some(dir) = self.dir_on_data_disk(&name) {
-                let paths = [copies::records(&dir), dir.clone()];
+                let paths = [copies::records(&dir), incoming(&dir), dir.clone()];
                 _ = tokio::task::spawn_blocking(move || paths.iter().for_each(|it| clear(it)))
                     .await;
                 if dir.exists() {

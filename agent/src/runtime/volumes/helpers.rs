@@ -88,7 +88,20 @@ impl Runtime {
         Ok(())
     }
 
+    /// Mounts the volume once. Podman changes the owner of a volume's root the first time, which
+    /// must not happen to data that has been copied there.
+    pub(super) async fn use_once(&self, volume: &str) -> Result<(), Error> {
+        let (name, mount) =
+            (task_name(volume), Mount::new(MountKind::Volume, volume.as_ref(), "/volume", false));
+        self.remove(&name).await?;
+        self.create_helper(&name, &["/pause"], vec![Mount { read_only: None, ..mount }]).await?;
+        let started = self.start(&name).await;
+        self.remove(&name).await.and(started)
+    }
+
     pub(super) async fn remove_volume(&self, volume: &str) -> Result<(), Error> {
+        // An agent that stopped halfway through `use_once` has left its helper.
+        self.remove(&task_name(volume)).await?;
         self.api.delete(&format!("/volumes/{volume}")).await
     }
 

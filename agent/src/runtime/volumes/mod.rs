@@ -1,5 +1,6 @@
 //! What containers mount: host paths, volume claims, memory, and the pod's own files.
 
+mod archive;
 mod claims;
 mod copies;
 mod helpers;
@@ -10,3 +11,4 @@ mod pod_files;
 mod start;
 mod storage;
 mod sub_path;
+mod transfer;

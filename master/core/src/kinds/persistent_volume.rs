@@ -17,7 +17,7 @@ use drupe_wire::assignment::is_derived_claim;
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
-use crate::store::{Store, Term};
+use crate::store::{Store, Term, controls};
 
 impl Admission for PersistentVolume {
     fn admit(&mut self, old: Option<&Self>, request: &mut Request) -> Result<(), Failure> {
@@ -102,6 +102,20 @@ pub fn holder<'a>(volume: &PersistentVolume, store: &'a Store) -> Option<&'a Obj
         Object::PersistentVolumeClaim(claim) => claim.status.volume_name == volume.metadata.name,
         _ => reference(holder.metadata(), store).namespace_uid == own.namespace_uid,
     })
+}
+
+impl Store {
+    /// Returns a pod that has the volume on this node, or is about to.
+    pub fn pod_using(&self, volume: &PersistentVolume, node: &str) -> Option<&Pod> {
+        let owner = holder(volume, self)?;
+        self.pods_on(node).filter(|pod| !pod.is_finished()).find(|pod| match owner.kind() {
+            Kind::PersistentVolumeClaim => {
+                pod.metadata.namespace == owner.metadata().namespace
+                    && pod.claims().any(|name| name == owner.metadata().name)
+            }
+            _ => controls(owner.metadata(), &pod.metadata),
+        })
+    }
 }
 
 /// Returns the `claimRef` for the claim or the stack that has this metadata.

@@ -1,13 +1,15 @@
 //! PersistentVolumeClaims: binds each claim to a PersistentVolume, which keeps track of the data
 //! after the claim is deleted.
 
+mod moves;
+
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::persistent_volume::{
     AccessMode, ClaimReference, EACH_BOARD, NODE_ANNOTATION, handle, name_for,
 };
 use drupe_model::{
-    Change, Key, Kind, Namespace, Object, PersistentVolume, PersistentVolumeClaim, Pod, Problem,
-    StorageClass, Time,
+    Change, Key, Kind, Namespace, Node, Object, PersistentVolume, PersistentVolumeClaim, Pod,
+    Problem, StorageClass, Time,
 };
 
 use super::persistent_volume::{holder, reference};
@@ -39,6 +41,7 @@ impl Admission for PersistentVolumeClaim {
             );
             request.warnings.push(problem.hint(format!("all its pods will run there; use NFS, or the class {EACH_BOARD} for a volume on each board")));
         }
+        moves::admit(self, old, request.permissions)?;
         check_volume_name(store, request.permissions, old, self)
     }
 
@@ -47,7 +50,11 @@ impl Admission for PersistentVolumeClaim {
     }
 
     fn deletion(&self, store: &Store, _: Option<u32>, now: Time) -> Deletion {
-        if consumer(self, store).is_some() { Deletion::mark(self, now) } else { Deletion::Remove }
+        if consumer(self, store).is_some() || self.is_moving() {
+            Deletion::mark(self, now)
+        } else {
+            Deletion::Remove
+        }
     }
 }
 
@@ -67,7 +74,7 @@ impl Controller for PersistentVolumeClaim {
         let home = store.find::<Namespace>("", &key.namespace);
         let is_deleted =
             claim.metadata.is_deleted() || home.is_some_and(|it| it.metadata.is_deleted());
-        if is_deleted && consumer(claim, store).is_none() {
+        if is_deleted && consumer(claim, store).is_none() && !claim.is_moving() {
             return vec![Action::Remove(key)];
         }
         let (mut claim, mut actions) = (claim.clone(), Vec::new());
@@ -77,6 +84,7 @@ impl Controller for PersistentVolumeClaim {
             holder(named, store).is_none()
                 && !named.metadata.is_deleted()
                 && consumer(&claim, store).is_none()
+                && !claim.is_moving()
         });
         let found = named.or(held).or_else(|| released_volume(&claim, store));
         let found = found.map_or_else(|| static_volumes::find(&claim, store), Match::Volume);
@@ -85,6 +93,13 @@ impl Controller for PersistentVolumeClaim {
             Match::Pending(reach) => Some(reach.clone()),
             Match::Dynamic => None,
         };
+        // A claim that has no volume yet gets it where it is asked to go.
+        if let (Match::Dynamic, None, Some(node)) = (&found, claim.node(), claim.destination())
+            && store.find::<Node>("", node).is_some()
+        {
+            let node = node.to_owned();
+            claim.metadata.annotations.insert(NODE_ANNOTATION.into(), node);
+        }
         if let Match::Volume(volume) = found {
             let mut volume = volume.clone();
             if let Some(mut former) = held
@@ -115,6 +130,7 @@ impl Controller for PersistentVolumeClaim {
             claim.status.handle.clone_from(&volume.spec.handle);
             actions.push(Action::Create(key, volume.into()));
         }
+        actions.extend(moves::advance(&mut claim, is_deleted, context));
         let is_bound = match claim.status.reach {
             Some(_) => !claim.status.volume_name.is_empty(),
             None => claim.node().is_some() || claim.is_on_each_board(),

@@ -1,10 +1,11 @@
 //! Claims, and the PersistentVolumes that remember where their data is.
 
-use drupe_model::{Kind, PersistentVolume, PersistentVolumeClaim};
+use drupe_model::kinds::persistent_volume_claim::{MOVE_ANNOTATION, MovePhase};
+use drupe_model::{Kind, PersistentVolume, PersistentVolumeClaim, Time};
 use drupe_wire::assignment::{Assigned, Volume};
 use serde_json::{Value, json};
 
-use crate::harness::{Harness, node, pod};
+use crate::harness::{Harness, deployment, node, pod};
 
 fn claim(spec: Value) -> Value {
     json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": "data", "namespace": "default" }, "spec": spec })
@@ -131,4 +132,110 @@ fn a_volume_that_moved_to_another_namespace_cannot_be_mounted_from_the_old_one()
     harness.apply(own);
     harness.apply(thief);
     assert_ne!(mounted(&harness, "b"), given);
+}
+
+/// Returns a cluster in which a Deployment has its data on `a`, and `b` is free.
+fn with_workload() -> Harness {
+    let (mut harness, mut workload) = (Harness::new(&["a"]), deployment("db", 1, json!({})));
+    workload["spec"]["template"]["spec"] = database()["spec"].take();
+    harness.apply(claim(json!({})));
+    harness.apply(workload);
+    harness.join("b", Default::default());
+    harness
+}
+
+fn move_to(harness: &mut Harness, node: Option<&str>) -> PersistentVolumeClaim {
+    let patch = json!({ "metadata": { "annotations": { MOVE_ANNOTATION: node } } });
+    harness.patch(Kind::PersistentVolumeClaim, "data", patch);
+    harness.get("data")
+}
+
+fn phase(harness: &Harness) -> Option<MovePhase> {
+    harness.get::<PersistentVolumeClaim>("data").status.moving.map(|it| it.phase)
+}
+
+/// The nodes of all PersistentVolumes, with `!` after each that is being erased.
+fn copies(harness: &Harness) -> Vec<String> {
+    let mark = |it: &PersistentVolume| if it.metadata.is_deleted() { "!" } else { "" };
+    let volumes = harness.all::<PersistentVolume>();
+    let mut all =
+        Vec::from_iter(volumes.iter().map(|it| format!("{}{}", it.node().unwrap(), mark(it))));
+    all.sort();
+    all
+}
+
+fn is_held(harness: &Harness, board: &str) -> bool {
+    !harness.boards[board].pods()[0].missing_references.is_empty()
+}
+
+#[test]
+fn a_move_outlives_the_master_and_erases_the_old_copy_only_after_the_new_one_is_whole() {
+    let mut harness = with_workload();
+    harness.disconnect("b");
+    move_to(&mut harness, Some("b"));
+    assert_eq!((phase(&harness), &*harness.places()), (Some(MovePhase::Waiting), "a"));
+    harness.connect("b");
+    harness.wait(6);
+    harness.restart();
+    ["a", "b"].into_iter().for_each(|name| _ = harness.connect(name));
+    assert_eq!((phase(&harness), &*harness.places()), (Some(MovePhase::Copying), "b"));
+    assert!(is_held(&harness, "b") && copies(&harness) == ["a"]);
+
+    let claim = harness.get("data");
+    harness.disconnect("a");
+    harness.cluster.store.update_move(&claim, |it| it.has_copy = true);
+    harness.cluster.store.complete_move(&claim, String::new(), Time(0));
+    harness.settle();
+    assert!(!is_held(&harness, "b") && phase(&harness).is_none());
+    assert_eq!(copies(&harness), ["a!", "b"]);
+    harness.connect("a");
+    assert_eq!(copies(&harness), ["b"]);
+}
+
+#[test]
+fn a_cancelled_move_goes_back_and_its_late_copy_counts_for_nothing() {
+    let mut harness = with_workload();
+    let first = move_to(&mut harness, Some("b"));
+    harness.cluster.store.update_move(&first, |it| it.has_copy = true);
+    harness.disconnect("b");
+    move_to(&mut harness, None);
+    assert!(!is_held(&harness, "a"));
+    assert_eq!(copies(&harness), ["a", "b!"]);
+
+    move_to(&mut harness, Some("b"));
+    harness.connect("b");
+    harness.wait(6);
+    harness.cluster.store.complete_move(&first, String::new(), Time(0));
+    harness.settle();
+    assert_eq!((phase(&harness), copies(&harness)), (Some(MovePhase::Copying), vec!["a".into()]));
+
+    // The new board has refused, so what it has under that name is not this move's to erase.
+    let second = harness.get("data");
+    harness.disconnect("b");
+    harness.cluster.store.update_move(&second, |it| it.phase = MovePhase::Undoing);
+    harness.settle();
+    harness.wait(6);
+    assert_eq!((phase(&harness), copies(&harness)), (Some(MovePhase::Failed), vec!["a".into()]));
+    assert!(!is_held(&harness, "a"));
+}
+
+#[test]
+fn a_move_that_would_strand_its_workload_does_not_begin() {
+    let mut harness = with_workload();
+    let cause = |harness: &mut Harness, node: &str| {
+        let moving = move_to(harness, Some(node)).status.moving.unwrap();
+        assert_eq!(moving.phase, MovePhase::Blocked);
+        assert!(harness.boards["a"].pods().iter().all(|it| it.missing_references.is_empty()));
+        moving.message
+    };
+    assert_eq!(cause(&mut harness, "c"), "there is no node c");
+    harness.apply(node("b", json!({ "unschedulable": true })));
+    assert!(cause(&mut harness, "b").contains("could not run on b"));
+    harness.join("old", Default::default());
+    harness.downgrade("old");
+    assert!(cause(&mut harness, "old").contains("upgrade the agent"));
+    harness.apply(node("b", json!({})));
+    harness.apply(database());
+    assert!(cause(&mut harness, "b").contains("no workload would replace pod/db"));
+    assert_eq!(harness.boards["a"].pods().len(), 2);
 }

@@ -15,6 +15,7 @@ pub mod releases;
 pub mod review;
 pub mod sign_in;
 pub mod table;
+pub mod volumes;
 pub mod why;
 
 /// The API group that `top` reads.

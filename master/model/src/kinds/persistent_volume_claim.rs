@@ -2,7 +2,7 @@
 
 use drupe_macros::schema;
 use drupe_wire::names;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::defaulted::Defaulted;
@@ -14,8 +14,12 @@ use crate::problem::{Findings, Problem};
 use crate::resource::{
     Api, Column, Resource, SelectableField, Storage, Workload, require_unchanged,
 };
+use crate::schema::string_enums;
 use crate::selector::LabelSelector;
 use crate::validate::label_selector;
+
+/// The annotation that names the node to which a claim and its data should move.
+pub const MOVE_ANNOTATION: &str = "drupe.io/move-to";
 
 /// Asks for a volume whose data outlives the pods that use it.
 #[schema(kind, keep_empty)]
@@ -74,6 +78,48 @@ pub struct ClaimStatus {
     pub has_data: bool,
     /// Set if the claim needs a PersistentVolume that an administrator wrote.
     pub reach: Option<VolumeReach>,
+    /// Set while the annotation `drupe.io/move-to` names a node that does not have the data.
+    pub moving: Option<Move>,
+}
+
+/// A claim's move to another board.
+#[schema]
+pub struct Move {
+    /// The node that has the data.
+    pub from: String,
+    /// The node that is to get it.
+    pub to: String,
+    /// How far the move has come.
+    pub phase: MovePhase,
+    /// What the move waits for, or why it has failed.
+    pub message: String,
+    /// Tells this move from an earlier one between the same nodes.
+    pub id: String,
+    /// Whether the new board has a volume for this move, which is erased if the move is undone.
+    pub has_copy: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum MovePhase {
+    /// No move has this phase. It keeps every other phase from being left out as the default.
+    #[default]
+    Unknown,
+    Waiting,
+    /// The move cannot begin until a person changes something.
+    Blocked,
+    Stopping,
+    Copying,
+    Undoing,
+    Failed,
+}
+
+string_enums!(MovePhase);
+
+impl MovePhase {
+    /// Whether the claim's pods are held back.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Stopping | Self::Copying | Self::Undoing)
+    }
 }
 
 /// The boards that can use a claim's PersistentVolume, or any of those that it could get.
@@ -93,7 +139,9 @@ impl Resource for PersistentVolumeClaim {
     const WORKLOAD: Option<Workload<Self>> = None;
     const COLUMNS: &[Column<Self>] = &[
         Column::NAME,
-        Column::new("Status", |it, _| phase_text(&it.metadata, &it.status.phase)),
+        Column::new("Status", |it, _| {
+            phase_text(&it.metadata, if it.is_moving() { "Moving" } else { &it.status.phase })
+        }),
         Column::new("Node", |it, _| it.node().unwrap_or_default().into()),
         Column::new("StorageClass", |it, _| it.spec.storage_class_name.to_string()),
         Column::AGE,
@@ -110,6 +158,13 @@ impl Resource for PersistentVolumeClaim {
     fn validate(&self, findings: &mut Findings) {
         if !self.spec.volume_name.is_empty() {
             findings.name("spec.volumeName", &self.spec.volume_name, names::dns_name);
+        }
+        if let Some(node) = self.destination() {
+            findings.name(
+                &format!("metadata.annotations.{MOVE_ANNOTATION}"),
+                node,
+                names::node_name,
+            );
         }
         self.spec.selector.iter().for_each(|it| label_selector("spec.selector", it, findings));
     }
@@ -135,6 +190,14 @@ impl Resource for PersistentVolumeClaim {
 impl PersistentVolumeClaim {
     pub fn is_on_each_board(&self) -> bool {
         *self.spec.storage_class_name == EACH_BOARD
+    }
+
+    pub fn destination(&self) -> Option<&str> {
+        self.metadata.annotations.get(MOVE_ANNOTATION).map(String::as_str)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.status.moving.as_ref().is_some_and(|it| it.phase.is_under_way())
     }
 
     /// Whether the claim leaves its pods free to run on several boards.

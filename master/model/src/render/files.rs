@@ -85,6 +85,12 @@ impl Renderer<'_> {
                 if self.belongs_to_another_namespace(&source.claim_name) {
                     self.note_missing(format!("the claim {} has no volume", source.claim_name));
                 }
+                if self.find_claim(&source.claim_name).is_some_and(|it| it.is_moving()) {
+                    self.note_missing(format!(
+                        "the data of the claim {} is still on its way",
+                        source.claim_name
+                    ));
+                }
                 rendered.read_only |= source.read_only;
                 rendered.source = part_of(wire::Volume::Claim(whole.clone()));
                 let relative = container

@@ -36,11 +36,13 @@ mod spdy;
 mod target;
 mod trace;
 mod usage;
+mod volumes;
 mod watch;
 mod web;
 mod write;
 
 pub use self::usage::measure_for_autoscalers;
+pub use self::volumes::moves::run as copy_moving_volumes;
 use crate::relay::Relay;
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,6 +81,7 @@ pub struct Api {
     pub revocations: Arc<revocation::Revocations>,
     pub sessions: session::Sessions,
     pub releases: releases::Releases,
+    pub tickets: volumes::transfer::Tickets,
     /// Lets only one backup or administrator's plan run at a time, because each copies the store.
     pub admin_copy_lock: Arc<Mutex<()>>,
     /// Lets only one plan of any other user run at a time.

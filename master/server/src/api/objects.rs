@@ -13,7 +13,7 @@ use drupe_wire::message::StreamKind;
 use super::target::Target;
 use super::{
     Answer, Api, delete, exec, host, join, list, logs, placement, port_forward, read, scale, usage,
-    watch, write,
+    volumes, watch, write,
 };
 
 pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
@@ -25,6 +25,9 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
     if verb.is_empty() {
         return Err(not_allowed().into());
     }
+    if (verb, kind, target.subresource.as_deref()) == ("get", Kind::Node, Some("volumes")) {
+        return volumes::sizes::serve(&api, target).await;
+    }
     target.authorize()?;
     let is_scalable = kind.is_scalable();
     match (verb, target.subresource.as_deref()) {
@@ -35,6 +38,9 @@ pub async fn dispatch(State(api): State<Arc<Api>>, request: Request) -> Answer {
         (_, Some("portforward")) if kind == Kind::Pod => exec::open(&api, target, head).await,
         (_, Some("exec" | "portforward")) if kind == Kind::Node => {
             host::open(&api, target, head).await
+        }
+        ("get", Some("backup" | "restore")) if kind == Kind::PersistentVolume => {
+            volumes::archive::open(&api, target, head).await
         }
         ("get", Some("log")) if kind == Kind::Pod => logs::read(&api, target).await,
         ("get", Some("log")) if kind == Kind::Node => {

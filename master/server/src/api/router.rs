@@ -15,7 +15,7 @@ use drupe_model::api::sign_in::SIGN_IN_PATH;
 
 use super::{
     Answer, Api, ApiError, NO_DRY_RUN, auth, authority, discovery, join, monitoring, objects,
-    placement, releases, reviews, session, trace, usage, web,
+    placement, releases, reviews, session, trace, usage, volumes, web,
 };
 
 pub fn new(api: Arc<Api>) -> Router {
@@ -42,6 +42,7 @@ pub fn new(api: Arc<Api>) -> Router {
             get(releases::download),
         )
         .route(drupe_wire::network::relay::PATH, get(network::relay))
+        .route(drupe_wire::transfer::PATH, get(volumes::transfer::connect))
         .route(session::PATH, post(session::sign_in).delete(session::sign_out))
         .route("/healthz", get("ok"))
         .route("/readyz", get(monitoring::ready))

@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::Context;
 use drupe_core::cluster::{Cluster, Outcome};
 use drupe_core::store::Store;
-use drupe_model::Object;
+use drupe_model::{Kind, Object};
 use drupe_storage::Storage;
 use drupe_wire::message::Down;
 use sd_notify::NotifyState;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tracing::{Instrument, Span, debug};
 
 use super::{LocalMaster, memory};
@@ -73,6 +73,7 @@ pub async fn serve(
         revocations: Arc::default(),
         sessions: Default::default(),
         releases: Releases::new(local.dir.join("releases")),
+        tickets: Default::default(),
         admin_copy_lock: Arc::default(),
         plan_lock: Arc::default(),
     });
@@ -103,6 +104,8 @@ pub async fn serve(
             .spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()).in_current_span());
     }
     runtime.spawn(api::measure_for_autoscalers(api.clone()).in_current_span());
+    let claim_changed = Arc::new(Notify::new());
+    runtime.spawn(api::copy_moving_volumes(api.clone(), claim_changed.clone()).in_current_span());
     runtime.spawn(relay_task.in_current_span());
     runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
     runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());
@@ -115,6 +118,9 @@ pub async fn serve(
     let mut running = tokio::task::spawn_blocking(move || {
         let publish = |outcome: Outcome| {
             revocations.publish(&outcome.changes);
+            if outcome.changes.iter().any(|it| it.object().kind() == Kind::PersistentVolumeClaim) {
+                claim_changed.notify_one();
+            }
             watch_cache.publish(outcome.changes);
             for (node, mut message) in outcome.messages {
                 if let Down::Assignment(offer) = &mut message {

@@ -166,6 +166,11 @@ fn input(tunnel: &str, config: &Config) -> Vec<String> {
     rules.extend(ports.map(|ports| {
         format!("ip daddr {gateway} ip saddr @cluster meta l4proto . th dport {ports} {accept}")
     }));
+    // Another board's agent may send a volume. Nothing listens there unless the master has asked.
+    rules.push(format!(
+        "iifname {tunnel} ip saddr and 0.0.0.255 == 0.0.0.1 ip daddr {gateway} tcp dport {} {accept}",
+        drupe_wire::transfer::PORT
+    ));
     // Other boards reach no other port of this one, such as that of SSH.
     rules.push(format!("iifname {tunnel} ip saddr != @local meta l4proto != icmp drop"));
     rules
