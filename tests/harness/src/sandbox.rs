@@ -58,7 +58,7 @@ pub fn with_command<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Co
         .args(["env", "-i", "RUST_BACKTRACE=1"])
         .arg(format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default()))
         .args(
-            ["SESSIONS", "BROKER"]
+            ["SESSIONS", "BROKER", "MEGABITS"]
                 .iter()
                 .flat_map(|name| std::env::var(name).map(|value| format!("{name}={value}"))),
         )
