@@ -2,7 +2,7 @@
 //!
 //! It is a program of its own, so that the agent need not carry the generators.
 
-use std::fs::{File, create_dir_all};
+use std::fs::{create_dir_all, write};
 use std::io;
 use std::path::PathBuf;
 
@@ -24,12 +24,12 @@ fn main() -> io::Result<()> {
             (Shell::Fish, "fish/vendor_completions.d", format!("{name}.fish")),
         ];
         for (shell, path, file) in places {
-            clap_complete::generate(
-                shell,
-                &mut command,
-                &name,
-                &mut File::create(folder(path)?.join(file))?,
-            );
+            let mut script = Vec::new();
+            match &*name {
+                "drupe" => script = drupe::completion_script(shell, &mut command),
+                _ => clap_complete::generate(shell, &mut command, &name, &mut script),
+            }
+            write(folder(path)?.join(file), script)?;
         }
     }
     Ok(())

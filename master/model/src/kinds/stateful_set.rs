@@ -6,7 +6,7 @@ use drupe_macros::schema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::persistent_volume_claim::{ClaimSpec, PersistentVolumeClaim};
+use super::persistent_volume_claim::{ClaimSpec, MOVE_ANNOTATION, PersistentVolumeClaim};
 use crate::meta::Metadata;
 use crate::pod_spec::PodTemplate;
 use crate::pod_spec::volume::{ClaimSource, Volume};
@@ -276,6 +276,13 @@ impl ClaimTemplate {
             drupe_wire::names::dns_label,
         );
         labels_and_annotations(&join(path, "metadata"), &self.metadata, findings);
+        if self.metadata.annotations.contains_key(MOVE_ANNOTATION) {
+            let problem = Problem::new(
+                join(path, "metadata.annotations"),
+                format!("cannot have {MOVE_ANNOTATION}"),
+            );
+            findings.refuse(problem.hint("move each claim with `drupe volume move`"));
+        }
         if !self.spec.volume_name.is_empty() {
             let problem =
                 Problem::new(join(path, "spec.volumeName"), "cannot be the same for every pod");
