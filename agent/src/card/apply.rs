@@ -15,11 +15,10 @@ use drupe_wire::Labels;
 use drupe_wire::board_settings::Order;
 use drupe_wire::upgrade::Phase;
 
-use super::{cloud_config, files, remote};
+use super::{CARD_STATE_DIR, cloud_config, files, remote};
 use crate::host::image::ZONES;
 use crate::state::{SYSTEM_TRIAL, State};
 
-pub(super) const CARD_STATE_DIR: &str = "var/lib/drupe-card";
 pub(super) const LAST_GOOD: &str = "last-good";
 /// Notepad may add `.txt` to the name, and Windows hides the extension.
 const NAMES: [&str; 2] = [FILE, "drupe.toml.txt"];

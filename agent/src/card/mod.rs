@@ -8,3 +8,5 @@ pub mod remote;
 pub mod token;
 
 pub use self::apply::apply;
+
+const CARD_STATE_DIR: &str = "var/lib/drupe-card";

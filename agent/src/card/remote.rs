@@ -11,7 +11,7 @@ use drupe_config::settings::Source;
 use drupe_wire::board_settings::Order;
 use drupe_wire::tree;
 
-use super::apply::CARD_STATE_DIR;
+use super::CARD_STATE_DIR;
 use crate::state::State;
 
 pub const ON_TRIAL: &str = "run/drupe/settings-on-trial";

@@ -20,7 +20,8 @@ use hex::FromHex;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use tracing::info;
 
-use super::apply::{CARD_STATE_DIR, LAST_GOOD};
+use super::CARD_STATE_DIR;
+use super::apply::LAST_GOOD;
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::host::program;

@@ -45,6 +45,7 @@ fn a_namespaces_administrator_finds_no_way_to_more_rights() {
     let _master = master();
     let ada = User::add("ada", "");
     drupe("grant ada admin -n default").succeeds();
+    drupe("grant ada scheduler --collection /shared -n default").succeeds();
     kubectl("create serviceaccount root").succeeds();
     kubectl(
         "create clusterrolebinding root --clusterrole cluster-admin --serviceaccount default:root",

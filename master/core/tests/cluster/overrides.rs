@@ -1,6 +1,6 @@
 //! Values for some of a DaemonSet's boards, and edits of configuration that are rolled out.
 
-use drupe_model::{ConfigMap, Kind, Labels, Secret};
+use drupe_model::{ConfigMap, Kind, Labels, Pod, Secret};
 use drupe_wire::encode;
 use serde_json::json;
 
@@ -151,9 +151,9 @@ fn a_workload_can_ask_that_an_edit_of_its_config_map_is_rolled_out() {
         assert_eq!(values(&harness).matches("old").count(), 2, "{}", values(&harness));
 
         ["v1", "v2", "v3", "new"].into_iter().for_each(|value| edit(&mut harness, value));
-        let writes = harness.writes;
+        let pods = harness.all::<Pod>();
         harness.apply(workload);
-        assert_eq!((&*values(&harness), harness.writes), ("new new new", writes));
+        assert_eq!((&*values(&harness), harness.all::<Pod>()), ("new new new", pods));
         assert_eq!(harness.all::<ConfigMap>().len(), 2, "only the history's one version is kept");
     }
 }

@@ -119,6 +119,16 @@ fn a_locked_board_holds_up_no_other_and_says_since_when_it_waits() {
 }
 
 #[test]
+fn the_lock_of_a_pod_that_has_never_been_ready_holds_too() {
+    let (mut harness, mut set) = (Harness::new(&["a"]), daemon_set("broken", json!({})));
+    set["metadata"]["annotations"] = json!({ "drupe.io/update-lock": "true" });
+    harness.apply(set);
+    harness.boards.get_mut("a").unwrap().is_locked = true;
+    set_image(&mut harness, "v2");
+    assert!(harness.all::<Pod>()[0].is_held());
+}
+
+#[test]
 fn a_pod_keeps_its_last_five_crashes_and_only_its_own_board_reports_them() {
     let mut harness = fleet(json!({}));
     let pod = harness.boards["a"].pods().remove(0);

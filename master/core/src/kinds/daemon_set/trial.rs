@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::rollout::{Trial, template_hash};
-use drupe_model::{DaemonSet, Pod, Time};
+use drupe_model::{DaemonSet, Pod, Time, steering};
 
 use crate::kinds::daemon_set::history::History;
 
@@ -29,8 +29,10 @@ pub fn trial(old: &Pod, set: &DaemonSet, history: &History, now: Time) -> Option
     // revision has.
     let has_worked =
         old.status.rollout.has_worked || history.has_worked(template_hash(old.revision()));
+    // A board can hold an update only if it has both versions, and an app may take its lock before it is ready.
+    let is_kept = has_worked || steering::has_lock(&old.metadata.annotations);
     let (fallback, pins) =
-        if old.works() { own() } else { earlier.or_else(|| has_worked.then(own))? };
+        if old.works() { own() } else { earlier.or_else(|| is_kept.then(own))? };
     Some(Trial {
         since: Some(now),
         ..Trial::new(fallback, pins, &set.metadata, &set.spec.template.spec)

@@ -136,7 +136,7 @@ impl Round<'_, '_> {
     }
 
     /// Gives the board what it should run, and returns whether it could.
-    fn update(&mut self, node: &String, priority: Priority, surges: bool) -> bool {
+    fn update(&mut self, node: &str, priority: Priority, surges: bool) -> bool {
         let (set, store, key) =
             (self.set, self.context.store, self.set.metadata.key(Kind::DaemonSet));
         let Slot { outdated: Some(old), target: Some(target), .. } =
@@ -152,7 +152,7 @@ impl Round<'_, '_> {
         if priority != Priority::Returning
             && target.shared_overrides().iter().any(|it| self.counts.is_suspect(it))
         {
-            self.postponed.push(node.clone());
+            self.postponed.push(node.into());
             return false;
         }
         let mut new = target.pod(node);
@@ -162,8 +162,8 @@ impl Round<'_, '_> {
         _ = complete_pod(store, &mut new.spec, &set.metadata.namespace);
         let updated = in_place(old, &new);
         if !self.context.scheduler.fits(&updated, old) {
-            self.without_room.get_or_insert(node.clone());
-            self.postponed.push(node.clone());
+            self.without_room.get_or_insert(node.into());
+            self.postponed.push(node.into());
             return false;
         }
         self.actions.push(if surges {
