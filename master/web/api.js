@@ -1,7 +1,5 @@
 // Calls the master's API, with this browser's session.
 
-import { messageOf } from "./dom.js";
-
 /**
  * @typedef {Record<string, string>} Labels
  * @typedef {object} Metadata
@@ -9,7 +7,10 @@ import { messageOf } from "./dom.js";
  * @property {string} uid
  * @property {string} [namespace]
  * @property {Labels} [labels]
- * @property {{ kind: string, controller?: boolean }[]} [ownerReferences]
+ * @property {Labels} [annotations]
+ * @property {string} [creationTimestamp]
+ * @property {string} [deletionTimestamp]
+ * @property {{ kind: string, uid: string, controller?: boolean }[]} [ownerReferences]
  *
  * @typedef {{ metadata: Metadata, cells: Record<string, string>, faults: string[] }} Row An object, as `kubectl get` shows it.
  *
@@ -21,7 +22,9 @@ import { messageOf } from "./dom.js";
 
 export const DRUPE = "/apis/drupe.io/v1";
 const SESSION = "drupe-session";
-const AS_TABLE = { Accept: "application/json;as=Table;v=v1;g=meta.k8s.io" };
+export const AS_TABLE = { Accept: "application/json;as=Table;v=v1;g=meta.k8s.io" };
+/** How long the master has to answer, in seconds. */
+const PATIENCE = 10;
 
 class ApiError extends Error {
   /** @param {number} code @param {string} message */
@@ -29,6 +32,15 @@ class ApiError extends Error {
     super(message);
     this.code = code;
   }
+}
+
+/** Returns the HTTP status of a refusal, or 0 for any other error. @param {unknown} error */
+export const codeOf = (error) => (error instanceof ApiError ? error.code : 0);
+
+/** Turns a 404 into `undefined`. @param {unknown} error */
+export function ifMissing(error) {
+  if (codeOf(error) !== 404) throw error;
+  return undefined;
 }
 
 // The session is not a cookie, because a browser sends cookies to every port of a host, and with other sites' requests.
@@ -56,18 +68,36 @@ function endSession() {
   dispatchEvent(new Event("signedout"));
 }
 
-/** @param {string} path @param {RequestInit} [options] */
-export async function call(path, options = {}) {
-  const token = localStorage.getItem(SESSION);
+/** @param {string} path @param {RequestInit & { patience?: number }} [options] */
+export async function call(path, { patience = PATIENCE, ...options } = {}) {
+  const [token, late] = [localStorage.getItem(SESSION), new AbortController()];
   const headers = { ...options.headers, Authorization: `Bearer ${token}` };
-  const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The master cannot be reached. The boards keep running without it.");
+  // Only the wait for the headers is limited, because a log or a watch has no end.
+  const timer = setTimeout(() => late.abort(), patience * 1000);
+  const signal = AbortSignal.any([late.signal, options.signal ?? late.signal]);
+  const response = await fetch(path, { ...options, headers, signal }).finally(() => clearTimeout(timer)).catch(() => {
+    const cause = late.signal.aborted ? `has not answered in ${patience} seconds` : "cannot be reached";
+    throw new Error(`The master ${cause}. The boards keep running without it.`);
   });
   if (response.ok) return response;
   // Another tab may have started a new session in the meantime, and that one must be kept.
   if (response.status === 401 && token !== null && token === localStorage.getItem(SESSION)) endSession();
+  /** @type {{ message?: string, details?: { causes?: { field?: string, message: string }[] } }} */
   const status = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, status.message ?? `The master answered ${response.status}.`);
+  // A field's last name means more to a person than its whole path.
+  const name = (field = "") => field.replace(/^metadata\.(labels|annotations)\.|^(spec|metadata)\.(template\.spec\.)?/, "");
+  const causes = status.details?.causes?.map(({ field, message }) => `${name(field)} ${message}`.trim()).join("\n");
+  throw new ApiError(response.status, causes || (status.message ?? `The master answered ${response.status}.`));
+}
+
+/** Waits longer than the master waits for a board, so that the error names the board. @param {string} path @param {AbortSignal} [signal] */
+export const callBoard = (path, signal) => call(path, { signal, patience: 75 });
+
+/** Opens a WebSocket in Kubernetes' channel protocol. A browser can send the token only as a protocol. @param {string} path */
+export function openSocket(path) {
+  const token = btoa(localStorage.getItem(SESSION) ?? "").replaceAll("=", "").replaceAll("+", "-").replaceAll("/", "_");
+  const protocols = ["v5.channel.k8s.io", `base64url.bearer.authorization.k8s.io.${token}`];
+  return Object.assign(new WebSocket(location.origin.replace("http", "ws") + path, protocols), { binaryType: "arraybuffer" });
 }
 
 /** @param {string} path @param {AbortSignal} [signal] */
@@ -75,8 +105,8 @@ export const get = async (path, signal) => (await call(path, { signal })).json()
 
 /** @param {string} method @param {string} path @param {object} [body] */
 export function request(method, path, body = {}) {
-  const type = method === "PATCH" ? "application/merge-patch+json" : "application/json";
-  return call(path, { method, headers: { "Content-Type": type }, body: JSON.stringify(body) });
+  const type = method !== "PATCH" ? "json" : Array.isArray(body) ? "json-patch+json" : "merge-patch+json";
+  return call(path, { method, headers: { "Content-Type": `application/${type}` }, body: JSON.stringify(body) });
 }
 
 /** @param {string} method @param {string} path @param {object} [body] */
@@ -91,11 +121,34 @@ export const nodePath = (name) => `/api/v1/nodes/${encodeURIComponent(name)}`;
 /** @param {string} plural @param {string} namespace @param {string} [name] */
 export function workPath(plural, namespace, name) {
   const steps = ["namespaces", namespace, plural, ...(name ? [name] : [])].map(encodeURIComponent);
-  return `${plural === "pods" ? "/api/v1" : "/apis/apps/v1"}/${steps.join("/")}`;
+  const group = groupOf(plural);
+  return `${group ? `/apis/${group}/v1` : "/api/v1"}/${steps.join("/")}`;
 }
 
+/** @param {string} plural */
+function groupOf(plural) {
+  if (["deployments", "daemonsets", "statefulsets", "replicasets", "controllerrevisions"].includes(plural)) return "apps";
+  if (["overrides", "tokens", "settings", "upgrades"].includes(plural)) return "drupe.io";
+  return ["jobs", "cronjobs"].includes(plural) ? "batch" : plural === "*" ? "*" : "";
+}
+
+/**
+ * Asks whether the user may do something, so that the page offers only that. The master checks each request all the same.
+ * @param {string} verb
+ * @param {string} what A resource such as `pods` or `pods/log`.
+ * @param {string} [namespace] Without it, the question is about all namespaces.
+ * @returns {Promise<boolean>}
+ */
+export async function may(verb, what, namespace = "") {
+  const [resource, subresource = ""] = what.split("/");
+  const spec = { resourceAttributes: { verb, group: groupOf(resource), resource, subresource, namespace } };
+  return (await send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", { spec })).status.allowed;
+}
+
+export const isAdmin = () => may("*", "*");
+
 /** @param {Table} table @returns {Row[]} */
-const rowsOf = ({ columnDefinitions, rows }) =>
+export const rowsOf = ({ columnDefinitions, rows }) =>
   rows.map(({ cells, faults = [], object }) => ({
     faults,
     metadata: object.metadata,
@@ -104,77 +157,3 @@ const rowsOf = ({ columnDefinitions, rows }) =>
 
 /** @param {string} path @param {AbortSignal} [signal] */
 export const list = async (path, signal) => rowsOf(await (await call(path, { signal, headers: AS_TABLE })).json());
-
-/** @param {number} milliseconds */
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
-/** @param {AbortSignal} signal */
-async function visibility(signal) {
-  while (document.hidden && !signal.aborted) {
-    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-  }
-}
-
-/**
- * Repeats the work while the page is open and visible. The slower the work, the longer the pause.
- * @param {number} seconds
- * @param {AbortSignal} signal
- * @param {() => Promise<void>} work
- * @param {(message: string) => void} showError Called with the error, or with an empty message on success.
- */
-export async function repeat(seconds, signal, work, showError) {
-  while (!signal.aborted) {
-    const start = performance.now();
-    const message = await work().then(() => "", messageOf);
-    if (!signal.aborted) showError(message);
-    await sleep(Math.max(seconds * 1000, Math.min(10 * (performance.now() - start), 30_000)));
-    await visibility(signal);
-  }
-}
-
-/**
- * Lists and watches `path` until the signal aborts, and calls `changed` with the current rows by name.
- * @param {string} path
- * @param {AbortSignal} signal
- * @param {(rows: Map<string, Row>) => void} changed
- * @param {(message: string) => void} showError
- */
-export async function follow(path, signal, changed, showError) {
-  while (!signal.aborted) {
-    // A browser has only six connections for all its tabs, so a hidden tab closes its watch.
-    const hidden = new AbortController();
-    document.addEventListener("visibilitychange", () => document.hidden && hidden.abort(), { signal: hidden.signal });
-    const options = { signal: AbortSignal.any([signal, hidden.signal]), headers: AS_TABLE };
-    try {
-      /** @type {Table} */
-      const table = await (await call(path, options)).json();
-      const rows = new Map(rowsOf(table).map((row) => [row.metadata.name, row]));
-      showError("");
-      changed(rows);
-      const query = { watch: "true", resourceVersion: table.metadata.resourceVersion };
-      for await (const line of lines(await call(withQuery(path, query), options))) {
-        const { type, object } = JSON.parse(line);
-        if (type === "ERROR") break;
-        const [row] = rowsOf(object);
-        if (type === "DELETED") rows.delete(row.metadata.name);
-        else rows.set(row.metadata.name, row);
-        changed(rows);
-      }
-    } catch (error) {
-      if (!options.signal.aborted) showError(messageOf(error));
-    }
-    hidden.abort();
-    await sleep(2000);
-    await visibility(signal);
-  }
-}
-
-/** @param {Response} response */
-async function* lines(response) {
-  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; (piece = (await reader?.read())?.value) !== undefined; ) {
-    const parts = (rest + piece).split("\n");
-    rest = parts.pop() ?? "";
-    yield* parts;
-  }
-}

@@ -1,5 +1,7 @@
 // Builds elements. Text always becomes a text node, so a board cannot inject markup.
 
+import { count, readable } from "./text.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /**
@@ -23,10 +25,10 @@ export function h(tag, properties = {}, ...children) {
 export function fill(parent, ...children) {
   const [fresh, old] = [h("div", {}, ...children).childNodes, parent.childNodes];
   if (fresh.length === old.length && [...fresh].every((node, i) => node.isEqualNode(old[i]))) return;
-  const stops = () => /** @type {HTMLElement[]} */ ([...parent.querySelectorAll("a, button")]);
+  const stops = () => /** @type {HTMLElement[]} */ ([...parent.querySelectorAll("a, button, input, select")]);
   const focused = stops().findIndex((stop) => stop === document.activeElement);
   parent.replaceChildren(...fresh);
-  stops()[focused]?.focus();
+  stops()[focused]?.focus({ preventScroll: true });
 }
 
 /** @param {string} title @param {...(Child | Child[])} children */
@@ -38,6 +40,23 @@ export const note = (...children) => h("p", { className: "note" }, ...children);
 
 /** @param {string} text */
 export const code = (text) => h("code", {}, text);
+
+/** Shows a message of the master, with its `commands` as code and its sizes in plain units. @param {string} text */
+export const prose = (text) =>
+  h("span", { className: "prose" }, readable(text).split(/`([^`]+)`/).map((part, i) => (i % 2 ? code(part) : part)));
+
+/** @param {...(Child | Child[])} children */
+export const row = (...children) => h("div", { className: "row" }, ...children);
+
+/** Lists the facts that have a value. @param {Record<string, Child>} all */
+export const facts = (all) =>
+  h("dl", {}, Object.entries(all).flatMap(([term, value]) => (value ? [h("dt", {}, term), h("dd", {}, value)] : [])));
+
+/** Loads a library's style sheet, once. @param {string} href */
+export async function loadStyle(href) {
+  if (document.querySelector(`link[href="${href}"]`)) return;
+  await new Promise((done) => document.head.prepend(h("link", { rel: "stylesheet", href, onload: done, onerror: done })));
+}
 
 /** @param {string} title @param {...(Child | Child[])} children */
 export const empty = (title, ...children) =>
@@ -61,68 +80,41 @@ export const field = (text, control) => h("label", { className: "field" }, h("sp
 export const choice = (options) =>
   h("select", {}, options.map(([value, text]) => h("option", { value }, text)));
 
-const MAX_ROWS = 100;
+/** Sets a list's options, and keeps the choice if it is still there. @param {HTMLSelectElement} select @param {[string, string][]} options */
+export function offer(select, options) {
+  const chosen = select.value;
+  fill(select, options.slice(0, 1000).map(([value, text]) => h("option", { value }, text)));
+  if (options.some(([value]) => value === chosen)) select.value = chosen;
+}
+
+export const MAX_ROWS = 100;
+
+/** Builds a table's row. On a phone, each cell shows its column's name. @param {string[]} columns @param {Child[]} cells */
+export const tableRow = (columns, cells) =>
+  h("tr", {}, cells.map((cell, i) => {
+    const element = h("td", {}, cell);
+    if (i > 0 && columns[i]) element.dataset.name = columns[i];
+    return element;
+  }));
 
 /**
+ * Builds a table of the first rows. It leaves out the columns that are empty.
  * @param {string[]} columns
  * @param {Child[][]} rows
  * @param {string} none The text to show if there are no rows.
+ * @param {number} total The number of rows, if the caller has built only the first.
  */
-export function table(columns, rows, none) {
+export function table(columns, rows, none, total = rows.length) {
   if (rows.length === 0) return note(none);
-  const head = h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)));
-  const body = rows.slice(0, MAX_ROWS).map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const shown = rows.slice(0, MAX_ROWS);
+  const isUsed = (/** @type {unknown} */ _, /** @type {number} */ i) => shown.some((cells) => cells[i]);
+  const names = columns.filter(isUsed);
   return h(
     "div",
     { className: "scroll" },
-    h("table", {}, h("thead", {}, head), h("tbody", {}, body)),
-    rows.length > MAX_ROWS && note(`And ${count(rows.length - MAX_ROWS)} more.`),
+    h("table", {},
+      h("thead", {}, h("tr", {}, names.map((name) => h("th", { scope: "col" }, name)))),
+      h("tbody", {}, shown.map((cells) => tableRow(names, cells.filter(isUsed))))),
+    total > MAX_ROWS && note(`And ${count(total - MAX_ROWS)} more.`),
   );
 }
-
-/** @param {number} number */
-export const count = (number) => number.toLocaleString("en");
-
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
-
-/**
- * Asks for confirmation in a dialog. Without the button label `yes`, it only shows the message.
- * @param {string} title
- * @param {string[]} lines
- * @param {string} [yes]
- * @returns {Promise<boolean>}
- */
-export function ask(title, lines, yes) {
-  const buttons = h(
-    "form",
-    { method: "dialog", className: "row end" },
-    h("button", { value: "no" }, yes ? "Cancel" : "Close"),
-    yes && h("button", { value: "yes", className: "primary" }, yes),
-  );
-  const dialog = h("dialog", { ariaLabel: title }, h("h2", {}, title), lines.map((it) => h("p", {}, it)), buttons);
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    };
-  });
-}
-
-/**
- * Returns an event handler that runs the work, and shows any error in a dialog.
- * @param {() => Promise<unknown>} work
- * @returns {(event: Event) => void}
- */
-export function attempt(work) {
-  return (event) => {
-    event.preventDefault();
-    work().catch((error) => ask("That did not work", [messageOf(error)]));
-  };
-}
-
-/** @param {string} text @param {() => Promise<unknown>} work */
-export const button = (text, work, className = "") =>
-  h("button", { type: "button", className, onclick: attempt(work) }, text);

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { browse, drupe, follow, get, press, see } from "./browser.js";
+import { browse, drupe, follow, go, press, see } from "./browser.js";
 
 async function serveLocally() {
   const relay = spawn("drupe", ["dashboard", "--local"], { stdio: ["ignore", "pipe", "ignore"] });
@@ -16,10 +16,21 @@ await browse(async (open) => {
   const ada = await open(link);
   await follow(ada, "Workloads");
   await see(ada, "Nothing runs yet");
-  await follow(ada, "Admin Settings");
-  await ada.getByRole("switch", { name: "All users" }).click();
-  await see(ada, "ada lacks the role admin");
-  assert.equal(get("settings", "cluster").spec.allowUsersOnManagers, false);
+  await see(ada, "only the namespaces that you may see");
+  assert.deepEqual(await ada.getByRole("link").allTextContents(), ["Drupe", "Fleet", "Workloads"]);
+  await go(ada, "#/pods/private/hidden");
+  await see(ada, "You may not see the namespace private");
+  await go(ada, "#/deploy");
+  await see(ada, "You may not deploy");
+  await go(ada, "#/settings");
+  await see(ada, "Only an administrator may change these");
+  assert(await ada.getByRole("switch", { name: "All users" }).isDisabled());
+  const ask = (path, isSignedIn = true) => ada.evaluate(async ([path, isSignedIn]) => {
+    const response = await fetch(path, { headers: isSignedIn ? { Authorization: `Bearer ${localStorage.getItem("drupe-session")}` } : {} });
+    return response.ok ? response.json() : response.status;
+  }, [path, isSignedIn]);
+  assert.deepEqual(await ask("api/overview"), { troubles: [], workloads: [] });
+  assert.deepEqual([await ask("api/pods?kind=Pod&namespace=private&name=hidden"), await ask("api/overview", false), await ask("nonesuch.js")], [403, 401, 404]);
   await see(await open(link), "This link has been used");
   drupe("user", "revoke", "ada");
   await see(ada, "drupe dashboard");
@@ -41,6 +52,7 @@ await browse(async (open) => {
   site.close();
 
   await follow(admin, "Workloads");
+  await see(admin, "hidden");
   await press(admin, "Sign out");
   await see(admin, "drupe dashboard");
   assert.equal(await status("/api/v1/nodes"), 401);

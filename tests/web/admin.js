@@ -5,6 +5,8 @@ import { execSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { browse, drupe, follow, get, photograph, press, see, until } from "./browser.js";
 
+const KEY = "0123456789abcdef".repeat(4);
+
 const boot = (dir) => spawn("drupelet", ["--name", "pi", "--state-dir", dir, "--config", "run/drupe/drupelet.toml"], { stdio: "ignore" });
 
 await browse(async (open) => {
@@ -15,12 +17,24 @@ await browse(async (open) => {
   await page.getByLabel("Labels").fill("site=barn dataPlane=false");
   await page.getByText("Wi-Fi, for the card").click();
   await page.getByLabel("Network").fill('Café "\\n');
-  await page.getByLabel("Password").fill("correct horse");
-  await page.getByLabel("Country").fill("gb");
+  await page.getByText("Wi-Fi, for the card").click();
   await press(page, "Make a token");
-  const [download] = await Promise.all([page.waitForEvent("download"), follow(page, "Download drupe.toml")]);
+  await see(page, "Wi-Fi needs a country");
+  await press(page, "Close");
+  await page.getByLabel("Country").fill("gb");
+  await page.getByLabel("Password").fill("я".repeat(36));
+  await press(page, "Make a token");
+  await see(page, "a Wi-Fi password has 8 to 63");
+  await press(page, "Close");
+  await page.getByLabel("Password").fill("wrong horse");
+  await page.getByRole("button", { name: "Make a token" }).dblclick({ delay: 150 });
+  await see(page, "Download drupe.toml");
+  await page.getByLabel("Password").fill(KEY);
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Download drupe.toml")]);
+  assert.equal(get("tokens").items.length, 1);
   await download.saveAs(`card/${download.suggestedFilename()}`);
   execSync(`drupelet card --boot card --root . && grep ssid=${Buffer.from('Café "\\n').toString("hex")} run/drupe/wpa_supplicant.conf`);
+  execSync(`grep psk=${KEY} run/drupe/wpa_supplicant.conf`);
 
   const first = boot("first");
   await until(() => drupe("get", "nodes", "-l", "site=barn").includes(" Ready"));

@@ -17,8 +17,10 @@ export async function until(isSo) {
 export async function browse(scenario) {
   const executablePath = execSync("command -v chromium || command -v chromium-browser", { encoding: "utf8" }).trim();
   const [browser, faults] = [await chromium.launch({ executablePath }), []];
+  const pages = [];
   const open = async (link, options = {}) => {
     const page = await browser.newPage({ ignoreHTTPSErrors: true, viewport: { width: 1200, height: 760 }, ...options });
+    pages.push(page);
     page.setDefaultTimeout(90_000);
     page.on("pageerror", (error) => faults.push(error));
     page.on("console", (message) => /^(?!Framing).*(Content Security|Trusted)/.test(message.text()) && faults.push(message.text()));
@@ -28,6 +30,9 @@ export async function browse(scenario) {
   try {
     await scenario(open);
     assert.deepEqual(faults, []);
+  } catch (error) {
+    console.error(faults, await pages.at(-1)?.locator("body").innerText());
+    throw error;
   } finally {
     await browser.close();
   }
@@ -37,14 +42,31 @@ export const see = (page, text) => page.getByText(text).filter({ visible: true }
 export const press = (page, name) => page.getByRole("button", { name, exact: true }).last().click();
 export const follow = (page, name) => page.getByRole("link", { name }).first().click();
 
-/** Saves screenshots in light mode on a desktop and in dark mode on a phone. On the phone, the page must not scroll sideways. */
+export const row = (page, name) => page.getByRole("row", { name }).first();
+export const answer = (page, name) => page.getByRole("dialog").getByRole("button", { name, exact: true }).click();
+export const go = (page, hash) => page.evaluate((it) => (location.hash = it), hash);
+
+/** Applies an object, or the text of a file, with the command line. */
+export const apply = (file, ...flags) =>
+  execFileSync("drupe", ["apply", "-f", "-", ...flags], { input: typeof file === "string" ? file : JSON.stringify(file), encoding: "utf8", stdio: "pipe" });
+
+/** Opens a shell on the page, and checks that it runs what is typed. */
+export async function useShell(page, command, output) {
+  await press(page, "Open a shell");
+  await page.locator(".xterm-helper-textarea:focus").waitFor({ state: "attached" });
+  await page.keyboard.type(`${command}\n`);
+  await page.locator(".xterm-rows").getByText(output).waitFor();
+}
+
+/** Saves screenshots in light mode on a desktop and in dark mode on a phone. On the phone, neither the page nor a table may scroll sideways. */
 export async function photograph(page, name) {
   const shoot = (suffix) => page.screenshot({ path: `${import.meta.dirname}/../../target/screenshots/${name}${suffix}.png`, fullPage: true });
   await shoot("");
   await page.emulateMedia({ colorScheme: "dark" });
   await page.setViewportSize({ width: 375, height: 700 });
   await shoot("-phone");
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, name);
+  const wide = () => [...document.querySelectorAll("html, .scroll")].filter((it) => it.scrollWidth > it.clientWidth + 1).map((it) => it.textContent.slice(0, 60));
+  assert.deepEqual(await page.evaluate(wide), [], name);
   await page.emulateMedia({ colorScheme: "light" });
   await page.setViewportSize({ width: 1200, height: 760 });
 }

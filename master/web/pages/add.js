@@ -1,7 +1,9 @@
 // The page for adding boards: tokens, the card's settings file, and boards that ask to replace others.
 
-import { DRUPE, get, list, nodePath, repeat, send, withQuery } from "../api.js";
-import { ask, attempt, badge, button, card, choice, code, field, fill, h, link, note, table } from "../dom.js";
+import { DRUPE, get, list, may, nodePath, send, withQuery } from "../api.js";
+import { ask, attempt, button, submit } from "../dialog.js";
+import { badge, card, choice, code, empty, field, fill, h, link, note, row, table } from "../dom.js";
+import { repeat } from "../refresh.js";
 
 /** @import { Context } from "../main.js" */
 
@@ -14,7 +16,7 @@ const DAY = 86_400;
 function cardFile(token, wifi) {
   const lines = (/** @type {Record<string, string>} */ settings) =>
     Object.entries(settings).filter(([, value]) => value).map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
-  return ["version = 1", ...lines({ token }), ...(wifi.ssid ? ["", "[wifi]", ...lines(wifi)] : []), ""].join("\n");
+  return ["version = 1", ...lines({ token }), ...(Object.values(wifi).some(Boolean) ? ["", "[wifi]", ...lines(wifi)] : []), ""].join("\n");
 }
 
 /** @param {string} text */
@@ -24,45 +26,52 @@ function parseLabels(text) {
   return Object.fromEntries(pairs);
 }
 
-/** @param {() => Promise<void>} made */
+/** @param {() => void} made */
 function tokenForm(made) {
   const role = choice([["", "Private"], ["public", "Public"], ["control-plane", "Master"]]);
   const life = choice([[`${365 * DAY}`, "A year"], [`${30 * DAY}`, "30 days"], [`${DAY}`, "A day"]]);
   const uses = h("input", { type: "number", min: "1", max: "1000000", placeholder: "Any number" });
   const labels = h("input", { placeholder: "site=barn floor=2" });
-  const ssid = h("input", { maxLength: 32, autocomplete: "off" });
-  const password = h("input", { type: "password", minLength: 8, maxLength: 63, autocomplete: "new-password" });
-  const country = h("input", { pattern: "(?![Uu][Kk])[A-Za-z]{2}", placeholder: "GB", title: "Two letters from ISO 3166, such as GB, US or DE" });
-  ssid.oninput = () => (country.required = ssid.value !== "");
+  const [ssid, country] = [h("input", { autocomplete: "off" }), h("input", { placeholder: "GB" })];
+  const password = h("input", { type: "password", autocomplete: "new-password" });
+  const wifi = h("details", {}, h("summary", {}, "Wi-Fi, for the card"),
+    row(field("Network", ssid), field("Password", password), field("Country", country)),
+    note("These go into the file. The master checks them as the board will, and does not keep them."));
   const result = h("div", { role: "status" });
 
+  /** Builds the file from what the form shows now, and checks it. @param {string} token */
+  async function checkedFile(token) {
+    const text = cardFile(token, { ssid: ssid.value, password: password.value, country: country.value.trim().toUpperCase() });
+    await send("POST", "api/card", { text }).catch((error) => {
+      wifi.open = true;
+      throw new Error(error.message.replace("missing field `ssid`", "Wi-Fi needs a network's name").replace("missing field `country`", "Wi-Fi needs a country, such as GB"));
+    });
+    return text;
+  }
+
+  /** @param {string} token */
+  async function download(token) {
+    // With a text/plain type, some browsers would add .txt to the name.
+    const href = URL.createObjectURL(new Blob([await checkedFile(token)], { type: "application/toml" }));
+    h("a", { href, download: "drupe.toml" }).click();
+  }
+
   const onsubmit = attempt(async () => {
-    const wifi = { ssid: ssid.value, password: password.value, country: country.value.toUpperCase() };
-    if (new Blob([wifi.ssid]).size > 32) throw new Error("A Wi-Fi name has at most 32 bytes.");
+    await checkedFile("");
     const nodeLabels = { ...parseLabels(labels.value), ...(role.value && { [`node-role.kubernetes.io/${role.value}`]: "" }) };
     const spec = { nodeLabels, ttlSeconds: Number(life.value), maxUses: Number(uses.value) || null };
     /** @type {{ status: { token: string } }} */
     const { status: { token } } = await send("POST", TOKENS, { apiVersion: "drupe.io/v1", kind: "Token", spec });
-    // With a text/plain type, some browsers would add .txt to the name.
-    const href = URL.createObjectURL(new Blob([cardFile(token, wifi)], { type: "application/toml" }));
     fill(result,
       h("h3", {}, "For a card with Drupe's image"),
-      h("p", { className: "row" }, h("a", { href, download: "drupe.toml", className: "button primary" }, "Download drupe.toml"), "Put it on the card's DRUPE drive."),
+      h("p", { className: "row" }, button("Download drupe.toml", () => download(token), "primary"), "Put it on the card's DRUPE drive."),
       h("h3", {}, "For a board that already has an operating system"),
       h("pre", { tabIndex: 0 }, `sudo drupelet --token '${token}'`),
       note("The master does not keep the token, so it is shown only now."));
-    await made();
+    made();
   });
-  const fields = (/** @type {HTMLElement[]} */ ...all) => h("div", { className: "row" }, all);
-  return [
-    h("form", { onsubmit },
-      fields(field("Role", role), field("Lasts", life), field("Boards", uses), field("Labels", labels)),
-      h("details", {}, h("summary", {}, "Wi-Fi, for the card"),
-        fields(field("Network", ssid), field("Password", password), field("Country", country)),
-        note("These go only into the file, and not to the master.")),
-      h("button", { className: "primary" }, "Make a token")),
-    result,
-  ];
+  const fields = row(field("Role", role), field("Lasts", life), field("Boards", uses), field("Labels", labels));
+  return [h("form", { onsubmit }, fields, wifi, submit("Make a token", "primary")), result];
 }
 
 /** Returns the key's short form, as the board's log shows it. @param {string} publicKey */
@@ -78,16 +87,18 @@ async function accept(name, key) {
 }
 
 /** @param {Context} context */
-export function add({ signal, showError }) {
+export async function add({ signal, showError }) {
+  if (!(await may("list", "tokens"))) return [empty("Only an administrator may add a board", link([], "Go to the fleet"))];
   const [tokens, replacements] = [h("div"), h("div")];
 
+  /** @returns {Promise<void>} */
   async function refresh() {
     /** @type {{ items: NodeWithReplacement[] }} */
     const { items } = await get(withQuery("/api/v1/nodes", { fieldSelector: "status.hasReplacement=true" }), signal);
     const rows = items.flatMap(({ metadata: { name }, status }) =>
       (status.identity.claimants ?? []).map(async (publicKey) => {
         const key = await shortKey(publicKey);
-        return [link(["boards", name], name), code(key), button("Accept", () => accept(name, key).then(refresh))];
+        return [link(["boards", name], name), code(key), button("Accept", () => accept(name, key).then(again))];
       }));
     const none = "No board is waiting. A reflashed board appears here when it joins under its old name.";
     fill(replacements, table(["Node", "The new board's key", ""], await Promise.all(rows), none));
@@ -100,12 +111,12 @@ export function add({ signal, showError }) {
       cells["Node-Labels"],
       button("Revoke", async () => {
         const effect = "Cards that hold it can no longer join. Boards that have joined stay.";
-        if (await ask(`Revoke ${cells.Name}?`, [effect], "Revoke")) await send("DELETE", `${TOKENS}/${encodeURIComponent(cells.Name)}`).then(refresh);
+        if (await ask(`Revoke ${cells.Name}?`, [effect], "Revoke")) await send("DELETE", `${TOKENS}/${encodeURIComponent(cells.Name)}`).then(again);
       }, "quiet"),
     ]);
     fill(tokens, table(["Token", "State", "Uses", "Expires", "Labels", ""], made, "There are no tokens."));
   }
 
-  repeat(3, signal, refresh, showError);
-  return [h("h1", {}, "Add a board"), card("A new token", tokenForm(refresh)), card("Replacements", replacements), card("Tokens", tokens)];
+  const again = repeat(3, signal, refresh, showError);
+  return [h("h1", {}, "Add a board"), card("A new token", tokenForm(again)), card("Replacements", replacements), card("Tokens", tokens)];
 }

@@ -1,151 +1,156 @@
-// The page of one board: its attributes, its health and its pods.
+// The page of one board, with a tab for each thing that an operator does there.
 
-import { get, list, nodePath, repeat, send, withQuery, workPath } from "../api.js";
-import { chart } from "../chart.js";
-import { ask, attempt, badge, button, card, code, field, fill, h, link, note, table } from "../dom.js";
-import { eventTable, HEALTH, nodeTone, podTable } from "../health.js";
+import { get, ifMissing, isAdmin, list, may, nodePath, send } from "../api.js";
+import { attempt, button, rowButton, submit } from "../dialog.js";
+import { badge, card, code, empty, facts, field, fill, h, link, note, prose, route, table } from "../dom.js";
+import { downSince, isCordoned, nodeState, nodeTone } from "../health.js";
+import { cordon, drain, reboot, uncordon } from "../parts/board_actions.js";
+import { charts } from "../parts/chart.js";
+import { logViewer } from "../parts/logs.js";
+import { network } from "../parts/network.js";
+import { eventTable, podsOf, podTable } from "../parts/pods.js";
+import { terminal } from "../parts/terminal.js";
+import { variables } from "../parts/variables.js";
+import { volumes } from "../parts/volumes.js";
+import { repeat } from "../refresh.js";
 
 /** @import { Labels, Metadata } from "../api.js" */
+/** @import { Child } from "../dom.js" */
 /** @import { Context } from "../main.js" */
 
 /**
  * @typedef {object} Board
  * @property {Metadata} metadata
- * @property {{ unschedulable?: boolean, taints?: { key: string, value?: string, effect: string }[] }} spec
+ * @property {{ podCIDR?: string, taints?: { key: string, value?: string, effect: string }[] }} spec
  * @property {object} status
  * @property {Record<string, Labels | undefined>} [status.attributes]
  * @property {Labels} [status.nodeInfo]
+ * @property {{ type: string, address: string }[]} [status.addresses]
+ * @property {{ port: number }} [status.network]
  * @property {{ type: string, status: string, message?: string }[]} [status.conditions]
- *
- * @typedef {{ full?: number, values?: number[] }} Series
- * @typedef {{ stepSeconds: number, cpuMillis?: Series, memoryMib?: Series, diskMib?: Series, celsius?: Series }} History
- *
- * @typedef {{ metadata: Metadata, spec: { volumes?: { emptyDir?: object }[] }, status: { phase?: string } }} Pod
+ * @property {{ order: { part?: string, version: string }, phase?: string, percent?: number, message?: string }[]} [status.upgrades]
  */
 
-const MAX_READINGS = 1000;
 const SOURCES = { operator: "Set by an operator", declared: "Declared by the board", detected: "Detected" };
 
-/** @param {number} mib */
-const size = (mib) => (mib < 1024 ? `${mib} MiB` : `${(mib / 1024).toFixed(1)} GiB`);
-
-/** @param {History} history */
-function charts({ stepSeconds, cpuMillis = {}, memoryMib = {}, diskMib = {}, celsius = {} }) {
-  for (const { values } of [cpuMillis, memoryMib, diskMib, celsius]) values?.splice(0, values.length - MAX_READINGS);
-  const cores = (cpuMillis.full ?? 1000) / 1000;
-  const minutes = Math.max(1, Math.round(((memoryMib.values?.length ?? 0) * stepSeconds) / 60));
-  const amount = (/** @type {string} */ title, /** @type {Series} */ { values = [], full = 0 }) =>
-    chart(title, values, full, size, `of ${size(full)}`);
-  return [
-    h("div", { className: "charts" },
-      chart("Processor", cpuMillis.values ?? [], cores * 1000, (it) => `${Math.round(it / cores / 10)}%`, `of ${cores} ${cores === 1 ? "core" : "cores"}`),
-      amount("Memory", memoryMib),
-      amount("Disk", diskMib),
-      chart("Temperature", celsius.values ?? [], 100, (it) => `${it} °C`, "hot from 80 °C")),
-    note(`The last ${minutes === 1 ? "minute" : `${minutes} minutes`}. The board sends this only while the page is in view.`),
-  ];
-}
-
-/** @param {string} name */
-const podsOn = (name) => withQuery("/api/v1/pods", { fieldSelector: `spec.nodeName=${name}` });
-
-/** @param {string} name */
-async function drain(name) {
-  const owner = (/** @type {Pod} */ pod) => pod.metadata.ownerReferences?.find((it) => it.controller)?.kind;
-  const leaving = async () => {
-    /** @type {{ items: Pod[] }} */
-    const { items } = await get(podsOn(name));
-    return items.filter((pod) => owner(pod) !== "DaemonSet");
-  };
-  const pods = await leaving();
-  const losses = pods.filter(({ status }) => status.phase !== "Succeeded" && status.phase !== "Failed").flatMap((pod) => [
-    ...(owner(pod) ? [] : [`${pod.metadata.name} has no workload, so nothing will replace it.`]),
-    ...(pod.spec.volumes?.some((it) => it.emptyDir) ? [`${pod.metadata.name} loses the files in its emptyDir.`] : []),
-  ]);
-  const plan = `The board is cordoned, and its pods are evicted: ${pods.length} in all. The pods of DaemonSets stay, and so does the data of volume claims.`;
-  if (!(await ask(`Drain ${name}?`, [plan, ...losses], "Drain"))) return;
-  await send("PATCH", nodePath(name), { spec: { unschedulable: true } });
-  for (const { metadata } of pods) {
-    await send("POST", `${workPath("pods", metadata.namespace ?? "", metadata.name)}/eviction`).catch((error) => {
-      if (error.code !== 404) throw error;
-    });
-  }
-}
-
-/** @param {Board} node @param {(labels: Record<string, null>) => Promise<unknown>} relabel */
+/** @param {Board} node @param {((labels: Record<string, null>) => Promise<unknown>) | false} relabel */
 function attributeTable({ metadata, status: { attributes = {} } }, relabel) {
   const rows = Object.entries(metadata.labels ?? {}).map(([key, value]) => {
     const [source, words] = Object.entries(SOURCES).find(([it]) => Object.hasOwn(attributes[it] ?? {}, key)) ?? [];
-    const remove = source === "operator" && button("Remove", () => relabel({ [key]: null }), "quiet");
-    if (remove) remove.ariaLabel = `Remove the label ${key}`;
-    return [code(`${key}=${value}`), words ?? "Set by the master", remove];
+    const remove = source === "operator" && relabel && rowButton("Remove", `Remove the label ${key}`, () => relabel({ [key]: null }));
+    return [code(`${key}=${value}`), prose(words ?? "Set by the master"), remove];
   });
   return table(["Attribute", "From", ""], rows, "None.");
 }
 
 /** @param {Board} node */
 function conditionTable({ status: { conditions = [] } }) {
+  // A board that is away may have any fault by now.
+  const isAway = conditions.some(({ type, status }) => type === "Ready" && status === "Unknown");
   const rows = conditions.filter(({ type }) => type !== "Traffic").map(({ type, status, message }) => {
     const isWell = (status === "True") === (type === "Ready");
-    const tone = type === "Ready" ? (isWell ? "good" : "bad") : status === "Unknown" ? "idle" : isWell ? "good" : "warn";
-    return [type, badge(tone, { True: "Yes", False: "No" }[status] ?? "Unknown"), message];
+    const tone = type === "Ready" ? (isWell ? "good" : "bad") : status === "Unknown" || isAway ? "idle" : isWell ? "good" : "warn";
+    return [type, badge(tone, { True: "Yes", False: "No" }[status] ?? "Unknown"), message && prose(message)];
   });
   return table(["Condition", "Status", ""], rows, "The board has reported none.");
 }
 
-/** @param {Context} context */
-export function board({ steps: [, name = ""], signal, showError }) {
-  const path = nodePath(name);
-  const [heading, usage, pods, attributes, conditions, about, events] = Array.from({ length: 7 }, () => h("div"));
-  heading.className = "row";
-  const change = (/** @type {object} */ patch) => send("PATCH", path, patch).then(refresh);
-  const relabel = (/** @type {Record<string, string | null>} */ labels) => change({ metadata: { labels } });
+/** @param {string} name @param {Context} context */
+async function overview(name, { signal, showError }) {
+  const [path, [mayChange, seesAll]] = [nodePath(name), await Promise.all([may("patch", "nodes"), may("list", "pods")])];
+  const [pods, attributes, conditions, about, events] = Array.from({ length: 5 }, () => h("div"));
+  /** @type {(labels: Record<string, string | null>) => Promise<void>} */
+  const relabel = (labels) => send("PATCH", path, { metadata: { labels } }).then(again);
 
-  async function refresh() {
-    /** @type {[Board, import("../api.js").Row[]]} */
-    const [node, [row]] = await Promise.all([get(path, signal), list(path, signal)]);
-    const { nodeInfo: info = {}, conditions: all = [] } = node.status;
-    const isCordoned = node.spec.unschedulable;
-    fill(heading,
-      badge(nodeTone(row), HEALTH[nodeTone(row)]),
-      h("span", { className: "grow" }, row.cells.Status.includes("Replacement") && link(["add"], "A new board asks to replace it")),
-      button(isCordoned ? "Uncordon" : "Cordon", () => change({ spec: { unschedulable: !isCordoned } })),
-      button("Drain", () => drain(name).then(refresh)));
-    const facts = {
-      Roles: row.cells.Roles,
+  const again = repeat(2, signal, async () => {
+    /** @type {Board} */
+    const node = await get(path, signal);
+    const { nodeInfo: info = {}, addresses = [] } = node.status;
+    fill(about, facts({
+      Roles: Object.keys(node.metadata.labels ?? {}).flatMap((key) => key.split("node-role.kubernetes.io/").slice(1)).join(", "),
       Taints: node.spec.taints?.map((it) => `${it.key}${it.value ? `=${it.value}` : ""}:${it.effect}`).join(", "),
-      Addresses: [row.cells["Internal-IP"], row.cells["External-IP"]].filter(Boolean).join(", "),
+      Addresses: addresses.filter(({ type }) => type !== "Hostname").map(({ address }) => address).join(", "),
       Agent: info.kubeletVersion,
       System: info.osImage,
       Kernel: info.kernelVersion,
       Runtime: info.containerRuntimeVersion,
-      Traffic: all.find(({ type }) => type === "Traffic")?.message,
-    };
-    fill(about, h("dl", {}, Object.entries(facts).flatMap(([term, text]) => (text ? [h("dt", {}, term), h("dd", {}, text)] : []))));
-    fill(attributes, attributeTable(node, relabel));
+    }));
+    fill(attributes, attributeTable(node, mayChange && relabel));
     fill(conditions, conditionTable(node));
-    fill(pods, podTable(await list(podsOn(name), signal), "Namespace"));
+    fill(pods, podTable(await podsOf("Node", "", name, signal), { Namespace: (pod) => pod.namespace }, seesAll ? "No pods." : "No pods that you may see."));
     fill(events, await eventTable(node.metadata.uid, signal));
-  }
+  }, showError);
 
   const label = h("input", { required: true, pattern: "[^=]+=.*", placeholder: "site=barn", title: "KEY=VALUE" });
   const onsubmit = attempt(async () => {
-    const [key, ...value] = label.value.trim().split("=");
+    const [key, ...value] = label.value.split("=").map((part) => part.trim());
     await relabel({ [key]: value.join("=") });
     label.value = "";
   });
-  const form = h("form", { className: "row", onsubmit }, field("Set a label", label), h("button", {}, "Set"));
-
-  repeat(2, signal, refresh, showError);
-  const explain = (/** @type {string} */ message) => message && fill(usage, note(`No readings: ${message}.`));
-  repeat(20, signal, async () => fill(usage, charts(await get(`${path}/history`, signal))), explain);
+  const form = mayChange && h("form", { className: "row", onsubmit }, field("Set a label", label), submit("Set"));
   return [
-    h("p", { className: "crumb" }, link([], "Fleet")),
-    h("h1", {}, name),
-    heading,
-    usage,
-    card("Pods", pods),
+    charts(path, signal),
+    card("Pods", pods, !seesAll && note("Pods in the namespaces that you may not see are hidden.")),
     h("div", { className: "columns" }, card("Attributes", attributes, form), h("div", {}, card("System", about), card("Conditions", conditions))),
     card("Events", events),
   ];
+}
+
+/** Keeps a list of the board's containers up to date. @param {string} name @param {Context} context @param {ReturnType<typeof terminal>} viewer */
+async function withPods(name, { signal, showError }, { element, update }) {
+  const refresh = async () => update(await podsOf("Node", "", name, signal));
+  await refresh();
+  repeat(5, signal, refresh, showError);
+  return [h("div", { className: "card" }, element)];
+}
+
+/** @param {string} name @param {Context} context */
+async function logs(name, context) {
+  const viewer = logViewer(context.signal, (await isAdmin()) && { path: nodePath(name), text: "The board's agent" });
+  const content = await withPods(name, context, viewer);
+  viewer.show();
+  return content;
+}
+
+/** @param {string} name @param {Context} context */
+const shell = async (name, context) =>
+  withPods(name, context, terminal(context.signal, (await isAdmin()) && { path: nodePath(name), text: "The board itself, as root" }));
+
+/** @type {Map<string, [string, (name: string, context: Context) => Promise<Child[]>]>} */
+const TABS = new Map([
+  ["", ["Overview", overview]],
+  ["variables", ["Variables", variables]],
+  ["logs", ["Logs", logs]],
+  ["terminal", ["Terminal", shell]],
+  ["volumes", ["Volumes", volumes]],
+  ["network", ["Network", network]],
+]);
+
+/** @param {Context} context */
+export async function board(context) {
+  const { steps: [, name, tab = ""], signal, showError, end } = context;
+  const [path, heading] = [nodePath(name), h("div", { className: "row" })];
+  const gone = empty(`The board ${name} was not found`, "It may have been deleted. ", link([], "Go to the fleet"));
+  const [exists, mayChange, mayEnter, seesVolumes] = await Promise.all([get(path, signal).catch(ifMissing), may("patch", "nodes"), may("create", "pods/exec"), may("list", "persistentvolumes")]);
+  if (!exists) return [gone];
+  const content = await (TABS.get(tab)?.[1] ?? overview)(name, context);
+
+  /** @type {() => void} */
+  const again = repeat(2, signal, async () => {
+    const [node] = (await list(path, signal).catch(ifMissing)) ?? [];
+    if (!node) return end(gone);
+    const asked = node.metadata.annotations?.["drupe.io/reboot"];
+    const isRebooting = asked && asked === (await get(path, signal)).status.nodeInfo?.bootID;
+    const act = (/** @type {string} */ text, /** @type {typeof drain} */ work) => button(text, () => work([name]).then(again));
+    fill(heading,
+      badge(nodeTone(node), `${nodeState(node)} ${downSince(node)}`.trim()),
+      isRebooting && badge("warn", "Told to reboot"),
+      h("span", { className: "grow" }, mayChange && node.cells.Status.includes("Replacement") && link(["add"], "A new board asks to replace it")),
+      mayChange && h("span", { className: "actions" }, isCordoned(node) ? act("Uncordon", uncordon) : act("Cordon", cordon), act("Drain", drain), act("Reboot", reboot)));
+  }, showError);
+
+  // Someone who may enter the pods of only one namespace has a terminal on each pod's own page.
+  const offered = [...TABS].filter(([step]) => ({ terminal: mayEnter, network: mayEnter, volumes: seesVolumes })[step] ?? true);
+  const tabs = offered.map(([step, [text]]) => h("a", { href: route("boards", name, ...(step ? [step] : [])), ariaCurrent: step === tab ? "page" : null }, text));
+  return [h("p", { className: "crumb" }, link([], "Fleet")), h("h1", {}, name), heading, h("nav", { className: "tabs", ariaLabel: "Tabs" }, tabs), ...content];
 }

@@ -1,7 +1,10 @@
 // The Admin Settings page, with the scheduler's settings.
 
-import { DRUPE, get, repeat, request, send } from "../api.js";
-import { ask, card, h, messageOf, note } from "../dom.js";
+import { DRUPE, get, may, request, send } from "../api.js";
+import { ask } from "../dialog.js";
+import { card, h, note } from "../dom.js";
+import { repeat } from "../refresh.js";
+import { messageOf } from "../text.js";
 
 /** @import { Context } from "../main.js" */
 
@@ -24,7 +27,8 @@ async function change(name, isOn) {
 }
 
 /** @param {Context} context */
-export function settings({ signal, showError }) {
+export async function settings({ signal, showError }) {
+  const mayChange = await may("patch", "settings");
   // This is incremented when a change starts and when it ends, so that a refresh that overlaps a change can be ignored.
   let steps = 0;
   const rows = SWITCHES.map(([name, title, effect]) => {
@@ -43,7 +47,7 @@ export function settings({ signal, showError }) {
     /** @type {{ spec: Record<string, boolean> }} */
     const { spec } = await get(PATH, signal);
     if (steps !== before || steps % 2 === 1) return;
-    for (const { box } of rows) [box.checked, box.disabled] = [spec[box.name], false];
+    for (const { box } of rows) [box.checked, box.disabled] = [spec[box.name], !mayChange];
   }, showError);
-  return [h("h1", {}, "Admin Settings"), card("Scheduler", rows.map(({ element }) => element))];
+  return [h("h1", {}, "Admin Settings"), card("Scheduler", !mayChange && note("Only an administrator may change these."), rows.map(({ element }) => element))];
 }

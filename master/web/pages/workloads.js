@@ -1,46 +1,53 @@
-// The page that lists the workloads of every namespace that the user may see.
+// The page that lists the workloads of every namespace that the user may see, with those in trouble first.
 
-import { list, repeat } from "../api.js";
-import { badge, code, empty, field, fill, h, link, note, table } from "../dom.js";
-import { podTone } from "../health.js";
+import { get, list, may } from "../api.js";
+import { code, empty, field, fill, h, link, MAX_ROWS, note, route, row, table } from "../dom.js";
+import { rank, stepsOf, workloadBadges, workloadTone } from "../health.js";
+import { repeat } from "../refresh.js";
 
-/** @import { Row } from "../api.js" */
+/** @import { Overview, Summary } from "../health.js" */
 /** @import { Context } from "../main.js" */
 
-/** @param {string} kind @param {Row} row */
-function entry(kind, row) {
-  const [{ name, namespace = "" }, cells] = [row.metadata, row.cells];
-  const [ready, wanted] = kind === "DaemonSet" ? [cells.Ready, cells.Desired] : cells.Ready.split("/");
-  const tone = kind === "Pod" ? podTone(row) : wanted === "0" ? "idle" : ready === wanted ? "good" : ready === "0" ? "bad" : "warn";
-  const state = badge(tone, kind === "Pod" ? cells.Status : `${ready} of ${wanted} ready`);
-  return {
-    words: `${namespace}/${name}`,
-    cells: [link([`${kind.toLowerCase()}s`, namespace, name], name), state, kind, namespace, cells.Images, cells.Age],
-  };
+/** @param {Summary} it */
+const entry = (it) =>
+  [link(stepsOf(it), it.name), h("span", { className: "badges" }, workloadBadges(it)), it.kind, it.namespace, it.cells.Images, it.cells.Age];
+
+/** @param {AbortSignal} signal */
+async function mayDeploy(signal) {
+  if (await may("patch", "daemonsets")) return true;
+  for (const { metadata } of await list("/api/v1/namespaces", signal)) if (await may("patch", "daemonsets", metadata.name)) return true;
+  return false;
 }
 
 /** @param {Context} context */
-export function workloads({ signal, showError }) {
-  /** @type {[string, Row][] | undefined} */
+export async function workloads({ signal, showError }) {
+  const [seesAll, canDeploy] = await Promise.all([may("list", "pods"), mayDeploy(signal)]);
+  /** @type {Summary[] | undefined} */
   let all;
   const content = h("div", {}, note("Loading…"));
   const filter = h("input", { type: "search", oninput: draw });
 
   function draw() {
     if (!all) return;
-    const rows = all.map(([kind, row]) => entry(kind, row)).filter(({ words }) => words.includes(filter.value.trim()));
+    const words = filter.value.toLowerCase().split(/\s+/);
+    const found = all.filter((it) => words.every((word) => `${it.kind} ${it.namespace}/${it.name}`.toLowerCase().includes(word)));
     const columns = ["Name", "State", "Kind", "Namespace", "Images", "Age"];
     fill(content, all.length === 0
-      ? empty("Nothing runs yet", "Deploy a manifest or a Compose file with ", code("drupe apply -f FILE"), ".")
-      : h("div", { className: "card" }, table(columns, rows.map(({ cells }) => cells), "No workload matches.")));
+      ? empty("Nothing runs yet", canDeploy && [link(["deploy"], "Paste a manifest or a Compose file"), ", or run ", code("drupe apply -f FILE"), "."])
+      : h("div", { className: "card" }, table(columns, found.slice(0, MAX_ROWS).map(entry), "No workload matches.", found.length)));
   }
 
-  const sources = { Deployment: "/apis/apps/v1/deployments", DaemonSet: "/apis/apps/v1/daemonsets", Pod: "/api/v1/pods?fieldSelector=metadata.controllerKind%3D" };
   repeat(3, signal, async () => {
-    const lists = Object.entries(sources).map(async ([kind, path]) =>
-      (await list(path, signal)).map((row) => /** @type {[string, Row]} */ ([kind, row])));
-    all = (await Promise.all(lists)).flat();
+    /** @type {Overview} */
+    const { workloads } = await get("api/overview", signal);
+    const order = (/** @type {Summary} */ it) => Math.min(rank(workloadTone(it)), rank("good"));
+    all = workloads.filter(({ kind }) => kind !== "Upgrade").sort((a, b) => order(a) - order(b));
     draw();
   }, showError);
-  return [h("h1", {}, "Workloads"), h("div", { className: "row" }, field("Filter by name or namespace", filter)), content];
+  return [
+    h("h1", {}, "Workloads"),
+    row(field("Filter by name, kind or namespace", filter), canDeploy && h("a", { className: "button primary last", href: route("deploy") }, "Deploy a file")),
+    content,
+    !seesAll && note("This shows only the namespaces that you may see."),
+  ];
 }

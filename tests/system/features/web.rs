@@ -1,11 +1,18 @@
 //! The web page, in real Chromium. The steps are in `tests/web`.
 
+use drupe_harness::release;
+
 use crate::prelude::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 fn browse(scenario: &str) {
-    with_programs("node").arg(sandbox::project(&format!("tests/web/{scenario}.js"))).succeeds();
+    browse_with(scenario, "");
+}
+
+fn browse_with(scenario: &str, argument: &str) {
+    let script = sandbox::project(&format!("tests/web/{scenario}.js"));
+    with_programs("node").arg(script).arg(argument).env("IMAGE", IMAGE).succeeds();
 }
 
 /// Turns IPv6 off and starts a fleet. Chromium cancels its requests when an address appears, and a
@@ -84,4 +91,33 @@ fn signing_out_in_one_tab_signs_out_all() {
     sandboxed!();
     let _master = master();
     browse("tabs");
+}
+
+#[test]
+fn a_pasted_file_is_planned_deployed_and_undone() {
+    sandboxed!();
+    let _fleet = fleet();
+    let _boards = [board("pi-1", "--label site=barn"), board("pi-2", "")];
+    browse("deploy");
+}
+
+#[test]
+fn each_kind_of_workload_shows_its_own_pods_crashes_logs_and_shells() {
+    sandboxed!();
+    let (master, _runtime) = fleet();
+    let _pi = board("pi", "");
+    browse_with("workloads", &master.pid().to_string());
+}
+
+#[test]
+fn an_upgrade_is_watched_and_paused() {
+    sandboxed!();
+    let _fleet = fleet();
+    drupe("release key").succeeds();
+    // The board trusts no key, so the upgrade fails on it.
+    let _pi = board("pi", "");
+    let release =
+        release::of_script("true", text(&get("node pi")["metadata"]["labels"]["arch"]), 2);
+    assert_has(&drupe(&format!("upgrade agent {release}")).fails(), "is halted");
+    browse_with("upgrades", &release::version(2));
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::collection;
-use crate::meta::{ConditionStatus, Conditions, Metadata};
+use crate::meta::{Condition, ConditionStatus, Conditions, Metadata};
 use crate::node_labels::{
     COLLECTION_LABEL, HOSTNAME_LABEL, MANAGER_LABEL, PUBLIC_LABEL, REGISTRY_LABEL,
 };
@@ -222,6 +222,13 @@ impl Resource for Node {
         Column::wide("Container-Runtime", |it, _| {
             it.status.node_info.container_runtime_version.clone()
         }),
+        Column::wide("Not-Ready-Since", |it, _| {
+            let ready = it.status.conditions.get(READY).filter(|_| !it.is_ready());
+            ready
+                .and_then(|it| it.last_transition_time)
+                .map(|it| it.to_string())
+                .unwrap_or_default()
+        }),
     ];
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
         ("spec.unschedulable", |it| it.spec.unschedulable.to_string()),
@@ -424,7 +431,19 @@ impl Node {
     /// Returns a copy for storage, without the status that the board will report again.
     fn without_observations(&self) -> Self {
         let mut node = self.clone();
-        node.status.conditions = Conditions::default();
+        // A lost board will not report, so keep the time at which it left. This costs no write,
+        // because `is_lost` changes with it.
+        let left = self
+            .status
+            .conditions
+            .get(READY)
+            .filter(|_| self.status.is_lost && !self.is_connected());
+        node.status.conditions = Conditions(Vec::from_iter(left.map(|it| Condition {
+            r#type: READY.into(),
+            status: it.status,
+            last_transition_time: it.last_transition_time,
+            ..Condition::default()
+        })));
         for upgrade in &mut node.status.upgrades {
             upgrade.percent = 0;
             if upgrade.phase != Phase::Failed {
@@ -456,4 +475,25 @@ pub fn roles(node: &Node) -> String {
     let roles =
         node.metadata.labels.keys().filter_map(|key| key.strip_prefix("node-role.kubernetes.io/"));
     roles.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_at_which_a_lost_board_left_outlives_a_restart() {
+        let leave = |node: &mut Node, why, time| {
+            node.status.conditions.set(READY, ConditionStatus::Unknown, "", why, Time(time));
+        };
+        let mut node = Node::default();
+        leave(&mut node, "It left", 100);
+        assert_eq!(node.without_observations(), Node::default());
+
+        node.status.is_lost = true;
+        let mut loaded = node.without_observations();
+        leave(&mut loaded, "The master has restarted", 900);
+        assert_eq!(loaded.status.conditions.0[0].last_transition_time, Some(Time(100)));
+        assert_eq!(loaded.without_observations(), node.without_observations());
+    }
 }

@@ -7,6 +7,7 @@ use axum::extract::{Request, State};
 
 use axum::http::HeaderMap;
 use axum::middleware::Next;
+use axum::response::Response;
 use drupe_core::authorization::{self, Permissions, TokenDigest};
 use drupe_model::api::failure::Failure;
 use drupe_model::{Key, Kind};
@@ -20,10 +21,20 @@ use super::{Answer, Api};
 pub async fn authenticate(
     State(api): State<Arc<Api>>,
     Extension(connection): Extension<ClientConnection>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Answer {
-    let token = bearer(request.headers());
+    as_user(api, connection, request, |request| next.run(request)).await
+}
+
+/// Calls `serve` with the request, to which it has added the user's permissions.
+pub async fn as_user<Served: Future<Output = Response> + Send>(
+    api: Arc<Api>,
+    connection: ClientConnection,
+    mut request: Request,
+    serve: impl FnOnce(Request) -> Served + Send + 'static,
+) -> Answer {
+    let token = &bearer(request.headers());
     let (digest, session_revocation) =
         api.sessions.find(token).unwrap_or_else(|| (TokenDigest::of(token), Revocation::default()));
     let (permissions, revocation) = if api.membership.borrow().is_admin(&digest.sha256) {
@@ -60,7 +71,7 @@ pub async fn authenticate(
     // client disconnects.
     let work = async move {
         let _held = (quota, permits);
-        next.run(request).await
+        serve(request).await
     };
     tokio::spawn(work.in_current_span())
         .await

@@ -10,6 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
+use drupe_model::kinds::pod::pod_status;
 use drupe_model::rbac::Action;
 use drupe_model::{Key, Kind, Node, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -19,6 +20,32 @@ use super::{Answer, Api};
 
 /// Boards choose the names of their conditions, so only this many of the most common are exported.
 const MAX_FAULTS: usize = 64;
+/// The condition of a pod whose update waits for a lock or a window.
+pub const UPDATE_HELD: &str = "UpdateHeld";
+
+/// Returns what is wrong with a pod, in a word. A pod that is starting has no trouble yet, and one
+/// whose board is offline has only the board's.
+pub fn trouble(pod: &Pod) -> Option<String> {
+    let is_of_job = pod.metadata.is_controlled_by(Kind::Job);
+    if pod.metadata.is_deleted() || pod.is_disconnected() || pod.is_finished() && is_of_job {
+        return None;
+    }
+    let word = match pod.node() {
+        None if pod.is_active() => "Unplaced",
+        _ if !pod.status.rollout.missing_references.is_empty() => "ConfigMissing",
+        _ if pod.status.conditions.is_true(UPDATE_HELD) => UPDATE_HELD,
+        _ if pod.works() => return None,
+        _ => &pod_status(pod),
+    };
+    match word {
+        "Running" => Some("NotReady".into()),
+        "Completed" | "Idle" | "Pending" | "Unknown" | "ContainerCreating" | "PodInitializing" => {
+            None
+        }
+        _ if word.starts_with("Init:") && word.contains('/') => None,
+        _ => Some(word.into()),
+    }
+}
 
 /// Runs an empty job on the engine, which fails if this master has lost the store.
 pub async fn ready(State(api): State<Arc<Api>>) -> Answer {
@@ -90,6 +117,20 @@ fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
+/// Returns the board's name and the labels that people gave it, for alerts to be routed by. The
+/// names are formed as kube-state-metrics forms them. Detected labels are left out, because they
+/// would multiply the size of a scrape.
+fn board_labels(node: &Node) -> String {
+    let given = node.status.attributes.declared.iter().chain(&node.status.attributes.operator);
+    // Two keys may give the same name, which must appear only once.
+    let named = BTreeMap::from_iter(
+        given.map(|(key, value)| (key.replace(|c: char| !c.is_ascii_alphanumeric(), "_"), value)),
+    );
+    named.iter().fold(label("node", &node.metadata.name), |all, (key, value)| {
+        all + "," + &label(&format!("label_{key}"), value)
+    })
+}
+
 /// Counts each value. The `usual` values are exported even at zero, so that alerts on them have
 /// data.
 fn count_by(
@@ -107,6 +148,12 @@ fn fleet_metrics(cluster: &Cluster) -> Metrics {
     let (mut metrics, nodes) = (Metrics(String::new()), || store.all::<Node>());
     let ready = nodes().map(|node| (label("node", &node.metadata.name), u8::from(node.is_ready())));
     metrics.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
+    let labels = nodes().map(|node| (board_labels(node), 1));
+    metrics.add("drupe_node_labels", "The labels that people gave the board", labels);
+    let each_fault = nodes().filter(|node| node.is_connected()).flat_map(|node| {
+        node.faults().map(|it| (format!("{},{}", board_labels(node), label("condition", it)), 1))
+    });
+    metrics.add("drupe_node_fault", "1 for each fault of a connected board", each_fault);
     let states = nodes().map(|node| if node.is_ready() { "Ready" } else { "NotReady" });
     metrics.add("drupe_nodes", "Boards", count_by("status", &["Ready", "NotReady"], states));
     metrics.add(
@@ -138,6 +185,13 @@ fn fleet_metrics(cluster: &Cluster) -> Metrics {
         "Pods that wait for a board",
         [(String::new(), unplaced.count())],
     );
+
+    let mut troubled = BTreeMap::<_, usize>::new();
+    for (pod, reason) in store.all::<Pod>().filter_map(|pod| Some((pod, trouble(pod)?))) {
+        let labels = [label("namespace", &pod.metadata.namespace), label("reason", &reason)];
+        *troubled.entry(labels.join(",")).or_default() += 1;
+    }
+    metrics.add("drupe_pods_troubled", "Pods that fail or wait, by the reason", troubled);
 
     let workloads = [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet]
         .into_iter()

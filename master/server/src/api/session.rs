@@ -116,7 +116,7 @@ pub async fn create_code(
     Extension(permissions): Extension<Permissions>,
     headers: HeaderMap,
 ) -> Answer {
-    if api.sessions.find(bearer(&headers)).is_some() {
+    if api.sessions.find(&bearer(&headers)).is_some() {
         return Err(Failure::new(
             403,
             "a session cannot make a sign-in link; run `drupe dashboard`",
@@ -154,7 +154,7 @@ pub async fn sign_in(State(api): State<Arc<Api>>, body: Body) -> Answer {
 }
 
 pub async fn sign_out(State(api): State<Arc<Api>>, headers: HeaderMap) {
-    api.sessions.tokens.take(bearer(&headers), Instant::now());
+    api.sessions.tokens.take(&bearer(&headers), Instant::now());
 }
 
 #[cfg(test)]

@@ -1,0 +1,142 @@
+//! Short accounts of workloads and pods, so that the web page need not download every pod of a
+//! large fleet to find the few in trouble. Each holds only what the user may list.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::response::IntoResponse;
+use drupe_core::authorization::Permissions;
+use drupe_core::store::Store;
+use drupe_model::api::failure::Failure;
+use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
+use serde_json::{Value, json};
+
+use crate::api::monitoring::{UPDATE_HELD, trouble};
+use crate::api::{Answer, Api};
+
+const KINDS: [Kind; 7] = [
+    Kind::Deployment,
+    Kind::DaemonSet,
+    Kind::StatefulSet,
+    Kind::CronJob,
+    Kind::Job,
+    Kind::Pod,
+    Kind::Upgrade,
+];
+/// How many of the pods that have the same trouble are named.
+const MAX_NAMED: usize = 5;
+
+/// Returns the object's row in `drupe get`, by the names of the columns.
+fn cells(object: &Object, now: Time) -> BTreeMap<&'static str, String> {
+    object.kind().columns().into_iter().map(|(name, _)| name).zip(object.cells(now)).collect()
+}
+
+/// Lists the workloads and the upgrades with their rollouts, and counts the pods in trouble.
+pub async fn overview(api: &Api, user: Permissions) -> Answer {
+    let job = api.engine.call(move |cluster, now| {
+        let mut troubles = BTreeMap::<_, (usize, Vec<_>)>::new();
+        for object in cluster.store.list(Kind::Pod, None) {
+            let reason = Pod::of(object).and_then(trouble);
+            if let Some(reason) = reason.filter(|_| user.can_read("list", object)) {
+                let ((count, names), it) = (troubles.entry(reason).or_default(), object.metadata());
+                *count += 1;
+                names
+                    .extend((*count <= MAX_NAMED).then(|| [it.namespace.clone(), it.name.clone()]));
+            }
+        }
+        let all = KINDS.into_iter().flat_map(|kind| cluster.store.list(kind, None));
+        let is_shown = |it: &&Object| {
+            let is_part =
+                matches!(it.kind(), Kind::Pod | Kind::Job) && it.metadata().controller().is_some();
+            !is_part && user.can_read("list", it)
+        };
+        let workloads = Vec::from_iter(all.filter(is_shown).cloned()).into_iter().map(|object| {
+            let runs = Vec::from_iter(
+                cluster.store.dependents(object.metadata()).filter(|it| it.kind() == Kind::Job),
+            );
+            let last_run =
+                runs.into_iter().max_by_key(|it| it.metadata().creation_timestamp).cloned();
+            (cluster.progress(&object.key(), now).ok(), last_run, object)
+        });
+        Ok((Vec::from_iter(workloads), troubles, now.wall))
+    });
+    let (workloads, troubles, now) = job.await?;
+    let workloads = workloads.into_iter().map(|(rollout, last_run, object)| {
+        let boards = match &object {
+            Object::Job(it) => it.status.boards.as_ref(),
+            Object::CronJob(it) => it.status.boards.as_ref(),
+            _ => None,
+        };
+        let Key { kind, namespace, name } = object.key();
+        json!({
+            "kind": kind.name(), "namespace": namespace, "name": name, "cells": cells(&object, now),
+            "availability": object.availability(), "rollout": rollout, "boards": boards,
+            "lastRun": last_run.and_then(|job| cells(&job, now).remove("Status")),
+        })
+    });
+    let troubles = troubles.into_iter().map(
+        |(reason, (count, names))| json!({ "reason": reason, "count": count, "names": names }),
+    );
+    let (workloads, troubles) = (Vec::from_iter(workloads), Vec::from_iter(troubles));
+    Ok(Json(json!({ "workloads": workloads, "troubles": troubles })).into_response())
+}
+
+/// Adds the object if it is a pod, and otherwise the pods that it owns, also through a ReplicaSet or
+/// a Job. The depth is limited because users can write owners that form a cycle.
+fn add_pods(store: &Store, object: &Object, depth: u8, pods: &mut Vec<Object>) {
+    if object.kind() == Kind::Pod {
+        pods.push(object.clone());
+    } else if depth > 0 {
+        store.dependents(object.metadata()).for_each(|it| add_pods(store, it, depth - 1, pods));
+    }
+}
+
+/// Lists the pods of the board or the workload that the query names.
+pub async fn pods(api: &Api, user: Permissions, query: Option<&str>) -> Answer {
+    let query = BTreeMap::from_iter(form_urlencoded::parse(query.unwrap_or_default().as_bytes()));
+    let [kind, namespace, name] =
+        ["kind", "namespace", "name"].map(|it| query.get(it).map_or("", |text| &**text));
+    let kind = Kind::from_name(kind)
+        .ok_or_else(|| Failure::new(400, "kind must name a kind, such as Node"))?;
+    let key = Key::new(kind, namespace, name);
+    user.check("get", &key, "")?;
+    let job = api.engine.call(move |cluster, now| {
+        let (store, mut pods) = (&cluster.store, Vec::new());
+        let object = store.get(&key).ok_or_else(|| Failure::not_found(&key))?;
+        if kind == Kind::Node {
+            let keys = store.pods_on(&key.name).map(|pod| pod.metadata.key(Kind::Pod));
+            pods.extend(keys.filter_map(|key| store.get(&key)).cloned());
+        } else {
+            add_pods(store, object, 2, &mut pods);
+        }
+        pods.retain(|pod| user.can_read("list", pod));
+        Ok((pods, now.wall))
+    });
+    let (pods, now) = job.await?;
+    // Each row becomes text at once, because 10,000 of them take much memory as values.
+    let rows = Vec::from_iter(pods.iter().filter_map(|pod| Some(row(pod, now)?.to_string())));
+    Ok(([("content-type", "application/json")], format!("[{}]", rows.join(","))).into_response())
+}
+
+fn row(object: &Object, now: Time) -> Option<Value> {
+    let pod @ Pod { metadata, status, .. } = Pod::of(object)?;
+    let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let crashes = containers.filter_map(|container| {
+        let (current, last) = (&container.state.terminated, &container.last_state.terminated);
+        let end = current
+            .as_ref()
+            .or(last.as_ref())
+            .filter(|end| end.exit_code.is_some_and(|code| code != 0))?;
+        Some(json!({ "container": container.name, "isPrevious": current.is_none(), "end": end }))
+    });
+    let spec = pod.running_spec();
+    let names = spec.containers.iter().chain(spec.init_containers.iter()).map(|it| &it.name);
+    let running = Some(&*status.rollout.revision).filter(|it| !it.is_empty());
+    Some(json!({
+        "namespace": metadata.namespace, "name": metadata.name, "cells": cells(object, now),
+        "daemonSet": metadata.controller().filter(|it| it.kind == "DaemonSet").map(|it| &it.name),
+        "revision": running.unwrap_or(pod.revision()), "failure": status.rollout.failure,
+        "held": status.conditions.get(UPDATE_HELD).filter(|_| status.conditions.is_true(UPDATE_HELD)),
+        "containers": Vec::from_iter(names), "crashes": Vec::from_iter(crashes),
+    }))
+}
