@@ -16,18 +16,26 @@ use serde::Serialize;
 use crate::client::{Client, is_not_found, path};
 use crate::output;
 use crate::output::{Json, print_line};
+use crate::stream::CommandFailed;
 
 /// Each problem takes two lines, so this many fit on a screen. `-o json` prints them all.
 const PROBLEMS_SHOWN: usize = 9;
 const NAMES_SHOWN: usize = 3;
 /// A controller tries to create a refused pod again every minute.
 const RECENT_SECONDS: u32 = 75;
+/// The lowest rank, for what somebody has asked for. It does not change the exit code.
+const INTENDED: u8 = 5;
+/// The exit code for a fleet with a problem. 1 is for an error, and 2 for a wrong flag.
+const PROBLEM_CODE: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Print every problem, with all the objects that have it
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
+    /// Exit with 3 if something is wrong. A cordoned board or a held update does not count
+    #[arg(long)]
+    exit_code: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -51,6 +59,8 @@ struct Problem {
     names: Vec<String>,
     /// A command that explains or fixes the problem, for the first object in `names`.
     next: String,
+    #[serde(skip)]
+    rank: u8,
 }
 
 /// The problems, sorted by rank, reason, kind and description.
@@ -68,8 +78,14 @@ impl Problems {
                 (format!("{space}/{}", key.name), format!("drupe {verb} {own} -n {space}"))
             }
         };
-        let blank =
-            Problem { reason: reason.into(), kind, what: what.into(), names: Vec::new(), next };
+        let blank = Problem {
+            reason: reason.into(),
+            kind,
+            what: what.into(),
+            names: Vec::new(),
+            next,
+            rank,
+        };
         self.0
             .entry((rank, reason.into(), key.kind, what.into()))
             .or_insert(blank)
@@ -88,14 +104,16 @@ impl Problems {
         } else if !node.is_ready() {
             add(0, ["RuntimeUnavailable", "Boards whose runtime does not answer"], "node logs");
         } else {
-            node.faults()
-                .for_each(|it| add(4, [it, &format!("Boards with {it}")], "describe node"));
+            for fault in node.faults() {
+                let rank = if fault == "UpdateLocked" { INTENDED } else { 4 };
+                add(rank, [fault, &format!("Boards with {fault}")], "describe node");
+            }
         }
         if !node.status.identity.replacement_keys.is_empty() {
             add(2, ["Replacement", "Boards that a new one asks to replace"], "node accept");
         }
         if node.spec.unschedulable {
-            add(5, ["Cordoned", "Boards that are cordoned"], "uncordon");
+            add(INTENDED, ["Cordoned", "Boards that are cordoned"], "uncordon");
         }
     }
 
@@ -144,6 +162,13 @@ impl Problems {
         let lacks = &pod.status.rollout.missing_references;
         if !lacks.is_empty() {
             add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
+        }
+        if is_up(node) && pod.status.conditions.is_true("UpdateHeld") {
+            add(
+                INTENDED,
+                ["UpdateHeld", "Pods whose update waits for a lock or a window"],
+                "describe",
+            );
         }
         match &*pod_status(pod) {
             _ if !is_up(node) || pod.works() => {}
@@ -266,9 +291,19 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     let status = collect_status(&mut client).await?;
-    if options.output.is_some() {
-        return Ok(output::json(&status)?);
+    let is_wrong = status.problems.iter().any(|problem| problem.rank < INTENDED);
+    let printed = match options.output {
+        Some(Json::Json) => output::json(&status),
+        None => print_line(&page(status)),
+    };
+    // The code comes first, so that a reader that closes the pipe early cannot hide a problem.
+    if options.exit_code && is_wrong {
+        return Err(CommandFailed(PROBLEM_CODE).into());
     }
+    Ok(printed?)
+}
+
+fn page(status: Status) -> String {
     let Status { nodes, nodes_ready, pods, pods_ready, problems } = status;
     let mut lines = vec![format!(
         "{nodes_ready} of {nodes} boards and {pods_ready} of {pods} pods are ready.\n"
@@ -289,5 +324,5 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         }
         _ => {}
     }
-    Ok(print_line(&lines.join("\n"))?)
+    lines.join("\n")
 }
