@@ -17,7 +17,6 @@ import { count, some, when } from "./text.js";
  * @property {boolean} isPaused
  * @property {string[]} notes
  * @property {string} [gate] Set while a stage waits to be promoted.
- * @property {string} [message] What that stage waits for.
  *
  * @typedef {object} Summary A workload or an upgrade.
  * @property {string} kind

@@ -22,12 +22,13 @@ export function size(bytes) {
 /** The time of day in the browser's zone, with the date unless it is today. @param {string | number} time */
 export function when(time) {
   const date = new Date(time);
+  if (Number.isNaN(date.getTime())) return String(time);
   return (date.toDateString() === new Date().toDateString() ? HOUR : DAY).format(date);
 }
 
-/** Rewrites quantities such as 898010Mi. @param {string} text */
+/** Rewrites quantities such as 898010Mi, and times. @param {string} text */
 export const readable = (text) =>
-  text.replace(/(?<![\w=/-])(\d{4,})([KMG])i\b/g, (_, number, unit) => size(number * 1024 ** (1 + "KMG".indexOf(unit))));
+  text.replace(/\b\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, when).replace(/(?<![\w=/-])(\d{4,})([KMG])i\b/g, (_, number, unit) => size(number * 1024 ** (1 + "KMG".indexOf(unit))));
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

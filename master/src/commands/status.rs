@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
 use drupe_model::kinds::node::AHEAD;
-use drupe_model::kinds::pod::pod_status;
+use drupe_model::kinds::pod::{UPDATE_HELD, pod_status};
 use drupe_model::{Key, Kind, Node, Object, Pod, Typed, Upgrade};
+use drupe_wire::report::UPDATE_LOCKED;
 use hyper::Method;
 use serde::Serialize;
 
@@ -105,7 +106,7 @@ impl Problems {
             add(0, ["RuntimeUnavailable", "Boards whose runtime does not answer"], "node logs");
         } else {
             for fault in node.faults() {
-                let rank = if fault == "UpdateLocked" { INTENDED } else { 4 };
+                let rank = if fault == UPDATE_LOCKED { INTENDED } else { 4 };
                 add(rank, [fault, &format!("Boards with {fault}")], "describe node");
             }
         }
@@ -163,10 +164,10 @@ impl Problems {
         if !lacks.is_empty() {
             add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
         }
-        if is_up(node) && pod.status.conditions.is_true("UpdateHeld") {
+        if is_up(node) && pod.status.conditions.is_true(UPDATE_HELD) {
             add(
                 INTENDED,
-                ["UpdateHeld", "Pods whose update waits for a lock or a window"],
+                [UPDATE_HELD, "Pods whose update waits for a lock or a window"],
                 "describe",
             );
         }

@@ -31,7 +31,7 @@ function remarks({ namespace, name, crashes, held, failure }) {
     return h("div", {}, h("a", { href }, `${container} ${how}`), finishedAt && ` at ${when(finishedAt)}`);
   });
   if (failure) lines.push(h("div", {}, prose(failure)));
-  if (held) lines.push(h("div", {}, prose(held.message ?? "Its update waits"), held.lastTransitionTime && ` (since ${when(held.lastTransitionTime)})`));
+  if (held) lines.push(h("div", {}, prose(`Waits for ${held.message}`), held.lastTransitionTime && `, since ${when(held.lastTransitionTime)}`));
   return lines.length > 0 && h("div", { className: "remarks" }, lines);
 }
 

@@ -17,6 +17,5 @@ export function rolloutView(progress, buttons) {
     return part;
   }));
   const counts = h("span", { className: "grow" }, parts.map(([, number, word]) => `${count(number)} ${word}`).join(", "));
-  const notes = new Set([progress.message ?? "", ...progress.notes].filter(Boolean));
-  return [h("div", { className: "row" }, badge(...rolloutState(progress)), counts, buttons), bar, ...[...notes].map((it) => note(prose(it)))];
+  return [h("div", { className: "row" }, badge(...rolloutState(progress)), counts, buttons), bar, ...progress.notes.map((it) => note(prose(it)))];
 }

@@ -115,6 +115,26 @@ fn prometheus_fires_the_rules_with_the_boards_labels_and_answers_the_dashboards_
 }
 
 #[test]
+fn a_held_update_fires_an_alert_and_is_listed_but_is_no_problem() {
+    sandboxed!();
+    let (_master, _runtime) = (master(), Runtime::start(Flavour::Podman));
+    let (_pi, _prometheus) = (board("pi", ""), prometheus());
+    let version = |number: u8| {
+        let command = script(&format!("touch /run/drupe/update.lock; echo version {number}"));
+        let mut valve = daemon_set("valve", json!({ "containers": { "command": command } }));
+        valve["metadata"]["annotations"] = json!({ "drupe.io/update-lock": "true" });
+        valve
+    };
+    apply(&version(1));
+    wait_for_pods("valve", &["Running"]);
+    eventually(|| logs(&column("pods", 0)[0]), |log| log.contains("version 1"));
+    apply(&version(2));
+    eventually_eq(firing, ["DrupeUpdateHeld"]);
+    let status = drupe("status --exit-code").succeeds();
+    assert_has(&status, "Pods whose update waits for a lock or a window: default/valve-");
+}
+
+#[test]
 fn status_exits_with_3_for_a_problem_only_when_asked() {
     sandboxed!();
     let (master, _runtime) = (master(), Runtime::start(Flavour::Podman));

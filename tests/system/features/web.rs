@@ -121,3 +121,11 @@ fn an_upgrade_is_watched_and_paused() {
     assert_has(&drupe(&format!("upgrade agent {release}")).fails(), "is halted");
     browse_with("upgrades", &release::version(2));
 }
+
+#[test]
+fn a_rollout_is_steered_and_a_board_gets_its_own_variable() {
+    sandboxed!();
+    let _fleet = fleet();
+    let _boards = [board("pi-1", "--label canary=true"), board("pi-2", "")];
+    browse("steering");
+}

@@ -10,7 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
-use drupe_model::kinds::pod::pod_status;
+use drupe_model::kinds::pod::{UPDATE_HELD, pod_status};
 use drupe_model::rbac::Action;
 use drupe_model::{Key, Kind, Node, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -20,8 +20,6 @@ use super::{Answer, Api};
 
 /// Boards choose the names of their conditions, so only this many of the most common are exported.
 const MAX_FAULTS: usize = 64;
-/// The condition of a pod whose update waits for a lock or a window.
-pub const UPDATE_HELD: &str = "UpdateHeld";
 
 /// Returns what is wrong with a pod, in a word. A pod that is starting has no trouble yet, and one
 /// whose board is offline has only the board's.

@@ -8,10 +8,11 @@ use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::store::Store;
 use drupe_model::api::failure::Failure;
+use drupe_model::kinds::pod::UPDATE_HELD;
 use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
 use serde_json::{Value, json};
 
-use crate::api::monitoring::{UPDATE_HELD, trouble};
+use crate::api::monitoring::trouble;
 use crate::api::{Answer, Api};
 
 const KINDS: [Kind; 7] = [
