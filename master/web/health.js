@@ -52,7 +52,7 @@ export function nodeTone(node) {
 export function nodeState(node) {
   const tone = nodeTone(node);
   const state = tone === "warn" ? node.faults.join(", ") || "Has a replacement" : HEALTH[tone];
-  return tone !== "idle" && isCordoned(node) ? `${state}, cordoned` : state;
+  return tone !== "idle" && isCordoned(node) ? `Cordoned, ${tone === "bad" ? state.toLowerCase() : state}` : state;
 }
 
 /** @param {Row} node */

@@ -57,6 +57,14 @@ await browse(async (open) => {
   assert.equal(drupe("exec", get("pods").items[0].metadata.name, "--", "sh", "-c", "echo $API_KEY"), "two");
   assert.doesNotMatch(apply(stack()), /created|configured/);
 
+  drupe("exec", get("pods").items[0].metadata.name, "--", "sh", "-c", "head -c 3145728 /dev/urandom >/eggs/laid");
+  await follow(page, "pi-1");
+  await follow(page, "Volumes");
+  await row(page, /farm.eggs Bound 3 MiB/).waitFor();
+  await photograph(page, "volumes");
+  await follow(page, "Workloads");
+  await follow(page, "farm");
+
   // The old version keeps running, which must not look as if all were well.
   apply(stack("127.0.0.1:1/missing"));
   await page.locator(".badge.bad", { hasText: "Halted" }).waitFor();

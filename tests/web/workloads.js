@@ -1,6 +1,7 @@
 // Looks at each kind of workload, a crash, a long log, a shell and a network path. Then the master freezes.
 
 import assert from "node:assert/strict";
+import { readlinkSync } from "node:fs";
 import { apply, browse, drupe, follow, get, go, photograph, press, row, see, until, useShell } from "./browser.js";
 
 const master = Number(process.argv[2]);
@@ -21,19 +22,28 @@ apply({ apiVersion: "v1", kind: "List", items: [
   work("Deployment", "wordy", LONG, { tier: "back" }),
   work("StatefulSet", "db", "echo I am the db; sleep 9999", { tier: "back", app: "db" }, { serviceName: "db" }),
   object("v1", "Service", "db", { selector: { app: "db" }, ports: [{ port: 80 }] }),
+  work("Deployment", "greedy", "true", {}, {
+    selector: { matchExpressions: [{ key: "app", operator: "Like", values: ["gr*"] }] },
+    template: { metadata: { labels: { app: "greedy" } }, spec: { containers: [{ name: "main", image: "none", resources: { requests: { memory: "898010Mi" } } }] } },
+  }),
   object("v1", "Pod", "hen", crash),
   object("batch/v1", "Job", "migrate", failing),
   object("batch/v1", "CronJob", "nightly", { schedule: "0 3 1 1 *", jobTemplate: { spec: failing } }),
   ...Array.from({ length: 110 }, (_, i) => work("Deployment", `a-${i}`, "true", { app: `a-${i}` }, { replicas: 0 })),
 ] });
-await until(() => get("pods").items.filter(({ status }) => status.containerStatuses?.[0].ready).length === 3);
+await until(() => get("pods").items.filter(({ status }) => status.containerStatuses?.[0]?.ready).length === 3);
 await until(() => get("pod", "hen").status.containerStatuses[0].restartCount === 1 && drupe("get", "jobs").includes("Failed"));
 
 await browse(async (open) => {
   const page = await open(drupe("dashboard"));
   await follow(page, "Workloads");
-  await see(page, "And 15 more");
-  assert.match(await page.locator("tbody tr").first().innerText(), /migrate\s+Failed/);
+  await see(page, "And 16 more");
+  assert.deepEqual((await page.locator("tbody a").allTextContents()).slice(0, 2), ["greedy", "migrate"]);
+  await follow(page, "greedy");
+  await row(page, /greedy-.* Pending/).waitFor();
+  await see(page, "877 GiB");
+  assert.doesNotMatch(await page.locator("main").innerText(), /898010|`/);
+  await follow(page, "Workloads");
   await follow(page, "migrate");
   await see(page, "main exited with 4");
   await photograph(page, "job");
@@ -76,6 +86,11 @@ await browse(async (open) => {
   await see(page, "These are the latest lines");
   await photograph(page, "logs");
 
+  await follow(page, "Terminal");
+  await page.getByLabel("Shell in").selectOption({ label: "The board itself, as root" });
+  await useShell(page, "echo $((6 * 7)) $(readlink /proc/self/ns/pid)", `42 ${readlinkSync("/proc/self/ns/pid")}`);
+  await photograph(page, "terminal");
+
   await follow(page, "Network");
   await page.getByLabel("From the pod").selectOption({ label: "hen" });
   await page.getByLabel("To the Service").selectOption("db.default");
@@ -83,6 +98,13 @@ await browse(async (open) => {
   await see(page, "The pod does not reach all of the Service");
   await row(page, /Endpoints Passed/).waitFor();
   await photograph(page, "network");
+
+  const viewer = await open(drupe("--kubeconfig", "ada.kubeconfig", "dashboard"));
+  await viewer.locator(".tile").click();
+  await row(viewer, /hen Running/).waitFor();
+  await see(viewer, "Pods in the namespaces that you may not see are hidden");
+  assert.deepEqual(await viewer.locator("main button, .tabs a").allTextContents(), ["Overview", "Variables", "Logs"]);
+  await viewer.close();
 
   await follow(page, "Fleet");
   await page.locator(".tile.good").waitFor();

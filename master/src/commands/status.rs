@@ -164,7 +164,8 @@ impl Problems {
         if !lacks.is_empty() {
             add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
         }
-        if is_up(node) && pod.status.conditions.is_true(UPDATE_HELD) {
+        let is_held = pod.status.conditions.is_true(UPDATE_HELD);
+        if is_held && is_up(node) {
             add(
                 INTENDED,
                 [UPDATE_HELD, "Pods whose update waits for a lock or a window"],
@@ -174,6 +175,7 @@ impl Problems {
         match &*pod_status(pod) {
             _ if !is_up(node) || pod.works() => {}
             "Completed" | "Idle" => {}
+            "Running" if is_held && pod.ready_since().is_some() => {}
             // The CronJob is listed itself if the run fails.
             "Error" if pod.status.schedule.is_some() => {}
             // The Job may yet succeed, and is listed itself if it fails.

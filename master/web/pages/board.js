@@ -38,9 +38,9 @@ function attributeTable({ metadata, status: { attributes = {} } }, relabel) {
   const rows = Object.entries(metadata.labels ?? {}).map(([key, value]) => {
     const [source, words] = Object.entries(SOURCES).find(([it]) => Object.hasOwn(attributes[it] ?? {}, key)) ?? [];
     const remove = source === "operator" && relabel && rowButton("Remove", `Remove the label ${key}`, () => relabel({ [key]: null }));
-    return [code(`${key}=${value}`), prose(words ?? "Set by the master"), remove];
+    return [code(`${key}=${value}`), words ?? "Set by the master", remove];
   });
-  return table(["Attribute", "From", ""], rows, "None.");
+  return table(["Attribute", "", ""], rows, "None.");
 }
 
 /** @param {Board} node */

@@ -100,7 +100,7 @@ export async function workload({ steps: [plural, namespace, name], query, signal
   /** @param {Pod} pod @returns {Child} */
   function revisionCell(pod) {
     const revision = findRevision(known.revisions, pod.revision);
-    return revision && (revision === known.revisions[0] ? String(revision.number) : badge("idle", `${revision.number}, older`));
+    return revision && (revision === known.revisions[0] ? String(revision.number) : badge("idle", `Still on ${revision.number}`));
   }
 
   /** @param {Pod} pod @returns {Child} */

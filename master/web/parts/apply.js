@@ -17,7 +17,7 @@ import { prepareStacks, prune } from "./stack.js";
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 /** The kinds that others depend on go first, in this order. */
 const FIRST = `Namespace User ServiceAccount ClusterRole Role ClusterRoleBinding RoleBinding Settings PriorityClass LimitRange ResourceQuota
-  StorageClass PersistentVolume Secret ConfigMap PersistentVolumeClaim NetworkPolicy`.split(/\s+/);
+  StorageClass PersistentVolume Secret ConfigMap PersistentVolumeClaim NetworkPolicy Override`.split(/\s+/);
 
 /** @param {Note} note */
 const located = ({ line, message }) => (line ? `Line ${line}: ${message}` : message);
@@ -83,7 +83,9 @@ export async function check(file, namespace, selector) {
     if (steps.some((it) => it.path === path)) throw new Error(`The file defines ${title} twice.`);
     const result = await sendOne(item, true).then((response) => {
       const header = response.headers.get("Warning") ?? "";
-      for (const [, quoted] of header.matchAll(/299 - ("(?:[^"\\]|\\.)*")/g)) warnings.push(`${title}: ${JSON.parse(quoted)}`);
+      const all = [...header.matchAll(/299 - ("(?:[^"\\]|\\.)*")/g)].map(([, quoted]) => JSON.parse(quoted));
+      const isCured = (/** @type {string} */ text) => items.some(({ manifest: it }) => text.includes(`${it.kind} ${it.metadata.name} does not exist`));
+      warnings.push(...all.filter((text) => !isCured(text)).map((text) => `${title}: ${text}`));
       return response.json();
     }, (error) => {
       // What is missing may be earlier in the same file, and will then exist in the real run.

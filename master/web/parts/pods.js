@@ -20,6 +20,9 @@ import { ORDER, when } from "../text.js";
  * @property {{ container: string, isPrevious: boolean, end: { exitCode: number, reason?: string, finishedAt?: string } }[]} crashes
  */
 
+/** The exit codes after SIGKILL and SIGTERM, which an update or a failed probe leaves. */
+const STOP_CODES = [137, 143];
+
 /** @param {string} kind @param {string} namespace @param {string} name @param {AbortSignal} signal @returns {Promise<Pod[]>} */
 export const podsOf = (kind, namespace, name, signal) => get(withQuery("api/pods", { kind, namespace, name }), signal);
 
@@ -27,7 +30,7 @@ export const podsOf = (kind, namespace, name, signal) => get(withQuery("api/pods
 function remarks({ namespace, name, crashes, held, failure }) {
   const lines = crashes.map(({ container, isPrevious, end: { exitCode, reason, finishedAt } }) => {
     const href = withQuery(route("pods", namespace, name), { log: container, ...(isPrevious && { previous: "true" }) });
-    const how = reason === "OOMKilled" ? "ran out of memory" : `exited with ${exitCode}`;
+    const how = reason === "OOMKilled" ? "ran out of memory" : STOP_CODES.includes(exitCode) ? `was stopped (${exitCode})` : `exited with ${exitCode}`;
     return h("div", {}, h("a", { href }, `${container} ${how}`), finishedAt && ` at ${when(finishedAt)}`);
   });
   if (failure) lines.push(h("div", {}, prose(failure)));

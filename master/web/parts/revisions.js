@@ -57,7 +57,7 @@ export function historyTable(revisions, choose) {
     `Revision ${it.number}`,
     outcomeOf(it) === "worked" ? badge("good", "Worked") : outcomeOf(it) === "failed" ? badge("bad", "Failed") : badge("idle", "Not proven"),
     code(imagesOf(it)),
-    it.metadata.creationTimestamp && when(it.metadata.creationTimestamp),
+    when(it.metadata.annotations?.["drupe.io/changed"] ?? it.metadata.creationTimestamp ?? ""),
     it.metadata.annotations?.["drupe.io/author"],
     i === 0 ? h("small", {}, "Current") : choose && rowButton("Go back", `Go back to revision ${it.number}`, () => choose(it)),
   ]);

@@ -28,7 +28,9 @@ async function section(node, namespace, daemonSet, signal) {
   /** @param {Record<string, string | null>} env */
   async function set(env) {
     const whole = { apiVersion: "drupe.io/v1", kind: "Override", metadata: { name }, spec: { daemonSet, nodeName: node, env } };
-    if (!(await send("PATCH", path, { spec: { env } }).catch(ifMissing))) await send("POST", workPath("overrides", namespace), whole);
+    const changed = await send("PATCH", path, { spec: { env } }).catch(ifMissing);
+    if (!changed) await send("POST", workPath("overrides", namespace), whole);
+    else if (!changed.spec.env && !changed.spec.files && !changed.spec.secretName) await send("DELETE", path);
     again();
   }
 
@@ -40,7 +42,7 @@ async function section(node, namespace, daemonSet, signal) {
   /** @type {() => void} */
   const again = repeat(5, signal, async () => {
     /** @type {{ items: Value[] }} */
-    const { items } = await get(withQuery(`${workPath("daemonsets", namespace, daemonSet)}/values`, { node }), signal);
+    const { items } = await get(withQuery("api/values", { namespace, name: daemonSet, node }), signal);
     const own = (mayChange && (await get(path, signal).catch(ifMissing))?.spec.env) || {};
     const rows = items.map((it) => [
       h("span", {}, code(it.name), it.isFile && h("small", {}, " file")),

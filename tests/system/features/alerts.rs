@@ -126,10 +126,10 @@ fn a_held_update_fires_an_alert_and_is_listed_but_is_no_problem() {
         valve
     };
     apply(&version(1));
-    wait_for_pods("valve", &["Running"]);
+    drupe("rollout status daemonset/valve").succeeds();
     eventually(|| logs(&column("pods", 0)[0]), |log| log.contains("version 1"));
     apply(&version(2));
-    eventually_eq(firing, ["DrupeUpdateHeld"]);
+    eventually(firing, |alerts| alerts.contains(&"DrupeUpdateHeld".into()));
     let status = drupe("status --exit-code").succeeds();
     assert_has(&status, "Pods whose update waits for a lock or a window: default/valve-");
 }

@@ -106,6 +106,7 @@ fn each_kind_of_workload_shows_its_own_pods_crashes_logs_and_shells() {
     sandboxed!();
     let (master, _runtime) = fleet();
     let _pi = board("pi", "");
+    User::add("ada", "--role viewer");
     browse_with("workloads", &master.pid().to_string());
 }
 

@@ -31,12 +31,15 @@ pub fn trouble(pod: &Pod) -> Option<String> {
     let word = match pod.node() {
         None if pod.is_active() => "Unplaced",
         _ if !pod.status.rollout.missing_references.is_empty() => "ConfigMissing",
-        _ if pod.status.conditions.is_true(UPDATE_HELD) => UPDATE_HELD,
-        _ if pod.works() => return None,
+        _ if pod.works() && !pod.status.conditions.is_true(UPDATE_HELD) => return None,
         _ => &pod_status(pod),
     };
     match word {
-        "Running" => Some("NotReady".into()),
+        "Running" if pod.ready_since().is_none() => Some("NotReady".into()),
+        "Running" | "Idle" if pod.status.conditions.is_true(UPDATE_HELD) => {
+            Some(UPDATE_HELD.into())
+        }
+        "Running" => None,
         "Completed" | "Idle" | "Pending" | "Unknown" | "ContainerCreating" | "PodInitializing" => {
             None
         }

@@ -59,6 +59,7 @@ async fn endpoint(
         match (head.method, &*name) {
             (Method::GET, "overview") => summaries::overview(&api, user).await,
             (Method::GET, "pods") => summaries::pods(&api, user, head.uri.query()).await,
+            (Method::GET, "values") => summaries::values(&api, user, head.uri.query()).await,
             (Method::POST, "convert") => forms::convert(body).await,
             (Method::POST, "card") => forms::check_card(body).await,
             _ => Err(Failure::new(404, format!("Drupe has nothing at {}", head.uri.path())).into()),

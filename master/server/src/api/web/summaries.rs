@@ -9,7 +9,7 @@ use drupe_core::authorization::Permissions;
 use drupe_core::store::Store;
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::UPDATE_HELD;
-use drupe_model::{Key, Kind, Object, Pod, Time, Typed};
+use drupe_model::{DaemonSet, Key, Kind, Node, Object, Override, Pod, Time, Typed, board_values};
 use serde_json::{Value, json};
 
 use crate::api::monitoring::trouble;
@@ -92,11 +92,33 @@ fn add_pods(store: &Store, object: &Object, depth: u8, pods: &mut Vec<Object>) {
     }
 }
 
+fn parameters(query: Option<&str>, names: [&str; 3]) -> [String; 3] {
+    let all = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    names.map(|name| { all }.find(|(key, _)| key == name).unwrap_or_default().1.into())
+}
+
+/// Lists a board's variables and files for a DaemonSet, as `drupe set env --list` does.
+pub async fn values(api: &Api, user: Permissions, query: Option<&str>) -> Answer {
+    let [namespace, name, node] = &parameters(query, ["namespace", "name", "node"]);
+    let [set, node] = [Key::new(Kind::DaemonSet, namespace, name), Key::new(Kind::Node, "", node)];
+    user.check("get", &set, "")?;
+    user.check("get", &node, "")?;
+    user.check("list", &Key::new(Kind::Override, namespace, ""), "")?;
+    let job = api.engine.call(move |cluster, _| {
+        let store = &cluster.store;
+        let found =
+            store.get(&set).and_then(DaemonSet::of).ok_or_else(|| Failure::not_found(&set))?;
+        let board = store.get(&node).and_then(Node::of).ok_or_else(|| Failure::not_found(&node))?;
+        let all = store.list(Kind::Override, Some(&set.namespace)).filter_map(Override::of);
+        let own = all.filter(|it| it.spec.daemon_set == set.name).collect();
+        Ok(board_values::explain(own, board, &found.spec.template.spec))
+    });
+    Ok(Json(json!({ "items": job.await? })).into_response())
+}
+
 /// Lists the pods of the board or the workload that the query names.
 pub async fn pods(api: &Api, user: Permissions, query: Option<&str>) -> Answer {
-    let query = BTreeMap::from_iter(form_urlencoded::parse(query.unwrap_or_default().as_bytes()));
-    let [kind, namespace, name] =
-        ["kind", "namespace", "name"].map(|it| query.get(it).map_or("", |text| &**text));
+    let [kind, namespace, name] = &parameters(query, ["kind", "namespace", "name"]);
     let kind = Kind::from_name(kind)
         .ok_or_else(|| Failure::new(400, "kind must name a kind, such as Node"))?;
     let key = Key::new(kind, namespace, name);
