@@ -51,6 +51,8 @@ for target in "$@"; do
         # Each program is built alone, or the agent would get the master's features of the libraries
         # that they share.
         build=(cargo-zigbuild rustc --locked --release --package "$program" --bin "$program" --target "$target")
+        # The master needs those libraries to be fast, but the agent needs them to be small.
+        [ "$program" != drupelet ] || build+=(--config 'profile.release.opt-level="z"')
         if [ -z "$from_source" ]; then
             "${build[@]}"
         else

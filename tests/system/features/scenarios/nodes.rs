@@ -22,7 +22,7 @@ fn get_nodes_shows_its_columns_and_takes_every_selector() {
         .join(" ");
     assert_eq!(
         head,
-        "NAME STATUS ROLES AGE VERSION INTERNAL-IP EXTERNAL-IP OS-IMAGE KERNEL-VERSION CONTAINER-RUNTIME"
+        "NAME STATUS ROLES AGE VERSION INTERNAL-IP EXTERNAL-IP OS-IMAGE KERNEL-VERSION CONTAINER-RUNTIME NOT-READY-SINCE"
     );
     for (selector, node) in [
         ("gpu", "b"),
