@@ -53,11 +53,14 @@ for target in "$@"; do
         build=(cargo-zigbuild rustc --locked --release --package "$program" --bin "$program" --target "$target")
         # The master needs those libraries to be fast, but the agent needs them to be small.
         [ "$program" != drupelet ] || build+=(--config 'profile.release.opt-level="z"')
+        # LLVM turns repeated instructions into functions by default only on ARM.
+        flags=()
+        [[ $program != drupelet || $target != x86_64-* ]] || flags=(-C llvm-args=-enable-machine-outliner)
         if [ -z "$from_source" ]; then
-            "${build[@]}"
+            "${build[@]}" -- "${flags[@]}"
         else
             PATH=$from_source/bin:$PATH RUSTC_BOOTSTRAP=1 \
-                "${build[@]}" -Zbuild-std=std,panic_abort -- -C link-self-contained=no
+                "${build[@]}" -Zbuild-std=std,panic_abort -- -C link-self-contained=no "${flags[@]}"
         fi
         install -D "$CARGO_TARGET_DIR/$target/release/$program" "dist/$target/$program"
     done

@@ -160,6 +160,7 @@ need_for_tests() {
     need openssl openssl
     need postgresql /usr/lib/postgresql/*/bin/initdb
     need procps pgrep
+    need prometheus prometheus
     # From Debian 13 on, promtool is a package of its own too.
     need "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)" promtool
     need python3-yaml /usr/lib/python3/dist-packages/yaml
