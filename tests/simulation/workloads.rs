@@ -47,7 +47,7 @@ pub fn good(name: &str, rng: &mut Rng) -> Value {
 /// Returns an Override for one of the DaemonSets.
 pub fn values(rng: &mut Rng) -> Value {
     let (set, selector) =
-        (NAMES[rng.usize(3..)], rng.choice([json!({}), json!({ "ssd": "true" })]));
+        (NAMES[rng.usize(3..NAMES.len())], rng.choice([json!({}), json!({ "ssd": "true" })]));
     json!({
         "apiVersion": "drupe.io/v1", "kind": "Override", "metadata": { "name": set, "namespace": "default" },
         "spec": { "daemonSet": set, "nodeSelector": { "matchLabels": selector }, "env": { "A": rng.u8(..3).to_string() } },
