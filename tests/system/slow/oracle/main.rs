@@ -34,11 +34,12 @@ fn start() -> [Daemon; 4] {
     let server = Daemon::start("apiserver", &mut command("kube-apiserver", API_SERVER));
     let wait_for = |what| {
         eventually(
-            || kubectl(&format!("--kubeconfig kubernetes get {what} default")).outcome(),
+            || kubectl(&format!("--kubeconfig kubernetes get {what}")).outcome(),
             |(succeeded, ..)| *succeeded,
         )
     };
-    wait_for("namespace");
+    // The controller manager gives up if the server is not healthy within ten seconds.
+    wait_for("--raw /healthz");
     let controllers = Daemon::start(
         "controllers",
         &mut command(
@@ -46,7 +47,7 @@ fn start() -> [Daemon; 4] {
             "--kubeconfig kubernetes --leader-elect=false --secure-port 0",
         ),
     );
-    wait_for("serviceaccount");
+    wait_for("serviceaccount default");
     [controllers, server, etcd, master()]
 }
 
