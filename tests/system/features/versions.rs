@@ -131,9 +131,12 @@ fn a_probe_follows_a_redirect_on_the_same_host() {
     let _fleet = one_board(Flavour::Podman);
     // The server redirects /dir to /dir/, which has no index file at first.
     let probe = json!({ "httpGet": { "path": "/dir", "port": 80 }, "periodSeconds": 1 });
-    let container =
-        json!({ "command": script("mkdir /tmp/dir; httpd -h /tmp"), "readinessProbe": probe });
+    let serve = "mkdir /tmp/dir; until [ -e /tmp/go ]; do sleep 0.1; done; httpd -h /tmp";
+    let container = json!({ "command": script(serve), "readinessProbe": probe });
     apply(&pod("p", json!({ "containers": container })));
+    eventually(|| drupe("describe pod p").succeeds(), |page| page.contains("Connection refused"));
+    // A new cause is reported, although the probe has not passed in between.
+    exec("p", "touch /tmp/go");
     eventually(|| drupe("describe pod p").succeeds(), |page| page.contains("it answered 404"));
     assert_eq!(column("pods", 1), ["0/1"]);
     exec("p", "touch /tmp/dir/index.html");

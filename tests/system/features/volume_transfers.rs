@@ -117,6 +117,18 @@ fn a_backup_comes_back_with_its_owners_modes_times_and_links(flavour: Flavour) {
     scale(1);
     assert_eq!(in_app(DESCRIBE), before);
     assert_has(&drupe("get auditrecords").succeeds(), "restore");
+
+    // The board has lost the data. After a restore that fails, the pod must not start without it.
+    eventually_eq(|| get("pvc data")["status"]["hasData"].take(), true);
+    scale(0);
+    eventually(
+        || flavour.cli("volume prune --force").succeeds(),
+        |_| flavour.cli("volume ls --quiet").succeeds().is_empty(),
+    );
+    drupe("volume restore data short.tar").fails();
+    drupe("scale deployment app --replicas 1").succeeds();
+    eventually(|| drupe("describe pods").succeeds(), |it| it.contains("no longer on this board"));
+    assert_has(&drupe("volume backup data empty.tar").fails(), "has no data");
 }
 
 #[test]

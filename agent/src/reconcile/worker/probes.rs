@@ -105,6 +105,22 @@ struct Runner {
     shell_failures: u8,
 }
 
+/// The causes that have been reported in one streak of failures. A server often refuses the first
+/// connection and then fails for another reason, which is the one that its user needs to see.
+#[derive(Default)]
+struct FailureCauses(Vec<String>);
+
+impl FailureCauses {
+    /// This keeps the traffic low if the cause is different each time.
+    const MAX: usize = 4;
+
+    fn is_new(&mut self, cause: &String) -> bool {
+        let is_new = self.0.len() < Self::MAX && !self.0.contains(cause);
+        self.0.extend(is_new.then(|| cause.clone()));
+        is_new
+    }
+}
+
 impl Prober {
     fn set(&self, change: impl FnOnce(&mut Health)) {
         self.health.send_modify(change);
@@ -171,6 +187,7 @@ impl Prober {
         runner: &mut Runner,
     ) -> Result<(), String> {
         let (mut last, mut streak) = (true, 0_u32);
+        let mut causes = FailureCauses::default();
         loop {
             let result = self.test(probe, runner).await.map_err(|cause| {
                 sanitize(&format!("{kind} probe of {} failed: {cause:#}", self.container.name))
@@ -182,9 +199,12 @@ impl Prober {
             } else {
                 1
             };
-            // Record one event for each streak of failures, to keep traffic low.
-            if let (Err(cause), 1) = (&result, streak) {
-                self.worker.record_event(true, "Unhealthy", cause);
+            match &result {
+                Err(cause) if causes.is_new(cause) => {
+                    self.worker.record_event(true, "Unhealthy", cause);
+                }
+                Err(_) => {}
+                Ok(()) => causes = FailureCauses::default(),
             }
             if wanted.is_none_or(|wanted| wanted == passed)
                 && streak >= if passed { probe.successes } else { probe.failures }

@@ -28,6 +28,15 @@ pub(super) fn incoming(dir: &Path) -> PathBuf {
     dir.with_added_extension("incoming")
 }
 
+/// Returns the file that marks a volume as made only to receive a transfer that has not finished.
+pub(super) fn unfilled_mark(dir: &Path) -> PathBuf {
+    dir.with_added_extension("unfilled")
+}
+
+pub(super) fn is_unfilled(dir: &Path) -> bool {
+    unfilled_mark(dir).exists() && dir.read_dir().is_ok_and(|mut it| it.next().is_none())
+}
+
 fn belonging_to<'a>(claim: &str, names: &'a BTreeSet<String>) -> impl Iterator<Item = &'a String> {
     names.iter().filter(move |name| *name == claim || is_derived_claim(name, claim))
 }
@@ -65,15 +74,20 @@ impl Runtime {
     /// Returns the claim's folder, and creates the volume if it is new. A named volume is used
     /// because the runtime fills it with the image's files at that path.
     pub(super) async fn claim(&self, pod: &Pod, name: &str) -> Result<PathBuf, Error> {
-        if let Some(dir) = self.volume_dir(&volume_name(&self.node, name)).await? {
+        let dir = self.volume_dir(&volume_name(&self.node, name)).await?;
+        if let Some(dir) = dir.clone().filter(|dir| !is_unfilled(dir)) {
             return Ok(dir);
         }
-        if pod.filled_claims.iter().any(|it| it == name) && self.names_of(name).await?.is_empty() {
+        if pod.filled_claims.iter().any(|it| it == name)
+            && (dir.is_some() || self.names_of(name).await?.is_empty())
+        {
             return Err(Error::Precondition(
                 "the data of its claim is no longer on this board; to start with an empty volume, delete the claim and its PersistentVolume".into(),
             ));
         }
-        self.create_claim(name).await
+        let dir = self.create_claim(name).await?;
+        _ = fs::remove_file(unfilled_mark(&dir));
+        Ok(dir)
     }
 
     /// Like [`Self::claim`], but also creates a volume whose data has been lost.
@@ -155,7 +169,8 @@ impl Runtime {
         for name in self.names_of(claim).await? {
             self.remove_volume(&volume_name(&self.node, &name)).await?;
             if let Some(dir) = self.dir_on_data_disk(&name) {
-                let paths = [copies::records(&dir), incoming(&dir), dir.clone()];
+                let paths =
+                    [copies::records(&dir), incoming(&dir), unfilled_mark(&dir), dir.clone()];
                 _ = tokio::task::spawn_blocking(move || paths.iter().for_each(|it| clear(it)))
                     .await;
                 if dir.exists() {

@@ -15,10 +15,10 @@ use rustix::fs::{CWD, RenameFlags, renameat_with, statvfs, syncfs};
 use tokio::task::spawn_blocking;
 
 use super::archive;
-use super::claims::incoming;
+use super::claims::{incoming, is_unfilled, unfilled_mark};
 use crate::host::process::Channels;
 use crate::runtime::api::Error;
-use crate::runtime::files::{clear, make_open_dir};
+use crate::runtime::files::{clear, make_open_dir, write_durably};
 use crate::runtime::handle::Runtime;
 use crate::runtime::instance::Instance;
 use crate::runtime::names::volume_name;
@@ -52,9 +52,13 @@ impl Runtime {
                 "a subPath's data is still in a volume of its own; run the claim's pod once more"
             );
         }
-        let exists = self.find_claim(&job.claim).await?.is_some();
+        let exists = self.find_claim(&job.claim).await?.is_some_and(|dir| !is_unfilled(&dir));
         ensure!(exists || job.may_create, "the board has no data for this volume");
         let dir = self.create_claim(&job.claim).await?;
+        if !exists {
+            // If the transfer fails, no pod may take this empty volume for its data.
+            write_durably(&unfilled_mark(&dir), b"", 0o600)?;
+        }
         let mut entries =
             dir.read_dir().with_context(|| format!("cannot read {}", dir.display()))?;
         ensure!(
@@ -150,6 +154,7 @@ impl Runtime {
         self.require_idle(job, dir).await?;
         renameat_with(CWD, &data, CWD, dir, RenameFlags::EXCHANGE)
             .with_context(|| format!("cannot replace {}", dir.display()))?;
+        _ = fs::remove_file(unfilled_mark(dir));
         File::open(dir.parent().unwrap_or(dir))?.sync_all()?;
         Ok(Transferred { bytes, resumed_at, refusal: None })
     }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use drupe_core::admission;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::{Cluster, Now};
+use drupe_core::explain::plan::Planner;
 use drupe_core::store::Store;
+use drupe_model::api::plan;
 use drupe_model::api::progress::Progress;
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time, Typed};
@@ -312,6 +314,16 @@ impl Harness {
             };
             self.settle();
         }
+    }
+
+    pub fn plan(&self, changes: &[Value]) -> plan::Plan {
+        let kinds = Kind::ALL.iter().filter(|kind| plan::reads(**kind));
+        let objects = kinds.flat_map(|kind| self.cluster.store.list(*kind, None));
+        let mut planner = Planner::new(objects.cloned().collect(), Permissions::admin(), self.now);
+        for change in changes {
+            planner.apply(drupe_model::read(change).unwrap().0).unwrap();
+        }
+        planner.finish(&[], &[]).unwrap()
     }
 
     /// Creates or replaces an object as the administrator, and settles the cluster.

@@ -157,3 +157,18 @@ fn a_workload_can_ask_that_an_edit_of_its_config_map_is_rolled_out() {
         assert_eq!(harness.all::<ConfigMap>().len(), 2, "only the history's one version is kept");
     }
 }
+
+#[test]
+fn a_plan_restarts_only_the_boards_whose_values_change() {
+    let mut harness = fleet();
+    set_secret(&mut harness, "hunter2");
+    set_values(&mut harness, "1", "nodeName: a, secretName: keys, secretEnv: [A]");
+    set_values(&mut harness, "2", "nodeName: b, env: {A: own}");
+    let restarted = |changes: &[_]| {
+        Vec::from_iter(harness.plan(changes).pods.into_iter().filter_map(|pod| pod.node)).join(" ")
+    };
+    assert_eq!(restarted(&[]), "");
+    let change = yaml(Kind::Override, "2", "spec: {daemonSet: web, nodeName: b, env: {A: new}}");
+    assert_eq!(restarted(&[change]), "b");
+    assert_eq!(restarted(&[daemon_set("v2", json!({}))]), "a b c");
+}

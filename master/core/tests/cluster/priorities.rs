@@ -1,8 +1,5 @@
 //! Priorities, preemption, and boards under pressure.
 
-use drupe_core::authorization::Permissions;
-use drupe_core::explain::plan::Planner;
-use drupe_model::api::plan::concerns;
 use drupe_model::kinds::pod::placement;
 use drupe_model::{Key, Kind, Pod};
 use drupe_wire::report::{Condition, Reported};
@@ -102,13 +99,7 @@ fn the_room_of_its_victims_is_kept_for_the_pod_through_a_restart() {
 fn a_plan_names_the_pods_that_would_be_preempted() {
     let mut harness = with_classes(&["a"]);
     harness.apply(sized("plain", "", 900));
-    let objects = Kind::ALL
-        .iter()
-        .filter(|kind| concerns(**kind))
-        .flat_map(|kind| harness.cluster.store.list(*kind, None));
-    let mut planner = Planner::new(objects.cloned().collect(), Permissions::admin(), harness.now);
-    planner.apply(drupe_model::read(&sized("urgent", "high", 900)).unwrap().0).unwrap();
-    let plan = planner.finish(&[], &[]).unwrap();
+    let plan = harness.plan(&[sized("urgent", "high", 900)]);
     assert_eq!(
         (plan.pods[0].node.as_deref(), &*plan.stopped[0].name, plan.stopped[0].preempted),
         (Some("a"), "plain", true)

@@ -239,3 +239,18 @@ fn a_move_that_would_strand_its_workload_does_not_begin() {
     assert!(cause(&mut harness, "b").contains("no workload would replace pod/db"));
     assert_eq!(harness.boards["a"].pods().len(), 2);
 }
+
+#[test]
+fn a_move_waits_for_room_on_the_new_board() {
+    let mut harness = with_workload();
+    let container =
+        json!({ "name": "main", "image": "i", "resources": { "requests": { "cpu": "600m" } } });
+    let template = json!({ "spec": { "containers": [container] } });
+    harness.patch(Kind::Deployment, "web", json!({ "spec": { "template": template } }));
+    harness.apply(pod("other", json!({ "nodeName": "b", "resources": container["resources"] })));
+    let moving = move_to(&mut harness, Some("b")).status.moving.unwrap();
+    assert_eq!(moving.message, "b has too little free cpu for the claim's pods");
+    harness.delete(Kind::Pod, "other");
+    harness.wait(6);
+    assert_eq!(phase(&harness), Some(MovePhase::Copying));
+}

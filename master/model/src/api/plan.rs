@@ -51,7 +51,13 @@ pub struct Stop {
     pub preempted: bool,
 }
 
-/// Whether objects of this kind affect scheduling.
+/// Whether a plan needs the cluster's objects of this kind. It takes a board's revision from its
+/// pins, and from the versions of its Secrets.
+pub fn reads(kind: Kind) -> bool {
+    concerns(kind) || matches!(kind, Kind::ConfigMap | Kind::ControllerRevision | Kind::Secret)
+}
+
+/// Whether a change to an object of this kind can be planned.
 pub fn concerns(kind: Kind) -> bool {
     kind.is_workload()
         || matches!(
@@ -59,6 +65,7 @@ pub fn concerns(kind: Kind) -> bool {
             Kind::Node
                 | Kind::Namespace
                 | Kind::NetworkPolicy
+                | Kind::Override
                 | Kind::PersistentVolume
                 | Kind::PersistentVolumeClaim
                 | Kind::LimitRange

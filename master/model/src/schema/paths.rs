@@ -183,25 +183,38 @@ pub fn merge(live: Value, applied: &Value, place: Place) -> Value {
         (Value::Array(live), Value::Array(applied))
             if let Some((had, wanted)) = place.steps(&live).zip(place.steps(applied)) =>
         {
-            let mut items = Vec::from_iter(wanted.into_iter().zip(applied.iter().cloned()));
-            // The applied items keep their order, and each other item stays behind its predecessor.
-            let mut next = 0;
-            for (step, item) in had.into_iter().zip(live) {
-                match items.iter().position(|(other, _)| *other == step) {
-                    Some(index) => {
-                        items[index].1 = merge(item, &items[index].1, place.item());
-                        next = index + 1;
-                    }
-                    None => {
-                        items.insert(next, (step, item));
-                        next += 1;
-                    }
+            let mut live = BTreeMap::from_iter(had.iter().zip(live));
+            let applied = BTreeMap::from_iter(wanted.iter().zip(applied));
+            let item = |step| {
+                let item = live.remove(step).unwrap_or_default();
+                match applied.get(step) {
+                    Some(applied) => merge(item, applied, place.item()),
+                    None => item,
                 }
-            }
-            items.into_iter().map(|(_, item)| item).collect()
+            };
+            merged_order(&had, &wanted).into_iter().map(item).collect()
         }
         _ => applied.clone(),
     }
+}
+
+/// Orders a merged list as Kubernetes does. The applied items keep their order, and so do the others.
+/// The two are aligned at each item that both lists have, as far as those are in the same order.
+fn merged_order<'a>(live: &'a [String], applied: &'a [String]) -> Vec<&'a String> {
+    let (mut order, mut rest) = (Vec::new(), applied);
+    let [is_live, is_applied] = [live, applied].map(BTreeSet::from_iter);
+    for step in live {
+        if !is_applied.contains(step) {
+            order.push(step);
+        } else if let Some(next) = rest.iter().position(|it| is_live.contains(it))
+            && rest[next] == *step
+        {
+            order.extend(&rest[..=next]);
+            rest = &rest[next + 1..];
+        }
+    }
+    order.extend(rest);
+    order
 }
 
 /// Formats a path as Kubernetes does in a conflict, as in `.spec.containers[name="web"].image`.
@@ -216,4 +229,23 @@ pub fn describe(path: &[String]) -> String {
         (_, name) => format!(".{name}"),
     };
     path.iter().map(step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merged_list_has_the_order_that_kubernetes_gives_it() {
+        let cases =
+            [("ab", "c", "abc"), ("axb", "ba", "xba"), ("axb", "anb", "axnb"), ("ax", "na", "nax")];
+        for (live, applied, expected) in cases {
+            let [live, applied] =
+                [live, applied].map(|it| Vec::from_iter(it.chars().map(String::from)));
+            assert_eq!(
+                String::from_iter(merged_order(&live, &applied).into_iter().cloned()),
+                expected
+            );
+        }
+    }
 }

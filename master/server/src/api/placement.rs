@@ -37,7 +37,7 @@ pub async fn plan(
         .lock_for_plan(if permissions.is_admin() { &api.admin_copy_lock } else { &api.plan_lock })
         .await;
     let job = api.engine.call(|cluster, now| {
-        let kinds = Kind::ALL.iter().filter(|kind| plan::concerns(**kind));
+        let kinds = Kind::ALL.iter().filter(|kind| plan::reads(**kind));
         Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))
     });
     let (objects, now) = job.await?;

@@ -4,6 +4,7 @@
 mod guest;
 mod hardware;
 mod host;
+mod remote;
 mod update;
 mod volumes;
 
@@ -410,45 +411,15 @@ mod arm64 {
     }
 
     #[test]
-    fn a_wrong_wifi_password_from_the_master_is_undone_and_a_right_one_outlives_a_power_cut() {
+    fn wifi_from_the_master() {
         sandboxed!();
-        let _master = master_for_guests();
-        configure("arm64", "--name pi --wifi Barn --wifi-password 12345678 --country GB");
-        // The kernel simulates three radios: one for the board, and one for each access point.
-        let start = || {
-            let guest = Guest::power_on("virt", 1, "");
-            wait_for_node("pi", "Ready");
-            guest.run("modprobe mac80211_hwsim radios=3");
-            for (radio, name) in [(1, "Barn"), (2, "Shed")] {
-                let access_point = format!(
-                    r#"network={{\nssid="{name}"\nmode=2\nfrequency=2412\nproto=RSN\nkey_mgmt=WPA-PSK\npsk="12345678"\n}}"#
-                );
-                guest.run(&format!("printf '{access_point}\\n' >/run/{name} && wpa_supplicant -B -i wlan{radio} -c /run/{name}"));
-            }
-            guest
-        };
-        let network = |guest: &Guest| {
-            guest.run(
-                "networkctl status wlan0 | sed -n 's/.*access point: \\([A-Za-z]*\\) .*/\\1/p'",
-            )
-        };
-        let guest = start();
-        eventually_eq(|| network(&guest), "Barn");
+        remote::a_wrong_wifi_password_is_undone_and_a_right_one_outlives_a_power_cut();
+    }
 
-        let change = "node configure pi --wifi Shed --country GB --time-zone Asia/Tokyo --trial-seconds 60 --wifi-password";
-        assert_has(&drupe(&format!("{change} 87654321")).fails(), "did not join the Wi-Fi network");
-        eventually_eq(|| network(&guest), "Barn");
-        assert_eq!(guest.run("date +%Z"), "UTC");
-        // This address cuts the board off, because it is on the Wi-Fi and takes the master's.
-        let error = drupe(&format!("{change} 12345678 --address {HOST}/32")).fails();
-        assert_has(&error, "did not reach the master");
-        drupe(&format!("{change} 12345678 --address dhcp")).succeeds();
-        drop(guest);
-
-        wait_for_node("pi", "NotReady");
-        let guest = start();
-        eventually_eq(|| network(&guest), "Shed");
-        assert_eq!(guest.run("date +%Z"), "JST");
+    #[test]
+    fn hands_on_a_board_from_the_page() {
+        sandboxed!();
+        remote::a_downloaded_card_file_joins_and_the_host_and_its_volumes_can_be_reached();
     }
 
     #[test]

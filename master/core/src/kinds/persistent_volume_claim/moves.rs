@@ -139,9 +139,27 @@ fn obstacle(
             return blocked(format!("no workload would replace pod/{name}; delete that pod first"));
         }
     }
+    if let Some(resource) = lacking_resource(claim, nodes[0], store) {
+        return blocked(format!("{to} has too little free {resource} for the claim's pods"));
+    }
     // That erasure would remove the new copy.
     let is_erasing = store.find::<PersistentVolume>("", &copy_name(volume, to)).is_some();
     is_erasing.then(|| (MovePhase::Waiting, format!("{to} is still erasing an earlier copy")))
+}
+
+fn lacking_resource<'a>(claim: &Key, node: &'a Node, store: &'a Store) -> Option<&'a str> {
+    let name = &node.metadata.name;
+    let requested = |pods: &mut dyn Iterator<Item = &Pod>, resource: &str| -> u128 {
+        let requests = pods.filter(|pod| pod.is_active()).map(|pod| pod.spec.requests());
+        requests.filter_map(|it| it.get(resource).copied()).map(u128::from).sum()
+    };
+    let mut resources = node.status.allocatable.iter();
+    let lacking = resources.find(|(resource, allocatable)| {
+        let arriving = requested(&mut strays(claim, name, store), resource);
+        let present = requested(&mut store.pods_on(name), resource);
+        arriving > 0 && arriving + present > allocatable.millis().into()
+    });
+    lacking.map(|(resource, _)| &**resource)
 }
 
 /// The claim's pods on other nodes. Even a finished one keeps its board from erasing the volume.
