@@ -32,7 +32,7 @@ DOC_TESTS := cargo test --locked --workspace --doc --quiet
 # counterparts for Mosquitto, and runs in `make test`.
 NOT_ON_MOSQUITTO := mqtt_server:: masters:: broker:: each_failed_check another_mqtt_port a_master_that_starts_empty a_backup_in_format_1
 
-.PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan bench-network scale bench measuring-tools release
+.PHONY: demo test test-quick test-full test-soak test-mosquitto idle lint audit footprint bench-plan bench-network bench-delivery scale bench measuring-tools release
 .PHONY: fields dist test-fleet test-oracle test-upgrade test-install test-cross image test-image test-update boards
 
 ## demo: a master and three boards on this machine. KEEP=1 leaves them up to play with.
@@ -59,7 +59,7 @@ fields:
 	WRITE_FIELDS=1 cargo test --locked --workspace --test schema the_manual_lists_every_field
 
 ## test-full: also the slow checks.
-test-full: test test-fleet test-upgrade test-oracle test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan bench-network
+test-full: test test-fleet test-upgrade test-oracle test-mosquitto test-soak dist test-install image test-image test-update footprint idle bench-plan bench-network bench-delivery
 
 ## test-upgrade: a running fleet of the last release, built from git, gets this master and then this agent.
 test-upgrade:
@@ -125,6 +125,13 @@ bench-network: release
 	@scripts/install.sh test bench-network
 	cargo build --locked -q --workspace --bin network
 	target/debug/network target/release
+
+## bench-delivery: the bytes that an image's update costs a board and a LAN, beside podman pull and rdiff.
+bench-delivery: release
+	@scripts/install.sh test bench-delivery
+	tests/benchmarks/versions.sh target/app-versions
+	cargo build --locked -q --workspace --bin delivery
+	target/debug/delivery target/release
 
 ## test-mosquitto: the system tests again, with Mosquitto in place of the master's own MQTT server.
 test-mosquitto:
@@ -199,6 +206,7 @@ test-image: dist/drupe-$(ARCH).img.xz
 test-update: dist/drupe-arm64.img.xz
 	@scripts/install.sh test image
 	@$(MAKE) --no-print-directory target/drupe-arm64.img target/busybox-arm64/usr/bin/busybox
+	images/dist.sh drupelet $(ARMV6)
 	$(NEXTEST_AS_ROOT) --profile slow --test image --test-threads 1 update::$(ONLY)
 
 ## boards: N boards in QEMU, joined to a master of their own. Takes MACHINE=raspi3b and CONSOLE=1.

@@ -130,6 +130,10 @@ say "Compressing it."
 xz -2 --threads 0 --stdout "$image" >"dist/drupe-$arch.img.xz.new"
 images/bundle.sh "$slot" "drupe-$arch" "$version" "$key" "dist/drupe-$arch.raucb"
 mv "dist/drupe-$arch.img.xz"{.new,}
+# The deltas of later upgrades start from this copy.
+mkdir -p dist/systems
+cp --sparse=always "$slot" "dist/systems/drupe-$arch-$version.img"
+chown -R "${SUDO_UID:-0}" dist/systems
 for file in "drupe-$arch".{img.xz,raucb}; do
     (cd dist && sha256sum "$file" >"$file.sha256")
     chown "${SUDO_UID:-0}" dist "dist/$file"*

@@ -18,8 +18,13 @@ format=verity
 [image.rootfs]
 filename=root.img
 END
-rm -f "$bundle.new"
-rauc bundle --mksquashfs-args='-comp zstd -Xcompression-level 9 -b 1M' --cert "${key%.*}.pem" --key "$key" \
-    --signing-keyring "${key%.*}.pem" "$content" "$bundle.new" 2>"$content.log" >/dev/null || { cat "$content.log" >&2 && exit 1; }
-rm "$content.log"
-mv "$bundle.new" "$bundle"
+sign() {
+    rm -f "$bundle.new"
+    rauc bundle --mksquashfs-args="$2" --cert "${key%.*}.pem" --key "$key" \
+        --signing-keyring "${key%.*}.pem" "$content" "$bundle.new" 2>"$content.log" >/dev/null || { cat "$content.log" >&2 && exit 1; }
+    rm "$content.log"
+    mv "$bundle.new" "$1"
+}
+# A board rebuilds this one from a delta. Compression would turn a small change into a large one.
+sign "$bundle.uncompressed" '-noD -noF'
+sign "$bundle" '-comp zstd -Xcompression-level 9 -b 1M'

@@ -44,6 +44,11 @@ has_library() {
     rustup target add "$1" >/dev/null 2>&1
 }
 
+# Panic messages name each crate's files. Without this machine's folder, they take 20 kB less.
+cargo fetch --locked --quiet
+CARGO_ENCODED_RUSTFLAGS=$(printf -- '--remap-path-prefix=%s/=\x1f' "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*)
+export CARGO_ENCODED_RUSTFLAGS=${CARGO_ENCODED_RUSTFLAGS%?}
+
 for target in "$@"; do
     from_source=''
     if [ -n "${FROM_SOURCE:-}" ] || ! has_library "$target"; then from_source=$(toolchain_with_source); fi
@@ -55,7 +60,8 @@ for target in "$@"; do
         [ "$program" != drupelet ] || build+=(--config 'profile.release.opt-level="z"')
         # LLVM turns repeated instructions into functions by default only on ARM.
         flags=()
-        [[ $program != drupelet || $target != x86_64-* ]] || flags=(-C llvm-args=-enable-machine-outliner)
+        [[ $program != drupelet || $target != x86_64-* ]] ||
+            flags=(-C llvm-args=-enable-machine-outliner -C llvm-args=-machine-outliner-reruns=1)
         if [ -z "$from_source" ]; then
             "${build[@]}" -- "${flags[@]}"
         else

@@ -112,6 +112,11 @@ need_wireguard_go() {
     need wireguard-tools wg
 }
 
+need_rdiff() {
+    need rdiff rdiff
+    need mmdebstrap mmdebstrap
+}
+
 need_for_dist() {
     need dpkg dpkg-deb
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -165,6 +170,7 @@ need_for_tests() {
     need "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)" promtool
     need python3-yaml /usr/lib/python3/dist-packages/yaml
     need shellcheck shellcheck
+    need skopeo skopeo
     for tool in fmt:rustfmt clippy:clippy; do
         if ! cargo "${tool%:*}" --version >/dev/null 2>&1; then
             say "Installing ${tool#*:} with rustup."
@@ -184,9 +190,10 @@ for job in "$@"; do
     test-quick) needs=(nextest) ;;
     bench) needs=(peers) ;;
     bench-network) needs=(wireguard_go) ;;
+    bench-delivery) needs=(rdiff) ;;
     dist) needs=(for_dist) ;;
     image) needs=(for_dist for_cards for_image) ;;
-    *) die "usage: install.sh demo|test|test-quick|bench|bench-network|dist|image..." ;;
+    *) die "usage: install.sh demo|test|test-quick|bench|bench-network|bench-delivery|dist|image..." ;;
     esac
     for what in "${needs[@]}"; do "need_$what"; done
 done

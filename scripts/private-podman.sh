@@ -21,7 +21,7 @@ lock_type = "file"
 [network]
 network_backend = "netavark"
 END
-    printf '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n' >"$dir/registries.conf"
+    printf '[[registry]]\nlocation = "%s:5000"\ninsecure = true\n' 127.0.0.1 10.9.0.1 >"$dir/registries.conf"
 fi
 export CONTAINERS_CONF=$dir/containers.conf CONTAINERS_REGISTRIES_CONF=$dir/registries.conf
 # For each request for its version, Podman asks dpkg which packages own its helper programs. That

@@ -28,6 +28,7 @@ pub mod card;
 pub mod check;
 pub mod cli;
 pub mod config;
+mod download;
 pub mod facts;
 pub mod host;
 pub mod link;

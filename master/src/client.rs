@@ -17,11 +17,11 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL, USER_AGENT,
-    WARNING,
+    ACCEPT, AUTHORIZATION, CONTENT_RANGE, CONTENT_TYPE, HOST, LOCATION, SEC_WEBSOCKET_PROTOCOL,
+    USER_AGENT, WARNING,
 };
 use hyper::http::request::Builder;
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use serde_json::Value;
@@ -36,6 +36,8 @@ use tokio_tungstenite::{WebSocketStream, client_async, tungstenite};
 const PROGRAM: &str = "drupe";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A master on a small board may take this long to check a large image.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
@@ -199,12 +201,28 @@ impl Client {
         piece: Vec<u8>,
     ) -> anyhow::Result<Value> {
         let range = format!("bytes {offset}-{}/{total}", offset + piece.len() as u64 - 1);
-        let body =
-            self.exchange(Request::put(path).header(CONTENT_RANGE, range), piece.into()).await?;
+        let head = Request::put(path).header(CONTENT_RANGE, range);
+        let body = self.exchange_within(UPLOAD_TIMEOUT, head, piece.into()).await?;
         Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
     }
 
+    /// Sends a part of an image, and returns the `Location` of the response.
+    pub(crate) async fn upload(&mut self, head: Builder, body: Bytes) -> anyhow::Result<String> {
+        let (head, body) = self.exchange_within(UPLOAD_TIMEOUT, head, body).await?.into_parts();
+        body.collect().await?;
+        Ok(head.headers.get(LOCATION).and_then(|it| it.to_str().ok()).unwrap_or_default().into())
+    }
+
     async fn exchange(&mut self, head: Builder, body: Bytes) -> anyhow::Result<Incoming> {
+        Ok(self.exchange_within(ANSWER_TIMEOUT, head, body).await?.into_body())
+    }
+
+    async fn exchange_within(
+        &mut self,
+        limit: Duration,
+        head: Builder,
+        body: Bytes,
+    ) -> anyhow::Result<Response<Incoming>> {
         let request = (head.header(HOST, self.access.server.to_string()))
             .header(USER_AGENT, PROGRAM)
             .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
@@ -218,8 +236,7 @@ impl Client {
             connection.ready().await?;
             connection.send_request(request).await
         };
-        let response =
-            timeout(ANSWER_TIMEOUT, exchange).await.context("the master did not answer")?;
+        let response = timeout(limit, exchange).await.context("the master did not answer")?;
         let (head, body) = response.context("lost the connection to the master")?.into_parts();
         self.connection = Some(connection);
 
@@ -228,7 +245,7 @@ impl Client {
             .filter_map(|w| serde_json::from_slice(w.as_bytes().strip_prefix(b"299 - ")?).ok())
             .collect();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Response::from_parts(head, body));
         }
         bail!(api_error(head.status, &body.collect().await?.to_bytes()))
     }

@@ -5,6 +5,7 @@
 
 pub mod client;
 mod commands;
+mod images;
 mod manifests;
 mod output;
 mod select;

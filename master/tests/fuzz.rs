@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now};
 use drupe_core::store::Store;
-use drupe_import::compose::ComposeContext;
+use drupe_import::compose::{ComposeContext, LocalFile};
 use drupe_model::quantity::Quantity;
 use drupe_model::selector::LabelSelector;
 use drupe_model::steering;
@@ -89,6 +89,8 @@ fn is_valid_file(name: &str, bytes: &[u8]) -> bool {
         folder: "a".into(),
         environment: [("A".into(), "1".into())].into(),
         selector: None,
+        namespace: "default".into(),
+        overrides: Vec::new(),
         read: &|_| Ok(None),
     };
     let Ok(documents) = drupe_import::read(Some(name), bytes, &around) else {
@@ -101,6 +103,55 @@ fn is_valid_file(name: &str, bytes: &[u8]) -> bool {
                 problems.iter().all(|problem| document.note(problem).message.is_empty())
             }
         })
+}
+
+#[test]
+fn compose_projects() {
+    let samples = [
+        "name: a\ninclude: [{path: [b/c.yaml], project_directory: d}]\nservices:\n  a: {extends: {file: b/c.yaml, service: z}, ports: !reset [], build: {context: ., args: [A], ssh: [default]}}",
+        "name: a\nservices:\n  a: {image: x, ipc: host, gpus: all, ulimits: {nofile: {soft: 1, hard: 2}}, logging: {options: {max-size: 1m}}, ports: ['80']}\n  b: {extends: a, deploy: {replicas: 2, placement: {constraints: [node.labels.a != b]}}}",
+    ];
+    let other = "services:\n  z: {build: ., environment: {A: b}, ports: ['1:1'], volumes: ['./x:/x'], env_file: [{path: e, required: false}]}";
+    fuzz(samples, |bytes| {
+        // Every other file is a sample, and then the input itself.
+        let outcomes = [other.as_bytes(), bytes].map(|data| {
+            let file =
+                || LocalFile { path: String::new(), is_executable: false, data: data.into() };
+            let context = ComposeContext {
+                folder: "a".into(),
+                environment: Default::default(),
+                namespace: "default".into(),
+                overrides: vec![("over.yaml".into(), data.into())]
+                    .into_iter()
+                    .filter(|_| data == bytes)
+                    .collect(),
+                selector: None,
+                read: &|path| Ok(path.ends_with("c.yaml").then(|| vec![file()])),
+            };
+            drupe_import::read(None, bytes, &context).is_ok()
+        });
+        outcomes[0]
+    });
+}
+
+#[test]
+fn image_archives() {
+    let config =
+        format!(r#"{{"os":"linux","rootfs":{{"diff_ids":["sha256:{}"]}}}}"#, "0".repeat(64));
+    let manifest = r#"[{"Config":"c","RepoTags":["a:1"],"Layers":["l"]}]"#;
+    let (mut tar, file) = (tar::Builder::new(Vec::new()), tempfile::NamedTempFile::new().unwrap());
+    for (name, text) in
+        [("manifest.json", manifest), ("c", &config), ("a/.wh.b", ""), ("l", "layer")]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        tar.append_data(&mut header, name, text.as_bytes()).unwrap();
+    }
+    fuzz([tar.into_inner().unwrap()], |mut bytes| {
+        std::fs::write(&file, bytes).unwrap();
+        _ = drupe_delta::layer::Listing::default().add_layer(&mut bytes);
+        drupe_images::archive::Archive::open(file.path()).and_then(|it| it.images()).is_ok()
+    });
 }
 
 #[test]

@@ -12,7 +12,9 @@ const SHARED: [&str; 6] = ["gpiochip", "gpiomem", "i2c-", "spidev", "media", "vc
 const INTERNAL: [&str; 5] = ["spidev10.0", "gpiomem1", "gpiomem2", "gpiomem3", "gpiomem4"];
 /// Shared devices that are matched by their whole path. `dri` and `snd` are folders, and a pod gets
 /// everything in them.
-pub const SHARED_PATHS: [&str; 3] = ["dri", "net/tun", "snd"];
+pub const SHARED_PATHS: [&str; 4] = ["dri", "net/tun", "snd", GPU];
+/// A board has this device if it has an NVIDIA GPU and its driver.
+pub const GPU: &str = "nvidiactl";
 
 /// Returns how many pods can use the device with this path under `/dev`, or `None` if no pod may
 /// request it.

@@ -34,6 +34,10 @@ pub enum Feature {
     HostAccess,
     LogsSince,
     VolumeTransfers,
+    MasterImages,
+    Deltas,
+    ComposeOptions,
+    StackLinks,
 }
 
 impl Feature {
@@ -62,13 +66,17 @@ impl Feature {
             | Self::BoardSettings
             | Self::HostAccess
             | Self::LogsSince
-            | Self::VolumeTransfers => 2,
+            | Self::VolumeTransfers
+            | Self::MasterImages
+            | Self::Deltas
+            | Self::ComposeOptions
+            | Self::StackLinks => 2,
         }
     }
 
     /// Whether the board must also be on the network between boards.
     pub fn needs_network(self) -> bool {
-        matches!(self, Self::Network | Self::NetworkPolicy | Self::StackNetworks)
+        matches!(self, Self::Network | Self::NetworkPolicy | Self::StackNetworks | Self::StackLinks)
     }
 }
 
@@ -99,6 +107,10 @@ impl fmt::Display for Feature {
             Self::HostAccess => "commands and ports on the board itself",
             Self::LogsSince => "logs since a time",
             Self::VolumeTransfers => "measuring, saving, restoring or moving a volume",
+            Self::MasterImages => "an image that was pushed to the master",
+            Self::Deltas => "deltas",
+            Self::ComposeOptions => "ipc, pids_limit, runtime, a GPU, a port that the board picks, or waiting for an image's health check",
+            Self::StackLinks => "an external network, or a service that is placed apart",
         })
     }
 }
@@ -138,8 +150,9 @@ fn remove_level_2(pod: &mut Pod) {
         workload, containers, logins, trial, next,
         namespace_uid, restricted, pins, fs_group, fs_group_on_root_mismatch, filled_claims, network, dns,
         api_token, env, has_termination_messages, deadline_seconds, disk_limits, schedule, board_files, holds,
+        image_ticket, has_no_direct_pulls,
     } = pod;
-    (*schedule, *board_files, *holds) = Default::default();
+    (*schedule, *board_files, *holds, *image_ticket, *has_no_direct_pulls) = Default::default();
     (*namespace_uid, *restricted, *pins, *fs_group, *fs_group_on_root_mismatch, *filled_claims) =
         Default::default();
     (
@@ -166,7 +179,9 @@ fn remove_level_2(pod: &mut Pod) {
             hostname: _, host_pid: _, image_claims: _, shared_memory_bytes: _, stop_signal: _, spec_hash: _,
             startup, readiness, liveness, mounts,
             stack_networks, post_start, pre_stop, message_path, has_log_as_message, shares_processes, is_ephemeral,
+            options, image_check, external_networks, links,
         } = container;
+        (*options, *image_check, *external_networks, *links) = Default::default();
         (*stack_networks, *post_start, *pre_stop, *message_path) = Default::default();
         (*has_log_as_message, *shares_processes, *is_ephemeral) = Default::default();
         for probe in [startup, readiness, liveness].into_iter().flatten() {

@@ -9,6 +9,7 @@ pub mod board_settings;
 pub mod devices;
 pub mod enrol;
 pub mod frames;
+pub mod images;
 pub mod level;
 pub mod limits;
 pub mod message;

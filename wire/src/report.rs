@@ -180,6 +180,8 @@ pub struct ContainerStatus {
     pub digests: Vec<String>,
     /// The volume claims that the board has created for the image's `VOLUME`s.
     pub image_claims: Vec<String>,
+    /// The ports of the board that the runtime has picked for it.
+    pub picked_ports: Vec<crate::assignment::Port>,
 }
 
 #[record]

@@ -1,7 +1,7 @@
 //! The messages and rules for upgrading a board's agent or its operating system.
 
 use std::cmp::Ordering;
-use std::fmt;
+use std::{fmt, io};
 
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,21 @@ pub struct Order {
     /// file.
     #[serde(rename = "go")]
     pub may_install: bool,
+    /// A delta from the version that the board runs, which it tries first.
+    pub delta: Option<Box<Delta>>,
 }
+
+#[record]
+pub struct Delta {
+    /// The board downloads it from the order's path, with the query [`DELTA_QUERY`].
+    pub sha256: String,
+    pub bytes: u64,
+    /// The file that it makes. For a system, that is the same bundle without compression.
+    pub result_sha256: String,
+    pub result_bytes: u64,
+}
+
+pub const DELTA_QUERY: &str = "delta";
 
 #[record]
 pub struct UpgradeStatus {
@@ -97,13 +111,34 @@ pub fn is_sha256(text: &str) -> bool {
 }
 
 /// Returns the SHA-256 of a file in hex, without loading the whole file into memory.
-pub fn sha256_of(mut file: impl std::io::Read) -> std::io::Result<String> {
-    let (mut hash, mut buffer) = (ring::digest::Context::new(&ring::digest::SHA256), [0; 16384]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(hash.finish())),
-            length => hash.update(&buffer[..length]),
-        }
+pub fn sha256_of(mut file: impl io::Read) -> io::Result<String> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut file, &mut hasher).map(|_| hasher.sha256())
+}
+
+/// Takes the SHA-256 of what is written to it.
+pub struct Hasher(ring::digest::Context);
+
+impl Hasher {
+    pub fn sha256(self) -> String {
+        hex::encode(self.0.finish())
+    }
+}
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(ring::digest::Context::new(&ring::digest::SHA256))
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.0.update(data);
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

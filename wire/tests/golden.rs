@@ -8,7 +8,7 @@ use drupe_wire::message::{Down, Hello, Up};
 use drupe_wire::report::{History, Reported, Usage};
 use drupe_wire::sync::{Digest, Set};
 use drupe_wire::token::Token;
-use drupe_wire::{decode, encode, enrol, tree};
+use drupe_wire::{decode, encode, enrol, images, tree};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -31,6 +31,8 @@ fn every_message_of_each_level_is_read_whole_and_written_the_same() {
             "assigned" => rewritten::<Assigned>(&bytes),
             "folder" => rewritten::<Vec<File>>(&bytes),
             "history" => rewritten::<History>(&bytes),
+            "image-request" => rewritten::<images::Request>(&bytes),
+            "offer" => rewritten::<images::Offer>(&bytes),
             "reached" => rewritten::<drupe_wire::network::Reached>(&bytes),
             "usage" => rewritten::<Usage>(&bytes),
             _ => rewritten::<Reported>(&bytes),

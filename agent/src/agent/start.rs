@@ -15,6 +15,7 @@ use super::membership::{join, new_runtime, socket};
 use super::monitor::watch_board;
 use crate::card::token;
 use crate::config::Config;
+use crate::download::Downloads;
 use crate::facts::custom::CustomFacts;
 use crate::host::image::image;
 use crate::host::paths::HostPaths;
@@ -75,7 +76,13 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
 
     let outbox = Outbox::default();
     let board = facts::survey(&root, &config, &CustomFacts::default(), None).board();
-    let runtime = Arc::new(Runtime { board, ..new_runtime(&config, &membership) });
+    let downloads = Arc::new(Downloads::new(state.clone()));
+    let runtime = Arc::new(Runtime {
+        board,
+        downloads: Some(downloads.clone()),
+        ..new_runtime(&config, &membership)
+    });
+    tokio::spawn(runtime.clone().expire_downloads());
 
     let held = state.assignment().unwrap_or_else(|error| {
         warn!(error = %format_args!("{error:#}"), "cannot read the saved assignment; every container stays as it is until the master answers");
@@ -125,6 +132,7 @@ pub async fn work(config: Config, survey_every: Duration) -> anyhow::Result<()> 
     let needs_network = desired.borrow().has_proxied_services;
     let upgrader = Upgrader {
         needs_network,
+        downloads,
         state: state.clone(),
         outbox: outbox.clone(),
         desired,

@@ -4,6 +4,7 @@ pub(crate) mod catatonit;
 pub(crate) mod clock;
 pub(crate) mod diagnosis;
 pub(crate) mod image;
+pub(crate) mod interfaces;
 pub(crate) mod meter;
 pub(crate) mod netns;
 pub(crate) mod paths;

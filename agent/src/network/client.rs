@@ -303,16 +303,22 @@ fn local_pod(pod: &Pod, state: Option<&PodState>) -> Option<LocalPod> {
                 .flat_map(|it| it.aliases.clone())
                 .collect(),
             stack_networks: own.map(|it| it.stack_networks.clone()).unwrap_or_default(),
+            external_networks: own.map(|it| it.external_networks.clone()).unwrap_or_default(),
+            links: own.map(|it| it.links.clone()).unwrap_or_default(),
         }
     };
     Some(LocalPod {
         uid: pod.uid.clone(),
         namespace: pod.namespace.clone(),
+        workload: pod.workload.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
         is_ready: state.is_some_and(|state| state.is_ready),
         pids: running().map(|(_, (pid, _))| *pid).collect(),
         published_ports: (containers.iter().flat_map(|it| &it.ports))
             .filter(|port| port.host != 0)
             .map(|port| (port.protocol, port.host))
+            .chain(state.into_iter().flat_map(|it| it.ports.clone()).filter(|(_, port)| {
+                containers.iter().flat_map(|it| &it.ports).all(|it| it.host != *port)
+            }))
             .collect(),
         interfaces: network.addresses.iter().map(interface).collect(),
         network,

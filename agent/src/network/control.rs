@@ -90,6 +90,8 @@ pub struct Config {
 pub struct LocalPod {
     pub uid: String,
     pub namespace: String,
+    /// The name of its workload, which for a Compose stack is the stack's.
+    pub workload: String,
     pub is_ready: bool,
     /// The pids of its running containers. A new one may have a new port on the bridge.
     pub pids: Vec<u64>,
@@ -109,6 +111,9 @@ pub struct Interface {
     /// Its names within its Compose stack.
     pub aliases: Vec<String>,
     pub stack_networks: Vec<StackNetwork>,
+    pub external_networks: Vec<String>,
+    /// The names of its stack's services in other pods, each with its name in the namespace.
+    pub links: Vec<(String, String)>,
 }
 
 impl Config {

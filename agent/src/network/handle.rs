@@ -44,6 +44,8 @@ pub struct Inputs {
 #[derive(Default, PartialEq)]
 pub struct PodState {
     pub is_ready: bool,
+    /// The ports of the board that are forwarded to its containers, those that the runtime has picked too.
+    pub ports: Vec<(drupe_wire::assignment::Protocol, u16)>,
     /// The pid of each running container, and its address if it has a network of its own.
     pub containers: BTreeMap<String, (u64, Option<IpAddr>)>,
 }

@@ -37,10 +37,12 @@ impl Runtime {
         body.image.clone_from(&image.id);
         // Disable the image's health check, because probes replace it. Do so only if there is one,
         // because Podman 4 starts a timer even for a disabled check.
-        if image.config.healthcheck.is_some() {
+        if self.own_health_check(&image.id).await?.is_some() {
             body.healthcheck = Some(Healthcheck { test: &["NONE"] });
         }
-        if self.is_podman.load(Ordering::Relaxed) {
+        let is_podman = self.is_podman.load(Ordering::Relaxed);
+        super::options::apply(&mut body, container, run.peer, is_podman)?;
+        if is_podman {
             let runs_as_root = ["", "0", "root"].contains(&user(container, &image));
             let is_rootless = !rustix::process::geteuid().is_root();
             spec::match_docker(

@@ -1,12 +1,14 @@
 //! The handle through which the agent uses the runtime. The other modules here add its methods.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Mutex, Notify};
 
 use super::api::{Api, Error, Version};
 use super::board::Board;
+use crate::download::Downloads;
 
 pub struct Runtime {
     pub(crate) api: Api,
@@ -19,6 +21,10 @@ pub struct Runtime {
     pub state_dir: PathBuf,
     /// The path of the image catalog.
     pub catalog: PathBuf,
+    /// It is `None` in a command that does not talk to the master.
+    pub(crate) downloads: Option<Arc<Downloads>>,
+    /// Lets one image from the master be loaded at a time, which bounds the memory and the disk space.
+    pub(crate) load_lock: Arc<Mutex<()>>,
     /// Notified when an image is pulled or a container is removed, since an old image may then be
     /// unused.
     pub cleanup_requested: Notify,
@@ -42,6 +48,8 @@ impl Runtime {
             api: Api { socket, may_be_down: Default::default() },
             state_dir: PathBuf::new(),
             catalog: PathBuf::new(),
+            downloads: None,
+            load_lock: Arc::default(),
             cleanup_requested: Notify::new(),
             start_lock: Mutex::default(),
             network_lock: Mutex::default(),

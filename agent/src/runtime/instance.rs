@@ -49,6 +49,8 @@ pub struct Instance {
     pub pre_stop: Option<Probe>,
     /// The runtime's own `resolv.conf` for it, if it has nothing mounted in that place.
     pub own_resolver: Option<PathBuf>,
+    /// The ports of the board that are forwarded to it, without their addresses.
+    pub ports: Vec<drupe_wire::assignment::Port>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

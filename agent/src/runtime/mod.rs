@@ -17,6 +17,7 @@ mod images;
 mod instance;
 mod names;
 mod networks;
+mod options;
 mod pod_dir;
 mod spec;
 mod volumes;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use drupe_wire::Labels;
 use drupe_wire::assignment::{Container, Network, PAUSE_IMAGE, POD_IP_PLACEHOLDER, Pod};
 
-use super::api::{CreateContainer, Device, Empty, HostConfig, LogConfig, LogRotation, PortBinding};
+use super::api::{CreateContainer, Device, Empty, HostConfig, LogConfig, PortBinding};
 use super::handle::Runtime;
 use super::instance::Instance;
 use super::names::label;
@@ -136,8 +136,8 @@ fn host_config(
     let mut port_bindings = BTreeMap::<_, Vec<_>>::new();
     for port in &container.ports {
         let key = format!("{}/{}", port.container, port.protocol.as_str());
-        let binding =
-            PortBinding { host_ip: port.host_ip.clone(), host_port: port.host.to_string() };
+        let host_port = if port.host == 0 { String::new() } else { port.host.to_string() };
+        let binding = PortBinding { host_ip: port.host_ip.clone(), host_port };
         port_bindings.entry(key).or_default().push(binding);
     }
     let memory = if runtime.board.limits_memory { container.memory_limit_bytes } else { 0 };
@@ -186,8 +186,9 @@ fn host_config(
         init: container.init,
         ipc_mode,
         log_config: LogConfig {
-            config: LogRotation { max_file: "2", max_size: LOG_FILE_SIZE },
-            driver: "json-file",
+            config: [("max-file".into(), "2".into()), ("max-size".into(), LOG_FILE_SIZE.into())]
+                .into(),
+            driver: "json-file".into(),
         },
         memory,
         memory_swap: memory,
@@ -198,6 +199,10 @@ fn host_config(
             Some(peer) if container.shares_processes => format!("container:{}", peer.id),
             _ => String::new(),
         },
+        device_requests: Vec::new(),
+        pids_limit: 0,
+        runtime: String::new(),
+        ulimits: Vec::new(),
         port_bindings,
         privileged: container.privileged,
         readonly_rootfs: security.read_only_root,

@@ -11,6 +11,7 @@ use drupe_wire::upgrade::{Part, Phase, UpgradeStatus};
 use tokio::sync::watch;
 use tracing::debug;
 
+use crate::download::Downloads;
 use crate::state::{Desired, Outbox, State};
 
 /// How long the board must stay healthy to pass a trial. A short trial needs only a third of its
@@ -20,6 +21,7 @@ const HEALTHY_SECONDS: u32 = 30;
 pub struct Upgrader {
     pub state: Arc<State>,
     pub outbox: Outbox,
+    pub downloads: Arc<Downloads>,
     pub desired: watch::Receiver<Desired>,
     /// The facts from when the agent started. The versions in them cannot change while it runs.
     pub facts: Facts,

@@ -1,35 +1,26 @@
-//! Downloads a release's file from the master, and resumes where the last attempt ended.
+//! Gets a release's file onto the board: by a delta if the order has one, and otherwise whole.
 
-use std::fs;
-use std::fs::{File, OpenOptions};
-use std::io::Write;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use drupe_wire::address::Endpoint;
-use drupe_wire::limits::TEXT_BYTES;
-use drupe_wire::upgrade::{MAX_FILE_BYTES, Order, Part, Phase, UpgradeStatus, is_sha256};
-use http_body_util::{BodyExt, Limited};
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use hyper::header::{HOST, RANGE};
+use anyhow::{Context, ensure};
+use drupe_delta::Patch;
+use drupe_wire::images;
+use drupe_wire::network::Key;
+use drupe_wire::upgrade::{
+    DELTA_QUERY, Delta, MAX_FILE_BYTES, Order, Part, Phase, UpgradeStatus, is_sha256,
+};
+use rustix::fs::{major, minor};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tracing::warn;
 
 use super::context::Upgrader;
-use super::files::{is_intact, release_path};
+use super::files::release_path;
 use super::record::Agents;
-use crate::backoff::Backoff;
-use crate::net::tls::Trust;
-use crate::net::{http, tls};
-use crate::state::{RELEASES, State};
-
-/// The timeout for a response, and for each piece of its body.
-const TIMEOUT: Duration = Duration::from_secs(60);
-/// The file is synced after this many bytes, so a power cut loses no more.
-const SYNC_BYTES: u64 = 4 << 20;
-/// The disk space that a download leaves free for the pods and the agent's state.
-const SPARE_BYTES: u64 = 32 << 20;
+use crate::download::{Progress, is_intact, require_space};
 
 /// Removes the files that no order or installed agent needs.
 pub fn remove_unused_files(upgrader: &Upgrader) {
@@ -42,7 +33,7 @@ pub fn remove_unused_files(upgrader: &Upgrader) {
         return;
     }
     let installed = agents.installed.iter().map(|agent| &agent.sha256);
-    let kept = Vec::from_iter(installed.chain(desired.orders.upgrades.iter().map(|it| &it.sha256)));
+    let kept = Vec::from_iter(installed.chain(desired.orders.upgrades.iter().flat_map(hashes)));
     for entry in fs::read_dir(release_path(&upgrader.state, "")).into_iter().flatten().flatten() {
         if !kept.iter().any(|sha256| entry.file_name() == ***sha256) {
             _ = fs::remove_file(entry.path());
@@ -50,117 +41,112 @@ pub fn remove_unused_files(upgrader: &Upgrader) {
     }
 }
 
-/// Downloads and verifies the order's file. It retries for as long as the master cannot be reached.
-pub async fn file(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
+fn hashes(order: &Order) -> impl Iterator<Item = &String> {
+    let of_delta = order.delta.iter().flat_map(|delta| [&delta.sha256, &delta.result_sha256]);
+    of_delta.chain([&order.sha256])
+}
+
+/// Returns the path of the order's file, which matches its checksum. It retries for as long as the
+/// master cannot be reached.
+pub async fn file(upgrader: &Upgrader, order: &Order) -> anyhow::Result<PathBuf> {
     ensure!(
-        is_sha256(&order.sha256) && order.bytes <= MAX_FILE_BYTES,
+        hashes(order).all(|it| is_sha256(it)) && order.bytes <= MAX_FILE_BYTES,
         "the order has an invalid checksum or size"
     );
-    let path = release_path(&upgrader.state, &order.sha256);
-    // The card may have corrupted an earlier partial download, so after a bad checksum, download
-    // once more from the start.
-    for _ in 0..2 {
-        fs::create_dir_all(upgrader.state.dir().join(RELEASES))?;
-        let file = OpenOptions::new().append(true).create(true).open(&path);
-        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-        fill(upgrader, order, &file).await?;
-        let (name, sha256) = (path.clone(), order.sha256.clone());
-        let check = spawn_blocking(move || file.sync_all().map(|()| is_intact(&name, &sha256)));
-        if check.await?? {
-            return Ok(File::open(upgrader.state.dir().join(RELEASES))?.sync_all()?);
+    // Once the whole file has been begun, the delta has failed or is not needed.
+    let is_begun = release_path(&upgrader.state, &order.sha256).exists();
+    if let Some(delta) = order.delta.as_ref().filter(|_| !is_begun) {
+        match patched(upgrader, order, delta).await {
+            Ok(path) => return Ok(path),
+            Err(error) => {
+                warn!(error = %format_args!("{error:#}"), "cannot use the delta; downloading the whole file")
+            }
         }
-        fs::remove_file(&path)?;
     }
-    bail!("the file does not match its checksum; the card may be failing")
+    download(upgrader, order, order.path.clone(), &order.sha256, order.bytes).await
 }
 
-async fn fill(upgrader: &Upgrader, order: &Order, file: &File) -> anyhow::Result<()> {
-    let (mut backoff, mut tries) = (Backoff::up_to(Duration::from_secs(60)), 0);
-    loop {
-        let offset = file.metadata()?.len();
-        let Some(missing @ 1..) = order.bytes.checked_sub(offset) else { return Ok(()) };
-        let disk = rustix::fs::fstatvfs(file)?;
-        ensure!(
-            disk.f_bavail.saturating_mul(disk.f_frsize) > missing + SPARE_BYTES,
-            "it needs {} MiB free on the board's disk",
-            (missing + SPARE_BYTES) >> 20
-        );
-        let masters = upgrader.state.membership()?.map(|it| it.masters).unwrap_or_default();
-        let master = masters.iter().cycle().nth(tries).context("the board knows no master")?;
-        tries = (tries + 1) % masters.len();
-
-        tracing::debug!(%master, offset, bytes = order.bytes, "fetching the release");
-        let answer = timeout(TIMEOUT, ask(&upgrader.state, master, order, offset)).await;
-        let cause = match answer.unwrap_or_else(|_| Err(anyhow!("no answer"))) {
-            Ok(Err(refusal)) => bail!(refusal),
-            Ok(Ok(body)) => match save(upgrader, order, body, file, offset).await? {
-                length if length >= order.bytes => return Ok(()),
-                length => {
-                    if length > offset {
-                        backoff.reset();
-                    }
-                    anyhow!("the link was cut at byte {length}")
-                }
-            },
-            Err(cause) => cause,
-        };
-        let problem = format!("cannot fetch the {} from {master}: {cause}", order.part);
-        upgrader.report(order.part, &order.id, Phase::Fetching, &problem);
-        backoff.wait(problem).await;
-    }
-}
-
-/// Requests the file from `offset`. The outer error is worth retrying. The inner error is the
-/// master's refusal, which is final.
-async fn ask(
-    state: &State,
-    master: &Endpoint,
-    order: &Order,
-    offset: u64,
-) -> anyhow::Result<Result<Incoming, String>> {
-    let stream = tls::connect(master, Trust::saved(state)?.anonymous()).await?;
-    let request = hyper::Request::get(&order.path)
-        .header(HOST, master.to_string())
-        .header(RANGE, format!("bytes={offset}-"));
-    let response = http::send(stream, request.body(Default::default())?).await?;
-    match response.status() {
-        StatusCode::PARTIAL_CONTENT => Ok(Ok(response.into_body())),
-        StatusCode::GONE => {
-            let body = Limited::new(response.into_body(), 4 * TEXT_BYTES).collect().await;
-            Ok(Err(http::error_message(&body.map(|it| it.to_bytes()).unwrap_or_default())))
-        }
-        status => bail!("it answered {status}"),
-    }
-}
-
-/// Appends the body to the file, and returns the file's new length. A body that ends early is not
-/// an error, but a failure of the disk is.
-async fn save(
+async fn download(
     upgrader: &Upgrader,
     order: &Order,
-    mut body: Incoming,
-    mut file: &File,
-    mut length: u64,
-) -> anyhow::Result<u64> {
-    while let Ok(Some(Ok(frame))) = timeout(TIMEOUT, body.frame()).await {
-        let (data, before) = (frame.into_data().unwrap_or_default(), length);
-        file.write_all(&data).context("cannot write to the board's disk")?;
-        length += data.len() as u64;
-        if length >= order.bytes {
-            break;
+    path: String,
+    sha256: &str,
+    bytes: u64,
+) -> anyhow::Result<PathBuf> {
+    let report = |progress: Progress| match progress {
+        Progress::Percent(percent) => {
+            let (part, id) = (order.part, order.id.clone());
+            upgrader.outbox.set_upgrade(UpgradeStatus {
+                part,
+                id,
+                percent,
+                ..UpgradeStatus::default()
+            });
         }
-        if length / SYNC_BYTES > before / SYNC_BYTES {
-            let file = file.try_clone()?;
-            spawn_blocking(move || file.sync_data()).await??;
+        Progress::Problem(cause) => {
+            upgrader.report(
+                order.part,
+                &order.id,
+                Phase::Fetching,
+                &format!("cannot fetch the {}: {cause}", order.part),
+            );
         }
-        let percent = u8::try_from(length * 10 / order.bytes * 10)?;
-        let (part, id) = (order.part, order.id.clone());
-        upgrader.outbox.set_upgrade(UpgradeStatus {
-            part,
-            id,
-            percent,
-            ..UpgradeStatus::default()
-        });
+    };
+    // Only the boards in this upgrade know its id.
+    let key = Key::derive(order.id.as_bytes(), &[sha256.as_bytes()]);
+    let (file, place) = (
+        images::File { path, sha256: sha256.into(), bytes, key },
+        release_path(&upgrader.state, sha256),
+    );
+    upgrader.downloads.fetch(&file, &place, Duration::MAX, &report).await.map(|_| place)
+}
+
+async fn patched(upgrader: &Upgrader, order: &Order, delta: &Delta) -> anyhow::Result<PathBuf> {
+    // An agent is started, and its signature checked, by the order's own hash.
+    ensure!(
+        order.part == Part::Os || delta.result_sha256 == order.sha256,
+        "it makes another agent"
+    );
+    let result = release_path(&upgrader.state, &delta.result_sha256);
+    if !result.exists() {
+        require_space(&File::open(upgrader.state.dir())?, delta.result_bytes)?;
     }
-    Ok(length)
+    let patch = download(
+        upgrader,
+        order,
+        format!("{}?{DELTA_QUERY}", order.path),
+        &delta.sha256,
+        delta.bytes,
+    )
+    .await?;
+    let (part, delta) = (order.part, delta.clone());
+    spawn_blocking(move || apply(part, &delta, &patch, &result).map(|()| result)).await?
+}
+
+fn apply(part: Part, delta: &Delta, patch: &Path, result: &Path) -> anyhow::Result<()> {
+    // The work for an order that has changed may still be running.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().expect("the lock is not poisoned");
+    if is_intact(result, &delta.result_sha256) {
+        return Ok(());
+    }
+    let source = match part {
+        Part::Agent => "/proc/self/exe".into(),
+        Part::Os => fs::metadata("/")
+            .map(|root| format!("/dev/block/{}:{}", major(root.dev()), minor(root.dev())))?,
+    };
+    let partial = result.with_extension("new");
+    let rebuild = || {
+        let (source, mut file) =
+            (File::open(&source).context(source.clone())?, File::create(&partial)?);
+        Patch::open(File::open(patch)?)?.apply(&source, &mut file, delta.result_bytes)?;
+        file.sync_all()?;
+        ensure!(
+            is_intact(&partial, &delta.result_sha256),
+            "the board runs another build of its version"
+        );
+        fs::rename(&partial, result)?;
+        Ok(File::open(result.with_file_name(""))?.sync_all()?)
+    };
+    rebuild().inspect_err(|_| _ = fs::remove_file(&partial))
 }

@@ -18,8 +18,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::files::{is_intact, release_path};
+use super::files::release_path;
 use super::record::{Agents, Installed};
+use crate::download::is_intact;
 use crate::host::watchdog;
 use crate::state::State;
 

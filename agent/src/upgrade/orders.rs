@@ -1,5 +1,7 @@
 //! Takes each of the master's orders through its phases.
 
+use std::path::PathBuf;
+
 use anyhow::ensure;
 use drupe_wire::report::Condition;
 use drupe_wire::text::sanitize;
@@ -64,11 +66,11 @@ impl Upgrader {
             _ => return Ok(false),
         }
         let mut desired = self.desired.clone();
-        tokio::select! {
+        let path = tokio::select! {
             biased;
             _ = desired.wait_for(|now| now.orders != *all) => return Ok(false),
             fetched = self.prepare(order) => fetched?,
-        }
+        };
         if !order.may_install {
             self.report(order.part, &order.id, Phase::Fetched, "");
             return Ok(false);
@@ -80,13 +82,13 @@ impl Upgrader {
         self.report(order.part, &order.id, Phase::Installing, "");
         match order.part {
             Part::Agent => agents::install(self, order).map(|()| true),
-            Part::Os => Err(system::install(self, order).await),
+            Part::Os => Err(system::install(self, order, &path).await),
         }
     }
 
     /// Fetches and verifies the order's file. Every check that does not need the file comes before
     /// the download.
-    async fn prepare(&self, order: &Order) -> anyhow::Result<()> {
+    async fn prepare(&self, order: &Order) -> anyhow::Result<PathBuf> {
         let current = match order.part {
             Part::Agent => agents::verify(&self.certificate, order).map(|()| &self.facts.agent)?,
             Part::Os => &self.facts.image_version,
@@ -96,7 +98,10 @@ impl Upgrader {
             "{} is older than {current}, which takes --allow-downgrade",
             order.version
         );
-        fetch::file(self, order).await?;
-        if order.part == Part::Os { system::verify(self, order).await } else { Ok(()) }
+        let path = fetch::file(self, order).await?;
+        if order.part == Part::Os {
+            system::verify(order, &path).await?;
+        }
+        Ok(path)
     }
 }

@@ -1,6 +1,7 @@
 //! Upgrades the operating system. RAUC installs it into the other slot, and the agent evaluates its
 //! first boot.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -10,7 +11,6 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::context::Upgrader;
-use super::files::release_path;
 use crate::host::program;
 use crate::state::SYSTEM_TRIAL;
 
@@ -62,8 +62,7 @@ pub async fn reboot() -> anyhow::Error {
 
 /// Verifies the bundle. RAUC checks its signature. Its version is compared with the order's,
 /// because the order is not signed.
-pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
-    let path = release_path(&upgrader.state, &order.sha256);
+pub async fn verify(order: &Order, path: &Path) -> anyhow::Result<()> {
     let json = rauc(&["info", "--output-format=json", &path.to_string_lossy()]).await?;
     let bundle: serde_json::Value = serde_json::from_str(&json)?;
     ensure!(bundle["version"] == *order.version, "the bundle's version is {}", bundle["version"]);
@@ -71,8 +70,7 @@ pub async fn verify(upgrader: &Upgrader, order: &Order) -> anyhow::Result<()> {
 }
 
 /// Installs the bundle and reboots. It returns only if that fails.
-pub async fn install(upgrader: &Upgrader, order: &Order) -> anyhow::Error {
-    let path = release_path(&upgrader.state, &order.sha256);
+pub async fn install(upgrader: &Upgrader, order: &Order, path: &Path) -> anyhow::Error {
     let work = async {
         let mut record = SystemUpgrade {
             order: order.id.clone(),

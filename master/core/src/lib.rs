@@ -20,6 +20,7 @@ pub mod enrol;
 pub mod explain;
 pub mod fair_share;
 mod finalizers;
+pub mod images;
 pub mod kinds;
 mod manager;
 mod network;

@@ -23,7 +23,26 @@ pub struct Document {
     pub value: Value,
     /// What was left out when it was converted from another system's file.
     pub warnings: Vec<Note>,
+    /// The images that its Compose file says how to build.
+    pub builds: Vec<Build>,
     origin: Origin,
+}
+
+/// How to build one container's image.
+#[derive(Clone, Debug, Default)]
+pub struct Build {
+    pub container: String,
+    /// The image's repository in its namespace.
+    pub repository: String,
+    /// A folder, relative to the Compose file, or a URL.
+    pub context: String,
+    /// The Dockerfile's path in the context, if it is not the usual one.
+    pub dockerfile: String,
+    pub inline_dockerfile: String,
+    /// The platforms to build for if no board is selected yet.
+    pub platforms: Vec<String>,
+    /// The other flags for `docker build`. Their paths are relative to the Compose file.
+    pub flags: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -59,7 +78,7 @@ impl Note {
 
 impl Document {
     pub(crate) fn converted(value: Value, line: u64, warnings: Vec<Note>) -> Self {
-        Self { value, warnings, origin: Origin::Converted { line } }
+        Self { value, warnings, builds: Vec::new(), origin: Origin::Converted { line } }
     }
 
     /// To kubectl, `yes` and `no` are booleans. To Compose they are text.
@@ -72,6 +91,11 @@ impl Document {
             self.value = value;
         }
         self
+    }
+
+    /// The text of its file, if it is the first document there.
+    pub(crate) fn text(&self) -> &str {
+        if let Origin::Written(source, 0) = &self.origin { &source.text } else { "" }
     }
 
     pub fn note(&self, problem: &Problem) -> Note {
@@ -125,6 +149,7 @@ pub(crate) fn parse_text(text: String) -> Result<Vec<Document>, Note> {
     let document = |(index, value)| Document {
         value,
         warnings: Vec::new(),
+        builds: Vec::new(),
         origin: Origin::Written(source.clone(), index),
     };
     Ok(items.filter(|value| !value.is_null()).enumerate().map(document).collect())

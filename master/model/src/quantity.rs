@@ -148,6 +148,14 @@ impl Schema for Quantity {
     const TYPE: Type = Type::parsed::<Self>(Format::Quantity);
 }
 
+/// Formats the size of a download, in the decimal units in which links are metered.
+pub fn megabytes(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{} kB", bytes.div_ceil(1000)),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

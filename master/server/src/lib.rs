@@ -8,6 +8,7 @@ mod admin;
 mod api;
 mod data_dir;
 mod engine;
+mod files;
 pub mod kubeconfig;
 mod listener;
 pub mod local;

@@ -8,7 +8,8 @@ pub use drupe_core::explain::plan::{Planner, run as make_ready};
 use drupe_core::store::Store;
 use drupe_core::{admission, enrol};
 use drupe_model::api::backup::Backup;
-use drupe_model::{Object, Time, Token};
+use drupe_model::{Node, Object, Time, Token};
+use drupe_scheduler::NodeConstraints;
 use drupe_storage::Backend;
 use drupe_storage::etcd::Etcd;
 pub use drupe_storage::etcd::Options as EtcdOptions;
@@ -111,4 +112,11 @@ async fn copy_to_etcd(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
     };
     leadership.resign().await;
     outcome
+}
+
+/// Whether the node has the labels that the workload's pods need.
+pub fn selects(workload: &Object, node: &Node) -> bool {
+    workload
+        .template()
+        .is_some_and(|(metadata, spec)| NodeConstraints::new(metadata, spec, false).selects(node))
 }

@@ -22,6 +22,11 @@ impl Membership {
         self.list(dialled.cloned(), |member| member.api_port)
     }
 
+    /// Lists the same as the names of registries, under which users push images.
+    pub fn api_hosts(&self) -> Vec<String> {
+        self.api_endpoints(None).iter().map(Endpoint::to_string).collect()
+    }
+
     pub fn mqtt_endpoints(&self, dialled: Option<&Endpoint>) -> Vec<Endpoint> {
         if let Some(broker) = &self.broker {
             return vec![broker.clone()];

@@ -21,7 +21,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<()> {
-    let manifests = manifests::read(&options.files, &options.boards)?;
+    let manifests = manifests::read(&options.files, &options.boards, namespace)?;
     manifests::warn(&manifests);
     let item = |manifest: manifests::Manifest| {
         let (key, mut value) = (manifest.object.key(), manifest.source.document.value);

@@ -100,7 +100,8 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 
 async fn keys(options: &Options, client: &mut Client) -> anyhow::Result<Vec<Key>> {
     if !options.files.is_empty() {
-        let mut manifests = manifests::read(&options.files, &Default::default())?;
+        let mut manifests =
+            manifests::read(&options.files, &Default::default(), Some(client.namespace()))?;
         stack::prepare_deletion(&mut manifests, client).await?;
         let keys = manifests.into_iter().map(|manifest| manifest.key(client));
         let mut keys = keys.collect::<anyhow::Result<Vec<_>>>()?;

@@ -21,7 +21,7 @@ const READ_AT_ONCE: usize = 4;
 /// With a selector, a longer line is split.
 const MAX_LINE_BYTES: usize = 64 * 1024;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(
     after_help = "Examples:\n  drupe logs web-x7k2p --previous\n  drupe logs deployment/web -f --tail 20\n  drupe logs -l app=web --since 10m"
 )]
@@ -90,6 +90,18 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
     }
     ensure!(failed == 0, "cannot read the logs of {failed} of {count} pods");
     Ok(())
+}
+
+/// Prints the latest lines of a container's current run, each after its name, until that run ends.
+pub async fn follow(pod: Key, container: String, client: Client) -> anyhow::Result<()> {
+    let prefix = format!("[{container}] ");
+    print_log(
+        &pod,
+        Some(&prefix),
+        &Options { container, follow: true, tail: Some(100), ..Options::default() },
+        client,
+    )
+    .await
 }
 
 async fn print_log(

@@ -21,7 +21,9 @@ mod logs;
 mod node;
 mod plan;
 mod port_forward;
+mod push;
 mod reach;
+mod registry;
 mod release;
 mod rollout;
 mod scale;
@@ -76,6 +78,11 @@ enum Command {
     /// Create or update objects from manifests, Compose files, fleet units or Marathon apps. If one
     /// is invalid, none is applied
     Apply(apply::Options),
+    /// Send an image from this machine to the master, which gives it to the boards
+    Push(push::Options),
+    /// Print what podman, docker and skopeo need to use the master as a registry
+    #[command(subcommand)]
+    Registry(registry::Command),
     /// Show which pods would start, move or stay pending, without changing anything
     Plan(plan::Options),
     /// Explain why a pod is on its node, or why it fits on none
@@ -165,8 +172,10 @@ pub async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Command::Serve(options) => serve::run(options).await,
         Command::Token(command) => token::run(command, client()?).await,
-        Command::Apply(options) => apply::run(options, client).await,
+        Command::Apply(options) => apply::run(options, cli.namespace.as_deref(), client).await,
         Command::Plan(options) => plan::run(options, cli.namespace.as_deref(), client).await,
+        Command::Push(options) => push::run(options, client()?).await,
+        Command::Registry(command) => registry::run(&command, &client()?),
         Command::Why(options) => why::run(options, client()?).await,
         Command::Reach(options) => reach::run(options, client()?).await,
         Command::Ingress(command) => ingress::run(command, client).await,

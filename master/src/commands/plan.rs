@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
 use drupe_model::PriorityClass;
-use drupe_model::api::plan::{self, PLAN_PATH, Plan, Request};
+use drupe_model::api::plan::{self, Plan, Request};
 use drupe_model::kinds::node::{NodeStatus, READY};
 use drupe_model::kinds::pod::SCHEDULED;
 use drupe_model::meta::Metadata;
@@ -14,11 +14,11 @@ use drupe_model::node_labels::HOSTNAME_LABEL;
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantity};
 use drupe_model::{Kind, Namespace, Node, Object, Problem, Time};
 use drupe_server::local;
-use hyper::Method;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::client::Client;
+use crate::images::downloads;
 use crate::manifests::{Manifest, apply};
 use crate::output::{Json, format_table, print_line, print_note};
 use crate::{manifests, output, values};
@@ -58,7 +58,7 @@ pub async fn run(
     let manifests = if options.files.is_empty() {
         Vec::new()
     } else {
-        manifests::read(&options.files, &options.boards)?
+        manifests::read(&options.files, &options.boards, namespace)?
     };
     manifests::warn(&manifests);
     let plan = if manifests.iter().any(|manifest| manifest.object.kind() == Kind::Node) {
@@ -85,12 +85,9 @@ async fn from_master(
 ) -> anyhow::Result<Plan> {
     let results =
         apply::dry_run_all(manifests, &mut client).await?.into_iter().map(|(_, result)| result);
-    let objects = results
-        .filter(|object| plan::concerns(object.kind()))
-        .map(|object| object.to_json())
-        .collect();
-    let request = Request { objects, drain: options.drain.clone(), lose: options.lose.clone() };
-    Ok(serde_json::from_value(client.send(Method::POST, PLAN_PATH, Some(&json!(request))).await?)?)
+    let request =
+        Request { drain: options.drain.clone(), lose: options.lose.clone(), ..Request::default() };
+    downloads::plan(results, request, &mut client).await
 }
 
 fn from_files(
@@ -247,6 +244,10 @@ fn page(plan: &Plan) -> String {
     });
     match totals.collect::<Vec<_>>().join(", ") {
         totals if totals.is_empty() => "No pod would start, move or stop.".into(),
-        totals => format!("{}\n\nPods: {totals}. Nothing was changed.", format_table(&rows)),
+        totals => {
+            let lines =
+                String::from_iter(plan.downloads.iter().map(|it| downloads::describe(it) + "\n"));
+            format!("{}\n\n{lines}Pods: {totals}. Nothing was changed.", format_table(&rows))
+        }
     }
 }

@@ -25,6 +25,10 @@ The network between boards:
   serviceRange             the Services' addresses [default: 244.0.0.0/16]
   relayMegabits            what a relay carries from each board per second [default: 20]
 
+Images of other registries:
+  imagePulls               Master: boards get them only from the master. Direct: only from the
+                           registry. Auto: from the master if it can [default: Auto]
+
 Examples:
   drupe settings enablePlacementOptions=true
   drupe settings podRange=10.42.0.0/16 serviceRange=10.43.0.0/16")]

@@ -1,23 +1,28 @@
 //! `drupe upgrade`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use drupe_model::api::releases::{PATH, UPLOAD_BYTES, UploadProgress};
 use drupe_model::int_or_percent::IntOrPercent;
-use drupe_model::kinds::upgrade::UpgradeSpec;
+use drupe_model::kinds::upgrade::{MAX_DELTAS, ReleaseDelta, ReleaseFile, UpgradeSpec};
+use drupe_model::quantity::megabytes;
 use drupe_model::rollout::{STAGES_ANNOTATION, TRIAL_ANNOTATION};
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Kind, Node, Object, Typed, Upgrade};
+use drupe_wire::level::Feature;
 use drupe_wire::upgrade::Part;
 use hyper::Method;
+use tempfile::NamedTempFile;
 
-use super::release::{Artifact, agents, bundle};
+use super::release::{Artifact, agents, bundle, deltas};
 use super::rollout::status::{Watch, follow};
 use crate::client::{Client, is_not_found};
-use crate::output::{print_line, progress};
+use crate::images::downloads;
+use crate::output::{print_line, print_note, progress};
 use crate::values;
 
 #[derive(clap::Subcommand)]
@@ -62,6 +67,9 @@ pub struct Options {
     /// Also install it on boards that run a newer version
     #[arg(long)]
     allow_downgrade: bool,
+    /// Only say what the boards would download
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     watch: Watch,
 }
@@ -85,14 +93,41 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
             (Part::Os, bundles.iter().map(read).collect::<Result<_, _>>()?, options)
         }
     };
-    let upgrade = build_upgrade(part, &artifacts, &options)?;
+    let mut upgrade = build_upgrade(part, &artifacts, &options)?;
     let key = upgrade.metadata.key(Kind::Upgrade);
-    require_eligible_node(&upgrade, &client.list(&client.key(Kind::Node, ""), &[]).await?)?;
-    for artifact in &artifacts {
-        upload(artifact, &mut client)
-            .await
-            .with_context(|| format!("cannot send {}", artifact.path.display()))?;
+    let nodes = client.list(&client.key(Kind::Node, ""), &[]).await?;
+    require_eligible_node(&upgrade, &nodes)?;
+    for (index, artifact) in artifacts.iter().enumerate() {
+        let made = make_deltas(&upgrade, artifact, &nodes);
+        if options.dry_run {
+            continue;
+        }
+        let ReleaseFile { sha256, bytes, platform, .. } = &artifact.file;
+        let sent = upload(
+            &artifact.path,
+            artifact.offset,
+            (sha256, *bytes),
+            &format!("the file for {platform}"),
+            &mut client,
+        )
+        .await;
+        sent.with_context(|| format!("cannot send {}", artifact.path.display()))?;
+        for (delta, file) in made {
+            upload(
+                file.path(),
+                0,
+                (&delta.sha256, delta.bytes),
+                &format!("the delta from {}", delta.from),
+                &mut client,
+            )
+            .await?;
+            upgrade.spec.files[index].deltas.push(delta);
+        }
     }
+    if options.dry_run {
+        return Ok(());
+    }
+    client.warnings.iter().for_each(|warning| print_note(&format!("warning: {warning}")));
     // Recreate the Upgrade, so that the boards on which the last one failed try again.
     client
         .delete(&key)
@@ -152,23 +187,67 @@ fn require_eligible_node(upgrade: &Upgrade, nodes: &[Object]) -> anyhow::Result<
     Err(anyhow!("no board would install {}\n  {first}", upgrade.spec.version))
 }
 
-/// Uploads a file, and resumes from the part that the master already has.
+/// Makes a delta for each version that the file's boards run, and says what they will download.
+fn make_deltas(
+    upgrade: &Upgrade,
+    artifact: &Artifact,
+    nodes: &[Object],
+) -> Vec<(ReleaseDelta, NamedTempFile)> {
+    let (part, mut counts, mut made) = (upgrade.part(), BTreeMap::<_, usize>::new(), Vec::new());
+    let gets_it = |node: &&Node| {
+        upgrade.spec.selector.matches(&node.metadata.labels)
+            && upgrade.reason_to_skip(node).is_none()
+            && node.version(part) != artifact.version
+            && upgrade.file_for(node).is_some_and(|it| it.platform == artifact.file.platform)
+    };
+    for node in nodes.iter().filter_map(Node::of).filter(gets_it) {
+        *counts.entry((node.version(part), node.supports(Feature::Deltas))).or_default() += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    for ((from, has_deltas), count) in counts {
+        let delta = match () {
+            () if !has_deltas => Err(anyhow!("the agent is too old for deltas")),
+            () if made.len() == MAX_DELTAS => {
+                Err(anyhow!("an upgrade has at most {MAX_DELTAS} deltas"))
+            }
+            () => deltas::make(part, artifact, from),
+        };
+        let whole = megabytes(artifact.file.bytes);
+        let amount = match &delta {
+            Ok((delta, _)) => format!("{} of its {whole}", megabytes(delta.bytes)),
+            Err(cause) => format!("all its {whole} ({cause:#})"),
+        };
+        let (boards, platform) = (downloads::each_of(count), &artifact.file.platform);
+        print_note(&format!(
+            "Download of {} to {boards} with {platform} {from}: {amount}",
+            artifact.version
+        ));
+        made.extend(delta);
+    }
+    made
+}
+
+/// Uploads the part of a file from `offset` that has this hash and size, and resumes from what the
+/// master already has.
 async fn upload(
-    Artifact { file, path, offset, .. }: &Artifact,
+    path: &Path,
+    offset: u64,
+    (sha256, bytes): (&str, u64),
+    title: &str,
     client: &mut Client,
 ) -> anyhow::Result<()> {
-    let (source, url) = (File::open(path)?, format!("{PATH}/{}", file.sha256));
-    let bar = progress(&format!("Sending the file for {}", file.platform), file.bytes);
+    let (source, url) = (File::open(path)?, format!("{PATH}/{sha256}"));
+    let bar = progress(&format!("Sending {title}"), bytes);
     let mut held: UploadProgress =
         serde_json::from_value(client.send(Method::GET, &url, None).await?)?;
     while !held.is_whole {
         bar.set_position(held.bytes);
-        held.bytes = held.bytes.min(file.bytes - 1);
-        let rest = file.bytes - held.bytes;
-        let mut piece = vec![0; usize::try_from(rest).unwrap_or(usize::MAX).min(UPLOAD_BYTES)];
+        held.bytes = held.bytes.min(bytes - 1);
+        let mut piece =
+            vec![0; usize::try_from(bytes - held.bytes).unwrap_or(usize::MAX).min(UPLOAD_BYTES)];
         source.read_exact_at(&mut piece, offset + held.bytes)?;
-        held =
-            serde_json::from_value(client.put_piece(&url, held.bytes, file.bytes, piece).await?)?;
+        held = serde_json::from_value(client.put_piece(&url, held.bytes, bytes, piece).await?)?;
     }
     Ok(())
 }

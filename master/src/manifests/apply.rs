@@ -12,9 +12,9 @@ use crate::client::Client;
 use crate::output::print_note;
 
 pub struct Step {
-    manifest: Manifest,
+    pub manifest: Manifest,
     pub key: Key,
-    live: Option<Object>,
+    pub live: Option<Object>,
 }
 
 /// Sends every object as a dry run, so that nothing is changed if one is invalid. Returns each step

@@ -1,15 +1,15 @@
 //! Reads and validates the files given with `-f`. This needs no master.
 
 pub mod apply;
+mod files;
 mod local_files;
 pub mod stack;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use drupe_import::compose::{ComposeContext, STACK_LABEL};
-use drupe_import::file::{Document, MAX_FILE_BYTES};
+use drupe_import::file::Document;
 use drupe_model::selector::LabelSelector;
 use drupe_model::{Key, Object, Problem};
 use serde_json::Value;
@@ -29,6 +29,8 @@ pub struct Manifest {
 /// An object as it was written in its file, so that errors can name the line.
 pub struct Source {
     file: String,
+    /// The file's folder.
+    pub folder: PathBuf,
     pub document: Document,
 }
 
@@ -97,28 +99,35 @@ pub struct StackPlacement {
     /// Run a Compose stack on the boards with these labels, as in site=barn [default: its current
     /// selector, the one in its x-drupe, or all boards]
     #[arg(long, value_name = "SELECTOR", value_parser = crate::values::selector)]
-    node_selector: Option<LabelSelector>,
+    pub node_selector: Option<LabelSelector>,
     /// Remove a Compose stack's selector, so that it runs on every private board
     #[arg(long, conflicts_with = "node_selector")]
     pub all_boards: bool,
 }
 
 /// Reads the manifests. Each path is a file, a folder of files, or `-` for standard input.
-pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Manifest>> {
+pub fn read(
+    paths: &[PathBuf],
+    boards: &StackPlacement,
+    namespace: Option<&str>,
+) -> anyhow::Result<Vec<Manifest>> {
     let environment = || {
         std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
     };
     let (mut manifests, mut errors) = (Vec::new(), Vec::new());
-    for path in paths.iter().map(|path| files(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
-        let (file, bytes) =
-            contents(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let name = path.file_name().and_then(|name| name.to_str());
-        let folder = Path::new(".").join(&path).with_file_name("");
+    for files::Group { path, file, bytes, overrides } in files::read(paths)? {
+        if bytes.trim_ascii().is_empty() && paths.len() > 1 {
+            print_note(&format!("warning: {file} is empty"));
+        }
+        let (name, folder) =
+            (path.file_name().and_then(|name| name.to_str()), files::folder(&path));
         let full = folder.canonicalize().unwrap_or_default();
         let around = ComposeContext {
             folder: full.file_name().unwrap_or_default().to_string_lossy().into(),
             environment: environment().collect(),
+            namespace: namespace.unwrap_or("default").into(),
+            overrides,
             selector: boards
                 .node_selector
                 .clone()
@@ -132,7 +141,7 @@ pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Ma
         for document in documents {
             match drupe_model::read(&document.value) {
                 Ok((object, warnings)) => manifests.push(Manifest {
-                    source: Source { file: file.clone(), document },
+                    source: Source { file: file.clone(), folder: folder.clone(), document },
                     object,
                     warnings,
                 }),
@@ -151,44 +160,4 @@ pub fn read(paths: &[PathBuf], boards: &StackPlacement) -> anyhow::Result<Vec<Ma
         "--node-selector and --all-boards are for Compose files\n  give a manifest a nodeSelector of its own"
     );
     Ok(manifests)
-}
-
-fn files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let entries =
-        path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        entries.with_context(|| format!("cannot read {}", path.display()))?;
-    files.retain(|file| {
-        file.extension().is_some_and(|end| {
-            ["yaml", "yml", "json", "service"].iter().any(|e| end.eq_ignore_ascii_case(e))
-        })
-    });
-    // Skip fleet's unit templates. They are applied through their instances, which are symlinks to
-    // them.
-    files.retain(|file| !file.to_string_lossy().ends_with("@.service"));
-    files.sort();
-    Ok(files)
-}
-
-/// As in fleetctl, `web@1.service` is read from `web@.service` unless it has a file of its own.
-fn template_of(path: &Path) -> Option<PathBuf> {
-    let (prefix, _) = path.file_name()?.to_str()?.strip_suffix(".service")?.split_once('@')?;
-    Some(path.with_file_name(format!("{prefix}@.service")))
-        .filter(|template| !path.exists() && template.exists())
-}
-
-fn contents(path: &Path) -> std::io::Result<(String, Vec<u8>)> {
-    let (name, source): (_, Box<dyn Read>) = match path.to_str() {
-        Some("-") => ("stdin".into(), Box::new(std::io::stdin())),
-        _ => (
-            path.display().to_string(),
-            Box::new(std::fs::File::open(template_of(path).as_deref().unwrap_or(path))?),
-        ),
-    };
-    let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok((name, bytes))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use drupe_import::compose::{ALIAS_ANNOTATION, STACK_LABEL};
+use drupe_import::compose::{ALIAS_ANNOTATION, PART_OF_LABEL, STACK_LABEL};
 use drupe_model::pod_spec::PodSpec;
 use drupe_model::selector::LabelSelector;
 use drupe_model::workload::OVERRIDDEN_ANNOTATION;
-use drupe_model::{DaemonSet, Key, Kind, Labels, Object, Typed};
+use drupe_model::{Key, Kind, Labels, Object};
 use ring::hmac;
 use serde_json::{Value, json};
 
@@ -20,8 +20,11 @@ const KEY_ANNOTATION: &str = "drupe.io/name-key";
 /// A stack's `platform` sets this label, together with `arch`.
 const PLATFORM_LABEL: &str = "kubernetes.io/arch";
 
-fn as_stack(object: &Object) -> Option<(&DaemonSet, &String)> {
-    DaemonSet::of(object).zip(object.metadata().labels.get(STACK_LABEL))
+/// Returns the pod's spec and the name of a stack, or of a service of one that is placed apart.
+fn as_stack(object: &Object) -> Option<(&PodSpec, &String)> {
+    let labels = &object.metadata().labels;
+    let is_stack = object.kind() == Kind::DaemonSet || labels.contains_key(PART_OF_LABEL);
+    object.template().filter(|_| is_stack).map(|(_, spec)| spec).zip(labels.get(STACK_LABEL))
 }
 
 /// Returns the names of the Secrets among the manifests that hold a stack's files and variables.
@@ -29,8 +32,8 @@ fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
     let stacks = Vec::from_iter(manifests.iter().filter_map(|it| as_stack(&it.object)));
     let is_of_a_stack = |secret: &&Object| {
         let (key, metadata) = (secret.key(), secret.metadata());
-        let has_it = |(set, name): &(&DaemonSet, &String)| {
-            metadata.labels.get(STACK_LABEL) == Some(name) && set.spec.template.spec.uses(&key)
+        let has_it = |(spec, name): &(&PodSpec, &String)| {
+            metadata.labels.get(STACK_LABEL) == Some(name) && spec.uses(&key)
         };
         key.kind == Kind::Secret
             && !metadata.annotations.contains_key(KEY_ANNOTATION)
@@ -50,8 +53,8 @@ pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyh
             continue;
         };
         let key = manifests[index].key(client)?;
-        if let Some(live) = client.find(&key).await?.as_ref().and_then(DaemonSet::of) {
-            keep_selector(&mut manifests[index], live)?;
+        if let Some(live) = client.find(&key).await? {
+            keep_selector(&mut manifests[index], &live)?;
         }
         let selector = format!("{STACK_LABEL}={stack}");
         let live = client
@@ -163,12 +166,17 @@ fn user_selector(spec: &PodSpec) -> LabelSelector {
 
 /// Keeps the live selector, unless a flag or the file gives a different one. Omitting the selector
 /// must not spread the stack to every board.
-fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()> {
-    let Some(new) = DaemonSet::of(&manifest.object) else { return Ok(()) };
-    let [was, is] = [live, new].map(|set| user_selector(&set.spec.template.spec));
-    let overridden = live.metadata.annotations.get(OVERRIDDEN_ANNOTATION);
+fn keep_selector(manifest: &mut Manifest, live: &Object) -> anyhow::Result<()> {
+    let Some(((_, old), (_, new))) = live.template().zip(manifest.object.template()) else {
+        return Ok(());
+    };
+    let [was, is] = [old, new].map(user_selector);
+    let overridden = live.metadata().annotations.get(OVERRIDDEN_ANNOTATION);
     let is_as_before = is == LabelSelector::default() || overridden == Some(&is.to_string());
-    if new.metadata.annotations.contains_key(OVERRIDDEN_ANNOTATION) || !is_as_before || was == is {
+    if manifest.object.metadata().annotations.contains_key(OVERRIDDEN_ANNOTATION)
+        || !is_as_before
+        || was == is
+    {
         return Ok(());
     }
     let shown = Some(was.to_string()).filter(|text| !text.is_empty());
@@ -178,13 +186,17 @@ fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()
         "{} stays on {shown}\n  to change that, pass --node-selector or --all-boards",
         manifest.object.key()
     ));
-    let mut labels = new.spec.template.spec.node_selector.clone();
+    let mut labels = new.node_selector.clone();
     labels.retain(|key, _| !is.match_labels.contains_key(key));
     labels.extend(was.match_labels);
     manifest.edit(|value| {
         let spec = &mut value["spec"]["template"]["spec"];
         spec["nodeSelector"] = json!(labels);
-        spec["affinity"] = json!(live.spec.template.spec.affinity);
+        let mut affinity = json!(old.affinity);
+        if let Some(own) = spec["affinity"].get("podAntiAffinity") {
+            affinity["podAntiAffinity"] = own.clone();
+        }
+        spec["affinity"] = affinity;
         if let Some(spec) = spec.as_object_mut() {
             spec.retain(|_, field| *field != json!({}));
         }
@@ -195,9 +207,7 @@ fn keep_selector(manifest: &mut Manifest, live: &DaemonSet) -> anyhow::Result<()
 /// If the object is a stack, deletes its Secrets that no revision or pod uses any more.
 pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
     let metadata = object.metadata();
-    // Skip a stack that was converted to a Deployment. Its revisions are ReplicaSets, which are not
-    // checked below.
-    let stack = metadata.labels.get(STACK_LABEL).filter(|_| object.kind() == Kind::DaemonSet);
+    let stack = as_stack(object).map(|(_, name)| name);
     let (Some(stack), Some(selector)) = (stack, object.selector()) else {
         return Ok(());
     };
@@ -205,7 +215,7 @@ pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
     let mut unused = client
         .list(&scope(Kind::Secret), &[("labelSelector", &format!("{STACK_LABEL}={stack}"))])
         .await?;
-    for kind in [Kind::ControllerRevision, Kind::Pod] {
+    for kind in [Kind::ControllerRevision, Kind::ReplicaSet, Kind::Pod] {
         if !unused.is_empty() {
             let mut users =
                 client.list(&scope(kind), &[("labelSelector", &selector.to_string())]).await?;
@@ -218,4 +228,45 @@ pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
         client.delete(&each.key()).await?;
     }
     Ok(())
+}
+
+/// Deletes the workloads of the services that the applied stacks no longer have, and returns their keys.
+pub async fn remove_former_parts(
+    applied: &[Object],
+    client: &mut Client,
+) -> anyhow::Result<Vec<Key>> {
+    let stacks = BTreeSet::from_iter(applied.iter().filter_map(|object| {
+        let metadata = object.metadata();
+        Some((
+            &metadata.namespace,
+            metadata.labels.get(PART_OF_LABEL).unwrap_or(as_stack(object)?.1),
+        ))
+    }));
+    let mut removed = Vec::new();
+    for (namespace, stack) in stacks {
+        let mut former = Vec::new();
+        for kind in [Kind::Service, Kind::Deployment, Kind::DaemonSet] {
+            former.extend(
+                client
+                    .list(
+                        &Key::new(kind, namespace, ""),
+                        &[("labelSelector", &format!("{PART_OF_LABEL}={stack}"))],
+                    )
+                    .await?,
+            );
+        }
+        // If every service is placed apart now, the stack's own pod has none left.
+        former.extend(
+            client
+                .find(&Key::new(Kind::DaemonSet, namespace, stack))
+                .await?
+                .filter(|it| as_stack(it).is_some()),
+        );
+        for object in former.iter().filter(|it| applied.iter().all(|kept| kept.key() != it.key())) {
+            client.delete(&object.key()).await?;
+            prune(object, client).await?;
+            removed.push(object.key());
+        }
+    }
+    Ok(removed)
 }

@@ -130,9 +130,7 @@ fn the_selector_comes_from_the_file_or_the_flag() {
 #[test]
 fn unsupported_settings_are_refused_by_name() {
     let cases = [
-        ("", "  app: {build: .}", "compose.yaml:4: services.app.build is set without an image"),
-        ("ports: ['80']", "", "random port"),
-        ("ports: ['1-999:1-999']", "", "ranges of up to 256"),
+        ("ports: ['1-999:1-999']", "", "up to 256"),
         ("enviroment: {}", "", "did you mean environment?"),
         ("volumes_from: [a]", "", "services.web.volumes_from is not supported"),
         ("volumes: [data:/d]", "", "not under the file's volumes"),
@@ -144,18 +142,17 @@ fn unsupported_settings_are_refused_by_name() {
         ("depends_on: [db]", "  db: {image: x, network_mode: 'service:web'}", "in a cycle"),
         (
             "depends_on: {db: {condition: service_healthy}}",
-            "  db: {image: x}",
-            "has no healthcheck",
+            "  db: {image: x, healthcheck: {disable: true}}",
+            "whose healthcheck is turned off",
         ),
         ("user: '${WHO:?say who}'", "", "needs WHO in the environment or in .env: say who"),
-        ("", "networks: {n: {external: true}}", "networks.n.external is not supported"),
         ("networks: [n]", "", "is not one of the file's networks"),
         // Ignoring any of these mistakes would deploy the stack to every board.
         ("x-drupe: {selector: a=b}", "", "belongs at the top"),
         ("", "x-drup: {selector: a=b}", "did you mean x-drupe?"),
         ("", "x-drupe: {selecter: a=b}", "did you mean selector?"),
         ("", "x-drupe: {selector: '${UNSET}'}", "would be every board"),
-        ("deploy: {placement: {constraints: [a]}}", "", "under x-drupe"),
+        ("deploy: {placement: {constraints: [a]}}", "", "node.labels.NAME"),
     ];
     for (web, rest, part) in cases {
         assert_refused(stack(web, rest), part);

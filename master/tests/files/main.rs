@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
 mod compose;
+mod compose_projects;
 mod fleet_units;
 mod marathon;
 mod placing;

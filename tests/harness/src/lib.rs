@@ -1,6 +1,7 @@
 //! Runs real masters, agents, runtimes and clients for the whole-system tests and measurements.
 
 pub mod board;
+pub mod builder;
 pub mod control_plane;
 pub mod fleet;
 pub mod internet;

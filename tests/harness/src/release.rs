@@ -28,7 +28,7 @@ pub fn of_agent(path: &Path, major: u8, key: &str) -> String {
     let arch = stamp.expect("it has a stamp") + STAMP.len();
     let space = program[arch..].iter().position(|byte| *byte == b' ').expect("it has a version");
     program[arch + space + 1] = b'0' + major;
-    sign(&program, format!("{key}-{major}"), key)
+    sign(&program, format!("{key}-{major}.release"), key)
 }
 
 /// Makes a signed release of a shell script that carries an agent's version stamp.

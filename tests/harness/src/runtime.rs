@@ -182,7 +182,7 @@ pub fn private_registry() -> Daemon {
         "me:$2b$04$ACJFTdTITms9hHQqnWD1OOQBM.Jyj01ncFeaTiI6H18sySaGKEyOa\n",
     );
     serve(
-        json!({ "http": { "addr": REGISTRY }, "auth": { "htpasswd": { "realm": "r", "path": users } } }),
+        json!({ "http": { "addr": "0.0.0.0:5000" }, "auth": { "htpasswd": { "realm": "r", "path": users } } }),
     )
 }
 

@@ -249,3 +249,31 @@ fn plain_http_is_only_for_loopback() {
     let _etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir etcd"));
     eventually_eq(|| column("namespaces", 0), ["default", "kube-system"]);
 }
+
+#[test]
+fn pushed_images_and_the_files_of_an_upgrade_outlive_the_leader() {
+    sandboxed!();
+    let (mut machines, _runtime) = (start::<3>(), Runtime::start(Flavour::Podman));
+    drupe("release key").succeeds();
+    let mut agent = board("pi", "--release-certificate release.pem");
+    let arch = get("node pi")["metadata"]["labels"]["arch"].take();
+    agent.end(Signal::SIGTERM);
+    drupe_harness::builder::start();
+    drupe_harness::builder::build("app", "COPY Dockerfile /pushed");
+    let first = leader(&machines);
+    let push = || drupe("push app --builder ./user-podman").outcome();
+    let reference =
+        eventually(push, |(succeeded, _, notes)| *succeeded && !notes.contains("warning")).1;
+    drupe(&format!(
+        "upgrade agent {} --watch=false",
+        drupe_harness::release::of_script("exit 3", text(&arch), 2)
+    ))
+    .succeeds();
+
+    machines[first].master = None;
+    prefer(&machines[(first + 1) % 3]);
+    let agent = drupe_harness::fleet::agent("pi", "--release-certificate release.pem");
+    agent.wait_for_log("installing the upgrade");
+    apply(&pod("app", json!({ "containers": { "image": reference.trim() } })));
+    eventually(|| exec("app", "cat /pushed"), |text| text.starts_with("FROM"));
+}

@@ -82,6 +82,7 @@ fn a_lock_holds_back_a_reboot_and_cannot_be_taken_while_the_pod_is_stopping() {
         apply(&set);
     };
     let lock = || assert_eq!(exec("daemonset/valve", &format!("touch {LOCK}")), "");
+    wait_for_node("pi", "Ready");
     version("v1");
     rollout("daemonset/valve").succeeds();
     lock();

@@ -3,6 +3,7 @@
 
 use drupe_harness::release::{self, version};
 
+use crate::delivery::downloaded_kilobytes;
 use crate::prelude::*;
 
 const TRUSTING: &str = "--release-certificate release.pem";
@@ -52,16 +53,23 @@ fn a_new_agent_adopts_the_containers_survives_a_restart_and_downgrades_only_on_r
     let before = runtime.starts();
 
     assert_has(&upgrade(&real(2, "release")).succeeds(), "1 updated, 0 pending");
-    upgrade(&real(3, "release")).succeeds();
+    let third = real(3, "release");
+    assert_has(&upgrade(&format!("{third} --dry-run")).outcome().2, " kB of its ");
+    let before_delta = downloaded_kilobytes("pi");
+    upgrade(&third).succeeds();
     wait_for_versions(&[3]);
+    assert!(downloaded_kilobytes("pi") - before_delta < 20);
     assert!(pi.end(Signal::SIGTERM));
     wait_for_node("pi", "NotReady");
     let pi = agent("pi", TRUSTING);
     wait_for_versions(&[3]);
 
-    assert_has(&upgrade("release-2").fails(), "needs --allow-downgrade");
-    upgrade("release-2 --allow-downgrade").succeeds();
-    wait_for_versions(&[2]);
+    assert_has(&upgrade("release-2.release").fails(), "needs --allow-downgrade");
+    // The delta is now made from another program of the same version, so the board takes the whole file.
+    release::of_agent(&sandbox::path("release-2.release"), 3, "release");
+    upgrade(&format!("{} --allow-downgrade", real(1, "release"))).succeeds();
+    pi.wait_for_log("cannot use the delta");
+    wait_for_versions(&[1]);
     wait_for_pods("app", &["Running"]);
     assert_eq!(runtime.starts(), before);
 

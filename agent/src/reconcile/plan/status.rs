@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use drupe_wire::assignment::{Container, Pod};
+use drupe_wire::assignment::{Container, Pod, Port};
 use drupe_wire::report::{ContainerStatus, Exit, MAX_DIGESTS, PodStatus, State};
 
 use super::progress::{Progress, Stage};
@@ -99,7 +99,20 @@ impl Progress {
         let mut digests = latest.map(|run| run.digests.clone()).unwrap_or_default();
         digests.drain(..digests.len().saturating_sub(MAX_DIGESTS));
         let claims = latest.iter().flat_map(|run| &run.claims);
+        let is_picked = |bound: &&Port| {
+            let mut own = container
+                .ports
+                .iter()
+                .filter(|it| (it.container, it.protocol) == (bound.container, bound.protocol));
+            own.clone().any(|it| it.host == 0) && own.all(|it| it.host != bound.host)
+        };
         ContainerStatus {
+            picked_ports: latest
+                .iter()
+                .flat_map(|run| &run.ports)
+                .filter(is_picked)
+                .cloned()
+                .collect(),
             image_claims: claims
                 .filter(|claim| container.has_image_claim(claim))
                 .cloned()

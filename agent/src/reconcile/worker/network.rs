@@ -22,6 +22,11 @@ pub fn pod_state(is_ready: bool, instances: &[Instance]) -> PodState {
     let running = instances.iter().filter(|run| run.is_running());
     PodState {
         is_ready,
+        ports: running
+            .clone()
+            .flat_map(|run| &run.ports)
+            .map(|it| (it.protocol, it.host))
+            .collect(),
         containers: running.map(|run| (run.container.clone(), (run.pid, run.ip))).collect(),
     }
 }

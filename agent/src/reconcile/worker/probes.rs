@@ -52,6 +52,7 @@ impl Probes {
                 &container.readiness,
                 &container.liveness,
                 &container.post_start,
+                &container.image_check,
             ]
             .iter()
             .any(|probe| probe.is_some());
@@ -65,7 +66,7 @@ impl Probes {
             };
             self.tasks.entry(run.id.clone()).or_insert_with(|| {
                 let (health, latest) = watch::channel(Health::default());
-                let (worker, id) = (worker.clone(), run.id.clone());
+                let (worker, id, image) = (worker.clone(), run.id.clone(), run.image.clone());
                 let address = if is_on_host(pod, container) {
                     Some(Ipv4Addr::LOCALHOST.into())
                 } else {
@@ -75,7 +76,7 @@ impl Probes {
                     latest,
                     Task::spawn(
                         Prober { worker, id, address, container: container.clone(), health }
-                            .run(is_adopted),
+                            .run(is_adopted, image),
                     ),
                 )
             });
@@ -127,7 +128,15 @@ impl Prober {
         self.worker.wake.notify_one();
     }
 
-    async fn run(self, is_adopted: bool) {
+    async fn run(mut self, is_adopted: bool, image: String) {
+        if let Some(settings) = &self.container.image_check {
+            self.container.readiness = loop {
+                match self.worker.runtime.health_check(&image, settings).await {
+                    Ok(probe) => break probe,
+                    Err(_) => pause(1).await,
+                }
+            };
+        }
         let Container { startup, readiness, liveness, post_start, .. } = &self.container;
         if let Some(hook) = post_start.as_ref().filter(|_| !is_adopted)
             && let Err(cause) = self.worker.run_hook(hook, &self.id, self.address).await

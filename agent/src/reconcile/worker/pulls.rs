@@ -57,7 +57,7 @@ impl Worker {
                 };
                 // Record the image, so that the pod that replaces this one can start from it while
                 // offline.
-                if use_key.ends_with('/') {
+                if request.is_prepull() {
                     worker.runtime.record_use(&image.id, name, use_key);
                 }
             }

@@ -43,6 +43,8 @@ pub struct HostConfig {
     pub cpu_period: u64,
     pub cpu_quota: u64,
     pub cpu_shares: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_requests: Vec<DeviceRequest>,
     pub devices: Vec<Device>,
     pub dns: Vec<String>,
     pub group_add: Vec<String>,
@@ -55,15 +57,21 @@ pub struct HostConfig {
     pub mounts: Vec<Mount>,
     pub network_mode: String,
     pub pid_mode: String,
+    #[serde(skip_serializing_if = "drupe_wire::is_default")]
+    pub pids_limit: u32,
     /// Keyed as in `80/tcp`.
     pub port_bindings: BTreeMap<String, Vec<PortBinding>>,
     pub privileged: bool,
     pub readonly_rootfs: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub runtime: String,
     pub security_opt: Vec<String>,
     pub shm_size: u64,
     pub sysctls: Labels,
     /// The mount options for each path.
     pub tmpfs: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ulimits: Vec<Ulimit>,
     #[serde(rename = "UTSMode")]
     pub uts_mode: String,
 }
@@ -88,17 +96,27 @@ pub struct Device {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct LogConfig {
-    pub config: LogRotation,
-    #[serde(rename = "Type")]
+pub struct DeviceRequest {
+    pub capabilities: [[&'static str; 1]; 1],
+    #[serde(rename = "DeviceIDs")]
+    pub device_ids: Vec<String>,
     pub driver: &'static str,
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct LogRotation {
-    pub max_file: &'static str,
-    pub max_size: &'static str,
+#[serde(rename_all = "PascalCase")]
+pub struct Ulimit {
+    pub hard: i64,
+    pub name: String,
+    pub soft: i64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct LogConfig {
+    pub config: Labels,
+    #[serde(rename = "Type")]
+    pub driver: String,
 }
 
 #[derive(Serialize)]
@@ -148,7 +166,7 @@ impl Mount {
 pub struct CreateHelper<'a> {
     pub entrypoint: &'a [&'a str],
     pub host_config: HelperHostConfig,
-    pub image: &'static str,
+    pub image: &'a str,
     pub stop_signal: &'static str,
 }
 

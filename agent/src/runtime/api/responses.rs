@@ -119,6 +119,12 @@ responses! {
 
     pub struct NetworkSettings {
         pub networks: BTreeMap<String, Option<NetworkEndpoint>>,
+        /// Keyed as in `80/tcp`.
+        pub ports: BTreeMap<String, Option<Vec<BoundPort>>>,
+    }
+
+    pub struct BoundPort {
+        pub host_port: String,
     }
 
     pub struct NetworkEndpoint {
@@ -157,13 +163,28 @@ responses! {
         pub architecture: String,
         pub variant: String,
         pub config: ImageConfig,
+        #[serde(rename = "RootFS")]
+        pub root_fs: RootFs,
+    }
+
+    pub struct RootFs {
+        /// The diffID of each layer.
+        pub layers: Vec<String>,
     }
 
     pub struct ImageConfig {
         pub user: String,
         /// The keys are the paths of the image's `VOLUME`s.
         pub volumes: BTreeMap<String, IgnoredAny>,
-        pub healthcheck: Option<IgnoredAny>,
+        pub healthcheck: Option<ImageHealthCheck>,
+    }
+
+    /// Its times are in nanoseconds. Zero means Docker's default.
+    pub struct ImageHealthCheck {
+        pub test: Vec<String>,
+        pub interval: u64,
+        pub timeout: u64,
+        pub retries: u32,
     }
 
     /// `GET /volumes`.

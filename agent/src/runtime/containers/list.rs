@@ -1,5 +1,7 @@
 //! Lists this node's containers.
 
+use drupe_wire::assignment::{Port, Protocol};
+
 use crate::host::resolver;
 use crate::runtime::api::{
     ContainerConfig, ContainerDetails, ContainerState, ContainerSummary, Error, LIBPOD,
@@ -99,7 +101,24 @@ impl Runtime {
         // Podman may leave out the `sha256:` prefix.
         let image = image.map(|id| format!("sha256:{}", id.trim_start_matches("sha256:")));
         let claim_prefix = volume_name(&self.node, "");
+        let mut ports = Vec::new();
+        for (key, bound) in &network_settings.ports {
+            let (number, protocol) = key.split_once('/').unwrap_or_default();
+            let protocol = if protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
+            let numbers = bound
+                .iter()
+                .flatten()
+                .filter_map(|it| it.host_port.parse().ok().zip(number.parse().ok()));
+            ports.extend(numbers.map(|(host, container)| Port {
+                host_ip: String::new(),
+                host,
+                container,
+                protocol,
+            }));
+        }
+        ports.dedup();
         Some(Instance {
+            ports,
             id,
             pod: label(label::POD_UID)?.into(),
             container: label(label::CONTAINER)?.into(),

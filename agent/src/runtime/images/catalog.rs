@@ -3,9 +3,9 @@
 
 use std::fs;
 
+use drupe_wire::images::split;
 use serde::{Deserialize, Serialize};
 
-use super::logins::split;
 use crate::runtime::api::Image;
 use crate::runtime::handle::Runtime;
 

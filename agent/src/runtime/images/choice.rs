@@ -6,10 +6,13 @@
 //! 4. Anything else gets whatever the name refers to now.
 
 use drupe_wire::assignment::PAUSE_IMAGE;
+use drupe_wire::images::split;
 use drupe_wire::names::repository;
+use drupe_wire::text::sanitize;
+use tracing::info;
 
 use super::catalog::Entry;
-use super::logins::split;
+use super::from_master::Miss;
 use super::request::ImageRequest;
 use crate::runtime::api::{Error, Image};
 use crate::runtime::handle::Runtime;
@@ -52,10 +55,13 @@ impl Runtime {
             }
         }
 
-        let pin = request.pin_with_digests();
+        // The runtime knows no digest of an image that came from the master.
+        let (pin, named) =
+            (request.pin_with_digests(), request.name.split_once('@').map(|(_, it)| it));
+        let is_wanted =
+            |it: &String| named == Some(it) || pin.is_some_and(|pin| pin.digests.contains(it));
         let is_pinned = |entry: &&Entry| {
-            split(&entry.name) == split(&request.name)
-                && entry.digests.iter().any(|it| pin.is_some_and(|pin| pin.digests.contains(it)))
+            split(&entry.name) == split(&request.name) && entry.digests.iter().any(is_wanted)
         };
         let pinned = entries.iter().rev().filter(is_pinned).map(|entry| &entry.id);
         let mut fitting = Vec::new();
@@ -76,6 +82,18 @@ impl Runtime {
         if request.name == PAUSE_IMAGE {
             return self.require_pause_image().await;
         }
+        match self.load_from_master(request).await {
+            None => self.pull_directly(request).await,
+            Some(Ok(())) => Ok(()),
+            Some(Err(Miss::Final(cause))) => Err(Error::Precondition(sanitize(&cause))),
+            Some(Err(Miss::PullDirectly(cause))) => {
+                info!(cause, "the master cannot give the image, so the board pulls it");
+                self.pull_directly(request).await
+            }
+        }
+    }
+
+    async fn pull_directly(&self, request: &ImageRequest) -> Result<(), Error> {
         let Some(pin) = request.pin_with_digests() else {
             return self.pull_reference(&request.name, request).await;
         };

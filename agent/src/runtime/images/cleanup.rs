@@ -1,9 +1,9 @@
 //! Removes old images. It removes only images that the agent has pulled.
 
+use drupe_wire::images::split;
 use tracing::info;
 
 use super::catalog::Entry;
-use super::logins::split;
 use crate::runtime::handle::Runtime;
 
 /// How many versions of a repository are kept: the current one and the previous one.

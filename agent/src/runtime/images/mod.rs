@@ -3,7 +3,8 @@
 pub mod catalog;
 mod choice;
 mod cleanup;
-mod logins;
+mod from_master;
+mod load;
 mod pause;
 mod progress;
 mod pull;

@@ -2,11 +2,10 @@
 
 use bytes::Bytes;
 use drupe_wire::assignment::Login;
+use drupe_wire::images::{logins_for, split};
 use hyper::Method;
 
 use super::catalog::{Entry, remember};
-use super::logins;
-use super::logins::split;
 use super::progress::{PULL_STALL, follow};
 use super::request::ImageRequest;
 use crate::host::program;
@@ -28,7 +27,7 @@ impl Runtime {
         request: &ImageRequest,
     ) -> Result<(), Error> {
         let before = self.find_image(reference).await?.map(|image| image.id);
-        let logins = logins::matching(&request.logins, reference);
+        let logins = logins_for(&request.logins, reference);
         let mut outcome = self.download(reference, logins.first().copied()).await;
         for login in logins.iter().skip(1) {
             if matches!(outcome, Err(Error::Refused { .. })) {
@@ -38,28 +37,38 @@ impl Runtime {
         outcome?;
 
         let image = self.inspect_image(reference).await?;
+        let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
+        let digests = Vec::from_iter(digests(&image, reference).into_iter().chain(pulled));
         let is_new = Some(&image.id) != before.as_ref();
+        self.record_pull(&image.id, request, &digests, is_new, logins.is_empty()).await;
+        Ok(())
+    }
+
+    pub(super) async fn record_pull(
+        &self,
+        id: &str,
+        request: &ImageRequest,
+        digests: &[String],
+        is_new: bool,
+        is_public: bool,
+    ) {
         // Update the catalog before the sync below, because the caller may cancel during the sync.
-        self.edit_entry(&image.id, &request.name, |entry| {
+        self.edit_entry(id, &request.name, |entry| {
             entry.is_ours |= is_new;
-            let pulled = reference.split_once('@').map(|(_, digest)| digest.to_owned());
-            for digest in digests(&image, reference).into_iter().chain(pulled) {
-                remember(&mut entry.digests, &digest);
-            }
-            if logins.is_empty() {
+            digests.iter().for_each(|digest| remember(&mut entry.digests, digest));
+            if is_public {
                 entry.is_public = true;
             } else {
                 remember(&mut entry.namespaces, &request.namespace_uid);
             }
         });
-        self.mark_used(&image.id);
+        self.mark_used(id);
         self.cleanup_requested.notify_one();
         if is_new {
             // Podman marks an image as complete before its files reach the disk. Sync every disk,
             // because Podman may use any of them.
             _ = program::output("sync", &[], TIMEOUT).await;
         }
-        Ok(())
     }
 
     async fn download(&self, image: &str, login: Option<&Login>) -> Result<(), Error> {

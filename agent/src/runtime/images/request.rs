@@ -17,6 +17,9 @@ pub struct ImageRequest {
     pub use_key: String,
     pub is_fallback: bool,
     pub pin: Option<Pin>,
+    /// The pod's credential for the master's images. If it is empty, the board pulls by itself.
+    pub ticket: String,
+    pub has_no_direct_pulls: bool,
 }
 
 /// Returns the key that identifies one container of one revision in the catalog. With an empty
@@ -51,8 +54,14 @@ impl ImageRequest {
             logins: pod.logins.clone(),
             namespace_uid: pod.namespace_uid.clone(),
             is_restricted: pod.restricted,
+            ticket: pod.image_ticket.clone(),
+            has_no_direct_pulls: pod.has_no_direct_pulls,
             ..Self::default()
         }
+    }
+
+    pub fn is_prepull(&self) -> bool {
+        self.use_key.ends_with('/')
     }
 
     pub(super) fn pin_with_digests(&self) -> Option<&Pin> {

@@ -9,6 +9,7 @@ use drupe_model::api::plan::{Plan, Start, Stop};
 use drupe_model::kinds::pod::{Phase, READY};
 use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed, render};
 
+use super::downloads::{self, Need};
 use crate::admission;
 use crate::authorization::Permissions;
 use crate::clock::Now;
@@ -98,6 +99,11 @@ impl Planner {
         lose.iter().try_for_each(|node| self.lose(node))?;
         let is_complete = (0..MAX_STEPS).any(|_| !self.step());
         Ok(Plan { is_complete, ..self.outcome() })
+    }
+
+    /// Returns the images that boards would download for the finished plan.
+    pub fn needs(&self, plan: &Plan, own_hosts: &[String]) -> Vec<Need> {
+        downloads::needs(plan, &self.running, &self.store, own_hosts)
     }
 
     fn outcome(&mut self) -> Plan {

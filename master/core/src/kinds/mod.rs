@@ -2,7 +2,7 @@
 //! required: a kind in the model's registry that lacks either one causes a compile error.
 
 mod config;
-mod controller_revision;
+pub(crate) mod controller_revision;
 mod credential;
 mod cron_job;
 pub(crate) mod daemon_set;
@@ -10,6 +10,7 @@ pub(crate) mod deployment;
 pub(crate) mod each_board;
 mod endpoints;
 pub(crate) mod horizontal_pod_autoscaler;
+pub mod image;
 mod ingress;
 mod job;
 mod namespace;

@@ -6,7 +6,10 @@ use crate::store::NewEvent;
 use drupe_model::Settings;
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::node::PUBLIC_ADDRESS_ANNOTATION;
-use drupe_model::kinds::node::{KEEP_ALIVE_ANNOTATION, LOG_LEVEL_ANNOTATION, NodeUpgrade};
+use drupe_model::kinds::node::{
+    DOWNLOAD_RATE_ANNOTATION, KEEP_ALIVE_ANNOTATION, LOG_LEVEL_ANNOTATION, MIN_DOWNLOAD_KILOBITS,
+    NodeUpgrade,
+};
 use drupe_model::node_labels::validate_operator_labels;
 use drupe_model::taint::Effect;
 use drupe_model::{Change, Findings, Kind, Node, Problem, Time, Typed, Upgrade};
@@ -133,6 +136,11 @@ fn check_edit(old: &Node, new: &Node) -> Vec<Problem> {
     }
     if annotations.contains_key(PUBLIC_ADDRESS_ANNOTATION) && new.public_address().is_none() {
         findings.refuse(problem(PUBLIC_ADDRESS_ANNOTATION, "must be an IP address"));
+    }
+    if annotations.contains_key(DOWNLOAD_RATE_ANNOTATION) && new.download_kilobits().is_none() {
+        let cause =
+            format!("must be a number of kilobits per second, from {MIN_DOWNLOAD_KILOBITS}");
+        findings.refuse(problem(DOWNLOAD_RATE_ANNOTATION, &cause));
     }
     match new.log_level() {
         None if annotations.contains_key(LOG_LEVEL_ANNOTATION) => {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::int_or_percent::IntOrPercent;
 use drupe_model::kinds::node::NodeUpgrade;
-use drupe_model::kinds::upgrade::{ReleaseFile, UpgradeStatus};
+use drupe_model::kinds::upgrade::{ReleaseDelta, ReleaseFile, UpgradeStatus};
 use drupe_model::rollout::STAGES_ANNOTATION;
 use drupe_model::{Change, Kind, Node, PodDisruptionBudget, Time, Typed, Upgrade};
-use drupe_wire::upgrade::{Order, PATH, Part, Phase};
+use drupe_wire::upgrade::{Delta, Order, PATH, Part, Phase};
 
 use crate::action::Action;
 use crate::admission::no_admission_rules;
@@ -279,6 +279,10 @@ fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) 
         allow_downgrade: upgrade.spec.allow_downgrade,
         trial_seconds: upgrade.trial_seconds(),
         may_install,
+        delta: file.delta_for(node, upgrade.part()).cloned().map(|it| {
+            let ReleaseDelta { sha256, bytes, result_sha256, result_bytes, .. } = it;
+            Delta { sha256, bytes, result_sha256, result_bytes }.into()
+        }),
     }
 }
 

@@ -355,6 +355,11 @@ impl Sessions {
                 outcome.to_disconnect.push(name.clone());
             }
         }
+        if let (Some(old), Some(new)) = change.sides::<drupe_model::Settings>()
+            && old.spec.image_pulls.unwrap_or_default() != new.spec.image_pulls.unwrap_or_default()
+        {
+            self.outdated.extend(self.boards.keys().cloned());
+        }
         if change.object().kind() == Kind::BoardSettings {
             self.outdated.insert(change.object().metadata().name.clone());
         }

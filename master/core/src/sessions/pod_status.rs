@@ -4,7 +4,7 @@ use drupe_model::board_schedule::BoardRun;
 use drupe_model::kinds::pod::{
     self, ContainerState, ContainerStatus, Phase, Running, Terminated, Waiting,
 };
-use drupe_model::pod_spec::container::{Container, Restart};
+use drupe_model::pod_spec::container::{Container, ContainerPort, Restart};
 use drupe_model::rollout::Pin;
 use drupe_model::{Node, Pod, Time};
 use drupe_wire::report::{Exit, State};
@@ -52,6 +52,17 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
                 ready: status.ready && node.is_ready(),
                 restart_count: status.restarts.min(i32::MAX.unsigned_abs()),
                 state: state(&status.state),
+                picked_ports: (status
+                    .picked_ports
+                    .iter()
+                    .take(spec.compose.as_ref().map_or(0, |it| it.picked_ports.len())))
+                .map(|it| ContainerPort {
+                    container_port: it.container,
+                    host_port: it.host,
+                    protocol: Some(it.protocol),
+                    ..ContainerPort::default()
+                })
+                .collect(),
                 last_state: status
                     .last
                     .clone()

@@ -3,8 +3,10 @@
 use bytes::Bytes;
 use drupe_model::{Key, Kind, Pod, Service, Typed, render};
 use drupe_wire::assignment as wire;
+use drupe_wire::level::Feature;
 
 use crate::authorization::pod_token;
+use crate::images;
 use crate::store::Store;
 
 const AUTHORITIES: &str = "kube-root-ca.crt";
@@ -23,6 +25,9 @@ pub fn render_pod(pod: &Pod, store: &Store, level: u32, blobs: &mut Vec<Bytes>) 
         level,
         blobs,
     );
+    if level >= Feature::MasterImages.level() {
+        images::set_source(&mut rendered, pod, store);
+    }
     if *pod.spec.enable_service_links {
         let services =
             store.list(Kind::Service, Some(&pod.metadata.namespace)).filter_map(Service::of);

@@ -7,6 +7,7 @@ mod deletion;
 mod each_board;
 mod groups;
 mod harness;
+mod images;
 mod ingress;
 mod jobs;
 mod levels;

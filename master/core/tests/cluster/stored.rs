@@ -10,7 +10,7 @@ use crate::harness::{Harness, pod, yaml};
 
 #[test]
 fn every_stored_kind_is_read_whole_and_written_the_same() {
-    let samples: [&[u8]; 9] = [
+    let samples: [&[u8]; 10] = [
         include_bytes!("../../../../tests/golden/busy-1.backup"),
         include_bytes!("../../../../tests/golden/volumes-1.backup"),
         include_bytes!("../../../../tests/golden/network-1.backup"),
@@ -20,6 +20,7 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
         include_bytes!("../../../../tests/golden/policies-1.backup"),
         include_bytes!("../../../../tests/golden/values-1.backup"),
         include_bytes!("../../../../tests/golden/move-1.backup"),
+        include_bytes!("../../../../tests/golden/images-1.backup"),
     ];
     let backups = samples.map(|sample| Backup::from_bytes(sample).unwrap());
     let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());

@@ -189,9 +189,11 @@ impl<'a> Stack<'a> {
                     self.own_claim_name(&source),
                     distinct_name(&format!("{}_{source}", self.project)),
                 );
-                let named = declared.get("name").map(|name| name.text()).transpose()?;
-                let named =
-                    named.or(declared.flag_of("external")?.filter(|it| *it).map(|_| source));
+                // `external: {name: NAME}` is the older form.
+                let older = declared.get("external").and_then(|it| it.get("name"));
+                let named = declared.get("name").or(older).map(|name| name.text()).transpose()?;
+                let is_external = named.is_none() && declared.flag_of("external")? == Some(true);
+                let named = named.or(is_external.then_some(source));
                 Ok(match named.as_deref().map(distinct_name) {
                     Some(name) if name == usual => self.claim(name, Some(own)),
                     Some(name) => self.claim(name, None),
@@ -280,7 +282,7 @@ impl<'a> Stack<'a> {
     pub(super) fn claim(&mut self, claim_name: String, alias: Option<String>) -> Volume {
         let spec =
             ClaimSpec { storage_class_name: EACH_BOARD.to_owned().into(), ..ClaimSpec::default() };
-        let mut metadata = self.metadata(claim_name.clone());
+        let mut metadata = super::metadata(claim_name.clone(), &self.name);
         metadata.annotations.extend(alias.map(|alias| (ALIAS_ANNOTATION.into(), alias)));
         self.keep(PersistentVolumeClaim { metadata, spec, ..Default::default() }.into());
         Volume {
@@ -294,7 +296,9 @@ impl<'a> Stack<'a> {
     /// appends a keyed hash of the contents, so that an edit creates a new revision.
     pub(super) fn add(&mut self, secret: Secret, place: &str) -> String {
         let name = format!("{}-{}", self.name, short_hash(&(&self.service, place)));
-        self.keep(Secret { metadata: self.metadata(name.clone()), ..secret }.into());
+        self.keep(
+            Secret { metadata: super::metadata(name.clone(), &self.workload), ..secret }.into(),
+        );
         name
     }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use drupe_model::pod_spec::compose::PickedPort;
 use drupe_model::pod_spec::container::{Compose, Container, ContainerPort, Milestone, Network};
 use drupe_model::pod_spec::{HOST_GATEWAY, HostAlias};
 use drupe_model::schema::MAX_LIST_ITEMS;
@@ -24,7 +25,19 @@ impl<'a> Stack<'a> {
         match key {
             "ports" => {
                 for item in field.items() {
-                    container.ports.extend(ports(&item)?);
+                    for port in ports(&item)? {
+                        let ContainerPort { container_port, host_ip, protocol, .. } = port.clone();
+                        compose.picked_ports.extend((port.host_port == 0).then_some(PickedPort {
+                            container_port,
+                            host_ip,
+                            protocol,
+                        }));
+                        container.ports.push(if port.host_port == 0 {
+                            ContainerPort { host_ip: String::new(), ..port }
+                        } else {
+                            port
+                        });
+                    }
                 }
             }
             "networks" => {
@@ -40,6 +53,11 @@ impl<'a> Stack<'a> {
                     "host" => Network::Host,
                     "none" => Network::None,
                     mode if let Some(name) = mode.strip_prefix("service:") => {
+                        if !self.members.contains(&name) && self.other(name, field).is_ok() {
+                            return Err(field.problem(format!(
+                                "names {name}, which is placed apart from this service"
+                            )));
+                        }
                         self.other(name, field).map(|_| Network::Of(plain_name(name)))?
                     }
                     _ => return Err(field.wrong("bridge, host, none or service:NAME")),
@@ -55,7 +73,9 @@ impl<'a> Stack<'a> {
                         },
                     )?;
                     self.other(&name, &item)?;
-                    compose.depends_on.entry(plain_name(&name)).or_insert(Milestone::Started);
+                    if self.members.contains(&&*name) {
+                        compose.depends_on.entry(plain_name(&name)).or_insert(Milestone::Started);
+                    }
                 }
             }
             "container_name" => compose.aliases.push(field.text()?),
@@ -125,6 +145,7 @@ impl<'a> Stack<'a> {
             }
         }
         container.ports.clear();
+        compose.picked_ports.clear();
     }
 }
 
@@ -153,18 +174,20 @@ fn ports(item: &Field<'_>) -> Outcome<Vec<ContainerPort>> {
     let protocol = if protocol.is_empty() { "tcp" } else { protocol };
     let mut parts = numbers.rsplitn(3, ':');
     let [inside, host, ip] = [(); 3].map(|()| parts.next().unwrap_or_default());
-    if host.is_empty() || host == "0" {
-        let problem =
-            item.problem("asks for a random port of the board, which Drupe does not pick");
-        return Err(problem.hint(format!("name one, as in \"{inside}:{inside}\"")));
-    }
-    let pairs = range(host).zip(range(inside)).filter(|(host, inside)| host.len() == inside.len());
+    let is_picked = host.is_empty() || host == "0";
+    let pairs = range(if is_picked { inside } else { host })
+        .zip(range(inside))
+        .filter(|(host, inside)| host.len() == inside.len());
     let ports = pairs.and_then(|(host, inside)| {
-        host.zip(inside)
-            .map(|(host, inside)| docker_run::port(&format!("{ip}:{host}:{inside}/{protocol}")))
-            .collect()
+        let port = |(host, inside)| docker_run::port(&format!("{ip}:{host}:{inside}/{protocol}"));
+        let picked = |port: ContainerPort| {
+            if is_picked { ContainerPort { host_port: 0, ..port } } else { port }
+        };
+        host.zip(inside).map(|it| port(it).map(picked)).collect()
     });
     ports.ok_or_else(|| {
-        item.wrong(&format!("[IP:]BOARD-PORT:PORT[/udp], with ranges of up to {MAX_LIST_ITEMS}"))
+        item.wrong(&format!(
+            "[[IP:]BOARD-PORT:]PORT[/udp], with ranges of the same length, up to {MAX_LIST_ITEMS}"
+        ))
     })
 }

@@ -1,9 +1,9 @@
 //! Converts a Compose service to a container.
 
 use drupe_model::Secret;
-use drupe_model::pod_spec::container::{
-    Compose, Container, Milestone, Pull, ResourceRequirements, Restart,
-};
+use drupe_model::kinds::image::full_name;
+use drupe_model::pod_spec::compose::ImageHealthCheck;
+use drupe_model::pod_spec::container::{Compose, Container, Milestone, Pull, Restart};
 use drupe_model::pod_spec::environment::{EnvFrom, EnvVar, Reference};
 use drupe_model::pod_spec::probe::{Exec, Probe};
 use drupe_model::pod_spec::security::{Profile, ProfileType};
@@ -11,8 +11,9 @@ use drupe_model::problem::{closest, quote};
 use drupe_model::quantity::{CPU, MEMORY, Quantity};
 use drupe_wire::{devices, names};
 
-use super::Stack;
+use super::deploy::cores;
 use super::field::{Field, Outcome, Pair};
+use super::{Stack, options};
 use crate::{literal, plain_name};
 
 /// The supported service keys. `docs/getting-started/compose.md` must list them all.
@@ -20,9 +21,10 @@ pub const KEYS: &str = "image build pull_policy platform profiles command entryp
     environment env_file restart depends_on healthcheck stop_signal stop_grace_period init tty stdin_open \
     ports expose networks network_mode links container_name hostname extra_hosts dns sysctls \
     volumes tmpfs configs secrets devices shm_size cap_add cap_drop privileged read_only security_opt pid \
-    mem_limit mem_reservation cpus deploy";
+    mem_limit mem_reservation cpus deploy ipc pids_limit ulimits labels logging runtime gpus";
 /// The keys that are ignored with a warning, because the stack runs the same without them.
-pub const IGNORED: &str = "labels annotations logging ulimits develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
+pub const IGNORED: &str =
+    "annotations develop attach cpu_shares oom_score_adj mem_swappiness memswap_limit";
 
 impl<'a> Stack<'a> {
     /// Converts a service. It continues after an error in one key, so that the errors in other keys
@@ -33,7 +35,12 @@ impl<'a> Stack<'a> {
         self.findings.name(&service.path, &container.name, names::dns_label);
         let is_a_job = self.is_awaited_to_complete(name)?;
         let restart = if is_a_job { Restart::OnFailure } else { Restart::Always };
-        let mut compose = Compose { aliases: vec![name.into()], restart, ..Compose::default() };
+        let mut compose = Compose {
+            aliases: vec![name.into()],
+            restart,
+            image_health_check: Some(ImageHealthCheck::default()),
+            ..Compose::default()
+        };
         let entries = service.entries()?.into_iter().filter(|(_, field)| !field.value.is_null());
         for (key, field) in entries {
             if let Err(problem) = self.apply(key, &field, &mut container, &mut compose) {
@@ -43,20 +50,18 @@ impl<'a> Stack<'a> {
         if let Err(problem) = self.environment(service, &mut container) {
             self.findings.refuse(problem);
         }
-        match (service.get("image"), service.get("build")) {
-            (Some(_), None) => {}
-            (Some(_), Some(build)) => self.findings.warn(
-                build
-                    .problem("is not run, so the boards pull the image")
-                    .hint("push it first, with `docker compose build --push`"),
-            ),
-            (None, Some(build)) => self.findings.refuse(
-                build.problem("is set without an image, but boards do not build images").hint(format!(
-                    "add `image: REGISTRY/{}:1`, and push that with `docker compose build --push`",
-                    container.name
-                )),
-            ),
-            (None, None) => self.findings.refuse(service.problem("has no image")),
+        match service.get("build").map(|it| self.build(&it, &container)) {
+            Some(Ok(build)) => {
+                if container.image.is_empty() {
+                    container.image = full_name(&self.context.namespace, &build.repository);
+                }
+                self.builds.push(build);
+            }
+            Some(Err(problem)) => self.findings.refuse(problem),
+            None if service.get("image").is_none() => {
+                self.findings.refuse(service.problem("has no image, and no build"))
+            }
+            None => {}
         }
         // An empty `entrypoint` clears the image's entry point, so `command` names the program.
         if service.get("entrypoint").is_some() && container.command.is_empty() {
@@ -85,7 +90,8 @@ impl<'a> Stack<'a> {
             "build" | "profiles" | "environment" | "env_file" => {}
             "image" => container.image = field.text()?,
             "pull_policy" => {
-                container.image_pull_policy = Some(field.parse("always, missing or never", pull)?)
+                container.image_pull_policy =
+                    Some(field.parse("always, missing, build or never", pull)?)
             }
             "platform" => self.platform(field)?,
             "command" => container.args = self.move_to_secret(field, field.words()?),
@@ -103,7 +109,9 @@ impl<'a> Stack<'a> {
                     field.parse("no, always, unless-stopped or on-failure", restart)?
             }
             "depends_on" => self.dependencies(field, compose)?,
-            "healthcheck" => container.readiness_probe = self.health_check(field)?.map(Box::new),
+            "healthcheck" => {
+                container.readiness_probe = self.health_check(field, compose)?.map(Box::new)
+            }
             "stop_signal" => compose.stop_signal = field.text()?,
             "stop_grace_period" => {
                 let grace = &mut self.spec.termination_grace_period_seconds;
@@ -145,7 +153,8 @@ impl<'a> Stack<'a> {
             "mem_limit" => _ = resources.limits.insert(MEMORY.into(), field.bytes()?),
             "mem_reservation" => _ = resources.requests.insert(MEMORY.into(), field.bytes()?),
             "cpus" => _ = resources.limits.insert(CPU.into(), cores(field)?),
-            "deploy" => deploy(field, container)?,
+            "deploy" => self.deploy(field, container, compose)?,
+            _ if options::KEYS.contains(&key) => self.option(key, field, container, compose)?,
             _ if IGNORED.split(' ').any(|ignored| ignored == key) => {
                 self.findings.warn(field.problem("has no effect in Drupe, and is left out"))
             }
@@ -276,12 +285,19 @@ impl<'a> Stack<'a> {
             let milestone = options
                 .get("condition")
                 .map_or(Ok(Milestone::Started), |condition| condition.parse(form, milestone))?;
-            if milestone == Milestone::Ready && other.get("healthcheck").is_none() {
-                let problem = options
-                    .problem(format!("waits for the health of {name}, which has no healthcheck"));
-                return Err(
-                    problem.hint("write one in this file; Drupe does not run an image's own")
-                );
+            let is_disabled = |check: Field<'_>| {
+                check.flag_of("disable") == Ok(Some(true)) || check.value["test"][0] == "NONE"
+            };
+            if milestone == Milestone::Ready && other.get("healthcheck").is_some_and(is_disabled) {
+                return Err(options.problem(format!(
+                    "waits for the health of {name}, whose healthcheck is turned off"
+                )));
+            }
+            if !self.members.contains(&&*name) {
+                self.findings.warn(options.problem(format!(
+                    "is left out as in Swarm, because {name} runs in another pod"
+                )));
+                continue;
             }
             compose.depends_on.insert(plain_name(&name), milestone);
         }
@@ -290,13 +306,33 @@ impl<'a> Stack<'a> {
 
     /// Converts a health check to a readiness probe. As in Compose, a service that fails it is
     /// marked unhealthy but is not restarted.
-    fn health_check(&mut self, check: &Field<'a>) -> Outcome<Option<Probe>> {
+    fn health_check(&mut self, check: &Field<'a>, compose: &mut Compose) -> Outcome<Option<Probe>> {
         check.only("test interval timeout retries start_period start_interval disable")?;
         self.warn_ignored(check, "start_interval");
+        compose.image_health_check = None;
         if check.flag_of("disable")? == Some(true) {
             return Ok(None);
         }
-        let test = check.need("test")?;
+        // A setting that is left out is the image's, if the test is too.
+        let has_test = check.get("test").is_some();
+        let seconds = |key, default| {
+            check.get(key).map_or(Ok(default * u32::from(has_test)), |field| field.seconds())
+        };
+        let retries = check.get("retries").map_or(Ok(3 * u32::from(has_test)), |field| {
+            field.parse("a number", |text| text.parse().ok())
+        })?;
+        let (period_seconds, timeout_seconds) = (seconds("interval", 30)?, seconds("timeout", 30)?);
+        let warm_up =
+            period_seconds.saturating_mul(retries).saturating_add(seconds("start_period", 0)?);
+        let Some(test) = check.get("test") else {
+            self.warm_up_seconds = self.warm_up_seconds.max(warm_up);
+            compose.image_health_check = Some(ImageHealthCheck {
+                period_seconds,
+                timeout_seconds,
+                failure_threshold: retries,
+            });
+            return Ok(None);
+        };
         let (mut command, words) = match &test.texts()?[..] {
             [script] if test.value.is_string() => {
                 (vec!["/bin/sh".into(), "-c".into()], vec![script.clone()])
@@ -309,13 +345,6 @@ impl<'a> Stack<'a> {
             _ => return Err(test.problem("must start with CMD, CMD-SHELL or NONE")),
         };
         command.extend(self.move_to_secret(&test, words));
-        let seconds = |key, default| check.get(key).map_or(Ok(default), |field| field.seconds());
-        let retries = check
-            .get("retries")
-            .map_or(Ok(3), |field| field.parse("a number", |text| text.parse().ok()))?;
-        let (period_seconds, timeout_seconds) = (seconds("interval", 30)?, seconds("timeout", 30)?);
-        let warm_up =
-            period_seconds.saturating_mul(retries).saturating_add(seconds("start_period", 0)?);
         self.warm_up_seconds = self.warm_up_seconds.max(warm_up);
         Ok(Some(Probe {
             exec: Some(Exec { command }),
@@ -360,15 +389,22 @@ impl<'a> Stack<'a> {
                     _ => None,
                 }
             })?;
-        let offered = host.strip_prefix("/dev/").filter(|path| devices::max_pods(path).is_some());
-        if let Some(resource) =
-            offered.map(devices::resource).filter(|resource| self.devices.insert(resource.clone()))
+        if let Some(path) =
+            host.strip_prefix("/dev/").filter(|path| devices::max_pods(path).is_some())
         {
-            container.resources.limits.insert(resource.clone(), Quantity::from_millis(1000));
-            container.resources.requests.insert(resource, Quantity::from_millis(1000));
+            self.request_device(path, container);
         }
         compose.devices.insert(inside, host);
         Ok(())
+    }
+
+    /// Requests the device with this path under `/dev`, once for the whole stack.
+    pub(super) fn request_device(&mut self, path: &str, container: &mut Container) {
+        let resource = devices::resource(path);
+        if self.devices.insert(resource.clone()) {
+            container.resources.limits.insert(resource.clone(), Quantity::from_millis(1000));
+            container.resources.requests.insert(resource, Quantity::from_millis(1000));
+        }
     }
 
     /// Converts `platform` to a node selector, because a board pulls images only for its own
@@ -393,44 +429,10 @@ impl<'a> Stack<'a> {
     }
 }
 
-fn deploy(deploy: &Field<'_>, container: &mut Container) -> Outcome {
-    if let Some(placement) = deploy.get("placement") {
-        return Err(placement
-            .problem("is for one service, but all of a stack's services run on the same board")
-            .hint("give a selector under x-drupe"));
-    }
-    deploy.only("resources replicas")?;
-    deploy.get("replicas").iter().try_for_each(|field| {
-        field.parse("1, on each board", |text| (text == "1").then_some(()))
-    })?;
-    let Some(resources) = deploy.get("resources") else { return Ok(()) };
-    resources.only("limits reservations")?;
-    let ResourceRequirements { requests, limits } = &mut *container.resources;
-    for (key, amounts) in [("limits", limits), ("reservations", requests)] {
-        let Some(field) = resources.get(key) else { continue };
-        field.only("cpus memory")?;
-        amounts.extend(
-            field.get("cpus").map(|it| cores(&it)).transpose()?.map(|amount| (CPU.into(), amount)),
-        );
-        amounts.extend(
-            field
-                .get("memory")
-                .map(|it| it.bytes())
-                .transpose()?
-                .map(|amount| (MEMORY.into(), amount)),
-        );
-    }
-    Ok(())
-}
-
-fn cores(field: &Field<'_>) -> Outcome<Quantity> {
-    field.parse("a number of cores", |text| text.parse().ok())
-}
-
 fn pull(text: &str) -> Option<Pull> {
     match text {
         "always" => Some(Pull::Always),
-        "missing" | "if_not_present" => Some(Pull::IfNotPresent),
+        "missing" | "if_not_present" | "build" => Some(Pull::IfNotPresent),
         "never" => Some(Pull::Never),
         _ => None,
     }

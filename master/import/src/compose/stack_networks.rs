@@ -19,11 +19,12 @@ const DEFAULT: &str = "default";
 /// runs on boards that are not on the network between boards.
 pub(super) fn assign(
     root: &Field<'_>,
+    project: &str,
     services: &[(&str, Field<'_>)],
     containers: &mut [Container],
     findings: &mut Findings,
 ) -> Outcome {
-    let declared = declared(root, findings)?;
+    let declared = declared(root, project, findings)?;
     let mut all = Vec::new();
     for ((_, service), container) in services.iter().zip(containers) {
         let Some(compose) = container.compose.as_mut().filter(|it| it.network == Network::Own)
@@ -31,6 +32,8 @@ pub(super) fn assign(
             continue;
         };
         let joined = joined(service, &declared, &all)?;
+        compose.external_networks =
+            joined.iter().filter_map(|it| declared[&it.name].external.clone()).collect();
         all.push((joined, &mut compose.networks));
     }
     fix_remaining_addresses(root, &declared, &mut all)?;
@@ -54,20 +57,43 @@ pub(super) fn assign(
 struct Declared {
     is_internal: bool,
     subnet: Option<Ipv4Net>,
+    /// The name under which other stacks join it.
+    external: Option<String>,
 }
 
 /// A service's networks, and where they go in its container.
 type Joined<'a> = (Vec<StackNetwork>, &'a mut Vec<StackNetwork>);
 
-fn declared(root: &Field<'_>, findings: &mut Findings) -> Outcome<BTreeMap<String, Declared>> {
+fn declared(
+    root: &Field<'_>,
+    project: &str,
+    findings: &mut Findings,
+) -> Outcome<BTreeMap<String, Declared>> {
     let mut declared = BTreeMap::from([(DEFAULT.into(), Declared::default())]);
     for (name, network) in root.get("networks").map_or(Ok(Vec::new()), |it| it.entries())? {
-        if let Some(field) = network.get("external") {
-            return Err(field.unsupported());
-        }
-        network.only("name driver ipam labels attachable internal")?;
+        network.only("name external driver ipam labels attachable internal")?;
         if let Some(driver) = network.get("driver") {
-            driver.parse("bridge", |text| (text == "bridge").then_some(()))?;
+            driver.parse("bridge or overlay", |text| {
+                ["bridge", "overlay"].contains(&text).then_some(())
+            })?;
+        }
+        // `external: {name: NAME}` is the older form.
+        let named = network
+            .get("external")
+            .filter(|it| it.value.is_object())
+            .unwrap_or(network.clone())
+            .get("name");
+        let full_name = named.as_ref().map_or(Ok(name.into()), Field::text)?;
+        // `docker compose config` writes out the usual name of each network.
+        let is_external = match network.get("external") {
+            Some(flag) if flag.value.is_object() || flag.flag()? => true,
+            _ => named.is_some() && full_name != format!("{project}_{name}"),
+        };
+        let external = is_external.then_some(full_name);
+        if external.as_deref() == Some("host") {
+            return Err(network
+                .problem("is the board's own network")
+                .hint("give its services `network_mode: host`"));
         }
         let mut subnet = None;
         for pool in
@@ -85,7 +111,10 @@ fn declared(root: &Field<'_>, findings: &mut Findings) -> Outcome<BTreeMap<Strin
             subnet.get_or_insert(range.trunc());
         }
         let is_internal = network.flag_of("internal")? == Some(true);
-        declared.insert(name.into(), Declared { is_internal, subnet });
+        declared.insert(
+            name.into(),
+            Declared { is_internal, subnet, external: external.filter(|_| !is_internal) },
+        );
     }
     Ok(declared)
 }
@@ -108,8 +137,13 @@ fn joined(
         options.only("aliases ipv4_address")?;
         let mut own = plain(&name, network);
         if let Some(field) = options.get("ipv4_address") {
-            let subnet = network.subnet.ok_or_else(|| {
-                field.problem("needs a subnet").hint(format!("set networks.{name}.ipam.config"))
+            let subnet = network.subnet.ok_or_else(|| match network.external {
+                Some(_) => field
+                    .problem("is on an external network, where the master chooses the addresses")
+                    .hint("reach the service by its name, or use `network_mode: host`"),
+                None => {
+                    field.problem("needs a subnet").hint(format!("set networks.{name}.ipam.config"))
+                }
             })?;
             let is_usable = |ip: &Ipv4Addr| subnet.network() < *ip && *ip < subnet.broadcast();
             let form = format!("an address in {subnet}");

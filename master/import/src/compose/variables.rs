@@ -17,6 +17,8 @@ pub struct Variables {
     /// The variables that were used but had neither a value nor a default.
     pub unset: RefCell<BTreeSet<String>>,
     expanded: Cell<usize>,
+    /// The variables that come from the `.env` of an included file.
+    included: BTreeSet<String>,
 }
 
 fn split_name(text: &str) -> (&str, &str) {
@@ -43,6 +45,25 @@ fn split_braces(text: &str) -> Result<(&str, &str), String> {
 }
 
 impl Variables {
+    /// Adds the variables of an included file. Those of the including file have precedence.
+    pub fn include(&mut self, variables: Labels) -> Result<(), String> {
+        for (name, value) in variables {
+            match self.defined.get(&name) {
+                None => {
+                    self.included.insert(name.clone());
+                    self.defined.insert(name, value);
+                }
+                Some(other) if *other != value && self.included.contains(&name) => {
+                    return Err(format!(
+                        "{name} differs from that of another included file; rename one of them"
+                    ));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
     pub fn expand(&self, text: &str) -> Result<String, String> {
         self.expand_with(text, &Labels::new())
     }

@@ -11,6 +11,7 @@ pub mod plan;
 pub mod progress;
 pub mod protobuf;
 pub mod reach;
+pub mod registry;
 pub mod releases;
 pub mod review;
 pub mod sign_in;

@@ -14,6 +14,8 @@ pub struct Request {
     pub objects: Vec<serde_json::Value>,
     pub drain: Vec<String>,
     pub lose: Vec<String>,
+    /// Whether to work out what boards would download. The master may pull images to do that.
+    pub downloads: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -24,6 +26,23 @@ pub struct Plan {
     pub stopped: Vec<Stop>,
     /// False if the simulation reached its step limit before a rollout finished.
     pub is_complete: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty", default)]
+    pub downloads: Vec<Download>,
+}
+
+/// An image that some boards would download, all starting from the same version of it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Download {
+    pub image: String,
+    pub platform: String,
+    pub boards: u32,
+    /// The most that each board would download.
+    pub bytes: Option<u64>,
+    /// The size of all the image's layers.
+    pub whole_bytes: Option<u64>,
+    /// Why the size is unknown, or may be too high.
+    pub note: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +73,10 @@ pub struct Stop {
 /// Whether a plan needs the cluster's objects of this kind. It takes a board's revision from its
 /// pins, and from the versions of its Secrets.
 pub fn reads(kind: Kind) -> bool {
-    concerns(kind) || matches!(kind, Kind::ConfigMap | Kind::ControllerRevision | Kind::Secret)
+    let for_pulls = matches!(kind, Kind::Image | Kind::ServiceAccount);
+    concerns(kind)
+        || for_pulls
+        || matches!(kind, Kind::ConfigMap | Kind::ControllerRevision | Kind::Secret)
 }
 
 /// Whether a change to an object of this kind can be planned.

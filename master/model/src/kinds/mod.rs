@@ -17,6 +17,7 @@ pub mod endpoints;
 pub mod event;
 pub mod grant;
 pub mod horizontal_pod_autoscaler;
+pub mod image;
 pub mod ingress;
 pub mod ingress_class;
 pub mod job;
@@ -63,6 +64,7 @@ macro_rules! for_each_kind {
             daemon_set::DaemonSet: "apps/v1", "daemonsets", ["ds"], Namespaced;
             overrides::Override: "drupe.io/v1", "overrides", [], Namespaced;
             crash::Crash: "drupe.io/v1", "crashes", [], Namespaced;
+            image::Image: "drupe.io/v1", "images", [], Namespaced;
             stateful_set::StatefulSet: "apps/v1", "statefulsets", ["sts"], Namespaced;
             job::Job: "batch/v1", "jobs", [], Namespaced;
             cron_job::CronJob: "batch/v1", "cronjobs", ["cj"], Namespaced;

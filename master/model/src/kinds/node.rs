@@ -30,6 +30,9 @@ pub const AHEAD: &str = "AheadOfMaster";
 pub const KEEP_ALIVE_ANNOTATION: &str = "drupe.io/keep-alive";
 /// Sets the log level of the board's agent: `info`, `debug` or `trace`.
 pub const LOG_LEVEL_ANNOTATION: &str = "drupe.io/log-level";
+/// The most kilobits per second at which the master sends images and upgrades to the board.
+pub const DOWNLOAD_RATE_ANNOTATION: &str = "drupe.io/download-kilobits";
+pub const MIN_DOWNLOAD_KILOBITS: u32 = 8;
 /// Requests a reboot. The value is the current boot ID, so the request has no effect once the board
 /// has rebooted.
 pub const REBOOT_ANNOTATION: &str = "drupe.io/reboot";
@@ -375,6 +378,17 @@ impl Node {
     pub fn pending_reboot(&self) -> Option<&String> {
         let boot = &self.status.node_info.boot_id;
         self.metadata.annotations.get(REBOOT_ANNOTATION).filter(|id| !id.is_empty() && *id == boot)
+    }
+
+    pub fn download_kilobits(&self) -> Option<u32> {
+        let rate = self.metadata.annotations.get(DOWNLOAD_RATE_ANNOTATION)?.parse().ok();
+        rate.filter(|rate| *rate >= MIN_DOWNLOAD_KILOBITS)
+    }
+
+    /// The platform of the images that the board runs, as in `linux/arm/v7`.
+    pub fn platform(&self) -> Option<String> {
+        let arch = self.status.attributes.detected.get("arch")?;
+        Some(format!("linux/{}", arch.replace("armv", "arm/v")))
     }
 
     pub fn log_level(&self) -> Option<LogLevel> {

@@ -122,6 +122,9 @@ pub struct ContainerStatus {
     pub state: ContainerState,
     /// How the previous run ended.
     pub last_state: ContainerState,
+    /// For a Compose service, the ports that the board has picked for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub picked_ports: Vec<crate::pod_spec::container::ContainerPort>,
 }
 
 /// What a container is doing. At most one field is set.

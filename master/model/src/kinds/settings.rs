@@ -3,12 +3,13 @@
 use drupe_macros::schema;
 use drupe_wire::network::Ipv4Net;
 use drupe_wire::network::overlap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
 
 use crate::meta::Metadata;
 use crate::problem::{Findings, Problem};
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
+use crate::schema::string_enums;
 
 pub const NAME: &str = "cluster";
 /// No LAN and no carrier uses these two ranges. The first holds 262,144 boards.
@@ -49,7 +50,22 @@ pub struct SettingsSpec {
     /// the relays off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub relay_megabits: Option<u32>,
+    /// Where boards get the images of other registries: `Auto`, `Master` or `Direct`. The default is `Auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pulls: Option<ImagePulls>,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ImagePulls {
+    /// From the master, or from the registry if the master cannot give them.
+    #[default]
+    Auto,
+    /// Only from the master. Boards then get no logins.
+    Master,
+    Direct,
+}
+
+string_enums!(ImagePulls);
 
 impl SettingsSpec {
     pub fn pod_range(&self) -> Ipv4Net {
@@ -86,6 +102,7 @@ impl Resource for Settings {
         self.spec.pod_range.get_or_insert(POD_RANGE);
         self.spec.service_range.get_or_insert(SERVICE_RANGE);
         self.spec.relay_megabits.get_or_insert(RELAY_MEGABITS);
+        self.spec.image_pulls.get_or_insert_default();
     }
 
     fn validate(&self, findings: &mut Findings) {

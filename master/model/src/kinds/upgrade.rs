@@ -1,6 +1,7 @@
 //! Upgrade: rolls out a new agent or operating system.
 
 use drupe_macros::schema;
+use drupe_wire::level::Feature;
 use drupe_wire::names;
 use drupe_wire::upgrade::{MAX_FILE_BYTES, Part, is_older, is_sha256, is_version};
 use serde::Serialize;
@@ -19,6 +20,7 @@ use crate::validate::label_selector;
 use crate::workload::validate_rollout_annotations;
 
 pub const MAX_FILES: usize = 8;
+pub const MAX_DELTAS: usize = 8;
 const MAX_SIGNATURE_BYTES: usize = 256;
 
 /// Rolls out a new agent or operating system. There are at most two, named `agent` and `os`.
@@ -61,6 +63,35 @@ pub struct ReleaseFile {
     /// The signature of an agent binary, made with the release key. An OS bundle contains its own
     /// signature.
     pub signature: String,
+    /// The deltas from earlier versions.
+    pub deltas: Vec<ReleaseDelta>,
+}
+
+/// A delta from an earlier version, which a board that runs that version downloads instead.
+#[schema]
+pub struct ReleaseDelta {
+    /// The earlier version.
+    pub from: String,
+    /// The delta's hash.
+    pub sha256: String,
+    /// The delta's size.
+    pub bytes: u64,
+    /// The hash of the file that it makes. For a system, that is the bundle without compression.
+    pub result_sha256: String,
+    /// The size of that file.
+    pub result_bytes: u64,
+}
+
+impl ReleaseFile {
+    pub fn delta_for(&self, node: &Node, part: Part) -> Option<&ReleaseDelta> {
+        let delta = self.deltas.iter().find(|delta| delta.from == node.version(part));
+        delta.filter(|_| node.supports(Feature::Deltas))
+    }
+
+    /// Returns the hash of each file that the master keeps for it.
+    pub fn hashes(&self) -> impl Iterator<Item = &String> {
+        [&self.sha256].into_iter().chain(self.deltas.iter().map(|delta| &delta.sha256))
+    }
 }
 
 /// Counts of the boards that match an upgrade's selector.
@@ -129,7 +160,16 @@ impl Resource for Upgrade {
             let is_valid = names::dns_label(&file.platform).is_ok()
                 && is_sha256(&file.sha256)
                 && (1..=MAX_FILE_BYTES).contains(&file.bytes)
-                && file.signature.len() <= MAX_SIGNATURE_BYTES;
+                && file.signature.len() <= MAX_SIGNATURE_BYTES
+                && file.deltas.len() <= MAX_DELTAS
+                && file.deltas.iter().all(|it| {
+                    is_version(&it.from)
+                        && is_sha256(&it.sha256)
+                        && is_sha256(&it.result_sha256)
+                        && [it.bytes, it.result_bytes]
+                            .iter()
+                            .all(|it| (1..=MAX_FILE_BYTES).contains(it))
+                });
             let path = format!("spec.files[{index}]");
             require(is_first, &path, "is a second file for its platform");
             require(is_valid, &path, "is not a valid release file; use `drupe upgrade`");

@@ -1,24 +1,19 @@
 //! One container of a pod.
 
-use std::collections::BTreeMap;
-
-use std::net::Ipv4Addr;
-
 use drupe_macros::schema;
-use drupe_wire::Labels;
 use drupe_wire::assignment::TERMINATION_MESSAGE_PATH;
 pub use drupe_wire::assignment::{Milestone, Network, PathKind, Protocol, Pull, Restart};
-use drupe_wire::network::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::compose::{Compose, RelativeMount, StackNetwork};
 use crate::defaulted::Defaulted;
 use crate::pod_spec::environment::{EnvFrom, EnvVar};
 use crate::pod_spec::lifecycle::Lifecycle;
 use crate::pod_spec::probe::Probe;
 use crate::pod_spec::security::SecurityContext;
 use crate::pod_spec::volume::VolumeMount;
-use crate::quantity::{Quantities, Quantity};
+use crate::quantity::Quantities;
 use crate::schema::string_enums;
 
 /// The file name that a single-file [`RelativeMount`] has in the volume it is copied from.
@@ -118,61 +113,6 @@ pub enum MessagePolicy {
 
 string_enums!(MessagePolicy);
 
-/// The settings of a Compose service that Kubernetes has no field for. Each service has its own
-/// network namespace.
-#[schema(
-    hash_order = "aliases network restart dependsOn user groups devices dns sysctls init hostname hostPID shmSize \
-    stopSignal relativeMounts"
-)]
-pub struct Compose {
-    /// The names by which the stack's other services reach this one.
-    pub aliases: Vec<String>,
-    /// The network mode: `own`, `host`, `none` or `container:NAME`.
-    pub network: Network,
-    /// The service's restart policy.
-    pub restart: Restart,
-    /// The services that this one waits for, each with the state that it must reach.
-    pub depends_on: BTreeMap<String, Milestone>,
-    /// The user to run as, such as `nobody` or `1000:100`.
-    pub user: String,
-    /// Extra groups for that user.
-    pub groups: Vec<String>,
-    /// Maps each device's path in the container to its path on the board.
-    pub devices: Labels,
-    /// The name servers to use.
-    pub dns: Vec<String>,
-    /// Kernel settings under `net.`.
-    pub sysctls: Labels,
-    /// Run the container runtime's init as process 1.
-    pub init: bool,
-    /// The service's host name.
-    pub hostname: String,
-    /// Share the board's process namespace.
-    #[serde(rename = "hostPID")]
-    pub host_pid: bool,
-    /// The size of `/dev/shm`.
-    pub shm_size: Option<Quantity>,
-    /// The signal that asks the service to stop.
-    pub stop_signal: String,
-    /// The mounts whose source is a path relative to the Compose file, keyed by their path in the
-    /// container.
-    pub relative_mounts: BTreeMap<String, RelativeMount>,
-    /// The stack's networks that the service is on. It is empty if they make no difference.
-    pub networks: Vec<StackNetwork>,
-}
-
-/// A mount whose source is a path relative to the Compose file. On a board, it is a sub-path of the
-/// stack's own claim.
-#[schema(hash_order = "copyFrom isFile formerClaim")]
-pub struct RelativeMount {
-    /// A volume whose files are copied into the mount whenever they change.
-    pub copy_from: String,
-    /// Whether the source is a single file instead of a folder.
-    pub is_file: bool,
-    /// If a board has a claim with this name, its data is moved into the mount.
-    pub former_claim: String,
-}
-
 /// A port on which a container listens.
 #[schema(hash_order = "name containerPort hostPort hostIP protocol")]
 pub struct ContainerPort {
@@ -207,19 +147,6 @@ pub struct ResourceRequirements {
 
     #[field(proto = 3, unsupported = Refuse)]
     claims: Value,
-}
-
-/// A Compose service's place on one of its stack's networks.
-#[schema(hash_order = "name internal subnet address")]
-pub struct StackNetwork {
-    /// The network's name. Two services reach each other only if they share a network.
-    pub name: String,
-    /// Whether the network gives no access to anything outside the stack.
-    pub internal: bool,
-    /// The network's subnet, if its services have fixed addresses.
-    pub subnet: Option<Ipv4Net>,
-    /// The service's fixed address in that subnet.
-    pub address: Option<Ipv4Addr>,
 }
 
 impl Container {

@@ -1,6 +1,7 @@
 //! The pod spec, which pods and workload templates share.
 
 pub mod affinity;
+pub mod compose;
 pub mod container;
 pub mod dns;
 pub mod enforced;
@@ -12,6 +13,8 @@ pub mod projection;
 pub mod security;
 mod spec;
 pub(crate) mod validate;
+
+pub use self::validate::image_name;
 pub mod volume;
 
 pub use self::spec::{

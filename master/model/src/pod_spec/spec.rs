@@ -15,7 +15,7 @@ use crate::hash::{NAME_ALPHABET, canonical, hash};
 use crate::kind::{Key, Kind};
 use crate::meta::Metadata;
 use crate::pod_spec::affinity::{Affinity, SpreadConstraint};
-use crate::pod_spec::container::{Container, ContainerPort};
+use crate::pod_spec::container::{Container, ContainerPort, Milestone};
 use crate::pod_spec::enforced::COLLECTIONS_ANNOTATION;
 use crate::pod_spec::environment::{EnvFrom, EnvVar, Reference};
 use crate::pod_spec::security::{PodSecurityContext, SecurityContext};
@@ -252,9 +252,13 @@ impl PodSpec {
 
     /// Returns the protocol features that an agent needs to run a pod with this spec and metadata.
     pub fn required_features(&self, metadata: &Metadata) -> impl Iterator<Item = Feature> + use<> {
-        let stacks = self.all_containers().filter_map(|container| container.compose.as_deref());
+        let stacks = || self.all_containers().filter_map(|container| container.compose.as_deref());
+        let awaits_image_check = self.containers.iter().any(|other| {
+            other.readiness_probe.is_none()
+                && stacks().any(|it| it.depends_on.get(&other.name) == Some(&Milestone::Ready))
+        });
         let copies_files =
-            stacks.flat_map(|it| it.relative_mounts.values()).any(|it| !it.copy_from.is_empty());
+            stacks().flat_map(|it| it.relative_mounts.values()).any(|it| !it.copy_from.is_empty());
         let any = |test: fn(&Container) -> bool| self.all_containers().any(test);
         let names_account = !self.service_account_name.is_empty()
             && self.automount_service_account_token != Some(false);
@@ -270,6 +274,7 @@ impl PodSpec {
                 }),
             ),
             (Feature::SharedProcesses, *self.share_process_namespace),
+            (Feature::MasterImages, any(|it| drupe_wire::images::is_pushed(&it.image))),
             (
                 Feature::TerminationMessages,
                 any(|it| !it.termination_message_path.is_empty() || it.has_log_as_message()),
@@ -283,6 +288,11 @@ impl PodSpec {
             (Feature::ExistingVolumes, self.volumes.iter().any(|volume| volume.nfs.is_some())),
             (Feature::SharedMemory, self.shares_memory()),
             (Feature::CopiedFiles, copies_files),
+            (Feature::ComposeOptions, awaits_image_check || stacks().any(|it| it.needs_options())),
+            (
+                Feature::StackLinks,
+                stacks().any(|it| !it.external_networks.is_empty() || !it.links.is_empty()),
+            ),
             (Feature::StackNetworks, self.has_stack_networks()),
             (Feature::DnsSettings, *self.dns_config != DnsConfig::default()),
             (Feature::RestrictedPods, metadata.annotations.contains_key(COLLECTIONS_ANNOTATION)),
@@ -463,6 +473,7 @@ impl PodSpec {
             ("hostPID", self.host_pid || compose().any(|it| it.host_pid)),
             ("hostIPC", self.host_ipc),
         ];
-        fields.into_iter().find_map(|(field, is_used)| is_used.then_some(field))
+        let own = fields.into_iter().find_map(|(field, is_used)| is_used.then_some(field));
+        own.or_else(|| compose().find_map(|it| it.privilege()))
     }
 }

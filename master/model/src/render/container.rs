@@ -7,7 +7,7 @@ use drupe_wire::{assignment as wire, devices};
 use super::Renderer;
 use super::environment::Variables;
 use crate::kinds::persistent_volume::image_claims;
-use crate::pod_spec::container::Container;
+use crate::pod_spec::container::{Compose, Container};
 use crate::pod_spec::lifecycle::Hook;
 use crate::pod_spec::probe::{Port, Probe, Scheme};
 use crate::pod_spec::validate::volume::relative_path;
@@ -28,6 +28,12 @@ impl Renderer<'_> {
                     protocol: port.protocol.unwrap_or_default(),
                 }
             });
+        let picked = compose.picked_ports.iter().filter(|_| !is_on_host).map(|port| wire::Port {
+            host_ip: port.host_ip.clone(),
+            host: 0,
+            container: port.container_port,
+            protocol: port.protocol.unwrap_or_default(),
+        });
         let resources = &container.resources;
         let requested = resources
             .requests
@@ -68,7 +74,16 @@ impl Renderer<'_> {
             working_dir: container.working_dir.clone(),
             privileged: *container.security_context.privileged,
             security: self.security(container),
-            ports: ports.collect(),
+            ports: ports.chain(picked).collect(),
+            options: runtime_options(&compose),
+            image_check: compose.image_health_check.as_ref().map(|it| wire::Probe {
+                period_seconds: it.period_seconds,
+                timeout_seconds: it.timeout_seconds,
+                failures: it.failure_threshold,
+                ..wire::Probe::default()
+            }),
+            external_networks: compose.external_networks,
+            links: compose.links.into_iter().collect(),
             mounts,
             post_start,
             pre_stop,
@@ -161,6 +176,24 @@ impl Renderer<'_> {
                 .map(|(option, _)| option.into())
                 .collect(),
         }
+    }
+}
+
+fn runtime_options(compose: &Compose) -> wire::RuntimeOptions {
+    wire::RuntimeOptions {
+        ipc: compose.ipc.clone(),
+        pids_limit: compose.pids_limit,
+        ulimits: compose
+            .ulimits
+            .iter()
+            .map(|(name, it)| (name.clone(), it.soft, it.hard))
+            .collect(),
+        labels: compose.labels.clone(),
+        log_driver: compose.log_driver.clone(),
+        log_file_bytes: compose.log_file_size.as_ref().map_or(0, Quantity::units),
+        log_files: compose.log_files,
+        runtime: compose.runtime.clone(),
+        gpus: compose.gpus.clone(),
     }
 }
 

@@ -7,6 +7,7 @@ mod environment;
 mod files;
 mod folders;
 mod proxied_service;
+mod spec_hash;
 
 use crate::pod_spec::dns::DnsPolicy;
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use drupe_wire::level::Feature;
 use drupe_wire::network::{API_NAME, API_PORT, Dns, DnsBase};
 
 pub use self::proxied_service::proxied_service;
-use crate::hash::{canonical, hash, short_hash};
+use crate::hash::short_hash;
 use crate::kind::{Key, Kind};
 use crate::kinds::node::Node;
 use crate::kinds::pod::Pod;
@@ -31,7 +32,7 @@ use crate::pod_spec::security::ChangePolicy;
 use crate::pod_spec::{HOST_GATEWAY, HostAlias, PodSpec};
 use crate::problem::Problem;
 use crate::quantity::{DISK, MEMORY, UNITS};
-use crate::rollout::{Pin, RESTARTED_ANNOTATION, revision};
+use crate::rollout::{Pin, revision};
 use crate::{config_versions, steering};
 
 /// Docker refuses a lower limit.
@@ -456,57 +457,5 @@ impl<'a> Renderer<'a> {
             });
         }
         rendered
-    }
-
-    /// Returns the hash whose change restarts the container, or an empty string if the agent can
-    /// hash the rendered container itself.
-    ///
-    /// The agent cannot do so if the container has values from other objects, because a change to
-    /// those must not restart it. Nor can it if the container depends on pod settings that the
-    /// rendered container does not include.
-    fn stable_hash(&self, written: &Container, rendered: &wire::Container) -> String {
-        let has_references = !written.env_from.is_empty()
-            || written.env.iter().any(|variable| variable.value_from.is_some());
-        let of_pod = (
-            self.template.annotations.get(RESTARTED_ANNOTATION),
-            self.spec.host_pid,
-            self.spec.host_ipc,
-        );
-        // Include earlier init containers, because this container may have read what they wrote.
-        let earlier: Vec<_> = self
-            .spec
-            .init_containers
-            .iter()
-            .take_while(|init| init.name != written.name)
-            .filter(|init| !init.is_sidecar())
-            .map(canonical)
-            .collect();
-        if !has_references
-            && !self.spec.shares_memory()
-            && of_pod == (None, false, false)
-            && earlier.is_empty()
-        {
-            return String::new();
-        }
-        let (env, command, args) = Default::default();
-        let (startup, readiness, liveness) = Default::default();
-        let rest = wire::Container {
-            env,
-            command,
-            args,
-            startup,
-            readiness,
-            liveness,
-            ..rendered.to_hash()
-        };
-        let parts = (
-            rest,
-            canonical(written),
-            earlier,
-            of_pod,
-            &self.spec.hostname,
-            self.spec.host_network,
-        );
-        hex::encode(&hash(&parts)[..8])
     }
 }

@@ -8,11 +8,14 @@ mod authority;
 mod bearer;
 mod body;
 mod connection;
+mod copies;
 mod delete;
 mod discovery;
+mod download;
 mod exec;
 mod filter;
 mod host;
+pub mod images;
 mod join;
 mod list;
 mod logs;
@@ -24,7 +27,8 @@ mod placement;
 mod port_forward;
 mod quota;
 mod read;
-pub mod releases;
+mod registry;
+mod releases;
 mod reviews;
 mod revocation;
 mod router;
@@ -35,6 +39,7 @@ mod snapshot;
 mod spdy;
 mod target;
 mod trace;
+mod upload;
 mod usage;
 mod volumes;
 mod watch;
@@ -53,11 +58,13 @@ use axum::http::StatusCode;
 use axum::http::header::CONNECTION;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use drupe_images::store::Full;
 use drupe_model::api::failure::Failure;
 use drupe_storage::Storage;
 use tokio::sync::Mutex;
 
 use crate::engine::EngineHandle;
+use crate::files::Files;
 use crate::membership::Membership;
 use crate::mqtt::MqttServer;
 use crate::pki::Pki;
@@ -80,7 +87,13 @@ pub struct Api {
     pub quotas: quota::Quotas,
     pub revocations: Arc<revocation::Revocations>,
     pub sessions: session::Sessions,
-    pub releases: releases::Releases,
+    pub files: Files,
+    /// Serializes the uploads of releases, because two of one file would mix their chunks.
+    pub uploading: std::sync::Mutex<()>,
+    pub images: images::Images,
+    pub uploads: registry::Uploads,
+    pub downloads: download::Downloads,
+    pub followers: copies::Followers,
     pub tickets: volumes::transfer::Tickets,
     /// Lets only one backup or administrator's plan run at a time, because each copies the store.
     pub admin_copy_lock: Arc<Mutex<()>>,
@@ -105,6 +118,24 @@ async fn read_body(body: Body, limit: usize) -> Result<Bytes, Failure> {
     let bytes = bytes.map_err(|_| Failure::new(408, "the request's body did not arrive"))?;
     bytes.map_err(|_| {
         Failure::new(413, format!("the request's body is incomplete, or over {} KiB", limit >> 10))
+    })
+}
+
+/// Runs work that blocks, such as on the store of images. `code` is the status if it fails.
+async fn blocking<T: Send + 'static>(
+    code: u16,
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    let span = tracing::Span::current();
+    let outcome = tokio::task::spawn_blocking(move || span.in_scope(work)).await;
+    outcome.map_err(Into::into).flatten().map_err(|error: anyhow::Error| {
+        match error.downcast_ref::<Full>() {
+            Some(full) => {
+                let remedy = "delete some with `drupe delete image`, or raise --image-store-size";
+                Failure::new(507, format!("{full}; {remedy}"))
+            }
+            None => Failure::new(code, format!("{error:#}")),
+        }
     })
 }
 

@@ -15,7 +15,7 @@ use drupe_model::api::plan::Request;
 
 use super::quota::Quota;
 use super::target::Target;
-use super::{Answer, Api, MAX_BODY_BYTES, read_body};
+use super::{Answer, Api, MAX_BODY_BYTES, images, read_body};
 
 pub async fn why(api: &Api, target: Target) -> Answer {
     let why = api.engine.call(move |cluster, _| cluster.why(&target.key())).await?;
@@ -40,7 +40,7 @@ pub async fn plan(
         let kinds = Kind::ALL.iter().filter(|kind| plan::reads(**kind));
         Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))
     });
-    let (objects, now) = job.await?;
+    let ((objects, now), own_hosts) = (job.await?, api.membership.borrow().api_hosts());
     let work = tokio::task::spawn_blocking(move || {
         let (mut planner, _guard) = (Planner::new(objects, permissions, now), guard);
         for (value, order) in request.objects.iter().zip(0..) {
@@ -49,8 +49,11 @@ pub async fn plan(
             })?;
             planner.apply(object)?;
         }
-        planner.finish(&request.drain, &request.lose)
+        let plan = planner.finish(&request.drain, &request.lose)?;
+        let needs = if request.downloads { planner.needs(&plan, &own_hosts) } else { Vec::new() };
+        Ok::<_, Failure>((plan, needs))
     });
-    let plan = work.await.map_err(|error| Failure::new(500, error.to_string()))??;
+    let (mut plan, needs) = work.await.map_err(|error| Failure::new(500, error.to_string()))??;
+    plan.downloads = images::estimate(&api, needs).await;
     Ok(Json(plan).into_response())
 }

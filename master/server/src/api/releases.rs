@@ -4,53 +4,43 @@
 //! The files are too large for the store, so they are kept in a directory, each named by its
 //! SHA-256.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{File, OpenOptions};
-use std::io::{Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
+use axum::http::header::CONTENT_RANGE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::releases::{UPLOAD_BYTES, UploadProgress};
+use drupe_model::kinds::upgrade::ReleaseFile;
 use drupe_model::{Key, Kind, Node, Upgrade};
-use drupe_wire::upgrade::{MAX_FILE_BYTES, is_sha256, sha256_of};
-use tokio::sync::Notify;
+use drupe_wire::upgrade::{DELTA_QUERY, MAX_FILE_BYTES, is_sha256, sha256_of};
 use tokio::task::spawn_blocking;
-use tokio_util::io::ReaderStream;
 
 use super::connection::ClientConnection;
-use super::{Answer, Api, read_body};
+use super::download::{self, Recipient};
+use super::{Answer, Api, copies, read_body};
 
-const PIECE_BYTES: usize = 32 * 1024;
 /// A file that no Upgrade refers to is kept this long after its last write, because its Upgrade may
 /// not have been created yet.
 const UNUSED_FILE_TTL: Duration = Duration::from_secs(86_400);
 /// An upload must leave this much disk space free for the store.
 const RESERVED_BYTES: u64 = 64 << 20;
 
-pub struct Releases {
-    dir: PathBuf,
-    /// The handle that closes each node's current download. A node may have only one download at a
-    /// time.
-    downloads: Mutex<BTreeMap<String, Weak<Notify>>>,
-    /// Serializes uploads, because two uploads of one file would mix their chunks.
-    uploading: Mutex<()>,
+/// The folder of the files.
+struct Releases<'a> {
+    dir: &'a Path,
 }
 
-impl Releases {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir, downloads: Mutex::default(), uploading: Mutex::default() }
-    }
-
+impl Releases<'_> {
     fn held(&self, sha256: &str) -> UploadProgress {
         let length = |name: &str| fs::metadata(self.dir.join(name)).map(|file| file.len());
         match length(sha256) {
@@ -69,7 +59,6 @@ impl Releases {
         [offset, total]: [u64; 2],
         piece: &[u8],
     ) -> io::Result<UploadProgress> {
-        let _guard = self.uploading.lock().expect("the lock is not poisoned");
         let (held, path) = (self.held(sha256), self.dir.join(partial(sha256)));
         // A master that stopped before verifying the checksum leaves a partial file of full length.
         // Start that file again.
@@ -79,7 +68,7 @@ impl Releases {
         if held.is_whole || held.bytes != offset {
             return Ok(held);
         }
-        fs::create_dir_all(&self.dir)?;
+        fs::create_dir_all(self.dir)?;
         let mut file = OpenOptions::new().append(true).create(true).open(&path)?;
         let disk = nix::sys::statvfs::fstatvfs(&file)?;
         let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
@@ -95,13 +84,13 @@ impl Releases {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
             }
             fs::rename(&path, self.dir.join(sha256))?;
-            File::open(&self.dir)?.sync_all()?;
+            File::open(self.dir)?.sync_all()?;
         }
         Ok(self.held(sha256))
     }
 
     fn remove_unused(&self, kept: &BTreeSet<String>) {
-        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(self.dir).into_iter().flatten().flatten() {
             let age = entry.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
             if age > Some(UNUSED_FILE_TTL) && !kept.contains(&*entry.file_name().to_string_lossy())
             {
@@ -130,9 +119,9 @@ pub(super) async fn upload(
     if request.method() != Method::PUT {
         // The client will skip a file that is already here. Touch it, so that the upload of the
         // next file does not remove it as unused.
-        _ = File::open(api.releases.dir.join(&sha256))
+        _ = File::open(api.files.releases.join(&sha256))
             .and_then(|file| file.set_modified(SystemTime::now()));
-        return Ok(Json(api.releases.held(&sha256)).into_response());
+        return Ok(Json(Releases { dir: &api.files.releases }.held(&sha256)).into_response());
     }
     let range = request.headers().get(CONTENT_RANGE).and_then(|value| {
         let (offset, rest) = value.to_str().ok()?.strip_prefix("bytes ")?.split_once('-')?;
@@ -147,20 +136,24 @@ pub(super) async fn upload(
     let piece = read_body(request.into_body(), UPLOAD_BYTES).await?;
     let job = api.engine.call(|cluster, _| {
         let files = cluster.store.all::<Upgrade>().flat_map(|upgrade| &upgrade.spec.files);
-        Ok(files.map(|file| file.sha256.clone()).collect::<BTreeSet<_>>())
+        Ok(files.flat_map(ReleaseFile::hashes).cloned().collect::<BTreeSet<_>>())
     });
     let mut kept = job.await?;
     kept.extend([partial(&sha256), sha256.clone()]);
+    let shared = api.clone();
     let work = spawn_blocking(move || {
-        api.releases.remove_unused(&kept);
-        api.releases.append(&sha256, range, &piece)
+        let _guard = shared.uploading.lock().expect("the lock is not poisoned");
+        let releases = Releases { dir: &shared.files.releases };
+        releases.remove_unused(&kept);
+        releases.append(&sha256, range, &piece)
     });
     let held = work.await.map_err(io::Error::other).flatten();
     let held = held.map_err(|error| {
         let code = if error.kind() == io::ErrorKind::InvalidData { 422 } else { 500 };
         Failure::new(code, format!("the master cannot store the file: {error}"))
     })?;
-    Ok(Json(held).into_response())
+    let warning = if held.is_whole { copies::wait(&api).await } else { None };
+    Ok((warning, Json(held)).into_response())
 }
 
 /// Serves a file to a board. The secret path in the board's upgrade order is its only credential.
@@ -170,47 +163,25 @@ pub(super) async fn download(
     axum::extract::Path((name, _)): axum::extract::Path<(String, String)>,
     request: Request,
 ) -> Answer {
-    let (node, path) = (name.clone(), drupe_wire::sha256(request.uri().path().as_bytes()));
+    let path = drupe_wire::sha256(request.uri().path().as_bytes());
     let job = api.engine.call(move |cluster, _| {
-        let mut orders = cluster.store.find::<Node>("", &node).into_iter().flat_map(Node::orders);
-        let order = orders.find(|order| drupe_wire::sha256(order.path.as_bytes()) == path);
-        order.cloned().ok_or_else(|| Failure::new(404, "no upgrade of that node has such a file"))
+        let find = |node: &Node| {
+            let order =
+                node.orders().find(|order| drupe_wire::sha256(order.path.as_bytes()) == path)?;
+            Some((Recipient::of(node), order.clone()))
+        };
+        let found = cluster.store.find("", &name).and_then(find);
+        found.ok_or_else(|| Failure::new(404, "no upgrade of that node has such a file"))
     });
-    let order = job.await?;
-    let range = request
-        .headers()
-        .get(RANGE)
-        .map(|value| value.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
-    let offset: u64 = (range.unwrap_or(Some(0)).filter(|offset| *offset < order.bytes))
-        .ok_or_else(|| Failure::new(416, "Range must be `bytes=FIRST-`, inside the file"))?;
+    let (recipient, order) = job.await?;
+    let (sha256, bytes) = match order.delta.filter(|_| request.uri().query() == Some(DELTA_QUERY)) {
+        Some(delta) => (delta.sha256, delta.bytes),
+        None => (order.sha256, order.bytes),
+    };
+    let file = File::open(api.files.releases.join(sha256)).ok();
     let file =
-        open_at(&api.releases.dir.join(&order.sha256), offset, order.bytes).map_err(|_| {
+        file.filter(|it| it.metadata().is_ok_and(|it| it.len() == bytes)).ok_or_else(|| {
             Failure::new(410, "this master lacks the release's file; run `drupe upgrade` again")
         })?;
-
-    let mut downloads = api.releases.downloads.lock().expect("the lock is not poisoned");
-    downloads.retain(|_, end| end.strong_count() > 0);
-    let earlier = downloads.insert(name, Arc::downgrade(&connection.close));
-    if let Some(end) =
-        earlier.and_then(|it| it.upgrade()).filter(|it| !Arc::ptr_eq(it, &connection.close))
-    {
-        end.notify_one();
-    }
-    connection.authenticated.notify_one();
-
-    let pieces = ReaderStream::with_capacity(tokio::fs::File::from_std(file), PIECE_BYTES);
-    let headers = [
-        (CONTENT_RANGE, format!("bytes {offset}-{}/{}", order.bytes - 1, order.bytes)),
-        (CONTENT_LENGTH, (order.bytes - offset).to_string()),
-    ];
-    Ok((StatusCode::PARTIAL_CONTENT, headers, Body::from_stream(pieces)).into_response())
-}
-
-fn open_at(path: &Path, offset: u64, length: u64) -> io::Result<File> {
-    let mut file = File::open(path)?;
-    if file.metadata()?.len() != length {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    file.seek(SeekFrom::Start(offset))?;
-    Ok(file)
+    download::to_board(api, recipient, &connection, file, request.headers())
 }

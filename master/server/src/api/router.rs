@@ -11,11 +11,13 @@ use drupe_model::api::METRICS_VERSION;
 use drupe_model::api::authority::{BACKUP_PATH, BROKER_PATH};
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan::PLAN_PATH;
+use drupe_model::api::registry::FILES_PATH;
 use drupe_model::api::sign_in::SIGN_IN_PATH;
 
 use super::{
-    Answer, Api, ApiError, NO_DRY_RUN, auth, authority, discovery, join, monitoring, objects,
-    placement, releases, reviews, session, trace, usage, volumes, web,
+    Answer, Api, ApiError, NO_DRY_RUN, auth, authority, copies, discovery, images, join,
+    monitoring, objects, placement, registry, releases, reviews, session, trace, usage, volumes,
+    web,
 };
 
 pub fn new(api: Arc<Api>) -> Router {
@@ -28,6 +30,8 @@ pub fn new(api: Arc<Api>) -> Router {
         .route(drupe_model::api::authority::PATH, get(authority::change).post(authority::change))
         .route(BROKER_PATH, post(authority::certify_broker))
         .route(BACKUP_PATH, get(authority::backup))
+        .route(FILES_PATH, get(copies::list))
+        .route(&format!("{FILES_PATH}/{{sha256}}"), get(copies::read).put(copies::write))
         .route(
             &format!("{}/{{sha256}}", drupe_model::api::releases::PATH),
             get(releases::upload).put(releases::upload),
@@ -41,6 +45,9 @@ pub fn new(api: Arc<Api>) -> Router {
             &format!("{}/{{node}}/{{ticket}}", drupe_wire::upgrade::PATH),
             get(releases::download),
         )
+        .route(drupe_wire::images::PATH, post(images::offer))
+        .route(&format!("{}/{{*path}}", drupe_wire::images::FILES_PATH), get(images::download))
+        .merge(registry::routes())
         .route(drupe_wire::network::relay::PATH, get(network::relay))
         .route(drupe_wire::transfer::PATH, get(volumes::transfer::connect))
         .route(session::PATH, post(session::sign_in).delete(session::sign_out))

@@ -26,7 +26,8 @@ pub async fn request(request: Request, next: Next) -> Response {
 /// Cuts off the end of a path that may hold a secret. A download's path has the board's ticket, and
 /// a user may type a whole token in place of its name.
 fn loggable(path: &str) -> &str {
-    let prefixes = [drupe_wire::upgrade::PATH, "/tokens", "/credentials"];
+    let prefixes =
+        [drupe_wire::upgrade::PATH, drupe_wire::images::FILES_PATH, "/tokens", "/credentials"];
     let ends = prefixes.iter().filter_map(|prefix| Some(path.find(prefix)? + prefix.len()));
     &path[..ends.min().unwrap_or(path.len())]
 }

@@ -90,6 +90,10 @@ impl MqttServer {
         self.traffic_by_node().get(node).map(|traffic| traffic.summary())
     }
 
+    pub fn add_download(&self, node: &str, bytes: usize) {
+        self.traffic_by_node().get(node).inspect(|traffic| traffic.add_download(bytes));
+    }
+
     pub fn disconnect(&self, node: &str) {
         self.traffic_by_node().remove(node);
         if let Some(connection) = self.connections().remove(node) {

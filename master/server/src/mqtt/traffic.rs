@@ -1,4 +1,4 @@
-//! Estimates the traffic of each board's link and tunnels since the master started.
+//! Estimates the traffic of each board's link, downloads and tunnels since the master started.
 
 use drupe_wire::network;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,9 +15,15 @@ const HANDSHAKE_BYTES: u64 = 3000;
 pub struct Traffic {
     since: Instant,
     bytes: AtomicU64,
+    downloads: AtomicU64,
     connections: AtomicU64,
     /// What the board says that its tunnels have carried.
     tunnels: Mutex<network::Traffic>,
+}
+
+fn with_overhead(bytes: usize) -> u64 {
+    let bytes = bytes as u64;
+    bytes + bytes.div_ceil(SEGMENT_BYTES.into()) * PACKET_BYTES
 }
 
 impl Traffic {
@@ -25,6 +31,7 @@ impl Traffic {
         Self {
             since: Instant::now(),
             bytes: 0.into(),
+            downloads: 0.into(),
             connections: 0.into(),
             tunnels: Mutex::default(),
         }
@@ -36,11 +43,11 @@ impl Traffic {
     }
 
     pub fn add(&self, bytes: usize) {
-        let bytes = bytes as u64;
-        self.bytes.fetch_add(
-            bytes + bytes.div_ceil(SEGMENT_BYTES.into()) * PACKET_BYTES,
-            Ordering::Relaxed,
-        );
+        self.bytes.fetch_add(with_overhead(bytes), Ordering::Relaxed);
+    }
+
+    pub fn add_download(&self, bytes: usize) {
+        self.downloads.fetch_add(with_overhead(bytes), Ordering::Relaxed);
     }
 
     pub fn add_tunnels(&self, bytes: network::Traffic) {
@@ -53,16 +60,20 @@ impl Traffic {
 
     pub fn summary(&self) -> String {
         let network::Traffic { direct, relayed, carried } = *self.tunnels();
-        let bytes = [direct, relayed, carried]
+        let downloads = self.downloads.load(Ordering::Relaxed);
+        let bytes = [direct, relayed, carried, downloads]
             .into_iter()
             .fold(self.bytes.load(Ordering::Relaxed), u64::saturating_add);
         let seconds = self.since.elapsed().as_secs();
         let connections = self.connections.load(Ordering::Relaxed);
         let mut text = format!(
-            "About {} kB in {} min, without pulls; connections: {connections}",
+            "About {} kB in {} min, without direct pulls; connections: {connections}",
             bytes / 1000,
             seconds / 60
         );
+        if downloads > 0 {
+            text += &format!("; images and upgrades: {} kB", downloads / 1000);
+        }
         if direct > 0 || relayed > 0 {
             text +=
                 &format!("; tunnels: {} kB direct, {} kB relayed", direct / 1000, relayed / 1000);

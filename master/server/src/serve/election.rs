@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{LocalMaster, leader, proxy};
+use super::{LocalMaster, copies, leader, proxy};
 use crate::admin;
 use crate::membership::{Membership, endpoints};
 use crate::pki::Pki;
@@ -133,6 +133,7 @@ impl Candidate {
         proxies.spawn(proxy::run(self.local.api.try_clone()?, known.subscribe(), |leader| {
             &leader.api
         }));
+        proxies.spawn(copies::run(self.local.clone()));
         if let Some(listener) = &self.local.mqtt {
             proxies
                 .spawn(proxy::run(listener.try_clone()?, known.subscribe(), |leader| &leader.mqtt));

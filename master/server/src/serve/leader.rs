@@ -17,7 +17,6 @@ use tracing::{Instrument, Span, debug};
 
 use super::{LocalMaster, memory};
 use crate::api::Api;
-use crate::api::releases::Releases;
 use crate::engine::EngineHandle;
 use crate::membership::Membership;
 use crate::mqtt::{MqttServer, bridge};
@@ -72,7 +71,12 @@ pub async fn serve(
         quotas: Default::default(),
         revocations: Arc::default(),
         sessions: Default::default(),
-        releases: Releases::new(local.dir.join("releases")),
+        files: local.files(api::images::needed(engine.clone())),
+        uploading: Default::default(),
+        images: api::images::Images::new(local.insecure_registries.clone()),
+        uploads: Default::default(),
+        downloads: Default::default(),
+        followers: Default::default(),
         tickets: Default::default(),
         admin_copy_lock: Arc::default(),
         plan_lock: Arc::default(),
@@ -106,6 +110,7 @@ pub async fn serve(
     runtime.spawn(api::measure_for_autoscalers(api.clone()).in_current_span());
     let claim_changed = Arc::new(Notify::new());
     runtime.spawn(api::copy_moving_volumes(api.clone(), claim_changed.clone()).in_current_span());
+    runtime.spawn(api::images::clean_periodically(api.clone()).in_current_span());
     runtime.spawn(relay_task.in_current_span());
     runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
     runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());

@@ -1,5 +1,6 @@
 //! `drupe serve`, which runs a master, either alone or as one of several that share etcd.
 
+mod copies;
 mod election;
 mod leader;
 mod logging;
@@ -25,6 +26,7 @@ use tracing::info;
 
 pub use self::options::Options;
 use self::sockets::{bind, enable_keep_alive, own_hosts};
+use crate::files::Files;
 use crate::kubeconfig::ADMIN_FILE;
 use crate::membership::Membership;
 use crate::{admin, data_dir};
@@ -38,11 +40,17 @@ struct LocalMaster {
     broker: Option<Endpoint>,
     member: Member,
     provisioners: PathBuf,
+    image_store_size: Option<u64>,
+    insecure_registries: Vec<String>,
 }
 
 impl LocalMaster {
     fn kubeconfig(&self) -> PathBuf {
         self.dir.join(ADMIN_FILE)
+    }
+
+    fn files(&self, needed: drupe_images::store::Needed) -> Files {
+        Files::new(&self.dir, self.image_store_size, needed)
     }
 
     fn write_kubeconfig(&self, authorities: &str, token: &str) -> anyhow::Result<()> {
@@ -101,6 +109,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         broker: options.broker,
         member,
         provisioners: std::path::absolute(options.provisioner_dir)?,
+        image_store_size: options.image_store_size,
+        insecure_registries: options.insecure_registry,
     };
     if let Some(etcd) = etcd {
         return election::run(local, etcd, peers, stop).await;

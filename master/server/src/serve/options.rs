@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use drupe_model::quantity::Quantity;
 use drupe_storage::etcd;
 use drupe_wire::address::{Endpoint, is_host};
 
@@ -30,6 +31,17 @@ pub struct Options {
     /// The directory of the programs that start and stop the machines of node groups
     #[arg(long, value_name = "DIR", default_value = "/etc/drupe/provisioners")]
     pub(super) provisioner_dir: PathBuf,
+    /// The most disk space for images, as in 20Gi [default: a quarter of the disk]
+    #[arg(long, value_name = "SIZE", env = "DRUPE_IMAGE_STORE_SIZE", value_parser = size)]
+    pub(super) image_store_size: Option<u64>,
+    /// Pull from this registry by plain HTTP. Repeat it for more
+    #[arg(
+        long,
+        value_name = "HOST[:PORT]",
+        env = "DRUPE_INSECURE_REGISTRY",
+        value_delimiter = ','
+    )]
+    pub(super) insecure_registry: Vec<String>,
     /// The format of the log, which goes to stderr
     #[arg(long, value_name = "FORMAT", env = "DRUPE_LOG_FORMAT", default_value = "text")]
     pub(super) log_format: LogFormat,
@@ -41,6 +53,10 @@ pub struct Options {
     /// The name or address at which the other masters reach this one [default: as --advertise]
     #[arg(long, value_name = "HOST", value_parser = host, requires = "etcd")]
     pub(super) peer_host: Option<String>,
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    text.parse().map(|it: Quantity| it.units()).or(Err("write a size such as 500Mi or 20Gi"))
 }
 
 fn broker_url(text: &str) -> Result<Endpoint, &'static str> {

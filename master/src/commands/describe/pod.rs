@@ -31,6 +31,10 @@ impl Page {
                 self.field("  State", state(&status.state));
                 self.optional("  Last State", state(&status.last_state));
                 self.field("  Restarts", status.restart_count);
+                let picked = lines(&status.picked_ports, |port| {
+                    format!("{} on the board's {}", port.container_port, port.host_port)
+                });
+                self.optional("  Picked Ports", picked);
             }
         }
     }

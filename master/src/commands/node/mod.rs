@@ -6,7 +6,9 @@ mod support;
 
 use std::collections::BTreeSet;
 
-use drupe_model::kinds::node::{KEEP_ALIVE_ANNOTATION, LOG_LEVEL_ANNOTATION};
+use drupe_model::kinds::node::{
+    DOWNLOAD_RATE_ANNOTATION, KEEP_ALIVE_ANNOTATION, LOG_LEVEL_ANNOTATION,
+};
 use drupe_model::node_labels::{COLLECTION_LABEL, MANAGER_LABEL, PUBLIC_LABEL};
 use drupe_model::{Key, Kind, Node, Object, Pod, Typed, collection};
 use hyper::Method;
@@ -45,6 +47,14 @@ pub enum Command {
         node: String,
         /// The interval, from 5 to 3600, or 0 for the board's own setting
         seconds: u16,
+    },
+    /// Limit the rate at which a board downloads images and upgrades from the master
+    DownloadRate {
+        /// The node's name
+        #[arg(value_parser = values::node)]
+        node: String,
+        /// Kilobits per second, or 0 for no limit
+        kilobits: u32,
     },
     /// Set how much a board's agent logs. `drupe node logs` prints its log
     LogLevel {
@@ -155,6 +165,10 @@ pub async fn run(command: Command, mut client: Client) -> anyhow::Result<()> {
         Command::KeepAlive { node, seconds } => {
             let value = (seconds > 0).then(|| seconds.to_string());
             return annotate(&node, KEEP_ALIVE_ANNOTATION, value.as_deref(), client).await;
+        }
+        Command::DownloadRate { node, kilobits } => {
+            let value = (kilobits > 0).then(|| kilobits.to_string());
+            return annotate(&node, DOWNLOAD_RATE_ANNOTATION, value.as_deref(), client).await;
         }
         Command::LogLevel { node, level } => {
             let value = match level {

@@ -61,7 +61,13 @@ pub fn pack(programs: &[PathBuf], key: &EcdsaKeyPair) -> anyhow::Result<(String,
         let sha256 = hex::encode(drupe_wire::sha256(&program));
         let signature = key.sign(&SystemRandom::new(), statement(version, &sha256).as_bytes());
         let signature = hex::encode(signature.or(Err(anyhow!("cannot sign")))?);
-        head.files.push(ReleaseFile { platform: platform.into(), sha256, bytes, signature });
+        head.files.push(ReleaseFile {
+            platform: platform.into(),
+            sha256,
+            bytes,
+            signature,
+            deltas: Vec::new(),
+        });
         head.version = version.into();
         bodies.append(&mut program);
     }

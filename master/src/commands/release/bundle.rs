@@ -30,6 +30,6 @@ pub fn read(path: &Path) -> anyhow::Result<Artifact> {
     let (platform, version) = value("compatible").zip(value("version")).context(
         "it is no RAUC bundle in the verity format, with a version\n  name the .raucb file that `make image` builds",
     )?;
-    let file = ReleaseFile { platform, sha256: sha256_of(file)?, bytes, signature: String::new() };
+    let file = ReleaseFile { platform, sha256: sha256_of(file)?, bytes, ..ReleaseFile::default() };
     Ok(Artifact { version, file, path: path.into(), offset: 0 })
 }

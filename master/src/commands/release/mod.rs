@@ -3,6 +3,7 @@
 
 pub mod agents;
 pub mod bundle;
+pub mod deltas;
 
 use std::fs::OpenOptions;
 use std::io::Write;

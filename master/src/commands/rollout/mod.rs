@@ -1,6 +1,6 @@
 //! `drupe rollout`.
 
-mod history;
+pub mod history;
 pub mod status;
 mod steer;
 

@@ -13,6 +13,8 @@ use crate::output::{Json, print_line};
 use crate::{output, values};
 
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A stack's first version has nothing to roll back to, so its boards would keep trying for ever.
+const PATIENCE_WITH_FAILURES: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,9 +36,15 @@ pub struct Watch {
     /// Print only the final state
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Json>,
+    #[arg(skip)]
+    ends_on_failures: bool,
 }
 
 impl Watch {
+    pub fn after_a_build() -> Self {
+        Self { watch: true, timeout: None, output: None, ends_on_failures: true }
+    }
+
     pub fn is_json(&self) -> bool {
         self.output.is_some()
     }
@@ -47,7 +55,7 @@ pub async fn run(options: Options, client: Client) -> anyhow::Result<()> {
 }
 
 pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::Result<()> {
-    let (start, mut shown) = (Instant::now(), String::new());
+    let (start, mut shown, mut first_failure) = (Instant::now(), String::new(), None);
     let progress = loop {
         let answer = client.send(Method::GET, &(path(key, &[]) + "/rollout"), None).await?;
         let progress: Progress = serde_json::from_value(answer)?;
@@ -63,6 +71,16 @@ pub async fn follow(key: &Key, options: &Watch, mut client: Client) -> anyhow::R
         let is_late = limit.is_some_and(|seconds| start.elapsed().as_secs() >= seconds.into());
         if progress.is_done || progress.is_halted || is_late || !options.watch {
             break progress;
+        }
+        if options.ends_on_failures
+            && failed > 0
+            && first_failure.get_or_insert_with(Instant::now).elapsed() > PATIENCE_WITH_FAILURES
+            && pending == 0
+        {
+            bail!(
+                "{key} keeps failing, and its boards keep trying\n  run `drupe logs {}`",
+                short(key)
+            );
         }
         tokio::time::sleep(INTERVAL).await;
     };

@@ -19,7 +19,7 @@ pub fn a_wrong_wifi_password_is_undone_and_a_right_one_outlives_a_power_cut() {
         guest
     };
     let network = |guest: &Guest| {
-        guest.run("networkctl status wlan0 | sed -n 's/.*access point: \\([A-Za-z]*\\) .*/\\1/p'")
+        guest.run("networkctl status wlan0 | sed -n 's/^ *Wi-.* point: \\([A-Za-z]*\\) .*/\\1/p'")
     };
     let guest = start();
     eventually_eq(|| network(&guest), "Barn");

@@ -1,5 +1,6 @@
 //! Upgrades of a board that has booted from its card. `make test-update` runs these.
 
+use drupe_harness::builder;
 use drupe_harness::release::{self, version};
 
 use super::*;
@@ -187,4 +188,55 @@ fn systems_that_boot_but_do_not_work() {
         assert_eq!((info("imageVersion"), slot(fleet.guest())), (first.clone(), "A".into()));
         fleet.serves(&format!("a system made with `{change}`"));
     }
+}
+
+#[test]
+fn an_image_and_a_system_arrive_as_deltas() {
+    sandboxed!();
+    let mut fleet = Fleet::start();
+    let bytes = |fleet: &Fleet| -> u64 {
+        let sum = "sed 's/:/ /' /proc/net/dev | awk '$1 ~ /^e/ { print $2 + $10 }'";
+        fleet.guest().run(sum).parse().unwrap()
+    };
+
+    let (podman, mut used) = (builder::start(), 0);
+    for version in 1..=2 {
+        shell(&format!(
+            "echo {version} >version; tar -rf arm.tar version; {podman} import --arch arm64 arm.tar app:{version}"
+        ));
+        let (image, before) =
+            (drupe(&format!("push app:{version} --builder {podman}")).succeeds(), bytes(&fleet));
+        apply(&daemon_set("app", json!({ "containers": { "image": image.trim() } })));
+        drupe("rollout status daemonset/app --timeout 10m").succeeds();
+        used = bytes(&fleet) - before;
+    }
+    assert_eq!(exec("ds/app", "cat /version"), "2\n");
+    assert!(used < 100_000, "{used}");
+    assert_has(&drupe("node logs pi").succeeds(), "rebuilt a layer from its delta");
+
+    // Programs for other processors stand for an agent and packages that have changed completely.
+    // The filesystem is made anew, as in any build, so every file moves.
+    shell(&format!(
+        "project='{}'; ln -s \"$project/dist/systems\" .; cp -a \"$project/target/image/arm64/root\" tree
+        mkdir tree/usr/lib/changed
+        cp \"$project/dist/arm-unknown-linux-musleabihf/drupelet\" $(ldd $(command -v openssl) | grep -o '/[^ ]*') tree/usr/lib/changed
+        sed -i 's/^IMAGE_VERSION=.*/IMAGE_VERSION=9001/' tree/usr/lib/os-release
+        mkfs.ext4 -q -b 4096 -O ^has_journal -d tree root $(($(du -sm tree | cut -f1) * 11 / 10 + 32))M
+        \"$project/images/bundle.sh\" root drupe-arm64 9001 release.key 9001.raucb",
+        sandbox::project("").display()
+    ));
+    let (whole, before) = (sandbox::path("9001.raucb").metadata().unwrap().len(), bytes(&fleet));
+    begin("os 9001.raucb");
+    wait_for_note("os", "is installing");
+    let used = bytes(&fleet) - before;
+    println!("figure: a system's upgrade took {} kB of its {} kB", used / 1000, whole / 1000);
+    println!(
+        "figure: agent {}",
+        fleet.guest().run("grep VmHWM /proc/$(systemctl show -P MainPID drupelet)/status")
+    );
+    assert!(used < whole / 10);
+    fleet.cut_the_power();
+    succeeds("os");
+    assert_eq!((info("imageVersion"), slot(fleet.guest())), (json!("9001"), "B".into()));
+    fleet.serves("a system's delta, and a power cut");
 }

@@ -33,8 +33,8 @@ pub enum Record {
 /// `name` is in lower case, and has no final dot.
 pub fn answer(name: &str, client: Ipv4Addr, config: &Config) -> Answer {
     let asker = config.interfaces().find(|(_, it)| it.actual == client);
-    if let Some(records) = asker.and_then(|(pod, own)| sibling(name, pod, own)) {
-        return Answer::Records(records);
+    if let Some(answer) = asker.and_then(|(pod, own)| compose_name(name, pod, own, config)) {
+        return answer;
     }
     let Some(inside) =
         name.strip_suffix(DOMAIN).filter(|rest| rest.is_empty() || rest.ends_with('.'))
@@ -67,13 +67,40 @@ fn may_look_outside(pod: &LocalPod, own: &Interface) -> bool {
     !own.is_internal() && pod.network.egress.as_ref().is_none_or(allows_dns)
 }
 
-/// Finds another service of the client's own Compose stack.
-fn sibling(name: &str, pod: &LocalPod, own: &Interface) -> Option<Vec<Record>> {
+/// Finds a service by the name that it has in the client's Compose file: in the same pod, placed
+/// apart, or on an external network.
+fn compose_name(name: &str, pod: &LocalPod, own: &Interface, config: &Config) -> Option<Answer> {
     let alias = name.strip_suffix(&format!(".{}.svc.{DOMAIN}", pod.namespace)).unwrap_or(name);
-    let is_named = |it: &&Interface| it.aliases.iter().any(|it| it.eq_ignore_ascii_case(alias));
-    let other = pod.interfaces.iter().filter(|it| own.reaches(it)).find(is_named)?;
-    let fixed = own.shared_with(other).find_map(|network| network.fixed);
-    Some(vec![Record::Address(fixed.map_or(other.actual, |(_, address)| address))])
+    let is_named = |it: &Interface| it.aliases.iter().any(|it| it.eq_ignore_ascii_case(alias));
+    if let Some(other) = pod.interfaces.iter().find(|it| own.reaches(it) && is_named(it)) {
+        let fixed = own.shared_with(other).find_map(|network| network.fixed);
+        return Some(Answer::Records(vec![Record::Address(
+            fixed.map_or(other.actual, |(_, address)| address),
+        )]));
+    }
+    if let Some((_, target)) = own.links.iter().find(|(name, _)| name.eq_ignore_ascii_case(alias)) {
+        let labels = Vec::from_iter(target.split('.'));
+        let (name, within) = labels.split_last()?;
+        return Some(service_name(within, name, &pod.namespace, config));
+    }
+    let is_joined = |other: &LocalPod, it: &Interface| {
+        own.external_networks.iter().any(|network| it.external_networks.contains(network))
+            || has_joined(own, other)
+            || has_joined(it, pod)
+    };
+    let others = config.interfaces().filter(|(other, it)| {
+        other.namespace == pod.namespace && is_named(it) && is_joined(other, it)
+    });
+    let records = Vec::from_iter(others.map(|(_, it)| Record::Address(it.actual)));
+    (!records.is_empty()).then_some(Answer::Records(records))
+}
+
+/// Whether the service is on one of that stack's own networks, which Compose names `STACK_NETWORK`.
+fn has_joined(service: &Interface, stack: &LocalPod) -> bool {
+    let mut names = service.external_networks.iter();
+    names.any(|name| {
+        name.match_indices('_').any(|(end, _)| name[..end].replace('_', "-") == stack.workload)
+    })
 }
 
 /// Answers for `WITHIN.NAME.NAMESPACE.svc`.

@@ -165,7 +165,7 @@ fn ephemeral(
     }
 }
 
-fn image_name(text: &str) -> names::Verdict {
+pub fn image_name(text: &str) -> names::Verdict {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     let starts_well =
         |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[');
@@ -192,6 +192,8 @@ fn security(path: &str, container: &Container, spec: &PodSpec, findings: &mut Fi
     }
     let Some(compose) = &container.compose else { return };
     let path = join(path, "compose");
+    let gpu = drupe_wire::devices::resource(drupe_wire::devices::GPU);
+    compose.validate_options(&path, spec.requests().get(&*gpu) > Some(&0), findings);
     let lists = [("aliases", &compose.aliases), ("groups", &compose.groups), ("dns", &compose.dns)];
     for (path, text) in lists
         .into_iter()

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::response::IntoResponse;
 use drupe_config::card::{self, Card};
 use drupe_config::settings::Source;
-use drupe_import::compose::{ComposeContext, LocalFile};
+use drupe_import::compose::{ComposeContext, LocalFile, PART_OF_LABEL};
 use drupe_import::file::Note;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan;
@@ -65,6 +65,8 @@ fn objects(File { text, env, selector }: File) -> Result<Value, Failure> {
         folder: String::new(),
         environment: Default::default(),
         selector: selector.transpose()?,
+        namespace: "default".into(),
+        overrides: Vec::new(),
         read: &|path| match path {
             ".env" | "./.env" => {
                 let data = env.clone().into_bytes();
@@ -86,6 +88,12 @@ fn objects(File { text, env, selector }: File) -> Result<Value, Failure> {
     }
     for mut document in documents {
         warnings.append(&mut document.warnings);
+        if !document.builds.is_empty()
+            || document.value["metadata"]["labels"].get(PART_OF_LABEL).is_some()
+        {
+            let message = "this page cannot build an image, or place a service apart; use `drupe apply -f FILE`";
+            return Err(Failure::new(422, message));
+        }
         match drupe_model::read(&document.value) {
             Ok((object, problems)) => {
                 warnings.extend(problems.iter().map(|problem| document.note(problem)));

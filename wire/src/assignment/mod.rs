@@ -1,11 +1,16 @@
 //! What a board should run. The master has already applied defaults and expanded variables.
 
+mod compose;
+mod mounts;
+
 use std::str::FromStr;
 
 use bytes::Bytes;
 use drupe_macros::record;
 use serde::{Deserialize, Serialize};
 
+pub use self::compose::RuntimeOptions;
+pub use self::mounts::{Mount, Nfs, PathKind, Source, Volume};
 pub use crate::address::Protocol;
 use crate::sync::Digest;
 use crate::{Labels, network};
@@ -131,6 +136,10 @@ pub struct Pod {
     /// The board puts these files in [`BOARD_PATH`]. No spec hash covers them.
     pub board_files: Option<Folder>,
     pub holds: Holds,
+    /// The pod's credential for [`crate::images`]. If it is empty, the board pulls by itself.
+    pub image_ticket: String,
+    /// Whether the board must not pull by itself when the master cannot give it an image.
+    pub has_no_direct_pulls: bool,
 }
 
 /// What keeps a board from starting a pod's update.
@@ -297,6 +306,15 @@ pub struct Container {
     pub shares_processes: bool,
     /// It was added for debugging. It runs once, and has no bearing on the pod's readiness.
     pub is_ephemeral: bool,
+    pub options: RuntimeOptions,
+    /// If this is set, the image's own health check is its readiness probe, with those of these
+    /// times and counts that are not zero. No spec hash covers it.
+    pub image_check: Option<Probe>,
+    /// The names of the networks on which it finds the services of the namespace's other stacks.
+    pub external_networks: Vec<String>,
+    /// The names of its stack's services that are in other pods, each with its DNS name in the
+    /// namespace. No spec hash covers them.
+    pub links: Vec<(String, String)>,
 }
 
 #[record(hash_order = "user groups mustNotBeRoot addCapabilities dropCapabilities readOnlyRoot \
@@ -365,72 +383,14 @@ pub struct Backend {
 pub struct Port {
     /// The address to listen on. Empty means every address.
     pub host_ip: String,
+    /// Zero lets the runtime pick a port.
     pub host: u16,
     pub container: u16,
     pub protocol: Protocol,
 }
 
-#[record(hash_order = "hostPath path readOnly kind volume followsHost source copyFrom")]
-pub struct Mount {
-    pub host_path: String,
-    pub path: String,
-    pub read_only: bool,
-    pub kind: PathKind,
-    /// The volume to mount, instead of `host_path`.
-    pub volume: Option<Volume>,
-    /// Whether later mounts under the host path also appear in the container, as with
-    /// `mountPropagation: HostToContainer`.
-    pub follows_host: bool,
-    /// What to mount instead of `volume`. If `volume` already has data, the board first moves
-    /// that data here.
-    pub source: Option<Source>,
-    /// A folder or a file, named as in [`Volume::Folder`], that is copied into the source
-    /// whenever it changes.
-    pub copy_from: String,
-}
-
-/// A volume that several mounts can share, or a sub-path of such a volume.
-#[record(hash_order = "volume subPath hasCopies")]
-pub struct Source {
-    pub volume: Option<Volume>,
-    pub sub_path: String,
-    /// Whether the board keeps copies of the files of `copy_from` here. It removes the copy of
-    /// a file that is gone.
-    pub has_copies: bool,
-}
-
 /// The agent builds this image itself. Its program only sleeps, to hold a network namespace open.
 pub const PAUSE_IMAGE: &str = "localhost/drupe-pause:1";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Volume {
-    /// One of the pod's folders, by its name, or a path in that folder.
-    Folder(String),
-    /// A folder that starts empty and is removed with the pod, as an `emptyDir` is.
-    Scratch(String),
-    /// A tmpfs for one container, with a size limit in bytes. Zero means no limit.
-    Memory(u64),
-    /// A named tmpfs that lasts as long as the pod, with a size limit as above. It appears only in
-    /// a [`Source`].
-    SharedMemory(String, u64),
-    /// A volume claim, whose data outlives the pod.
-    Claim(String),
-    /// The mount's `host_path`, as a volume: no symlink may lead a sub-path out of it.
-    #[serde(rename_all = "camelCase")]
-    Directory {
-        follows_fs_group: bool,
-    },
-    Nfs(Nfs),
-}
-
-#[record(hash_order = "device options")]
-pub struct Nfs {
-    /// The server and the path, as in `nas:/export`.
-    pub device: String,
-    /// The options for `mount`, with commas between them.
-    pub options: String,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -467,22 +427,6 @@ pub enum Pull {
     #[default]
     IfNotPresent,
     Never,
-}
-
-/// The type that a host path must have before a container may mount it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum PathKind {
-    /// Any type is accepted. If the path does not exist, a directory is created.
-    #[default]
-    #[serde(rename = "")]
-    Any,
-    Directory,
-    DirectoryOrCreate,
-    File,
-    FileOrCreate,
-    Socket,
-    CharDevice,
-    BlockDevice,
 }
 
 impl From<Network> for String {
@@ -553,6 +497,7 @@ impl Container {
     pub fn to_hash(&self) -> Self {
         let mut container = self.clone();
         container.mounts.iter_mut().for_each(|mount| mount.source = None);
+        (container.image_check, container.links) = Default::default();
         container
     }
 }

@@ -1,7 +1,12 @@
-//! Matches registry logins to image names, by the kubelet's rules.
+//! Takes images' names apart, and matches registry logins to them by the kubelet's rules.
 
-use drupe_wire::assignment::Login;
-use drupe_wire::names::repository;
+use std::net::Ipv4Addr;
+
+use crate::assignment::Login;
+use crate::names::repository;
+
+/// The registry in the names of pushed images. It is no address, so a name holds when masters move.
+pub const REGISTRY: &str = "drupe.internal";
 
 /// Splits an image's name into its registry and the repository's path.
 pub fn split(name: &str) -> (&str, &str) {
@@ -15,8 +20,26 @@ pub fn split(name: &str) -> (&str, &str) {
     }
 }
 
+/// Whether the name is of an image that was pushed to the master.
+pub fn is_pushed(name: &str) -> bool {
+    split(name).0 == REGISTRY
+}
+
+/// Whether the name's registry is on the board itself. The master has another one at that address.
+pub fn is_on_board(name: &str) -> bool {
+    let host = split(name).0.split(':').next().unwrap_or_default();
+    host == "localhost"
+        || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback() || ip.is_link_local())
+}
+
+/// Returns the name's tag, which is `latest` if it has none.
+pub fn tag(name: &str) -> &str {
+    let rest = name.split('@').next().and_then(|it| it[repository(name).len()..].strip_prefix(':'));
+    rest.unwrap_or("latest")
+}
+
 /// Returns the logins to try for the image, the most specific first.
-pub fn matching<'a>(logins: &'a [Login], image: &str) -> Vec<&'a Login> {
+pub fn logins_for<'a>(logins: &'a [Login], image: &str) -> Vec<&'a Login> {
     let (host, path) = split(image);
     let is_for_it =
         |login: &&Login| host_matches(&login.registry, host) && path.starts_with(&login.path);
@@ -64,7 +87,7 @@ mod tests {
             ("r.evil.example/app", ""),
         ];
         for (image, expected) in cases {
-            let found = Vec::from_iter(matching(&logins, image).iter().map(|it| &*it.auth));
+            let found = Vec::from_iter(logins_for(&logins, image).iter().map(|it| &*it.auth));
             assert_eq!(found.join(" "), expected, "{image}");
         }
     }
