@@ -202,7 +202,8 @@ fn an_image_and_a_system_arrive_as_deltas() {
     let (podman, mut used) = (builder::start(), 0);
     for version in 1..=2 {
         shell(&format!(
-            "echo {version} >version; tar -rf arm.tar version; {podman} import --arch arm64 arm.tar app:{version}"
+            "echo {version} >version; cp arm.tar app.tar; tar -rf app.tar version
+            {podman} import --arch arm64 app.tar app:{version}"
         ));
         let (image, before) =
             (drupe(&format!("push app:{version} --builder {podman}")).succeeds(), bytes(&fleet));
