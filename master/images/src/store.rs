@@ -233,6 +233,24 @@ fn age(file: &fs::Metadata) -> Duration {
 mod tests {
     use super::*;
 
+    /// The master may have the only copy of a pushed image.
+    #[test]
+    fn the_files_of_format_1_stay_as_they_are() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = dir
+            .path()
+            .join("blobs/ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("data"), "abc").unwrap();
+        let holder = "held-59b271ae1bbcb1d31d41929817f4b16fb439eb4f31520b5ad1d5ce98920a7138";
+        fs::write(folder.join(holder), "").unwrap();
+        let store = Store::new(dir.path().into(), None, Box::new(|| Ok(Vec::new())));
+        let digest = Digest::of(b"abc");
+        assert_eq!(store.read(&digest, 3).unwrap(), b"abc");
+        assert!(store.is_held_by(&digest, &Holder::named(&["a", "b"])));
+        assert!(!store.is_held_by(&digest, &Holder::named(&["a"])));
+    }
+
     #[test]
     fn room_is_made_from_the_oldest_blobs_that_nothing_needs() {
         let [needed, old, newer, fresh] = [1, 2, 3, 4].map(|byte| vec![byte; 1000]);

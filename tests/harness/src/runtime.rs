@@ -181,7 +181,7 @@ pub fn private_registry() -> Daemon {
         "users",
         "me:$2b$04$ACJFTdTITms9hHQqnWD1OOQBM.Jyj01ncFeaTiI6H18sySaGKEyOa\n",
     );
-    serve(
+    registry_with(
         json!({ "http": { "addr": "0.0.0.0:5000" }, "auth": { "htpasswd": { "realm": "r", "path": users } } }),
     )
 }
@@ -189,10 +189,11 @@ pub fn private_registry() -> Daemon {
 /// Starts a registry with this `http` section in its settings. All registries of a sandbox share
 /// their images.
 pub fn registry(http: Value) -> Daemon {
-    serve(json!({ "http": http }))
+    registry_with(json!({ "http": http }))
 }
 
-fn serve(mut settings: Value) -> Daemon {
+/// Starts a registry with these parts of its configuration.
+pub fn registry_with(mut settings: Value) -> Daemon {
     settings["version"] = json!("0.1");
     settings["storage"] = json!({ "filesystem": { "rootdirectory": sandbox::path("registry") } });
     let registry = Daemon::start(

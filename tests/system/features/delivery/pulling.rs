@@ -152,3 +152,41 @@ fn a_board_pulls_by_itself_if_the_master_has_no_room_or_gets_a_wrong_blob() {
     board.agent.as_ref().unwrap().wait_for_log("sent a wrong blob");
     wait_for_version(&board, "one");
 }
+
+#[test]
+fn the_master_pulls_by_https_with_a_token_and_takes_no_login_to_the_blobs_storage() {
+    sandboxed!();
+    builder::start();
+    network::make_switch();
+    let image = {
+        let _open = open_registry();
+        publish(100, "one", "")
+    };
+    sh("new='openssl req -x509 -nodes -newkey rsa:2048'
+        $new -subj /CN=ca -keyout ca.key -out ca.pem 2>&1
+        $new -subj /CN=hub -keyout hub.key -out hub.pem -CA ca.pem -CAkey ca.key \\
+            -addext subjectAltName=IP:10.9.0.1 -addext basicConstraints=CA:FALSE 2>&1");
+    let storage = "https://10.9.0.1:5001";
+    let _registry = drupe_harness::runtime::registry_with(json!({
+        "http": { "addr": "0.0.0.0:5000", "tls": { "certificate": "hub.pem", "key": "hub.key" } },
+        "auth": { "silly": { "realm": format!("{storage}/token"), "service": "hub" } },
+        "middleware": { "storage": [{ "name": "redirect", "options": { "baseurl": storage } }] },
+    }));
+    let script = sandbox::project("tests/clients/hub.py");
+    let hub = Daemon::start("hub", command("python3", "").arg(script).current_dir("registry"));
+    hub.wait_for_log("listening");
+    let serve = format!("serve --data-dir master --advertise {}", network::SWITCH);
+    let master = Daemon::start("master", drupe(&serve).env("SSL_CERT_FILE", "ca.pem"));
+    master.wait_for_log("the master is listening");
+    let board = Board::join("pi", 2, "");
+    drupe("settings imagePulls=Master").succeeds();
+
+    run_everywhere(&image);
+    eventually(|| drupe("describe pods").succeeds(), |it| it.contains("denies access to app"));
+    kubectl(&format!("create secret docker-registry login --docker-server {REGISTRY} --docker-username me --docker-password hunter2")).succeeds();
+    let spec =
+        json!({ "containers": { "image": image }, "imagePullSecrets": [{ "name": "login" }] });
+    apply(&daemon_set("app", spec));
+    wait_for_version(&board, "one");
+    hub.wait_for_log("GET /docker/registry/v2/blobs/");
+}
