@@ -124,7 +124,7 @@ fn assert_ready_for_deployment(guest: &Guest, arch: &str, machine: &str) {
         ("cut -d: -f2 /etc/shadow | grep -v '^[!*]' | wc -l", "0"),
         (
             "ss -Hlntu | awk '{print $5}' | grep -vE '^127|:68$|:546$' | sed 's/.*://' | sort -un | xargs",
-            "22 8000 41820 41853",
+            "22 8000 41820 41843 41853",
         ),
         ("systemctl show -P NRestarts drupelet", "0"),
         ("systemctl show -P RuntimeWatchdogUSec", "1min"),
