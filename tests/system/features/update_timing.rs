@@ -73,7 +73,7 @@ fn a_lock_holds_back_a_reboot_and_cannot_be_taken_while_the_pod_is_stopping() {
         let mut set = version(word, "00:00-24:00");
         let spec = &mut set["spec"]["template"]["spec"];
         let on_stop = format!(
-            "touch {LOCK} 2>/dev/null && echo taken >>/out/lock || echo refused >>/out/lock"
+            "touch {LOCK} 2>/dev/null && echo taken >>/out/lock || echo refused >>/out/lock; sleep 2"
         );
         spec["containers"][0]["lifecycle"] =
             json!({ "preStop": { "exec": { "command": ["sh", "-c", on_stop] } } });

@@ -35,12 +35,15 @@ pub(super) fn version(goal: &Goal) -> Option<(Vec<String>, &str, bool)> {
 }
 
 /// Returns when the goal changes in a way that should cancel `step`. A pull is cancelled only if
-/// the version or the logins change.
+/// the version or the logins change. A stop that is cancelled runs its `preStop` hook again, so only a
+/// new version, a deletion or another grace period cancels one.
 async fn interruption(goals: &watch::Receiver<Goal>, assigned: &Goal, step: &Step<'_>) {
     let (mut goals, logins) =
         (goals.clone(), |goal: &Goal| goal.as_ref().map(|pod| pod.logins.clone()));
+    let grace = |goal: &Goal| goal.as_ref().map(|pod| pod.grace_seconds);
     let interrupts = |new: &Goal| match step {
         Step::Fetch(..) => version(new) != version(assigned) || logins(new) != logins(assigned),
+        Step::Stop(..) => version(new) != version(assigned) || grace(new) != grace(assigned),
         _ => new != assigned,
     };
     if goals.wait_for(interrupts).await.is_err() {

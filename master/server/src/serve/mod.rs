@@ -86,15 +86,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "--advertise takes at most {} hosts",
         limits::ADDRESSES - 1
     );
-    info!(
-        api = %api_address,
-        mqtt = mqtt.is_some().then_some(display(mqtt_address)),
-        broker = options.broker.as_ref().map(display),
-        advertise = %hosts.join(","),
-        "the master is listening"
-    );
-    info!("to use this master, run: export KUBECONFIG={}", dir.join(ADMIN_FILE).display());
-
     let peers = options.peer_host.map_or_else(|| hosts.clone(), |host| vec![host]);
     let member = Member {
         hosts,
@@ -112,13 +103,26 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         image_store_size: options.image_store_size,
         insecure_registries: options.insecure_registry,
     };
+    let announce = |local: &LocalMaster| {
+        info!(
+            api = %api_address,
+            mqtt = local.mqtt.is_some().then_some(display(mqtt_address)),
+            broker = local.broker.as_ref().map(display),
+            advertise = %local.member.hosts.join(","),
+            "the master is listening"
+        );
+        info!("to use this master, run: export KUBECONFIG={}", local.kubeconfig().display());
+    };
     if let Some(etcd) = etcd {
+        announce(&local);
         return election::run(local, etcd, peers, stop).await;
     }
     let (storage, objects) = store.context("there is no store")?;
     let loaded = leader::load(&local, storage, objects)?;
     let token = admin::token(&loaded.storage, &local.kubeconfig())?;
     local.write_kubeconfig(&loaded.pki.authority().pem, &token)?;
+    // A script may use the kubeconfig as soon as it sees these lines.
+    announce(&local);
     let members = vec![Member { admin_sha256: admin::hash(&token), ..local.member.clone() }];
     let membership = watch::Sender::new(Membership { members, broker: local.broker.clone() });
     // Every acknowledged write is already on disk, so a signal can stop the master at once.
