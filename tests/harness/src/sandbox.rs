@@ -35,7 +35,14 @@ pub fn is_inside() -> bool {
 
 /// Runs this program in a sandbox, from the sandbox's own folder, and returns what it printed.
 pub fn run_again(arguments: &[&str]) -> String {
-    with_command(arguments, Run::succeeds)
+    let (succeeded, stdout, stderr) = with_command(arguments, Run::outcome);
+    if !succeeded {
+        // The programs' logs follow the panic, so repeat it where the end of the output shows it.
+        let panic = stderr.lines().skip_while(|line| !line.contains("panicked at"));
+        let panic = Vec::from_iter(panic.take_while(|line| *line != "stack backtrace:").take(20));
+        panic!("the run in the sandbox failed:\n{stdout}{stderr}\n{}", panic.join("\n"));
+    }
+    stdout
 }
 
 /// Builds the command that runs this program in a sandbox, and passes it to `run`.

@@ -97,6 +97,13 @@ mod prelude {
         drupe(&format!("rollout status {workload} --timeout 120s"))
     }
 
+    /// Waits until the rollout's status has this text. A slow board can pass through other states
+    /// in which `drupe rollout status` ends.
+    #[track_caller]
+    pub fn wait_for_rollout_note(workload: &str, note: &str) {
+        eventually(|| rollout(workload).outcome().1, |status| status.contains(note));
+    }
+
     pub fn text(value: &Value) -> &str {
         value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
     }

@@ -48,7 +48,7 @@ fn each_board_of_a_stack_gets_its_own_values_and_rolls_back_from_a_bad_one() {
 
     let untouched = a.running();
     drupe("set env sensor OFFSET=fatal --node b").succeeds();
-    assert_has(&rollout("daemonset/sensor").outcome().1, "b keeps the last good version");
+    wait_for_rollout_note("daemonset/sensor", "b keeps the last good version");
     eventually_eq(|| read("echo $OFFSET"), ["0,37\n", "$HOME\n"]);
     b.plug(false);
     wait_for_node("b", "NotReady");

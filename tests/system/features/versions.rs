@@ -26,7 +26,7 @@ fn a_rollback_runs_the_old_image_with_no_registry(flavour: Flavour) {
 
     publish_version(APP, "bad", "");
     drupe("rollout restart daemonset/app").succeeds();
-    assert_has(&rollout("daemonset/app").outcome().1, "keeps the last good version");
+    wait_for_rollout_note("daemonset/app", "keeps the last good version");
     assert_eq!(logs("daemonset/app"), "one\n");
 
     // A second restart must pull again, and not reuse the result of the first.
@@ -235,7 +235,7 @@ fn a_pod_too_large_to_be_sent_twice_still_rolls_back() {
     apply(&version("echo ${#LARGE}"));
     rollout("daemonset/app").succeeds();
     apply(&version("exit 3"));
-    assert_has(&rollout("daemonset/app").outcome().1, "keeps the last good version");
+    wait_for_rollout_note("daemonset/app", "keeps the last good version");
     assert_eq!(logs("daemonset/app"), "40000\n");
 }
 
