@@ -15,7 +15,7 @@
  * @typedef {{ metadata: Metadata, cells: Record<string, string>, faults: string[] }} Row An object, as `kubectl get` shows it.
  *
  * @typedef {object} Table
- * @property {{ resourceVersion: string }} metadata
+ * @property {{ resourceVersion: string, continue?: string }} metadata
  * @property {{ name: string }[]} columnDefinitions
  * @property {{ cells: string[], faults?: string[], object: { metadata: Metadata } }[]} rows
  */

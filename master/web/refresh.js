@@ -12,6 +12,8 @@ import { messageOf } from "./text.js";
  * @returns {unknown}
  */
 
+const PREVIEW_ROWS = "1000";
+
 /** @param {number} milliseconds */
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -51,8 +53,9 @@ export function repeat(seconds, signal, work, showError) {
  * @param {AbortSignal} signal
  * @param {(rows: Map<string, Row>) => void} changed
  * @param {ShowError} showError
+ * @param {(rows: Row[]) => Promise<unknown>} [preview] Gets the first rows of a long list, before the rest is loaded.
  */
-export async function follow(path, signal, changed, showError) {
+export async function follow(path, signal, changed, showError, preview) {
   while (!signal.aborted) {
     // A browser has only six connections for all its tabs, so a hidden tab closes its watch.
     const hidden = new AbortController();
@@ -60,7 +63,12 @@ export async function follow(path, signal, changed, showError) {
     const options = { signal: AbortSignal.any([signal, hidden.signal]), headers: AS_TABLE };
     try {
       /** @type {Table} */
-      const table = await (await call(path, options)).json();
+      let table = await (await call(preview ? withQuery(path, { limit: PREVIEW_ROWS }) : path, options)).json();
+      if (table.metadata.continue) {
+        await preview?.(rowsOf(table));
+        table = await (await call(path, options)).json();
+      }
+      preview = undefined;
       const rows = new Map(rowsOf(table).map((row) => [row.metadata.name, row]));
       showError("", changed);
       changed(rows);

@@ -105,7 +105,7 @@ impl World {
     fn start_master(&mut self) {
         if self.master.is_none() {
             let store = Store::new(self.rng.u64(..1 << 60), self.rng.u64(..));
-            let master = Cluster::new(store, self.disk.values().cloned().collect(), self.time());
+            let master = Cluster::new(store, self.disk.values().cloned(), self.time());
             self.invariants.restarted(&master.store, self.now);
             self.master = Some(master);
             // Every connection ends with the old master, even if that master died in the last

@@ -6,7 +6,6 @@
 //!
 //! Only one offer is in flight at a time, so a slow link skips states instead of queueing them.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -19,7 +18,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LAST_RETRY: Duration = Duration::from_secs(320);
 
 /// The first eight bytes of a SHA-256, big-endian.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(pub u64);
 
 impl Digest {
@@ -62,8 +61,7 @@ pub struct Receipt {
 /// A set of encoded items. They are kept as bytes, so fields that this build does not know are
 /// preserved.
 ///
-/// It is a sorted slice to save memory. The master holds two sets for each board, and most are
-/// smaller than one B-tree node.
+/// It is a sorted slice, because most sets are smaller than one B-tree node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Set(Box<[(Digest, Bytes)]>);
 
@@ -74,7 +72,8 @@ impl FromIterator<Bytes> for Set {
 }
 
 impl Set {
-    fn new(mut entries: Vec<(Digest, Bytes)>) -> Self {
+    /// Each item must come with its own digest.
+    pub fn new(mut entries: Vec<(Digest, Bytes)>) -> Self {
         entries.sort_by_key(|(digest, _)| *digest);
         entries.dedup_by_key(|(digest, _)| *digest);
         Self(entries.into())
@@ -84,6 +83,10 @@ impl Set {
         Digest::of(&self.digests().flat_map(|digest| digest.0.to_be_bytes()).collect::<Vec<_>>())
     }
 
+    pub fn entries(&self) -> &[(Digest, Bytes)] {
+        &self.0
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &Bytes> {
         self.0.iter().map(|(_, item)| item)
     }
@@ -91,10 +94,6 @@ impl Set {
     /// Returns each item, with whether it is missing from `other`.
     pub fn compared_with(&self, other: &Self) -> impl Iterator<Item = (&Bytes, bool)> {
         self.0.iter().map(|(digest, item)| (item, other.get(*digest).is_none()))
-    }
-
-    pub fn contains(&self, item: &[u8]) -> bool {
-        self.get(Digest::of(item)).is_some()
     }
 
     fn digests(&self) -> impl Iterator<Item = Digest> {
@@ -108,17 +107,23 @@ impl Set {
 }
 
 /// The side that owns the set. It lasts for one session.
+///
+/// An owner that can make its items again need not keep them here. The master does not, because
+/// they would take more memory than all else that it knows of a board.
 #[derive(Debug)]
 pub struct Sender {
     session: u64,
     seq: u64,
-    set: Set,
-    /// The items that the receiver is believed to have. If that is wrong, it costs one more round
-    /// trip.
-    delivered: BTreeSet<Digest>,
+    /// The digest of every item in the set, sorted.
+    digests: Vec<Digest>,
+    /// Those of the items that are at hand.
+    items: Set,
+    /// The items that the receiver is believed to have, sorted. If that is wrong, it costs one more
+    /// round trip.
+    delivered: Vec<Digest>,
     /// Whether there is a change that has not been offered yet.
     changed: bool,
-    unanswered: Option<Unanswered>,
+    unanswered: Option<Box<Unanswered>>,
 }
 
 #[derive(Debug)]
@@ -134,18 +139,38 @@ impl Sender {
         // After a reconnect, assume that the receiver still has the items. It asks for any that it
         // does not have.
         let holds_items = held.is_some_and(|digest| digest != Set::default().digest());
-        let delivered = set.digests().filter(|_| holds_items).collect();
-        let changed = held != Some(set.digest());
-        Self { session, seq: 0, set, delivered, changed, unanswered: None }
+        let (digests, changed) = (Vec::from_iter(set.digests()), held != Some(set.digest()));
+        let delivered = if holds_items { digests.clone() } else { Vec::new() };
+        Self { session, seq: 0, digests, items: set, delivered, changed, unanswered: None }
     }
 
-    pub fn set(&self) -> &Set {
-        &self.set
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.digests.binary_search(&digest).is_ok()
     }
 
     pub fn update(&mut self, set: Set) {
-        self.changed |= set != self.set;
-        self.set = set;
+        self.update_some(set.digests().collect(), set);
+    }
+
+    /// Like [`Self::update`], with the sorted digests of the whole set and only some of its items.
+    pub fn update_some(&mut self, digests: Vec<Digest>, items: Set) {
+        self.changed |= digests != self.digests;
+        (self.digests, self.items) = (digests, items);
+    }
+
+    /// Whether the receiver needs an item that is not at hand. The owner must then call [`Self::update`].
+    pub fn lacks_items(&self) -> bool {
+        self.digests.iter().any(|it| !self.is_delivered(it) && self.items.get(*it).is_none())
+    }
+
+    /// Drops the items that the receiver has, or will have when it gets the offer.
+    pub fn forget_items(&mut self, offer: Option<&Offer>) {
+        let unsent = self.items.0.iter().filter(|(digest, _)| !self.is_delivered(digest));
+        self.items = Set(unsent.skip(offer.map_or(0, |it| it.items.len())).cloned().collect());
+    }
+
+    fn is_delivered(&self, digest: &Digest) -> bool {
+        self.delivered.binary_search(digest).is_ok()
     }
 
     /// Returns the offer to send now, if any.
@@ -159,10 +184,10 @@ impl Sender {
             }
             _ => return None,
         };
-        let digests: Vec<_> = self.set.digests().collect();
+        let digests = self.digests.clone();
         self.seq += 1;
         self.changed = false;
-        self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, timeout });
+        self.unanswered = Some(Unanswered { digests: digests.clone(), sent: now, timeout }.into());
         Some(Offer { session: self.session, seq: self.seq, digests, items, stamp: None })
     }
 
@@ -174,9 +199,12 @@ impl Sender {
     pub fn acknowledge(&mut self, receipt: &Receipt) {
         let current = (receipt.session, receipt.seq) == (self.session, self.seq);
         let Some(offer) = self.unanswered.take_if(|_| current) else { return };
-        self.delivered = offer.digests.into_iter().collect();
+        self.delivered = offer.digests;
         for digest in &receipt.missing {
-            self.changed |= self.delivered.remove(digest);
+            if let Ok(index) = self.delivered.binary_search(digest) {
+                self.delivered.remove(index);
+                self.changed = true;
+            }
         }
     }
 
@@ -187,8 +215,8 @@ impl Sender {
 
     fn undelivered(&self) -> Vec<Bytes> {
         let mut bytes = 0;
-        (self.set.0.iter())
-            .filter(|(digest, _)| !self.delivered.contains(digest))
+        (self.items.0.iter())
+            .filter(|(digest, _)| !self.is_delivered(digest))
             .map(|(_, item)| item.clone())
             .take_while(|item| {
                 let first = bytes == 0;
@@ -233,6 +261,11 @@ impl Receiver {
     /// Returns the last complete set.
     pub fn held(&self) -> Option<&Set> {
         self.held.as_ref()
+    }
+
+    /// Exchanges the last complete set, for an owner that keeps it in another form between offers.
+    pub fn replace_held(&mut self, held: Option<Set>) -> Option<Set> {
+        std::mem::replace(&mut self.held, held)
     }
 
     pub fn digest(&self) -> Option<Digest> {

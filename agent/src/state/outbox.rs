@@ -278,7 +278,7 @@ mod tests {
         assert!(report.items().map(Bytes::len).sum::<usize>() <= REPORT_BYTES);
         let small =
             PodStatus { uid: "small".into(), containers: vec![container], ..PodStatus::default() };
-        assert!(report.contains(&drupe_wire::encode(&Reported::Pod(small))));
+        assert!(report.items().any(|it| *it == drupe_wire::encode(&Reported::Pod(small.clone()))));
     }
 
     #[test]

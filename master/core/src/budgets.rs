@@ -4,13 +4,14 @@
 //! batch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::Phase;
 use drupe_model::kinds::pod_disruption_budget::{BudgetStatus, UnhealthyPolicy};
 use drupe_model::{Kind, Node, Object, Pod, PodDisruptionBudget, Typed};
 
-use crate::store::{Store, count};
+use crate::store::Store;
 
 pub(crate) fn budgets_for<'a>(
     pod: &'a Pod,
@@ -42,16 +43,26 @@ pub(crate) fn status(
     store: &Store,
     is_healthy: impl Fn(&Pod) -> bool,
 ) -> BudgetStatus {
-    let all = store.list(Kind::Pod, Some(&budget.metadata.namespace)).filter_map(Pod::of);
-    let pods = Vec::from_iter(all.filter(|pod| budget.selects(pod) && !pod.is_finished()));
-    let scales = BTreeMap::from_iter(pods.iter().map(|pod| scale(pod, store)));
+    let (namespace, mut scales, mut healthy) =
+        (&*budget.metadata.namespace, BTreeMap::new(), 0_u32);
+    let mut add = |pod: Arc<Pod>| {
+        if budget.selects(&pod) && !pod.is_finished() {
+            let (uid, replicas) = scale(&pod, store);
+            scales.insert(uid.to_owned(), replicas);
+            healthy += u32::from(is_healthy(&pod));
+        }
+    };
+    match store.rarest_label(namespace, budget.spec.selector.iter().flat_map(|it| &it.match_labels))
+    {
+        Some(term) => store.scan_with(&term).for_each(&mut add),
+        None => store.scan(Some(namespace)).for_each(&mut add),
+    }
     let expected = scales.into_values().fold(0, u32::saturating_add);
     let desired = match (budget.spec.min_available, budget.spec.max_unavailable) {
         (Some(least), _) => least.rounded_up(expected),
         (None, Some(most)) => expected.saturating_sub(most.rounded_up(expected)),
         (None, None) => 0,
     };
-    let healthy = count(pods.into_iter().filter(|pod| is_healthy(pod)).count());
     BudgetStatus {
         observed_generation: budget.metadata.generation,
         disruptions_allowed: healthy.saturating_sub(desired),
@@ -91,8 +102,8 @@ pub(crate) fn broken_by_reboot<'a>(
     is_going_down: impl Fn(&Node) -> bool,
 ) -> Option<&'a PodDisruptionBudget> {
     let stays = |pod: &Pod| {
-        let board = store.find::<Node>("", &pod.spec.node_name);
-        is_healthy(pod) && board.is_some_and(|it| it.metadata.name != node && !is_going_down(it))
+        let board = store.peek::<Node>("", &pod.spec.node_name);
+        is_healthy(pod) && board.is_some_and(|it| it.metadata.name != node && !is_going_down(&it))
     };
     let mut budgets =
         store.pods_on(node).filter(|pod| is_healthy(pod)).flat_map(|pod| budgets_for(pod, store));

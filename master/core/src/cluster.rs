@@ -20,7 +20,7 @@ use crate::explain::{progress, reach, why};
 use crate::kinds::horizontal_pod_autoscaler as autoscaler;
 use crate::manager::Manager;
 pub use crate::sessions::Outcome;
-use crate::sessions::Sessions;
+use crate::sessions::{Sessions, Stale};
 use crate::store::Store;
 use drupe_wire::report::Usage;
 
@@ -28,14 +28,16 @@ pub struct Cluster {
     pub store: Store,
     manager: Manager,
     sessions: Sessions,
+    settled_at: Instant,
 }
 
 impl Cluster {
     /// Creates the cluster. `store` must be empty, and `saved` is the objects read from disk.
-    pub fn new(mut store: Store, saved: Vec<Object>, now: Now) -> Self {
+    pub fn new(mut store: Store, saved: impl IntoIterator<Item = Object>, now: Now) -> Self {
+        let saved = saved.into_iter().map(|object| Sessions::loaded(object, now.wall));
         let manager = Manager::load(&mut store, saved, now.wall);
-        let sessions = Sessions::new(&mut store, now);
-        Self { store, manager, sessions }
+        let sessions = Sessions::new(&store, now);
+        Self { store, manager, sessions, settled_at: now.steady }
     }
 
     /// Sets the last commit of each run of the master, including the current run. The master uses
@@ -49,6 +51,7 @@ impl Cluster {
         self.sessions.wanted.trust_sha256 = hex::encode(drupe_wire::sha256(authorities.as_bytes()));
         let data = [("ca.crt".into(), authorities.into())].into();
         self.store.keys.authorities = Some(ConfigMap { data, ..ConfigMap::default() }.into());
+        self.sessions.outdate_all(Stale::AllPods);
         self.sessions.renew(&self.store, now);
     }
 
@@ -97,7 +100,8 @@ impl Cluster {
         }
     }
 
-    /// Runs the controllers until they have nothing left to do.
+    /// Runs the controllers until they have nothing left to do. Of work that concerns a whole large
+    /// fleet, it does one batch, and [`Self::deadline`] then asks for another call at once.
     pub fn settle(&mut self, now: Now) -> Outcome {
         let mut outcome = Outcome::default();
         self.sessions.catch_up(&mut self.store, now);
@@ -108,6 +112,8 @@ impl Cluster {
         self.sessions.flush(&mut self.store, now, &mut outcome);
         // Flushing changes nothing but events, and no controller acts on those.
         outcome.changes.extend(self.store.take_journal());
+        self.store.release_unpacked();
+        self.settled_at = now.steady;
         outcome
     }
 
@@ -136,6 +142,11 @@ impl Cluster {
 
     /// Returns when [`Self::settle`] must next be called, if nothing else happens first.
     pub fn deadline(&self) -> Option<Instant> {
-        self.manager.deadline().into_iter().chain(self.sessions.deadline()).min()
+        let at_once = self.has_backlog().then_some(self.settled_at);
+        [at_once, self.manager.deadline(), self.sessions.deadline()].into_iter().flatten().min()
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.manager.has_backlog() || self.sessions.has_backlog()
     }
 }

@@ -34,11 +34,6 @@ impl ConfigRollouts {
         self.released.extend(change.old.iter().flat_map(snapshots_used_by));
     }
 
-    /// Forgets the objects that were only loaded. A workload that was rolled back stays so.
-    pub fn forget(&mut self) {
-        self.edits = Vec::new();
-    }
-
     /// Returns whether it has changed the store.
     pub fn step(&mut self, store: &mut Store, now: Time) -> bool {
         let before = store.version();

@@ -4,6 +4,9 @@
 //! fleet. A watch therefore says which *member* of an object has changed, such as a ReplicaSet's
 //! pod or a DaemonSet's node. The controller keeps counts in its `State`, and updates them only for
 //! those members.
+//!
+//! Some changes do concern the whole fleet. That work is done in batches, one for each commit, so
+//! that requests are answered in between. See [`Allowance`] and [`Sweep`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -67,6 +70,63 @@ pub struct Context<'a> {
     pub scheduler: &'a mut Scheduler,
     pub nodes: &'a mut NodeLifecycle,
     pub now: Now,
+    pub allowance: &'a mut Allowance,
+}
+
+/// How much one object's controller may still do in this commit.
+pub struct Allowance {
+    /// The pods that it may create, update or delete.
+    writes: usize,
+    /// The nodes that it may check although they have not changed.
+    reads: usize,
+    /// Whether it has wanted more, and so must run again in the next commit.
+    pub is_exceeded: bool,
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { writes: 128, reads: 512, is_exceeded: false }
+    }
+}
+
+impl Allowance {
+    /// Returns whether the controller may write one more pod.
+    pub fn take_write(&mut self) -> bool {
+        let is_allowed = self.writes > 0;
+        (self.writes, self.is_exceeded) =
+            (self.writes.saturating_sub(1), self.is_exceeded || !is_allowed);
+        is_allowed
+    }
+}
+
+/// A pass over all nodes, which may take many commits.
+#[derive(Default)]
+pub struct Sweep {
+    /// The name of the last node that was passed. It is `None` when no pass is under way.
+    after: Option<String>,
+}
+
+impl Sweep {
+    pub fn restart(&mut self) {
+        self.after = Some(String::new());
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.after.is_none()
+    }
+
+    /// Returns the names of as many more nodes as the allowance has room for.
+    pub fn advance(&mut self, store: &Store, allowance: &mut Allowance) -> Vec<String> {
+        let Some(after) = self.after.take() else { return Vec::new() };
+        let mut rest = store.keys(Kind::Node, None, Some(("", &after))).map(|key| key.name);
+        let names = Vec::from_iter(rest.by_ref().take(allowance.reads));
+        allowance.reads -= names.len();
+        if rest.next().is_some() {
+            (self.after, allowance.is_exceeded) =
+                (Some(names.last().unwrap_or(&after).clone()), true);
+        }
+        names
+    }
 }
 
 impl Context<'_> {
@@ -119,27 +179,63 @@ pub fn owner<T: Typed>(metadata: &Metadata) -> Option<Key> {
 /// The objects that need reconciling, each with its changed members. They are popped in the order
 /// in which the model's registry lists their kinds.
 #[derive(Default)]
-pub struct WorkQueue(BTreeMap<Key, Members>);
+pub struct WorkQueue {
+    due: BTreeMap<Key, Members>,
+    /// For a kind, and a namespace or all of them, the last object that has been made due.
+    passes: BTreeMap<(Kind, Option<String>), Option<Key>>,
+}
 
 impl WorkQueue {
     pub fn add(&mut self, key: Key) {
-        self.0.entry(key).or_default();
+        self.due.entry(key).or_default();
     }
 
     pub fn add_member(&mut self, key: Key, member: &str) {
-        self.0.entry(key).or_default().insert(member.into());
+        let members = self.due.entry(key).or_default();
+        if !members.contains(member) {
+            members.insert(member.into());
+        }
     }
 
     pub fn add_all(&mut self, store: &Store, kind: Kind) {
-        store.list(kind, None).for_each(|object| self.add(object.key()));
+        self.add_all_in(store, kind, None);
+    }
+
+    /// Pods and nodes are too many for one commit, so they wait for [`Self::continue_passes`].
+    pub fn add_all_in(&mut self, store: &Store, kind: Kind, namespace: Option<&str>) {
+        match kind {
+            Kind::Pod | Kind::Node => {
+                _ = self.passes.insert((kind, namespace.map(Into::into)), None)
+            }
+            _ => store.keys(kind, namespace, None).for_each(|key| self.add(key)),
+        }
+    }
+
+    /// Makes up to `most` of the waiting pods and nodes due, and returns how many.
+    pub fn continue_passes(&mut self, store: &Store, most: usize) -> usize {
+        let mut added = 0;
+        self.passes.retain(|(kind, namespace), last| {
+            let after = last.as_ref().map(|key| (&*key.namespace, &*key.name));
+            let keys =
+                Vec::from_iter(store.keys(*kind, namespace.as_deref(), after).take(most - added));
+            added += keys.len();
+            *last = keys.last().cloned().or(last.take());
+            keys.into_iter().for_each(|key| _ = self.due.entry(key).or_default());
+            added == most
+        });
+        added
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty() && self.passes.is_empty()
     }
 
     pub fn pop(&mut self) -> Option<(Key, Members)> {
-        self.0.pop_first()
+        self.due.pop_first()
     }
 
-    pub fn remove_all(&mut self, kind: Kind) {
-        self.0.retain(|key, _| key.kind != kind);
+    pub fn cancel_pass(&mut self, kind: Kind) {
+        self.passes.remove(&(kind, None));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs the controllers and the scheduler until there is nothing left to do.
+//! Runs the controllers and the scheduler until there is nothing left to do in this commit.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -14,13 +14,17 @@ use crate::admission::BUILT_IN_NAMESPACES;
 use crate::authorization::built_in;
 use crate::clock::Now;
 use crate::config_rollouts::ConfigRollouts;
-use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
+use crate::controller::{Allowance, Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::finalizers::Finalizers;
 use crate::kinds::service_account::withhold_granted_tokens;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::scheduler::Scheduler;
 use crate::store::Store;
 use crate::timer_queue::TimerQueue;
+
+/// The most objects that one commit reconciles although nothing has just changed for them, and the
+/// most pods that it schedules.
+const BATCH: usize = 512;
 
 pub struct Manager {
     controllers: BTreeMap<Kind, Box<dyn Runner>>,
@@ -29,6 +33,11 @@ pub struct Manager {
     /// The objects to reconcile after the scheduler has run.
     due_later: WorkQueue,
     timers: TimerQueue<Key>,
+    /// What is left in this commit for each object whose controller has a state.
+    allowances: BTreeMap<Key, Allowance>,
+    /// What is left of [`BATCH`] for reconciling, and for scheduling.
+    to_reconcile: usize,
+    to_schedule: usize,
     nodes: NodeLifecycle,
     finalizers: Finalizers,
     config: ConfigRollouts,
@@ -89,7 +98,7 @@ macro_rules! all_controllers {
 
 impl Manager {
     /// Loads `saved` into an empty store, and creates any built-in objects that are missing.
-    pub fn load(store: &mut Store, saved: Vec<Object>, now: Time) -> Self {
+    pub fn load(store: &mut Store, saved: impl IntoIterator<Item = Object>, now: Time) -> Self {
         let controllers = drupe_model::for_each_kind!(all_controllers);
         let mut manager = Self {
             watches: controllers.values().flat_map(|controller| controller.watches()).collect(),
@@ -97,19 +106,29 @@ impl Manager {
             due: WorkQueue::default(),
             due_later: WorkQueue::default(),
             timers: TimerQueue::default(),
+            allowances: BTreeMap::new(),
+            to_reconcile: 0,
+            to_schedule: 0,
             nodes: NodeLifecycle::default(),
             finalizers: Finalizers::default(),
             config: ConfigRollouts::default(),
             scheduler: Scheduler::default(),
         };
-        // Nodes go first, so that the scheduler can count each pod on its node.
-        let (nodes, others): (Vec<_>, _) =
-            saved.into_iter().partition(|object| object.kind() == Kind::Node);
-        for object in nodes.into_iter().chain(others) {
+        for object in saved {
             store.put(object);
-            store.take_journal().iter().for_each(|change| manager.observe(change, store));
+            store.take_journal();
         }
-        manager.config.forget();
+        // Nodes go first, so that the scheduler can count each pod on its node.
+        for kind in [Kind::Node].iter().chain(Kind::ALL.iter().filter(|it| **it != Kind::Node)) {
+            for packed in store.packed(*kind, None, None) {
+                let (new, packed) = (Some(packed.unpack()), [None, Some(packed.clone())]);
+                let change = Change { version: 0, old: None, new, packed };
+                manager.scheduler.observe(&change);
+                manager.nodes.observe(&change);
+                manager.finalizers.observe(&change, store);
+            }
+        }
+        manager.resync(store);
         // Every master that gives out tokens has stored the built-in priority classes.
         if store.count(Kind::PriorityClass) == 0 {
             withhold_granted_tokens(store);
@@ -138,7 +157,7 @@ impl Manager {
 
     /// Skips the eviction checks for the pods that were just loaded.
     pub fn skip_loaded_pods(&mut self) {
-        self.due.remove_all(Kind::Pod);
+        self.due.cancel_pass(Kind::Pod);
     }
 
     /// Tells the object's controller of a change that is not in the store's objects.
@@ -156,8 +175,11 @@ impl Manager {
         }
     }
 
-    /// Runs until there is nothing left to do, and calls `seen` with each change to the store.
+    /// Does one commit's work, and calls `seen` with each change to the store.
     pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
+        let unfinished = std::mem::take(&mut self.allowances).into_iter();
+        unfinished.filter(|(_, it)| it.is_exceeded).for_each(|(key, _)| self.due.add(key));
+        (self.to_reconcile, self.to_schedule) = (BATCH, BATCH);
         loop {
             for change in store.take_journal() {
                 self.observe(&change, store);
@@ -166,11 +188,23 @@ impl Manager {
             if !self.step(store, now) {
                 return;
             }
+            store.trim_unpacked();
         }
     }
 
+    /// Whether the last commit has left work for the next.
+    pub fn has_backlog(&self) -> bool {
+        self.allowances.values().any(|it| it.is_exceeded)
+            || !self.due.is_empty()
+            || self.scheduler.has_untried_pods()
+            || self.nodes.has_backlog()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
-        self.timers.next().into_iter().chain(self.nodes.deadline()).min()
+        [self.timers.next(), self.nodes.deadline(), self.scheduler.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn observe(&mut self, change: &Change, store: &Store) {
@@ -186,15 +220,22 @@ impl Manager {
 
     /// Does one piece of work. Returns whether there was any.
     fn step(&mut self, store: &mut Store, now: Now) -> bool {
-        let mut affected = Vec::new();
         if self.config.step(store, now.wall)
             || self.finalizers.step(store, now.wall)
-            || self.nodes.update(store, now, &mut affected)
+            || self.nodes.update(store, now)
         {
             return true;
         }
-        let expired = std::iter::from_fn(|| self.timers.pop_due(now.steady));
-        affected.into_iter().chain(expired).for_each(|key| self.due.add(key));
+        while self.to_reconcile > 0
+            && let Some(key) =
+                self.timers.pop_due(now.steady).or_else(|| self.nodes.pop_affected(store))
+        {
+            self.to_reconcile -= 1;
+            self.due.add(key);
+        }
+        if self.to_reconcile > 0 {
+            self.to_reconcile -= self.due.continue_passes(store, self.to_reconcile);
+        }
         while let Some((key, changed)) = self.due.pop() {
             if self.controllers[&key.kind].runs() == Runs::BeforeScheduling {
                 self.reconcile(store, &key, changed, now);
@@ -203,18 +244,22 @@ impl Manager {
             changed.iter().for_each(|member| self.due_later.add_member(key.clone(), member));
             self.due_later.add(key);
         }
+        self.scheduler.retry_if_due(now.steady);
         // Whatever makes the scheduler retry a pod may also let that pod fit on a new machine.
         if self.scheduler.has_untried_pods() {
             self.due_later.add_all(store, Kind::NodeGroup);
         }
         // All pod creations and deletions are done by now, so the scheduler sees all the free
         // capacity.
-        let actions = self.scheduler.run(store, now.wall);
+        let actions = self.scheduler.run(store, now, &mut self.to_schedule);
         if !actions.is_empty() {
             apply(store, actions, now.wall);
             return true;
+        } else if self.scheduler.has_untried_pods() {
+            return false;
         }
-        if self.nodes.replace_one_pod(store, &mut self.scheduler, now) {
+        if self.to_reconcile > 0 && self.nodes.replace_one_pod(store, &mut self.scheduler, now) {
+            self.to_reconcile -= 1;
             return true;
         }
         let Some((key, changed)) = self.due_later.pop() else { return false };
@@ -224,8 +269,12 @@ impl Manager {
 
     fn reconcile(&mut self, store: &mut Store, key: &Key, changed: Members, now: Now) {
         let _span = trace_span!("reconcile", object = %key, namespace = key.namespace).entered();
-        let mut context =
-            Context { store, scheduler: &mut self.scheduler, nodes: &mut self.nodes, now };
+        let allowance = match key.kind {
+            Kind::Pod | Kind::Node => &mut Allowance::default(),
+            _ => self.allowances.entry(key.clone()).or_default(),
+        };
+        let (scheduler, nodes) = (&mut self.scheduler, &mut self.nodes);
+        let mut context = Context { store, scheduler, nodes, now, allowance };
         let actions =
             self.controllers.get_mut(&key.kind).map(|it| it.run(key, changed, &mut context));
         let actions = actions.unwrap_or_default();

@@ -28,8 +28,8 @@ impl Nominations {
         self.reserved.contains_key(pod)
     }
 
-    pub fn reservation(&self, pod: &Key) -> Option<&Pod> {
-        self.reserved.get(pod).map(|(copy, _)| &**copy)
+    pub fn reservation(&self, pod: &Key) -> Option<Arc<Pod>> {
+        self.reserved.get(pod).map(|(copy, _)| copy.clone())
     }
 
     /// Frees the room that was kept for the pod, if any, and returns its number of victims.
@@ -68,7 +68,7 @@ impl Nominations {
         // Its claims must not be tied to a node that it may never get.
         copy.spec.volumes.clear();
         let copy = Arc::new(copy);
-        fleet.bind(copy.clone());
+        fleet.bind(copy.clone(), None);
         self.reserved.insert(pod.metadata.key(Kind::Pod), (copy, count));
         Some(Nomination { node, victims: count, actions })
     }

@@ -3,19 +3,28 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use drupe_model::api::why::Explanation;
 use drupe_model::kinds::persistent_volume::NODE_ANNOTATION;
 use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::{
-    Change, Deployment, Key, Kind, Node, Object, PersistentVolumeClaim, Pod, Time, Typed, render,
+    Change, Deployment, Key, Kind, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet, Time,
+    Typed, render,
 };
-use drupe_scheduler::{Fleet, Round, Verdict};
+use drupe_scheduler::{Fleet, Verdict};
 
 use crate::action::Action;
 use crate::budgets::check_eviction;
+use crate::clock::Now;
 use crate::preemption::Nominations;
 use crate::store::{NewEvent, Store};
+
+/// Finding that a pod fits nowhere takes a look at every node. After this many looks, the next retry
+/// waits for a second, so that such pods take only a small share of a large fleet's master.
+const LOOKS_PER_SECOND: usize = 10_000;
+/// Trying any pod costs about as much as this many looks.
+const LOOKS_PER_TRY: usize = 4;
 
 /// Pending pods, by falling priority and then by age.
 type Queue = BTreeSet<(Reverse<i32>, Option<Time>, Key)>;
@@ -28,6 +37,11 @@ pub struct Scheduler {
     unschedulable: Queue,
     /// The unschedulable pods that may fit once another pod is bound.
     waiting_on_affinity: Queue,
+    /// Whether something has happened that could let the pods in those two queues fit.
+    may_fit: [bool; 2],
+    /// The nodes that were looked at in vain since the last retry, and the time of that retry.
+    looks: usize,
+    retried_at: Option<Instant>,
     nominations: Nominations,
     /// The latest scheduling result for each pod. It is `Some` only while making a plan.
     pub verdicts: Option<BTreeMap<Key, Verdict>>,
@@ -93,7 +107,9 @@ impl Scheduler {
         let (exists, name) = (change.new.is_some(), &change.object().metadata().name);
         let was = change.old.as_ref().and_then(Pod::of);
         match change.object() {
-            Object::Node(node) if exists => self.fleet.set_node(node.clone()),
+            Object::Node(node) if exists => {
+                self.fleet.set_node(node.clone(), change.packed[1].clone())
+            }
             Object::Node(_) => self.fleet.remove_node(name),
             Object::Namespace(space) => {
                 self.fleet.set_namespace(name, exists.then(|| (*space.metadata.labels).clone()))
@@ -109,11 +125,18 @@ impl Scheduler {
                 _ = self.fleet.release(pod)
             }
             Object::Pod(pod) if pod.node().is_some() => {
-                self.fleet.bind(pod.clone());
-                match was.filter(|was| was.node().is_some()) {
-                    None => return self.untried.append(&mut self.waiting_on_affinity),
-                    Some(was) if is_equivalent(was, pod) => return,
-                    Some(_) => {}
+                let (was, packed) =
+                    (was.filter(|was| was.node().is_some()), change.packed[1].clone());
+                let is_same = |was: &Pod| {
+                    is_equivalent(was, pod)
+                        && was.metadata.controller() == pod.metadata.controller()
+                };
+                if let Some(packed) = packed.clone().filter(|_| was.is_some_and(is_same)) {
+                    return self.fleet.refresh(pod, packed);
+                }
+                self.fleet.bind(pod.clone(), packed);
+                if was.is_none() {
+                    return self.may_fit[1] = true;
                 }
             }
             object @ Object::Pod(pod) => {
@@ -136,16 +159,40 @@ impl Scheduler {
             }
             _ => return,
         }
-        self.untried.append(&mut self.unschedulable);
-        self.untried.append(&mut self.waiting_on_affinity);
+        self.may_fit = [true; 2];
     }
 
-    pub fn run(&mut self, store: &Store, now: Time) -> Vec<Action> {
-        let (mut actions, mut round) = (Vec::new(), Round::new(&mut self.fleet));
+    /// Returns when the pods that did not fit should be tried again.
+    pub fn deadline(&self) -> Option<Instant> {
+        let queues = [&self.unschedulable, &self.waiting_on_affinity];
+        let is_wanted =
+            queues.iter().zip(self.may_fit).any(|(it, may_fit)| may_fit && !it.is_empty());
+        let pause = Duration::from_secs((self.looks / LOOKS_PER_SECOND) as u64);
+        self.retried_at.filter(|_| is_wanted).map(|time| time + pause)
+    }
+
+    pub fn retry_if_due(&mut self, now: Instant) {
+        if self.is_planning() || self.deadline().is_none_or(|due| due <= now) {
+            let queues = [&mut self.unschedulable, &mut self.waiting_on_affinity];
+            for (queue, may_fit) in queues.into_iter().zip(std::mem::take(&mut self.may_fit)) {
+                if may_fit && !queue.is_empty() {
+                    self.untried.append(queue);
+                    (self.looks, self.retried_at) = (0, None);
+                }
+            }
+        }
+    }
+
+    /// Tries as many pods as the `allowance` has room for, and subtracts them from it.
+    pub fn run(&mut self, store: &Store, now: Now, allowance: &mut usize) -> Vec<Action> {
+        let (mut actions, Now { wall: now, steady }) = (Vec::new(), now);
         // Replicas are adjacent in the queue. If one is unschedulable, reuse its result for the
         // next.
         let mut last_refusal: Option<(&Pod, Verdict)> = None;
-        while let Some(entry) = self.untried.pop_first() {
+        while *allowance > 0
+            && let Some(entry) = self.untried.pop_first()
+        {
+            *allowance -= 1;
             let key = entry.2.clone();
             let Some(pod) = store
                 .get(&key)
@@ -157,11 +204,12 @@ impl Scheduler {
             let mut preempted = None;
             if self.nominations.has(&key) {
                 preempted = self.nominations.release(&key, &mut self.fleet);
-                (round, last_refusal) = (Round::new(&mut self.fleet), None);
+                last_refusal = None;
             }
             let repeated = last_refusal.take().filter(|(last, _)| is_equivalent(last, pod));
             let is_hopeless = repeated.is_some();
-            let mut verdict = repeated.map_or_else(|| round.place(pod), |(_, verdict)| verdict);
+            let mut verdict =
+                repeated.map_or_else(|| self.fleet.place(pod), |(_, verdict)| verdict);
             let (mut updated, mut must_pause) = (pod.clone(), false);
             updated.status.nominated_node_name.clear();
             if let Some(node) = &verdict.node {
@@ -172,7 +220,7 @@ impl Scheduler {
                 updated.spec.node_name.clone_from(node);
                 updated.status.conditions.set(SCHEDULED, true, reason, &verdict.to_string(), now);
                 let updated = Arc::new(updated);
-                round.bind(updated.clone());
+                self.fleet.bind(updated.clone(), None);
                 actions.extend(bind_claims(&updated, store));
                 actions.push(Action::Record(
                     key.clone(),
@@ -181,7 +229,10 @@ impl Scheduler {
                 actions.push(Action::Update(Object::Pod(updated)));
                 must_pause = takes_static_volume(pod, store);
             } else {
-                if !is_hopeless && round.fleet().may_preempt(pod) {
+                let is_search = !is_hopeless && !pod.is_per_board();
+                self.looks += LOOKS_PER_TRY + if is_search { self.fleet.node_count() } else { 0 };
+                self.retried_at = Some(steady);
+                if !is_hopeless && self.fleet.may_preempt(pod) {
                     let is_protected = |other: &Pod| check_eviction(other, store).is_err();
                     if let Some(nomination) = self.nominations.nominate(
                         pod,
@@ -198,7 +249,6 @@ impl Scheduler {
                             (nomination.node, !nomination.actions.is_empty());
                         actions.extend(nomination.actions);
                     }
-                    round = Round::new(&mut self.fleet);
                 }
                 updated.status.conditions.set(
                     SCHEDULED,
@@ -246,8 +296,8 @@ impl Scheduler {
     /// Returns whether `new` could be scheduled if `old` were removed.
     pub fn fits(&mut self, new: &Pod, old: &Pod) -> bool {
         let taken = self.fleet.release(old);
-        let fits = Round::new(&mut self.fleet).place(new).node.is_some();
-        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        let fits = self.fleet.has_room_for(new);
+        taken.into_iter().for_each(|pod| self.fleet.restore(pod));
         fits
     }
 
@@ -271,18 +321,18 @@ impl Scheduler {
         }
         let (mut fleet, mut needed) = (self.fleet.clone(), 0);
         let mut fill = |nodes: &mut dyn Iterator<Item = Node>| {
-            nodes.for_each(|node| fleet.set_node(node.into()));
-            let (before, mut round, mut refused) = (waiting.len(), Round::new(&mut fleet), None);
+            nodes.for_each(|node| fleet.set_node(node.into(), None));
+            let (before, mut refused) = (waiting.len(), None);
             waiting.retain(|pod| {
                 let is_known_to_fail = refused.is_some_and(|last| is_equivalent(last, pod));
-                let Some(node) = (!is_known_to_fail).then(|| round.place(pod).node).flatten()
+                let Some(node) = (!is_known_to_fail).then(|| fleet.place(pod).node).flatten()
                 else {
                     refused = Some(*pod);
                     return true;
                 };
                 let mut bound = Pod::clone(pod);
                 bound.spec.node_name = node;
-                round.bind(bound.into());
+                fleet.bind(bound.into(), None);
                 false
             });
             waiting.len() < before
@@ -320,13 +370,12 @@ impl Scheduler {
             &mut Vec::new(),
         )
         .missing_references;
-        let own =
-            store.dependents(&deployment.metadata).flat_map(|set| store.dependents(set.metadata()));
-        let taken: Vec<_> =
-            own.filter_map(Pod::of).filter_map(|pod| self.fleet.release(pod)).collect();
-        let mut verdict = Round::new(&mut self.fleet).place(&pod);
+        let sets = store.controlled::<ReplicaSet>(&deployment.metadata).into_iter();
+        let own = sets.flat_map(|set| store.dependents(&set.metadata)).filter_map(Pod::from_object);
+        let taken: Vec<_> = own.filter_map(|pod| self.fleet.release(&pod)).collect();
+        let mut verdict = self.fleet.place(&pod);
         verdict.refusal.take_if(|_| preemption_node(&mut self.fleet, &pod).is_some());
-        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        taken.into_iter().for_each(|pod| self.fleet.restore(pod));
         // A plan's store has no ConfigMaps or Secrets, so a plan assumes that they exist.
         Some(missing)
             .filter(|missing| !missing.is_empty() && !self.is_planning())
@@ -334,15 +383,11 @@ impl Scheduler {
     }
 
     /// Explains where the pod would be scheduled now, if the `absent` pods were removed.
-    pub fn explain(&mut self, pod: &Pod, absent: &[&Pod]) -> Explanation {
+    pub fn explain(&mut self, pod: &Pod, absent: impl Iterator<Item = Arc<Pod>>) -> Explanation {
         let reserved = self.nominations.reservation(&pod.metadata.key(Kind::Pod));
-        let taken: Vec<_> = absent
-            .iter()
-            .copied()
-            .chain(reserved)
-            .filter_map(|pod| self.fleet.release(pod))
-            .collect();
-        let mut explanation = Round::new(&mut self.fleet).explain(pod);
+        let taken =
+            Vec::from_iter(absent.chain(reserved).filter_map(|pod| self.fleet.release(&pod)));
+        let mut explanation = self.fleet.explain(pod);
         if explanation.groups.iter().all(|group| group.score.is_none())
             && let Some(node) = preemption_node(&mut self.fleet, pod)
         {
@@ -351,7 +396,7 @@ impl Scheduler {
                 *pod.spec.priority
             );
         }
-        taken.into_iter().for_each(|pod| self.fleet.bind(pod));
+        taken.into_iter().for_each(|pod| self.fleet.restore(pod));
         explanation
     }
 }

@@ -1,12 +1,29 @@
 //! One write to the store.
 
 use crate::object::{Object, Typed};
+use crate::packed::Packed;
 
 #[derive(Clone, Debug)]
 pub struct Change {
     pub version: u64,
     pub old: Option<Object>,
     pub new: Option<Object>,
+    /// The old and the new object as the store keeps them, for whatever holds them for long.
+    pub packed: [Option<Packed>; 2],
+}
+
+/// A [`Change`] that takes little memory.
+#[derive(Clone)]
+pub struct PackedChange {
+    pub version: u64,
+    pub sides: [Option<Packed>; 2],
+}
+
+impl PackedChange {
+    /// Returns the new object or, for a deletion, the old one.
+    pub fn object(&self) -> &Packed {
+        self.sides.iter().flatten().next_back().expect("a change has at least one side")
+    }
 }
 
 impl Change {

@@ -67,6 +67,8 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Defaulted<T> {
     }
 }
 
+crate::diff_fields!(Defaulted<T>: value, was_written);
+
 impl<T: Schema> Schema for Defaulted<T> {
     const TYPE: Type = T::TYPE;
 

@@ -68,6 +68,8 @@ impl<'de> Deserialize<'de> for IntOrPercent {
     }
 }
 
+crate::schema::diff::diff_as_cbor!(IntOrPercent);
+
 impl Schema for IntOrPercent {
     const TYPE: Type = Type::parsed::<Self>(Format::IntOrString);
 }

@@ -32,6 +32,7 @@ pub mod meta;
 pub mod node_labels;
 mod object;
 pub mod ownership;
+mod packed;
 pub mod pod_spec;
 pub mod problem;
 pub mod quantity;
@@ -51,10 +52,11 @@ pub mod workload;
 
 pub use drupe_wire::Labels;
 
-pub use self::change::Change;
+pub use self::change::{Change, PackedChange};
 pub use self::defaulted::Defaulted;
 pub use self::kind::{Key, Kind};
 pub use self::object::*;
+pub use self::packed::{Packed, Packer};
 pub use self::problem::{Findings, Problem};
 pub use self::read::{UNSUPPORTED_KINDS, read};
 pub use self::shared::Shared;

@@ -90,6 +90,8 @@ impl<'de> Deserialize<'de> for FieldSet {
     }
 }
 
+crate::diff_fields!(FieldSet: 0);
+
 impl Schema for FieldSet {
     const TYPE: Type = Type::Any;
 }

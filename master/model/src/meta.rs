@@ -238,6 +238,8 @@ impl Conditions {
     }
 }
 
+crate::diff_fields!(Conditions: 0);
+
 impl Schema for Conditions {
     const TYPE: Type = Type::List(&Condition::TYPE);
 }

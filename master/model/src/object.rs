@@ -23,6 +23,7 @@ pub trait Typed: Resource + Into<Object> {
     fn of(object: &Object) -> Option<&Self>;
     /// Returns a mutable reference, after cloning the object if it is shared.
     fn of_mut(object: &mut Object) -> Option<&mut Self>;
+    fn from_object(object: Object) -> Option<Arc<Self>>;
 }
 
 macro_rules! define_object {
@@ -68,6 +69,11 @@ macro_rules! define_object {
 
             pub fn metadata_mut(&mut self) -> &mut Metadata {
                 match self { $(Self::$kind(it) => &mut Arc::make_mut(it).metadata),* }
+            }
+
+            /// Whether any other handle on this object exists.
+            pub(crate) fn is_shared(&self) -> bool {
+                match self { $(Self::$kind(it) => Arc::strong_count(it) > 1),* }
             }
 
             /// Deserializes an object that the master itself wrote. Unknown fields are ignored.
@@ -175,6 +181,10 @@ macro_rules! define_object {
 
                 fn of_mut(object: &mut Object) -> Option<&mut Self> {
                     if let Object::$kind(it) = object { Some(Arc::make_mut(it)) } else { None }
+                }
+
+                fn from_object(object: Object) -> Option<Arc<Self>> {
+                    if let Object::$kind(it) = object { Some(it) } else { None }
                 }
             }
 

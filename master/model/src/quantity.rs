@@ -144,6 +144,8 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
+crate::diff_fields!(Quantity: text, millis);
+
 impl Schema for Quantity {
     const TYPE: Type = Type::parsed::<Self>(Format::Quantity);
 }

@@ -14,15 +14,6 @@ use crate::schema::{Schema, Type};
 #[serde(transparent)]
 pub struct Shared<T>(Arc<T>);
 
-impl<T: PartialEq> Shared<T> {
-    /// Shares the other's allocation if the two values are equal.
-    pub fn share(&mut self, other: &Self) {
-        if self == other {
-            self.0 = other.0.clone();
-        }
-    }
-}
-
 impl<T: PartialEq> PartialEq for Shared<T> {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
@@ -66,6 +57,8 @@ where
         self.deref().into_iter()
     }
 }
+
+crate::diff_fields!(Shared<T>: 0);
 
 impl<T: Schema + Clone> Schema for Shared<T> {
     const TYPE: Type = T::TYPE;

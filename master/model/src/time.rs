@@ -79,6 +79,8 @@ impl From<Time> for String {
     }
 }
 
+crate::diff_fields!(Time: 0);
+
 impl Schema for Time {
     const TYPE: Type = Type::parsed::<Self>(Format::Time);
 }
@@ -101,6 +103,8 @@ impl From<MicroTime> for String {
         format!("{:.6}", time.0)
     }
 }
+
+crate::schema::diff::diff_as_cbor!(MicroTime);
 
 impl Schema for MicroTime {
     const TYPE: Type = Type::parsed::<Self>(Format::MicroTime);

@@ -12,12 +12,14 @@ use crate::search::SMALL_FLEET;
 
 /// The maximum number of suggested changes to list. The rest are only counted.
 const FIXES_SHOWN: usize = 4;
+/// An explanation describes about this many nodes at most, so that it does not hold up the master.
+const MAX_EXAMINED: usize = 2000;
 
 impl Evaluation<'_> {
     pub fn explain(&self) -> Explanation {
-        let hosts = self.fleet.hosts();
+        let hosts = &self.fleet.table.hosts;
         let (fitting, others): (Vec<_>, Vec<_>) =
-            (0..hosts.len()).partition(|&host| self.fits(host));
+            self.examined().into_iter().partition(|&host| self.fits(host));
         let mut ranks = self.rank(&fitting);
         ranks.sort();
         let good = ranks.iter().map(|rank| {
@@ -33,7 +35,7 @@ impl Evaluation<'_> {
                 host,
                 None,
                 self.rejections(host)
-                    .map(|rejection| rejection.detail(&hosts[host].node))
+                    .map(|rejection| rejection.detail(&hosts[host].node()))
                     .collect(),
             )
         });
@@ -51,22 +53,46 @@ impl Evaluation<'_> {
         Explanation { summary: self.summary(), groups, advice }
     }
 
+    /// Returns the hosts to describe, sorted by name. Of a large fleet, those are some that fit, some
+    /// that the pod selects, and some from all over the fleet.
+    fn examined(&self) -> Vec<usize> {
+        let all = &self.fleet.table.order;
+        if all.len() <= MAX_EXAMINED {
+            return all.clone();
+        }
+        let mut hosts = self.search();
+        hosts.extend(
+            self.info.constraints.named.iter().filter_map(|it| self.fleet.table.position(it)),
+        );
+        for some in [&all[..], &self.candidates().unwrap_or_default()] {
+            hosts.extend(some.iter().step_by((2 * some.len()).div_ceil(MAX_EXAMINED).max(1)));
+        }
+        hosts.sort_unstable_by_key(|&host| self.fleet.table.hosts[host].name());
+        hosts.dedup();
+        hosts
+    }
+
     /// Returns the hosts that kube-scheduler would run its filters on.
     fn evaluated(&self) -> Vec<usize> {
         match &self.info.listed {
-            Some(names) => names.iter().filter_map(|name| self.fleet.position(name).ok()).collect(),
-            None => (0..self.fleet.hosts().len()).collect(),
+            Some(names) => {
+                names.iter().filter_map(|name| self.fleet.table.position(name)).collect()
+            }
+            None => self.examined(),
         }
     }
 
     /// Counts each node under the first rule that it fails, as kube-scheduler does.
     pub fn summary(&self) -> String {
-        let (size, evaluated) = (self.fleet.hosts().len(), self.evaluated());
+        let (size, evaluated) = (self.fleet.table.hosts.len(), self.evaluated());
         if self.info.listed.as_ref().is_some_and(|names| names.is_empty()) {
             return format!("0/{size} nodes are available: pod affinity terms conflict");
         }
-        let unlisted =
-            ("node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(), size - evaluated.len());
+        let (left_out, is_sample) = (size - evaluated.len(), self.info.listed.is_none());
+        let unlisted = (
+            "node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(),
+            if is_sample { 0 } else { left_out },
+        );
         let (mut counts, mut fitting) = (BTreeMap::from([unlisted]), 0);
         let is_shortage = |rejection: &Rejection| {
             matches!(rejection, Rejection::TooManyPods(_) | Rejection::Insufficient { .. })
@@ -90,13 +116,18 @@ impl Evaluation<'_> {
             .map(|(reason, n)| format!("{n} {reason}"))
             .collect();
         reasons.sort();
-        let available = format!("{fitting}/{size} nodes are available");
+        let available = match size - left_out {
+            examined if is_sample && left_out > 0 => {
+                format!("{fitting}/{examined} nodes are available, in a sample of the {size}")
+            }
+            _ => format!("{fitting}/{size} nodes are available"),
+        };
         if reasons.is_empty() { available } else { format!("{available}: {}", reasons.join(", ")) }
     }
 
     /// Explains why this host was chosen. `fitting` is the number of hosts that were found to fit.
     pub fn choice(&self, host: usize, fitting: usize) -> String {
-        let (size, name) = (self.fleet.hosts().len(), self.fleet.hosts()[host].name());
+        let (size, name) = (self.fleet.table.hosts.len(), self.fleet.table.hosts[host].name());
         let labels: Vec<_> =
             self.info.pod.spec.node_selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
         let has = if labels.is_empty() {
@@ -122,11 +153,11 @@ impl Evaluation<'_> {
 
     /// Suggests the smallest change that would let an unschedulable pod fit.
     pub fn advice(&self) -> String {
-        let hosts = self.fleet.hosts();
+        let hosts = &self.fleet.table.hosts;
         if hosts.is_empty() {
             return "no board has joined; add one with `drupe token create`".into();
         }
-        let (info, exists) = (&self.info, |name: &&str| self.fleet.position(name).is_ok());
+        let (info, exists) = (&self.info, |name: &&str| self.fleet.table.position(name).is_some());
         let names: Vec<_> = info
             .constraints
             .named
@@ -135,7 +166,7 @@ impl Evaluation<'_> {
             .chain(info.listed.iter().flatten().copied())
             .collect();
         if let Some(name) = names.first().filter(|_| !names.iter().any(exists)) {
-            let near = closest(name, hosts.iter().map(|host| host.name()));
+            let near = closest(name, self.fleet.table.order.iter().map(|&host| hosts[host].name()));
             return format!(
                 "no node is named `{name}`{}",
                 near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
@@ -143,7 +174,9 @@ impl Evaluation<'_> {
         }
 
         let fixes = |host: usize| -> Vec<Fix> {
-            self.rejections(host).flat_map(|rejection| rejection.fixes(&hosts[host].node)).collect()
+            self.rejections(host)
+                .flat_map(|rejection| rejection.fixes(&hosts[host].node()))
+                .collect()
         };
         let effort = |&host: &usize| {
             (fixes(host).iter().map(|fix| fix.cost).sum::<u32>(), self.shortfall(host))
@@ -151,9 +184,10 @@ impl Evaluation<'_> {
         let Some(nearest) = self.evaluated().into_iter().min_by_key(effort) else {
             return "the pod's matchFields ask for two names at once".into();
         };
+        let node = hosts[nearest].node();
         let mut unmet = (info.constraints.clauses.iter())
             .filter(|clause| clause.enforced.is_none())
-            .flat_map(|clause| clause.unmet(&hosts[nearest].node));
+            .flat_map(|clause| clause.unmet(&node));
         if let Some(hint) = unmet.find_map(|(wanted, _)| self.typo(wanted)) {
             return hint;
         }
@@ -180,7 +214,7 @@ impl Evaluation<'_> {
     /// Suggests a correction if no node has the required label or value, but one has a similar
     /// spelling.
     fn typo(&self, wanted: &Requirement) -> Option<String> {
-        let (label_index, key) = (self.fleet.label_index(), &wanted.key);
+        let (label_index, key) = (&self.fleet.table.label_index, &wanted.key);
         if label_index.values(key).next().is_none() {
             let near = closest(key, label_index.keys())?;
             return Some(format!("no node has the label `{key}`; did you mean `{near}`?"));

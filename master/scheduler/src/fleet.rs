@@ -1,34 +1,34 @@
 //! The scheduler's view of the cluster: the nodes, and the pods bound to each.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drupe_model::kinds::persistent_volume_claim::VolumeReach;
 use drupe_model::pod_spec::PreemptionPolicy;
-use drupe_model::{Labels, NetworkPolicy, Node, PersistentVolumeClaim, Pod};
+use drupe_model::{Labels, NetworkPolicy, Node, Object, Packed, PersistentVolumeClaim, Pod};
 
-use crate::host::Host;
-use crate::label_index::LabelIndex;
+use crate::host::{BoundPod, Host};
+use crate::host_table::HostTable;
+use crate::match_cache::MatchCache;
+use crate::topology::TopologyCounts;
 
+/// A fleet of up to this many nodes keeps them whole, which saves unpacking them for each pod.
+const WHOLE_NODES: usize = 1024;
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Fleet {
     /// Whether pods are restricted to the nodes of their plane.
     pub has_planes: bool,
-    /// The hosts, sorted by name, so that results do not depend on the order in which nodes joined.
-    hosts: Vec<Host>,
-    /// Cleared when a node or a label changes, and rebuilt on demand.
-    label_index: OnceCell<LabelIndex>,
-    pub(crate) namespaces: BTreeMap<String, Labels>,
+    pub(crate) table: HostTable,
+    pub(crate) counts: TopologyCounts,
+    pub(crate) match_cache: MatchCache,
     /// The claims, keyed by namespace and name.
     claims: BTreeMap<(String, String), Claim>,
     /// The NetworkPolicies, by namespace and then by name.
     policies: BTreeMap<String, BTreeMap<String, Arc<NetworkPolicy>>>,
     pub(crate) pods: usize,
-    /// The number of bound pods that have pod affinity or anti-affinity.
-    pub(crate) pods_with_affinity: usize,
+    next_serial: u32,
     /// The number of bound pods of each priority.
     priorities: BTreeMap<i32, usize>,
 }
@@ -44,46 +44,55 @@ pub(crate) struct Claim {
 }
 
 impl Fleet {
-    pub(crate) fn hosts(&self) -> &[Host] {
-        &self.hosts
+    pub fn node_count(&self) -> usize {
+        self.table.hosts.len()
     }
 
-    pub(crate) fn label_index(&self) -> &LabelIndex {
-        self.label_index.get_or_init(|| LabelIndex::new(&self.hosts))
-    }
-
-    pub(crate) fn position(&self, name: &str) -> Result<usize, usize> {
-        self.hosts.binary_search_by(|host| host.name().cmp(name))
-    }
-
-    /// Adds the node, or updates it and keeps its pods.
-    pub fn set_node(&mut self, node: Arc<Node>) {
-        match self.position(&node.metadata.name) {
-            Ok(index) => {
-                if self.hosts[index].node.metadata.labels != node.metadata.labels {
-                    self.label_index.take();
-                }
-                self.hosts[index].set_node(node);
-            }
-            Err(index) => {
-                self.label_index.take();
-                self.hosts.insert(index, Host::new(node));
-            }
+    /// Adds the node, or updates it and keeps its pods. `packed` is its compact form, if it has one.
+    pub fn set_node(&mut self, node: Arc<Node>, packed: Option<Packed>) {
+        let packed = packed.filter(|_| self.table.hosts.len() > WHOLE_NODES);
+        let packed = packed.unwrap_or_else(|| Object::Node(node.clone()).into());
+        let name = &*node.metadata.name;
+        let Some(index) = self.table.position(name) else {
+            let index = self.table.insert(Host::new(&node, packed), &node.metadata.labels);
+            self.match_cache.forget(index);
+            return self.counts.add_host(index, &node, &self.table);
+        };
+        let old = self.table.hosts[index].node();
+        let is_relabelled = old.metadata.labels != node.metadata.labels;
+        let has_new_state = old.spec != node.spec || old.is_ready() != node.is_ready();
+        let is_recounted = is_relabelled || has_new_state && self.counts.depends_on_taints();
+        if is_recounted {
+            self.counts.remove_host(index, &old, &self.table);
+        }
+        if is_relabelled {
+            self.table.relabel(index, &old.metadata.labels, &node.metadata.labels);
+        }
+        if is_relabelled || has_new_state {
+            self.match_cache.forget(index);
+        }
+        self.table.hosts[index].set_node(&node, packed);
+        if is_recounted {
+            self.counts.add_host(index, &node, &self.table);
         }
     }
 
     pub fn remove_node(&mut self, name: &str) {
-        let Ok(index) = self.position(name) else { return };
-        self.label_index.take();
-        self.hosts.remove(index).pods().for_each(|pod| self.forget(pod));
+        let Some(index) = self.table.position(name) else { return };
+        let node = self.table.hosts[index].node();
+        Vec::from_iter(self.table.hosts[index].pods()).iter().for_each(|pod| _ = self.release(pod));
+        self.counts.remove_host(index, &node, &self.table);
+        self.table.remove(index, &node.metadata.labels);
     }
 
     /// Sets a namespace's labels. `None` removes the namespace.
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {
-        self.namespaces.remove(name);
+        // A rule may select namespaces by their labels.
+        self.counts.invalidate();
+        self.table.namespaces.remove(name);
         if let Some(mut labels) = labels {
             labels.insert(NAMESPACE_NAME_LABEL.into(), name.into());
-            self.namespaces.insert(name.into(), labels);
+            self.table.namespaces.insert(name.into(), labels);
         }
     }
 
@@ -131,12 +140,10 @@ impl Fleet {
     }
 
     /// Adds the pod to the node that it names. Binding the same pod again replaces the earlier
-    /// copy.
-    pub fn bind(&mut self, pod: Arc<Pod>) {
-        let Ok(index) = self.position(&pod.spec.node_name) else { return };
-        if let Some(earlier) = self.hosts[index].remove(&pod) {
-            self.forget(&earlier);
-        }
+    /// copy. `packed` is its compact form, if it has one.
+    pub fn bind(&mut self, pod: Arc<Pod>, packed: Option<Packed>) {
+        let Some(index) = self.table.position(&pod.spec.node_name) else { return };
+        self.release(&pod);
         for name in pod.spec.claims() {
             let claim = self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()));
             if let Some(claim) = claim.filter(|claim| claim.is_on_one_node) {
@@ -145,26 +152,40 @@ impl Fleet {
         }
         *self.priorities.entry(*pod.spec.priority).or_default() += 1;
         self.pods += 1;
-        self.pods_with_affinity += usize::from(has_pod_affinity(&pod));
-        self.hosts[index].add(pod);
+        let (id, serial) = (self.pod_id(&pod), self.next_serial);
+        self.next_serial = serial.wrapping_add(1);
+        let packed = packed.unwrap_or_else(|| Object::Pod(pod.clone()).into());
+        self.table.hosts[index].add(&pod, BoundPod::new(&pod, packed, id, serial));
+        self.counts.add_pod(index, serial, &pod, &self.table);
+    }
+
+    /// Replaces the copy of a bound pod by one that is the same for scheduling, so that the old copy
+    /// is freed.
+    pub fn refresh(&mut self, pod: &Pod, packed: Packed) {
+        let id = self.pod_id(pod);
+        let host =
+            self.table.position(&pod.spec.node_name).map(|index| &mut self.table.hosts[index]);
+        if let Some(bound) = host.and_then(|host| host.bound.iter_mut().find(|it| it.id == id)) {
+            bound.packed = packed;
+        }
     }
 
     /// Removes the pod from its node, and returns the copy that was bound, if any.
-    pub fn release(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
-        let index = self.position(&pod.spec.node_name).ok()?;
-        self.hosts[index].remove(pod).inspect(|pod| self.forget(pod))
-    }
-
-    fn forget(&mut self, pod: &Pod) {
+    pub fn release(&mut self, pod: &Pod) -> Option<Packed> {
+        let (index, id) = (self.table.position(&pod.spec.node_name)?, self.pod_id(pod));
+        let (pod, bound) = self.table.hosts[index].remove(id)?;
         self.pods -= 1;
         self.priorities.entry(*pod.spec.priority).and_modify(|count| *count -= 1);
-        self.pods_with_affinity -= usize::from(has_pod_affinity(pod));
+        self.counts.remove_pod(index, bound.serial, &pod, &self.table);
+        Some(bound.packed)
     }
-}
 
-pub(crate) fn has_pod_affinity(pod: &Pod) -> bool {
-    let affinity = &pod.spec.affinity;
-    [&affinity.pod_affinity, &affinity.pod_anti_affinity]
-        .iter()
-        .any(|rules| !rules.required.is_empty() || !rules.preferred.is_empty())
+    /// Binds a copy that [`Self::release`] has returned.
+    pub fn restore(&mut self, packed: Packed) {
+        packed.get().into_iter().for_each(|pod| self.bind(pod, Some(packed.clone())));
+    }
+
+    fn pod_id(&self, pod: &Pod) -> u64 {
+        self.table.id_of((&pod.metadata.namespace, &pod.metadata.name))
+    }
 }

@@ -1,11 +1,12 @@
 //! A node together with the pods bound to it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drupe_model::pod_spec::container::ContainerPort;
 use drupe_model::quantity::{CPU, MEMORY, PODS, countable};
-use drupe_model::{Node, Pod};
+use drupe_model::taint::Taint;
+use drupe_model::{Node, Packed, Pod};
+use smol_str::SmolStr;
 
 /// The conditions that keep new pods away, each with the taint that a pod can tolerate.
 pub const PRESSURES: [(&str, &str); 2] = [
@@ -13,22 +14,44 @@ pub const PRESSURES: [(&str, &str); 2] = [
     ("DiskPressure", "node.kubernetes.io/disk-pressure"),
 ];
 
-#[derive(Clone, Debug)]
+/// It has copies of the fields that are read for most pods, because unpacking the node is slower.
+#[derive(Clone)]
 pub struct Host {
-    pub node: Arc<Node>,
+    name: SmolStr,
+    node: Packed,
     pub is_ready: bool,
-    /// Whether the node has any taints. Few do, so scoring can skip reading most Node objects.
-    pub is_tainted: bool,
+    pub is_on_network: bool,
+    pub protocol_level: u32,
+    pub taints: Box<[Taint]>,
     /// Whether the node has each of the [`PRESSURES`].
     pub pressures: [bool; 2],
-    /// Each pod, with its [`owner_hash`].
-    pods: Vec<(Arc<Pod>, Option<u64>)>,
+    pub bound: Vec<BoundPod>,
     pub ports: Vec<ContainerPort>,
     pub max_pods: u64,
-    /// CPU and memory are read for every pod, so they are fields instead of map entries.
     pub cpu: Capacity,
     pub memory: Capacity,
-    others: BTreeMap<String, Capacity>,
+    others: Vec<(SmolStr, Capacity)>,
+}
+
+#[derive(Clone)]
+pub struct BoundPod {
+    pub packed: Packed,
+    /// A hash of the pod's namespace and name.
+    pub id: u64,
+    /// Tells the pod from its neighbours in the index of labels.
+    pub serial: u32,
+    pub priority: i32,
+    owner_hash: Option<u64>,
+}
+
+impl BoundPod {
+    pub fn new(pod: &Pod, packed: Packed, id: u64, serial: u32) -> Self {
+        Self { packed, id, serial, priority: *pod.spec.priority, owner_hash: owner_hash(pod) }
+    }
+
+    pub fn pod(&self) -> Arc<Pod> {
+        self.packed.get().expect("only pods are bound")
+    }
 }
 
 /// The amounts of one resource, in thousandths. `requested` is a `u128` so that it never saturates,
@@ -55,54 +78,69 @@ pub fn owner_hash(pod: &Pod) -> Option<u64> {
 }
 
 impl Host {
-    pub fn new(node: Arc<Node>) -> Self {
-        let (pods, ports, cpu, memory, others) = Default::default();
+    pub fn new(node: &Node, packed: Packed) -> Self {
+        let (taints, bound, ports, cpu, memory, others) = Default::default();
         let mut host = Self {
-            node: node.clone(),
+            name: SmolStr::new(&node.metadata.name),
+            node: packed.clone(),
             is_ready: false,
-            is_tainted: false,
+            is_on_network: false,
+            protocol_level: 0,
+            taints,
             pressures: [false; 2],
-            pods,
+            bound,
             ports,
             max_pods: 0,
             cpu,
             memory,
             others,
         };
-        host.set_node(node);
+        host.set_node(node, packed);
         host
     }
 
-    pub fn set_node(&mut self, node: Arc<Node>) {
-        for capacity in self.others.values_mut().chain([&mut self.cpu, &mut self.memory]) {
+    pub fn set_node(&mut self, node: &Node, packed: Packed) {
+        let others = self.others.iter_mut().map(|(_, capacity)| capacity);
+        for capacity in others.chain([&mut self.cpu, &mut self.memory]) {
             capacity.allocatable = 0;
         }
         for (resource, amount) in &node.status.allocatable {
             self.capacity_mut(resource).allocatable = countable(resource, amount.millis());
         }
         (self.max_pods, self.is_ready) = (self.capacity(PODS).allocatable / 1000, node.is_ready());
-        self.is_tainted = !node.spec.taints.is_empty();
+        (self.is_on_network, self.protocol_level) =
+            (node.is_on_network(), node.status.protocol_level);
+        self.taints = node.spec.taints[..].into();
         self.pressures = PRESSURES.map(|(condition, _)| node.status.conditions.is_true(condition));
-        self.node = node;
+        self.node = packed;
     }
 
     pub fn name(&self) -> &str {
-        &self.node.metadata.name
+        &self.name
     }
 
-    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
-        self.pods.iter().map(|(pod, _)| pod)
+    pub fn node(&self) -> Arc<Node> {
+        self.node.get().expect("a host has a node")
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = Arc<Pod>> {
+        self.bound.iter().map(BoundPod::pod)
     }
 
     pub fn count_replicas(&self, owner_hash: u64) -> usize {
-        self.pods.iter().filter(|(_, theirs)| *theirs == Some(owner_hash)).count()
+        self.bound.iter().filter(|pod| pod.owner_hash == Some(owner_hash)).count()
     }
 
     pub fn capacity(&self, resource: &str) -> Capacity {
         match resource {
             CPU => self.cpu,
             MEMORY => self.memory,
-            _ => self.others.get(resource).copied().unwrap_or_default(),
+            _ => self
+                .others
+                .iter()
+                .find(|(name, _)| name == resource)
+                .map(|it| it.1)
+                .unwrap_or_default(),
         }
     }
 
@@ -110,33 +148,37 @@ impl Host {
         match resource {
             CPU => &mut self.cpu,
             MEMORY => &mut self.memory,
-            _ => self.others.entry(resource.into()).or_default(),
+            _ => {
+                let index = self.others.iter().position(|(name, _)| name == resource);
+                let index = index.unwrap_or_else(|| {
+                    self.others.reserve_exact(1);
+                    self.others.push((resource.into(), Capacity::default()));
+                    self.others.len() - 1
+                });
+                &mut self.others[index].1
+            }
         }
     }
 
-    pub fn add(&mut self, pod: Arc<Pod>) {
+    pub fn add(&mut self, pod: &Pod, bound: BoundPod) {
         for (resource, amount) in pod.spec.requests() {
             self.capacity_mut(resource).requested += u128::from(amount);
         }
         self.ports.extend(pod.spec.host_ports().cloned());
-        let owner_hash = owner_hash(&pod);
-        self.pods.push((pod, owner_hash));
+        self.bound.reserve_exact(1);
+        self.bound.push(bound);
     }
 
-    /// Removes the pod, and returns the copy that was added.
-    pub fn remove(&mut self, pod: &Pod) -> Option<Arc<Pod>> {
-        let is_it = |other: &Arc<Pod>| {
-            other.metadata.name == pod.metadata.name
-                && other.metadata.namespace == pod.metadata.namespace
-        };
-        let index = self.pods().position(is_it)?;
-        let (removed, _) = self.pods.swap_remove(index);
-        for (resource, amount) in removed.spec.requests() {
+    /// Removes the pod that has this id, and returns the copy that was added.
+    pub fn remove(&mut self, id: u64) -> Option<(Arc<Pod>, BoundPod)> {
+        let bound = self.bound.swap_remove(self.bound.iter().position(|it| it.id == id)?);
+        let pod = bound.pod();
+        for (resource, amount) in pod.spec.requests() {
             self.capacity_mut(resource).requested -= u128::from(amount);
         }
-        if removed.spec.host_ports().next().is_some() {
-            self.ports = self.pods().flat_map(|pod| pod.spec.host_ports()).cloned().collect();
+        for port in pod.spec.host_ports() {
+            self.ports.iter().position(|it| it == port).map(|index| self.ports.remove(index));
         }
-        Some(removed)
+        Some((pod, bound))
     }
 }

@@ -1,18 +1,21 @@
 //! Chooses a node for a pod, and explains the choice. The code is deterministic: it uses no I/O,
 //! clock or randomness.
 //!
-//! A [`Fleet`] holds the nodes and their pods. A [`Round`] schedules pods on it, one at a time. For
-//! each pod, `search` picks the nodes to consider, `rules` filters them, `score` ranks those that
-//! pass, and `explain` describes the result.
+//! A [`Fleet`] holds the nodes and their pods, and keeps its indexes and counts up to date as they
+//! change. For each pod, `search` picks the nodes to consider, `rules` filters them, `score` ranks
+//! those that pass, and `explain` describes the result.
 
 mod constraints;
 mod explain;
 mod fleet;
 mod host;
+mod host_table;
 mod label_index;
+mod match_cache;
 mod messages;
 mod node_rules;
 mod pod_info;
+mod pod_selector;
 mod preemption;
 mod rules;
 mod score;
@@ -20,26 +23,15 @@ mod search;
 mod shortlist;
 mod topology;
 
-use std::sync::Arc;
-
 use drupe_model::Pod;
 use drupe_model::api::why::Explanation;
 
 use self::pod_info::PodInfo;
-use self::topology::TopologyCounts;
 
 pub use self::constraints::NodeConstraints;
 pub use self::fleet::Fleet;
 pub use self::preemption::{Preemption, preempt};
-use self::rules::{Evaluation, MatchCache};
-
-/// Schedules a batch of pods. Pods are only added during a round, so the counts computed for one
-/// pod can be reused for the next.
-pub struct Round<'a> {
-    fleet: &'a mut Fleet,
-    counts: TopologyCounts,
-    match_cache: MatchCache,
-}
+use self::rules::Evaluation;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -52,29 +44,24 @@ pub struct Verdict {
     pub advice: String,
 }
 
-impl<'a> Round<'a> {
-    pub fn new(fleet: &'a mut Fleet) -> Self {
-        Self { fleet, counts: TopologyCounts::default(), match_cache: MatchCache::default() }
-    }
-
-    pub fn fleet(&self) -> &Fleet {
-        self.fleet
-    }
-
+impl Fleet {
     fn evaluation<'t>(&'t mut self, pod: &'t Pod) -> Evaluation<'t> {
-        let info = PodInfo::new(pod, self.fleet, &mut self.counts);
+        let mut counts = std::mem::take(&mut self.counts);
+        counts.refresh(&self.table);
+        let info = PodInfo::new(pod, self, &mut counts);
+        self.counts = counts;
         // The cache has an entry for every node, so do not build it for a pod that names its node.
-        let is_known_match = match info.listed {
-            Some(_) => &[],
-            None => self.match_cache.for_constraints(&info.constraints, self.fleet),
-        };
-        Evaluation { fleet: self.fleet, counts: &self.counts, info, is_known_match }
+        if info.listed.is_none() {
+            self.match_cache.select(&info.constraints, self.table.hosts.capacity());
+        }
+        let is_known_match = if info.listed.is_none() { self.match_cache.hosts() } else { &[] };
+        Evaluation { fleet: self, counts: &self.counts, info, is_known_match }
     }
 
     /// Chooses a node for the pod, without binding it.
     pub fn place(&mut self, pod: &Pod) -> Verdict {
         let evaluation = self.evaluation(pod);
-        let (hosts, found) = (evaluation.fleet.hosts(), evaluation.search());
+        let (hosts, found) = (&evaluation.fleet.table.hosts, evaluation.search());
         let name = |&host: &usize| hosts[host].name().to_owned();
         let chosen = evaluation.rank(&found).into_iter().min().map(|rank| rank.host);
         Verdict {
@@ -87,17 +74,14 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Evaluates every filter on every node, and describes the result.
-    pub fn explain(&mut self, pod: &Pod) -> Explanation {
-        self.evaluation(pod).explain()
+    /// Returns whether any node can take the pod.
+    pub fn has_room_for(&mut self, pod: &Pod) -> bool {
+        !self.evaluation(pod).search().is_empty()
     }
 
-    /// Binds the pod to the node in its `nodeName`. The pod must not be bound already.
-    pub fn bind(&mut self, pod: Arc<Pod>) {
-        if let Ok(host) = self.fleet.position(&pod.spec.node_name) {
-            self.counts.add(host, &pod, self.fleet);
-            self.fleet.bind(pod);
-        }
+    /// Evaluates every filter on the nodes, and describes the result.
+    pub fn explain(&mut self, pod: &Pod) -> Explanation {
+        self.evaluation(pod).explain()
     }
 }
 

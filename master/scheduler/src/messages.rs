@@ -8,8 +8,9 @@ use drupe_model::quantity::{CPU, DISK, MEMORY, Quantity};
 use drupe_model::selector::{Operator, Requirement};
 
 use crate::constraints::Clause;
+use crate::pod_selector::PodSelector;
 use crate::rules::Rejection;
-use crate::topology::{Counter, PodSelector, Subject};
+use crate::topology::{Counter, Subject};
 
 /// A change that would remove a rejection. Its text completes "NODE would fit".
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

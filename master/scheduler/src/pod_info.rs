@@ -9,9 +9,10 @@ use drupe_model::selector::Operator;
 use drupe_wire::level::Feature;
 
 use crate::constraints::NodeConstraints;
-use crate::fleet::{Fleet, has_pod_affinity};
+use crate::fleet::Fleet;
+use crate::pod_selector::PodSelector;
 use crate::topology;
-use crate::topology::{Influence, PodSelector, Scope, Subject, TopologyCounts};
+use crate::topology::{Influence, Scope, Subject, TopologyCounts};
 
 /// Each `usize` here is an index into `TopologyCounts::counters`.
 pub struct PodInfo<'a> {
@@ -49,9 +50,6 @@ pub struct Spread<'a> {
 
 impl<'a> PodInfo<'a> {
     pub fn new(pod: &'a Pod, fleet: &Fleet, counts: &mut TopologyCounts) -> Self {
-        if fleet.pods_with_affinity > 0 || has_pod_affinity(pod) {
-            counts.activate(fleet);
-        }
         let constraints = NodeConstraints::new(&pod.metadata, &pod.spec, fleet.has_planes);
         let spreads = pod
             .spec
@@ -60,9 +58,9 @@ impl<'a> PodInfo<'a> {
             .map(|rule| spread(rule, pod, &constraints, fleet, counts))
             .collect();
 
-        let pod_selector = |term: &PodTerm| PodSelector::of(term, pod, fleet);
+        let pod_selector = |term: &PodTerm| PodSelector::of(term, pod, &fleet.table);
         let mut members = |pod_selectors, term: &PodTerm| {
-            counts.counter(Subject::Matching(pod_selectors), &term.topology_key, fleet)
+            counts.counter(Subject::Matching(pod_selectors), &term.topology_key, &fleet.table)
         };
         let (affinity, anti_affinity) =
             (&pod.spec.affinity.pod_affinity, &pod.spec.affinity.pod_anti_affinity);
@@ -156,9 +154,12 @@ fn spread<'a>(
         &[(Operator::In, &rule.match_label_keys)],
     );
     let own = pod_selector.has(pod).into();
-    let counter =
-        counts.counter(Subject::Spread(pod_selector, scope.clone()), &rule.topology_key, fleet);
-    let domains = counts.count_domains(scope, &rule.topology_key, fleet);
+    let counter = counts.counter(
+        Subject::Spread(pod_selector, scope.clone()),
+        &rule.topology_key,
+        &fleet.table,
+    );
+    let domains = counts.count_domains(scope, &rule.topology_key, &fleet.table);
     let has_enough = domains >= rule.min_domains.unwrap_or(1) as usize;
     Spread {
         rule,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use drupe_model::Pod;
 
-use crate::Round;
 use crate::fleet::Fleet;
+use crate::host::{BoundPod, Host};
 use crate::rules::Rejection;
 
 /// Working out a node's victims is slow, so only this many nodes are compared.
@@ -18,9 +18,9 @@ pub struct Preemption {
     pub victims: Vec<Arc<Pod>>,
 }
 
-/// Whether `other` may make room for `pod`.
-fn yields(other: &Pod, pod: &Pod) -> bool {
-    *other.spec.priority < *pod.spec.priority
+/// Returns the host's pods that may make room for `pod`.
+fn lower_pods(host: &Host, pod: &Pod) -> impl Iterator<Item = Arc<Pod>> {
+    host.bound.iter().filter(|other| other.priority < *pod.spec.priority).map(BoundPod::pod)
 }
 
 /// Chooses the node on which preemption does least harm. `is_protected` tells the pods that a
@@ -32,7 +32,7 @@ pub fn preempt(
 ) -> Option<Preemption> {
     let options = candidates(fleet, pod).into_iter().filter_map(|host| {
         let victims = victims(fleet, pod, host, &is_protected)?;
-        Some(Preemption { node: fleet.hosts()[host].name().into(), victims })
+        Some(Preemption { node: fleet.table.hosts[host].name().into(), victims })
     });
     options.min_by_key(|Preemption { victims, .. }| {
         let highest = victims.iter().map(|it| *it.spec.priority).max();
@@ -43,12 +43,11 @@ pub fn preempt(
 /// Returns the hosts on which the removal of pods could help. The nominated one comes first, so
 /// that the pod stays with it.
 fn candidates(fleet: &mut Fleet, pod: &Pod) -> Vec<usize> {
-    let mut round = Round::new(fleet);
-    let evaluation = round.evaluation(pod);
-    let (hosts, nominated) =
-        (evaluation.fleet.hosts(), evaluation.fleet.position(&pod.status.nominated_node_name).ok());
+    let evaluation = fleet.evaluation(pod);
+    let (fleet, nominated) =
+        (evaluation.fleet, evaluation.fleet.table.position(&pod.status.nominated_node_name));
     let could_help = |&host: &usize| {
-        let lower = || hosts[host].pods().filter(|other| yields(other, pod));
+        let lower = || lower_pods(&fleet.table.hosts[host], pod);
         let is_curable = |rejection| match rejection {
             Rejection::Insufficient { resource, wanted, free } => {
                 let requests =
@@ -63,7 +62,7 @@ fn candidates(fleet: &mut Fleet, pod: &Pod) -> Vec<usize> {
         };
         lower().next().is_some() && evaluation.rejections(host).all(is_curable)
     };
-    let others = (0..hosts.len()).filter(|host| Some(*host) != nominated);
+    let others = fleet.table.order.iter().copied().filter(|host| Some(*host) != nominated);
     nominated.into_iter().chain(others).filter(could_help).take(MAX_CANDIDATES).collect()
 }
 
@@ -75,13 +74,12 @@ fn victims(
     host: usize,
     is_protected: impl Fn(&Pod) -> bool,
 ) -> Option<Vec<Arc<Pod>>> {
-    let fits =
-        |fleet: &mut Fleet| Round::new(fleet).evaluation(pod).rejections(host).next().is_none();
-    let mut removed =
-        Vec::from_iter(fleet.hosts()[host].pods().filter(|other| yields(other, pod)).cloned());
-    removed.iter().for_each(|other| _ = fleet.release(other));
+    let fits = |fleet: &mut Fleet| fleet.evaluation(pod).fits(host);
+    let lower = Vec::from_iter(lower_pods(&fleet.table.hosts[host], pod));
+    let release = |other: Arc<Pod>| Some((fleet.release(&other)?, other));
+    let mut removed = Vec::from_iter(lower.into_iter().filter_map(release));
     let has_room = fits(fleet);
-    removed.sort_by_cached_key(|it| {
+    removed.sort_by_cached_key(|(_, it)| {
         (
             !is_protected(it),
             Reverse(*it.spec.priority),
@@ -89,14 +87,14 @@ fn victims(
             it.metadata.name.clone(),
         )
     });
-    removed.retain(|other| {
+    removed.retain(|(packed, other)| {
         if !has_room || other.metadata.is_deleted() {
             return true;
         }
-        fleet.bind(other.clone());
+        fleet.restore(packed.clone());
         !fits(fleet) && fleet.release(other).is_some()
     });
-    removed.iter().for_each(|other| fleet.bind(other.clone()));
-    removed.retain(|other| !other.metadata.is_deleted());
-    has_room.then_some(removed)
+    removed.iter().for_each(|(packed, _)| fleet.restore(packed.clone()));
+    let victims = removed.into_iter().map(|(_, other)| other);
+    has_room.then(|| victims.filter(|other| !other.metadata.is_deleted()).collect())
 }

@@ -7,7 +7,7 @@ use drupe_model::pod_spec::enforced::COLLECTIONS_ANNOTATION;
 use drupe_model::taint::Taint;
 use drupe_wire::level::Feature;
 
-use crate::constraints::{Clause, NodeConstraints};
+use crate::constraints::Clause;
 use crate::fleet::Fleet;
 use crate::host::{Host, PRESSURES};
 use crate::pod_info::PodInfo;
@@ -20,28 +20,6 @@ pub struct Evaluation<'a> {
     pub info: PodInfo<'a>,
     /// For each host, whether it is already known to meet the pod's node constraints.
     pub is_known_match: &'a [Cell<bool>],
-}
-
-/// Caches which hosts met the previous pod's node constraints. Consecutive pods usually have the
-/// same constraints, and in a large fleet each read of a node's labels is a CPU cache miss.
-#[derive(Default)]
-pub struct MatchCache {
-    constraints: Option<NodeConstraints>,
-    hosts: Vec<Cell<bool>>,
-}
-
-impl MatchCache {
-    pub fn for_constraints(
-        &mut self,
-        constraints: &NodeConstraints,
-        fleet: &Fleet,
-    ) -> &[Cell<bool>] {
-        if self.constraints.as_ref() != Some(constraints) {
-            self.constraints = Some(constraints.clone());
-            self.hosts = vec![Cell::new(false); fleet.hosts().len()];
-        }
-        &self.hosts
-    }
 }
 
 /// A namespace may have at most this many pods on a board for each free pod slot. On a board with
@@ -91,11 +69,19 @@ impl Evaluation<'_> {
     /// Runs every filter on a node. The iterator is lazy, so a caller that needs only the first
     /// rejection skips the other filters.
     pub fn rejections(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
-        let host = &self.fleet.hosts()[index];
+        self.unmet_constraints(index).chain(self.other_rejections(index))
+    }
+
+    fn unmet_constraints(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
+        let host = &self.fleet.table.hosts[index];
         let unmet = (!self.is_known_match.get(index).is_some_and(Cell::get))
-            .then(|| self.info.constraints.rejections(&host.node, host.is_ready));
-        (unmet.into_iter().flatten())
-            .chain(self.agent(host))
+            .then(|| self.info.constraints.rejections(host.node(), &host.taints, host.is_ready));
+        unmet.into_iter().flatten()
+    }
+
+    fn other_rejections(&self, index: usize) -> impl Iterator<Item = Rejection<'_>> {
+        let host = &self.fleet.table.hosts[index];
+        (self.agent(host))
             .chain(self.pressure(host))
             .chain(self.resource_fit(host))
             .chain(self.volumes(host))
@@ -104,7 +90,10 @@ impl Evaluation<'_> {
     }
 
     pub fn fits(&self, host: usize) -> bool {
-        let fits = self.rejections(host).next().is_none();
+        // The constraints come last here, because only they need the node unpacked.
+        let fits = self.fleet.table.hosts[host].is_ready
+            && self.other_rejections(host).next().is_none()
+            && self.unmet_constraints(host).next().is_none();
         if let Some(is_known_match) = self.is_known_match.get(host).filter(|_| fits) {
             is_known_match.set(true);
         }
@@ -112,11 +101,10 @@ impl Evaluation<'_> {
     }
 
     fn agent<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = Rejection<'s>> {
-        let node = &host.node;
-        self.info.features.iter().filter_map(|&feature| match node.status.protocol_level {
+        self.info.features.iter().filter_map(|&feature| match host.protocol_level {
             0 => None,
             level if level < feature.level() => Some(Rejection::OldAgent(feature)),
-            _ if feature.needs_network() && !node.is_on_network() => {
+            _ if feature.needs_network() && !host.is_on_network => {
                 Some(Rejection::NoNetwork(feature))
             }
             _ => None,
@@ -142,7 +130,7 @@ impl Evaluation<'_> {
         let taken = (self.info.ports.iter())
             .filter(|port| host.ports.iter().any(|other| other.clashes_with(port)))
             .map(|port| Rejection::PortTaken(port));
-        let full = (host.pods().len() as u64 >= host.max_pods)
+        let full = (host.bound.len() as u64 >= host.max_pods)
             .then_some(Rejection::TooManyPods(host.max_pods));
         let lacking = self.info.requests.iter().filter_map(|&(resource, wanted)| {
             let free = host.capacity(resource).free();
@@ -156,12 +144,13 @@ impl Evaluation<'_> {
 
     /// Stops non-administrators' pods in one namespace from taking all of a board's pod slots.
     fn namespace_share(&self, host: &Host) -> Option<Rejection<'static>> {
-        let (metadata, all) = (&self.info.pod.metadata, host.pods().len() as u64);
+        let (metadata, all) = (&self.info.pod.metadata, host.bound.len() as u64);
         let most = SHARE_OF_FREE_PODS.saturating_mul(host.max_pods - all);
         if all < most || !metadata.annotations.contains_key(COLLECTIONS_ANNOTATION) {
             return None;
         }
-        let own = host.pods().filter(|pod| pod.metadata.namespace == metadata.namespace).count();
+        let own =
+            host.bound.iter().filter(|pod| pod.packed.namespace() == metadata.namespace).count();
         (own as u64 >= most).then_some(Rejection::ShareTaken(own))
     }
 
@@ -176,7 +165,7 @@ impl Evaluation<'_> {
                     Some(Rejection::DataElsewhere { claim, node })
                 }
                 (_, Some(reach)) if !reach.exists => Some(Rejection::NoVolume(claim)),
-                (_, Some(reach)) if !reach.admits(&host.node.metadata) => {
+                (_, Some(reach)) if !reach.admits(&host.node().metadata) => {
                     Some(Rejection::VolumeElsewhere(claim))
                 }
                 _ => None,
@@ -187,7 +176,7 @@ impl Evaluation<'_> {
     fn spread(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
         self.info.spreads.iter().filter(|spread| spread.rule.is_hard()).filter_map(move |spread| {
             let (counter, most) = (&self.counts.counters[spread.counter], spread.rule.max_skew);
-            let Some(count) = counter.count(host) else {
+            let Some(count) = self.counts.count(counter, host) else {
                 return Some(Rejection::NoDomain(&counter.key));
             };
             let skew = (count + spread.own).saturating_sub(spread.least);
@@ -198,9 +187,11 @@ impl Evaluation<'_> {
     fn inter_pod_affinity(&self, host: usize) -> impl Iterator<Item = Rejection<'_>> {
         let (info, counter) = (&self.info, |&counter: &usize| &self.counts.counters[counter]);
         let lacks = move |counter: &&Counter| {
-            counter.count(host).is_none_or(|count| count == 0 && !info.is_first_of_group)
+            self.counts
+                .count(counter, host)
+                .is_none_or(|count| count == 0 && !info.is_first_of_group)
         };
-        let has = move |counter: &&Counter| counter.count(host) > Some(0);
+        let has = move |counter: &&Counter| self.counts.count(counter, host) > Some(0);
         (info.affinities.iter().map(counter).filter(lacks).map(Rejection::Affinity))
             .chain(
                 info.anti_affinities.iter().map(counter).filter(has).map(Rejection::AntiAffinity),

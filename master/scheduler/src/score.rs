@@ -23,6 +23,8 @@ pub struct Rank {
     /// The mean of the CPU and memory utilisation with the pod added, in millionths.
     pub load: u128,
     pods: usize,
+    /// Its place among the ranked hosts, which are sorted by name.
+    place: usize,
     pub host: usize,
 }
 
@@ -41,12 +43,12 @@ impl Evaluation<'_> {
         }
         let (owner_hash, cpu, memory) =
             (owner_hash(self.info.pod), self.info.request(CPU), self.info.request(MEMORY));
-        let rank = |(&index, score): (&usize, i64)| {
-            let host = &self.fleet.hosts()[index];
+        let rank = |(place, (&index, score)): (usize, (&usize, i64))| {
+            let host = &self.fleet.table.hosts[index];
             let share = |capacity: Capacity, wanted: u64, overhead: u128| {
                 let used = capacity.requested
                     + u128::from(wanted)
-                    + (host.pods().len() as u128 + 1) * overhead;
+                    + (host.bound.len() as u128 + 1) * overhead;
                 used * 500_000 / u128::from(capacity.allocatable.max(1))
             };
             Rank {
@@ -54,11 +56,12 @@ impl Evaluation<'_> {
                 siblings: owner_hash.map_or(0, |owner_hash| host.count_replicas(owner_hash)),
                 load: share(host.cpu, cpu, CPU_OVERHEAD)
                     + share(host.memory, memory, MEMORY_OVERHEAD),
-                pods: host.pods().len(),
+                pods: host.bound.len(),
+                place,
                 host: index,
             }
         };
-        hosts.iter().zip(scores).map(rank).collect()
+        hosts.iter().zip(scores).enumerate().map(rank).collect()
     }
 
     // Each function below gives every host 0 to 100 points, or returns an empty list if it does not
@@ -66,8 +69,7 @@ impl Evaluation<'_> {
 
     fn taints(&self, hosts: &[usize]) -> Vec<i64> {
         let untolerated = |&host: &usize| {
-            let host = Some(&self.fleet.hosts()[host]).filter(|host| host.is_tainted);
-            let taints = host.into_iter().flat_map(|host| &host.node.spec.taints);
+            let taints = self.fleet.table.hosts[host].taints.iter();
             let soft = taints.filter(|taint| taint.effect == Some(Effect::PreferNoSchedule));
             soft.map(|taint| i64::from(!self.info.constraints.tolerates(taint))).sum()
         };
@@ -80,8 +82,9 @@ impl Evaluation<'_> {
     fn node_affinity(&self, hosts: &[usize]) -> Vec<i64> {
         let total_weight = |&host: &usize| {
             let terms = self.info.pod.spec.affinity.node_affinity.preferred.iter();
-            let met = terms
-                .filter(|term| term.preference.matches(&self.fleet.hosts()[host].node.metadata));
+            let met = terms.filter(|term| {
+                term.preference.matches(&self.fleet.table.hosts[host].node().metadata)
+            });
             met.map(|term| i64::from(term.weight)).sum()
         };
         percent_of_max(hosts.iter().map(total_weight).collect())
@@ -90,8 +93,9 @@ impl Evaluation<'_> {
     #[expect(clippy::cast_possible_truncation, reason = "it is from 0 to 100")]
     fn pod_affinity(&self, hosts: &[usize]) -> Vec<i64> {
         let total_weight = |&host: &usize| {
-            let count =
-                |counter: usize| i64::from(self.counts.counters[counter].count(host).unwrap_or(0));
+            let count = |counter: usize| {
+                i64::from(self.counts.count(&self.counts.counters[counter], host).unwrap_or(0))
+            };
             self.info.weights.iter().map(|&(counter, weight)| weight * count(counter)).sum()
         };
         let sums: Vec<i64> = hosts.iter().map(total_weight).collect();
@@ -111,15 +115,16 @@ impl Evaluation<'_> {
         if rules.is_empty() {
             return Vec::new();
         }
-        let has_keys =
-            |host: &&usize| rules.iter().all(|(counter, _)| counter.domain(**host).is_some());
+        let has_keys = |host: &&usize| {
+            rules.iter().all(|(counter, _)| self.counts.domain(counter, **host).is_some())
+        };
         // Each pod weighs more when there are more domains to choose from.
         let weights: Vec<_> = (rules.iter())
             .map(|(counter, _)| {
                 hosts
                     .iter()
                     .filter(has_keys)
-                    .map(|&host| counter.domain(host))
+                    .map(|&host| self.counts.domain(counter, host))
                     .collect::<BTreeSet<_>>()
             })
             .map(|domains| (domains.len() as f64 + 2.0).ln())
@@ -127,7 +132,7 @@ impl Evaluation<'_> {
         let spread_cost = |&host: &usize| {
             let parts = rules.iter().zip(&weights).map(|((counter, max_skew), weight)| {
                 Some(
-                    f64::from(counter.count(host)?) * weight
+                    f64::from(self.counts.count(counter, host)?) * weight
                         + f64::from(max_skew.saturating_sub(1)),
                 )
             });

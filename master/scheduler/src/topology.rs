@@ -1,112 +1,26 @@
-//! Counts the matching pods in each topology domain, and updates the counts as pods are added.
+//! Counts the matching pods in each topology domain, and updates the counts as pods and nodes change.
 //!
-//! A domain is the set of nodes that have the same value for a label. Pods and selectors are
-//! indexed by tags, so a new pod is not compared with every selector, nor a new selector with every
-//! pod. A tag is the hash of a namespace, or of a namespace and one label.
+//! A domain is the set of nodes that have the same value for a label. A counter is made when a pod
+//! first needs it, and then kept, so that scheduling a pod costs no more in a larger fleet.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use drupe_model::pod_spec::affinity::PodTerm;
-use drupe_model::selector::{LabelSelector, Operator, Requirement};
 use drupe_model::{Node, Pod};
 
 use crate::constraints::{Clause, Tolerance};
+use crate::host_table::HostTable;
+use crate::pod_selector::{PodSelector, PodsByTag, tags};
 use crate::shortlist::shortlist;
-use crate::{Fleet, hash};
 
-/// Selects the pods that a rule applies to.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct PodSelector {
-    namespaces: BTreeSet<String>,
-    pub requirements: Vec<Requirement>,
-}
+/// When this many counters have been made, all are forgotten, since most are of old revisions by
+/// then. A table with an entry for each node counts as one counter for each [`NODES_PER_COUNTER`].
+const MAX_NEW_COUNTERS: usize = 16_384;
+const NODES_PER_COUNTER: usize = 256;
 
-impl PodSelector {
-    /// Creates the selector for a rule of `owner`. `keys` lists the labels whose values other pods
-    /// must share with `owner` (`In`), or must not share (`NotIn`).
-    pub fn new(
-        owner: &Pod,
-        selector: Option<&LabelSelector>,
-        keys: &[(Operator, &[String])],
-    ) -> Self {
-        let own = keys.iter().flat_map(|(operator, keys)| {
-            keys.iter().filter_map(|key| {
-                Some(Requirement::new(key, *operator, [owner.metadata.labels.get(key)?]))
-            })
-        });
-        Self {
-            namespaces: selector.map(|_| owner.metadata.namespace.clone()).into_iter().collect(),
-            requirements: selector
-                .into_iter()
-                .flat_map(LabelSelector::requirements)
-                .chain(own)
-                .collect(),
-        }
-    }
-
-    pub fn of(term: &PodTerm, owner: &Pod, fleet: &Fleet) -> Self {
-        let keys =
-            [(Operator::In, &*term.match_label_keys), (Operator::NotIn, &term.mismatch_label_keys)];
-        let mut pod_selector = Self::new(owner, term.label_selector.as_ref(), &keys);
-        if term.label_selector.is_some()
-            && (term.namespace_selector.is_some() || !term.namespaces.is_empty())
-        {
-            let selected = term.namespace_selector.iter().flat_map(|selector| {
-                fleet
-                    .namespaces
-                    .iter()
-                    .filter(|(_, labels)| selector.matches(labels))
-                    .map(|(name, _)| name)
-            });
-            pod_selector.namespaces = selected.chain(&term.namespaces).cloned().collect();
-        }
-        pod_selector
-    }
-
-    pub fn has(&self, pod: &Pod) -> bool {
-        self.namespaces.contains(&pod.metadata.namespace)
-            && self.requirements.iter().all(|wanted| wanted.matches(&pod.metadata.labels))
-    }
-
-    /// Returns the tags under which to index this selector. Every matching pod has exactly one of
-    /// them. If several sets would work, it picks the one that the fewest pods have.
-    fn index_tags(&self, pods: &TagIndex) -> BTreeSet<u64> {
-        let tags = |wanted: &Requirement| -> BTreeSet<_> {
-            let pairs = self
-                .namespaces
-                .iter()
-                .flat_map(|namespace| wanted.values.iter().map(move |value| (namespace, value)));
-            pairs.map(|(namespace, value)| hash((namespace, &wanted.key, value))).collect()
-        };
-        (self.requirements.iter().filter(|wanted| wanted.operator == Some(Operator::In)).map(tags))
-            .min_by_key(|tags| tags.iter().map(|&tag| pods.get(tag).len()).sum::<usize>())
-            .unwrap_or_else(|| self.namespaces.iter().map(hash).collect())
-    }
-}
-
-fn tags(pod: &Pod) -> impl Iterator<Item = u64> {
-    let namespace = &pod.metadata.namespace;
-    pod.metadata
-        .labels
-        .iter()
-        .map(move |(key, value)| hash((namespace, key, value)))
-        .chain([hash(namespace)])
-}
-
-#[derive(Default)]
-struct TagIndex(HashMap<u64, Vec<usize>>);
-
-impl TagIndex {
-    fn insert(&mut self, tags: impl IntoIterator<Item = u64>, item: usize) {
-        tags.into_iter().for_each(|tag| self.0.entry(tag).or_default().push(item));
-    }
-
-    fn get(&self, tag: u64) -> &[usize] {
-        self.0.get(&tag).map_or(&[], Vec::as_slice)
-    }
-}
+/// A hash of the label's value.
+type Domain = u64;
 
 /// The nodes over which a spread is measured.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -147,47 +61,58 @@ pub enum Subject {
     RuleOwners(PodSelector, Influence),
 }
 
+/// The number of things in each domain that has any.
+#[derive(Clone, Default)]
+struct Tally(HashMap<Domain, u32>);
+
+impl Tally {
+    /// Adds or subtracts one, and returns the count before and after that.
+    fn step(&mut self, domain: Domain, is_added: bool) -> [u32; 2] {
+        let before = self.0.remove(&domain).unwrap_or(0);
+        let after = if is_added { before + 1 } else { before - 1 };
+        self.0.extend((after > 0).then_some((domain, after)));
+        [before, after]
+    }
+}
+
+#[derive(Clone)]
 pub struct Counter {
-    pub subject: Rc<Subject>,
+    pub subject: Arc<Subject>,
     pub key: String,
-    /// Each host's domain.
-    domains: Rc<[Option<usize>]>,
-    counts: BTreeMap<usize, u32>,
-    /// For each pod count, the number of domains that have it.
+    /// The index of the key in [`TopologyCounts::domains`].
+    domains: usize,
+    counts: Tally,
+    /// For each pod count above zero, the number of domains that have it.
     sizes: BTreeMap<u32, usize>,
-    /// The host of each counted pod.
+    /// The host of each counted pod, if the subject is [`Subject::Matching`].
     pub hosts: Vec<usize>,
 }
 
 impl Counter {
-    pub fn domain(&self, host: usize) -> Option<usize> {
-        self.domains[host]
-    }
-
-    /// Returns the count in the host's domain, or `None` if the host lacks the topology label.
-    pub fn count(&self, host: usize) -> Option<u32> {
-        self.domain(host).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
-    }
-
     /// Returns the lowest count in any domain. `domains` is the total number of domains, including
     /// empty ones.
     pub fn least(&self, domains: usize) -> u32 {
-        self.sizes.keys().next().copied().filter(|_| self.counts.len() >= domains).unwrap_or(0)
+        self.sizes.keys().next().copied().filter(|_| self.counts.0.len() >= domains).unwrap_or(0)
     }
 
-    fn add(&mut self, host: usize) {
-        let Some(domain) = self.domain(host) else { return };
-        let count = self.counts.entry(domain).or_default();
-        if let Some(peers) = self.sizes.remove(count).filter(|&peers| peers > 1) {
-            self.sizes.insert(*count, peers - 1);
+    fn step(&mut self, host: usize, domains: &[Domains], is_added: bool) {
+        let Some(domain) = domains[self.domains].get(host) else { return };
+        let [before, after] = self.counts.step(domain, is_added);
+        if let Some(peers) = self.sizes.remove(&before).filter(|&peers| peers > 1) {
+            self.sizes.insert(before, peers - 1);
         }
-        *count += 1;
-        *self.sizes.entry(*count).or_default() += 1;
-        self.hosts.push(host);
+        if after > 0 {
+            *self.sizes.entry(after).or_default() += 1;
+        }
+        if is_added && matches!(*self.subject, Subject::Matching(_)) {
+            self.hosts.push(host);
+        } else if let Some(index) = self.hosts.iter().rposition(|it| *it == host) {
+            self.hosts.remove(index);
+        }
     }
 
-    fn add_if_counted(&mut self, host: usize, pod: &Pod, fleet: &Fleet) {
-        let is_counted = match &*self.subject {
+    fn counts(&self, host: usize, pod: &Pod, table: &HostTable) -> bool {
+        match &*self.subject {
             Subject::Matching(pod_selectors) => {
                 pod_selectors.iter().all(|pod_selector| pod_selector.has(pod))
             }
@@ -196,52 +121,131 @@ impl Counter {
                 !pod_selector.requirements.is_empty()
                     && pod_selector.has(pod)
                     && !pod.metadata.is_deleted()
-                    && scope.has(&fleet.hosts()[host].node)
+                    && scope.has(&table.hosts[host].node())
             }
             Subject::RuleOwners(..) => false,
-        };
-        if is_counted {
-            self.add(host);
         }
     }
 }
 
-/// The counters for one round. Counting starts only when some pod has pod affinity or a spread
-/// constraint.
-#[derive(Default)]
+/// Each host's domain for one label.
+#[derive(Clone)]
+struct Domains {
+    key: String,
+    hosts: Vec<Option<Domain>>,
+}
+
+impl Domains {
+    fn get(&self, host: usize) -> Option<Domain> {
+        *self.hosts.get(host)?
+    }
+
+    fn set(&mut self, host: usize, domain: Option<Domain>) {
+        self.hosts.resize(self.hosts.len().max(host + 1), None);
+        self.hosts[host] = domain;
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct TopologyCounts {
-    is_active: bool,
-    pods: Vec<(usize, Arc<Pod>)>,
-    pods_by_tag: TagIndex,
+    pods_by_tag: PodsByTag,
+    /// The number of counters that the bound pods' rules needed when all were last made. It is
+    /// `None` while they must be made again, and there are none.
+    baseline: Option<usize>,
     pub counters: Vec<Counter>,
     /// The counters, indexed by the tags of the pods that they select.
-    counters_by_tag: TagIndex,
-    known: HashMap<(Rc<Subject>, String), usize>,
-    domains: HashMap<String, Rc<[Option<usize>]>>,
-    scope_sizes: HashMap<(Scope, String), usize>,
+    counters_by_tag: HashMap<u64, Vec<usize>>,
+    known: HashMap<(Arc<Subject>, String), usize>,
+    domains: Vec<Domains>,
+    /// For a scope and an index into `domains`, the nodes of that scope in each domain.
+    scopes: HashMap<(Scope, usize), Tally>,
+    has_tolerant_scope: bool,
 }
 
 impl TopologyCounts {
-    pub fn activate(&mut self, fleet: &Fleet) {
-        if !std::mem::replace(&mut self.is_active, true) {
-            for (index, host) in fleet.hosts().iter().enumerate() {
-                host.pods().for_each(|pod| self.add(index, pod, fleet));
-            }
+    /// Forgets every counter.
+    pub fn invalidate(&mut self) {
+        *self = Self { pods_by_tag: std::mem::take(&mut self.pods_by_tag), ..Self::default() };
+    }
+
+    /// Makes sure that the rules of the bound pods have their counters.
+    pub fn refresh(&mut self, table: &HostTable) {
+        let tables = (self.domains.len() + self.scopes.len()) * table.hosts.len();
+        let size = self.counters.len() + tables / NODES_PER_COUNTER;
+        if self.baseline.is_some_and(|baseline| size <= 2 * baseline + MAX_NEW_COUNTERS) {
+            return;
+        }
+        self.invalidate();
+        for (host, packed) in self.pods_by_tag.with_affinity(table) {
+            packed.get().inspect(|pod| self.count_rules(host, pod, true, table));
+        }
+        let tables = self.domains.len() * table.hosts.len();
+        self.baseline = Some(self.counters.len() + tables / NODES_PER_COUNTER);
+    }
+
+    pub fn domain(&self, counter: &Counter, host: usize) -> Option<Domain> {
+        self.domains[counter.domains].get(host)
+    }
+
+    /// Returns the count in the host's domain, or `None` if the host lacks the topology label.
+    pub fn count(&self, counter: &Counter, host: usize) -> Option<u32> {
+        self.domain(counter, host).map(|it| counter.counts.0.get(&it).copied().unwrap_or(0))
+    }
+
+    /// Whether a node's taints, cordon or readiness can change any count.
+    pub fn depends_on_taints(&self) -> bool {
+        self.has_tolerant_scope
+    }
+
+    pub fn add_pod(&mut self, host: usize, serial: u32, pod: &Pod, table: &HostTable) {
+        self.pods_by_tag.set(host, serial, pod, true);
+        self.count_pod(host, pod, true, table);
+    }
+
+    pub fn remove_pod(&mut self, host: usize, serial: u32, pod: &Pod, table: &HostTable) {
+        self.pods_by_tag.set(host, serial, pod, false);
+        self.count_pod(host, pod, false, table);
+    }
+
+    /// Counts the node and its pods.
+    pub fn add_host(&mut self, host: usize, node: &Node, table: &HostTable) {
+        for domains in &mut self.domains {
+            domains.set(host, node.metadata.labels.get(&domains.key).map(|it| table.id_of(&**it)));
+        }
+        self.count_host(host, node, true, table);
+    }
+
+    /// Takes the node and its pods out of the counts. The fleet must still have it as it was counted.
+    pub fn remove_host(&mut self, host: usize, node: &Node, table: &HostTable) {
+        self.count_host(host, node, false, table);
+    }
+
+    fn count_host(&mut self, host: usize, node: &Node, is_added: bool, table: &HostTable) {
+        for ((scope, key), nodes) in &mut self.scopes {
+            let domain = self.domains[*key].get(host).filter(|_| scope.has(node));
+            domain.map(|domain| nodes.step(domain, is_added));
+        }
+        if !self.counters.is_empty() {
+            table.hosts[host].pods().for_each(|pod| self.count_pod(host, &pod, is_added, table));
         }
     }
 
-    pub fn add(&mut self, host: usize, pod: &Arc<Pod>, fleet: &Fleet) {
-        if !self.is_active {
+    fn count_pod(&mut self, host: usize, pod: &Pod, is_added: bool, table: &HostTable) {
+        if self.baseline.is_none() {
             return;
         }
-        for tag in tags(pod) {
-            for &counter in self.counters_by_tag.get(tag) {
-                self.counters[counter].add_if_counted(host, pod, fleet);
+        if !self.counters.is_empty() {
+            for &index in tags(pod).filter_map(|tag| self.counters_by_tag.get(&tag)).flatten() {
+                let counter = &mut self.counters[index];
+                if counter.counts(host, pod, table) {
+                    counter.step(host, &self.domains, is_added);
+                }
             }
-            self.pods_by_tag.insert([tag], self.pods.len());
         }
-        self.pods.push((host, pod.clone()));
+        self.count_rules(host, pod, is_added, table);
+    }
 
+    fn count_rules(&mut self, host: usize, pod: &Pod, is_added: bool, table: &HostTable) {
         let affinity = &pod.spec.affinity;
         let influences =
             (affinity.pod_anti_affinity.required.iter().map(|term| (term, Influence::Forbids)))
@@ -253,37 +257,39 @@ impl TopologyCounts {
                 .chain(preferences(pod).map(|(term, weight)| (term, Influence::Weighs(weight))));
         for (term, influence) in influences {
             let counter = self.counter(
-                Subject::RuleOwners(PodSelector::of(term, pod, fleet), influence),
+                Subject::RuleOwners(PodSelector::of(term, pod, table), influence),
                 &term.topology_key,
-                fleet,
+                table,
             );
-            self.counters[counter].add(host);
+            self.counters[counter].step(host, &self.domains, is_added);
         }
     }
 
     /// Finds or creates a counter, and returns its index in `counters`.
-    pub fn counter(&mut self, subject: Subject, key: &str, fleet: &Fleet) -> usize {
-        self.activate(fleet);
-        let name = (Rc::new(subject), key.to_owned());
+    pub fn counter(&mut self, subject: Subject, key: &str, table: &HostTable) -> usize {
+        let name = (Arc::new(subject), key.to_owned());
         if let Some(&counter) = self.known.get(&name) {
             return counter;
         }
         let (counts, sizes, hosts) = Default::default();
-        let domains = self.domains(key, fleet);
+        let domains = self.domains_of(key, table);
         let mut counter =
             Counter { subject: name.0.clone(), key: key.into(), domains, counts, sizes, hosts };
-        let index_tags = match &*name.0 {
-            Subject::Matching(pod_selectors) => pod_selectors[0].index_tags(&self.pods_by_tag),
-            Subject::Spread(pod_selector, _) | Subject::RuleOwners(pod_selector, _) => {
-                pod_selector.index_tags(&self.pods_by_tag)
-            }
+        let pod_selector = match &*name.0 {
+            Subject::Matching(pod_selectors) => &pod_selectors[0],
+            Subject::Spread(pod_selector, _) | Subject::RuleOwners(pod_selector, _) => pod_selector,
         };
-        for &pod in index_tags.iter().flat_map(|&tag| self.pods_by_tag.get(tag)) {
-            let (host, pod) = &self.pods[pod];
-            counter.add_if_counted(*host, pod, fleet);
+        if !matches!(*name.0, Subject::RuleOwners(..)) {
+            pod_selector.visit(&self.pods_by_tag, table, |host, pod| {
+                if counter.counts(host, pod, table) {
+                    counter.step(host, &self.domains, true);
+                }
+            });
         }
         let index = self.counters.len();
-        self.counters_by_tag.insert(index_tags, index);
+        for tag in pod_selector.index_tags(&self.pods_by_tag) {
+            self.counters_by_tag.entry(tag).or_default().push(index);
+        }
         self.counters.push(counter);
         self.known.insert(name, index);
         index
@@ -291,8 +297,10 @@ impl TopologyCounts {
 
     /// Returns the affinity rules of bound pods that select this pod.
     pub fn influences_on(&self, pod: &Pod) -> Vec<(usize, Influence)> {
-        let counters =
-            tags(pod).filter(|_| self.is_active).flat_map(|tag| self.counters_by_tag.get(tag));
+        if self.counters.is_empty() {
+            return Vec::new();
+        }
+        let counters = tags(pod).filter_map(|tag| self.counters_by_tag.get(&tag)).flatten();
         let influence = |&counter: &usize| match &*self.counters[counter].subject {
             Subject::RuleOwners(pod_selector, influence) if pod_selector.has(pod) => {
                 Some((counter, *influence))
@@ -303,29 +311,33 @@ impl TopologyCounts {
     }
 
     /// Returns the number of domains that have a node in the scope.
-    pub fn count_domains(&mut self, scope: Scope, key: &str, fleet: &Fleet) -> usize {
-        let domains = self.domains(key, fleet);
-        *self.scope_sizes.entry((scope, key.into())).or_insert_with_key(|(scope, _)| {
-            let shortest = scope
-                .clauses
-                .iter()
-                .filter_map(|clause| shortlist(&clause.terms, fleet))
-                .min_by_key(|hosts| hosts.len());
-            let hosts = shortest.unwrap_or_else(|| (0..fleet.hosts().len()).collect());
-            let inside = hosts.iter().filter(|&&host| scope.has(&fleet.hosts()[host].node));
-            inside.filter_map(|&host| domains[host]).collect::<BTreeSet<_>>().len()
-        })
+    pub fn count_domains(&mut self, scope: Scope, key: &str, table: &HostTable) -> usize {
+        let key = self.domains_of(key, table);
+        self.has_tolerant_scope |= scope.tolerance.is_some();
+        let nodes = self.scopes.entry((scope, key)).or_insert_with_key(|(scope, _)| {
+            let lists = scope.clauses.iter().filter_map(|clause| shortlist(&clause.terms, table));
+            let (shortest, mut nodes) = (lists.min_by_key(|hosts| hosts.len()), Tally::default());
+            for &host in shortest.as_deref().unwrap_or(&table.order) {
+                let domain = self.domains[key].get(host);
+                domain
+                    .filter(|_| scope.has(&table.hosts[host].node()))
+                    .map(|it| nodes.step(it, true));
+            }
+            nodes
+        });
+        nodes.0.len()
     }
 
-    fn domains(&mut self, key: &str, fleet: &Fleet) -> Rc<[Option<usize>]> {
-        let domains = self.domains.entry(key.into()).or_insert_with(|| {
-            let mut domains = vec![None; fleet.hosts().len()];
-            for (domain, (_, hosts)) in fleet.label_index().values(key).enumerate() {
-                hosts.iter().for_each(|&host| domains[host] = Some(domain));
+    fn domains_of(&mut self, key: &str, table: &HostTable) -> usize {
+        self.domains.iter().position(|it| it.key == key).unwrap_or_else(|| {
+            let mut domains = Domains { key: key.into(), hosts: Vec::new() };
+            for (value, hosts) in table.label_index.values(key) {
+                let domain = Some(table.id_of(value));
+                hosts.iter().for_each(|&host| domains.set(host as usize, domain));
             }
-            domains.into()
-        });
-        domains.clone()
+            self.domains.push(domains);
+            self.domains.len() - 1
+        })
     }
 }
 

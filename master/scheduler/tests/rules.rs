@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drupe_model::{Node, Pod, Time};
-use drupe_scheduler::{Fleet, Round};
+use drupe_scheduler::Fleet;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -148,16 +148,25 @@ fn place_all(
 ) -> Vec<Option<String>> {
     let (mut fleet, mut bound, mut chosen) =
         (Fleet::default(), Vec::<(usize, TestPod, Pod)>::new(), Vec::new());
-    order.for_each(|index| fleet.set_node(node(index, &boards[index])));
+    order.for_each(|index| fleet.set_node(node(index, &boards[index]), None));
+    let mut boards = boards.to_vec();
     for run in test_pods.chunk_by(|_, (_, another_leaves)| !another_leaves) {
         if !bound.is_empty() {
             fleet.release(&bound.remove(0).2).unwrap();
         }
-        let mut round = Round::new(&mut fleet);
+        // The counts must follow a board whose labels change, or that leaves and joins again.
+        let changed = chosen.len() % boards.len();
+        if chosen.len() % 3 == 0 {
+            fleet.remove_node(&name(changed));
+            bound.retain(|(n, ..)| *n != changed);
+        }
+        let board = &mut boards[changed];
+        (board.ssd, board.zone) = (!board.ssd, Some(chosen.len() % 4).filter(|zone| *zone < 3));
+        fleet.set_node(node(changed, board), None);
         for (test_pod, _) in run {
             let mut pod = pod(chosen.len(), test_pod);
             let (verdict, fits) =
-                (round.place(&pod), |n: &usize| fits(test_pod, *n, boards, &bound));
+                (fleet.place(&pod), |n: &usize| fits(test_pod, *n, &boards, &bound));
             if let Some(feasible) = &verdict.feasible {
                 assert_eq!(*feasible, (0..boards.len()).filter(fits).map(name).collect::<Vec<_>>());
             }
@@ -169,7 +178,7 @@ fn place_all(
                     let n = node[1..].parse().unwrap();
                     assert!(fits(&n), "{test_pod:?} breaks a rule on {node}");
                     pod.spec.node_name.clone_from(node);
-                    round.bind(Arc::new(pod.clone()));
+                    fleet.bind(Arc::new(pod.clone()), None);
                     bound.push((n, test_pod.clone(), pod));
                 }
             }

@@ -2,21 +2,33 @@
 //!
 //! Jobs that arrive together share one commit. No client, watcher or board learns of a change
 //! before it is durable.
+//!
+//! Clients' requests and boards' messages wait in separate queues, and each commit takes a limited
+//! number of the latter. So a fleet that reconnects all at once is admitted as fast as the master
+//! can serve it, and requests are still answered.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_model::Time;
 use drupe_model::api::failure::Failure;
 use drupe_storage::Storage;
-
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::sleep_until;
 use tracing::{Span, debug, debug_span};
 
-/// The most jobs that can wait, and the most in one commit. When the queue is full, senders wait
+/// The most requests that can wait, and the most in one commit. When a queue is full, senders wait
 /// and stop reading their sockets.
-const QUEUE: usize = 1024;
+const REQUESTS: usize = 1024;
+/// The size of the boards' messages that can wait. A small one counts as [`MIN_MESSAGE_BYTES`].
+const MESSAGE_QUEUE_BYTES: u32 = 4 << 20;
+const MIN_MESSAGE_BYTES: u32 = 2048;
+/// How long one commit applies boards' messages. What follows from them takes about as long again.
+const MESSAGE_TIME: Duration = Duration::from_millis(20);
+/// Boards' messages start a commit at most this often, because large batches cost less.
+const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Sends a job's result to its caller. It runs after the commit.
 type Reply = Box<dyn FnOnce()>;
@@ -24,18 +36,30 @@ type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
 
 /// Sends jobs to the engine's thread.
 #[derive(Clone)]
-pub struct EngineHandle(mpsc::Sender<Job>);
+pub struct EngineHandle(Arc<Senders>);
 
-/// The engine thread's end of the job queue.
-pub struct Jobs(mpsc::Receiver<Job>);
+struct Senders {
+    requests: mpsc::Sender<Job>,
+    messages: mpsc::UnboundedSender<Job>,
+    room_for_messages: Arc<Semaphore>,
+}
+
+/// The engine thread's end of the queues.
+pub struct Jobs {
+    requests: mpsc::Receiver<Job>,
+    messages: mpsc::UnboundedReceiver<Job>,
+}
 
 pub fn now() -> Now {
     Now { wall: Time::now(), steady: Instant::now() }
 }
 
 pub fn channel() -> (EngineHandle, Jobs) {
-    let (sender, receiver) = mpsc::channel(QUEUE);
-    (EngineHandle(sender), Jobs(receiver))
+    let ((requests, waiting), (messages, arrived)) =
+        (mpsc::channel(REQUESTS), mpsc::unbounded_channel());
+    let room_for_messages = Semaphore::new(MESSAGE_QUEUE_BYTES as usize).into();
+    let senders = Senders { requests, messages, room_for_messages };
+    (EngineHandle(senders.into()), Jobs { requests: waiting, messages: arrived })
 }
 
 impl EngineHandle {
@@ -51,7 +75,7 @@ impl EngineHandle {
             let result = span.in_scope(|| job(cluster, now));
             Box::new(|| _ = reply.send(result))
         });
-        _ = self.0.send(job).await;
+        _ = self.0.requests.send(job).await;
         answer.await.unwrap_or_else(|_| Err(Failure::new(503, "the master is stopping")))
     }
 
@@ -62,6 +86,29 @@ impl EngineHandle {
             Ok(())
         });
         _ = job.await;
+    }
+
+    /// Queues a job for a board's message of this size. It waits only for room in the queue.
+    pub async fn post(&self, bytes: usize, job: impl FnOnce(&mut Cluster, Now) + Send + 'static) {
+        let size =
+            u32::try_from(bytes).unwrap_or(u32::MAX).clamp(MIN_MESSAGE_BYTES, MESSAGE_QUEUE_BYTES);
+        let (room, span) =
+            (self.0.room_for_messages.clone().acquire_many_owned(size).await, Span::current());
+        _ = self.0.messages.send(Box::new(move |cluster, now| {
+            span.in_scope(|| job(cluster, now));
+            drop(room);
+            Box::new(|| ())
+        }));
+    }
+
+    /// Like [`Self::post`], but returns the job's result, which may not be durable yet.
+    pub async fn post_and_wait<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Cluster) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.post(0, |cluster, _| _ = reply.send(job(cluster))).await;
+        answer.await.ok()
     }
 }
 
@@ -77,32 +124,65 @@ impl Jobs {
         mut publish: impl FnMut(Outcome),
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
-        let mut jobs = Vec::new();
+        let (mut requests, mut message, mut durable_version) =
+            (Vec::<Job>::new(), None::<Job>, None);
         loop {
-            let now = now();
-            let replies: Vec<Reply> =
-                jobs.drain(..).map(|job: Job| job(&mut cluster, now)).collect();
+            let (now, mut replies) = (now(), Vec::new());
+            for job in requests.drain(..) {
+                let reply = job(&mut cluster, now);
+                // A read that has seen only durable state need not wait for the commit.
+                if durable_version == Some(cluster.store.version()) {
+                    storage.commit(&[])?;
+                    reply();
+                } else {
+                    replies.push(reply);
+                }
+            }
+            let (start, mut is_behind) = (Instant::now(), false);
+            while !is_behind
+                && let Some(job) = message.take().or_else(|| self.messages.try_recv().ok())
+            {
+                replies.push(job(&mut cluster, now));
+                is_behind = start.elapsed() > MESSAGE_TIME;
+            }
+
             let span = debug_span!("commit", jobs = replies.len()).entered();
             let outcome = cluster.settle(now);
             storage.commit(&outcome.changes)?;
+            durable_version = Some(cluster.store.version());
             if !outcome.changes.is_empty() {
                 debug!(changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?now.steady.elapsed(), "committed");
             }
-
             publish(outcome);
             drop(span);
             replies.into_iter().for_each(|reply| reply());
 
-            let arrival = self.0.recv_many(&mut jobs, QUEUE);
-            let arrived = runtime.block_on(async {
-                match cluster.deadline() {
-                    Some(deadline) => tokio::time::timeout_at(deadline.into(), arrival).await.ok(),
-                    None => Some(arrival.await),
+            let deadline = cluster.deadline();
+            let is_stopped = runtime.block_on(async {
+                let next_message = async {
+                    wait_until(Some(now.steady + MESSAGE_INTERVAL)).await;
+                    self.messages.recv().await
+                };
+                tokio::select! {
+                    biased;
+                    count = self.requests.recv_many(&mut requests, REQUESTS) => return count == 0,
+                    () = wait_until(deadline) => {}
+                    job = next_message => message = job,
                 }
+                false
             });
-            if arrived == Some(0) {
+            if is_stopped {
                 return Ok(());
             }
         }
+    }
+}
+
+/// Unlike a timer, it does not round a time that has passed up to the next millisecond.
+async fn wait_until(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => sleep_until(time.into()).await,
+        None => std::future::pending().await,
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 pub use drupe_core::explain::plan::{Planner, run as make_ready};
 use drupe_core::store::Store;
 use drupe_core::{admission, enrol};
-use drupe_model::api::backup::Backup;
+use drupe_model::api::backup::Contents;
 use drupe_model::{Node, Object, Time, Token};
 use drupe_scheduler::NodeConstraints;
 use drupe_storage::Backend;
@@ -63,12 +63,10 @@ pub async fn restore(
     data_dir: &Path,
     etcd: &EtcdOptions,
 ) -> anyhow::Result<(usize, String)> {
-    let read = || format::for_restore(Backup::from_bytes(&std::fs::read(file)?)?);
-    let backup = read().with_context(|| format!("cannot restore from {}", file.display()))?;
-    let count = backup.objects.len();
+    let backup = format::Restored::open(file)
+        .with_context(|| format!("cannot restore from {}", file.display()))?;
     if let Some(etcd) = etcd.load()? {
-        copy_to_etcd(etcd, backup).await?;
-        return Ok((count, "etcd".into()));
+        return Ok((copy_to_etcd(etcd, Box::new(backup)).await?, "etcd".into()));
     }
     let store = data_dir::create(data_dir)?.join(file::NAME);
     ensure!(
@@ -76,8 +74,7 @@ pub async fn restore(
         "{} exists\n  move it away, or choose another --data-dir",
         store.display()
     );
-    StoreFile::create(&store, backup)?;
-    Ok((count, data_dir.display().to_string()))
+    Ok((StoreFile::create(&store, &backup)?, data_dir.display().to_string()))
 }
 
 /// Moves a single master's store to etcd. Returns the number of objects, and the old file's new name.
@@ -87,24 +84,22 @@ pub async fn migrate(data_dir: &Path, etcd: &EtcdOptions) -> anyhow::Result<(usi
     ensure!(path.exists(), "there is no {}\n  name the master's --data-dir", path.display());
     // Keep the file open and so locked, so that no master can start on it during the move.
     let store = StoreFile::open(&path)?;
-    let contents = store.read()?;
-    let count = contents.objects.len();
-    copy_to_etcd(etcd, contents).await?;
+    let count = copy_to_etcd(etcd, store.read()?).await?;
     std::fs::rename(&path, &moved).with_context(|| format!("cannot rename {}", path.display()))?;
     Ok((count, moved))
 }
 
-async fn copy_to_etcd(mut etcd: Etcd, contents: Backup) -> anyhow::Result<()> {
+async fn copy_to_etcd(mut etcd: Etcd, contents: Box<dyn Contents>) -> anyhow::Result<usize> {
     let leadership = etcd.campaign(&Leader::default()).await?;
     let leadership =
         leadership.context("a master is using that etcd\n  stop it, or use another etcd")?;
     let log = Log::new(leadership.clone());
     let filling = tokio::task::spawn_blocking(move || {
         ensure!(
-            log.read()?.settings.is_empty(),
+            log.read()?.settings().is_empty(),
             "that etcd has a store already\n  to discard it, run `etcdctl del --prefix drupe/`"
         );
-        log.write(contents.into())
+        log.fill(&*contents)
     });
     let outcome = tokio::select! {
         outcome = filling => outcome?,

@@ -7,12 +7,18 @@ use drupe_wire::limits::ADDRESSES;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Membership {
     pub members: Vec<Member>,
-    /// An external MQTT broker, which boards use instead of the masters' own MQTT ports.
-    pub broker: Option<Endpoint>,
+    /// The external MQTT brokers, which boards use instead of the masters' own MQTT ports.
+    pub brokers: Vec<Endpoint>,
 }
 
 pub fn endpoints(hosts: &[String], port: u16) -> Vec<Endpoint> {
     hosts.iter().map(|host| Endpoint { host: host.clone(), port }).collect()
+}
+
+/// Sorts the brokers into the order in which the board should try them. Each board has its own
+/// order, so the boards spread evenly, and so do those of a broker that fails.
+pub fn sort_for_board(brokers: &mut [Endpoint], node: &str) {
+    brokers.sort_by_cached_key(|broker| drupe_wire::sha256(format!("{node} {broker}").as_bytes()));
 }
 
 impl Membership {
@@ -28,8 +34,8 @@ impl Membership {
     }
 
     pub fn mqtt_endpoints(&self, dialled: Option<&Endpoint>) -> Vec<Endpoint> {
-        if let Some(broker) = &self.broker {
-            return vec![broker.clone()];
+        if !self.brokers.is_empty() {
+            return self.brokers.clone();
         }
         let first = dialled.and_then(|dialled| {
             let was_dialled =

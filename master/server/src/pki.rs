@@ -296,7 +296,7 @@ impl PublicKeyData for BoardKey<'_> {
 
 #[cfg(test)]
 mod tests {
-    use drupe_core::admission::MAX_OBJECTS;
+    use drupe_core::admission::max_objects;
     use drupe_core::enrol::{enrol, issue_token};
     use drupe_core::store::Store;
     use drupe_model::meta::Metadata;
@@ -315,13 +315,7 @@ mod tests {
             issue_token(&mut token, &authority, Vec::new());
         let mut store = Store::new(0, 1);
         store.put(token);
-        while store.object_count() < MAX_OBJECTS - 1 {
-            let name = store.object_count().to_string();
-            let metadata = Metadata { name, ..Metadata::default() };
-            store.put(Namespace { metadata, ..Namespace::default() });
-        }
-
-        let mut join = |name: &str, now| {
+        let join = |store: &mut Store, name: &str, now| {
             let request = Request {
                 name: name.into(),
                 public_key: vec![4; 65],
@@ -331,11 +325,16 @@ mod tests {
                 authorities_sha256: None,
                 displaced: false,
             };
-            enrol(&mut store, &authority, &request, "", Time(now))
+            enrol(store, &authority, &request, "", Time(now))
         };
-        assert!(join("last", 0).unwrap().is_some());
-        assert!(join("late", 0).unwrap_err().message.ends_with("its limit of 250000 objects"));
-        assert!(join("last", 60).unwrap().is_some());
+        assert!(join(&mut store, "last", 0).unwrap().is_some());
+        while store.object_count() < max_objects(&store) {
+            let name = store.object_count().to_string();
+            let metadata = Metadata { name, ..Metadata::default() };
+            store.put(Namespace { metadata, ..Namespace::default() });
+        }
+        assert!(join(&mut store, "late", 0).unwrap_err().message.ends_with("its limit of 250020 objects"));
+        assert!(join(&mut store, "last", 60).unwrap().is_some());
         assert_eq!(store.find::<Token>("", &hex::encode(id)).unwrap().status.uses, 1);
     }
 }

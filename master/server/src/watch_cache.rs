@@ -9,14 +9,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use drupe_model::api::failure::Failure;
-use drupe_model::{Change, Kind, Object};
+use drupe_model::{Change, Kind, Packed, PackedChange};
 use tokio::sync::watch;
 
 /// The size limit of the history. The latest commit is kept whole on top of it, so that a large
 /// commit cannot make a watch expire.
 const MAX_BYTES: usize = 32 << 20;
-/// The size that [`WatchCache::trim`] shrinks the history to.
+/// The size that [`WatchCache::trim`] shrinks the history to. A large fleet keeps more, because
+/// paging through a list of it takes long.
 const IDLE_BYTES: usize = 4 << 20;
+const IDLE_BYTES_PER_OBJECT: usize = 16;
 /// The estimated memory of a change, not counting its object.
 const CHANGE_BYTES: usize = 256;
 /// A reader blocks the next commit while it reads, so it reads at most this many changes at once.
@@ -37,7 +39,7 @@ pub struct WatchCache(watch::Sender<History>);
 
 #[derive(Default)]
 struct History {
-    changes: BTreeMap<u64, Change>,
+    changes: BTreeMap<u64, PackedChange>,
     scopes: BTreeMap<Scope, ScopeHistory>,
     /// The scopes that have changes, sorted by their size in bytes.
     by_size: BTreeSet<(usize, Scope)>,
@@ -72,6 +74,9 @@ impl WatchCache {
         if changes.is_empty() {
             return;
         }
+        let changes =
+            changes.into_iter().map(|it| PackedChange { version: it.version, sides: it.packed });
+        let changes = Vec::from_iter(changes);
         let sizes = Vec::from_iter(changes.iter().map(bytes_of));
         self.0.send_modify(|history| {
             history.trim(MAX_BYTES, history.end);
@@ -80,12 +85,13 @@ impl WatchCache {
     }
 
     /// Shrinks the history to [`IDLE_BYTES`], but keeps the changes after `version`.
-    pub fn trim(&self, version: u64) {
-        self.0.send_if_modified(|history| history.trim(IDLE_BYTES, version));
+    pub fn trim(&self, version: u64, objects: usize) {
+        let bytes = IDLE_BYTES + IDLE_BYTES_PER_OBJECT * objects;
+        self.0.send_if_modified(|history| history.trim(bytes, version));
     }
 
     /// Waits for changes of any kind that follow `version`.
-    pub async fn after(&self, version: u64) -> Result<Vec<Change>, Failure> {
+    pub async fn after(&self, version: u64) -> Result<Vec<PackedChange>, Failure> {
         let mut receiver = self.0.subscribe();
         let history = receiver.wait_for(|history| history.end != version).await;
         let history = history.expect("the sender is in self");
@@ -100,7 +106,7 @@ impl WatchCache {
         &self,
         version: &mut u64,
         interest: impl Interest,
-    ) -> Result<Change, Failure> {
+    ) -> Result<PackedChange, Failure> {
         let mut receiver = self.0.subscribe();
         loop {
             let history = receiver.wait_for(|history| history.end != *version).await;
@@ -126,11 +132,11 @@ impl WatchCache {
         from: u64,
         to: u64,
         interest: impl Interest,
-    ) -> Result<Vec<Object>, Failure> {
+    ) -> Result<Vec<Packed>, Failure> {
         let history = self.0.borrow();
         history.require(from, &interest)?;
         let changes = history.after(from).take_while(|change| change.version <= to);
-        let objects = changes.filter_map(|change| change.old.as_ref());
+        let objects = changes.filter_map(|change| change.sides[0].as_ref());
         Ok(objects.filter(|object| is_of_interest(object, &interest)).cloned().collect())
     }
 
@@ -144,19 +150,20 @@ pub fn too_old(version: u64) -> Failure {
     Failure::new(410, format!("too old resource version: {version}; list again"))
 }
 
-fn is_of_interest(object: &Object, interest: &impl Interest) -> bool {
-    interest(object.kind(), &object.metadata().namespace)
+fn is_of_interest(object: &Packed, interest: &impl Interest) -> bool {
+    interest(object.kind(), object.namespace())
 }
 
 /// Estimates a change's memory. Only the old object counts, because the new one is shared with the
 /// store or with a later change.
-fn bytes_of(change: &Change) -> usize {
-    let json = change.old.as_ref().and_then(|old| serde_json::to_vec(old).ok());
-    CHANGE_BYTES + json.map_or(0, |json| json.len())
+fn bytes_of(change: &PackedChange) -> usize {
+    let whole = |old: &Packed| Some(serde_json::to_vec(old.whole()?).ok()?.len());
+    let old = change.sides[0].as_ref().and_then(|old| old.diff_bytes().or_else(|| whole(old)));
+    CHANGE_BYTES + old.unwrap_or(0)
 }
 
 impl History {
-    fn after(&self, version: u64) -> impl Iterator<Item = &Change> + use<'_> {
+    fn after(&self, version: u64) -> impl Iterator<Item = &PackedChange> + use<'_> {
         self.changes.range((Excluded(version), Unbounded)).map(|(_, change)| change)
     }
 
@@ -173,9 +180,9 @@ impl History {
         if self.has_lost(version, interest) { Err(too_old(version)) } else { Ok(()) }
     }
 
-    fn add(&mut self, change: Change, bytes: usize) {
+    fn add(&mut self, change: PackedChange, bytes: usize) {
         let object = change.object();
-        let scope = (object.kind(), object.metadata().namespace.clone());
+        let scope = (object.kind(), object.namespace().to_owned());
         let entry = self.scopes.entry(scope.clone()).or_default();
         let mut rank = (entry.bytes, scope);
         self.by_size.remove(&rank);
@@ -230,8 +237,9 @@ mod tests {
         map.data.insert("key".into(), "x".repeat(bytes));
         watch_cache.publish(vec![Change {
             version: watch_cache.version() + 1,
-            old: Some(map.into()),
+            old: None,
             new: None,
+            packed: [Some(drupe_model::Object::from(map).into()), None],
         }]);
     }
 
@@ -244,9 +252,9 @@ mod tests {
             let change = watch_cache.next(&mut 10, |_, namespace: &str| namespace == wanted).await;
             change.map(|change| change.version).map_err(|failure| failure.code)
         };
-        watch_cache.trim(11);
+        watch_cache.trim(11, 0);
         assert_eq!([first_of("quiet").await, first_of("busy").await], [Ok(11), Ok(12)]);
-        watch_cache.trim(watch_cache.version());
+        watch_cache.trim(watch_cache.version(), 0);
         assert_eq!([first_of("quiet").await, first_of("busy").await], [Ok(11), Err(410)]);
         assert!(watch_cache.0.borrow().bytes <= IDLE_BYTES);
     }

@@ -1,16 +1,17 @@
 //! `drupe backup`, `drupe restore` and `drupe migrate`.
 
 use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use drupe_model::api::authority::BACKUP_PATH;
-use drupe_model::api::backup::{Backup, MAGIC};
+use drupe_model::api::backup::{self, MAGIC};
 use drupe_server::kubeconfig::DEFAULT_DATA_DIR;
 use drupe_server::local;
 use drupe_server::local::EtcdOptions;
 use http_body_util::BodyExt;
 use hyper::Method;
+use tempfile::NamedTempFile;
 
 use crate::client::Client;
 use crate::output::{print_line, print_note};
@@ -42,29 +43,38 @@ pub struct Migrate {
     etcd: EtcdOptions,
 }
 
+/// Checks that the file may be replaced. Returns its absolute path, and a new file beside it.
+fn prepare(file: &Path) -> anyhow::Result<(PathBuf, NamedTempFile)> {
+    let path = std::path::absolute(file)?;
+    ensure!(path.is_file() || !path.exists(), "it is no plain file");
+    let mut start = Vec::new();
+    if path.exists() {
+        std::fs::File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    }
+    ensure!(
+        start.is_empty() || start == MAGIC.as_bytes(),
+        "it exists, and is no backup\n  choose another name"
+    );
+    let partial = NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
+    Ok((path, partial))
+}
+
 pub async fn save(Save { file }: Save, mut client: Client) -> anyhow::Result<()> {
-    let bytes =
-        client.open(Method::GET, BACKUP_PATH, "*/*", None).await?.collect().await?.to_bytes();
-    let count =
-        Backup::from_bytes(&bytes).context("the master's answer is no backup")?.objects.len();
-    let write = || {
-        let path = std::path::absolute(&file)?;
-        ensure!(path.is_file() || !path.exists(), "it is no plain file");
-        let mut start = Vec::new();
-        if path.exists() {
-            std::fs::File::open(&path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
-        }
-        ensure!(
-            start.is_empty() || start == MAGIC.as_bytes(),
-            "it exists, and is no backup\n  choose another name"
-        );
-        let mut partial =
-            tempfile::NamedTempFile::new_in(path.parent().context("it has no parent folder")?)?;
-        partial.write_all(&bytes)?;
-        partial.as_file().sync_all()?;
-        anyhow::Ok(partial.persist(path)?)
+    let cannot_write = || format!("cannot write {}", file.display());
+    let (path, mut partial) = prepare(&file).with_context(cannot_write)?;
+    let mut body = client.open(Method::GET, BACKUP_PATH, "*/*", None).await?;
+    while let Some(frame) = body.frame().await {
+        let frame = frame.context("the master has not sent the whole backup")?;
+        partial.write_all(&frame.into_data().unwrap_or_default()).with_context(cannot_write)?;
+    }
+    let mut count = 0;
+    let mut visit = |_: &str, _: &str| {
+        count += 1;
+        Ok(())
     };
-    write().with_context(|| format!("cannot write {}", file.display()))?;
+    backup::read(partial.reopen()?, &mut visit).context("the master's answer is no backup")?;
+    partial.as_file().sync_all().with_context(cannot_write)?;
+    partial.persist(path).with_context(cannot_write)?;
     print_note(
         "The backup holds the CA's key and every Secret, so protect it as you would a password.",
     );

@@ -1,18 +1,13 @@
 //! `drupe status`, which summarizes the fleet's problems on one screen.
 
-use drupe_model::kinds::job;
-use drupe_model::kinds::service::ServiceType;
-use drupe_model::{CronJob, Event, Ingress, Job, Service, Time};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
-use drupe_model::kinds::node::AHEAD;
-use drupe_model::kinds::pod::{UPDATE_HELD, pod_status};
-use drupe_model::{Key, Kind, Node, Object, Pod, Typed, Upgrade};
-use drupe_wire::report::UPDATE_LOCKED;
+use drupe_model::api::status::{self, INTENDED, Problem, Problems, Status};
+use drupe_model::kinds::service::ServiceType;
+use drupe_model::{CronJob, Event, Ingress, Job, Key, Kind, Object, Service, Time, Typed, Upgrade};
 use hyper::Method;
-use serde::Serialize;
 
 use crate::client::{Client, is_not_found, path};
 use crate::output;
@@ -24,8 +19,6 @@ const PROBLEMS_SHOWN: usize = 9;
 const NAMES_SHOWN: usize = 3;
 /// A controller tries to create a refused pod again every minute.
 const RECENT_SECONDS: u32 = 75;
-/// The lowest rank, for what somebody has asked for. It does not change the exit code.
-const INTENDED: u8 = 5;
 /// The exit code for a fleet with a problem. 1 is for an error, and 2 for a wrong flag.
 const PROBLEM_CODE: u8 = 3;
 
@@ -39,167 +32,10 @@ pub struct Options {
     exit_code: bool,
 }
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Status {
-    nodes: usize,
-    nodes_ready: usize,
-    pods: usize,
-    pods_ready: usize,
-    /// The most serious problem comes first.
-    problems: Vec<Problem>,
-}
-
-#[derive(Serialize)]
-struct Problem {
-    /// A stable name for scripts. For a node condition or a pod status, it is that condition or
-    /// status.
-    reason: String,
-    kind: &'static str,
-    what: String,
-    names: Vec<String>,
-    /// A command that explains or fixes the problem, for the first object in `names`.
-    next: String,
-    #[serde(skip)]
-    rank: u8,
-}
-
-/// The problems, sorted by rank, reason, kind and description.
-#[derive(Default)]
-struct Problems(BTreeMap<(u8, String, Kind, String), Problem>);
-
-impl Problems {
-    fn add(&mut self, rank: u8, [reason, what]: [&str; 2], key: &Key, verb: &str) {
-        let (kind, own) =
-            (key.kind.name(), format!("{}/{}", key.kind.name().to_lowercase(), key.name));
-        let (name, next) = match (key.kind, &*key.namespace) {
-            (Kind::Node, _) => (key.name.clone(), format!("drupe {verb} {}", key.name)),
-            (_, "") => (key.name.clone(), format!("drupe {verb} {own}")),
-            (_, space) => {
-                (format!("{space}/{}", key.name), format!("drupe {verb} {own} -n {space}"))
-            }
-        };
-        let blank = Problem {
-            reason: reason.into(),
-            kind,
-            what: what.into(),
-            names: Vec::new(),
-            next,
-            rank,
-        };
-        self.0
-            .entry((rank, reason.into(), key.kind, what.into()))
-            .or_insert(blank)
-            .names
-            .push(name);
-    }
-
-    fn note_node(&mut self, node: &Node) {
-        let mut add = |rank, words: [&str; 2], verb| {
-            self.add(rank, words, &node.metadata.key(Kind::Node), verb)
-        };
-        if node.is_ahead() {
-            add(0, [AHEAD, "Boards that know more than the master"], "describe node");
-        } else if !node.is_connected() {
-            add(0, ["Offline", "Boards that are offline"], "describe node");
-        } else if !node.is_ready() {
-            add(0, ["RuntimeUnavailable", "Boards whose runtime does not answer"], "node logs");
-        } else {
-            for fault in node.faults() {
-                let rank = if fault == UPDATE_LOCKED { INTENDED } else { 4 };
-                add(rank, [fault, &format!("Boards with {fault}")], "describe node");
-            }
-        }
-        if !node.status.identity.replacement_keys.is_empty() {
-            add(2, ["Replacement", "Boards that a new one asks to replace"], "node accept");
-        }
-        if node.spec.unschedulable {
-            add(INTENDED, ["Cordoned", "Boards that are cordoned"], "uncordon");
-        }
-    }
-
-    /// Notes the Jobs that have failed, unless a later Job of the same CronJob has succeeded.
-    fn note_jobs(&mut self, jobs: &[&Job]) {
-        for job in jobs.iter().filter(|job| job.outcome().is_none()) {
-            self.note_boards(&job.metadata.key(Kind::Job), job.status.boards.as_ref());
-        }
-        for job in jobs.iter().filter(|job| job.status.conditions.is_true(job::FAILED)) {
-            let is_later_success = |other: &&Job| {
-                other.metadata.controller().is_some_and(|it| Some(it) == job.metadata.controller())
-                    && other.metadata.creation_timestamp > job.metadata.creation_timestamp
-                    && other.status.completion_time.is_some()
-            };
-            if !jobs.iter().any(is_later_success) {
-                let key = job.metadata.key(Kind::Job);
-                self.add(3, ["JobFailed", "Jobs that have failed"], &key, "describe");
-            }
-        }
-    }
-
-    /// Notes the problems of a Job or a CronJob that runs on each board.
-    fn note_boards(&mut self, key: &Key, boards: Option<&job::BoardCounts>) {
-        let kind = key.kind.name();
-        if boards.is_some_and(|it| it.desired == 0) {
-            self.add(2, ["Unplaced", &format!("{kind}s that match no board")], key, "why");
-        } else if boards.is_some_and(|it| it.failed > 0) {
-            self.add(
-                3,
-                ["JobFailed", &format!("{kind}s that have failed on some boards")],
-                key,
-                "describe",
-            );
-        }
-    }
-
-    /// Notes a pod's problems. If its board is down, its status is not reported, because the board
-    /// already is.
-    fn note_pod(&mut self, pod: &Pod, is_up: impl Fn(&str) -> bool) {
-        let mut add = |rank, words: [&str; 2], verb: &str| {
-            self.add(rank, words, &pod.metadata.key(Kind::Pod), verb)
-        };
-        let Some(node) = pod.node() else {
-            return add(2, ["Unplaced", "Pods that fit on no board"], "why");
-        };
-        let lacks = &pod.status.rollout.missing_references;
-        if !lacks.is_empty() {
-            add(3, ["ConfigMissing", &format!("Pods for which {lacks}")], "describe");
-        }
-        let is_held = pod.status.conditions.is_true(UPDATE_HELD);
-        if is_held && is_up(node) {
-            add(
-                INTENDED,
-                [UPDATE_HELD, "Pods whose update waits for a lock or a window"],
-                "describe",
-            );
-        }
-        match &*pod_status(pod) {
-            _ if !is_up(node) || pod.works() => {}
-            "Completed" | "Idle" => {}
-            "Running" if is_held && pod.ready_since().is_some() => {}
-            // The CronJob is listed itself if the run fails.
-            "Error" if pod.status.schedule.is_some() => {}
-            // The Job may yet succeed, and is listed itself if it fails.
-            _ if pod.is_finished() && pod.metadata.is_controlled_by(Kind::Job) => {}
-            "Running" => add(3, ["NotReady", "Pods that run, but are not ready"], "describe"),
-            status @ "CrashLoopBackOff" => {
-                let waiting =
-                    pod.status.container_statuses.iter().find(|it| it.state.waiting.is_some());
-                let container = waiting.map(|it| format!(" -c {}", it.name)).unwrap_or_default();
-                add(3, [status, "Pods that keep crashing"], &format!("logs --previous{container}"));
-            }
-            status => add(3, [status, &format!("Pods with the status {status}")], "describe"),
-        }
-    }
-}
-
-/// Lists all objects of a kind. Except for nodes, a kind that the user may not read gives an empty
-/// list.
+/// Lists all objects of a kind. A kind that the user may not read gives an empty list.
 async fn all(kind: Kind, client: &mut Client) -> anyhow::Result<Vec<Object>> {
     match client.list(&Key::new(kind, "", ""), &[]).await {
-        Err(error)
-            if kind != Kind::Node
-                && error.downcast_ref::<Failure>().is_some_and(|it| it.code == 403) =>
-        {
+        Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| it.code == 403) => {
             Ok(Vec::new())
         }
         listed => listed,
@@ -223,16 +59,9 @@ async fn blocked_workloads(client: &mut Client) -> BTreeSet<Key> {
 }
 
 async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
-    let (mut problems, nodes) = (Problems::default(), all(Kind::Node, client).await?);
-    let nodes =
-        BTreeMap::from_iter(nodes.iter().filter_map(Node::of).map(|it| (&*it.metadata.name, it)));
-    nodes.values().for_each(|node| problems.note_node(node));
-    let pods = all(Kind::Pod, client).await?;
-    let pods =
-        Vec::from_iter(pods.iter().filter_map(Pod::of).filter(|pod| !pod.metadata.is_deleted()));
-    for pod in &pods {
-        problems.note_pod(pod, |name| nodes.get(name).is_some_and(|node| node.is_ready()));
-    }
+    let status: Status =
+        serde_json::from_value(client.send(Method::GET, status::PATH, None).await?)?;
+    let mut problems = Problems::from(status.problems);
     for upgrade in all(Kind::Upgrade, client).await?.iter().filter_map(Upgrade::of) {
         if upgrade.status.failed > 0 || upgrade.spec.paused && upgrade.status.pending > 0 {
             let key = upgrade.metadata.key(Kind::Upgrade);
@@ -283,13 +112,7 @@ async fn collect_status(client: &mut Client) -> anyhow::Result<Status> {
             }
         }
     }
-    Ok(Status {
-        nodes: nodes.len(),
-        nodes_ready: nodes.values().filter(|node| node.is_ready()).count(),
-        pods: pods.iter().filter(|pod| !pod.is_finished() && !pod.is_idle()).count(),
-        pods_ready: pods.iter().filter(|pod| pod.ready_since().is_some()).count(),
-        problems: problems.0.into_values().collect(),
-    })
+    Ok(Status { problems: problems.into_sorted(), ..status })
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {

@@ -1,20 +1,19 @@
 //! The store of a single master: one redb file.
 
-use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use drupe_model::Object;
-use drupe_model::api::backup::Backup;
+use drupe_model::api::backup::{Contents, Settings, Visit};
 use redb::{
-    Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+    Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, Table,
+    TableDefinition,
 };
 
 use crate::backend::{Backend, Writes};
 use crate::format;
-use crate::storage::Storage;
+use crate::storage::{SavedObjects, Storage};
 
 pub const NAME: &str = "store.redb";
 /// The file is renamed to this after its contents have moved to etcd.
@@ -30,10 +29,10 @@ pub struct StoreFile {
 }
 
 /// Opens the store in this directory, and creates it first if there is none.
-pub fn load(dir: &Path) -> anyhow::Result<(Storage, Vec<Object>)> {
+pub fn load(dir: &Path) -> anyhow::Result<(Storage, SavedObjects)> {
     let path = dir.join(NAME);
     if !path.try_exists()? {
-        StoreFile::create(&path, format::empty_store())?;
+        StoreFile::create(&path, &format::empty_store())?;
     }
     let file = StoreFile::open(&path)?;
     let contents = file.read()?;
@@ -54,8 +53,8 @@ impl StoreFile {
     }
 
     /// Creates the file under a temporary name and then renames it, so that an empty or partial
-    /// store always means damage.
-    pub fn create(path: &Path, contents: Backup) -> anyhow::Result<()> {
+    /// store always means damage. Returns the number of objects.
+    pub fn create(path: &Path, contents: &dyn Contents) -> anyhow::Result<usize> {
         let create = || {
             let partial = path.with_added_extension("new");
             OpenOptions::new()
@@ -64,59 +63,90 @@ impl StoreFile {
                 .truncate(true)
                 .mode(0o600)
                 .open(&partial)?;
-            write(&Database::create(&partial)?, contents.into())?;
+            let (database, mut count) =
+                (Database::builder().set_cache_size(CACHE_BYTES).create(&partial)?, 0);
+            write(&database, contents.settings(), |objects| {
+                contents.objects(&mut |name, json| {
+                    Ok(objects.insert(name, json).map(|_| count += 1)?)
+                })
+            })?;
+            drop(database);
             std::fs::rename(partial, path)?;
-            anyhow::Ok(
-                std::fs::File::open(path.parent().context("it has no parent folder")?)?
-                    .sync_all()?,
-            )
+            std::fs::File::open(path.parent().context("it has no parent folder")?)?.sync_all()?;
+            anyhow::Ok(count)
         };
         create().with_context(|| format!("cannot create {}", path.display()))
     }
 }
 
+struct Snapshot {
+    transaction: ReadTransaction,
+    settings: Settings,
+}
+
+impl Contents for Snapshot {
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn objects(&self, visit: Visit) -> anyhow::Result<()> {
+        visit_rows(&self.transaction, OBJECTS, visit)
+    }
+}
+
 impl Backend for StoreFile {
-    fn read(&self) -> anyhow::Result<Backup> {
+    fn read(&self) -> anyhow::Result<Box<dyn Contents>> {
         let read = || {
-            let transaction = self.database.begin_read()?;
-            let (settings, objects) = (rows(&transaction, SETTINGS)?, rows(&transaction, OBJECTS)?);
-            anyhow::Ok(Backup { settings, objects })
+            let (transaction, mut settings) = (self.database.begin_read()?, Settings::new());
+            visit_rows(&transaction, SETTINGS, &mut |name, value| {
+                settings.insert(name.into(), value.into());
+                Ok(())
+            })?;
+            anyhow::Ok(Snapshot { transaction, settings })
         };
-        read().with_context(|| format!("cannot read {}", self.path.display()))
+        Ok(Box::new(read().with_context(|| format!("cannot read {}", self.path.display()))?))
     }
 
     fn write(&self, writes: Writes) -> anyhow::Result<()> {
-        write(&self.database, writes)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        let written = write(&self.database, &writes.settings, |objects| {
+            for (name, json) in &writes.objects {
+                match json {
+                    Some(json) => objects.insert(&**name, &**json)?,
+                    None => objects.remove(&**name)?,
+                };
+            }
+            Ok(())
+        });
+        written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
-fn rows(
+fn visit_rows(
     transaction: &ReadTransaction,
     table: TableDefinition<&str, &str>,
-) -> anyhow::Result<BTreeMap<String, String>> {
-    let table = transaction.open_table(table)?;
-    let rows = table.iter()?;
-    rows.map(|row| Ok(row.map(|(name, value)| (name.value().into(), value.value().into()))?))
-        .collect()
+    visit: Visit,
+) -> anyhow::Result<()> {
+    for row in transaction.open_table(table)?.iter()? {
+        let (name, value) = row?;
+        visit(name.value(), value.value())?;
+    }
+    Ok(())
 }
 
-fn write(database: &Database, writes: Writes) -> anyhow::Result<()> {
+fn write(
+    database: &Database,
+    settings: &Settings,
+    write_objects: impl FnOnce(&mut Table<&str, &str>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut transaction = database.begin_write()?;
     // With one-phase commits, redb would mistake a damaged last commit for an unfinished one, and
     // silently drop it.
     transaction.set_two_phase_commit(true);
-    let (mut settings, mut objects) =
-        (transaction.open_table(SETTINGS)?, transaction.open_table(OBJECTS)?);
-    for (name, value) in writes.settings {
-        settings.insert(&*name, &*value)?;
+    let mut table = transaction.open_table(SETTINGS)?;
+    for (name, value) in settings {
+        table.insert(&**name, &**value)?;
     }
-    for (name, json) in writes.objects {
-        match json {
-            Some(json) => objects.insert(&*name, &*json)?,
-            None => objects.remove(&*name)?,
-        };
-    }
-    drop((settings, objects));
+    drop(table);
+    write_objects(&mut transaction.open_table(OBJECTS)?)?;
     Ok(transaction.commit()?)
 }

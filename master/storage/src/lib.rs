@@ -7,4 +7,4 @@ pub mod format;
 mod storage;
 
 pub use self::backend::{Backend, Writes};
-pub use self::storage::Storage;
+pub use self::storage::{SavedObjects, Storage};

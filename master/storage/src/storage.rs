@@ -2,10 +2,10 @@
 //! state stays in memory.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, mpsc};
 
 use anyhow::Context;
-use drupe_model::api::backup::Backup;
+use drupe_model::api::backup::Contents;
 use drupe_model::{Change, Kind, Object};
 use drupe_wire::sync::Stamp;
 
@@ -18,6 +18,8 @@ const RUN: &str = "run-";
 /// are never written.
 const VERSIONS_PER_START: u64 = 1_000_000_000_000;
 
+const OBJECTS_PER_BATCH: usize = 64;
+
 /// The master's durable store. It turns the cluster's changes into writes, and stamps each commit.
 pub struct Storage {
     backend: Box<dyn Backend>,
@@ -27,36 +29,59 @@ pub struct Storage {
     stamp: Mutex<Option<Stamp>>,
 }
 
+/// The objects of a store that has just been opened.
+pub struct SavedObjects(Box<dyn Contents>);
+
+impl SavedObjects {
+    /// Passes the objects to `load` as another thread parses them. If one cannot be read, they end
+    /// there, and this fails.
+    pub fn read<T>(
+        self,
+        load: impl FnOnce(&mut dyn Iterator<Item = Object>) -> T,
+    ) -> anyhow::Result<T> {
+        let (sender, batches) = mpsc::sync_channel(4);
+        std::thread::scope(|scope| {
+            let parser = scope.spawn(move || {
+                let mut batch = Vec::new();
+                self.0.objects(&mut |name, json| {
+                    batch.push(
+                        parse(name, json)
+                            .with_context(|| format!("cannot read {name} in the store"))?,
+                    );
+                    if batch.len() == OBJECTS_PER_BATCH {
+                        sender.send(std::mem::take(&mut batch))?;
+                    }
+                    Ok(())
+                })?;
+                anyhow::Ok(sender.send(batch)?)
+            });
+            let loaded = load(&mut batches.into_iter().flatten());
+            parser.join().expect("the parser does not panic").map(|()| loaded)
+        })
+    }
+}
+
+fn parse(name: &str, json: &str) -> anyhow::Result<Object> {
+    let kind = name.split('/').next().and_then(Kind::from_name);
+    let kind = kind.context("it is of an unknown kind; upgrade drupe")?;
+    Ok(Object::deserialize(kind, &mut serde_json::Deserializer::from_str(json))?)
+}
+
 impl Storage {
     /// Returns the storage and its objects. `contents` must be what `backend` has just read.
     pub fn open(
         backend: impl Backend + 'static,
-        contents: Backup,
-    ) -> anyhow::Result<(Self, Vec<Object>)> {
-        require_format(&contents)?;
-        let read = |name: &str, json: &str| {
-            let kind = name.split('/').next().and_then(Kind::from_name);
-            let kind = kind.context("it is of an unknown kind; upgrade drupe")?;
-            let object = Object::deserialize(kind, &mut serde_json::Deserializer::from_str(json))?;
-            // `metadata_mut` forces a deep clone, which drops the spare capacity that parsing left
-            // in each Vec.
-            let mut copy = object.clone();
-            copy.metadata_mut();
-            anyhow::Ok(copy)
-        };
-        let objects = (contents.objects.into_iter())
-            .map(|(name, json)| {
-                read(&name, &json).with_context(|| format!("cannot read {name} in the store"))
-            })
-            .collect::<Result<_, _>>()?;
-        let stamp =
-            contents.settings.get(STAMP).map(|json| serde_json::from_str(json)).transpose()?;
-        let (settings, run) =
-            (Mutex::new(contents.settings), u64::from_le_bytes(drupe_wire::random()));
-        Ok((Self { backend: Box::new(backend), settings, run, stamp: Mutex::new(stamp) }, objects))
+        contents: Box<dyn Contents>,
+    ) -> anyhow::Result<(Self, SavedObjects)> {
+        let settings = contents.settings().clone();
+        require_format(&settings)?;
+        let stamp = settings.get(STAMP).map(|json| serde_json::from_str(json)).transpose()?;
+        let (settings, run) = (Mutex::new(settings), u64::from_le_bytes(drupe_wire::random()));
+        let storage = Self { backend: Box::new(backend), settings, run, stamp: Mutex::new(stamp) };
+        Ok((storage, SavedObjects(contents)))
     }
 
-    pub fn backup(&self) -> anyhow::Result<Backup> {
+    pub fn snapshot(&self) -> anyhow::Result<Box<dyn Contents>> {
         self.backend.read()
     }
 
@@ -97,11 +122,17 @@ impl Storage {
         Ok(())
     }
 
-    /// Counts this start, and returns the first resource version of the new run.
-    pub fn record_start(&self) -> anyhow::Result<u64> {
-        let starts: u64 = self.setting("starts").map_or(Ok(0), |starts| starts.parse())?;
-        self.set("starts", &(starts + 1).to_string())?;
-        Ok(starts * VERSIONS_PER_START)
+    fn starts(&self) -> anyhow::Result<u64> {
+        Ok(self.setting("starts").map_or(Ok(0), |starts| starts.parse())?)
+    }
+
+    /// Returns the first resource version of this run, if it is called before [`Self::record_start`].
+    pub fn first_version(&self) -> anyhow::Result<u64> {
+        Ok(self.starts()? * VERSIONS_PER_START)
+    }
+
+    pub fn record_start(&self) -> anyhow::Result<()> {
+        self.set("starts", &(self.starts()? + 1).to_string())
     }
 
     /// Makes the changes durable, atomically. If only observed state has changed, nothing is

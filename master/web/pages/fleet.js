@@ -1,6 +1,6 @@
 // The fleet page: what is wrong, and then the boards as tiles or as a table.
 
-import { may } from "../api.js";
+import { AS_TABLE, call, may, rowsOf, withQuery } from "../api.js";
 import { code, empty, field, fill, h, link, note, offer, row } from "../dom.js";
 import { HEALTH, isCordoned, nodeTone } from "../health.js";
 import { BoardTable } from "../parts/board_table.js";
@@ -14,6 +14,7 @@ import { count, ORDER } from "../text.js";
 /** @import { Context } from "../main.js" */
 
 const DRAW_EVERY = 250;
+const MAX_TILES = 10_000;
 
 /** A cordoned board counts as such whatever its health. @param {Row[]} nodes @param {string} tone */
 const having = (nodes, tone) => nodes.filter((node) => (tone === "idle" ? isCordoned(node) : nodeTone(node) === tone));
@@ -50,9 +51,12 @@ export async function fleet(context) {
     const [shown, isTable] = [choices.health ? having(matching, choices.health) : matching, choices.view === "table"];
     groupField.hidden = isTable;
     table.element.hidden = !isTable || shown.length === 0;
-    tiles.show(isTable ? [] : shown, grouping.value);
+    // Past the limit, the boards that need attention keep their tiles.
+    const isCut = !isTable && shown.length > MAX_TILES;
+    const first = () => [...shown.filter((it) => nodeTone(it) !== "good"), ...having(shown, "good")].slice(0, MAX_TILES);
+    tiles.show(isTable ? [] : isCut ? first() : shown, grouping.value);
     if (isTable) table.show(shown, choices.sort);
-    fill(message, shown.length === 0 && (nodes.length === 0
+    fill(message, isCut ? note(`Showing ${count(MAX_TILES)} of ${count(shown.length)} boards, the worst first. Filter to see others.`) : shown.length === 0 && (nodes.length === 0
       ? empty("No boards yet", link(["add"], "Add a board"), ", or run ", code("drupe token create"), ".")
       : empty("No board matches", "Change the filter, or choose another state above.")));
   }
@@ -65,17 +69,30 @@ export async function fleet(context) {
   }
 
   filter.oninput = grouping.onchange = () => choose({});
+
+  /** Shows what is wrong, and the first boards, while a large fleet loads. @param {Row[]} rows */
+  async function preview(rows) {
+    const path = withQuery("/api/v1/nodes", { fieldSelector: "status.isSettled=false" });
+    const unsettled = rowsOf(await (await call(path, { signal, headers: AS_TABLE })).json());
+    problems.showBoards(unsettled.length > 0 ? unsettled : rows);
+    tiles.show(rows.filter(matcher(filter.value)), grouping.value);
+  }
+
   /** @type {Map<string, Row>} */
   let latest;
+  let [pause, names] = [0, /** @type {string[]} */ ([])];
   follow("/api/v1/nodes", signal, (rows) => {
     latest = rows;
     timer ??= setTimeout(() => {
-      [nodes, timer] = [[...latest.values()].sort((a, b) => ORDER.compare(a.metadata.name, b.metadata.name)), undefined];
+      const start = performance.now();
+      if (names.length !== latest.size || !names.every((name) => latest.has(name))) names = [...latest.keys()].sort(ORDER.compare);
+      [nodes, timer] = [names.flatMap((name) => latest.get(name) ?? []), undefined];
       tiles.forgetAllBut(nodes);
       problems.showBoards(nodes);
       draw();
-    }, nodes ? DRAW_EVERY : 0);
-  }, showError);
+      pause = Math.max(DRAW_EVERY, 5 * (performance.now() - start));
+    }, pause);
+  }, showError, preview);
 
   return [h("h1", {}, "Fleet"), problems.element, totals, row(field("Filter", filter), groupField, views), message, tiles.element, table.element];
 }

@@ -8,15 +8,13 @@ use hyper::Method;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use drupe_harness::fleet::{BINARIES, column, token};
-use drupe_harness::process::{Daemon, command};
+use drupe_harness::fleet::{BINARIES, drupe, token};
+use drupe_harness::process::{Daemon, Run, command};
 use drupe_harness::sandbox::shell;
 use drupe_harness::{TIMEOUT_SECONDS, eventually_eq, sandbox};
 
 pub use drupe_harness::process::mib;
 
-/// Each simulated board holds five open files, so more boards than this would near a process's limit.
-const BOARDS_PER_PROCESS: u32 = 2500;
 const CONNECTIONS: usize = 64;
 
 /// Takes the folder of the programs to measure from the command line, and returns the other arguments.
@@ -47,9 +45,8 @@ pub fn pss_mib(names: &str) -> f64 {
 }
 
 pub fn cpu_seconds(pid: u32) -> f64 {
-    number(&format!(
-        "cat /proc/{pid}/task/*/schedstat | awk '{{ n += $1 }} END {{ print n / 1e9 }}'"
-    ))
+    // Unlike the threads' own counters, these include the threads that have ended.
+    number(&format!("awk '{{ print ($14 + $15) / 100 }}' /proc/{pid}/stat"))
 }
 
 pub fn file_megabytes(pid: u32) -> f64 {
@@ -74,22 +71,14 @@ pub fn time_until(start: Instant, mut is_so: impl FnMut() -> bool) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// Joins this many simulated boards, and waits until all are Ready.
-pub fn simulated_boards(count: u32) -> Vec<Daemon> {
-    let (program, token) =
-        (std::env::current_exe().expect("this program's path").with_file_name("boards"), token(""));
-    shell("rm -rf boards");
-    let start = |first: u32| {
-        let count = BOARDS_PER_PROCESS.min(count - first);
-        Daemon::start("boards", &mut command(&program, &format!("{token} {first} {count}")))
-    };
-    let processes = (0..count).step_by(BOARDS_PER_PROCESS as usize).map(start).collect();
-    let ready = || {
-        std::thread::sleep(Duration::from_millis(u64::from(count)));
-        column("nodes", 1).iter().filter(|status| *status == "Ready").count()
-    };
-    eventually_eq(ready, count as usize);
-    processes
+/// Starts this many simulated boards, and waits until all are Ready.
+pub fn simulated_boards(count: u32) -> Daemon {
+    let program = std::env::current_exe().expect("this program's path").with_file_name("boards");
+    let arguments = format!("master/admin.kubeconfig {} {count}", token(""));
+    let boards = Daemon::start("boards", &mut command(&program, &arguments));
+    let ready = || drupe("status -o json").succeeds().parse::<Value>().expect("JSON")["nodesReady"].clone();
+    eventually_eq(ready, count);
+    boards
 }
 
 /// Posts each object, over many connections at once.
@@ -132,6 +121,6 @@ pub fn binding_rate(kubeconfig: &Path) -> f64 {
 pub fn bind_on_drupe() -> (f64, f64) {
     let (_disk, master) = (on_disk("master"), drupe_harness::fleet::master());
     let boards = simulated_boards(1000);
-    boards.iter().for_each(|process| process.signal(Signal::SIGSTOP));
+    boards.signal(Signal::SIGSTOP);
     (binding_rate(&sandbox::path("master/admin.kubeconfig")), mib(master.pid(), "VmHWM"))
 }

@@ -20,7 +20,7 @@ pub fn record(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(options, item, declaration)
 }
 
-/// A [`macro@record`] that also implements `drupe_model::schema::Schema`. The option `kind` marks
+/// A [`macro@record`] that also implements the model's `Schema` and `Diff`. The option `kind` marks
 /// the top-level struct of a kind, and `atomic` one that server-side apply replaces whole. Each field
 /// may have `#[field(...)]`, with these options:
 ///
@@ -98,8 +98,10 @@ fn schema_impl(input: &Struct) -> Tokens {
             }
         }
     });
-    let members = input.supported_fields().map(|field| &field.declaration.ident);
+    let members = Vec::from_iter(input.supported_fields().map(|field| &field.declaration.ident));
     quote! {
+        drupe_model::diff_fields!(#name: #(#members),*);
+
         impl drupe_model::schema::Schema for #name {
             const TYPE: drupe_model::schema::Type = {
                 static RECORD: drupe_model::schema::Record = drupe_model::schema::Record {

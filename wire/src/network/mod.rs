@@ -29,7 +29,9 @@ pub const API_PORT: u16 = 443;
 pub const PORT: u16 = 41820;
 
 /// A board's /24 of pod addresses. The number is the first three bytes of those addresses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Subnet(pub u32);
 
 impl Subnet {

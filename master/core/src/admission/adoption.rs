@@ -15,7 +15,7 @@ pub fn adopt_orphans(store: &mut Store, permissions: &Permissions, owner: &Objec
         _ => return,
     };
     let (own, prefix) = (owner.metadata(), format!("{}-", owner.metadata().name));
-    let is_orphan = |object: &&Object| {
+    let is_orphan = |object: &Object| {
         let metadata = object.metadata();
         let is_named_after_it = match object.kind() {
             Kind::ReplicaSet => {
@@ -29,8 +29,9 @@ pub fn adopt_orphans(store: &mut Store, permissions: &Permissions, owner: &Objec
             && owner.selector().is_some_and(|it| it.matches(&metadata.labels))
             && check_exec(store, permissions, object).is_ok()
     };
-    let all = kinds.iter().flat_map(|kind| store.list(*kind, Some(&own.namespace)));
-    for mut orphan in Vec::from_iter(all.filter(is_orphan).cloned()) {
+    let revisions = store.scan_kind(Kind::ControllerRevision, Some(&own.namespace));
+    let all = revisions.chain(store.workloads(Some(&own.namespace)));
+    for mut orphan in Vec::from_iter(all.filter(|it| kinds.contains(&it.kind()) && is_orphan(it))) {
         orphan.metadata_mut().owner_references.push(own.as_controller(owner.kind()));
         store.put(orphan);
     }

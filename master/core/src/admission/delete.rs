@@ -48,9 +48,7 @@ pub fn delete_with(
     if let Some(owner) = store.get(key).cloned().filter(|_| policy == Propagation::Orphan) {
         let orphans =
             store.dependents(owner.metadata()).filter(|it| !NEVER_ORPHANED.contains(&it.kind()));
-        Vec::from_iter(orphans.cloned())
-            .into_iter()
-            .for_each(|it| disown(store, it, owner.metadata()));
+        Vec::from_iter(orphans).into_iter().for_each(|it| disown(store, it, owner.metadata()));
     }
     while let Some(key) = pending.pop() {
         let grace = grace.take();
@@ -86,7 +84,7 @@ pub fn delete_with(
 pub fn finish_deletion(store: &mut Store, key: &Key, now: Time) {
     let Some(held) = store.get(key).filter(|it| !it.metadata().finalizers.is_empty()) else {
         let owned = store.get(key).into_iter().flat_map(|it| store.dependents(it.metadata()));
-        Vec::from_iter(owned.filter(|it| it.kind() == Kind::Crash).map(Object::key))
+        Vec::from_iter(owned.filter(|it| it.kind() == Kind::Crash).map(|it| it.key()))
             .iter()
             .for_each(|it| store.remove(it));
         return store.remove(key);
@@ -99,13 +97,15 @@ pub fn finish_deletion(store: &mut Store, key: &Key, now: Time) {
 
 /// Whether a deletion in the foreground still has to wait for one of the owner's dependents.
 pub fn is_blocked(owner: &Metadata, store: &Store) -> bool {
-    let mut references = store.dependents(owner).flat_map(|it| &it.metadata().owner_references);
-    references.any(|it| it.uid == owner.uid && *it.block_owner_deletion)
+    store.dependents(owner).any(|dependent| {
+        let mut references = dependent.metadata().owner_references.iter();
+        references.any(|it| it.uid == owner.uid && *it.block_owner_deletion)
+    })
 }
 
 /// Returns the dependents that go with their owner. Those that have another owner only lose this one.
 fn release_dependents(store: &mut Store, owner: &Metadata) -> Vec<Key> {
-    let has_other_owner = |dependent: &&Object| {
+    let has_other_owner = |dependent: &Object| {
         let metadata = dependent.metadata();
         let others = metadata.owner_references.iter().filter(|it| it.uid != owner.uid);
         let mut found =
@@ -113,9 +113,11 @@ fn release_dependents(store: &mut Store, owner: &Metadata) -> Vec<Key> {
         !NEVER_ORPHANED.contains(&dependent.kind())
             && found.any(|(it, other)| it.uid == other.uid && !other.is_deleted())
     };
-    let (kept, gone): (Vec<_>, Vec<_>) = store.dependents(owner).partition(has_other_owner);
-    let gone = gone.into_iter().map(Object::key).collect();
-    Vec::from_iter(kept.into_iter().cloned()).into_iter().for_each(|it| disown(store, it, owner));
+    let (mut kept, mut gone) = (Vec::new(), Vec::new());
+    for dependent in store.dependents(owner) {
+        if has_other_owner(&dependent) { kept.push(dependent) } else { gone.push(dependent.key()) }
+    }
+    kept.into_iter().for_each(|it| disown(store, it, owner));
     gone
 }
 

@@ -7,17 +7,28 @@ use drupe_wire::limits::PODS;
 
 use crate::store::{Store, usage};
 
-pub const MAX_OBJECTS: usize = 250_000;
+/// The master may hold this many objects, and [`OBJECTS_PER_BOARD`] more for each board, up to
+/// [`MAX_OBJECTS`]. So the limit also protects the small master of a small fleet.
+const OBJECTS: usize = 250_000;
+const OBJECTS_PER_BOARD: usize = 20;
+const MAX_OBJECTS: usize = 2_500_000;
 /// A namespace may have this many objects, and one more for each pod that the fleet can run.
 const NAMESPACE_OBJECTS: usize = 20_000;
+/// A namespace's objects may have this size, and [`BYTES_PER_BOARD`] more for each board.
 const NAMESPACE_BYTES: usize = 128 * 1024 * 1024;
+const BYTES_PER_BOARD: usize = 16 * 1024;
 /// A namespace may hold at most this multiple of the remaining free capacity, so that some is
 /// always left for other namespaces.
 const SHARE_OF_FREE: usize = 4;
 
+pub fn max_objects(store: &Store) -> usize {
+    (OBJECTS + OBJECTS_PER_BOARD * store.count(Kind::Node)).min(MAX_OBJECTS)
+}
+
 pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
-    if store.object_count() >= MAX_OBJECTS {
-        let cause = format!("the master holds its limit of {MAX_OBJECTS} objects");
+    let most = max_objects(store);
+    if store.object_count() >= most {
+        let cause = format!("the master holds its limit of {most} objects");
         return Err(Failure::forbidden(key, &cause));
     }
     Ok(())
@@ -26,7 +37,7 @@ pub fn require_room(store: &Store, key: &Key) -> Result<(), Failure> {
 /// Checks that a write stays within the limits. `old` is `None` for a creation.
 pub fn require(store: &Store, old: Option<&Object>, new: &Object) -> Result<(), Failure> {
     let refuse = |cause: String| Err(Failure::forbidden(&new.key(), &cause));
-    let free = MAX_OBJECTS.saturating_sub(store.object_count());
+    let free = max_objects(store).saturating_sub(store.object_count());
     if old.is_none() {
         require_room(store, &new.key())?;
     }
@@ -41,8 +52,10 @@ pub fn require(store: &Store, old: Option<&Object>, new: &Object) -> Result<(), 
         ));
     }
     let growth = usage::bytes(new).saturating_sub(old.map_or(0, usage::bytes));
-    if growth > 0 && used.bytes + growth > NAMESPACE_BYTES {
-        let most = NAMESPACE_BYTES >> 20;
+    let most =
+        BYTES_PER_BOARD.saturating_mul(store.count(Kind::Node)).saturating_add(NAMESPACE_BYTES);
+    if growth > 0 && used.bytes.saturating_add(growth) > most {
+        let most = most >> 20;
         return refuse(format!(
             "the objects of the namespace {namespace} would be over {most} MiB; delete some"
         ));

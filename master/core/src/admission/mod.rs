@@ -20,7 +20,7 @@ pub use self::adoption::adopt_orphans;
 pub(crate) use self::defaults::{check_claim_size, complete_pod};
 pub use self::delete::{check_delete, delete, delete_with};
 pub(crate) use self::delete::{finish_deletion, is_blocked};
-pub use self::limits::{MAX_OBJECTS, require_room};
+pub use self::limits::{max_objects, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;
 pub(crate) use self::workload::{check_scale, check_template};

@@ -112,9 +112,9 @@ pub fn admit(
     if !keeps_pods {
         *metadata = confined;
     } else if let Some(node) =
-        store.all::<Node>().find(|node| before.admits(node) && !constraints.admits(node))
+        store.scan::<Node>(None).find(|node| before.admits(node) && !constraints.admits(node))
     {
-        return Err(forbidden_node(&key, node, &constraints));
+        return Err(forbidden_node(&key, &node, &constraints));
     }
     let is_forbidden_manager = |node: &Node| {
         node.spec

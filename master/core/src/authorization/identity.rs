@@ -143,7 +143,8 @@ impl Permissions {
             .get(&subject_key(name))
             .into_iter()
             .flat_map(|it| store.dependents(it.metadata()));
-        for grant in owned.filter_map(Grant::of).filter(|grant| grant.spec.subject == name) {
+        for grant in owned.filter_map(Grant::from_object).filter(|grant| grant.spec.subject == name)
+        {
             let (namespace, rules) =
                 (grant.spec.namespace.clone(), built_in::of_grant(&grant.spec));
             permissions.add(Binding { namespace, rules }, [&grant.metadata]);

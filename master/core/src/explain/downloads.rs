@@ -1,12 +1,11 @@
 //! Finds the images that boards would download in a plan.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan::Plan;
 use drupe_model::pod_spec::container::Pull as Policy;
-use drupe_model::{Node, Pod};
+use drupe_model::{Node, Packed, Pod};
 use drupe_wire::images::split;
 use drupe_wire::level::Feature;
 
@@ -26,16 +25,20 @@ pub struct Need {
 /// `before` are the pods that ran before the plan, and `store` has its result.
 pub(super) fn needs(
     plan: &Plan,
-    before: &[Arc<Pod>],
+    before: &[Packed],
     store: &Store,
     own_hosts: &[String],
 ) -> Vec<Need> {
-    let (mut by_node, mut needs) = (BTreeMap::<&str, Vec<&Pod>>::new(), BTreeMap::new());
-    before.iter().for_each(|pod| by_node.entry(&pod.spec.node_name).or_default().push(pod));
+    let (mut by_node, mut needs) = (BTreeMap::<String, Vec<&Packed>>::new(), BTreeMap::new());
+    for (pod, packed) in before.iter().filter_map(|it| Some((it.get::<Pod>()?, it))) {
+        by_node.entry(pod.spec.node_name.clone()).or_default().push(packed);
+    }
     for start in &plan.pods {
         let Some(pod) = store.find::<Pod>(&start.namespace, &start.name) else { continue };
-        let Some(node) = pod.node().and_then(|name| store.find::<Node>("", name)) else { continue };
-        let present = || by_node.get(&*node.metadata.name).into_iter().flatten();
+        let Some(node) = pod.node().and_then(|name| store.peek::<Node>("", name)) else { continue };
+        let present = by_node.get(&node.metadata.name).into_iter().flatten();
+        let present = Vec::from_iter(present.filter_map(|it| it.get::<Pod>()));
+        let present = || present.iter();
         for container in pod.spec.all_containers() {
             let (image, policy) = (&container.image, container.image_pull_policy);
             let has_it = present().any(|it| it.spec.all_containers().any(|it| it.image == *image));

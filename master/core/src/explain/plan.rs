@@ -7,7 +7,7 @@ use std::sync::Arc;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan::{Plan, Start, Stop};
 use drupe_model::kinds::pod::{Phase, READY};
-use drupe_model::{Key, Kind, Node, Object, Pod, Time, Typed, render};
+use drupe_model::{Change, Key, Kind, Node, Object, Packed, Pod, Time, Typed, render};
 
 use super::downloads::{self, Need};
 use crate::admission;
@@ -26,18 +26,21 @@ pub struct Planner {
     permissions: Permissions,
     now: Now,
     /// The pods that were on a node at the start.
-    running: Vec<Arc<Pod>>,
+    running: Vec<Packed>,
 }
 
 impl Planner {
-    pub fn new(mut objects: Vec<Object>, permissions: Permissions, now: Now) -> Self {
-        objects.sort_by(|a, b| a.metadata().name.cmp(&b.metadata().name));
-        let running = objects.iter().filter_map(|object| match object {
-            Object::Pod(pod) if pod.node().is_some() && pod.is_active() => Some(pod.clone()),
-            _ => None,
-        });
-        let (running, mut store) = (running.collect(), Store::new(0, 0).without_events());
+    pub fn new(
+        objects: impl IntoIterator<Item = Object>,
+        permissions: Permissions,
+        now: Now,
+    ) -> Self {
+        let mut store = Store::new(0, 0).without_events();
         let mut manager = Manager::load(&mut store, objects, now.wall);
+        let is_running = |it: &&Packed| {
+            it.get::<Pod>().is_some_and(|pod| pod.node().is_some() && pod.is_active())
+        };
+        let running = store.packed(Kind::Pod, None, None).filter(is_running).cloned().collect();
         manager.skip_loaded_pods();
         manager.scheduler.start_planning();
         Self { store, manager, permissions, now, running }
@@ -109,11 +112,12 @@ impl Planner {
     fn outcome(&mut self) -> Plan {
         let verdicts = self.manager.scheduler.verdicts.take().unwrap_or_default();
         let can_read = |key: &Key| self.permissions.check("get", key, "").is_ok();
-        let is_gone = |pod: &&Arc<Pod>| {
-            let now = self.store.find::<Pod>(&pod.metadata.namespace, &pod.metadata.name);
+        let is_gone = |pod: &Arc<Pod>| {
+            let now = self.store.peek::<Pod>(&pod.metadata.namespace, &pod.metadata.name);
             now.is_none_or(|now| !now.is_active()) && can_read(&pod.metadata.key(Kind::Pod))
         };
-        let stopped: Vec<_> = self.running.iter().filter(is_gone).collect();
+        let running = || self.running.iter().filter_map(Packed::get::<Pod>);
+        let stopped: Vec<_> = running().filter(is_gone).collect();
         let stop = |pod: &Pod| Stop {
             name: pod.metadata.name.clone(),
             namespace: pod.metadata.namespace.clone(),
@@ -140,28 +144,27 @@ impl Planner {
         started.sort_by_key(|(pod, _)| pod.metadata.creation_timestamp);
         // A DaemonSet's pods are updated in place.
         let renewed =
-            self.running.iter().filter(|pod| can_read(&pod.metadata.key(Kind::Pod))).filter_map(
-                |was| {
-                    let pod = self
-                        .store
-                        .find::<Pod>(&was.metadata.namespace, &was.metadata.name)
-                        .filter(|pod| pod.revision() != was.revision())?;
-                    let Stop { name, namespace, node, .. } = stop(pod);
-                    let (advice, replaces) = ("it is updated in place".into(), Some(stop(pod)));
-                    Some((
-                        pod,
-                        Start {
-                            name,
-                            namespace,
-                            node: Some(node),
-                            feasible: None,
-                            message: None,
-                            advice,
-                            replaces,
-                        },
-                    ))
-                },
-            );
+            running().filter(|pod| can_read(&pod.metadata.key(Kind::Pod))).filter_map(|was| {
+                let (namespace, name) = (&was.metadata.namespace, &was.metadata.name);
+                self.store
+                    .peek::<Pod>(namespace, name)
+                    .filter(|pod| pod.revision() != was.revision())?;
+                let pod = self.store.find::<Pod>(namespace, name)?;
+                let Stop { name, namespace, node, .. } = stop(pod);
+                let (advice, replaces) = ("it is updated in place".into(), Some(stop(pod)));
+                Some((
+                    pod,
+                    Start {
+                        name,
+                        namespace,
+                        node: Some(node),
+                        feasible: None,
+                        message: None,
+                        advice,
+                        replaces,
+                    },
+                ))
+            });
         started.extend(renewed);
         // Pair new and old pods on the same node first, so that only real moves are reported as
         // moves.
@@ -180,7 +183,7 @@ impl Planner {
         }
         Plan {
             pods: started.into_iter().map(|(_, start)| start).collect(),
-            stopped: stopped.into_iter().map(|pod| stop(pod)).collect(),
+            stopped: stopped.into_iter().map(|pod| stop(&pod)).collect(),
             ..Plan::default()
         }
     }
@@ -192,7 +195,7 @@ impl Planner {
         // If no pods were running at the start, no rollout waits for a pod to become ready or to
         // stop.
         let is_awaited = !self.running.is_empty();
-        self.manager.settle(&mut self.store, self.now, |change| {
+        let mut seen = |change: Change| {
             if let (old, Some(new)) = change.sides::<Pod>() {
                 let has_changed = |old: &Pod| {
                     old.node().is_none()
@@ -204,7 +207,11 @@ impl Planner {
                     changed_pods.push(new.metadata.key(Kind::Pod));
                 }
             }
-        });
+        };
+        self.manager.settle(&mut self.store, self.now, &mut seen);
+        while self.manager.has_backlog() {
+            self.manager.settle(&mut self.store, self.now, &mut seen);
+        }
         for key in &changed_pods {
             let Some(mut pod) = self.store.get(key).and_then(Pod::of).cloned() else { continue };
             if !pod.metadata.is_deleted() {

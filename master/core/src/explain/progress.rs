@@ -1,14 +1,14 @@
 //! How far a rollout has come, for `drupe rollout status`.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::progress::Progress;
-use drupe_model::kinds::pod::{READY, SCHEDULED, UPDATE_HELD, Waiting};
+use drupe_model::kinds::pod::{READY, SCHEDULED, UPDATE_HELD};
 use drupe_model::kinds::upgrade::UpgradeStatus;
 use drupe_model::rollout::{STAGES_ANNOTATION, WORKED, outcome};
 use drupe_model::steering::{self, PAUSED_ANNOTATION};
-use drupe_model::{Key, Node, Object, Pod, Time, Upgrade, rollout};
+use drupe_model::{DaemonSet, Key, Kind, Node, Object, Pod, Time, Typed, Upgrade, rollout};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::report::UPDATE_LOCKED;
 use drupe_wire::upgrade::Phase;
@@ -21,19 +21,14 @@ use crate::kinds::deployment::status::{PROGRESSING, STALLED};
 use crate::kinds::each_board;
 use crate::kinds::upgrade::{BoardState, board_state, holding_budget};
 use crate::scheduler::Scheduler;
-use crate::store::Store;
+use crate::store::{Store, Term};
 
 const MAX_NOTES: usize = 5;
+/// Of a DaemonSet or an upgrade with more boards than this, only some are examined. The counts then
+/// come from its status.
+const MAX_EXAMINED: usize = 1000;
 /// The time that a board is allowed for a rollback, in addition to the trial and the grace periods.
 const ROLLBACK_SECONDS: u32 = 60;
-
-/// Returns the waiting state of the pod's first failing container.
-fn failing(pod: &Pod) -> Option<&Waiting> {
-    let containers =
-        pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    let mut waiting = containers.filter_map(|container| container.state.waiting.as_ref());
-    waiting.find(|it| it.reason.contains("Err") || it.reason.ends_with("BackOff"))
-}
 
 /// Returns whether the pod's board has abandoned the new version, and the old version may still
 /// become ready.
@@ -49,7 +44,7 @@ fn is_rolling_back(pod: &Pod, now: Time) -> bool {
     let is_late = ready
         .and_then(|it| it.last_transition_time)
         .is_none_or(|since| since.is_older_than(seconds, now));
-    !is_back && !is_late && failing(pod).is_none()
+    !is_back && !is_late && pod.failing_container().is_none()
 }
 
 /// Returns why the pod does not run `revision`, and whether that halts the rollout.
@@ -63,7 +58,7 @@ fn fault(pod: &Pod, revision: &str) -> Option<(String, bool)> {
         };
         return Some((format!("{state}, because {}", rollout.failure), true));
     }
-    let waiting = failing(pod).filter(|_| pod.revision() == revision)?;
+    let waiting = pod.failing_container().filter(|_| pod.revision() == revision)?;
     let halts = matches!(&*waiting.reason, "ImagePullBackOff" | "ErrImageNeverPull");
     Some((format!("has {}: {}", waiting.reason, waiting.message), halts))
 }
@@ -91,9 +86,10 @@ pub(crate) fn of(
     let (object, mut progress) =
         (store.get(key).ok_or_else(|| Failure::not_found(key))?, Progress::default());
     if let Object::Upgrade(upgrade) = object {
-        let mut progress = of_upgrade(upgrade, &Vec::from_iter(store.all()), now);
+        let mut progress = of_upgrade(upgrade, store, now);
         let mut fetched = store
-            .all::<Node>()
+            .scan::<Node>(None)
+            .take(MAX_EXAMINED)
             .filter(|it| board_state(upgrade, it, now) == Some(BoardState::Fetched));
         progress.notes.extend(fetched.find_map(|node| {
             let budget = &holding_budget(upgrade, &node.metadata.name, &[], store, now)?.metadata;
@@ -105,7 +101,18 @@ pub(crate) fn of(
     if let Object::StatefulSet(set) = object {
         return Ok(crate::kinds::stateful_set::progress(set, store, now));
     }
-    let (pods, annotations) = (pods_of(store, object, 2), &object.metadata().annotations);
+    let (metadata, annotations) = (object.metadata(), &object.metadata().annotations);
+    let pod_count = store.count_with(Kind::Pod, &Term::Owner(metadata.uid.clone()));
+    let large_set = DaemonSet::of(object).filter(|_| pod_count > MAX_EXAMINED);
+    let pods: Box<dyn Iterator<Item = Arc<Pod>>> = match large_set {
+        Some(_) => {
+            let faulty = store.scan_controlled(metadata, &Term::Troubled).take(MAX_EXAMINED);
+            let busy = store.scan_controlled(metadata, &Term::Unsettled).take(MAX_NOTES);
+            let busy = busy.filter(|pod| !pod.has_fault() && pod.node().is_some());
+            Box::new(faulty.chain(busy).filter(|pod| pod.is_active()))
+        }
+        None => Box::new(pods_of(store, object)),
+    };
     let (mut model, mut tolerated) = (None, 0);
     let has_worked;
     let (wanted, revision, min_ready_seconds) = match object {
@@ -138,15 +145,13 @@ pub(crate) fn of(
                     key.name
                 ));
             } else if wanted == 0 {
-                let kept = if pods.is_empty() { "" } else { ", so the old version stays" };
+                let kept = if pod_count == 0 { "" } else { ", so the old version stays" };
                 progress
                     .notes
                     .push(format!("No board matches{kept}; `drupe why {}` says why", key.name));
             }
             // A board that is online gets its pod at once.
-            let pods = store.dependents(&set.metadata).filter_map(drupe_model::Typed::of);
-            progress.offline = wanted
-                .saturating_sub(pods.filter_map(Pod::target_node).collect::<BTreeSet<_>>().len());
+            progress.offline = wanted.saturating_sub(set.status.current_number_scheduled as usize);
             (wanted, revision, set.spec.min_ready_seconds)
         }
         Object::Deployment(it) => {
@@ -179,8 +184,10 @@ pub(crate) fn of(
     let (mut old_pods, mut rolling_back, mut has_no_room) = (0, 0, false);
     let (mut halting, mut pinned) = (0, 0);
     for pod in pods {
+        let pod = &*pod;
         let node = pod.node().unwrap_or(&pod.metadata.name);
-        let board = pod.target_node().and_then(|name| store.find::<Node>("", name));
+        let board = pod.target_node().and_then(|name| store.peek::<Node>("", name));
+        let board = board.as_deref();
         let target =
             model.as_ref().zip(board).map(|((set, targets), board)| targets.of(set, board, store));
         let revision = target.as_ref().map_or(&revision, |it| &it.revision);
@@ -245,6 +252,15 @@ pub(crate) fn of(
             );
         }
     }
+    if let Some(DaemonSet { status, metadata, .. }) = large_set {
+        let is_counted = status.observed_generation == metadata.generation;
+        progress.updated = if is_counted { status.updated_number_available as usize } else { 0 };
+        progress.offline = status.number_offline as usize;
+        progress.failed += status.number_without_room as usize;
+        has_no_room |= status.number_without_room > 0;
+        // Only the examined pods are known to be on pinned boards.
+        (old_pods, pinned) = (status.number_misscheduled as usize, 0);
+    }
     progress.pending = wanted.saturating_sub(progress.updated + progress.failed + progress.offline);
     let is_known_to_work = has_worked || progress.updated > 0;
     if !is_known_to_work && progress.offline > 0 && progress.pending == 0 {
@@ -272,18 +288,31 @@ fn end_notes(progress: &mut Progress, stages: Option<&String>) {
     }));
 }
 
-fn of_upgrade(upgrade: &Upgrade, nodes: &[&Node], now: Time) -> Progress {
-    let mut members = Vec::from_iter(
-        nodes.iter().filter_map(|node| Some((*node, board_state(upgrade, node, now)?))),
-    );
+fn of_upgrade(upgrade: &Upgrade, store: &Store, now: Time) -> Progress {
+    let with_state = |node: Arc<Node>| Some((board_state(upgrade, &node, now)?, node));
+    let is_large = store.count(Kind::Node) > MAX_EXAMINED;
+    let nodes: Box<dyn Iterator<Item = _>> = match is_large {
+        true => Box::new(store.scan_with(&Term::Upgrading)),
+        false => Box::new(store.scan(None)),
+    };
+    let members = nodes.take(MAX_EXAMINED).filter_map(with_state);
+    let mut members = Vec::from_iter(members.map(|(state, node)| (node, state)));
     let mut status = UpgradeStatus::default();
     members.iter().for_each(|(_, state)| *state.counter(&mut status) += 1);
+    if is_large {
+        status = upgrade.status.clone();
+        // The controller may not have counted the boards yet.
+        status.pending += u32::from(
+            status == UpgradeStatus::default()
+                && store.scan(None).any(|it| with_state(it).is_some()),
+        );
+    }
     let UpgradeStatus { updated, pending, failed, offline, .. } = status;
     // Failures are the most important notes, and then the boards that are installing.
     members.sort_by_cached_key(|(_, state)| {
         (!matches!(state, BoardState::Failed(_)), *state != BoardState::Installing, state.clone())
     });
-    let note = |(node, state): &(&Node, BoardState)| {
+    let note = |(node, state): &(Arc<Node>, BoardState)| {
         let (name, own) = (&node.metadata.name, node.upgrade(upgrade.part()));
         Some(match state {
             BoardState::Failed(cause) => format!("{name} has failed: {cause}"),

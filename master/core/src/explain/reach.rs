@@ -262,14 +262,14 @@ fn usable(
                 true => !is_local_only,
                 false => {
                     service.spec.publish_not_ready_addresses
-                        || store.pods_selected_by(service).any(is_ready)
+                        || store.pods_selected_by(service).any(|pod| is_ready(&pod))
                 }
             }
     });
     let best = endpoints.iter().map(|endpoint| endpoint.rank).min();
     endpoints.retain(|endpoint| Some(endpoint.rank) == best);
-    let pods = Vec::from_iter(store.pods_selected_by(service));
-    let ready = pods.iter().filter(|pod| pod.ready_since().is_some()).count();
+    let pods = Vec::from_iter(store.pods_selected_by(service).map(|pod| pod.ready_since()));
+    let ready = pods.iter().flatten().count();
     Err(match endpoints.len() {
         0 if !service.has_selector() => {
             "it has no selector, and no ready EndpointSlice has that port".into()

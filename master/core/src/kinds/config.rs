@@ -1,9 +1,10 @@
 //! ConfigMaps and Secrets: who may change or delete one that pods use.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use drupe_model::api::failure::Failure;
-use drupe_model::{ConfigMap, Key, Kind, Pod, Secret, Time, Typed, config_versions};
+use drupe_model::{ConfigMap, Key, Kind, Packed, Pod, Secret, Time, Typed, config_versions};
 
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::no_controller;
@@ -49,7 +50,12 @@ fn check_privileged_consumers(
     let kinds = Kind::ALL.iter().filter(|kind| kind.is_workload() && !permissions.is_admin());
     // A workload's pods all have the same account, which is checked once.
     let mut accounts = BTreeSet::new();
-    for workload in kinds.flat_map(|kind| store.list(*kind, Some(&key.namespace))) {
+    for workload in kinds.flat_map(|kind| match kind {
+        Kind::Pod => {
+            Box::new(store.packed_with(*kind, &Term::Uses(key.clone())).map(Packed::unpack))
+        }
+        _ => Box::new(store.scan_kind(*kind, Some(&key.namespace))) as Box<dyn Iterator<Item = _>>,
+    }) {
         let Some((_, spec)) = workload.template().filter(|(_, spec)| spec.uses(key)) else {
             continue;
         };
@@ -61,7 +67,7 @@ fn check_privileged_consumers(
             permissions.require_privileges(key).map_err(|it| because("privileged ", it))?;
         }
         if accounts.insert((
-            spec.account(),
+            spec.account().to_owned(),
             spec.automount_service_account_token,
             spec.is_stack(),
             spec.projects_token(),
@@ -80,8 +86,8 @@ fn refuse_snapshot(store: &Store, key: &Key) -> Result<(), Failure> {
 /// Refuses to delete an object that a pod would need in order to roll back.
 fn check_not_needed_for_rollback(store: &Store, key: &Key) -> Result<(), Failure> {
     refuse_snapshot(store, key)?;
-    let mut pods = store.find_all(&Term::Uses(key.clone())).filter(|pod: &&Pod| pod.is_active());
-    let may_need = |pod: &&Pod| {
+    let mut pods = store.scan_with::<Pod>(&Term::Uses(key.clone())).filter(|pod| pod.is_active());
+    let may_need = |pod: &Arc<Pod>| {
         pod.status.rollout.trial.as_ref().is_some_and(|trial| {
             trial.fallback.spec.uses(key)
                 && !config_versions::read(&trial.fallback.metadata)

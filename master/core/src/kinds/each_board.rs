@@ -13,7 +13,7 @@ use drupe_model::{Change, Kind, Node, Object, Pod, Typed};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::devices;
 
-use crate::controller::{Members, Step, WorkQueue, owner};
+use crate::controller::{Members, Step, Sweep, WorkQueue, owner};
 use crate::node_lifecycle::affects_pods;
 use crate::store::{Store, Term, controls, count};
 
@@ -85,10 +85,13 @@ pub fn pods_for<'a>(
     store.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| controls(workload, &pod.metadata))
 }
 
-/// Returns the names of all nodes, and of any deleted nodes that the workload's pods were created for.
-pub fn all_nodes(workload: &Metadata, store: &Store) -> Members {
-    let targets = store.controlled(workload).into_iter().filter_map(Pod::target_node);
-    store.all::<Node>().map(|node| &*node.metadata.name).chain(targets).map(Into::into).collect()
+/// Starts to check every node for the workload. Returns the nodes that a sweep would miss, because
+/// they were deleted and left pods behind.
+pub fn check_all_nodes(workload: &Metadata, sweep: &mut Sweep, store: &Store) -> Members {
+    sweep.restart();
+    let pods = store.scan_controlled(workload, &Term::Troubled);
+    let targets = pods.filter_map(|pod| pod.target_node().map(String::from));
+    targets.filter(|node| !store.has(Kind::Node, "", node)).collect()
 }
 
 /// Tells a workload of the kind `T` on which board one of its pods has changed.

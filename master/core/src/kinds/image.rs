@@ -3,7 +3,7 @@
 use drupe_model::api::failure::Failure;
 use drupe_model::hash::short_hash;
 use drupe_model::rollout::pins;
-use drupe_model::{ControllerRevision, Image, Key, Kind, Object, Time, Typed};
+use drupe_model::{ControllerRevision, Image, Key, Kind, Time, Typed};
 use drupe_wire::images::{split, tag};
 
 use super::controller_revision;
@@ -60,13 +60,11 @@ struct Use {
 }
 
 fn uses<'a>(store: &'a Store, namespace: Option<&'a str>) -> impl Iterator<Item = Use> + 'a {
-    let kinds = Kind::ALL.iter().filter(|it| it.is_workload() || **it == Kind::ControllerRevision);
-    let objects = kinds.flat_map(move |kind| store.list(*kind, namespace));
     // A workload has the images of the pods that it controls.
     let objects =
-        objects.filter(|it| it.kind() != Kind::Pod || it.metadata().controller().is_none());
-    objects.flat_map(|object: &Object| {
-        let revision = ControllerRevision::of(object).and_then(controller_revision::template);
+        store.workloads(namespace).chain(store.scan_kind(Kind::ControllerRevision, namespace));
+    objects.flat_map(|object| {
+        let revision = ControllerRevision::of(&object).and_then(controller_revision::template);
         let spec = revision.as_ref().map(|it| &it.spec).or(object.template().map(|(_, spec)| spec));
         let pins = pins(object.metadata());
         Vec::from_iter(spec.iter().flat_map(|it| it.all_containers()).map(|container| {

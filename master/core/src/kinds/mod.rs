@@ -39,6 +39,7 @@ use drupe_model::{
     User,
 };
 
+pub use self::daemon_set::target::overrides_for;
 use crate::admission::no_admission_rules;
 use crate::controller::no_controller;
 

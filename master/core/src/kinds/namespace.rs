@@ -4,7 +4,7 @@
 use drupe_model::api::failure::Failure;
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::DEFAULT_ACCOUNT;
-use drupe_model::{Change, Key, Kind, Namespace, Object, ServiceAccount, Time, Typed};
+use drupe_model::{Change, Key, Kind, Namespace, ServiceAccount, Time, Typed};
 
 use crate::action::Action;
 use crate::admission::{Admission, BUILT_IN_NAMESPACES, Deletion, Request};
@@ -33,7 +33,7 @@ impl Admission for Namespace {
         let mut marked = self.clone();
         marked.metadata.deletion_timestamp = Some(now);
         marked.status.phase = "Terminating".into();
-        Deletion::MarkAndDelete(marked.into(), contents(self, store).map(Object::key).collect())
+        Deletion::MarkAndDelete(marked.into(), contents(self, store).collect())
     }
 }
 
@@ -45,15 +45,15 @@ impl Controller for Namespace {
 
     fn reconcile(&self, (): &mut (), _: Members, context: &mut Context) -> Vec<Action> {
         // Pods record events while they stop, so events are removed last.
-        let has_any =
-            |kind: &Kind| context.store.list(*kind, Some(&self.metadata.name)).next().is_some();
+        let has_any = |kind: &Kind| {
+            context.store.keys(*kind, Some(&self.metadata.name), None).next().is_some()
+        };
         if !self.metadata.is_deleted() {
             return Vec::from_iter(default_account(self, context.store));
         } else if Kind::ALL.iter().filter(|kind| **kind != Kind::Event).any(has_any) {
             return Vec::new();
         }
-        let keys =
-            contents(self, context.store).map(Object::key).chain([self.metadata.key(Self::KIND)]);
+        let keys = contents(self, context.store).chain([self.metadata.key(Self::KIND)]);
         keys.map(Action::Remove).collect()
     }
 }
@@ -78,6 +78,6 @@ fn watch_removals(change: &Change, _: &Store, queue: &mut WorkQueue) {
     }
 }
 
-fn contents<'a>(namespace: &'a Namespace, store: &'a Store) -> impl Iterator<Item = &'a Object> {
-    Kind::ALL.iter().flat_map(|kind| store.list(*kind, Some(&namespace.metadata.name)))
+fn contents<'a>(namespace: &'a Namespace, store: &'a Store) -> impl Iterator<Item = Key> + 'a {
+    Kind::ALL.iter().flat_map(|kind| store.keys(*kind, Some(&namespace.metadata.name), None))
 }

@@ -2,7 +2,7 @@
 
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::network_policy::Direction;
-use drupe_model::{Kind, NetworkPolicy, Node, Pod, Problem, Time, Typed};
+use drupe_model::{NetworkPolicy, Node, Pod, Problem, Time, Typed};
 use drupe_wire::level::Feature;
 use drupe_wire::report::NETWORK_UNAVAILABLE;
 
@@ -16,6 +16,8 @@ const MAX_PER_NAMESPACE: usize = 256;
 /// Each pair of a peer and a port is a rule in a board's kernel, and may add to the assignment of any
 /// pod on that board.
 const MAX_PAIRS_PER_NAMESPACE: usize = 1024;
+
+const MAX_EXAMINED: usize = 10_000;
 
 no_controller!(NetworkPolicy);
 
@@ -40,10 +42,15 @@ impl Admission for NetworkPolicy {
             );
             return Err(Failure::forbidden(&self.metadata.key(Self::KIND), &cause));
         }
-        let pods =
-            || store.list(Kind::Pod, namespace).filter_map(Pod::of).filter(|pod| pod.is_active());
+        // The warnings name only an example, so a large fleet need not be read to its end.
+        let labels = self.spec.pod_selector.iter().flat_map(|it| &it.match_labels);
+        let pods = match store.rarest_label(&self.metadata.namespace, labels) {
+            Some(term) => Vec::from_iter(store.scan_with::<Pod>(&term).take(MAX_EXAMINED)),
+            None => store.scan(namespace).take(MAX_EXAMINED).collect(),
+        };
+        let pods = || pods.iter().filter(|pod| pod.is_active()).map(|pod| &**pod);
         let is_unprotected = |pod: &&Pod| {
-            let node = pod.node().and_then(|name| store.find::<Node>("", name));
+            let node = pod.node().and_then(|name| store.peek::<Node>("", name));
             self.selects(pod)
                 && node.is_some_and(|node| {
                     !node.supports(Feature::NetworkPolicy)

@@ -21,7 +21,7 @@ use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::node_lifecycle::affects_pods;
 use crate::scheduler::bind_claims;
-use crate::store::Store;
+use crate::store::{Store, Term};
 
 /// The minimum time that a pod stays on a node that already had a `NoExecute` taint when the pod
 /// was scheduled. Without it, pods would be scheduled and evicted in a tight loop.
@@ -137,14 +137,13 @@ fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
     let [was_locked, is_locked] =
         [old, new].map(|node| node.is_some_and(|it| it.status.conditions.is_true(UPDATE_LOCKED)));
     if affects_pods(change) || was_locked != is_locked {
-        let pods = store.pods_on(&change.object().metadata().name);
-        pods.for_each(|pod| queue.add(pod.metadata.key(Kind::Pod)));
+        let on_node = Term::Node(change.object().metadata().name.clone());
+        store.keys_with(Kind::Pod, &on_node).for_each(|key| queue.add(key));
     }
 }
 
 fn watch_policies(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    let pods = store.list(Kind::Pod, Some(&change.object().metadata().namespace));
-    pods.for_each(|pod| queue.add(pod.key()));
+    queue.add_all_in(store, Kind::Pod, Some(&change.object().metadata().namespace));
 }
 
 /// Evicts a pod that a NetworkPolicy selects, if its board would not enforce the policy.

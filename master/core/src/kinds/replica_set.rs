@@ -10,8 +10,7 @@ use drupe_model::{Change, Key, Kind, Node, Pod, ReplicaSet, Shared, Time};
 use crate::action::Action;
 use crate::admission::no_admission_rules;
 use crate::controller::{
-    Context, Controller, MAX_CREATIONS, Members, Rechecks, Runs, Step, Watch, WorkQueue, count,
-    owner,
+    Allowance, Context, Controller, Members, Rechecks, Runs, Step, Watch, WorkQueue, count, owner,
 };
 use crate::node_lifecycle::affects_pods;
 use crate::store::{Store, controls};
@@ -138,7 +137,7 @@ impl Controller for ReplicaSet {
         nodes.iter().for_each(|node| state.rank_neighbours(self, node, store));
 
         state.write_status(&mut updated);
-        let scaling = scale(&updated, state);
+        let scaling = scale(&updated, state, context.allowance);
         let wakes = reconnect_deadline.filter(|_| state.counts.terminating > 0).map(Action::WakeAt);
         let own =
             [Action::Update(updated.into())].into_iter().chain(wakes).chain(state.rechecks.wake());
@@ -163,7 +162,7 @@ fn enqueue_owner(pod: &Pod, queue: &mut WorkQueue) {
 }
 
 /// Creates the missing pods, or deletes the surplus pods with the highest rank.
-fn scale(set: &ReplicaSet, state: &State) -> Vec<Action> {
+fn scale(set: &ReplicaSet, state: &State, allowance: &mut Allowance) -> Vec<Action> {
     let (wanted, active) = (set.spec.replicas.unwrap_or_default() as usize, state.ranking.len());
     if wanted <= active {
         let surplus = state.ranking.iter().rev().take(active - wanted);
@@ -174,7 +173,7 @@ fn scale(set: &ReplicaSet, state: &State) -> Vec<Action> {
     pod.status.rollout.trial.clone_from(&set.status.trial);
     pod.status.rollout.pins = pins(&set.metadata);
     let create = |_| Action::Create(set.metadata.key(Kind::ReplicaSet), pod.clone().into());
-    (active..wanted).take(MAX_CREATIONS).map(create).collect()
+    (active..wanted).take_while(|_| allowance.take_write()).map(create).collect()
 }
 
 impl Basis {

@@ -36,15 +36,14 @@ impl Admission for Settings {
 /// Returns a warning for each workload that can run on some board now, but could not once planes
 /// are enabled.
 fn stranded_by_planes(store: &Store) -> Vec<Problem> {
-    let nodes: Vec<_> = store.all::<Node>().collect();
-    let workloads =
-        Kind::ALL.iter().filter(|kind| kind.is_workload()).flat_map(|&kind| store.list(kind, None));
-    let stranded =
-        workloads.filter(|object| object.metadata().controller().is_none()).filter_map(|object| {
+    let stranded = store
+        .workloads(None)
+        .filter(|it| it.metadata().controller().is_none())
+        .filter_map(|object| {
             let (metadata, spec) = object.template()?;
             let has_board = |has_planes| {
                 let constraints = NodeConstraints::new(metadata, spec, has_planes);
-                nodes.iter().any(|node| constraints.admits(node))
+                store.scan::<Node>(None).any(|node| constraints.admits(&node))
             };
             let cause =
                 format!("leaves {} in {} with no board", object.key(), object.metadata().namespace);
@@ -65,7 +64,7 @@ fn check_ranges(new: &SettingsSpec, request: &mut Request) -> Result<(), Problem
         ("spec.serviceRange", old.service_range(), new.service_range()),
     ];
     for (path, _, range) in ranges.into_iter().filter(|(_, old, new)| old != new) {
-        for node in store.all::<Node>() {
+        for node in store.scan::<Node>(None) {
             let mut addresses =
                 node.status.addresses.iter().filter_map(|it| it.address.parse::<Ipv4Addr>().ok());
             if let Some(ip) = addresses.find(|ip| range.contains(ip)) {

@@ -13,7 +13,9 @@ use drupe_wire::upgrade::{Delta, Order, PATH, Part, Phase};
 use crate::action::Action;
 use crate::admission::no_admission_rules;
 use crate::budgets::broken_by_reboot;
-use crate::controller::{Context, Controller, Members, Rechecks, Runs, Step, Watch, WorkQueue};
+use crate::controller::{
+    Context, Controller, Members, Rechecks, Runs, Step, Sweep, Watch, WorkQueue,
+};
 use crate::stages::{Entry, Stages};
 use crate::store::{NewEvent, Store};
 
@@ -55,6 +57,7 @@ pub struct State {
     basis: (String, u64, Option<String>),
     /// Keyed by node name.
     boards: BTreeMap<String, Board>,
+    sweep: Sweep,
     status: UpgradeStatus,
     stages: Stages<Queue>,
     /// The number of boards that are installing, including those that install an earlier upgrade.
@@ -92,11 +95,16 @@ impl Controller for Upgrade {
         );
         if state.basis != basis {
             *state = State { basis, stages: Stages::of(metadata), ..State::default() };
-            nodes = store.all::<Node>().map(|node| node.metadata.name.clone()).collect();
+            state.sweep.restart();
         }
+        nodes.extend(state.sweep.advance(store, context.allowance));
         nodes.extend(state.rechecks.take_due(now));
         for name in nodes {
             state.update(self, store.find("", &name), name, now);
+        }
+        // The counts are not whole until every node has been checked.
+        if !state.sweep.is_done() {
+            return Vec::new();
         }
 
         let mut actions = Vec::from_iter(state.rechecks.wake());

@@ -120,7 +120,7 @@ impl Source<'_> {
     /// While `is_starting`, a pod that its board has not reported yet counts as ready. A restart of
     /// the master then changes no board's endpoints.
     pub fn backend(self, pod: &Pod, store: &Store, is_starting: bool) -> Option<Backend> {
-        let node = store.find::<Node>("", pod.node()?).filter(|node| node.is_on_network())?;
+        let node = store.peek::<Node>("", pod.node()?).filter(|node| node.is_on_network())?;
         let is_unreported = pod.status.phase == Some(Phase::Unknown);
         let ignores_readiness =
             matches!(self, Self::Service(it) if it.spec.publish_not_ready_addresses);
@@ -132,7 +132,7 @@ impl Source<'_> {
             node: node.metadata.name.clone(),
             site: node.site().filter(|_| self.local_rank() < rank::ANYWHERE).cloned(),
             is_last_resort: !is_ready || pod.metadata.is_deleted() && !ignores_readiness,
-            endpoints: self.endpoints(pod, node),
+            endpoints: self.endpoints(pod, &node),
         })
     }
 }

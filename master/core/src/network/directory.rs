@@ -2,13 +2,14 @@
 //!
 //! It keeps the backends only of names that some board has looked up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use drupe_model::kinds::endpoint_slice::NAME_LABEL;
 use drupe_model::kinds::service::{ServicePort, TrafficPolicy};
 use drupe_model::{Change, DaemonSet, Ingress, Key, Kind, Node, Object, Pod, Service};
 use drupe_wire::network::{self as wire, Endpoint, Ipv4Net, Lookup, Name};
 use drupe_wire::{limits, names};
+use smol_str::SmolStr;
 
 use super::backends::{Backends, Clients, Source, hand_written};
 use super::load_balancer;
@@ -21,7 +22,7 @@ type NameKey = (String, String);
 #[derive(Default)]
 pub struct Directory {
     entries: BTreeMap<NameKey, Entry>,
-    boards: BTreeMap<String, Board>,
+    boards: HashMap<SmolStr, Board>,
     /// The changes that [`Self::update`] has yet to look at.
     changes: Vec<Change>,
     /// Whether boards have had time to reconnect since the master started.
@@ -39,7 +40,7 @@ struct Entry {
 struct Board {
     lookups: Vec<Lookup>,
     /// The entries that have the board as a client, and the site under which they have it.
-    names: BTreeSet<NameKey>,
+    names: Box<[NameKey]>,
     site: Option<String>,
 }
 
@@ -61,6 +62,7 @@ impl Directory {
         if self.boards.get(node).map_or(&[][..], |board| &board.lookups) == lookups {
             return false;
         }
+        lookups.shrink_to_fit();
         self.boards.entry(node.into()).or_default().lookups = lookups;
         true
     }
@@ -115,7 +117,7 @@ impl Directory {
         });
         if new.is_none() {
             self.subscribe(name, None, BTreeSet::new(), store);
-            self.boards.remove(name);
+            self.boards.remove(&**name);
         } else if before != after {
             outdated.insert(name.clone());
             store.pods_on(name).for_each(|pod| self.refresh(pod, store, outdated));
@@ -161,7 +163,7 @@ impl Directory {
             return;
         }
         let board = self.boards.entry(node.into()).or_default();
-        if (&board.names, board.site.as_ref()) == (&names, site) {
+        if board.names.iter().eq(&names) && board.site.as_ref() == site {
             return;
         }
         for key in &board.names {
@@ -175,7 +177,7 @@ impl Directory {
             let new = || Entry::new(key, store, !self.has_started);
             self.entries.entry(key.clone()).or_insert_with(new).set_client(node, site, true);
         }
-        (board.names, board.site) = (names, site.cloned());
+        (board.names, board.site) = (names.into_iter().collect(), site.cloned());
     }
 
     /// Returns the names for a board's assignment, with the partial ones last. `pods` are the board's
@@ -186,7 +188,7 @@ impl Directory {
     /// those work even if they are first used with no link.
     pub fn names_for(&mut self, node: &Node, pods: &[&Pod], store: &Store) -> Vec<Name> {
         let board = &node.metadata.name;
-        let lookups = self.boards.get(board).map_or(&[][..], |board| &board.lookups);
+        let lookups = self.boards.get(&**board).map_or(&[][..], |board| &board.lookups);
         let looked_up = BTreeSet::from_iter(lookups.iter().filter_map(|it| resolve(it, store)));
         let mut whole = looked_up.clone();
         let backed = Vec::from_iter(pods.iter().flat_map(|pod| store.services_selecting(pod)));
@@ -219,7 +221,7 @@ impl Entry {
         if let Some(service) = store.find::<Service>(namespace, name) {
             let source = Source::Service(service);
             let selected = store.pods_selected_by(service).filter_map(|pod| {
-                Some((pod.metadata.name.clone(), source.backend(pod, store, is_starting)?))
+                Some((pod.metadata.name.clone(), source.backend(&pod, store, is_starting)?))
             });
             let written = service.spec.selector.is_empty().then(|| hand_written(service, store));
             for (name, backend) in selected.chain(written.into_iter().flatten()) {
@@ -227,9 +229,13 @@ impl Entry {
             }
         }
         let set = store.find::<DaemonSet>(namespace, name);
-        let pods = set.into_iter().flat_map(|set| store.controlled::<Pod>(&set.metadata));
+        let owners = set
+            .into_iter()
+            .filter(|set| set.spec.template.spec.is_stack())
+            .map(|set| &set.metadata);
+        let pods = owners.flat_map(|it| store.scan_controlled(it, &Term::Owner(it.uid.clone())));
         for pod in pods.filter(|pod| pod.spec.is_stack()) {
-            let backend = Source::Stack.backend(pod, store, is_starting);
+            let backend = Source::Stack.backend(&pod, store, is_starting);
             entry.stack.set(&pod.metadata.name, backend, Source::Stack, &entry.clients, nobody);
         }
         entry

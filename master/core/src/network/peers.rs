@@ -111,14 +111,16 @@ impl Peers {
     pub fn update(&mut self, store: &Store, now: Instant) -> Messages {
         let mut nodes = std::mem::take(&mut self.regrouped);
         for namespace in std::mem::take(&mut self.relabelled_namespaces) {
-            nodes.extend(store.nodes_with_pods_in(&namespace).map(Into::into));
+            nodes.extend(store.nodes_with_pods_in(&namespace));
         }
-        if !std::mem::take(&mut self.has_stack_changed) && store.count(Kind::NetworkPolicy) == 0 {
+        if !std::mem::take(&mut self.has_stack_changed) && store.count(Kind::NetworkPolicy) == 0
+            || self.introduced.is_empty()
+        {
             nodes.clear();
         }
         let changed = std::mem::take(&mut self.changed);
         let regrouped =
-            BTreeSet::from_iter(nodes.iter().filter_map(|it| store.find::<Node>("", it)?.subnet()));
+            BTreeSet::from_iter(nodes.iter().filter_map(|it| store.peek::<Node>("", it)?.subnet()));
         let mut messages = Vec::new();
         for &peer in changed.union(&regrouped) {
             let is_gone = store.node_with(peer).is_none();

@@ -105,7 +105,7 @@ impl NetworkState {
         }
         messages.extend(self.peers.update(store, now));
         for namespace in std::mem::take(&mut self.namespaces) {
-            outdated.extend(store.nodes_with_pods_in(&namespace).map(Into::into));
+            outdated.extend(store.nodes_with_pods_in(&namespace));
         }
         if std::mem::take(&mut self.have_public_names_changed) {
             outdated.extend(store.public_nodes().map(|node| node.metadata.name.clone()));
@@ -145,7 +145,10 @@ impl NetworkState {
 /// A Service with hundreds of both ports and endpoints loses some of its endpoints.
 fn encode_within_limit(mut name: Name) -> Bytes {
     loop {
-        let item = encode(&Assigned::Name(name.clone().into()));
+        let assigned = Assigned::Name(name.into());
+        let item = encode(&assigned);
+        let Assigned::Name(same) = assigned else { return item };
+        name = *same;
         match name.service.as_mut().map(|service| &mut service.endpoints) {
             Some(endpoints) if item.len() > limits::ITEM_BYTES && !endpoints.is_empty() => {
                 endpoints.truncate(endpoints.len() / 2);

@@ -14,7 +14,7 @@ use self::outages::{LOST_AFTER, Outages};
 use crate::action::{Action, RETRY_SECONDS, apply};
 use crate::clock::Now;
 use crate::scheduler::Scheduler;
-use crate::store::{NewEvent, Store};
+use crate::store::{NewEvent, Store, Term};
 use crate::timer_queue::TimerQueue;
 
 #[derive(Default)]
@@ -24,6 +24,10 @@ pub struct NodeLifecycle {
     promoted: Vec<String>,
     /// The pods whose boards are down, and when to check each one again.
     stranded: TimerQueue<Key>,
+    /// The nodes that were still down when an outage of the fleet ended.
+    left_behind: Vec<String>,
+    /// One of those nodes and its pods, which must be reconciled again.
+    affected: Vec<Key>,
 }
 
 /// Returns whether the change is to a node field that the controllers of pods and workloads depend
@@ -51,9 +55,8 @@ impl NodeLifecycle {
         }
     }
 
-    /// Handles the observed changes, and returns whether it wrote to the store. Adds the objects
-    /// that must be reconciled again to `affected`.
-    pub fn update(&mut self, store: &mut Store, now: Now, affected: &mut Vec<Key>) -> bool {
+    /// Handles the observed changes, and returns whether it wrote to the store.
+    pub fn update(&mut self, store: &mut Store, now: Now) -> bool {
         if let Some(node) = self.promoted.pop() {
             let actions = evict_from_manager(&node, store.pods_on(&node));
             apply(store, actions, now.wall);
@@ -66,19 +69,33 @@ impl NodeLifecycle {
                 store.record(&Key::new(Kind::Settings, "", settings::NAME), event, now.wall);
                 return true;
             }
-            Some(false) => {
-                for node in self.outages.nodes() {
-                    affected.push(Key::new(Kind::Node, "", node));
-                    affected.extend(store.pods_on(node).map(|pod| pod.metadata.key(Kind::Pod)));
-                }
-            }
+            Some(false) => self.left_behind = self.outages.nodes().map(Into::into).collect(),
             None => {}
         }
         false
     }
 
+    /// Returns an object that must be reconciled again, because an outage of the fleet has ended.
+    pub fn pop_affected(&mut self, store: &Store) -> Option<Key> {
+        while self.affected.is_empty() {
+            let node = self.left_behind.pop()?;
+            if self.outages.is_down(&node) {
+                self.affected.push(Key::new(Kind::Node, "", &node));
+                self.affected.extend(store.keys_with(Kind::Pod, &Term::Node(node)));
+            }
+        }
+        self.affected.pop()
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.left_behind.len() + self.affected.len() > 0
+    }
+
     /// Starts tracking the pod if its board is down, and stops tracking it otherwise.
     pub fn track(&mut self, pod: &Pod, now: Instant) {
+        if pod.is_per_board() {
+            return;
+        }
         let is_stranded = pod.node().is_some_and(|node| self.outages.downtime(node, now).is_some());
         self.stranded.set(&pod.metadata.key(Kind::Pod), is_stranded.then_some(now));
     }

@@ -43,7 +43,7 @@ impl Outages {
             let since = self.down.remove(&name).unwrap_or(now);
             // A board that has just joined was never up, so it does not count toward an outage.
             let counts = self.up.remove(&name) | self.suspect.remove(&name) | is_start;
-            let Some(node) = store.find::<Node>("", &name) else { continue };
+            let Some(node) = store.peek::<Node>("", &name) else { continue };
             if node.is_ready() || node.is_ahead() {
                 self.up.insert(name);
             } else {
@@ -72,6 +72,10 @@ impl Outages {
         self.up.len() < self.suspect.len() + 2 * more
     }
 
+    pub fn is_down(&self, node: &str) -> bool {
+        self.down.contains_key(node)
+    }
+
     /// Returns the names of the nodes that are down.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.down.keys().map(String::as_str)
@@ -95,8 +99,8 @@ impl Outages {
         is_slow(node)
             || self.would_be_fleet_down(
                 store
-                    .find_all(&Term::OwnKeepAlive)
-                    .filter(|&node| is_slow(node) && node.is_ready())
+                    .scan_with::<Node>(&Term::OwnKeepAlive)
+                    .filter(|node| is_slow(node) && node.is_ready())
                     .count(),
             )
     }

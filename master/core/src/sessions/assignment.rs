@@ -1,5 +1,8 @@
 //! Builds a board's assignment: its pods, their files, its part of the network, and the
 //! commands for the board itself.
+//!
+//! The master keeps only the digests of what it has sent. A pod that has not changed is not
+//! rendered again, unless the board turns out to lack it.
 
 use super::proxied_services::{self, SERVICES};
 use super::rendering::render_pod;
@@ -7,13 +10,14 @@ use crate::fair_share::interleave_namespaces;
 use crate::network::addresses::{self, ADDRESSES_PER_BOARD};
 use crate::network::{BoardNetwork, NetworkState};
 use drupe_wire::level::Feature;
+use drupe_wire::network::PodNetwork;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use drupe_model::{BoardSettings, Node, Pod, Time};
 use drupe_wire::assignment::{self as wire, Assigned};
-use drupe_wire::sync::{Digest, Set};
+use drupe_wire::sync::{Digest, Sender, Set};
 use drupe_wire::{encode, limits};
 
 use crate::store::{NewEvent, Store};
@@ -37,50 +41,122 @@ pub struct Recipient<'a> {
     /// The protocol level of the board's agent.
     pub level: u32,
     /// The assignment before this one, if the master remembers it.
-    pub previous: Option<&'a Set>,
+    pub previous: Option<&'a Sender>,
     pub erasures: Vec<wire::Erasure>,
 }
 
-/// Returns the encoded pods and their files, and whether all the files fit.
-fn pods_with_files(
+pub struct Assignment {
+    /// The digest of every item, sorted.
+    pub digests: Vec<Digest>,
+    /// The items, except those of the pods that were not rendered again.
+    pub items: Set,
+}
+
+/// What each of a board's pods has added to its last assignment.
+#[derive(Default)]
+pub struct RenderedPods(Vec<RenderedPod>);
+
+struct RenderedPod {
+    uid: Digest,
+    /// The digest of its part of the network, which also depends on the board's other pods.
+    network: Digest,
+    item: Digest,
+    /// The digest of each item with its files, and the size of those.
+    blobs: Box<[(Digest, usize)]>,
+}
+
+impl RenderedPods {
+    pub fn forget(&mut self, uid: &str) {
+        let uid = Digest::of(uid.as_bytes());
+        self.0.retain(|pod| pod.uid != uid);
+    }
+
+    /// Renders the pods that have changed, and adds their items to `items`. Returns whether all
+    /// the files fit.
+    fn update(
+        &mut self,
+        store: &Store,
+        pods: &[&Pod],
+        network: &BoardNetwork,
+        level: u32,
+        items: &mut Vec<(Digest, Bytes)>,
+    ) -> bool {
+        let mut add = |item: Bytes| {
+            items.push((Digest::of(&item), item));
+            items[items.len() - 1].0
+        };
+        let mut known = std::mem::replace(&mut self.0, Vec::with_capacity(pods.len()));
+        for pod in pods {
+            let own = network.pods.get(&*pod.metadata.uid);
+            let (uid, network) =
+                (Digest::of(pod.metadata.uid.as_bytes()), Digest::of(&encode(&own)));
+            let same = known.iter().position(|it| (it.uid, it.network) == (uid, network));
+            self.0.push(same.map(|index| known.swap_remove(index)).unwrap_or_else(|| {
+                let mut blobs = Vec::new();
+                let rendered = render_pod(pod, store, level, &mut blobs);
+                blobs.retain(|_| !pod.is_finished());
+                let item = add(pod_item(pod, rendered, !pod.is_finished(), own, level));
+                let blob = |blob: Bytes| (add(encode(&Assigned::Blob(blob.clone()))), blob.len());
+                RenderedPod { uid, network, item, blobs: blobs.into_iter().map(blob).collect() }
+            }));
+        }
+        let blobs = BTreeMap::from_iter(self.0.iter().flat_map(|pod| &pod.blobs).copied());
+        blobs.len() <= BLOBS && blobs.values().sum::<usize>() <= BLOB_BYTES
+    }
+
+    fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.0.iter().flat_map(|pod| pod.blobs.iter().map(|(digest, _)| *digest).chain([pod.item]))
+    }
+}
+
+fn pod_item(
+    pod: &Pod,
+    mut rendered: wire::Pod,
+    has_files: bool,
+    network: Option<&PodNetwork>,
+    level: u32,
+) -> Bytes {
+    if !has_files {
+        rendered.missing_references = format!(
+            "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
+            BLOB_BYTES >> 20
+        );
+        rendered.trial.iter_mut().for_each(|trial| {
+            trial.fallback.missing_references.clone_from(&rendered.missing_references)
+        });
+    }
+    rendered.network = network.cloned();
+    if network.is_some_and(|it| it.addresses.len() < addresses::namespaces(pod).len()) {
+        rendered.missing_references =
+            format!("the board's {ADDRESSES_PER_BOARD} addresses are all in use");
+    }
+    rendered.keep_to_level(level);
+    encode_within_limit(rendered)
+}
+
+/// Returns the encoded pods, and the files of as many of them as there is room for.
+fn pods_with_some_files(
     store: &Store,
     pods: &[&Pod],
     network: &BoardNetwork,
     level: u32,
-) -> (Vec<Bytes>, bool) {
-    let (mut items, mut blobs, mut all_fit) = (Vec::new(), Vec::new(), true);
+) -> Vec<Bytes> {
+    let (mut items, mut blobs) = (Vec::new(), Vec::new());
     for pod in pods {
         let before = blobs.clone();
-        let mut rendered = render_pod(pod, store, level, &mut blobs);
+        let rendered = render_pod(pod, store, level, &mut blobs);
         blobs.sort();
         blobs.dedup();
-        if pod.is_finished()
-            || blobs.len() > BLOBS
-            || blobs.iter().map(Bytes::len).sum::<usize>() > BLOB_BYTES
-        {
-            (blobs, all_fit) = (before, all_fit && pod.is_finished());
-            rendered.missing_references = format!(
-                "the files of this board's pods are over {} MiB, or {BLOBS} volumes",
-                BLOB_BYTES >> 20
-            );
-            rendered.trial.iter_mut().for_each(|trial| {
-                trial.fallback.missing_references.clone_from(&rendered.missing_references)
-            });
+        let has_files = !pod.is_finished()
+            && blobs.len() <= BLOBS
+            && blobs.iter().map(Bytes::len).sum::<usize>() <= BLOB_BYTES;
+        if !has_files {
+            blobs = before;
         }
-        rendered.network = network.pods.get(&*pod.metadata.uid).cloned();
-        if rendered
-            .network
-            .as_ref()
-            .is_some_and(|it| it.addresses.len() < addresses::namespaces(pod).len())
-        {
-            rendered.missing_references =
-                format!("the board's {ADDRESSES_PER_BOARD} addresses are all in use");
-        }
-        rendered.keep_to_level(level);
-        items.push(encode_within_limit(rendered));
+        items.push(pod_item(pod, rendered, has_files, network.pods.get(&*pod.metadata.uid), level));
     }
     items.extend(blobs.into_iter().map(|blob| encode(&Assigned::Blob(blob))));
-    (items, all_fit)
+    items
 }
 
 /// Sorts the pods of a board on which not all files fit. Namespaces with few files come first, and
@@ -96,8 +172,9 @@ fn sort_by_file_priority(store: &Store, pods: &mut [&Pod], to: &Recipient) {
         let pieces =
             blobs.iter().map(|blob| (Digest::of(blob), blob.len().max(BLOB_BYTES / BLOBS)));
         sizes.entry(&pod.metadata.namespace).or_default().extend(pieces);
-        let is_held =
-            |blob| to.previous.is_some_and(|set| set.contains(&encode(&Assigned::Blob(blob))));
+        let is_held = |blob| {
+            to.previous.is_some_and(|set| set.contains(Digest::of(&encode(&Assigned::Blob(blob)))))
+        };
         is_new.insert(&pod.metadata.uid, !blobs.into_iter().all(is_held));
     }
     pods.sort_by_cached_key(|pod| {
@@ -107,7 +184,13 @@ fn sort_by_file_priority(store: &Store, pods: &mut [&Pod], to: &Recipient) {
 }
 
 /// Builds the board's assignment, and records an event on each Service that does not fit.
-pub fn of(store: &mut Store, network: &mut NetworkState, to: Recipient, now: Time) -> Set {
+pub fn of(
+    store: &mut Store,
+    network: &mut NetworkState,
+    to: Recipient,
+    rendered: &mut RenderedPods,
+    now: Time,
+) -> Assignment {
     let node = to.node;
     let (mut finished, mut live): (Vec<&Pod>, Vec<_>) =
         store.pods_on(node).partition(|pod| pod.is_finished());
@@ -125,10 +208,11 @@ pub fn of(store: &mut Store, network: &mut NetworkState, to: Recipient, now: Tim
         .map(|it| network.for_board(it, &live, store))
         .unwrap_or_default();
     let mut pods = [&live[..], &finished].concat();
-    let (mut items, all_fit) = pods_with_files(store, &pods, &network, to.level);
-    if !all_fit {
+    let (mut entries, mut items) = (Vec::new(), Vec::new());
+    if !rendered.update(store, &pods, &network, to.level, &mut entries) {
+        (*rendered, entries) = Default::default();
         sort_by_file_priority(store, &mut pods, &to);
-        items = pods_with_files(store, &pods, &network, to.level).0;
+        items = pods_with_some_files(store, &pods, &network, to.level);
     }
     let mut orders = Vec::from_iter(to.erasures.into_iter().map(Assigned::Erase));
     let (proxied, left_out) =
@@ -145,17 +229,25 @@ pub fn of(store: &mut Store, network: &mut NetworkState, to: Recipient, now: Tim
         let event = NewEvent::warning("master", "NotServed", format!("On {node}, {cause}"));
         store.record(&service, event, now);
     }
-    items.into_iter().collect()
+    entries.extend(items.into_iter().map(|item| (Digest::of(&item), item)));
+    let mut digests = Vec::from_iter(entries.iter().map(|(it, _)| *it).chain(rendered.digests()));
+    digests.sort_unstable();
+    digests.dedup();
+    digests.shrink_to_fit();
+    Assignment { digests, items: Set::new(entries) }
 }
 
 /// Encodes the pod, and drops detail until it fits in one item. A large pod has no room for its
 /// fallback, and values from Secrets can make even a valid pod too large.
-fn encode_within_limit(mut pod: wire::Pod) -> Bytes {
+fn encode_within_limit(pod: wire::Pod) -> Bytes {
+    let assigned = Assigned::Pod(pod.into());
+    let whole = encode(&assigned);
+    let mut pod = match assigned {
+        Assigned::Pod(pod) if whole.len() > limits::ITEM_BYTES => *pod,
+        _ => return whole,
+    };
     let item = |pod: &wire::Pod| encode(&Assigned::Pod(pod.clone().into()));
     let is_too_large = |pod: &wire::Pod| item(pod).len() > limits::ITEM_BYTES;
-    if !is_too_large(&pod) {
-        return item(&pod);
-    }
     pod.trial.iter_mut().for_each(|trial| strip_to_stub(&mut trial.fallback));
     if is_too_large(&pod) {
         pod.trial = None;

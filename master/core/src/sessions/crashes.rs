@@ -29,7 +29,8 @@ pub fn record(store: &mut Store, node: &str, mut reported: Vec<report::Crash>, n
         {
             continue;
         }
-        let mut earlier = Vec::from_iter(store.dependents(&pod.metadata).filter_map(Crash::of));
+        let mut earlier =
+            Vec::from_iter(store.dependents(&pod.metadata).filter_map(Crash::from_object));
         earlier
             .sort_by_key(|it| std::cmp::Reverse((it.metadata.creation_timestamp, it.finished_at)));
         let dropped = Vec::from_iter(

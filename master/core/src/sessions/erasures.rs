@@ -61,7 +61,7 @@ impl Erasures {
                 Some(Some(node)) => !done.contains(node) && store.find::<Node>("", node).is_some(),
                 Some(None) => {
                     done.len() < store.count(Kind::Node)
-                        || store.all::<Node>().any(|node| !done.contains(&node.metadata.name))
+                        || store.keys(Kind::Node, None, None).any(|node| !done.contains(&node.name))
                 }
                 None => false,
             };

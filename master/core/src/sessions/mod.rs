@@ -3,7 +3,9 @@
 mod assignment;
 mod board_settings;
 mod crashes;
+mod delivery;
 mod erasures;
+mod kept_report;
 mod observe;
 mod pod_status;
 mod proxied_services;
@@ -11,35 +13,27 @@ mod rate_limiter;
 mod rendering;
 mod untrusted;
 
-use crate::network::{NetworkState, Outdated};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Pod, ServiceAccount, Time};
+use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
-use drupe_wire::sync::{Offer, Receiver, Refusal, Sender, Set};
+use drupe_wire::sync::{Digest, Offer, Receiver, Refusal, Sender, Set};
+use smol_str::SmolStr;
 
-use self::assignment::Recipient;
+use self::assignment::RenderedPods;
+pub use self::delivery::Stale;
 use self::erasures::Erasures;
+use self::kept_report::{Bases, KeptReport};
 use self::observe::ReportUpdate;
 use self::rate_limiter::RateLimiter;
 use crate::clock::Now;
 use crate::enrol;
-use crate::store::{NewEvent, Store, Term};
+use crate::network::NetworkState;
+use crate::store::{NewEvent, Store};
 use crate::timer_queue::TimerQueue;
 
-/// Limits how often a board's facts may change, since each change is written to disk.
-const FACTS: RateLimiter = RateLimiter::new(10, Duration::from_secs(30));
-/// Limits reconnects. Each builds a whole assignment, and a node that becomes Ready wakes every
-/// DaemonSet.
-const RECONNECTS: RateLimiter = RateLimiter::new(40, Duration::from_secs(1));
-/// Limits a board's events, because each one evicts an older event from memory.
-const EVENTS: RateLimiter = RateLimiter::new(200, Duration::from_secs(1));
-/// Limits a board's requests about other boards, since each may wake a board on a metered link.
-const PEER_REQUESTS: RateLimiter = RateLimiter::new(200, Duration::from_millis(50));
-/// Limits how often a board may change its lookups, since each change builds an assignment.
-const LOOKUPS: RateLimiter = RateLimiter::new(100, Duration::from_millis(500));
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 
 /// What the caller must do after the cluster has settled.
@@ -54,17 +48,17 @@ pub struct Outcome {
 
 #[derive(Default)]
 pub struct Sessions {
-    boards: BTreeMap<String, Board>,
+    boards: BTreeMap<SmolStr, Box<Board>>,
     /// The boards whose assignments must be rebuilt.
-    outdated: BTreeSet<String>,
-
+    queue: VecDeque<SmolStr>,
+    /// The boards that have just sent a receipt, and so may be due another offer.
+    answered: Vec<SmolStr>,
     /// The old and new versions of changed objects that assignments depend on, other than pods.
     changed_inputs: Vec<Object>,
-    /// The boards that may have an assignment offer to send.
-    due: BTreeSet<String>,
-    retries: TimerQueue<String>,
+    retries: TimerQueue<SmolStr>,
     /// The boards whose reports are rate-limited, and when to apply each report.
-    postponed: TimerQueue<String>,
+    postponed: TimerQueue<SmolStr>,
+    bases: Bases,
     replies: Vec<(String, Down)>,
     /// The last commit of each run of the master that the store remembers.
     pub runs: BTreeMap<u64, u64>,
@@ -75,22 +69,41 @@ pub struct Sessions {
 }
 
 struct Board {
+    receiver: Receiver,
     /// The last report. It is kept across sessions, so that the board need not resend it after a
     /// reconnect.
-    report: Receiver,
+    report: Option<KeptReport>,
     session: Option<Session>,
-    facts: RateLimiter,
-    reconnects: RateLimiter,
-    events: RateLimiter,
-    peer_requests: RateLimiter,
-    lookups: RateLimiter,
+    limits: Limits,
+}
+
+#[derive(Default)]
+struct Limits {
+    /// Each change of a board's facts is written to disk.
+    facts: RateLimiter<10, 30_000>,
+    /// Each reconnect builds a whole assignment, and a node that becomes Ready wakes every DaemonSet.
+    reconnects: RateLimiter<40, 1000>,
+    /// Each event evicts an older one from memory.
+    events: RateLimiter<200, 1000>,
+    /// Each request about another board may wake that one, on a metered link.
+    peer_requests: RateLimiter<200, 50>,
+    /// Each change of a board's lookups builds an assignment.
+    lookups: RateLimiter<100, 500>,
 }
 
 struct Session {
     connection: u64,
     id: u64,
     level: u32,
-    assignment: Sender,
+    /// The digest of the assignment that the board had when the session began.
+    held: Option<Digest>,
+    /// It is `None` until the first assignment has been built. After a restart of the master, that
+    /// can wait until the boards are Ready.
+    assignment: Option<Sender>,
+    rendered: RenderedPods,
+    is_outdated: bool,
+    /// Whether the board is in [`Sessions::queue`].
+    is_queued: bool,
     /// Whether the stored report is known to be the board's current one.
     is_confirmed: bool,
     /// Whether the board's assignment comes from a commit that the store has lost. Such a board is
@@ -99,17 +112,14 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn new(store: &mut Store, now: Now) -> Self {
-        let names: Vec<_> =
-            store.list(Kind::Node, None).map(|node| node.metadata().name.clone()).collect();
-        for name in names {
-            observe::mark_unreachable(
-                store,
-                &name,
-                "The board has not connected since the master started",
-                now.wall,
-            );
-        }
+    /// Marks a node that was read from disk as unreachable.
+    pub fn loaded(mut object: Object, now: Time) -> Object {
+        let why = "The board has not connected since the master started";
+        Node::of_mut(&mut object).into_iter().for_each(|node| observe::set_unknown(node, why, now));
+        object
+    }
+
+    pub fn new(store: &Store, now: Now) -> Self {
         let mut boards = Self { network: NetworkState::new(now.steady), ..Self::default() };
         let deleted = store.all::<PersistentVolume>().filter(|it| it.metadata.is_deleted());
         deleted.for_each(|volume| boards.erasures.add(volume));
@@ -117,7 +127,7 @@ impl Sessions {
     }
 
     pub fn receive(&mut self, store: &mut Store, node: &str, message: Up, now: Now) {
-        if store.find::<Node>("", node).is_none() {
+        if !store.has(Kind::Node, "", node) {
             return;
         }
         let session = self.boards.get_mut(node).and_then(|board| board.session.as_mut());
@@ -128,11 +138,15 @@ impl Sessions {
             }
             (Up::Report(offer), _) => self.receive_report(store, node, offer, now),
             (Up::Receipt(receipt), Some(session)) => {
-                session.assignment.acknowledge(&receipt);
-                self.due.insert(node.into());
+                session.assignment.iter_mut().for_each(|sender| sender.acknowledge(&receipt));
+                self.answered.push(node.into());
             }
             (Up::Event(event), Some(_)) => {
-                if self.boards.get_mut(node).is_some_and(|board| board.events.take(now.steady)) {
+                if self
+                    .boards
+                    .get_mut(node)
+                    .is_some_and(|board| board.limits.events.take(now.steady))
+                {
                     observe::event(store, node, &event, now.wall);
                 }
             }
@@ -140,7 +154,7 @@ impl Sessions {
                 if self
                     .boards
                     .get_mut(node)
-                    .is_some_and(|board| board.peer_requests.take(now.steady))
+                    .is_some_and(|board| board.limits.peer_requests.take(now.steady))
                 {
                     self.replies.extend(self.network.introduce(node, request, store, now.steady));
                 }
@@ -159,20 +173,15 @@ impl Sessions {
     }
 
     fn welcome(&mut self, store: &mut Store, node: &str, hello: &Hello, now: Now) {
-        let board = (self.boards.entry(node.into())).or_insert_with(|| Board {
-            report: Receiver::new(None, limits::REPORT_BYTES),
-            session: None,
-            facts: FACTS,
-            reconnects: RECONNECTS,
-            events: EVENTS,
-            peer_requests: PEER_REQUESTS,
-            lookups: LOOKUPS,
+        let board = self.boards.entry(node.into()).or_insert_with(|| {
+            let receiver = Receiver::new(None, limits::REPORT_BYTES);
+            Board { receiver, report: None, session: None, limits: Limits::default() }.into()
         });
         // Rate-limited: drop this Hello. The agent retries.
-        if !board.reconnects.take(now.steady) {
+        if !board.limits.reconnects.take(now.steady) {
             return;
         }
-        let report = board.report.digest();
+        let report = board.report.as_ref().map(|kept| kept.unpack().digest());
         let known = store.find::<Node>("", node);
         let keep_alive = known.and_then(Node::keep_alive).unwrap_or_default();
         let welcome = Welcome { session: hello.session, report, keep_alive, time: now.wall.0 };
@@ -183,51 +192,52 @@ impl Sessions {
         if known.is_some_and(|node| enrol::is_due(node, &self.wanted, now.wall)) {
             self.replies.push((node.into(), Down::Renew {}));
         }
-        let (level, previous) = (
-            hello.level.clamp(1, drupe_wire::LEVEL),
-            board.session.as_ref().map(|it| it.assignment.set()),
-        );
-        let erasures = self.erasures.orders(store, node);
         self.network.set_lookups(node, hello.lookups.clone());
-        let set = assignment::of(
-            store,
-            &mut self.network,
-            Recipient { node, level, previous, erasures },
-            now.wall,
-        );
         let is_stamp_unknown = hello
             .stamp
             .is_some_and(|stamp| self.runs.get(&stamp.run).is_none_or(|last| *last < stamp.commit));
-        let is_ahead = is_stamp_unknown && hello.assignment != Some(set.digest());
-        // If the stamp is unknown, resend even a correct assignment, so that the board gets a known
-        // stamp.
-        let held = hello.assignment.filter(|_| !is_stamp_unknown);
-        board.report.begin(hello.session);
-        let unchanged = board.report.held().filter(|_| report == hello.report);
+        board.receiver.begin(hello.session);
         board.session = Some(Session {
             connection: hello.connection,
             id: hello.session,
-            level,
-            assignment: Sender::new(hello.session, set, held),
-            is_ahead,
-            is_confirmed: unchanged.is_some(),
+            level: hello.level.clamp(1, drupe_wire::LEVEL),
+            // If the stamp is unknown, resend even a correct assignment, so that the board gets a
+            // known stamp.
+            held: hello.assignment.filter(|_| !is_stamp_unknown),
+            assignment: None,
+            rendered: RenderedPods::default(),
+            is_outdated: true,
+            is_queued: true,
+            is_ahead: false,
+            is_confirmed: report.is_some() && report == hello.report,
         });
-        self.apply_report(store, node, &Set::default(), now);
-        self.due.insert(node.into());
+        self.queue.push_back(node.into());
+        if is_stamp_unknown {
+            let own = self.build(store, node, now).map(|it| it.items.digest());
+            self.session(node).into_iter().for_each(|it| it.is_ahead = hello.assignment != own);
+        }
+        self.reapply_report(store, node, now);
     }
 
     fn receive_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
-        let Some(Board { report, session: Some(session), .. }) = self.boards.get_mut(node) else {
+        let Some(Board { receiver, report: kept, session: Some(session), .. }) =
+            self.boards.get_mut(node).map(Box::as_mut)
+        else {
             return self.replies.push((node.into(), Down::Reset {}));
         };
         let is_applied = session.is_confirmed && self.postponed.get(node).is_none();
-        let known = report.held().filter(|_| is_applied).cloned().unwrap_or_default();
-        match report.accept(offer).map(|(receipt, new)| (receipt, new.is_some())) {
+        let previous = kept.as_ref().map(KeptReport::unpack);
+        let known = previous.clone().filter(|_| is_applied).unwrap_or_default();
+        receiver.replace_held(previous);
+        let accepted = receiver.accept(offer).map(|(receipt, new)| (receipt, new.is_some()));
+        let report = receiver.replace_held(None).unwrap_or_default();
+        match accepted {
             Ok((receipt, changed)) => {
                 let is_new = receipt.missing.is_empty() && (changed || !session.is_confirmed);
                 session.is_confirmed |= is_new;
                 if is_new {
-                    self.apply_report(store, node, &known, now);
+                    kept.get_or_insert_default().update(&report, &mut self.bases);
+                    self.apply_report(store, node, &report, &known, now);
                 }
                 self.replies.push((node.into(), Down::Receipt(receipt)));
             }
@@ -240,18 +250,26 @@ impl Sessions {
         }
     }
 
-    /// Applies the board's report to the store, if the report is known to be current. The items in
-    /// `known` have already been applied.
-    fn apply_report(&mut self, store: &mut Store, node: &str, known: &Set, now: Now) {
-        let Some(Board { report, session: Some(session), facts, reconnects, lookups, .. }) =
-            self.boards.get_mut(node)
+    /// Applies the whole of the board's last report, if that is known to be current.
+    fn reapply_report(&mut self, store: &mut Store, node: &str, now: Now) {
+        let is_current = |board: &&Board| board.session.as_ref().is_some_and(|it| it.is_confirmed);
+        let board = self.boards.get(node).map(Box::as_ref).filter(is_current);
+        if let Some(report) = board.and_then(|it| it.report.as_ref()).map(KeptReport::unpack) {
+            self.apply_report(store, node, &report, &Set::default(), now);
+        }
+    }
+
+    /// Applies the report to the store. The items in `known` have already been applied.
+    fn apply_report(&mut self, store: &mut Store, node: &str, report: &Set, known: &Set, now: Now) {
+        if !self.erasures.is_empty() && self.erasures.confirm(node, report) {
+            self.outdate(node, Stale::NoPod);
+        }
+        let Some(Board { session: Some(session), limits, .. }) =
+            self.boards.get_mut(node).map(Box::as_mut)
         else {
             return;
         };
-        let Some(report) = report.held().filter(|_| session.is_confirmed) else { return };
-        if !self.erasures.is_empty() && self.erasures.confirm(node, report) {
-            self.outdated.insert(node.into());
-        }
+        let Limits { facts, reconnects, lookups, .. } = limits;
         let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
         let was_ready = is_ready(store);
         if let Some(due) = reconnects.empty_until(now.steady).filter(|_| !was_ready) {
@@ -270,16 +288,16 @@ impl Sessions {
             facts.take(now.steady);
         }
         let lookups_due = applied.lookups.as_ref().and(lookups.empty_until(now.steady));
-        if applied
+        let has_new_lookups = applied
             .lookups
             .filter(|_| lookups_due.is_none())
-            .is_some_and(|new| self.network.set_lookups(node, new))
-        {
-            lookups.take(now.steady);
-            self.outdated.insert(node.into());
-        }
+            .is_some_and(|new| self.network.set_lookups(node, new));
         if !was_ready && is_ready(store) {
             reconnects.take(now.steady);
+        }
+        if has_new_lookups {
+            lookups.take(now.steady);
+            self.outdate(node, Stale::NoPod);
         }
         self.postponed.set(&node.into(), due.into_iter().chain(lookups_due).min());
     }
@@ -288,19 +306,17 @@ impl Sessions {
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
         self.erasures.finish(store, now.wall);
         while let Some(node) = self.postponed.pop_due(now.steady) {
-            self.apply_report(store, &node, &Set::default(), now);
+            self.reapply_report(store, &node, now);
         }
     }
 
     /// Lets a board that is ahead of the store receive the master's assignment. Returns whether it
     /// was ahead.
     pub fn accept_ahead(&mut self, store: &mut Store, node: &str, now: Now) -> bool {
-        let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
-            return false;
-        };
+        let Some(session) = self.session(node) else { return false };
         let was_ahead = std::mem::take(&mut session.is_ahead);
-        self.apply_report(store, node, &Set::default(), now);
-        self.outdated.insert(node.into());
+        self.reapply_report(store, node, now);
+        self.outdate(node, Stale::AllPods);
         was_ahead
     }
 
@@ -308,8 +324,7 @@ impl Sessions {
     /// date.
     pub fn renew(&mut self, store: &Store, now: Now) {
         self.next_renewal = Some(now.steady + RENEW_EVERY);
-        let due = store
-            .all::<Node>()
+        let due = (self.boards.keys().filter_map(|name| store.peek::<Node>("", name)))
             .filter(|node| node.is_connected() && enrol::is_due(node, &self.wanted, now.wall));
         self.replies.extend(due.map(|node| (node.metadata.name.clone(), Down::Renew {})));
     }
@@ -320,153 +335,16 @@ impl Sessions {
         }
     }
 
-    /// Records which boards are affected by a change.
-    pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
-        self.network.observe(change);
-        if let (Some(node), None) = change.sides::<Node>() {
-            let name = &node.metadata.name;
-            // The node's pods were deleted with it, so send an empty assignment. A board that is
-            // offline keeps running them.
-            if let Some(session) = self.boards.remove(name).and_then(|board| board.session) {
-                outcome.messages.push((name.clone(), Down::Assignment(session.assignment.clear())));
-            }
-            outcome.to_disconnect.push(name.clone());
-        }
-        if let (Some(old), Some(new)) = change.sides::<Node>()
-            && (old.ip() != new.ip()
-                || old.metadata.labels != new.metadata.labels
-                || old.orders().ne(new.orders())
-                || old.pending_reboot() != new.pending_reboot()
-                || old.log_level() != new.log_level()
-                || old.status.protocol_level != new.status.protocol_level
-                || old.is_public() != new.is_public()
-                || (old.network_key(), &old.spec.pod_cidr)
-                    != (new.network_key(), &new.spec.pod_cidr))
-        {
-            self.outdated.insert(new.metadata.name.clone());
-        }
-        if let (Some(old), Some(new)) = change.sides::<Node>() {
-            let name = &new.metadata.name;
-            if old.keep_alive() != new.keep_alive() && new.is_connected() {
-                self.replies.push((name.clone(), Down::Reset {}));
-            }
-            if old.status.identity.public_key != new.status.identity.public_key {
-                self.boards.remove(name);
-                outcome.to_disconnect.push(name.clone());
-            }
-        }
-        if let (Some(old), Some(new)) = change.sides::<drupe_model::Settings>()
-            && old.spec.image_pulls.unwrap_or_default() != new.spec.image_pulls.unwrap_or_default()
-        {
-            self.outdated.extend(self.boards.keys().cloned());
-        }
-        if change.object().kind() == Kind::BoardSettings {
-            self.outdated.insert(change.object().metadata().name.clone());
-        }
-        if let (_, Some(volume)) = change.sides::<PersistentVolume>()
-            && volume.metadata.is_deleted()
-        {
-            self.erasures.add(volume);
-            match volume.node() {
-                Some(node) => _ = self.outdated.insert(node.into()),
-                None => self.outdated.extend(self.boards.keys().cloned()),
-            }
-        }
-        if matches!(
-            change.object().kind(),
-            Kind::ConfigMap
-                | Kind::Secret
-                | Kind::Service
-                | Kind::PersistentVolumeClaim
-                | Kind::ServiceAccount
-        ) {
-            self.changed_inputs.extend(change.objects().cloned());
-        }
-        // Most pod changes are status updates, which came from the board and need not be sent back
-        // to it.
-        let (old, new) = change.sides::<Pod>();
-        let [before, after] = [old, new].map(|pod| {
-            let (metadata, node) = (&pod?.metadata, pod?.node()?);
-            Some((
-                node,
-                metadata.generation,
-                metadata.deletion_grace_period_seconds,
-                metadata.controller(),
-                (
-                    &metadata.labels,
-                    &metadata.annotations,
-                    &pod?.status.rollout.trial,
-                    &pod?.status.rollout.next,
-                    &pod?.status.rollout.pins,
-                    &pod?.status.addresses,
-                    &pod?.status.schedule,
-                    pod?.running_spec(),
-                ),
-                pod?.is_finished(),
-            ))
-        });
-        if before != after {
-            self.outdated.extend(after.or(before).map(|(node, ..)| node.into()));
-        }
-    }
-
-    pub fn flush(&mut self, store: &mut Store, now: Now, outcome: &mut Outcome) {
-        if self.next_renewal.is_none_or(|due| due <= now.steady) {
-            self.renew(store, now);
-        }
-        let Now { steady: now, wall } = now;
-        outcome.messages.append(&mut self.replies);
-        self.due.extend(std::iter::from_fn(|| self.retries.pop_due(now)));
-
-        for object in std::mem::take(&mut self.changed_inputs) {
-            let pods: Vec<&Pod> = match &object {
-                Object::Service(service) => store.pods_selected_by(service).collect(),
-                _ => {
-                    let accounts = store.find_all(&Term::Uses(object.key()));
-                    let accounts =
-                        accounts.map(|it: &ServiceAccount| it.metadata.key(Kind::ServiceAccount));
-                    accounts
-                        .chain([object.key()])
-                        .flat_map(|key| store.find_all(&Term::Uses(key)))
-                        .collect()
-                }
-            };
-            self.outdated.extend(pods.into_iter().filter_map(Pod::node).map(Into::into));
-        }
-        match self.network.update(store, now, &mut outcome.messages) {
-            Outdated::All => self.outdated.extend(self.boards.keys().cloned()),
-            Outdated::Some(nodes) => self.outdated.extend(nodes),
-        }
-        let outdated = std::mem::take(&mut self.outdated);
-        for node in outdated.union(&std::mem::take(&mut self.due)) {
-            let Some(Board { session: Some(session), .. }) = self.boards.get_mut(node) else {
-                continue;
-            };
-            if session.is_ahead {
-                continue;
-            }
-            if outdated.contains(node) {
-                let (level, previous) = (session.level, Some(session.assignment.set()));
-                let erasures = self.erasures.orders(store, node);
-                let set = assignment::of(
-                    store,
-                    &mut self.network,
-                    Recipient { node, level, previous, erasures },
-                    wall,
-                );
-                session.assignment.update(set);
-            }
-            outcome.messages.extend(
-                session.assignment.poll(now).map(|offer| (node.clone(), Down::Assignment(offer))),
-            );
-            self.retries.set(node, session.assignment.deadline());
-        }
-    }
-
     /// Returns how many connected boards have not confirmed their assignment yet.
     pub fn unconfirmed(&self) -> usize {
         let sessions = self.boards.values().filter_map(|board| board.session.as_ref());
-        sessions.filter(|session| session.assignment.deadline().is_some()).count()
+        let is_unanswered =
+            |it: &Session| it.assignment.as_ref().and_then(Sender::deadline).is_some();
+        sessions.filter(|it| it.is_outdated && !it.is_ahead || is_unanswered(it)).count()
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.queue.is_empty()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -27,6 +27,7 @@ use crate::admission::finish_deletion;
 use crate::store::{NewEvent, Store};
 
 const MAX_CONDITIONS: usize = 16;
+const UNKNOWN: &str = "NodeStatusUnknown";
 
 /// A report, and how to apply it.
 pub struct ReportUpdate<'a> {
@@ -150,11 +151,15 @@ fn is_stale(pod: &Pod, status: &report::PodStatus) -> bool {
     status.fell_back && status.trial != pod.metadata.generation
 }
 
+pub fn set_unknown(node: &mut Node, why: &str, now: Time) {
+    node.status.conditions.set(node::READY, ConditionStatus::Unknown, UNKNOWN, why, now);
+}
+
 /// Marks the node as unreachable and its pods as not ready. The pods may still be running, but the
 /// master cannot confirm that.
 pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
     let Some(mut node) = store.find::<Node>("", name).cloned() else { return };
-    set_ready(store, &mut node, ConditionStatus::Unknown, "NodeStatusUnknown", why, now);
+    set_ready(store, &mut node, ConditionStatus::Unknown, UNKNOWN, why, now);
     store.put(node);
     let pods: Vec<_> =
         store.pods_on(name).filter(|pod| pod.ready_since().is_some()).cloned().collect();

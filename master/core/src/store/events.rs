@@ -1,9 +1,12 @@
 //! Records events. They are kept only in memory, and the oldest are evicted when there are too
 //! many.
 
+use std::collections::BTreeMap;
+
 use drupe_model::kinds::event::EventSource;
 use drupe_model::meta::{Metadata, ObjectReference};
 use drupe_model::{Event, Key, Kind, Object, Time, Typed};
+use smol_str::SmolStr;
 
 use super::Store;
 use crate::fair_share::{FairShare, Limits};
@@ -11,6 +14,28 @@ use crate::fair_share::{FairShare, Limits};
 /// `each` applies to one namespace. Events about nodes and other cluster-scoped objects count as
 /// one more namespace.
 const LIMITS: Limits = Limits { each: 2000, all: 10_000 };
+
+/// The most ordinary events that a namespace records in a second, and the most warnings. In a
+/// rollout over a large fleet, more would only push each other out before anyone could read them.
+const PER_SECOND: u32 = 200;
+
+/// The number of events in the current second, by namespace and by whether they are warnings.
+#[derive(Default)]
+pub(super) struct Recent {
+    second: Option<Time>,
+    counts: BTreeMap<(SmolStr, bool), u32>,
+}
+
+impl Recent {
+    fn admits(&mut self, namespace: &str, is_warning: bool, now: Time) -> bool {
+        if self.second.replace(now) != Some(now) {
+            self.counts.clear();
+        }
+        let count = self.counts.entry((namespace.into(), is_warning)).or_default();
+        *count = count.saturating_add(1);
+        *count <= PER_SECOND
+    }
+}
 
 /// The contents of an event that is about to be recorded.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,13 +64,10 @@ impl Store {
 
     /// Records an event about an object. Repeating an identical event only increments its count.
     pub fn record(&mut self, about: &Key, event: NewEvent, now: Time) {
-        let Some(uid) = self
-            .get(about)
-            .filter(|_| self.keeps_events)
-            .map(|object| object.metadata().uid.clone())
-        else {
+        if !self.keeps_events || !self.recent_events.admits(&about.namespace, event.warning, now) {
             return;
-        };
+        }
+        let Some(uid) = self.get(about).map(|object| object.metadata().uid.clone()) else { return };
         let hash =
             drupe_wire::sha256(format!("{uid}\n{}\n{}", event.reason, event.message).as_bytes());
         let name = format!(

@@ -4,7 +4,9 @@ use drupe_model::kinds::endpoint_slice::NAME_LABEL;
 use drupe_model::kinds::service::ServiceType;
 use drupe_wire::assignment::Protocol;
 use drupe_wire::network::Subnet;
-use std::collections::{BTreeMap, BTreeSet};
+use drupe_wire::upgrade::Phase;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
@@ -12,8 +14,10 @@ use drupe_model::config_versions::{self, snapshot_name};
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Object};
 
+use super::objects::Id;
+
 /// A value by which objects can be looked up.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Hash)]
 pub enum Term {
     /// The dependents of the object with this uid.
     Owner(String),
@@ -46,6 +50,14 @@ pub enum Term {
     StaticVolumes(String),
     /// The pods, workloads and revisions that use the version of a ConfigMap or Secret that this snapshot has or would have.
     Snapshot(Key),
+    /// The nodes that have an upgrade which is under way or has failed.
+    Upgrading,
+    /// The pods that have no controller.
+    Bare,
+    /// The pods and the nodes about which there is something to say.
+    Unsettled,
+    /// The pods that have a fault, are not bound, or are being deleted.
+    Troubled,
 }
 
 impl Term {
@@ -70,16 +82,28 @@ pub fn snapshots_used_by(object: &Object) -> Vec<Key> {
         .collect()
 }
 
-fn terms(object: &Object) -> BTreeSet<Term> {
+/// Returns the terms that a status can change.
+fn status_terms(object: &Object) -> impl Iterator<Item = Term> + use<> {
+    let (is_unsettled, is_troubled) = match object {
+        Object::Pod(it) => {
+            (!it.is_settled(), it.has_fault() || it.node().is_none() || it.metadata.is_deleted())
+        }
+        Object::Node(it) => (!it.is_settled(), false),
+        _ => (false, false),
+    };
+    is_unsettled.then_some(Term::Unsettled).into_iter().chain(is_troubled.then_some(Term::Troubled))
+}
+
+fn terms(object: &Object) -> Vec<Term> {
     let Metadata { namespace, labels, owner_references, .. } = object.metadata();
     let mut terms =
-        BTreeSet::from_iter(owner_references.iter().map(|owner| Term::Owner(owner.uid.clone())));
+        Vec::from_iter(owner_references.iter().map(|owner| Term::Owner(owner.uid.clone())));
     let uses = |(kind, name): (Kind, &str)| Term::Uses(Key::new(kind, namespace, name));
     terms.extend(snapshots_used_by(object).into_iter().map(Term::Snapshot));
     match object {
         Object::Override(it) => {
             terms.extend(it.secret().map(Term::Uses));
-            terms.insert(match it.spec.node_selector {
+            terms.push(match it.spec.node_selector {
                 Some(_) => Term::Uses(it.daemon_set()),
                 None => Term::Node(it.spec.node_name.clone()),
             });
@@ -90,6 +114,7 @@ fn terms(object: &Object) -> BTreeSet<Term> {
             let logins = rollout.next.iter().flat_map(|next| &next.image_pull_secrets);
             terms.extend(pod.spec.references().chain(fallback).map(uses));
             terms.extend(logins.map(|login| uses((Kind::Secret, &login.name))));
+            terms.extend(pod.metadata.controller().is_none().then_some(Term::Bare));
             terms.extend(pod.target_node().map(|node| Term::Node(node.into())));
             terms.extend(labels.iter().map(|label| Term::label(namespace, label)));
         }
@@ -112,7 +137,7 @@ fn terms(object: &Object) -> BTreeSet<Term> {
         }
         Object::PersistentVolume(volume) => {
             terms.extend(volume.node().map(|node| Term::Node(node.into())));
-            terms.insert(Term::Uses(volume.spec.claim_ref.key()));
+            terms.push(Term::Uses(volume.spec.claim_ref.key()));
             terms.extend(
                 volume
                     .is_static()
@@ -120,7 +145,7 @@ fn terms(object: &Object) -> BTreeSet<Term> {
             );
         }
         Object::PersistentVolumeClaim(claim) if !claim.spec.volume_name.is_empty() => {
-            terms.insert(uses((Kind::PersistentVolume, &claim.spec.volume_name)));
+            terms.push(uses((Kind::PersistentVolume, &claim.spec.volume_name)));
         }
         Object::RoleBinding(binding) => {
             terms.extend(binding.subjects.iter().map(|it| Term::Subject(it.id(namespace))))
@@ -134,6 +159,8 @@ fn terms(object: &Object) -> BTreeSet<Term> {
         }
         Object::Node(node) => {
             terms.extend(node.keep_alive().map(|_| Term::OwnKeepAlive));
+            let mut phases = node.status.upgrades.iter().map(|it| it.phase);
+            terms.extend(phases.any(|it| it != Phase::Done).then_some(Term::Upgrading));
             terms.extend(node.is_public().then_some(Term::Public));
             terms.extend(node.subnet().map(Term::Subnet));
             terms.extend(
@@ -145,7 +172,7 @@ fn terms(object: &Object) -> BTreeSet<Term> {
     terms
 }
 
-/// Returns whether the change is to a pod and cannot affect its index terms. Most changes are
+/// Returns whether the change is to a pod and can affect only its [`status_terms`]. Most changes are
 /// status updates, so this avoids computing the terms for them.
 fn is_status_change(old: &Object, new: &Object) -> bool {
     let (Object::Pod(old), Object::Pod(new)) = (old, new) else { return false };
@@ -158,37 +185,73 @@ fn is_status_change(old: &Object, new: &Object) -> bool {
     before == after
 }
 
+/// Stands for a term, in less memory. With 128 bits and a random key, no two terms have the same.
+type TermHash = [u64; 2];
+
+static NO_IDS: BTreeSet<Id> = BTreeSet::new();
+
 #[derive(Default)]
-pub(super) struct Index(BTreeMap<Term, BTreeSet<Arc<Key>>>);
+pub(super) struct Index {
+    /// For each term, the objects of each kind.
+    ids: HashMap<TermHash, Vec<(Kind, BTreeSet<Id>)>>,
+    hashers: [RandomState; 2],
+}
 
 impl Index {
-    pub fn update(&mut self, key: &Arc<Key>, old: Option<&Object>, new: Option<&Object>) {
-        if old.zip(new).is_some_and(|(old, new)| is_status_change(old, new)) {
-            return;
+    fn hash(&self, term: &Term) -> TermHash {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(term))
+    }
+
+    pub fn update(&mut self, id: Id, old: Option<&Object>, new: Option<&Object>) {
+        let Some(kind) = old.or(new).map(Object::kind) else { return };
+        let is_status_change = old.zip(new).is_some_and(|(old, new)| is_status_change(old, new));
+        let [before, after] = [old, new].map(|object| {
+            let own = object.filter(|_| !is_status_change).map(terms).unwrap_or_default();
+            let all = own.into_iter().chain(object.into_iter().flat_map(status_terms));
+            BTreeSet::from_iter(all.map(|term| self.hash(&term)))
+        });
+        for term in after.difference(&before) {
+            let kinds = self.ids.entry(*term).or_default();
+            let place =
+                kinds.binary_search_by_key(&kind, |(kind, _)| *kind).unwrap_or_else(|place| {
+                    kinds.reserve_exact(1);
+                    kinds.insert(place, (kind, BTreeSet::new()));
+                    place
+                });
+            kinds[place].1.insert(id);
         }
-        let [mut gone, current] = [old, new].map(|object| object.map(terms).unwrap_or_default());
-        for term in current {
-            if !gone.remove(&term) {
-                self.0.entry(term).or_default().insert(key.clone());
+        for term in before.difference(&after) {
+            let Some(kinds) = self.ids.get_mut(term) else { continue };
+            kinds.retain_mut(|(own, ids)| !(*own == kind && ids.remove(&id) && ids.is_empty()));
+            if kinds.is_empty() {
+                self.ids.remove(term);
             }
         }
-        for term in gone {
-            if self.0.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.0.remove(&term);
-            }
-        }
     }
 
-    pub fn count(&self, term: &Term) -> usize {
-        self.0.get(term).map_or(0, BTreeSet::len)
+    fn set(&self, kind: Kind, term: &Term) -> &BTreeSet<Id> {
+        let mut kinds = self.ids.get(&self.hash(term)).into_iter().flatten();
+        kinds.find(|(own, _)| *own == kind).map_or(&NO_IDS, |(_, ids)| ids)
     }
 
-    pub fn keys(&self, term: &Term) -> impl Iterator<Item = &Key> + use<'_> {
-        self.0.get(term).into_iter().flatten().map(Arc::as_ref)
+    pub fn ids(&self, kind: Kind, term: &Term) -> impl ExactSizeIterator<Item = Id> + use<'_> {
+        self.set(kind, term).iter().copied()
     }
 
-    pub fn keys_of_kind(&self, term: &Term, kind: Kind) -> impl Iterator<Item = &Key> + use<'_> {
-        let keys = self.0.get(term).map(|keys| keys.range::<Key, _>(Key::new(kind, "", "")..));
-        keys.into_iter().flatten().map(Arc::as_ref).take_while(move |key| key.kind == kind)
+    pub fn ids_with_both(
+        &self,
+        kind: Kind,
+        a: &Term,
+        b: &Term,
+    ) -> impl Iterator<Item = Id> + use<'_> {
+        self.set(kind, a).intersection(self.set(kind, b)).copied()
+    }
+
+    /// Returns the ids of each kind that has any with this term.
+    pub fn kinds_with(
+        &self,
+        term: &Term,
+    ) -> impl Iterator<Item = impl Iterator<Item = Id> + use<'_>> + use<'_> {
+        self.ids.get(&self.hash(term)).into_iter().flatten().map(|(_, ids)| ids.iter().copied())
     }
 }

@@ -3,23 +3,28 @@
 mod audit;
 mod events;
 mod index;
+mod objects;
 mod quotas;
+mod scan;
 pub mod usage;
 
 use drupe_model::Node;
 use drupe_wire::network::Subnet;
 use drupe_wire::report::ContainerUsage;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 use drupe_model::hash::NAME_ALPHABET;
 use drupe_model::kinds::settings::{self, SettingsSpec};
 use drupe_model::meta::Metadata;
-use drupe_model::{Change, Key, Kind, Object, Pod, Service, Settings, Time, Typed};
+use drupe_model::{Change, Key, Kind, Object, Packer, Pod, Service, Settings, Time, Typed};
 
 pub use self::events::NewEvent;
 use self::index::Index;
 pub use self::index::{Term, snapshots_used_by};
+use self::objects::{Id, Objects};
+
+/// A long run of writes frees the unpacked objects whenever there are this many.
+const MAX_UNPACKED: usize = 4096;
 
 /// What the master needs to give pods access to the API.
 #[derive(Default)]
@@ -32,11 +37,13 @@ pub struct Keys {
 
 pub struct Store {
     pub keys: Keys,
-    objects: BTreeMap<Arc<Key>, Object>,
+    objects: Objects,
+    packer: Packer,
     index: Index,
     /// The keys of the events, oldest first.
     events: VecDeque<Key>,
     keeps_events: bool,
+    recent_events: events::Recent,
     counts: BTreeMap<Kind, usize>,
     accounts: usage::Accounts,
     quota_totals: quotas::Totals,
@@ -51,13 +58,15 @@ impl Store {
     /// Creates an empty store. `version` must be higher than any resource version from an earlier
     /// run of the master.
     pub fn new(version: u64, seed: u64) -> Self {
-        let (objects, index, events, journal) = Default::default();
+        let (packer, index, events, journal) = Default::default();
         Self {
             keys: Keys::default(),
-            objects,
+            objects: Objects::new(),
+            packer,
             index,
             events,
             keeps_events: true,
+            recent_events: events::Recent::default(),
             counts: BTreeMap::new(),
             accounts: usage::Accounts::default(),
             quota_totals: BTreeMap::new(),
@@ -85,26 +94,25 @@ impl Store {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.objects.get(key)
+        self.objects.id(key.kind, &key.namespace, &key.name).map(|id| self.objects.get(id))
     }
 
     pub fn find<T: Typed>(&self, namespace: &str, name: &str) -> Option<&T> {
-        self.get(&Key::new(T::KIND, namespace, name)).and_then(T::of)
+        T::of(self.objects.get(self.objects.id(T::KIND, namespace, name)?))
     }
 
-    /// Returns the objects of a kind in one namespace, or in all namespaces.
+    pub fn has(&self, kind: Kind, namespace: &str, name: &str) -> bool {
+        self.objects.id(kind, namespace, name).is_some()
+    }
+
+    /// Returns the objects of a kind in one namespace, or in all namespaces. For pods, nodes and
+    /// Overrides, [`Self::scan`] takes far less memory.
     pub fn list<'a>(
         &'a self,
         kind: Kind,
         namespace: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Object> {
-        let start =
-            Key { kind, namespace: namespace.unwrap_or_default().into(), name: String::new() };
-        (self.objects.range::<Key, _>(start..))
-            .take_while(move |(key, _)| {
-                key.kind == kind && namespace.is_none_or(|n| n == key.namespace)
-            })
-            .map(|(_, object)| object)
+        self.objects.range(kind, namespace, None).map(|id| self.objects.get(id))
     }
 
     pub fn all<'a, T: Typed + 'a>(&'a self) -> impl Iterator<Item = &'a T> {
@@ -120,11 +128,20 @@ impl Store {
         &'a self,
         term: &Term,
     ) -> impl Iterator<Item = &'a T> + use<'a, T> {
-        self.index.keys_of_kind(term, T::KIND).filter_map(|key| self.get(key).and_then(T::of))
+        self.sorted_ids(T::KIND, term).filter_map(|id| T::of(self.objects.get(id)))
+    }
+
+    fn sorted_ids(&self, kind: Kind, term: &Term) -> std::vec::IntoIter<Id> {
+        let mut ids = Vec::from_iter(self.index.ids(kind, term));
+        ids.sort_unstable_by_key(|id| {
+            let entry = self.objects.entry(*id);
+            (kind.is_namespaced().then(|| entry.packed.namespace()), &entry.name)
+        });
+        ids.into_iter()
     }
 
     pub fn is_snapshot_in_use(&self, key: &Key) -> bool {
-        self.index.count(&Term::Snapshot(key.clone())) > 0
+        self.index.kinds_with(&Term::Snapshot(key.clone())).next().is_some()
     }
 
     pub fn node_with(&self, subnet: Subnet) -> Option<&Node> {
@@ -137,11 +154,6 @@ impl Store {
             .filter(|node: &&Node| node.is_on_network() && !node.status.is_lost)
     }
 
-    pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = &'a Object> {
-        let all = self.index.keys(&Term::Owner(owner.uid.clone())).filter_map(|key| self.get(key));
-        all.filter(|object| may_own(owner, object.metadata()))
-    }
-
     /// Returns the objects of one kind whose controller is `owner`.
     pub fn controlled<'a, T: Typed>(&'a self, owner: &Metadata) -> Vec<&'a T> {
         let all = self.find_all(&Term::Owner(owner.uid.clone()));
@@ -151,21 +163,6 @@ impl Store {
     /// Returns the pods that are bound to the node.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| pod.node().is_some())
-    }
-
-    /// The node of each bound pod in the namespace.
-    pub fn nodes_with_pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
-        self.list(Kind::Pod, Some(namespace)).filter_map(|pod| Pod::of(pod)?.node())
-    }
-
-    pub fn pods_selected_by<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a Pod> {
-        let terms = service
-            .spec
-            .selector
-            .iter()
-            .map(|label| Term::label(&service.metadata.namespace, label));
-        let rarest = terms.min_by_key(|term| self.index.count(term));
-        rarest.into_iter().flat_map(|term| self.find_all(&term)).filter(|pod| service.selects(pod))
     }
 
     pub fn services_selecting<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Service> {
@@ -184,7 +181,7 @@ impl Store {
             let suffix =
                 (0..5).map(|_| char::from(NAME_ALPHABET[self.rng.usize(..NAME_ALPHABET.len())]));
             let name: String = prefix.chars().chain(suffix).collect();
-            if self.get(&Key::new(kind, &metadata.namespace, &name)).is_none() {
+            if !self.has(kind, &metadata.namespace, &name) {
                 metadata.name = name;
             }
         }
@@ -205,11 +202,9 @@ impl Store {
     /// does nothing.
     pub fn put(&mut self, object: impl Into<Object>) -> Object {
         let mut object = object.into();
-        let key = object.key();
-        let (key, old) = match self.objects.get_key_value(&key) {
-            Some((key, old)) => (key.clone(), Some(old.clone())),
-            None => (Arc::new(key), None),
-        };
+        let Metadata { namespace, name, .. } = object.metadata();
+        let id = self.objects.id(object.kind(), namespace, name);
+        let old = id.map(|id| self.objects.entry(id).read());
         if let Some(old) = &old {
             let generation = old.metadata().generation + u64::from(!object.has_spec_of(old));
             let metadata = object.metadata_mut();
@@ -218,32 +213,41 @@ impl Store {
             if object == *old {
                 return object;
             }
-        } else if let Object::Pod(pod) = &mut object
-            // A workload's pods share a name prefix, so the previous pod in key order is probably a
-            // sibling. Share their equal parts to save memory.
-            && let Some((_, Object::Pod(sibling))) = self.objects.range::<Key, _>(..&*key).next_back()
-        {
-            Arc::make_mut(pod).share_with(sibling);
         }
         self.version += 1;
         object.metadata_mut().resource_version = self.version.to_string();
-        self.index.update(&key, old.as_ref(), Some(&object));
-        *self.counts.entry(key.kind).or_default() += usize::from(old.is_none());
+        self.trim_unpacked();
+        let packed = self.packer.pack(&object);
+        let (id, replaced) = self.objects.set(id, &object, packed.clone());
+        self.index.update(id, old.as_ref(), Some(&object));
+        *self.counts.entry(object.kind()).or_default() += usize::from(old.is_none());
         self.accounts.count(old.as_ref(), Some(&object));
-        self.objects.insert(key, object.clone());
         self.count_for_quotas(old.as_ref(), Some(&object));
-        self.journal.push(Change { version: self.version, old, new: Some(object.clone()) });
+        let (new, packed) = (Some(object.clone()), [replaced, Some(packed)]);
+        self.journal.push(Change { version: self.version, old, new, packed });
         object
     }
 
     pub fn remove(&mut self, key: &Key) {
-        let Some((key, old)) = self.objects.remove_entry(key) else { return };
-        self.index.update(&key, Some(&old), None);
+        let Some(id) = self.objects.id(key.kind, &key.namespace, &key.name) else { return };
+        let entry = self.objects.remove(id);
+        let (old, packed) = (entry.read(), [Some(entry.packed), None]);
+        self.index.update(id, Some(&old), None);
         *self.counts.entry(key.kind).or_default() -= 1;
         self.accounts.count(Some(&old), None);
         self.count_for_quotas(Some(&old), None);
         self.version += 1;
-        self.journal.push(Change { version: self.version, old: Some(old), new: None });
+        self.journal.push(Change { version: self.version, old: Some(old), new: None, packed });
+    }
+
+    /// Frees the objects that were unpacked to be read.
+    pub fn release_unpacked(&mut self) {
+        self.objects.release(0);
+    }
+
+    /// Like [`Self::release_unpacked`], but only if there are many.
+    pub fn trim_unpacked(&mut self) {
+        self.objects.release(MAX_UNPACKED);
     }
 
     /// Returns the changes since the last call.

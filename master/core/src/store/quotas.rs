@@ -151,7 +151,7 @@ impl Store {
             all.remove(&object.key());
         }
         for quota in self.quotas_of(object) {
-            let add = |totals: &mut Vec<u128>, old, new| {
+            let add = |totals: &mut Vec<u128>, old: Option<&Object>, new: Option<&Object>| {
                 for (total, (before, after)) in
                     totals.iter_mut().zip(charges(quota, old).zip(charges(quota, new)))
                 {
@@ -164,8 +164,8 @@ impl Store {
                     let mut totals = vec![0; quota.spec.hard.len()];
                     let objects = Kind::ALL
                         .iter()
-                        .flat_map(|kind| self.list(*kind, Some(&quota.metadata.namespace)));
-                    objects.for_each(|object| add(&mut totals, None, Some(object)));
+                        .flat_map(|kind| self.scan_kind(*kind, Some(&quota.metadata.namespace)));
+                    objects.for_each(|object| add(&mut totals, None, Some(&object)));
                     totals
                 });
         }

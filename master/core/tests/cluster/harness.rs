@@ -223,7 +223,7 @@ impl Harness {
     /// Starts the master again from what its disk would hold. No board has reconnected yet.
     pub fn restart(&mut self) {
         let store = &self.cluster.store;
-        let saved = Kind::ALL
+        let saved: Vec<_> = Kind::ALL
             .iter()
             .flat_map(|&kind| store.list(kind, None))
             .filter_map(Object::to_stored)
@@ -262,7 +262,7 @@ impl Harness {
                     sender.poll(self.now.steady).map(|offer| (name.clone(), Up::Report(offer))),
                 );
             }
-            if replies.is_empty() {
+            if replies.is_empty() && !self.cluster.has_backlog() {
                 return self.check_controllers();
             }
             replies.into_iter().for_each(|(name, up)| self.cluster.receive(&name, up, self.now));
@@ -319,7 +319,7 @@ impl Harness {
     pub fn plan(&self, changes: &[Value]) -> plan::Plan {
         let kinds = Kind::ALL.iter().filter(|kind| plan::reads(**kind));
         let objects = kinds.flat_map(|kind| self.cluster.store.list(*kind, None));
-        let mut planner = Planner::new(objects.cloned().collect(), Permissions::admin(), self.now);
+        let mut planner = Planner::new(objects.cloned(), Permissions::admin(), self.now);
         for change in changes {
             planner.apply(drupe_model::read(change).unwrap().0).unwrap();
         }

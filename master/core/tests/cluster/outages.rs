@@ -143,6 +143,7 @@ fn boards_lost_long_ago_do_not_count_as_an_outage_after_a_restart() {
 fn a_flood_of_events_and_sessions_is_rate_limited() {
     let mut harness = one_on_each();
     let pod = harness.all::<Pod>().into_iter().find(|pod| pod.node() == Some("a")).unwrap();
+    harness.wait(1);
     for round in 0..5000 {
         let (pod, reason, message) = (pod.metadata.uid.clone(), "Noise".into(), round.to_string());
         let event = message::Event { pod, warning: false, reason, message };

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use drupe_model::api::backup::Backup;
-use drupe_model::{Kind, Object};
+use drupe_model::api::backup;
+use drupe_model::{Kind, Object, Packer};
 use serde_json::{Value, json};
 
 use crate::harness::{Harness, pod, yaml};
@@ -22,12 +22,21 @@ fn every_stored_kind_is_read_whole_and_written_the_same() {
         include_bytes!("../../../../tests/golden/move-1.backup"),
         include_bytes!("../../../../tests/golden/images-1.backup"),
     ];
-    let backups = samples.map(|sample| Backup::from_bytes(sample).unwrap());
-    let mut lacking = BTreeSet::from_iter(Kind::ALL.iter().copied());
-    for (name, json) in backups.iter().flat_map(|backup| &backup.objects) {
+    let mut objects = Vec::new();
+    for sample in samples {
+        let mut visit = |name: &str, json: &str| {
+            objects.push((name.to_owned(), json.to_owned()));
+            Ok(())
+        };
+        backup::read(sample, &mut visit).unwrap();
+    }
+    let (mut lacking, mut packer) =
+        (BTreeSet::from_iter(Kind::ALL.iter().copied()), Packer::default());
+    for (name, json) in &objects {
         let (kind, json) = (name.split('/').next().unwrap(), json.parse::<Value>().unwrap());
         let object = Object::deserialize(Kind::from_name(kind).unwrap(), &json).unwrap();
         assert_eq!(object.to_stored().unwrap().to_json(), json, "{name}");
+        assert_eq!(packer.pack(&object).unpack().to_json(), object.to_json(), "{name}");
         lacking.remove(&object.kind());
     }
     // An Event is never stored. A new kind needs a new sample.

@@ -15,6 +15,7 @@ pub mod registry;
 pub mod releases;
 pub mod review;
 pub mod sign_in;
+pub mod status;
 pub mod table;
 pub mod volumes;
 pub mod why;

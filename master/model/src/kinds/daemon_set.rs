@@ -76,6 +76,15 @@ pub struct DaemonSetStatus {
     pub number_available: u32,
     /// The number of boards that should have an available pod but do not.
     pub number_unavailable: u32,
+    /// The number of boards on which the pod is available in the version that they should run.
+    #[serde(skip_serializing_if = "drupe_wire::is_default")]
+    pub updated_number_available: u32,
+    /// The number of boards that should run the pod, but are not Ready.
+    #[serde(skip_serializing_if = "drupe_wire::is_default")]
+    pub number_offline: u32,
+    /// The number of boards that keep an old version, because the new one does not fit.
+    #[serde(skip_serializing_if = "drupe_wire::is_default")]
+    pub number_without_room: u32,
 }
 
 impl Resource for DaemonSet {

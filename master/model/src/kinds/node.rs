@@ -235,6 +235,7 @@ impl Resource for Node {
     ];
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
         ("spec.unschedulable", |it| it.spec.unschedulable.to_string()),
+        ("status.isSettled", |it| it.is_settled().to_string()),
         ("status.hasReplacement", |it| {
             (!it.status.identity.replacement_keys.is_empty()).to_string()
         }),
@@ -291,6 +292,14 @@ impl Node {
 
     pub fn is_ahead(&self) -> bool {
         self.status.conditions.get(READY).is_some_and(|ready| ready.reason == AHEAD)
+    }
+
+    /// Whether the board is Ready, and there is nothing else to say about it.
+    pub fn is_settled(&self) -> bool {
+        self.is_ready()
+            && !self.spec.unschedulable
+            && self.faults().next().is_none()
+            && self.status.identity.replacement_keys.is_empty()
     }
 
     /// The types of the conditions, other than `Ready`, that report a fault.

@@ -202,6 +202,7 @@ impl Resource for Pod {
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
         ("spec.nodeName", |it| it.spec.node_name.clone()),
         ("status.phase", |it| variant_name(it.status.phase)),
+        ("status.isSettled", |it| it.is_settled().to_string()),
     ];
 
     fn spec(&self) -> impl PartialEq + Serialize {
@@ -274,15 +275,6 @@ impl Pod {
         self.spec.claims().chain(fallback)
     }
 
-    /// Saves memory by sharing the parts in which the two pods are equal.
-    pub fn share_with(&mut self, other: &Self) {
-        self.metadata.labels.share(&other.metadata.labels);
-        self.metadata.owner_references.share(&other.metadata.owner_references);
-        self.spec.containers.share(&other.spec.containers);
-        self.spec.tolerations.share(&other.spec.tolerations);
-        self.status.rollout.pins.share(&other.status.rollout.pins);
-    }
-
     /// Returns the address at which other boards reach the container. On the host network, that is
     /// the gateway address of the pod's node.
     pub fn address(&self, container: &Container, node: &Node) -> Option<Ipv4Addr> {
@@ -346,6 +338,35 @@ impl Pod {
     /// Whether the pod is ready and runs its own revision, not the fallback.
     pub fn works(&self) -> bool {
         self.ready_since().is_some() && self.runs_own_revision()
+    }
+
+    /// Whether the pod works, and there is nothing else to say about it. Summaries of a large fleet
+    /// read only the other pods.
+    pub fn is_settled(&self) -> bool {
+        self.works()
+            && self.node().is_some()
+            && self.status.phase == Some(Phase::Running)
+            && !self.metadata.is_deleted()
+            && !self.is_held()
+            && !self.is_idle()
+            && !self.has_fault()
+    }
+
+    /// Whether the board has reported that something keeps a version of the pod from running.
+    pub fn has_fault(&self) -> bool {
+        let rollout = &self.status.rollout;
+        rollout.fell_back
+            || !rollout.failure.is_empty()
+            || !rollout.missing_references.is_empty()
+            || self.failing_container().is_some()
+    }
+
+    /// Returns the waiting state of the pod's first failing container.
+    pub fn failing_container(&self) -> Option<&Waiting> {
+        let containers =
+            self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        let mut waiting = containers.filter_map(|container| container.state.waiting.as_ref());
+        waiting.find(|it| it.reason.contains("Err") || it.reason.ends_with("BackOff"))
     }
 
     pub fn runs_own_revision(&self) -> bool {

@@ -145,6 +145,8 @@ impl<'de> Deserialize<'de> for Port {
     }
 }
 
+crate::schema::diff::diff_as_cbor!(Port);
+
 impl Schema for Port {
     const TYPE: Type = Type::parsed::<Self>(Format::IntOrString);
 }

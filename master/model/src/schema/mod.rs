@@ -1,9 +1,11 @@
 //! One description of every field of every kind, which `#[schema]` derives from the structs.
 //!
 //! It drives strict decoding ([`decode`]), strategic merge patches ([`patch`]), protobuf
-//! ([`protobuf`]), field ownership ([`paths`]), the OpenAPI documents ([`openapi`]) and the manual's table of fields.
+//! ([`protobuf`]), field ownership ([`paths`]), the OpenAPI documents ([`openapi`]), the manual's table of fields,
+//! and the compact form in which the store keeps objects ([`diff`]).
 
 pub mod decode;
+pub mod diff;
 pub mod openapi;
 pub mod patch;
 pub mod paths;
@@ -186,6 +188,7 @@ macro_rules! string_enums {
         impl $crate::schema::Schema for $name {
             const TYPE: $crate::schema::Type = $crate::schema::Type::one_of::<Self>();
         }
+        $crate::schema::diff::diff_as_cbor!($name);
     )*};
 }
 pub(crate) use string_enums;

@@ -17,18 +17,18 @@ use drupe_model::{Key, Kind, Node};
 use super::{Answer, Api};
 use crate::pki::Pki;
 
-fn key() -> Key {
+pub(super) fn key() -> Key {
     Key::new(Kind::Settings, "", settings::NAME)
 }
 
-fn record(cluster: &mut Cluster, permissions: &Permissions, verb: &str, now: Now) {
+pub(super) fn record(cluster: &mut Cluster, permissions: &Permissions, verb: &str, now: Now) {
     if let Some(settings) = cluster.store.get(&key()).cloned() {
         cluster.store.audit(&permissions.name, verb, &settings, Vec::new(), now.wall);
     }
 }
 
 fn status(cluster: &Cluster, pki: &Pki) -> Status {
-    let (authority, nodes) = (pki.authority(), cluster.store.all::<Node>());
+    let (authority, nodes) = (pki.authority(), cluster.store.scan::<Node>(None));
     let trust = authority.trust_sha256();
     let waiting = nodes.filter(|node| node.status.identity.trust_sha256 != trust);
     Status {
@@ -95,21 +95,4 @@ pub async fn certify_broker(
     let [certificate, key] =
         authority.certify_broker().map_err(|error| Failure::new(500, format!("{error:#}")))?;
     Ok(Json(BrokerFiles { certificate, key, authorities: authority.pem.clone() }).into_response())
-}
-
-pub async fn backup(
-    State(api): State<Arc<Api>>,
-    Extension(permissions): Extension<Permissions>,
-) -> Answer {
-    permissions.require_admin(&key())?;
-    api.engine.update(move |cluster, now| record(cluster, &permissions, "backup", now)).await;
-    let guard = api.admin_copy_lock.clone().lock_owned().await;
-    let copy = tokio::task::spawn_blocking(move || {
-        let _guard = guard;
-        api.storage.backup().map(|backup| backup.to_bytes())
-    });
-    let sealed = copy.await.map_err(Into::into).flatten();
-    Ok(sealed
-        .map_err(|error: anyhow::Error| Failure::new(500, format!("{error:#}")))?
-        .into_response())
 }

@@ -1,9 +1,10 @@
 //! Selects the objects that a list or a watch asks for.
 
 use drupe_core::authorization::Permissions;
+use drupe_core::store::{Store, Term};
 use drupe_model::api::failure::Failure;
-use drupe_model::selector::LabelSelector;
-use drupe_model::{Kind, Object};
+use drupe_model::selector::{LabelSelector, Operator};
+use drupe_model::{Kind, Object, Pod};
 
 use super::target::Target;
 
@@ -82,6 +83,44 @@ impl Filter {
 
     pub fn has_selector(&self) -> bool {
         !self.fields.is_empty() || self.labels != LabelSelector::default()
+    }
+
+    /// Returns an index term that every matching object has, if the selectors give one.
+    pub fn term(&self, store: &Store) -> Option<Term> {
+        let by_field =
+            self.fields.iter().find_map(|(field, equal, value)| match (*field, equal, &**value) {
+                ("spec.nodeName", true, "") => Some(Term::Troubled),
+                ("status.isSettled", true, "false") => Some(Term::Unsettled),
+                _ => None,
+            });
+        let required = self
+            .labels
+            .requirements()
+            .filter(|it| it.operator == Some(Operator::In) && it.values.len() == 1);
+        let required = Vec::from_iter(required);
+        let by_label = || {
+            let namespace = self.namespace.as_ref().filter(|_| self.kind == Kind::Pod)?;
+            store.rarest_label(namespace, required.iter().map(|it| (&it.key, &it.values[0])))
+        };
+        let on_node = self
+            .fields
+            .iter()
+            .find(|(field, equal, value)| *field == "spec.nodeName" && *equal && !value.is_empty());
+        // A pod that names a node and waits for it is not among that node's pods.
+        let is_indexed = |node: &String| {
+            let mut waiting = store.scan_with::<Pod>(&Term::Troubled);
+            waiting.all(|pod| pod.spec.node_name != *node || pod.target_node() == Some(node))
+        };
+        let on_node = on_node.map(|(.., node)| node).filter(|node| is_indexed(node));
+        on_node.map(|node| Term::Node(node.clone())).or(by_field).or_else(by_label)
+    }
+
+    /// Returns the name that every matching object has, if there is one.
+    pub fn name(&self) -> Option<&str> {
+        self.fields
+            .iter()
+            .find(|(field, equal, _)| *field == "metadata.name" && *equal)
+            .map(|it| &*it.2)
     }
 
     pub fn matches(&self, object: &Object) -> bool {

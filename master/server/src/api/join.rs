@@ -25,10 +25,11 @@ pub async fn enrol(State(api): State<Arc<Api>>, request: Request) -> Answer {
     enrol::check(&request)?;
     let mut response = cluster_info(&api, &head.headers);
     let (pki, membership) = (api.pki.clone(), api.membership.borrow().clone());
-    response.mailbox = membership
-        .broker
-        .as_ref()
-        .map(|_| enrol::certificate_name(&request.name, &hex::encode(&request.public_key)));
+    if !membership.brokers.is_empty() {
+        response.mailbox =
+            Some(enrol::certificate_name(&request.name, &hex::encode(&request.public_key)));
+        crate::membership::sort_for_board(&mut response.brokers, &request.name);
+    }
     let job = api.engine.call(move |cluster, now| {
         let authority = pki.authority();
         let certificate = enrol::enrol(

@@ -86,10 +86,11 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
         taken => taken?,
     };
     let mut metadata = json!({ "resourceVersion": page.version.to_string() });
-    let last = page.objects.last().filter(|_| page.remaining > 0).map(|it| range.position(it));
+    let last =
+        page.objects.last().filter(|_| page.remaining > 0).map(|it| range.position(&it.unpack()));
     if let Some(after) = last.clone() {
         metadata["continue"] = Token { version: Some(page.version), after }.encode().into();
-        if !filter.has_selector() {
+        if page.is_counted {
             metadata["remainingItemCount"] = page.remaining.into();
         }
     }
@@ -186,7 +187,7 @@ impl Writer {
         // The token for the next page has already been sent, so this page must end where that one
         // begins.
         if let Some(last) = &self.last {
-            rest.objects.retain(|object| self.rest.position(object) <= *last);
+            rest.objects.retain(|object| self.rest.position(&object.unpack()) <= *last);
         }
         self.unsent = Some(Unsent::new(self.api.watch_cache.clone(), self.filter.clone(), rest));
         Ok(())

@@ -5,6 +5,7 @@
 
 mod auth;
 mod authority;
+mod backup;
 mod bearer;
 mod body;
 mod connection;
@@ -37,6 +38,7 @@ pub mod server;
 mod session;
 mod snapshot;
 mod spdy;
+mod status;
 mod target;
 mod trace;
 mod upload;
@@ -147,4 +149,11 @@ impl IntoResponse for ApiError {
         let close = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(CONNECTION, "close")]);
         (status, close, Json(self.0.to_json())).into_response()
     }
+}
+
+/// Does work that reads a whole fleet on a thread of its own, so that no connection waits for it.
+async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Failure::new(500, error.to_string()))
 }

@@ -12,10 +12,11 @@ use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
 use drupe_model::kinds::pod::{UPDATE_HELD, pod_status};
 use drupe_model::rbac::Action;
-use drupe_model::{Key, Kind, Node, Pod, Upgrade};
+use drupe_model::{Key, Kind, Node, Packed, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use super::status::Visible;
 use super::{Answer, Api};
 
 /// Boards choose the names of their conditions, so only this many of the most common are exported.
@@ -63,7 +64,18 @@ pub async fn metrics(
         Action::Path { verb: "get", path: "/metrics" },
         "",
     )?;
-    let mut metrics = api.engine.call(|cluster, _| Ok(fleet_metrics(cluster))).await?;
+    let job = api.engine.call(|cluster, _| {
+        let nodes = Vec::from_iter(cluster.store.packed(Kind::Node, None, None).cloned());
+        let pods = Visible::new(&cluster.store, Kind::Pod, &Permissions::admin());
+        Ok((workload_metrics(cluster), nodes, pods))
+    });
+    let (mut metrics, nodes, pods) = job.await?;
+    let counting = super::in_background(move || {
+        add_nodes(&mut metrics, &nodes);
+        add_pods(&mut metrics, &pods);
+        metrics
+    });
+    let mut metrics = counting.await?;
     metrics.add(
         "drupe_build_info",
         "The master's version, as a label",
@@ -132,68 +144,74 @@ fn board_labels(node: &Node) -> String {
     })
 }
 
-/// Counts each value. The `usual` values are exported even at zero, so that alerts on them have
-/// data.
-fn count_by(
-    name: &str,
-    usual: &[&str],
-    values: impl Iterator<Item = impl AsRef<str>>,
-) -> Vec<(String, usize)> {
-    let mut counts = BTreeMap::from_iter(usual.iter().map(|value| (label(name, value), 0)));
-    values.for_each(|value| *counts.entry(label(name, value.as_ref())).or_default() += 1);
-    counts.into_iter().collect()
+/// The number of things with each value of a label.
+struct Counts(&'static str, BTreeMap<String, usize>);
+
+impl Counts {
+    /// The `usual` values are exported even at zero, so that alerts on them have data.
+    fn new(name: &'static str, usual: &[&str]) -> Self {
+        Self(name, usual.iter().map(|value| (label(name, value), 0)).collect())
+    }
+
+    fn add(&mut self, value: &str, count: usize) {
+        *self.1.entry(label(self.0, value)).or_default() += count;
+    }
 }
 
-fn fleet_metrics(cluster: &Cluster) -> Metrics {
-    let store = &cluster.store;
-    let (mut metrics, nodes) = (Metrics(String::new()), || store.all::<Node>());
-    let ready = nodes().map(|node| (label("node", &node.metadata.name), u8::from(node.is_ready())));
+fn add_nodes(metrics: &mut Metrics, nodes: &[Packed]) {
+    let (mut ready, mut labels, mut each_fault) = (Vec::new(), Vec::new(), Vec::new());
+    let mut states = Counts::new("status", &["Ready", "NotReady"]);
+    let mut faults = Counts::new("condition", &["DiskPressure", "MemoryPressure", "UnderVoltage"]);
+    for node in nodes.iter().filter_map(Packed::get::<Node>) {
+        let own = board_labels(&node);
+        for fault in node.faults() {
+            faults.add(fault, 1);
+            each_fault.extend(
+                node.is_connected().then(|| (format!("{own},{}", label("condition", fault)), 1)),
+            );
+        }
+        ready.push((label("node", &node.metadata.name), u8::from(node.is_ready())));
+        labels.push((own, 1));
+        states.add(if node.is_ready() { "Ready" } else { "NotReady" }, 1);
+    }
     metrics.add("drupe_node_ready", "1 if the board is connected and its runtime answers", ready);
-    let labels = nodes().map(|node| (board_labels(node), 1));
     metrics.add("drupe_node_labels", "The labels that people gave the board", labels);
-    let each_fault = nodes().filter(|node| node.is_connected()).flat_map(|node| {
-        node.faults().map(|it| (format!("{},{}", board_labels(node), label("condition", it)), 1))
-    });
     metrics.add("drupe_node_fault", "1 for each fault of a connected board", each_fault);
-    let states = nodes().map(|node| if node.is_ready() { "Ready" } else { "NotReady" });
-    metrics.add("drupe_nodes", "Boards", count_by("status", &["Ready", "NotReady"], states));
-    metrics.add(
-        "drupe_nodes_unconfirmed",
-        "Connected boards that have not yet confirmed their latest assignment",
-        [(String::new(), cluster.unconfirmed_boards())],
-    );
-    let mut faults = count_by(
-        "condition",
-        &["DiskPressure", "MemoryPressure", "UnderVoltage"],
-        nodes().flat_map(Node::faults),
-    );
+    metrics.add("drupe_nodes", "Boards", states.1);
+    let mut faults = Vec::from_iter(faults.1);
     faults.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     metrics.add(
         "drupe_nodes_faulty",
         "Boards that have the condition",
         faults.into_iter().take(MAX_FAULTS),
     );
+}
 
-    let phases = store.all::<Pod>().filter_map(|pod| Some(format!("{:?}", pod.status.phase?)));
-    metrics.add(
-        "drupe_pods",
-        "Pods",
-        count_by("phase", &["Pending", "Running", "Succeeded", "Failed", "Unknown"], phases),
-    );
-    let unplaced = store.all::<Pod>().filter(|pod| pod.is_active() && pod.node().is_none());
-    metrics.add(
-        "drupe_pods_unplaced",
-        "Pods that wait for a board",
-        [(String::new(), unplaced.count())],
-    );
-
-    let mut troubled = BTreeMap::<_, usize>::new();
-    for (pod, reason) in store.all::<Pod>().filter_map(|pod| Some((pod, trouble(pod)?))) {
-        let labels = [label("namespace", &pod.metadata.namespace), label("reason", &reason)];
-        *troubled.entry(labels.join(",")).or_default() += 1;
+fn add_pods(metrics: &mut Metrics, pods: &Visible) {
+    let mut phases =
+        Counts::new("phase", &["Pending", "Running", "Succeeded", "Failed", "Unknown"]);
+    let (mut unplaced, mut troubled) = (0, BTreeMap::<_, usize>::new());
+    phases.add("Running", pods.settled);
+    for pod in pods.unsettled.iter().filter_map(Packed::get::<Pod>) {
+        pod.status.phase.inspect(|phase| phases.add(&format!("{phase:?}"), 1));
+        unplaced += usize::from(pod.is_active() && pod.node().is_none());
+        if let Some(reason) = trouble(&pod) {
+            let labels = [label("namespace", &pod.metadata.namespace), label("reason", &reason)];
+            *troubled.entry(labels.join(",")).or_default() += 1;
+        }
     }
+    metrics.add("drupe_pods", "Pods", phases.1);
+    metrics.add("drupe_pods_unplaced", "Pods that wait for a board", [(String::new(), unplaced)]);
     metrics.add("drupe_pods_troubled", "Pods that fail or wait, by the reason", troubled);
+}
 
+fn workload_metrics(cluster: &Cluster) -> Metrics {
+    let (store, mut metrics) = (&cluster.store, Metrics(String::new()));
+    metrics.add(
+        "drupe_nodes_unconfirmed",
+        "Connected boards that have not yet confirmed their latest assignment",
+        [(String::new(), cluster.unconfirmed_boards())],
+    );
     let workloads = [Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet]
         .into_iter()
         .flat_map(|kind| store.list(kind, None));

@@ -17,6 +17,8 @@ use super::quota::Quota;
 use super::target::Target;
 use super::{Answer, Api, MAX_BODY_BYTES, images, read_body};
 
+const MAX_OBJECTS: usize = 250_000;
+
 pub async fn why(api: &Api, target: Target) -> Answer {
     let why = api.engine.call(move |cluster, _| cluster.why(&target.key())).await?;
     Ok(Json(why).into_response())
@@ -38,11 +40,18 @@ pub async fn plan(
         .await;
     let job = api.engine.call(|cluster, now| {
         let kinds = Kind::ALL.iter().filter(|kind| plan::reads(**kind));
-        Ok((kinds.flat_map(|&kind| cluster.store.list(kind, None)).cloned().collect(), now))
+        if kinds.clone().map(|&kind| cluster.store.count(kind)).sum::<usize>() > MAX_OBJECTS {
+            let cause = format!(
+                "a plan copies the fleet, and this one has over {MAX_OBJECTS} objects; use `drupe why`, or plan from files"
+            );
+            return Err(Failure::new(400, cause));
+        }
+        Ok((Vec::from_iter(kinds.flat_map(|&kind| cluster.store.packed(kind, None, None)).cloned()), now))
     });
     let ((objects, now), own_hosts) = (job.await?, api.membership.borrow().api_hosts());
-    let work = tokio::task::spawn_blocking(move || {
-        let (mut planner, _guard) = (Planner::new(objects, permissions, now), guard);
+    let work = super::in_background(move || {
+        let (mut planner, _guard) =
+            (Planner::new(objects.into_iter().map(|it| it.unpack()), permissions, now), guard);
         for (value, order) in request.objects.iter().zip(0..) {
             let (object, _) = drupe_model::read(value).map_err(|problems| {
                 Failure::new(422, format!("objects[{order}]: {}", problems[0]))
@@ -53,7 +62,7 @@ pub async fn plan(
         let needs = if request.downloads { planner.needs(&plan, &own_hosts) } else { Vec::new() };
         Ok::<_, Failure>((plan, needs))
     });
-    let (mut plan, needs) = work.await.map_err(|error| Failure::new(500, error.to_string()))??;
+    let (mut plan, needs) = work.await??;
     plan.downloads = images::estimate(&api, needs).await;
     Ok(Json(plan).into_response())
 }

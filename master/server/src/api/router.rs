@@ -15,9 +15,9 @@ use drupe_model::api::registry::FILES_PATH;
 use drupe_model::api::sign_in::SIGN_IN_PATH;
 
 use super::{
-    Answer, Api, ApiError, NO_DRY_RUN, auth, authority, copies, discovery, images, join,
-    monitoring, objects, placement, registry, releases, reviews, session, trace, usage, volumes,
-    web,
+    Answer, Api, ApiError, NO_DRY_RUN, auth, authority, backup, copies, discovery, images, join,
+    monitoring, objects, placement, registry, releases, reviews, session, status, trace, usage,
+    volumes, web,
 };
 
 pub fn new(api: Arc<Api>) -> Router {
@@ -29,7 +29,8 @@ pub fn new(api: Arc<Api>) -> Router {
         .route(SIGN_IN_PATH, post(session::create_code).delete(session::revoke_code))
         .route(drupe_model::api::authority::PATH, get(authority::change).post(authority::change))
         .route(BROKER_PATH, post(authority::certify_broker))
-        .route(BACKUP_PATH, get(authority::backup))
+        .route(BACKUP_PATH, get(backup::read))
+        .route(drupe_model::api::status::PATH, get(status::read))
         .route(FILES_PATH, get(copies::list))
         .route(&format!("{FILES_PATH}/{{sha256}}"), get(copies::read).put(copies::write))
         .route(

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use drupe_core::store::Store;
 use drupe_model::api::failure::Failure;
-use drupe_model::{Kind, Object};
+use drupe_model::{Key, Kind, Object, Packed};
 use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
@@ -12,6 +13,9 @@ use super::Api;
 use super::filter::Filter;
 use crate::watch_cache;
 use crate::watch_cache::WatchCache;
+
+/// The engine's thread reads this many objects for a list. Another thread reads any more.
+const READ_AT_ONCE: usize = 2000;
 
 /// The part of a list that a client asks for.
 #[derive(Clone, Default)]
@@ -26,14 +30,15 @@ pub struct Range {
 
 /// An object's sort key in a list: its version (zero unless the list is sorted by age), its
 /// namespace and its name.
-#[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(u64, String, String);
 
 pub struct Snapshot {
-    pub objects: Vec<Object>,
+    pub objects: Vec<Packed>,
     pub version: u64,
-    /// How many objects follow beyond the limit. With a selector, counting may stop at one.
+    /// How many objects follow beyond the limit. Unless `is_counted`, counting may have stopped at one.
     pub remaining: usize,
+    pub is_counted: bool,
 }
 
 fn version_of(object: &Object) -> u64 {
@@ -68,32 +73,63 @@ pub async fn take_all(api: &Api, filter: Filter) -> Result<Snapshot, Failure> {
 /// plus the watch cache's old copies of the others.
 pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, Failure> {
     let limit = range.limit.unwrap_or(usize::MAX);
+    let is_wanted = {
+        let (filter, range) = (filter.clone(), range.clone());
+        move |packed: &Packed| {
+            let object = packed.unpack();
+            range.contains(&object) && filter.matches(&object)
+        }
+    };
     // Running a selector over all later pages just to count them would be too slow, so stop at the
     // first extra match.
-    let enough =
-        if filter.has_selector() && !range.by_age { limit.saturating_add(1) } else { usize::MAX };
+    let enough = if range.by_age { usize::MAX } else { limit.saturating_add(1) };
+    let (own, after, test) =
+        (filter.clone(), range.after.clone().filter(|_| !range.by_age), is_wanted.clone());
     let job = api.engine.call(move |cluster, _| {
-        let all = cluster.store.list(filter.kind, filter.namespace.as_deref());
-        let mut matching =
-            all.filter(|object| range.contains(object) && filter.matches(object)).take(enough);
-        let kept = if range.by_age { usize::MAX } else { limit };
-        let objects = Vec::from_iter(matching.by_ref().take(kept).cloned());
-        let snapshot =
-            Snapshot { objects, version: cluster.store.version(), remaining: matching.count() };
-        Ok((snapshot, filter, range))
+        let after = after.as_ref().map(|Position(_, namespace, name)| (&**namespace, &**name));
+        let mut all = candidates(&cluster.store, &own, after).peekable();
+        let found = Vec::from_iter(all.by_ref().take(READ_AT_ONCE).filter(test));
+        let is_whole = all.peek().is_none();
+        let unread = if found.len() < enough { all.collect() } else { Vec::new() };
+        Ok((found, unread, is_whole, cluster.store.version()))
     });
-    let (Snapshot { mut objects, version: latest, remaining }, filter, range) = job.await?;
-    if let Some(version) = range.version {
-        let interest = |kind, namespace: &str| filter.covers(kind, namespace);
-        let replaced = api.watch_cache.replaced(version, latest, interest)?.into_iter();
-        objects.extend(replaced.filter(|object| range.contains(object) && filter.matches(object)));
-    }
-    if range.version.is_some() || range.by_age {
-        objects.sort_by(|a, b| range.order(a).cmp(&range.order(b)));
-    }
-    let remaining = remaining + objects.len().saturating_sub(limit);
+    let (mut objects, unread, is_whole, latest) = job.await?;
+    let interest = |kind, namespace: &str| filter.covers(kind, namespace);
+    let replaced = range.version.map(|version| api.watch_cache.replaced(version, latest, interest));
+    let (replaced, version) =
+        (replaced.transpose()?.unwrap_or_default(), range.version.unwrap_or(latest));
+    let is_long = !unread.is_empty() || replaced.len() > READ_AT_ONCE;
+    let finish = move || {
+        let missing = enough.saturating_sub(objects.len());
+        objects.extend(unread.into_iter().filter(&is_wanted).take(missing));
+        if !replaced.is_empty() || range.by_age {
+            objects.extend(replaced.into_iter().filter(&is_wanted));
+            objects.sort_by_cached_key(|packed| range.position(&packed.unpack()));
+        }
+        objects
+    };
+    let mut objects = if is_long { super::in_background(finish).await? } else { finish() };
+    let remaining = objects.len().saturating_sub(limit);
     objects.truncate(limit);
-    Ok(Snapshot { objects, version: range.version.unwrap_or(latest), remaining })
+    Ok(Snapshot { objects, version, remaining, is_counted: is_whole && !filter.has_selector() })
+}
+
+/// Returns a superset of the objects that match the filter, sorted by key.
+fn candidates<'a>(
+    store: &'a Store,
+    filter: &'a Filter,
+    after: Option<(&'a str, &'a str)>,
+) -> Box<dyn Iterator<Item = Packed> + 'a> {
+    let (kind, namespace) = (filter.kind, filter.namespace.as_deref());
+    if let Some(name) = filter.name().filter(|_| namespace.is_some() || !kind.is_namespaced()) {
+        let key = Key::new(kind, namespace.unwrap_or_default(), name);
+        return Box::new(store.get(&key).cloned().map(Packed::from).into_iter());
+    }
+    // The objects of a term must be sorted first, which is slower than reading on if they are many.
+    match filter.term(store).filter(|term| store.count_with(kind, term) <= 10 * READ_AT_ONCE) {
+        Some(term) => Box::new(store.packed_with_after(kind, &term, after).cloned()),
+        None => Box::new(store.packed(kind, namespace, after).cloned()),
+    }
 }
 
 /// The objects of a snapshot that have not been sent to the client yet.
@@ -101,7 +137,7 @@ pub async fn take(api: &Api, filter: Filter, range: Range) -> Result<Snapshot, F
 /// They are dropped once the watch cache no longer reaches back to the snapshot's version. Until
 /// then the store or the cache holds them anyway, so a slow reader costs no extra memory.
 pub struct Unsent {
-    objects: Arc<Mutex<Option<VecDeque<Object>>>>,
+    objects: Arc<Mutex<Option<VecDeque<Packed>>>>,
     version: u64,
     expiry: AbortHandle,
 }
@@ -122,8 +158,13 @@ impl Unsent {
     }
 
     pub fn pop(&self) -> Result<Option<Object>, Failure> {
-        let mut objects = self.objects.lock().expect("the lock is not poisoned");
-        objects.as_mut().map(VecDeque::pop_front).ok_or_else(|| watch_cache::too_old(self.version))
+        let next = self
+            .objects
+            .lock()
+            .expect("the lock is not poisoned")
+            .as_mut()
+            .map(VecDeque::pop_front);
+        Ok(next.ok_or_else(|| watch_cache::too_old(self.version))?.map(|packed| packed.unpack()))
     }
 }
 

@@ -25,6 +25,9 @@ use super::filter::Filter;
 use super::target::Target;
 use super::{Answer, Api, TIMEOUT, read, snapshot};
 
+/// Each of their boards is asked, and all answers are held until the last has come.
+const MAX_OBJECTS: usize = 50_000;
+
 const MAX_CONCURRENT_QUERIES: usize = 256;
 const MEASURING_INTERVAL: Duration = Duration::from_secs(15);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(TIMEOUT.as_secs() / 4);
@@ -128,6 +131,12 @@ pub async fn read(State(api): State<Arc<Api>>, request: Request) -> Answer {
     }
     reader.authorize()?;
     let objects = snapshot::take_all(&api, Filter::new(&reader)?).await?.objects;
+    if objects.len() > MAX_OBJECTS {
+        let cause =
+            format!("usage is measured for at most {MAX_OBJECTS} objects at once; add a selector");
+        return Err(Failure::new(400, cause).into());
+    }
+    let objects = Vec::from_iter(objects.iter().map(drupe_model::Packed::unpack));
     let nodes: BTreeSet<String> = objects.iter().filter_map(node_of).map(Into::into).collect();
     let usages = ask_boards(&api, &target.permissions, nodes).await;
     // A list leaves out a board that does not answer.

@@ -8,9 +8,9 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_model::api::failure::Failure;
-use drupe_model::{Change, Object};
-use futures_util::{StreamExt, stream};
-use serde_json::json;
+use drupe_model::{Object, Packed, PackedChange};
+use futures_util::{FutureExt, StreamExt, stream};
+use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::filter::Filter;
@@ -23,6 +23,9 @@ use crate::watch_cache::WatchCache;
 /// Clients start a new watch when one ends, so this limit only cleans up after clients that have
 /// vanished.
 const MAX_WATCH_SECONDS: u64 = 3600;
+
+/// Changes that are ready together are sent together, up to about this size.
+const PIECE_BYTES: usize = 32 * 1024;
 
 pub async fn open(api: &Api, target: Target) -> Answer {
     if target.flag("sendInitialEvents")? {
@@ -53,17 +56,30 @@ pub async fn open(api: &Api, target: Target) -> Answer {
     let watch = Watch { watch_cache: api.watch_cache.clone(), filter, existing, version };
     let lines = stream::unfold(Some((watch, target)), move |state| async move {
         let (mut watch, target) = state?;
-        let (event, state) = match timeout_at(end, watch.next()).await.ok()? {
-            Ok((kind, object)) => (
-                json!({ "type": kind, "object": present(&target, &object) }),
-                Some((watch, target)),
-            ),
-            Err(failure) => (json!({ "type": "ERROR", "object": failure.to_json() }), None),
-        };
-        Some((Ok::<_, Infallible>(format!("{event}\n")), state))
+        let (mut piece, mut next) = (Vec::new(), Some(timeout_at(end, watch.next()).await.ok()?));
+        while let Some(event) = next {
+            match event {
+                Ok((kind, object)) if target.wants_table => {
+                    add_line(kind, &present(&target, &object), &mut piece)
+                }
+                Ok((kind, object)) => add_line(kind, &object, &mut piece),
+                Err(failure) => {
+                    add_line("ERROR", &failure.to_json(), &mut piece);
+                    return Some((Ok::<_, Infallible>(piece), None));
+                }
+            }
+            next = (piece.len() < PIECE_BYTES).then(|| watch.next().now_or_never()).flatten();
+        }
+        Some((Ok(piece), Some((watch, target))))
     });
     Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(revocation)))
         .into_response())
+}
+
+fn add_line(kind: &str, object: &impl Serialize, piece: &mut Vec<u8>) {
+    piece.extend(format!(r#"{{"type":"{kind}","object":"#).bytes());
+    serde_json::to_writer(&mut *piece, object).expect("objects have only text keys");
+    piece.extend(b"}\n");
 }
 
 struct Watch {
@@ -83,10 +99,16 @@ impl Watch {
         self.existing = None;
         loop {
             let interest = |kind, namespace: &str| self.filter.covers(kind, namespace);
-            let Change { version, old, new } =
+            let PackedChange { version, sides: [old, new] } =
                 self.watch_cache.next(&mut self.version, interest).await?;
+            let matching = |side: &Option<Packed>| {
+                side.as_ref().map(Packed::unpack).filter(|object| self.filter.matches(object))
+            };
+            let new = matching(&new);
+            // With no selector, the old object matches if the new one does, so it need not be unpacked.
+            let is_alike = old.is_some() && new.is_some() && !self.filter.has_selector();
             // An object that starts or stops matching is, to this watcher, added or deleted.
-            match [old, new].map(|side| side.filter(|object| self.filter.matches(object))) {
+            match [if is_alike { new.clone() } else { matching(&old) }, new] {
                 [None, Some(new)] => return Ok(("ADDED", new)),
                 [Some(_), Some(new)] => return Ok(("MODIFIED", new)),
                 [Some(mut old), None] => {

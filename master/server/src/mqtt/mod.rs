@@ -3,21 +3,23 @@
 
 pub mod bridge;
 mod codec;
+mod outbox;
 mod rate_limit;
 mod session;
 pub mod streams;
+mod tls;
 mod traffic;
 
 use std::collections::HashMap;
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use bytes::Bytes;
 use drupe_wire::message::{Down, Up};
 use rumqttc::v5::mqttbytes::v5::DisconnectReasonCode as Reason;
-use tokio::sync::{mpsc, oneshot};
+use smol_str::SmolStr;
 use tracing::debug;
 
+use self::outbox::Outbox;
 use self::traffic::Traffic;
 use crate::engine::EngineHandle;
 use crate::pki::Pki;
@@ -28,34 +30,18 @@ const SEND_QUEUE: usize = 128;
 
 #[derive(Default)]
 pub struct MqttServer {
-    connections: Mutex<HashMap<String, Connection>>,
-    traffic: Mutex<HashMap<String, Arc<Traffic>>>,
+    connections: Mutex<HashMap<SmolStr, Connection>>,
+    traffic: Mutex<HashMap<SmolStr, Arc<Traffic>>>,
 }
 
-/// The server's handle on the task that serves one board.
+/// A connected board.
 struct Connection {
-    commands: mpsc::Sender<Command>,
+    /// The board's own, or that of its broker.
+    outbox: Arc<Outbox>,
+    /// It is set if the board is behind a broker.
+    mailbox: Option<bridge::Mailbox>,
     streams: streams::Streams,
-    /// Dropping this ends the session, even if it is stuck in a write and cannot read commands.
-    _close_on_drop: oneshot::Sender<()>,
-}
-
-/// The session task's end of a [`Connection`].
-struct Registration {
-    commands: mpsc::Receiver<Command>,
-    closed: oneshot::Receiver<()>,
-    connection_ref: ConnectionRef,
     traffic: Arc<Traffic>,
-}
-
-/// Identifies a connection. It can be upgraded only while that is still the node's current
-/// connection.
-type ConnectionRef = mpsc::WeakSender<Command>;
-
-/// An instruction to the task that serves a connection.
-enum Command {
-    Publish(Bytes),
-    Close(Reason),
 }
 
 impl MqttServer {
@@ -67,7 +53,7 @@ impl MqttServer {
     ) {
         crate::listener::accept(listener, |tcp, pending| {
             let [_, tls] = pki.acceptors();
-            session::run(tcp, pending, tls, self.clone(), engine.clone())
+            session::run(tcp, pending, tls.config().clone(), self.clone(), engine.clone())
         })
         .await;
     }
@@ -75,14 +61,20 @@ impl MqttServer {
     /// Queues a message for a board. If the board is not connected, the message is dropped, and the
     /// board gets the current state when it reconnects.
     pub fn send(&self, node: &str, message: &Down) {
-        let command = Command::Publish(drupe_wire::encode(message));
         let mut connections = self.connections();
-        if connections
-            .get(node)
-            .is_some_and(|connection| connection.commands.try_send(command).is_err())
-        {
-            debug!(%node, "disconnecting a board whose send queue is full or closed");
-            connections.remove(node);
+        let Some(Connection { outbox, mailbox, traffic, .. }) = connections.get(node) else {
+            return;
+        };
+        let payload = drupe_wire::encode(message);
+        traffic.add(payload.len());
+        match mailbox {
+            Some(mailbox) => bridge::publish(outbox, &mailbox.name, payload),
+            None if outbox.len() < SEND_QUEUE => outbox.push(payload),
+            None => {
+                debug!(%node, "disconnecting a board whose send queue is full");
+                outbox.close(Reason::QuotaExceeded);
+                connections.remove(node);
+            }
         }
     }
 
@@ -96,105 +88,73 @@ impl MqttServer {
 
     pub fn disconnect(&self, node: &str) {
         self.traffic_by_node().remove(node);
-        if let Some(connection) = self.connections().remove(node) {
-            connection.close(Reason::AdministrativeAction);
+        match self.connections().remove(node) {
+            Some(Connection { outbox, mailbox: Some(mailbox), .. }) => {
+                bridge::publish(&outbox, &mailbox.name, drupe_wire::encode(&Down::Refused {}));
+            }
+            Some(connection) => connection.outbox.close(Reason::AdministrativeAction),
+            None => {}
         }
     }
 
-    fn register(&self, node: &str) -> Registration {
-        let ((commands, receiver), (_close_on_drop, closed)) =
-            (mpsc::channel(SEND_QUEUE), oneshot::channel());
+    /// Makes this the node's connection, in place of any other.
+    fn register(
+        &self,
+        node: &str,
+        outbox: Arc<Outbox>,
+        mailbox: Option<bridge::Mailbox>,
+    ) -> Arc<Traffic> {
         let traffic = self
             .traffic_by_node()
             .entry(node.into())
             .or_insert_with(|| Traffic::new().into())
             .clone();
         traffic.connect();
-        let registration = Registration {
-            commands: receiver,
-            closed,
-            traffic,
-            connection_ref: commands.downgrade(),
-        };
-        let connection =
-            Connection { commands, streams: streams::Streams::default(), _close_on_drop };
-        if let Some(previous) = self.connections().insert(node.into(), connection) {
-            previous.close(Reason::SessionTakenOver);
+        let (streams, new) = (streams::Streams::default(), outbox.clone());
+        let connection = Connection { outbox, mailbox, streams, traffic: traffic.clone() };
+        match self.connections().insert(node.into(), connection) {
+            Some(Connection { outbox, mailbox: None, .. }) => {
+                outbox.close(Reason::SessionTakenOver)
+            }
+            // The hello may be a late one from a broker that the board has left.
+            Some(Connection { outbox, mailbox: Some(mailbox), .. })
+                if !Arc::ptr_eq(&outbox, &new) =>
+            {
+                bridge::publish(&outbox, &mailbox.name, drupe_wire::encode(&Down::Reset {}));
+            }
+            _ => {}
         }
-        registration
+        traffic
     }
 
-    /// Handles a message from a board. It waits for the engine, so each board has at most one
-    /// message in the engine's queue.
-    async fn receive(
-        &self,
-        node: &str,
-        message: Up,
-        connection_ref: &ConnectionRef,
-        engine: &EngineHandle,
-    ) {
+    /// Handles the messages that the engine need not see, and returns any other.
+    fn intercept(&self, node: &str, message: Up) -> Option<Up> {
         match message {
             Up::Chunk(chunk) => self.receive_chunk(node, chunk),
             Up::Traffic(bytes) => {
                 _ = self.traffic_by_node().get(node).map(|it| it.add_tunnels(bytes))
             }
             Up::InputAck { stream } => self.receive_input_ack(node, stream),
-            message => {
-                if let Up::Hello(hello) = &message {
-                    self.set_protocol_level(node, hello.level);
-                }
-                let (node, connection_ref) = (node.to_owned(), connection_ref.clone());
-                // By the time the job runs, another connection may have taken over this node's
-                // name.
-                let job = engine.update(move |cluster, now| {
-                    if connection_ref.upgrade().is_some() {
-                        cluster.receive(&node, message, now);
-                    }
-                });
-                job.await;
-            }
+            message => return Some(message),
         }
+        None
     }
 
-    async fn end_session(
-        self: &Arc<Self>,
-        node: &str,
-        connection_ref: ConnectionRef,
-        engine: &EngineHandle,
-    ) {
-        let (mqtt_server, node) = (self.clone(), node.to_owned());
-        let job = engine.update(move |cluster, now| {
-            if mqtt_server.unregister(&node, &connection_ref) {
-                cluster.disconnect(&node, now);
-            }
-        });
-        job.await;
-    }
-
-    /// Removes the connection, unless a newer one has replaced it. Returns whether the node is now
-    /// disconnected.
-    fn unregister(&self, node: &str, connection_ref: &ConnectionRef) -> bool {
+    /// Removes the node's connection, unless that has another outbox by now. Returns whether the
+    /// node is now disconnected.
+    fn unregister(&self, node: &str, outbox: &Arc<Outbox>) -> bool {
         let mut connections = self.connections();
-        // The map holds the only strong sender, so the upgrade succeeds only while this connection
-        // is in the map.
-        if connection_ref.upgrade().is_some() {
+        if connections.get(node).is_some_and(|it| Arc::ptr_eq(&it.outbox, outbox)) {
             connections.remove(node);
         }
         !connections.contains_key(node)
     }
 
-    fn traffic_by_node(&self) -> MutexGuard<'_, HashMap<String, Arc<Traffic>>> {
+    fn traffic_by_node(&self) -> MutexGuard<'_, HashMap<SmolStr, Arc<Traffic>>> {
         self.traffic.lock().expect("the lock is not poisoned")
     }
 
-    fn connections(&self) -> MutexGuard<'_, HashMap<String, Connection>> {
+    fn connections(&self) -> MutexGuard<'_, HashMap<SmolStr, Connection>> {
         self.connections.lock().expect("the lock is not poisoned")
-    }
-}
-
-impl Connection {
-    /// If the queue is too full for the reason, dropping `self` still closes the connection.
-    fn close(self, reason: Reason) {
-        _ = self.commands.try_send(Command::Close(reason));
     }
 }

@@ -1,5 +1,6 @@
 //! Limits how fast the master reads one board's messages.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -26,5 +27,33 @@ impl RateLimiter {
 
     pub fn ready_at(&self) -> Instant {
         self.0.checked_sub(BURST).unwrap_or(self.0)
+    }
+}
+
+/// Limits the boards that share a broker's connection. The master cannot stop reading from one of
+/// them, so it drops what is over the rate, and the protocol recovers from that.
+pub struct SharedRateLimiter {
+    boards: HashMap<Box<str>, RateLimiter>,
+    next_cleanup: Instant,
+}
+
+impl SharedRateLimiter {
+    pub fn new() -> Self {
+        Self { boards: HashMap::new(), next_cleanup: Instant::now() }
+    }
+
+    pub fn admits(&mut self, mailbox: &str, bytes: usize) -> bool {
+        let now = Instant::now();
+        if self.next_cleanup <= now {
+            self.boards.retain(|_, board| board.0 > now);
+            self.boards.shrink_to_fit();
+            self.next_cleanup = now + BURST;
+        }
+        let board = self.boards.entry(mailbox.into()).or_insert_with(RateLimiter::new);
+        let is_admitted = board.ready_at() <= now;
+        if is_admitted {
+            board.count(bytes);
+        }
+        is_admitted
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use drupe_core::enrol;
 use drupe_wire::limits::{KEEP_ALIVE_SECONDS, PACKET_BYTES};
+use drupe_wire::message::Up;
 use drupe_wire::{names, topic};
 use rumqttc::v5::mqttbytes::v5::{
     ConnAck, ConnAckProperties, ConnectReturnCode as Code, Disconnect,
@@ -13,17 +14,16 @@ use rumqttc::v5::mqttbytes::v5::{
     UnsubAck, UnsubAckReason,
 };
 use rumqttc::v5::mqttbytes::{QoS, matches, valid_filter};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use rustls::ServerConfig;
+use smol_str::SmolStr;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tracing::{Instrument, debug, debug_span, trace};
 
+use super::outbox::Outbox;
 use super::rate_limit::RateLimiter;
 use super::traffic::Traffic;
-use super::{Command, ConnectionRef, MqttServer, Registration, codec};
+use super::{MqttServer, codec, tls};
 use crate::engine::EngineHandle;
 use crate::listener::PendingHandshake;
 
@@ -31,16 +31,14 @@ use crate::listener::PendingHandshake;
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_SUBSCRIPTIONS: usize = 8;
 const MAX_TOPIC_BYTES: usize = 128;
-/// The size of an idle connection's read buffer.
-const READ_BYTES: usize = 256;
 
 struct Session {
-    stream: TlsStream<TcpStream>,
-    unread: BytesMut,
-    node: String,
+    stream: tls::Stream,
+    node: SmolStr,
     /// How long the board may stay silent, or block a write.
     timeout: Duration,
-    filters: Vec<String>,
+    filters: Vec<Box<str>>,
+    outbox: Arc<Outbox>,
     traffic: Option<Arc<Traffic>>,
 }
 
@@ -51,7 +49,7 @@ type End = Option<Reason>;
 pub fn run(
     tcp: TcpStream,
     pending: PendingHandshake,
-    tls: TlsAcceptor,
+    tls: Arc<ServerConfig>,
     mqtt_server: Arc<MqttServer>,
     engine: EngineHandle,
 ) -> impl Future<Output = ()> {
@@ -60,7 +58,7 @@ pub fn run(
     let pending = Box::pin(pending.run(handshake(tcp, tls)));
     async move {
         if let Some(session) = pending.await {
-            let span = debug_span!("mqtt_connection", node = %session.node, peer = session.stream.get_ref().0.peer_addr().ok().map(display));
+            let span = debug_span!("mqtt_connection", node = %session.node, peer = session.stream.peer().map(display));
             serve_board(session, &mqtt_server, &engine).instrument(span).await;
         }
     }
@@ -71,31 +69,33 @@ async fn serve_board(
     mqtt_server: &Arc<MqttServer>,
     engine: &EngineHandle,
 ) {
-    let certificate =
-        session.stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
-
     // Check and register in one job. Otherwise a node that is deleted between the two would stay
     // connected.
-    let (node, server) = (session.node.clone(), mqtt_server.clone());
-    let admitted = engine.call(move |cluster, _| {
+    let (node, server, outbox) =
+        (session.node.clone(), mqtt_server.clone(), session.outbox.clone());
+    let certificate = session.stream.certificate();
+    let admitted = engine.post_and_wait(move |cluster| {
         let is_member = certificate
             .is_some_and(|certificate| enrol::is_current(&cluster.store, &node, &certificate));
-        Ok(is_member.then(|| server.register(&node)))
+        is_member.then(|| server.register(&node, outbox, None))
     });
-    let Ok(Some(Registration { commands, closed, connection_ref, traffic })) = admitted.await
-    else {
+    session.traffic = Box::pin(admitted).await.flatten();
+    if session.traffic.is_none() {
         debug!("refused the connection, because its certificate is not the node's");
         return Box::pin(session.refuse(Code::NotAuthorized)).await;
-    };
+    }
 
     debug!("the board connected");
-    session.traffic = Some(traffic);
-    let end = tokio::select! {
-        Err(end) = session.exchange_packets(commands, &connection_ref, mqtt_server, engine) => end,
-        () = async { _ = closed.await; sleep(LINGER).await } => None,
-    };
+    let Err(end) = session.exchange_packets(mqtt_server, engine).await;
     debug!(reason = end.map(debug), "the board disconnected");
-    mqtt_server.end_session(&session.node, connection_ref, engine).await;
+    let (node, server, outbox) =
+        (session.node.clone(), mqtt_server.clone(), session.outbox.clone());
+    let disconnecting = engine.post(0, move |cluster, now| {
+        if server.unregister(&node, &outbox) {
+            cluster.disconnect(&node, now);
+        }
+    });
+    Box::pin(disconnecting).await;
     if let Some(reason) = end {
         Box::pin(session.close(Packet::Disconnect(Disconnect::new(reason)))).await;
     }
@@ -103,26 +103,17 @@ async fn serve_board(
 
 /// Does the TLS handshake and reads CONNECT, whose client id names the node. The caller must still
 /// check that the certificate belongs to that node.
-async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
-    let stream = tls
-        .accept(tcp)
-        .await
-        .inspect_err(|error| debug!(%error, "a board's TLS handshake failed"))
-        .ok()?;
-    let (unread, node, filters) = Default::default();
-    let mut session = Session { stream, unread, node, timeout: LINGER, filters, traffic: None };
+async fn handshake(tcp: TcpStream, tls: Arc<ServerConfig>) -> Option<Box<Session>> {
+    let (stream, (node, filters, outbox)) = (tls::Stream::new(tcp, tls).ok()?, Default::default());
+    let mut session =
+        Box::new(Session { stream, node, timeout: LINGER, filters, outbox, traffic: None });
     let first = loop {
-        match codec::next(&mut session.unread).transpose() {
-            Some(first) => break first,
-            None => {
-                _ = session
-                    .stream
-                    .read_buf(&mut session.unread)
-                    .await
-                    .ok()
-                    .filter(|&bytes| bytes > 0)?
-            }
+        if let Some(first) = codec::next(&mut session.stream.unread).transpose() {
+            break first;
         }
+        let read = session.stream.read().await;
+        session.stream.flush().await.ok()?;
+        read.inspect_err(|error| debug!(%error, "a board's TLS handshake failed")).ok()?;
     };
     let refusal = match first {
         Ok(Packet::Connect(connect, ..)) if names::node_name(&connect.client_id).is_err() => {
@@ -139,8 +130,8 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
             let keep_alive =
                 if connect.keep_alive == 0 { max } else { connect.keep_alive.clamp(min, max) };
             session.timeout = Duration::from_secs(keep_alive.into()) * 3 / 2;
-            session.node = connect.client_id;
-            return Some(session.into());
+            session.node = connect.client_id.into();
+            return Some(session);
         }
         Err(Reason::ProtocolError) => Code::UnsupportedProtocolVersion,
         Ok(_) | Err(_) => Code::MalformedPacket,
@@ -153,56 +144,72 @@ async fn handshake(tcp: TcpStream, tls: TlsAcceptor) -> Option<Box<Session>> {
 impl Session {
     async fn exchange_packets(
         &mut self,
-        mut commands: mpsc::Receiver<Command>,
-        connection_ref: &ConnectionRef,
         mqtt_server: &MqttServer,
         engine: &EngineHandle,
     ) -> Result<std::convert::Infallible, End> {
-        let conn_ack = codec::encode(&self.conn_ack());
-        self.write(conn_ack).await?;
+        self.write(&self.conn_ack())?;
         let mut rate_limiter = RateLimiter::new();
         let mut last_received = Instant::now();
         loop {
-            let is_over_rate = rate_limiter.ready_at() > Instant::now();
-            let before = self.unread.len();
-            // Commands come first, so that a board cannot delay its disconnection by sending
+            // The outbox comes first, so that a board cannot delay its disconnection by sending
             // packets.
-            if commands.is_empty()
-                && !commands.is_closed()
-                && !is_over_rate
-                && let Some(packet) = codec::next(&mut self.unread)?
+            let (payloads, end) = self.outbox.take();
+            self.deliver(payloads)?;
+            if end.is_some() {
+                return Err(end);
+            } else if self.stream.needs_flush() {
+                Box::pin(self.flush()).await?;
+                continue;
+            }
+            let is_over_rate = rate_limiter.ready_at() > Instant::now();
+            let before = self.stream.unread.len();
+            if !is_over_rate
+                && let Some(packet) = codec::next(&mut self.stream.unread)?.map(Box::new)
             {
-                let bytes = before - self.unread.len();
+                let bytes = before - self.stream.unread.len();
                 self.traffic.iter().for_each(|traffic| traffic.add(bytes));
                 rate_limiter.count(bytes);
-                Box::pin(self.handle(packet, connection_ref, mqtt_server, engine)).await?;
+                Box::pin(self.handle(*packet, mqtt_server, engine)).await?;
                 last_received = Instant::now();
                 continue;
             }
-            if self.unread.is_empty() {
-                self.unread = BytesMut::with_capacity(READ_BYTES);
-            }
+            let wake =
+                if is_over_rate { rate_limiter.ready_at() } else { last_received + self.timeout };
             tokio::select! {
                 biased;
-                command = commands.recv() => match command {
-                    Some(Command::Publish(payload)) => self.deliver(payload).await?,
-                    Some(Command::Close(reason)) => return Err(Some(reason)),
-                    None => return Err(Some(Reason::QuotaExceeded)),
+                () = self.outbox.changed() => {}
+                read = self.stream.read(), if !is_over_rate => last_received = read.map(|()| Instant::now()).or(Err(None))?,
+                () = sleep_until(wake) => if !is_over_rate {
+                    return Err(Some(Reason::KeepAliveTimeout));
                 },
-                () = sleep_until(rate_limiter.ready_at()), if is_over_rate => {}
-                read = self.stream.read_buf(&mut self.unread), if !is_over_rate => match read {
-                    Ok(1..) => last_received = Instant::now(),
-                    Ok(0) | Err(_) => return Err(None),
-                },
-                () = sleep_until(last_received + self.timeout) => return Err(Some(Reason::KeepAliveTimeout)),
             }
         }
+    }
+
+    async fn receive(&self, payload: &[u8], mqtt_server: &MqttServer, engine: &EngineHandle) {
+        trace!(bytes = payload.len(), "received a message");
+        let message = drupe_wire::decode(payload)
+            .inspect_err(|error| debug!(%error, "ignored a message that cannot be decoded"));
+        let Some(message) = message.ok().and_then(|it| mqtt_server.intercept(&self.node, it))
+        else {
+            return;
+        };
+        if let Up::Hello(hello) = &message {
+            mqtt_server.set_protocol_level(&self.node, hello.level);
+        }
+        let (node, outbox) = (self.node.clone(), self.outbox.clone());
+        let job = engine.post(payload.len(), move |cluster, now| {
+            // By the time the job runs, another connection may have taken over this node's name.
+            if !outbox.is_closed() {
+                cluster.receive(&node, message, now);
+            }
+        });
+        job.await;
     }
 
     async fn handle(
         &mut self,
         packet: Packet,
-        connection_ref: &ConnectionRef,
         mqtt_server: &MqttServer,
         engine: &EngineHandle,
     ) -> Result<(), End> {
@@ -218,13 +225,7 @@ impl Session {
                 return Err(Some(Reason::RetainNotSupported));
             }
             Packet::Publish(publish) => {
-                trace!(bytes = publish.payload.len(), "received a message");
-                match drupe_wire::decode(&publish.payload) {
-                    Ok(message) => {
-                        mqtt_server.receive(&self.node, message, connection_ref, engine).await
-                    }
-                    Err(error) => debug!(%error, "ignored a message that cannot be decoded"),
-                }
+                self.receive(&publish.payload, mqtt_server, engine).await;
                 if publish.qos == QoS::AtMostOnce {
                     return Ok(());
                 }
@@ -239,14 +240,14 @@ impl Session {
                 Packet::SubAck(SubAck { pkid: subscribe.pkid, return_codes, properties: None })
             }
             Packet::Unsubscribe(unsubscribe) => {
-                self.filters.retain(|filter| !unsubscribe.filters.contains(filter));
+                self.filters.retain(|filter| unsubscribe.filters.iter().all(|it| **it != **filter));
                 let reasons = unsubscribe.filters.iter().map(|_| UnsubAckReason::Success).collect();
                 Packet::UnsubAck(UnsubAck { pkid: unsubscribe.pkid, reasons, properties: None })
             }
             Packet::Disconnect(_) => return Err(None),
             _ => return Err(Some(Reason::ProtocolError)),
         };
-        self.write(codec::encode(&answer)).await
+        self.write(&answer)
     }
 
     fn subscribe(&mut self, filter: String) -> SubscribeReasonCode {
@@ -256,23 +257,29 @@ impl Session {
         if filter.len() > MAX_TOPIC_BYTES || !valid_filter(&filter) {
             return SubscribeReasonCode::TopicFilterInvalid;
         }
-        self.filters.retain(|known| *known != filter);
+        self.filters.retain(|known| **known != *filter);
         if self.filters.len() >= MAX_SUBSCRIPTIONS {
             return SubscribeReasonCode::QuotaExceeded;
         }
-        self.filters.push(filter);
+        self.filters.reserve_exact(1);
+        self.filters.push(filter.into());
         SubscribeReasonCode::Success(QoS::AtMostOnce)
     }
 
-    async fn deliver(&mut self, payload: Bytes) -> Result<(), End> {
-        let topic = topic::down(&self.node);
-        if !self.filters.iter().any(|filter| matches(&topic, filter)) {
-            return Ok(());
+    fn deliver(&mut self, payloads: Vec<Bytes>) -> Result<(), End> {
+        let Some(topic) = payloads.first().map(|_| topic::down(&self.node)) else { return Ok(()) };
+        let (is_subscribed, mut bytes) =
+            (self.filters.iter().any(|it| matches(&topic, it)), BytesMut::new());
+        for payload in payloads.into_iter().filter(|_| is_subscribed) {
+            trace!(bytes = payload.len(), "sending a message");
+            bytes.extend_from_slice(&codec::encode(&Packet::Publish(Publish::new(
+                &topic,
+                QoS::AtMostOnce,
+                payload,
+                None,
+            ))));
         }
-        trace!(bytes = payload.len(), "sending a message");
-        let bytes =
-            codec::encode(&Packet::Publish(Publish::new(topic, QoS::AtMostOnce, payload, None)));
-        self.write(bytes).await
+        self.stream.write(&bytes).or(Err(None))
     }
 
     fn conn_ack(&self) -> Packet {
@@ -302,33 +309,37 @@ impl Session {
         })
     }
 
-    async fn write(&mut self, bytes: BytesMut) -> Result<(), End> {
+    fn write(&mut self, packet: &Packet) -> Result<(), End> {
+        let bytes = codec::encode(packet);
         self.traffic.iter().for_each(|traffic| traffic.add(bytes.len()));
-        let write = async {
-            self.stream.write_all(&bytes).await?;
-            self.stream.flush().await
-        };
-        timeout(self.timeout, write).await.or(Err(None))?.or(Err(None))
+        self.stream.write(&bytes).or(Err(None))
     }
 
-    async fn refuse(self, code: Code) {
+    /// A closed outbox ends the session even if the board does not read.
+    async fn flush(&mut self) -> Result<(), End> {
+        let closed = async {
+            while !self.outbox.is_closed() {
+                self.outbox.changed().await;
+            }
+            sleep(LINGER).await;
+        };
+        tokio::select! {
+            biased;
+            flushed = self.stream.flush() => flushed.or(Err(None)),
+            () = closed => Err(None),
+            () = sleep(self.timeout) => Err(None),
+        }
+    }
+
+    async fn refuse(self: Box<Self>, code: Code) {
         self.close(Packet::ConnAck(ConnAck { session_present: false, code, properties: None }))
             .await;
     }
 
-    /// Sends a last packet and drains the socket. Closing with unread bytes would reset the
-    /// connection, and the board could lose that packet.
-    async fn close(mut self, last: Packet) {
-        let shutdown = async {
-            self.write(codec::encode(&last)).await.ok()?;
-            self.stream.shutdown().await.ok()?;
-            tokio::io::copy(
-                &mut (&mut self.stream).take(2 * u64::from(PACKET_BYTES)),
-                &mut tokio::io::sink(),
-            )
-            .await
-            .ok()
-        };
-        _ = timeout(LINGER, shutdown).await;
+    /// Sends a last packet, and ends the connection.
+    async fn close(mut self: Box<Self>, last: Packet) {
+        if self.write(&last).is_ok() {
+            _ = timeout(LINGER, self.stream.close(2 * u64::from(PACKET_BYTES))).await;
+        }
     }
 }

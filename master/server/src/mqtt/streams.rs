@@ -156,7 +156,7 @@ impl MqttServer {
         let mut connections = self.connections();
         let connection = connections.get_mut(node).ok_or_else(|| not_connected(node))?;
         connection.streams.check_quota(node, &permissions.name, permissions.is_admin())?;
-        if SEND_QUEUE - connection.commands.capacity() >= MAX_BACKLOG {
+        if connection.mailbox.is_none() && connection.outbox.len() >= MAX_BACKLOG {
             return Err(Failure::new(
                 503,
                 format!("the connection to {node} is congested; try again later"),
@@ -237,7 +237,7 @@ impl Drop for Reader {
         let inbox = self
             .mqtt_server
             .connections()
-            .get_mut(&self.node)
+            .get_mut(&*self.node)
             .and_then(|c| c.streams.inboxes.remove(&self.id));
         if inbox.is_some_and(|inbox| inbox.end != Some(Ok(()))) {
             self.mqtt_server.send(&self.node, &Down::Cancel { stream: self.id });

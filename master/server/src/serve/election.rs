@@ -121,7 +121,7 @@ impl Candidate {
         if members.contains(&self.member)
             && self.registered.is_some_and(|at| at.elapsed() < REGISTER_INTERVAL)
         {
-            return Ok(Some(Membership { members, broker: self.local.broker.clone() }));
+            return Ok(Some(Membership { members, brokers: self.local.brokers.clone() }));
         }
         let outcome = self.etcd.register(&self.own.id, &self.member).await;
         self.registered = self.ok_or_warn(outcome).map(|()| Instant::now());
@@ -203,9 +203,9 @@ impl Candidate {
         let (log, local) = (Log::new(leadership.clone()), self.local.clone());
         let loading = tokio::task::spawn_blocking(move || {
             let mut contents = log.read()?;
-            if contents.settings.is_empty() {
-                contents = format::empty_store();
-                log.write(format::empty_store().into())?;
+            if contents.settings().is_empty() {
+                log.fill(&format::empty_store())?;
+                contents = log.read()?;
             }
             let (storage, objects) = Storage::open(log, contents)?;
             leader::load(&local, storage, objects)

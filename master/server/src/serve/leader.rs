@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use drupe_core::cluster::{Cluster, Outcome};
 use drupe_core::store::Store;
-use drupe_model::{Kind, Object};
-use drupe_storage::Storage;
+use drupe_model::Kind;
+use drupe_storage::{SavedObjects, Storage};
 use drupe_wire::message::Down;
 use sd_notify::NotifyState;
 use tokio::sync::{Notify, watch};
@@ -35,11 +35,17 @@ pub struct Loaded {
 }
 
 /// Builds the cluster's state and its CA from the store. This blocks.
-pub fn load(local: &LocalMaster, storage: Storage, objects: Vec<Object>) -> anyhow::Result<Loaded> {
+pub fn load(
+    local: &LocalMaster,
+    storage: Storage,
+    objects: SavedObjects,
+) -> anyhow::Result<Loaded> {
+    let store = Store::new(storage.first_version()?, u64::from_le_bytes(drupe_wire::random()));
+    // Nothing is written before this has succeeded, so a store that cannot be read stays as it is.
+    let mut cluster = objects.read(|objects| Cluster::new(store, objects, engine::now()))?;
+    debug!(objects = cluster.store.object_count(), "loaded the store");
+    storage.record_start()?;
     let (authority, storage) = (Authority::load_or_create(&storage)?, Arc::new(storage));
-    let store = Store::new(storage.record_start()?, u64::from_le_bytes(drupe_wire::random()));
-    debug!(objects = objects.len(), "loaded the store");
-    let mut cluster = Cluster::new(store, objects, engine::now());
     let relay_secret = relay::secret(&storage)?;
     cluster.set_secret(relay_secret);
     cluster.set_runs(storage.runs());
@@ -103,9 +109,11 @@ pub async fn serve(
             mqtt_server.clone().serve(listener, pki.clone(), engine.clone()).in_current_span(),
         );
     }
-    if let Some(broker) = local.broker.clone() {
-        runtime
-            .spawn(bridge::run(broker, pki, mqtt_server.clone(), engine.clone()).in_current_span());
+    for broker in local.brokers.clone() {
+        let (all, mqtt_server) = (local.brokers.clone(), mqtt_server.clone());
+        let bridge =
+            bridge::Bridge { broker, all, pki: pki.clone(), mqtt_server, engine: engine.clone() };
+        runtime.spawn(bridge.run().in_current_span());
     }
     runtime.spawn(api::measure_for_autoscalers(api.clone()).in_current_span());
     let claim_changed = Arc::new(Notify::new());
@@ -113,7 +121,8 @@ pub async fn serve(
     runtime.spawn(api::images::clean_periodically(api.clone()).in_current_span());
     runtime.spawn(relay_task.in_current_span());
     runtime.spawn(follow_membership(membership, engine.clone()).in_current_span());
-    runtime.spawn(memory::release_periodically(watch_cache.clone()).in_current_span());
+    runtime
+        .spawn(memory::release_periodically(watch_cache.clone(), engine.clone()).in_current_span());
     runtime.spawn(ping_systemd_watchdog(engine).in_current_span());
 
     // The engine stops when its last handle is dropped, so its own thread must not keep `api`.

@@ -13,9 +13,8 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use drupe_model::Object;
 use drupe_storage::etcd::election::Member;
-use drupe_storage::{Storage, file};
+use drupe_storage::{SavedObjects, Storage, file};
 use drupe_wire::address::Endpoint;
 use drupe_wire::limits;
 use futures_util::FutureExt;
@@ -35,9 +34,9 @@ use crate::{admin, data_dir};
 struct LocalMaster {
     dir: PathBuf,
     api: TcpListener,
-    /// Exactly one of `mqtt` and `broker` is set.
+    /// It is set if there are no `brokers`.
     mqtt: Option<TcpListener>,
-    broker: Option<Endpoint>,
+    brokers: Vec<Endpoint>,
     member: Member,
     provisioners: PathBuf,
     image_store_size: Option<u64>,
@@ -76,7 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let store = etcd.is_none().then(|| load_store_file(&dir)).transpose()?;
     let api = bind(options.api, "--api")?;
     enable_keep_alive(&api).context("cannot turn on TCP keep-alives")?;
-    let mqtt = options.broker.is_none().then(|| bind(options.mqtt, "--mqtt")).transpose()?;
+    let mqtt = options.broker.is_empty().then(|| bind(options.mqtt, "--mqtt")).transpose()?;
     let api_address = api.local_addr()?;
     let mqtt_address = mqtt.as_ref().map_or(Ok(options.mqtt), TcpListener::local_addr)?;
     let hosts =
@@ -85,6 +84,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         hosts.len() < limits::ADDRESSES,
         "--advertise takes at most {} hosts",
         limits::ADDRESSES - 1
+    );
+    let mut brokers = options.broker.iter().enumerate();
+    if let Some((_, broker)) = brokers.find(|(index, it)| options.broker[..*index].contains(it)) {
+        anyhow::bail!("--broker names {broker} twice");
+    }
+    ensure!(
+        options.broker.len() <= limits::ADDRESSES,
+        "--broker takes at most {} brokers",
+        limits::ADDRESSES
     );
     let peers = options.peer_host.map_or_else(|| hosts.clone(), |host| vec![host]);
     let member = Member {
@@ -97,7 +105,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         dir,
         api,
         mqtt,
-        broker: options.broker,
+        brokers: options.broker,
         member,
         provisioners: std::path::absolute(options.provisioner_dir)?,
         image_store_size: options.image_store_size,
@@ -107,7 +115,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         info!(
             api = %api_address,
             mqtt = local.mqtt.is_some().then_some(display(mqtt_address)),
-            broker = local.broker.as_ref().map(display),
+            broker = local.mqtt.is_none().then(|| display(Vec::from_iter(local.brokers.iter().map(Endpoint::to_string)).join(","))),
             advertise = %local.member.hosts.join(","),
             "the master is listening"
         );
@@ -124,12 +132,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // A script may use the kubeconfig as soon as it sees these lines.
     announce(&local);
     let members = vec![Member { admin_sha256: admin::hash(&token), ..local.member.clone() }];
-    let membership = watch::Sender::new(Membership { members, broker: local.broker.clone() });
+    let membership = watch::Sender::new(Membership { members, brokers: local.brokers.clone() });
     // Every acknowledged write is already on disk, so a signal can stop the master at once.
     leader::serve(&local, loaded, membership.subscribe(), stop.map(Ok)).await
 }
 
-fn load_store_file(dir: &Path) -> anyhow::Result<(Storage, Vec<Object>)> {
+fn load_store_file(dir: &Path) -> anyhow::Result<(Storage, SavedObjects)> {
     ensure!(
         dir.join(file::NAME).exists()
             || !dir.join(election::ID_FILE).exists() && !dir.join(file::MOVED_NAME).exists(),

@@ -25,9 +25,10 @@ pub struct Options {
     /// [default: this machine's addresses]
     #[arg(long, value_name = "HOST", env = "DRUPE_ADVERTISE", value_delimiter = ',', value_parser = host)]
     pub(super) advertise: Vec<String>,
-    /// Use this MQTT 5 broker instead of the built-in one. `drupe broker` writes its settings
-    #[arg(long, value_name = "mqtts://HOST:PORT", value_parser = broker_url)]
-    pub(super) broker: Option<Endpoint>,
+    /// Use this MQTT 5 broker instead of the built-in one. `drupe broker` writes its settings.
+    /// Repeat it to spread the boards over several
+    #[arg(long, value_name = "mqtts://HOST:PORT", value_delimiter = ',', value_parser = broker_url)]
+    pub(super) broker: Vec<Endpoint>,
     /// The directory of the programs that start and stop the machines of node groups
     #[arg(long, value_name = "DIR", default_value = "/etc/drupe/provisioners")]
     pub(super) provisioner_dir: PathBuf,

@@ -1,6 +1,7 @@
 //! Uses etcd as the shared store of several masters, and to elect their leader.
 
 mod client;
+mod commit;
 pub mod election;
 pub mod log;
 mod messages;

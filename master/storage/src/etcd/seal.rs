@@ -10,7 +10,9 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const VERSION: u8 = 1;
+/// The first byte of a value says how its plain text is encoded.
+const JSON: u8 = 1;
+const CBOR: u8 = 2;
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 16..=4096;
 
 #[derive(Clone)]
@@ -41,31 +43,41 @@ impl ClusterKey {
     /// Encrypts `value` as JSON. The result is a version byte, a nonce and the ciphertext, and it
     /// decrypts only under the same `name`.
     pub fn seal(&self, name: &str, value: &impl Serialize) -> Bytes {
-        let (nonce, mut body) = (
-            drupe_wire::random(),
-            serde_json::to_vec(value).expect("the value has only string keys"),
-        );
+        self.encrypt(JSON, name, serde_json::to_vec(value).expect("the value has only string keys"))
+    }
+
+    /// Like [`Self::seal`], for a value that holds bytes.
+    pub fn seal_binary(&self, name: &str, value: &impl Serialize) -> Bytes {
+        self.encrypt(CBOR, name, drupe_wire::encode(value).into())
+    }
+
+    fn encrypt(&self, version: u8, name: &str, mut body: Vec<u8>) -> Bytes {
+        let nonce = drupe_wire::random();
         (self.0.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(name),
             &mut body,
         ))
         .expect("the value is under ChaCha20's limit of 256 GiB");
-        body.splice(..0, [VERSION].into_iter().chain(nonce));
+        body.splice(..0, [version].into_iter().chain(nonce));
         body.into()
     }
 
     pub fn open<T: DeserializeOwned>(&self, name: &str, mut sealed: Vec<u8>) -> anyhow::Result<T> {
-        let Some(([VERSION, nonce @ ..], body)) =
+        let Some(([version @ (JSON | CBOR), nonce @ ..], body)) =
             sealed.split_first_chunk_mut::<{ 1 + NONCE_LEN }>()
         else {
             bail!("{name} in etcd is damaged, or in a newer format\n  upgrade drupe")
         };
-        let json =
+        let plain =
             self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), body);
-        let json = json.map_err(|_| {
+        let plain = plain.map_err(|_| {
             anyhow!("the cluster key does not open {name} in etcd\n  give --cluster-key-file the file that the other masters have")
         })?;
-        serde_json::from_slice(json).with_context(|| format!("cannot read {name} in etcd"))
+        let value = match *version {
+            JSON => serde_json::from_slice(plain).map_err(anyhow::Error::from),
+            _ => drupe_wire::decode(plain).map_err(anyhow::Error::from),
+        };
+        value.with_context(|| format!("cannot read {name} in etcd"))
     }
 }

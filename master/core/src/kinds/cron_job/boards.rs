@@ -10,9 +10,9 @@ use drupe_model::{CronJob, Kind, Node, Pod};
 
 use crate::action::{Action, RETRY_SECONDS};
 use crate::admission::complete_pod;
-use crate::controller::{Context, MAX_CREATIONS, Members};
+use crate::controller::{Context, Members, Sweep};
 use crate::kinds::each_board::{
-    self, Selection, Stage, Tally, all_nodes, for_node, in_place, pods_for,
+    self, Selection, Stage, Tally, check_all_nodes, for_node, in_place, pods_for,
 };
 use crate::store::NewEvent;
 
@@ -23,6 +23,7 @@ pub struct Boards {
     /// The CronJob's uid, its generation, and whether planes are on. If they change, all boards are
     /// checked again.
     basis: (String, u64, bool),
+    sweep: Sweep,
     tally: Tally,
     /// The boards whose pod is missing, or has an old template.
     outdated: BTreeSet<String>,
@@ -70,8 +71,9 @@ impl Boards {
         let basis = (own.uid.clone(), own.generation, context.has_planes());
         if self.basis != basis {
             *self = Self { basis, ..Self::default() };
-            nodes = all_nodes(own, store);
+            nodes = check_all_nodes(own, &mut self.sweep, store);
         }
+        nodes.extend(self.sweep.advance(store, context.allowance));
         let (model, mut actions) = (model(cron_job), Vec::new());
         let selection = Selection::new(&model, context.has_planes());
         for name in nodes {
@@ -113,7 +115,9 @@ impl Boards {
                 kept.map_or(is_wanted && pods.is_empty(), |pod| !is_current(pod)).then_some(name),
             );
         }
-        updated.status.boards = Some(self.tally.counts());
+        if self.sweep.is_done() {
+            updated.status.boards = Some(self.tally.counts());
+        }
         actions.push(Action::Update(updated.into()));
         actions.extend(self.update_pods(cron_job, &model, context));
         actions
@@ -140,7 +144,7 @@ impl Boards {
             }
             Some(Action::Replace(key.clone(), updated.into()))
         });
-        let mut actions = Vec::from_iter(updates.take(MAX_CREATIONS));
+        let mut actions = Vec::from_iter(updates.take_while(|_| context.allowance.take_write()));
         if let Some(node) = without_room {
             let event = NewEvent::warning(
                 "controller",

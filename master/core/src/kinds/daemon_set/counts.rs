@@ -1,11 +1,12 @@
 //! Running counts of a DaemonSet's slots, and the queues of slots that are waiting for an action.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use drupe_model::kinds::daemon_set::DaemonSetStatus;
 use drupe_model::meta::Metadata;
 use drupe_model::steering::OVERRIDES_ANNOTATION;
 use drupe_model::{DaemonSet, Node, Pod, Time};
+use smol_str::SmolStr;
 
 use crate::controller::{Rechecks, Step};
 use crate::kinds::daemon_set::slot::{Priority, Slot};
@@ -15,7 +16,7 @@ use crate::store::Store;
 #[derive(Default)]
 pub struct Counts {
     /// Keyed by node name. A node that neither has nor needs one of the set's pods has no entry.
-    summaries: BTreeMap<String, Summary>,
+    summaries: HashMap<SmolStr, Summary>,
     pub status: DaemonSetStatus,
     pub stages: Stages<Priority>,
     /// The number of online nodes that have not been given the current revision yet.
@@ -69,15 +70,24 @@ struct Summary {
     is_held: bool,
     has_failed: bool,
     unstaged: Option<Priority>,
-    suspects: Box<[String]>,
+    is_done: bool,
+    is_offline: bool,
+    lacks_room: bool,
     is_awaited: bool,
     is_unreported: bool,
     is_missing: bool,
     has_leaving: bool,
-    misscheduled: usize,
     /// Set if the node is online.
     entry: Option<Entry<Priority>>,
-    leaving: Box<[Leaving]>,
+    /// It is `None` for nearly every node, which saves memory.
+    exceptions: Option<Box<Exceptions>>,
+}
+
+#[derive(Default, PartialEq)]
+struct Exceptions {
+    suspects: Vec<String>,
+    misscheduled: usize,
+    leaving: Vec<Leaving>,
 }
 
 /// Returns the versions of the Overrides that a pod shares with other boards.
@@ -92,7 +102,7 @@ impl Counts {
 
     /// Replaces what was counted for the node.
     pub fn update(&mut self, name: String, slot: &Slot, set: &DaemonSet, store: &Store, now: Time) {
-        if let Some(old) = self.summaries.remove(&name) {
+        if let Some(old) = self.summaries.remove(&*name) {
             self.count(Step::Subtract, &name, &old);
         }
         let seconds = set.spec.min_ready_seconds;
@@ -122,6 +132,12 @@ impl Counts {
             slot.rollback().filter(|(pod, _)| pod.tries_only_values()).into_iter().flat_map(
                 |(pod, was)| shared(&pod.metadata).filter(|it| shared(was).all(|old| old != *it)),
             );
+        let exceptions = Exceptions {
+            suspects: suspects.map(Into::into).collect(),
+            misscheduled: slot.surplus.len()
+                + slot.leaving.iter().filter(|pod| pod.is_active()).count(),
+            leaving: leaving.collect(),
+        };
         let summary = Summary {
             is_wanted: slot.node.is_some(),
             has_pod,
@@ -136,32 +152,32 @@ impl Counts {
             has_failed: slot.rollback().is_some_and(|(pod, _)| !pod.tries_only_values())
                 && !slot.is_pinned(),
             unstaged,
-            suspects: suspects.map(Into::into).collect(),
+            is_done: slot.online_node().is_some() && slot.is_done(set, now),
+            is_offline: slot.node.is_some() && slot.online_node().is_none(),
+            lacks_room: false,
             is_awaited: slot.awaited_until(now).is_some(),
             is_unreported: slot.is_unreported(),
             is_missing: slot.online_node().is_some() && !has_pod && !slot.is_clearing,
             has_leaving: !slot.leaving.is_empty(),
-            misscheduled: slot.surplus.len()
-                + slot.leaving.iter().filter(|pod| pod.is_active()).count(),
             entry: slot
                 .online_node()
                 .filter(|_| !slot.is_pinned())
                 .map(|node| self.stages.entry(node, is_settled || unstaged.is_some(), priority)),
-            leaving: leaving.collect(),
+            exceptions: (exceptions != Exceptions::default()).then(|| exceptions.into()),
         };
         self.count(Step::Add, &name, &summary);
-        self.summaries.insert(name, summary);
+        self.summaries.insert(name.into(), summary);
     }
 
     /// Takes the node out of the queue for updates until this time, or until something on it
     /// changes.
-    pub fn postpone(&mut self, name: &String, until: Time) {
-        if let Some(mut summary) = self.summaries.remove(name) {
+    pub fn postpone(&mut self, name: &String, lacks_room: bool, until: Time) {
+        if let Some(mut summary) = self.summaries.remove(&**name) {
             self.count(Step::Subtract, name, &summary);
             summary.entry.iter_mut().for_each(|entry| entry.priority = None);
-            summary.unstaged = None;
+            (summary.unstaged, summary.lacks_room) = (None, lacks_room);
             self.count(Step::Add, name, &summary);
-            self.summaries.insert(name.clone(), summary);
+            self.summaries.insert(name.into(), summary);
             self.rechecks.advance(name, until);
         }
     }
@@ -182,6 +198,9 @@ impl Counts {
             (&mut status.number_ready, summary.is_ready),
             (&mut status.number_available, summary.is_available),
             (&mut status.number_unavailable, summary.is_wanted && !summary.is_available),
+            (&mut status.updated_number_available, summary.is_done),
+            (&mut status.number_offline, summary.is_offline),
+            (&mut status.number_without_room, summary.lacks_room),
             (&mut self.outdated, summary.is_outdated),
             (&mut self.starting, summary.is_starting),
             (&mut self.on_trial, summary.is_on_trial),
@@ -191,23 +210,23 @@ impl Counts {
             (&mut self.unreported, summary.is_unreported),
             (&mut self.leaving_nodes, summary.has_leaving),
         ]);
-        (0..summary.misscheduled)
-            .for_each(|_| step.count([(&mut status.number_misscheduled, true)]));
         summary
             .unstaged
             .into_iter()
             .for_each(|it| step.list(&mut self.unstaged, (it, name.into())));
-        summary
-            .suspects
-            .iter()
-            .for_each(|it| step.list(&mut self.suspects, (it.clone(), name.into())));
         if summary.is_missing {
             step.list(&mut self.missing, name.into());
         }
         if let Some(entry) = summary.entry {
             self.stages.count(step, name, entry);
         }
-        for leaving in &summary.leaving {
+        let Some(exceptions) = &summary.exceptions else { return };
+        (0..exceptions.misscheduled)
+            .for_each(|_| step.count([(&mut self.status.number_misscheduled, true)]));
+        for version in &exceptions.suspects {
+            step.list(&mut self.suspects, (version.clone(), name.into()));
+        }
+        for leaving in &exceptions.leaving {
             step.count([(&mut self.stopping, leaving.is_stopping)]);
             step.list(&mut self.leaving, leaving.clone());
         }

@@ -20,11 +20,11 @@ use drupe_model::{Change, DaemonSet, Kind, Node, Problem, Time};
 use self::counts::Counts;
 use self::history::{History, numbered};
 use self::slot::Slot;
-use self::target::{Targets, watch_overrides, watch_secrets};
-use super::each_board::{all_nodes, pods_for, watch_nodes, watch_pods};
+use self::target::{ALL_NODES, Targets, watch_overrides, watch_secrets};
+use super::each_board::{check_all_nodes, pods_for, watch_nodes, watch_pods};
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
-use crate::controller::{Context, Controller, MAX_CREATIONS, Members, Runs, Watch, WorkQueue};
+use crate::controller::{Allowance, Context, Controller, Members, Runs, Sweep, Watch, WorkQueue};
 use crate::store::Store;
 
 impl Admission for DaemonSet {
@@ -61,6 +61,7 @@ pub struct Cache {
     basis: Basis,
     targets: Targets,
     counts: Counts,
+    sweep: Sweep,
     /// Whether the pods were last told that the rollout is paused, and that it is halted.
     stops: [bool; 2],
 }
@@ -109,6 +110,7 @@ impl Controller for DaemonSet {
                 basis,
                 targets: Targets::new(self, store),
                 counts: Counts::new(self),
+                sweep: Sweep::default(),
                 stops: [false; 2],
             })
         });
@@ -118,12 +120,13 @@ impl Controller for DaemonSet {
             // node.
             return history.save();
         }
-        let Cache { targets, counts, stops, .. } = &mut **state.insert(cache);
+        let Cache { targets, counts, sweep, stops, .. } = &mut **state.insert(cache);
 
-        if is_fresh {
-            nodes = all_nodes(&self.metadata, store);
+        if nodes.remove(ALL_NODES) || is_fresh {
+            nodes.extend(check_all_nodes(&self.metadata, sweep, store));
         }
         nodes.extend(counts.rechecks.take_due(now));
+        nodes.extend(sweep.advance(store, context.allowance));
         nodes
             .iter()
             .flat_map(|node| pods_for(&self.metadata, node, store))
@@ -135,8 +138,10 @@ impl Controller for DaemonSet {
         let pins = &mut targets.current.pod.status.rollout.pins;
         if (&*pins, &*stops) != (&wanted.0, &wanted.1) {
             (*pins, *stops) = wanted;
-            // Keep the changed nodes too: a deleted one must still be taken out of the counts.
-            nodes.extend(all_nodes(&self.metadata, store));
+            if !is_fresh {
+                nodes.extend(check_all_nodes(&self.metadata, sweep, store));
+                nodes.extend(sweep.advance(store, context.allowance));
+            }
         }
 
         let mut actions = Vec::new();
@@ -149,6 +154,10 @@ impl Controller for DaemonSet {
             );
             counts.update(node, &slot, self, store, now);
         }
+        // The counts are not whole until every node has been checked.
+        if !sweep.is_done() {
+            return history.save().into_iter().chain(actions).collect();
+        }
         history.judge(
             counts.failed,
             counts.status.updated_number_scheduled,
@@ -159,23 +168,24 @@ impl Controller for DaemonSet {
             .flatten()
             .unwrap_or_default();
         let is_gated = !gate.is_empty();
+        let updates = update::roll(self, targets, counts, &history, is_gated, context);
         let status = DaemonSetStatus {
             observed_generation: self.metadata.generation,
             gate,
             gate_ends,
             ..counts.status.clone()
         };
-        actions.push(Action::Update(Self { status, ..self.clone() }.into()));
-
-        // These come last, because a failed creation drops the actions after it.
-        let updates = update::roll(self, targets, counts, &history, is_gated, context);
-        let creations = create_missing(self, targets, counts, &history, store);
+        if status != self.status {
+            actions.push(Action::Update(Self { status, ..self.clone() }.into()));
+        }
+        let creations = create_missing(self, targets, counts, &history, store, context.allowance);
         let earlier = history
             .save()
             .into_iter()
             .chain(actions)
             .chain(counts.rechecks.wake())
             .chain(gate_ends.map(Action::WakeAt));
+        // These come last, because a failed creation drops the actions after it.
         earlier.chain(updates).chain(creations).collect()
     }
 }
@@ -239,6 +249,7 @@ fn create_missing(
     counts: &Counts,
     history: &History,
     store: &Store,
+    allowance: &mut Allowance,
 ) -> Vec<Action> {
     let trial = counts.missing.first().and_then(|_| history.trial());
     let create = |name: &String| {
@@ -251,5 +262,5 @@ fn create_missing(
             .map(|trial| target::with_values(trial, set, node, store));
         Some(Action::Create(set.metadata.key(Kind::DaemonSet), pod.into()))
     };
-    counts.missing.iter().take(MAX_CREATIONS).filter_map(create).collect()
+    counts.missing.iter().take_while(|_| allowance.take_write()).filter_map(create).collect()
 }

@@ -17,6 +17,9 @@ use crate::kinds::controller_revision;
 use crate::kinds::each_board::{self, Selection, for_node};
 use crate::store::{Store, Term};
 
+/// As a changed member, this stands for every node.
+pub const ALL_NODES: &str = "*";
+
 /// One revision's pod before it is assigned to a node, and the nodes that should have it.
 pub struct Model {
     pub pod: Pod,
@@ -168,19 +171,16 @@ impl<'a> Target<'a> {
     }
 }
 
-fn enqueue(changed: &Override, store: &Store, queue: &mut WorkQueue) {
-    let Some(selector) = &changed.spec.node_selector else {
-        return queue.add_member(changed.daemon_set(), &changed.spec.node_name);
-    };
-    for node in store.all::<Node>().filter(|node| selector.matches(&node.metadata.labels)) {
-        queue.add_member(changed.daemon_set(), &node.metadata.name);
-    }
+fn enqueue(changed: &Override, queue: &mut WorkQueue) {
+    let node =
+        if changed.spec.node_selector.is_some() { ALL_NODES } else { &changed.spec.node_name };
+    queue.add_member(changed.daemon_set(), node);
 }
 
-pub fn watch_overrides(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    change.each().for_each(|it| enqueue(it, store, queue));
+pub fn watch_overrides(change: &Change, _: &Store, queue: &mut WorkQueue) {
+    change.each().for_each(|it| enqueue(it, queue));
 }
 
 pub fn watch_secrets(change: &Change, store: &Store, queue: &mut WorkQueue) {
-    store.find_all(&Term::Uses(change.object().key())).for_each(|it| enqueue(it, store, queue));
+    store.scan_with(&Term::Uses(change.object().key())).for_each(|it| enqueue(&it, queue));
 }

@@ -51,7 +51,6 @@ pub fn roll(
         context,
         actions: Vec::new(),
         postponed: Vec::new(),
-        without_room: None,
     };
     let started = round.update_unstaged(limit.saturating_sub(counts.on_trial + counts.awaited));
     if !history.is_halted() && !is_gated {
@@ -60,10 +59,10 @@ pub fn roll(
             surge > 0,
         );
     }
-    let Round { actions, postponed, without_room, .. } = round;
+    let Round { actions, postponed, .. } = round;
     // Retry on a timer, because this controller is not woken when another workload frees up room.
-    postponed.iter().for_each(|node| counts.postpone(node, retry_at));
-    let event = without_room.map(|node| {
+    postponed.iter().for_each(|(node, lacks_room)| counts.postpone(node, *lacks_room, retry_at));
+    let event = postponed.iter().find(|(_, lacks_room)| *lacks_room).map(|(node, _)| {
         let message = format!("The new version does not fit on {node}, so the old one stays");
         Action::Record(
             set.metadata.key(Kind::DaemonSet),
@@ -81,8 +80,8 @@ struct Round<'a, 'b> {
     history: &'a History<'a>,
     context: &'a mut Context<'b>,
     actions: Vec<Action>,
-    postponed: Vec<String>,
-    without_room: Option<String>,
+    /// The nodes that must wait, each with whether that is for lack of room.
+    postponed: Vec<(String, bool)>,
 }
 
 impl Round<'_, '_> {
@@ -90,7 +89,9 @@ impl Round<'_, '_> {
     fn update_unstaged(&mut self, budget: u32) -> u32 {
         let mut started = 0;
         for (priority, node) in &self.counts.unstaged {
-            if started >= budget && *priority > Priority::Down {
+            if started >= budget && *priority > Priority::Down
+                || !self.context.allowance.take_write()
+            {
                 break;
             }
             started += u32::from(self.update(node, *priority, false));
@@ -104,7 +105,8 @@ impl Round<'_, '_> {
             // Pods on deselected boards are removed last, once the new revision works on all the
             // remaining boards.
             if online.size > counts.failed && online.done == online.size && counts.awaited == 0 {
-                self.actions.extend(remove_deselected(self.set, counts));
+                let removals = remove_deselected(self.set, counts);
+                self.actions.extend(removals.take_while(|_| self.context.allowance.take_write()));
             }
             return;
         }
@@ -113,9 +115,12 @@ impl Round<'_, '_> {
             && [PINS_ANNOTATION, WINDOW_ANNOTATION]
                 .iter()
                 .all(|key| !self.set.metadata.annotations.contains_key(*key));
-        online
-            .waiting(Priority::Unbound)
-            .for_each(|node| _ = self.update(node, Priority::Unbound, false));
+        for node in online.waiting(Priority::Unbound) {
+            if !self.context.allowance.take_write() {
+                return;
+            }
+            self.update(node, Priority::Unbound, false);
+        }
         let (stage, stage_size) = counts.stages.open_stage();
         let mut room_in_stage = stage_size.saturating_sub(online.size - counts.outdated);
         let returning = online.waiting(Priority::Returning).map(|node| (Priority::Returning, node));
@@ -125,6 +130,7 @@ impl Round<'_, '_> {
         for (priority, node) in returning.chain(staged) {
             if priority != Priority::Returning
                 && (room_in_stage == 0 || (budget == 0 && priority != Priority::Down))
+                || !self.context.allowance.take_write()
             {
                 break;
             }
@@ -152,7 +158,7 @@ impl Round<'_, '_> {
         if priority != Priority::Returning
             && target.shared_overrides().iter().any(|it| self.counts.is_suspect(it))
         {
-            self.postponed.push(node.into());
+            self.postponed.push((node.into(), false));
             return false;
         }
         let mut new = target.pod(node);
@@ -162,8 +168,7 @@ impl Round<'_, '_> {
         _ = complete_pod(store, &mut new.spec, &set.metadata.namespace);
         let updated = in_place(old, &new);
         if !self.context.scheduler.fits(&updated, old) {
-            self.without_room.get_or_insert(node.into());
-            self.postponed.push(node.into());
+            self.postponed.push((node.into(), true));
             return false;
         }
         self.actions.push(if surges {
@@ -176,15 +181,14 @@ impl Round<'_, '_> {
 }
 
 /// Stops the next few pods on boards that the new revision does not select, one stage at a time.
-fn remove_deselected(set: &DaemonSet, counts: &Counts) -> Vec<Action> {
+fn remove_deselected(set: &DaemonSet, counts: &Counts) -> impl Iterator<Item = Action> {
     let boards = counts.status.desired_number_scheduled + counts.leaving_nodes;
     let (surge, unavailable) = set.spec.update_strategy.margins(boards);
     let at_once =
         surge.max(unavailable).min(counts.stages.smallest_share(boards).unwrap_or(u32::MAX));
     let open_stage = counts.leaving.first().map(|first| first.stage);
     (counts.leaving.iter())
-        .take_while(|leaving| Some(leaving.stage) == open_stage && !leaving.is_stopping)
+        .take_while(move |leaving| Some(leaving.stage) == open_stage && !leaving.is_stopping)
         .take(at_once.saturating_sub(counts.stopping) as usize)
         .map(|leaving| Action::Delete(Key::new(Kind::Pod, &set.metadata.namespace, &leaving.pod)))
-        .collect()
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::api::failure::Failure;
 use drupe_model::ownership::{Writer, record_update};
-use drupe_model::{HorizontalPodAutoscaler, Kind, Node, Object, Pod, Time, Typed};
+use drupe_model::{HorizontalPodAutoscaler, Kind, Node, Object, Pod, ReplicaSet, Time, Typed};
 use drupe_wire::report::{ContainerUsage, Usage};
 
 use self::pace::History;
@@ -144,8 +144,9 @@ fn decide<'a>(
 }
 
 fn pods_of<'a>(workload: &'a Object, store: &'a Store) -> Vec<&'a Pod> {
-    let sets = store.dependents(workload.metadata()).filter(|it| it.kind() == Kind::ReplicaSet);
-    let pods = sets.chain([workload]).flat_map(|owner| store.controlled::<Pod>(owner.metadata()));
+    let sets = store.controlled::<ReplicaSet>(workload.metadata()).into_iter();
+    let owners = sets.map(|set| &set.metadata).chain([workload.metadata()]);
+    let pods = owners.flat_map(|owner| store.controlled::<Pod>(owner));
     pods.filter(|pod| pod.is_active()).collect()
 }
 

@@ -11,15 +11,18 @@ use drupe_model::{Job, Kind, Node, Pod, Time};
 
 use super::lifetime::{Verdict, backoff_seconds, counted, deadline, expire, update_conditions};
 use crate::action::Action;
-use crate::controller::{Context, MAX_CREATIONS, Members, Rechecks};
-use crate::kinds::each_board::{self, Selection, Stage, Tally, all_nodes, for_node, pods_for};
-use crate::store::Store;
+use crate::controller::{Context, Members, Rechecks, Sweep};
+use crate::kinds::each_board::{
+    self, Selection, Stage, Tally, check_all_nodes, for_node, pods_for,
+};
+use crate::store::{Store, Term};
 
 #[derive(Default)]
 pub struct Boards {
     /// The Job's uid, its generation, and whether planes are on. If they change, all boards are
     /// checked again.
     basis: (String, u64, bool),
+    sweep: Sweep,
     tally: Tally,
     /// The uids of each board's finished pods, and whether each has succeeded.
     ended: BTreeMap<String, Vec<(String, bool)>>,
@@ -34,7 +37,12 @@ fn add(attempts: &mut Attempts, has_succeeded: bool) {
 }
 
 impl Boards {
-    pub fn reconcile(&mut self, job: &Job, mut nodes: Members, context: &Context) -> Vec<Action> {
+    pub fn reconcile(
+        &mut self,
+        job: &Job,
+        mut nodes: Members,
+        context: &mut Context,
+    ) -> Vec<Action> {
         let (store, now, mut job) = (context.store, context.now.wall, job.clone());
         if let Some(outcome) = job.outcome() {
             *self = Self::default();
@@ -49,8 +57,9 @@ impl Boards {
                 *self = Self::default();
             }
             self.basis = basis;
-            nodes.extend(all_nodes(&job.metadata, store));
+            nodes.extend(check_all_nodes(&job.metadata, &mut self.sweep, store));
         }
+        nodes.extend(self.sweep.advance(store, context.allowance));
         nodes.extend(self.rechecks.take_due(now));
         let mut model = each_board::model(&job.spec.template, Kind::Job, &job.metadata);
         model.metadata.labels.insert(EACH_BOARD_LABEL.into(), "true".into());
@@ -59,6 +68,10 @@ impl Boards {
             nodes.iter().flat_map(|node| self.check(node, &mut job, &selection, store, now)),
         );
 
+        // The counts are not whole until every node has been checked.
+        if !self.sweep.is_done() {
+            return [Action::Update(job.into())].into_iter().chain(actions).collect();
+        }
         let counts = self.tally.counts();
         let verdict = match counts.failed {
             _ if counts.desired == 0 || counts.succeeded + counts.failed < counts.desired => {
@@ -76,7 +89,8 @@ impl Boards {
         status.boards = Some(counts);
         actions.extend(update_conditions(&mut job, verdict, now));
         actions.extend(deadline(&job).map(Action::WakeAt).into_iter().chain(self.rechecks.wake()));
-        let due = self.due.iter().filter(|_| job.outcome().is_none()).take(room.min(MAX_CREATIONS));
+        let due = self.due.iter().filter(|_| job.outcome().is_none()).take(room);
+        let due = due.take_while(|_| context.allowance.take_write());
         actions.extend(due.map(|node| {
             Action::Create(job.metadata.key(Kind::Job), for_node(&model, node).into())
         }));
@@ -160,9 +174,10 @@ impl Boards {
 }
 
 fn stop_all(job: &Job, store: &Store) -> Vec<Action> {
-    let pods = store.controlled::<Pod>(&job.metadata).into_iter().filter(|pod| !pod.status.counted);
-    pods.flat_map(|pod| {
-        [counted(pod)].into_iter().chain(pod.is_active().then(|| Action::delete_pod(pod)))
-    })
-    .collect()
+    let pods = store.scan_controlled(&job.metadata, &Term::Owner(job.metadata.uid.clone()));
+    pods.filter(|pod| !pod.status.counted)
+        .flat_map(|pod| {
+            [counted(&pod)].into_iter().chain(pod.is_active().then(|| Action::delete_pod(&pod)))
+        })
+        .collect()
 }

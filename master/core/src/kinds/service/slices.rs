@@ -48,8 +48,8 @@ pub fn reconcile(
     pods.append(&mut state.unconfirmed);
 
     let mut wanted = Endpoints::new();
-    for pod in pods.iter().filter_map(|name| store.find::<Pod>(&service.metadata.namespace, name)) {
-        for (ports, endpoint) in endpoints(service, pod, prefers_boards, store) {
+    for pod in pods.iter().filter_map(|name| store.peek::<Pod>(&service.metadata.namespace, name)) {
+        for (ports, endpoint) in endpoints(service, &pod, prefers_boards, store) {
             wanted.entry(ports).or_default().insert(pod.metadata.name.clone(), endpoint);
         }
     }
@@ -80,7 +80,8 @@ fn endpoints(
     store: &Store,
 ) -> Vec<(Vec<EndpointPort>, Endpoint)> {
     let node = pod.node().filter(|_| service.selects(pod) && !pod.is_finished());
-    let Some(node) = node.and_then(|name| store.find::<Node>("", name)) else { return Vec::new() };
+    let Some(node) = node.and_then(|name| store.peek::<Node>("", name)) else { return Vec::new() };
+    let node = &*node;
     let (is_serving, is_deleted) = (pod.ready_since().is_some(), pod.metadata.is_deleted());
     let endpoint = |address: Ipv4Addr, numbers: Vec<u16>, hostname: String| {
         let served = service.spec.ports.iter().zip(numbers).filter(|(_, number)| *number != 0);

@@ -1,19 +1,24 @@
 //! Short accounts of workloads and pods, so that the web page need not download every pod of a
 //! large fleet to find the few in trouble. Each holds only what the user may list.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use axum::Json;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
-use drupe_core::store::Store;
+use drupe_core::kinds::overrides_for;
+use drupe_core::store::{Store, Term};
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::UPDATE_HELD;
-use drupe_model::{DaemonSet, Key, Kind, Node, Object, Override, Pod, Time, Typed, board_values};
+use drupe_model::{
+    DaemonSet, Job, Key, Kind, Node, Object, Packed, Pod, ReplicaSet, Time, Typed, board_values,
+};
 use serde_json::{Value, json};
 
 use crate::api::monitoring::trouble;
-use crate::api::{Answer, Api};
+use crate::api::status::Visible;
+use crate::api::{Answer, Api, in_background};
 
 const KINDS: [Kind; 7] = [
     Kind::Deployment,
@@ -26,42 +31,54 @@ const KINDS: [Kind; 7] = [
 ];
 /// How many of the pods that have the same trouble are named.
 const MAX_NAMED: usize = 5;
+/// The most pods that a workload's page lists.
+const MAX_PODS: usize = 2000;
 
 /// Returns the object's row in `drupe get`, by the names of the columns.
 fn cells(object: &Object, now: Time) -> BTreeMap<&'static str, String> {
     object.kind().columns().into_iter().map(|(name, _)| name).zip(object.cells(now)).collect()
 }
 
+/// Returns the number of pods that have each trouble, and the namespaces and names of the first few.
+fn troubles(pods: Visible) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)> {
+    let mut troubles = BTreeMap::<_, (usize, BTreeSet<_>)>::new();
+    for pod in pods.unsettled.iter().filter_map(Packed::get::<Pod>) {
+        let Some(reason) = trouble(&pod) else { continue };
+        let (count, names) = troubles.entry(reason).or_default();
+        *count += 1;
+        names.insert([pod.metadata.namespace.clone(), pod.metadata.name.clone()]);
+        if names.len() > MAX_NAMED {
+            names.pop_last();
+        }
+    }
+    troubles
+}
+
 /// Lists the workloads and the upgrades with their rollouts, and counts the pods in trouble.
 pub async fn overview(api: &Api, user: Permissions) -> Answer {
     let job = api.engine.call(move |cluster, now| {
-        let mut troubles = BTreeMap::<_, (usize, Vec<_>)>::new();
-        for object in cluster.store.list(Kind::Pod, None) {
-            let reason = Pod::of(object).and_then(trouble);
-            if let Some(reason) = reason.filter(|_| user.can_read("list", object)) {
-                let ((count, names), it) = (troubles.entry(reason).or_default(), object.metadata());
-                *count += 1;
-                names
-                    .extend((*count <= MAX_NAMED).then(|| [it.namespace.clone(), it.name.clone()]));
+        let pods = Visible::new(&cluster.store, Kind::Pod, &user);
+        let all = KINDS.into_iter().flat_map(|kind| match kind {
+            Kind::Pod => {
+                Vec::from_iter(cluster.store.packed_with(kind, &Term::Bare).map(Packed::unpack))
             }
-        }
-        let all = KINDS.into_iter().flat_map(|kind| cluster.store.list(kind, None));
-        let is_shown = |it: &&Object| {
+            _ => cluster.store.scan_kind(kind, None).collect(),
+        });
+        let is_shown = |it: &Object| {
             let is_part =
                 matches!(it.kind(), Kind::Pod | Kind::Job) && it.metadata().controller().is_some();
             !is_part && user.can_read("list", it)
         };
-        let workloads = Vec::from_iter(all.filter(is_shown).cloned()).into_iter().map(|object| {
-            let runs = Vec::from_iter(
-                cluster.store.dependents(object.metadata()).filter(|it| it.kind() == Kind::Job),
-            );
+        let workloads = Vec::from_iter(all.filter(is_shown)).into_iter().map(|object| {
+            let runs = cluster.store.controlled::<Job>(object.metadata()).into_iter();
             let last_run =
-                runs.into_iter().max_by_key(|it| it.metadata().creation_timestamp).cloned();
+                runs.max_by_key(|it| it.metadata.creation_timestamp).cloned().map(Object::from);
             (cluster.progress(&object.key(), now).ok(), last_run, object)
         });
-        Ok((Vec::from_iter(workloads), troubles, now.wall))
+        Ok((Vec::from_iter(workloads), pods, now.wall))
     });
-    let (workloads, troubles, now) = job.await?;
+    let (workloads, pods, now) = job.await?;
+    let troubles = in_background(|| troubles(pods)).await?;
     let workloads = workloads.into_iter().map(|(rollout, last_run, object)| {
         let boards = match &object {
             Object::Job(it) => it.status.boards.as_ref(),
@@ -82,14 +99,17 @@ pub async fn overview(api: &Api, user: Permissions) -> Answer {
     Ok(Json(json!({ "workloads": workloads, "troubles": troubles })).into_response())
 }
 
-/// Adds the object if it is a pod, and otherwise the pods that it owns, also through a ReplicaSet or
-/// a Job. The depth is limited because users can write owners that form a cycle.
-fn add_pods(store: &Store, object: &Object, depth: u8, pods: &mut Vec<Object>) {
-    if object.kind() == Kind::Pod {
-        pods.push(object.clone());
-    } else if depth > 0 {
-        store.dependents(object.metadata()).for_each(|it| add_pods(store, it, depth - 1, pods));
-    }
+/// Adds the pods that the object owns, also through a ReplicaSet or a Job. Those about which there
+/// is something to say come first.
+fn add_pods(store: &Store, object: &Object, pods: &mut Vec<Arc<Pod>>) {
+    let own = object.metadata();
+    let sets = store.controlled::<ReplicaSet>(own).into_iter().map(|it| &it.metadata);
+    let jobs = store.controlled::<Job>(own).into_iter().map(|it| &it.metadata);
+    let owners = Vec::from_iter(sets.chain(jobs).chain([own]));
+    let unsettled = owners.iter().flat_map(|it| store.scan_controlled(it, &Term::Unsettled));
+    let all = owners.iter().flat_map(|it| store.scan_controlled(it, &Term::Owner(it.uid.clone())));
+    pods.extend(unsettled.chain(all.filter(|pod| pod.is_settled())).take(MAX_PODS));
+    pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
 }
 
 fn parameters(query: Option<&str>, names: [&str; 3]) -> [String; 3] {
@@ -109,8 +129,7 @@ pub async fn values(api: &Api, user: Permissions, query: Option<&str>) -> Answer
         let found =
             store.get(&set).and_then(DaemonSet::of).ok_or_else(|| Failure::not_found(&set))?;
         let board = store.get(&node).and_then(Node::of).ok_or_else(|| Failure::not_found(&node))?;
-        let all = store.list(Kind::Override, Some(&set.namespace)).filter_map(Override::of);
-        let own = all.filter(|it| it.spec.daemon_set == set.name).collect();
+        let own = overrides_for(found, &node.name, store);
         Ok(board_values::explain(own, board, &found.spec.template.spec))
     });
     Ok(Json(json!({ "items": job.await? })).into_response())
@@ -126,17 +145,18 @@ pub async fn pods(api: &Api, user: Permissions, query: Option<&str>) -> Answer {
     let job = api.engine.call(move |cluster, now| {
         let (store, mut pods) = (&cluster.store, Vec::new());
         let object = store.get(&key).ok_or_else(|| Failure::not_found(&key))?;
-        if kind == Kind::Node {
-            let keys = store.pods_on(&key.name).map(|pod| pod.metadata.key(Kind::Pod));
-            pods.extend(keys.filter_map(|key| store.get(&key)).cloned());
-        } else {
-            add_pods(store, object, 2, &mut pods);
+        match object {
+            Object::Node(_) => pods.extend(store.pods_on(&key.name).cloned().map(Arc::new)),
+            Object::Pod(pod) => pods.push(pod.clone()),
+            _ => add_pods(store, object, &mut pods),
         }
-        pods.retain(|pod| user.can_read("list", pod));
+        let pods = Vec::from_iter(
+            pods.into_iter().map(Object::Pod).filter(|pod| user.can_read("list", pod)),
+        );
         Ok((pods, now.wall))
     });
     let (pods, now) = job.await?;
-    // Each row becomes text at once, because 10,000 of them take much memory as values.
+    // Each row becomes text at once, because thousands of them take much memory as values.
     let rows = Vec::from_iter(pods.iter().filter_map(|pod| Some(row(pod, now)?.to_string())));
     Ok(([("content-type", "application/json")], format!("[{}]", rows.join(","))).into_response())
 }

@@ -1,47 +1,66 @@
-//! Runs many agents in one process. Each is the real one, with its own key and TLS connection.
-//! Only its container runtime is faked, and it looks at its hardware just once.
+//! Simulates a fleet in one process. Each board has its own key and certificate, and speaks the
+//! agent's real protocol. Its containers follow a script.
 //!
-//! Usage: `boards TOKEN FIRST COUNT`
+//! Usage: `boards KUBECONFIG TOKEN COUNT`. After SIGUSR1, one board in a hundred leaves once a
+//! minute, and returns ten seconds later. SIGUSR2 ends that.
 
-mod runtime;
+mod board;
+mod connection;
+mod enrol;
+mod pods;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use drupelet::config::{Config, Flags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use self::connection::Connection;
 
 /// A faster allocator leaves more processor time to the master.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The pause between the starts of two boards.
-const PACE: Duration = Duration::from_millis(5);
+/// How many boards share a connection to a broker. On the master's own port, each has its own.
+const BOARDS_PER_CONNECTION: usize = 2000;
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
+async fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [token, first, count] = &arguments[..] else { panic!("usage: boards TOKEN FIRST COUNT") };
-    let [first, count] = [first, count].map(|text| text.parse::<u32>().expect("a number"));
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("there is a limit");
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("it may be raised that far");
+    let [kubeconfig, token, count] = &arguments[..] else {
+        anyhow::bail!("usage: boards KUBECONFIG TOKEN COUNT")
+    };
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let (mut start, mut stop) =
+        (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
 
-    let mut agents = tokio::task::JoinSet::new();
-    for name in (first..first + count).map(|number| format!("sim-{number}")) {
-        let dir = std::path::absolute(format!("boards/{name}")).expect("a working folder");
-        std::fs::create_dir_all(&dir).expect("the folder is writable");
-        let socket = dir.join("runtime.sock");
-        tokio::spawn(runtime::serve(tokio::net::UnixListener::bind(&socket).expect("a free path")));
-        let flags = Flags {
-            token: Some(token.clone()),
-            name: name.parse().ok(),
-            state_dir: Some(dir),
-            runtime: Some(format!("unix://{}", socket.display())),
-            no_network: true,
-            ..Flags::default()
-        };
-        let config = Config::merge(flags, None).expect("the flags are right");
-        agents.spawn(drupelet::agent::work(config, Duration::MAX));
-        tokio::time::sleep(PACE).await;
+    let mut by_server = BTreeMap::<_, Vec<_>>::new();
+    for member in enrol::all(kubeconfig, &token.parse()?, count.parse()?).await? {
+        by_server.entry(member.server.to_string()).or_default().push(member);
     }
-    panic!("an agent has ended: {:?}", agents.join_next().await);
+    let mut flaky = Vec::new();
+    for members in by_server.values() {
+        let size = if members[0].has_broker { BOARDS_PER_CONNECTION } else { 1 };
+        for group in members.chunks(size) {
+            let (leave, leaving) = mpsc::unbounded_channel();
+            let own = group.iter().enumerate().filter(|(_, member)| member.number % 100 == 99);
+            flaky.extend(own.map(|(index, _)| (leave.clone(), index)));
+            tokio::spawn(Connection::new(group)?.run(leaving));
+        }
+    }
+    drop(by_server);
+
+    let pause = Duration::from_secs(60) / u32::try_from(flaky.len().max(1))?;
+    loop {
+        start.recv().await;
+        let mut ticks = tokio::time::interval(pause);
+        for (leave, index) in flaky.iter().cycle() {
+            tokio::select! {
+                _ = ticks.tick() => leave.send(*index)?,
+                _ = stop.recv() => break,
+            }
+        }
+    }
 }

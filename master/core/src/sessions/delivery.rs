@@ -1,0 +1,255 @@
+//! Finds the boards whose assignments a change concerns, and sends them their new ones.
+
+use drupe_model::{Change, Kind, Node, Object, PersistentVolume, Pod, ServiceAccount};
+use drupe_wire::message::Down;
+use drupe_wire::sync::{Sender, Set};
+use smol_str::SmolStr;
+
+use super::assignment::{self, Assignment, Recipient};
+use super::{Outcome, Session, Sessions};
+use crate::clock::Now;
+use crate::network::Outdated;
+use crate::store::{Store, Term};
+
+/// The most assignments that one commit builds. The others wait, so that requests are answered in
+/// between.
+const BATCH: usize = 256;
+
+/// Which pods of an outdated assignment must be rendered again.
+#[derive(Clone, Copy)]
+pub enum Stale<'a> {
+    NoPod,
+    /// The pod with this uid.
+    Pod(&'a str),
+    AllPods,
+}
+
+impl Session {
+    /// Returns whether the board must join the queue.
+    fn outdate(&mut self, stale: Stale) -> bool {
+        match stale {
+            Stale::NoPod => {}
+            Stale::Pod(uid) => self.rendered.forget(uid),
+            Stale::AllPods => self.rendered = Default::default(),
+        }
+        self.is_outdated = true;
+        !std::mem::replace(&mut self.is_queued, true)
+    }
+}
+
+impl Sessions {
+    pub(super) fn session(&mut self, node: &str) -> Option<&mut Session> {
+        self.boards.get_mut(node)?.session.as_mut()
+    }
+
+    pub(super) fn outdate(&mut self, node: &str, stale: Stale) {
+        if self.session(node).is_some_and(|session| session.outdate(stale)) {
+            // A change of one board goes before those that wait for a change of the whole fleet.
+            self.queue.push_front(node.into());
+        }
+    }
+
+    pub fn outdate_all(&mut self, stale: Stale) {
+        for (node, board) in &mut self.boards {
+            if board.session.as_mut().is_some_and(|session| session.outdate(stale)) {
+                self.queue.push_back(node.clone());
+            }
+        }
+    }
+
+    /// Records which boards are affected by a change.
+    pub fn observe(&mut self, change: &Change, outcome: &mut Outcome) {
+        self.network.observe(change);
+        if let (Some(node), None) = change.sides::<Node>() {
+            let name = &node.metadata.name;
+            // The node's pods were deleted with it, so send an empty assignment. A board that is
+            // offline keeps running them.
+            if let Some(session) = self.boards.remove(&**name).and_then(|board| board.session) {
+                let first = || Sender::new(session.id, Set::default(), None);
+                let offer = session.assignment.unwrap_or_else(first).clear();
+                outcome.messages.push((name.clone(), Down::Assignment(offer)));
+            }
+            outcome.to_disconnect.push(name.clone());
+        }
+        if let (Some(old), Some(new)) = change.sides::<Node>()
+            && (old.ip() != new.ip()
+                || old.metadata.labels != new.metadata.labels
+                || old.orders().ne(new.orders())
+                || old.pending_reboot() != new.pending_reboot()
+                || old.log_level() != new.log_level()
+                || old.status.protocol_level != new.status.protocol_level
+                || old.is_public() != new.is_public()
+                || (old.network_key(), &old.spec.pod_cidr)
+                    != (new.network_key(), &new.spec.pod_cidr))
+        {
+            self.outdate(&new.metadata.name, Stale::AllPods);
+        }
+        if let (Some(old), Some(new)) = change.sides::<Node>() {
+            let name = &new.metadata.name;
+            if old.keep_alive() != new.keep_alive() && new.is_connected() {
+                self.replies.push((name.clone(), Down::Reset {}));
+            }
+            if old.status.identity.public_key != new.status.identity.public_key {
+                self.boards.remove(&**name);
+                outcome.to_disconnect.push(name.clone());
+            }
+        }
+        if let (Some(old), Some(new)) = change.sides::<drupe_model::Settings>()
+            && old.spec.image_pulls.unwrap_or_default() != new.spec.image_pulls.unwrap_or_default()
+        {
+            self.outdate_all(Stale::AllPods);
+        }
+        if change.object().kind() == Kind::BoardSettings {
+            self.outdate(&change.object().metadata().name, Stale::NoPod);
+        }
+        if let (_, Some(volume)) = change.sides::<PersistentVolume>()
+            && volume.metadata.is_deleted()
+        {
+            self.erasures.add(volume);
+            match volume.node() {
+                Some(node) => self.outdate(node, Stale::NoPod),
+                None => self.outdate_all(Stale::NoPod),
+            }
+        }
+        if matches!(
+            change.object().kind(),
+            Kind::ConfigMap
+                | Kind::Secret
+                | Kind::Service
+                | Kind::PersistentVolumeClaim
+                | Kind::ServiceAccount
+        ) {
+            self.changed_inputs.extend(change.objects().cloned());
+        }
+        // Most pod changes are status updates, which came from the board and need not be sent back
+        // to it.
+        let (old, new) = change.sides::<Pod>();
+        let [before, after] = [old, new].map(|pod| {
+            let (metadata, node) = (&pod?.metadata, pod?.node()?);
+            Some((
+                node,
+                metadata.generation,
+                metadata.deletion_grace_period_seconds,
+                metadata.controller(),
+                (
+                    &metadata.labels,
+                    &metadata.annotations,
+                    &pod?.status.rollout.trial,
+                    &pod?.status.rollout.next,
+                    &pod?.status.rollout.pins,
+                    &pod?.status.addresses,
+                    &pod?.status.schedule,
+                    pod?.running_spec(),
+                ),
+                pod?.is_finished(),
+            ))
+        });
+        if before != after
+            && let Some((node, ..)) = after.or(before)
+        {
+            self.outdate(node, Stale::Pod(&change.object().metadata().uid));
+        }
+    }
+
+    pub fn flush(&mut self, store: &mut Store, now: Now, outcome: &mut Outcome) {
+        if self.next_renewal.is_none_or(|due| due <= now.steady) {
+            self.renew(store, now);
+        }
+        outcome.messages.append(&mut self.replies);
+        for object in std::mem::take(&mut self.changed_inputs) {
+            let accounts = store.find_all(&Term::Uses(object.key()));
+            let accounts =
+                accounts.map(|it: &ServiceAccount| it.metadata.key(Kind::ServiceAccount));
+            let terms = match &object {
+                Object::Service(it) => {
+                    Vec::from_iter(store.rarest_label(&it.metadata.namespace, &it.spec.selector))
+                }
+                _ => accounts.chain([object.key()]).map(Term::Uses).collect(),
+            };
+            let pods = terms.iter().flat_map(|term| store.unsorted_with(Kind::Pod, term));
+            store.nodes_of(pods).iter().for_each(|node| self.outdate(node, Stale::AllPods));
+        }
+        match self.network.update(store, now.steady, &mut outcome.messages) {
+            Outdated::All => self.outdate_all(Stale::NoPod),
+            Outdated::Some(nodes) => nodes.iter().for_each(|node| self.outdate(node, Stale::NoPod)),
+        }
+
+        let mut answered = std::mem::take(&mut self.answered).into_iter();
+        let mut built = 0;
+        while let Some(node) = answered.next().or_else(|| self.next_to_deliver(built, now)) {
+            built += usize::from(self.deliver(store, &node, now, outcome));
+            store.trim_unpacked();
+        }
+    }
+
+    fn next_to_deliver(&mut self, built: usize, now: Now) -> Option<SmolStr> {
+        if built >= BATCH {
+            return None;
+        }
+        self.retries.pop_due(now.steady).or_else(|| {
+            let node = self.queue.pop_front()?;
+            self.session(&node).into_iter().for_each(|session| session.is_queued = false);
+            Some(node)
+        })
+    }
+
+    /// Sends the board the offer that is due, if any. Returns whether it has built an assignment.
+    fn deliver(
+        &mut self,
+        store: &mut Store,
+        node: &SmolStr,
+        now: Now,
+        outcome: &mut Outcome,
+    ) -> bool {
+        let Some(session) = self.session(node).filter(|it| !it.is_ahead) else { return false };
+        // The receipt brings the board back here, so a slow one skips the states in between.
+        if session
+            .assignment
+            .as_ref()
+            .and_then(Sender::deadline)
+            .is_some_and(|due| now.steady < due)
+        {
+            return false;
+        }
+        let is_needed = |it: &Session| it.assignment.as_ref().is_none_or(Sender::lacks_items);
+        let is_built = std::mem::take(&mut session.is_outdated) || is_needed(session);
+        if is_built {
+            self.update_assignment(store, node, now);
+        }
+        if let Some(session) = self.session(node).filter(|it| is_needed(it)) {
+            session.rendered = Default::default();
+            self.update_assignment(store, node, now);
+        }
+        let Some(sender) = self.session(node).and_then(|it| it.assignment.as_mut()) else {
+            return is_built;
+        };
+        let offer = sender.poll(now.steady);
+        sender.forget_items(offer.as_ref());
+        let deadline = sender.deadline();
+        outcome.messages.extend(offer.map(|offer| (node.to_string(), Down::Assignment(offer))));
+        self.retries.set(node, deadline);
+        is_built
+    }
+
+    fn update_assignment(&mut self, store: &mut Store, node: &str, now: Now) {
+        let Some(Assignment { digests, items }) = self.build(store, node, now) else { return };
+        match self.session(node) {
+            Some(Session { assignment: Some(sender), .. }) => sender.update_some(digests, items),
+            Some(session) => {
+                session.assignment = Some(Sender::new(session.id, items, session.held))
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn build(&mut self, store: &mut Store, node: &str, now: Now) -> Option<Assignment> {
+        let session = self.boards.get_mut(node)?.session.as_mut()?;
+        // The first assignment of a session must have all its items.
+        if session.assignment.is_none() {
+            session.rendered = Default::default();
+        }
+        let (level, previous) = (session.level, session.assignment.as_ref());
+        let to = Recipient { node, level, previous, erasures: self.erasures.orders(store, node) };
+        Some(assignment::of(store, &mut self.network, to, &mut session.rendered, now.wall))
+    }
+}
