@@ -85,7 +85,7 @@ pub struct Allowance {
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self { writes: 128, reads: 512, is_exceeded: false }
+        Self { writes: 32, reads: 128, is_exceeded: false }
     }
 }
 

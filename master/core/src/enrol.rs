@@ -378,7 +378,7 @@ fn new_node(name: &str, public_key: String, token: &Token, now: Time) -> Node {
     let mut node =
         Node { metadata: Metadata { name: name.into(), ..Metadata::default() }, ..Node::default() };
     node.status.identity.public_key = public_key;
-    node.status.attributes.operator = token.spec.node_labels.clone();
+    node.status.attributes.operator = token.spec.node_labels.clone().into();
     let message = "The board has enrolled, but has not reached the MQTT port yet";
     node.status.conditions.set(
         READY,

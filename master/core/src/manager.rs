@@ -24,7 +24,7 @@ use crate::timer_queue::TimerQueue;
 
 /// The most objects that one commit reconciles although nothing has just changed for them, and the
 /// most pods that it schedules.
-const BATCH: usize = 512;
+const BATCH: usize = 128;
 
 pub struct Manager {
     controllers: BTreeMap<Kind, Box<dyn Runner>>,

@@ -58,7 +58,7 @@ pub struct Metadata {
     pub labels: Shared<Labels>,
     /// Keys and values for extra information. Selectors cannot match them.
     #[field(proto = 12)]
-    pub annotations: Labels,
+    pub annotations: Shared<Labels>,
     /// The objects that this one depends on. Deleting the last of them deletes this one.
     #[field(proto = 13, merge_key = "uid")]
     pub owner_references: Shared<Vec<OwnerReference>>,
@@ -67,7 +67,7 @@ pub struct Metadata {
     pub finalizers: Vec<String>,
     /// Which client has set which fields.
     #[field(proto = 17)]
-    pub managed_fields: Vec<ManagedFields>,
+    pub managed_fields: Shared<Vec<ManagedFields>>,
 
     #[field(proto = 4, unsupported = Ignore)]
     self_link: String,

@@ -139,7 +139,7 @@ impl<'a> Apply<'a> {
         paths::check_size(&applied)
             .map_err(|cause| Failure::new(400, format!("the object {cause}")))?;
         let (metadata, applied) = (old.map(Object::metadata), without_string_data(kind, applied));
-        let mut others = metadata.map(|it| it.managed_fields.clone()).unwrap_or_default();
+        let mut others = metadata.map(|it| it.managed_fields.to_vec()).unwrap_or_default();
         if let Some(old) = old.filter(|_| others.is_empty()) {
             let unknown = Writer { manager: BEFORE_FIRST_APPLY, ..*writer };
             others.push(unknown.entry(
@@ -213,7 +213,7 @@ impl<'a> Apply<'a> {
         self.others.sort_by_key(|it| {
             (it.operation != Some(Operation::Apply), it.time, it.manager.clone())
         });
-        new.metadata_mut().managed_fields = self.others;
+        new.metadata_mut().managed_fields = self.others.into();
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ const REQUESTS: usize = 1024;
 const MESSAGE_QUEUE_BYTES: u32 = 4 << 20;
 const MIN_MESSAGE_BYTES: u32 = 2048;
 /// How long one commit applies boards' messages. What follows from them takes about as long again.
-const MESSAGE_TIME: Duration = Duration::from_millis(20);
+const MESSAGE_TIME: Duration = Duration::from_millis(8);
 /// Boards' messages start a commit at most this often, because large batches cost less.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
 

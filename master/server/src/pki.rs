@@ -333,7 +333,12 @@ mod tests {
             let metadata = Metadata { name, ..Metadata::default() };
             store.put(Namespace { metadata, ..Namespace::default() });
         }
-        assert!(join(&mut store, "late", 0).unwrap_err().message.ends_with("its limit of 250020 objects"));
+        assert!(
+            join(&mut store, "late", 0)
+                .unwrap_err()
+                .message
+                .ends_with("its limit of 250020 objects")
+        );
         assert!(join(&mut store, "last", 60).unwrap().is_some());
         assert_eq!(store.find::<Token>("", &hex::encode(id)).unwrap().status.uses, 1);
     }

@@ -187,8 +187,10 @@ fn restore_node(node: &mut Node, status: &Value) -> Result<(), Problem> {
         restored.allocatable = restored.capacity.clone();
     }
     if restored.allocatable.is_empty() {
-        restored.allocatable =
-            [CPU, MEMORY, DISK].map(|name| (name.into(), Quantity::from_millis(u64::MAX))).into();
+        restored.allocatable = [CPU, MEMORY, DISK]
+            .map(|name| (name.into(), Quantity::from_millis(u64::MAX)))
+            .into_iter()
+            .collect();
     }
     let most_pods = Quantity::from_millis(u64::from(drupe_wire::limits::PODS) * 1000);
     restored.allocatable.entry(PODS.into()).or_insert(most_pods);

@@ -76,7 +76,8 @@ pub fn simulated_boards(count: u32) -> Daemon {
     let program = std::env::current_exe().expect("this program's path").with_file_name("boards");
     let arguments = format!("master/admin.kubeconfig {} {count}", token(""));
     let boards = Daemon::start("boards", &mut command(&program, &arguments));
-    let ready = || drupe("status -o json").succeeds().parse::<Value>().expect("JSON")["nodesReady"].clone();
+    let ready =
+        || drupe("status -o json").succeeds().parse::<Value>().expect("JSON")["nodesReady"].clone();
     eventually_eq(ready, count);
     boards
 }

@@ -15,7 +15,7 @@ use drupe_wire::devices;
 
 use crate::controller::{Members, Step, Sweep, WorkQueue, owner};
 use crate::node_lifecycle::affects_pods;
-use crate::store::{Store, Term, controls, count};
+use crate::store::{Store, Term, count};
 
 const MAX_FAILED_NAMES: usize = 100;
 
@@ -74,15 +74,6 @@ impl Selection {
         (has_devices && self.constraints.admits(node))
             || (has_pod && self.constraints.selects(node))
     }
-}
-
-/// Returns the workload's pods that are bound to the node or were created for it.
-pub fn pods_for<'a>(
-    workload: &Metadata,
-    node: &str,
-    store: &'a Store,
-) -> impl Iterator<Item = &'a Pod> {
-    store.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| controls(workload, &pod.metadata))
 }
 
 /// Starts to check every node for the workload. Returns the nodes that a sweep would miss, because

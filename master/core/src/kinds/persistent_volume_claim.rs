@@ -112,7 +112,8 @@ impl Controller for PersistentVolumeClaim {
             let node = (volume.metadata.annotations.get(NODE_ANNOTATION).map(String::as_str))
                 .or(claim.node())
                 .map(|node| (NODE_ANNOTATION.to_owned(), node.to_owned()));
-            claim.metadata.annotations.extend(node.clone().filter(|_| !claim.is_on_each_board()));
+            let tie = node.clone().filter(|_| !claim.is_on_each_board());
+            claim.metadata.annotations.extend(tie);
             volume.metadata.annotations.extend(node);
             volume.spec.claim_ref = reference(&claim.metadata, store);
             if claim.is_on_each_board() {

@@ -13,7 +13,11 @@ use crate::store::{Store, Term};
 
 /// The most assignments that one commit builds. The others wait, so that requests are answered in
 /// between.
-const BATCH: usize = 256;
+const BATCH: usize = 64;
+/// The same, while many boards connect. That they become Ready is more urgent than the check of the
+/// assignments that they have.
+const BATCH_WHILE_CONNECTING: usize = 2;
+const MANY_CONNECTING: usize = 4;
 
 /// Which pods of an outdated assignment must be rendered again.
 #[derive(Clone, Copy)]
@@ -175,15 +179,16 @@ impl Sessions {
         }
 
         let mut answered = std::mem::take(&mut self.answered).into_iter();
-        let mut built = 0;
-        while let Some(node) = answered.next().or_else(|| self.next_to_deliver(built, now)) {
-            built += usize::from(self.deliver(store, &node, now, outcome));
+        let is_busy = std::mem::take(&mut self.first_reports) >= MANY_CONNECTING;
+        let mut room = if is_busy { BATCH_WHILE_CONNECTING } else { BATCH };
+        while let Some(node) = answered.next().or_else(|| self.next_to_deliver(room, now)) {
+            room = room.saturating_sub(self.deliver(store, &node, now, outcome).into());
             store.trim_unpacked();
         }
     }
 
-    fn next_to_deliver(&mut self, built: usize, now: Now) -> Option<SmolStr> {
-        if built >= BATCH {
+    fn next_to_deliver(&mut self, room: usize, now: Now) -> Option<SmolStr> {
+        if room == 0 {
             return None;
         }
         self.retries.pop_due(now.steady).or_else(|| {

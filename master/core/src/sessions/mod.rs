@@ -59,6 +59,8 @@ pub struct Sessions {
     /// The boards whose reports are rate-limited, and when to apply each report.
     postponed: TimerQueue<SmolStr>,
     bases: Bases,
+    /// How many sessions have had their first report since the last commit.
+    first_reports: usize,
     replies: Vec<(String, Down)>,
     /// The last commit of each run of the master that the store remembers.
     pub runs: BTreeMap<u64, u64>,
@@ -234,6 +236,7 @@ impl Sessions {
         match accepted {
             Ok((receipt, changed)) => {
                 let is_new = receipt.missing.is_empty() && (changed || !session.is_confirmed);
+                self.first_reports += usize::from(is_new && !session.is_confirmed);
                 session.is_confirmed |= is_new;
                 if is_new {
                     kept.get_or_insert_default().update(&report, &mut self.bases);

@@ -124,11 +124,9 @@ fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus
     let Some(Object::Node(node)) = store.get(&Key::new(Kind::Node, "", name)).cloned() else {
         return;
     };
-    let statuses: BTreeMap<_, _> = statuses.iter().map(|status| (&status.uid, status)).collect();
-    let reported: Vec<_> = (store.pods_on(name))
-        .filter_map(|pod| statuses.get(&pod.metadata.uid).map(|status| (pod.clone(), *status)))
-        .collect();
-    for (mut pod, status) in reported {
+    // If a board repeats a pod, only one of its statuses counts.
+    for status in BTreeMap::from_iter(statuses.iter().map(|it| (&it.uid, it))).into_values() {
+        let Some(mut pod) = store.pod_on(name, &status.uid).cloned() else { continue };
         if status.removed && pod.metadata.is_deleted() {
             finish_deletion(store, &pod.metadata.key(Kind::Pod), now);
         } else if !pod.is_finished() && !status.removed && !is_stale(&pod, status) {
@@ -171,7 +169,7 @@ pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
 }
 
 pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
-    let Some(pod) = store.pods_on(node).find(|pod| pod.metadata.uid == event.pod) else { return };
+    let Some(pod) = store.pod_on(node, &event.pod) else { return };
     let new = if event.warning { NewEvent::warning } else { NewEvent::normal };
     store.record(
         &pod.metadata.key(Kind::Pod),
@@ -195,10 +193,10 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         kept.map(|(key, value)| (key.clone(), value.clone())).collect()
     };
     let status = &mut node.status;
-    status.attributes.declared = valid_labels(&facts.declared);
-    status.attributes.detected = valid_labels(&facts.detected);
-    status.capacity = quantities(&facts.capacity);
-    status.allocatable = quantities(&facts.allocatable);
+    status.attributes.declared = valid_labels(&facts.declared).into();
+    status.attributes.detected = valid_labels(&facts.detected).into();
+    status.capacity = quantities(&facts.capacity).into();
+    status.allocatable = quantities(&facts.allocatable).into();
     for path in facts.devices.iter().take(limits::DEVICES) {
         let Some(users) = devices::max_pods(path) else { continue };
         for amounts in [&mut status.capacity, &mut status.allocatable] {

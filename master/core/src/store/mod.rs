@@ -24,7 +24,7 @@ pub use self::index::{Term, snapshots_used_by};
 use self::objects::{Id, Objects};
 
 /// A long run of writes frees the unpacked objects whenever there are this many.
-const MAX_UNPACKED: usize = 4096;
+const MAX_UNPACKED: usize = 512;
 
 /// What the master needs to give pods access to the API.
 #[derive(Default)]
@@ -163,6 +163,25 @@ impl Store {
     /// Returns the pods that are bound to the node.
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> + use<'_> {
         self.find_all(&Term::Node(node.into())).filter(|pod: &&Pod| pod.node().is_some())
+    }
+
+    /// Returns the pod with this uid, if it is bound to the node.
+    pub fn pod_on(&self, node: &str, uid: &str) -> Option<&Pod> {
+        let (ids, hash) =
+            (self.index.ids(Kind::Pod, &Term::Node(node.into())), objects::uid_hash(uid));
+        let ids = ids.filter(|id| self.objects.entry(*id).uid_hash == hash);
+        let mut pods = ids.filter_map(|id| Pod::of(self.objects.get(id)));
+        pods.find(|pod| pod.metadata.uid == uid && pod.node().is_some())
+    }
+
+    /// Returns the workload's pods that are bound to the node or were created for it.
+    pub fn pods_for<'a>(&'a self, workload: &Metadata, node: &str) -> Vec<&'a Pod> {
+        let (on_node, own) = (Term::Node(node.into()), Term::Owner(workload.uid.clone()));
+        let ids = self.index.ids_with_both(Kind::Pod, &on_node, &own);
+        let pods = ids.filter_map(|id| Pod::of(self.objects.get(id)));
+        let mut pods = Vec::from_iter(pods.filter(|pod| controls(workload, &pod.metadata)));
+        pods.sort_by_key(|pod| &pod.metadata.name);
+        pods
     }
 
     pub fn services_selecting<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Service> {

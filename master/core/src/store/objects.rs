@@ -14,7 +14,13 @@ pub type Id = u32;
 pub struct Entry {
     pub name: SmolStr,
     pub packed: Packed,
+    /// It finds the object with a uid among a few, without unpacking the others.
+    pub uid_hash: u32,
     unpacked: OnceCell<Object>,
+}
+
+pub fn uid_hash(uid: &str) -> u32 {
+    uid.bytes().fold(0, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
 }
 
 pub struct Objects {
@@ -98,7 +104,9 @@ impl Objects {
     /// Replaces the object that has this id, or adds one. Returns the id and the replaced object.
     pub fn set(&mut self, id: Option<Id>, object: &Object, packed: Packed) -> (Id, Option<Packed>) {
         let unpacked = packed.whole().map_or(object.clone().into(), |_| OnceCell::new());
-        let entry = Entry { name: SmolStr::new(&object.metadata().name), packed, unpacked };
+        let (name, uid_hash) =
+            (SmolStr::new(&object.metadata().name), uid_hash(&object.metadata().uid));
+        let entry = Entry { name, packed, uid_hash, unpacked };
         let (id, old) = match id {
             Some(id) => (id, Some(std::mem::replace(&mut self.entries[id as usize], entry).packed)),
             None => {

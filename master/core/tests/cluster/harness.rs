@@ -154,7 +154,7 @@ impl Harness {
     pub fn join(&mut self, name: &str, labels: Labels) {
         let metadata = Metadata { name: name.into(), uid: name.into(), ..Metadata::default() };
         let mut node = Node { metadata, ..Node::default() };
-        node.status.attributes.operator = labels;
+        node.status.attributes.operator = labels.into();
         node.relabel();
         self.cluster.store.put(node);
         let allocatable =

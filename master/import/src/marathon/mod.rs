@@ -83,7 +83,10 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
         findings
             .warn(Problem::new(format!("labels.{key}"), "is not a valid label, and is left out"));
     }
-    let template = PodTemplate { metadata: Metadata { annotations, ..Metadata::default() }, spec };
+    let template = PodTemplate {
+        metadata: Metadata { annotations: annotations.into(), ..Metadata::default() },
+        spec,
+    };
     let instances = app.instances.unwrap_or(1);
     let metadata = Metadata { name, labels: labels.into(), ..Metadata::default() };
     workload(

@@ -19,6 +19,7 @@ use crate::node_labels::{
 use crate::problem::{Findings, Problem};
 use crate::quantity::Quantities;
 use crate::resource::{Access, Api, Column, Resource, SelectableField, Storage, Workload};
+use crate::shared::Shared;
 use crate::taint::{Taint, validate_taints};
 use crate::time::Time;
 
@@ -81,9 +82,9 @@ pub struct NodeSpec {
 #[schema]
 pub struct NodeStatus {
     /// The board's CPU, memory, disk and devices.
-    pub capacity: Quantities,
+    pub capacity: Shared<Quantities>,
     /// The resources available to pods: the capacity minus a reserve for the system.
-    pub allocatable: Quantities,
+    pub allocatable: Shared<Quantities>,
     /// The `Ready` condition, and a condition for each fault that the board checks for.
     pub conditions: Conditions,
     /// The board's addresses and name.
@@ -160,11 +161,11 @@ pub struct NodeAddress {
 #[schema]
 pub struct Attributes {
     /// Labels from an operator or from the join token.
-    pub operator: Labels,
+    pub operator: Shared<Labels>,
     /// Labels from the agent's settings.
-    pub declared: Labels,
+    pub declared: Shared<Labels>,
     /// Labels that the agent detected.
-    pub detected: Labels,
+    pub detected: Shared<Labels>,
 }
 
 /// The credentials that may connect as a node. Deleting the node revokes them.
@@ -352,10 +353,10 @@ impl Node {
 
     /// Derives the labels from the attributes.
     pub fn relabel(&mut self) {
-        let Attributes { operator, declared, detected } = self.status.attributes.clone();
-        let hostname = (HOSTNAME_LABEL.into(), self.metadata.name.clone());
-        self.metadata.labels =
-            detected.into_iter().chain(declared).chain([hostname]).chain(operator).collect();
+        let Attributes { operator, declared, detected } = &self.status.attributes;
+        let hostname = (&HOSTNAME_LABEL.into(), &self.metadata.name);
+        let all = detected.iter().chain(declared).chain([hostname]).chain(operator);
+        self.metadata.labels = all.map(|(key, value)| (key.clone(), value.clone())).collect();
     }
 
     pub fn address(&self, kind: &str) -> Option<&str> {

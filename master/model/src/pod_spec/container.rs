@@ -15,6 +15,7 @@ use crate::pod_spec::security::SecurityContext;
 use crate::pod_spec::volume::VolumeMount;
 use crate::quantity::Quantities;
 use crate::schema::string_enums;
+use crate::shared::Shared;
 
 /// The file name that a single-file [`RelativeMount`] has in the volume it is copied from.
 pub const SINGLE_FILE: &str = "file";
@@ -45,7 +46,7 @@ pub struct Container {
     pub working_dir: String,
     /// ConfigMaps and Secrets whose keys all become environment variables.
     #[field(proto = 19)]
-    pub env_from: Vec<EnvFrom>,
+    pub env_from: Shared<Vec<EnvFrom>>,
     /// Environment variables. They override those from `envFrom`.
     #[field(proto = 7, merge_key = "name")]
     pub env: Vec<EnvVar>,
@@ -57,7 +58,7 @@ pub struct Container {
     pub resources: Defaulted<ResourceRequirements>,
     /// Where the pod's volumes appear in the container.
     #[field(proto = 9, merge_key = "mountPath")]
-    pub volume_mounts: Vec<VolumeMount>,
+    pub volume_mounts: Shared<Vec<VolumeMount>>,
     /// `Always` makes an init container a sidecar, which keeps running beside the others.
     #[field(proto = 24)]
     pub restart_policy: Option<Restart>,
@@ -139,11 +140,11 @@ pub struct ContainerPort {
 pub struct ResourceRequirements {
     /// What the scheduler reserves on the node.
     #[field(proto = 2)]
-    pub requests: Quantities,
+    pub requests: Shared<Quantities>,
     /// The maximum that may be used. If a resource has a limit but no request, the request defaults
     /// to the limit.
     #[field(proto = 1)]
-    pub limits: Quantities,
+    pub limits: Shared<Quantities>,
 
     #[field(proto = 3, unsupported = Refuse)]
     claims: Value,

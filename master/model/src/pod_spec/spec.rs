@@ -58,7 +58,7 @@ pub struct PodSpec {
     pub init_containers: Vec<Container>,
     /// The volumes that the containers can mount.
     #[field(proto = 1, merge_key = "name")]
-    pub volumes: Vec<Volume>,
+    pub volumes: Shared<Vec<Volume>>,
     /// When to restart a container that has exited. The default is `Always`.
     #[field(proto = 3)]
     pub restart_policy: Option<Restart>,
@@ -231,6 +231,14 @@ impl PodSpec {
         // `kubectl debug` crashes on a pod that lacks this field.
         self.security_context.show();
         let host_network = self.host_network;
+        let lacks_defaults = |it: &Container| {
+            it.resources.limits.keys().any(|name| !it.resources.requests.contains_key(name))
+                || host_network && it.ports.iter().any(|port| port.host_port == 0)
+        };
+        // Changing nothing keeps the containers shared.
+        if !self.all_containers().any(lacks_defaults) {
+            return;
+        }
         for container in self.all_containers_mut() {
             let resources = &mut *container.resources;
             for (name, limit) in &resources.limits {

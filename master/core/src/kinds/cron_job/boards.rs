@@ -12,7 +12,7 @@ use crate::action::{Action, RETRY_SECONDS};
 use crate::admission::complete_pod;
 use crate::controller::{Context, Members, Sweep};
 use crate::kinds::each_board::{
-    self, Selection, Stage, Tally, check_all_nodes, for_node, in_place, pods_for,
+    self, Selection, Stage, Tally, check_all_nodes, for_node, in_place,
 };
 use crate::store::NewEvent;
 
@@ -77,7 +77,7 @@ impl Boards {
         let (model, mut actions) = (model(cron_job), Vec::new());
         let selection = Selection::new(&model, context.has_planes());
         for name in nodes {
-            let pods = Vec::from_iter(pods_for(own, &name, store));
+            let pods = store.pods_for(own, &name);
             let is_wanted =
                 store.find::<Node>("", &name).is_some_and(|node| selection.wants(node, &pods));
             let is_current = |pod: &Pod| pod.revision() == model.revision();
@@ -128,7 +128,8 @@ impl Boards {
         let mut without_room = None;
         let updates = self.outdated.iter().filter_map(|node| {
             let mut new = for_node(model, node);
-            let Some(old) = pods_for(&cron_job.metadata, node, store).find(|pod| pod.is_active())
+            let Some(old) =
+                store.pods_for(&cron_job.metadata, node).into_iter().find(|pod| pod.is_active())
             else {
                 return Some(Action::Create(key.clone(), new.into()));
             };

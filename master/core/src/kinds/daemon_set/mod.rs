@@ -21,7 +21,7 @@ use self::counts::Counts;
 use self::history::{History, numbered};
 use self::slot::Slot;
 use self::target::{ALL_NODES, Targets, watch_overrides, watch_secrets};
-use super::each_board::{check_all_nodes, pods_for, watch_nodes, watch_pods};
+use super::each_board::{check_all_nodes, watch_nodes, watch_pods};
 use crate::action::Action;
 use crate::admission::{Admission, Deletion, Request};
 use crate::controller::{Allowance, Context, Controller, Members, Runs, Sweep, Watch, WorkQueue};
@@ -129,7 +129,7 @@ impl Controller for DaemonSet {
         nodes.extend(sweep.advance(store, context.allowance));
         nodes
             .iter()
-            .flat_map(|node| pods_for(&self.metadata, node, store))
+            .flat_map(|node| store.pods_for(&self.metadata, node).into_iter())
             .for_each(|pod| history.learn_from(pod, now));
         let wanted = (
             history.pins(),
@@ -147,7 +147,9 @@ impl Controller for DaemonSet {
         let mut actions = Vec::new();
         for node in nodes {
             let slot = Slot::new(self, targets, &node, store);
-            let unmatched = pods_for(&self.metadata, &node, store)
+            let unmatched = store
+                .pods_for(&self.metadata, &node)
+                .into_iter()
                 .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
             actions.extend(
                 unmatched.map(Action::release).chain(immediate_actions(self, &slot, *stops, now)),

@@ -7,7 +7,6 @@ use drupe_model::{DaemonSet, Node, Pod, Time, rollout};
 use drupe_scheduler::NodeConstraints;
 
 use super::target::{Target, Targets};
-use crate::kinds::each_board::pods_for;
 use crate::store::Store;
 
 /// How long after the end of its trial the rollout waits for a board that disconnected during its
@@ -60,7 +59,9 @@ impl<'a> Slot<'a> {
     /// Classifies the set's pods for one node.
     pub fn new(set: &DaemonSet, targets: &'a Targets, name: &str, store: &'a Store) -> Self {
         let mut pods = Vec::from_iter(
-            pods_for(&set.metadata, name, store)
+            store
+                .pods_for(&set.metadata, name)
+                .into_iter()
                 .filter(|pod| set.spec.selector.matches(&pod.metadata.labels)),
         );
         let (mut slot, node) =

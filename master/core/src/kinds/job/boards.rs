@@ -12,9 +12,7 @@ use drupe_model::{Job, Kind, Node, Pod, Time};
 use super::lifetime::{Verdict, backoff_seconds, counted, deadline, expire, update_conditions};
 use crate::action::Action;
 use crate::controller::{Context, Members, Rechecks, Sweep};
-use crate::kinds::each_board::{
-    self, Selection, Stage, Tally, check_all_nodes, for_node, pods_for,
-};
+use crate::kinds::each_board::{self, Selection, Stage, Tally, check_all_nodes, for_node};
 use crate::store::{Store, Term};
 
 #[derive(Default)]
@@ -109,7 +107,7 @@ impl Boards {
         store: &Store,
         now: Time,
     ) -> Vec<Action> {
-        let pods = Vec::from_iter(pods_for(&job.metadata, name, store));
+        let pods = store.pods_for(&job.metadata, name);
         let (finished, unfinished): (Vec<&Pod>, Vec<_>) =
             pods.iter().partition(|pod| pod.is_finished());
         let mut attempts = self.note_finished(name, &finished, job);

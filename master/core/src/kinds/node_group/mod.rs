@@ -122,12 +122,14 @@ fn expected_node(group: &NodeGroup, number: u32, now: Time) -> Node {
         metadata: Metadata { name: group.node_name(number), ..Metadata::default() },
         ..Node::default()
     };
-    node.status.attributes.detected.clone_from(&group.status.sample_labels);
-    node.status.allocatable.clone_from(&group.status.sample_allocatable);
+    node.status.attributes.detected = group.status.sample_labels.clone().into();
+    node.status.allocatable = group.status.sample_allocatable.clone().into();
     // The capacity of a group's first machine is unknown, so assume that any pod fits.
     if node.status.allocatable.is_empty() {
-        node.status.allocatable =
-            [CPU, MEMORY, PODS].map(|name| (name.into(), Quantity::from_bytes(1 << 40))).into();
+        node.status.allocatable = [CPU, MEMORY, PODS]
+            .map(|name| (name.into(), Quantity::from_bytes(1 << 40)))
+            .into_iter()
+            .collect();
     }
     node.status.conditions.set(READY, true, "", "", now);
     group.apply_to(&mut node, now);

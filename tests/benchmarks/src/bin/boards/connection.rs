@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use drupe_wire::address::Endpoint;
 use drupe_wire::message::Up;
 use drupe_wire::tls::{BROKER_NAME, MASTER_NAME};
@@ -36,11 +36,12 @@ struct Slot {
 }
 
 pub struct Connection {
-    server: Endpoint,
+    /// The first is the one to try next.
+    servers: Vec<Endpoint>,
     tls: Arc<ClientConfig>,
     is_shared: bool,
     slots: Vec<Slot>,
-    by_topic: HashMap<Bytes, usize>,
+    by_mailbox: HashMap<String, usize>,
     timers: BTreeSet<(Instant, usize)>,
     unsent: BytesMut,
 }
@@ -54,11 +55,11 @@ impl Connection {
             due: None,
         };
         Ok(Self {
-            server: members[0].server.clone(),
+            servers: members[0].servers.clone(),
             tls: members[0].tls()?,
             is_shared: members[0].has_broker,
             slots: members.iter().map(slot).collect(),
-            by_topic: members.iter().map(|it| topic::down(&it.mailbox).into()).zip(0..).collect(),
+            by_mailbox: members.iter().map(|it| it.mailbox.clone()).zip(0..).collect(),
             timers: BTreeSet::new(),
             unsent: BytesMut::new(),
         })
@@ -69,6 +70,7 @@ impl Connection {
         let mut backoff = BACKOFF[0];
         loop {
             let outcome = self.serve(&mut leaving, &mut backoff).await;
+            self.servers.rotate_left(usize::from(outcome.is_err()));
             let jitter = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             sleep(if outcome.is_ok() { ABSENCE } else { jitter }).await;
             backoff = (backoff * 2).min(BACKOFF[1]);
@@ -83,7 +85,7 @@ impl Connection {
     ) -> anyhow::Result<()> {
         let dial = async {
             let name = if self.is_shared { BROKER_NAME } else { MASTER_NAME };
-            let tcp = drupe_wire::tcp::dial(&self.server).await?;
+            let tcp = drupe_wire::tcp::dial(&self.servers[0]).await?;
             anyhow::Ok(TlsConnector::from(self.tls.clone()).connect(name.try_into()?, tcp).await?)
         };
         let stream = timeout(CONNECT_TIMEOUT, Box::pin(dial)).await??;
@@ -155,8 +157,10 @@ impl Connection {
                     continue;
                 }
             };
+            // Some versions of Mosquitto leave the listener's mount point at the front of the topic.
+            let mailbox = str::from_utf8(&publish.topic)?.rsplit('/').nth(1).unwrap_or_default();
             let present = |index: &&usize| self.slots[**index].will.is_some();
-            if let Some(&index) = self.by_topic.get(&publish.topic).filter(present) {
+            if let Some(&index) = self.by_mailbox.get(mailbox).filter(present) {
                 let message = drupe_wire::decode(&publish.payload)?;
                 let reply = self.slots[index].board.receive(message, Instant::now());
                 reply.iter().for_each(|reply| self.publish(index, reply));

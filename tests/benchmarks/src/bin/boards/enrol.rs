@@ -22,7 +22,7 @@ pub struct Member {
     pub number: u32,
     /// The name in the board's client id and topics.
     pub mailbox: String,
-    pub server: Endpoint,
+    pub servers: Vec<Endpoint>,
     pub has_broker: bool,
     key: Vec<u8>,
     certificate: String,
@@ -76,7 +76,7 @@ async fn enrol(client: &mut Client, token: &Token, number: u32) -> anyhow::Resul
         number,
         has_broker: mailbox.is_some(),
         mailbox: mailbox.unwrap_or(name),
-        server: brokers.into_iter().next().context("the master names no MQTT server")?,
+        servers: brokers,
         key: key.as_ref().into(),
         certificate: certificate.context("the master sent no certificate")?,
         authorities,

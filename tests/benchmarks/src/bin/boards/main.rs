@@ -38,7 +38,7 @@ async fn main() -> anyhow::Result<()> {
 
     let mut by_server = BTreeMap::<_, Vec<_>>::new();
     for member in enrol::all(kubeconfig, &token.parse()?, count.parse()?).await? {
-        by_server.entry(member.server.to_string()).or_default().push(member);
+        by_server.entry(member.servers[0].to_string()).or_default().push(member);
     }
     let mut flaky = Vec::new();
     for members in by_server.values() {

@@ -54,7 +54,7 @@ pub fn web_page(boards: u32) -> (Daemon, [f64; 4]) {
 /// Reads a node and writes a ConfigMap in turn, ten times a second, and times each request.
 pub struct Probe {
     is_done: Arc<AtomicBool>,
-    thread: JoinHandle<Vec<(Instant, Option<Duration>)>>,
+    thread: JoinHandle<Vec<Option<Duration>>>,
 }
 
 /// What a [`Probe`] has measured.
@@ -62,8 +62,6 @@ pub struct Latency {
     /// The time within which 99% of the requests were answered, in seconds.
     pub p99: f64,
     pub slowest: f64,
-    /// The longest time in which no request succeeded.
-    pub longest_gap: f64,
 }
 
 impl Probe {
@@ -86,7 +84,7 @@ impl Probe {
                     }
                     n => api.send(Method::PUT, &format!("{maps}/probe"), Some(&map(n))),
                 };
-                samples.push((Instant::now(), answer.is_some().then(|| due.elapsed())));
+                samples.push(answer.is_some().then(|| due.elapsed()));
                 due = if answer.is_some() { due } else { Instant::now() }
                     + Duration::from_millis(100);
             }
@@ -98,14 +96,11 @@ impl Probe {
     pub fn finish(self) -> Latency {
         self.is_done.store(true, Ordering::Relaxed);
         let samples = self.thread.join().expect("the probe does not panic");
-        let (ends, mut times): (Vec<_>, Vec<_>) =
-            samples.into_iter().filter_map(|(end, time)| Some((end, time?))).unzip();
+        let mut times = Vec::from_iter(samples.into_iter().flatten());
         times.sort();
-        let gaps = ends.windows(2).map(|pair| pair[1] - pair[0]);
         Latency {
             p99: times[times.len() * 99 / 100].as_secs_f64(),
             slowest: times[times.len() - 1].as_secs_f64(),
-            longest_gap: gaps.max().unwrap_or_default().as_secs_f64(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use drupe_benchmarks::{on_disk, simulated_boards, time_until};
-use drupe_harness::fleet::{drupe, master_with};
+use drupe_harness::fleet::{drupe, kubectl, master_with};
 use drupe_harness::process::{Daemon, Run, command};
 use drupe_harness::sandbox::{self, shell};
 use hyper::Method;
@@ -87,4 +87,11 @@ impl Fleet {
         self.master.end(nix::sys::signal::Signal::SIGKILL);
         self.master = master_with(&self.flags);
     }
+}
+
+/// Returns a digest of the name, restarts and node of every pod.
+pub fn placement() -> [u8; 32] {
+    let table = kubectl("get pods -o wide --no-headers --chunk-size 20000").succeeds();
+    let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    drupe_wire::sha256(String::from_iter(rows.flat_map(|row| [row[0], row[3], row[6]])).as_bytes())
 }

@@ -1,12 +1,14 @@
 //! Measures a master under simulated fleets, and fails if a target is missed.
 //!
-//! Usage: `scale DIR [quick] RUN...`. A run is `binding`, or a number of boards. Up to 18,000 boards
+//! Usage: `scale DIR [quick] RUN...`. A run is `binding`, `failover`, or a number of boards. Up to 18,000 boards
 //! use the master's own port, and more use brokers, as does a number that starts with `brokers-`.
 //! `quick` does not wait ten minutes for the end of the trial, so it leaves out that figure.
 
 mod application;
 mod clients;
+mod failover;
 mod fleet;
+mod report;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -18,13 +20,13 @@ use drupe_model::rollout::PROVEN_SECONDS;
 use nix::sys::signal::Signal;
 
 use self::clients::Probe;
-use self::fleet::{Fleet, kubeconfig, wait_for_sets, wait_until_ready};
+use self::fleet::{Fleet, kubeconfig, placement, wait_for_sets, wait_until_ready};
+use self::report::Report;
 
 /// A process may hold 20,000 files.
 const MOST_DIRECT: u32 = 18_000;
 /// Each board sends two keep-alives in this time, and each flaky board leaves once.
 const IDLE: Duration = Duration::from_secs(60);
-const NO_TARGET: f64 = f64::INFINITY;
 
 struct Targets {
     peak_mib: f64,
@@ -49,26 +51,6 @@ const BY_BROKERS: Targets = Targets {
     view_seconds: 2.0,
 };
 
-#[derive(Default)]
-struct Report {
-    has_missed: bool,
-}
-
-impl Report {
-    fn figure(&mut self, name: &str, figure: f64, most: f64) {
-        let target = if most.is_finite() { format!("target {most}") } else { String::new() };
-        println!(
-            "  {name:64} {figure:9.2}   {target}{}",
-            if figure > most { ": missed" } else { "" }
-        );
-        self.has_missed |= figure > most;
-    }
-
-    fn note(&mut self, name: &str, figure: f64) {
-        self.figure(name, figure, NO_TARGET);
-    }
-}
-
 /// Does the work, and returns its seconds and the master's processor seconds.
 fn measure(fleet: &Fleet, work: impl FnOnce()) -> [f64; 2] {
     let (before, start) = (cpu_seconds(fleet.master.pid()), Instant::now());
@@ -79,13 +61,6 @@ fn measure(fleet: &Fleet, work: impl FnOnce()) -> [f64; 2] {
 fn share_of_core(fleet: &Fleet, time: Duration) -> f64 {
     let [seconds, processor] = measure(fleet, || std::thread::sleep(time));
     processor / seconds
-}
-
-/// Returns a digest of the name and node of every pod.
-fn placement() -> [u8; 32] {
-    let table = kubectl("get pods -o wide --no-headers --chunk-size 20000").succeeds();
-    let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-    drupe_wire::sha256(String::from_iter(rows.flat_map(|row| [row[0], row[3], row[6]])).as_bytes())
 }
 
 /// Changes a DaemonSet on every board, while boards come and go.
@@ -139,7 +114,10 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     report.note("  master's RSS, MiB", mib(fleet.master.pid(), "VmRSS"));
     let start = Instant::now();
     application::deploy(size);
-    report.note("the application is applied, and all its pods are ready, s", wait_until_ready(size, start));
+    report.note(
+        "the application is applied, and all its pods are ready, s",
+        wait_until_ready(size, start),
+    );
     report.note("  master's RSS, MiB", mib(fleet.master.pid(), "VmRSS"));
 
     let watcher = clients::watcher();
@@ -152,6 +130,7 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     fleet.boards.signal(Signal::SIGUSR1);
     let idle = share_of_core(&fleet, IDLE / if is_quick { 3 } else { 1 });
     report.figure("idle, while 1% come and go, % of a core", 100.0 * idle, targets.idle_percent);
+    report.note("  master's RSS then, MiB", mib(fleet.master.pid(), "VmRSS"));
     let [seconds, _] = measure(&fleet, || _ = drupe("status").succeeds());
     report.figure("drupe status, s", seconds, targets.view_seconds);
 
@@ -194,6 +173,8 @@ fn main() -> ExitCode {
             let (rate, peak) = drupe_benchmarks::bind_on_drupe();
             report.figure("created and bound durably, ms", 5e6 / rate, 333.0);
             report.figure("master's peak RSS, MiB", peak, 100.0);
+        } else if word == "failover" {
+            failover::run(MOST_DIRECT, &mut report);
         } else {
             let size = word.trim_start_matches("brokers-").parse().expect("a number of boards");
             run(size, size > MOST_DIRECT || word.starts_with("brokers-"), is_quick, &mut report);
