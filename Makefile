@@ -139,9 +139,9 @@ test-mosquitto:
 	images/dist.sh drupelet $(ARMV6)
 	BROKER=mosquitto $(NEXTEST_AS_ROOT) --test system -- $(addprefix --skip ,$(NOT_ON_MOSQUITTO))
 
-## scale: a master under simulated fleets, of 1,000 and 10,000 boards or of BOARDS.
+## scale: a master under a simulated fleet of 18,000 boards, or of BOARDS. Larger fleets use brokers.
 scale: measuring-tools
-	target/measure/scale target/release $(or $(BOARDS),binding 1000 10000)
+	target/measure/scale target/release $(or $(BOARDS),binding 18000 failover)
 
 ## bench: Drupe beside Nomad, Docker Swarm and Kubernetes. ONLY='Drupe Nomad' picks some.
 bench: measuring-tools

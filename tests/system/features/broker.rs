@@ -53,6 +53,29 @@ fn work_runs_on_while_the_broker_and_the_master_restart() {
 }
 
 #[test]
+fn boards_spread_over_two_brokers_and_move_when_one_fails() {
+    sandboxed!();
+    let flags = "--broker mqtts://127.0.0.1:1884 --broker mqtts://127.0.0.1:1885";
+    let (runtime, master) = (Runtime::start(Flavour::Podman), master_with(flags));
+    let (first, _second) = (mosquitto::start(1884), mosquitto::start(1885));
+    let names = ["a", "b", "c", "d"];
+    let agents = names.map(|name| board(name, ""));
+    let first_ports = agents.each_ref().map(|it| it.log().contains(":1884"));
+    assert!(first_ports.contains(&true) && first_ports.contains(&false), "{first_ports:?}");
+    let moved = first_ports.iter().position(|is_at_first| *is_at_first).unwrap();
+    apply(&pod("app", json!({ "nodeName": names[moved] })));
+    wait_for_pods("app", &["Running"]);
+    let before = runtime.starts();
+
+    drop(first);
+    eventually_eq(|| agents[moved].log().matches("connected to").count(), 2);
+    drop(master);
+    let _master = master_with(flags);
+    names.iter().for_each(|name| wait_for_node(name, "Ready"));
+    assert_eq!((exec("app", "echo moved"), runtime.starts()), ("moved\n".into(), before));
+}
+
+#[test]
 fn a_fleet_moves_to_a_broker_on_the_same_port_and_back() {
     sandboxed!();
     let (_agent, first, runtime) = one_board(Flavour::Podman);

@@ -55,7 +55,9 @@ services:
     );
     let log = details[0]["HostConfig"]["LogConfig"].to_string();
     assert!(log.contains("5242880") || log.contains("5.243MB"), "{log}");
-    assert_eq!(exec("ds/app -c db", "touch /tmp/well; ulimit -Sn; ulimit -Hn"), "100\n200\n");
+    // The soft limit of a process that the runtime has added with `exec` is sometimes the hard one.
+    let limits = exec("ds/app -c db", "touch /tmp/well; grep 'open files' /proc/1/limits");
+    assert_eq!(Vec::from_iter(limits.split_whitespace())[3..5], ["100", "200"]);
     rollout("daemonset/app").succeeds();
     let namespace = |service| exec(&format!("ds/app -c {service}"), "readlink /proc/self/ns/ipc");
     assert_eq!(namespace("db"), namespace("web"));

@@ -61,18 +61,58 @@ fn a_backup_in_format_1_brings_back_its_fleet() {
     eventually_eq(|| runtime.running().len(), 1);
 }
 
-#[test]
-fn a_store_in_etcd_in_format_1_opens() {
-    sandboxed!();
+/// Starts etcd with the sample's keys.
+fn etcd_with(sample: &str) -> Daemon {
     unpack("fleet-1");
-    unpack("etcd-1");
-    let _etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir etcd"));
+    unpack(sample);
+    let etcd = Daemon::start("etcd", &mut command("etcd", "--data-dir etcd"));
     eventually_eq(|| command("etcdctl", "endpoint health").outcome().0, true);
     sh("rm -r master; for key in $(find drupe -type f); do etcdctl put $key <$key; done");
-    let _master = master_with("--etcd http://127.0.0.1:2379 --cluster-key-file cluster.key");
+    etcd
+}
+
+fn master_on_etcd() -> Daemon {
+    master_with("--etcd http://127.0.0.1:2379 --cluster-key-file cluster.key")
+}
+
+fn assert_is_the_fleet_in_etcd() {
     assert_eq!(column("nodegroups", 0), ["spare"]);
     let (_runtime, _agent) = (Runtime::start(Flavour::Podman), agent("pi", ""));
     eventually_eq(|| column("pods -A", 3), ["Running", "Running", "Completed", "Pending"]);
+}
+
+fn apply_config_map(name: &str, value: &str) {
+    let metadata = json!({ "name": name });
+    apply(
+        &json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { "a": value } }),
+    );
+}
+
+#[test]
+fn a_store_in_etcd_in_format_1_opens_and_is_whole_after_its_first_snapshot() {
+    sandboxed!();
+    let (_etcd, first) = (etcd_with("etcd-1"), master_on_etcd());
+    // Random data cannot be compressed, so it fills the log.
+    let write_and_list = || {
+        apply_config_map("filler", &sh("head -c 30000 /dev/urandom | base64"));
+        sh("etcdctl get --prefix --keys-only drupe/log/00000000000000000001/")
+    };
+    eventually(write_and_list, |keys| keys.trim().is_empty());
+    apply_config_map("kept", "after the snapshot");
+    kubectl("delete configmap filler").succeeds();
+    drop(first);
+    let _second = master_on_etcd();
+    assert_eq!(column("configmaps", 0), ["kept"]);
+    assert_is_the_fleet_in_etcd();
+}
+
+#[test]
+fn a_store_in_etcd_in_format_2_opens() {
+    sandboxed!();
+    let (_etcd, _master) = (etcd_with("etcd-2"), master_on_etcd());
+    assert_eq!(column("configmaps", 0), ["kept"]);
+    assert_eq!(get("configmap kept")["data"]["a"], "after the snapshot");
+    assert_is_the_fleet_in_etcd();
 }
 
 #[test]

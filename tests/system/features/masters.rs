@@ -209,14 +209,17 @@ fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later
 fn commits_beyond_etcds_limits_are_whole_and_its_log_does_not_grow() {
     sandboxed!();
     let [machine] = &mut start::<1>();
-    // Each change exceeds etcd's limits of 128 operations and 1.5 MiB for one transaction.
-    let padding = json!([{ "name": "PADDING", "value": "x".repeat(4000) }]);
-    for replicas in [500, 0, 500, 0, 500, 0, 500] {
+    // Random text cannot be compressed, so the pods of one commit are far more than one piece.
+    let padding = json!([{ "name": "PADDING", "value": sh("openssl rand -hex 25000") }]);
+    for replicas in [100, 0, 100, 0, 100] {
         apply(&deployment("many", replicas, json!({ "containers": { "env": padding } })));
+        eventually_eq(|| column("pods", 0).len(), replicas as usize);
     }
     let names = column("pods", 0);
-    let log = machine.etcdctl("get --prefix drupe/log/").succeeds();
-    assert!(names.len() == 500 && !log.contains("drupe/log/00000000000000000001/"));
+    eventually(
+        || machine.etcdctl("get --prefix --keys-only drupe/log/").succeeds(),
+        |keys| !keys.contains("drupe/log/00000000000000000001/"),
+    );
     drupe("backup saved").succeeds();
 
     machine.master = None;

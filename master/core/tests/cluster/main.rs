@@ -10,6 +10,7 @@ mod harness;
 mod images;
 mod ingress;
 mod jobs;
+mod large_fleet;
 mod levels;
 mod network;
 mod outages;

@@ -48,7 +48,10 @@ fn append(
     let start = buffer.len();
     loop {
         match write(&mut buffer[start..]) {
-            Ok(length) => break Ok(buffer.truncate(start + length)),
+            Ok(length) => {
+                buffer.truncate(start + length);
+                break Ok(());
+            }
             Err(Some(needed)) if start + needed > buffer.len() => buffer.resize(start + needed, 0),
             Err(_) => break Err(io::Error::other("cannot encrypt")),
         }

@@ -50,11 +50,24 @@ fn a_namespaces_events_evict_only_its_own() {
     let reasons = || others.map(|which| kubectl(&format!("get events {which} -o name")).succeeds());
     let before = eventually(reasons, |lists| lists.iter().all(|list| !list.is_empty()));
 
-    apply(&deployment("many", 2400, nowhere));
-    eventually_eq(|| column("replicasets", 2), ["2400"]);
-    let count = eventually(|| column("events", 0).len(), |count| *count > 1900);
+    apply(&pod("first", nowhere.clone()));
+    let of_first = || kubectl("get events --field-selector involvedObject.name=first -o name");
+    eventually(|| of_first().succeeds(), |list| !list.is_empty());
+    kubectl("delete pod first").succeeds();
+    assert!(!of_first().succeeds().is_empty());
+
+    // Only so many events are recorded in a second, so the flood comes in waves.
+    let wave = || {
+        for replicas in [200, 0] {
+            apply(&deployment("many", replicas, nowhere.clone()));
+            eventually_eq(|| column("replicasets", 2), [replicas.to_string()]);
+        }
+        of_first().succeeds()
+    };
+    eventually_eq(wave, "");
     assert_eq!(reasons(), before);
-    assert!(count < 2200, "{count}");
+    let count = column("events", 0).len();
+    assert!((1900..2200).contains(&count), "{count}");
 }
 
 #[test]
