@@ -57,6 +57,10 @@ pub struct Backends {
 }
 
 impl Source<'_> {
+    fn is_headless(self) -> bool {
+        matches!(self, Self::Service(service) if service.is_headless())
+    }
+
     fn per_client(self) -> usize {
         match self {
             Self::Service(service) if service.is_headless() => PER_HEADLESS_CLIENT,
@@ -190,13 +194,19 @@ impl Backends {
         let sides = old.iter().map(|it| (it, false)).chain(backend.iter().map(|it| (it, true)));
         for (side, is_present) in sides {
             let site = side.site.clone().filter(|_| !side.is_last_resort).map(Some);
+            // Clients learn of a last resort only when they need one. If that has just changed, the
+            // ring of ready backends is so small that it concerns all of them.
+            let is_unused = side.is_last_resort
+                && !source.is_headless()
+                && self.ready.get(&None).is_some_and(|ring| !ring.is_empty());
             for scope in [None].into_iter().chain(site) {
                 let ring = match side.is_last_resort {
                     true => &mut self.last_resort,
                     false => self.ready.entry(scope.clone()).or_default(),
                 };
                 ring.set(name, is_present);
-                let users = clients.get(&scope).map(|it| ring.users(name, source.per_client(), it));
+                let clients = clients.get(&scope).filter(|_| !is_unused);
+                let users = clients.map(|it| ring.users(name, source.per_client(), it));
                 outdated.extend(users.into_iter().flatten().cloned());
             }
         }
@@ -208,7 +218,6 @@ impl Backends {
     pub fn for_client(&self, node: &Node, source: Source<'_>) -> Vec<Endpoint> {
         let client = &node.metadata.name;
         let at_site = node.site().and_then(|site| self.ready.get(&Some(site.clone())));
-        let is_headless = matches!(source, Source::Service(service) if service.is_headless());
         let rings = match self.ready.get(&None) {
             // These keep the usual rank. So while the only backend's link comes and goes, its
             // clients' assignments stay the same.
@@ -216,7 +225,7 @@ impl Backends {
             // A pod under a headless Service keeps its own name while its link is down.
             Some(ready) => (at_site.map(|ring| (ring, rank::SAME_SITE)).into_iter())
                 .chain([(ready, rank::ANYWHERE)])
-                .chain(is_headless.then_some((&self.last_resort, rank::LAST_RESORT)))
+                .chain(source.is_headless().then_some((&self.last_resort, rank::LAST_RESORT)))
                 .collect(),
         };
         let mut ranks = BTreeMap::new();
@@ -232,5 +241,49 @@ impl Backends {
                 backend.endpoints.iter().map(move |it| Endpoint { rank, ..it.clone() })
             })
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn backend(number: u8, is_last_resort: bool) -> Backend {
+        let endpoint = Endpoint {
+            address: [240, 0, 0, number].into(),
+            ports: Vec::new(),
+            hostname: String::new(),
+            local_pod: String::new(),
+            rank: rank::ANYWHERE,
+        };
+        Backend { node: String::new(), site: None, is_last_resort, endpoints: vec![endpoint] }
+    }
+
+    #[test]
+    fn a_backend_that_loses_its_link_concerns_only_the_clients_whose_endpoints_change() {
+        let (mut backends, mut clients, mut nodes) =
+            (Backends::default(), Clients::new(), Vec::new());
+        for number in 0..100 {
+            let mut node = Node::default();
+            node.metadata.name = format!("board-{number}");
+            clients.entry(None).or_default().set(&node.metadata.name, true);
+            nodes.push(node);
+        }
+        let mut change = |number: u8, backend| {
+            let endpoints = |backends: &Backends| {
+                Vec::from_iter(nodes.iter().map(|node| backends.for_client(node, Source::Stack)))
+            };
+            let (before, mut outdated) = (endpoints(&backends), BTreeSet::new());
+            backends.set(&format!("pod-{number}"), backend, Source::Stack, &clients, &mut outdated);
+            for ((node, old), new) in nodes.iter().zip(before).zip(endpoints(&backends)) {
+                assert!(old == new || outdated.contains(&node.metadata.name));
+            }
+            outdated.len()
+        };
+        (0..30).for_each(|number| _ = change(number, Some(backend(number, false))));
+        assert!(change(0, Some(backend(0, true))) < 50);
+        (1..30).for_each(|number| _ = change(number, Some(backend(number, true))));
+        (0..10).for_each(|number| _ = change(number, None));
+        (10..30).for_each(|number| _ = change(number, Some(backend(number, false))));
     }
 }
