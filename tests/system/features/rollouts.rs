@@ -131,10 +131,7 @@ fn an_offline_board_catches_up_and_one_that_an_update_cuts_off_rolls_back_by_its
 
     sh("ip -n b link set eth0 up");
     wait_for_node("b", "Ready");
-    eventually(
-        || status("daemonset").outcome().1,
-        |it| it.contains("b keeps the last good version"),
-    );
+    wait_for_rollout_note("daemonset/web", "b keeps the last good version");
     assert_eq!([a.running(), c.running()], [&*before[0], &before[2]]);
 }
 

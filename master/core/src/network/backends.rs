@@ -63,7 +63,7 @@ impl Source<'_> {
 
     fn per_client(self) -> usize {
         match self {
-            Self::Service(service) if service.is_headless() => PER_HEADLESS_CLIENT,
+            _ if self.is_headless() => PER_HEADLESS_CLIENT,
             Self::Service(_) => PER_CLIENT,
             Self::Stack => PER_STACK_CLIENT,
         }
