@@ -123,7 +123,7 @@ impl Client {
 
     pub(crate) async fn create(&mut self, object: impl Into<Object>) -> anyhow::Result<Object> {
         let object = object.into();
-        let scope = Key { name: String::new(), ..object.key() };
+        let scope = Key { name: "".into(), ..object.key() };
         let created = self.send(Method::POST, &path(&scope, &[]), Some(&object.to_json())).await?;
         Ok(Object::deserialize(scope.kind, created)?)
     }

@@ -93,7 +93,7 @@ fn measure(world: &mut World, millis: u64) {
             .filter(|pod| pod.is_active() && pod.metadata.name.starts_with("web")),
     );
     let share = |pod: &&Pod| ContainerUsage {
-        pod: pod.metadata.uid.clone(),
+        pod: pod.metadata.uid.to_string(),
         name: "main".into(),
         cpu_millis: millis / pods.len() as u64,
         memory_bytes: 0,
@@ -109,7 +109,9 @@ fn check(world: &World, names: &mut BTreeMap<String, String>) {
     if let Some(store) = world.master.as_ref().map(|it| &it.store) {
         let members =
             store.all::<Pod>().filter(|pod| pod.metadata.is_controlled_by(Kind::StatefulSet));
-        names.extend(members.map(|pod| (pod.metadata.uid.clone(), pod.metadata.name.clone())));
+        names.extend(
+            members.map(|pod| (pod.metadata.uid.to_string(), pod.metadata.name.to_string())),
+        );
         let charged = store
             .all::<Pod>()
             .filter(|pod| !(pod.is_finished() || pod.metadata.is_deleted() && pod.is_unknown()))

@@ -49,20 +49,22 @@ impl Invariants {
         }
         let stored = store.all::<Pod>().filter(|pod| !pod.metadata.is_deleted());
         let stored =
-            stored.filter_map(|pod| Some((pod.metadata.uid.clone(), pod.node()?.to_owned())));
+            stored.filter_map(|pod| Some((pod.metadata.uid.to_string(), pod.node()?.to_owned())));
         assert_eq!(BTreeMap::from_iter(stored), self.bindings, "a binding is lost");
         // After a restart, a lost board stays lost. The timeout of every other board starts again.
         self.down_since.retain(|_, since| now - *since >= LOST_AFTER);
-        store
-            .all::<Node>()
-            .for_each(|node| _ = self.down_since.entry(node.metadata.name.clone()).or_insert(now));
+        store.all::<Node>().for_each(|node| {
+            _ = self.down_since.entry(node.metadata.name.to_string()).or_insert(now)
+        });
     }
 
     pub fn committed(&mut self, store: &Store, changes: &[Change], now: Instant) {
         for change in changes {
             match change.sides::<Node>().1 {
-                Some(node) if node.is_ready() => _ = self.down_since.remove(&node.metadata.name),
-                Some(node) => _ = self.down_since.entry(node.metadata.name.clone()).or_insert(now),
+                Some(node) if node.is_ready() => _ = self.down_since.remove(&*node.metadata.name),
+                Some(node) => {
+                    _ = self.down_since.entry(node.metadata.name.to_string()).or_insert(now)
+                }
                 None => {}
             }
             let ((old, new), uid) = (change.sides::<Pod>(), &change.object().metadata().uid);
@@ -70,19 +72,19 @@ impl Invariants {
                 Some(pod) => {
                     let Some(node) = pod.node() else { continue };
                     assert_eq!(
-                        self.bindings.entry(uid.clone()).or_insert(node.into()),
+                        self.bindings.entry(uid.to_string()).or_insert(node.into()),
                         node,
                         "a pod has moved"
                     );
                     if pod.status.rollout.trial.is_some()
                         || old.is_some_and(|old| old.revision() != pod.revision())
                     {
-                        self.may_stop.insert(uid.clone());
+                        self.may_stop.insert(uid.to_string());
                     }
                     self.check_rules(store, pod, node);
                 }
                 None => {
-                    let Some(node) = self.bindings.remove(uid) else { continue };
+                    let Some(node) = self.bindings.remove(uid.as_str()) else { continue };
                     self.check_pace(store, change.object(), &node);
                     let is_broken = old.is_some_and(|pod| {
                         pod.ready_since().is_none()
@@ -103,7 +105,7 @@ impl Invariants {
                             json!(it.status)
                         )))
                     );
-                    self.may_stop.insert(uid.clone());
+                    self.may_stop.insert(uid.to_string());
                 }
             }
         }
@@ -141,7 +143,7 @@ impl Invariants {
                 .partition(|(_, node)| selects(store, &set.spec.template.spec, node));
         assert!(staying.iter().any(|(pod, _)| pod.works()), "{node} is left, and no board works");
         let is_new =
-            |pod: &Pod| self.bindings.contains_key(&pod.metadata.uid) && pod.metadata.is_deleted();
+            |pod: &Pod| self.bindings.contains_key(&*pod.metadata.uid) && pod.metadata.is_deleted();
         assert!(
             !leaving.iter().any(|(pod, _)| is_new(pod)),
             "{node} is left together with another"

@@ -144,6 +144,10 @@ impl Sender {
         Self { session, seq: 0, digests, items: set, delivered, changed, unanswered: None }
     }
 
+    pub fn digests(&self) -> &[Digest] {
+        &self.digests
+    }
+
     pub fn contains(&self, digest: Digest) -> bool {
         self.digests.binary_search(&digest).is_ok()
     }

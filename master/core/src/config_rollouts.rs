@@ -58,8 +58,12 @@ fn keep_if_used(store: &mut Store, old: &Object, now: Time) {
     if store.is_snapshot_in_use(&Key::new(old.kind(), &own.namespace, &name)) {
         let (mut snapshot, labels) =
             (old.clone(), [(SNAPSHOT_LABEL.to_owned(), "true".to_owned())].into_iter().collect());
-        *snapshot.metadata_mut() =
-            Metadata { name, namespace: own.namespace.clone(), labels, ..Metadata::default() };
+        *snapshot.metadata_mut() = Metadata {
+            name: name.into(),
+            namespace: own.namespace.clone(),
+            labels,
+            ..Metadata::default()
+        };
         store.init_metadata(&mut snapshot, now);
         store.put(snapshot);
     }
@@ -81,7 +85,7 @@ fn roll_out(store: &mut Store, edited: &Object, now: Time) {
             old.clone(),
             old.template().map(|(template, _)| config_versions::read(template)).unwrap_or_default(),
         );
-        versions.remove(&(key.kind, key.name.clone()));
+        versions.remove(&(key.kind, key.name.to_string()));
         set_versions(store, &mut new, &versions);
         if !new.has_spec_of(&old) {
             set_author(&mut new.metadata_mut().annotations, &key.to_string(), now);

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::meta::Metadata;
 use drupe_model::{Change, Key, Kind, Time, Typed};
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::clock::Now;
@@ -56,7 +57,7 @@ macro_rules! no_controller {
 pub(crate) use no_controller;
 
 /// The names of pods or of nodes.
-pub type Members = BTreeSet<String>;
+pub type Members = BTreeSet<SmolStr>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runs {
@@ -103,12 +104,12 @@ impl Allowance {
 #[derive(Default)]
 pub struct Sweep {
     /// The name of the last node that was passed. It is `None` when no pass is under way.
-    after: Option<String>,
+    after: Option<SmolStr>,
 }
 
 impl Sweep {
     pub fn restart(&mut self) {
-        self.after = Some(String::new());
+        self.after = Some(SmolStr::default());
     }
 
     pub fn is_done(&self) -> bool {
@@ -116,7 +117,7 @@ impl Sweep {
     }
 
     /// Returns the names of as many more nodes as the allowance has room for.
-    pub fn advance(&mut self, store: &Store, allowance: &mut Allowance) -> Vec<String> {
+    pub fn advance(&mut self, store: &Store, allowance: &mut Allowance) -> Vec<SmolStr> {
         let Some(after) = self.after.take() else { return Vec::new() };
         let mut rest = store.keys(Kind::Node, None, Some(("", &after))).map(|key| key.name);
         let names = Vec::from_iter(rest.by_ref().take(allowance.reads));
@@ -182,7 +183,7 @@ pub fn owner<T: Typed>(metadata: &Metadata) -> Option<Key> {
 pub struct WorkQueue {
     due: BTreeMap<Key, Members>,
     /// For a kind, and a namespace or all of them, the last object that has been made due.
-    passes: BTreeMap<(Kind, Option<String>), Option<Key>>,
+    passes: BTreeMap<(Kind, Option<SmolStr>), Option<Key>>,
 }
 
 impl WorkQueue {
@@ -242,23 +243,23 @@ impl WorkQueue {
 /// Timers for members whose state changes with time alone, such as a pod that becomes available.
 #[derive(Default)]
 pub struct Rechecks {
-    timers: TimerQueue<String, Time>,
+    timers: TimerQueue<SmolStr, Time>,
     last_check: Option<Time>,
 }
 
 impl Rechecks {
-    pub fn set(&mut self, member: &String, time: Option<Time>) {
+    pub fn set(&mut self, member: &SmolStr, time: Option<Time>) {
         self.timers.set(member, time);
     }
 
     /// Makes sure that the member is rechecked no later than `time`.
-    pub fn advance(&mut self, member: &String, time: Time) {
+    pub fn advance(&mut self, member: &SmolStr, time: Time) {
         self.timers.set(member, Some(self.timers.get(member).map_or(time, |due| due.min(time))));
     }
 
     /// Removes and returns the members that are due. If the clock has been set back, it returns all
     /// members, because their timers could now be years away.
-    pub fn take_due(&mut self, now: Time) -> impl Iterator<Item = String> {
+    pub fn take_due(&mut self, now: Time) -> impl Iterator<Item = SmolStr> {
         let was_set_back = self.last_check.replace(now) > Some(now);
         let limit = if was_set_back { Time(i64::MAX) } else { now };
         std::iter::from_fn(move || self.timers.pop_due(limit))

@@ -10,6 +10,7 @@ use drupe_wire::address::Endpoint;
 use drupe_wire::enrol::{Credential, Request, WAIT};
 use drupe_wire::token::{is_replacement, replacement_secret};
 use drupe_wire::{names, random, sha256};
+use smol_str::SmolStr;
 use tracing::info;
 
 use crate::store::{NewEvent, Store};
@@ -58,7 +59,7 @@ pub fn issue_token(
         fingerprint: authority.fingerprint(),
         masters,
     };
-    object.metadata.name = hex::encode(token.id);
+    object.metadata.name = hex::encode(token.id).into();
     object.status.secret_sha256 = hex::encode(sha256(&token.secret));
     token
 }
@@ -138,7 +139,7 @@ pub fn enrol(
     if is_fresh && request.certificate_sha256.as_ref() == Some(&identity.certificate_sha256) {
         identity.previous_certificate_sha256.clear();
         if request.authorities_sha256.as_ref() == Some(&trust) {
-            identity.trust_sha256 = trust;
+            identity.trust_sha256 = trust.into();
         }
         store.put(node);
         return Ok(None);
@@ -150,8 +151,8 @@ pub fn enrol(
     // A board with no certificate cannot connect until it has saved this whole response, so it is
     // safe to assume that it has the current CAs.
     identity.trust_sha256 =
-        if request.certificate_sha256.is_none() { trust } else { String::new() };
-    identity.issuer_sha256 = authority.issuer_sha256();
+        if request.certificate_sha256.is_none() { trust.into() } else { SmolStr::default() };
+    identity.issuer_sha256 = authority.issuer_sha256().into();
     let expiry = now.plus(BOARD_CERTIFICATE_SECONDS);
     let certificate = (authority.certify_board(
         &certificate_name(name, &identity.public_key),

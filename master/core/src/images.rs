@@ -148,7 +148,7 @@ impl Store {
             &secret.0,
             &[b"files", node.metadata.uid.as_bytes(), identity.as_bytes()],
         );
-        FileSigner { node: node.metadata.name.clone(), secret, own }
+        FileSigner { node: node.metadata.name.to_string(), secret, own }
     }
 }
 

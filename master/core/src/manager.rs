@@ -268,7 +268,7 @@ impl Manager {
     }
 
     fn reconcile(&mut self, store: &mut Store, key: &Key, changed: Members, now: Now) {
-        let _span = trace_span!("reconcile", object = %key, namespace = key.namespace).entered();
+        let _span = trace_span!("reconcile", object = %key, namespace = &*key.namespace).entered();
         let allowance = match key.kind {
             Kind::Pod | Kind::Node => &mut Allowance::default(),
             _ => self.allowances.entry(key.clone()).or_default(),

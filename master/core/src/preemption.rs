@@ -64,7 +64,7 @@ impl Nominations {
             }
         }
         let mut copy = pod.clone();
-        copy.spec.node_name.clone_from(&node);
+        copy.spec.node_name = node.as_str().into();
         // Its claims must not be tied to a node that it may never get.
         copy.spec.volumes.clear();
         let copy = Arc::new(copy);

@@ -62,7 +62,7 @@ pub fn bind_claims(pod: &Pod, store: &Store) -> impl Iterator<Item = Action> {
         .filter_map(|name| store.find::<PersistentVolumeClaim>(&pod.metadata.namespace, name));
     claims.filter(|claim| claim.node().is_none() && !claim.spans_boards()).map(|claim| {
         let mut claim = claim.clone();
-        claim.metadata.annotations.insert(NODE_ANNOTATION.into(), pod.spec.node_name.clone());
+        claim.metadata.annotations.insert(NODE_ANNOTATION.into(), pod.spec.node_name.to_string());
         Action::Update(claim.into())
     })
 }
@@ -217,7 +217,7 @@ impl Scheduler {
                     verdict.advice += &format!(", after preempting {}", lower_pods(count));
                 }
                 let reason = if pod.spec.node_name.is_empty() { "" } else { NODE_NAMED };
-                updated.spec.node_name.clone_from(node);
+                updated.spec.node_name = node.into();
                 updated.status.conditions.set(SCHEDULED, true, reason, &verdict.to_string(), now);
                 let updated = Arc::new(updated);
                 self.fleet.bind(updated.clone(), None);
@@ -331,7 +331,7 @@ impl Scheduler {
                     return true;
                 };
                 let mut bound = Pod::clone(pod);
-                bound.spec.node_name = node;
+                bound.spec.node_name = node.into();
                 fleet.bind(bound.into(), None);
                 false
             });

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drupe_model::meta::Metadata;
 use drupe_model::rollout::Stage;
 use drupe_model::{Node, rollout};
+use smol_str::SmolStr;
 
 use crate::controller::Step;
 
@@ -19,7 +20,7 @@ pub struct Stages<P> {
 pub struct Group<P> {
     pub size: u32,
     pub done: u32,
-    waiting: BTreeMap<P, BTreeSet<String>>,
+    waiting: BTreeMap<P, BTreeSet<SmolStr>>,
 }
 
 /// How one online node is counted.
@@ -138,7 +139,7 @@ impl<P: Ord + Copy> Stages<P> {
 
 impl<P: Ord> Group<P> {
     /// Returns the waiting nodes that have this priority, sorted by name.
-    pub fn waiting(&self, priority: P) -> impl ExactSizeIterator<Item = &String> {
+    pub fn waiting(&self, priority: P) -> impl ExactSizeIterator<Item = &SmolStr> {
         self.waiting.get(&priority).map(BTreeSet::iter).unwrap_or_default()
     }
 }

@@ -331,7 +331,7 @@ impl<'a> Unit<'a> {
         // conflict with itself.
         let strategy = Strategy { r#type: Some(StrategyType::Recreate), rolling_update: None };
         let strategy = if self.is_global { Strategy::default() } else { strategy };
-        let metadata = Metadata { name, annotations, ..Metadata::default() };
+        let metadata = Metadata { name: name.into(), annotations, ..Metadata::default() };
         let value = workload(metadata, template, (!self.is_global).then_some(1), strategy);
         Ok(Document::converted(value, line, self.warnings))
     }

@@ -55,7 +55,7 @@ pub struct Shown {
 /// Whether the node matches by the labels from an operator or a token alone.
 pub fn is_vouched_for(selector: &LabelSelector, node: &Node) -> bool {
     let mut labels = node.status.attributes.operator.clone();
-    labels.insert(HOSTNAME_LABEL.into(), node.metadata.name.clone());
+    labels.insert(HOSTNAME_LABEL.into(), node.metadata.name.to_string());
     selector.matches(&labels)
 }
 

@@ -1,5 +1,6 @@
 //! The names of the kinds, and the key that names one object.
 
+use smol_str::SmolStr;
 use std::fmt;
 
 #[derive(PartialEq)]
@@ -65,8 +66,8 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
+    pub namespace: SmolStr,
+    pub name: SmolStr,
 }
 
 /// This is the same order that `derive` would give. It avoids comparing empty namespaces, because

@@ -3,6 +3,7 @@
 use drupe_macros::schema;
 use drupe_wire::Labels;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::defaulted::Defaulted;
 use crate::kind::{Key, Kind};
@@ -26,21 +27,21 @@ pub const FOREGROUND_DELETION: &str = "foregroundDeletion";
 pub struct Metadata {
     /// The object's name, which is unique among the objects of its kind in its namespace.
     #[field(proto = 1)]
-    pub name: String,
+    pub name: SmolStr,
     /// A prefix for a generated name. If `name` is empty, the master appends five random characters
     /// to this.
     #[field(proto = 2)]
-    pub generate_name: String,
+    pub generate_name: SmolStr,
     /// The object's namespace. It is empty for cluster-scoped kinds.
     #[field(proto = 3)]
-    pub namespace: String,
+    pub namespace: SmolStr,
     /// A unique ID that distinguishes the object from an earlier one with the same name. The master
     /// sets it.
     #[field(proto = 5)]
-    pub uid: String,
+    pub uid: SmolStr,
     /// A version that changes with every write. An update that gives an older version is refused.
     #[field(proto = 6)]
-    pub resource_version: String,
+    pub resource_version: SmolStr,
     /// A counter that increases whenever the spec changes.
     #[field(proto = 7)]
     pub generation: u64,
@@ -78,16 +79,16 @@ pub struct Metadata {
 pub struct OwnerReference {
     /// The owner's API version.
     #[field(proto = 5)]
-    pub api_version: String,
+    pub api_version: SmolStr,
     /// The owner's kind.
     #[field(proto = 1)]
-    pub kind: String,
+    pub kind: SmolStr,
     /// The owner's name.
     #[field(proto = 3)]
-    pub name: String,
+    pub name: SmolStr,
     /// The owner's uid.
     #[field(proto = 4)]
-    pub uid: String,
+    pub uid: SmolStr,
     /// Whether this owner created the object and manages it.
     #[field(proto = 6)]
     pub controller: Defaulted<bool>,
@@ -100,28 +101,28 @@ pub struct OwnerReference {
 #[schema]
 pub struct ObjectReference {
     /// The object's API version.
-    pub api_version: String,
+    pub api_version: SmolStr,
     /// The object's kind.
-    pub kind: String,
+    pub kind: SmolStr,
     /// The object's namespace.
-    pub namespace: String,
+    pub namespace: SmolStr,
     /// The object's name.
-    pub name: String,
+    pub name: SmolStr,
     /// The object's uid.
-    pub uid: String,
+    pub uid: SmolStr,
 }
 
 /// One aspect of an object's state, such as whether it is ready.
 #[schema]
 pub struct Condition {
     /// The condition's name, such as `Ready`.
-    pub r#type: String,
+    pub r#type: SmolStr,
     /// Whether the condition holds.
     pub status: Option<ConditionStatus>,
     /// A one-word code for the cause, for use by programs.
-    pub reason: String,
+    pub reason: SmolStr,
     /// A human-readable description of the cause.
-    pub message: String,
+    pub message: SmolStr,
     /// When the status, the reason or the message last changed.
     pub last_update_time: Option<Time>,
     /// When the status last changed.
@@ -186,7 +187,13 @@ string_enums!(ConditionStatus);
 impl ObjectReference {
     pub fn to(key: &Key, uid: String) -> Self {
         let (api_version, kind) = (key.kind.api_version().into(), key.kind.name().into());
-        Self { api_version, kind, namespace: key.namespace.clone(), name: key.name.clone(), uid }
+        Self {
+            api_version,
+            kind,
+            namespace: key.namespace.clone(),
+            name: key.name.clone(),
+            uid: uid.into(),
+        }
     }
 
     /// Formats the reference as in `pod/web`.

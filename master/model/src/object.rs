@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use crate::identity::subject_key;
 use crate::kind::{Key, Kind};
@@ -126,7 +127,7 @@ macro_rules! define_object {
                         Storage::Nothing => return None,
                     }),*
                 };
-                stored.metadata_mut().resource_version.clear();
+                stored.metadata_mut().resource_version = SmolStr::default();
                 Some(stored)
             }
 
@@ -238,9 +239,9 @@ impl Object {
     pub fn home_namespace(&self) -> String {
         match self {
             Self::Grant(grant) => grant.spec.namespace.clone(),
-            Self::Credential(credential) => subject_key(&credential.spec.subject).namespace,
-            Self::AuditRecord(record) => record.object.namespace.clone(),
-            _ => self.metadata().namespace.clone(),
+            Self::Credential(credential) => subject_key(&credential.spec.subject).namespace.into(),
+            Self::AuditRecord(record) => record.object.namespace.to_string(),
+            _ => self.metadata().namespace.to_string(),
         }
     }
 

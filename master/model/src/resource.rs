@@ -140,7 +140,7 @@ pub struct Column<T> {
 }
 
 impl<T: Parts> Column<T> {
-    pub const NAME: Self = Self::new("Name", |it, _| it.metadata().name.clone());
+    pub const NAME: Self = Self::new("Name", |it, _| it.metadata().name.to_string());
     pub const AGE: Self = Self::new("Age", |it, now| age(it.metadata().creation_timestamp, now));
 
     pub const fn new(name: &'static str, cell: fn(&T, Time) -> String) -> Self {

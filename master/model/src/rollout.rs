@@ -5,6 +5,7 @@ use std::sync::Arc;
 use drupe_macros::schema;
 use drupe_wire::Labels;
 use drupe_wire::assignment::Pull;
+use smol_str::SmolStr;
 
 use crate::int_or_percent::IntOrPercent;
 use crate::meta::Metadata;
@@ -53,7 +54,7 @@ pub struct PodRollout {
     /// The images that the pod runs, for the containers that have no pin yet.
     pub unpinned: Vec<Pin>,
     /// The revision that is running.
-    pub revision: String,
+    pub revision: SmolStr,
     /// Whether the pod has ever been ready on its own revision.
     pub has_worked: bool,
     /// Why a revision failed to run or to be pulled.

@@ -74,7 +74,7 @@ impl NodeConstraints {
         let enforced_clauses = EnforcedAffinity::all(&metadata.annotations, has_planes)
             .map(|enforced| Clause { terms: enforced.terms(), enforced: Some(enforced) });
         Self {
-            named: Some(spec.node_name.clone()).filter(|name| !name.is_empty()),
+            named: Some(spec.node_name.to_string()).filter(|name| !name.is_empty()),
             clauses: (own.into_iter().filter(|terms| !terms.is_empty()))
                 .map(|terms| Clause { enforced: None, terms })
                 .chain(enforced_clauses)

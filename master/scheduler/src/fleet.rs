@@ -6,6 +6,7 @@ use std::sync::Arc;
 use drupe_model::kinds::persistent_volume_claim::VolumeReach;
 use drupe_model::pod_spec::PreemptionPolicy;
 use drupe_model::{Labels, NetworkPolicy, Node, Object, Packed, PersistentVolumeClaim, Pod};
+use smol_str::SmolStr;
 
 use crate::host::{BoundPod, Host};
 use crate::host_table::HostTable;
@@ -24,9 +25,9 @@ pub struct Fleet {
     pub(crate) counts: TopologyCounts,
     pub(crate) match_cache: MatchCache,
     /// The claims, keyed by namespace and name.
-    claims: BTreeMap<(String, String), Claim>,
+    claims: BTreeMap<(SmolStr, SmolStr), Claim>,
     /// The NetworkPolicies, by namespace and then by name.
-    policies: BTreeMap<String, BTreeMap<String, Arc<NetworkPolicy>>>,
+    policies: BTreeMap<SmolStr, BTreeMap<SmolStr, Arc<NetworkPolicy>>>,
     pub(crate) pods: usize,
     next_serial: u32,
     /// The number of bound pods of each priority.
@@ -147,7 +148,7 @@ impl Fleet {
         for name in pod.spec.claims() {
             let claim = self.claims.get_mut(&(pod.metadata.namespace.clone(), name.into()));
             if let Some(claim) = claim.filter(|claim| claim.is_on_one_node) {
-                claim.node.get_or_insert_with(|| pod.spec.node_name.clone());
+                claim.node.get_or_insert_with(|| pod.spec.node_name.to_string());
             }
         }
         *self.priorities.entry(*pod.spec.priority).or_default() += 1;

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drupe_model::pod_spec::affinity::PodTerm;
+use drupe_model::rollout::REVISION_LABEL;
 use drupe_model::selector::{LabelSelector, Operator, Requirement};
 use drupe_model::{Packed, Pod};
 
@@ -38,7 +39,10 @@ impl PodSelector {
             })
         });
         Self {
-            namespaces: selector.map(|_| owner.metadata.namespace.clone()).into_iter().collect(),
+            namespaces: selector
+                .map(|_| owner.metadata.namespace.to_string())
+                .into_iter()
+                .collect(),
             requirements: selector
                 .into_iter()
                 .flat_map(LabelSelector::requirements)
@@ -67,7 +71,7 @@ impl PodSelector {
     }
 
     pub fn has(&self, pod: &Pod) -> bool {
-        self.namespaces.contains(&pod.metadata.namespace)
+        self.namespaces.contains(&*pod.metadata.namespace)
             && self.requirements.iter().all(|wanted| wanted.matches(&pod.metadata.labels))
     }
 
@@ -82,7 +86,11 @@ impl PodSelector {
             pairs.map(|(namespace, value)| hash((namespace, &wanted.key, value))).collect()
         };
         let count = |tag: &u64| pods.0.get(tag).map_or(0, BTreeSet::len);
-        (self.requirements.iter().filter(|wanted| wanted.operator == Some(Operator::In)).map(tags))
+        let is_usable = |it: &&Requirement| it.operator == Some(Operator::In) && is_tagged(&it.key);
+        self.requirements
+            .iter()
+            .filter(is_usable)
+            .map(tags)
             .min_by_key(|tags| tags.iter().map(count).sum::<usize>())
     }
 
@@ -105,8 +113,14 @@ impl PodSelector {
     }
 }
 
+/// A board that has values of its own also has a revision of its own, which would take a tag each.
+fn is_tagged(label: &str) -> bool {
+    label != REVISION_LABEL
+}
+
 fn label_tags(pod: &Pod) -> impl Iterator<Item = u64> {
-    pod.metadata.labels.iter().map(|(key, value)| hash((&pod.metadata.namespace, key, value)))
+    let labels = pod.metadata.labels.iter().filter(|(key, _)| is_tagged(key));
+    labels.map(|(key, value)| hash((&pod.metadata.namespace, key, value)))
 }
 
 /// Returns the tags under which the selectors that match the pod are indexed.

@@ -177,7 +177,7 @@ fn place_all(
                 Some(node) => {
                     let n = node[1..].parse().unwrap();
                     assert!(fits(&n), "{test_pod:?} breaks a rule on {node}");
-                    pod.spec.node_name.clone_from(node);
+                    pod.spec.node_name = node.into();
                     fleet.bind(Arc::new(pod.clone()), None);
                     bound.push((n, test_pod.clone(), pod));
                 }

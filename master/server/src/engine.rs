@@ -1,13 +1,15 @@
 //! Runs the `Cluster` on its own thread, and gives it storage and a clock.
 //!
-//! Jobs that arrive together share one commit. No client, watcher or board learns of a change
-//! before it is durable.
+//! The engine works in *rounds*: it runs the waiting jobs, and then the controllers. A second thread
+//! commits the finished rounds, so the engine does not wait for the disk. No client, watcher or board
+//! learns of a change before it is durable.
 //!
-//! Clients' requests and boards' messages wait in separate queues, and each commit takes a limited
+//! Clients' requests and boards' messages wait in separate queues, and each round takes a limited
 //! number of the latter. So a fleet that reconnects all at once is admitted as fast as the master
 //! can serve it, and requests are still answered.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now, Outcome};
@@ -19,20 +21,30 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::sleep_until;
 use tracing::{Span, debug, debug_span};
 
-/// The most requests that can wait, and the most in one commit. When a queue is full, senders wait
+/// The most requests that can wait, and the most in one round. When a queue is full, senders wait
 /// and stop reading their sockets.
 const REQUESTS: usize = 1024;
 /// The size of the boards' messages that can wait. A small one counts as [`MIN_MESSAGE_BYTES`].
 const MESSAGE_QUEUE_BYTES: u32 = 4 << 20;
 const MIN_MESSAGE_BYTES: u32 = 2048;
-/// How long one commit applies boards' messages. What follows from them takes about as long again.
+/// How long one round applies boards' messages. What follows from them takes about as long again.
 const MESSAGE_TIME: Duration = Duration::from_millis(8);
-/// Boards' messages start a commit at most this often, because large batches cost less.
+/// Boards' messages start a round at most this often, because large batches cost less.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
+/// The engine stops when this many rounds wait for the disk.
+const UNCOMMITTED_ROUNDS: usize = 4;
 
 /// Sends a job's result to its caller. It runs after the commit.
-type Reply = Box<dyn FnOnce()>;
+type Reply = Box<dyn FnOnce() + Send>;
 type Job = Box<dyn FnOnce(&mut Cluster, Now) -> Reply + Send>;
+
+struct Round {
+    outcome: Outcome,
+    replies: Vec<Reply>,
+    /// The store's version at its end.
+    version: u64,
+    start: Instant,
+}
 
 /// Sends jobs to the engine's thread.
 #[derive(Clone)]
@@ -114,25 +126,42 @@ impl EngineHandle {
 
 impl Jobs {
     /// Runs jobs until every [`EngineHandle`] is dropped, and blocks the calling thread. `publish`
-    /// gets the outcome of each commit once it is durable.
+    /// gets each outcome once it is durable.
     ///
     /// A failed commit is fatal, because memory is then ahead of the storage.
     pub fn run(
+        self,
+        cluster: Cluster,
+        storage: &Storage,
+        publish: impl FnMut(Outcome) + Send,
+    ) -> anyhow::Result<()> {
+        let ((rounds, waiting), span) = (mpsc::channel(UNCOMMITTED_ROUNDS), Span::current());
+        let durable_version = AtomicU64::new(u64::MAX);
+        std::thread::scope(|scope| {
+            let committer = scope.spawn(|| {
+                span.in_scope(|| commit_rounds(waiting, storage, &durable_version, publish))
+            });
+            let ended = self.run_rounds(cluster, storage, &durable_version, rounds);
+            committer.join().expect("the committer does not panic").and(ended)
+        })
+    }
+
+    fn run_rounds(
         mut self,
         mut cluster: Cluster,
         storage: &Storage,
-        mut publish: impl FnMut(Outcome),
+        durable_version: &AtomicU64,
+        rounds: mpsc::Sender<Round>,
     ) -> anyhow::Result<()> {
         let runtime = Handle::current();
-        let (mut requests, mut message, mut durable_version) =
-            (Vec::<Job>::new(), None::<Job>, None);
+        let (mut requests, mut message) = (Vec::<Job>::new(), None::<Job>);
         loop {
             let (now, mut replies) = (now(), Vec::new());
             for job in requests.drain(..) {
                 let reply = job(&mut cluster, now);
                 // A read that has seen only durable state need not wait for the commit.
-                if durable_version == Some(cluster.store.version()) {
-                    storage.commit(&[])?;
+                if durable_version.load(Ordering::Acquire) == cluster.store.version() {
+                    storage.commit([])?;
                     reply();
                 } else {
                     replies.push(reply);
@@ -145,17 +174,12 @@ impl Jobs {
                 replies.push(job(&mut cluster, now));
                 is_behind = start.elapsed() > MESSAGE_TIME;
             }
-
-            let span = debug_span!("commit", jobs = replies.len()).entered();
             let outcome = cluster.settle(now);
-            storage.commit(&outcome.changes)?;
-            durable_version = Some(cluster.store.version());
-            if !outcome.changes.is_empty() {
-                debug!(changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?now.steady.elapsed(), "committed");
+            let round =
+                Round { outcome, replies, version: cluster.store.version(), start: now.steady };
+            if rounds.blocking_send(round).is_err() {
+                return Ok(());
             }
-            publish(outcome);
-            drop(span);
-            replies.into_iter().for_each(|reply| reply());
 
             let deadline = cluster.deadline();
             let is_stopped = runtime.block_on(async {
@@ -166,6 +190,7 @@ impl Jobs {
                 tokio::select! {
                     biased;
                     count = self.requests.recv_many(&mut requests, REQUESTS) => return count == 0,
+                    () = rounds.closed() => return true,
                     () = wait_until(deadline) => {}
                     job = next_message => message = job,
                 }
@@ -176,6 +201,29 @@ impl Jobs {
             }
         }
     }
+}
+
+/// Writes all the rounds that wait in one commit, and then lets the world know of them.
+fn commit_rounds(
+    mut waiting: mpsc::Receiver<Round>,
+    storage: &Storage,
+    durable_version: &AtomicU64,
+    mut publish: impl FnMut(Outcome),
+) -> anyhow::Result<()> {
+    let mut rounds = Vec::new();
+    while waiting.blocking_recv_many(&mut rounds, UNCOMMITTED_ROUNDS) > 0 {
+        let _span = debug_span!("commit", rounds = rounds.len()).entered();
+        storage.commit(rounds.iter().flat_map(|round| &round.outcome.changes))?;
+        for Round { outcome, replies, version, start } in rounds.drain(..) {
+            if !outcome.changes.is_empty() {
+                debug!(jobs = replies.len(), changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?start.elapsed(), "committed");
+            }
+            publish(outcome);
+            durable_version.store(version, Ordering::Release);
+            replies.into_iter().for_each(|reply| reply());
+        }
+    }
+    Ok(())
 }
 
 /// Unlike a timer, it does not round a time that has passed up to the next millisecond.

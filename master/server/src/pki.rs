@@ -330,7 +330,7 @@ mod tests {
         assert!(join(&mut store, "last", 0).unwrap().is_some());
         while store.object_count() < max_objects(&store) {
             let name = store.object_count().to_string();
-            let metadata = Metadata { name, ..Metadata::default() };
+            let metadata = Metadata { name: name.into(), ..Metadata::default() };
             store.put(Namespace { metadata, ..Namespace::default() });
         }
         assert!(

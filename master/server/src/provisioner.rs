@@ -139,7 +139,7 @@ async fn create_token(task: &Task, provisioner: &Provisioner) -> anyhow::Result<
     let (group, mut token) = (&task.group.metadata, Token::default());
     token.metadata.owner_references = vec![group.as_controller(Kind::NodeGroup)].into();
     token.metadata.labels.insert(HOSTNAME_LABEL.into(), task.node_name());
-    token.spec.node_labels.insert(GROUP_LABEL.into(), group.name.clone());
+    token.spec.node_labels.insert(GROUP_LABEL.into(), group.name.to_string());
     token.spec.max_uses = Some(1);
     let masters = provisioner.membership.borrow().api_endpoints(None);
     let text = enrol::issue_token(&mut token, &*provisioner.pki.authority(), masters).to_string();

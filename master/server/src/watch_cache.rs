@@ -10,6 +10,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use drupe_model::api::failure::Failure;
 use drupe_model::{Change, Kind, Packed, PackedChange};
+use smol_str::SmolStr;
 use tokio::sync::watch;
 
 /// The size limit of the history. The latest commit is kept whole on top of it, so that a large
@@ -28,7 +29,7 @@ const CHANGES_PER_READ: usize = 256;
 const MAX_SCOPES: usize = 20_000;
 
 /// A kind and a namespace.
-type Scope = (Kind, String);
+type Scope = (Kind, SmolStr);
 
 /// Says whether a reader cares about a kind and a namespace.
 pub trait Interest: Fn(Kind, &str) -> bool {}
@@ -182,7 +183,7 @@ impl History {
 
     fn add(&mut self, change: PackedChange, bytes: usize) {
         let object = change.object();
-        let scope = (object.kind(), object.namespace().to_owned());
+        let scope: Scope = (object.kind(), object.namespace().into());
         let entry = self.scopes.entry(scope.clone()).or_default();
         let mut rank = (entry.bytes, scope);
         self.by_size.remove(&rank);

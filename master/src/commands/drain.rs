@@ -72,7 +72,7 @@ pub async fn cordon(
         client.patch(&key, json!({ "spec": { "unschedulable": unschedulable } })).await?;
         print_line(&format!("{key} {}", if unschedulable { "cordoned" } else { "uncordoned" }))?;
     }
-    Ok(found.iter().map(|node| node.metadata().name.clone()).collect())
+    Ok(found.iter().map(|node| node.metadata().name.to_string()).collect())
 }
 
 pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {

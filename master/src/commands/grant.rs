@@ -78,7 +78,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 pub async fn give(spec: GrantSpec, client: &mut Client) -> anyhow::Result<()> {
     if find(&spec, client).await?.is_empty() {
         let metadata = Metadata {
-            generate_name: format!("{}-", spec.subject.replace('/', "-")),
+            generate_name: format!("{}-", spec.subject.replace('/', "-")).into(),
             ..Metadata::default()
         };
         client.create(Grant { metadata, spec: spec.clone() }).await?;

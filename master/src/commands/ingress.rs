@@ -70,7 +70,7 @@ pub async fn run(
     for (key, manifest) in keys().iter().zip(manifests) {
         let (method, target, verb) = match client.find(key).await? {
             Some(_) => (Method::PUT, key.clone(), "configured"),
-            None => (Method::POST, Key { name: String::new(), ..key.clone() }, "created"),
+            None => (Method::POST, Key { name: "".into(), ..key.clone() }, "created"),
         };
         client.send(method, &path(&target, &[]), Some(&manifest)).await?;
         print_line(&format!("{key} {verb}"))?;

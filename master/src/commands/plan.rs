@@ -98,7 +98,7 @@ fn from_files(
     manifests.retain(|manifest| plan::concerns(manifest.object.kind()));
     let nodes = manifests.iter().filter(|manifest| manifest.object.kind() == Kind::Node);
     let nodes: BTreeSet<_> =
-        nodes.map(|manifest| manifest.object.metadata().name.clone()).collect();
+        nodes.map(|manifest| manifest.object.metadata().name.to_string()).collect();
     let (mut existing, mut changes, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut namespaces = BTreeSet::new();
     let (mut sources, mut classes) = (Vec::new(), BTreeMap::new());
@@ -139,7 +139,7 @@ fn from_files(
     classes.retain(|name, _| !name.is_empty() && !name.starts_with("system-"));
     let classes = classes.into_iter().map(|(name, value)| {
         PriorityClass {
-            metadata: Metadata { name, ..Metadata::default() },
+            metadata: Metadata { name: name.into(), ..Metadata::default() },
             value,
             ..PriorityClass::default()
         }
@@ -164,7 +164,7 @@ fn from_files(
 fn restore(object: &mut Object, status: &Value, nodes: &BTreeSet<String>) -> Result<bool, Problem> {
     match object {
         Object::Node(node) => restore_node(Arc::make_mut(node), status).map(|()| true),
-        Object::Pod(pod) if nodes.contains(&pod.spec.node_name) => {
+        Object::Pod(pod) if nodes.contains(&*pod.spec.node_name) => {
             let pod = Arc::make_mut(pod);
             pod.status.conditions.set(SCHEDULED, true, "", "", Time::now());
             local::make_ready(pod);
@@ -197,7 +197,7 @@ fn restore_node(node: &mut Node, status: &Value) -> Result<(), Problem> {
     if restored.conditions.get(READY).is_none() {
         restored.conditions.set(READY, true, "", "", Time(0));
     }
-    metadata.labels.entry(HOSTNAME_LABEL.into()).or_insert(metadata.name.clone());
+    metadata.labels.entry(HOSTNAME_LABEL.into()).or_insert(metadata.name.to_string());
     metadata.uid.clone_from(&metadata.name);
     Ok(())
 }

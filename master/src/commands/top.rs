@@ -59,7 +59,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         let item = by_name.get(&[&**namespace, name]);
         let [cpu, memory] = [CPU, MEMORY]
             .map(|resource| item.map_or("<unknown>".into(), |item| cell(object, item, resource)));
-        rows.push(vec![namespace.clone(), name.clone(), cpu, memory]);
+        rows.push(vec![namespace.to_string(), name.to_string(), cpu, memory]);
     }
     if keys[0].kind == Kind::Node || !options.selector.all_namespaces {
         rows.iter_mut().for_each(|row| _ = row.remove(0));

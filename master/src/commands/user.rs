@@ -96,13 +96,9 @@ async fn add(
         "a viewer cannot schedule pods, so --collection does not apply\n  add --role deployer"
     );
     let key = subject_key(&subject);
-    let own = Some(&key.namespace).filter(|namespace| !namespace.is_empty());
-    let namespace = client
-        .chosen_namespace
-        .as_ref()
-        .or(own)
-        .map_or(client.namespace(), String::as_str)
-        .to_owned();
+    let own = Some(&*key.namespace).filter(|namespace| !namespace.is_empty());
+    let namespace =
+        client.chosen_namespace.as_deref().or(own).unwrap_or(client.namespace()).to_owned();
     // Check the namespace first, so that a typo does not leave a user with no grants.
     client.get(&client.key(Kind::Namespace, &namespace)).await?;
     let metadata = Metadata {

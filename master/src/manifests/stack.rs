@@ -40,7 +40,7 @@ fn secret_names(manifests: &[Manifest]) -> BTreeSet<String> {
             && stacks.iter().any(has_it)
     };
     let secrets = manifests.iter().map(|it| &it.object).filter(is_of_a_stack);
-    secrets.map(|secret| secret.metadata().name.clone()).collect()
+    secrets.map(|secret| secret.metadata().name.to_string()).collect()
 }
 
 /// Adapts each stack to the master's current objects. It reuses existing claims, keeps the current
@@ -67,14 +67,14 @@ pub async fn prepare(manifests: &mut Vec<Manifest>, client: &mut Client) -> anyh
         let mut renamed = Labels::new();
         for secret in manifests.iter_mut().filter(|it| it.object.kind() == Kind::Secret) {
             let metadata = secret.object.metadata();
-            if secrets.contains(&metadata.name) && metadata.labels.get(STACK_LABEL) == Some(&stack)
+            if secrets.contains(&*metadata.name) && metadata.labels.get(STACK_LABEL) == Some(&stack)
             {
                 let hash = hmac::sign(
                     &hmac::Key::new(hmac::HMAC_SHA256, name_key.as_bytes()),
                     secret.object.to_json()["data"].to_string().as_bytes(),
                 );
                 let name = format!("{}-{}", metadata.name, hex::encode(&hash.as_ref()[..4]));
-                renamed.insert(metadata.name.clone(), name.clone());
+                renamed.insert(metadata.name.to_string(), name.clone());
                 secret.edit(|value| {
                     value["metadata"]["name"] = name.into();
                     value["metadata"]["annotations"][KEY_ANNOTATION] = json!(name_key);
@@ -96,19 +96,19 @@ async fn use_existing_claims(
     let mut renamed = Labels::new();
     for claim in manifests.iter().filter(|it| is_stack_claim(&it.object)) {
         let key = claim.key(client)?;
-        let live = client.list(&Key { name: String::new(), ..key.clone() }, &[]).await?;
+        let live = client.list(&Key { name: "".into(), ..key.clone() }, &[]).await?;
         let is_same_volume = |other: &&Object| {
-            alias(other).as_ref() == Some(&key.name)
-                || alias(&claim.object) == Some(other.key().name)
+            alias(other).as_deref() == Some(&key.name)
+                || alias(&claim.object) == Some(other.key().name.into())
         };
         if live.iter().all(|other| other.key() != key)
             && let Some(existing) = live.iter().find(is_same_volume)
         {
-            renamed.insert(key.name, existing.key().name);
+            renamed.insert(key.name.into(), existing.key().name.into());
         }
     }
     manifests
-        .retain(|it| !is_stack_claim(&it.object) || !renamed.contains_key(&it.object.key().name));
+        .retain(|it| !is_stack_claim(&it.object) || !renamed.contains_key(&*it.object.key().name));
     for stack in manifests.iter_mut().filter(|it| as_stack(&it.object).is_some()) {
         stack.edit(|value| {
             value
@@ -135,7 +135,7 @@ pub async fn prepare_deletion(
     use_existing_claims(manifests, client).await?;
     let secrets = secret_names(manifests);
     manifests.retain(|it| match it.object.key() {
-        Key { kind: Kind::Secret, name, .. } => !secrets.contains(&name),
+        Key { kind: Kind::Secret, name, .. } => !secrets.contains(&*name),
         Key { name, .. } => !is_stack_claim(&it.object) || name.contains('.'),
     });
     Ok(())
@@ -221,7 +221,7 @@ pub async fn prune(object: &Object, client: &mut Client) -> anyhow::Result<()> {
                 client.list(&scope(kind), &[("labelSelector", &selector.to_string())]).await?;
             users.retain(|user| !user.metadata().is_deleted());
             let text = serde_json::to_string(&users)?;
-            unused.retain(|each| !text.contains(&each.metadata().name));
+            unused.retain(|each| !text.contains(&*each.metadata().name));
         }
     }
     for each in unused {

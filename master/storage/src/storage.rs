@@ -137,7 +137,7 @@ impl Storage {
 
     /// Makes the changes durable, atomically. If only observed state has changed, nothing is
     /// written.
-    pub fn commit(&self, changes: &[Change]) -> anyhow::Result<()> {
+    pub fn commit<'a>(&self, changes: impl IntoIterator<Item = &'a Change>) -> anyhow::Result<()> {
         let (mut net_changes, mut writes) = (BTreeMap::new(), Writes::default());
         for change in changes {
             net_changes.entry(change.object().key()).or_insert((&change.old, &None)).1 =

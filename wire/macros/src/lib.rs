@@ -17,7 +17,10 @@ use self::input::{Field, Struct};
 /// | `keep_empty` | Empty fields are written too |
 #[proc_macro_attribute]
 pub fn record(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand(options, item, declaration)
+    expand(options, item, |input| {
+        let declaration = declaration(input);
+        quote!(#[derive(PartialEq)] #declaration)
+    })
 }
 
 /// A [`macro@record`] that also implements the model's `Schema` and `Diff`. The option `kind` marks
@@ -38,7 +41,10 @@ pub fn record(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn schema(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(options, item, |input| {
-        [declaration(input), schema_impl(input), kind_impl(input)].into_iter().collect()
+        [declaration, eq_impl, schema_impl, kind_impl]
+            .map(|write| write(input))
+            .into_iter()
+            .collect()
     })
 }
 
@@ -57,6 +63,8 @@ fn declaration(input: &Struct) -> Tokens {
     let fields = fields.into_iter().map(|field| {
         let is_empty = match &*field.type_name() {
             "Defaulted" => "drupe_model::Defaulted::is_unset",
+            "String" => "String::is_empty",
+            "Vec" => "Vec::is_empty",
             _ => "drupe_wire::is_default",
         };
         let skip = (!input.keeps_empty).then(|| quote!(#[serde(skip_serializing_if = #is_empty)]));
@@ -64,10 +72,32 @@ fn declaration(input: &Struct) -> Tokens {
         quote!(#skip #declaration)
     });
     quote! {
-        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         #(#attributes)*
         #visibility struct #name { #(#fields,)* }
+    }
+}
+
+/// It is what `derive` would write, but never passes two empty strings to `memcmp`. glibc's is very
+/// slow on their dangling pointers, and most strings of an object are empty.
+fn eq_impl(input: &Struct) -> Tokens {
+    let name = &input.name;
+    let fields = input.supported_fields().map(|field| {
+        let member = &field.declaration.ident;
+        let (ours, theirs) = (quote!(self.#member), quote!(_other.#member));
+        match &*field.type_name() {
+            "String" => quote!((#ours.is_empty() && #theirs.is_empty() || #ours == #theirs)),
+            _ => quote!(#ours == #theirs),
+        }
+    });
+    quote! {
+        #[automatically_derived]
+        impl PartialEq for #name {
+            fn eq(&self, _other: &Self) -> bool {
+                true #(&& #fields)*
+            }
+        }
     }
 }
 

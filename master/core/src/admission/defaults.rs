@@ -26,7 +26,7 @@ pub fn complete_pod(store: &Store, spec: &mut PodSpec, namespace: &str) -> Resul
         );
     }
     if let Some(class) = class {
-        spec.priority_class_name.clone_from(&class.metadata.name);
+        spec.priority_class_name = class.metadata.name.to_string();
         *spec.priority = class.value;
         if spec.preemption_policy.is_unset() || class.preemption_policy != Some(Default::default())
         {
@@ -43,7 +43,7 @@ pub fn complete_claim(store: &Store, claim: &mut PersistentVolumeClaim) -> Resul
     if let Some(class) = defaults.max_by_key(|class| class.metadata.creation_timestamp)
         && claim.spec.storage_class_name.is_unset()
     {
-        (*claim.spec.storage_class_name).clone_from(&class.metadata.name);
+        *claim.spec.storage_class_name = class.metadata.name.to_string();
     }
     check_claim_size(store, claim)
 }

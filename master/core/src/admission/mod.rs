@@ -29,6 +29,7 @@ use crate::config_rollouts::set_versions;
 use crate::store::Store;
 use drupe_model::config_versions;
 use drupe_model::steering::{copy_author, set_author};
+use smol_str::SmolStr;
 
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 pub const BUILT_IN_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
@@ -102,7 +103,7 @@ pub fn admit(
 /// stored.
 pub fn create(store: &mut Store, mut object: Object, now: Time) -> Result<Object, Failure> {
     let metadata = object.metadata_mut();
-    metadata.resource_version.clear();
+    metadata.resource_version = SmolStr::default();
     (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
     store.init_metadata(&mut object, now);
     let key = object.key();

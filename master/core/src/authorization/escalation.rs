@@ -26,7 +26,7 @@ impl Permissions {
     pub fn check_conferred(&self, store: &Store, object: &Object) -> Result<(), Failure> {
         let (key, name) = (object.key(), &self.name);
         let own = |rules: &built_in::Rules| {
-            vec![Binding { namespace: key.namespace.clone(), rules: rules.clone() }]
+            vec![Binding { namespace: key.namespace.to_string(), rules: rules.clone() }]
         };
         let bound = |role: &RoleRef| match Binding::of_role(role, &key.namespace, store) {
             Some((binding, _)) => Ok(vec![binding]),

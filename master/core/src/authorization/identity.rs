@@ -84,7 +84,7 @@ impl Permissions {
         let subject = store.get(&subject_key(&permissions.name)).map(Object::metadata);
         permissions
             .sources
-            .push(subject.filter(|it| !it.is_deleted()).ok_or_else(unknown_token)?.uid.clone());
+            .push(subject.filter(|it| !it.is_deleted()).ok_or_else(unknown_token)?.uid.to_string());
         Ok(Self { token: Some(token.clone()), ..permissions })
     }
 
@@ -100,7 +100,7 @@ impl Permissions {
             && credential.expiry().is_none_or(|expiry| now < expiry);
         let mut permissions =
             is_valid.then(|| Self::of_subject(store, &credential.spec.subject))?;
-        permissions.sources.push(credential.metadata.uid.clone());
+        permissions.sources.push(credential.metadata.uid.to_string());
         Some(Self { expiry: credential.expiry(), ..permissions })
     }
 
@@ -121,7 +121,7 @@ impl Permissions {
         let namespace = &pod.metadata.namespace;
         let mut permissions =
             is_valid.then(|| Self::of_subject(store, &format!("{namespace}/{account}")))?;
-        permissions.sources.push(pod.metadata.uid.clone());
+        permissions.sources.push(pod.metadata.uid.to_string());
         // Kubernetes' roles say nothing of collections. So the pods that this pod may create can run
         // where it could run itself.
         let own = pod
@@ -130,10 +130,10 @@ impl Permissions {
             .get(COLLECTIONS_ANNOTATION)
             .map_or(collection::DEFAULT, |it| it);
         permissions.bindings.push(Binding {
-            namespace: namespace.clone(),
+            namespace: namespace.to_string(),
             rules: built_in::scheduling(own.split(',')),
         });
-        Some(Self { pod: Some(pod.metadata.name.clone()), expiry, ..permissions })
+        Some(Self { pod: Some(pod.metadata.name.to_string()), expiry, ..permissions })
     }
 
     /// Collects the grants and bindings of a user or a service account, which need not exist.
@@ -179,7 +179,7 @@ impl Permissions {
         self.bindings.push(binding);
         for source in sources {
             self.since = self.since.max(source.resource_version.parse().unwrap_or_default());
-            self.sources.push(source.uid.clone());
+            self.sources.push(source.uid.to_string());
         }
     }
 

@@ -47,7 +47,7 @@ impl TokenDigest {
 
 /// Gives the object its name and the hash of a new token, and returns that token.
 pub fn issue_token(credential: &mut Credential) -> String {
-    credential.metadata.name = hex::encode(random::<6>());
+    credential.metadata.name = hex::encode(random::<6>()).into();
     let token =
         format!("{CREDENTIAL_PREFIX}{}-{}", credential.metadata.name, hex::encode(random::<32>()));
     credential.status.secret_sha256 = TokenDigest::of(&token).sha256;

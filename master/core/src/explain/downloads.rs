@@ -31,12 +31,12 @@ pub(super) fn needs(
 ) -> Vec<Need> {
     let (mut by_node, mut needs) = (BTreeMap::<String, Vec<&Packed>>::new(), BTreeMap::new());
     for (pod, packed) in before.iter().filter_map(|it| Some((it.get::<Pod>()?, it))) {
-        by_node.entry(pod.spec.node_name.clone()).or_default().push(packed);
+        by_node.entry(pod.spec.node_name.to_string()).or_default().push(packed);
     }
     for start in &plan.pods {
         let Some(pod) = store.find::<Pod>(&start.namespace, &start.name) else { continue };
         let Some(node) = pod.node().and_then(|name| store.peek::<Node>("", name)) else { continue };
-        let present = by_node.get(&node.metadata.name).into_iter().flatten();
+        let present = by_node.get(&*node.metadata.name).into_iter().flatten();
         let present = Vec::from_iter(present.filter_map(|it| it.get::<Pod>()));
         let present = || present.iter();
         for container in pod.spec.all_containers() {
@@ -61,7 +61,7 @@ pub(super) fn needs(
                     base,
                     boards: BTreeSet::new(),
                 });
-            need.boards.insert(node.metadata.name.clone());
+            need.boards.insert(node.metadata.name.to_string());
         }
     }
     needs.into_values().collect()

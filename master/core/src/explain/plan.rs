@@ -119,9 +119,9 @@ impl Planner {
         let running = || self.running.iter().filter_map(Packed::get::<Pod>);
         let stopped: Vec<_> = running().filter(is_gone).collect();
         let stop = |pod: &Pod| Stop {
-            name: pod.metadata.name.clone(),
-            namespace: pod.metadata.namespace.clone(),
-            node: pod.spec.node_name.clone(),
+            name: pod.metadata.name.to_string(),
+            namespace: pod.metadata.namespace.to_string(),
+            node: pod.spec.node_name.to_string(),
             preempted: self.manager.scheduler.has_preempted(&pod.metadata.key(Kind::Pod)),
         };
         let mut stopped_by_workload = BTreeMap::<_, Vec<_>>::new();
@@ -137,7 +137,15 @@ impl Planner {
                     (verdict.node, verdict.feasible, verdict.refusal, verdict.advice);
                 Some((
                     pod,
-                    Start { name, namespace, node, feasible, message, advice, replaces: None },
+                    Start {
+                        name: name.into(),
+                        namespace: namespace.into(),
+                        node,
+                        feasible,
+                        message,
+                        advice,
+                        replaces: None,
+                    },
                 ))
             })
             .collect();
@@ -235,5 +243,5 @@ pub fn run(pod: &mut Pod) {
 }
 
 fn workload(pod: &Pod) -> Option<(String, String)> {
-    Some((pod.metadata.namespace.clone(), render::workload(&pod.metadata)?.name))
+    Some((pod.metadata.namespace.to_string(), render::workload(&pod.metadata)?.name))
 }

@@ -159,7 +159,9 @@ pub(crate) fn of(
             progress.is_halted =
                 it.spec.paused || condition.is_some_and(|condition| condition.reason == STALLED);
             progress.notes.extend(
-                condition.filter(|_| progress.is_halted).map(|condition| condition.message.clone()),
+                condition
+                    .filter(|_| progress.is_halted)
+                    .map(|condition| condition.message.to_string()),
             );
             progress.is_paused = it.spec.paused;
             let mut sets = store.controlled(&it.metadata).into_iter();

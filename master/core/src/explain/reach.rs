@@ -110,7 +110,7 @@ impl Check {
                 blocker.as_ref().map(|it| Step::new("policy", Err(format!("{it} {description}")))),
             );
             let node =
-                board.map(|it| it.metadata.name.clone()).filter(|it| *it != node.metadata.name);
+                board.map(|it| it.metadata.name.to_string()).filter(|it| *it != node.metadata.name);
             self.endpoints.push(Target { description, node, is_blocked: blocker.is_some() });
             targets.push(address);
         }
@@ -124,8 +124,8 @@ impl Check {
         let name = format!("{}.{}.svc.{DOMAIN}", key.name, key.namespace);
         let request = Reach { name, targets, connects: protocol == Protocol::Tcp };
         Some(Trial {
-            node: node.metadata.name.clone(),
-            pod_uid: pod.metadata.uid.clone(),
+            node: node.metadata.name.to_string(),
+            pod_uid: pod.metadata.uid.to_string(),
             container,
             request,
         })

@@ -8,6 +8,7 @@ use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::{Key, Kind, Object, Packed, Pod, Typed};
+use smol_str::SmolStr;
 
 use crate::admission::complete_pod;
 use crate::kinds::daemon_set::target::Targets;
@@ -66,7 +67,7 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
         .filter(|pod| pod.node().is_some())
         .and_then(|pod| pod.status.conditions.get(SCHEDULED));
     if binding.is_some_and(|binding| binding.reason != NODE_NAMED) {
-        subject.spec.node_name.clear();
+        subject.spec.node_name = SmolStr::default();
     }
     let mut explanation = scheduler.explain(&subject, absent);
     if object.availability().is_some_and(|[wanted, _]| total < wanted as usize)
@@ -75,9 +76,9 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
         explanation.advice = format!("It cannot create another pod: {cause}");
     }
     Ok(Why {
-        pod: chosen.map(|pod| pod.metadata.name.clone()),
+        pod: chosen.map(|pod| pod.metadata.name.to_string()),
         node: chosen.and_then(Pod::node).map(Into::into),
-        reason: binding.map(|binding| binding.message.clone()),
+        reason: binding.map(|binding| binding.message.to_string()),
         placed: total - pending,
         pending,
         explanation,

@@ -91,7 +91,7 @@ fn check_not_needed_for_rollback(store: &Store, key: &Key) -> Result<(), Failure
         pod.status.rollout.trial.as_ref().is_some_and(|trial| {
             trial.fallback.spec.uses(key)
                 && !config_versions::read(&trial.fallback.metadata)
-                    .contains_key(&(key.kind, key.name.clone()))
+                    .contains_key(&(key.kind, key.name.to_string()))
         }) && !pod.spec.uses(key)
     };
     pods.find(may_need).map_or(Ok(()), |pod| {

@@ -18,7 +18,7 @@ pub fn new(owner: &Metadata, kind: Kind, template: &PodTemplate, hash: &str) -> 
     template["$patch"] = "replace".into();
     labels.insert(REVISION_LABEL.into(), hash.into());
     let metadata = Metadata {
-        generate_name: format!("{}-", owner.name),
+        generate_name: format!("{}-", owner.name).into(),
         namespace: owner.namespace.clone(),
         labels,
         annotations,

@@ -12,6 +12,7 @@ use drupe_model::taint::{CORDON_TAINT, Effect, Toleration};
 use drupe_model::{Change, Kind, Node, Object, Pod, Typed};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::devices;
+use smol_str::SmolStr;
 
 use crate::controller::{Members, Step, Sweep, WorkQueue, owner};
 use crate::node_lifecycle::affects_pods;
@@ -81,7 +82,7 @@ impl Selection {
 pub fn check_all_nodes(workload: &Metadata, sweep: &mut Sweep, store: &Store) -> Members {
     sweep.restart();
     let pods = store.scan_controlled(workload, &Term::Troubled);
-    let targets = pods.filter_map(|pod| pod.target_node().map(String::from));
+    let targets = pods.filter_map(|pod| pod.target_node().map(SmolStr::new));
     targets.filter(|node| !store.has(Kind::Node, "", node)).collect()
 }
 
@@ -121,7 +122,7 @@ pub enum Stage {
 /// Running counts of the boards in each stage.
 #[derive(Default)]
 pub struct Tally {
-    stages: BTreeMap<String, Stage>,
+    stages: BTreeMap<SmolStr, Stage>,
     counts: BoardCounts,
     failed: BTreeSet<String>,
 }

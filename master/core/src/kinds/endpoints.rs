@@ -111,9 +111,9 @@ pub fn new_slice(
     endpoints: Vec<Endpoint>,
 ) -> EndpointSlice {
     let metadata = Metadata {
-        generate_name: format!("{}-", owner.name),
+        generate_name: format!("{}-", owner.name).into(),
         namespace: owner.namespace.clone(),
-        labels: Shared::from_iter([(NAME_LABEL.into(), owner.name.clone())]),
+        labels: Shared::from_iter([(NAME_LABEL.into(), owner.name.to_string())]),
         owner_references: vec![owner.as_controller(kind)].into(),
         ..Metadata::default()
     };

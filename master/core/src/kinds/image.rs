@@ -132,7 +132,8 @@ impl Store {
             "{}-{}",
             stem.trim_end_matches('-'),
             short_hash(&(&image.repository, &image.digest))
-        );
+        )
+        .into();
         let key = image.metadata.key(Kind::Image);
         let pushed = match self.get(&key).and_then(Image::of).cloned() {
             Some(mut known) => {

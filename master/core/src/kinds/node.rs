@@ -78,7 +78,7 @@ impl Controller for Node {
             let mut node = self.clone();
             node.status.is_lost = is_lost;
             node.status.upgrades.retain(|upgrade| !should_cancel(upgrade));
-            node.spec.pod_cidr = subnet.map(|subnet| subnet.to_string()).unwrap_or_default();
+            node.spec.pod_cidr = subnet.map(|subnet| subnet.to_string()).unwrap_or_default().into();
             Action::Update(node.into())
         });
         if subnet.is_none() && self.status.network.is_some() {

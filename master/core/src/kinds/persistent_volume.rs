@@ -123,7 +123,12 @@ pub fn reference(claim: &Metadata, store: &Store) -> ClaimReference {
     let (namespace, name) = (claim.namespace.clone(), claim.name.clone());
     let home = store.find::<Namespace>("", &namespace);
     let namespace_uid = home.map(|home| home.metadata.uid.clone()).unwrap_or_default();
-    ClaimReference { kind: String::new(), namespace, name, namespace_uid }
+    ClaimReference {
+        kind: String::new(),
+        namespace: namespace.into(),
+        name: name.into(),
+        namespace_uid: namespace_uid.into(),
+    }
 }
 
 /// Creates a PersistentVolume for each volume that a stack's images declare, so that those volumes
@@ -135,8 +140,8 @@ pub fn create_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
         return Vec::new();
     };
     let claim_ref = ClaimReference {
-        kind: owner.kind.clone(),
-        name: owner.name.clone(),
+        kind: owner.kind.to_string(),
+        name: owner.name.to_string(),
         ..reference(&pod.metadata, store)
     };
     // A board is not trusted, so it may name only the volumes of this stack.
@@ -152,7 +157,7 @@ pub fn create_image_volumes(pod: &Pod, store: &Store) -> Vec<Action> {
     };
     let volume = |handle: &String| {
         let mut volume = PersistentVolume::default();
-        volume.metadata.name = name_for(handle);
+        volume.metadata.name = name_for(handle).into();
         volume.spec = VolumeSpec {
             claim_ref: claim_ref.clone(),
             storage_class_name: EACH_BOARD.into(),

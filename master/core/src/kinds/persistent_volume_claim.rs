@@ -119,7 +119,7 @@ impl Controller for PersistentVolumeClaim {
             if claim.is_on_each_board() {
                 volume.spec.storage_class_name = EACH_BOARD.into();
             }
-            claim.status.volume_name.clone_from(&volume.metadata.name);
+            claim.status.volume_name = volume.metadata.name.to_string();
             claim.status.handle.clone_from(&volume.spec.handle);
             claim.status.has_data = volume.status.has_data && volume.node().is_some();
             actions.push(Action::Update(volume.into()));
@@ -127,7 +127,7 @@ impl Controller for PersistentVolumeClaim {
             && (claim.node().is_some() || claim.is_on_each_board())
         {
             let volume = new_volume(&claim, store);
-            claim.status.volume_name.clone_from(&volume.metadata.name);
+            claim.status.volume_name = volume.metadata.name.to_string();
             claim.status.handle.clone_from(&volume.spec.handle);
             actions.push(Action::Create(key, volume.into()));
         }
@@ -221,7 +221,7 @@ fn new_volume(claim: &PersistentVolumeClaim, store: &Store) -> PersistentVolume 
     let is_taken = store.find::<PersistentVolume>("", &name_for(&usual)).is_some();
     volume.spec.handle =
         if is_taken { handle(namespace, name, Some(&claim.metadata.uid)) } else { usual };
-    volume.metadata.name = name_for(&volume.spec.handle);
+    volume.metadata.name = name_for(&volume.spec.handle).into();
     volume
 }
 

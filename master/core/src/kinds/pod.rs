@@ -112,7 +112,7 @@ impl Controller for Pod {
             if let Some(ip) =
                 addresses.iter().find(|it| Some(&it.container) == shown).and_then(|it| it.ip)
             {
-                pod.status.pod_ip = ip.to_string();
+                pod.status.pod_ip = ip.to_string().into();
             }
             pod.status.addresses = addresses;
             return vec![Action::Update(pod.into())];

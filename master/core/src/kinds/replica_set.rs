@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drupe_model::kinds::pod::Phase;
 use drupe_model::rollout::{Next, Pin, add_pins, pins};
 use drupe_model::{Change, Key, Kind, Node, Pod, ReplicaSet, Shared, Time};
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::admission::no_admission_rules;
@@ -21,17 +22,17 @@ no_admission_rules!(ReplicaSet);
 pub struct State {
     basis: Basis,
     /// Keyed by pod name.
-    replicas: BTreeMap<String, Replica>,
+    replicas: BTreeMap<SmolStr, Replica>,
     counts: Counts,
     /// The active pods. Scaling down deletes the last ones.
-    ranking: BTreeSet<(Rank, String)>,
+    ranking: BTreeSet<(Rank, SmolStr)>,
     rechecks: Rechecks,
 }
 
 /// The inputs that every [`Replica`] depends on. If they change, all pods are checked again.
 #[derive(Default, PartialEq)]
 struct Basis {
-    uid: String,
+    uid: SmolStr,
     min_ready_seconds: u32,
     next: Option<Next>,
     pins: Shared<Vec<Pin>>,
@@ -41,7 +42,7 @@ struct Basis {
 
 /// How one pod is counted.
 struct Replica {
-    node: Option<String>,
+    node: Option<SmolStr>,
     /// Set while the pod is active.
     rank: Option<Rank>,
     is_available: bool,
@@ -223,12 +224,12 @@ impl Basis {
 }
 
 impl State {
-    fn insert(&mut self, name: String, replica: Replica) {
+    fn insert(&mut self, name: SmolStr, replica: Replica) {
         self.count(Step::Add, &name, &replica);
         self.replicas.insert(name, replica);
     }
 
-    fn remove(&mut self, name: &String) -> Option<Replica> {
+    fn remove(&mut self, name: &SmolStr) -> Option<Replica> {
         self.rechecks.set(name, None);
         self.replicas.remove(name).inspect(|replica| self.count(Step::Subtract, name, replica))
     }

@@ -261,7 +261,7 @@ impl Planner<'_> {
         );
         let labels = [(POD_NAME_LABEL, name.clone()), (POD_INDEX_LABEL, ordinal.to_string())];
         pod.metadata.labels.extend(labels.map(|(key, value)| (key.into(), value)));
-        (pod.metadata.name, pod.spec.hostname) = (name.clone(), name.clone());
+        (pod.metadata.name, pod.spec.hostname) = (name.as_str().into(), name.clone());
         pod.spec.subdomain.clone_from(&set.spec.service_name);
         let claims = set.claims(&name).filter(|claim| stored(claim).is_none()).map(Into::into);
         let create = |object| Action::Create(set.metadata.key(StatefulSet::KIND), object);

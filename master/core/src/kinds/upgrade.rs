@@ -9,6 +9,7 @@ use drupe_model::kinds::upgrade::{ReleaseDelta, ReleaseFile, UpgradeStatus};
 use drupe_model::rollout::STAGES_ANNOTATION;
 use drupe_model::{Change, Kind, Node, PodDisruptionBudget, Time, Typed, Upgrade};
 use drupe_wire::upgrade::{Delta, Order, PATH, Part, Phase};
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::admission::no_admission_rules;
@@ -54,9 +55,9 @@ enum Queue {
 #[derive(Default)]
 pub struct State {
     /// The Upgrade's uid, generation and stages. If they change, all nodes are checked again.
-    basis: (String, u64, Option<String>),
+    basis: (SmolStr, u64, Option<String>),
     /// Keyed by node name.
-    boards: BTreeMap<String, Board>,
+    boards: BTreeMap<SmolStr, Board>,
     sweep: Sweep,
     status: UpgradeStatus,
     stages: Stages<Queue>,
@@ -128,7 +129,7 @@ fn watch_nodes(change: &Change, store: &Store, queue: &mut WorkQueue) {
 }
 
 impl State {
-    fn update(&mut self, upgrade: &Upgrade, node: Option<&Node>, name: String, now: Time) {
+    fn update(&mut self, upgrade: &Upgrade, node: Option<&Node>, name: SmolStr, now: Time) {
         if let Some(old) = self.boards.remove(&name) {
             self.count(Step::Subtract, &name, &old);
         }
@@ -278,7 +279,7 @@ fn order(upgrade: &Upgrade, file: &ReleaseFile, node: &Node, may_install: bool) 
         drupe_wire::sha256(format!("{}{}", upgrade.metadata.uid, node.metadata.uid).as_bytes());
     Order {
         part: upgrade.part(),
-        id: upgrade.metadata.uid.clone(),
+        id: upgrade.metadata.uid.to_string(),
         version: upgrade.spec.version.clone(),
         path: format!("{PATH}/{}/{}", node.metadata.name, hex::encode(&ticket[..16])),
         sha256: file.sha256.clone(),

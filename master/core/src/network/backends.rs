@@ -6,6 +6,7 @@ use drupe_model::kinds::pod::Phase;
 use drupe_model::kinds::service::{ServicePort, TrafficDistribution};
 use drupe_model::{EndpointSlice, Kind, Node, Pod, Service};
 use drupe_wire::network::Endpoint;
+use smol_str::SmolStr;
 
 use super::ring::Ring;
 use crate::store::{Store, Term};
@@ -40,7 +41,7 @@ pub enum Source<'a> {
 #[derive(PartialEq)]
 pub struct Backend {
     /// It is empty for a hand-written endpoint.
-    node: String,
+    node: SmolStr,
     site: Option<String>,
     /// The pod is being deleted, or its board has lost the master. It may well still answer, so it
     /// is used if no other backend is ready.
@@ -50,7 +51,7 @@ pub struct Backend {
 
 #[derive(Default)]
 pub struct Backends {
-    by_name: BTreeMap<String, Backend>,
+    by_name: BTreeMap<SmolStr, Backend>,
     /// The ready backends, keyed like [`Clients`].
     ready: BTreeMap<Option<String>, Ring>,
     last_resort: Ring,
@@ -116,7 +117,7 @@ impl Source<'_> {
     pub fn local_endpoints(self, pod: &Pod, node: &Node) -> impl Iterator<Item = Endpoint> {
         let rank = if pod.metadata.is_deleted() { rank::LAST_RESORT } else { self.local_rank() };
         let endpoints = self.endpoints(pod, node).into_iter();
-        endpoints.map(move |it| Endpoint { local_pod: pod.metadata.uid.clone(), rank, ..it })
+        endpoints.map(move |it| Endpoint { local_pod: pod.metadata.uid.to_string(), rank, ..it })
     }
 
     /// Returns the pod as a backend for other boards, unless it cannot serve them.
@@ -143,7 +144,7 @@ impl Source<'_> {
 
 /// Returns the endpoints that users have written for a Service that has no selector, each with a
 /// unique name.
-pub fn hand_written(service: &Service, store: &Store) -> Vec<(String, Backend)> {
+pub fn hand_written(service: &Service, store: &Store) -> Vec<(SmolStr, Backend)> {
     let mut found = Vec::new();
     for slice in store.find_all::<EndpointSlice>(&Term::Uses(service.metadata.key(Kind::Service))) {
         let target = |port: &ServicePort| {
@@ -166,12 +167,12 @@ pub fn hand_written(service: &Service, store: &Store) -> Vec<(String, Backend)> 
             let prefers_site = Source::Service(service).local_rank() < rank::ANYWHERE;
             let site = Some(written.zone.clone()).filter(|zone| prefers_site && !zone.is_empty());
             let backend = Backend {
-                node: String::new(),
+                node: SmolStr::default(),
                 site,
                 is_last_resort: false,
                 endpoints: vec![endpoint],
             };
-            found.push((format!("{address} {ports:?}"), backend));
+            found.push((format!("{address} {ports:?}").into(), backend));
         }
     }
     found
@@ -185,7 +186,7 @@ impl Backends {
         backend: Option<Backend>,
         source: Source<'_>,
         clients: &Clients,
-        outdated: &mut BTreeSet<String>,
+        outdated: &mut BTreeSet<SmolStr>,
     ) {
         if self.by_name.get(name) == backend.as_ref() {
             return;
@@ -256,7 +257,7 @@ mod tests {
             local_pod: String::new(),
             rank: rank::ANYWHERE,
         };
-        Backend { node: String::new(), site: None, is_last_resort, endpoints: vec![endpoint] }
+        Backend { node: SmolStr::default(), site: None, is_last_resort, endpoints: vec![endpoint] }
     }
 
     #[test]
@@ -265,7 +266,7 @@ mod tests {
             (Backends::default(), Clients::new(), Vec::new());
         for number in 0..100 {
             let mut node = Node::default();
-            node.metadata.name = format!("board-{number}");
+            node.metadata.name = format!("board-{number}").into();
             clients.entry(None).or_default().set(&node.metadata.name, true);
             nodes.push(node);
         }

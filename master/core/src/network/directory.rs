@@ -17,7 +17,7 @@ use crate::fair_share::interleave_namespaces;
 use crate::store::{Store, Term};
 
 /// A namespace and a name.
-type NameKey = (String, String);
+type NameKey = (SmolStr, SmolStr);
 
 #[derive(Default)]
 pub struct Directory {
@@ -67,6 +67,11 @@ impl Directory {
         true
     }
 
+    pub fn is_backend(&self, pod: &Pod, store: &Store) -> bool {
+        let mut names = store.services_selecting(pod).map(key_of).chain(stack_of(pod));
+        names.any(|key| self.entries.contains_key(&key))
+    }
+
     pub fn observe(&mut self, change: &Change) {
         use Kind::{EndpointSlice, Namespace, Node, Pod, Service};
         let is_relevant =
@@ -77,7 +82,7 @@ impl Directory {
     }
 
     /// Stops counting as ready the pods whose boards have not reported since the master started.
-    pub fn finish_start(&mut self, store: &Store, outdated: &mut BTreeSet<String>) {
+    pub fn finish_start(&mut self, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         self.has_started = true;
         Vec::from_iter(self.entries.keys().cloned())
             .iter()
@@ -85,7 +90,7 @@ impl Directory {
     }
 
     /// Applies the observed changes, and adds the boards that they concern to `outdated`.
-    pub fn update(&mut self, store: &Store, outdated: &mut BTreeSet<String>) {
+    pub fn update(&mut self, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         let mut to_rebuild = BTreeSet::new();
         for change in std::mem::take(&mut self.changes) {
             let (namespace, name) =
@@ -97,11 +102,13 @@ impl Directory {
                 Object::EndpointSlice(slice) if !slice.metadata.is_controlled_by(Kind::Service) => {
                     let services =
                         change.objects().filter_map(|it| it.metadata().labels.get(NAME_LABEL));
-                    to_rebuild.extend(services.map(|name| (namespace.clone(), name.clone())));
+                    to_rebuild.extend(services.map(|name| (namespace.clone(), name.into())));
                 }
                 Object::Namespace(_) if change.old.is_none() || change.new.is_none() => {
-                    let keys =
-                        self.entries.range((name.clone(), String::new())..).map(|(key, _)| key);
+                    let keys = self
+                        .entries
+                        .range((name.clone(), SmolStr::default())..)
+                        .map(|(key, _)| key);
                     to_rebuild.extend(keys.take_while(|(it, _)| it == name).cloned());
                 }
                 _ => {}
@@ -110,7 +117,7 @@ impl Directory {
         to_rebuild.iter().for_each(|key| self.rebuild(key, store, outdated));
     }
 
-    fn update_node(&mut self, change: &Change, store: &Store, outdated: &mut BTreeSet<String>) {
+    fn update_node(&mut self, change: &Change, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         let (name, (old, new)) = (&change.object().metadata().name, change.sides::<Node>());
         let [before, after] = [old, new].map(|node| {
             node.map(|it| (it.site(), it.is_on_network(), &it.spec.pod_cidr, it.status.is_lost))
@@ -125,7 +132,7 @@ impl Directory {
     }
 
     /// Brings the entries that select this version of a pod up to date with the stored pod.
-    fn refresh(&mut self, pod: &Pod, store: &Store, outdated: &mut BTreeSet<String>) {
+    fn refresh(&mut self, pod: &Pod, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         let name = &pod.metadata.name;
         let stored = store.find::<Pod>(&pod.metadata.namespace, name);
         for service in store.services_selecting(pod) {
@@ -142,7 +149,7 @@ impl Directory {
         }
     }
 
-    fn rebuild(&mut self, key: &NameKey, store: &Store, outdated: &mut BTreeSet<String>) {
+    fn rebuild(&mut self, key: &NameKey, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         if let Some(entry) = self.entries.get_mut(key) {
             outdated
                 .extend(entry.clients.get(&None).into_iter().flat_map(|all| all.names()).cloned());
@@ -257,7 +264,7 @@ fn resolve(lookup: &Lookup, store: &Store) -> Option<NameKey> {
     let term = match lookup {
         Lookup::Name { namespace, name } => {
             let is_valid = names::dns_label(namespace).and(names::dns_label(name)).is_ok();
-            return is_valid.then(|| (namespace.clone(), name.clone()));
+            return is_valid.then(|| (namespace.into(), name.into()));
         }
         Lookup::Address(address) => Term::ClusterIp(*address),
         Lookup::NodePort(protocol, port) => Term::NodePort(*protocol, *port),
@@ -301,7 +308,15 @@ fn name(key: &NameKey, entry: Option<&Entry>, node: &Node, pods: &[&Pod], store:
     }
     let lacks_namespace = store.get(&Key::new(Kind::Namespace, "", &namespace)).is_none();
     let is_partial = entry.is_none() && service.is_some();
-    Name { namespace, name, lacks_namespace, is_partial, is_looked_up: false, service, stack }
+    Name {
+        namespace: namespace.into(),
+        name: name.into(),
+        lacks_namespace,
+        is_partial,
+        is_looked_up: false,
+        service,
+        stack,
+    }
 }
 
 fn render(service: &Service, is_public: bool) -> wire::Service {
@@ -313,7 +328,7 @@ fn render(service: &Service, is_public: bool) -> wire::Service {
         node_port: port.node_port,
     };
     wire::Service {
-        uid: service.metadata.uid.clone(),
+        uid: service.metadata.uid.to_string(),
         address: service.address(),
         external_name: spec.external_name.clone(),
         ports: spec.ports.iter().map(port).collect(),

@@ -7,6 +7,7 @@ use drupe_model::{Change, Kind, Node, Object, Pod};
 use drupe_wire::limits;
 use drupe_wire::message::Down;
 use drupe_wire::network::{Peer, PeerPod, PeerRequest, Subnet};
+use smol_str::SmolStr;
 
 use super::policy;
 use crate::store::Store;
@@ -15,7 +16,7 @@ use crate::store::Store;
 /// only of the peer's deletion.
 const INTEREST: Duration = Duration::from_secs(15 * 60);
 
-type Messages = Vec<(String, Down)>;
+type Messages = Vec<(SmolStr, Down)>;
 
 #[derive(Default)]
 pub struct Peers {
@@ -26,8 +27,8 @@ pub struct Peers {
     /// The boards whose key or addresses have changed.
     changed: BTreeSet<Subnet>,
     /// The nodes whose pods may have joined or left a group.
-    regrouped: BTreeSet<String>,
-    relabelled_namespaces: BTreeSet<String>,
+    regrouped: BTreeSet<SmolStr>,
+    relabelled_namespaces: BTreeSet<SmolStr>,
     /// Whether a changed pod belongs to a stack with networks, which has a group without a policy.
     has_stack_changed: bool,
 }
@@ -147,7 +148,7 @@ impl Peers {
     }
 }
 
-fn message(to: &Node, peer: Peer) -> (String, Down) {
+fn message(to: &Node, peer: Peer) -> (SmolStr, Down) {
     (to.metadata.name.clone(), Down::Peer(peer.into()))
 }
 
@@ -169,7 +170,7 @@ fn describe(subnet: Subnet, reader: &Node, store: &Store) -> Peer {
     });
     let mut peer = Peer {
         subnet,
-        node: node.metadata.name.clone(),
+        node: node.metadata.name.to_string(),
         key: node.network_key(),
         addresses: node.tunnel_addresses(),
         pods: pods.filter(|pod| !pod.groups.is_empty()).collect(),

@@ -124,7 +124,7 @@ impl Groups {
             stack: pod
                 .running_spec()
                 .has_stack_networks()
-                .then(|| self.add(Selector::Owner(owner.clone()))),
+                .then(|| self.add(Selector::Owner(owner.to_string()))),
             host_ports: host_ports(pod, store),
         }
     }
@@ -202,7 +202,7 @@ impl Selector {
             Namespaces::Matching(selector) => {
                 store.find::<Namespace>("", namespace).is_some_and(|it| {
                     let mut labels = (*it.metadata.labels).clone();
-                    labels.insert(NAMESPACE_NAME_LABEL.into(), namespace.clone());
+                    labels.insert(NAMESPACE_NAME_LABEL.into(), namespace.to_string());
                     selector.matches(&labels)
                 })
             }

@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 
 use drupe_wire::sync::Digest;
+use smol_str::SmolStr;
 
 #[derive(Default)]
-pub struct Ring(BTreeSet<(u64, String)>);
+pub struct Ring(BTreeSet<(u64, SmolStr)>);
 
-fn position(name: &str) -> (u64, String) {
+fn position(name: &str) -> (u64, SmolStr) {
     (Digest::of(name.as_bytes()).0, name.into())
 }
 
@@ -25,26 +26,26 @@ impl Ring {
         self.0.is_empty()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
+    pub fn names(&self) -> impl Iterator<Item = &SmolStr> {
         self.0.iter().map(|(_, name)| name)
     }
 
     /// All members, in order from the position of `name`.
-    pub fn after(&self, name: &str) -> impl Iterator<Item = &String> + use<'_> {
+    pub fn after(&self, name: &str) -> impl Iterator<Item = &SmolStr> + use<'_> {
         let start = position(name);
         self.0.range(start.clone()..).chain(self.0.range(..start)).map(|(_, name)| name)
     }
 
     /// The clients whose first `count` backends would include `backend`, whether it is in this
     /// ring or not.
-    pub fn users<'a>(&self, backend: &str, count: usize, clients: &'a Self) -> Vec<&'a String> {
+    pub fn users<'a>(&self, backend: &str, count: usize, clients: &'a Self) -> Vec<&'a SmolStr> {
         let end = position(backend);
         let before = self.0.range(..end.clone()).rev();
         let wrapped = self.0.range(end.clone()..).rev().filter(|it| **it != end);
         let Some(start) = before.chain(wrapped).nth(count - 1) else {
             return clients.names().collect();
         };
-        let is_within = |client: &&(u64, String)| match *start < end {
+        let is_within = |client: &&(u64, SmolStr)| match *start < end {
             true => (start..=&end).contains(client),
             false => *client >= start || **client <= end,
         };
@@ -68,7 +69,7 @@ mod tests {
             let backends = ring("pod-", size);
             for backend in backends.names() {
                 let chooses =
-                    |client: &&String| backends.after(client).take(4).any(|it| it == backend);
+                    |client: &&SmolStr| backends.after(client).take(4).any(|it| it == backend);
                 let expected = BTreeSet::from_iter(clients.names().filter(chooses));
                 assert_eq!(BTreeSet::from_iter(backends.users(backend, 4, &clients)), expected);
             }

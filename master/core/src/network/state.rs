@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use drupe_model::{Change, Node, Object, Pod, Service};
+use drupe_model::kinds::network_policy::Direction;
+use drupe_model::rollout::REVISION_LABEL;
+use drupe_model::{Change, Kind, Node, Object, Pod, Service};
 use drupe_wire::assignment::Assigned;
 use drupe_wire::message::Down;
 use drupe_wire::network::{Endpoint, Key, Lookup, Name, PeerRequest, PodNetwork};
 use drupe_wire::{encode, limits};
+use smol_str::SmolStr;
 
 use super::directory::Directory;
 use super::fleet::FleetNetwork;
@@ -31,8 +34,10 @@ pub struct NetworkState {
     is_fleet_current: bool,
     end_of_grace: Option<Instant>,
     /// The namespaces whose policies or labels have changed.
-    namespaces: BTreeSet<String>,
+    namespaces: BTreeSet<SmolStr>,
     have_public_names_changed: bool,
+    /// Whether any Service or policy has ever told a workload's revisions apart.
+    are_revisions_selected: bool,
 }
 
 /// The network's part of one board's assignment.
@@ -46,12 +51,44 @@ pub struct BoardNetwork<'a> {
 /// The boards whose assignments must be built again.
 pub enum Outdated {
     All,
-    Some(BTreeSet<String>),
+    Some(BTreeSet<SmolStr>),
 }
 
 impl NetworkState {
-    pub fn new(now: Instant) -> Self {
-        Self { end_of_grace: Some(now + RECONNECT_GRACE), ..Self::default() }
+    pub fn new(store: &Store, now: Instant) -> Self {
+        let mut selectors =
+            [Kind::Service, Kind::NetworkPolicy].into_iter().flat_map(|it| store.list(it, None));
+        Self {
+            end_of_grace: Some(now + RECONNECT_GRACE),
+            are_revisions_selected: selectors.any(selects_revisions),
+            ..Self::default()
+        }
+    }
+
+    /// Whether some board has been told of the pod as the backend of a name.
+    pub fn is_backend(&self, pod: &Pod, store: &Store) -> bool {
+        self.directory.is_backend(pod, store)
+    }
+
+    /// Whether two versions of a pod give the same [`BoardNetwork`]. That is so for most updates.
+    pub fn is_alike(&self, old: &Pod, new: &Pod) -> bool {
+        let [before, after] = [old, new].map(|pod| {
+            let (metadata, spec) = (&pod.metadata, pod.running_spec());
+            let is_selectable =
+                |(key, _): &(&String, _)| self.are_revisions_selected || *key != REVISION_LABEL;
+            (
+                (
+                    metadata.controller(),
+                    metadata.is_deleted(),
+                    pod.is_finished(),
+                    &pod.status.addresses,
+                ),
+                (spec.host_network, &spec.hostname, &spec.subdomain, spec.containers.len()),
+                metadata.labels.iter().filter(is_selectable),
+                spec.all_containers().map(|it| (&it.name, &it.ports, &it.compose)),
+            )
+        });
+        (before.0, before.1) == (after.0, after.1) && before.2.eq(after.2) && before.3.eq(after.3)
     }
 
     pub fn set_secret(&mut self, secret: Key) {
@@ -69,7 +106,7 @@ impl NetworkState {
         request: PeerRequest,
         store: &Store,
         now: Instant,
-    ) -> Vec<(String, Down)> {
+    ) -> Vec<(SmolStr, Down)> {
         self.peers.introduce(node, request, store, now)
     }
 
@@ -80,6 +117,7 @@ impl NetworkState {
     pub fn observe(&mut self, change: &Change) {
         self.directory.observe(change);
         self.peers.observe(change);
+        self.are_revisions_selected |= selects_revisions(change.object());
         self.is_fleet_current &= !FleetNetwork::depends_on(change);
         match change.object() {
             Object::NetworkPolicy(it) => _ = self.namespaces.insert(it.metadata.namespace.clone()),
@@ -96,7 +134,7 @@ impl NetworkState {
         &mut self,
         store: &Store,
         now: Instant,
-        messages: &mut Vec<(String, Down)>,
+        messages: &mut Vec<(SmolStr, Down)>,
     ) -> Outdated {
         let mut outdated = BTreeSet::new();
         self.directory.update(store, &mut outdated);
@@ -139,6 +177,20 @@ impl NetworkState {
         });
         let items = names.chain([encode(&Assigned::Network(network.into()))]).collect();
         BoardNetwork { items, pods: policy::compile(pods, store).0 }
+    }
+}
+
+fn selects_revisions(object: &Object) -> bool {
+    match object {
+        Object::Service(service) => service.spec.selector.contains_key(REVISION_LABEL),
+        Object::NetworkPolicy(policy) => {
+            let rules =
+                [Direction::Ingress, Direction::Egress].into_iter().flat_map(|it| policy.rules(it));
+            let peers = rules.flat_map(|(peers, _)| peers).flat_map(|peer| &peer.pod_selector);
+            let selectors = peers.chain(&policy.spec.pod_selector);
+            selectors.flat_map(|it| it.requirements()).any(|it| it.key == REVISION_LABEL)
+        }
+        _ => false,
     }
 }
 

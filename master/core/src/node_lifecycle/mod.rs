@@ -9,6 +9,7 @@ use drupe_model::node_labels::MANAGER_LABEL;
 use drupe_model::taint::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT};
 use drupe_model::{Change, Key, Kind, Node, Pod, Typed};
 use drupe_scheduler::NodeConstraints;
+use smol_str::SmolStr;
 
 use self::outages::{LOST_AFTER, Outages};
 use crate::action::{Action, RETRY_SECONDS, apply};
@@ -21,11 +22,11 @@ use crate::timer_queue::TimerQueue;
 pub struct NodeLifecycle {
     pub outages: Outages,
     /// Nodes that have just become managers.
-    promoted: Vec<String>,
+    promoted: Vec<SmolStr>,
     /// The pods whose boards are down, and when to check each one again.
     stranded: TimerQueue<Key>,
     /// The nodes that were still down when an outage of the fleet ended.
-    left_behind: Vec<String>,
+    left_behind: Vec<SmolStr>,
     /// One of those nodes and its pods, which must be reconciled again.
     affected: Vec<Key>,
 }

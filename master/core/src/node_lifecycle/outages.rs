@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use drupe_model::{Node, Time};
+use smol_str::SmolStr;
 
 use crate::clock::Now;
 use crate::store::{Store, Term};
@@ -21,13 +22,13 @@ const RECONNECT_TIME: Duration = Duration::from_secs(60);
 /// nothing.
 #[derive(Default)]
 pub struct Outages {
-    up: BTreeSet<String>,
-    down: BTreeMap<String, Instant>,
+    up: BTreeSet<SmolStr>,
+    down: BTreeMap<SmolStr, Instant>,
     /// The nodes that are down but not yet lost. Many of them at once are a sign of a fleet-wide
     /// outage.
-    suspect: BTreeSet<String>,
+    suspect: BTreeSet<SmolStr>,
     /// Nodes whose readiness may have changed.
-    pub changed: Vec<String>,
+    pub changed: Vec<SmolStr>,
     is_fleet_down: bool,
     /// The time of the first update, which is when the master started.
     started: Option<Instant>,
@@ -78,7 +79,7 @@ impl Outages {
 
     /// Returns the names of the nodes that are down.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
-        self.down.keys().map(String::as_str)
+        self.down.keys().map(SmolStr::as_str)
     }
 
     /// Returns how long the node has been down, or `None` if it is up or there is a fleet-wide

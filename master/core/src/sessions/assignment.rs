@@ -8,11 +8,11 @@ use super::proxied_services::{self, SERVICES};
 use super::rendering::render_pod;
 use crate::fair_share::interleave_namespaces;
 use crate::network::addresses::{self, ADDRESSES_PER_BOARD};
-use crate::network::{BoardNetwork, NetworkState};
+use crate::network::{BoardNetwork, NetworkState, policy};
 use drupe_wire::level::Feature;
 use drupe_wire::network::PodNetwork;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use drupe_model::{BoardSettings, Node, Pod, Time};
@@ -52,6 +52,14 @@ pub struct Assignment {
     pub items: Set,
 }
 
+impl Assignment {
+    fn new(mut digests: Vec<Digest>, items: Vec<(Digest, Bytes)>) -> Self {
+        digests.sort_unstable();
+        digests.dedup();
+        Self { digests: digests[..].into(), items: Set::new(items) }
+    }
+}
+
 /// What each of a board's pods has added to its last assignment.
 #[derive(Default)]
 pub struct RenderedPods(Vec<RenderedPod>);
@@ -63,6 +71,33 @@ struct RenderedPod {
     item: Digest,
     /// The digest of each item with its files, and the size of those.
     blobs: Box<[(Digest, usize)]>,
+}
+
+impl RenderedPod {
+    /// Renders the pod, and adds its items to `items`.
+    fn new(
+        store: &Store,
+        pod: &Pod,
+        network: Option<&PodNetwork>,
+        level: u32,
+        items: &mut Vec<(Digest, Bytes)>,
+    ) -> Self {
+        let mut add = |item: Bytes| {
+            items.push((Digest::of(&item), item));
+            items[items.len() - 1].0
+        };
+        let mut blobs = Vec::new();
+        let rendered = render_pod(pod, store, level, &mut blobs);
+        blobs.retain(|_| !pod.is_finished());
+        let item = add(pod_item(pod, rendered, !pod.is_finished(), network, level));
+        let blob = |blob: Bytes| (add(encode(&Assigned::Blob(blob.clone()))), blob.len());
+        Self {
+            uid: Digest::of(pod.metadata.uid.as_bytes()),
+            network: Digest::of(&encode(&network)),
+            item,
+            blobs: blobs.into_iter().map(blob).collect(),
+        }
+    }
 }
 
 impl RenderedPods {
@@ -81,27 +116,43 @@ impl RenderedPods {
         level: u32,
         items: &mut Vec<(Digest, Bytes)>,
     ) -> bool {
-        let mut add = |item: Bytes| {
-            items.push((Digest::of(&item), item));
-            items[items.len() - 1].0
-        };
         let mut known = std::mem::replace(&mut self.0, Vec::with_capacity(pods.len()));
         for pod in pods {
             let own = network.pods.get(&*pod.metadata.uid);
-            let (uid, network) =
-                (Digest::of(pod.metadata.uid.as_bytes()), Digest::of(&encode(&own)));
-            let same = known.iter().position(|it| (it.uid, it.network) == (uid, network));
-            self.0.push(same.map(|index| known.swap_remove(index)).unwrap_or_else(|| {
-                let mut blobs = Vec::new();
-                let rendered = render_pod(pod, store, level, &mut blobs);
-                blobs.retain(|_| !pod.is_finished());
-                let item = add(pod_item(pod, rendered, !pod.is_finished(), own, level));
-                let blob = |blob: Bytes| (add(encode(&Assigned::Blob(blob.clone()))), blob.len());
-                RenderedPod { uid, network, item, blobs: blobs.into_iter().map(blob).collect() }
-            }));
+            let digests = (Digest::of(pod.metadata.uid.as_bytes()), Digest::of(&encode(&own)));
+            self.0.push(match known.iter().position(|it| (it.uid, it.network) == digests) {
+                Some(index) => known.swap_remove(index),
+                None => RenderedPod::new(store, pod, own, level, items),
+            });
         }
+        self.do_files_fit()
+    }
+
+    fn do_files_fit(&self) -> bool {
         let blobs = BTreeMap::from_iter(self.0.iter().flat_map(|pod| &pod.blobs).copied());
         blobs.len() <= BLOBS && blobs.values().sum::<usize>() <= BLOB_BYTES
+    }
+
+    /// Returns the `previous` assignment with this pod rendered again, without reading the board's
+    /// other pods. Returns `None` if those turn out to matter.
+    pub fn replace(
+        &mut self,
+        store: &Store,
+        pod: &Pod,
+        level: u32,
+        previous: &Sender,
+    ) -> Option<Assignment> {
+        let uid = Digest::of(pod.metadata.uid.as_bytes());
+        let index = self.0.iter().position(|it| it.uid == uid)?;
+        // Either the board is off the network, or the other pods' rules must not name this pod.
+        let alone = policy::compile(&[pod], store).0.into_values().next();
+        let is_same = |network: &Option<_>| Digest::of(&encode(network)) == self.0[index].network;
+        let network = [alone, None].into_iter().find(is_same)?;
+
+        let (old, mut items) = (BTreeSet::from_iter(self.digests()), Vec::new());
+        self.0[index] = RenderedPod::new(store, pod, network.as_ref(), level, &mut items);
+        let others = previous.digests().iter().copied().filter(|it| !old.contains(it));
+        self.do_files_fit().then(|| Assignment::new(others.chain(self.digests()).collect(), items))
     }
 
     fn digests(&self) -> impl Iterator<Item = Digest> {
@@ -230,11 +281,7 @@ pub fn of(
         store.record(&service, event, now);
     }
     entries.extend(items.into_iter().map(|item| (Digest::of(&item), item)));
-    let mut digests = Vec::from_iter(entries.iter().map(|(it, _)| *it).chain(rendered.digests()));
-    digests.sort_unstable();
-    digests.dedup();
-    digests.shrink_to_fit();
-    Assignment { digests, items: Set::new(entries) }
+    Assignment::new(entries.iter().map(|(it, _)| *it).chain(rendered.digests()).collect(), entries)
 }
 
 /// Encodes the pod, and drops detail until it fits in one item. A large pod has no room for its

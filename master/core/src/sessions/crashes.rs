@@ -50,7 +50,7 @@ fn convert(report::Crash { container, id, exit, .. }: &report::Crash, pod: &Pod)
         short_hash(id)
     );
     let metadata = Metadata {
-        name,
+        name: name.into(),
         namespace: own.namespace.clone(),
         labels: own.labels.clone(),
         owner_references: vec![own.as_controller(Kind::Pod)].into(),
@@ -58,9 +58,9 @@ fn convert(report::Crash { container, id, exit, .. }: &report::Crash, pod: &Pod)
     };
     Crash {
         metadata,
-        pod: own.name.clone(),
+        pod: own.name.to_string(),
         container: sanitize(container),
-        node_name: pod.spec.node_name.clone(),
+        node_name: pod.spec.node_name.to_string(),
         exit_code: exit.code,
         reason: word(&exit.reason).into(),
         finished_at: exit.finished.parse().ok().filter(|time| *time >= Time(0)),

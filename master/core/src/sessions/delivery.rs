@@ -1,5 +1,6 @@
 //! Finds the boards whose assignments a change concerns, and sends them their new ones.
 
+use drupe_model::rollout::PodRollout;
 use drupe_model::{Change, Kind, Node, Object, PersistentVolume, Pod, ServiceAccount};
 use drupe_wire::message::Down;
 use drupe_wire::sync::{Sender, Set};
@@ -25,19 +26,42 @@ pub enum Stale<'a> {
     NoPod,
     /// The pod with this uid.
     Pod(&'a str),
+    /// The same, where the rest of the assignment is known to be as it was.
+    OnlyPod(&'a SmolStr),
     AllPods,
+}
+
+/// How much of a board's assignment must be built again.
+#[derive(Default, PartialEq)]
+pub enum Rebuild {
+    #[default]
+    Nothing,
+    /// The items of the pod with this uid.
+    Pod(SmolStr),
+    All,
 }
 
 impl Session {
     /// Returns whether the board must join the queue.
     fn outdate(&mut self, stale: Stale) -> bool {
+        match (stale, &self.rebuild) {
+            (Stale::OnlyPod(uid), Rebuild::Nothing) => self.rebuild = Rebuild::Pod(uid.clone()),
+            (Stale::OnlyPod(uid), Rebuild::Pod(same)) if uid == same => {}
+            _ => self.rebuild_all(stale),
+        }
+        !std::mem::replace(&mut self.is_queued, true)
+    }
+
+    fn rebuild_all(&mut self, stale: Stale) {
+        if let Rebuild::Pod(uid) = std::mem::replace(&mut self.rebuild, Rebuild::All) {
+            self.rendered.forget(&uid);
+        }
         match stale {
             Stale::NoPod => {}
             Stale::Pod(uid) => self.rendered.forget(uid),
+            Stale::OnlyPod(uid) => self.rendered.forget(uid),
             Stale::AllPods => self.rendered = Default::default(),
         }
-        self.is_outdated = true;
-        !std::mem::replace(&mut self.is_queued, true)
     }
 }
 
@@ -125,33 +149,36 @@ impl Sessions {
         ) {
             self.changed_inputs.extend(change.objects().cloned());
         }
+        self.observe_pod(change);
+    }
+
+    fn observe_pod(&mut self, change: &Change) {
+        let (old, new) = change.sides::<Pod>();
+        let Some(node) = new.and_then(Pod::node).or_else(|| old?.node()) else { return };
+        let uid = &change.object().metadata().uid;
+        let is_like =
+            |(old, new): &(&Pod, &Pod)| old.node() == new.node() && self.network.is_alike(old, new);
+        let Some((old, new)) = old.zip(new).filter(is_like) else {
+            return self.outdate(node, Stale::Pod(uid));
+        };
         // Most pod changes are status updates, which came from the board and need not be sent back
         // to it.
-        let (old, new) = change.sides::<Pod>();
-        let [before, after] = [old, new].map(|pod| {
-            let (metadata, node) = (&pod?.metadata, pod?.node()?);
-            Some((
-                node,
+        let [before, after] = [old, new].map(|Pod { metadata, status, .. }| {
+            let PodRollout { trial, next, pins, .. } = &status.rollout;
+            let grace = metadata.deletion_grace_period_seconds;
+            (
                 metadata.generation,
-                metadata.deletion_grace_period_seconds,
-                metadata.controller(),
-                (
-                    &metadata.labels,
-                    &metadata.annotations,
-                    &pod?.status.rollout.trial,
-                    &pod?.status.rollout.next,
-                    &pod?.status.rollout.pins,
-                    &pod?.status.addresses,
-                    &pod?.status.schedule,
-                    pod?.running_spec(),
-                ),
-                pod?.is_finished(),
-            ))
+                grace,
+                &metadata.labels,
+                &metadata.annotations,
+                trial,
+                next,
+                pins,
+                &status.schedule,
+            )
         });
-        if before != after
-            && let Some((node, ..)) = after.or(before)
-        {
-            self.outdate(node, Stale::Pod(&change.object().metadata().uid));
+        if before != after {
+            self.outdate(node, Stale::OnlyPod(uid));
         }
     }
 
@@ -217,7 +244,7 @@ impl Sessions {
             return false;
         }
         let is_needed = |it: &Session| it.assignment.as_ref().is_none_or(Sender::lacks_items);
-        let is_built = std::mem::take(&mut session.is_outdated) || is_needed(session);
+        let is_built = session.rebuild != Rebuild::Nothing || is_needed(session);
         if is_built {
             self.update_assignment(store, node, now);
         }
@@ -231,13 +258,25 @@ impl Sessions {
         let offer = sender.poll(now.steady);
         sender.forget_items(offer.as_ref());
         let deadline = sender.deadline();
-        outcome.messages.extend(offer.map(|offer| (node.to_string(), Down::Assignment(offer))));
+        outcome.messages.extend(offer.map(|offer| (node.clone(), Down::Assignment(offer))));
         self.retries.set(node, deadline);
         is_built
     }
 
     fn update_assignment(&mut self, store: &mut Store, node: &str, now: Now) {
-        let Some(Assignment { digests, items }) = self.build(store, node, now) else { return };
+        let Some(session) = self.session(node) else { return };
+        let replaced = match (&session.rebuild, &session.assignment) {
+            (Rebuild::Pod(uid), Some(previous)) => store
+                .pod_on(node, uid)
+                .and_then(|pod| session.rendered.replace(store, pod, session.level, previous)),
+            _ => None,
+        };
+        if replaced.is_none() {
+            session.rebuild_all(Stale::NoPod);
+        }
+        session.rebuild = Rebuild::Nothing;
+        let built = replaced.or_else(|| self.build(store, node, now));
+        let Some(Assignment { digests, items }) = built else { return };
         match self.session(node) {
             Some(Session { assignment: Some(sender), .. }) => sender.update_some(digests, items),
             Some(session) => {

@@ -23,8 +23,8 @@ impl Erasures {
 
     pub fn add(&mut self, volume: &PersistentVolume) {
         self.0
-            .entry(volume.metadata.name.clone())
-            .or_insert((volume.metadata.uid.clone(), BTreeSet::new()));
+            .entry(volume.metadata.name.to_string())
+            .or_insert((volume.metadata.uid.to_string(), BTreeSet::new()));
     }
 
     pub fn orders(&self, store: &Store, node: &str) -> Vec<Erasure> {
@@ -32,7 +32,7 @@ impl Erasures {
         let volumes = due.filter_map(|(name, _)| store.find::<PersistentVolume>("", name));
         let own = volumes.filter(|volume| volume.node().is_none_or(|own| own == node));
         let order = |it: &PersistentVolume| Erasure {
-            id: it.metadata.uid.clone(),
+            id: it.metadata.uid.to_string(),
             claim: it.spec.handle.clone(),
         };
         own.take(MAX_ERASURES).map(order).collect()
@@ -61,7 +61,9 @@ impl Erasures {
                 Some(Some(node)) => !done.contains(node) && store.find::<Node>("", node).is_some(),
                 Some(None) => {
                     done.len() < store.count(Kind::Node)
-                        || store.keys(Kind::Node, None, None).any(|node| !done.contains(&node.name))
+                        || store
+                            .keys(Kind::Node, None, None)
+                            .any(|node| !done.contains(&*node.name))
                 }
                 None => false,
             };

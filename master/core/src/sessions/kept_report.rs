@@ -20,16 +20,15 @@ const MIN_SKIPPED: usize = 4;
 
 type Base = Arc<Box<[u8]>>;
 
-#[derive(Default)]
-pub struct KeptReport(Box<[Item]>);
-
-#[derive(Clone)]
-struct Item {
-    digest: Digest,
-    base: Base,
-    /// Runs of: how many bytes to skip, how many to replace, and the new bytes.
-    patch: Box<[u8]>,
+/// The items are in the order of their digests.
+pub struct KeptReport {
+    bases: Box<[Base]>,
+    /// For each item, runs of: how many bytes to skip, how many to replace, and the new bytes. Two
+    /// zeros end an item's runs.
+    patches: Box<[u8]>,
 }
+
+const END: [u8; 2] = [0, 0];
 
 /// The bases by their length, each list with its number of recent misfits.
 #[derive(Default)]
@@ -53,10 +52,10 @@ fn diff(mut item: &[u8], mut base: &[u8]) -> Vec<u8> {
 }
 
 impl Bases {
-    fn keep(&mut self, digest: Digest, item: &[u8]) -> Item {
-        let whole = || Item { digest, base: Arc::new(item.into()), patch: Box::default() };
+    /// Returns a base for the item, and appends the item's runs to `patches`.
+    fn keep(&mut self, item: &[u8], patches: &mut Vec<u8>) -> Base {
         if item.len() > MAX_PATCHED_BYTES {
-            return whole();
+            return Arc::new(item.into());
         }
         let (bases, misfits) = self.0.entry(item.len()).or_default();
         let differences =
@@ -65,43 +64,66 @@ impl Bases {
             let patch = diff(item, base);
             *misfits += usize::from(patch.len() > item.len() * 2 / 5);
             if *misfits < MISFITS_PER_BASE {
-                return Item { digest, base: base.clone(), patch: patch[..].into() };
+                patches.extend(patch);
+                return base.clone();
             }
         }
-        let kept = whole();
         bases.truncate(BASES_PER_LENGTH - 1);
-        bases.insert(0, kept.base.clone());
+        bases.insert(0, Arc::new(item.into()));
         *misfits = 0;
-        kept
+        bases[0].clone()
     }
 }
 
 impl KeptReport {
-    pub fn update(&mut self, report: &Set, bases: &mut Bases) {
-        let item = |(digest, bytes): &(Digest, Bytes)| match self
-            .0
-            .binary_search_by_key(digest, |it| it.digest)
-        {
-            Ok(index) => self.0[index].clone(),
-            Err(_) => bases.keep(*digest, bytes),
+    /// `previous` is the board's report before this one, kept and unpacked.
+    pub fn new(report: &Set, previous: Option<(&Self, &Set)>, bases: &mut Bases) -> Self {
+        let (kept, entries) = previous
+            .map(|(kept, set)| (Vec::from_iter(kept.items()), set.entries()))
+            .unwrap_or_default();
+        let mut patches = Vec::with_capacity(1024);
+        let base_of = |(digest, item): &(Digest, Bytes)| {
+            let base = match entries.binary_search_by_key(digest, |(it, _)| *it) {
+                Ok(index) => {
+                    patches.extend_from_slice(kept[index].1);
+                    kept[index].0.clone()
+                }
+                Err(_) => bases.keep(item, &mut patches),
+            };
+            patches.extend(END);
+            base
         };
-        self.0 = report.entries().iter().map(item).collect();
+        Self { bases: report.entries().iter().map(base_of).collect(), patches: patches[..].into() }
+    }
+
+    /// Returns each item's base and runs.
+    fn items(&self) -> impl Iterator<Item = (&Base, &[u8])> {
+        let mut rest = &self.patches[..];
+        self.bases.iter().map(move |base| {
+            let mut length = 0;
+            while rest[length..length + 2] != END {
+                length += 2 + usize::from(rest[length + 1]);
+            }
+            let runs = &rest[..length];
+            rest = &rest[length + END.len()..];
+            (base, runs)
+        })
     }
 
     pub fn unpack(&self) -> Set {
-        let mut all = Vec::with_capacity(self.0.iter().map(|it| it.base.len()).sum());
-        for Item { base, patch, .. } in &self.0 {
-            let (mut at, mut patch) = (all.len(), &patch[..]);
+        let mut all = Vec::with_capacity(self.bases.iter().map(|it| it.len()).sum());
+        for (base, mut runs) in self.items() {
+            let mut at = all.len();
             all.extend_from_slice(base);
-            while let [skipped, replaced, rest @ ..] = patch {
+            while let [skipped, replaced, rest @ ..] = runs {
                 let bytes;
-                (bytes, patch) = rest.split_at(usize::from(*replaced));
+                (bytes, runs) = rest.split_at(usize::from(*replaced));
                 at += usize::from(*skipped) + bytes.len();
                 all[at - bytes.len()..at].copy_from_slice(bytes);
             }
         }
         let mut all = Bytes::from(all);
-        Set::new(self.0.iter().map(|it| (it.digest, all.split_to(it.base.len()))).collect())
+        self.bases.iter().map(|base| all.split_to(base.len())).collect()
     }
 }
 
@@ -111,8 +133,7 @@ mod tests {
 
     #[test]
     fn a_report_comes_back_as_it_was_and_a_similar_one_takes_few_bytes() {
-        let (mut rng, mut bases, mut kept) =
-            (fastrand::Rng::with_seed(1), Bases::default(), KeptReport::default());
+        let (mut rng, mut bases, mut kept) = (fastrand::Rng::with_seed(1), Bases::default(), None);
         for _ in 0..500 {
             let mut item = |length| {
                 let share = rng.u8(..);
@@ -121,12 +142,15 @@ mod tests {
                 )
             };
             let report = Set::from_iter([0, 1, 7, 7, 255, 256, 700, 3000].map(&mut item));
-            kept.update(&report, &mut bases);
-            assert_eq!(kept.unpack(), report);
+            let new =
+                KeptReport::new(&report, kept.as_ref().map(|(it, set)| (it, set)), &mut bases);
+            assert_eq!(new.unpack(), report);
+            kept = Some((new, report));
         }
-        for last in [b'1', b'2'] {
-            kept.update(&Set::from_iter([[&[7; 400][..], &[last]].concat().into()]), &mut bases);
-        }
-        assert!(kept.0[0].patch.len() < 8);
+        let [_, second] = [b'1', b'2'].map(|last| {
+            let report = Set::from_iter([[&[7; 400][..], &[last]].concat().into()]);
+            KeptReport::new(&report, None, &mut bases)
+        });
+        assert!(second.patches.len() < 8);
     }
 }

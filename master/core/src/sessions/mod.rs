@@ -11,27 +11,29 @@ mod pod_status;
 mod proxied_services;
 mod rate_limiter;
 mod rendering;
+mod reports;
 mod untrusted;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use drupe_model::{Change, Key, Kind, Node, Object, PersistentVolume, Time, Typed};
+use drupe_model::{Change, Kind, Node, Object, PersistentVolume, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
-use drupe_wire::sync::{Digest, Offer, Receiver, Refusal, Sender, Set};
+use drupe_wire::sync::{Digest, Receiver, Sender};
 use smol_str::SmolStr;
 
 use self::assignment::RenderedPods;
+use self::delivery::Rebuild;
 pub use self::delivery::Stale;
 use self::erasures::Erasures;
 use self::kept_report::{Bases, KeptReport};
-use self::observe::ReportUpdate;
 use self::rate_limiter::RateLimiter;
+use self::reports::{Deferred, PromptReports};
 use crate::clock::Now;
 use crate::enrol;
 use crate::network::NetworkState;
-use crate::store::{NewEvent, Store};
+use crate::store::Store;
 use crate::timer_queue::TimerQueue;
 
 const RENEW_EVERY: Duration = Duration::from_secs(86_400);
@@ -41,9 +43,9 @@ const RENEW_EVERY: Duration = Duration::from_secs(86_400);
 pub struct Outcome {
     pub changes: Vec<Change>,
     /// The messages to send, each with the name of its node.
-    pub messages: Vec<(String, Down)>,
+    pub messages: Vec<(SmolStr, Down)>,
     /// The nodes to disconnect, after their messages.
-    pub to_disconnect: Vec<String>,
+    pub to_disconnect: Vec<SmolStr>,
 }
 
 #[derive(Default)]
@@ -58,10 +60,13 @@ pub struct Sessions {
     retries: TimerQueue<SmolStr>,
     /// The boards whose reports are rate-limited, and when to apply each report.
     postponed: TimerQueue<SmolStr>,
+    /// The boards whose reports are [`Deferred`].
+    deferrals: TimerQueue<SmolStr>,
+    prompt_reports: PromptReports,
     bases: Bases,
     /// How many sessions have had their first report since the last commit.
     first_reports: usize,
-    replies: Vec<(String, Down)>,
+    replies: Vec<(SmolStr, Down)>,
     /// The last commit of each run of the master that the store remembers.
     pub runs: BTreeMap<u64, u64>,
     pub wanted: enrol::Wanted,
@@ -103,7 +108,8 @@ struct Session {
     /// can wait until the boards are Ready.
     assignment: Option<Sender>,
     rendered: RenderedPods,
-    is_outdated: bool,
+    rebuild: Rebuild,
+    deferred: Option<Box<Deferred>>,
     /// Whether the board is in [`Sessions::queue`].
     is_queued: bool,
     /// Whether the stored report is known to be the board's current one.
@@ -122,7 +128,7 @@ impl Sessions {
     }
 
     pub fn new(store: &Store, now: Now) -> Self {
-        let mut boards = Self { network: NetworkState::new(now.steady), ..Self::default() };
+        let mut boards = Self { network: NetworkState::new(store, now.steady), ..Self::default() };
         let deleted = store.all::<PersistentVolume>().filter(|it| it.metadata.is_deleted());
         deleted.for_each(|volume| boards.erasures.add(volume));
         boards
@@ -208,7 +214,8 @@ impl Sessions {
             held: hello.assignment.filter(|_| !is_stamp_unknown),
             assignment: None,
             rendered: RenderedPods::default(),
-            is_outdated: true,
+            rebuild: Rebuild::All,
+            deferred: None,
             is_queued: true,
             is_ahead: false,
             is_confirmed: report.is_some() && report == hello.report,
@@ -221,96 +228,10 @@ impl Sessions {
         self.reapply_report(store, node, now);
     }
 
-    fn receive_report(&mut self, store: &mut Store, node: &str, offer: Offer, now: Now) {
-        let Some(Board { receiver, report: kept, session: Some(session), .. }) =
-            self.boards.get_mut(node).map(Box::as_mut)
-        else {
-            return self.replies.push((node.into(), Down::Reset {}));
-        };
-        let is_applied = session.is_confirmed && self.postponed.get(node).is_none();
-        let previous = kept.as_ref().map(KeptReport::unpack);
-        let known = previous.clone().filter(|_| is_applied).unwrap_or_default();
-        receiver.replace_held(previous);
-        let accepted = receiver.accept(offer).map(|(receipt, new)| (receipt, new.is_some()));
-        let report = receiver.replace_held(None).unwrap_or_default();
-        match accepted {
-            Ok((receipt, changed)) => {
-                let is_new = receipt.missing.is_empty() && (changed || !session.is_confirmed);
-                self.first_reports += usize::from(is_new && !session.is_confirmed);
-                session.is_confirmed |= is_new;
-                if is_new {
-                    kept.get_or_insert_default().update(&report, &mut self.bases);
-                    self.apply_report(store, node, &report, &known, now);
-                }
-                self.replies.push((node.into(), Down::Receipt(receipt)));
-            }
-            Err(Refusal::OtherSession) => self.replies.push((node.into(), Down::Reset {})),
-            Err(Refusal::Late) => {}
-            Err(refusal @ Refusal::TooLarge(_)) => {
-                let event = NewEvent::warning("master", "ReportRefused", refusal.to_string());
-                store.record(&Key::new(Kind::Node, "", node), event, now.wall);
-            }
-        }
-    }
-
-    /// Applies the whole of the board's last report, if that is known to be current.
-    fn reapply_report(&mut self, store: &mut Store, node: &str, now: Now) {
-        let is_current = |board: &&Board| board.session.as_ref().is_some_and(|it| it.is_confirmed);
-        let board = self.boards.get(node).map(Box::as_ref).filter(is_current);
-        if let Some(report) = board.and_then(|it| it.report.as_ref()).map(KeptReport::unpack) {
-            self.apply_report(store, node, &report, &Set::default(), now);
-        }
-    }
-
-    /// Applies the report to the store. The items in `known` have already been applied.
-    fn apply_report(&mut self, store: &mut Store, node: &str, report: &Set, known: &Set, now: Now) {
-        if !self.erasures.is_empty() && self.erasures.confirm(node, report) {
-            self.outdate(node, Stale::NoPod);
-        }
-        let Some(Board { session: Some(session), limits, .. }) =
-            self.boards.get_mut(node).map(Box::as_mut)
-        else {
-            return;
-        };
-        let Limits { facts, reconnects, lookups, .. } = limits;
-        let is_ready = |store: &Store| store.find("", node).is_some_and(Node::is_ready);
-        let was_ready = is_ready(store);
-        if let Some(due) = reconnects.empty_until(now.steady).filter(|_| !was_ready) {
-            return self.postponed.set(&node.into(), Some(due));
-        }
-        let due = facts.empty_until(now.steady);
-        let update = ReportUpdate {
-            report,
-            known,
-            level: session.level,
-            is_ahead: session.is_ahead,
-            accepts_facts: due.is_none(),
-        };
-        let applied = observe::report(store, node, &update, now.wall);
-        if applied.changed_facts {
-            facts.take(now.steady);
-        }
-        let lookups_due = applied.lookups.as_ref().and(lookups.empty_until(now.steady));
-        let has_new_lookups = applied
-            .lookups
-            .filter(|_| lookups_due.is_none())
-            .is_some_and(|new| self.network.set_lookups(node, new));
-        if !was_ready && is_ready(store) {
-            reconnects.take(now.steady);
-        }
-        if has_new_lookups {
-            lookups.take(now.steady);
-            self.outdate(node, Stale::NoPod);
-        }
-        self.postponed.set(&node.into(), due.into_iter().chain(lookups_due).min());
-    }
-
-    /// Removes the volumes that have been erased, and applies the postponed reports that are due.
+    /// Removes the volumes that have been erased, and applies the waiting reports that are due.
     pub fn catch_up(&mut self, store: &mut Store, now: Now) {
         self.erasures.finish(store, now.wall);
-        while let Some(node) = self.postponed.pop_due(now.steady) {
-            self.reapply_report(store, &node, now);
-        }
+        self.apply_due_reports(store, now);
     }
 
     /// Lets a board that is ahead of the store receive the master's assignment. Returns whether it
@@ -343,7 +264,9 @@ impl Sessions {
         let sessions = self.boards.values().filter_map(|board| board.session.as_ref());
         let is_unanswered =
             |it: &Session| it.assignment.as_ref().and_then(Sender::deadline).is_some();
-        sessions.filter(|it| it.is_outdated && !it.is_ahead || is_unanswered(it)).count()
+        sessions
+            .filter(|it| it.rebuild != Rebuild::Nothing && !it.is_ahead || is_unanswered(it))
+            .count()
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -351,9 +274,15 @@ impl Sessions {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        [self.retries.next(), self.postponed.next(), self.next_renewal, self.network.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.retries.next(),
+            self.postponed.next(),
+            self.deferrals.next(),
+            self.next_renewal,
+            self.network.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 }

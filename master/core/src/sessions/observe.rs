@@ -13,8 +13,9 @@ use drupe_model::kinds::pod::{self};
 use drupe_model::meta::ConditionStatus;
 use drupe_model::quantity::{CPU, DISK, MEMORY, PODS, Quantities, Quantity};
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time};
+use drupe_wire::assignment::Restart;
 use drupe_wire::message::Event;
-use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, Facts, RUNTIME_UNAVAILABLE, Reported};
+use drupe_wire::report::{DEADLINE_EXCEEDED, EVICTED, Facts, RUNTIME_UNAVAILABLE, Reported, State};
 use drupe_wire::sync::Set;
 use drupe_wire::text::sanitize;
 use drupe_wire::{devices, limits, names, report, upgrade};
@@ -24,6 +25,7 @@ use super::pod_status::apply_status;
 use super::untrusted::{ip, word};
 use super::{board_settings, crashes};
 use crate::admission::finish_deletion;
+use crate::network::NetworkState;
 use crate::store::{NewEvent, Store};
 
 const MAX_CONDITIONS: usize = 16;
@@ -120,6 +122,36 @@ fn only_pod_changes(report: &Set, known: &Set) -> Option<Vec<report::PodStatus>>
     only_in(known, report).and(only_in(report, known))
 }
 
+/// Returns whether the report only tells how far some pods have come in starting a version, and no
+/// other board has to learn of that.
+pub fn can_wait(
+    store: &Store,
+    network: &NetworkState,
+    name: &str,
+    report: &Set,
+    known: &Set,
+) -> bool {
+    let is_starting = |status: &report::PodStatus| {
+        let is_faultless = |it: &report::ContainerStatus| match &it.state {
+            State::Waiting { message, .. } => message.is_empty() && it.restarts == 0,
+            State::Running { .. } | State::Exited(_) => true,
+        };
+        (status.stopping || status.containers.iter().any(|it| !it.ready))
+            && status.containers.iter().all(is_faultless)
+            && (status.failure.is_empty() && status.missing_references.is_empty())
+            && (!status.fell_back && !status.removed && status.stopped.is_none())
+    };
+    let can_wait = |status: &report::PodStatus| {
+        let pod = is_starting(status).then(|| store.pod_on(name, &status.uid)).flatten();
+        pod.is_some_and(|pod| {
+            pod.spec.restart_policy == Some(Restart::Always)
+                && !pod.works()
+                && !(pod.ready_since().is_some() && network.is_backend(pod, store))
+        })
+    };
+    only_pod_changes(report, known).is_some_and(|it| !it.is_empty() && it.iter().all(can_wait))
+}
+
 fn apply_statuses(store: &mut Store, name: &str, statuses: Vec<report::PodStatus>, now: Time) {
     let Some(Object::Node(node)) = store.get(&Key::new(Kind::Node, "", name)).cloned() else {
         return;
@@ -169,6 +201,10 @@ pub fn mark_unreachable(store: &mut Store, name: &str, why: &str, now: Time) {
 }
 
 pub fn event(store: &mut Store, node: &str, event: &Event, now: Time) {
+    // In a large rollout most events are over the limit, so the pod is unpacked only after this.
+    if !store.admits_event_on(node, &event.pod, event.warning, now) {
+        return;
+    }
     let Some(pod) = store.pod_on(node, &event.pod) else { return };
     let new = if event.warning { NewEvent::warning } else { NewEvent::normal };
     store.record(
@@ -207,8 +243,8 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
         .filter_map(|address| {
             Some((if address.public { "ExternalIP" } else { "InternalIP" }, ip(&address.ip)?))
         })
-        .chain([("Hostname", node.metadata.name.clone())])
-        .map(|(kind, address)| NodeAddress { r#type: kind.into(), address })
+        .chain([("Hostname", node.metadata.name.to_string())])
+        .map(|(kind, address)| NodeAddress { r#type: kind.into(), address: address.into() })
         .collect();
     status.network =
         facts.network.map(|it| NodeNetwork { public_key: hex::encode(it.key.0), port: it.port });
@@ -218,15 +254,16 @@ fn apply_facts(node: &mut Node, facts: &Facts) {
             .detected
             .get("kubernetes.io/arch")
             .cloned()
-            .unwrap_or_default(),
+            .unwrap_or_default()
+            .into(),
         operating_system: "linux".into(),
-        os_image: sanitize(&facts.os),
-        kernel_version: sanitize(&facts.kernel),
-        container_runtime_version: sanitize(&facts.runtime),
-        kubelet_version: sanitize(&format!("v{}", facts.agent)),
-        boot_id: sanitize(&facts.boot_id),
-        image: sanitize(&facts.image),
-        image_version: sanitize(&facts.image_version),
+        os_image: sanitize(&facts.os).into(),
+        kernel_version: sanitize(&facts.kernel).into(),
+        container_runtime_version: sanitize(&facts.runtime).into(),
+        kubelet_version: sanitize(&format!("v{}", facts.agent)).into(),
+        boot_id: sanitize(&facts.boot_id).into(),
+        image: sanitize(&facts.image).into(),
+        image_version: sanitize(&facts.image_version).into(),
         ..NodeInfo::default()
     };
     node.relabel();

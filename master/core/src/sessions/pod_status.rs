@@ -11,6 +11,7 @@ use drupe_wire::report::{Exit, State};
 use drupe_wire::schedule::{MAX_KEPT_RUNS, Run};
 use drupe_wire::text::sanitize;
 use drupe_wire::{names, report};
+use smol_str::SmolStr;
 
 use super::untrusted::{ip, word};
 
@@ -24,7 +25,8 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         node.status.node_info.container_runtime_version.split(':').next().unwrap_or_default();
     let unreported = report::ContainerStatus::default();
     let rollout = &mut pod.status.rollout;
-    (rollout.revision, rollout.pulled) = (sanitize(&reported.revision), sanitize(&reported.pulled));
+    (rollout.revision, rollout.pulled) =
+        (sanitize(&reported.revision).into(), sanitize(&reported.pulled));
     (rollout.failure, rollout.failed) = (sanitize(&reported.failure), sanitize(&reported.failed));
     rollout.fell_back = reported.fell_back && rollout.trial.is_some();
     (rollout.stopping, rollout.missing_references) =
@@ -40,13 +42,13 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
             let status =
                 reported.containers.iter().find(|c| c.name == spec.name).unwrap_or(&unreported);
             ContainerStatus {
-                name: spec.name.clone(),
-                image: spec.image.clone(),
-                image_id: image_id(&spec.image, status),
+                name: spec.name.as_str().into(),
+                image: spec.image.as_str().into(),
+                image_id: image_id(&spec.image, status).into(),
                 container_id: if status.id.is_empty() {
-                    String::new()
+                    SmolStr::default()
                 } else {
-                    sanitize(&format!("{runtime}://{}", status.id))
+                    sanitize(&format!("{runtime}://{}", status.id)).into()
                 },
                 // If the board's runtime is down, the reported readiness is stale.
                 ready: status.ready && node.is_ready(),
@@ -125,7 +127,7 @@ pub fn apply_status(pod: &mut Pod, reported: &report::PodStatus, node: &Node, no
         Vec::from_iter(status.addresses.iter().filter_map(|it| it.ip).map(|it| it.to_string()));
     let is_translated = node.is_on_network() && !own_ip.is_empty() && !assigned.contains(&own_ip);
     let own_ip = assigned.into_iter().next().filter(|_| is_translated).unwrap_or(own_ip);
-    status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip };
+    status.pod_ip = if pod.spec.host_network { status.host_ip.clone() } else { own_ip.into() };
     pod.status.rollout.has_worked |= pod.works();
 }
 

@@ -72,12 +72,12 @@ impl Store {
         let mut record = Object::from(AuditRecord {
             // Versions only increase, so sorting by name puts the oldest record first.
             metadata: Metadata {
-                name: format!("{:020}", self.version() + 1),
+                name: format!("{:020}", self.version() + 1).into(),
                 ..Metadata::default()
             },
             user: user.into(),
             verb: verb.into(),
-            object: ObjectReference::to(&key, uid),
+            object: ObjectReference::to(&key, uid.into()),
             fields,
         });
         self.init_metadata(&mut record, now);

@@ -57,6 +57,15 @@ impl NewEvent {
 }
 
 impl Store {
+    /// Returns whether an event about the node's pod with this uid would be within the rate.
+    pub fn admits_event_on(&self, node: &str, uid: &str, is_warning: bool, now: Time) -> bool {
+        let Recent { second, counts } = &self.recent_events;
+        self.candidates_on(node, uid).any(|id| {
+            let scope = (self.objects.entry(id).packed.namespace().into(), is_warning);
+            *second != Some(now) || counts.get(&scope).is_none_or(|count| *count < PER_SECOND)
+        })
+    }
+
     /// Turns event recording off, for a simulation whose events nobody reads.
     pub fn without_events(self) -> Self {
         Self { keeps_events: false, ..self }
@@ -87,11 +96,11 @@ impl Store {
 
         let mut event = Object::from(Event {
             metadata: Metadata {
-                name: name.clone(),
+                name: name.as_str().into(),
                 namespace: namespace.into(),
                 ..Metadata::default()
             },
-            involved_object: ObjectReference::to(about, uid),
+            involved_object: ObjectReference::to(about, uid.into()),
             r#type: if event.warning { "Warning" } else { "Normal" }.into(),
             reason: event.reason,
             message: event.message,

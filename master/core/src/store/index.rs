@@ -5,7 +5,6 @@ use drupe_model::kinds::service::ServiceType;
 use drupe_wire::assignment::Protocol;
 use drupe_wire::network::Subnet;
 use drupe_wire::upgrade::Phase;
-use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -13,23 +12,25 @@ use std::sync::Arc;
 use drupe_model::config_versions::{self, snapshot_name};
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Object};
+use smol_str::SmolStr;
 
 use super::objects::Id;
+use super::postings::{PostingKey, Postings};
 
 /// A value by which objects can be looked up.
-#[derive(Hash)]
+#[derive(Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Term {
     /// The dependents of the object with this uid.
-    Owner(String),
+    Owner(SmolStr),
     /// The pods that are bound to this node or were made for it, the volumes on it, and the Overrides that name it.
-    Node(String),
+    Node(SmolStr),
     /// The pods that use this ConfigMap, Secret, claim or service account; the volumes whose `claimRef` is this
     /// claim or stack; and the claims whose `volumeName` is this volume.
     /// Also the Ingresses and service accounts that name this Service or Secret, and the hand-written slices of this Service.
     /// Also the Overrides that use this Secret, and those that select boards of this DaemonSet.
     Uses(Key),
     /// The pods that have this label, and the Services whose selector has it as its first label.
-    Label { namespace: String, key: String, value: String },
+    Label { namespace: SmolStr, key: SmolStr, value: SmolStr },
     /// The nodes that override the default keep-alive interval.
     OwnKeepAlive,
     /// The public nodes, and the Services of the type LoadBalancer.
@@ -62,7 +63,7 @@ pub enum Term {
 
 impl Term {
     pub fn label(namespace: &str, (key, value): (&String, &String)) -> Self {
-        Self::Label { namespace: namespace.into(), key: key.clone(), value: value.clone() }
+        Self::Label { namespace: namespace.into(), key: key.into(), value: value.into() }
     }
 }
 
@@ -105,7 +106,7 @@ fn terms(object: &Object) -> Vec<Term> {
             terms.extend(it.secret().map(Term::Uses));
             terms.push(match it.spec.node_selector {
                 Some(_) => Term::Uses(it.daemon_set()),
-                None => Term::Node(it.spec.node_name.clone()),
+                None => Term::Node(it.spec.node_name.as_str().into()),
             });
         }
         Object::Pod(pod) => {
@@ -185,73 +186,58 @@ fn is_status_change(old: &Object, new: &Object) -> bool {
     before == after
 }
 
-/// Stands for a term, in less memory. With 128 bits and a random key, no two terms have the same.
-type TermHash = [u64; 2];
-
-static NO_IDS: BTreeSet<Id> = BTreeSet::new();
-
 #[derive(Default)]
 pub(super) struct Index {
-    /// For each term, the objects of each kind.
-    ids: HashMap<TermHash, Vec<(Kind, BTreeSet<Id>)>>,
+    postings: Postings,
     hashers: [RandomState; 2],
 }
 
 impl Index {
-    fn hash(&self, term: &Term) -> TermHash {
-        self.hashers.each_ref().map(|hasher| hasher.hash_one(term))
+    /// Returns the function that gives the term's key for each kind.
+    fn keys(&self, term: &Term) -> impl Fn(Kind) -> PostingKey + use<> {
+        let [first, second] = self.hashers.each_ref().map(|hasher| hasher.hash_one(term));
+        let [a, b, c, ..] = second.to_le_bytes();
+        move |kind| (first, u32::from_le_bytes([a, b, c, kind as u8]))
     }
 
     pub fn update(&mut self, id: Id, old: Option<&Object>, new: Option<&Object>) {
         let Some(kind) = old.or(new).map(Object::kind) else { return };
         let is_status_change = old.zip(new).is_some_and(|(old, new)| is_status_change(old, new));
         let [before, after] = [old, new].map(|object| {
-            let own = object.filter(|_| !is_status_change).map(terms).unwrap_or_default();
-            let all = own.into_iter().chain(object.into_iter().flat_map(status_terms));
-            BTreeSet::from_iter(all.map(|term| self.hash(&term)))
+            let mut all = object.filter(|_| !is_status_change).map(terms).unwrap_or_default();
+            all.extend(object.into_iter().flat_map(status_terms));
+            all.sort_unstable();
+            all
         });
-        for term in after.difference(&before) {
-            let kinds = self.ids.entry(*term).or_default();
-            let place =
-                kinds.binary_search_by_key(&kind, |(kind, _)| *kind).unwrap_or_else(|place| {
-                    kinds.reserve_exact(1);
-                    kinds.insert(place, (kind, BTreeSet::new()));
-                    place
-                });
-            kinds[place].1.insert(id);
+        for term in before.iter().filter(|it| after.binary_search(it).is_err()) {
+            self.postings.remove(self.keys(term)(kind), id);
         }
-        for term in before.difference(&after) {
-            let Some(kinds) = self.ids.get_mut(term) else { continue };
-            kinds.retain_mut(|(own, ids)| !(*own == kind && ids.remove(&id) && ids.is_empty()));
-            if kinds.is_empty() {
-                self.ids.remove(term);
-            }
+        for term in after.iter().filter(|it| before.binary_search(it).is_err()) {
+            self.postings.insert(self.keys(term)(kind), id);
         }
     }
 
-    fn set(&self, kind: Kind, term: &Term) -> &BTreeSet<Id> {
-        let mut kinds = self.ids.get(&self.hash(term)).into_iter().flatten();
-        kinds.find(|(own, _)| *own == kind).map_or(&NO_IDS, |(_, ids)| ids)
+    pub fn count(&self, kind: Kind, term: &Term) -> usize {
+        self.postings.count(self.keys(term)(kind))
     }
 
-    pub fn ids(&self, kind: Kind, term: &Term) -> impl ExactSizeIterator<Item = Id> + use<'_> {
-        self.set(kind, term).iter().copied()
+    pub fn ids(&self, kind: Kind, term: &Term) -> impl Iterator<Item = Id> + use<'_> {
+        self.postings.ids(self.keys(term)(kind))
     }
 
+    /// `rare` should be the term that fewer objects have.
     pub fn ids_with_both(
         &self,
         kind: Kind,
-        a: &Term,
-        b: &Term,
+        rare: &Term,
+        other: &Term,
     ) -> impl Iterator<Item = Id> + use<'_> {
-        self.set(kind, a).intersection(self.set(kind, b)).copied()
+        let other = self.keys(other)(kind);
+        self.ids(kind, rare).filter(move |id| self.postings.contains(other, *id))
     }
 
-    /// Returns the ids of each kind that has any with this term.
-    pub fn kinds_with(
-        &self,
-        term: &Term,
-    ) -> impl Iterator<Item = impl Iterator<Item = Id> + use<'_>> + use<'_> {
-        self.ids.get(&self.hash(term)).into_iter().flatten().map(|(_, ids)| ids.iter().copied())
+    pub fn ids_of_any_kind(&self, term: &Term) -> impl Iterator<Item = Id> + use<'_> {
+        let key = self.keys(term);
+        Kind::ALL.iter().flat_map(move |kind| self.postings.ids(key(*kind)))
     }
 }

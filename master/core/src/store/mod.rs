@@ -4,6 +4,7 @@ mod audit;
 mod events;
 mod index;
 mod objects;
+mod postings;
 mod quotas;
 mod scan;
 pub mod usage;
@@ -17,6 +18,7 @@ use drupe_model::hash::NAME_ALPHABET;
 use drupe_model::kinds::settings::{self, SettingsSpec};
 use drupe_model::meta::Metadata;
 use drupe_model::{Change, Key, Kind, Object, Packer, Pod, Service, Settings, Time, Typed};
+use smol_str::SmolStr;
 
 pub use self::events::NewEvent;
 use self::index::Index;
@@ -48,7 +50,7 @@ pub struct Store {
     accounts: usage::Accounts,
     quota_totals: quotas::Totals,
     /// What the boards last measured, by the uid of the pod. Only autoscalers ask for it.
-    pub measurements: BTreeMap<String, Vec<ContainerUsage>>,
+    pub measurements: BTreeMap<SmolStr, Vec<ContainerUsage>>,
     version: u64,
     journal: Vec<Change>,
     rng: fastrand::Rng,
@@ -141,7 +143,7 @@ impl Store {
     }
 
     pub fn is_snapshot_in_use(&self, key: &Key) -> bool {
-        self.index.kinds_with(&Term::Snapshot(key.clone())).next().is_some()
+        self.index.ids_of_any_kind(&Term::Snapshot(key.clone())).next().is_some()
     }
 
     pub fn node_with(&self, subnet: Subnet) -> Option<&Node> {
@@ -167,11 +169,15 @@ impl Store {
 
     /// Returns the pod with this uid, if it is bound to the node.
     pub fn pod_on(&self, node: &str, uid: &str) -> Option<&Pod> {
+        let mut pods = self.candidates_on(node, uid).filter_map(|id| Pod::of(self.objects.get(id)));
+        pods.find(|pod| pod.metadata.uid == uid && pod.node().is_some())
+    }
+
+    /// Returns those of the node's pods that may have this uid, without unpacking any.
+    fn candidates_on(&self, node: &str, uid: &str) -> impl Iterator<Item = Id> + use<'_> {
         let (ids, hash) =
             (self.index.ids(Kind::Pod, &Term::Node(node.into())), objects::uid_hash(uid));
-        let ids = ids.filter(|id| self.objects.entry(*id).uid_hash == hash);
-        let mut pods = ids.filter_map(|id| Pod::of(self.objects.get(id)));
-        pods.find(|pod| pod.metadata.uid == uid && pod.node().is_some())
+        ids.filter(move |id| self.objects.entry(*id).uid_hash == hash)
     }
 
     /// Returns the workload's pods that are bound to the node or were created for it.
@@ -201,7 +207,7 @@ impl Store {
                 (0..5).map(|_| char::from(NAME_ALPHABET[self.rng.usize(..NAME_ALPHABET.len())]));
             let name: String = prefix.chars().chain(suffix).collect();
             if !self.has(kind, &metadata.namespace, &name) {
-                metadata.name = name;
+                metadata.name = name.into();
             }
         }
         let hex = format!("{:032x}", self.rng.u128(..));
@@ -212,7 +218,8 @@ impl Store {
             &hex[13..16],
             &hex[17..20],
             &hex[20..]
-        );
+        )
+        .into();
         metadata.creation_timestamp = Some(now);
         metadata.generation = 1;
     }
@@ -234,7 +241,7 @@ impl Store {
             }
         }
         self.version += 1;
-        object.metadata_mut().resource_version = self.version.to_string();
+        object.metadata_mut().resource_version = self.version.to_string().into();
         self.trim_unpacked();
         let packed = self.packer.pack(&object);
         let (id, replaced) = self.objects.set(id, &object, packed.clone());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Object, Packed, Pod, Service, Typed};
+use smol_str::SmolStr;
 
 use super::{Store, Term, controls, may_own};
 
@@ -72,7 +73,7 @@ impl Store {
     }
 
     pub fn count_with(&self, kind: Kind, term: &Term) -> usize {
-        self.index.ids(kind, term).len()
+        self.index.count(kind, term)
     }
 
     pub fn scan_kind<'a>(
@@ -107,7 +108,7 @@ impl Store {
     }
 
     pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = Object> + 'a {
-        let ids = self.index.kinds_with(&Term::Owner(owner.uid.clone())).flatten();
+        let ids = self.index.ids_of_any_kind(&Term::Owner(owner.uid.clone()));
         ids.map(|id| self.objects.entry(id).read()).filter(|it| may_own(owner, it.metadata()))
     }
 
@@ -143,7 +144,7 @@ impl Store {
 
     /// Returns a superset of the nodes of these pods. If there are more pods than nodes, it is
     /// quicker to return every node.
-    pub fn nodes_of<'a>(&self, pods: impl Iterator<Item = &'a Packed>) -> Vec<String> {
+    pub fn nodes_of<'a>(&self, pods: impl Iterator<Item = &'a Packed>) -> Vec<SmolStr> {
         let most = self.count(Kind::Node).max(FEW_PODS);
         let pods = Vec::from_iter(pods.take(most + 1));
         if pods.len() > most {
@@ -152,7 +153,7 @@ impl Store {
         pods.into_iter().filter_map(|it| Some(it.get::<Pod>()?.node()?.into())).collect()
     }
 
-    pub fn nodes_with_pods_in(&self, namespace: &str) -> Vec<String> {
+    pub fn nodes_with_pods_in(&self, namespace: &str) -> Vec<SmolStr> {
         self.nodes_of(self.packed(Kind::Pod, Some(namespace), None))
     }
 }

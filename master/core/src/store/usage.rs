@@ -19,7 +19,7 @@ pub fn account(object: &Object) -> Option<String> {
         Object::Event(_) | Object::AuditRecord(_) => return None,
         Object::Grant(_) | Object::Credential(_) => object.home_namespace(),
         Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.clone(),
-        _ => object.metadata().namespace.clone(),
+        _ => object.metadata().namespace.to_string(),
     };
     (!namespace.is_empty()).then_some(namespace)
 }

@@ -27,7 +27,7 @@ fn under_load(harness: &mut Harness, board: &str, millis: u64, rounds: usize) ->
         harness.wait(15);
         let pods = harness.all::<Pod>();
         let share = |pod: &Pod| ContainerUsage {
-            pod: pod.metadata.uid.clone(),
+            pod: pod.metadata.uid.to_string(),
             name: "c".into(),
             cpu_millis: millis / pods.len() as u64,
             memory_bytes: 0,

@@ -84,7 +84,7 @@ fn stages_select_by_label_or_percentage_and_a_failure_halts_them() {
             .all::<drupe_model::Pod>()
             .into_iter()
             .filter(|pod| pod.spec.containers[0].image == image);
-        pods.map(|pod| pod.spec.node_name).collect()
+        pods.map(|pod| pod.spec.node_name.to_string()).collect()
     };
     harness.apply(set("v1"));
     harness.apply(set("v2"));

@@ -32,7 +32,7 @@ fn end(harness: &mut Harness, node: &str, phase: Phase) -> String {
     pod.status.phase = Some(phase);
     harness.cluster.store.put(pod.clone());
     harness.settle();
-    pod.metadata.name
+    pod.metadata.name.into()
 }
 
 #[test]

@@ -259,7 +259,9 @@ impl Harness {
                 let Some(sender) = &mut board.report else { continue };
                 sender.update(report);
                 replies.extend(
-                    sender.poll(self.now.steady).map(|offer| (name.clone(), Up::Report(offer))),
+                    sender
+                        .poll(self.now.steady)
+                        .map(|offer| (name.as_str().into(), Up::Report(offer))),
                 );
             }
             if replies.is_empty() && !self.cluster.has_backlog() {

@@ -32,8 +32,9 @@ fn a_built_image_stays_while_a_revision_has_it_and_a_pushed_one_for_good() {
         harness.apply(daemon_set(&reference(digit), json!({})));
         harness.wait(600);
     }
-    let names =
-        |it: &Harness| String::from_iter(it.all::<Image>().into_iter().map(|it| it.metadata.name));
+    let names = |it: &Harness| {
+        String::from_iter(it.all::<Image>().into_iter().map(|it| it.metadata.name.to_string()))
+    };
     assert_eq!(names(&harness), "1234");
     harness.wait(3600);
     assert_eq!(names(&harness), "124");

@@ -57,7 +57,7 @@ fn end(harness: &mut Harness, phase: Phase) {
 fn progress(harness: &Harness) -> ([u32; 3], String) {
     let job = harness.all::<Job>().remove(0);
     let reason = job.outcome().map(|it| it.reason.clone()).unwrap_or_default();
-    ([job.status.active, job.status.succeeded, job.status.failed], reason)
+    ([job.status.active, job.status.succeeded, job.status.failed], reason.into())
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn a_pod_on_a_lost_board_is_replaced() {
 }
 
 fn job_names(harness: &Harness) -> Vec<String> {
-    harness.all::<Job>().into_iter().map(|job| job.metadata.name).collect()
+    harness.all::<Job>().into_iter().map(|job| job.metadata.name.to_string()).collect()
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn images(harness: &Harness) -> Vec<String> {
 }
 
 fn progress(harness: &Harness) -> String {
-    harness.all::<Deployment>()[0].status.conditions.get("Progressing").unwrap().reason.clone()
+    harness.all::<Deployment>()[0].status.conditions.get("Progressing").unwrap().reason.to_string()
 }
 
 #[test]
@@ -321,7 +321,11 @@ fn a_board_cannot_report_on_other_boards_pods_or_set_reserved_labels() {
     ];
     liar.facts.declared = claims.map(|key| (key.into(), "a".into())).into();
     liar.facts.os = "\x1b[2J".repeat(1000);
-    liar.extra_items.push(Reported::Pod(PodStatus { uid, removed: true, ..PodStatus::default() }));
+    liar.extra_items.push(Reported::Pod(PodStatus {
+        uid: uid.into(),
+        removed: true,
+        ..PodStatus::default()
+    }));
     liar.extra_items.extend(
         (0..100).map(|n| {
             Reported::Condition(Condition { kind: format!("C{n}"), ..Condition::default() })

@@ -146,7 +146,7 @@ fn a_flood_of_events_and_sessions_is_rate_limited() {
     harness.wait(1);
     for round in 0..5000 {
         let (pod, reason, message) = (pod.metadata.uid.clone(), "Noise".into(), round.to_string());
-        let event = message::Event { pod, warning: false, reason, message };
+        let event = message::Event { pod: pod.into(), warning: false, reason, message };
         harness.cluster.receive("a", Up::Event(event), harness.now);
         harness.cluster.receive(
             "a",

@@ -96,7 +96,7 @@ fn claims_outlive_their_pods_and_bring_them_back_to_their_boards() {
     let claims = harness.all::<PersistentVolumeClaim>().into_iter().map(|it| it.metadata.name);
     assert_eq!(
         (Vec::from_iter(claims), images(&harness).len()),
-        (["data-db-0", "data-db-1", "data-db-2"].map(String::from).into(), 0)
+        (["data-db-0", "data-db-1", "data-db-2"].map(Into::into).into(), 0)
     );
     harness.apply(manifest("v1", spec(3)));
     assert_eq!(places(&harness), before);

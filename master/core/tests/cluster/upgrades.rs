@@ -35,7 +35,7 @@ fn report_phase(fleet: &mut Harness, names: &str, phase: Phase) {
     let id = fleet.all::<Upgrade>()[0].metadata.uid.clone();
     for name in names.split(' ') {
         let status =
-            UpgradeStatus { part: Part::Os, id: id.clone(), phase, ..UpgradeStatus::default() };
+            UpgradeStatus { part: Part::Os, id: id.to_string(), phase, ..UpgradeStatus::default() };
         fleet.boards.get_mut(name).unwrap().extra_items = vec![Reported::Upgrade(status)];
     }
     fleet.settle();

@@ -191,7 +191,7 @@ fn variables(context: &ComposeContext<'_>) -> Result<Variables, String> {
 
 fn metadata(name: String, stack: &str) -> Metadata {
     Metadata {
-        name,
+        name: name.into(),
         labels: Shared::from_iter([(STACK_LABEL.into(), stack.into())]),
         ..Metadata::default()
     }

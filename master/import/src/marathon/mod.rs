@@ -88,7 +88,7 @@ fn deployment(app: &App, findings: &mut Findings) -> Value {
         spec,
     };
     let instances = app.instances.unwrap_or(1);
-    let metadata = Metadata { name, labels: labels.into(), ..Metadata::default() };
+    let metadata = Metadata { name: name.into(), labels: labels.into(), ..Metadata::default() };
     workload(
         metadata,
         template,

@@ -60,7 +60,7 @@ impl Failure {
         let details = Details {
             group: group.into(),
             kind: plural.into(),
-            name: key.name.clone(),
+            name: key.name.to_string(),
             causes: vec![],
         };
         let name = if key.name.is_empty() { String::new() } else { format!(" {:?}", key.name) };
@@ -100,7 +100,7 @@ impl Failure {
         });
         let group = key.kind.group().into();
         let details =
-            Details { group, kind: kind.into(), name: name.clone(), causes: causes.collect() };
+            Details { group, kind: kind.into(), name: name.to_string(), causes: causes.collect() };
         Self {
             details: details.into(),
             ..Self::new(422, format!("{kind} {name:?} is invalid: {}", all.join(". ")))

@@ -50,8 +50,8 @@ impl Problems {
         let (kind, own) =
             (key.kind.name(), format!("{}/{}", key.kind.name().to_lowercase(), key.name));
         let (name, next) = match (key.kind, &*key.namespace) {
-            (Kind::Node, _) => (key.name.clone(), format!("drupe {verb} {}", key.name)),
-            (_, "") => (key.name.clone(), format!("drupe {verb} {own}")),
+            (Kind::Node, _) => (key.name.to_string(), format!("drupe {verb} {}", key.name)),
+            (_, "") => (key.name.to_string(), format!("drupe {verb} {own}")),
             (_, space) => {
                 (format!("{space}/{}", key.name), format!("drupe {verb} {own} -n {space}"))
             }

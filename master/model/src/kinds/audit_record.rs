@@ -32,7 +32,7 @@ impl Resource for AuditRecord {
         Column::new("Time", |it, _| comma_list(it.metadata.creation_timestamp)),
         Column::new("User", |it, _| it.user.clone()),
         Column::new("Verb", |it, _| it.verb.clone()),
-        Column::new("Namespace", |it, _| it.object.namespace.clone()),
+        Column::new("Namespace", |it, _| it.object.namespace.to_string()),
         Column::new("Object", |it, _| it.object.short_name()),
         Column::new("Fields", |it, _| it.fields.join(",")),
     ];

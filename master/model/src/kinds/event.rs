@@ -52,11 +52,11 @@ impl Resource for Event {
         Column::wide("Count", |it, _| it.count.to_string()),
     ];
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
-        ("involvedObject.kind", |it| it.involved_object.kind.clone()),
-        ("involvedObject.name", |it| it.involved_object.name.clone()),
-        ("involvedObject.namespace", |it| it.involved_object.namespace.clone()),
-        ("involvedObject.uid", |it| it.involved_object.uid.clone()),
-        ("involvedObject.apiVersion", |it| it.involved_object.api_version.clone()),
+        ("involvedObject.kind", |it| it.involved_object.kind.to_string()),
+        ("involvedObject.name", |it| it.involved_object.name.to_string()),
+        ("involvedObject.namespace", |it| it.involved_object.namespace.to_string()),
+        ("involvedObject.uid", |it| it.involved_object.uid.to_string()),
+        ("involvedObject.apiVersion", |it| it.involved_object.api_version.to_string()),
         ("reason", |it| it.reason.clone()),
         ("type", |it| it.r#type.clone()),
     ];

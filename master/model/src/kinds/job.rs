@@ -243,11 +243,11 @@ impl Job {
         let own =
             [(UID_LABEL, uid), (NAME_LABEL, name), ("controller-uid", uid), ("job-name", name)];
         let labels = &mut self.spec.template.metadata.labels;
-        labels.extend(own.map(|(key, value)| (key.into(), value.clone())));
+        labels.extend(own.map(|(key, value)| (key.into(), value.to_string())));
         if self.metadata.labels.is_empty() {
             self.metadata.labels.clone_from(labels);
         }
-        let match_labels = [(UID_LABEL.into(), uid.clone())].into();
+        let match_labels = [(UID_LABEL.into(), uid.to_string())].into();
         self.spec.selector = Some(LabelSelector { match_labels, ..LabelSelector::default() });
     }
 

@@ -9,6 +9,7 @@ use drupe_wire::report::NETWORK_UNAVAILABLE;
 use drupe_wire::upgrade::{Order, Part, Phase};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smol_str::SmolStr;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::collection;
@@ -69,7 +70,7 @@ pub struct NodeSpec {
     /// The range of the addresses of the board's pods. The master assigns it.
     #[field(proto = 1)]
     #[serde(rename = "podCIDR")]
-    pub pod_cidr: String,
+    pub pod_cidr: SmolStr,
     #[field(proto = 7, unsupported = Warn)]
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
@@ -120,41 +121,41 @@ pub struct NodeNetwork {
 #[schema(keep_empty)]
 pub struct NodeInfo {
     /// The CPU architecture, such as `arm64`.
-    pub architecture: String,
+    pub architecture: SmolStr,
     /// Always `linux`.
-    pub operating_system: String,
+    pub operating_system: SmolStr,
     /// The distribution's name.
-    pub os_image: String,
+    pub os_image: SmolStr,
     /// The kernel's release.
-    pub kernel_version: String,
+    pub kernel_version: SmolStr,
     /// The container runtime and its version, such as `podman://4.3.1`.
-    pub container_runtime_version: String,
+    pub container_runtime_version: SmolStr,
     /// The agent's version. The field has this name because kubectl reads it.
-    pub kubelet_version: String,
+    pub kubelet_version: SmolStr,
     /// An ID that changes at each boot.
     #[serde(rename = "bootID")]
-    pub boot_id: String,
+    pub boot_id: SmolStr,
     /// Always empty.
-    pub kube_proxy_version: String,
+    pub kube_proxy_version: SmolStr,
     /// Always empty.
     #[serde(rename = "machineID")]
-    pub machine_id: String,
+    pub machine_id: SmolStr,
     /// Always empty.
     #[serde(rename = "systemUUID")]
-    pub system_uuid: String,
+    pub system_uuid: SmolStr,
     /// The name of Drupe's SD image, if the board runs it.
-    pub image: String,
+    pub image: SmolStr,
     /// The version of that image.
-    pub image_version: String,
+    pub image_version: SmolStr,
 }
 
 /// An address of a board.
 #[schema]
 pub struct NodeAddress {
     /// `InternalIP`, `ExternalIP` or `Hostname`.
-    pub r#type: String,
+    pub r#type: SmolStr,
     /// The address or the name.
-    pub address: String,
+    pub address: SmolStr,
 }
 
 /// The three sources of a node's labels. An earlier one overrides a later one.
@@ -181,11 +182,11 @@ pub struct Identity {
     /// When the latest certificate expires.
     pub certificate_expiry: Option<Time>,
     /// The hash of the CA that signed the certificate.
-    pub issuer_sha256: String,
+    pub issuer_sha256: SmolStr,
     /// The hash of the CA bundle that the board is known to have saved along with its certificate.
-    pub trust_sha256: String,
+    pub trust_sha256: SmolStr,
     /// The hash of the masters' addresses that the board was last given.
-    pub directory_digest: String,
+    pub directory_digest: SmolStr,
     /// The public keys of other boards that have asked to replace this one.
     #[serde(rename = "claimants")]
     pub replacement_keys: Vec<String>,
@@ -218,13 +219,13 @@ impl Resource for Node {
         Column::new("Status", |it, _| node_status(it)),
         Column::new("Roles", |it, _| roles(it)),
         Column::AGE,
-        Column::new("Version", |it, _| it.status.node_info.kubelet_version.clone()),
+        Column::new("Version", |it, _| it.status.node_info.kubelet_version.to_string()),
         Column::wide("Internal-IP", |it, _| it.address("InternalIP").unwrap_or_default().into()),
         Column::wide("External-IP", |it, _| it.address("ExternalIP").unwrap_or_default().into()),
-        Column::wide("OS-Image", |it, _| it.status.node_info.os_image.clone()),
-        Column::wide("Kernel-Version", |it, _| it.status.node_info.kernel_version.clone()),
+        Column::wide("OS-Image", |it, _| it.status.node_info.os_image.to_string()),
+        Column::wide("Kernel-Version", |it, _| it.status.node_info.kernel_version.to_string()),
         Column::wide("Container-Runtime", |it, _| {
-            it.status.node_info.container_runtime_version.clone()
+            it.status.node_info.container_runtime_version.to_string()
         }),
         Column::wide("Not-Ready-Since", |it, _| {
             let ready = it.status.conditions.get(READY).filter(|_| !it.is_ready());
@@ -354,7 +355,7 @@ impl Node {
     /// Derives the labels from the attributes.
     pub fn relabel(&mut self) {
         let Attributes { operator, declared, detected } = &self.status.attributes;
-        let hostname = (&HOSTNAME_LABEL.into(), &self.metadata.name);
+        let hostname = (&HOSTNAME_LABEL.into(), &self.metadata.name.to_string());
         let all = detected.iter().chain(declared).chain([hostname]).chain(operator);
         self.metadata.labels = all.map(|(key, value)| (key.clone(), value.clone())).collect();
     }
@@ -444,7 +445,10 @@ impl Node {
     pub fn tunnel_addresses(&self) -> Vec<SocketAddr> {
         let port = self.status.network.as_ref().map(|it| it.port).filter(|port| *port != 0);
         let given = self.metadata.annotations.get(PUBLIC_ADDRESS_ANNOTATION);
-        let all = given.into_iter().chain(self.status.addresses.iter().map(|it| &it.address));
+        let all = given
+            .map(String::as_str)
+            .into_iter()
+            .chain(self.status.addresses.iter().map(|it| &*it.address));
         all.filter_map(|ip| Some(SocketAddr::new(ip.parse().ok()?, port?))).collect()
     }
 

@@ -212,7 +212,7 @@ impl NodeGroup {
     }
 
     pub fn has(&self, node: &Node) -> bool {
-        node.metadata.labels.get(GROUP_LABEL) == Some(&self.metadata.name)
+        node.metadata.labels.get(GROUP_LABEL).is_some_and(|name| *name == self.metadata.name)
     }
 
     pub fn idle_seconds(&self) -> u32 {
@@ -234,7 +234,7 @@ impl NodeGroup {
     /// Gives the node the group's labels and taints.
     pub fn apply_to(&self, node: &mut Node, now: Time) {
         let before = node.clone();
-        let own = (GROUP_LABEL.into(), self.metadata.name.clone());
+        let own = (GROUP_LABEL.into(), self.metadata.name.to_string());
         node.status
             .attributes
             .operator

@@ -5,6 +5,7 @@ use crate::pod_spec::container::Container;
 use crate::pod_spec::network::NetworkOwner;
 use drupe_macros::schema;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 use std::net::Ipv4Addr;
 
 use crate::board_schedule::{BoardRun, BoardSchedule};
@@ -60,10 +61,10 @@ pub struct PodStatus {
     pub conditions: Conditions,
     /// The board's address.
     #[serde(rename = "hostIP")]
-    pub host_ip: String,
+    pub host_ip: SmolStr,
     /// The pod's address on its board.
     #[serde(rename = "podIP")]
-    pub pod_ip: String,
+    pub pod_ip: SmolStr,
     /// When the pod was bound to its node.
     pub start_time: Option<Time>,
     /// The state of each init container.
@@ -105,15 +106,15 @@ pub struct PodAddress {
 #[schema(keep_empty)]
 pub struct ContainerStatus {
     /// The container's name.
-    pub name: String,
+    pub name: SmolStr,
     /// The image name from the spec.
-    pub image: String,
+    pub image: SmolStr,
     /// The digest of the running image.
     #[serde(rename = "imageID")]
-    pub image_id: String,
+    pub image_id: SmolStr,
     /// The container runtime's id for the current run.
     #[serde(rename = "containerID")]
-    pub container_id: String,
+    pub container_id: SmolStr,
     /// Whether the container can take traffic.
     pub ready: bool,
     /// How many times the container has restarted.
@@ -196,11 +197,11 @@ impl Resource for Pod {
         Column::new("Status", |it, _| pod_status(it)),
         Column::new("Restarts", |it, _| it.restarts().to_string()),
         Column::AGE,
-        Column::wide("IP", |it, _| it.status.pod_ip.clone()),
+        Column::wide("IP", |it, _| it.status.pod_ip.to_string()),
         Column::wide("Node", |it, _| it.node().unwrap_or_default().into()),
     ];
     const SELECTABLE_FIELDS: &[SelectableField<Self>] = &[
-        ("spec.nodeName", |it| it.spec.node_name.clone()),
+        ("spec.nodeName", |it| it.spec.node_name.to_string()),
         ("status.phase", |it| variant_name(it.status.phase)),
         ("status.isSettled", |it| it.is_settled().to_string()),
     ];
@@ -252,7 +253,7 @@ impl Pod {
     /// Creates a pod from the template of the workload with this kind and metadata.
     pub fn from_template(template: &PodTemplate, kind: Kind, owner: &Metadata) -> Self {
         let metadata = Metadata {
-            generate_name: format!("{}-", owner.name),
+            generate_name: format!("{}-", owner.name).into(),
             namespace: owner.namespace.clone(),
             labels: template.metadata.labels.clone(),
             annotations: template.metadata.annotations.clone(),

@@ -311,7 +311,7 @@ impl StatefulSet {
     pub fn claims(&self, pod: &str) -> impl Iterator<Item = PersistentVolumeClaim> {
         self.spec.volume_claim_templates.iter().map(move |template| {
             let mut metadata = Metadata {
-                name: template.claim_name(pod),
+                name: template.claim_name(pod).into(),
                 namespace: self.metadata.namespace.clone(),
                 labels: template.metadata.labels.clone(),
                 annotations: template.metadata.annotations.clone(),
@@ -330,7 +330,7 @@ impl StatefulSet {
             let source = ClaimSource { claim_name: claim.claim_name(pod), read_only: false };
             template.spec.volumes.retain(|volume| volume.name != name);
             template.spec.volumes.push(Volume {
-                name,
+                name: name.into(),
                 persistent_volume_claim: Some(source),
                 ..Volume::default()
             });

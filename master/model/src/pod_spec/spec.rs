@@ -9,6 +9,7 @@ use drupe_wire::assignment::{Network, Restart};
 use drupe_wire::level::Feature;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use crate::defaulted::Defaulted;
 use crate::hash::{NAME_ALPHABET, canonical, hash};
@@ -100,7 +101,7 @@ pub struct PodSpec {
     /// The pod's node. If you set it, the pod runs only on that node, and stays pending until it
     /// fits there.
     #[field(proto = 10)]
-    pub node_name: String,
+    pub node_name: SmolStr,
     /// Labels that the node must have.
     #[field(proto = 7, atomic)]
     pub node_selector: Labels,

@@ -93,7 +93,11 @@ pub(crate) fn size(spec: &PodSpec) -> usize {
 pub fn workload(metadata: &Metadata) -> Option<wire::Workload> {
     let (owner, revision) = (metadata.controller()?, revision(metadata));
     let name = owner.name.strip_suffix(&format!("-{revision}")).unwrap_or(&owner.name);
-    Some(wire::Workload { name: name.into(), revision: revision.into(), uid: owner.uid.clone() })
+    Some(wire::Workload {
+        name: name.into(),
+        revision: revision.into(),
+        uid: owner.uid.to_string(),
+    })
 }
 
 /// Renders the pod for an agent at this protocol `level`, and appends the chunks of its files to
@@ -235,8 +239,9 @@ impl<'a> Renderer<'a> {
             &metadata.namespace,
             &owner.name,
         ));
-        let uid =
-            owner.and_then(|it| it.metadata().controller()).map_or(own.uid, |top| top.uid.clone());
+        let uid = owner
+            .and_then(|it| it.metadata().controller())
+            .map_or(own.uid, |top| top.uid.to_string());
         Some(wire::Workload { name: own.name, revision: revision(self.template).into(), uid })
     }
 
@@ -344,13 +349,15 @@ impl<'a> Renderer<'a> {
                 ..wire::Holds::default()
             },
             api_token: if has_token { (self.tokens)(spec.account()) } else { String::new() },
-            env: env.chain([("DRUPE_NODE_NAME".into(), self.pod.spec.node_name.clone())]).collect(),
+            env: env
+                .chain([("DRUPE_NODE_NAME".into(), self.pod.spec.node_name.to_string())])
+                .collect(),
             has_termination_messages: !spec.is_stack(),
             deadline_seconds: spec.active_deadline_seconds.unwrap_or_default(),
             disk_limits: self.disk_limits(),
-            uid: metadata.uid.clone(),
-            namespace: metadata.namespace.clone(),
-            name: metadata.name.clone(),
+            uid: metadata.uid.to_string(),
+            namespace: metadata.namespace.to_string(),
+            name: metadata.name.to_string(),
             workload: self.workload(),
             namespace_uid: self.namespace_uid().unwrap_or_default().into(),
             restricted: self.template.annotations.contains_key(COLLECTIONS_ANNOTATION),

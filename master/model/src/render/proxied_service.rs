@@ -15,7 +15,7 @@ pub fn proxied_service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] 
         let backend = |pod: &&Pod| {
             let (container, port) = port.target(pod)?;
             Some(wire::Backend {
-                pod: pod.metadata.uid.clone(),
+                pod: pod.metadata.uid.to_string(),
                 container: container.name.clone(),
                 port,
             })
@@ -26,19 +26,19 @@ pub fn proxied_service(service: &Service, pods: &[&Pod]) -> [wire::Assigned; 2] 
     });
     let (hostname, containers) = (name.clone(), vec![pause()]);
     let pause_pod = wire::Pod {
-        uid: uid.clone(),
-        namespace: namespace.clone(),
+        uid: uid.to_string(),
+        namespace: namespace.to_string(),
         name: format!("service-{name}"),
-        hostname,
+        hostname: hostname.into(),
         containers,
         ..wire::Pod::default()
     };
     [
         wire::Assigned::Pod(pause_pod.into()),
         wire::Assigned::ProxiedService(wire::ProxiedService {
-            uid,
-            namespace,
-            name,
+            uid: uid.into(),
+            namespace: namespace.into(),
+            name: name.into(),
             ports: ports.collect(),
         }),
     ]

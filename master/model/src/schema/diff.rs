@@ -7,6 +7,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use drupe_wire::{assignment, upgrade};
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 /// With no `base`, the whole value is encoded.
 pub trait Diff: Clone {
@@ -169,6 +171,10 @@ diff_as_bits! {
     Ipv4Addr: |it| it.to_bits().into(), |bits| bits.try_into().ok().map(Self::from_bits);
 }
 
+const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
+/// Ids and hashes are most of what differs, so this many hex digits are kept two to a byte.
+const MIN_HEX: usize = 16;
+
 /// Writes the lengths of the start and the end that the texts have in common, and what lies between.
 fn diff_text(text: &str, base: Option<&str>, out: &mut Vec<u8>) -> bool {
     // This avoids `memcmp`, which is very slow on the dangling pointer of an empty string.
@@ -180,38 +186,54 @@ fn diff_text(text: &str, base: Option<&str>, out: &mut Vec<u8>) -> bool {
     let ends = text[start..].iter().rev().zip(base[start..].iter().rev());
     let end = ends.take_while(|(a, b)| a == b).count();
     let middle = &text[start..text.len() - end];
-    [start, end, middle.len()].into_iter().for_each(|size| put_size(size, out));
-    out.extend_from_slice(middle);
+    let is_hex =
+        middle.len() >= MIN_HEX && middle.iter().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+    [start, end, middle.len() * 2 + usize::from(is_hex)]
+        .into_iter()
+        .for_each(|size| put_size(size, out));
+    if is_hex {
+        let value = |digit: &u8| (digit & 0xf) + 9 * (digit >> 6);
+        out.extend(
+            middle.chunks(2).map(|pair| value(&pair[0]) << 4 | pair.get(1).map_or(0, value)),
+        );
+    } else {
+        out.extend_from_slice(middle);
+    }
     true
 }
 
-fn patch_text(base: Option<&str>, input: &mut &[u8]) -> String {
+fn patch_text<T: for<'a> From<&'a str>>(base: Option<&str>, input: &mut &[u8]) -> T {
     let base = base.unwrap_or_default().as_bytes();
     let [start, end, middle] = [(); 3].map(|()| take_size(input));
-    let parts = [&base[..start], take_bytes(middle, input), &base[base.len() - end..]];
-    String::from_utf8(parts.concat()).expect("it was written from a string")
+    let (length, is_hex) = (middle / 2, middle % 2 == 1);
+    let mut text = SmallVec::<[u8; 160]>::from_slice(&base[..start]);
+    if is_hex {
+        let values =
+            take_bytes(length.div_ceil(2), input).iter().flat_map(|it| [it >> 4, it & 0xf]);
+        text.extend(values.take(length).map(|value| HEX_DIGITS[usize::from(value)]));
+    } else {
+        text.extend_from_slice(take_bytes(length, input));
+    }
+    text.extend_from_slice(&base[base.len() - end..]);
+    str::from_utf8(&text).expect("it was written from a string").into()
 }
 
-impl Diff for String {
-    #[inline]
-    fn diff(&self, base: Option<&Self>, out: &mut Vec<u8>) -> bool {
-        diff_text(self, base.map(|it| &**it), out)
-    }
+macro_rules! diff_as_text {
+    ($($name:ty),*) => {$(
+        impl Diff for $name {
+            #[inline]
+            fn diff(&self, base: Option<&Self>, out: &mut Vec<u8>) -> bool {
+                diff_text(self, base.map(|it| &**it), out)
+            }
 
-    fn patch(base: Option<&Self>, input: &mut &[u8]) -> Self {
-        patch_text(base.map(|it| &**it), input)
-    }
+            fn patch(base: Option<&Self>, input: &mut &[u8]) -> Self {
+                patch_text(base.map(|it| &**it), input)
+            }
+        }
+    )*};
 }
 
-impl Diff for Box<str> {
-    fn diff(&self, base: Option<&Self>, out: &mut Vec<u8>) -> bool {
-        diff_text(self, base.map(|it| &**it), out)
-    }
-
-    fn patch(base: Option<&Self>, input: &mut &[u8]) -> Self {
-        patch_text(base.map(|it| &**it), input).into()
-    }
-}
+diff_as_text!(String, Box<str>, SmolStr);
 
 /// Implements [`Diff`] for a struct with these fields.
 #[doc(hidden)]

@@ -214,6 +214,7 @@ plain_types! {
     i32 => Type::Integer { min: i32::MIN as i64, max: i32::MAX as i64 },
     i64 => Type::Integer { min: i64::MIN, max: i64::MAX },
     String => Type::Text,
+    smol_str::SmolStr => Type::Text,
     Value => Type::Any,
     assignment::Network => Type::parsed::<Self>(Format::Text),
     std::net::Ipv4Addr => Type::parsed::<Self>(Format::Text),

@@ -33,7 +33,7 @@ fn status(cluster: &Cluster, pki: &Pki) -> Status {
     let waiting = nodes.filter(|node| node.status.identity.trust_sha256 != trust);
     Status {
         is_changing: authority.is_changing(),
-        waiting: waiting.map(|node| node.metadata.name.clone()).collect(),
+        waiting: waiting.map(|node| node.metadata.name.to_string()).collect(),
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Recipient {
 
 impl Recipient {
     pub fn of(node: &Node) -> Self {
-        Self { node: node.metadata.name.clone(), kilobits: node.download_kilobits() }
+        Self { node: node.metadata.name.to_string(), kilobits: node.download_kilobits() }
     }
 }
 

@@ -37,7 +37,7 @@ pub async fn open(api: &Api, target: Target, mut head: Parts) -> Answer {
     let request = StreamRequest {
         stream: 0,
         kind,
-        pod: pod.metadata.uid.clone(),
+        pod: pod.metadata.uid.to_string(),
         container,
         stdin: target.flag("stdin")?,
         tty: target.flag("tty")?,

@@ -31,10 +31,10 @@ const METADATA_FIELDS: [&str; 3] =
 fn field_value(object: &Object, path: &str) -> String {
     let metadata = object.metadata();
     match path {
-        "metadata.name" => metadata.name.clone(),
-        "metadata.namespace" => metadata.namespace.clone(),
+        "metadata.name" => metadata.name.to_string(),
+        "metadata.namespace" => metadata.namespace.to_string(),
         "metadata.controllerKind" => {
-            metadata.controller().map(|it| it.kind.clone()).unwrap_or_default()
+            metadata.controller().map(|it| it.kind.clone()).unwrap_or_default().into()
         }
         _ => object.field(path).unwrap_or_default(),
     }
@@ -112,7 +112,7 @@ impl Filter {
             waiting.all(|pod| pod.spec.node_name != *node || pod.target_node() == Some(node))
         };
         let on_node = on_node.map(|(.., node)| node).filter(|node| is_indexed(node));
-        on_node.map(|node| Term::Node(node.clone())).or(by_field).or_else(by_label)
+        on_node.map(|node| Term::Node(node.as_str().into())).or(by_field).or_else(by_label)
     }
 
     /// Returns the name that every matching object has, if there is one.

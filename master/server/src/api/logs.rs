@@ -85,7 +85,7 @@ fn request(pod: &Pod, container: String, target: &Target) -> Result<LogRequest, 
     let since = seconds.map(|seconds| now.plus(-i64::from(seconds))).or(target.value("sinceTime")?);
     Ok(LogRequest {
         stream: 0,
-        pod: pod.metadata.uid.clone(),
+        pod: pod.metadata.uid.to_string(),
         container,
         follow: target.flag("follow")?,
         previous: target.flag("previous")?,

@@ -167,8 +167,13 @@ impl Destination {
         let ((node, container), mut retries) =
             (logs::locate(&self.pod, &self.target, Some(port))?, 0..RETRIES);
         let (kind, pod) = (StreamKind::Forward(port), self.pod.metadata.uid.clone());
-        let request =
-            StreamRequest { kind, pod, container, stdin: true, ..StreamRequest::default() };
+        let request = StreamRequest {
+            kind,
+            pod: pod.into(),
+            container,
+            stdin: true,
+            ..StreamRequest::default()
+        };
         loop {
             let open = |stream| Down::Open(StreamRequest { stream, ..request.clone() });
             match self.api.mqtt_server.open_stream(node, &self.target.permissions, open) {

@@ -86,7 +86,8 @@ impl Revocations {
     pub fn publish(&self, changes: &[Change]) {
         let mut all = self.0.lock().expect("the lock is not poisoned");
         for Change { old, new, .. } in changes {
-            let Some(old) = old.as_ref().filter(|old| all.contains_key(&old.metadata().uid)) else {
+            let Some(old) = old.as_ref().filter(|old| all.contains_key(&*old.metadata().uid))
+            else {
                 continue;
             };
             let still_holds = new.as_ref().is_some_and(|new| match new {
@@ -99,7 +100,7 @@ impl Revocations {
                 _ => !new.metadata().is_deleted() && old.has_spec_of(new),
             });
             if !still_holds {
-                all.remove(&old.metadata().uid);
+                all.remove(&*old.metadata().uid);
             }
         }
     }

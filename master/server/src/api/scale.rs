@@ -18,7 +18,7 @@ pub fn view(workload: &Object) -> Value {
 pub fn apply(workload: &Object, view: &Value) -> Result<Value, Failure> {
     let (mut full, spec) = (workload.to_json(), &view["spec"]);
     let has_other = spec.as_object().is_some_and(|spec| spec.keys().any(|key| key != "replicas"));
-    if view["metadata"]["name"] != workload.metadata().name || has_other {
+    if view["metadata"]["name"] != *workload.metadata().name || has_other {
         return Err(Failure::new(
             400,
             "a Scale must have its workload's metadata.name, and only replicas in its spec",

@@ -112,7 +112,7 @@ impl Watch {
                 [None, Some(new)] => return Ok(("ADDED", new)),
                 [Some(_), Some(new)] => return Ok(("MODIFIED", new)),
                 [Some(mut old), None] => {
-                    old.metadata_mut().resource_version = version.to_string();
+                    old.metadata_mut().resource_version = version.to_string().into();
                     return Ok(("DELETED", old));
                 }
                 [None, None] => {}

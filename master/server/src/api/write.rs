@@ -17,6 +17,7 @@ use drupe_model::resource::Names;
 use drupe_model::schema::Type;
 use drupe_model::{Key, Kind, Object, Pod, Problem, Time, Typed, render};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::body::{OBJECT, read_json};
 use super::patch::patch;
@@ -152,7 +153,7 @@ pub async fn update(api: &Api, target: Target, body: Body) -> Answer {
         match &old {
             Some(old) => permissions.check_object(target.verb, old)?,
             None if is_apply => {
-                permissions.check("create", &Key { name: String::new(), ..key.clone() }, "")?
+                permissions.check("create", &Key { name: SmolStr::default(), ..key.clone() }, "")?
             }
             None => {}
         }

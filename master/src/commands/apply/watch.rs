@@ -179,9 +179,9 @@ async fn print_logs(stack: &Key, node: &str, mut client: Client) {
             .await
             .unwrap_or_default();
         for pod in pods.iter().filter_map(Pod::of) {
-            let mut is_new = |name: &str, text: &String| {
+            let mut is_new = |name: &str, text: &str| {
                 !text.is_empty()
-                    && shown.insert(name.to_owned(), text.clone()).as_ref() != Some(text)
+                    && shown.insert(name.to_owned(), text.to_owned()).as_deref() != Some(text)
             };
             if is_new("", &pod.status.rollout.failure) {
                 print_note(&format!("error: on {node}, {}", pod.status.rollout.failure));
@@ -192,7 +192,7 @@ async fn print_logs(stack: &Key, node: &str, mut client: Client) {
                 if is_new(&status.name, &status.container_id) {
                     logs.spawn(logs::follow(
                         pod.metadata.key(Kind::Pod),
-                        status.name.clone(),
+                        status.name.to_string(),
                         client.another(),
                     ));
                 }

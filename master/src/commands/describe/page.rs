@@ -93,8 +93,8 @@ impl Page {
             let [cpu, memory] =
                 [CPU, MEMORY].map(|resource| amount(resource, request(pod, resource)));
             [
-                pod.metadata.namespace.clone(),
-                pod.metadata.name.clone(),
+                pod.metadata.namespace.to_string(),
+                pod.metadata.name.to_string(),
                 pod_status(pod),
                 cpu,
                 memory,
@@ -106,7 +106,7 @@ impl Page {
     pub fn conditions(&mut self, conditions: &Conditions) {
         let rows = conditions.0.iter().map(|c| {
             let status = c.status.map(|status| format!("{status:?}")).unwrap_or_default();
-            [c.r#type.clone(), status, self.age(c.last_transition_time), c.message.clone()]
+            [c.r#type.to_string(), status, self.age(c.last_transition_time), c.message.to_string()]
         });
         self.table("Conditions", ["TYPE", "STATUS", "FOR", "MESSAGE"], rows.collect::<Vec<_>>());
     }

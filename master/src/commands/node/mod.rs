@@ -225,7 +225,7 @@ async fn accept(
                 .iter()
                 .filter_map(Node::of)
                 .filter(|node| node.is_ahead())
-                .map(|node| node.metadata.name.clone()),
+                .map(|node| node.metadata.name.to_string()),
         );
     }
     anyhow::ensure!(!names.is_empty(), "no node is ahead of the master");

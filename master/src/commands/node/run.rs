@@ -74,7 +74,7 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
         let selector = options.selector.as_ref().map(ToString::to_string).unwrap_or_default();
         let found =
             client.list(&client.key(Kind::Node, ""), &[("labelSelector", &selector)]).await?;
-        nodes.extend(found.iter().map(|node| node.metadata().name.clone()));
+        nodes.extend(found.iter().map(|node| node.metadata().name.to_string()));
     }
     ensure!(!nodes.is_empty(), "no node matches; `drupe get nodes --show-labels` lists the labels");
     nodes.sort();

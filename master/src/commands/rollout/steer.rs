@@ -49,7 +49,7 @@ impl Boards {
         Ok(nodes
             .iter()
             .filter_map(Node::of)
-            .map(|node| (node.metadata.name.clone(), node.clone()))
+            .map(|node| (node.metadata.name.to_string(), node.clone()))
             .collect())
     }
 }
@@ -122,7 +122,7 @@ async fn running_revisions(
     for pod in pods
         .iter()
         .filter_map(Pod::of)
-        .filter(|pod| pod.is_active() && nodes.contains_key(&pod.spec.node_name))
+        .filter(|pod| pod.is_active() && nodes.contains_key(&*pod.spec.node_name))
     {
         let rollout = &pod.status.rollout;
         let fallback = rollout.trial.as_ref().map(|it| revision(&it.fallback.metadata));
@@ -186,7 +186,7 @@ pub async fn overrule(key: &Key, boards: &Boards, client: &mut Client) -> anyhow
     let pods = selected(&workload, Kind::Pod, client).await?;
     let is_in_the_way = |pod: &&Pod| {
         nodes
-            .get(&pod.spec.node_name)
+            .get(&*pod.spec.node_name)
             .is_some_and(|node| pod.is_held() || node.status.conditions.is_true(UPDATE_LOCKED))
     };
     let waiting = Vec::from_iter(pods.iter().filter_map(Pod::of).filter(is_in_the_way));

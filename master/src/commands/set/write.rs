@@ -39,7 +39,8 @@ pub struct Plan<'a> {
 impl<'a> Writer<'a> {
     fn blank(&self, boards: &Boards) -> Override {
         let mut new = Override::default();
-        (new.spec.daemon_set, new.spec.container) = (self.set.name.clone(), self.container.into());
+        (new.spec.daemon_set, new.spec.container) =
+            (self.set.name.to_string(), self.container.into());
         let part = match boards {
             Boards::Named(node) => node.clone(),
             Boards::Selected(selector) => format!("selector-{}", short_hash(&selector.to_string())),

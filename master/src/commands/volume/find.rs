@@ -32,14 +32,14 @@ pub async fn volume(key: &Key, client: &mut Client) -> anyhow::Result<Persistent
                 key.name
             ),
             Some(claim) => claim.status.volume_name.clone(),
-            None => key.name.clone(),
+            None => key.name.to_string(),
         },
         None => {
             let all = client.list(&client.key(Kind::PersistentVolume, ""), &[]).await?;
             let released = (all.iter().filter_map(PersistentVolume::of))
                 .filter(|it| it.spec.claim_ref.key() == *key && !it.metadata.is_deleted());
             match Vec::from_iter(released)[..] {
-                [only] => only.metadata.name.clone(),
+                [only] => only.metadata.name.to_string(),
                 [] => bail!(Failure::not_found(key)),
                 _ => bail!(
                     "{key} has left several volumes\n  give one from `drupe volume list`, as pv/NAME"

@@ -49,8 +49,8 @@ fn row(object: &Object) -> Option<Row> {
     if let Some(claim) = PersistentVolumeClaim::of(object) {
         let moving = claim.status.moving.as_ref().filter(|_| claim.is_moving());
         return Some(Row {
-            namespace: claim.metadata.namespace.clone(),
-            claim: claim.metadata.name.clone(),
+            namespace: claim.metadata.namespace.to_string(),
+            claim: claim.metadata.name.to_string(),
             volume: claim.status.volume_name.clone(),
             status: status(moving.map_or(&claim.status.phase, |_| "Moving")),
             node: moving.map(|it| &*it.from).or(claim.node()).map(Into::into),
@@ -62,7 +62,7 @@ fn row(object: &Object) -> Option<Row> {
     Some(Row {
         namespace: volume.spec.claim_ref.namespace.clone(),
         claim: volume.spec.claim_ref.name.clone(),
-        volume: volume.metadata.name.clone(),
+        volume: volume.metadata.name.to_string(),
         status: status(&volume.status.phase),
         node: volume.node().map(Into::into),
         bytes: None,
@@ -86,10 +86,10 @@ pub async fn run(options: Options, mut client: Client) -> anyhow::Result<()> {
 
     let mut nodes = BTreeSet::from_iter(rows.iter().filter_map(|it| it.node.clone()));
     if let Some(node) = &options.node {
-        nodes = [client.get(&client.key(Kind::Node, node)).await?.key().name].into();
+        nodes = [client.get(&client.key(Kind::Node, node)).await?.key().name.into()].into();
     } else if rows.iter().any(|it| it.is_on_each_board) {
         nodes.extend(
-            client.list(&everywhere(Kind::Node), &[]).await?.iter().map(|it| it.key().name),
+            client.list(&everywhere(Kind::Node), &[]).await?.iter().map(|it| it.key().name.into()),
         );
     }
     let sizes = measure(nodes, &client).await;

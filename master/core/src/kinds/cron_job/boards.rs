@@ -7,6 +7,7 @@ use drupe_model::kinds::cron_job::ConcurrencyPolicy;
 use drupe_model::kinds::pod::EACH_BOARD_LABEL;
 use drupe_model::rollout::REVISION_LABEL;
 use drupe_model::{CronJob, Kind, Node, Pod};
+use smol_str::SmolStr;
 
 use crate::action::{Action, RETRY_SECONDS};
 use crate::admission::complete_pod;
@@ -22,11 +23,11 @@ const CLOCK_ERROR_SECONDS: u32 = 600;
 pub struct Boards {
     /// The CronJob's uid, its generation, and whether planes are on. If they change, all boards are
     /// checked again.
-    basis: (String, u64, bool),
+    basis: (SmolStr, u64, bool),
     sweep: Sweep,
     tally: Tally,
     /// The boards whose pod is missing, or has an old template.
-    outdated: BTreeSet<String>,
+    outdated: BTreeSet<SmolStr>,
 }
 
 fn model(cron_job: &CronJob) -> Pod {

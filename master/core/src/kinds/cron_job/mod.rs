@@ -75,7 +75,11 @@ impl Controller for CronJob {
 }
 
 fn reference(job: &Metadata) -> JobReference {
-    JobReference { namespace: job.namespace.clone(), name: job.name.clone(), uid: job.uid.clone() }
+    JobReference {
+        namespace: job.namespace.to_string(),
+        name: job.name.to_string(),
+        uid: job.uid.to_string(),
+    }
 }
 
 fn is_due(cron_job: &CronJob, time: Time, now: Time) -> bool {
@@ -99,7 +103,7 @@ fn old_jobs(cron_job: &CronJob, jobs: &[&Job]) -> Vec<Action> {
 fn job_for(cron_job: &CronJob, time: Time) -> Job {
     let (own, template) = (&cron_job.metadata, &cron_job.spec.job_template);
     let mut metadata = Metadata {
-        name: format!("{}-{}", own.name, time.0 / 60),
+        name: format!("{}-{}", own.name, time.0 / 60).into(),
         namespace: own.namespace.clone(),
         labels: template.metadata.labels.clone(),
         annotations: template.metadata.annotations.clone(),

@@ -22,7 +22,7 @@ pub struct Counts {
     /// The number of online nodes that have not been given the current revision yet.
     pub outdated: u32,
     /// The online nodes that wait for an update outside the stages, the most urgent first.
-    pub unstaged: BTreeSet<(Priority, String)>,
+    pub unstaged: BTreeSet<(Priority, SmolStr)>,
     /// The number of online nodes that should run the current revision, and do not yet run it well.
     pub starting: u32,
     /// The number of online nodes that are trying a new version, of any kind.
@@ -32,13 +32,13 @@ pub struct Counts {
     /// The number of nodes that have rolled back from the current revision.
     pub failed: u32,
     /// The versions of shared Overrides that have made boards roll back, each with such a board.
-    pub suspects: BTreeSet<(String, String)>,
+    pub suspects: BTreeSet<(SmolStr, SmolStr)>,
     /// The number of nodes that went offline during their update, and that the rollout waits for.
     pub awaited: u32,
     /// The number of nodes that have not reported since the master started.
     pub unreported: u32,
     /// The online nodes that should have a pod, and have none.
-    pub missing: BTreeSet<String>,
+    pub missing: BTreeSet<SmolStr>,
     /// The leaving pods on online nodes, in the order in which they will be deleted.
     pub leaving: BTreeSet<Leaving>,
     /// The number of pods in `leaving` that are already stopping.
@@ -53,8 +53,8 @@ pub struct Counts {
 pub struct Leaving {
     pub stage: usize,
     pub is_stopping: bool,
-    node: String,
-    pub pod: String,
+    node: SmolStr,
+    pub pod: SmolStr,
 }
 
 /// How one slot is counted.
@@ -85,7 +85,7 @@ struct Summary {
 
 #[derive(Default, PartialEq)]
 struct Exceptions {
-    suspects: Vec<String>,
+    suspects: Vec<SmolStr>,
     misscheduled: usize,
     leaving: Vec<Leaving>,
 }
@@ -101,7 +101,14 @@ impl Counts {
     }
 
     /// Replaces what was counted for the node.
-    pub fn update(&mut self, name: String, slot: &Slot, set: &DaemonSet, store: &Store, now: Time) {
+    pub fn update(
+        &mut self,
+        name: SmolStr,
+        slot: &Slot,
+        set: &DaemonSet,
+        store: &Store,
+        now: Time,
+    ) {
         if let Some(old) = self.summaries.remove(&*name) {
             self.count(Step::Subtract, &name, &old);
         }
@@ -166,25 +173,25 @@ impl Counts {
             exceptions: (exceptions != Exceptions::default()).then(|| exceptions.into()),
         };
         self.count(Step::Add, &name, &summary);
-        self.summaries.insert(name.into(), summary);
+        self.summaries.insert(name, summary);
     }
 
     /// Takes the node out of the queue for updates until this time, or until something on it
     /// changes.
-    pub fn postpone(&mut self, name: &String, lacks_room: bool, until: Time) {
+    pub fn postpone(&mut self, name: &SmolStr, lacks_room: bool, until: Time) {
         if let Some(mut summary) = self.summaries.remove(&**name) {
             self.count(Step::Subtract, name, &summary);
             summary.entry.iter_mut().for_each(|entry| entry.priority = None);
             (summary.unstaged, summary.lacks_room) = (None, lacks_room);
             self.count(Step::Add, name, &summary);
-            self.summaries.insert(name.into(), summary);
+            self.summaries.insert(name.clone(), summary);
             self.rechecks.advance(name, until);
         }
     }
 
     pub fn is_suspect(&self, version: &str) -> bool {
         self.suspects
-            .range((version.to_owned(), String::new())..)
+            .range((version.into(), SmolStr::default())..)
             .next()
             .is_some_and(|(it, _)| it == version)
     }

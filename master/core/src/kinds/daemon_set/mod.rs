@@ -16,6 +16,7 @@ use drupe_model::kinds::daemon_set::DaemonSetStatus;
 use drupe_model::rollout::STAGES_ANNOTATION;
 use drupe_model::steering::{self, PAUSED_ANNOTATION, PINS_ANNOTATION, WINDOW_ANNOTATION};
 use drupe_model::{Change, DaemonSet, Kind, Node, Problem, Time};
+use smol_str::SmolStr;
 
 use self::counts::Counts;
 use self::history::{History, numbered};
@@ -69,7 +70,7 @@ pub struct Cache {
 /// The inputs that every slot depends on. If they change, all nodes are checked again.
 #[derive(PartialEq)]
 struct Basis {
-    uid: String,
+    uid: SmolStr,
     generation: u64,
     annotations: [Option<String>; 3],
     has_planes: bool,
@@ -254,7 +255,7 @@ fn create_missing(
     allowance: &mut Allowance,
 ) -> Vec<Action> {
     let trial = counts.missing.first().and_then(|_| history.trial());
-    let create = |name: &String| {
+    let create = |name: &SmolStr| {
         let node = store.find::<Node>("", name)?;
         let target = targets.of(set, node, store);
         let mut pod = target.pod(name);

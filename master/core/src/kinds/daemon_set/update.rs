@@ -6,6 +6,7 @@
 
 use drupe_model::steering::{self, PAUSED_ANNOTATION, PINS_ANNOTATION, WINDOW_ANNOTATION};
 use drupe_model::{DaemonSet, Key, Kind};
+use smol_str::SmolStr;
 
 use super::counts::Counts;
 use super::history::History;
@@ -81,7 +82,7 @@ struct Round<'a, 'b> {
     context: &'a mut Context<'b>,
     actions: Vec<Action>,
     /// The nodes that must wait, each with whether that is for lack of room.
-    postponed: Vec<(String, bool)>,
+    postponed: Vec<(SmolStr, bool)>,
 }
 
 impl Round<'_, '_> {

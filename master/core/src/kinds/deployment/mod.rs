@@ -176,7 +176,7 @@ fn empty_set(deployment: &Deployment, salt: u64) -> ReplicaSet {
     let stem = metadata.name[..metadata.name.floor_char_boundary(242)].trim_end_matches('.');
     ReplicaSet {
         metadata: Metadata {
-            name: format!("{stem}-{hash}"),
+            name: format!("{stem}-{hash}").into(),
             namespace: metadata.namespace.clone(),
             labels: template.metadata.labels.clone(),
             owner_references: vec![metadata.as_controller(Kind::Deployment)].into(),

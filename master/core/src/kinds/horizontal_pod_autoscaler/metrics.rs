@@ -64,7 +64,7 @@ fn measure(
         }
         let usage = store
             .measurements
-            .get(&pod.metadata.uid)
+            .get(&*pod.metadata.uid)
             .and_then(|all| all.iter().find(|it| it.name == container.name));
         let amount = usage.map(|it| {
             if resource == CPU { it.cpu_millis.into() } else { u128::from(it.memory_bytes) * ONE }

@@ -11,6 +11,7 @@ use drupe_model::api::failure::Failure;
 use drupe_model::ownership::{Writer, record_update};
 use drupe_model::{HorizontalPodAutoscaler, Kind, Node, Object, Pod, ReplicaSet, Time, Typed};
 use drupe_wire::report::{ContainerUsage, Usage};
+use smol_str::SmolStr;
 
 use self::pace::History;
 use crate::action::Action;
@@ -163,7 +164,7 @@ pub fn boards_to_measure(store: &Store) -> BTreeSet<String> {
 pub fn by_pod(
     store: &Store,
     answers: Vec<(String, Usage)>,
-) -> BTreeMap<String, Vec<ContainerUsage>> {
+) -> BTreeMap<SmolStr, Vec<ContainerUsage>> {
     let of_board = |(node, usage): &(String, Usage)| {
         Vec::from_iter(store.pods_on(node).map(|pod| {
             let find = |name: &str| {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drupe_model::kinds::job::Attempts;
 use drupe_model::kinds::pod::{EACH_BOARD_LABEL, Phase};
 use drupe_model::{Job, Kind, Node, Pod, Time};
+use smol_str::SmolStr;
 
 use super::lifetime::{Verdict, backoff_seconds, counted, deadline, expire, update_conditions};
 use crate::action::Action;
@@ -19,13 +20,13 @@ use crate::store::{Store, Term};
 pub struct Boards {
     /// The Job's uid, its generation, and whether planes are on. If they change, all boards are
     /// checked again.
-    basis: (String, u64, bool),
+    basis: (SmolStr, u64, bool),
     sweep: Sweep,
     tally: Tally,
     /// The uids of each board's finished pods, and whether each has succeeded.
-    ended: BTreeMap<String, Vec<(String, bool)>>,
+    ended: BTreeMap<SmolStr, Vec<(SmolStr, bool)>>,
     /// The boards that should get a pod now.
-    due: BTreeSet<String>,
+    due: BTreeSet<SmolStr>,
     rechecks: Rechecks,
 }
 

@@ -17,7 +17,7 @@ pub fn with_index(pod: &Pod, job: &Job, index: u32) -> Pod {
     let (mut pod, name) = (pod.clone(), format!("{}-{index}", job.metadata.name.replace('.', "-")));
     pod.metadata.labels.insert(INDEX_KEY.into(), index.to_string());
     pod.metadata.annotations.insert(INDEX_KEY.into(), index.to_string());
-    pod.metadata.generate_name = format!("{name}-");
+    pod.metadata.generate_name = format!("{name}-").into();
     pod.spec.hostname = name;
     for container in pod.spec.all_containers_mut() {
         if container.env.iter().all(|it| it.name != VARIABLE) {

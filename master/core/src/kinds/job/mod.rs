@@ -84,7 +84,7 @@ impl Controller for Job {
         if state.uid != self.metadata.uid {
             let completed_indexes = indexes::parse(&self.status.completed_indexes);
             *state =
-                State { uid: self.metadata.uid.clone(), completed_indexes, ..State::default() };
+                State { uid: self.metadata.uid.to_string(), completed_indexes, ..State::default() };
             let pods = store.controlled::<Pod>(&self.metadata);
             changed = pods.iter().map(|pod| pod.metadata.name.clone()).collect();
         }

@@ -119,7 +119,7 @@ fn enqueue_group_of(node: &str, store: &Store, queue: &mut WorkQueue) {
 /// Returns the node that the machine is expected to become.
 fn expected_node(group: &NodeGroup, number: u32, now: Time) -> Node {
     let mut node = Node {
-        metadata: Metadata { name: group.node_name(number), ..Metadata::default() },
+        metadata: Metadata { name: group.node_name(number).into(), ..Metadata::default() },
         ..Node::default()
     };
     node.status.attributes.detected = group.status.sample_labels.clone().into();
@@ -159,7 +159,7 @@ impl<'a> Run<'a> {
         let name = self.group.node_name(machine.number);
         self.store.pods_on(&name).any(|pod| needs_a_machine(pod) && pod.spec.has_local_state())
             // The data of a deleted claim counts too, until its volume is deleted.
-            || self.store.find_all::<PersistentVolume>(&Term::Node(name)).next().is_some()
+            || self.store.find_all::<PersistentVolume>(&Term::Node(name.into())).next().is_some()
     }
 
     fn next_phase(&mut self, machine: &Machine) -> Phase {

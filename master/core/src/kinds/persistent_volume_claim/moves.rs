@@ -11,6 +11,7 @@ use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::{Key, Kind, Node, PersistentVolume, PersistentVolumeClaim, Pod, Problem, Time};
 use drupe_scheduler::NodeConstraints;
 use drupe_wire::level::Feature;
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::authorization::Permissions;
@@ -128,7 +129,7 @@ fn obstacle(
         let (name, mut spec) = (&pod.metadata.name, pod.spec.clone());
         let binding = pod.status.conditions.get(SCHEDULED);
         if pod.node().is_some() && binding.is_some_and(|it| it.reason != NODE_NAMED) {
-            spec.node_name.clear();
+            spec.node_name = SmolStr::default();
         }
         if !NodeConstraints::new(&pod.metadata, &spec, context.has_planes()).admits(nodes[0]) {
             return blocked(format!(
@@ -184,7 +185,7 @@ fn copy_name(volume: &PersistentVolume, node: &str) -> String {
 
 fn erase_copy(claim: &Key, volume: &PersistentVolume, node: &str, store: &Store) -> Vec<Action> {
     let mut copy = PersistentVolume::default();
-    copy.metadata.name = copy_name(volume, node);
+    copy.metadata.name = copy_name(volume, node).into();
     copy.metadata.annotations.insert(NODE_ANNOTATION.into(), node.into());
     copy.spec.handle.clone_from(&volume.spec.handle);
     copy.spec.claim_ref = volume.spec.claim_ref.clone();

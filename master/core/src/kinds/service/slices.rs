@@ -9,6 +9,7 @@ use drupe_model::kinds::endpoint_slice::{
 use drupe_model::kinds::service::ServicePort;
 use drupe_model::{EndpointSlice, Kind, Node, Pod, Service};
 use drupe_wire::level::Feature;
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::controller::Members;
@@ -18,13 +19,13 @@ use crate::store::{Store, Term};
 
 /// Endpoints by their ports, and then by their pods' names. Only endpoints with the same ports can
 /// share a slice.
-type Endpoints = BTreeMap<Vec<EndpointPort>, BTreeMap<String, Endpoint>>;
+type Endpoints = BTreeMap<Vec<EndpointPort>, BTreeMap<SmolStr, Endpoint>>;
 
 #[derive(Default)]
 pub struct State {
     /// What the slices were made for: the Service's uid and generation, and whether boards'
     /// addresses were preferred.
-    basis: (String, u64, bool),
+    basis: (SmolStr, u64, bool),
     /// The pods in slices that were just requested. Creating those slices may have failed.
     unconfirmed: Members,
 }
@@ -100,11 +101,11 @@ fn endpoints(
             hostname,
             target_ref: Some(TargetReference {
                 kind: Kind::Pod.name().into(),
-                namespace: pod.metadata.namespace.clone(),
-                name: pod.metadata.name.clone(),
-                uid: pod.metadata.uid.clone(),
+                namespace: pod.metadata.namespace.to_string(),
+                name: pod.metadata.name.to_string(),
+                uid: pod.metadata.uid.to_string(),
             }),
-            node_name: node.metadata.name.clone(),
+            node_name: node.metadata.name.to_string(),
             zone: node.site().cloned().unwrap_or_default(),
         };
         (ports.collect(), endpoint)
@@ -156,7 +157,7 @@ fn refresh(
     wanted: &mut Endpoints,
 ) -> Option<Vec<Endpoint>> {
     let is_in_slice =
-        |pod: &String| slice.endpoints.binary_search_by(|it| pod_name(it).cmp(pod)).is_ok();
+        |pod: &SmolStr| slice.endpoints.binary_search_by(|it| pod_name(it).cmp(pod)).is_ok();
     if changed.len() < slice.endpoints.len() && !changed.iter().any(is_in_slice) {
         return None;
     }

@@ -79,7 +79,7 @@ pub(super) async fn write(repository: Repository, reference: &str, request: Requ
         built,
         ..Image::default()
     };
-    image.metadata.namespace.clone_from(&repository.namespace);
+    image.metadata.namespace = repository.namespace.as_str().into();
 
     let shared = repository.clone();
     let image = blocking(400, move || {

@@ -50,7 +50,7 @@ pub async fn run(api: Arc<Api>, changed: Arc<Notify>) {
                 let (uid, mut task) = (claim.metadata.uid.clone(), JoinSet::new());
                 let job = Copier { api: api.clone(), claim, moving: moving.clone() };
                 task.spawn(job.run().in_current_span());
-                tasks.insert(uid, (moving, task));
+                tasks.insert(uid.into(), (moving, task));
             }
         }
         changed.notified().await;
@@ -70,7 +70,7 @@ impl Copier {
                 Ok(summary) => break summary,
                 Err(failure) => failure,
             };
-            debug!(claim = self.claim.metadata.name, cause = message, "a volume's copy stopped");
+            debug!(claim = &*self.claim.metadata.name, cause = message, "a volume's copy stopped");
             let phase = if code == 400 { MovePhase::Undoing } else { MovePhase::Copying };
             _ = self.update(move |it| (it.phase, it.message) = (phase, message)).await;
             sleep(RETRY_DELAY).await;

@@ -46,7 +46,7 @@ pub async fn serve(api: &Api, mut target: Target) -> Answer {
         let sizes: Vec<Option<u64>> =
             query_board(api, &target.permissions, &node, request, TIMEOUT).await?;
         answer.items.extend(volumes.iter().zip(sizes).filter_map(|((name, _), bytes)| {
-            Some(VolumeSize { volume: name.clone(), bytes: bytes? })
+            Some(VolumeSize { volume: name.to_string(), bytes: bytes? })
         }));
     }
     Ok(Json(answer).into_response())

@@ -46,7 +46,7 @@ fn troubles(pods: Visible) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)> {
         let Some(reason) = trouble(&pod) else { continue };
         let (count, names) = troubles.entry(reason).or_default();
         *count += 1;
-        names.insert([pod.metadata.namespace.clone(), pod.metadata.name.clone()]);
+        names.insert([pod.metadata.namespace.to_string(), pod.metadata.name.to_string()]);
         if names.len() > MAX_NAMED {
             names.pop_last();
         }

@@ -47,10 +47,10 @@ impl Fleet {
             for (name, down) in outcome.messages {
                 self.bytes += u32::try_from(encode(&down).len()).expect("a message is small");
                 if let (Down::Assignment(offer), Some(receiver)) =
-                    (down, self.assignments.get_mut(&name))
+                    (down, self.assignments.get_mut(&*name))
                 {
                     let (receipt, _) = receiver.accept(offer).expect("the offer is valid");
-                    messages.push((name, Up::Receipt(receipt)));
+                    messages.push((name.into(), Up::Receipt(receipt)));
                 }
             }
         }
