@@ -96,7 +96,7 @@ impl Set {
         self.0.iter().map(|(digest, item)| (item, other.get(*digest).is_none()))
     }
 
-    fn digests(&self) -> impl Iterator<Item = Digest> {
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
         self.0.iter().map(|(digest, _)| *digest)
     }
 

@@ -180,6 +180,7 @@ impl Manager {
         let unfinished = std::mem::take(&mut self.allowances).into_iter();
         unfinished.filter(|(_, it)| it.is_exceeded).for_each(|(key, _)| self.due.add(key));
         (self.to_reconcile, self.to_schedule) = (BATCH, BATCH);
+        self.finalizers.continue_bulk(store, now.wall);
         loop {
             for change in store.take_journal() {
                 self.observe(&change, store);
@@ -198,6 +199,7 @@ impl Manager {
             || !self.due.is_empty()
             || self.scheduler.has_untried_pods()
             || self.nodes.has_backlog()
+            || self.finalizers.has_backlog()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -3,6 +3,7 @@
 use drupe_macros::schema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 
 use crate::schema::paths::{Path, Paths};
 use crate::schema::{Schema, Type, string_enums};
@@ -37,7 +38,7 @@ string_enums!(Operation);
 
 /// A set of paths, as a tree in JSON. It is kept as text, which takes a tenth of the memory.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct FieldSet(Box<str>);
+pub struct FieldSet(SmolStr);
 
 /// The key that marks a path as a member, if longer paths start with it.
 const ITSELF: &str = ".";
@@ -47,7 +48,7 @@ impl FieldSet {
         let mut tree = json!({});
         // A path sorts before those that start with it, so in reverse it comes after them.
         for path in paths.iter().rev() {
-            let node = path.iter().fold(&mut tree, |node, step| &mut node[step]);
+            let node = path.iter().fold(&mut tree, |node, step| &mut node[&**step]);
             *(if node.is_null() { node } else { &mut node[ITSELF] }) = json!({});
         }
         Self(tree.to_string().into())
@@ -71,7 +72,7 @@ impl FieldSet {
 fn add_paths(tree: &Value, path: Path, paths: &mut Paths) {
     let Value::Object(steps) = tree else { return };
     for (step, below) in steps.iter().filter(|(step, _)| *step != ITSELF) {
-        add_paths(below, [&path[..], std::slice::from_ref(step)].concat(), paths);
+        add_paths(below, [&path[..], &[step.into()]].concat(), paths);
     }
     if !path.is_empty() && (steps.is_empty() || steps.contains_key(ITSELF)) {
         paths.insert(path);

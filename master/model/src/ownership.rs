@@ -51,9 +51,9 @@ impl Writer<'_> {
 /// Returns the parts of an object that users write.
 fn parts(kind: Kind, object: &Value) -> Parts<'_> {
     let mut parts = paths::parts(object, Place::root(kind.schema()));
-    parts.retain(|path, _| match path.iter().map(String::as_str).take(2).collect::<Vec<_>>()[..] {
+    parts.retain(|path, _| match [0, 1].map(|index| path.get(index).map_or("", |it| it)) {
         ["f:metadata", "f:labels" | "f:annotations" | "f:finalizers" | "f:ownerReferences"] => true,
-        [] | ["f:metadata" | "f:status" | "f:apiVersion" | "f:kind", ..] => false,
+        ["" | "f:metadata" | "f:status" | "f:apiVersion" | "f:kind", _] => false,
         _ => true,
     });
     parts

@@ -13,11 +13,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now, Outcome};
+use drupe_core::store::count;
 use drupe_model::Time;
 use drupe_model::api::failure::Failure;
 use drupe_storage::Storage;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::sleep_until;
 use tracing::{Span, debug, debug_span};
 
@@ -31,8 +32,9 @@ const MIN_MESSAGE_BYTES: u32 = 2048;
 const MESSAGE_TIME: Duration = Duration::from_millis(8);
 /// Boards' messages start a round at most this often, because large batches cost less.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
-/// The engine stops when this many rounds wait for the disk.
-const UNCOMMITTED_ROUNDS: usize = 4;
+/// The engine pauses while this many changes wait for the disk. A round counts as at least [`MIN_ROUND_CHANGES`].
+const UNCOMMITTED_CHANGES: u32 = 1024;
+const MIN_ROUND_CHANGES: u32 = 16;
 
 /// Sends a job's result to its caller. It runs after the commit.
 type Reply = Box<dyn FnOnce() + Send>;
@@ -44,6 +46,7 @@ struct Round {
     /// The store's version at its end.
     version: u64,
     start: Instant,
+    _room: OwnedSemaphorePermit,
 }
 
 /// Sends jobs to the engine's thread.
@@ -135,7 +138,7 @@ impl Jobs {
         storage: &Storage,
         publish: impl FnMut(Outcome) + Send,
     ) -> anyhow::Result<()> {
-        let ((rounds, waiting), span) = (mpsc::channel(UNCOMMITTED_ROUNDS), Span::current());
+        let ((rounds, waiting), span) = (mpsc::unbounded_channel(), Span::current());
         let durable_version = AtomicU64::new(u64::MAX);
         std::thread::scope(|scope| {
             let committer = scope.spawn(|| {
@@ -151,9 +154,10 @@ impl Jobs {
         mut cluster: Cluster,
         storage: &Storage,
         durable_version: &AtomicU64,
-        rounds: mpsc::Sender<Round>,
+        rounds: mpsc::UnboundedSender<Round>,
     ) -> anyhow::Result<()> {
-        let runtime = Handle::current();
+        let (runtime, room) =
+            (Handle::current(), Arc::new(Semaphore::new(UNCOMMITTED_CHANGES as usize)));
         let (mut requests, mut message) = (Vec::<Job>::new(), None::<Job>);
         loop {
             let (now, mut replies) = (now(), Vec::new());
@@ -175,9 +179,10 @@ impl Jobs {
                 is_behind = start.elapsed() > MESSAGE_TIME;
             }
             let outcome = cluster.settle(now);
-            let round =
-                Round { outcome, replies, version: cluster.store.version(), start: now.steady };
-            if rounds.blocking_send(round).is_err() {
+            let size = count(outcome.changes.len()).clamp(MIN_ROUND_CHANGES, UNCOMMITTED_CHANGES);
+            let _room = runtime.block_on(room.clone().acquire_many_owned(size))?;
+            let (version, start) = (cluster.store.version(), now.steady);
+            if rounds.send(Round { outcome, replies, version, start, _room }).is_err() {
                 return Ok(());
             }
 
@@ -205,16 +210,16 @@ impl Jobs {
 
 /// Writes all the rounds that wait in one commit, and then lets the world know of them.
 fn commit_rounds(
-    mut waiting: mpsc::Receiver<Round>,
+    mut waiting: mpsc::UnboundedReceiver<Round>,
     storage: &Storage,
     durable_version: &AtomicU64,
     mut publish: impl FnMut(Outcome),
 ) -> anyhow::Result<()> {
     let mut rounds = Vec::new();
-    while waiting.blocking_recv_many(&mut rounds, UNCOMMITTED_ROUNDS) > 0 {
+    while waiting.blocking_recv_many(&mut rounds, usize::MAX) > 0 {
         let _span = debug_span!("commit", rounds = rounds.len()).entered();
         storage.commit(rounds.iter().flat_map(|round| &round.outcome.changes))?;
-        for Round { outcome, replies, version, start } in rounds.drain(..) {
+        for Round { outcome, replies, version, start, _room } in rounds.drain(..) {
             if !outcome.changes.is_empty() {
                 debug!(jobs = replies.len(), changes = outcome.changes.len(), messages = outcome.messages.len(), elapsed = ?start.elapsed(), "committed");
             }

@@ -15,11 +15,11 @@ use tokio::sync::watch;
 
 /// The size limit of the history. The latest commit is kept whole on top of it, so that a large
 /// commit cannot make a watch expire.
-const MAX_BYTES: usize = 32 << 20;
-/// The size that [`WatchCache::trim`] shrinks the history to. A large fleet keeps more, because
-/// paging through a list of it takes long.
+const MAX_BYTES: usize = 16 << 20;
+/// The size that [`WatchCache::trim`] shrinks the history to.
 const IDLE_BYTES: usize = 4 << 20;
-const IDLE_BYTES_PER_OBJECT: usize = 16;
+/// A large fleet adds this to both sizes, because paging through a list of it takes long.
+const BYTES_PER_OBJECT: usize = 16;
 /// The estimated memory of a change, not counting its object.
 const CHANGE_BYTES: usize = 256;
 /// A reader blocks the next commit while it reads, so it reads at most this many changes at once.
@@ -45,6 +45,8 @@ struct History {
     /// The scopes that have changes, sorted by their size in bytes.
     by_size: BTreeSet<(usize, Scope)>,
     bytes: usize,
+    /// About how many objects the store has.
+    objects: usize,
     /// The history has no changes up to and including this version.
     start: u64,
     /// The latest version that was dropped from any scope.
@@ -87,8 +89,10 @@ impl WatchCache {
 
     /// Shrinks the history to [`IDLE_BYTES`], but keeps the changes after `version`.
     pub fn trim(&self, version: u64, objects: usize) {
-        let bytes = IDLE_BYTES + IDLE_BYTES_PER_OBJECT * objects;
-        self.0.send_if_modified(|history| history.trim(bytes, version));
+        self.0.send_if_modified(|history| {
+            history.objects = objects;
+            history.trim(IDLE_BYTES, version)
+        });
     }
 
     /// Waits for changes of any kind that follow `version`.
@@ -200,7 +204,7 @@ impl History {
     /// after `version`, rather than take from a smaller scope. Returns whether it dropped any.
     fn trim(&mut self, max_bytes: usize, version: u64) -> bool {
         let before = self.bytes;
-        while self.bytes > max_bytes
+        while self.bytes > max_bytes + BYTES_PER_OBJECT * self.objects
             && let Some(entry) =
                 self.by_size.last().and_then(|(_, scope)| self.scopes.get_mut(scope))
             && let Some((oldest, bytes)) =

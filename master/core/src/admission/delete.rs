@@ -2,17 +2,22 @@
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::options::Propagation;
-use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
-use drupe_model::{Credential, Key, Kind, Object, Pod, Time, Typed};
+use drupe_model::meta::{BULK_DELETION, FOREGROUND_DELETION, Metadata};
+use drupe_model::{Credential, Key, Kind, Namespace, Object, Pod, Time, Typed};
 
 use super::rules;
 use super::rules::Deletion;
 use crate::authorization::Permissions;
-use crate::store::Store;
+use crate::store::{Store, Term};
 
 /// These go with any of their owners. Left behind, one would give access to whoever next took its
 /// owner's name, or would count as endpoints that a privileged user wrote.
 const NEVER_ORPHANED: [Kind; 3] = [Kind::Credential, Kind::Grant, Kind::EndpointSlice];
+
+/// The kinds of which a workload or a namespace may have some for each board.
+pub const BULK_KINDS: [Kind; 2] = [Kind::Pod, Kind::Override];
+/// An object that has more of those stays until [`Finalizers`](crate::finalizers::Finalizers) has deleted them in batches.
+pub const MAX_AT_ONCE: usize = 128;
 
 /// Checks whether the user may delete the object, beyond what the request's path shows.
 pub fn check_delete(
@@ -60,11 +65,25 @@ pub fn delete_with(
         }
         // While only a finalizer holds an object, its dependents stay too. Owners can form a cycle,
         // so an object that stays is not followed twice.
-        let deletion = rules::deletion(&object, store, grace, now);
+        let mut deletion = rules::deletion(&object, store, grace, now);
         let is_marked = matches!(deletion, Deletion::Mark(_) | Deletion::MarkAndDelete(..));
         let goes_now = !is_marked && object.metadata().finalizers.is_empty();
         if goes_now || !was_deleted && (is_foreground || is_marked) {
-            pending.extend(release_dependents(store, object.metadata()));
+            let bulk = Vec::from_iter(bulk_of(store, &object).take(MAX_AT_ONCE + 1));
+            if bulk.len() > MAX_AT_ONCE {
+                let held = match &mut deletion {
+                    Deletion::Mark(marked) | Deletion::MarkAndDelete(marked, _) => marked,
+                    Deletion::Remove | Deletion::RemoveWith(_) => &mut object,
+                };
+                held.metadata_mut().finalizers.push(BULK_DELETION.into());
+                store.put(held.clone());
+            } else {
+                pending.extend(release(store, object.metadata(), bulk));
+            }
+            let others = Kind::ALL.iter().filter(|kind| !BULK_KINDS.contains(kind));
+            let others =
+                others.flat_map(|kind| store.dependent_keys(*kind, object.metadata())).collect();
+            pending.extend(release(store, object.metadata(), others));
         }
         match deletion {
             Deletion::Remove => finish_deletion(store, &key, now),
@@ -83,10 +102,11 @@ pub fn delete_with(
 /// Removes an object that Drupe is done with. If it has finalizers, it stays until they are gone.
 pub fn finish_deletion(store: &mut Store, key: &Key, now: Time) {
     let Some(held) = store.get(key).filter(|it| !it.metadata().finalizers.is_empty()) else {
-        let owned = store.get(key).into_iter().flat_map(|it| store.dependents(it.metadata()));
-        Vec::from_iter(owned.filter(|it| it.kind() == Kind::Crash).map(|it| it.key()))
-            .iter()
-            .for_each(|it| store.remove(it));
+        let crashes = store
+            .get(key)
+            .into_iter()
+            .flat_map(|it| store.dependent_keys(Kind::Crash, it.metadata()));
+        Vec::from_iter(crashes).iter().for_each(|it| store.remove(it));
         return store.remove(key);
     };
     let stopped = Pod::of(held).filter(|pod| !pod.is_finished()).map(|pod| pod.failed("", "", now));
@@ -103,22 +123,49 @@ pub fn is_blocked(owner: &Metadata, store: &Store) -> bool {
     })
 }
 
-/// Returns the dependents that go with their owner. Those that have another owner only lose this one.
-fn release_dependents(store: &mut Store, owner: &Metadata) -> Vec<Key> {
-    let has_other_owner = |dependent: &Object| {
+/// Returns the pods and Overrides that go with an owner or a namespace, except the pods that are
+/// already stopping.
+pub fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator<Item = Key> + 'a {
+    let namespace = Namespace::of(object).map(|it| &*it.metadata.name);
+    BULK_KINDS
+        .into_iter()
+        .flat_map(move |kind| {
+            let inside = namespace.into_iter().flat_map(move |it| store.keys(kind, Some(it), None));
+            inside.chain(store.dependent_keys(kind, object.metadata()))
+        })
+        .filter(|key| !store.has_term(key, &Term::Terminating))
+}
+
+/// Deletes some of what [`bulk_of`] has returned.
+pub fn delete_bulk(store: &mut Store, owner: &Metadata, keys: Vec<Key>, now: Time) {
+    release(store, owner, keys).iter().for_each(|key| delete(store, key, None, now));
+}
+
+/// Returns those of the objects that go with `owner`, which may be their namespace. Those that have
+/// another owner only lose this one.
+fn release(store: &mut Store, owner: &Metadata, mut keys: Vec<Key>) -> Vec<Key> {
+    keys.retain(|key| {
+        let Some(dependent) = store.get(key).cloned() else { return false };
         let metadata = dependent.metadata();
+        if store
+            .find::<Namespace>("", &key.namespace)
+            .is_some_and(|it| it.metadata.uid == owner.uid)
+        {
+            return true;
+        } else if metadata.owner_references.iter().all(|it| it.uid != owner.uid) {
+            return false;
+        }
         let others = metadata.owner_references.iter().filter(|it| it.uid != owner.uid);
         let mut found =
             others.filter_map(|it| Some((it, store.get(&metadata.owner_key(it)?)?.metadata())));
-        !NEVER_ORPHANED.contains(&dependent.kind())
-            && found.any(|(it, other)| it.uid == other.uid && !other.is_deleted())
-    };
-    let (mut kept, mut gone) = (Vec::new(), Vec::new());
-    for dependent in store.dependents(owner) {
-        if has_other_owner(&dependent) { kept.push(dependent) } else { gone.push(dependent.key()) }
-    }
-    kept.into_iter().for_each(|it| disown(store, it, owner));
-    gone
+        let has_other_owner = !NEVER_ORPHANED.contains(&key.kind)
+            && found.any(|(it, other)| it.uid == other.uid && !other.is_deleted());
+        if has_other_owner {
+            disown(store, dependent, owner);
+        }
+        !has_other_owner
+    });
+    keys
 }
 
 fn disown(store: &mut Store, mut dependent: Object, owner: &Metadata) {

@@ -17,6 +17,8 @@ const NAMESPACE_OBJECTS: usize = 20_000;
 /// A namespace's objects may have this size, and [`BYTES_PER_BOARD`] more for each board.
 const NAMESPACE_BYTES: usize = 128 * 1024 * 1024;
 const BYTES_PER_BOARD: usize = 16 * 1024;
+/// It is well above the limit on a request's body.
+const LARGEST_OBJECT_BYTES: usize = 32 * 1024 * 1024;
 /// A namespace may hold at most this multiple of the remaining free capacity, so that some is
 /// always left for other namespaces.
 const SHARE_OF_FREE: usize = 4;
@@ -51,9 +53,12 @@ pub fn require(store: &Store, old: Option<&Object>, new: &Object) -> Result<(), 
             "the namespace {namespace} holds its limit of {most} objects; delete some, or lower a workload's replicas"
         ));
     }
-    let growth = usage::bytes(new).saturating_sub(old.map_or(0, usage::bytes));
     let most =
         BYTES_PER_BOARD.saturating_mul(store.count(Kind::Node)).saturating_add(NAMESPACE_BYTES);
+    // Measuring an object takes long, and is needless while any would fit.
+    let is_near = used.bytes.saturating_add(LARGEST_OBJECT_BYTES) > most;
+    let growth =
+        if is_near { usage::bytes(new).saturating_sub(old.map_or(0, usage::bytes)) } else { 0 };
     if growth > 0 && used.bytes.saturating_add(growth) > most {
         let most = most >> 20;
         return refuse(format!(

@@ -18,8 +18,10 @@ use drupe_model::{Key, Kind, Node, Object, Pod, Problem, ServiceAccount, Time, T
 
 pub use self::adoption::adopt_orphans;
 pub(crate) use self::defaults::{check_claim_size, complete_pod};
+pub(crate) use self::delete::{
+    BULK_KINDS, MAX_AT_ONCE, bulk_of, delete_bulk, finish_deletion, is_blocked,
+};
 pub use self::delete::{check_delete, delete, delete_with};
-pub(crate) use self::delete::{finish_deletion, is_blocked};
 pub use self::limits::{max_objects, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;

@@ -7,7 +7,7 @@ use drupe_model::pod_spec::DEFAULT_ACCOUNT;
 use drupe_model::{Change, Key, Kind, Namespace, ServiceAccount, Time, Typed};
 
 use crate::action::Action;
-use crate::admission::{Admission, BUILT_IN_NAMESPACES, Deletion, Request};
+use crate::admission::{Admission, BUILT_IN_NAMESPACES, BULK_KINDS, Deletion, Request};
 use crate::controller::{Context, Controller, Members, Runs, Watch, WorkQueue};
 use crate::store::Store;
 
@@ -78,6 +78,8 @@ fn watch_removals(change: &Change, _: &Store, queue: &mut WorkQueue) {
     }
 }
 
+/// It leaves out the pods and Overrides, which any deletion finds by itself.
 fn contents<'a>(namespace: &'a Namespace, store: &'a Store) -> impl Iterator<Item = Key> + 'a {
-    Kind::ALL.iter().flat_map(|kind| store.keys(*kind, Some(&namespace.metadata.name), None))
+    let kinds = Kind::ALL.iter().filter(|kind| !BULK_KINDS.contains(kind));
+    kinds.flat_map(|kind| store.keys(*kind, Some(&namespace.metadata.name), None))
 }

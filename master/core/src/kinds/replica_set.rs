@@ -166,7 +166,8 @@ fn enqueue_owner(pod: &Pod, queue: &mut WorkQueue) {
 fn scale(set: &ReplicaSet, state: &State, allowance: &mut Allowance) -> Vec<Action> {
     let (wanted, active) = (set.spec.replicas.unwrap_or_default() as usize, state.ranking.len());
     if wanted <= active {
-        let surplus = state.ranking.iter().rev().take(active - wanted);
+        let surplus =
+            state.ranking.iter().rev().take(active - wanted).take_while(|_| allowance.take_write());
         let key = |name: &str| Key::new(Kind::Pod, &set.metadata.namespace, name);
         return surplus.map(|(_, name)| Action::Delete(key(name))).collect();
     }

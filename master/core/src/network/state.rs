@@ -44,14 +44,19 @@ pub struct NetworkState {
 #[derive(Default)]
 pub struct BoardNetwork<'a> {
     pub items: Vec<Bytes>,
+    /// Whether a Service or a stack has one of the board's pods. If not, `items` do not depend on those.
+    pub has_backends: bool,
     /// By the pod's uid.
     pub pods: BTreeMap<&'a str, PodNetwork>,
 }
 
 /// The boards whose assignments must be built again.
-pub enum Outdated {
-    All,
-    Some(BTreeSet<SmolStr>),
+#[derive(Default)]
+pub struct Outdated {
+    pub is_everything: bool,
+    pub boards: BTreeSet<SmolStr>,
+    /// The boards for which only [`BoardNetwork::items`] may have changed.
+    pub names: BTreeSet<SmolStr>,
 }
 
 impl NetworkState {
@@ -136,25 +141,23 @@ impl NetworkState {
         now: Instant,
         messages: &mut Vec<(SmolStr, Down)>,
     ) -> Outdated {
-        let mut outdated = BTreeSet::new();
-        self.directory.update(store, &mut outdated);
+        let mut outdated = Outdated::default();
+        self.directory.update(store, &mut outdated.names);
         if self.end_of_grace.take_if(|end| *end <= now).is_some() {
-            self.directory.finish_start(store, &mut outdated);
+            self.directory.finish_start(store, &mut outdated.names);
         }
         messages.extend(self.peers.update(store, now));
         for namespace in std::mem::take(&mut self.namespaces) {
-            outdated.extend(store.nodes_with_pods_in(&namespace));
+            outdated.boards.extend(store.nodes_with_pods_in(&namespace));
         }
         if std::mem::take(&mut self.have_public_names_changed) {
-            outdated.extend(store.public_nodes().map(|node| node.metadata.name.clone()));
+            outdated.names.extend(store.public_nodes().map(|node| node.metadata.name.clone()));
         }
         if !std::mem::replace(&mut self.is_fleet_current, true) {
             let fleet = FleetNetwork::new(self.secret, store);
-            if std::mem::replace(&mut self.fleet, fleet) != self.fleet {
-                return Outdated::All;
-            }
+            outdated.is_everything = std::mem::replace(&mut self.fleet, fleet) != self.fleet;
         }
-        Outdated::Some(outdated)
+        outdated
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -176,7 +179,10 @@ impl NetworkState {
             bytes <= MAX_NAME_BYTES
         });
         let items = names.chain([encode(&Assigned::Network(network.into()))]).collect();
-        BoardNetwork { items, pods: policy::compile(pods, store).0 }
+        let has_backends = pods
+            .iter()
+            .any(|pod| pod.spec.is_stack() || store.services_selecting(pod).next().is_some());
+        BoardNetwork { items, has_backends, pods: policy::compile(pods, store).0 }
     }
 }
 

@@ -60,9 +60,13 @@ impl Assignment {
     }
 }
 
-/// What each of a board's pods has added to its last assignment.
+/// The parts of a board's last assignment that can be replaced alone.
 #[derive(Default)]
-pub struct RenderedPods(Vec<RenderedPod>);
+pub struct Rendered {
+    pods: Vec<RenderedPod>,
+    /// The items of the network. It is empty if they depend on the board's pods.
+    names: Box<[Digest]>,
+}
 
 struct RenderedPod {
     uid: Digest,
@@ -100,10 +104,10 @@ impl RenderedPod {
     }
 }
 
-impl RenderedPods {
+impl Rendered {
     pub fn forget(&mut self, uid: &str) {
         let uid = Digest::of(uid.as_bytes());
-        self.0.retain(|pod| pod.uid != uid);
+        self.pods.retain(|pod| pod.uid != uid);
     }
 
     /// Renders the pods that have changed, and adds their items to `items`. Returns whether all
@@ -116,11 +120,11 @@ impl RenderedPods {
         level: u32,
         items: &mut Vec<(Digest, Bytes)>,
     ) -> bool {
-        let mut known = std::mem::replace(&mut self.0, Vec::with_capacity(pods.len()));
+        let mut known = std::mem::replace(&mut self.pods, Vec::with_capacity(pods.len()));
         for pod in pods {
             let own = network.pods.get(&*pod.metadata.uid);
             let digests = (Digest::of(pod.metadata.uid.as_bytes()), Digest::of(&encode(&own)));
-            self.0.push(match known.iter().position(|it| (it.uid, it.network) == digests) {
+            self.pods.push(match known.iter().position(|it| (it.uid, it.network) == digests) {
                 Some(index) => known.swap_remove(index),
                 None => RenderedPod::new(store, pod, own, level, items),
             });
@@ -129,13 +133,13 @@ impl RenderedPods {
     }
 
     fn do_files_fit(&self) -> bool {
-        let blobs = BTreeMap::from_iter(self.0.iter().flat_map(|pod| &pod.blobs).copied());
+        let blobs = BTreeMap::from_iter(self.pods.iter().flat_map(|pod| &pod.blobs).copied());
         blobs.len() <= BLOBS && blobs.values().sum::<usize>() <= BLOB_BYTES
     }
 
     /// Returns the `previous` assignment with this pod rendered again, without reading the board's
     /// other pods. Returns `None` if those turn out to matter.
-    pub fn replace(
+    pub fn replace_pod(
         &mut self,
         store: &Store,
         pod: &Pod,
@@ -143,20 +147,39 @@ impl RenderedPods {
         previous: &Sender,
     ) -> Option<Assignment> {
         let uid = Digest::of(pod.metadata.uid.as_bytes());
-        let index = self.0.iter().position(|it| it.uid == uid)?;
+        let index = self.pods.iter().position(|it| it.uid == uid)?;
         // Either the board is off the network, or the other pods' rules must not name this pod.
         let alone = policy::compile(&[pod], store).0.into_values().next();
-        let is_same = |network: &Option<_>| Digest::of(&encode(network)) == self.0[index].network;
+        let is_same =
+            |network: &Option<_>| Digest::of(&encode(network)) == self.pods[index].network;
         let network = [alone, None].into_iter().find(is_same)?;
 
         let (old, mut items) = (BTreeSet::from_iter(self.digests()), Vec::new());
-        self.0[index] = RenderedPod::new(store, pod, network.as_ref(), level, &mut items);
+        self.pods[index] = RenderedPod::new(store, pod, network.as_ref(), level, &mut items);
         let others = previous.digests().iter().copied().filter(|it| !old.contains(it));
         self.do_files_fit().then(|| Assignment::new(others.chain(self.digests()).collect(), items))
     }
 
+    /// Like [`Self::replace_pod`], for the answers to the board's lookups.
+    pub fn replace_names(
+        &mut self,
+        store: &Store,
+        network: &mut NetworkState,
+        node: &Node,
+        previous: &Sender,
+    ) -> Option<Assignment> {
+        self.names.first()?;
+        let items = Set::from_iter(network.for_board(node, &[], store).items);
+        let old = std::mem::replace(&mut self.names, items.digests().collect());
+        let others = previous.digests().iter().filter(|it| !old.contains(it));
+        let digests = others.chain(&self.names).copied().collect();
+        (!self.names.is_empty()).then(|| Assignment::new(digests, items.entries().into()))
+    }
+
     fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.0.iter().flat_map(|pod| pod.blobs.iter().map(|(digest, _)| *digest).chain([pod.item]))
+        self.pods
+            .iter()
+            .flat_map(|pod| pod.blobs.iter().map(|(digest, _)| *digest).chain([pod.item]))
     }
 }
 
@@ -239,7 +262,7 @@ pub fn of(
     store: &mut Store,
     network: &mut NetworkState,
     to: Recipient,
-    rendered: &mut RenderedPods,
+    rendered: &mut Rendered,
     now: Time,
 ) -> Assignment {
     let node = to.node;
@@ -268,7 +291,10 @@ pub fn of(
     let mut orders = Vec::from_iter(to.erasures.into_iter().map(Assigned::Erase));
     let (proxied, left_out) =
         if is_proxied { proxied_services::items(store, &live) } else { Default::default() };
-    items.extend(proxied.into_iter().chain(network.items));
+    let names = Set::from_iter(network.items);
+    rendered.names = names.digests().filter(|_| !network.has_backends).collect();
+    entries.extend_from_slice(names.entries());
+    items.extend(proxied);
     if let Some(node) = stored {
         let upgrades = node.orders().map(|order| Assigned::Upgrade(order.clone().into()));
         let reboot = node.pending_reboot().cloned().map(Assigned::Reboot);

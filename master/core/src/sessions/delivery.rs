@@ -9,7 +9,6 @@ use smol_str::SmolStr;
 use super::assignment::{self, Assignment, Recipient};
 use super::{Outcome, Session, Sessions};
 use crate::clock::Now;
-use crate::network::Outdated;
 use crate::store::{Store, Term};
 
 /// The most assignments that one commit builds. The others wait, so that requests are answered in
@@ -23,6 +22,8 @@ const MANY_CONNECTING: usize = 4;
 /// Which pods of an outdated assignment must be rendered again.
 #[derive(Clone, Copy)]
 pub enum Stale<'a> {
+    /// None, and nothing but the answers to the board's lookups has changed.
+    OnlyNames,
     NoPod,
     /// The pod with this uid.
     Pod(&'a str),
@@ -36,6 +37,8 @@ pub enum Stale<'a> {
 pub enum Rebuild {
     #[default]
     Nothing,
+    /// The answers to the board's lookups.
+    Names,
     /// The items of the pod with this uid.
     Pod(SmolStr),
     All,
@@ -47,6 +50,7 @@ impl Session {
         match (stale, &self.rebuild) {
             (Stale::OnlyPod(uid), Rebuild::Nothing) => self.rebuild = Rebuild::Pod(uid.clone()),
             (Stale::OnlyPod(uid), Rebuild::Pod(same)) if uid == same => {}
+            (Stale::OnlyNames, Rebuild::Nothing | Rebuild::Names) => self.rebuild = Rebuild::Names,
             _ => self.rebuild_all(stale),
         }
         !std::mem::replace(&mut self.is_queued, true)
@@ -57,7 +61,7 @@ impl Session {
             self.rendered.forget(&uid);
         }
         match stale {
-            Stale::NoPod => {}
+            Stale::OnlyNames | Stale::NoPod => {}
             Stale::Pod(uid) => self.rendered.forget(uid),
             Stale::OnlyPod(uid) => self.rendered.forget(uid),
             Stale::AllPods => self.rendered = Default::default(),
@@ -200,10 +204,12 @@ impl Sessions {
             let pods = terms.iter().flat_map(|term| store.unsorted_with(Kind::Pod, term));
             store.nodes_of(pods).iter().for_each(|node| self.outdate(node, Stale::AllPods));
         }
-        match self.network.update(store, now.steady, &mut outcome.messages) {
-            Outdated::All => self.outdate_all(Stale::NoPod),
-            Outdated::Some(nodes) => nodes.iter().for_each(|node| self.outdate(node, Stale::NoPod)),
+        let outdated = self.network.update(store, now.steady, &mut outcome.messages);
+        if outdated.is_everything {
+            self.outdate_all(Stale::NoPod);
         }
+        outdated.boards.iter().for_each(|node| self.outdate(node, Stale::NoPod));
+        outdated.names.iter().for_each(|node| self.outdate(node, Stale::OnlyNames));
 
         let mut answered = std::mem::take(&mut self.answered).into_iter();
         let is_busy = std::mem::take(&mut self.first_reports) >= MANY_CONNECTING;
@@ -264,11 +270,16 @@ impl Sessions {
     }
 
     fn update_assignment(&mut self, store: &mut Store, node: &str, now: Now) {
-        let Some(session) = self.session(node) else { return };
+        let Some(session) = self.boards.get_mut(node).and_then(|it| it.session.as_mut()) else {
+            return;
+        };
         let replaced = match (&session.rebuild, &session.assignment) {
+            (Rebuild::Names, Some(previous)) => store.find("", node).and_then(|node| {
+                session.rendered.replace_names(store, &mut self.network, node, previous)
+            }),
             (Rebuild::Pod(uid), Some(previous)) => store
                 .pod_on(node, uid)
-                .and_then(|pod| session.rendered.replace(store, pod, session.level, previous)),
+                .and_then(|pod| session.rendered.replace_pod(store, pod, session.level, previous)),
             _ => None,
         };
         if replaced.is_none() {

@@ -23,7 +23,7 @@ use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Digest, Receiver, Sender};
 use smol_str::SmolStr;
 
-use self::assignment::RenderedPods;
+use self::assignment::Rendered;
 use self::delivery::Rebuild;
 pub use self::delivery::Stale;
 use self::erasures::Erasures;
@@ -107,7 +107,7 @@ struct Session {
     /// It is `None` until the first assignment has been built. After a restart of the master, that
     /// can wait until the boards are Ready.
     assignment: Option<Sender>,
-    rendered: RenderedPods,
+    rendered: Rendered,
     rebuild: Rebuild,
     deferred: Option<Box<Deferred>>,
     /// Whether the board is in [`Sessions::queue`].
@@ -213,7 +213,7 @@ impl Sessions {
             // known stamp.
             held: hello.assignment.filter(|_| !is_stamp_unknown),
             assignment: None,
-            rendered: RenderedPods::default(),
+            rendered: Rendered::default(),
             rebuild: Rebuild::All,
             deferred: None,
             is_queued: true,

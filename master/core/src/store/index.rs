@@ -59,6 +59,8 @@ pub enum Term {
     Unsettled,
     /// The pods that have a fault, are not bound, or are being deleted.
     Troubled,
+    /// The pods that are being deleted.
+    Terminating,
 }
 
 impl Term {
@@ -92,7 +94,14 @@ fn status_terms(object: &Object) -> impl Iterator<Item = Term> + use<> {
         Object::Node(it) => (!it.is_settled(), false),
         _ => (false, false),
     };
-    is_unsettled.then_some(Term::Unsettled).into_iter().chain(is_troubled.then_some(Term::Troubled))
+    let is_terminating = object.kind() == Kind::Pod && object.metadata().is_deleted();
+    [
+        (is_unsettled, Term::Unsettled),
+        (is_troubled, Term::Troubled),
+        (is_terminating, Term::Terminating),
+    ]
+    .into_iter()
+    .filter_map(|(has, term)| has.then_some(term))
 }
 
 fn terms(object: &Object) -> Vec<Term> {
@@ -215,6 +224,10 @@ impl Index {
         for term in after.iter().filter(|it| before.binary_search(it).is_err()) {
             self.postings.insert(self.keys(term)(kind), id);
         }
+    }
+
+    pub fn has(&self, kind: Kind, term: &Term, id: Id) -> bool {
+        self.postings.contains(self.keys(term)(kind), id)
     }
 
     pub fn count(&self, kind: Kind, term: &Term) -> usize {

@@ -284,15 +284,14 @@ impl Store {
 
 /// Returns whether the namespaces allow this ownership, which cannot cross from one namespace to
 /// another.
-fn may_own(owner: &Metadata, dependent: &Metadata) -> bool {
-    owner.namespace.is_empty()
-        || dependent.namespace.is_empty()
-        || dependent.namespace == owner.namespace
+fn may_own(owner: &Metadata, namespace: &str) -> bool {
+    owner.namespace.is_empty() || namespace.is_empty() || namespace == owner.namespace
 }
 
 /// Whether `owner` is the controller of `dependent`.
 pub fn controls(owner: &Metadata, dependent: &Metadata) -> bool {
-    dependent.controller().is_some_and(|it| it.uid == owner.uid) && may_own(owner, dependent)
+    dependent.controller().is_some_and(|it| it.uid == owner.uid)
+        && may_own(owner, &dependent.namespace)
 }
 
 /// Converts a length to the `u32` that a status uses, saturating on overflow.

@@ -109,7 +109,23 @@ impl Store {
 
     pub fn dependents<'a>(&'a self, owner: &'a Metadata) -> impl Iterator<Item = Object> + 'a {
         let ids = self.index.ids_of_any_kind(&Term::Owner(owner.uid.clone()));
-        ids.map(|id| self.objects.entry(id).read()).filter(|it| may_own(owner, it.metadata()))
+        ids.map(|id| self.objects.entry(id).read())
+            .filter(|it| may_own(owner, &it.metadata().namespace))
+    }
+
+    /// Like [`Self::dependents`], for one kind, and without unpacking any.
+    pub fn dependent_keys<'a>(
+        &'a self,
+        kind: Kind,
+        owner: &'a Metadata,
+    ) -> impl Iterator<Item = Key> + 'a {
+        let keys = self.keys_with(kind, &Term::Owner(owner.uid.clone()));
+        keys.filter(|key| may_own(owner, &key.namespace))
+    }
+
+    pub fn has_term(&self, key: &Key, term: &Term) -> bool {
+        let id = self.objects.id(key.kind, &key.namespace, &key.name);
+        id.is_some_and(|id| self.index.has(key.kind, term, id))
     }
 
     /// Returns the workloads, and the pods that no workload controls.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use drupe_model::Object;
 use drupe_model::meta::Metadata;
 use drupe_wire::encode;
+use smol_str::SmolStr;
 
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -14,14 +15,14 @@ pub struct Usage {
 
 /// Returns the namespace whose quota the object counts against. Events and audit records have their
 /// own limits.
-pub fn account(object: &Object) -> Option<String> {
+pub fn account(object: &Object) -> Option<SmolStr> {
     let namespace = match object {
         Object::Event(_) | Object::AuditRecord(_) => return None,
-        Object::Grant(_) | Object::Credential(_) => object.home_namespace(),
+        Object::Grant(_) | Object::Credential(_) => object.home_namespace().into(),
         Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.clone(),
         _ => object.metadata().namespace.to_string(),
     };
-    (!namespace.is_empty()).then_some(namespace)
+    (!namespace.is_empty()).then_some(namespace.into())
 }
 
 /// Returns the size of the parts that a user wrote, directly or through a template.
@@ -42,7 +43,7 @@ pub fn bytes(object: &Object) -> usize {
 }
 
 #[derive(Default)]
-pub(super) struct Accounts(BTreeMap<String, Usage>);
+pub(super) struct Accounts(BTreeMap<SmolStr, Usage>);
 
 impl Accounts {
     pub fn get(&self, namespace: &str) -> Usage {

@@ -1,6 +1,8 @@
 //! A fleet that is too large for one commit's batch of work.
 
-use drupe_model::{DaemonSet, Kind, Pod};
+use drupe_core::admission;
+use drupe_model::api::options::Propagation;
+use drupe_model::{DaemonSet, Key, Kind, Pod};
 use serde_json::json;
 
 use crate::harness::{Harness, daemon_set};
@@ -59,4 +61,60 @@ fn a_daemon_sets_pods_take_under_400_bytes_each() {
     let sizes = Vec::from_iter(pods.map(|pod| pod.diff_bytes()));
     assert!(sizes.iter().filter(|size| size.is_none()).count() <= 1, "{sizes:?}");
     assert!(sizes.iter().flatten().all(|size| *size < 400), "{sizes:?}");
+}
+
+#[test]
+fn a_deleted_daemon_set_or_namespace_loses_its_pods_in_batches_even_across_a_restart() {
+    for (key, policy) in [
+        (Key::new(Kind::DaemonSet, "farm", "web"), Propagation::Background),
+        (Key::new(Kind::DaemonSet, "farm", "web"), Propagation::Foreground),
+        (Key::new(Kind::Namespace, "", "farm"), Propagation::Background),
+    ] {
+        let (mut harness, mut set) = (fleet(), daemon_set("v1", json!({})));
+        harness.apply(
+            json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": "farm" } }),
+        );
+        set["metadata"]["namespace"] = "farm".into();
+        harness.apply(set);
+        admission::delete_with(&mut harness.cluster.store, &key, None, policy, harness.now.wall);
+        let stopping =
+            |harness: &Harness| harness.all::<Pod>().iter().filter(|it| !it.is_active()).count();
+        while stopping(&harness) == 0 {
+            harness.cluster.settle(harness.now);
+        }
+        assert!(stopping(&harness) < BOARDS);
+
+        harness.restart();
+        assert_eq!(stopping(&harness), BOARDS);
+        let waits_for_boards = key.kind == Kind::Namespace || policy == Propagation::Foreground;
+        assert_eq!(harness.cluster.store.get(&key).is_some(), waits_for_boards, "{key}");
+        for name in Vec::from_iter(harness.boards.keys().cloned()) {
+            harness.connect(&name);
+        }
+        assert!(harness.all::<Pod>().is_empty() && harness.cluster.store.get(&key).is_none());
+        assert_eq!(harness.cluster.store.count(Kind::ControllerRevision), 0);
+    }
+}
+
+#[test]
+fn when_many_pods_start_at_once_their_reports_are_answered_and_applied_late() {
+    let mut harness = fleet();
+    let all_at_once = json!({ "rollingUpdate": { "maxUnavailable": "100%" } });
+    // No time passes, so these use up the reports that are never deferred.
+    (1..8).for_each(|number| harness.apply(daemon_set(&format!("v{number}"), all_at_once.clone())));
+    let reported = |harness: &Harness, image: &str| {
+        harness
+            .all::<Pod>()
+            .iter()
+            .filter(|pod| pod.status.container_statuses[0].image == image)
+            .count()
+    };
+    assert_eq!(reported(&harness, "v7"), BOARDS, "a pod that is ready is not deferred");
+
+    harness.apply(daemon_set("broken", all_at_once.clone()));
+    assert_eq!(reported(&harness, "broken"), 0);
+    harness.wait(10);
+    assert_eq!(reported(&harness, "broken"), BOARDS);
+    harness.apply(daemon_set("v8", all_at_once));
+    assert_eq!(harness.get::<DaemonSet>("web").status.number_ready as usize, BOARDS);
 }

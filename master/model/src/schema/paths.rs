@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
+use smol_str::{SmolStr, format_smolstr};
 
 use super::{Field, MAX_LIST_ITEMS, Type};
 
@@ -13,7 +14,7 @@ const MAX_DEPTH: usize = 32;
 /// The most that all the paths of one object may take.
 const MAX_PATH_BYTES: usize = 32 * 1024 * 1024;
 
-pub type Path = Vec<String>;
+pub type Path = Vec<SmolStr>;
 pub type Paths = BTreeSet<Path>;
 pub type Parts<'a> = BTreeMap<Path, Part<'a>>;
 
@@ -61,7 +62,7 @@ impl Place {
 
     /// Returns the step of each item, or `None` if the list is replaced whole. That includes a list
     /// in which two items have the same key, such as a variable that is set twice.
-    fn steps(self, items: &[Value]) -> Option<Vec<String>> {
+    fn steps(self, items: &[Value]) -> Option<Vec<SmolStr>> {
         let field = self.field.filter(|it| it.is_set || !it.merge_key.is_empty())?;
         let step = |item: &Value| {
             let value = |key| match &item[key] {
@@ -69,7 +70,11 @@ impl Place {
                 value => Some(value.clone()),
             };
             let keys: Option<Value> = field.keys().map(|key| Some((key, value(key)?))).collect();
-            Some(if field.is_set { format!("v:{item}") } else { format!("k:{}", keys?) })
+            Some(if field.is_set {
+                format_smolstr!("v:{item}")
+            } else {
+                format_smolstr!("k:{}", keys?)
+            })
         };
         let steps: Vec<_> = items.iter().map(step).collect::<Option<_>>()?;
         let is_keyed =
@@ -122,12 +127,12 @@ pub fn parts(value: &Value, place: Place) -> Parts<'_> {
 }
 
 fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Parts<'a>) {
-    let below = |step: String| [&path[..], &[step]].concat();
+    let below = |step: SmolStr| [&path[..], &[step]].concat();
     let part = match value {
         Value::Null => return,
         Value::Object(entries) if place.has_separate_entries() => {
             for (name, entry) in entries {
-                add_parts(entry, place.entry(name), below(format!("f:{name}")), found);
+                add_parts(entry, place.entry(name), below(format_smolstr!("f:{name}")), found);
             }
             match place.ty {
                 Type::Map(_) => Part::Collection,
@@ -151,15 +156,16 @@ pub fn is_field(step: &str) -> bool {
 }
 
 /// Removes the parts at these paths.
-pub fn remove(value: &mut Value, place: Place, path: &[String], unwanted: &Paths) {
-    let keeps = |step: String, value: &mut Value, place| {
+pub fn remove(value: &mut Value, place: Place, path: &[SmolStr], unwanted: &Paths) {
+    let keeps = |step: SmolStr, value: &mut Value, place| {
         let path = [path, &[step]].concat();
         remove(value, place, &path, unwanted);
         !unwanted.contains(&path)
     };
     match value {
         Value::Object(entries) if place.has_separate_entries() => {
-            entries.retain(|name, entry| keeps(format!("f:{name}"), entry, place.entry(name)));
+            entries
+                .retain(|name, entry| keeps(format_smolstr!("f:{name}"), entry, place.entry(name)));
         }
         Value::Array(items) => {
             let mut steps = place.steps(items).into_iter().flatten();
@@ -200,7 +206,7 @@ pub fn merge(live: Value, applied: &Value, place: Place) -> Value {
 
 /// Orders a merged list as Kubernetes does. The applied items keep their order, and so do the others.
 /// The two are aligned at each item that both lists have, as far as those are in the same order.
-fn merged_order<'a>(live: &'a [String], applied: &'a [String]) -> Vec<&'a String> {
+fn merged_order<'a>(live: &'a [SmolStr], applied: &'a [SmolStr]) -> Vec<&'a SmolStr> {
     let (mut order, mut rest) = (Vec::new(), applied);
     let [is_live, is_applied] = [live, applied].map(BTreeSet::from_iter);
     for step in live {
@@ -218,8 +224,8 @@ fn merged_order<'a>(live: &'a [String], applied: &'a [String]) -> Vec<&'a String
 }
 
 /// Formats a path as Kubernetes does in a conflict, as in `.spec.containers[name="web"].image`.
-pub fn describe(path: &[String]) -> String {
-    let step = |step: &String| match step.split_at_checked(2).unwrap_or_default() {
+pub fn describe(path: &[SmolStr]) -> String {
+    let step = |step: &SmolStr| match step.split_at_checked(2).unwrap_or_default() {
         ("k:", keys) => {
             let keys: Map<_, _> = serde_json::from_str(keys).unwrap_or_default();
             let pairs = Vec::from_iter(keys.iter().map(|(key, value)| format!("{key}={value}")));
@@ -240,10 +246,10 @@ mod tests {
         let cases =
             [("ab", "c", "abc"), ("axb", "ba", "xba"), ("axb", "anb", "axnb"), ("ax", "na", "nax")];
         for (live, applied, expected) in cases {
-            let [live, applied] =
-                [live, applied].map(|it| Vec::from_iter(it.chars().map(String::from)));
+            let [live, applied] = [live, applied]
+                .map(|it| Vec::from_iter(it.chars().map(|it| SmolStr::from_iter([it]))));
             assert_eq!(
-                String::from_iter(merged_order(&live, &applied).into_iter().cloned()),
+                String::from_iter(merged_order(&live, &applied).into_iter().map(SmolStr::as_str)),
                 expected
             );
         }
