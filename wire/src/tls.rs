@@ -29,7 +29,11 @@ pub fn client() -> ConfigBuilder<ClientConfig, WantsVerifier> {
 }
 
 pub fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
-    ServerConfig::builder_with_provider(provider())
+    // A rustls server chooses P-384 whenever both sides have it. That would cost each handshake a
+    // round trip, and many times the processor time.
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+    ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("ring has TLS 1.3")
 }

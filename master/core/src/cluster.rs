@@ -117,10 +117,11 @@ impl Cluster {
         outcome
     }
 
-    /// Makes every controller rebuild its state from the store. If the incremental state was
-    /// correct, the next [`Self::settle`] changes no object. The tests check this.
+    /// Rebuilds every controller's state and every assignment from the store. If the incremental
+    /// state was correct, the next [`Self::settle`] changes none of them. The tests check this.
     pub fn resync(&mut self) {
         self.manager.resync(&self.store);
+        self.sessions.outdate_all(Stale::AllPods);
     }
 
     pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {

@@ -5,7 +5,7 @@
 //! pod or a DaemonSet's node. The controller keeps counts in its `State`, and updates them only for
 //! those members.
 //!
-//! Some changes do concern the whole fleet. That work is done in batches, one for each commit, so
+//! Some changes do concern the whole fleet. That work is done in batches, one for each round, so
 //! that requests are answered in between. See [`Allowance`] and [`Sweep`].
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,13 +74,13 @@ pub struct Context<'a> {
     pub allowance: &'a mut Allowance,
 }
 
-/// How much one object's controller may still do in this commit.
+/// How much one object's controller may still do in this round.
 pub struct Allowance {
     /// The pods that it may create, update or delete.
     writes: usize,
     /// The nodes that it may check although they have not changed.
     reads: usize,
-    /// Whether it has wanted more, and so must run again in the next commit.
+    /// Whether it has wanted more, and so must run again in the next round.
     pub is_exceeded: bool,
 }
 
@@ -100,7 +100,7 @@ impl Allowance {
     }
 }
 
-/// A pass over all nodes, which may take many commits.
+/// A pass over all nodes, which may take many rounds.
 #[derive(Default)]
 pub struct Sweep {
     /// The name of the last node that was passed. It is `None` when no pass is under way.
@@ -202,7 +202,7 @@ impl WorkQueue {
         self.add_all_in(store, kind, None);
     }
 
-    /// Pods and nodes are too many for one commit, so they wait for [`Self::continue_passes`].
+    /// Pods and nodes are too many for one round, so they wait for [`Self::continue_passes`].
     pub fn add_all_in(&mut self, store: &Store, kind: Kind, namespace: Option<&str>) {
         match kind {
             Kind::Pod | Kind::Node => {

@@ -1,4 +1,4 @@
-//! Runs the controllers and the scheduler until there is nothing left to do in this commit.
+//! Runs the controllers and the scheduler until there is nothing left to do in this round.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -19,10 +19,10 @@ use crate::finalizers::Finalizers;
 use crate::kinds::service_account::withhold_granted_tokens;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::scheduler::Scheduler;
-use crate::store::Store;
+use crate::store::{Id, Store};
 use crate::timer_queue::TimerQueue;
 
-/// The most objects that one commit reconciles although nothing has just changed for them, and the
+/// The most objects that one round reconciles although nothing has just changed for them, and the
 /// most pods that it schedules.
 const BATCH: usize = 128;
 
@@ -32,8 +32,9 @@ pub struct Manager {
     due: WorkQueue,
     /// The objects to reconcile after the scheduler has run.
     due_later: WorkQueue,
-    timers: TimerQueue<Key>,
-    /// What is left in this commit for each object whose controller has a state.
+    /// An id is far smaller than a key. If another object gets the id, it runs once in vain.
+    timers: TimerQueue<Id>,
+    /// What is left in this round for each object whose controller has a state.
     allowances: BTreeMap<Key, Allowance>,
     /// What is left of [`BATCH`] for reconciling, and for scheduling.
     to_reconcile: usize,
@@ -175,7 +176,7 @@ impl Manager {
         }
     }
 
-    /// Does one commit's work, and calls `seen` with each change to the store.
+    /// Does one round's work, and calls `seen` with each change to the store.
     pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
         let unfinished = std::mem::take(&mut self.allowances).into_iter();
         unfinished.filter(|(_, it)| it.is_exceeded).for_each(|(key, _)| self.due.add(key));
@@ -193,7 +194,7 @@ impl Manager {
         }
     }
 
-    /// Whether the last commit has left work for the next.
+    /// Whether the last round has left work for the next.
     pub fn has_backlog(&self) -> bool {
         self.allowances.values().any(|it| it.is_exceeded)
             || !self.due.is_empty()
@@ -228,9 +229,11 @@ impl Manager {
         {
             return true;
         }
-        while self.to_reconcile > 0
-            && let Some(key) =
-                self.timers.pop_due(now.steady).or_else(|| self.nodes.pop_affected(store))
+        let fired =
+            std::iter::from_fn(|| self.timers.pop_due(now.steady)).filter_map(|id| store.key(id));
+        for key in fired
+            .chain(std::iter::from_fn(|| self.nodes.pop_affected(store)))
+            .take(self.to_reconcile)
         {
             self.to_reconcile -= 1;
             self.due.add(key);
@@ -281,6 +284,7 @@ impl Manager {
             self.controllers.get_mut(&key.kind).map(|it| it.run(key, changed, &mut context));
         let actions = actions.unwrap_or_default();
         tracing::trace!(actions = actions.len(), "reconciled");
-        self.timers.set(key, apply(store, actions, now.wall).map(|time| now.wake_time(time)));
+        let wake = apply(store, actions, now.wall).map(|time| now.wake_time(time));
+        store.id(key).inspect(|id| self.timers.set(id, wake));
     }
 }

@@ -47,6 +47,7 @@ mod shared;
 pub mod steering;
 pub mod taint;
 pub mod time;
+pub mod trouble;
 mod validate;
 pub mod workload;
 

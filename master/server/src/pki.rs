@@ -204,9 +204,10 @@ impl Authority {
         let boards =
             WebPkiClientVerifier::builder_with_provider(self.roots()?.into(), tls::provider())
                 .build()?;
-        let mqtt = tls::server()
+        let mut mqtt = tls::server()
             .with_client_cert_verifier(boards)
             .with_single_cert(vec![certificate], key())?;
+        mqtt.enable_secret_extraction = true;
         Ok([api, mqtt].map(|mut config| {
             // Session tickets would add 1.3 kB to each handshake, and boards may be on metered
             // links.

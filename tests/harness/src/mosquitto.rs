@@ -16,9 +16,15 @@ pub fn is_wanted() -> bool {
 /// Starts Mosquitto with the settings and certificates that the running master writes for it.
 pub fn start(port: u16) -> Daemon {
     drupe(&format!("broker --output-dir mosquitto --port {port}")).succeeds();
+    start_from("mosquitto")
+}
+
+/// Starts Mosquitto with the files that `drupe broker` has written to this folder.
+pub fn start_from(dir: &str) -> Daemon {
     // Mosquitto drops root, and its user must be able to enter the sandbox's folder.
     crate::sandbox::shell("chmod a+x .");
-    let broker = Daemon::start("mosquitto", &mut command("mosquitto", "-c mosquitto/drupe.conf"));
+    let broker =
+        Daemon::start("mosquitto", &mut command("mosquitto", &format!("-c {dir}/drupe.conf")));
     broker.wait_for_log("running");
     broker
 }

@@ -209,12 +209,17 @@ fn a_single_master_moves_to_etcd_and_its_boards_learn_of_masters_that_come_later
 fn commits_beyond_etcds_limits_are_whole_and_its_log_does_not_grow() {
     sandboxed!();
     let [machine] = &mut start::<1>();
+    let watch = Daemon::start("watch", &mut machine.etcdctl("watch --prefix drupe/log/"));
     // Random text cannot be compressed, so the pods of one commit are far more than one piece.
-    let padding = json!([{ "name": "PADDING", "value": sh("openssl rand -hex 25000") }]);
-    for replicas in [100, 0, 100, 0, 100] {
-        apply(&deployment("many", replicas, json!({ "containers": { "env": padding } })));
+    let padding = sh("openssl rand -hex 60000");
+    for replicas in [40, 0, 40, 0, 40] {
+        let mut many = deployment("many", replicas, json!({}));
+        many["spec"]["template"]["metadata"]["annotations"] = json!({ "padding": padding });
+        apply(&many);
         eventually_eq(|| column("pods", 0).len(), replicas as usize);
     }
+    // A piece has 256 KiB, and etcd refuses a request of over 1.5 MiB.
+    watch.wait_for_log("/00006/");
     let names = column("pods", 0);
     eventually(
         || machine.etcdctl("get --prefix --keys-only drupe/log/").succeeds(),

@@ -185,6 +185,35 @@ fn a_flood_is_rate_limited_and_an_oversized_packet_is_refused() {
     assert_undisturbed(victim);
 }
 
+#[test]
+fn a_board_can_use_each_cipher_and_change_its_keys() {
+    sandboxed!();
+    let _fleet = two_boards();
+    for cipher in ["AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305_SHA256"] {
+        let words = "s_client -msg -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem";
+        let mut client = command(
+            "timeout",
+            &format!("60 stdbuf -o0 openssl {words} -ciphersuites TLS_{cipher}"),
+        );
+        client.stdin(std::process::Stdio::piped()).stdout(std::fs::File::create("heard").unwrap());
+        let mut client = client.spawn().unwrap();
+        let heard = || String::from_utf8_lossy(&std::fs::read("heard").unwrap()).into_owned();
+        let send = |bytes: &[u8], answer: &str, times: usize| {
+            client.stdin.as_ref().unwrap().write_all(bytes).unwrap();
+            eventually(heard, |text| text.matches(answer).count() == times);
+        };
+        // A SUBACK repeats the id of its SUBSCRIBE. `K` makes OpenSSL ask for new keys.
+        send(b"\x10\x11\0\x04MQTT\x05\x02\0\x3c\0\0\x04mine", "SSL handshake has read", 1);
+        send(b"\x82\x07AB\0\0\x01x\0", "\x04AB\0", 1);
+        send(b"K\n", "KeyUpdate", 1);
+        send(b"\x82\x07CD\0\0\x01x\0", "\x04CD\0", 1);
+        assert_eq!(heard().matches("KeyUpdate").count(), 2);
+        assert_eq!(heard().matches("ClientHello").count(), 1, "the handshake took a second round");
+        drop(client.stdin.take());
+        client.wait().unwrap();
+    }
+}
+
 /// The variable `SESSIONS` sets how many damaged sessions are sent.
 #[test]
 fn damaged_sessions_harm_nobody() {

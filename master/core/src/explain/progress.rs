@@ -106,7 +106,7 @@ pub(crate) fn of(
     let large_set = DaemonSet::of(object).filter(|_| pod_count > MAX_EXAMINED);
     let pods: Box<dyn Iterator<Item = Arc<Pod>>> = match large_set {
         Some(_) => {
-            let faulty = store.scan_controlled(metadata, &Term::Troubled).take(MAX_EXAMINED);
+            let faulty = store.scan_controlled(metadata, &Term::Exceptional).take(MAX_EXAMINED);
             let busy = store.scan_controlled(metadata, &Term::Unsettled).take(MAX_NOTES);
             let busy = busy.filter(|pod| !pod.has_fault() && pod.node().is_some());
             Box::new(faulty.chain(busy).filter(|pod| pod.is_active()))

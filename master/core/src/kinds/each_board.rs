@@ -81,7 +81,7 @@ impl Selection {
 /// they were deleted and left pods behind.
 pub fn check_all_nodes(workload: &Metadata, sweep: &mut Sweep, store: &Store) -> Members {
     sweep.restart();
-    let pods = store.scan_controlled(workload, &Term::Troubled);
+    let pods = store.scan_controlled(workload, &Term::Exceptional);
     let targets = pods.filter_map(|pod| pod.target_node().map(SmolStr::new));
     targets.filter(|node| !store.has(Kind::Node, "", node)).collect()
 }

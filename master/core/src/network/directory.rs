@@ -134,16 +134,16 @@ impl Directory {
     /// Brings the entries that select this version of a pod up to date with the stored pod.
     fn refresh(&mut self, pod: &Pod, store: &Store, outdated: &mut BTreeSet<SmolStr>) {
         let name = &pod.metadata.name;
-        let stored = store.find::<Pod>(&pod.metadata.namespace, name);
+        let stored = || store.find::<Pod>(&pod.metadata.namespace, name);
         for service in store.services_selecting(pod) {
             let Some(entry) = self.entries.get_mut(&key_of(service)) else { continue };
             let source = Source::Service(service);
-            let selected = stored.filter(|pod| service.selects(pod));
+            let selected = stored().filter(|pod| service.selects(pod));
             let backend = selected.and_then(|pod| source.backend(pod, store, !self.has_started));
             entry.service.set(name, backend, source, &entry.clients, outdated);
         }
         if let Some(entry) = stack_of(pod).and_then(|key| self.entries.get_mut(&key)) {
-            let own = stored.filter(|stored| stack_of(stored) == stack_of(pod));
+            let own = stored().filter(|stored| stack_of(stored) == stack_of(pod));
             let backend = own.and_then(|pod| Source::Stack.backend(pod, store, !self.has_started));
             entry.stack.set(name, backend, Source::Stack, &entry.clients, outdated);
         }

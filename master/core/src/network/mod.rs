@@ -21,4 +21,4 @@ pub mod policy;
 mod ring;
 mod state;
 
-pub use self::state::{BoardNetwork, NetworkState, Outdated};
+pub use self::state::{BoardNetwork, NetworkState};

@@ -11,7 +11,7 @@ use super::{Outcome, Session, Sessions};
 use crate::clock::Now;
 use crate::store::{Store, Term};
 
-/// The most assignments that one commit builds. The others wait, so that requests are answered in
+/// The most assignments that one round builds. The others wait, so that requests are answered in
 /// between.
 const BATCH: usize = 64;
 /// The same, while many boards connect. That they become Ready is more urgent than the check of the

@@ -64,7 +64,7 @@ pub struct Sessions {
     deferrals: TimerQueue<SmolStr>,
     prompt_reports: PromptReports,
     bases: Bases,
-    /// How many sessions have had their first report since the last commit.
+    /// How many sessions have had their first report in this round.
     first_reports: usize,
     replies: Vec<(SmolStr, Down)>,
     /// The last commit of each run of the master that the store remembers.

@@ -22,7 +22,7 @@ pub type PromptReports = RateLimiter<1000, 5>;
 /// How long a deferred report waits for its receipt, and then for a newer report. An agent repeats
 /// its offer after twice this time.
 const DEFERRAL: Duration = Duration::from_secs(5);
-/// The most waiting reports that one commit takes up.
+/// The most waiting reports that one round takes up.
 const BATCH: usize = 256;
 
 pub struct Deferred {

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use drupe_model::config_versions::{self, snapshot_name};
 use drupe_model::meta::Metadata;
-use drupe_model::{Key, Kind, Object};
+use drupe_model::trouble::trouble;
+use drupe_model::{Key, Kind, Node, Object, Pod, Typed};
 use smol_str::SmolStr;
 
 use super::objects::Id;
@@ -58,6 +59,8 @@ pub enum Term {
     /// The pods and the nodes about which there is something to say.
     Unsettled,
     /// The pods that have a fault, are not bound, or are being deleted.
+    Exceptional,
+    /// The pods that have a [`trouble`].
     Troubled,
     /// The pods that are being deleted.
     Terminating,
@@ -87,21 +90,21 @@ pub fn snapshots_used_by(object: &Object) -> Vec<Key> {
 
 /// Returns the terms that a status can change.
 fn status_terms(object: &Object) -> impl Iterator<Item = Term> + use<> {
-    let (is_unsettled, is_troubled) = match object {
-        Object::Pod(it) => {
-            (!it.is_settled(), it.has_fault() || it.node().is_none() || it.metadata.is_deleted())
-        }
-        Object::Node(it) => (!it.is_settled(), false),
-        _ => (false, false),
-    };
-    let is_terminating = object.kind() == Kind::Pod && object.metadata().is_deleted();
-    [
+    let pod = Pod::of(object);
+    let is_unsettled = pod.is_some_and(|it| !it.is_settled())
+        || Node::of(object).is_some_and(|it| !it.is_settled());
+    // A settled pod has none of the other terms.
+    let has = |test: fn(&Pod) -> bool| is_unsettled && pod.is_some_and(test);
+    let terms = [
         (is_unsettled, Term::Unsettled),
-        (is_troubled, Term::Troubled),
-        (is_terminating, Term::Terminating),
-    ]
-    .into_iter()
-    .filter_map(|(has, term)| has.then_some(term))
+        (
+            has(|it| it.has_fault() || it.node().is_none() || it.metadata.is_deleted()),
+            Term::Exceptional,
+        ),
+        (has(|it| trouble(it).is_some()), Term::Troubled),
+        (has(|it| it.metadata.is_deleted()), Term::Terminating),
+    ];
+    terms.into_iter().filter_map(|(has, term)| has.then_some(term))
 }
 
 fn terms(object: &Object) -> Vec<Term> {
@@ -246,7 +249,7 @@ impl Index {
         other: &Term,
     ) -> impl Iterator<Item = Id> + use<'_> {
         let other = self.keys(other)(kind);
-        self.ids(kind, rare).filter(move |id| self.postings.contains(other, *id))
+        self.postings.intersection(self.keys(rare)(kind), other)
     }
 
     pub fn ids_of_any_kind(&self, term: &Term) -> impl Iterator<Item = Id> + use<'_> {

@@ -23,7 +23,8 @@ use smol_str::SmolStr;
 pub use self::events::NewEvent;
 use self::index::Index;
 pub use self::index::{Term, snapshots_used_by};
-use self::objects::{Id, Objects};
+pub(crate) use self::objects::Id;
+use self::objects::Objects;
 
 /// A long run of writes frees the unpacked objects whenever there are this many.
 const MAX_UNPACKED: usize = 512;
@@ -96,11 +97,19 @@ impl Store {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.objects.id(key.kind, &key.namespace, &key.name).map(|id| self.objects.get(id))
+        self.id(key).map(|id| self.objects.get(id))
     }
 
     pub fn find<T: Typed>(&self, namespace: &str, name: &str) -> Option<&T> {
         T::of(self.objects.get(self.objects.id(T::KIND, namespace, name)?))
+    }
+
+    pub(crate) fn id(&self, key: &Key) -> Option<Id> {
+        self.objects.id(key.kind, &key.namespace, &key.name)
+    }
+
+    pub(crate) fn key(&self, id: Id) -> Option<Key> {
+        self.objects.key(id)
     }
 
     pub fn has(&self, kind: Kind, namespace: &str, name: &str) -> bool {
@@ -255,7 +264,7 @@ impl Store {
     }
 
     pub fn remove(&mut self, key: &Key) {
-        let Some(id) = self.objects.id(key.kind, &key.namespace, &key.name) else { return };
+        let Some(id) = self.id(key) else { return };
         let entry = self.objects.remove(id);
         let (old, packed) = (entry.read(), [Some(entry.packed), None]);
         self.index.update(id, Some(&old), None);

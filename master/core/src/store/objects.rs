@@ -67,6 +67,10 @@ impl Objects {
         self.ids[kind as usize].iter().map(|(namespace, names)| (&**namespace, names.len()))
     }
 
+    pub fn key(&self, id: Id) -> Option<Key> {
+        self.entries.get(id as usize).map(Entry::key)
+    }
+
     pub fn entry(&self, id: Id) -> &Entry {
         &self.entries[id as usize]
     }

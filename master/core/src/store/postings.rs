@@ -49,6 +49,18 @@ impl Postings {
         self.long.get(&key).map_or_else(|| self.short.contains(&(a, b, id)), |ids| ids.contains(id))
     }
 
+    /// `rare` should be the key that has fewer ids.
+    pub fn intersection(
+        &self,
+        rare: PostingKey,
+        other: PostingKey,
+    ) -> impl Iterator<Item = Id> + use<'_> {
+        let both = self.long.get(&rare).zip(self.long.get(&other)).map(|(a, b)| a & b);
+        let few =
+            both.is_none().then(|| self.ids(rare).filter(move |id| self.contains(other, *id)));
+        both.into_iter().flatten().chain(few.into_iter().flatten())
+    }
+
     pub fn count(&self, key: PostingKey) -> usize {
         self.long.get(&key).map_or_else(|| self.short_ids(key).count(), |ids| ids.iter().len())
     }

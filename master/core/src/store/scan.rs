@@ -124,8 +124,7 @@ impl Store {
     }
 
     pub fn has_term(&self, key: &Key, term: &Term) -> bool {
-        let id = self.objects.id(key.kind, &key.namespace, &key.name);
-        id.is_some_and(|id| self.index.has(key.kind, term, id))
+        self.id(key).is_some_and(|id| self.index.has(key.kind, term, id))
     }
 
     /// Returns the workloads, and the pods that no workload controls.

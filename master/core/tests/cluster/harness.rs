@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use drupe_core::admission;
 use drupe_core::authorization::Permissions;
-use drupe_core::cluster::{Cluster, Now};
+use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_core::explain::plan::Planner;
 use drupe_core::store::Store;
 use drupe_model::api::plan;
@@ -281,7 +281,8 @@ impl Harness {
             return;
         }
         self.cluster.resync();
-        let changes = self.cluster.settle(self.now).changes;
+        let Outcome { changes, messages, .. } = self.cluster.settle(self.now);
+        assert!(messages.is_empty(), "an assignment had missed a change: {messages:#?}");
         let drift = changes.iter().find(|change| change.object().kind() != Kind::Event);
         assert!(drift.is_none(), "a controller had missed a change: {drift:#?}");
     }

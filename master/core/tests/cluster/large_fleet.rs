@@ -1,4 +1,4 @@
-//! A fleet that is too large for one commit's batch of work.
+//! A fleet that is too large for one round's batch of work.
 
 use drupe_core::admission;
 use drupe_model::api::options::Propagation;
@@ -13,13 +13,13 @@ const BOARDS: usize = 150;
 fn fleet() -> Harness {
     let names = Vec::from_iter((0..BOARDS).map(|number| format!("board-{number}")));
     let mut harness = Harness::new(&Vec::from_iter(names.iter().map(String::as_str)));
-    // The harness expects one commit to rebuild a controller's state.
+    // The harness expects one round to rebuild a controller's state.
     harness.keeps_controller_state = true;
     harness
 }
 
 #[test]
-fn a_rollout_takes_many_commits_and_keeps_to_max_unavailable() {
+fn a_rollout_takes_many_rounds_and_keeps_to_max_unavailable() {
     let set = |image| daemon_set(image, json!({ "rollingUpdate": { "maxUnavailable": 40 } }));
     let mut harness = fleet();
     harness.history.clear();

@@ -89,7 +89,7 @@ impl Filter {
     pub fn term(&self, store: &Store) -> Option<Term> {
         let by_field =
             self.fields.iter().find_map(|(field, equal, value)| match (*field, equal, &**value) {
-                ("spec.nodeName", true, "") => Some(Term::Troubled),
+                ("spec.nodeName", true, "") => Some(Term::Exceptional),
                 ("status.isSettled", true, "false") => Some(Term::Unsettled),
                 _ => None,
             });
@@ -108,7 +108,7 @@ impl Filter {
             .find(|(field, equal, value)| *field == "spec.nodeName" && *equal && !value.is_empty());
         // A pod that names a node and waits for it is not among that node's pods.
         let is_indexed = |node: &String| {
-            let mut waiting = store.scan_with::<Pod>(&Term::Troubled);
+            let mut waiting = store.scan_with::<Pod>(&Term::Exceptional);
             waiting.all(|pod| pod.spec.node_name != *node || pod.target_node() == Some(node))
         };
         let on_node = on_node.map(|(.., node)| node).filter(|node| is_indexed(node));

@@ -10,8 +10,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::Cluster;
-use drupe_model::kinds::pod::{UPDATE_HELD, pod_status};
 use drupe_model::rbac::Action;
+use drupe_model::trouble::trouble;
 use drupe_model::{Key, Kind, Node, Packed, Pod, Upgrade};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -21,33 +21,6 @@ use super::{Answer, Api};
 
 /// Boards choose the names of their conditions, so only this many of the most common are exported.
 const MAX_FAULTS: usize = 64;
-
-/// Returns what is wrong with a pod, in a word. A pod that is starting has no trouble yet, and one
-/// whose board is offline has only the board's.
-pub fn trouble(pod: &Pod) -> Option<String> {
-    let is_of_job = pod.metadata.is_controlled_by(Kind::Job);
-    if pod.metadata.is_deleted() || pod.is_disconnected() || pod.is_finished() && is_of_job {
-        return None;
-    }
-    let word = match pod.node() {
-        None if pod.is_active() => "Unplaced",
-        _ if !pod.status.rollout.missing_references.is_empty() => "ConfigMissing",
-        _ if pod.works() && !pod.status.conditions.is_true(UPDATE_HELD) => return None,
-        _ => &pod_status(pod),
-    };
-    match word {
-        "Running" if pod.ready_since().is_none() => Some("NotReady".into()),
-        "Running" | "Idle" if pod.status.conditions.is_true(UPDATE_HELD) => {
-            Some(UPDATE_HELD.into())
-        }
-        "Running" => None,
-        "Completed" | "Idle" | "Pending" | "Unknown" | "ContainerCreating" | "PodInitializing" => {
-            None
-        }
-        _ if word.starts_with("Init:") && word.contains('/') => None,
-        _ => Some(word.into()),
-    }
-}
 
 /// Runs an empty job on the engine, which fails if this master has lost the store.
 pub async fn ready(State(api): State<Arc<Api>>) -> Answer {

@@ -5,6 +5,7 @@ pub mod bridge;
 mod codec;
 mod outbox;
 mod rate_limit;
+mod records;
 mod session;
 pub mod streams;
 mod tls;

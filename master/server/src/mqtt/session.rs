@@ -15,6 +15,7 @@ use rumqttc::v5::mqttbytes::v5::{
 };
 use rumqttc::v5::mqttbytes::{QoS, matches, valid_filter};
 use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
 use smol_str::SmolStr;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -34,6 +35,8 @@ const MAX_TOPIC_BYTES: usize = 128;
 
 struct Session {
     stream: tls::Stream,
+    /// It is kept only until it has been checked.
+    certificate: Option<CertificateDer<'static>>,
     node: SmolStr,
     /// How long the board may stay silent, or block a write.
     timeout: Duration,
@@ -73,7 +76,7 @@ async fn serve_board(
     // connected.
     let (node, server, outbox) =
         (session.node.clone(), mqtt_server.clone(), session.outbox.clone());
-    let certificate = session.stream.certificate();
+    let certificate = session.certificate.take();
     let admitted = engine.post_and_wait(move |cluster| {
         let is_member = certificate
             .is_some_and(|certificate| enrol::is_current(&cluster.store, &node, &certificate));
@@ -104,16 +107,24 @@ async fn serve_board(
 /// Does the TLS handshake and reads CONNECT, whose client id names the node. The caller must still
 /// check that the certificate belongs to that node.
 async fn handshake(tcp: TcpStream, tls: Arc<ServerConfig>) -> Option<Box<Session>> {
-    let (stream, (node, filters, outbox)) = (tls::Stream::new(tcp, tls).ok()?, Default::default());
-    let mut session =
-        Box::new(Session { stream, node, timeout: LINGER, filters, outbox, traffic: None });
+    let accepted = tls::Stream::accept(tcp, tls).await;
+    let (stream, certificate) =
+        accepted.inspect_err(|error| debug!(%error, "a board's TLS handshake failed")).ok()?;
+    let (certificate, (node, filters, outbox)) = (Some(certificate), Default::default());
+    let mut session = Box::new(Session {
+        stream,
+        certificate,
+        node,
+        timeout: LINGER,
+        filters,
+        outbox,
+        traffic: None,
+    });
     let first = loop {
         if let Some(first) = codec::next(&mut session.stream.unread).transpose() {
             break first;
         }
-        let read = session.stream.read().await;
-        session.stream.flush().await.ok()?;
-        read.inspect_err(|error| debug!(%error, "a board's TLS handshake failed")).ok()?;
+        session.stream.read().await.ok()?;
     };
     let refusal = match first {
         Ok(Packet::Connect(connect, ..)) if names::node_name(&connect.client_id).is_err() => {

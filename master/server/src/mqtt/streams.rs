@@ -2,7 +2,7 @@
 //! the reader has given it credit for, so a slow reader costs the master at most one window of
 //! memory.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -27,7 +27,7 @@ const MAX_BACKLOG: usize = SEND_QUEUE / 4;
 pub(super) struct Streams {
     /// The agent's protocol level, which decides how many streams it can serve.
     level: u32,
-    inboxes: HashMap<u64, Inbox>,
+    inboxes: BTreeMap<u64, Inbox>,
 }
 
 impl Streams {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const NODES: usize = 1000;
 const PODS_PER_NODE: usize = 5;
 const MOST_SECONDS: f64 = 1.0;
-const MOST_GROWTH: f64 = 15.0;
+const MOST_GROWTH: f64 = 12.0;
 const RUNS: usize = 3;
 const HOST: &str = "kubernetes.io/hostname";
 

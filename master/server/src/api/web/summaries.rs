@@ -11,13 +11,13 @@ use drupe_core::kinds::overrides_for;
 use drupe_core::store::{Store, Term};
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::pod::UPDATE_HELD;
+use drupe_model::trouble::trouble;
 use drupe_model::{
     DaemonSet, Job, Key, Kind, Node, Object, Packed, Pod, ReplicaSet, Time, Typed, board_values,
 };
 use serde_json::{Value, json};
 
-use crate::api::monitoring::trouble;
-use crate::api::status::Visible;
+use crate::api::status::visible_with;
 use crate::api::{Answer, Api, in_background};
 
 const KINDS: [Kind; 7] = [
@@ -40,9 +40,9 @@ fn cells(object: &Object, now: Time) -> BTreeMap<&'static str, String> {
 }
 
 /// Returns the number of pods that have each trouble, and the namespaces and names of the first few.
-fn troubles(pods: Visible) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)> {
+fn troubles(pods: &[Packed]) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)> {
     let mut troubles = BTreeMap::<_, (usize, BTreeSet<_>)>::new();
-    for pod in pods.unsettled.iter().filter_map(Packed::get::<Pod>) {
+    for pod in pods.iter().filter_map(Packed::get::<Pod>) {
         let Some(reason) = trouble(&pod) else { continue };
         let (count, names) = troubles.entry(reason).or_default();
         *count += 1;
@@ -57,7 +57,7 @@ fn troubles(pods: Visible) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)> {
 /// Lists the workloads and the upgrades with their rollouts, and counts the pods in trouble.
 pub async fn overview(api: &Api, user: Permissions) -> Answer {
     let job = api.engine.call(move |cluster, now| {
-        let pods = Visible::new(&cluster.store, Kind::Pod, &user);
+        let pods = visible_with(&cluster.store, Kind::Pod, &Term::Troubled, &user);
         let all = KINDS.into_iter().flat_map(|kind| match kind {
             Kind::Pod => {
                 Vec::from_iter(cluster.store.packed_with(kind, &Term::Bare).map(Packed::unpack))
@@ -78,7 +78,7 @@ pub async fn overview(api: &Api, user: Permissions) -> Answer {
         Ok((Vec::from_iter(workloads), pods, now.wall))
     });
     let (workloads, pods, now) = job.await?;
-    let troubles = in_background(|| troubles(pods)).await?;
+    let troubles = in_background(move || troubles(&pods)).await?;
     let workloads = workloads.into_iter().map(|(rollout, last_run, object)| {
         let boards = match &object {
             Object::Job(it) => it.status.boards.as_ref(),

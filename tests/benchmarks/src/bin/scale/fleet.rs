@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use drupe_benchmarks::{on_disk, simulated_boards, time_until};
 use drupe_harness::fleet::{drupe, kubectl, master_with};
-use drupe_harness::process::{Daemon, Run, command};
+use drupe_harness::process::{Daemon, Run};
 use drupe_harness::sandbox::{self, shell};
 use hyper::Method;
 
@@ -30,11 +30,8 @@ pub fn kubeconfig() -> PathBuf {
 fn broker(port: u16) -> Daemon {
     drupe(&format!("broker --output-dir mosquitto-{port} --port {port}")).succeeds();
     // Simulated boards share connections, so each connection needs the topics of many.
-    shell(&format!("chmod a+x .; sed -i 's/%u/+/' mosquitto-{port}/drupe.acl"));
-    let settings = format!("-c mosquitto-{port}/drupe.conf");
-    let broker = Daemon::start("mosquitto", &mut command("mosquitto", &settings));
-    broker.wait_for_log("running");
-    broker
+    shell(&format!("sed -i 's/%u/+/' mosquitto-{port}/drupe.acl"));
+    drupe_harness::mosquitto::start_from(&format!("mosquitto-{port}"))
 }
 
 /// Waits until each of these counts of each DaemonSet is at least `least`. Returns the seconds

@@ -2,7 +2,8 @@
 //!
 //! Usage: `scale DIR [quick] RUN...`. A run is `binding`, `failover`, or a number of boards. Up to 18,000 boards
 //! use the master's own port, and more use brokers, as does a number that starts with `brokers-`.
-//! `quick` does not wait ten minutes for the end of the trial, so it leaves out that figure.
+//! Each follows a quick run with a tenth of the boards, to show how the costs grow.
+//! `quick` leaves that out, and does not wait ten minutes for the end of the trial.
 
 mod application;
 mod clients;
@@ -79,9 +80,9 @@ fn change(fleet: &Fleet, targets: &Targets, is_quick: bool, report: &mut Report)
     });
     let (latency, rollout) = (probe.finish(), processor - background * seconds);
     report.note("a change is ready on every board that is online, s", seconds);
-    report.note("  processor time of the master for it, s", rollout);
+    report.cost("  processor time of the master for it, s", rollout, f64::INFINITY);
     report.note("  and of the simulated boards and the brokers, s", others().sum::<f64>() - before);
-    report.figure("  slowest 1% of single requests meanwhile, ms", latency.p99 * 1e3, 250.0);
+    report.cost("  slowest 1% of single requests meanwhile, ms", latency.p99 * 1e3, 250.0);
     report.note("  slowest of all, ms", latency.slowest * 1e3);
     if is_quick {
         return;
@@ -122,17 +123,17 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
 
     let watcher = clients::watcher();
     let (_browser, [first, all, grouped, changed]) = clients::web_page(size);
-    report.figure("the web page's first view, s", first, targets.view_seconds);
+    report.cost("the web page's first view, s", first, targets.view_seconds);
     report.note("  it has all boards, s", all);
     report.note("  it groups them, s", grouped);
     report.note("  it shows a change, s", changed);
 
     fleet.boards.signal(Signal::SIGUSR1);
     let idle = share_of_core(&fleet, IDLE / if is_quick { 3 } else { 1 });
-    report.figure("idle, while 1% come and go, % of a core", 100.0 * idle, targets.idle_percent);
+    report.cost("idle, while 1% come and go, % of a core", 100.0 * idle, targets.idle_percent);
     report.note("  master's RSS then, MiB", mib(fleet.master.pid(), "VmRSS"));
     let [seconds, _] = measure(&fleet, || _ = drupe("status").succeeds());
-    report.figure("drupe status, s", seconds, targets.view_seconds);
+    report.cost("drupe status, s", seconds, targets.view_seconds);
 
     change(&fleet, &targets, is_quick, report);
     report.note("times that the watcher fell behind", watcher.log().lines().count() as f64);
@@ -140,7 +141,7 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     let probe = Probe::start(&kubeconfig(), size);
     let [seconds, _] = measure(&fleet, || _ = drupe("backup master/saved").succeeds());
     report.note("a backup, s", seconds);
-    report.figure("  slowest 1% of single requests meanwhile, ms", probe.finish().p99 * 1e3, 250.0);
+    report.cost("  slowest 1% of single requests meanwhile, ms", probe.finish().p99 * 1e3, 250.0);
 
     fleet.boards.signal(Signal::SIGUSR2);
     wait_until_ready(size, Instant::now());
@@ -151,16 +152,12 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
         start.elapsed().as_secs_f64(),
     );
     let probe = Probe::start(&kubeconfig(), size);
-    report.figure(
-        "  all are Ready after, s",
-        wait_until_ready(size, start),
-        targets.restart_seconds,
-    );
-    report.figure("  slowest 1% of single requests meanwhile, ms", probe.finish().p99 * 1e3, 250.0);
+    report.cost("  all are Ready after, s", wait_until_ready(size, start), targets.restart_seconds);
+    report.cost("  slowest 1% of single requests meanwhile, ms", probe.finish().p99 * 1e3, 250.0);
     assert!(placement() == pods, "pods were evicted or restarted");
     let after = mib(fleet.master.pid(), "VmHWM");
     report.note("  peak RSS since, MiB", after);
-    report.figure("master's peak RSS through all that, MiB", peak.max(after), targets.peak_mib);
+    report.cost("master's peak RSS through all that, MiB", peak.max(after), targets.peak_mib);
 }
 
 fn main() -> ExitCode {
@@ -177,7 +174,15 @@ fn main() -> ExitCode {
             failover::run(MOST_DIRECT, &mut report);
         } else {
             let size = word.trim_start_matches("brokers-").parse().expect("a number of boards");
-            run(size, size > MOST_DIRECT || word.starts_with("brokers-"), is_quick, &mut report);
+            let has_brokers = size > MOST_DIRECT || word.starts_with("brokers-");
+            let mut tenth = Report::default();
+            if !is_quick {
+                run(size / 10, has_brokers, true, &mut tenth);
+            }
+            run(size, has_brokers, is_quick, &mut report);
+            if !is_quick {
+                report.growth_from(&tenth);
+            }
         }
     }
     if report.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
