@@ -105,7 +105,8 @@ impl Cluster {
     pub fn settle(&mut self, now: Now) -> Outcome {
         let mut outcome = Outcome::default();
         self.sessions.catch_up(&mut self.store, now);
-        self.manager.settle(&mut self.store, now, |change| {
+        let are_many_connecting = self.sessions.are_many_connecting();
+        self.manager.settle(&mut self.store, now, are_many_connecting, |change| {
             self.sessions.observe(&change, &mut outcome);
             outcome.changes.push(change);
         });

@@ -25,6 +25,8 @@ use crate::timer_queue::TimerQueue;
 /// The most objects that one round reconciles although nothing has just changed for them, and the
 /// most pods that it schedules.
 const BATCH: usize = 128;
+/// How far a pass over all pods or nodes advances in a round in which many boards connect.
+const PASS_WHILE_CONNECTING: usize = 4;
 
 pub struct Manager {
     controllers: BTreeMap<Kind, Box<dyn Runner>>,
@@ -39,6 +41,8 @@ pub struct Manager {
     /// What is left of [`BATCH`] for reconciling, and for scheduling.
     to_reconcile: usize,
     to_schedule: usize,
+    /// How much of `to_reconcile` the passes may still take.
+    to_pass: usize,
     nodes: NodeLifecycle,
     finalizers: Finalizers,
     config: ConfigRollouts,
@@ -110,6 +114,7 @@ impl Manager {
             allowances: BTreeMap::new(),
             to_reconcile: 0,
             to_schedule: 0,
+            to_pass: 0,
             nodes: NodeLifecycle::default(),
             finalizers: Finalizers::default(),
             config: ConfigRollouts::default(),
@@ -177,10 +182,17 @@ impl Manager {
     }
 
     /// Does one round's work, and calls `seen` with each change to the store.
-    pub fn settle(&mut self, store: &mut Store, now: Now, mut seen: impl FnMut(Change)) {
+    pub fn settle(
+        &mut self,
+        store: &mut Store,
+        now: Now,
+        are_many_connecting: bool,
+        mut seen: impl FnMut(Change),
+    ) {
         let unfinished = std::mem::take(&mut self.allowances).into_iter();
         unfinished.filter(|(_, it)| it.is_exceeded).for_each(|(key, _)| self.due.add(key));
         (self.to_reconcile, self.to_schedule) = (BATCH, BATCH);
+        self.to_pass = if are_many_connecting { PASS_WHILE_CONNECTING } else { BATCH };
         self.finalizers.continue_bulk(store, now.wall);
         loop {
             for change in store.take_journal() {
@@ -238,8 +250,9 @@ impl Manager {
             self.to_reconcile -= 1;
             self.due.add(key);
         }
-        if self.to_reconcile > 0 {
-            self.to_reconcile -= self.due.continue_passes(store, self.to_reconcile);
+        if let most @ 1.. = self.to_reconcile.min(self.to_pass) {
+            let count = self.due.continue_passes(store, most);
+            (self.to_reconcile, self.to_pass) = (self.to_reconcile - count, self.to_pass - count);
         }
         while let Some((key, changed)) = self.due.pop() {
             if self.controllers[&key.kind].runs() == Runs::BeforeScheduling {

@@ -33,7 +33,7 @@ const MESSAGE_TIME: Duration = Duration::from_millis(8);
 /// Boards' messages start a round at most this often, because large batches cost less.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
 /// The engine pauses while this many changes wait for the disk. A round counts as at least [`MIN_ROUND_CHANGES`].
-const UNCOMMITTED_CHANGES: u32 = 1024;
+const UNCOMMITTED_CHANGES: u32 = 512;
 const MIN_ROUND_CHANGES: u32 = 16;
 
 /// Sends a job's result to its caller. It runs after the commit.

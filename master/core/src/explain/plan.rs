@@ -216,9 +216,9 @@ impl Planner {
                 }
             }
         };
-        self.manager.settle(&mut self.store, self.now, &mut seen);
+        self.manager.settle(&mut self.store, self.now, false, &mut seen);
         while self.manager.has_backlog() {
-            self.manager.settle(&mut self.store, self.now, &mut seen);
+            self.manager.settle(&mut self.store, self.now, false, &mut seen);
         }
         for key in &changed_pods {
             let Some(mut pod) = self.store.get(key).and_then(Pod::of).cloned() else { continue };

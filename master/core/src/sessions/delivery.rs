@@ -186,6 +186,10 @@ impl Sessions {
         }
     }
 
+    pub fn are_many_connecting(&self) -> bool {
+        self.first_reports >= MANY_CONNECTING
+    }
+
     pub fn flush(&mut self, store: &mut Store, now: Now, outcome: &mut Outcome) {
         if self.next_renewal.is_none_or(|due| due <= now.steady) {
             self.renew(store, now);
@@ -212,8 +216,8 @@ impl Sessions {
         outdated.names.iter().for_each(|node| self.outdate(node, Stale::OnlyNames));
 
         let mut answered = std::mem::take(&mut self.answered).into_iter();
-        let is_busy = std::mem::take(&mut self.first_reports) >= MANY_CONNECTING;
-        let mut room = if is_busy { BATCH_WHILE_CONNECTING } else { BATCH };
+        let mut room = if self.are_many_connecting() { BATCH_WHILE_CONNECTING } else { BATCH };
+        self.first_reports = 0;
         while let Some(node) = answered.next().or_else(|| self.next_to_deliver(room, now)) {
             room = room.saturating_sub(self.deliver(store, &node, now, outcome).into());
             store.trim_unpacked();

@@ -27,7 +27,7 @@ pub(crate) use self::objects::Id;
 use self::objects::Objects;
 
 /// A long run of writes frees the unpacked objects whenever there are this many.
-const MAX_UNPACKED: usize = 512;
+const MAX_UNPACKED: usize = 1024;
 
 /// What the master needs to give pods access to the API.
 #[derive(Default)]

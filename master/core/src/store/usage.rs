@@ -16,13 +16,13 @@ pub struct Usage {
 /// Returns the namespace whose quota the object counts against. Events and audit records have their
 /// own limits.
 pub fn account(object: &Object) -> Option<SmolStr> {
-    let namespace = match object {
+    let namespace: SmolStr = match object {
         Object::Event(_) | Object::AuditRecord(_) => return None,
         Object::Grant(_) | Object::Credential(_) => object.home_namespace().into(),
-        Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.clone(),
-        _ => object.metadata().namespace.to_string(),
+        Object::PersistentVolume(volume) => volume.spec.claim_ref.namespace.as_str().into(),
+        _ => object.metadata().namespace.clone(),
     };
-    (!namespace.is_empty()).then_some(namespace.into())
+    (!namespace.is_empty()).then_some(namespace)
 }
 
 /// Returns the size of the parts that a user wrote, directly or through a template.

@@ -22,6 +22,7 @@ use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     Connect, ConnectReturnCode, Filter, Packet, PingReq, Publish, Subscribe, SubscribeReasonCode,
 };
+use smol_str::SmolStr;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -41,7 +42,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The most bytes that wait to be written. Further messages are dropped, and the protocol recovers
 /// from that.
 const OUTGOING_BYTES: usize = 16 << 20;
-/// How many boards are told to start a new session, before the master waits for its queue.
+/// About how many boards are told to start a new session, before the master waits for its queue.
 const RESETS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
@@ -229,28 +230,36 @@ impl Bridge {
     /// Tells every board to start a new session. The boards have stayed connected to the broker, so
     /// they cannot know that the master has lost their sessions.
     async fn reset_all(self, outbox: Arc<Outbox>) {
-        let all = self.engine.call(|cluster, _| {
-            Ok(Vec::from_iter(cluster.store.packed(Kind::Node, None, None).cloned()))
-        });
-        let all = all.await.unwrap_or_default();
-        let (mut brokers, mut count) = (self.all.clone(), 0_usize);
+        let mut brokers = self.all.clone();
         // Most boards are at the broker that they try first, so those of the others come last.
         for is_own in [true, false] {
-            for node in all.iter().filter_map(Packed::get::<Node>) {
-                let name = &*node.metadata.name;
-                if self.mqtt_server.connections().contains_key(name) {
-                    continue;
-                }
-                sort_for_board(&mut brokers, name);
-                if is_own == (brokers[0] == self.broker) {
-                    publish(&outbox, &mailbox_of(&node), drupe_wire::encode(&Down::Reset {}));
-                    count += 1;
-                    if count.is_multiple_of(RESETS_AT_ONCE) {
-                        self.engine.post_and_wait(|_| ()).await;
+            let mut after = SmolStr::default();
+            while let page @ [.., (last, _)] = &self.nodes_after(after).await[..] {
+                for (name, node) in page {
+                    if self.mqtt_server.connections().contains_key(name) {
+                        continue;
+                    }
+                    sort_for_board(&mut brokers, name);
+                    if is_own == (brokers[0] == self.broker)
+                        && let Some(node) = node.get()
+                    {
+                        publish(&outbox, &mailbox_of(&node), drupe_wire::encode(&Down::Reset {}));
                     }
                 }
+                after = last.clone();
             }
         }
+    }
+
+    /// Returns the next few nodes. It waits behind the boards' messages, which sets the pace.
+    async fn nodes_after(&self, name: SmolStr) -> Vec<(SmolStr, Packed)> {
+        let count = RESETS_AT_ONCE * self.all.len();
+        let page = self.engine.post_and_wait(move |cluster| {
+            let (store, after) = (&cluster.store, Some(("", &*name)));
+            let names = store.keys(Kind::Node, None, after).map(|key| key.name);
+            names.zip(store.packed(Kind::Node, None, after).cloned()).take(count).collect()
+        });
+        page.await.unwrap_or_default()
     }
 }
 
