@@ -193,7 +193,9 @@ fn a_board_can_use_each_cipher_and_change_its_keys() {
         let words = "s_client -msg -connect 127.0.0.1:8883 -cert mine/cert.pem -key mine/key.pem";
         let mut client = command(
             "timeout",
-            &format!("60 stdbuf -o0 openssl {words} -ciphersuites TLS_{cipher}"),
+            &format!(
+                "60 stdbuf -o0 openssl {words} -groups X25519:P-384 -ciphersuites TLS_{cipher}"
+            ),
         );
         client.stdin(std::process::Stdio::piped()).stdout(std::fs::File::create("heard").unwrap());
         let mut client = client.spawn().unwrap();
