@@ -16,7 +16,7 @@ const NEVER_ORPHANED: [Kind; 3] = [Kind::Credential, Kind::Grant, Kind::Endpoint
 
 /// The kinds of which a workload or a namespace may have some for each board.
 pub const BULK_KINDS: [Kind; 2] = [Kind::Pod, Kind::Override];
-/// An object that has more of those stays until [`Finalizers`](crate::finalizers::Finalizers) has deleted them in batches.
+/// With more of those than this, it stays until the finalizers have deleted them in batches.
 pub const MAX_AT_ONCE: usize = 128;
 
 /// Checks whether the user may delete the object, beyond what the request's path shows.
@@ -69,8 +69,9 @@ pub fn delete_with(
         let is_marked = matches!(deletion, Deletion::Mark(_) | Deletion::MarkAndDelete(..));
         let goes_now = !is_marked && object.metadata().finalizers.is_empty();
         if goes_now || !was_deleted && (is_foreground || is_marked) {
-            let bulk = Vec::from_iter(bulk_of(store, &object).take(MAX_AT_ONCE + 1));
-            if bulk.len() > MAX_AT_ONCE {
+            // Deleting another kind may revoke something, so no number of dependents may delay it.
+            let may_wait = key.kind.is_workload() || key.kind == Kind::Namespace;
+            if may_wait && bulk_of(store, &object).nth(MAX_AT_ONCE).is_some() {
                 let held = match &mut deletion {
                     Deletion::Mark(marked) | Deletion::MarkAndDelete(marked, _) => marked,
                     Deletion::Remove | Deletion::RemoveWith(_) => &mut object,
@@ -78,6 +79,7 @@ pub fn delete_with(
                 held.metadata_mut().finalizers.push(BULK_DELETION.into());
                 store.put(held.clone());
             } else {
+                let bulk = bulk_of(store, &object).collect();
                 pending.extend(release(store, object.metadata(), bulk));
             }
             let others = Kind::ALL.iter().filter(|kind| !BULK_KINDS.contains(kind));

@@ -118,3 +118,19 @@ fn when_many_pods_start_at_once_their_reports_are_answered_and_applied_late() {
     harness.apply(daemon_set("v8", all_at_once));
     assert_eq!(harness.get::<DaemonSet>("web").status.number_ready as usize, BOARDS);
 }
+
+#[test]
+fn many_dependents_do_not_delay_the_deletion_of_a_node() {
+    let mut harness = Harness::new(&["a"]);
+    let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": "a", "uid": "a" });
+    for number in 0..BOARDS {
+        let metadata = json!({ "name": format!("pod-{number}"), "ownerReferences": [owner] });
+        let spec = json!({ "containers": [{ "name": "c", "image": "v1" }] });
+        harness.write(
+            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
+        );
+    }
+    let store = &mut harness.cluster.store;
+    admission::delete(store, &Key::new(Kind::Node, "", "a"), None, harness.now.wall);
+    assert_eq!((store.count(Kind::Node), store.count(Kind::Pod)), (0, 0));
+}
