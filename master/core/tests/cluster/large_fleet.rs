@@ -124,7 +124,7 @@ fn many_dependents_do_not_delay_the_deletion_of_a_node() {
     let mut harness = Harness::new(&["a"]);
     let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": "a", "uid": "a" });
     for number in 0..BOARDS {
-        let metadata = json!({ "name": format!("pod-{number}"), "ownerReferences": [owner] });
+        let metadata = json!({ "name": format!("pod-{number}"), "namespace": "default", "ownerReferences": [owner] });
         let spec = json!({ "containers": [{ "name": "c", "image": "v1" }] });
         harness.write(
             json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
