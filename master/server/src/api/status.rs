@@ -19,30 +19,25 @@ pub struct Visible {
     pub unsettled: Vec<Packed>,
 }
 
-/// Returns the number of objects in each namespace in which the user may list the kind.
-fn visible_counts<'a>(
-    store: &'a Store,
+/// Returns the objects that have the term, of those that the user may list. Also returns how many
+/// objects of the kind the user may list in all.
+pub fn visible_with(
+    store: &Store,
     kind: Kind,
+    term: &Term,
     user: &Permissions,
-) -> BTreeMap<&'a str, usize> {
+) -> (Vec<Packed>, usize) {
     let may_list = |namespace: &str| user.check("list", &Key::new(kind, namespace, ""), "").is_ok();
-    store.counts_by_namespace(kind).filter(|(it, _)| may_list(it)).collect()
-}
-
-/// Returns the objects that have the term, of those that the user may list.
-pub fn visible_with(store: &Store, kind: Kind, term: &Term, user: &Permissions) -> Vec<Packed> {
-    let counts = visible_counts(store, kind, user);
-    let is_visible = |it: &&Packed| counts.contains_key(it.namespace());
-    store.unsorted_with(kind, term).filter(is_visible).cloned().collect()
+    let counts =
+        BTreeMap::from_iter(store.counts_by_namespace(kind).filter(|(it, _)| may_list(it)));
+    let found = store.unsorted_with(kind, term).filter(|it| counts.contains_key(it.namespace()));
+    (found.cloned().collect(), counts.values().sum())
 }
 
 impl Visible {
     pub fn new(store: &Store, kind: Kind, user: &Permissions) -> Self {
-        let unsettled = visible_with(store, kind, &Term::Unsettled, user);
-        Self {
-            settled: visible_counts(store, kind, user).values().sum::<usize>() - unsettled.len(),
-            unsettled,
-        }
+        let (unsettled, all) = visible_with(store, kind, &Term::Unsettled, user);
+        Self { settled: all - unsettled.len(), unsettled }
     }
 
     /// Returns the unsettled objects, sorted by key.

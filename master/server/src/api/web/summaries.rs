@@ -57,7 +57,7 @@ fn troubles(pods: &[Packed]) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)>
 /// Lists the workloads and the upgrades with their rollouts, and counts the pods in trouble.
 pub async fn overview(api: &Api, user: Permissions) -> Answer {
     let job = api.engine.call(move |cluster, now| {
-        let pods = visible_with(&cluster.store, Kind::Pod, &Term::Troubled, &user);
+        let (pods, _) = visible_with(&cluster.store, Kind::Pod, &Term::Troubled, &user);
         let all = KINDS.into_iter().flat_map(|kind| match kind {
             Kind::Pod => {
                 Vec::from_iter(cluster.store.packed_with(kind, &Term::Bare).map(Packed::unpack))
