@@ -23,10 +23,11 @@ fn jobs_succeed_and_fail_and_a_cron_job_can_be_run_by_hand() {
 
     kubectl("wait --for condition=Complete --timeout 80s job/shards job/now").succeeds();
     kubectl("wait --for condition=Failed --timeout 80s job/doomed job/looping").succeeds();
-    assert_eq!(
-        kubectl("logs -l job-name=shards").succeeds(),
-        "0 on shards-0\n1 on shards-1\n2 on shards-2\n"
-    );
+    // kubectl prints the pods' logs in a random order.
+    let shards = kubectl("logs -l job-name=shards").succeeds();
+    let mut lines = Vec::from_iter(shards.lines());
+    lines.sort_unstable();
+    assert_eq!(lines, ["0 on shards-0", "1 on shards-1", "2 on shards-2"]);
     assert_eq!([logs("job/now"), logs("job/doomed")], ["done\n", "no disk\n"]);
     assert_eq!(column("jobs", 1), ["Failed", "Failed", "Complete", "Complete"]);
     assert_has(&kubectl("describe job shards").succeeds(), "0-2");
