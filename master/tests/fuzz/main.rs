@@ -18,12 +18,17 @@ use fastrand::Rng;
 
 // The server keeps its codecs private, so this test compiles its own copies.
 #[allow(dead_code, reason = "only decoding is fuzzed")]
-#[path = "../server/src/mqtt/codec.rs"]
+#[path = "../../server/src/mqtt/codec.rs"]
 mod mqtt_codec;
 
 #[allow(dead_code, reason = "only decoding is fuzzed")]
-#[path = "../server/src/api/spdy.rs"]
+#[path = "../../server/src/api/spdy.rs"]
 mod spdy;
+
+#[path = "../../server/src/mqtt/records.rs"]
+#[allow(dead_code, reason = "closing is not fuzzed")]
+mod records;
+mod tls_records;
 
 /// What parsers trip on.
 const SPICE: &str = "é 😀 \u{feff} \n \0 - 0 -1 1e999 4294967295 18446744073709551616 % $ ${ $( \\ \" ' : , [ ] { } ( ) * & ! / .. = null";
@@ -76,8 +81,8 @@ fn text(bytes: &[u8]) -> String {
 
 fn golden(kind: &str) -> impl Iterator<Item = Vec<u8>> {
     let levels = [
-        include_str!("../../wire/tests/golden/level-1.txt"),
-        include_str!("../../wire/tests/golden/level-2.txt"),
+        include_str!("../../../wire/tests/golden/level-1.txt"),
+        include_str!("../../../wire/tests/golden/level-2.txt"),
     ];
     let lines = levels.into_iter().flat_map(str::lines).filter(move |line| line.starts_with(kind));
     lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap())
@@ -295,9 +300,9 @@ fn windows_and_pins() {
 #[test]
 fn manifests() {
     let samples = [
-        include_str!("../../examples/web.yaml"),
-        include_str!("../../examples/database.yaml"),
-        include_str!("../../examples/proxy/traefik.yaml"),
+        include_str!("../../../examples/web.yaml"),
+        include_str!("../../../examples/database.yaml"),
+        include_str!("../../../examples/proxy/traefik.yaml"),
         "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {schedule: '*/5 1-3 * JAN,7 MON', timeZone: Asia/Tokyo, jobTemplate: {spec: {completions: 2, completionMode: Indexed, template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}}}}}",
         "{apiVersion: drupe.io/v1, kind: Override, metadata: {name: a}, spec: {daemonSet: a, nodeSelector: {matchLabels: {a: b}}, env: {A: b}, files: {/a: b}, secretName: a, secretEnv: [B]}}",
         "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: a, annotations: {drupe.io/stages: 'a=b; wait 90m; 10%; wait', drupe.io/max-failures: 2%}}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}",
@@ -310,7 +315,7 @@ fn manifests() {
 
 #[test]
 fn patches() {
-    let web = drupe_import::file::parse(include_bytes!("../../examples/web.yaml"))
+    let web = drupe_import::file::parse(include_bytes!("../../../examples/web.yaml"))
         .unwrap()
         .remove(0)
         .value;
