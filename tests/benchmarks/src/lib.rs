@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use drupe::client::Client;
 use hyper::Method;
 use nix::sys::signal::Signal;
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use drupe_harness::fleet::{BINARIES, drupe, token};
@@ -45,8 +47,9 @@ pub fn pss_mib(names: &str) -> f64 {
 }
 
 pub fn cpu_seconds(pid: u32) -> f64 {
-    // Unlike the threads' own counters, these include the threads that have ended.
-    number(&format!("awk '{{ print ($14 + $15) / 100 }}' /proc/{pid}/stat"))
+    // Unlike the counters in /proc, this clock is finer than 10 ms.
+    let clock = clock_getcpuclockid(Pid::from_raw(pid.cast_signed()));
+    Duration::from(clock.and_then(ClockId::now).expect("the process runs")).as_secs_f64()
 }
 
 pub fn file_megabytes(pid: u32) -> f64 {

@@ -1,6 +1,6 @@
 //! Measures the builds in a folder with ten containers running, beside Docker Swarm with the same.
 //!
-//! It fails if a target is missed.
+//! The master is measured with three such boards. It fails if a target is missed.
 
 use std::time::Duration;
 
@@ -30,7 +30,12 @@ fn main() {
         apply(&deployment("idle", 10, json!({})));
         wait_for_pods("idle", &["Running"; 10]);
         std::thread::sleep(IDLE);
-        (mib(agent.pid(), "VmRSS"), file_megabytes(agent.pid()), mib(master.pid(), "VmRSS"))
+        let (agent_mib, agent_mb) = (mib(agent.pid(), "VmRSS"), file_megabytes(agent.pid()));
+        let _others = ["second", "third"].map(|name| board(name, ""));
+        apply(&deployment("idle", 30, json!({})));
+        wait_for_pods("idle", &["Running"; 30]);
+        std::thread::sleep(IDLE);
+        (agent_mib, agent_mb, mib(master.pid(), "VmRSS"))
     };
     let (swarm_mib, swarm_mb) = swarm();
     let rows = [

@@ -7,12 +7,13 @@ use drupe_harness::process::Run;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 const NODES: usize = 1000;
 const PODS_PER_NODE: usize = 5;
 const MOST_SECONDS: f64 = 1.0;
 const MOST_GROWTH: f64 = 12.0;
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const HOST: &str = "kubernetes.io/hostname";
 
 /// Returns a node. Nodes come in four sizes, and are spread over five zones and over sites of ten.
@@ -67,26 +68,28 @@ fn children_seconds() -> f64 {
     (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
-/// Returns the median processor time of the runs. Each run must place every pod.
-fn seconds(drupe: &Path, nodes: usize, work: Vec<Value>) -> f64 {
-    let file = tempfile::NamedTempFile::new().expect("a temporary file");
+fn manifest(nodes: usize, work: Vec<Value>) -> NamedTempFile {
+    let file = NamedTempFile::new().expect("a temporary file");
     let items: Vec<_> = (0..nodes).map(node).chain(work).collect();
-    std::fs::write(
-        &file,
-        json!({ "apiVersion": "v1", "kind": "List", "items": items }).to_string(),
-    )
-    .expect("it is writable");
-    let mut times = [(); RUNS].map(|()| {
-        let start = children_seconds();
-        let output =
-            Command::new(drupe).args(["plan", "-o", "json", "-f"]).arg(file.path()).succeeds();
-        let (taken, plan) =
-            (children_seconds() - start, output.parse::<Value>().expect("it prints JSON"));
-        let placed =
-            plan["pods"].as_array().into_iter().flatten().filter(|pod| pod["node"].is_string());
-        assert_eq!(placed.count(), nodes * PODS_PER_NODE);
-        taken
-    });
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": items });
+    std::fs::write(&file, list.to_string()).expect("it is writable");
+    file
+}
+
+/// Returns the processor time of one plan, which must place every pod.
+fn seconds(drupe: &Path, nodes: usize, manifest: &NamedTempFile) -> f64 {
+    let start = children_seconds();
+    let output =
+        Command::new(drupe).args(["plan", "-o", "json", "-f"]).arg(manifest.path()).succeeds();
+    let (taken, plan) =
+        (children_seconds() - start, output.parse::<Value>().expect("it prints JSON"));
+    let placed =
+        plan["pods"].as_array().into_iter().flatten().filter(|pod| pod["node"].is_string());
+    assert_eq!(placed.count(), nodes * PODS_PER_NODE);
+    taken
+}
+
+fn median(mut times: [f64; RUNS]) -> f64 {
     times.sort_by(f64::total_cmp);
     times[RUNS / 2]
 }
@@ -109,14 +112,14 @@ fn main() -> ExitCode {
     for ((rule, replicas), is_bare) in
         cases.into_iter().flat_map(|case| [(case, true), (case, false)])
     {
-        let [small, large] = [NODES, 10 * NODES].map(|nodes| {
+        let sizes = [NODES, 10 * NODES].map(|nodes| {
             let pods = nodes * PODS_PER_NODE;
-            seconds(
-                drupe.as_ref(),
-                nodes,
-                work(rule, pods, pods / replicas.unwrap_or(nodes), is_bare),
-            )
+            (nodes, manifest(nodes, work(rule, pods, pods / replicas.unwrap_or(nodes), is_bare)))
         });
+        // The two sizes take turns, so that a machine whose speed drifts affects both alike.
+        let runs = [(); RUNS]
+            .map(|()| sizes.each_ref().map(|(nodes, file)| seconds(drupe.as_ref(), *nodes, file)));
+        let [small, large] = [0, 1].map(|size| median(runs.map(|run| run[size])));
         let replicas = replicas.map_or("one a node".into(), |count| count.to_string());
         let form = if is_bare { "Pods" } else { "Deployments" };
         println!(

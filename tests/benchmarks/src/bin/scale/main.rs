@@ -2,7 +2,7 @@
 //!
 //! Usage: `scale DIR [quick] RUN...`. A run is `binding`, `failover`, or a number of boards. Up to 18,000 boards
 //! use the master's own port, and more use brokers, as does a number that starts with `brokers-`.
-//! Each follows a quick run with a tenth of the boards, to show how the costs grow.
+//! Each follows the same run with a tenth of the boards, to show how the costs grow.
 //! `quick` leaves that out, and does not wait ten minutes for the end of the trial.
 
 mod application;
@@ -95,12 +95,12 @@ fn change(fleet: &Fleet, targets: &Targets, is_quick: bool, report: &mut Report)
     let pod =
         kubectl("get pods -l app=sensor --field-selector spec.nodeName=sim-0 -o json").succeeds();
     assert!(pod.contains("sensor:2") && !pod.contains("sensor:1"), "the trial has not ended");
-    report.figure(
+    report.cost(
         "processor time for the change, through its trial, s",
         whole,
         targets.change_seconds,
     );
-    report.figure(
+    report.cost(
         "  slowest 1% of single requests as the trial ends, ms",
         probe.finish().p99 * 1e3,
         250.0,
@@ -134,6 +134,9 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     report.note("  master's RSS then, MiB", mib(fleet.master.pid(), "VmRSS"));
     let [seconds, _] = measure(&fleet, || _ = drupe("status").succeeds());
     report.cost("drupe status, s", seconds, targets.view_seconds);
+
+    let [seconds, _] = measure(&fleet, || _ = drupe("why daemonset/camera").succeeds());
+    report.note("drupe why, for a DaemonSet, s", seconds);
 
     change(&fleet, &targets, is_quick, report);
     report.note("times that the watcher fell behind", watcher.log().lines().count() as f64);
@@ -177,7 +180,7 @@ fn main() -> ExitCode {
             let has_brokers = size > MOST_DIRECT || word.starts_with("brokers-");
             let mut tenth = Report::default();
             if !is_quick {
-                run(size / 10, has_brokers, true, &mut tenth);
+                run(size / 10, has_brokers, false, &mut tenth);
             }
             run(size, has_brokers, is_quick, &mut report);
             if !is_quick {
