@@ -125,8 +125,8 @@ impl Cluster {
         self.sessions.outdate_all(Stale::AllPods);
     }
 
-    pub fn why(&mut self, key: &Key) -> Result<Why, Failure> {
-        why::explain(&self.store, &mut self.manager.scheduler, key)
+    pub fn why(&mut self, counted: why::Counted) -> Result<Why, Failure> {
+        why::explain(&self.store, &mut self.manager.scheduler, counted)
     }
 
     /// Checks what the master can tell of whether the pod reaches a Service.

@@ -13,6 +13,7 @@ use drupe_model::{
     Typed, render,
 };
 use drupe_scheduler::{Fleet, Verdict};
+use smol_str::SmolStr;
 
 use crate::action::Action;
 use crate::budgets::check_eviction;
@@ -125,18 +126,21 @@ impl Scheduler {
                 _ = self.fleet.release(pod)
             }
             Object::Pod(pod) if pod.node().is_some() => {
-                let (was, packed) =
-                    (was.filter(|was| was.node().is_some()), change.packed[1].clone());
+                let (is_new, packed) =
+                    (was.is_none_or(|it| it.node().is_none()), &change.packed[1]);
+                // The scheduler has already bound its own copy of a pod that it has just placed.
+                let placed = is_new.then(|| self.fleet.bound_copy(pod)).flatten();
                 let is_same = |was: &Pod| {
                     is_equivalent(was, pod)
                         && was.metadata.controller() == pod.metadata.controller()
                 };
-                if let Some(packed) = packed.clone().filter(|_| was.is_some_and(is_same)) {
-                    return self.fleet.refresh(pod, packed);
+                let is_counted = placed.as_deref().or(was.filter(|_| !is_new)).is_some_and(is_same);
+                match packed.clone() {
+                    Some(packed) if is_counted => self.fleet.refresh(pod, packed),
+                    packed => self.fleet.bind(pod.clone(), packed),
                 }
-                self.fleet.bind(pod.clone(), packed);
-                if was.is_none() {
-                    return self.may_fit[1] = true;
+                if is_new || is_counted {
+                    return self.may_fit[1] |= is_new;
                 }
             }
             object @ Object::Pod(pod) => {
@@ -380,6 +384,11 @@ impl Scheduler {
         Some(missing)
             .filter(|missing| !missing.is_empty() && !self.is_planning())
             .or(verdict.refusal)
+    }
+
+    /// Returns the nodes that an explanation for this pod would describe.
+    pub fn examined_nodes(&mut self, pod: &Pod) -> Vec<SmolStr> {
+        self.fleet.examined_nodes(pod)
     }
 
     /// Explains where the pod would be scheduled now, if the `absent` pods were removed.

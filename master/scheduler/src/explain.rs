@@ -55,7 +55,7 @@ impl Evaluation<'_> {
 
     /// Returns the hosts to describe, sorted by name. Of a large fleet, those are some that fit, some
     /// that the pod selects, and some from all over the fleet.
-    fn examined(&self) -> Vec<usize> {
+    pub fn examined(&self) -> Vec<usize> {
         let all = &self.fleet.table.order;
         if all.len() <= MAX_EXAMINED {
             return all.clone();

@@ -160,6 +160,12 @@ impl Fleet {
         self.counts.add_pod(index, serial, &pod, &self.table);
     }
 
+    /// Returns the copy of the pod that is bound to the node that it names, if any.
+    pub fn bound_copy(&self, pod: &Pod) -> Option<Arc<Pod>> {
+        let (index, id) = (self.table.position(&pod.spec.node_name)?, self.pod_id(pod));
+        self.table.hosts[index].bound.iter().find(|it| it.id == id).map(BoundPod::pod)
+    }
+
     /// Replaces the copy of a bound pod by one that is the same for scheduling, so that the old copy
     /// is freed.
     pub fn refresh(&mut self, pod: &Pod, packed: Packed) {

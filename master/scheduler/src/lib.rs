@@ -25,6 +25,7 @@ mod topology;
 
 use drupe_model::Pod;
 use drupe_model::api::why::Explanation;
+use smol_str::SmolStr;
 
 use self::pod_info::PodInfo;
 
@@ -77,6 +78,12 @@ impl Fleet {
     /// Returns whether any node can take the pod.
     pub fn has_room_for(&mut self, pod: &Pod) -> bool {
         !self.evaluation(pod).search().is_empty()
+    }
+
+    /// Returns the nodes that [`Self::explain`] would describe.
+    pub fn examined_nodes(&mut self, pod: &Pod) -> Vec<SmolStr> {
+        let hosts = self.evaluation(pod).examined();
+        hosts.into_iter().map(|host| self.table.hosts[host].name().into()).collect()
     }
 
     /// Evaluates every filter on the nodes, and describes the result.

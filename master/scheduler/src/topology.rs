@@ -32,6 +32,11 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Whether it has every node that has a domain, so that no node has to be unpacked to tell.
+    fn is_whole(&self) -> bool {
+        self.keys.len() == 1 && self.clauses.is_empty() && self.tolerance.is_none()
+    }
+
     fn has(&self, node: &Node) -> bool {
         self.keys.iter().all(|key| node.metadata.labels.contains_key(key))
             && self.clauses.iter().all(|clause| clause.admits(node))
@@ -121,7 +126,7 @@ impl Counter {
                 !pod_selector.requirements.is_empty()
                     && pod_selector.has(pod)
                     && !pod.metadata.is_deleted()
-                    && scope.has(&table.hosts[host].node())
+                    && (scope.is_whole() || scope.has(&table.hosts[host].node()))
             }
             Subject::RuleOwners(..) => false,
         }
@@ -320,7 +325,7 @@ impl TopologyCounts {
             for &host in shortest.as_deref().unwrap_or(&table.order) {
                 let domain = self.domains[key].get(host);
                 domain
-                    .filter(|_| scope.has(&table.hosts[host].node()))
+                    .filter(|_| scope.is_whole() || scope.has(&table.hosts[host].node()))
                     .map(|it| nodes.step(it, true));
             }
             nodes

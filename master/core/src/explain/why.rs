@@ -5,7 +5,6 @@ use std::sync::Arc;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::why::Why;
 use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
-use drupe_model::meta::Metadata;
 use drupe_model::pod_spec::PodTemplate;
 use drupe_model::{Key, Kind, Object, Packed, Pod, Typed};
 use smol_str::SmolStr;
@@ -15,35 +14,74 @@ use crate::kinds::daemon_set::target::Targets;
 use crate::scheduler::Scheduler;
 use crate::store::{Store, Term};
 
+/// Of a DaemonSet with more pods than this, only those on the described nodes count as absent.
+const MAX_ABSENT: usize = 2000;
+
+/// Returns the index term of the object's own pods, and those of its ReplicaSets' and Jobs' pods.
+fn owner_terms(store: &Store, object: &Object) -> Vec<Term> {
+    let term = |owner: &Object| Term::Owner(owner.metadata().uid.clone());
+    let parts = [Kind::ReplicaSet, Kind::Job].map(|kind| store.packed_with(kind, &term(object)));
+    parts.into_iter().flatten().map(|it| term(&it.unpack())).chain([term(object)]).collect()
+}
+
 /// Returns the object if it is a pod, and otherwise its active pods, also through a ReplicaSet or a Job.
 pub(crate) fn pods_of<'a>(
     store: &'a Store,
     object: &Object,
 ) -> impl Iterator<Item = Arc<Pod>> + use<'a> {
-    let term = |owner: &Metadata| Term::Owner(owner.uid.clone());
-    let parts =
-        [Kind::ReplicaSet, Kind::Job].map(|kind| store.packed_with(kind, &term(object.metadata())));
-    let owners = parts.into_iter().flatten().map(Packed::unpack).chain([object.clone()]);
     let namespace = object.metadata().namespace.clone();
-    let owned = owners.flat_map(move |owner| store.packed_with(Kind::Pod, &term(owner.metadata())));
+    let owners = owner_terms(store, object).into_iter();
+    let owned = owners.flat_map(move |term| store.packed_with(Kind::Pod, &term));
     let owned =
         owned.filter(move |pod| pod.namespace() == namespace).filter_map(Packed::get::<Pod>);
     Pod::from_object(object.clone()).into_iter().chain(owned.filter(|pod| pod.is_active()))
 }
 
-/// Explains the object's placement. For a workload, it explains a pending pod if there is one, and
-/// otherwise the newest pod.
-pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Why, Failure> {
-    let object = store.get(key).ok_or_else(|| Failure::not_found(key))?;
-    let (mut total, mut pending) = (0, 0);
-    let chosen = pods_of(store, object)
-        .inspect(|pod| (total, pending) = (total + 1, pending + usize::from(pod.node().is_none())))
-        .max_by_key(|pod| (pod.node().is_none(), pod.metadata.creation_timestamp));
-    let is_daemon_set = key.kind == Kind::DaemonSet;
-    let chosen = chosen.filter(|_| !is_daemon_set);
-    let absent =
-        is_daemon_set.then(|| pods_of(store, object)).into_iter().flatten().chain(chosen.clone());
-    let chosen = chosen.as_deref();
+/// A pod or a workload, with its pods. Taking it is quick even for a whole fleet's pods.
+pub struct Snapshot {
+    object: Object,
+    owned: Vec<Packed>,
+}
+
+/// What an explanation needs to know of a [`Snapshot`]'s active pods.
+pub struct Counted {
+    object: Object,
+    total: usize,
+    pending: usize,
+    /// A pending pod if there is one, and otherwise the newest pod.
+    chosen: Option<Arc<Pod>>,
+}
+
+impl Snapshot {
+    pub fn take(store: &Store, key: &Key) -> Result<Self, Failure> {
+        let object = store.get(key).cloned().ok_or_else(|| Failure::not_found(key))?;
+        let owners = owner_terms(store, &object).into_iter();
+        let owned = owners.flat_map(|term| store.unsorted_with(Kind::Pod, &term));
+        let owned = owned.filter(|pod| pod.namespace() == key.namespace).cloned().collect();
+        Ok(Self { object, owned })
+    }
+
+    /// Reads every pod, so the master does this on another thread than the engine's.
+    pub fn count(self) -> Counted {
+        let (mut total, mut pending) = (0, 0);
+        let active = self.owned.iter().filter_map(Packed::get::<Pod>).filter(|it| it.is_active());
+        let chosen = (Pod::from_object(self.object.clone()).into_iter().chain(active))
+            .inspect(|pod| {
+                (total, pending) = (total + 1, pending + usize::from(pod.node().is_none()))
+            })
+            .max_by_key(|pod| {
+                (pod.node().is_none(), pod.metadata.creation_timestamp, pod.metadata.name.clone())
+            });
+        Counted { object: self.object, total, pending, chosen }
+    }
+}
+
+/// Explains the placement of the chosen pod or, if there is none, of a pod of the template.
+pub fn explain(store: &Store, scheduler: &mut Scheduler, counted: Counted) -> Result<Why, Failure> {
+    let Counted { ref object, total, pending, chosen } = counted;
+    let key = &object.key();
+    let chosen_pod = chosen.filter(|_| key.kind != Kind::DaemonSet);
+    let chosen = chosen_pod.as_deref();
     let mut subject = match (object, chosen) {
         // Use the template, because each of the set's pods is restricted to its own node.
         (Object::DaemonSet(set), _) => Targets::new(set, store).current.pod,
@@ -69,7 +107,16 @@ pub fn explain(store: &Store, scheduler: &mut Scheduler, key: &Key) -> Result<Wh
     if binding.is_some_and(|binding| binding.reason != NODE_NAMED) {
         subject.spec.node_name = SmolStr::default();
     }
-    let mut explanation = scheduler.explain(&subject, absent);
+    let absent: Vec<_> = match object {
+        Object::DaemonSet(set) if total > MAX_ABSENT => {
+            let nodes = scheduler.examined_nodes(&subject);
+            let pods = nodes.iter().flat_map(|node| store.pods_for(&set.metadata, node));
+            pods.filter(|pod| pod.is_active()).map(|pod| Arc::new(pod.clone())).collect()
+        }
+        Object::DaemonSet(_) => pods_of(store, object).collect(),
+        _ => chosen_pod.iter().cloned().collect(),
+    };
+    let mut explanation = scheduler.explain(&subject, absent.into_iter());
     if object.availability().is_some_and(|[wanted, _]| total < wanted as usize)
         && let Err(cause) = store.check_quotas(None, &subject.into())
     {

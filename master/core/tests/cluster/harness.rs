@@ -8,9 +8,11 @@ use drupe_core::admission;
 use drupe_core::authorization::Permissions;
 use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_core::explain::plan::Planner;
+use drupe_core::explain::why;
 use drupe_core::store::Store;
 use drupe_model::api::plan;
 use drupe_model::api::progress::Progress;
+use drupe_model::api::why::Why;
 use drupe_model::meta::Metadata;
 use drupe_model::{Key, Kind, Labels, Node, Object, Pod, Time, Typed};
 use drupe_wire::assignment::Assigned;
@@ -377,6 +379,11 @@ impl Harness {
 
     pub fn progress(&mut self, kind: Kind) -> Progress {
         self.cluster.progress(&Key::new(kind, "default", "web"), self.now).unwrap()
+    }
+
+    pub fn why(&mut self, kind: Kind, name: &str) -> Why {
+        let snapshot = why::Snapshot::take(&self.cluster.store, &Key::new(kind, "default", name));
+        self.cluster.why(snapshot.unwrap().count()).unwrap()
     }
 
     pub fn all<T: Typed>(&self) -> Vec<T> {

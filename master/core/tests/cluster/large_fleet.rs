@@ -1,11 +1,12 @@
 //! A fleet that is too large for one round's batch of work.
 
 use drupe_core::admission;
+use drupe_core::budgets::check_eviction;
 use drupe_model::api::options::Propagation;
-use drupe_model::{DaemonSet, Key, Kind, Pod};
+use drupe_model::{DaemonSet, Key, Kind, Node, Pod, PodDisruptionBudget};
 use serde_json::json;
 
-use crate::harness::{Harness, daemon_set};
+use crate::harness::{Harness, daemon_set, deployment, yaml};
 use crate::images;
 
 const BOARDS: usize = 150;
@@ -133,4 +134,52 @@ fn many_dependents_do_not_delay_the_deletion_of_a_node() {
     let store = &mut harness.cluster.store;
     admission::delete(store, &Key::new(Kind::Node, "", "a"), None, harness.now.wall);
     assert_eq!((store.count(Kind::Node), store.count(Kind::Pod)), (0, 0));
+}
+
+/// Adds nodes that are Ready and have no board, which is quick enough for thousands.
+fn add_nodes(harness: &mut Harness, count: usize) {
+    let model = harness.all::<Node>().remove(0);
+    for number in 0..count {
+        let mut node = model.clone();
+        node.metadata.name = format!("node-{number}").into();
+        (node.metadata.uid, node.status.network) = (node.metadata.name.clone(), None);
+        node.spec.pod_cidr = Default::default();
+        harness.cluster.store.put(node);
+    }
+    harness.keeps_controller_state = true;
+}
+
+#[test]
+fn an_explanation_for_a_daemon_set_of_thousands_does_not_count_its_own_ports_as_taken() {
+    let (mut harness, mut set) = (Harness::new(&["a"]), daemon_set("v1", json!({})));
+    add_nodes(&mut harness, 2100);
+    set["spec"]["template"]["spec"]["containers"][0]["ports"] =
+        json!([{ "containerPort": 80, "hostPort": 80 }]);
+    harness.apply(set);
+    let why = harness.why(Kind::DaemonSet, "web");
+    assert_eq!((why.placed, why.pending), (2101, 0));
+    let groups = &why.explanation.groups;
+    assert!(groups.iter().all(|group| group.score.is_some()), "{}", why.explanation.summary);
+    assert!((700..2101).contains(&groups.iter().map(|group| group.nodes.len()).sum::<usize>()));
+}
+
+#[test]
+fn a_large_budget_is_counted_again_only_after_a_pause() {
+    let mut harness = fleet();
+    harness.apply(deployment("v1", 1000, json!({})));
+    harness.apply(yaml(
+        Kind::PodDisruptionBudget,
+        "web",
+        "spec: {maxUnavailable: 1, selector: {}}",
+    ));
+    let healthy = |it: &Harness| it.get::<PodDisruptionBudget>("web").status.current_healthy;
+    let lost = harness.boards["board-0"].pods().len();
+    harness.disconnect("board-0");
+    harness.wait(1);
+    assert_eq!(healthy(&harness), 1000);
+    // An eviction does not rely on the status, which is stale now.
+    let pod = harness.all::<Pod>().into_iter().find(|pod| pod.ready_since().is_some()).unwrap();
+    assert!(check_eviction(&pod, &harness.cluster.store).is_err());
+    harness.wait(1);
+    assert_eq!(healthy(&harness) as usize, 1000 - lost);
 }

@@ -1,6 +1,6 @@
 //! Boards whose agents are at different levels of the protocol.
 
-use drupe_model::{Key, Kind, Node, Pod};
+use drupe_model::{Kind, Node, Pod};
 use drupe_wire::assignment::{Assigned, LogLevel};
 use serde_json::{Value, json};
 
@@ -29,8 +29,7 @@ fn a_pod_waits_for_an_agent_that_can_run_it_and_why_says_to_upgrade() {
         set_level(&mut harness, "a", 1);
         harness.apply(workload);
         assert_eq!(harness.places(), "-");
-        let why =
-            harness.cluster.why(&Key::new(Kind::Deployment, "default", "web")).unwrap().explanation;
+        let why = harness.why(Kind::Deployment, "web").explanation;
         assert_eq!(why.summary, "0/1 nodes are available: 1 node(s) had an agent that is too old");
         assert_eq!(why.advice, "a would fit if you upgrade the agent, with `drupe upgrade agent`");
 

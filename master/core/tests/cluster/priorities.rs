@@ -1,7 +1,7 @@
 //! Priorities, preemption, and boards under pressure.
 
 use drupe_model::kinds::pod::placement;
-use drupe_model::{Key, Kind, Pod};
+use drupe_model::{Kind, Pod};
 use drupe_wire::report::{Condition, Reported};
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ fn the_room_of_its_victims_is_kept_for_the_pod_through_a_restart() {
     harness.cluster.settle(harness.now);
     assert_eq!(placed(&harness), "slow:a small:- urgent:-");
     assert_eq!(harness.get::<Pod>("urgent").status.nominated_node_name, "a");
-    let why = harness.cluster.why(&Key::new(Kind::Pod, "default", "urgent")).unwrap();
+    let why = harness.why(Kind::Pod, "urgent");
     assert_eq!(
         why.explanation.advice,
         "With its priority of 10, it preempts pods of a lower priority on a"

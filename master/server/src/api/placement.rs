@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use drupe_core::authorization::Permissions;
 use drupe_core::explain::plan::Planner;
+use drupe_core::explain::why;
 use drupe_model::Kind;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::plan;
@@ -20,7 +21,10 @@ use super::{Answer, Api, MAX_BODY_BYTES, images, read_body};
 const MAX_OBJECTS: usize = 250_000;
 
 pub async fn why(api: &Api, target: Target) -> Answer {
-    let why = api.engine.call(move |cluster, _| cluster.why(&target.key())).await?;
+    let job = api.engine.call(move |cluster, _| why::Snapshot::take(&cluster.store, &target.key()));
+    let snapshot = job.await?;
+    let counted = super::in_background(|| snapshot.count()).await?;
+    let why = api.engine.call(move |cluster, _| cluster.why(counted)).await?;
     Ok(Json(why).into_response())
 }
 
