@@ -45,7 +45,11 @@ pub struct DecodeError(#[from] serde_cbor::Error);
 /// Encodes a value as CBOR with text keys. Packed keys are field positions, so they would be
 /// misread once a field is added.
 pub fn encode(value: &impl Serialize) -> Bytes {
-    serde_cbor::to_vec(value).expect("plain data always encodes").into_boxed_slice().into()
+    // Most values fit in this, so the buffer seldom has to grow.
+    let mut bytes = Vec::with_capacity(1024);
+    let written = value.serialize(&mut serde_cbor::Serializer::new(&mut bytes));
+    written.expect("plain data always encodes");
+    Bytes::copy_from_slice(&bytes)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

@@ -2,6 +2,7 @@
 
 use drupe_macros::schema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
@@ -43,15 +44,27 @@ pub struct FieldSet(SmolStr);
 /// The key that marks a path as a member, if longer paths start with it.
 const ITSELF: &str = ".";
 
+/// Sorted paths that have their first `depth` steps in common.
+struct Subtree<'a> {
+    paths: &'a [&'a Path],
+    depth: usize,
+}
+
+impl Serialize for Subtree<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Self { paths, depth } = *self;
+        let (own, longer) = paths.split_at(paths.partition_point(|path| path.len() == depth));
+        let itself = (!own.is_empty() && !longer.is_empty()).then_some((ITSELF, &[][..]));
+        let steps = longer.chunk_by(|a, b| a[depth] == b[depth]).map(|it| (&*it[0][depth], it));
+        let entries = itself.into_iter().chain(steps);
+        to.collect_map(entries.map(|(step, paths)| (step, Subtree { paths, depth: depth + 1 })))
+    }
+}
+
 impl FieldSet {
     pub fn new(paths: &Paths) -> Self {
-        let mut tree = json!({});
-        // A path sorts before those that start with it, so in reverse it comes after them.
-        for path in paths.iter().rev() {
-            let node = path.iter().fold(&mut tree, |node, step| &mut node[&**step]);
-            *(if node.is_null() { node } else { &mut node[ITSELF] }) = json!({});
-        }
-        Self(tree.to_string().into())
+        let tree = Subtree { paths: &Vec::from_iter(paths), depth: 0 };
+        Self(serde_json::to_string(&tree).expect("its keys are text").into())
     }
 
     pub fn bytes(&self) -> usize {
@@ -81,7 +94,11 @@ fn add_paths(tree: &Value, path: Path, paths: &mut Paths) {
 
 impl Serialize for FieldSet {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.tree().serialize(to)
+        // JSON can take the text as it is, which is many times quicker than building the tree.
+        match serde_json::from_str::<&RawValue>(&self.0) {
+            Ok(text) if to.is_human_readable() => text.serialize(to),
+            _ => self.tree().serialize(to),
+        }
     }
 }
 

@@ -188,15 +188,9 @@ impl Metadata {
 string_enums!(ConditionStatus);
 
 impl ObjectReference {
-    pub fn to(key: &Key, uid: String) -> Self {
+    pub fn to(key: &Key, uid: SmolStr) -> Self {
         let (api_version, kind) = (key.kind.api_version().into(), key.kind.name().into());
-        Self {
-            api_version,
-            kind,
-            namespace: key.namespace.clone(),
-            name: key.name.clone(),
-            uid: uid.into(),
-        }
+        Self { api_version, kind, namespace: key.namespace.clone(), name: key.name.clone(), uid }
     }
 
     /// Formats the reference as in `pod/web`.

@@ -98,9 +98,13 @@ pub fn record_update(old: Option<&Object>, new: &mut Object, writer: &Writer) {
     if old.is_some() && entries.iter().all(|entry| entry.operation.is_none()) {
         return;
     }
-    let (changed, present) = compare(old, new);
-    disown(&mut entries, &changed);
-    let mut own = &changed & &present;
+    let mut own = if entries.is_empty() {
+        owned(&parts(new.kind(), &new.to_json()))
+    } else {
+        let (changed, present) = compare(old, new);
+        disown(&mut entries, &changed);
+        &changed & &present
+    };
     if !own.is_empty() {
         let earlier = entries.extract_if(.., |entry| writer.has(entry, Operation::Update));
         own.extend(earlier.flat_map(|entry| entry.fields_v1.paths()));

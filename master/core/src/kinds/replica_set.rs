@@ -251,7 +251,8 @@ impl State {
 
     /// Corrects `better_neighbours` for the set's pods on one node.
     fn rank_neighbours(&mut self, set: &ReplicaSet, node: &str, store: &Store) {
-        let own = store.pods_on(node).filter(|pod| controls(&set.metadata, &pod.metadata));
+        let own =
+            store.pods_for(&set.metadata, node).into_iter().filter(|pod| pod.node().is_some());
         let mut ranks = Vec::from_iter(own.filter_map(|pod| {
             Some((self.replicas.get(&pod.metadata.name)?.rank?, &pod.metadata.name))
         }));

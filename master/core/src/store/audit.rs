@@ -77,7 +77,7 @@ impl Store {
             },
             user: user.into(),
             verb: verb.into(),
-            object: ObjectReference::to(&key, uid.into()),
+            object: ObjectReference::to(&key, uid),
             fields,
         });
         self.init_metadata(&mut record, now);

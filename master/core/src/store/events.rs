@@ -100,7 +100,7 @@ impl Store {
                 namespace: namespace.into(),
                 ..Metadata::default()
             },
-            involved_object: ObjectReference::to(about, uid.into()),
+            involved_object: ObjectReference::to(about, uid),
             r#type: if event.warning { "Warning" } else { "Normal" }.into(),
             reason: event.reason,
             message: event.message,

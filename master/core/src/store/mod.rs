@@ -253,10 +253,11 @@ impl Store {
         object.metadata_mut().resource_version = self.version.to_string().into();
         self.trim_unpacked();
         let packed = self.packer.pack(&object);
-        let (id, replaced) = self.objects.set(id, &object, packed.clone());
+        let counted = old.as_ref().zip(id.map(|id| self.objects.entry(id).bytes));
+        let bytes = self.accounts.replace(counted, &object);
+        let (id, replaced) = self.objects.set(id, &object, packed.clone(), bytes);
         self.index.update(id, old.as_ref(), Some(&object));
         *self.counts.entry(object.kind()).or_default() += usize::from(old.is_none());
-        self.accounts.count(old.as_ref(), Some(&object));
         self.count_for_quotas(old.as_ref(), Some(&object));
         let (new, packed) = (Some(object.clone()), [replaced, Some(packed)]);
         self.journal.push(Change { version: self.version, old, new, packed });
@@ -269,7 +270,7 @@ impl Store {
         let (old, packed) = (entry.read(), [Some(entry.packed), None]);
         self.index.update(id, Some(&old), None);
         *self.counts.entry(key.kind).or_default() -= 1;
-        self.accounts.count(Some(&old), None);
+        self.accounts.subtract(&old, entry.bytes);
         self.count_for_quotas(Some(&old), None);
         self.version += 1;
         self.journal.push(Change { version: self.version, old: Some(old), new: None, packed });

@@ -16,6 +16,8 @@ pub struct Entry {
     pub packed: Packed,
     /// It finds the object with a uid among a few, without unpacking the others.
     pub uid_hash: u32,
+    /// What the object counts towards its namespace's memory.
+    pub bytes: u32,
     unpacked: OnceCell<Object>,
 }
 
@@ -106,11 +108,17 @@ impl Objects {
     }
 
     /// Replaces the object that has this id, or adds one. Returns the id and the replaced object.
-    pub fn set(&mut self, id: Option<Id>, object: &Object, packed: Packed) -> (Id, Option<Packed>) {
+    pub fn set(
+        &mut self,
+        id: Option<Id>,
+        object: &Object,
+        packed: Packed,
+        bytes: u32,
+    ) -> (Id, Option<Packed>) {
         let unpacked = packed.whole().map_or(object.clone().into(), |_| OnceCell::new());
         let (name, uid_hash) =
             (SmolStr::new(&object.metadata().name), uid_hash(&object.metadata().uid));
-        let entry = Entry { name, packed, uid_hash, unpacked };
+        let entry = Entry { name, packed, uid_hash, bytes, unpacked };
         let (id, old) = match id {
             Some(id) => (id, Some(std::mem::replace(&mut self.entries[id as usize], entry).packed)),
             None => {

@@ -1,6 +1,7 @@
 //! How much of the master's memory each namespace takes.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use drupe_model::Object;
 use drupe_model::meta::Metadata;
@@ -42,6 +43,15 @@ pub fn bytes(object: &Object) -> usize {
         + object.spec_bytes()
 }
 
+/// Returns whether an update leaves the object's [`bytes`] as they were, as that of a status does.
+fn keeps_size(old: &Object, new: &Object) -> bool {
+    let [before, after] = [old, new].map(Object::metadata).map(|it| {
+        let Metadata { labels, annotations, owner_references, finalizers, .. } = it;
+        (it.generation, labels, annotations, owner_references, finalizers, &it.managed_fields)
+    });
+    before == after && account(old) == account(new)
+}
+
 #[derive(Default)]
 pub(super) struct Accounts(BTreeMap<SmolStr, Usage>);
 
@@ -50,29 +60,26 @@ impl Accounts {
         self.0.get(namespace).copied().unwrap_or_default()
     }
 
-    pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>) {
-        // Most changes are pod status updates, which do not affect the size.
-        if let (Some(Object::Pod(old)), Some(Object::Pod(new))) = (old, new)
-            && let [was, is] = [&old.metadata, &new.metadata]
-            && (was.generation, &was.labels, &was.annotations, &was.owner_references)
-                == (is.generation, &is.labels, &is.annotations, &is.owner_references)
-            && (&was.finalizers, &was.managed_fields) == (&is.finalizers, &is.managed_fields)
-        {
-            return;
+    /// Counts `new` in place of `old`, which was counted with these bytes. Returns those of `new`.
+    pub fn replace(&mut self, old: Option<(&Object, u32)>, new: &Object) -> u32 {
+        match old {
+            Some((old, bytes)) if keeps_size(old, new) => return bytes,
+            Some((old, bytes)) => self.subtract(old, bytes),
+            None => {}
         }
-        if let Some((namespace, object)) = new.and_then(account).zip(new) {
-            let usage = self.0.entry(namespace).or_default();
-            (usage.objects, usage.bytes) = (usage.objects + 1, usage.bytes + bytes(object));
-        }
-        if let Some((namespace, object)) = old.and_then(account).zip(old) {
-            let Usage { objects, bytes: held } = self.get(&namespace);
-            match objects {
-                0 | 1 => self.0.remove(&namespace),
-                _ => self.0.insert(
-                    namespace,
-                    Usage { objects: objects - 1, bytes: held.saturating_sub(bytes(object)) },
-                ),
-            };
+        let Some(namespace) = account(new) else { return 0 };
+        let (usage, size) = (self.0.entry(namespace).or_default(), super::count(bytes(new)));
+        (usage.objects, usage.bytes) = (usage.objects + 1, usage.bytes + size as usize);
+        size
+    }
+
+    pub fn subtract(&mut self, object: &Object, bytes: u32) {
+        let Some(namespace) = account(object) else { return };
+        let Entry::Occupied(mut entry) = self.0.entry(namespace) else { return };
+        let usage = entry.get_mut();
+        (usage.objects, usage.bytes) = (usage.objects - 1, usage.bytes - bytes as usize);
+        if usage.objects == 0 {
+            entry.remove();
         }
     }
 }

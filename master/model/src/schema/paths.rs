@@ -121,17 +121,18 @@ pub fn check_size(value: &Value) -> Result<(), String> {
 
 /// Returns every part of the value. A null is no part.
 pub fn parts(value: &Value, place: Place) -> Parts<'_> {
-    let mut found = Parts::new();
+    let mut found = Vec::new();
     add_parts(value, place, Path::new(), &mut found);
-    found
+    // They are nearly in order by now, so this is quicker than inserting each.
+    found.into_iter().rev().collect()
 }
 
-fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Parts<'a>) {
+fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Vec<(Path, Part<'a>)>) {
     let below = |step: SmolStr| [&path[..], &[step]].concat();
     let part = match value {
         Value::Null => return,
         Value::Object(entries) if place.has_separate_entries() => {
-            for (name, entry) in entries {
+            for (name, entry) in entries.iter().rev() {
                 add_parts(entry, place.entry(name), below(format_smolstr!("f:{name}")), found);
             }
             match place.ty {
@@ -148,7 +149,7 @@ fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Parts<'
         }
         _ => Part::Leaf(value),
     };
-    found.insert(path, part);
+    found.push((path, part));
 }
 
 pub fn is_field(step: &str) -> bool {
