@@ -41,6 +41,8 @@ mod tests {
 
     fn all_commands() -> Vec<clap::Command> {
         let mut commands = vec![drupe::Cli::command(), drupelet::cli::Cli::command()];
+        // Most arguments do not exist until their command is built.
+        commands.iter_mut().for_each(clap::Command::build);
         let mut all = Vec::new();
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands().cloned());

@@ -68,7 +68,9 @@ pub struct Cli {
     namespace: Option<String>,
 }
 
+// Deferring keeps the other commands' code out of a running master's memory.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run the master. The first start creates its CA and admin.kubeconfig
     Serve(serve::Options),

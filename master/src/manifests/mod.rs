@@ -93,7 +93,7 @@ pub fn fail_if_any(errors: &[String]) -> anyhow::Result<()> {
     if errors.is_empty() { Ok(()) } else { Err(anyhow!(text)) }
 }
 
-/// The flags that choose the boards for a Compose stack.
+// The flags that choose the boards for a Compose stack. A doc comment would replace a command's help.
 #[derive(Default, clap::Args)]
 pub struct StackPlacement {
     /// Run a Compose stack on the boards with these labels, as in site=barn [default: its current

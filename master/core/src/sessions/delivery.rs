@@ -96,7 +96,8 @@ impl Sessions {
             let name = &node.metadata.name;
             // The node's pods were deleted with it, so send an empty assignment. A board that is
             // offline keeps running them.
-            if let Some(session) = self.boards.remove(&**name).and_then(|board| board.session) {
+            if let Some(session) = self.boards.swap_remove(&**name).and_then(|board| board.session)
+            {
                 let first = || Sender::new(session.id, Set::default(), None);
                 let offer = session.assignment.unwrap_or_else(first).clear();
                 outcome.messages.push((name.clone(), Down::Assignment(offer)));
@@ -122,7 +123,7 @@ impl Sessions {
                 self.replies.push((name.clone(), Down::Reset {}));
             }
             if old.status.identity.public_key != new.status.identity.public_key {
-                self.boards.remove(&**name);
+                self.boards.swap_remove(&**name);
                 outcome.to_disconnect.push(name.clone());
             }
         }

@@ -21,6 +21,7 @@ use drupe_model::{Change, Kind, Node, Object, PersistentVolume, Time, Typed};
 use drupe_wire::limits;
 use drupe_wire::message::{Down, Hello, Up, Welcome};
 use drupe_wire::sync::{Digest, Receiver, Sender};
+use indexmap::IndexMap;
 use smol_str::SmolStr;
 
 use self::assignment::Rendered;
@@ -50,7 +51,8 @@ pub struct Outcome {
 
 #[derive(Default)]
 pub struct Sessions {
-    boards: BTreeMap<SmolStr, Box<Board>>,
+    /// Unlike in a `HashMap`, their order is the same in each run of a test.
+    boards: IndexMap<SmolStr, Box<Board>>,
     /// The boards whose assignments must be rebuilt.
     queue: VecDeque<SmolStr>,
     /// The boards that have just sent a receipt, and so may be due another offer.

@@ -2,9 +2,11 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use drupe_model::{Key, Kind, Object, Packed};
+use hashbrown::hash_table::{HashTable, OccupiedEntry};
 use slab::Slab;
 use smol_str::SmolStr;
 
@@ -29,11 +31,19 @@ pub struct Objects {
     entries: Slab<Entry>,
     /// For each kind, the ids by namespace and then by name.
     ids: Vec<BTreeMap<SmolStr, BTreeMap<SmolStr, Id>>>,
+    /// The same ids. In a large fleet, finding one here takes far fewer reads of memory.
+    by_hash: HashTable<Id>,
+    hasher: RandomState,
     /// The entries that may have an unpacked copy.
     unpacked: RefCell<Vec<Id>>,
 }
 
 impl Entry {
+    fn full_name(&self) -> (Kind, &str, &str) {
+        let kind = self.packed.kind();
+        (kind, if kind.is_namespaced() { self.packed.namespace() } else { "" }, &self.name)
+    }
+
     pub fn key(&self) -> Key {
         Key::new(self.packed.kind(), self.packed.namespace(), &self.name)
     }
@@ -47,7 +57,8 @@ impl Entry {
 impl Objects {
     pub fn new() -> Self {
         let ids = vec![BTreeMap::new(); Kind::ALL.len()];
-        Self { entries: Slab::new(), ids, unpacked: RefCell::default() }
+        let (entries, by_hash, hasher, unpacked) = Default::default();
+        Self { entries, ids, by_hash, hasher, unpacked }
     }
 
     pub fn len(&self) -> usize {
@@ -55,14 +66,15 @@ impl Objects {
     }
 
     pub fn id(&self, kind: Kind, namespace: &str, name: &str) -> Option<Id> {
-        let namespaces = &self.ids[kind as usize];
-        // This avoids `memcmp`, which is very slow on the dangling pointer of an empty string.
-        let names = if kind.is_namespaced() {
-            namespaces.get(namespace)
-        } else {
-            namespaces.values().next()
+        // A cluster-scoped object is found under any namespace.
+        let key = (kind, if kind.is_namespaced() { namespace } else { "" }, name);
+        let is_it = |id: &Id| {
+            let (own_kind, own_namespace, own_name) = self.entry(*id).full_name();
+            // This avoids `memcmp`, which is very slow on the dangling pointer of an empty string.
+            (own_kind, own_name) == (kind, name)
+                && (!kind.is_namespaced() || own_namespace == namespace)
         };
-        names?.get(name).copied()
+        self.by_hash.find(self.hasher.hash_one(key), is_it).copied()
     }
 
     pub fn counts_by_namespace(&self, kind: Kind) -> impl Iterator<Item = (&str, usize)> {
@@ -127,6 +139,8 @@ impl Objects {
                 let names = self.ids[object.kind() as usize].entry(entry.packed.namespace().into());
                 names.or_default().insert(entry.name.clone(), id);
                 self.entries.insert(entry);
+                let hash = |id: &Id| self.hasher.hash_one(self.entries[*id as usize].full_name());
+                self.by_hash.insert_unique(hash(&id), id, hash);
                 (id, None)
             }
         };
@@ -136,6 +150,8 @@ impl Objects {
 
     pub fn remove(&mut self, id: Id) -> Entry {
         let entry = self.entries.remove(id as usize);
+        let hash = self.hasher.hash_one(entry.full_name());
+        _ = self.by_hash.find_entry(hash, |it| *it == id).map(OccupiedEntry::remove);
         let (namespaces, namespace) =
             (&mut self.ids[entry.packed.kind() as usize], entry.packed.namespace());
         if namespaces

@@ -11,6 +11,8 @@ pub mod target;
 mod trial;
 mod update;
 
+use std::collections::BTreeMap;
+
 use drupe_model::api::failure::Failure;
 use drupe_model::kinds::daemon_set::DaemonSetStatus;
 use drupe_model::rollout::STAGES_ANNOTATION;
@@ -128,10 +130,12 @@ impl Controller for DaemonSet {
         }
         nodes.extend(counts.rechecks.take_due(now));
         nodes.extend(sweep.advance(store, context.allowance));
-        nodes
-            .iter()
-            .flat_map(|node| store.pods_for(&self.metadata, node).into_iter())
-            .for_each(|pod| history.learn_from(pod, now));
+        let with_pods = |node: SmolStr| {
+            let pods = store.pods_for(&self.metadata, &node);
+            (node, pods)
+        };
+        let mut nodes = BTreeMap::from_iter(nodes.into_iter().map(with_pods));
+        nodes.values().flatten().for_each(|pod| history.learn_from(pod, now));
         let wanted = (
             history.pins(),
             [steering::is_true(&self.metadata.annotations, PAUSED_ANNOTATION), history.is_halted()],
@@ -140,21 +144,18 @@ impl Controller for DaemonSet {
         if (&*pins, &*stops) != (&wanted.0, &wanted.1) {
             (*pins, *stops) = wanted;
             if !is_fresh {
-                nodes.extend(check_all_nodes(&self.metadata, sweep, store));
-                nodes.extend(sweep.advance(store, context.allowance));
+                let more = check_all_nodes(&self.metadata, sweep, store).into_iter();
+                nodes.extend(more.chain(sweep.advance(store, context.allowance)).map(with_pods));
             }
         }
 
         let mut actions = Vec::new();
-        for node in nodes {
-            let slot = Slot::new(self, targets, &node, store);
-            let unmatched = store
-                .pods_for(&self.metadata, &node)
-                .into_iter()
-                .filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
-            actions.extend(
-                unmatched.map(Action::release).chain(immediate_actions(self, &slot, *stops, now)),
-            );
+        for (node, pods) in nodes {
+            let unmatched =
+                pods.iter().filter(|pod| !self.spec.selector.matches(&pod.metadata.labels));
+            actions.extend(unmatched.map(|pod| Action::release(pod)));
+            let slot = Slot::with_pods(self, targets, &node, pods, store);
+            actions.extend(immediate_actions(self, &slot, *stops, now));
             counts.update(node, &slot, self, store, now);
         }
         // The counts are not whole until every node has been checked.

@@ -58,12 +58,18 @@ impl Priority {
 impl<'a> Slot<'a> {
     /// Classifies the set's pods for one node.
     pub fn new(set: &DaemonSet, targets: &'a Targets, name: &str, store: &'a Store) -> Self {
-        let mut pods = Vec::from_iter(
-            store
-                .pods_for(&set.metadata, name)
-                .into_iter()
-                .filter(|pod| set.spec.selector.matches(&pod.metadata.labels)),
-        );
+        Self::with_pods(set, targets, name, store.pods_for(&set.metadata, name), store)
+    }
+
+    /// Like [`Self::new`], for a caller that has already found the pods.
+    pub fn with_pods(
+        set: &DaemonSet,
+        targets: &'a Targets,
+        name: &str,
+        mut pods: Vec<&'a Pod>,
+        store: &'a Store,
+    ) -> Self {
+        pods.retain(|pod| set.spec.selector.matches(&pod.metadata.labels));
         let (mut slot, node) =
             (Self::default(), store.find::<Node>("", name).filter(|_| !set.spec.suspend));
         let target = node.map(|node| targets.of(set, node, store));
