@@ -189,7 +189,7 @@ impl Client {
         let head = Request::patch(path).header(CONTENT_TYPE, APPLY_PATCH);
         let body =
             self.exchange(head, object.to_string().into()).await?.collect().await?.to_bytes();
-        Ok(Object::deserialize(key.kind, &mut serde_json::Deserializer::from_slice(&body))?)
+        Ok(Object::from_json_text(key.kind, str::from_utf8(&body)?)?)
     }
 
     /// Uploads one chunk of a file that has `total` bytes.

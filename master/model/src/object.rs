@@ -277,6 +277,17 @@ impl Object {
         scaled
     }
 
+    // These two are not generic, so that they are compiled once, and for speed.
+
+    pub fn to_json_text(&self) -> String {
+        serde_json::to_string(self).expect("objects have only text keys")
+    }
+
+    /// Like [`Self::deserialize`], for JSON.
+    pub fn from_json_text(kind: Kind, text: &str) -> serde_json::Result<Self> {
+        Self::deserialize(kind, &mut serde_json::Deserializer::from_str(text))
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("objects have only text keys")
     }

@@ -162,7 +162,7 @@ fn is_of_interest(object: &Packed, interest: &impl Interest) -> bool {
 /// Estimates a change's memory. Only the old object counts, because the new one is shared with the
 /// store or with a later change.
 fn bytes_of(change: &PackedChange) -> usize {
-    let whole = |old: &Packed| Some(serde_json::to_vec(old.whole()?).ok()?.len());
+    let whole = |old: &Packed| Some(old.whole()?.to_json_text().len());
     let old = change.sides[0].as_ref().and_then(|old| old.diff_bytes().or_else(|| whole(old)));
     CHANGE_BYTES + old.unwrap_or(0)
 }

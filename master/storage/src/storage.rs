@@ -64,7 +64,7 @@ impl SavedObjects {
 fn parse(name: &str, json: &str) -> anyhow::Result<Object> {
     let kind = name.split('/').next().and_then(Kind::from_name);
     let kind = kind.context("it is of an unknown kind; upgrade drupe")?;
-    Ok(Object::deserialize(kind, &mut serde_json::Deserializer::from_str(json))?)
+    Ok(Object::from_json_text(kind, json)?)
 }
 
 impl Storage {
@@ -147,7 +147,7 @@ impl Storage {
             let [old, new] = [old, new].map(|side| side.as_ref().and_then(Object::to_stored));
             if old != new {
                 let name = format!("{}/{}/{}", key.kind.name(), key.namespace, key.name);
-                writes.objects.insert(name, new.as_ref().map(serde_json::to_string).transpose()?);
+                writes.objects.insert(name, new.as_ref().map(Object::to_json_text));
             }
         }
         if writes.objects.is_empty() {

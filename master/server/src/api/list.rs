@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{BoxError, Json};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
@@ -19,7 +18,7 @@ use serde_json::{Value, json};
 use super::filter::Filter;
 use super::snapshot::{Position, Range, Unsent};
 use super::target::Target;
-use super::{Answer, Api, snapshot};
+use super::{Answer, Api, JSON, snapshot};
 use crate::watch_cache;
 
 /// A chunk of the response ends with the first object that takes it past this size.
@@ -108,7 +107,7 @@ pub async fn read(api: &Arc<Api>, target: Target) -> Answer {
         Ok::<_, BoxError>(writer.piece().await?.map(|piece| (piece, writer)))
     });
     let body = Body::from_stream(target.revocation.abort_body(pieces));
-    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
+    Ok((JSON, body).into_response())
 }
 
 /// Returns the start of the response, up to the first item or row.
@@ -174,7 +173,8 @@ impl Writer {
             );
             serde_json::to_writer(piece, &table.rows[0])
         } else {
-            serde_json::to_writer(piece, object)
+            piece.extend_from_slice(object.to_json_text().as_bytes());
+            Ok(())
         }
     }
 

@@ -57,7 +57,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
-use axum::http::header::CONNECTION;
+use axum::http::header::{CONNECTION, CONTENT_TYPE, HeaderName};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use drupe_images::store::Full;
@@ -76,6 +76,8 @@ use crate::watch_cache::WatchCache;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BODY_BYTES: usize = 1024 * 1024;
 const NO_DRY_RUN: &str = "this request does not support a dry run";
+/// The header of a response whose body is already JSON text.
+const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
 
 /// The state that every request handler shares.
 pub struct Api {

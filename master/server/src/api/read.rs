@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::response::IntoResponse;
 use drupe_model::api::failure::Failure;
 use drupe_model::api::table;
 use drupe_model::{Object, Time};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::target::Target;
-use super::{Answer, Api};
+use super::{Answer, Api, JSON};
 
 /// Returns the object for a subresource, whose own permission has been checked.
 pub async fn find(api: &Api, target: &Target) -> Result<Object, Failure> {
@@ -50,13 +49,13 @@ pub async fn get(api: &Api, target: Target) -> Answer {
             Time::now(),
         );
     }
-    Ok(Json(present(&target, &object)).into_response())
+    Ok((JSON, present(&target, &object)).into_response())
 }
 
 /// Returns the object as JSON, or as a table with one row if the client asked for a table.
-pub fn present(target: &Target, object: &Object) -> Value {
+pub fn present(target: &Target, object: &Object) -> String {
     if !target.wants_table {
-        return object.to_json();
+        return object.to_json_text();
     }
     json!(table::of(
         target.kind,
@@ -65,4 +64,5 @@ pub fn present(target: &Target, object: &Object) -> Value {
         &object.metadata().resource_version,
         Time::now()
     ))
+    .to_string()
 }

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use drupe_model::api::failure::Failure;
 use drupe_model::{Object, Packed, PackedChange};
 use futures_util::{FutureExt, StreamExt, stream};
-use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::filter::Filter;
 use super::read::present;
 use super::snapshot::Unsent;
 use super::target::Target;
-use super::{Answer, Api, snapshot};
+use super::{Answer, Api, JSON, snapshot};
 use crate::watch_cache::WatchCache;
 
 /// Clients start a new watch when one ends, so this limit only cleans up after clients that have
@@ -59,12 +57,9 @@ pub async fn open(api: &Api, target: Target) -> Answer {
         let (mut piece, mut next) = (Vec::new(), Some(timeout_at(end, watch.next()).await.ok()?));
         while let Some(event) = next {
             match event {
-                Ok((kind, object)) if target.wants_table => {
-                    add_line(kind, &present(&target, &object), &mut piece)
-                }
-                Ok((kind, object)) => add_line(kind, &object, &mut piece),
+                Ok((kind, object)) => add_line(kind, &present(&target, &object), &mut piece),
                 Err(failure) => {
-                    add_line("ERROR", &failure.to_json(), &mut piece);
+                    add_line("ERROR", &failure.to_json().to_string(), &mut piece);
                     return Some((Ok::<_, Infallible>(piece), None));
                 }
             }
@@ -72,14 +67,13 @@ pub async fn open(api: &Api, target: Target) -> Answer {
         }
         Some((Ok(piece), Some((watch, target))))
     });
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(lines.take_until(revocation)))
-        .into_response())
+    Ok((JSON, Body::from_stream(lines.take_until(revocation))).into_response())
 }
 
-fn add_line(kind: &str, object: &impl Serialize, piece: &mut Vec<u8>) {
-    piece.extend(format!(r#"{{"type":"{kind}","object":"#).bytes());
-    serde_json::to_writer(&mut *piece, object).expect("objects have only text keys");
-    piece.extend(b"}\n");
+fn add_line(kind: &str, object: &str, piece: &mut Vec<u8>) {
+    for part in [r#"{"type":""#, kind, r#"","object":"#, object, "}\n"] {
+        piece.extend_from_slice(part.as_bytes());
+    }
 }
 
 struct Watch {

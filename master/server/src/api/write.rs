@@ -22,7 +22,7 @@ use smol_str::SmolStr;
 use super::body::{OBJECT, read_json};
 use super::patch::patch;
 use super::target::Target;
-use super::{Answer, Api, scale};
+use super::{Answer, Api, JSON, scale};
 
 const MAX_WARNINGS: usize = 50;
 
@@ -60,7 +60,7 @@ fn read_object(target: &Target, mut value: Value) -> Result<Written, Failure> {
 }
 
 fn respond(status: StatusCode, object: &Object, warnings: &[Problem]) -> Response {
-    let mut response = (status, Json(object)).into_response();
+    let mut response = (status, JSON, object.to_json_text()).into_response();
     let more =
         warnings.len().checked_sub(MAX_WARNINGS + 1).map(|more| format!("and {} more", more + 1));
     for warning in warnings.iter().take(MAX_WARNINGS).map(Problem::to_string).chain(more) {
