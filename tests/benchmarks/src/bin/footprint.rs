@@ -2,12 +2,15 @@
 //!
 //! The master is measured with three such boards. It fails if a target is missed.
 
+use std::fs::File;
 use std::time::Duration;
 
 use drupe_benchmarks::{file_megabytes, mib};
-use drupe_harness::fleet::{apply, board, deployment, master, wait_for_pods};
+use drupe_harness::fleet::{BINARIES, apply, board, deployment, master, wait_for_pods};
 use drupe_harness::process::{Run, command};
 use drupe_harness::runtime::{Flavour, Runtime};
+use nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+use nix::fcntl::posix_fadvise;
 use serde_json::json;
 
 /// This is long enough for one keep-alive and one scan of the hardware.
@@ -22,8 +25,17 @@ fn swarm() -> (f64, f64) {
     figures
 }
 
+/// Makes the kernel read the program from the disk, as after a boot. A file that was just written is
+/// cached in larger pieces, and a process then maps several MiB that it never uses.
+fn drop_from_cache(program: &str) {
+    let file = File::open(BINARIES.wait().join(program)).expect("the program is built");
+    file.sync_all().expect("the disk works");
+    posix_fadvise(&file, 0, 0, POSIX_FADV_DONTNEED).expect("it is a regular file");
+}
+
 fn main() {
     drupe_benchmarks::begin();
+    ["drupe", "drupelet"].into_iter().for_each(drop_from_cache);
     let (agent_mib, agent_mb, master_mib) = {
         let (_podman, master) = (Runtime::start(Flavour::Podman), master());
         let agent = board("pi", "");
