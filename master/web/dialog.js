@@ -52,8 +52,14 @@ export function attempt(work) {
   return (event) => {
     event.preventDefault();
     if (isBusy || isSecondClick(event)) return;
-    isBusy = true;
-    work().finally(() => (isBusy = false)).catch((error) => ask("That did not work", [messageOf(error)]));
+    const pressed = event.currentTarget;
+    /** Unlike `disabled`, this leaves the focus on the button. @param {boolean} value */
+    const setBusy = (value) => {
+      isBusy = value;
+      if (pressed instanceof HTMLButtonElement) pressed.ariaDisabled = value ? "true" : null;
+    };
+    setBusy(true);
+    work().finally(() => setBusy(false)).catch((error) => ask("That did not work", [messageOf(error)]));
   };
 }
 
