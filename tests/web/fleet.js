@@ -113,11 +113,14 @@ await browse(async (open) => {
   await page.getByLabel("Select field-4").press("Space");
   await see(page, "3 boards selected");
   await photograph(page, "table");
-  await press(page, "Set a label");
-  await page.keyboard.type("crop=oats\n");
+  const setLabel = async (label) => {
+    await press(page, "Set a label");
+    await page.locator("dialog input:focus").waitFor();
+    await page.keyboard.type(`${label}\n`);
+  };
+  await setLabel("crop=oats");
   await until(() => get("nodes", "-l", "crop=oats").items.map(({ metadata }) => metadata.name).join() === "field-1,field-2,field-3");
-  await press(page, "Set a label");
-  await page.keyboard.type("ssd=maybe\n");
+  await setLabel("ssd=maybe");
   await see(page, "That failed on 3 of 3 boards");
   await answer(page, "Close");
   await press(page, "Cordon");
