@@ -49,7 +49,7 @@ pub fn encode(value: &impl Serialize) -> Bytes {
     let mut bytes = Vec::with_capacity(1024);
     let written = value.serialize(&mut serde_cbor::Serializer::new(&mut bytes));
     written.expect("plain data always encodes");
-    Bytes::copy_from_slice(&bytes)
+    bytes.into_boxed_slice().into()
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

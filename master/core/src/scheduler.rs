@@ -9,7 +9,7 @@ use drupe_model::api::why::Explanation;
 use drupe_model::kinds::persistent_volume::NODE_ANNOTATION;
 use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::{
-    Change, Deployment, Key, Kind, Node, Object, PersistentVolumeClaim, Pod, ReplicaSet, Time,
+    Change, Deployment, Key, Kind, Node, Object, Packed, PersistentVolumeClaim, Pod, ReplicaSet, Time,
     Typed, render,
 };
 use drupe_scheduler::{Fleet, Verdict};
@@ -126,21 +126,16 @@ impl Scheduler {
                 _ = self.fleet.release(pod)
             }
             Object::Pod(pod) if pod.node().is_some() => {
-                let (is_new, packed) =
-                    (was.is_none_or(|it| it.node().is_none()), &change.packed[1]);
-                // The scheduler has already bound its own copy of a pod that it has just placed.
-                let placed = is_new.then(|| self.fleet.bound_copy(pod)).flatten();
-                let is_same = |was: &Pod| {
-                    is_equivalent(was, pod)
-                        && was.metadata.controller() == pod.metadata.controller()
+                let packed = change.packed[1].clone();
+                let Some(was) = was.filter(|it| it.node().is_some()) else {
+                    // The scheduler has already bound its own copy of a pod that it has just placed.
+                    let placed = self.fleet.bound_copy(pod);
+                    self.recount(placed.as_deref(), pod, packed);
+                    // A new pod frees no room, but others may have an affinity for it.
+                    return self.may_fit[1] = true;
                 };
-                let is_counted = placed.as_deref().or(was.filter(|_| !is_new)).is_some_and(is_same);
-                match packed.clone() {
-                    Some(packed) if is_counted => self.fleet.refresh(pod, packed),
-                    packed => self.fleet.bind(pod.clone(), packed),
-                }
-                if is_new || is_counted {
-                    return self.may_fit[1] |= is_new;
+                if !self.recount(Some(was), pod, packed) {
+                    return;
                 }
             }
             object @ Object::Pod(pod) => {
@@ -164,6 +159,18 @@ impl Scheduler {
             _ => return,
         }
         self.may_fit = [true; 2];
+    }
+
+    /// Replaces the `counted` copy of a bound pod. Returns whether they differ for scheduling.
+    fn recount(&mut self, counted: Option<&Pod>, pod: &Arc<Pod>, packed: Option<Packed>) -> bool {
+        let is_same = counted.is_some_and(|it| {
+            is_equivalent(it, pod) && it.metadata.controller() == pod.metadata.controller()
+        });
+        match packed {
+            Some(packed) if is_same => self.fleet.refresh(pod, packed),
+            packed => self.fleet.bind(pod.clone(), packed),
+        }
+        !is_same
     }
 
     /// Returns when the pods that did not fit should be tried again.

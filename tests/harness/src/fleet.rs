@@ -194,6 +194,10 @@ pub fn daemon_set(name: &str, spec: Value) -> Value {
     set
 }
 
+pub fn config_map(name: &str, value: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name }, "data": { "key": value } })
+}
+
 /// Returns a container command that runs the script, and then sleeps until it gets SIGTERM.
 pub fn script(script: &str) -> Value {
     json!(["sh", "-c", format!("trap exit TERM; {script}\nsleep infinity & wait")])

@@ -62,10 +62,6 @@ fn assert_all(codes: &[String], code: &str) {
     assert!(!codes.is_empty() && codes.iter().all(|each| each == code), "{codes:?}");
 }
 
-fn config_map(name: &str, value: &str) -> Value {
-    json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name }, "data": { "key": value } })
-}
-
 fn send(method: &str, path: &str, content_type: &str, body: &str) -> Value {
     let mut curl = curl(method, path, &admin_token());
     curl.args(["--header", &format!("Content-Type: application/{content_type}")]);

@@ -81,24 +81,17 @@ fn assert_is_the_fleet_in_etcd() {
     eventually_eq(|| column("pods -A", 3), ["Running", "Running", "Completed", "Pending"]);
 }
 
-fn apply_config_map(name: &str, value: &str) {
-    let metadata = json!({ "name": name });
-    apply(
-        &json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { "a": value } }),
-    );
-}
-
 #[test]
 fn a_store_in_etcd_in_format_1_opens_and_is_whole_after_its_first_snapshot() {
     sandboxed!();
     let (_etcd, first) = (etcd_with("etcd-1"), master_on_etcd());
     // Random data cannot be compressed, so it fills the log.
     let write_and_list = || {
-        apply_config_map("filler", &sh("head -c 30000 /dev/urandom | base64"));
+        apply(&config_map("filler", &sh("head -c 30000 /dev/urandom | base64")));
         sh("etcdctl get --prefix --keys-only drupe/log/00000000000000000001/")
     };
     eventually(write_and_list, |keys| keys.trim().is_empty());
-    apply_config_map("kept", "after the snapshot");
+    apply(&config_map("kept", "after the snapshot"));
     kubectl("delete configmap filler").succeeds();
     drop(first);
     let _second = master_on_etcd();

@@ -17,24 +17,30 @@ use crate::store::{Store, Term};
 /// Of a DaemonSet with more pods than this, only those on the described nodes count as absent.
 const MAX_ABSENT: usize = 2000;
 
-/// Returns the index term of the object's own pods, and those of its ReplicaSets' and Jobs' pods.
-fn owner_terms(store: &Store, object: &Object) -> Vec<Term> {
+/// Returns the object's pods, also through a ReplicaSet or a Job, in no useful order.
+fn owned_pods<'a>(store: &'a Store, object: &Object) -> impl Iterator<Item = &'a Packed> + use<'a> {
     let term = |owner: &Object| Term::Owner(owner.metadata().uid.clone());
     let parts = [Kind::ReplicaSet, Kind::Job].map(|kind| store.packed_with(kind, &term(object)));
-    parts.into_iter().flatten().map(|it| term(&it.unpack())).chain([term(object)]).collect()
+    let terms = parts.into_iter().flatten().map(move |it| term(&it.unpack())).chain([term(object)]);
+    let namespace = object.metadata().namespace.clone();
+    let pods = terms.flat_map(move |term| store.unsorted_with(Kind::Pod, &term));
+    pods.filter(move |pod| pod.namespace() == namespace)
 }
 
-/// Returns the object if it is a pod, and otherwise its active pods, also through a ReplicaSet or a Job.
+/// Returns the object if it is a pod, and otherwise the active ones of the pods that it owns.
+fn active_pods<'a, Owned: Iterator<Item = &'a Packed>>(
+    object: &Object,
+    owned: Owned,
+) -> impl Iterator<Item = Arc<Pod>> + use<'a, Owned> {
+    let active = owned.filter_map(Packed::get::<Pod>).filter(|pod| pod.is_active());
+    Pod::from_object(object.clone()).into_iter().chain(active)
+}
+
 pub(crate) fn pods_of<'a>(
     store: &'a Store,
     object: &Object,
 ) -> impl Iterator<Item = Arc<Pod>> + use<'a> {
-    let namespace = object.metadata().namespace.clone();
-    let owners = owner_terms(store, object).into_iter();
-    let owned = owners.flat_map(move |term| store.packed_with(Kind::Pod, &term));
-    let owned =
-        owned.filter(move |pod| pod.namespace() == namespace).filter_map(Packed::get::<Pod>);
-    Pod::from_object(object.clone()).into_iter().chain(owned.filter(|pod| pod.is_active()))
+    active_pods(object, owned_pods(store, object))
 }
 
 /// A pod or a workload, with its pods. Taking it is quick even for a whole fleet's pods.
@@ -55,17 +61,14 @@ pub struct Counted {
 impl Snapshot {
     pub fn take(store: &Store, key: &Key) -> Result<Self, Failure> {
         let object = store.get(key).cloned().ok_or_else(|| Failure::not_found(key))?;
-        let owners = owner_terms(store, &object).into_iter();
-        let owned = owners.flat_map(|term| store.unsorted_with(Kind::Pod, &term));
-        let owned = owned.filter(|pod| pod.namespace() == key.namespace).cloned().collect();
+        let owned = owned_pods(store, &object).cloned().collect();
         Ok(Self { object, owned })
     }
 
     /// Reads every pod, so the master does this on another thread than the engine's.
     pub fn count(self) -> Counted {
         let (mut total, mut pending) = (0, 0);
-        let active = self.owned.iter().filter_map(Packed::get::<Pod>).filter(|it| it.is_active());
-        let chosen = (Pod::from_object(self.object.clone()).into_iter().chain(active))
+        let chosen = active_pods(&self.object, self.owned.iter())
             .inspect(|pod| {
                 (total, pending) = (total + 1, pending + usize::from(pod.node().is_none()))
             })

@@ -144,10 +144,7 @@ impl Store {
 
     fn sorted_ids(&self, kind: Kind, term: &Term) -> std::vec::IntoIter<Id> {
         let mut ids = Vec::from_iter(self.index.ids(kind, term));
-        ids.sort_unstable_by_key(|id| {
-            let entry = self.objects.entry(*id);
-            (kind.is_namespaced().then(|| entry.packed.namespace()), &entry.name)
-        });
+        ids.sort_unstable_by_key(|id| self.objects.entry(*id).full_name());
         ids.into_iter()
     }
 

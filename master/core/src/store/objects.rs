@@ -13,6 +13,8 @@ use smol_str::SmolStr;
 /// Stands for an object for as long as it exists.
 pub type Id = u32;
 
+type FullName<'a> = (Kind, Option<&'a str>, &'a str);
+
 pub struct Entry {
     pub name: SmolStr,
     pub packed: Packed,
@@ -38,10 +40,14 @@ pub struct Objects {
     unpacked: RefCell<Vec<Id>>,
 }
 
+/// A cluster-scoped object is found under any namespace.
+fn full_name<'a>(kind: Kind, namespace: &'a str, name: &'a str) -> FullName<'a> {
+    (kind, kind.is_namespaced().then_some(namespace), name)
+}
+
 impl Entry {
-    fn full_name(&self) -> (Kind, &str, &str) {
-        let kind = self.packed.kind();
-        (kind, if kind.is_namespaced() { self.packed.namespace() } else { "" }, &self.name)
+    pub fn full_name(&self) -> FullName<'_> {
+        full_name(self.packed.kind(), self.packed.namespace(), &self.name)
     }
 
     pub fn key(&self) -> Key {
@@ -66,15 +72,9 @@ impl Objects {
     }
 
     pub fn id(&self, kind: Kind, namespace: &str, name: &str) -> Option<Id> {
-        // A cluster-scoped object is found under any namespace.
-        let key = (kind, if kind.is_namespaced() { namespace } else { "" }, name);
-        let is_it = |id: &Id| {
-            let (own_kind, own_namespace, own_name) = self.entry(*id).full_name();
-            // This avoids `memcmp`, which is very slow on the dangling pointer of an empty string.
-            (own_kind, own_name) == (kind, name)
-                && (!kind.is_namespaced() || own_namespace == namespace)
-        };
-        self.by_hash.find(self.hasher.hash_one(key), is_it).copied()
+        let wanted = full_name(kind, namespace, name);
+        let is_it = |id: &Id| self.entry(*id).full_name() == wanted;
+        self.by_hash.find(self.hasher.hash_one(wanted), is_it).copied()
     }
 
     pub fn counts_by_namespace(&self, kind: Kind) -> impl Iterator<Item = (&str, usize)> {

@@ -124,32 +124,32 @@ pub fn parts(value: &Value, place: Place) -> Parts<'_> {
     let mut found = Vec::new();
     add_parts(value, place, Path::new(), &mut found);
     // They are nearly in order by now, so this is quicker than inserting each.
-    found.into_iter().rev().collect()
+    found.into_iter().collect()
 }
 
 fn add_parts<'a>(value: &'a Value, place: Place, path: Path, found: &mut Vec<(Path, Part<'a>)>) {
     let below = |step: SmolStr| [&path[..], &[step]].concat();
-    let part = match value {
-        Value::Null => return,
+    match value {
+        Value::Null => {}
         Value::Object(entries) if place.has_separate_entries() => {
-            for (name, entry) in entries.iter().rev() {
-                add_parts(entry, place.entry(name), below(format_smolstr!("f:{name}")), found);
-            }
-            match place.ty {
+            let part = match place.ty {
                 Type::Map(_) => Part::Collection,
                 _ if path.last().is_some_and(|step| !is_field(step)) => Part::Item,
                 _ => Part::Record,
+            };
+            found.push((path.clone(), part));
+            for (name, entry) in entries {
+                add_parts(entry, place.entry(name), below(format_smolstr!("f:{name}")), found);
             }
         }
         Value::Array(items) if let Some(steps) = place.steps(items) => {
+            found.push((path.clone(), Part::Collection));
             for (step, item) in steps.into_iter().zip(items) {
                 add_parts(item, place.item(), below(step), found);
             }
-            Part::Collection
         }
-        _ => Part::Leaf(value),
-    };
-    found.push((path, part));
+        _ => found.push((path, Part::Leaf(value))),
+    }
 }
 
 pub fn is_field(step: &str) -> bool {

@@ -7,11 +7,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use drupe::client::Client;
-use drupe_harness::fleet::with_programs;
+use drupe_harness::fleet::{config_map, with_programs};
 use drupe_harness::process::Daemon;
 use drupe_harness::sandbox;
 use hyper::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::runtime::Runtime;
 
 /// One connection to the API.
@@ -69,7 +69,7 @@ impl Probe {
         let (is_done, mut api) = (Arc::new(AtomicBool::new(false)), Api::new(kubeconfig));
         let flag = is_done.clone();
         let maps = "/api/v1/namespaces/default/configmaps";
-        let map = |number: usize| json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "probe" }, "data": { "n": number.to_string() } });
+        let map = |number: usize| config_map("probe", &number.to_string());
         api.send(Method::POST, maps, Some(&map(0)));
         let thread = std::thread::spawn(move || {
             let mut samples = Vec::new();
