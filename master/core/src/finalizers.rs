@@ -1,26 +1,27 @@
-//! Goes on with a deletion once nothing holds it up any more.
+//! Does the work that Drupe's own finalizers stand for, and goes on with a deletion once nothing
+//! holds it up any more.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drupe_model::meta::{BULK_DELETION, FOREGROUND_DELETION};
-use drupe_model::{Change, Key, Time};
+use drupe_model::meta::FOREGROUND_DELETION;
+use drupe_model::{Change, Key, Object, Time};
 
-use crate::admission;
+use crate::admission::{self, Bulk};
 use crate::store::Store;
 
 #[derive(Default)]
 pub struct Finalizers {
-    /// The deleted objects that may no longer have to wait.
+    /// The deleted objects that may no longer have to wait, and those with new work for [`Bulk`].
     due: BTreeSet<Key>,
-    /// For each object that has the finalizer [`BULK_DELETION`], what is left to delete.
-    bulks: BTreeMap<Key, Vec<Key>>,
+    /// For each object whose pods are changed in batches, what is left to change.
+    bulks: BTreeMap<Key, (Bulk, Vec<Key>)>,
 }
 
 impl Finalizers {
     pub fn observe(&mut self, change: &Change, store: &Store) {
-        if change.object().metadata().is_deleted()
-            && change.objects().any(|it| !it.metadata().finalizers.is_empty())
-        {
+        let metadata = change.object().metadata();
+        let is_held = change.objects().any(|it| !it.metadata().finalizers.is_empty());
+        if is_held && (metadata.is_deleted() || Bulk::of(metadata).is_some()) {
             self.due.insert(change.object().key());
         }
         let Some(old) = change.old.as_ref().map(|it| it.metadata()) else { return };
@@ -36,20 +37,18 @@ impl Finalizers {
         }
     }
 
-    /// Deletes one batch for an object that has many pods. It is called once in each round.
+    /// Does one batch for an object that has many pods. It is called once in each round.
     pub fn continue_bulk(&mut self, store: &mut Store, now: Time) {
-        let Some((key, mut rest)) = self.bulks.pop_first() else { return };
-        let Some(mut object) = store.get(&key).filter(|it| it.metadata().is_deleted()).cloned()
-        else {
-            return;
-        };
+        let Some((key, (bulk, mut rest))) = self.bulks.pop_first() else { return };
+        let is_current = |it: &&Object| Bulk::of(it.metadata()) == Some(bulk);
+        let Some(mut object) = store.get(&key).filter(is_current).cloned() else { return };
         let batch = rest.split_off(rest.len().saturating_sub(admission::MAX_AT_ONCE));
         if batch.is_empty() {
-            object.metadata_mut().finalizers.retain(|it| it != BULK_DELETION);
+            bulk.end(object.metadata_mut());
             store.put(object);
         } else {
-            admission::delete_bulk(store, object.metadata(), batch, now);
-            self.bulks.insert(key, rest);
+            bulk.apply(store, &object, batch, now);
+            self.bulks.insert(key, (bulk, rest));
         }
     }
 
@@ -60,14 +59,15 @@ impl Finalizers {
     /// Looks at one object. Returns whether there was any.
     pub fn step(&mut self, store: &mut Store, now: Time) -> bool {
         let Some(key) = self.due.pop_first() else { return false };
-        let Some(mut object) = store.get(&key).filter(|it| it.metadata().is_deleted()).cloned()
-        else {
+        let Some(mut object) = store.get(&key).cloned() else { return true };
+        if let Some(bulk) = Bulk::of(object.metadata()) {
+            if self.bulks.get(&key).is_none_or(|(current, _)| *current != bulk) {
+                self.bulks.insert(key, (bulk, bulk.keys(store, &object)));
+            }
+        } else if !object.metadata().is_deleted() {
             return true;
-        };
-        if object.metadata().finalizers.is_empty() {
+        } else if object.metadata().finalizers.is_empty() {
             admission::delete(store, &key, None, now);
-        } else if object.metadata().finalizers.iter().any(|it| it == BULK_DELETION) {
-            self.bulks.entry(key).or_insert_with(|| admission::bulk_of(store, &object).collect());
         } else if !admission::is_blocked(object.metadata(), store) {
             object.metadata_mut().finalizers.retain(|it| it != FOREGROUND_DELETION);
             store.put(object);

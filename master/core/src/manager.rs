@@ -10,7 +10,7 @@ use drupe_model::{Change, Key, Kind, Namespace, Object, PriorityClass, Settings,
 use tracing::trace_span;
 
 use crate::action::{Action, apply};
-use crate::admission::BUILT_IN_NAMESPACES;
+use crate::admission::{BUILT_IN_NAMESPACES, Bulk};
 use crate::authorization::built_in;
 use crate::clock::Now;
 use crate::config_rollouts::ConfigRollouts;
@@ -70,11 +70,12 @@ impl<T: Controller> Runner for States<T> {
     }
 
     fn run(&mut self, key: &Key, changed: Members, context: &mut Context) -> Vec<Action> {
-        // A workload that is being deleted must not replace its pods.
-        let is_stopping =
-            |it: &&T| T::WORKLOAD.is_some() && T::KIND != Kind::Pod && it.metadata().is_deleted();
-        let Some(object) = context.store.get(key).and_then(T::of).filter(|it| !is_stopping(it))
-        else {
+        // A workload must not replace its pods while it is being deleted, or is still adopting them.
+        let is_held = |it: &&T| {
+            let is_busy = it.metadata().is_deleted() || Bulk::of(it.metadata()).is_some();
+            T::WORKLOAD.is_some() && T::KIND != Kind::Pod && is_busy
+        };
+        let Some(object) = context.store.get(key).and_then(T::of).filter(|it| !is_held(it)) else {
             self.0.remove(key);
             return Vec::new();
         };

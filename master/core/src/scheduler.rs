@@ -9,8 +9,8 @@ use drupe_model::api::why::Explanation;
 use drupe_model::kinds::persistent_volume::NODE_ANNOTATION;
 use drupe_model::kinds::pod::{NODE_NAMED, SCHEDULED};
 use drupe_model::{
-    Change, Deployment, Key, Kind, Node, Object, Packed, PersistentVolumeClaim, Pod, ReplicaSet, Time,
-    Typed, render,
+    Change, Deployment, Key, Kind, Node, Object, Packed, PersistentVolumeClaim, Pod, ReplicaSet,
+    Time, Typed, render,
 };
 use drupe_scheduler::{Fleet, Verdict};
 use smol_str::SmolStr;

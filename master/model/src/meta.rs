@@ -19,9 +19,6 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 /// The finalizer of an object that is being deleted in the foreground.
 pub const FOREGROUND_DELETION: &str = "foregroundDeletion";
 
-/// The finalizer of a deleted workload or namespace, while the master deletes its many pods.
-pub const BULK_DELETION: &str = "drupe.io/deleting-pods";
-
 /// The name, labels and other metadata that every object has.
 #[schema(
     hash_order = "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp \

@@ -2,9 +2,10 @@
 
 use drupe_model::api::failure::Failure;
 use drupe_model::api::options::Propagation;
-use drupe_model::meta::{BULK_DELETION, FOREGROUND_DELETION, Metadata};
+use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
 use drupe_model::{Credential, Key, Kind, Namespace, Object, Pod, Time, Typed};
 
+use super::bulk::{BULK_KINDS, Bulk, MAX_AT_ONCE};
 use super::rules;
 use super::rules::Deletion;
 use crate::authorization::Permissions;
@@ -13,11 +14,6 @@ use crate::store::{Store, Term};
 /// These go with any of their owners. Left behind, one would give access to whoever next took its
 /// owner's name, or would count as endpoints that a privileged user wrote.
 const NEVER_ORPHANED: [Kind; 3] = [Kind::Credential, Kind::Grant, Kind::EndpointSlice];
-
-/// The kinds of which a workload or a namespace may have some for each board.
-pub const BULK_KINDS: [Kind; 2] = [Kind::Pod, Kind::Override];
-/// With more of those than this, it stays until the finalizers have deleted them in batches.
-pub const MAX_AT_ONCE: usize = 128;
 
 /// Checks whether the user may delete the object, beyond what the request's path shows.
 pub fn check_delete(
@@ -51,9 +47,7 @@ pub fn delete_with(
     // Deleting a user or a node revokes something, so it never waits.
     let is_foreground = policy == Propagation::Foreground && key.kind.is_namespaced();
     if let Some(owner) = store.get(key).cloned().filter(|_| policy == Propagation::Orphan) {
-        let orphans =
-            store.dependents(owner.metadata()).filter(|it| !NEVER_ORPHANED.contains(&it.kind()));
-        Vec::from_iter(orphans).into_iter().for_each(|it| disown(store, it, owner.metadata()));
+        orphan_dependents(store, owner);
     }
     while let Some(key) = pending.pop() {
         let grace = grace.take();
@@ -71,12 +65,13 @@ pub fn delete_with(
         if goes_now || !was_deleted && (is_foreground || is_marked) {
             // Deleting another kind may revoke something, so no number of dependents may delay it.
             let may_wait = key.kind.is_workload() || key.kind == Kind::Namespace;
-            if may_wait && bulk_of(store, &object).nth(MAX_AT_ONCE).is_some() {
+            let has_many = || bulk_of(store, &object).nth(MAX_AT_ONCE).is_some();
+            if may_wait && (Bulk::of(object.metadata()).is_some() || has_many()) {
                 let held = match &mut deletion {
                     Deletion::Mark(marked) | Deletion::MarkAndDelete(marked, _) => marked,
                     Deletion::Remove | Deletion::RemoveWith(_) => &mut object,
                 };
-                held.metadata_mut().finalizers.push(BULK_DELETION.into());
+                Bulk::Delete.begin(held.metadata_mut());
                 store.put(held.clone());
             } else {
                 let bulk = bulk_of(store, &object).collect();
@@ -98,6 +93,20 @@ pub fn delete_with(
                 pending.extend(others);
             }
         }
+    }
+}
+
+fn orphan_dependents(store: &mut Store, mut owner: Object) {
+    let metadata = owner.metadata();
+    let has_many = bulk_dependents(store, metadata).nth(MAX_AT_ONCE).is_some();
+    let must_wait = owner.kind().is_workload() && (has_many || Bulk::of(metadata).is_some());
+    let stays = |kind| NEVER_ORPHANED.contains(kind) || must_wait && BULK_KINDS.contains(kind);
+    let kinds = Kind::ALL.iter().filter(|kind| !stays(kind));
+    let keys = kinds.flat_map(|kind| store.dependent_keys(*kind, metadata)).collect();
+    disown(store, metadata, keys);
+    if must_wait {
+        Bulk::Orphan.begin(owner.metadata_mut());
+        store.put(owner);
     }
 }
 
@@ -125,21 +134,26 @@ pub fn is_blocked(owner: &Metadata, store: &Store) -> bool {
     })
 }
 
+pub(super) fn bulk_dependents<'a>(
+    store: &'a Store,
+    owner: &'a Metadata,
+) -> impl Iterator<Item = Key> + 'a {
+    BULK_KINDS.into_iter().flat_map(|kind| store.dependent_keys(kind, owner))
+}
+
 /// Returns the pods and Overrides that go with an owner or a namespace, except the pods that are
 /// already stopping.
-pub fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator<Item = Key> + 'a {
+pub(super) fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator<Item = Key> + 'a {
     let namespace = Namespace::of(object).map(|it| &*it.metadata.name);
-    BULK_KINDS
-        .into_iter()
-        .flat_map(move |kind| {
-            let inside = namespace.into_iter().flat_map(move |it| store.keys(kind, Some(it), None));
-            inside.chain(store.dependent_keys(kind, object.metadata()))
-        })
-        .filter(|key| !store.has_term(key, &Term::Terminating))
+    let inside = namespace.into_iter().flat_map(|name| {
+        BULK_KINDS.into_iter().flat_map(|kind| store.keys(kind, Some(name), None))
+    });
+    let all = inside.chain(bulk_dependents(store, object.metadata()));
+    all.filter(|key| !store.has_term(key, &Term::Terminating))
 }
 
 /// Deletes some of what [`bulk_of`] has returned.
-pub fn delete_bulk(store: &mut Store, owner: &Metadata, keys: Vec<Key>, now: Time) {
+pub(super) fn delete_bulk(store: &mut Store, owner: &Metadata, keys: Vec<Key>, now: Time) {
     release(store, owner, keys).iter().for_each(|key| delete(store, key, None, now));
 }
 
@@ -163,14 +177,18 @@ fn release(store: &mut Store, owner: &Metadata, mut keys: Vec<Key>) -> Vec<Key> 
         let has_other_owner = !NEVER_ORPHANED.contains(&key.kind)
             && found.any(|(it, other)| it.uid == other.uid && !other.is_deleted());
         if has_other_owner {
-            disown(store, dependent, owner);
+            disown(store, owner, vec![key.clone()]);
         }
         !has_other_owner
     });
     keys
 }
 
-fn disown(store: &mut Store, mut dependent: Object, owner: &Metadata) {
-    dependent.metadata_mut().owner_references.retain(|it| it.uid != owner.uid);
-    store.put(dependent);
+pub(super) fn disown(store: &mut Store, owner: &Metadata, keys: Vec<Key>) {
+    for key in keys {
+        if let Some(mut dependent) = store.get(&key).cloned() {
+            dependent.metadata_mut().owner_references.retain(|it| it.uid != owner.uid);
+            store.put(dependent);
+        }
+    }
 }

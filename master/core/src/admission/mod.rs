@@ -4,6 +4,7 @@
 //! kind are in `kinds`.
 
 mod adoption;
+mod bulk;
 mod defaults;
 mod delete;
 mod limits;
@@ -17,11 +18,10 @@ use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
 use drupe_model::{Key, Kind, Node, Object, Pod, Problem, ServiceAccount, Time, Typed};
 
 pub use self::adoption::adopt_orphans;
+pub(crate) use self::bulk::{BULK_KINDS, Bulk, MAX_AT_ONCE};
 pub(crate) use self::defaults::{check_claim_size, complete_pod};
-pub(crate) use self::delete::{
-    BULK_KINDS, MAX_AT_ONCE, bulk_of, delete_bulk, finish_deletion, is_blocked,
-};
 pub use self::delete::{check_delete, delete, delete_with};
+pub(crate) use self::delete::{finish_deletion, is_blocked};
 pub use self::limits::{max_objects, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;
@@ -51,6 +51,7 @@ pub fn admit(
         permissions.check_conferred(store, object)?;
     }
     check_finalizers(old, &new)?;
+    Bulk::keep_finalizers(old.map(Object::metadata), new.metadata_mut());
     if new.kind().has_revisions() {
         // An undo brings back its own versions. Any other write keeps those that the workload has.
         let known = old
@@ -169,7 +170,7 @@ fn check_finalizers(old: Option<&Object>, new: &Object) -> Result<(), Failure> {
         Some(_) if old.is_some_and(Metadata::is_deleted) => {
             "cannot gain any while the object is being deleted"
         }
-        _ if added.any(|it| ["orphan", FOREGROUND_DELETION].contains(&&**it)) => {
+        _ if added.any(|it| [Bulk::Orphan.finalizer(), FOREGROUND_DELETION].contains(&&**it)) => {
             "cannot choose how dependents are deleted; pass --cascade when you delete the object"
         }
         _ => return Ok(()),

@@ -1,7 +1,9 @@
 //! A fleet that is too large for one round's batch of work.
 
 use drupe_core::admission;
+use drupe_core::authorization::Permissions;
 use drupe_core::budgets::check_eviction;
+use drupe_core::store::Term;
 use drupe_model::api::options::Propagation;
 use drupe_model::{DaemonSet, Key, Kind, Node, Pod, PodDisruptionBudget};
 use serde_json::json;
@@ -95,6 +97,76 @@ fn a_deleted_daemon_set_or_namespace_loses_its_pods_in_batches_even_across_a_res
         assert!(harness.all::<Pod>().is_empty() && harness.cluster.store.get(&key).is_none());
         assert_eq!(harness.cluster.store.count(Kind::ControllerRevision), 0);
     }
+}
+
+fn delete_web(harness: &mut Harness, policy: Propagation) {
+    let key = Key::new(Kind::DaemonSet, "default", "web");
+    admission::delete_with(&mut harness.cluster.store, &key, None, policy, harness.now.wall);
+}
+
+/// Creates the DaemonSet as the API does, and runs no controller.
+fn create_web(harness: &mut Harness) {
+    harness.write(daemon_set("v1", json!({})));
+    let set = harness.get::<DaemonSet>("web").into();
+    admission::adopt_orphans(&mut harness.cluster.store, &Permissions::admin(), &set);
+}
+
+#[test]
+fn pods_are_orphaned_and_adopted_in_batches_even_across_a_rewrite_and_a_restart() {
+    let mut harness = fleet();
+    harness.apply(daemon_set("v1", json!({})));
+    let uids = |it: &Harness| Vec::from_iter(it.all::<Pod>().into_iter().map(|it| it.metadata.uid));
+    let orphans = |it: &Harness| it.cluster.store.count_with(Kind::Pod, &Term::Bare);
+    let interrupt = |harness: &mut Harness| {
+        let before = orphans(harness);
+        while orphans(harness) == before {
+            harness.cluster.settle(harness.now);
+        }
+        assert!((1..BOARDS).contains(&orphans(harness)));
+        // This manifest has no finalizers.
+        harness.write(daemon_set("v1", json!({})));
+        harness.restart();
+    };
+    let before = uids(&harness);
+
+    delete_web(&mut harness, Propagation::Orphan);
+    interrupt(&mut harness);
+    assert_eq!((orphans(&harness), harness.cluster.store.count(Kind::DaemonSet)), (BOARDS, 0));
+
+    create_web(&mut harness);
+    interrupt(&mut harness);
+    for name in Vec::from_iter(harness.boards.keys().cloned()) {
+        harness.connect(&name);
+    }
+    let set = harness.get::<DaemonSet>("web");
+    assert_eq!((set.status.number_ready as usize, set.metadata.finalizers.len()), (BOARDS, 0));
+    assert_eq!((orphans(&harness), uids(&harness)), (0, before));
+}
+
+#[test]
+fn a_deletion_during_an_adoption_covers_the_pods_that_are_not_yet_adopted() {
+    for (policy, left) in
+        [(Propagation::Background, 0), (Propagation::Foreground, 0), (Propagation::Orphan, BOARDS)]
+    {
+        let mut harness = fleet();
+        harness.apply(daemon_set("v1", json!({})));
+        delete_web(&mut harness, Propagation::Orphan);
+        harness.settle();
+        create_web(&mut harness);
+        delete_web(&mut harness, policy);
+        harness.settle();
+        let store = &harness.cluster.store;
+        assert_eq!((store.count(Kind::DaemonSet), store.count(Kind::Pod)), (0, left));
+        assert_eq!(store.count_with(Kind::Pod, &Term::Bare), left);
+    }
+}
+
+#[test]
+fn a_manifest_cannot_ask_for_an_adoption_with_the_finalizer() {
+    let (mut harness, mut set) = (Harness::new(&[]), daemon_set("v1", json!({})));
+    set["metadata"]["finalizers"] = json!(["drupe.io/adopting-pods", "example.com/keep"]);
+    harness.write(set);
+    assert_eq!(harness.get::<DaemonSet>("web").metadata.finalizers, ["example.com/keep"]);
 }
 
 #[test]

@@ -107,6 +107,21 @@ fn change(fleet: &Fleet, targets: &Targets, is_quick: bool, report: &mut Report)
     );
 }
 
+/// Deletes a DaemonSet without its pods, and creates it again, as one does to change its selector.
+fn recreate(fleet: &Fleet, report: &mut Report) {
+    let probe = Probe::start(&kubeconfig(), fleet.size);
+    let [seconds, _] = measure(fleet, || {
+        drupe("delete daemonset watchdog --cascade orphan").succeeds();
+        apply(&application::version("watchdog", 1));
+        wait_until_ready(fleet.size, Instant::now());
+    });
+    let latency = probe.finish();
+    report.note("a DaemonSet's pods are orphaned and adopted, s", seconds);
+    report.note("  slowest 1% of single requests meanwhile, ms", latency.p99 * 1e3);
+    report.note("  slowest of all, ms", latency.slowest * 1e3);
+    report.note("  peak RSS since the restart, MiB", mib(fleet.master.pid(), "VmHWM"));
+}
+
 fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     let (targets, way) = if has_brokers { (BY_BROKERS, "by brokers") } else { (DIRECT, "direct") };
     println!("{size} boards with five pods each, {way}");
@@ -161,6 +176,9 @@ fn run(size: u32, has_brokers: bool, is_quick: bool, report: &mut Report) {
     let after = mib(fleet.master.pid(), "VmHWM");
     report.note("  peak RSS since, MiB", after);
     report.cost("master's peak RSS through all that, MiB", peak.max(after), targets.peak_mib);
+
+    recreate(&fleet, report);
+    assert!(placement() == pods, "pods were replaced, and not adopted");
 }
 
 fn main() -> ExitCode {
