@@ -28,7 +28,7 @@ import { count, some, when } from "./text.js";
  * @property {{ desired?: number, failed?: number } | null} boards For a Job or a CronJob that runs on each board.
  * @property {string | null} lastRun The state of a CronJob's latest Job.
  *
- * @typedef {{ workloads: Summary[], troubles: { reason: string, count: number, names: [string, string][] }[] }} Overview
+ * @typedef {{ workloads: Summary[], morePods: number, troubles: { reason: string, count: number, names: [string, string][] }[] }} Overview
  * @typedef {[Tone, string]} State
  */
 

@@ -29,7 +29,7 @@ await browse(async (open) => {
     const response = await fetch(path, { headers: isSignedIn ? { Authorization: `Bearer ${localStorage.getItem("drupe-session")}` } : {} });
     return response.ok ? response.json() : response.status;
   }, [path, isSignedIn]);
-  assert.deepEqual(await ask("api/overview"), { troubles: [], workloads: [] });
+  assert.deepEqual(await ask("api/overview"), { morePods: 0, troubles: [], workloads: [] });
   assert.deepEqual([await ask("api/pods?kind=Pod&namespace=private&name=hidden"), await ask("api/overview", false), await ask("nonesuch.js")], [403, 401, 404]);
   await see(await open(link), "This link has been used");
   drupe("user", "revoke", "ada");

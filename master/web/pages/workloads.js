@@ -4,6 +4,7 @@ import { get, list, may } from "../api.js";
 import { code, empty, field, fill, h, link, MAX_ROWS, note, route, row, table } from "../dom.js";
 import { rank, stepsOf, workloadBadges, workloadTone } from "../health.js";
 import { repeat } from "../refresh.js";
+import { count } from "../text.js";
 
 /** @import { Overview, Summary } from "../health.js" */
 /** @import { Context } from "../main.js" */
@@ -25,6 +26,7 @@ export async function workloads({ signal, showError }) {
   /** @type {Summary[] | undefined} */
   let all;
   const content = h("div", {}, note("Loading…"));
+  const unlisted = h("div", {});
   const filter = h("input", { type: "search", oninput: draw });
 
   function draw() {
@@ -39,7 +41,8 @@ export async function workloads({ signal, showError }) {
 
   repeat(3, signal, async () => {
     /** @type {Overview} */
-    const { workloads } = await get("api/overview", signal);
+    const { workloads, morePods } = await get("api/overview", signal);
+    fill(unlisted, morePods > 0 && note(`Pods without a workload that are not listed: ${count(morePods)}. To see them all, run `, code("drupe get pods -A"), "."));
     const order = (/** @type {Summary} */ it) => Math.min(rank(workloadTone(it)), rank("good"));
     all = workloads.filter(({ kind }) => kind !== "Upgrade").sort((a, b) => order(a) - order(b));
     draw();
@@ -48,6 +51,7 @@ export async function workloads({ signal, showError }) {
     h("h1", {}, "Workloads"),
     row(field("Filter by name, kind or namespace", filter), canDeploy && h("a", { className: "button primary last", href: route("deploy") }, "Deploy a file")),
     content,
+    unlisted,
     !seesAll && note("This shows only the namespaces that you may see."),
   ];
 }

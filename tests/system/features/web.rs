@@ -94,6 +94,13 @@ fn signing_out_in_one_tab_signs_out_all() {
 }
 
 #[test]
+fn the_workloads_page_counts_the_pods_beyond_its_limit() {
+    sandboxed!();
+    let _master = master();
+    browse("orphans");
+}
+
+#[test]
 fn a_pasted_file_is_planned_deployed_and_undone() {
     sandboxed!();
     let _fleet = fleet();

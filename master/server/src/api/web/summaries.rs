@@ -31,7 +31,7 @@ const KINDS: [Kind; 7] = [
 ];
 /// How many of the pods that have the same trouble are named.
 const MAX_NAMED: usize = 5;
-/// The most pods that a workload's page lists.
+/// The most pods that a workload's page lists, and the most without a controller in the overview.
 const MAX_PODS: usize = 2000;
 
 /// Returns the object's row in `drupe get`, by the names of the columns.
@@ -58,15 +58,14 @@ fn troubles(pods: &[Packed]) -> BTreeMap<String, (usize, BTreeSet<[String; 2]>)>
 pub async fn overview(api: &Api, user: Permissions) -> Answer {
     let job = api.engine.call(move |cluster, now| {
         let (pods, _) = visible_with(&cluster.store, Kind::Pod, &Term::Troubled, &user);
+        // A DaemonSet that is deleted without its pods leaves one on every board.
+        let (bare, _) = visible_with(&cluster.store, Kind::Pod, &Term::Bare, &user);
         let all = KINDS.into_iter().flat_map(|kind| match kind {
-            Kind::Pod => {
-                Vec::from_iter(cluster.store.packed_with(kind, &Term::Bare).map(Packed::unpack))
-            }
+            Kind::Pod => Vec::from_iter(bare.iter().take(MAX_PODS).map(Packed::unpack)),
             _ => cluster.store.scan_kind(kind, None).collect(),
         });
         let is_shown = |it: &Object| {
-            let is_part =
-                matches!(it.kind(), Kind::Pod | Kind::Job) && it.metadata().controller().is_some();
+            let is_part = it.kind() == Kind::Job && it.metadata().controller().is_some();
             !is_part && user.can_read("list", it)
         };
         let workloads = Vec::from_iter(all.filter(is_shown)).into_iter().map(|object| {
@@ -75,9 +74,9 @@ pub async fn overview(api: &Api, user: Permissions) -> Answer {
                 runs.max_by_key(|it| it.metadata.creation_timestamp).cloned().map(Object::from);
             (cluster.progress(&object.key(), now).ok(), last_run, object)
         });
-        Ok((Vec::from_iter(workloads), pods, now.wall))
+        Ok((Vec::from_iter(workloads), bare.len().saturating_sub(MAX_PODS), pods, now.wall))
     });
-    let (workloads, pods, now) = job.await?;
+    let (workloads, more_pods, pods, now) = job.await?;
     let troubles = in_background(move || troubles(&pods)).await?;
     let workloads = workloads.into_iter().map(|(rollout, last_run, object)| {
         let boards = match &object {
@@ -96,7 +95,8 @@ pub async fn overview(api: &Api, user: Permissions) -> Answer {
         |(reason, (count, names))| json!({ "reason": reason, "count": count, "names": names }),
     );
     let (workloads, troubles) = (Vec::from_iter(workloads), Vec::from_iter(troubles));
-    Ok(Json(json!({ "workloads": workloads, "troubles": troubles })).into_response())
+    let overview = json!({ "workloads": workloads, "morePods": more_pods, "troubles": troubles });
+    Ok(Json(overview).into_response())
 }
 
 /// Adds the pods that the object owns, also through a ReplicaSet or a Job. Those about which there
