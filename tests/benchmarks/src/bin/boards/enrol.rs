@@ -44,6 +44,8 @@ impl Member {
 pub async fn all(kubeconfig: &str, token: &Token, count: u32) -> anyhow::Result<Vec<Member>> {
     let share = async |first: u32| {
         let (mut client, mut members) = (Client::new(Some(kubeconfig.into()), None)?, Vec::new());
+        // Joining takes long, and the master soon closes a connection on which no user has signed in.
+        client.send(Method::GET, "/api/v1/namespaces/default", None).await?;
         for number in (first..count).step_by(CONNECTIONS as usize) {
             members.push(enrol(&mut client, token, number).await?);
         }
