@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drupe_model::meta::FOREGROUND_DELETION;
-use drupe_model::{Change, Key, Object, Time};
+use drupe_model::{Change, Key, Kind, Object, Time};
 
 use crate::admission::{self, Bulk};
-use crate::store::Store;
+use crate::store::{Store, Term};
 
 #[derive(Default)]
 pub struct Finalizers {
@@ -47,7 +47,11 @@ impl Finalizers {
             bulk.end(object.metadata_mut());
             store.put(object);
         } else {
-            bulk.apply(store, &object, batch, now);
+            match bulk {
+                Bulk::Adopt => admission::adopt(store, &object, batch),
+                Bulk::Orphan => admission::disown(store, object.metadata(), batch),
+                Bulk::Delete => admission::delete_bulk(store, object.metadata(), batch, now),
+            }
             self.bulks.insert(key, (bulk, rest));
         }
     }
@@ -62,7 +66,7 @@ impl Finalizers {
         let Some(mut object) = store.get(&key).cloned() else { return true };
         if let Some(bulk) = Bulk::of(object.metadata()) {
             if self.bulks.get(&key).is_none_or(|(current, _)| *current != bulk) {
-                self.bulks.insert(key, (bulk, bulk.keys(store, &object)));
+                self.bulks.insert(key, (bulk, keys_for(bulk, &object, store)));
             }
         } else if !object.metadata().is_deleted() {
             return true;
@@ -73,5 +77,14 @@ impl Finalizers {
             store.put(object);
         }
         true
+    }
+}
+
+/// Returns the objects that the batches may have to change.
+fn keys_for(bulk: Bulk, owner: &Object, store: &Store) -> Vec<Key> {
+    match bulk {
+        Bulk::Adopt => store.keys_with(Kind::Pod, &Term::Bare).collect(),
+        Bulk::Orphan => admission::bulk_dependents(store, owner.metadata()).collect(),
+        Bulk::Delete => admission::bulk_of(store, owner).collect(),
     }
 }

@@ -39,7 +39,7 @@ pub fn adopt_orphans(store: &mut Store, permissions: &Permissions, owner: &Objec
 }
 
 /// Adopts those of the objects that are the workload's orphans.
-pub(super) fn adopt(store: &mut Store, owner: &Object, keys: Vec<Key>) {
+pub fn adopt(store: &mut Store, owner: &Object, keys: Vec<Key>) {
     for key in keys {
         if let Some(mut orphan) = store.get(&key).filter(|it| is_orphan_of(owner, it)).cloned() {
             let reference = owner.metadata().as_controller(owner.kind());

@@ -3,11 +3,8 @@
 //! The object gets a finalizer, which stays until the last batch is done. The work therefore goes on
 //! after a restart, and the workload's controller waits for it.
 
+use drupe_model::Kind;
 use drupe_model::meta::Metadata;
-use drupe_model::{Key, Kind, Object, Time};
-
-use super::{adoption, delete};
-use crate::store::{Store, Term};
 
 /// The kinds of which a workload or a namespace may have some for each board.
 pub const BULK_KINDS: [Kind; 2] = [Kind::Pod, Kind::Override];
@@ -60,24 +57,6 @@ impl Bulk {
                 true => bulk.begin(new),
                 false => bulk.end(new),
             }
-        }
-    }
-
-    /// Returns the objects that may have to change.
-    pub fn keys(self, store: &Store, owner: &Object) -> Vec<Key> {
-        match self {
-            Self::Adopt => store.keys_with(Kind::Pod, &Term::Bare).collect(),
-            Self::Orphan => delete::bulk_dependents(store, owner.metadata()).collect(),
-            Self::Delete => delete::bulk_of(store, owner).collect(),
-        }
-    }
-
-    /// Does the work for some of the [`Self::keys`], which may have changed since.
-    pub fn apply(self, store: &mut Store, owner: &Object, keys: Vec<Key>, now: Time) {
-        match self {
-            Self::Adopt => adoption::adopt(store, owner, keys),
-            Self::Orphan => delete::disown(store, owner.metadata(), keys),
-            Self::Delete => delete::delete_bulk(store, owner.metadata(), keys, now),
         }
     }
 }

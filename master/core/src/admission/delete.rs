@@ -134,7 +134,7 @@ pub fn is_blocked(owner: &Metadata, store: &Store) -> bool {
     })
 }
 
-pub(super) fn bulk_dependents<'a>(
+pub fn bulk_dependents<'a>(
     store: &'a Store,
     owner: &'a Metadata,
 ) -> impl Iterator<Item = Key> + 'a {
@@ -143,7 +143,7 @@ pub(super) fn bulk_dependents<'a>(
 
 /// Returns the pods and Overrides that go with an owner or a namespace, except the pods that are
 /// already stopping.
-pub(super) fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator<Item = Key> + 'a {
+pub fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator<Item = Key> + 'a {
     let namespace = Namespace::of(object).map(|it| &*it.metadata.name);
     let inside = namespace.into_iter().flat_map(|name| {
         BULK_KINDS.into_iter().flat_map(|kind| store.keys(kind, Some(name), None))
@@ -153,7 +153,7 @@ pub(super) fn bulk_of<'a>(store: &'a Store, object: &'a Object) -> impl Iterator
 }
 
 /// Deletes some of what [`bulk_of`] has returned.
-pub(super) fn delete_bulk(store: &mut Store, owner: &Metadata, keys: Vec<Key>, now: Time) {
+pub fn delete_bulk(store: &mut Store, owner: &Metadata, keys: Vec<Key>, now: Time) {
     release(store, owner, keys).iter().for_each(|key| delete(store, key, None, now));
 }
 
@@ -184,7 +184,7 @@ fn release(store: &mut Store, owner: &Metadata, mut keys: Vec<Key>) -> Vec<Key> 
     keys
 }
 
-pub(super) fn disown(store: &mut Store, owner: &Metadata, keys: Vec<Key>) {
+pub fn disown(store: &mut Store, owner: &Metadata, keys: Vec<Key>) {
     for key in keys {
         if let Some(mut dependent) = store.get(&key).cloned() {
             dependent.metadata_mut().owner_references.retain(|it| it.uid != owner.uid);

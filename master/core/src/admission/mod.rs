@@ -17,11 +17,14 @@ use drupe_model::api::failure::Failure;
 use drupe_model::meta::{FOREGROUND_DELETION, Metadata};
 use drupe_model::{Key, Kind, Node, Object, Pod, Problem, ServiceAccount, Time, Typed};
 
+pub(crate) use self::adoption::adopt;
 pub use self::adoption::adopt_orphans;
 pub(crate) use self::bulk::{BULK_KINDS, Bulk, MAX_AT_ONCE};
 pub(crate) use self::defaults::{check_claim_size, complete_pod};
+pub(crate) use self::delete::{
+    bulk_dependents, bulk_of, delete_bulk, disown, finish_deletion, is_blocked,
+};
 pub use self::delete::{check_delete, delete, delete_with};
-pub(crate) use self::delete::{finish_deletion, is_blocked};
 pub use self::limits::{max_objects, require_room};
 pub(crate) use self::rules::{Admission, Deletion, Request, no_admission_rules};
 pub use self::workload::check_exec;
