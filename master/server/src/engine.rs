@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 
 use drupe_core::cluster::{Cluster, Now, Outcome};
 use drupe_core::store::count;
-use drupe_model::Time;
 use drupe_model::api::failure::Failure;
+use drupe_model::{Kind, Time};
 use drupe_storage::Storage;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::sleep_until;
 use tracing::{Span, debug, debug_span};
 
@@ -32,6 +32,11 @@ const MIN_MESSAGE_BYTES: u32 = 2048;
 const MESSAGE_TIME: Duration = Duration::from_millis(8);
 /// Boards' messages start a round at most this often, because large batches cost less.
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(10);
+/// A large fleet always has a few messages on the way, and a round for each would keep the master
+/// busy. So they wait this long for each node of the fleet, unless [`FULL_BATCH_BYTES`] have gathered.
+const WAIT_PER_NODE: Duration = Duration::from_nanos(1500);
+const MAX_WAIT: Duration = Duration::from_millis(150);
+const FULL_BATCH_BYTES: usize = 64 * MIN_MESSAGE_BYTES as usize;
 /// The engine pauses while this many changes wait for the disk. A round counts as at least [`MIN_ROUND_CHANGES`].
 const UNCOMMITTED_CHANGES: u32 = 512;
 const MIN_ROUND_CHANGES: u32 = 16;
@@ -57,12 +62,15 @@ struct Senders {
     requests: mpsc::Sender<Job>,
     messages: mpsc::UnboundedSender<Job>,
     room_for_messages: Arc<Semaphore>,
+    stop_waiting: Arc<Notify>,
 }
 
 /// The engine thread's end of the queues.
 pub struct Jobs {
     requests: mpsc::Receiver<Job>,
     messages: mpsc::UnboundedReceiver<Job>,
+    /// Ends the wait for more messages. See [`WAIT_PER_NODE`].
+    stop_waiting: Arc<Notify>,
 }
 
 pub fn now() -> Now {
@@ -73,8 +81,9 @@ pub fn channel() -> (EngineHandle, Jobs) {
     let ((requests, waiting), (messages, arrived)) =
         (mpsc::channel(REQUESTS), mpsc::unbounded_channel());
     let room_for_messages = Semaphore::new(MESSAGE_QUEUE_BYTES as usize).into();
-    let senders = Senders { requests, messages, room_for_messages };
-    (EngineHandle(senders.into()), Jobs { requests: waiting, messages: arrived })
+    let stop_waiting = Arc::new(Notify::new());
+    let jobs = Jobs { requests: waiting, messages: arrived, stop_waiting: stop_waiting.clone() };
+    (EngineHandle(Senders { requests, messages, room_for_messages, stop_waiting }.into()), jobs)
 }
 
 impl EngineHandle {
@@ -114,6 +123,10 @@ impl EngineHandle {
             drop(room);
             Box::new(|| ())
         }));
+        let queued = MESSAGE_QUEUE_BYTES as usize - self.0.room_for_messages.available_permits();
+        if queued >= FULL_BATCH_BYTES {
+            self.0.stop_waiting.notify_one();
+        }
     }
 
     /// Like [`Self::post`], but returns the job's result, which may not be durable yet.
@@ -123,6 +136,7 @@ impl EngineHandle {
     ) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.post(0, |cluster, _| _ = reply.send(job(cluster))).await;
+        self.0.stop_waiting.notify_one();
         answer.await.ok()
     }
 }
@@ -187,9 +201,16 @@ impl Jobs {
             }
 
             let deadline = cluster.deadline();
+            let wait = (WAIT_PER_NODE * count(cluster.store.count(Kind::Node))).min(MAX_WAIT);
             let is_stopped = runtime.block_on(async {
                 let next_message = async {
                     wait_until(Some(now.steady + MESSAGE_INTERVAL)).await;
+                    if !is_behind {
+                        tokio::select! {
+                            () = wait_until(Some(now.steady + wait)) => {}
+                            () = self.stop_waiting.notified() => {}
+                        }
+                    }
                     self.messages.recv().await
                 };
                 tokio::select! {
