@@ -1,4 +1,4 @@
-//! Fleets of simulated boards. Each is the real agent, and only its container runtime is faked.
+//! Fleets of simulated boards. Each runs the agent's real session, and its pods follow a script.
 //! `make test-fleet` runs this.
 #![allow(clippy::unwrap_used, reason = "the tests' helpers may panic too")]
 
@@ -29,10 +29,9 @@ fn bytes_sent() -> BTreeMap<String, u64> {
 fn four_hundred_boards_have_a_key_each_and_changing_one_sends_bytes_to_one_board() {
     sandboxed!();
     let _master = master();
-    let _boards = Daemon::start(
-        "boards",
-        with_programs("boards").args([token(""), "0".into(), BOARDS.to_string()]),
-    );
+    std::fs::create_dir(sandbox::path("boards")).unwrap();
+    let arguments = ["master/admin.kubeconfig", &token(""), &BOARDS.to_string(), "boards"];
+    let _boards = Daemon::start("boards", with_programs("boards").args(arguments));
     eventually_eq(|| column("nodes", 1).iter().filter(|it| *it == "Ready").count(), BOARDS);
     apply(&daemon_set("sensor", json!({ "hostNetwork": true })));
     drupe("rollout stop daemonset/sensor").succeeds();

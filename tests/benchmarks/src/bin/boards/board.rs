@@ -1,5 +1,6 @@
 //! One simulated board: the agent's session, with made-up facts and scripted pods.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -30,6 +31,7 @@ pub struct Board {
     fixed: Vec<Bytes>,
     pods: Vec<ScriptedPod>,
     assignment: Set,
+    assignment_file: Option<PathBuf>,
     report: Set,
 }
 
@@ -68,7 +70,7 @@ fn facts(number: u32) -> Facts {
 }
 
 impl Board {
-    pub fn new(number: u32) -> Self {
+    pub fn new(number: u32, assignment_file: Option<PathBuf>) -> Self {
         let absent = |kind: &str| Condition {
             kind: kind.into(),
             present: Some(false),
@@ -84,6 +86,7 @@ impl Board {
             fixed,
             pods: Vec::new(),
             assignment: Set::default(),
+            assignment_file,
         }
     }
 
@@ -115,6 +118,10 @@ impl Board {
             self.update_report();
         }
         self.assignment = assignment.set;
+        if let Some(file) = &self.assignment_file {
+            let bytes = Vec::from_iter(self.assignment.items().flatten().copied());
+            std::fs::write(file, bytes).expect("the folder is writable");
+        }
         reaction.reply
     }
 

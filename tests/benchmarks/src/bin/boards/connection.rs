@@ -1,6 +1,7 @@
 //! The MQTT connection of one simulated board, or of many that share it at a broker.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -47,9 +48,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(members: &[Member]) -> anyhow::Result<Self> {
+    pub fn new(members: &[Member], folder: Option<&Path>) -> anyhow::Result<Self> {
         let slot = |member: &Member| Slot {
-            board: Board::new(member.number),
+            board: Board::new(member.number, folder.map(|it| it.join(&member.mailbox))),
             mailbox: member.mailbox.clone(),
             will: None,
             due: None,

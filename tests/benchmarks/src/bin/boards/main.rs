@@ -1,8 +1,9 @@
 //! Simulates a fleet in one process. Each board has its own key and certificate, and speaks the
 //! agent's real protocol. Its containers follow a script.
 //!
-//! Usage: `boards KUBECONFIG TOKEN COUNT`. After SIGUSR1, one board in a hundred leaves once a
-//! minute, and returns ten seconds later. SIGUSR2 ends that.
+//! Usage: `boards KUBECONFIG TOKEN COUNT [FOLDER]`. With a folder, each board keeps its assignment
+//! in a file there, so that a test can see which board holds what. After SIGUSR1, one board in a
+//! hundred leaves once a minute, and returns ten seconds later. SIGUSR2 ends that.
 
 mod board;
 mod connection;
@@ -10,6 +11,7 @@ mod enrol;
 mod pods;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -28,9 +30,10 @@ const BOARDS_PER_CONNECTION: usize = 2000;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [kubeconfig, token, count] = &arguments[..] else {
-        anyhow::bail!("usage: boards KUBECONFIG TOKEN COUNT")
+    let [kubeconfig, token, count, rest @ ..] = &arguments[..] else {
+        anyhow::bail!("usage: boards KUBECONFIG TOKEN COUNT [FOLDER]")
     };
+    let folder = rest.first().map(Path::new);
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let (mut start, mut stop) =
@@ -47,7 +50,7 @@ async fn main() -> anyhow::Result<()> {
             let (leave, leaving) = mpsc::unbounded_channel();
             let own = group.iter().enumerate().filter(|(_, member)| member.number % 100 == 99);
             flaky.extend(own.map(|(index, _)| (leave.clone(), index)));
-            tokio::spawn(Connection::new(group)?.run(leaving));
+            tokio::spawn(Connection::new(group, folder)?.run(leaving));
         }
     }
     drop(by_server);
