@@ -1,5 +1,7 @@
 //! Several masters on a real etcd. Each machine has one master and one etcd member.
 
+use std::io::Read;
+use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -284,4 +286,26 @@ fn pushed_images_and_the_files_of_an_upgrade_outlive_the_leader() {
     agent.wait_for_log("installing the upgrade");
     apply(&pod("app", json!({ "containers": { "image": reference.trim() } })));
     eventually(|| exec("app", "cat /pushed"), |text| text.starts_with("FROM"));
+}
+
+#[test]
+fn a_follower_that_is_full_of_boards_refuses_more_and_still_answers() {
+    sandboxed!();
+    let [mut first, mut follower] = machines();
+    first.start_master();
+    first.wait();
+    let (serve, mut limited) = (follower.serve(), command("prlimit", "--nofile=200"));
+    limited.arg(serve.get_program()).args(serve.get_args());
+    follower.master = Some(Daemon::start(&follower.name, &mut limited));
+    follower.wait();
+
+    // Forwarding all of these would take 220 files.
+    let connect = |_| TcpStream::connect((&*follower.address, 8883)).unwrap();
+    let mut boards = Vec::from_iter((0..110).map(connect));
+    let last = boards.last_mut().unwrap();
+    last.set_read_timeout(Some(std::time::Duration::from_secs(15))).unwrap();
+    assert_eq!(last.read(&mut [0]).unwrap(), 0);
+    follower.drupe("get namespaces").succeeds();
+    let log = follower.master.as_ref().unwrap().log();
+    assert!(!log.contains("Too many open files"), "{log}");
 }

@@ -130,13 +130,10 @@ impl Candidate {
 
     async fn follow(&mut self, earliest: Instant) -> anyhow::Result<Leadership> {
         let (known, mut proxies) = (watch::Sender::new(None), JoinSet::new());
-        proxies.spawn(proxy::run(self.local.api.try_clone()?, known.subscribe(), |leader| {
-            &leader.api
-        }));
+        proxies.spawn(proxy::run(self.local.api.try_clone()?, known.subscribe(), proxy::Port::Api));
         proxies.spawn(copies::run(self.local.clone()));
         if let Some(listener) = &self.local.mqtt {
-            proxies
-                .spawn(proxy::run(listener.try_clone()?, known.subscribe(), |leader| &leader.mqtt));
+            proxies.spawn(proxy::run(listener.try_clone()?, known.subscribe(), proxy::Port::Mqtt));
         }
         loop {
             _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog]);
