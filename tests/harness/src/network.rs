@@ -6,7 +6,7 @@ use std::process::Command;
 use nix::sched::{CloneFlags, setns};
 
 use crate::fleet;
-use crate::process::{Daemon, Run, command};
+use crate::process::{Daemon, Run, command, under};
 use crate::sandbox::shell;
 
 /// The master's address on the switch.
@@ -41,7 +41,7 @@ pub fn master() -> Daemon {
 pub fn inside(name: &str, inner: &Command) -> Command {
     // `ip netns exec` would also hide the cgroups.
     let mut outer = command("nsenter", &format!("--net=/run/netns/{name}"));
-    outer.arg(inner.get_program()).args(inner.get_args());
+    under(&mut outer, inner);
     outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
     outer
 }

@@ -130,6 +130,11 @@ pub fn with_fake_clock(inner: &Command, clock: &str) -> Command {
         sandbox::shell("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim()
     ));
     outer.arg(format!("FAKETIME_TIMESTAMP_FILE={}", sandbox::path(clock).display()));
-    outer.arg(inner.get_program()).args(inner.get_args());
+    under(&mut outer, inner);
     outer
+}
+
+/// Appends the program and arguments of `inner` to `outer`, so that `outer` runs it.
+pub fn under<'a>(outer: &'a mut Command, inner: &Command) -> &'a mut Command {
+    outer.arg(inner.get_program()).args(inner.get_args())
 }

@@ -3,6 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use drupe_harness::process::under;
+
 use crate::prelude::*;
 
 /// Runs `drupelet check`. Returns whether the board is fit, and each check's outcome and message by name.
@@ -132,11 +134,6 @@ fn without_the_memory_cgroup_a_limited_pod_runs_and_the_node_says_how_to_fix_it(
     wait_for_pods("limited", &["Running"]);
     assert_eq!(runtime.inspect(&runtime.running()[0])["HostConfig"]["Memory"], 0);
     assert_has(text(&condition("LimitsNotEnforced")["message"]), "add cgroup_enable=memory");
-}
-
-/// Appends the program and arguments of `inner` to `outer`, so that `outer` runs it.
-fn under<'a>(outer: &'a mut Command, inner: &Command) -> &'a mut Command {
-    outer.arg(inner.get_program()).args(inner.get_args())
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use drupe_harness::control_plane::{Machine, etcd_flags, machines};
+use drupe_harness::process::under;
 
 use crate::prelude::*;
 
@@ -34,7 +35,7 @@ fn write(machine: &str, name: &str) -> bool {
     let manifest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name } });
     let file = sandbox::write(&format!("{machine}.json"), manifest.to_string());
     let apply = drupe(&format!("--kubeconfig {machine}.kubeconfig apply -f {file}"));
-    command("timeout", "2").arg(apply.get_program()).args(apply.get_args()).outcome().0
+    under(&mut command("timeout", "2"), &apply).outcome().0
 }
 
 /// Sets the flag when it is dropped, so that the writers stop even if the test fails.
@@ -294,8 +295,8 @@ fn a_follower_that_is_full_of_boards_refuses_more_and_still_answers() {
     let [mut first, mut follower] = machines();
     first.start_master();
     first.wait();
-    let (serve, mut limited) = (follower.serve(), command("prlimit", "--nofile=200"));
-    limited.arg(serve.get_program()).args(serve.get_args());
+    let mut limited = command("prlimit", "--nofile=200");
+    under(&mut limited, &follower.serve());
     follower.master = Some(Daemon::start(&follower.name, &mut limited));
     follower.wait();
 
