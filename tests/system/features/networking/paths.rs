@@ -15,7 +15,9 @@ fn client_and_server() -> [String; 2] {
 fn check(case: &str, [client, server]: &[String; 2], expected: &str) {
     let curl = command(
         "curl",
-        &format!("--silent --max-time 30 --write-out %{{time_starttransfer}} {server}:8000"),
+        &format!(
+            "--silent --show-error --max-time 30 --write-out %{{time_starttransfer}} {server}:8000"
+        ),
     );
     let output = network::inside(&namespace_of(client), &curl).succeeds();
     let (page, seconds) = output.split_once('\n').unwrap();
