@@ -203,6 +203,12 @@ pub fn script(script: &str) -> Value {
     json!(["sh", "-c", format!("trap exit TERM; {script}\nsleep infinity & wait")])
 }
 
+/// Returns a startup probe that waits for this port. Without one, a container is ready as soon as it
+/// starts, which on a busy machine is seconds before it listens.
+pub fn listens_on(port: u16) -> Value {
+    json!({ "tcpSocket": { "port": port }, "periodSeconds": 1, "failureThreshold": 90 })
+}
+
 /// Applies a YAML manifest, in which the word `IMAGE` stands for the test image.
 #[track_caller]
 pub fn apply_text(text: &str) -> String {

@@ -32,10 +32,8 @@ fn work_runs_on_while_the_broker_and_the_master_restart() {
     let (broker, agent) = (mosquitto::start(1884), board("pi", ""));
     apply(&pod("app", json!({ "containers": { "command": script("echo up") } })));
     wait_for_pods("app", &["Running"]);
-    assert_eq!(
-        (logs("app"), exec("app", "seq 99999 | tail -1")),
-        ("up\n".into(), "99999\n".into())
-    );
+    eventually_eq(|| logs("app"), "up\n");
+    assert_eq!(exec("app", "seq 99999 | tail -1"), "99999\n");
     let before = runtime.starts();
 
     drop(broker);

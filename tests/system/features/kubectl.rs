@@ -131,7 +131,11 @@ fn what_it_creates_as_protobuf_is_what_it_would_write_as_json() {
 fn it_applies_a_kustomization_forwards_ports_and_debugs_a_pod() {
     sandboxed!();
     let _fleet = one_board(Flavour::Podman);
-    let container = json!({ "command": script("httpd -p 8000 -h /site"), "volumeMounts": [{ "name": "site", "mountPath": "/site" }] });
+    let container = json!({
+        "command": script("httpd -p 8000 -h /site"),
+        "startupProbe": listens_on(8000),
+        "volumeMounts": [{ "name": "site", "mountPath": "/site" }],
+    });
     let web = pod(
         "web",
         json!({ "containers": container, "volumes": [{ "name": "site", "configMap": { "name": "site" } }] }),
@@ -145,7 +149,8 @@ fn it_applies_a_kustomization_forwards_ports_and_debugs_a_pod() {
         "{resources: [web.json], configMapGenerator: [{name: site, files: [index.html]}]}",
     );
     kubectl("apply --server-side -k app").succeeds();
-    wait_for_pods("web", &["Running"]);
+    // kubectl stops forwarding after the first connection that the pod refuses.
+    eventually_eq(|| column("pod web", 1), ["1/1"]);
 
     let forward = Daemon::start("forward", &mut kubectl("port-forward pod/web 8001:8000 8002:9"));
     forward.wait_for_log("127.0.0.1:8002");

@@ -54,6 +54,7 @@ fn the_fleet_a_board_and_a_workload_are_shown_and_changed() {
     apply(&pod("lone", json!({ "nodeName": "barn-1" })));
     wait_for_places("database", &["barn-1"]);
     drupe("uncordon barn-2").succeeds();
+    eventually(|| logs("deployment/database"), |log| log.contains(MARKUP));
 
     for words in ["describe node barn-1", "get nodes -o wide", "logs deployment/database"] {
         let on_a_terminal = with_programs("script")

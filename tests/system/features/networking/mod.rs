@@ -24,13 +24,12 @@ const SERVE: &str = r#"mkdir -p /tmp/cgi-bin
     printf '#!/bin/sh\necho; echo $(hostname) $REMOTE_ADDR | tr -d "[]" | sed s/::ffff://' >/tmp/cgi-bin/index.cgi
     chmod +x /tmp/cgi-bin/index.cgi; httpd -p 8000 -h /tmp"#;
 
-/// Returns a pod on this node that runs [`SERVE`], with the label `app`. It is ready only once it
-/// listens, which on a busy machine is seconds after it has started.
+/// Returns a pod on this node that runs [`SERVE`], with the label `app`.
 fn server(name: &str, app: &str, node: &str) -> Value {
     let container = json!({
         "command": script(SERVE),
         "ports": [{ "name": "http", "containerPort": 8000 }],
-        "startupProbe": { "tcpSocket": { "port": 8000 }, "periodSeconds": 1, "failureThreshold": 90 },
+        "startupProbe": listens_on(8000),
     });
     let mut pod = pod(name, json!({ "nodeName": node, "containers": container }));
     pod["metadata"]["labels"]["app"] = json!(app);
