@@ -1,8 +1,10 @@
-//! Accepts connections, and limits how many can be unauthenticated at once.
+//! Accepts connections, within the limit of open files and a limit on unauthenticated ones.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
@@ -14,6 +16,44 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// When all slots are taken, a new connection replaces the oldest pending one that has had this
 /// long. So silent connections cannot keep boards out.
 const HANDSHAKE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(2);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub enum Port {
+    Api,
+    Mqtt,
+}
+
+impl Port {
+    /// Returns whether a connection of this port may keep the socket.
+    ///
+    /// Linux gives a new file the lowest free number, and the limit of open files caps that number.
+    /// So a port that refuses the highest numbers leaves that many files to others. Boards leave
+    /// some to the API, and the API leaves some to the store and the master's other work.
+    pub fn has_room_for(self, socket: &TcpStream) -> bool {
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).expect("Linux has this limit");
+        let reserved = match self {
+            Self::Api => (limit / 100).max(32),
+            Self::Mqtt => (limit / 20).max(128),
+        };
+        let has_room = u64::from(socket.as_raw_fd().cast_unsigned()) + reserved < limit;
+        if !has_room {
+            warn_of_refusals(limit);
+        }
+        has_room
+    }
+}
+
+fn warn_of_refusals(limit: u64) {
+    static LAST_WARNING: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST_WARNING.lock().expect("the lock is not poisoned");
+    if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+        *last = Some(Instant::now());
+        warn!(
+            "refusing connections, because the master may open only {limit} files; raise that limit, as with LimitNOFILE= in its systemd unit"
+        );
+    }
+}
 
 /// One of the limited slots for connections that have not authenticated yet.
 pub struct PendingHandshake {
@@ -35,8 +75,11 @@ impl PendingHandshake {
     }
 }
 
+/// A connection for which there is no room is closed at once, so that its client can try another
+/// master.
 pub async fn accept<F>(
     listener: std::net::TcpListener,
+    port: Port,
     serve: impl Fn(TcpStream, PendingHandshake) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
@@ -46,7 +89,8 @@ pub async fn accept<F>(
     let (permits, full) = (Arc::new(Semaphore::new(MAX_PENDING)), Arc::new(Notify::new()));
     loop {
         let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+            Ok((stream, _)) if port.has_room_for(&stream) => stream,
+            Ok(_) => continue,
             Err(error) => {
                 warn!(%error, "cannot accept a connection");
                 sleep(Duration::from_secs(1)).await;

@@ -11,12 +11,13 @@ use hyper_util::service::TowerToHyperService;
 
 use super::connection::ClientConnection;
 use super::{Api, TIMEOUT, router};
+use crate::listener::{self, Port};
 
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 pub async fn run(listener: TcpListener, api: Arc<Api>) {
     let (pki, router) = (api.pki.clone(), router::new(api));
-    crate::listener::accept(listener, |tcp, pending| {
+    listener::accept(listener, Port::Api, |tcp, pending| {
         let ([tls, _], client) = (pki.acceptors(), ClientConnection::default());
         let (routes, shared) = (TowerToHyperService::new(router.clone()), client.clone());
         let service = service_fn(move |mut request: Request<Incoming>| {

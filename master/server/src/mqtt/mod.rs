@@ -23,6 +23,7 @@ use tracing::debug;
 use self::outbox::Outbox;
 use self::traffic::Traffic;
 use crate::engine::EngineHandle;
+use crate::listener::{self, Port};
 use crate::pki::Pki;
 
 /// The most messages that wait for one board. A board that falls further behind is disconnected.
@@ -52,7 +53,7 @@ impl MqttServer {
         pki: Arc<Pki>,
         engine: EngineHandle,
     ) {
-        crate::listener::accept(listener, |tcp, pending| {
+        listener::accept(listener, Port::Mqtt, |tcp, pending| {
             let [_, tls] = pki.acceptors();
             session::run(tcp, pending, tls.config().clone(), self.clone(), engine.clone())
         })

@@ -19,6 +19,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{LocalMaster, copies, leader, proxy};
 use crate::admin;
+use crate::listener::Port;
 use crate::membership::{Membership, endpoints};
 use crate::pki::Pki;
 
@@ -130,10 +131,10 @@ impl Candidate {
 
     async fn follow(&mut self, earliest: Instant) -> anyhow::Result<Leadership> {
         let (known, mut proxies) = (watch::Sender::new(None), JoinSet::new());
-        proxies.spawn(proxy::run(self.local.api.try_clone()?, known.subscribe(), proxy::Port::Api));
+        proxies.spawn(proxy::run(self.local.api.try_clone()?, known.subscribe(), Port::Api));
         proxies.spawn(copies::run(self.local.clone()));
         if let Some(listener) = &self.local.mqtt {
-            proxies.spawn(proxy::run(listener.try_clone()?, known.subscribe(), proxy::Port::Mqtt));
+            proxies.spawn(proxy::run(listener.try_clone()?, known.subscribe(), Port::Mqtt));
         }
         loop {
             _ = sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog]);

@@ -7,54 +7,32 @@ use std::time::Duration;
 
 use drupe_storage::etcd::election::Leader;
 use drupe_wire::address::Endpoint;
-use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-const MAX_CONNECTIONS: u64 = 30_000;
+use crate::listener::{self, Port};
+
+const MAX_CONNECTIONS: usize = 30_000;
 /// How long a connection waits for a leader. It is long enough for an election.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const BUFFER_BYTES: usize = 4096;
 
-#[derive(Clone, Copy)]
-pub enum Port {
-    Api,
-    Mqtt,
-}
-
-impl Port {
-    fn of(self, leader: &Leader) -> &[Endpoint] {
-        match self {
-            Self::Api => &leader.api,
-            Self::Mqtt => &leader.mqtt,
-        }
-    }
-
-    /// A connection takes two files. Each port gets only a share of the files that this process may
-    /// open, so that boards cannot use up those that the API and etcd need.
-    fn max_connections(self) -> usize {
-        let (files, _) = getrlimit(Resource::RLIMIT_NOFILE).expect("Linux has this limit");
-        let tenths = match self {
-            Self::Api => 1,
-            Self::Mqtt => 3,
-        };
-        (files / 10 * tenths).min(MAX_CONNECTIONS) as usize
-    }
-}
-
 /// Forwards connections, and closes them when the leader changes, so that clients need not wait for
 /// a timeout. A connection past the limit is closed at once, so that its board tries another master.
 pub async fn run(listener: TcpListener, leader: watch::Receiver<Option<Leader>>, port: Port) {
-    let permits = Arc::new(Semaphore::new(port.max_connections()));
-    crate::listener::accept(listener, |mut client, pending| {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    listener::accept(listener, port, |mut client, pending| {
         let (mut leader, permit) = (leader.clone(), permits.clone().try_acquire_owned());
         async move {
             let Ok(_place) = permit else { return };
             let found =
                 async { timeout(LEADER_TIMEOUT, connect_to_leader(&mut leader, port)).await.ok()? };
             let Some((id, mut server)) = pending.run(found).await else { return };
+            if !port.has_room_for(&server) {
+                return;
+            }
             let copy = tokio::io::copy_bidirectional_with_sizes(
                 &mut client,
                 &mut server,
@@ -76,7 +54,11 @@ async fn connect_to_leader(
 ) -> Option<(String, TcpStream)> {
     loop {
         let known = leader.borrow_and_update().clone().unwrap_or_default();
-        for Endpoint { host, port } in port.of(&known) {
+        let endpoints = match port {
+            Port::Api => &known.api,
+            Port::Mqtt => &known.mqtt,
+        };
+        for Endpoint { host, port } in endpoints {
             if let Ok(Ok(server)) =
                 timeout(CONNECT_TIMEOUT, TcpStream::connect((&**host, *port))).await
             {
