@@ -1,7 +1,5 @@
 //! Several masters on a real etcd. Each machine has one master and one etcd member.
 
-use std::io::Read;
-use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -9,6 +7,7 @@ use std::time::Instant;
 use drupe_harness::control_plane::{Machine, etcd_flags, machines};
 use drupe_harness::process::under;
 
+use crate::mqtt_server::fill_with_boards;
 use crate::prelude::*;
 
 /// Points the default kubeconfig at this machine's master.
@@ -295,18 +294,8 @@ fn a_follower_that_is_full_of_boards_refuses_more_and_still_answers() {
     let [mut first, mut follower] = machines();
     first.start_master();
     first.wait();
-    let mut limited = command("prlimit", "--nofile=200");
-    under(&mut limited, &follower.serve());
-    follower.master = Some(Daemon::start(&follower.name, &mut limited));
+    follower.start_master();
     follower.wait();
-
-    // Forwarding all of these would take 220 files.
-    let connect = |_| TcpStream::connect((&*follower.address, 8883)).unwrap();
-    let mut boards = Vec::from_iter((0..110).map(connect));
-    let last = boards.last_mut().unwrap();
-    last.set_read_timeout(Some(std::time::Duration::from_secs(15))).unwrap();
-    assert_eq!(last.read(&mut [0]).unwrap(), 0);
+    let _boards = fill_with_boards(follower.master.as_ref().unwrap(), &follower.address);
     follower.drupe("get namespaces").succeeds();
-    let log = follower.master.as_ref().unwrap().log();
-    assert!(!log.contains("Too many open files"), "{log}");
 }

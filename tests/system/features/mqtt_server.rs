@@ -185,23 +185,32 @@ fn a_flood_is_rate_limited_and_an_oversized_packet_is_refused() {
     assert_undisturbed(victim);
 }
 
+fn limit_files(master: &Daemon, files: u32) {
+    sh(&format!("prlimit --pid {} --nofile={files}:", master.pid()));
+}
+
+/// Opens more connections than the master has files. Checks that it refuses enough of them to keep
+/// 128 files free, and says why.
+pub fn fill_with_boards(master: &Daemon, host: &str) -> Vec<TcpStream> {
+    limit_files(master, 200);
+    let boards = Vec::from_iter((0..220).map(|_| TcpStream::connect((host, 8883)).unwrap()));
+    boards.iter().for_each(|board| board.set_nonblocking(true).unwrap());
+    let is_open = |board: &&TcpStream| board.peek(&mut [0]).is_err();
+    eventually(|| boards.iter().filter(is_open).count(), |open| *open < 200 - 128);
+    let log = master.log();
+    assert_eq!(log.matches("the master may open only 200 files").count(), 1, "{log}");
+    assert!(!log.contains("Too many open files"), "{log}");
+    boards
+}
+
 #[test]
 fn a_master_that_is_full_of_boards_refuses_more_and_still_answers() {
     sandboxed!();
     let (victim, master, _runtime) = &two_boards();
-    let limit_files = |files: u32| sh(&format!("prlimit --pid {} --nofile={files}:", master.pid()));
-    limit_files(200);
-    let mut boards =
-        Vec::from_iter((0..220).map(|_| TcpStream::connect("127.0.0.1:8883").unwrap()));
-    let last = boards.last_mut().unwrap();
-    last.set_read_timeout(Some(std::time::Duration::from_secs(15))).unwrap();
-    assert_eq!(last.read(&mut [0]).unwrap(), 0);
+    let _boards = fill_with_boards(master, "127.0.0.1");
     assert_undisturbed(victim);
-    let log = master.log();
-    assert_eq!(log.matches("the master may open only 200 files").count(), 1, "{log}");
-    assert!(!log.contains("Too many open files"), "{log}");
 
-    limit_files(1000);
+    limit_files(master, 1000);
     assert_has(&as_mine("pub", "-i mine -q 1 -t drupe/v1/mine/up -m x"), "received PUBACK");
 }
 
