@@ -51,8 +51,11 @@ pub fn with_command<T>(arguments: &[impl AsRef<OsStr>], run: impl FnOnce(&mut Co
         tempfile::Builder::new().prefix("drupe-").tempdir_in("/tmp").expect("a temporary folder");
     // The shell is process 1, and reaps the runtimes' orphans. The folder is a mount of its own,
     // so that no file in it outlives the sandbox. /etc/docker is where dockerd writes a key.
+    // While a namespace gets its first routing rule, Linux briefly has no route to loopback. A second
+    // agent adds rules, so that moment is put here, before anything connects.
     let script = r#"set -e
         ip link set lo up
+        ip rule add priority 1 lookup local; ip rule delete priority 1
         for path in /run /var/tmp "$DRUPE_SANDBOX" /etc/docker /etc/drupe /var/lib/containers; do
             if [ -d "$path" ]; then mount -t tmpfs tmpfs "$path"; fi
         done
