@@ -113,6 +113,9 @@ pub(crate) fn of(
         }
         None => Box::new(pods_of(store, object)),
     };
+    // In a large fleet, a DaemonSet's counts follow a change only after several rounds.
+    let is_counted = DaemonSet::of(object)
+        .is_none_or(|set| set.status.observed_generation == metadata.generation);
     let (mut model, mut tolerated) = (None, 0);
     let has_worked;
     let (wanted, revision, min_ready_seconds) = match object {
@@ -144,7 +147,7 @@ pub(crate) fn of(
                     "It is stopped; `drupe rollout start daemonset/{}` starts it",
                     key.name
                 ));
-            } else if wanted == 0 {
+            } else if wanted == 0 && is_counted {
                 let kept = if pod_count == 0 { "" } else { ", so the old version stays" };
                 progress
                     .notes
@@ -254,8 +257,7 @@ pub(crate) fn of(
             );
         }
     }
-    if let Some(DaemonSet { status, metadata, .. }) = large_set {
-        let is_counted = status.observed_generation == metadata.generation;
+    if let Some(DaemonSet { status, .. }) = large_set {
         progress.updated = if is_counted { status.updated_number_available as usize } else { 0 };
         progress.offline = status.number_offline as usize;
         progress.failed += status.number_without_room as usize;
@@ -274,9 +276,11 @@ pub(crate) fn of(
     let intolerable =
         if progress.failed == halting && halting <= tolerated { 0 } else { progress.failed };
     progress.is_halted |= halting > tolerated || progress.is_paused;
-    progress.is_done =
-        is_known_to_work && progress.pending + intolerable + old_pods + rolling_back == 0;
-    progress.is_halted = !progress.is_done
+    progress.is_done = is_counted
+        && is_known_to_work
+        && progress.pending + intolerable + old_pods + rolling_back == 0;
+    progress.is_halted = is_counted
+        && !progress.is_done
         && rolling_back == 0
         && (progress.is_halted || progress.pending + old_pods == 0 && has_no_room);
     end_notes(&mut progress, annotations.get(STAGES_ANNOTATION).filter(|_| old_pods > 0));

@@ -39,6 +39,17 @@ fn a_rollout_takes_many_rounds_and_keeps_to_max_unavailable() {
 }
 
 #[test]
+fn a_rollout_is_neither_done_nor_halted_before_its_boards_are_counted() {
+    let mut harness = fleet();
+    harness.write(daemon_set("v1", json!({})));
+    while harness.all::<Pod>().is_empty() {
+        let progress = harness.progress(Kind::DaemonSet);
+        assert_eq!((progress.is_done, progress.is_halted, progress.notes), (false, false, vec![]));
+        harness.cluster.settle(harness.now);
+    }
+}
+
+#[test]
 fn a_restart_in_the_middle_of_a_sweep_creates_each_pod_once() {
     let mut harness = fleet();
     harness.write(daemon_set("v1", json!({})));
