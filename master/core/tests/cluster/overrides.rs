@@ -88,6 +88,16 @@ fn a_shared_value_that_makes_one_board_roll_back_goes_to_no_other() {
 }
 
 #[test]
+fn new_values_do_not_make_a_broken_version_count_as_rolled_out() {
+    let mut harness = fleet();
+    let mut narrowed = daemon_set("broken", json!({}));
+    narrowed["spec"]["template"]["spec"]["nodeSelector"] = json!({ "room": "lab" });
+    harness.apply(narrowed);
+    set_values(&mut harness, "a", "nodeName: a, env: {A: new}");
+    assert_eq!((&*harness.places(), &*values(&harness)), ("abc", "new - -"));
+}
+
+#[test]
 fn a_board_gets_no_secret_by_claiming_a_label() {
     let mut harness = Harness::new(&["liar"]);
     harness.join("real", Labels::from([("site".into(), "oslo".into())]));

@@ -104,8 +104,9 @@ impl Round<'_, '_> {
         let (counts, online) = (self.counts, self.counts.stages.all());
         if counts.outdated == 0 {
             // Pods on deselected boards are removed last, once the new revision works on all the
-            // remaining boards.
-            if online.size > counts.failed && online.done == online.size && counts.awaited == 0 {
+            // remaining boards, and none of those has just been given new values.
+            let is_steady = counts.awaited == 0 && self.actions.is_empty();
+            if online.size > counts.failed && online.done == online.size && is_steady {
                 let removals = remove_deselected(self.set, counts);
                 self.actions.extend(removals.take_while(|_| self.context.allowance.take_write()));
             }
