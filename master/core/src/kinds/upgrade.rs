@@ -103,9 +103,11 @@ impl Controller for Upgrade {
         for name in nodes {
             state.update(self, store.find("", &name), name, now);
         }
-        // The counts are not whole until every node has been checked.
+        // The counts are not whole until every node has been checked. The old ones go meanwhile,
+        // because they may be those of another selector.
         if !state.sweep.is_done() {
-            return Vec::new();
+            let uncounted = Self { status: UpgradeStatus::default(), ..self.clone() };
+            return vec![Action::Update(uncounted.into())];
         }
 
         let mut actions = Vec::from_iter(state.rechecks.wake());

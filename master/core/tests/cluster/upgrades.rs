@@ -143,3 +143,22 @@ fn a_reboot_waits_for_the_disruption_budgets_of_the_boards_pods() {
     report_phase(&mut fleet, "a", Phase::Done);
     assert_eq!(orders(&fleet).chars().nth(1), Some('g'));
 }
+
+#[test]
+fn a_widened_upgrade_shows_no_old_counts_while_a_large_fleet_is_counted() {
+    let names = Vec::from_iter((0..150).map(|number| format!("board-{number}")));
+    let mut fleet = fleet(&Vec::from_iter(names.iter().map(String::as_str)));
+    fleet.keeps_controller_state = true;
+    fleet.label("board-0", json!({ "canary": "true" }));
+    start(&mut fleet, "10%", json!({ "selector": { "matchLabels": { "canary": "true" } } }));
+    assert_eq!(counts(&fleet), [0, 1, 0, 0, 0]);
+
+    let mut changed = json!(fleet.all::<Upgrade>()[0]);
+    (changed["apiVersion"], changed["kind"]) = (json!("drupe.io/v1"), json!("Upgrade"));
+    changed["spec"]["selector"] = json!({});
+    fleet.write(changed);
+    fleet.cluster.settle(fleet.now);
+    assert_eq!(counts(&fleet), [0; 5]);
+    fleet.settle();
+    assert_eq!(counts(&fleet), [0, 150, 0, 0, 0]);
+}
