@@ -136,8 +136,7 @@ impl Counts {
             || slot.rollback().is_some_and(|(pod, _)| pod.ready_since().is_some());
         let is_starting = slot.online_node().is_some() && waiting.is_none() && !is_settled;
         // New values hold up no stage, but only on a board where the template has worked.
-        let has_worked = |pod: &Pod| pod.works() && pod.is_available(seconds, now);
-        let is_through = is_settled || unstaged.is_some() && slot.outdated.is_some_and(has_worked);
+        let is_through = is_settled || unstaged.is_some() && slot.was_done(set, now);
         let suspects =
             slot.rollback().filter(|(pod, _)| pod.tries_only_values()).into_iter().flat_map(
                 |(pod, was)| shared(&pod.metadata).filter(|it| shared(was).all(|old| old != *it)),

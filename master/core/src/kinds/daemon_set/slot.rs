@@ -135,8 +135,12 @@ impl<'a> Slot<'a> {
 
     /// Whether the current revision is available here.
     pub fn is_done(&self, set: &DaemonSet, now: Time) -> bool {
-        self.current
-            .is_some_and(|pod| pod.works() && pod.is_available(set.spec.min_ready_seconds, now))
+        self.current.is_some_and(|pod| runs_well(pod, set, now))
+    }
+
+    /// Whether the revision that the board had before the latest change is available here.
+    pub fn was_done(&self, set: &DaemonSet, now: Time) -> bool {
+        self.outdated.is_some_and(|pod| runs_well(pod, set, now))
     }
 
     /// Returns the node's priority, if it is online and has not been given the current revision
@@ -183,4 +187,8 @@ impl<'a> Slot<'a> {
         self.node.is_some_and(|node| !node.status.is_lost)
             && self.pods().any(|pod| pod.status.phase == Some(Phase::Unknown))
     }
+}
+
+fn runs_well(pod: &Pod, set: &DaemonSet, now: Time) -> bool {
+    pod.works() && pod.is_available(set.spec.min_ready_seconds, now)
 }
